@@ -1,0 +1,58 @@
+"""What the user asked of reading and of writing."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from tensortool.errors import TooLargeError
+
+Note = Callable[[str], None]
+PaletteChoice = Literal["keep", "expand"]
+
+STANDARD_STREAM = "-"
+DEFAULT_MAX_MEMORY = 4 << 30
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    key: str | None = None
+    frame: int | None = None
+    palette: PaletteChoice | None = None
+    keeps_labels: bool = False  # the operation only copies values; decides when `palette` is None
+    ignore_orientation: bool = False
+    max_memory: int = DEFAULT_MAX_MEMORY
+
+
+@dataclass(frozen=True)
+class WriteOptions:
+    format: str | None = None
+    quality: int | None = None  # 1 to 100
+    compression: int | None = None  # 0 to 9
+    normalize: Literal["minmax"] | tuple[float, float] | None = None
+    colormap: str | None = None
+    palette: PaletteChoice | None = None
+    plain: bool = False
+    max_memory: int = DEFAULT_MAX_MEMORY
+
+    @property
+    def changes_values(self) -> bool:
+        """Whether writing needs the whole array, and so cannot go band by band."""
+        return self.normalize is not None or self.colormap is not None
+
+
+def describe_size(size: int) -> str:
+    """Spell a number of bytes for people, such as `1.5 GiB`."""
+    for power, unit in ((50, "PiB"), (40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")):
+        if size >> power:
+            return f"{size / (1 << power):.4g} {unit}"
+    return f"{size} bytes"
+
+
+def check_memory(what: str, size: int, max_memory: int) -> None:
+    """Refuse to hold `size` bytes whole if that is over the limit."""
+    if size > max_memory:
+        raise TooLargeError(
+            f"{what} needs {describe_size(size)} of memory, "
+            f"over the limit of {describe_size(max_memory)}",
+            hint="raise --max-memory if this machine has room",
+        )

@@ -1,0 +1,25 @@
+"""Open an input of any format."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+from tensortool.formats.npy_header import MAGIC
+from tensortool.formats.options import Note, ReadOptions
+from tensortool.formats.source import Source
+from tensortool.formats.stream import open_stream
+from tensortool.formats.table import MAGIC_LENGTH, NPY, format_of_content
+
+
+@contextlib.contextmanager
+def open_input(
+    path: str | os.PathLike[str], options: ReadOptions, note: Note
+) -> Iterator[Iterator[Source]]:
+    """Give the arrays in a file or pipe, at least one, each as soon as its header has arrived.
+
+    Read a source inside the `with` block and, from a pipe, before asking for the next.
+    """
+    with open_stream(os.fspath(path)) as stream:
+        is_npy = stream.peek(len(MAGIC)) == MAGIC
+        format = NPY if is_npy else format_of_content(stream.peek(MAGIC_LENGTH))
+        yield format.load().sources(stream, options, note)

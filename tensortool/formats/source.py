@@ -1,0 +1,46 @@
+"""An array that has been found in an input, and not yet read."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensortool.errors import TooLargeError
+from tensortool.formats.metadata import Metadata
+from tensortool.formats.options import check_memory, describe_size
+
+Array = NDArray[Any]
+
+
+class Source:
+    """Knows its shape, type and metadata from the headers; `read` fetches the values."""
+
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        metadata: Metadata,
+        load: Callable[[], Array],
+        max_memory: int,
+    ) -> None:
+        self.shape = shape
+        self.dtype = dtype.newbyteorder("=")
+        self.metadata = metadata
+        self._load = load
+        self._max_memory = max_memory
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def read(self) -> Array:
+        """Return the whole array in native byte order. It may be strided or read-only."""
+        check_memory(f"an input of shape {self.shape}", self.nbytes, self._max_memory)
+        try:
+            return self._load()
+        except MemoryError as error:
+            raise TooLargeError(
+                f"there is no room in memory for an input of {describe_size(self.nbytes)}"
+            ) from error

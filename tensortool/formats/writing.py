@@ -1,0 +1,26 @@
+"""Write a whole array in any format."""
+
+from dataclasses import replace
+
+from tensortool.formats.metadata import Metadata
+from tensortool.formats.options import Note, WriteOptions
+from tensortool.formats.output import Output
+from tensortool.formats.source import Array
+from tensortool.formats.table import index_map_format, output_format
+
+
+def write_array(
+    output: Output, array: Array, metadata: Metadata, options: WriteOptions, note: Note
+) -> None:
+    """Encode `array` into `output`, which the caller then commits."""
+    format = output_format(output.path, options.format)
+    format.load().write(output, array, metadata, replace(options, format=format.name), note)
+
+
+def write_index_map(
+    output: Output, indices: Array, metadata: Metadata, options: WriteOptions, note: Note
+) -> None:
+    """Write an index map exactly, in the format that its suffix names."""
+    format = index_map_format(output.path)
+    exact = WriteOptions(format.name, compression=options.compression, plain=options.plain)
+    format.load().write(output, indices, Metadata(axes=metadata.axes), exact, note)
