@@ -1,0 +1,1 @@
+"""Kernels that apply plans. They hold no geometry of their own."""

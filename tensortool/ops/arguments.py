@@ -1,0 +1,105 @@
+"""Turning what callers pass into plain, hashable values, or saying what is wrong with it."""
+
+import math
+import numbers
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, SupportsIndex, TypeVar
+
+import numpy as np
+
+from tensortool.errors import DTypeError, OptionError, OptionTypeError, ShapeError, TooLargeError
+from tensortool.plan.axes import Axis
+from tensortool.plan.passes import DType, Shape
+
+T = TypeVar("T")
+# One value for every transformed axis, or a value for each.
+PerAxis = T | tuple[T, ...]
+
+Sizes = SupportsIndex | Sequence[SupportsIndex | None]
+Axes = SupportsIndex | str | Sequence[SupportsIndex | str]
+
+# Leaves room to multiply a length by an element size in 64 bits.
+MOST_ELEMENTS = 1 << 59
+
+
+def integer(value: Any, what: str) -> int:
+    try:
+        if not isinstance(value, bool):
+            return operator.index(value)
+    except TypeError:
+        pass
+    raise OptionTypeError(f"{what} must be a whole number, not {value!r}")
+
+
+def optional_integer(value: Any, what: str) -> int | None:
+    return None if value is None else integer(value, what)
+
+
+def real(value: Any, what: str) -> float:
+    if isinstance(value, float | int | numbers.Real) or getattr(value, "ndim", None) == 0:
+        return float(value)
+    raise OptionTypeError(f"{what} must be a number, not {value!r}")
+
+
+def axis(value: Any, what: str = "an axis") -> Axis:
+    return value if isinstance(value, str) else integer(value, what)
+
+
+def is_sequence(value: Any) -> bool:
+    return isinstance(value, tuple | list | range) or getattr(value, "ndim", 0) > 0
+
+
+def per_axis(value: Any, convert: Callable[[Any, str], T], what: str) -> PerAxis[T]:
+    if not is_sequence(value):
+        return convert(value, what)
+    if len(value) == 0:
+        raise OptionError(f"{what} is an empty sequence")
+    return tuple([convert(entry, what) for entry in value])
+
+
+def axis_list(axes: Axes | None) -> tuple[Axis, ...] | None:
+    if axes is None:
+        return None
+    return entries(per_axis(axes, axis, "an axis"))
+
+
+def entries(value: PerAxis[T], count: int = 1) -> tuple[T, ...]:
+    """Return a tuple as it is, and a single value repeated."""
+    return value if isinstance(value, tuple) else (value,) * count
+
+
+def entry_count(*values: object) -> int | None:
+    """Return the number of axes that these per-axis options call for, if any is a tuple."""
+    counts = {len(value) for value in values if isinstance(value, tuple)}
+    if len(counts) > 1:
+        given = " and ".join(str(value) for value in values if isinstance(value, tuple))
+        raise OptionError(f"{given} are for different numbers of axes")
+    return counts.pop() if counts else None
+
+
+def check_at_least(value: PerAxis[int | None], least: int, what: str) -> None:
+    for entry in entries(value):
+        if entry is not None and entry < least:
+            raise OptionError(f"{what} must be at least {least}, not {entry}")
+
+
+def numeric(dtype: DType) -> DType:
+    """Return `dtype` in native byte order, if the kernels take it."""
+    if dtype.kind not in "biuf" or dtype.itemsize > 8:
+        raise DTypeError(
+            f"elements of type {dtype} cannot be resized or pooled",
+            hint="the types that can are bool, integers, float16, float32 and float64",
+        )
+    return np.dtype(f"{dtype.kind}{dtype.itemsize}")
+
+
+def check_not_empty(shape: Shape, axes: Iterable[int]) -> None:
+    for position in axes:
+        if shape[position] == 0:
+            raise ShapeError(f"axis {position} of shape {shape} is empty, so it has no samples")
+
+
+def check_addressable(shape: Sequence[float]) -> None:
+    if math.prod(length or 1 for length in shape) > MOST_ELEMENTS:
+        raise TooLargeError(f"a result of shape {tuple(shape)} is too large to exist")

@@ -1,0 +1,58 @@
+"""An array together with the names of its axes."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tensortool.errors import OptionError, ShapeError
+from tensortool.ops.arrays import as_array
+from tensortool.plan.axes import Names
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Named:
+    """An array whose axes have names; `None` leaves an axis unnamed.
+
+    >>> Named(np.zeros((480, 640, 3)), ("H", "W", "C")).names
+    ('H', 'W', 'C')
+    """
+
+    array: Any
+    names: Names
+
+    def __init__(self, array: Any, names: Iterable[str | None]) -> None:
+        object.__setattr__(self, "array", as_array(array))
+        object.__setattr__(self, "names", tuple(names))
+        check_names(self.names)
+        if len(self.names) != len(self.shape):
+            raise ShapeError(f"the names {self.names} do not fit an array of shape {self.shape}")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.array.shape)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self.array, dtype, copy=copy)
+
+
+def check_names(names: Names) -> None:
+    for position, name in enumerate(names):
+        if name is None:
+            continue
+        if not (isinstance(name, str) and name.isidentifier()):
+            raise OptionError(
+                f"{name!r} cannot name an axis",
+                hint="use letters, digits and _, and do not start with a digit",
+            )
+        if name in names[:position]:
+            raise ShapeError(f"two axes are named {name!r} in {names}")
+
+
+def split_names(x: Any) -> tuple[Any, Names | None]:
+    return (x.array, x.names) if isinstance(x, Named) else (as_array(x), None)
+
+
+def with_names(array: Any, names: Names | None) -> Any:
+    return array if names is None else Named(array, names)

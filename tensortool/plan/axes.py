@@ -1,0 +1,70 @@
+"""Which axes an operator transforms."""
+
+from tensortool.errors import OptionError, ShapeError
+
+Axis = int | str
+Names = tuple[str | None, ...]
+
+SPATIAL_NAMES = ("D", "H", "W", "L")
+MOST_AXES = 3
+
+
+def find_axis(axis: Axis, rank: int, names: Names | None = None) -> int:
+    """Return the position of an axis given by name or by a possibly negative number."""
+    if isinstance(axis, str):
+        if names is None:
+            raise ShapeError(
+                f"axis {axis!r} is given by name, but the array's axes have no names",
+                hint="name them with --layout, or with tensortool.Named in Python",
+            )
+        if axis not in names:
+            raise ShapeError(f"no axis is named {axis!r}; the names are {list(names)}")
+        return names.index(axis)
+    if not -rank <= axis < rank:
+        raise ShapeError(f"axis {axis} does not exist in an array of rank {rank}")
+    return axis % rank
+
+
+def spatial_axes(names: Names | None) -> tuple[int, ...]:
+    return tuple(axis for axis, name in enumerate(names or ()) if name in SPATIAL_NAMES)
+
+
+def choose_axes(
+    rank: int,
+    axes: tuple[Axis, ...] | None,
+    names: Names | None,
+    count: int | None,
+    count_at_rank_3: int,
+) -> tuple[int, ...]:
+    """Take the axes asked for, else those with spatial names, else the last ones.
+
+    `count` is how many axes the operator's options call for, if they say.
+    """
+    if axes is not None:
+        chosen = tuple(find_axis(axis, rank, names) for axis in axes)
+    else:
+        chosen = spatial_axes(names) or _last_axes(rank, count, count_at_rank_3)
+    if len(set(chosen)) < len(chosen):
+        raise OptionError(f"the axes {axes} name one axis twice")
+    if not 1 <= len(chosen) <= MOST_AXES:
+        raise OptionError(f"one to three axes can be transformed, not {len(chosen)}")
+    if count not in (None, len(chosen)):
+        labels = ", ".join(str(names and names[axis] or axis) for axis in chosen)
+        raise ShapeError(
+            f"the sizes or the mode call for {count} axes, "
+            f"but {len(chosen)} are to be transformed ({labels})",
+            hint="give one size for each of them, or choose other axes",
+        )
+    return chosen
+
+
+def _last_axes(rank: int, count: int | None, count_at_rank_3: int) -> tuple[int, ...]:
+    count = count or {1: 1, 2: 2, 3: count_at_rank_3, 4: 2, 5: 3}.get(rank)
+    if count is None:
+        raise ShapeError(
+            f"an array of rank {rank} has no default axes to transform",
+            hint="choose the axes, or give one size for each" if rank else None,
+        )
+    if count > rank:
+        raise ShapeError(f"the options call for {count} axes, but the array has only {rank}")
+    return tuple(range(rank - count, rank))

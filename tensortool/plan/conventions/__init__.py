@@ -1,0 +1,1 @@
+"""Each library's way to resize, one file a library."""

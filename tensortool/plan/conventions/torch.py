@@ -1,0 +1,243 @@
+"""PyTorch's resize, as its CPU kernels compute it for contiguous input (2.13)."""
+
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensortool.errors import OptionError
+from tensortool.plan import filters
+from tensortool.plan.passes import DType, Pass, Plan, Shape
+from tensortool.plan.resize import (
+    Convention,
+    Filter,
+    ResizedAxis,
+    float_for,
+    plan_fixed,
+    plan_float,
+    plan_picks,
+)
+from tensortool.plan.taps import Floats, Sampler, Taps, merge_clamped, picks
+from tensortool.plan.windows import Means
+
+Real = type[np.float32] | type[np.float64]
+
+# Past this length float32 cannot tell a sample from its neighbour's edge.
+LONGEST_FLOAT32_AXIS = 1 << 23
+# Up to this output height plus width, 2-D nearest runs a kernel with other rounding.
+SMALL_OUTPUT = 128
+
+ANTIALIAS_FILTERS = {
+    "linear": (1, filters.triangle),
+    "cubic": (2, functools.partial(filters.cubic, a=-0.5)),
+    "lanczos": (3, filters.lanczos),
+}
+
+
+class Torch(Convention):
+    def check(self, how: Filter) -> None:
+        if how.mode not in ANTIALIAS_FILTERS:
+            if how.align_corners is not None:
+                raise OptionError(f"mode {how.mode} cannot align corners", hint=_USE_A_FILTER)
+            if how.antialias:
+                raise OptionError(f"mode {how.mode} cannot antialias", hint=_USE_A_FILTER)
+        if how.mode == "lanczos" and how.align_corners:
+            raise OptionError("mode lanczos cannot align corners", hint=_USE_A_FILTER)
+
+    def plan(self, how: Filter, shape: Shape, dtype: DType, axes: list[ResizedAxis]) -> Plan:
+        resampled = [axis for axis in axes if not axis.kept]
+        changed = [axis for axis in axes if axis.in_length != axis.out_length]
+        if how.mode.startswith("nearest"):
+            small = len(axes) == 2 and sum(axis.out_length for axis in axes) <= SMALL_OUTPUT
+            real = np.float64 if dtype == np.float64 and not small else np.float32
+            passes = [
+                Pass(a.axis, Nearest(*_geometry(a, how, real), how.mode != "nearest", small))
+                for a in resampled
+                if a in changed or a.scale_factor not in (None, 1)
+            ]
+            return plan_picks(shape, dtype, passes)
+        if how.mode == "area":
+            means = [Pass(a.axis, Means(a.in_length, a.out_length)) for a in changed]
+            return plan_float(shape, dtype, means)
+        if dtype == np.uint8 and len(axes) == 2:
+            width_first = [
+                Pass(a.axis, FixedPoint(a.in_length, a.out_length, _blender(a, how, np.float64)))
+                for a in reversed(changed)
+            ]
+            return plan_fixed(shape, width_first)
+        # Without antialias an axis of unchanged length is still filtered, which spreads NaN.
+        filtered = changed if how.antialias else resampled
+        real = float_for(dtype).type
+        return plan_float(shape, dtype, [Pass(a.axis, _blender(a, how, real)) for a in filtered])
+
+
+_USE_A_FILTER = "use a linear or cubic mode, or leave the option out"
+
+
+def _geometry(axis: ResizedAxis, how: Filter, real: Real) -> tuple[int, int, float, Real]:
+    """Return the fields of a `Stepped` sampler."""
+    if max(axis.in_length, axis.out_length) > LONGEST_FLOAT32_AXIS:
+        real = np.float64
+    if how.align_corners:
+        step = real(axis.in_length - 1) / real(axis.out_length - 1) if axis.out_length > 1 else 0
+    elif axis.scale_factor is None:
+        step = real(axis.in_length) / real(axis.out_length)
+    else:
+        step = real(1 / axis.scale_factor)
+    return axis.in_length, axis.out_length, float(step), real
+
+
+def _blender(axis: ResizedAxis, how: Filter, real: Real) -> Sampler:
+    if how.antialias:
+        return Antialiased(*_geometry(axis, how, real), how.mode)
+    sampler = Linear if how.mode == "linear" else Cubic
+    return sampler(*_geometry(axis, how, real), bool(how.align_corners))
+
+
+@dataclass(frozen=True)
+class Stepped(Sampler):
+    """Outputs lie `step` samples apart, at coordinates rounded to `real`."""
+
+    step: float
+    real: Real
+
+    def coordinates(self, start: int, stop: int, before: float, after: float = 0) -> Floats:
+        """`step * (o + before) + after`, rounded once, as by a fused multiply-add."""
+        exact = np.arange(start + before, stop + before)
+        exact *= self.step
+        if after:
+            exact += after
+        return exact.astype(self.real, copy=False)
+
+    def floor(self, coordinate: Floats) -> Floats:
+        """Find the sample at a coordinate; PyTorch rounds even a float64 one to float32 first."""
+        if max(self.in_length, self.out_length) <= LONGEST_FLOAT32_AXIS:
+            coordinate = coordinate.astype(np.float32, copy=False)
+        sample: Floats = np.floor(coordinate)
+        return sample.clip(-1, self.in_length - 1, out=sample)
+
+
+@dataclass(frozen=True)
+class Nearest(Stepped):
+    exact: bool
+    small: bool
+
+    @property
+    def reach(self) -> int:
+        return 1
+
+    def taps(self, start: int, stop: int) -> Taps:
+        if self.small and not self.exact and self.out_length / self.in_length in (1, 2):
+            return picks(np.arange(start, stop) * self.in_length // self.out_length)
+        if self.exact and not self.small:
+            coordinate = np.maximum(self.coordinates(start, stop, 0.5, -0.5), 0) + 0.5
+        else:
+            coordinate = self.coordinates(start, stop, 0.5 if self.exact else 0.0)
+        return picks(self.floor(coordinate).astype(np.int64))
+
+
+@dataclass(frozen=True)
+class Interpolating(Stepped):
+    align_corners: bool
+
+    def locate(self, start: int, stop: int, lowest: float) -> tuple[np.ndarray, Floats]:
+        """Return the sample before each output, and how far past it the output lies."""
+        offsets = (0.0, 0.0) if self.align_corners else (0.5, -0.5)
+        fraction = self.coordinates(start, stop, *offsets)
+        fraction.clip(lowest, np.inf, out=fraction)
+        sample = self.floor(fraction)
+        fraction -= sample
+        return sample.astype(np.int64), fraction.clip(0, 1, out=fraction)
+
+
+class Linear(Interpolating):
+    @property
+    def reach(self) -> int:
+        return 2
+
+    def taps(self, start: int, stop: int) -> Taps:
+        count = np.full(stop - start, 2)
+        if self.in_length == self.out_length:
+            weight = np.tile(self.real([1, 0]), (stop - start, 1))
+            return Taps(np.arange(start, stop), count, weight, step=0)
+        first, fraction = self.locate(start, stop, lowest=0)
+        return Taps(first, count, np.array([1 - fraction, fraction]).T)
+
+
+class Cubic(Interpolating):
+    @property
+    def reach(self) -> int:
+        return 4
+
+    def taps(self, start: int, stop: int) -> Taps:
+        sample, fraction = self.locate(start, stop, lowest=-1)
+        weight = filters.cubic(np.arange(-1, 3, dtype=self.real)[:, None] - fraction, a=-0.75)
+        return Taps(sample - 1, np.full(stop - start, 4), weight.T)
+
+
+@dataclass(frozen=True)
+class Antialiased(Stepped):
+    """A filter stretched by the step, and renormalised where an edge cuts it off."""
+
+    mode: str
+
+    @property
+    def support(self) -> float:
+        radius, _ = ANTIALIAS_FILTERS[self.mode]
+        return float(self.real(radius * max(self.step, 1)))
+
+    @property
+    def reach(self) -> int:
+        return min(2 * math.ceil(self.support) + 1, self.in_length)
+
+    def taps(self, start: int, stop: int) -> Taps:
+        centre = self.coordinates(start, stop, 0.5)
+        first = np.maximum(_round(centre - self.support), 0)
+        end = np.minimum(_round(centre + self.support), self.in_length)
+        count = np.minimum(end - first, self.reach)
+        sample = (first[:, None] + np.arange(count.max())).astype(self.real)
+        distance = (sample - centre[:, None] + 0.5) * (1 / max(self.step, 1))
+        _, weigh = ANTIALIAS_FILTERS[self.mode]
+        return Taps(first, count, filters.normalised(weigh(distance), count))
+
+
+def _round(coordinate: Floats) -> np.ndarray:
+    return np.add(coordinate, 0.5, dtype=np.float64).astype(np.int64)
+
+
+@dataclass(frozen=True)
+class FixedPoint(Sampler):
+    """Another sampler's weights as int16, at the finest scale that fits the whole axis."""
+
+    exact: Sampler
+
+    @property
+    def reach(self) -> int:
+        return self.exact.reach
+
+    def span(self, start: int, stop: int) -> tuple[int, int]:
+        return self.exact.span(start, stop)
+
+    def taps(self, start: int, stop: int) -> Taps:
+        taps, weight = _merged(self.exact, start, stop)
+        whole = stop - start == self.out_length
+        largest = weight.max() if whole else _largest_weight(self.exact)
+        shift = next(bits for bits in range(22, -1, -1) if largest * 2**bits + 0.5 < 2**15)
+        rounded = weight * 2**shift + np.copysign(0.5, weight)
+        return taps._replace(weight=rounded.astype(np.int16), shift=shift)
+
+
+def _merged(sampler: Sampler, start: int, stop: int) -> tuple[Taps, Floats]:
+    taps = sampler.taps(start, stop)
+    if isinstance(sampler, Interpolating):
+        taps = merge_clamped(taps, sampler.in_length)
+    assert taps.weight is not None
+    return taps, taps.weight
+
+
+@functools.lru_cache
+def _largest_weight(sampler: Sampler) -> float:
+    length, rows = sampler.out_length, max(1, (1 << 16) // sampler.reach)
+    runs = ((start, min(start + rows, length)) for start in range(0, length, rows))
+    return max(float(_merged(sampler, *run)[1].max()) for run in runs)

@@ -1,0 +1,90 @@
+"""What all resize conventions share: the request, and the choice of order and precision."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from tensortool.errors import DTypeError
+from tensortool.plan.passes import Arithmetic, DType, Pass, Plan, Shape
+
+# A float32 sum of n equal terms drifts by up to 4e-8 * n of its value; we allow 1e-5.
+MOST_FLOAT32_TAPS = 200
+# The most input that one row of outputs may need at once before the passes are reordered.
+MOST_HELD_BYTES = 64 << 20
+
+
+class Filter(NamedTuple):
+    """The options of a resize that do not depend on the axis."""
+
+    # nearest, nearest-exact, linear, cubic, area or lanczos, whatever the number of axes.
+    mode: str
+    align_corners: bool | None
+    antialias: bool
+
+
+class ResizedAxis(NamedTuple):
+    axis: int
+    in_length: int
+    out_length: int
+    # The factor to take the step from, or None to take it from the two lengths.
+    scale_factor: float | None
+    # True when the size was given as `none`: the axis counts, but is not resampled.
+    kept: bool = False
+
+
+class Convention(ABC):
+    """One library's way to resize. Instances are immutable and hashable."""
+
+    @abstractmethod
+    def check(self, how: Filter) -> None:
+        """Raise an `OptionError` for options that the library does not have."""
+
+    @abstractmethod
+    def plan(self, how: Filter, shape: Shape, dtype: DType, axes: list[ResizedAxis]) -> Plan:
+        """Plan a resize of `axes`, which are in the array's order."""
+
+
+def float_for(dtype: DType) -> DType:
+    """Return the float type in which values of `dtype` are blended."""
+    if dtype.kind == "b":
+        raise DTypeError("bool values cannot be blended", hint="use a nearest mode, or a float")
+    wide = dtype.itemsize > (4 if dtype.kind == "f" else 2)
+    return np.dtype(np.float64 if wide else np.float32)
+
+
+def plan_picks(shape: Shape, dtype: DType, passes: Iterable[Pass]) -> Plan:
+    return Plan(Arithmetic.PICK, shape, _cheapest_order(shape, dtype, passes), dtype, dtype, dtype)
+
+
+def plan_float(shape: Shape, dtype: DType, passes: Iterable[Pass]) -> Plan:
+    ordered, work = _cheapest_order(shape, dtype, passes), float_for(dtype)
+    if sum(step.sampler.reach for step in ordered) > MOST_FLOAT32_TAPS:
+        work = np.dtype(np.float64)
+    return Plan(Arithmetic.FLOAT, shape, ordered, dtype, work, dtype)
+
+
+def plan_fixed(shape: Shape, passes: Iterable[Pass]) -> Plan:
+    """Every pass rounds to uint8, so the order given is part of the result and is kept."""
+    uint8 = np.dtype(np.uint8)
+    return Plan(Arithmetic.FIXED, shape, tuple(passes), uint8, uint8, uint8)
+
+
+def _cheapest_order(shape: Shape, dtype: DType, passes: Iterable[Pass]) -> tuple[Pass, ...]:
+    """Shrink first and enlarge last, so that the costly innermost pass sees the least data."""
+    shrinking, growing = [], []
+    for step in sorted(passes, key=lambda step: step.axis):
+        if step.sampler.out_length < step.sampler.in_length:
+            shrinking.append(step)
+        else:
+            growing.append(step)
+    if shrinking and _held_bytes(shape, dtype, shrinking[0]) > MOST_HELD_BYTES:
+        # Shrinking rows as they arrive lets a stream be resized without holding them.
+        shrinking.reverse()
+    return (*shrinking, *reversed(growing))
+
+
+def _held_bytes(shape: Shape, dtype: DType, step: Pass) -> int:
+    return step.sampler.reach * math.prod(shape[step.axis + 1 :]) * dtype.itemsize

@@ -1,0 +1,112 @@
+"""The one kind of table that every kernel reads, and the samplers that build it."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Integers = NDArray[np.int64]
+Floats = NDArray[np.floating[Any]]
+
+
+class Taps(NamedTuple):
+    """The samples that a run of outputs reads along one axis.
+
+    Output `i` reads `source[clip(first[i] + k * step, 0, len(source) - 1)]` for each `k` in
+    `range(count[i])`, in that order. Neither end of that window moves back as `i` grows.
+    """
+
+    first: Integers
+    count: Integers
+    # Shape (outputs, taps), in any memory order. A lone column weighs all of a row's taps.
+    weight: NDArray[Any] | None = None
+    step: int = 1
+    # Integer weights are fixed point, with this many bits after the point.
+    shift: int = 0
+
+    @property
+    def last(self) -> Integers:
+        return self.first + (self.count - 1) * self.step
+
+
+@dataclass(frozen=True)
+class Sampler(ABC):
+    """The geometry of one axis. It holds no table, so it is cheap to hash and to pickle."""
+
+    in_length: int
+    out_length: int
+
+    @property
+    @abstractmethod
+    def reach(self) -> int:
+        """An upper bound on the number of taps of one output."""
+
+    @property
+    def row_bytes(self) -> int:
+        """Roughly what building the table takes per output: a few float64 arrays of taps."""
+        return 32 * self.reach
+
+    @abstractmethod
+    def taps(self, start: int, stop: int) -> Taps:
+        """Build the table of outputs `start` to `stop`; a row is the same in any range."""
+
+    def span(self, start: int, stop: int) -> tuple[int, int]:
+        """Return the half-open range of samples that these outputs read."""
+        ends = self.taps(start, start + 1).first[0], self.taps(stop - 1, stop).last[0]
+        first, last = (min(max(int(end), 0), self.in_length - 1) for end in ends)
+        return first, last + 1
+
+    def typical_span(self, outputs: int) -> int:
+        """Estimate, without building a table, how many samples adjacent outputs read."""
+        return min(self.in_length, (outputs - 1) * self.in_length // self.out_length + self.reach)
+
+    def crop(self, start: int, stop: int) -> tuple[slice, "Sampler"]:
+        """Return the samples that these outputs read, and their sampler relative to those."""
+        first, end = self.span(start, stop)
+        if (start, stop, first, end) == (0, self.out_length, 0, self.in_length):
+            return slice(first, end), self
+        return slice(first, end), Cropped(end - first, stop - start, self, first, start)
+
+
+@dataclass(frozen=True)
+class Cropped(Sampler):
+    """Rows of a whole axis's table. Planning a band from its own size would shift the samples."""
+
+    whole: Sampler
+    in_start: int
+    out_start: int
+
+    @property
+    def reach(self) -> int:
+        return self.whole.reach
+
+    @property
+    def row_bytes(self) -> int:
+        return self.whole.row_bytes
+
+    def taps(self, start: int, stop: int) -> Taps:
+        taps = self.whole.taps(start + self.out_start, stop + self.out_start)
+        return taps._replace(first=taps.first - self.in_start)
+
+    def span(self, start: int, stop: int) -> tuple[int, int]:
+        first, end = self.whole.span(start + self.out_start, stop + self.out_start)
+        return first - self.in_start, end - self.in_start
+
+
+def picks(index: Integers) -> Taps:
+    """Make the table in which each output is a copy of one sample."""
+    return Taps(index, np.ones_like(index))
+
+
+def merge_clamped(taps: Taps, in_length: int) -> Taps:
+    """Add up the weights of taps that clamp to one edge sample, so that none lies outside."""
+    assert taps.weight is not None
+    outputs, width = taps.weight.shape
+    index = (taps.first[:, None] + np.arange(width) * taps.step).clip(0, in_length - 1)
+    first = index[:, 0].copy()
+    slot = index - first[:, None] + np.arange(outputs)[:, None] * width
+    weight = np.bincount(slot.ravel(), taps.weight.ravel(), outputs * width)
+    count = taps.last.clip(0, in_length - 1) - first + 1
+    return Taps(first, count, weight.reshape(outputs, width))
