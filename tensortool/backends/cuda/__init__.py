@@ -1,0 +1,1 @@
+"""The CUDA back end. Nothing else here may be imported until `startup.start` has succeeded."""
