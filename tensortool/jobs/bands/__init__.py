@@ -1,0 +1,1 @@
+"""Reading, computing and writing an array band by band, in a bounded amount of memory."""
