@@ -12,10 +12,12 @@ if TYPE_CHECKING:
     from tensortool.ops.max_unpool import max_unpool
     from tensortool.ops.named import Named
     from tensortool.ops.unflatten import unflatten
+    from tensortool.plan.conventions.onnx import Onnx
 
 __version__ = "1.0.0"
 __all__ = [
     "Named",
+    "Onnx",
     "TensorToolError",
     "adaptive_max_pool",
     "interpolate",
@@ -27,6 +29,7 @@ __all__ = [
 # Loaded on first use, so that `tensortool --help` does not import NumPy.
 _HOMES = {
     "Named": "ops.named",
+    "Onnx": "plan.conventions.onnx",
     "adaptive_max_pool": "ops.adaptive_max_pool",
     "interpolate": "ops.interpolate",
     "max_unpool": "ops.max_unpool",

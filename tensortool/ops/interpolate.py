@@ -5,12 +5,12 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tensortool.errors import OptionError, ShapeError
+from tensortool.errors import OptionError, OptionTypeError, ShapeError
 from tensortool.ops import arguments, arrays
 from tensortool.ops.arguments import Axes, PerAxis, Sizes, entries, per_axis
 from tensortool.ops.named import split_names, with_names
-from tensortool.plan.axes import Axis, Names, choose_axes
-from tensortool.plan.conventions.torch import Torch
+from tensortool.plan.axes import MOST_AXES, Axis, Names, choose_axes
+from tensortool.plan.conventions import convention_named
 from tensortool.plan.passes import DType, Plan, Shape
 from tensortool.plan.resize import Convention, Filter, ResizedAxis
 
@@ -26,7 +26,7 @@ MODES: dict[str, tuple[str, int | None]] = {
     "area": ("area", None),
     "lanczos": ("lanczos", None),
 }
-TORCH = Torch()
+TORCH = convention_named("torch")
 
 
 def interpolate(
@@ -39,6 +39,7 @@ def interpolate(
     antialias: bool = False,
     *,
     axes: Axes | None = None,
+    convention: str | Convention = "torch",
     device: str = "auto",
     threads: int | None = None,
     out: Any = None,
@@ -55,12 +56,16 @@ def interpolate(
         antialias: Widen the filter when shrinking, so that every sample counts.
         axes: The axes to resize, by number or name. By default those named D, H, W or L,
             or else the last ones.
+        convention: Whose arithmetic to reproduce: "torch", "pillow", "pillow-11", "opencv",
+            "onnx", or an `Onnx` object that holds the attributes of a Resize node.
         device: "cpu", "cuda", or "auto" for where `x` lives.
         threads: The most CPU threads to use. The result does not depend on it.
         out: An array of the result's shape and type to write into.
     """
     array, names = split_names(x)
-    resize = Resize.of(size, scale_factor, mode, align_corners, recompute_scale_factor, antialias)
+    resize = Resize.of(
+        size, scale_factor, mode, align_corners, recompute_scale_factor, antialias, convention
+    )
     plan = _plan(resize, array.shape, arrays.dtype_of(array), arguments.axis_list(axes), names)
     return with_names(arrays.apply(plan, array, device, threads, out)[0], names)
 
@@ -85,7 +90,12 @@ class Resize(NamedTuple):
         align_corners: bool | None = None,
         recompute_scale_factor: bool | None = None,
         antialias: bool = False,
+        convention: str | Convention = TORCH,
     ) -> "Resize":
+        if isinstance(convention, str):
+            convention = convention_named(convention)
+        elif not isinstance(convention, Convention):
+            raise OptionTypeError(f"a convention is a name or an Onnx object, not {convention!r}")
         if not isinstance(mode, str) or mode not in MODES:
             raise OptionError(f"there is no mode {mode!r}", hint=f"use one of {', '.join(MODES)}")
         if scale_factor is not None:
@@ -93,16 +103,26 @@ class Resize(NamedTuple):
         return cls(
             per_axis(size, arguments.optional_integer, "a size"),
             scale_factor,
-            mode,
+            # The attributes of an ONNX node include two of these options.
+            (getattr(convention, "mode", None) or mode) if mode == "nearest" else mode,
             None if align_corners is None else bool(align_corners),
             bool(recompute_scale_factor),
-            bool(antialias),
+            bool(antialias) or getattr(convention, "antialias", False),
+            convention,
         )
 
     @property
     def filter(self) -> Filter:
         antialias = self.antialias or self.mode == "lanczos"
         return Filter(MODES[self.mode][0], self.align_corners, antialias)
+
+    @property
+    def axes(self) -> tuple[int, ...] | None:
+        """The axes that an ONNX node names: by its attribute, or by a size for each."""
+        if not hasattr(self.convention, "axes"):
+            return None
+        count = self.axis_count or 0
+        return self.convention.axes or (tuple(range(count)) if count > MOST_AXES else None)
 
     @property
     def axis_count(self) -> int | None:
@@ -129,6 +149,10 @@ class Resize(NamedTuple):
     def choose_axes(
         self, rank: int, axes: tuple[Axis, ...] | None, names: Names | None
     ) -> tuple[int, ...]:
+        axes = self.axes if axes is None else axes
+        if axes == self.axes == tuple(range(rank)) and rank == self.axis_count:
+            # However many there are: the plan refuses to change more than three.
+            return tuple(range(rank))
         return choose_axes(rank, axes, names, self.axis_count, 2 if self.mode == "lanczos" else 1)
 
     def plan(self, shape: Shape, dtype: DType, axes: tuple[int, ...]) -> Plan:
@@ -145,7 +169,7 @@ class Resize(NamedTuple):
     @property
     def _least_size(self) -> int:
         # PyTorch's area mode is an adaptive pool, which may be empty.
-        return 0 if self.mode == "area" else 1
+        return 0 if self.mode == "area" and self.convention is TORCH else 1
 
     def _resized(self, axis: int, length: int, target: float | None) -> ResizedAxis:
         if target is None:

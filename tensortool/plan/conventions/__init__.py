@@ -1,1 +1,47 @@
-"""Each library's way to resize, one file a library."""
+"""Each library's way to resize, one file a library, imported when it is asked for."""
+
+import functools
+import importlib
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from tensortool.errors import OptionError
+
+if TYPE_CHECKING:
+    from tensortool.plan.resize import Convention
+
+# Each name's module and class. A name means one version of its library for good.
+_HOMES = {
+    "torch": ("torch", "Torch"),
+    "pillow": ("pillow", "Pillow"),
+    "pillow-11": ("pillow", "Pillow11"),
+    "opencv": ("opencv", "OpenCV"),
+    "onnx": ("onnx", "Onnx"),
+}
+_FULL_NAMES = {"torch-2.13": "torch", "pillow-13": "pillow", "opencv-5.1": "opencv"}
+
+CONVENTION_NAMES = tuple(_HOMES)
+
+
+def convention_named(name: str, attributes: Sequence[str] = ()) -> "Convention":
+    """Return the convention of this name, with attributes written as `NAME=VALUE`."""
+    convention = _without_attributes(name)
+    if not attributes:
+        return convention
+    from tensortool.plan.conventions.onnx import Onnx
+
+    if not isinstance(convention, Onnx):
+        raise OptionError(f"convention {name} has no attributes", hint="use --convention onnx")
+    return Onnx.parse(attributes)
+
+
+@functools.cache
+def _without_attributes(name: str) -> "Convention":
+    home = _HOMES.get(_FULL_NAMES.get(name.lower(), name.lower()))
+    if home is None:
+        raise OptionError(
+            f"there is no convention {name!r}", hint=f"use one of {', '.join(CONVENTION_NAMES)}"
+        )
+    module, kind = home
+    convention: Convention = getattr(importlib.import_module(f"{__name__}.{module}"), kind)()
+    return convention

@@ -1,0 +1,124 @@
+"""What several libraries do alike: two samplers, and their refusals."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensortool.errors import OptionError, ShapeError
+from tensortool.plan import filters
+from tensortool.plan.resize import Filter, ResizedAxis
+from tensortool.plan.taps import Floats, Integers, Sampler, Taps, picks
+
+
+def check_mode(library: str, how: Filter, modes: Collection[str]) -> None:
+    if how.mode not in modes:
+        raise OptionError(
+            f"the {library} convention has no mode {how.mode}",
+            hint=f"use one of {', '.join(modes)}",
+        )
+    if how.antialias and how.mode.startswith("nearest"):
+        raise OptionError(f"mode {how.mode} cannot antialias", hint="use a linear or cubic mode")
+
+
+def check_corners_not_aligned(library: str, how: Filter) -> None:
+    if how.align_corners:
+        raise OptionError(f"{library} cannot align corners", hint="torch and onnx can")
+
+
+def check_flat(library: str, axes: list[ResizedAxis]) -> None:
+    if sum(not axis.kept for axis in axes) > 2:
+        raise ShapeError(
+            f"{library} resizes one or two axes, not three", hint="torch and onnx take three"
+        )
+
+
+@dataclass(frozen=True)
+class Picker(Sampler):
+    """Each output is a copy of one sample."""
+
+    @abstractmethod
+    def indices(self, start: int, stop: int) -> Floats:
+        """Return the sample of each output as a whole number, which may lie past an edge."""
+
+    @property
+    def reach(self) -> int:
+        return 1
+
+    def taps(self, start: int, stop: int) -> Taps:
+        return picks(self.indices(start, stop).astype(np.int64).clip(0, self.in_length - 1))
+
+
+class Walked(Picker):
+    """The sample under each centre, reached by adding the step again and again.
+
+    The rounding errors of those sums decide the centres that lie between two samples.
+    """
+
+    def indices(self, start: int, stop: int) -> Floats:
+        step = self.in_length / self.out_length
+        moves = np.full(stop - start, step)
+        moves[:1] = add_repeatedly(step / 2, step, start)
+        return np.floor(moves.cumsum())
+
+
+def add_repeatedly(total: float, step: float, count: int) -> float:
+    """Do `total += step` `count` times, rounding errors included, in logarithmic time."""
+    while count:
+        after = total + step
+        # Up to the next power of two, sums round alike; only the first tie can differ.
+        gain = after - total
+        ceiling = 2.0 ** math.frexp(total)[1]
+        alike = min(count, int((ceiling - total) / gain) - 1)
+        if alike > 1 and after + step - after == gain:
+            total, count = total + alike * gain, count - alike
+        else:
+            total, count = after, count - 1
+    return total
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A triangle, or with `cubic_a` Keys' cubic, widened to `1 / scale` times its width."""
+
+    cubic_a: float | None = None
+    scale: float = 1.0
+
+    @property
+    def radius(self) -> int:
+        return math.ceil((1 if self.cubic_a is None else 2) / self.scale)
+
+    def around(self, coordinate: Floats) -> tuple[Integers, Floats]:
+        """Return the samples around each coordinate, and their weights before normalising."""
+        offsets = np.arange(1 - self.radius, self.radius + 1)
+        sample = np.floor(coordinate).astype(np.int64)[:, None] + offsets
+        distance = (sample - coordinate[:, None]) * self.scale
+        if self.cubic_a is None:
+            return sample, filters.triangle(distance)
+        return sample, filters.cubic(distance, self.cubic_a)
+
+
+@dataclass(frozen=True)
+class Convolved(Sampler):
+    """A kernel laid over each output's coordinate. Past an edge, its sample repeats."""
+
+    kernel: Kernel
+
+    @abstractmethod
+    def coordinates(self, start: int, stop: int) -> Floats:
+        """Locate the outputs, with sample `i` centred on `i`."""
+
+    def weigh(self, sample: Integers, weight: Floats) -> Floats:
+        return weight
+
+    @property
+    def reach(self) -> int:
+        return 2 * self.kernel.radius
+
+    def taps(self, start: int, stop: int) -> Taps:
+        sample, weight = self.kernel.around(self.coordinates(start, stop))
+        count = np.full(stop - start, self.reach)
+        weight = filters.normalised(self.weigh(sample, weight), count)
+        return Taps(sample[:, 0].copy(), count, weight)

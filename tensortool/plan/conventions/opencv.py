@@ -1,0 +1,118 @@
+"""OpenCV's `resize` (5.1), as its x86-64 wheels compute it."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensortool.errors import OptionError
+from tensortool.plan.conventions import common
+from tensortool.plan.conventions.common import Kernel
+from tensortool.plan.conventions.torch import Real
+from tensortool.plan.passes import DType, Pass, Plan, Shape
+from tensortool.plan.resize import Convention, Filter, ResizedAxis, plan_float, plan_picks
+from tensortool.plan.taps import Floats, Sampler, Taps
+
+MODES = ("nearest", "nearest-exact", "linear", "cubic", "area")
+# Area leaves out a sample of which an output covers no more than this.
+LEAST_COVERAGE = 1e-3
+
+
+class OpenCV(Convention):
+    def check(self, how: Filter) -> None:
+        common.check_mode("OpenCV", how, MODES)
+        common.check_corners_not_aligned("OpenCV", how)
+        if how.antialias:
+            raise OptionError("OpenCV cannot antialias", hint="shrink with mode area")
+
+    def plan(self, how: Filter, shape: Shape, dtype: DType, axes: list[ResizedAxis]) -> Plan:
+        common.check_flat("OpenCV", axes)
+        scaled = {axis.axis: _geometry(axis) for axis in axes}
+        if all(in_length == out_length for in_length, out_length, _ in scaled.values()):
+            scaled = {}
+        moved = {a: g for a, g in scaled.items() if g[0] != g[1] or g[2] != 1}
+        if how.mode == "nearest":
+            return plan_picks(shape, dtype, [Pass(a, Floored(*g)) for a, g in moved.items()])
+        if how.mode == "nearest-exact":
+            passes = [Pass(a, common.Walked(*g[:2])) for a, g in moved.items()]
+            return plan_picks(shape, dtype, passes)
+        if how.mode == "area":
+            area = Coverage if all(scale <= 1 for *_, scale in moved.values()) else Stretched
+            return plan_float(shape, dtype, [Pass(a, area(*g)) for a, g in moved.items()])
+        kernel = Kernel(cubic_a=-0.75 if how.mode == "cubic" else None)
+        real = np.float64 if _runs_in_ipp(how, shape, dtype, axes) else np.float32
+        passes = [Pass(a, Centred(i, o, kernel, scale, real)) for a, (i, o, scale) in moved.items()]
+        return plan_float(shape, dtype, passes)
+
+
+def _geometry(axis: ResizedAxis) -> tuple[int, int, float]:
+    """Return both lengths and the scale. A scaled length is rounded, half to even."""
+    if axis.scale_factor is None:
+        return axis.in_length, axis.out_length, axis.out_length / axis.in_length
+    return axis.in_length, round(axis.in_length * axis.scale_factor), axis.scale_factor
+
+
+def _runs_in_ipp(how: Filter, shape: Shape, dtype: DType, axes: list[ResizedAxis]) -> bool:
+    """Intel's library has float64 coordinates, and OpenCV's own code float32 ones."""
+    channels = math.prod(shape[axes[-1].axis + 1 :])
+    shortest = min(axis.in_length for axis in axes)
+    if how.mode == "cubic":
+        return channels in (1, 3, 4) and shortest >= 4 and dtype != np.float64
+    return channels in (1, 3, 4) and shortest >= 2
+
+
+@dataclass(frozen=True)
+class Floored(common.Picker):
+    scale: float
+
+    def indices(self, start: int, stop: int) -> Floats:
+        return np.floor(np.arange(start, stop) * (1 / self.scale))
+
+
+@dataclass(frozen=True)
+class Centred(common.Convolved):
+    scale: float
+    real: Real
+
+    def coordinates(self, start: int, stop: int) -> Floats:
+        return ((np.arange(start, stop) + 0.5) * (1 / self.scale) - 0.5).astype(self.real)
+
+
+@dataclass(frozen=True)
+class Coverage(Sampler):
+    """Area when no axis grows: each sample counts by how much of it an output covers."""
+
+    scale: float
+
+    @property
+    def reach(self) -> int:
+        return min(math.ceil(1 / self.scale) + 1, self.in_length)
+
+    def taps(self, start: int, stop: int) -> Taps:
+        step = 1 / self.scale
+        left = np.arange(start, stop) * step
+        right = np.minimum(left + step, self.in_length)
+        first = np.floor(left + LEAST_COVERAGE).astype(np.int64).clip(0, self.in_length - 1)
+        count = np.maximum(np.ceil(right - LEAST_COVERAGE).astype(np.int64) - first, 1)
+        sample = first[:, None] + np.arange(count.max())
+        covered = np.minimum(sample + 1, right[:, None]) - np.maximum(sample, left[:, None])
+        covered[sample >= (first + count)[:, None]] = 0
+        return Taps(first, count, covered / (right - left)[:, None])
+
+
+@dataclass(frozen=True)
+class Stretched(Sampler):
+    """Area when any axis grows: two taps, even along an axis that shrinks."""
+
+    scale: float
+
+    @property
+    def reach(self) -> int:
+        return 2
+
+    def taps(self, start: int, stop: int) -> Taps:
+        output = np.arange(start, stop)
+        first = np.floor(output * (1 / self.scale)).astype(np.int64)
+        overhang = (output + 1 - (first + 1) * self.scale).astype(np.float32)
+        fraction = np.maximum(overhang, 0) % 1
+        return Taps(first, np.full(stop - start, 2), np.array([1 - fraction, fraction]).T)

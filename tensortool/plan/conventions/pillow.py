@@ -1,0 +1,113 @@
+"""Pillow's `Image.resize`, in version 13 and as it was in 11."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensortool.plan import filters
+from tensortool.plan.conventions import common
+from tensortool.plan.conventions.torch import Antialiased
+from tensortool.plan.passes import DType, Pass, Plan, Shape
+from tensortool.plan.resize import (
+    Convention,
+    Filter,
+    ResizedAxis,
+    plan_fixed,
+    plan_float,
+    plan_picks,
+)
+from tensortool.plan.taps import Floats, Sampler, Taps
+
+MODES = ("nearest", "linear", "cubic", "lanczos", "area")
+WEIGHT_BITS = 22
+
+
+class Pillow(Convention):
+    """Pillow takes sizes only, so a scale factor does no more than set the size."""
+
+    def check(self, how: Filter) -> None:
+        common.check_mode("Pillow", how, MODES)
+        common.check_corners_not_aligned("Pillow", how)
+
+    def plan(self, how: Filter, shape: Shape, dtype: DType, axes: list[ResizedAxis]) -> Plan:
+        common.check_flat("Pillow", axes)
+        changed = [axis for axis in axes if axis.in_length != axis.out_length]
+        if how.mode == "nearest":
+            nearest = Centred if dtype == np.uint16 else common.Walked
+            passes = [Pass(a.axis, nearest(a.in_length, a.out_length)) for a in changed]
+            return plan_picks(shape, dtype, passes)
+        if dtype != np.uint8:
+            return plan_float(shape, dtype, [Pass(a.axis, _blender(a, how)) for a in changed])
+        if len(changed) == 2 and not self.is_height_first(*changed):
+            changed.reverse()
+        return plan_fixed(
+            shape,
+            [
+                Pass(a.axis, FixedPoint(a.in_length, a.out_length, _blender(a, how)))
+                for a in changed
+            ],
+        )
+
+    def is_height_first(self, height: ResizedAxis, width: ResizedAxis) -> bool:
+        rows_lost = height.in_length - height.out_length
+        return rows_lost > max(0, 2 * (width.in_length - width.out_length))
+
+
+class Pillow11(Pillow):
+    def is_height_first(self, height: ResizedAxis, width: ResizedAxis) -> bool:
+        return False
+
+
+def _blender(axis: ResizedAxis, how: Filter) -> Sampler:
+    if how.mode == "area":
+        return Box(axis.in_length, axis.out_length)
+    # PyTorch took its antialiased filters from Pillow, which works in float64 throughout.
+    step = axis.in_length / axis.out_length
+    return Antialiased(axis.in_length, axis.out_length, step, np.float64, how.mode)
+
+
+class Centred(common.Picker):
+    """16-bit images take a route through Pillow that multiplies where the others add."""
+
+    def indices(self, start: int, stop: int) -> Floats:
+        return np.floor((np.arange(start, stop) + 0.5) * (self.in_length / self.out_length))
+
+
+class Box(Sampler):
+    """The plain mean of the samples whose centres lie under an output."""
+
+    @property
+    def reach(self) -> int:
+        return min(math.ceil(self.in_length / self.out_length) + 1, self.in_length)
+
+    def taps(self, start: int, stop: int) -> Taps:
+        step = self.in_length / self.out_length
+        width = max(step, 1)
+        centre = (np.arange(start, stop) + 0.5) * step
+        first, end = (
+            (centre + side * width + 0.5).astype(np.int64).clip(0, self.in_length)
+            for side in (-0.5, 0.5)
+        )
+        count = end - first
+        distance = (first[:, None] + np.arange(count.max()) - centre[:, None] + 0.5) * (1 / width)
+        # Rounding can leave a sample on the border in the window, yet give it no weight.
+        inside = (distance > -0.5) & (distance <= 0.5)
+        return Taps(first, count, filters.normalised(inside.astype(np.float64), count))
+
+
+@dataclass(frozen=True)
+class FixedPoint(Sampler):
+    """Another sampler's weights as int32, rounded half away from zero."""
+
+    exact: Sampler
+
+    @property
+    def reach(self) -> int:
+        return self.exact.reach
+
+    def taps(self, start: int, stop: int) -> Taps:
+        taps = self.exact.taps(start, stop)
+        assert taps.weight is not None
+        rounded = taps.weight * 2**WEIGHT_BITS + np.copysign(0.5, taps.weight)
+        return taps._replace(weight=rounded.astype(np.int32), shift=WEIGHT_BITS)
