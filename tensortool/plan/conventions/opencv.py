@@ -55,10 +55,13 @@ def _geometry(axis: ResizedAxis) -> tuple[int, int, float]:
 def _runs_in_ipp(how: Filter, shape: Shape, dtype: DType, axes: list[ResizedAxis]) -> bool:
     """Intel's library has float64 coordinates, and OpenCV's own code float32 ones."""
     channels = math.prod(shape[axes[-1].axis + 1 :])
-    shortest = min(axis.in_length for axis in axes)
-    if how.mode == "cubic":
-        return channels in (1, 3, 4) and shortest >= 4 and dtype != np.float64
-    return channels in (1, 3, 4) and shortest >= 2
+    if channels not in (1, 3, 4) or (how.mode == "cubic" and dtype == np.float64):
+        return False
+    geometries = [_geometry(axis) for axis in axes]
+    taps = 4 if how.mode == "cubic" else 2
+    # Only a plain resize needs an input as long as the filter; other scales make it a warp.
+    is_warp = any(scale != out_length / in_length for in_length, out_length, scale in geometries)
+    return is_warp or all(axis.in_length >= taps for axis in axes)
 
 
 @dataclass(frozen=True)
