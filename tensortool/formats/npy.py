@@ -29,8 +29,8 @@ class NpySource(Source):
         self._stored_dtype = header.dtype
         self._stream = stream
         self._offset = stream.position
-        if stream.size is not None:
-            self._check_length(stream.size)
+        if stream.size is not None and not self._has_successor(stream.size):
+            self.check_end(stream.size)
 
     def read_into(self, start: int, out: Array) -> None:
         """Fill the contiguous `out` with the elements from `start` on, in their stored order.
@@ -54,6 +54,20 @@ class NpySource(Source):
     def skip_rest(self) -> None:
         self._advance_to(self._offset + self.nbytes)
 
+    def check_end(self, end: int) -> None:
+        """Refuse a header that does not account for exactly the bytes up to `end`."""
+        if end < self._offset + self.nbytes:
+            raise self._truncated(end)
+        if end > self._offset + self.nbytes:
+            raise self.overlong()
+
+    def _has_successor(self, size: int) -> bool:
+        end = self._offset + self.nbytes
+        following = bytearray(len(MAGIC))
+        if end < size:
+            self._stream.read_at(end, memoryview(following))
+        return following == MAGIC
+
     def _read_all(self) -> Array:
         stored = np.ndarray(self.shape if self.c_order else self.shape[::-1], self.dtype)
         self.read_into(0, stored)
@@ -63,16 +77,6 @@ class NpySource(Source):
         self._stream.advance_to(position)
         if self._stream.position < position:
             raise self._truncated(self._stream.position)
-
-    def _check_length(self, size: int) -> None:
-        end = self._offset + self.nbytes
-        if size < end:
-            raise self._truncated(size)
-        if size > end:
-            following = bytearray(len(MAGIC))
-            self._stream.read_at(end, memoryview(following))
-            if following != MAGIC:
-                raise self.overlong()
 
     def _truncated(self, end: int) -> FormatError:
         return FormatError(

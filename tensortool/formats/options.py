@@ -30,6 +30,7 @@ class WriteOptions:
     compression: int | None = None  # 0 to 9
     normalize: Literal["minmax"] | tuple[float, float] | None = None
     colormap: str | None = None
+    dtype: str | None = None  # whose range `normalize` fills; uint8 if None
     palette: PaletteChoice | None = None
     plain: bool = False
     max_memory: int = DEFAULT_MAX_MEMORY

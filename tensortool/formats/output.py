@@ -5,7 +5,7 @@ import errno
 import os
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import BinaryIO, Self
 
 from tensortool.errors import FileError, OptionError
@@ -68,6 +68,11 @@ class Output:
         with _write_errors(self.path):
             _write_all(self._file, data)
         self._size += len(data)
+
+    def write_whole(self, parts: Sequence[bytes | bytearray | memoryview]) -> None:
+        self.reserve(sum(map(len, parts)))
+        for part in parts:
+            self.write(part)
 
     def share(self) -> str:
         """Return the temporary's path, for other processes to fill in what was reserved."""

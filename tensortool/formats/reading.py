@@ -22,4 +22,11 @@ def open_input(
     with open_stream(os.fspath(path)) as stream:
         is_npy = stream.peek(len(MAGIC)) == MAGIC
         format = NPY if is_npy else format_of_content(stream.peek(MAGIC_LENGTH))
-        yield format.load().sources(stream, options, note)
+        if format.is_image:
+            from tensortool.formats.images.decoding import image_source
+
+            yield iter([image_source(format, stream, options, note)])
+        else:
+            if options.frame is not None:
+                note("--frame picks a frame of an image, and leaves arrays whole")
+            yield format.load().sources(stream, options, note)

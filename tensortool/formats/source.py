@@ -1,13 +1,14 @@
 """An array that has been found in an input, and not yet read."""
 
+import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tensortool.errors import TooLargeError
+from tensortool.errors import FormatError, TensorToolError, TooLargeError
 from tensortool.formats.metadata import Metadata
 from tensortool.formats.options import check_memory, describe_size
 
@@ -44,3 +45,16 @@ class Source:
             raise TooLargeError(
                 f"there is no room in memory for an input of {describe_size(self.nbytes)}"
             ) from error
+
+
+@contextlib.contextmanager
+def library_errors(failure: str) -> Iterator[None]:
+    """Explain whatever a codec raises: on bad data, they raise errors of every class."""
+    try:
+        yield
+    except (TensorToolError, BrokenPipeError):
+        raise
+    except MemoryError as error:
+        raise TooLargeError(f"{failure}: there is no room in memory") from error
+    except Exception as error:
+        raise FormatError(f"{failure}: {str(error) or type(error).__name__}") from error

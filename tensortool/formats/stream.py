@@ -64,7 +64,7 @@ class Stream:
         filled = min(len(self._peeked), len(buffer))
         buffer[:filled] = self.read(filled)
         with _read_errors():
-            while filled < len(buffer) and (count := self.file.readinto(buffer[filled:])):
+            while filled < len(buffer) and (count := self.file.readinto(buffer[filled:][:CHUNK])):
                 filled += count
                 self.position += count
         return filled

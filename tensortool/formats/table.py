@@ -15,6 +15,10 @@ class Format(NamedTuple):
     magic: bytes  # a pattern for the first MAGIC_LENGTH bytes
     module: str
 
+    @property
+    def is_image(self) -> bool:
+        return self.module.startswith("images.")
+
     def load(self) -> ModuleType:
         return importlib.import_module(f"tensortool.formats.{self.module}")
 

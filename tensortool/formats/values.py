@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tensortool.errors import DTypeError, ShapeError
-from tensortool.formats.metadata import Metadata
+from tensortool.formats.metadata import CMYK, PREMULTIPLIED, Metadata
 from tensortool.formats.source import Array
 
 
@@ -33,16 +33,16 @@ def convert(array: Array, dtype: np.dtype[Any]) -> Array:
 
 
 def alpha_axis(shape: tuple[int, ...], metadata: Metadata) -> int | None:
-    """Return the axis of channels if its last one is alpha, or None for an image without."""
+    """Return the axis of channels if its last one is alpha, or None if there is none to apply."""
     if metadata.axes is None:
         raise ShapeError(
             "--premultiply-alpha needs to know which axis holds the channels",
             hint="name the axes with --layout, such as HWC",
         )
-    if "C" not in metadata.axes:
+    if "C" not in metadata.axes or metadata.color == PREMULTIPLIED:
         return None
     axis = metadata.axes.index("C")
-    with_alpha = (5,) if metadata.color == "CMYK" else (2, 4)
+    with_alpha = (5,) if metadata.color == CMYK else (2, 4)
     return axis if shape[axis] in with_alpha else None
 
 

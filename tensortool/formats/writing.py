@@ -1,7 +1,5 @@
 """Write a whole array in any format."""
 
-from dataclasses import replace
-
 from tensortool.formats.metadata import Metadata
 from tensortool.formats.options import Note, WriteOptions
 from tensortool.formats.output import Output
@@ -14,7 +12,16 @@ def write_array(
 ) -> None:
     """Encode `array` into `output`, which the caller then commits."""
     format = output_format(output.path, options.format)
-    format.load().write(output, array, metadata, replace(options, format=format.name), note)
+    if format.is_image:
+        from tensortool.formats.images.encoding import write_image
+
+        write_image(format, output, array, metadata, options, note)
+        return
+    if options.changes_values:
+        from tensortool.formats.shading import shade_array
+
+        array, metadata = shade_array(array, metadata, options, note)
+    format.load().write(output, array, metadata, options, note)
 
 
 def write_index_map(
@@ -22,5 +29,5 @@ def write_index_map(
 ) -> None:
     """Write an index map exactly, in the format that its suffix names."""
     format = index_map_format(output.path)
-    exact = WriteOptions(format.name, compression=options.compression, plain=options.plain)
+    exact = WriteOptions(compression=options.compression, plain=options.plain)
     format.load().write(output, indices, Metadata(axes=metadata.axes), exact, note)

@@ -1,0 +1,69 @@
+"""What a format's module tells the others: about one file, and about the format."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from tensortool.errors import FormatError
+from tensortool.formats.metadata import Metadata
+from tensortool.formats.source import Array
+
+UINT8 = np.dtype(np.uint8)
+UINT16 = np.dtype(np.uint16)
+Encoded = Sequence[bytes | bytearray | memoryview]
+
+
+class Picture(NamedTuple):
+    """An image as it is stored: not turned upright, and with any palette not applied.
+
+    `metadata.axes` names every axis, and H and W are last but for C.
+    """
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    metadata: Metadata
+    decode: Callable[[], Array]  # axes of length 1 may be missing or extra
+    orientation: int = 1
+
+
+class Abilities(NamedTuple):
+    dtypes: tuple[str, ...] = ("uint8",)
+    channels: Sequence[int] = (1, 2, 3, 4)
+    colors: tuple[str, ...] = ()  # besides grey and RGB
+    palette: Literal["opaque", "one transparent", "any"] | None = None
+    frames: Literal["pages", "animation"] | None = None
+    icc_profile: bool = False
+    bits: Sequence[int] = ()  # the depths between 8 and 16 that it can record
+    max_side: int = 2**31 - 1
+
+
+def layout(
+    frames: int, height: int, width: int, channels: int
+) -> tuple[tuple[int, ...], tuple[str, ...]]:
+    """Return an image's shape and axis names. A lone frame or channel gets no axis."""
+    lengths = {"N": frames, "H": height, "W": width, "C": channels}
+    kept = {name: length for name, length in lengths.items() if length != 1 or name in "HW"}
+    return tuple(kept.values()), tuple(kept)
+
+
+def chosen_frames(count: int, frame: int | None) -> range:
+    if frame is None:
+        return range(count)
+    if not 0 <= frame < count:
+        raise FormatError(
+            f"it has no frame {frame}",
+            hint=f"--frame takes 0 to {count - 1} here" if count > 1 else "its only frame is 0",
+        )
+    return range(frame, frame + 1)
+
+
+def scale_to_uint8(samples: Array, maximum: int) -> Array:
+    """Stretch samples of under 8 bits, from 0 to `maximum`, to the full range."""
+    levels = np.rint(np.arange(maximum + 1) * 255 / maximum).astype(np.uint8)
+    return levels[samples.view(np.uint8)]
+
+
+def partial_bits(bits: int) -> int | None:
+    """Return what `Metadata.bits` is for unsigned samples of this depth."""
+    return bits if 8 < bits < 16 else None

@@ -1,0 +1,113 @@
+"""What the formats that go through Pillow share."""
+
+import io
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from tensortool.formats.images import palette
+from tensortool.formats.images.picture import UINT8, Encoded, Picture, chosen_frames, layout
+from tensortool.formats.metadata import Metadata
+from tensortool.formats.options import ReadOptions, check_memory
+from tensortool.formats.source import Array
+
+# Both are set once, for the process: changing them around each call would race between threads.
+Image.MAX_IMAGE_PIXELS = None  # --max-memory is the limit
+warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")  # about damaged EXIF
+
+_ORIENTATION_TAG = 0x0112
+
+
+def orientation_in(exif: bytes | None) -> int:
+    """Return the orientation in an EXIF block. Like viewers, take a damaged one as upright."""
+    if not exif:
+        return 1
+    tags = Image.Exif()
+    try:
+        tags.load(exif)
+        return int(tags.get(_ORIENTATION_TAG, 1))
+    except Exception:  # Pillow raises many kinds
+        return 1
+
+
+def open_picture(image: Image.Image, options: ReadOptions, plays: int = 0) -> Picture:
+    """Describe a still or an animation. The latter is decoded at once, to learn its timing."""
+    count = getattr(image, "n_frames", 1)
+    frames = chosen_frames(count, options.frame)
+    info: dict[str, Any] = {"icc_profile": image.info.get("icc_profile")}
+    orientation = orientation_in(image.info.get("exif"))
+    mode = _mode(image, count)
+    shape, axes = layout(len(frames), image.height, image.width, Image.getmodebands(mode))
+    if count == 1:
+        if mode == "P":
+            info["palette"] = _palette_of(image)
+        metadata = Metadata(axes=axes, **info)
+        return Picture(shape, UINT8, metadata, lambda: _pixels(image, mode), orientation)
+    check_memory(
+        f"an input of shape {shape}", int(np.prod(shape, dtype=object)), options.max_memory
+    )
+    pixels, durations = _read_frames(image, frames, mode)
+    if image.mode == "L" and mode == "RGB" and (pixels == pixels[..., :1]).all():
+        pixels = pixels[..., 0]
+        shape, axes = layout(len(frames), image.height, image.width, 1)
+    metadata = Metadata(axes=axes, durations=durations, plays=plays, **info)
+    return Picture(shape, UINT8, metadata, lambda: pixels, orientation)
+
+
+def to_image(frame: Array, colors: bytes | None = None) -> Image.Image:
+    """Wrap one frame of height, width and channels, which are indices if there are `colors`."""
+    image = Image.fromarray(frame[..., 0] if frame.shape[-1] == 1 else frame)
+    if colors is not None:
+        image.putpalette(palette.entries(colors, 256)[:, :3].tobytes())
+    return image
+
+
+def save(images: Sequence[Image.Image], format: str, **settings: Any) -> Encoded:
+    file = io.BytesIO()
+    images[0].save(file, format, append_images=images[1:], **settings)
+    return [file.getbuffer()]
+
+
+def whole_durations(metadata: Metadata, unit: int = 1) -> list[int]:
+    """Round the frames' durations to whole units, so that the errors do not add up."""
+    ends = np.rint(np.cumsum(metadata.durations or (0,)) / unit).astype(int) * unit
+    return [int(duration) for duration in np.diff(ends, prepend=0)]
+
+
+def _mode(image: Image.Image, count: int) -> str:
+    """Choose the mode to read in. A GIF's frames may each bring a palette, so they are colour."""
+    if count > 1 and image.format == "GIF":
+        return "RGBA" if image.has_transparency_data else "RGB"
+    if image.mode == "L" and image.has_transparency_data:
+        return "LA"
+    return "L" if image.mode == "1" else image.mode
+
+
+def _palette_of(image: Image.Image) -> bytes:
+    assert image.palette is not None
+    swatch = Image.new("P", (1, 1))  # asking the image itself would decode it
+    swatch.putpalette(image.palette.palette, image.palette.rawmode or image.palette.mode)
+    colors = bytes(swatch.getpalette() or ())
+    transparent = image.info.get("transparency")
+    if transparent is None:
+        return palette.pack(colors)
+    return palette.pack(colors.ljust(3 * transparent + 3, b"\0"), b"\xff" * transparent + b"\0")
+
+
+def _pixels(image: Image.Image, mode: str) -> Array:
+    return np.asarray(image if image.mode == mode else image.convert(mode))
+
+
+def _read_frames(image: Image.Image, frames: range, mode: str) -> tuple[Array, tuple[float, ...]]:
+    pixels = np.empty((len(frames), image.height, image.width, Image.getmodebands(mode)), np.uint8)
+    durations = []
+    for target, frame in zip(pixels, frames, strict=True):
+        image.seek(frame)
+        if (image.height, image.width) != target.shape[:2]:
+            raise ValueError(f"frame {frame} reaches outside the picture")
+        target[...] = _pixels(image, mode).reshape(target.shape)
+        durations.append(float(image.info.get("duration", 0)))
+    return pixels, tuple(durations)

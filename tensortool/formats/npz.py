@@ -1,0 +1,67 @@
+"""`.npz` archives, of which one member is read or written."""
+
+import io
+import zipfile
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import BinaryIO, cast
+
+from numpy.lib import format as numpy_format
+
+from tensortool.errors import FormatError
+from tensortool.formats.metadata import Metadata
+from tensortool.formats.npy import NpySource, note_dropped
+from tensortool.formats.options import Note, ReadOptions, WriteOptions
+from tensortool.formats.output import Output
+from tensortool.formats.source import Array, Source, library_errors
+from tensortool.formats.stream import Stream
+
+_UNREADABLE = "the .npz file is damaged or unsupported"
+
+
+def sources(stream: Stream, options: ReadOptions, note: Note) -> Iterator[Source]:
+    with library_errors(_UNREADABLE):
+        archive = zipfile.ZipFile(stream.rest_as_file(options.max_memory))
+        entry = _choose_member(archive, options.key)
+        content = Stream(cast(BinaryIO, archive.open(entry)))
+        member = NpySource(content, options.max_memory)
+    member.check_end(entry.file_size)
+
+    def load() -> Array:
+        with library_errors(_UNREADABLE):
+            return member.read()
+
+    metadata = replace(member.metadata, format="npz")
+    yield Source(member.shape, member.dtype, metadata, load, options.max_memory)
+
+
+def write(
+    output: Output, array: Array, metadata: Metadata, options: WriteOptions, note: Note
+) -> None:
+    note_dropped(metadata, ".npz", note)
+    method = zipfile.ZIP_DEFLATED if options.compression else zipfile.ZIP_STORED
+    file = io.BytesIO()
+    with (
+        zipfile.ZipFile(file, "w", method, compresslevel=options.compression) as archive,
+        archive.open("arr_0.npy", "w", force_zip64=True) as member,
+    ):
+        numpy_format.write_array(member, array, allow_pickle=False)
+    output.write_whole([file.getbuffer()])
+
+
+def _choose_member(archive: zipfile.ZipFile, key: str | None) -> zipfile.ZipInfo:
+    members = {
+        entry.filename.removesuffix(".npy"): entry
+        for entry in archive.infolist()
+        if entry.filename.endswith(".npy")
+    }
+    if not members:
+        raise FormatError("it is a ZIP archive with no .npy array in it")
+    if key is None and len(members) == 1:
+        return next(iter(members.values()))
+    if key is not None and (entry := members.get(key) or members.get(key.removesuffix(".npy"))):
+        return entry
+    raise FormatError(
+        f"it holds {len(members)} arrays" if key is None else f"it holds no array named {key!r}",
+        hint=f"pick one with --key: {', '.join(map(repr, members))}",
+    )
