@@ -1,0 +1,1 @@
+"""The command line: a file per command, their shared options, and all that is printed."""

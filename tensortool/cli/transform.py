@@ -1,0 +1,187 @@
+"""Running a transform from its command's options: find the files, run them, say what happened."""
+
+import contextlib
+import functools
+import itertools
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import click
+
+from tensortool.backends.devices import Choice
+from tensortool.cli.command import FAILED
+from tensortool.cli.options import collect
+from tensortool.cli.reporting import Reporter, counted, printable
+from tensortool.cli.tally import Tally, describe
+from tensortool.errors import FileError, OptionError
+from tensortool.formats.options import STANDARD_STREAM, ReadOptions, WriteOptions
+from tensortool.jobs.axes import AxisOptions
+from tensortool.jobs.job import Executor, Files, Job, Operation, Outcome, Progress
+from tensortool.jobs.parallel import run_here
+from tensortool.jobs.preflight import Agenda, Replacing, draw_up
+from tensortool.jobs.request import Request
+from tensortool.jobs.selection import Filters, Input, Selection, read_list
+from tensortool.jobs.single import DeviceChooser
+from tensortool.jobs.work import Host
+
+Options = Mapping[str, Any]
+
+
+def run_transform(operation: Operation, options: Options) -> None:
+    reporter, request = Reporter(), collect(Request, options)
+    request.check()
+    _check_streams(request, options)
+    job = collect(
+        Job,
+        options,
+        operation=operation,
+        axes=collect(AxisOptions, options),
+        read=collect(ReadOptions, options, keeps_labels=operation.keeps_labels),
+        write=collect(WriteOptions, options),
+        mirrors=request.mirrors,
+    )
+    if job.write.colormap is not None:
+        from tensortool.formats.shading import check_colormap
+
+        check_colormap(job.write.colormap)
+    selection = _select(request, options)
+    logs = [options["report"]] if options["report"] else []
+    agenda = draw_up(
+        request.files(selection.inputs), collect(Replacing, options), job.mirrors, logs
+    )
+    if options["dry_run"]:
+        _list(agenda, selection, reporter)
+    elif job.mirrors:
+        _run_many(job, agenda, selection, options, reporter)
+    else:
+        _run_one(job, agenda, options, reporter)
+
+
+def _check_streams(request: Request, options: Options) -> None:
+    if options["null"] and not request.files_from:
+        raise OptionError("--null describes the list of --files-from, and none is given")
+    if request.mirrors:
+        return
+    (source,) = request.inputs or (STANDARD_STREAM,)
+    if not request.inputs and sys.stdin is not None and sys.stdin.isatty():
+        raise OptionError("there is no input", hint="name a file, or pipe one in")
+    if request.size_from == STANDARD_STREAM and STANDARD_STREAM in (source, request.indices_in):
+        raise OptionError("--size-from cannot share standard input")
+    data = (request.output or STANDARD_STREAM, request.indices_out)
+    writers = (STANDARD_STREAM in data, request.peaks, options["report"])
+    if writers[0] + writers.count(STANDARD_STREAM) > 1:
+        raise OptionError("a table or a report cannot share standard output", hint="name a file")
+
+
+def _select(request: Request, options: Options) -> Selection:
+    written = [path for path in (request.output, request.indices_out) if path]
+    selection = Selection(collect(Filters, options), written)
+    if not request.mirrors:
+        (path,) = request.inputs or (STANDARD_STREAM,)
+        selection.inputs.append(Input(path, os.path.basename(path)))
+        return selection
+    for path in request.inputs:
+        selection.add_named(path)
+    if request.files_from:
+        selection.add_listed(read_list(request.files_from, options["null"]))
+    if request.inputs and not (selection.inputs or selection.unreadable):
+        is_shallow = selection.ignored_folders and not options["recursive"]
+        raise FileError(
+            f"found nothing to transform in {', '.join(request.inputs[:3])}" + _ignored(selection),
+            hint="pass --recursive to go into directories"
+            if is_shallow
+            else "files are chosen by their suffix, or by --include",
+        )
+    return selection
+
+
+def _list(agenda: Agenda, selection: Selection, reporter: Reporter) -> None:
+    for files in agenda.pending:
+        click.echo(printable(f"{files.input} -> {', '.join(files.written)}"))
+    for files in agenda.finished:
+        click.echo(printable(f"{files.input} is skipped: {files.output} exists"))
+    for _, error in selection.unreadable:
+        reporter.error(error)
+    reporter.summary(f"would write {counted(len(agenda.pending), 'file')}{_ignored(selection)}")
+    click.get_current_context().exit(FAILED if selection.unreadable else 0)
+
+
+def _run_one(job: Job, agenda: Agenda, options: Options, reporter: Reporter) -> None:
+    outcomes = [Outcome(files, skipped=True) for files in agenda.finished]
+    with _report(options) as add_to_report:
+        with (
+            reporter.progress() as progress,
+            _executor(job, agenda.pending, options, reporter, progress) as execute,
+        ):
+            execute(job, agenda.pending, outcomes.append)
+        (outcome,) = outcomes
+        add_to_report(outcome)
+    if outcome.error:
+        raise outcome.error
+    reporter.status(describe(outcome))
+
+
+def _run_many(
+    job: Job, agenda: Agenda, selection: Selection, options: Options, reporter: Reporter
+) -> None:
+    with (
+        _executor(job, agenda.pending, options, reporter) as execute,
+        _report(options) as add_to_report,
+        reporter.progress("file", delay=0) as progress,
+    ):
+        tally = Tally(len(agenda.pending), reporter, add_to_report, progress)
+        for folder, error in selection.unreadable:
+            tally.record(Outcome(Files(folder, options["output"]), error))
+        for files in agenda.finished:
+            tally.record(Outcome(files, skipped=True))
+        progress(0, len(agenda.pending))
+        stops = options["fail_fast"]
+        supply = itertools.takewhile(lambda _: not (stops and tally.failed), agenda.pending)
+        execute(job, supply, tally.finish)
+    reporter.summary(tally.summary() + _ignored(selection))
+    click.get_current_context().exit(FAILED if tally.failed else 0)
+
+
+@contextlib.contextmanager
+def _executor(
+    job: Job,
+    files: list[Files],
+    options: Options,
+    reporter: Reporter,
+    progress: Progress | None = None,
+) -> Iterator[Executor]:
+    def tell(choice: Choice) -> None:
+        reporter.detail(f"device {choice.device}: {choice.reason}")
+        if choice.note:
+            reporter.note(choice.note)
+
+    reporter.announce_compiles()
+    host = Host(DeviceChooser(job.device, tell), reporter.note, progress)
+    if options["scheduler"] is None:
+        if job.device != "auto":
+            host.device(0)  # A missing device fails the job, not each file.
+        yield functools.partial(run_here, host)
+    else:
+        from tensortool.jobs import remote
+
+        with remote.connected(options["scheduler"], files) as connection:
+            yield functools.partial(remote.run_remotely, connection, host)
+
+
+@contextlib.contextmanager
+def _report(options: Options) -> Iterator[Callable[[Outcome], None]]:
+    if options["report"] is None:
+        yield lambda outcome: None
+    else:
+        from tensortool.cli.report import Report
+
+        with contextlib.closing(Report(options["report"])) as report:
+            yield report.add
+
+
+def _ignored(selection: Selection) -> str:
+    counts = (selection.ignored_files, "file"), (selection.ignored_folders, "folder")
+    parts = [counted(count, noun) for count, noun in counts if count]
+    return f"; skipped {' and '.join(parts)} (hidden or not selected)" if parts else ""

@@ -1,0 +1,46 @@
+"""Resizing a file's array, to sizes that may depend on its shape or on another file's."""
+
+from typing import NamedTuple
+
+from tensortool.jobs.bands.run import run_plan
+from tensortool.jobs.work import Work
+from tensortool.ops.arguments import check_not_empty
+from tensortool.ops.interpolate import Resize
+from tensortool.plan.passes import Shape
+
+
+class Upsampling(NamedTuple):
+    # With a short side or a file to take sizes from, its size is one number and is replaced.
+    resize: Resize
+    short_side: int | None = None
+
+    @property
+    def keeps_labels(self) -> bool:
+        return self.resize.mode.startswith("nearest")
+
+    def run(self, work: Work) -> Shape:
+        resize, shape, reference = self.resize, work.source.shape, work.files.reference
+        axes = work.choose_axes(self._with_axis_count(work))
+        if reference is not None:
+            sizes = reference.sizes(shape, work.names, axes, work.axis_options, work.note)
+            resize = resize._replace(size=sizes)
+            resize.check()
+        elif self.short_side is not None:
+            check_not_empty(shape, axes)
+            short = min(shape[axis] for axis in axes)
+            resize = resize._replace(size=tuple(self.short_side * shape[a] // short for a in axes))
+        plan = resize.plan(shape, work.dtype, axes)
+        with work.running(plan) as settings:
+            values = work.destination(work.files.paths.output)
+            run_plan(plan, work.source, values, None, settings, work.conversion)
+        return plan.out_shape
+
+    def _with_axis_count(self, work: Work) -> Resize:
+        """Where nothing else says how many axes to resize, the way of giving the size may."""
+        shape, reference, count = work.source.shape, work.files.reference, None
+        if not (self.resize.axis_count or work.axis_options.axes or work.names):
+            if reference is not None:
+                count = reference.axis_count(shape)
+            elif self.short_side is not None and len(shape) == 3:
+                count = 2
+        return self.resize._replace(size=(1,) * count) if count else self.resize

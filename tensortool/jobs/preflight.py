@@ -1,0 +1,120 @@
+"""What is checked before anything is written: that no file is lost, and what is already done."""
+
+import functools
+import os
+import sys
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from tensortool.errors import FileError, OptionError
+from tensortool.formats.options import STANDARD_STREAM
+from tensortool.formats.stream import file_status
+from tensortool.jobs.job import Files
+
+
+class Replacing(NamedTuple):
+    overwrite: bool = False
+    skip_existing: bool = False
+
+
+class Agenda(NamedTuple):
+    pending: list[Files]
+    finished: list[Files]
+
+
+def draw_up(
+    all_files: Iterable[Files], replacing: Replacing, mirrors: bool, logs: Iterable[str] = ()
+) -> Agenda:
+    """Sort the inputs into those to run and those to skip, or refuse the whole job.
+
+    `logs` are the files that the job writes besides its outputs.
+    """
+    if all(replacing):
+        raise OptionError("--overwrite and --skip-existing contradict each other")
+    places = _Places()
+    agenda, existing = Agenda([], []), []
+    for files in [files for files in all_files if places.claim(files)]:
+        found = [path for path in files.written if _is_stored(path)]
+        if replacing.skip_existing and len(found) == len(files.written):
+            agenda.finished.append(files)
+            continue
+        for path in found:
+            places.check_replaceable(path, files, replacing.overwrite)
+        existing += found
+        agenda.pending.append(files)
+    for path in logs:
+        places.check_unused(path)
+    if existing and mirrors and not any(replacing):
+        more = f" and {len(existing) - 1:,} more outputs exist" if existing[1:] else " exists"
+        raise FileError(
+            f"{existing[0]}{more} already",
+            hint="pass --overwrite to replace, or --skip-existing to write only what is missing",
+        )
+    return agenda
+
+
+class _Places:
+    """Who reads and who writes each file, however its path is spelt."""
+
+    def __init__(self) -> None:
+        self._readers: dict[str, str] = {}
+        self._writers: dict[str, str] = {}
+        self._real_folder = functools.lru_cache(maxsize=1024)(os.path.realpath)
+
+    def claim(self, files: Files) -> bool:
+        """Record an input's files. Return False if it has been given before."""
+        outputs = [self._place(path) for path in files.written if not _is_stream(path)]
+        if len(set(outputs)) < len(outputs):
+            raise OptionError(f"two of the outputs {' and '.join(files.written)} are one file")
+        for output in outputs:
+            if (other := self._writers.get(output)) is None:
+                continue
+            if self._place(other) == self._place(files.input):
+                return False
+            raise FileError(
+                f"{other} and {files.input} would both be written to {output}",
+                hint="leave one out with --exclude, or run them into different directories",
+            )
+        self._writers.update(dict.fromkeys(outputs, files.input))
+        self._readers.update(dict.fromkeys(map(self._place, files.read), files.input))
+        return True
+
+    def check_replaceable(self, path: str, files: Files, overwrite: bool) -> None:
+        reader = self._readers.get(self._place(path), files.input)
+        if reader != files.input:
+            raise FileError(
+                f"{path} is an input, and would also be the output of {files.input}",
+                hint="write to another directory",
+            )
+        if not overwrite and any(_is_same_file(path, read) for read in files.read):
+            raise FileError(
+                f"{path} is an input, and would be replaced",
+                hint="name another output, or pass --overwrite",
+            )
+
+    def check_unused(self, path: str) -> None:
+        if not _is_stream(path) and any(
+            self._place(path) in by for by in (self._readers, self._writers)
+        ):
+            raise OptionError(f"{path} is one of the job's inputs or outputs")
+
+    def _place(self, path: str) -> str:
+        if os.path.islink(path):
+            return os.path.realpath(path)
+        folder, name = os.path.split(path)
+        return os.path.join(self._real_folder(folder), name)
+
+
+def _is_stream(path: str) -> bool:
+    return path == STANDARD_STREAM or path == os.devnull
+
+
+def _is_stored(path: str) -> bool:
+    return path != STANDARD_STREAM and os.path.isfile(path)
+
+
+def _is_same_file(output: str, read: str) -> bool:
+    if read != STANDARD_STREAM:
+        return os.path.exists(read) and os.path.samefile(output, read)
+    status = file_status(sys.stdin.buffer) if sys.stdin else None
+    return status is not None and os.path.samestat(status, os.stat(output))

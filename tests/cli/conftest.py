@@ -1,0 +1,24 @@
+from typing import NamedTuple
+
+import pytest
+from click.testing import CliRunner
+
+from tensortool.cli.main import program
+
+
+class Result(NamedTuple):
+    status: int
+    stdout: bytes
+    stderr: str
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    """Run the command in this process, in a fresh working directory."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, stdin=b""):
+        result = CliRunner().invoke(program, map(str, arguments), stdin, catch_exceptions=False)
+        return Result(result.exit_code, result.stdout_bytes, result.stderr)
+
+    return run
