@@ -1,12 +1,18 @@
 """What a job may use, and what happens to its values on the way in and out."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tensortool.formats.options import DEFAULT_MAX_MEMORY
 from tensortool.formats.source import Array
 from tensortool.formats.values import convert, premultiply, unpremultiply
 from tensortool.plan.passes import DType
+
+if TYPE_CHECKING:
+    from tensortool.jobs.cluster import Cluster
+
+# Below this, the Python around a band takes longer than the band.
+_LEAST_BAND_BYTES = 256 << 10
 
 
 class Settings(NamedTuple):
@@ -15,10 +21,25 @@ class Settings(NamedTuple):
     max_memory: int = DEFAULT_MAX_MEMORY
     # Told the bytes done and the bytes in all.
     progress: Callable[[int, int], None] | None = None
-    cluster: Any = None
-    # Input, results and tables of one band. It stays in the cache from reading to writing, and
-    # takes far longer than the Python around it.
-    band_bytes: int = 8 << 20
+    cluster: "Cluster | None" = None
+    # A band of this size stays in the cache from reading to writing.
+    most_band_bytes: int = 8 << 20
+
+    @property
+    def band_bytes(self) -> int:
+        """What the input, results and tables of an ordinary band may take."""
+        share = max(self.max_memory // 32, _LEAST_BAND_BYTES)
+        return min(self.most_band_bytes, share, self.max_memory)
+
+    @property
+    def wide_band_bytes(self) -> int:
+        """The same for a band that would otherwise read its input many times over."""
+        return min(9 * self.band_bytes, self.max_memory)
+
+    @property
+    def flight_bytes(self) -> int:
+        """What all the bands in flight may take."""
+        return min(18 * self.band_bytes, self.max_memory)
 
 
 class Conversion(NamedTuple):

@@ -1,0 +1,188 @@
+"""A connection to a running Dask cluster whose workers share this machine's files."""
+
+import contextlib
+import functools
+import itertools
+import logging
+import os
+import pkgutil
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+import tensortool
+from tensortool.errors import FileError, OptionError, TensorToolError
+from tensortool.formats.output import Output
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+PATIENCE_SECONDS = 4
+# Enough that a thread has its next task by the time that a result has been answered.
+_TASKS_PER_THREAD = 3
+_RECOUNT_SECONDS = 5
+# A group this long dwarfs Dask's cost for a task, and an interrupted job still ends soon.
+_GROUP_SECONDS = 0.5
+_LARGEST_GROUP = 1024
+
+
+class LostWorkersError(FileError):
+    """A task whose worker died each time that it was tried."""
+
+
+@contextlib.contextmanager
+def connect(address: str, readable: Iterable[str], writable: Iterable[str]) -> Iterator["Cluster"]:
+    """Connect, and make sure that the workers can read these files and write in these folders."""
+    try:
+        import distributed
+    except ImportError as error:
+        raise OptionError(
+            f"--scheduler needs Dask ({error})", hint="pip install 'tensortool[dask]'"
+        ) from error
+    # What goes wrong is reported once, as an error, and not also as Dask's tracebacks.
+    logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)
+    try:
+        client = distributed.Client(address, timeout=PATIENCE_SECONDS, set_as_default=False)
+    except (ValueError, TypeError) as error:
+        raise OptionError(
+            f"{address!r} is not a scheduler's address: {error}", hint="write tcp://HOST:8786"
+        ) from error
+    except (OSError, RuntimeError) as error:
+        raise FileError(
+            f"no Dask scheduler answered at {address!r} within {PATIENCE_SECONDS} seconds",
+            hint="start one with `dask scheduler`, and give the address that it prints",
+        ) from error
+    with client:
+        cluster = Cluster(client)
+        cluster.check_installation()
+        for path in readable:
+            cluster.check_access(path, os.R_OK, f"read {path!r}")
+        for folder in writable:
+            # Only a file made just now tells a shared folder from another of the same name.
+            with Output(os.path.join(folder, f"probe-{client.id}")) as probe:
+                cluster.check_access(probe.share(), os.W_OK, f"write in {folder!r}")
+        yield cluster
+
+
+class Cluster:
+    def __init__(self, client: Any) -> None:
+        self._client = client
+
+    def count_threads(self) -> int:
+        with _connection_errors():
+            return sum(self._client.nthreads().values())
+
+    def check_installation(self) -> None:
+        """Send only the standard library's functions, which any Python can unpickle."""
+        try:
+            self._client.wait_for_workers(1, timeout=PATIENCE_SECONDS)
+        except TimeoutError as error:
+            raise FileError(
+                "the scheduler has no workers", hint="start some with `dask worker ADDRESS`"
+            ) from error
+        question = pkgutil.resolve_name, "tensortool:__version__"
+        answers = self._ask_workers(*question)
+        try:
+            answers["the scheduler"] = self._client.run_on_scheduler(*question)
+        except ImportError as error:
+            answers["the scheduler"] = error
+        for process, version in answers.items():
+            if version != tensortool.__version__:
+                has = f"tensortool {version}" if isinstance(version, str) else "no tensortool"
+                raise FileError(
+                    f"{process} has {has}",
+                    hint=f"install tensortool {tensortool.__version__} on the whole cluster",
+                )
+
+    def check_access(self, path: str, mode: int, action: str) -> None:
+        for worker, has_access in self._ask_workers(os.access, path, mode).items():
+            if has_access is not True:
+                raise FileError(
+                    f"{worker} cannot {action}",
+                    hint="every worker must see the same files, under the same paths",
+                )
+
+    def run(
+        self, function: Callable[[Task], Result], tasks: Iterable[Task]
+    ) -> Iterator[tuple[Task, Result | LostWorkersError]]:
+        """Give each task with its result as it finishes. A task may run more than once.
+
+        Tasks are taken only as workers need them, so the scheduler never holds more than a few.
+        """
+        from distributed import as_completed
+
+        supply = iter(tasks)
+        pending: dict[Any, Task] = {}
+        finished = as_completed(loop=self._client.loop)
+        recount_at = 0.0
+        while True:
+            if time.monotonic() > recount_at:
+                most = _TASKS_PER_THREAD * max(self.count_threads(), 1)
+                recount_at = time.monotonic() + _RECOUNT_SECONDS
+            with _connection_errors():
+                for _, task in zip(range(most - len(pending)), supply, strict=False):
+                    # Dask would search a bare argument for keys, and rebuild its tuples.
+                    future = self._client.submit(functools.partial(function, task), pure=False)
+                    pending[future] = task
+                    finished.add(future)
+            if not pending:
+                return
+            for future in finished.next_batch():
+                yield pending.pop(future), _result(future)
+
+    def map(
+        self, function: Callable[[Task], Result], items: Iterable[Task]
+    ) -> Iterator[tuple[Task, Result | LostWorkersError]]:
+        """Like `run`, for items so small or so many that they are sent in groups."""
+        supply, size, suspects = iter(items), 1, []
+        groups = iter(lambda: list(itertools.islice(supply, size)), [])
+        for group, answer in self.run(functools.partial(_run_group, function), groups):
+            if not isinstance(answer, LostWorkersError):
+                results, seconds = answer
+                fitting = int(len(group) * _GROUP_SECONDS / max(seconds, 1e-6))
+                size = max(min(fitting, 2 * len(group), _LARGEST_GROUP), 1)
+                yield from zip(group, results, strict=True)
+            elif len(group) == 1:
+                yield group[0], answer
+            else:
+                suspects += group
+        # One item that kills its worker must not fail the rest of its group.
+        yield from self.run(function, suspects)
+
+    def _ask_workers(self, function: Callable[..., object], *arguments: object) -> dict[str, Any]:
+        with _connection_errors():
+            answers = self._client.run(function, *arguments, on_error="return")
+        return {f"the worker at {address}": answer for address, answer in answers.items()}
+
+
+def _run_group(function: Callable[[Task], Result], group: list[Task]) -> tuple[list[Result], float]:
+    started = time.perf_counter()
+    return [function(item) for item in group], time.perf_counter() - started
+
+
+def _result(future: Any) -> Any:
+    from distributed import KilledWorker
+
+    try:
+        with _connection_errors():
+            return future.result()
+    except KilledWorker:
+        return LostWorkersError(
+            "every worker that tried it died", hint="see their logs; they may need more memory"
+        )
+
+
+@contextlib.contextmanager
+def _connection_errors() -> Iterator[None]:
+    from concurrent.futures import CancelledError
+
+    from distributed.client import ClosedClientError
+
+    try:
+        yield
+    except TensorToolError:
+        raise
+    except ImportError as error:
+        raise FileError(f"a worker that has joined cannot run the job: {error}") from error
+    except (OSError, CancelledError, ClosedClientError) as error:
+        raise FileError("the connection to the scheduler was lost") from error
