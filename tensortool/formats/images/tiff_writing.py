@@ -47,7 +47,7 @@ def write(
         encoded = _save(
             array,
             options,
-            photometric="minisblack",
+            photometric="minisblack" if array.ndim > 1 else None,
             planarconfig="contig" if has_samples else None,
             metadata={EXACT_AXES: metadata.axes or ()},
         )

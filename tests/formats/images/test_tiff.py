@@ -1,0 +1,104 @@
+import numpy as np
+import pytest
+import tifffile
+
+from tensortool.errors import FormatError
+from tensortool.formats.metadata import Metadata
+from tensortool.formats.options import WriteOptions
+from tensortool.formats.output import Output
+from tensortool.formats.writing import write_index_map
+from tests.formats.files import assert_same, load, named, noise, save
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "a.tif"
+
+
+@pytest.mark.parametrize("dtype", ["uint16", "int16", "float32"])
+@pytest.mark.parametrize(
+    "settings",
+    [{"byteorder": ">"}, {"tile": (16, 16), "compression": "lzw"}, {"bigtiff": True}],
+    ids=str,
+)
+@pytest.mark.parametrize("planar", [False, True])
+def test_storage_does_not_change_the_array(dtype, settings, planar, path):
+    stack = noise((2, 20, 35, 3), dtype)
+    stored, config = (np.moveaxis(stack, -1, 1), "separate") if planar else (stack, "contig")
+    tifffile.imwrite(path, stored, photometric="rgb", planarconfig=config, **settings)
+    pixels, metadata = load(path)
+    assert_same(pixels, stack)
+    assert metadata.axes == tuple("NHWC")
+    assert_same(load(path, frame=1)[0], stack[1])
+
+
+@pytest.mark.parametrize(
+    ("stored", "expected"),
+    [(np.array([[True, False]]), [[0, 255]]), (np.array([[0, 5]], "u2"), [[65535, 65530]])],
+)
+def test_zero_is_always_black(stored, expected, path):
+    tifffile.imwrite(path, stored, photometric="miniswhite")
+    assert load(path)[0].tolist() == expected
+
+
+def test_pages_of_unequal_size_need_a_frame(path):
+    tifffile.imwrite(path, noise((5, 6)))
+    tifffile.imwrite(path, noise((7, 8)), append=True)
+    with pytest.raises(FormatError, match=r"\(5, 6\).*\(7, 8\).*--frame"):
+        load(path)
+    assert_same(load(path, frame=1)[0], noise((7, 8)))
+
+
+def test_a_thumbnail_is_not_a_page(path):
+    tifffile.imwrite(path, noise((50, 60)))
+    tifffile.imwrite(path, noise((5, 6)), append=True, subfiletype=1)
+    assert_same(load(path)[0], noise((50, 60)))
+
+
+@pytest.mark.parametrize("truncate", [False, True])
+def test_imagej_hyperstacks(truncate, path):
+    stack = noise((2, 3, 5, 6), "uint16")
+    tifffile.imwrite(path, stack, imagej=True, truncate=truncate)
+    assert_same(load(path)[0], stack)
+    assert_same(load(path, frame=4)[0], stack[1, 1])
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"compression": "zlib"}, {"imagej": True, "truncate": True}], ids=str
+)
+def test_a_truncated_stack_never_loses_pages_silently(settings, path):
+    tifffile.imwrite(path, noise((5, 20, 20)), **settings)
+    data = path.read_bytes()
+    for kept in range(9, len(data) - 20, 29):
+        path.write_bytes(data[:kept])
+        with pytest.raises(FormatError):
+            load(path)
+
+
+def test_colours_that_would_be_misread_are_refused(path):
+    tifffile.imwrite(path, noise((8, 8, 3)), photometric="ycbcr", subsampling=(1, 1))
+    with pytest.raises(FormatError, match="YCBCR"):
+        load(path)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"), [((3, 5, 4), "DHW"), ((16, 5, 6), None), ((2, 6, 5, 7), None)]
+)
+def test_volumes_keep_their_shape(shape, axes, path):
+    save(path, noise(shape, "int16"), axes and named(axes))
+    assert_same(load(path)[0], noise(shape, "int16"))
+    assert_same(tifffile.imread(path), noise(shape, "int16"))
+
+
+@pytest.mark.parametrize("suffix", ["tif", "npy", "npz"])
+@pytest.mark.parametrize(
+    ("shape", "axes"),
+    [((5,), None), ((1, 3, 7, 7), None), ((2, 8, 1, 1), None), ((4, 5, 3), tuple("HWC"))],
+)
+def test_index_maps_are_written_exactly(suffix, shape, axes, tmp_path):
+    indices = noise(shape, "int64")
+    with Output(tmp_path / f"a.{suffix}") as output:
+        options = WriteOptions(format="png", normalize="minmax")  # these are for the values
+        write_index_map(output, indices, Metadata(axes=axes, color="CMYK"), options, pytest.fail)
+        output.commit()
+    assert_same(load(tmp_path / f"a.{suffix}")[0], indices)

@@ -1,0 +1,252 @@
+import io
+import os
+import pickle
+import random
+import subprocess
+import sys
+import warnings
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+
+from tensortool.errors import FileError, FormatError, TensorToolError, TooLargeError
+from tensortool.formats.metadata import Metadata
+from tensortool.formats.npy import NpyWriter
+from tensortool.formats.npy_header import build_header
+from tensortool.formats.options import ReadOptions, WriteOptions
+from tensortool.formats.output import Output
+from tensortool.formats.reading import open_input
+from tests.formats.files import assert_same, load, load_all, named, noise, npy_bytes, piped, save
+
+ARRAYS = {
+    "float32": noise((2, 3, 4), "float32"),
+    "float16": noise((1, 2, 3, 4, 5), "float16"),
+    "bool": noise(7) > 99,
+    "complex": noise((3, 2), "complex64"),
+    "scalar": np.array(3.5),
+    "empty": np.zeros((3, 0, 2), "int16"),
+    "text": np.array(["a#b", "}c"]),
+    "dates": np.array(["2020-01-01"], "datetime64[D]"),
+    "records": np.array([(1, 2.5)], [("a} # axes=H,W", "i2"), ("1L", "f8")]),
+    "version 2": np.zeros(2, [(f"field{n}", "u1") for n in range(4000)]),
+    "version 3": np.ones(2, [("\N{SNOWMAN}", "i4")]),
+}
+
+
+@pytest.fixture(params=["file", "pipe"])
+def deliver(request, stored):
+    return piped if request.param == "pipe" else lambda data: nullcontext(stored(data))
+
+
+def with_header(text, data=b""):
+    body = text.encode() + b"\n"
+    return b"\x93NUMPY\1\0" + len(body).to_bytes(2, "little") + body + data
+
+
+def quiet_npy_bytes(array):
+    with warnings.catch_warnings(action="ignore"):  # NumPy warns of versions 2 and 3
+        return npy_bytes(array)
+
+
+@pytest.mark.parametrize("name", ARRAYS)
+def test_a_file_is_what_numpy_saves(name, tmp_path):
+    array = ARRAYS[name]
+    save(tmp_path / "a.npy", array, named("ABCDE"[: array.ndim]))
+    assert (tmp_path / "a.npy").read_bytes() == quiet_npy_bytes(array)
+
+
+def test_header_padding_matches_numpy_at_every_length():
+    for length in range(1, 80):
+        array = np.zeros(1, [("x" * length, "u1")])
+        assert build_header(array.shape, array.dtype, None) == npy_bytes(array)[:-1]
+
+
+@pytest.mark.parametrize("name", ARRAYS)
+def test_reads_what_numpy_saves(name, deliver):
+    with deliver(quiet_npy_bytes(ARRAYS[name])) as path:
+        array, metadata = load(path)
+    assert_same(array, ARRAYS[name])
+    assert metadata == Metadata("npy")
+
+
+@pytest.mark.parametrize("dtype", [">i2", ">f8", ">c8", ">U3", [("a", ">i4"), ("b", "<u2")]])
+@pytest.mark.parametrize("order", "CF")
+def test_any_byte_order_and_memory_order(dtype, order, deliver):
+    stored = noise((3, 4, 5)).astype(dtype, order=order)
+    with deliver(npy_bytes(stored)) as path:
+        assert load(path)[0].tolist() == stored.tolist()
+
+
+def test_a_large_strided_array_is_written_in_c_order(tmp_path):
+    array = noise((2, 2100, 2100)).transpose(0, 2, 1)
+    save(tmp_path / "a.npy", array)
+    assert (tmp_path / "a.npy").read_bytes() == npy_bytes(array.copy())
+
+
+def test_python_2_header(stored):
+    data = with_header("{'descr': '|u1', 'fortran_order': False, 'shape': (1L, 2L), }", b"\5\6")
+    assert load(stored(data))[0].tolist() == [[5, 6]]
+
+
+def test_concatenated_arrays(deliver):
+    arrays = [ARRAYS["float32"], ARRAYS["empty"], ARRAYS["scalar"]]
+    with deliver(b"".join(map(npy_bytes, arrays))) as path:
+        for (actual, _), expected in zip(load_all(path), arrays, strict=True):
+            assert_same(actual, expected)
+
+
+def test_unread_arrays_are_skipped(deliver):
+    data = npy_bytes(noise(3_000_000)) + npy_bytes(noise(2))
+    with deliver(data) as path, open_input(path, ReadOptions(), print) as sources:
+        assert [source.shape for source in sources] == [(3_000_000,), (2,)]
+
+
+def test_an_array_arrives_while_the_pipe_is_still_open():
+    reader, writer = os.pipe()
+    os.write(writer, npy_bytes(noise(3)))
+    with open_input(f"/dev/fd/{reader}", ReadOptions(), print) as sources:
+        assert_same(next(sources).read(), noise(3))
+        os.close(writer)
+        assert next(sources, None) is None
+    os.close(reader)
+
+
+def test_pieces_have_no_size_limit(deliver):
+    whole = noise((10, 10), "int32")
+    with (
+        deliver(npy_bytes(whole.astype(">i4"))) as path,
+        open_input(path, ReadOptions(max_memory=100), print) as sources,
+    ):
+        source, piece = next(sources), np.empty((2, 5), "int32")
+        with pytest.raises(TooLargeError, match="--max-memory"):
+            source.read()
+        for start in [90, 3, 40] if source.seekable else [3, 13, 90]:
+            source.read_into(start, piece)
+            assert_same(piece.ravel(), whole.ravel()[start : start + 10])
+
+
+GOOD = npy_bytes(noise((2, 3), "int16"))
+FIELDS = "{{'descr': {}, 'fortran_order': False, 'shape': {}}}"
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"", "empty"),
+        (b"1 2 3\n4 5 6\n", "neither an array nor an image"),
+        (GOOD[:40], "ends inside the .npy header"),
+        (GOOD[:-1], "truncated.*only 11 follow"),
+        (GOOD + b"more values", "more data follows"),
+        (GOOD + GOOD[:-3], "truncated"),
+        (b"\x93NUMPY\x09\0" + GOOD[8:], "version 9.0"),
+        (b"\x93NUMPY\2\0\xff\xff\xff\xff", "claims to be"),
+        (with_header(FIELDS.format("'<f4'", "(-1,)")), "header is damaged"),
+        (with_header(FIELDS.format("'<f4'", (0, 10**30))), "header is damaged"),
+        (with_header(FIELDS.format("'(2,)i4'", "()"), bytes(8)), "header is damaged"),
+        (with_header(FIELDS.format("'u1'", "()") + " # axes=H,W", b"\0"), "header is damaged"),
+        (with_header("(" * 9000), "header is damaged"),
+        (with_header(FIELDS.format("'|O'", "(1,)"), b"cos\nabort\n(tR."), "pickled"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_input_names_its_cause(data, cause, deliver):
+    with deliver(data) as path, pytest.raises(FormatError, match=cause):
+        load_all(path)
+
+
+def test_a_lying_header_allocates_nothing(deliver):
+    data = with_header(FIELDS.format("'<f8'", (10**6, 10**6)))
+    with deliver(data) as path, pytest.raises(TensorToolError, match=r"truncated|--max-memory"):
+        load(path)
+
+
+@pytest.mark.parametrize("name", ["missing.npy", "."])
+def test_what_cannot_be_opened(name, tmp_path):
+    with pytest.raises(FileError, match="cannot be read"):
+        load(tmp_path / name)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_damaged_headers_and_streams_give_only_clean_errors(deliver):
+    array = noise((2, 3, 4), "float32")
+    one = build_header(array.shape, array.dtype, named("HWC", color="CMYK")) + array.tobytes()
+    chance, refused = random.Random(4), 0
+    for _ in range(1000):
+        data = bytearray(one * 2)
+        for _ in range(chance.randint(1, 3)):
+            start = chance.randrange(100) + chance.choice([0, len(one)])
+            noise_byte = chance.choice(
+                [*b"0123456789-(),'\"#{}[]\n\0OLVSUe.%=", chance.randrange(256)]
+            )
+            data[start : start + chance.randint(0, 2)] = [noise_byte] * chance.randint(0, 2)
+        if chance.random() < 0.2:
+            del data[chance.randrange(len(data)) :]
+        with deliver(data) as path:
+            try:
+                load_all(path)
+            except TensorToolError:
+                refused += 1
+    assert 800 < refused < 1000
+
+
+def through_standard_output(monkeypatch, metadata, **options):
+    reader, writer = os.pipe()
+    with open(writer, "w") as pipe:
+        monkeypatch.setattr(sys, "stdout", pipe)
+        notes = save("-", noise((2, 3, 4)), metadata, **options)
+    with open(reader, "rb") as pipe:
+        return pipe.read(), notes
+
+
+@pytest.mark.parametrize("axes", ["HWC", ("a b,}", "", "\N{SNOWMAN}=%41\n")])
+def test_names_and_colour_cross_a_pipe(axes, monkeypatch, stored):
+    data, notes = through_standard_output(monkeypatch, named(axes, color="CMYK"))
+    assert_same(np.load(io.BytesIO(data)), noise((2, 3, 4)))
+    assert load(stored(data))[1] == named(axes, color="CMYK", format="npy")
+    assert not notes
+
+
+def test_plain_omits_the_comment_and_says_what_is_lost(monkeypatch):
+    data, notes = through_standard_output(monkeypatch, named("HWC", color="CMYK"), plain=True)
+    assert data == npy_bytes(noise((2, 3, 4)))
+    assert "CMYK" in notes
+
+
+def test_standard_output_into_a_file_has_no_comment(monkeypatch, tmp_path):
+    with open(tmp_path / "a.npy", "w") as file:
+        monkeypatch.setattr(sys, "stdout", file)
+        save("-", noise((2, 3)), named("HW"))
+    assert (tmp_path / "a.npy").read_bytes() == npy_bytes(noise((2, 3)))
+
+
+def test_unknown_keys_are_ignored(stored):
+    data = with_header(FIELDS.format("'u1'", "(1,)") + " # unit=mm axes=L hello", b"\0")
+    assert load(stored(data))[1].axes == ("L",)
+
+
+def test_bands_at_offsets(tmp_path):
+    array = noise((4, 5), "float32")
+    with Output(tmp_path / "a.npy") as output:
+        writer = NpyWriter(output, array.shape, array.dtype, Metadata(), WriteOptions(), print)
+        region = pickle.loads(pickle.dumps(writer.region()))
+        region.write(15, array[3:])
+        region.write(0, array[:3])
+        output.commit()
+    assert (tmp_path / "a.npy").read_bytes() == npy_bytes(array)
+
+
+def test_only_the_libraries_that_are_needed_are_imported(stored, tmp_path):
+    script = f"""
+import sys
+import tensortool.formats.table, tensortool.formats.output, tensortool.formats.metadata
+assert "numpy" not in sys.modules
+from tensortool.formats import options, output, reading, writing
+with reading.open_input({str(stored(GOOD))!r}, options.ReadOptions(), print) as sources:
+    source = next(sources)
+    with output.Output({str(tmp_path / "b.npy")!r}) as out:
+        writing.write_array(out, source.read(), source.metadata, options.WriteOptions(), print)
+heavy = {{"PIL", "imagecodecs", "tifffile", "cmap", "zipfile", "tempfile", "logging", "json"}}
+assert not heavy & set(sys.modules), heavy & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -1,0 +1,163 @@
+import os
+import pty
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tensortool.errors import FileError, OptionError
+from tensortool.formats import temporary
+from tensortool.formats.output import Output
+
+PRELUDE = """
+import os, resource, signal, sys, threading
+from tensortool.errors import FileError
+from tensortool.formats import temporary
+from tensortool.formats.output import Output
+"""
+
+
+def put(path, data=b"new"):
+    with Output(path) as output:
+        output.write(data)
+        output.commit()
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def run_script(script, folder):
+    command = [sys.executable, "-c", PRELUDE + script]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+
+
+def test_nothing_changes_without_commit(tmp_path):
+    put(tmp_path / "a", b"old")
+    with Output(tmp_path / "a") as output:
+        output.write(b"new")
+        assert (tmp_path / "a").read_bytes() == b"old"
+    assert contents(tmp_path) == {"a": b"old"}
+
+
+def test_the_longest_name(tmp_path):
+    put(tmp_path / ("n" * 255))
+    assert contents(tmp_path) == {"n" * 255: b"new"}
+
+
+def test_permissions_are_those_of_a_new_file_or_of_the_old_one(tmp_path):
+    (tmp_path / "plain").touch()
+    put(tmp_path / "a")
+    assert (tmp_path / "a").stat().st_mode == (tmp_path / "plain").stat().st_mode
+    (tmp_path / "a").chmod(0o640)
+    put(tmp_path / "a")
+    assert (tmp_path / "a").stat().st_mode & 0o777 == 0o640
+
+
+def test_a_link_stays_and_its_target_is_written(tmp_path):
+    (tmp_path / "link").symlink_to("target")
+    for data in (b"first", b"second"):
+        put(tmp_path / "link", data)
+        assert (tmp_path / "link").is_symlink()
+        assert (tmp_path / "target").read_bytes() == data
+
+
+def test_a_named_pipe_is_written_directly(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    reader = os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)
+    put(tmp_path / "pipe")
+    assert os.read(reader, 9) == b"new"
+    assert (tmp_path / "pipe").is_fifo()
+    os.close(reader)
+
+
+@pytest.mark.parametrize(("name", "cause"), [("no/a", "folder does not exist"), (".", "directory")])
+def test_impossible_destinations(name, cause, tmp_path):
+    with pytest.raises(FileError, match=cause):
+        put(tmp_path / name)
+
+
+def test_a_terminal_is_refused(monkeypatch):
+    controller, terminal = pty.openpty()
+    with open(controller, "rb"), open(terminal, "w") as file:
+        monkeypatch.setattr(sys, "stdout", file)
+        with pytest.raises(OptionError, match="terminal"):
+            Output("-")
+
+
+def test_a_closed_pipe_is_not_a_file_error(monkeypatch):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as file:
+        monkeypatch.setattr(sys, "stdout", file)
+        with pytest.raises(BrokenPipeError):
+            put("-")
+
+
+def test_an_output_too_large_for_the_disk_is_refused_at_once(tmp_path):
+    with Output(tmp_path / "a") as output, pytest.raises(FileError, match=r"needs 1024 PiB.*free"):
+        output.reserve(1 << 60)
+    assert not contents(tmp_path)
+
+
+def test_a_short_write_is_an_error(tmp_path):
+    script = """
+resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+with Output("a") as output:
+    output.write(bytes(101))
+    output.commit()
+"""
+    assert "FileError: cannot write 'a': File too large" in run_script(script, tmp_path).stderr
+    assert not contents(tmp_path)
+
+
+def test_values_never_stand_beside_the_wrong_index_map(tmp_path, monkeypatch):
+    seen, rename = [], temporary.rename
+
+    def watch(*paths):
+        seen.append({name: data for name, data in contents(tmp_path).items() if name[0] != "."})
+        rename(*paths)
+
+    put(tmp_path / "values", b"old")
+    put(tmp_path / "indices", b"old")
+    monkeypatch.setattr(temporary, "rename", watch)
+    with Output(tmp_path / "values") as values, Output(tmp_path / "indices") as indices:
+        values.write(b"new")
+        indices.write(b"new")
+        values.commit(indices)
+    assert seen == [{"indices": b"old"}, {"indices": b"new"}]
+    assert contents(tmp_path) == {"values": b"new", "indices": b"new"}
+
+
+def test_killed_runs_leave_one_temporary_and_a_rerun_none(tmp_path):
+    script = 'output = Output("a"); output.write(b"part"); os.kill(os.getpid(), signal.SIGKILL)'
+    for _ in range(2):
+        assert run_script(script, tmp_path).returncode == -signal.SIGKILL
+        assert list(contents(tmp_path).values()) == [b"part"]
+    put(tmp_path / "a")
+    assert contents(tmp_path) == {"a": b"new"}
+
+
+def test_two_writers_of_one_file_do_not_disturb_each_other(tmp_path):
+    with Output(tmp_path / "a") as first:
+        first.write(b"first")
+        put(tmp_path / "a", b"same process")
+        run_script('with Output("a") as o: o.write(b"other process"); o.commit()', tmp_path)
+        assert (tmp_path / "a").read_bytes() == b"other process"
+        first.commit()
+    assert contents(tmp_path) == {"a": b"first"}
+
+
+def test_an_interrupt_removes_every_thread_s_temporary_and_allows_no_more(tmp_path):
+    script = """
+outputs = []
+thread = threading.Thread(target=lambda: outputs.append(Output("a")))
+thread.start(); thread.join()
+temporary.remove_all()
+for step in (outputs[0].commit, lambda: Output("b")):
+    try: step()
+    except FileError as error: print(error)
+"""
+    assert run_script(script, tmp_path).stdout.count("interrupted") == 2
+    assert not contents(tmp_path)
