@@ -18,3 +18,4 @@ class Metadata:
     icc_profile: bytes | None = None
     durations: tuple[float, ...] | None = None  # of each frame, in milliseconds
     plays: int = 0  # how often an animation runs; 0 is for ever
+    key: str | None = None  # its name in a .npz file

@@ -1,7 +1,9 @@
 """`.npy` arrays, whole or in pieces, from files and from streams of concatenated arrays."""
 
+import contextlib
 import math
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +12,7 @@ from tensortool.errors import FormatError
 from tensortool.formats.metadata import Metadata
 from tensortool.formats.npy_header import MAGIC, build_header, read_header
 from tensortool.formats.options import Note, ReadOptions, WriteOptions
-from tensortool.formats.output import Output, write_at
+from tensortool.formats.output import Output, open_shared
 from tensortool.formats.source import Array, Source
 from tensortool.formats.stream import Stream
 
@@ -21,6 +23,7 @@ class NpySource(Source):
     """The array at a stream's position. It can be read in pieces, with no limit on its size."""
 
     def __init__(self, stream: Stream, max_memory: int) -> None:
+        self._path = stream.path if stream.position == 0 else None
         header = read_header(stream)
         super().__init__(header.shape, header.dtype, header.metadata, self._read_all, max_memory)
         self.c_order = not header.fortran_order or sum(n > 1 for n in self.shape) < 2
@@ -31,6 +34,11 @@ class NpySource(Source):
         self._offset = stream.position
         if stream.size is not None and not self._has_successor(stream.size):
             self.check_end(stream.size)
+
+    @property
+    def path(self) -> str | None:
+        """Where another process finds this array, if it is the first in a named file."""
+        return self._path and os.path.realpath(self._path)
 
     def read_into(self, start: int, out: Array) -> None:
         """Fill the contiguous `out` with the elements from `start` on, in their stored order.
@@ -109,10 +117,13 @@ class NpyRegion(NamedTuple):
     path: str
     offset: int
 
-    def write(self, start: int, band: Array) -> None:
-        """Write `band` from the flat element `start` on."""
-        data = _bytes_of(np.ascontiguousarray(band))
-        write_at(self.path, self.offset + start * band.itemsize, data)
+    @contextlib.contextmanager
+    def open(self) -> Iterator[Callable[[int, Array], None]]:
+        """Give a function that writes a band from a flat element on."""
+        with open_shared(self.path) as write_at:
+            yield lambda start, band: write_at(
+                self.offset + start * band.itemsize, _bytes_of(np.ascontiguousarray(band))
+            )
 
 
 class NpyWriter:

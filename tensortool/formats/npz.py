@@ -22,17 +22,8 @@ _UNREADABLE = "the .npz file is damaged or unsupported"
 def sources(stream: Stream, options: ReadOptions, note: Note) -> Iterator[Source]:
     with library_errors(_UNREADABLE):
         archive = zipfile.ZipFile(stream.rest_as_file(options.max_memory))
-        entry = _choose_member(archive, options.key)
-        content = Stream(cast(BinaryIO, archive.open(entry)))
-        member = NpySource(content, options.max_memory)
-    member.check_end(entry.file_size)
-
-    def load() -> Array:
-        with library_errors(_UNREADABLE):
-            return member.read()
-
-    metadata = replace(member.metadata, format="npz")
-    yield Source(member.shape, member.dtype, metadata, load, options.max_memory)
+    for entry in _choose_members(archive, options):
+        yield _open_member(archive, entry, options.max_memory)
 
 
 def write(
@@ -49,19 +40,35 @@ def write(
     output.write_whole([file.getbuffer()])
 
 
-def _choose_member(archive: zipfile.ZipFile, key: str | None) -> zipfile.ZipInfo:
+def _choose_members(archive: zipfile.ZipFile, options: ReadOptions) -> list[zipfile.ZipInfo]:
     members = {
-        entry.filename.removesuffix(".npy"): entry
-        for entry in archive.infolist()
-        if entry.filename.endswith(".npy")
+        _key(entry): entry for entry in archive.infolist() if entry.filename.endswith(".npy")
     }
+    key = options.key
     if not members:
         raise FormatError("it is a ZIP archive with no .npy array in it")
-    if key is None and len(members) == 1:
-        return next(iter(members.values()))
+    if key is None and (len(members) == 1 or options.every_member):
+        return list(members.values())
     if key is not None and (entry := members.get(key) or members.get(key.removesuffix(".npy"))):
-        return entry
+        return [entry]
     raise FormatError(
         f"it holds {len(members)} arrays" if key is None else f"it holds no array named {key!r}",
         hint=f"pick one with --key: {', '.join(map(repr, members))}",
     )
+
+
+def _open_member(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, max_memory: int) -> Source:
+    with library_errors(_UNREADABLE):
+        member = NpySource(Stream(cast(BinaryIO, archive.open(entry))), max_memory)
+    member.check_end(entry.file_size)
+
+    def load() -> Array:
+        with library_errors(_UNREADABLE):
+            return member.read()
+
+    metadata = replace(member.metadata, format="npz", key=_key(entry))
+    return Source(member.shape, member.dtype, metadata, load, max_memory)
+
+
+def _key(entry: zipfile.ZipInfo) -> str:
+    return entry.filename.removesuffix(".npy")

@@ -16,6 +16,7 @@ DEFAULT_MAX_MEMORY = 4 << 30
 @dataclass(frozen=True)
 class ReadOptions:
     key: str | None = None
+    every_member: bool = False  # of a .npz file, when there is no `key`
     frame: int | None = None
     palette: PaletteChoice | None = None
     keeps_labels: bool = False  # the operation only copies values; decides when `palette` is None

@@ -13,6 +13,7 @@ from tensortool.errors import FileError
 from tensortool.formats.options import STANDARD_STREAM, check_memory
 
 CHUNK = 1 << 20
+DESCRIPTOR_PATHS = ("/dev/std", "/dev/fd/", "/proc/self/fd/")  # names for files already open
 
 
 def file_status(file: BinaryIO) -> os.stat_result | None:
@@ -41,9 +42,10 @@ def _read_errors() -> Iterator[None]:
 class Stream:
     """Reads in order, and never waits for a byte that was not asked for."""
 
-    def __init__(self, file: BinaryIO, size: int | None = None) -> None:
+    def __init__(self, file: BinaryIO, size: int | None = None, path: str | None = None) -> None:
         self.file = cast(io.BufferedReader, file)
         self.size = size  # None for a pipe
+        self.path = path  # by which another process could open the same file
         self.position = 0 if size is None else file.tell()
         self._peeked = b""
 
@@ -113,7 +115,7 @@ def open_stream(path: str) -> Iterator[Stream]:
     with contextlib.ExitStack() as stack:
         if path != STANDARD_STREAM:
             with _read_errors():
-                file: BinaryIO = stack.enter_context(open(path, "rb"))  # noqa: PTH123
+                file: BinaryIO = stack.enter_context(open(path, "rb"))
         elif sys.stdin is None:
             raise FileError("cannot be read: it is closed")
         else:
@@ -121,4 +123,8 @@ def open_stream(path: str) -> Iterator[Stream]:
         status = file_status(file)
         if status and stat.S_ISFIFO(status.st_mode):
             widen_pipe(file)
-        yield Stream(file, status.st_size if status and stat.S_ISREG(status.st_mode) else None)
+        if status is None or not stat.S_ISREG(status.st_mode):
+            yield Stream(file)
+        else:
+            is_named = path != STANDARD_STREAM and not path.startswith(DESCRIPTOR_PATHS)
+            yield Stream(file, status.st_size, path if is_named else None)

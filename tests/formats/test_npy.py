@@ -102,6 +102,12 @@ def test_unread_arrays_are_skipped(deliver):
         assert [source.shape for source in sources] == [(3_000_000,), (2,)]
 
 
+def test_only_the_first_array_of_a_named_file_can_be_reopened(stored):
+    path = stored(npy_bytes(noise(3)) * 2)
+    with open_input(path, ReadOptions(), print) as sources:
+        assert [source.path for source in sources] == [str(path.resolve()), None]
+
+
 def test_an_array_arrives_while_the_pipe_is_still_open():
     reader, writer = os.pipe()
     os.write(writer, npy_bytes(noise(3)))
@@ -230,8 +236,9 @@ def test_bands_at_offsets(tmp_path):
     with Output(tmp_path / "a.npy") as output:
         writer = NpyWriter(output, array.shape, array.dtype, Metadata(), WriteOptions(), print)
         region = pickle.loads(pickle.dumps(writer.region()))
-        region.write(15, array[3:])
-        region.write(0, array[:3])
+        with region.open() as write:
+            write(15, array[3:])
+            write(0, array[:3])
         output.commit()
     assert (tmp_path / "a.npy").read_bytes() == npy_bytes(array)
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tensortool.errors import FormatError, TooLargeError
-from tests.formats.files import assert_same, load, noise, npy_bytes, piped, save
+from tests.formats.files import assert_same, load, load_all, noise, npy_bytes, piped, save
 
 
 def archive(**arrays):
@@ -33,6 +33,11 @@ def test_round_trip(compression, tmp_path):
 def test_key_picks_a_member_from_a_pipe():
     with piped(archive(left=noise(3), right=noise((4, 2)).T)) as path:
         assert_same(load(path, key="right")[0], noise((4, 2)).T)
+
+
+def test_every_member(stored):
+    found = load_all(stored(archive(left=noise(3), right=noise(4))), every_member=True)
+    assert [(metadata.key, array.size) for array, metadata in found] == [("left", 3), ("right", 4)]
 
 
 @pytest.mark.parametrize("key", [None, "middle"])

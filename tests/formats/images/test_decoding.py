@@ -71,6 +71,7 @@ def test_orientation_in_rarer_places(stored):
     assert_same(load(stored(jp2))[0], pixels[:, ::-1])
 
 
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF")  # pytest undoes the package's own filter
 @pytest.mark.parametrize("exif", [turned(0), turned(9), b"Exif\0\0junk", turned(6)[:16]])
 def test_a_meaningless_orientation_is_upright(exif, stored):
     assert load(stored(pillow_bytes(gradient(), "jpeg", exif=exif)))[0].shape == (24, 32, 3)
