@@ -24,7 +24,7 @@ from tensortool.jobs.preflight import Agenda, Replacing, draw_up
 from tensortool.jobs.request import Request
 from tensortool.jobs.selection import Filters, Input, Selection, read_list
 from tensortool.jobs.single import DeviceChooser
-from tensortool.jobs.work import Host
+from tensortool.jobs.task import Host
 
 Options = Mapping[str, Any]
 

@@ -8,7 +8,7 @@ from tensortool.formats.options import ReadOptions, WriteOptions
 
 if TYPE_CHECKING:
     from tensortool.jobs.axes import AxisOptions
-    from tensortool.jobs.work import Work
+    from tensortool.jobs.task import Task
 
 # Told the work done and the work in all.
 Progress = Callable[[int, int], None]
@@ -21,7 +21,7 @@ class Operation(Protocol):
     def keeps_labels(self) -> bool:
         """Whether it only copies values, so that a palette's indices stay meaningful."""
 
-    def run(self, work: "Work") -> tuple[int, ...]:
+    def run(self, task: "Task") -> tuple[int, ...]:
         """Transform one array into its outputs, and return the result's shape."""
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from tensortool.backends.cpu.threads import for_each, thread_count
 from tensortool.jobs.job import Files, Job, Outcome
 from tensortool.jobs.single import run_file
-from tensortool.jobs.work import Host
+from tensortool.jobs.task import Host
 
 
 class MemoryGate:

@@ -10,7 +10,7 @@ from tensortool.formats.options import STANDARD_STREAM
 from tensortool.jobs import cluster
 from tensortool.jobs.job import Files, Job, Outcome
 from tensortool.jobs.single import run_file
-from tensortool.jobs.work import Host
+from tensortool.jobs.task import Host
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ from tensortool.backends.devices import Choice, choose_device
 from tensortool.errors import TensorToolError
 from tensortool.jobs.failures import blaming, input_name
 from tensortool.jobs.job import Change, Files, Job, Outcome
-from tensortool.jobs.work import Host, OpenFiles, Work
+from tensortool.jobs.task import Host, OpenFiles, Task
 
 
 class DeviceChooser:
@@ -31,7 +31,8 @@ class DeviceChooser:
 def run_file(job: Job, files: Files, host: Host | None = None) -> Outcome:
     """Transform every array of an input. A failure is returned; only a closed pipe is raised."""
     host = host or Host(DeviceChooser(job.device))
-    started, notes, tell = time.perf_counter(), {}, host.note
+    started, tell = time.perf_counter(), host.note
+    notes: dict[str, None] = {}
 
     def note(text: str) -> None:
         notes[text] = None
@@ -50,10 +51,10 @@ def _transform(job: Job, paths: Files, host: Host) -> Outcome:
     with OpenFiles(job, paths, host.note) as files:
         while source := next(files.sources(paths.input), None):
             files.check_room_for_another()
-            work = Work(job, host, files, source)
-            shape = job.operation.run(work)
+            task = Task(job, host, files, source)
+            shape = job.operation.run(task)
             change = change or Change(
-                source.shape, str(source.dtype), shape, str(work.written_dtype)
+                source.shape, str(source.dtype), shape, str(task.written_dtype)
             )
             count += 1
         files.commit()

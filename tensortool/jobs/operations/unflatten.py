@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from tensortool.jobs.bands.run import run_reshape
-from tensortool.jobs.work import Work
+from tensortool.jobs.task import Task
 from tensortool.ops.unflatten import Split
 from tensortool.plan.passes import Arithmetic, Plan, Shape
 
@@ -15,11 +15,11 @@ class Unflattening(NamedTuple):
     def keeps_labels(self) -> bool:
         return True
 
-    def run(self, work: Work) -> Shape:
-        source = work.source
-        shape, work.names = self.split.result(source.shape, source.dtype, work.names)
+    def run(self, task: Task) -> Shape:
+        source = task.source
+        shape, task.names = self.split.result(source.shape, source.dtype, task.names)
         copy = Plan(Arithmetic.PICK, source.shape, (), source.dtype, source.dtype, source.dtype)
-        with work.running(copy) as settings:
-            values = work.destination(work.files.paths.output)
-            run_reshape(shape, source, values, settings, work.conversion)
+        with task.running(copy) as settings:
+            values = task.destination(task.files.paths.output)
+            run_reshape(shape, source, values, settings, task.conversion)
         return shape

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from tensortool.jobs.bands.run import run_plan
-from tensortool.jobs.work import Work
+from tensortool.jobs.task import Task
 from tensortool.ops.arguments import check_not_empty
 from tensortool.ops.interpolate import Resize
 from tensortool.plan.passes import Shape
@@ -18,27 +18,27 @@ class Upsampling(NamedTuple):
     def keeps_labels(self) -> bool:
         return self.resize.mode.startswith("nearest")
 
-    def run(self, work: Work) -> Shape:
-        resize, shape, reference = self.resize, work.source.shape, work.files.reference
-        axes = work.choose_axes(self._with_axis_count(work))
+    def run(self, task: Task) -> Shape:
+        resize, shape, reference = self.resize, task.source.shape, task.files.reference
+        axes = task.choose_axes(self._with_axis_count(task))
         if reference is not None:
-            sizes = reference.sizes(shape, work.names, axes, work.axis_options, work.note)
+            sizes = reference.sizes(shape, task.names, axes, task.axis_options, task.note)
             resize = resize._replace(size=sizes)
             resize.check()
         elif self.short_side is not None:
             check_not_empty(shape, axes)
             short = min(shape[axis] for axis in axes)
             resize = resize._replace(size=tuple(self.short_side * shape[a] // short for a in axes))
-        plan = resize.plan(shape, work.dtype, axes)
-        with work.running(plan) as settings:
-            values = work.destination(work.files.paths.output)
-            run_plan(plan, work.source, values, None, settings, work.conversion)
+        plan = resize.plan(shape, task.dtype, axes)
+        with task.running(plan) as settings:
+            values = task.destination(task.files.paths.output)
+            run_plan(plan, task.source, values, None, settings, task.conversion)
         return plan.out_shape
 
-    def _with_axis_count(self, work: Work) -> Resize:
+    def _with_axis_count(self, task: Task) -> Resize:
         """Where nothing else says how many axes to resize, the way of giving the size may."""
-        shape, reference, count = work.source.shape, work.files.reference, None
-        if not (self.resize.axis_count or work.axis_options.axes or work.names):
+        shape, reference, count = task.source.shape, task.files.reference, None
+        if not (self.resize.axis_count or task.axis_options.axes or task.names):
             if reference is not None:
                 count = reference.axis_count(shape)
             elif self.short_side is not None and len(shape) == 3:

@@ -76,11 +76,14 @@ class OpenFiles(contextlib.ExitStack):
                 )
 
     def commit(self) -> None:
-        values = self._outputs.pop(self.paths.output)
-        values.commit(*self._outputs.values())
+        """Put the outputs in place, the values last: a job that is resumed goes by them."""
+        paths, outputs = self.paths, self._outputs
+        if paths.peaks:
+            outputs[paths.peaks].commit()
+        outputs[paths.output].commit(outputs[paths.indices_out] if paths.indices_out else None)
 
 
-class Work:
+class Task:
     def __init__(self, job: Job, host: Host, files: OpenFiles, source: Source) -> None:
         self.source = source
         self.files = files
@@ -117,7 +120,7 @@ class Work:
     def destination(self, path: str) -> Destination:
         return Destination(
             self.files.output(path),
-            self._metadata,
+            self.metadata,
             replace(self._job.write, format=self._format.name),
             self.note,
         )
@@ -128,13 +131,14 @@ class Work:
         job, host = self._job, self._host
         streams = self._format is NPY and not job.write.changes_values
         size = self.source.nbytes + math.prod(plan.out_shape) * self.written_dtype.itemsize
-        with host.reserve(memory_needed(plan, self.source, streams)):
-            yield Settings(
-                host.device(size), job.threads, job.read.max_memory, host.progress, host.cluster
-            )
+        settings = Settings(
+            host.device(size), job.threads, job.read.max_memory, host.progress, host.cluster
+        )
+        with host.reserve(memory_needed(plan, self.source, streams, settings)):
+            yield settings
 
     @property
-    def _metadata(self) -> Metadata:
+    def metadata(self) -> Metadata:
         names = None if self.names is None else tuple(name or "" for name in self.names)
         return replace(self.source.metadata, axes=names)
 
@@ -142,7 +146,7 @@ class Work:
     def _alpha_axis(self) -> int | None:
         if not self._job.premultiply_alpha:
             return None
-        return alpha_axis(self.source.shape, self._metadata)
+        return alpha_axis(self.source.shape, self.metadata)
 
 
 def _make_folder(path: str) -> None:
