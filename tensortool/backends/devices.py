@@ -2,8 +2,10 @@
 
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from tensortool.backends import cpu
-from tensortool.errors import DeviceError, OptionError
+from tensortool.errors import DeviceError, DTypeError, OptionError
 from tensortool.plan.passes import DType, Plan
 from tensortool.plan.unpool import UnpoolPlan
 
@@ -46,7 +48,7 @@ def choose_device(requested: str, work_bytes: int) -> Choice:
     from tensortool.backends.cuda import startup
 
     if requested == "cuda":
-        return Choice("cuda", f"it was asked for, and runs on {startup.start()}")
+        return Choice("cuda", f"it was asked for, and runs on {startup.try_out()}")
     if startup.is_simulated():
         return Choice("cpu", "the CUDA simulator runs only when asked for")
     try:
@@ -54,7 +56,7 @@ def choose_device(requested: str, work_bytes: int) -> Choice:
     except DeviceError as error:
         return Choice("cpu", error.message)
     try:
-        return Choice("cuda", f"the job is large enough to repay starting {startup.start()}")
+        return Choice("cuda", f"the job is large enough to repay starting {startup.try_out()}")
     except DeviceError as error:
         return Choice("cpu", "CUDA cannot start", note=f"using the CPU: {error}")
 
@@ -63,21 +65,41 @@ def backend(device: str) -> Backend:
     """Return the back end of a device that `choose_device` gave."""
     if device == "cpu":
         return cpu
-    raise DeviceError("the CUDA back end is not available")
+    from tensortool.backends.cuda import startup
+
+    startup.start()
+    import tensortool.backends.cuda.backend
+
+    return tensortool.backends.cuda.backend
 
 
 def backend_for(array: Any, device: str) -> Backend:
     """Return the back end for `device`, where "auto" means where the array lives."""
     _check_name(device)
-    return backend("cpu" if device == "auto" else device)
+    if not is_on_gpu(array):
+        return backend("cuda") if device == "cuda" else cpu
+    if device == "cpu":
+        raise OptionError(
+            "the array is on a GPU, but the device is cpu",
+            hint="leave the device out, or copy the array to the host first",
+        )
+    return backend("cuda")
 
 
 def is_on_gpu(array: Any) -> bool:
-    return hasattr(array, "__cuda_array_interface__")
+    # PyTorch's array interface raises for a tensor that requires gradients.
+    return getattr(array, "is_cuda", False) is True or hasattr(array, "__cuda_array_interface__")
 
 
 def gpu_dtype(array: Any) -> DType:
-    raise DeviceError("GPU arrays need the CUDA back end")
+    """Return the element type of a GPU array whose library has types of its own."""
+    try:
+        dtype = np.dtype(array.__cuda_array_interface__["typestr"])
+    except (AttributeError, KeyError, RuntimeError) as error:
+        raise DTypeError(f"the GPU array cannot be read: {error}") from error
+    if dtype.kind == "V":
+        raise DTypeError(f"{array.dtype} is not supported", hint="convert the array to float32")
+    return dtype
 
 
 def _check_name(device: str) -> None:

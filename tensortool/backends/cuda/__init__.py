@@ -1,1 +1,1 @@
-"""The CUDA back end. Nothing else here may be imported until `startup.start` has succeeded."""
+"""The CUDA back end. Import `startup` first: the rest loads only once `startup.start` succeeds."""

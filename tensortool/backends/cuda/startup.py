@@ -9,9 +9,13 @@ import sys
 import numpy as np
 
 from tensortool.errors import DeviceError
+from tensortool.plan.resize import plan_picks
 
 DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
-INSTALL = "pip install 'tensortool[cuda13]', or 'tensortool[cuda12]' for a driver older than 580"
+INSTALL = (
+    "install tensortool with its cuda13 extra, or cuda12 for a driver older than 580 "
+    "(in its source folder: pip install '.[cuda13]')"
+)
 
 
 def is_simulated() -> bool:
@@ -25,39 +29,49 @@ def find_gpu() -> None:
     except OSError:
         raise DeviceError(
             f"there is no NVIDIA driver ({DRIVER} was not found)",
-            hint=f"use the CPU, or install the driver and run {INSTALL}",
+            hint=f"use the CPU, or install the driver and then {INSTALL}",
         ) from None
     count = ctypes.c_int()
     status = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
     if status or not count.value:
         raise DeviceError(
             f"the NVIDIA driver offers no GPU (status {status})",
-            hint="check nvidia-smi and CUDA_VISIBLE_DEVICES, or use the CPU",
+            hint="check nvidia-smi and CUDA_VISIBLE_DEVICES; "
+            "a process forked after CUDA has started cannot use it",
         )
 
 
+def start() -> None:
+    """Raise unless the back end can be imported."""
+    if not is_simulated():
+        _load_numba_cuda(os.getpid())
+
+
+def try_out() -> str:
+    """Start, run one kernel, and return the GPU's name.
+
+    A GPU or a driver that is too old for the compiler shows only when a kernel is loaded.
+    """
+    start()
+    from tensortool.backends.cuda import backend
+    from tensortool.backends.cuda.runtime import runtime
+
+    sample = np.zeros(1, np.uint8)
+    backend.apply(plan_picks(sample.shape, sample.dtype, ()), sample, None)
+    return runtime.name()
+
+
 @functools.cache
-def start() -> str:
-    """Make CUDA ready to run kernels, and return the GPU's name."""
-    if is_simulated():
-        return "the CUDA simulator"
+def _load_numba_cuda(_process: int) -> None:
+    """Once for each process, because CUDA does not survive a fork."""
     find_gpu()
     if importlib.util.find_spec("numba_cuda") is None:
-        raise DeviceError("there is a GPU, but numba-cuda is not installed", hint=f"run {INSTALL}")
+        raise DeviceError("there is a GPU, but numba-cuda is not installed", hint=INSTALL)
     try:
-        return _open_gpu()
-    # Each of the driver, the compiler and the linker has exceptions of its own.
-    except Exception as error:
-        raise DeviceError(f"CUDA cannot start: {error}", hint=f"run {INSTALL}") from error
+        from numba import cuda
 
-
-def restore_row_stack() -> None:
-    """numba-cuda compiles nothing without this alias, which NumPy 2.5 dropped."""
-    vars(np).setdefault("row_stack", np.vstack)
-
-
-def _open_gpu() -> str:
-    restore_row_stack()
-    from numba import cuda
-
-    return os.fsdecode(cuda.get_current_device().name)
+        has_compiler = cuda.is_available()
+    except (ImportError, OSError, RuntimeError) as error:
+        raise DeviceError(f"numba-cuda cannot be loaded: {error}", hint=INSTALL) from error
+    if not has_compiler:
+        raise DeviceError("there is a GPU, but the CUDA compiler is not installed", hint=INSTALL)

@@ -1,0 +1,63 @@
+"""The CUDA `Backend`. Host arrays give host arrays, and GPU arrays give arrays of their library."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from tensortool.backends.cuda import host, resident, unpooling
+from tensortool.backends.cuda.queues import Queue, queue_of
+from tensortool.backends.cuda.runtime import runtime
+from tensortool.backends.cuda.views import View
+from tensortool.backends.devices import is_on_gpu
+from tensortool.errors import DeviceError, DTypeError, TensorToolError
+from tensortool.plan.passes import Plan
+from tensortool.plan.unpool import UnpoolPlan
+
+# Host arrays take turns, so that each sees the memory that is really free.
+_host_turn = threading.Lock()
+
+
+def apply(
+    plan: Plan, source: Any, threads: int | None, out: tuple[Any, ...] | None = None
+) -> tuple[Any, ...]:
+    with _queue_for(source) as queue:
+        if not is_on_gpu(source):
+            return host.run(queue, plan, source, out)
+        view, targets = View.of(source), [queue.view(array) for array in out or ()]
+        if len(targets) == 1 and not targets[0].overlaps(view):
+            results = resident.run(queue, plan, view, targets[0])
+        else:
+            results = resident.run(queue, plan, view)
+            for result, target in zip(results, targets, strict=False):
+                resident.copy(queue, result, target)
+        return out or tuple(result.owner for result in results)
+
+
+def unpool(
+    plan: UnpoolPlan, values: Any, indices: Any, threads: int | None, onto: Any = None
+) -> Any:
+    if is_on_gpu(values) != is_on_gpu(indices):
+        raise DTypeError("the values and the index map must be on the same device")
+    with _queue_for(values) as queue:
+        if not is_on_gpu(values):
+            return unpooling.on_host(queue, plan, values, indices, onto)
+        target = None if onto is None else queue.view(onto)
+        return unpooling.on_gpu(queue, plan, View.of(values), queue.view(indices), target).owner
+
+
+@contextlib.contextmanager
+def _queue_for(array: Any) -> Iterator[Queue]:
+    on_gpu = is_on_gpu(array)
+    try:
+        queue = queue_of(array) if on_gpu else Queue(runtime.current_device())
+        with contextlib.nullcontext() if on_gpu else _host_turn, runtime.on_device(queue.device):
+            yield queue
+            queue.finish()
+    except (TensorToolError, MemoryError):
+        raise
+    # The driver, the compiler, the linker and each array library have exceptions of their own.
+    except Exception as error:
+        raise DeviceError(
+            f"CUDA failed: {error}", hint="run `tensortool doctor`, or use the CPU"
+        ) from error

@@ -1,0 +1,49 @@
+"""Float filters: fused multiply-adds in tap order, rounded once to the output type."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensortool.backends.cuda.kernels.grid import Kernel
+from tensortool.backends.cuda.kernels.sums import Form, Rule, summing
+from tensortool.backends.cuda.kernels.walk import Axis
+from tensortool.backends.cuda.runtime import runtime
+from tensortool.plan.passes import DType
+
+
+@functools.cache
+def blend(form: Form, source: DType, work: DType, target: DType) -> Kernel:
+    real = work.type
+
+    @runtime.inline
+    def start(axis: Axis) -> Any:
+        return real(0)
+
+    rule = Rule(real, start, runtime.multiply_add, _unrounded, _conversion(work, target))
+    return Kernel(summing(rule, form), (source, work), (target,))
+
+
+@runtime.inline
+def _unrounded(total: Any, axis: Axis) -> Any:
+    return total
+
+
+def _conversion(work: DType, target: DType) -> Callable[[Any], Any]:
+    real, output = work.type, target.type
+    if target.kind == "f":
+        return runtime.inline(lambda value: output(value))
+    lowest, highest = output(np.iinfo(target).min), output(np.iinfo(target).max)
+    # The float may lie just above the integer, so a value that reaches it is not converted.
+    floor, ceiling, round_to_even = real(lowest), real(highest), runtime.ROUND_TO_EVEN[real]
+
+    @runtime.inline
+    def saturate(value: Any) -> Any:
+        if value != value:
+            return output(0)
+        if value >= ceiling:
+            return highest
+        return output(round_to_even(max(value, floor)))
+
+    return saturate

@@ -1,0 +1,167 @@
+"""The layout of a launch's table, and how a thread finds its outputs in it.
+
+An item is a run of outputs along one dimension, so that the divisions that locate it are shared.
+Consecutive items are neighbours in memory, so a warp's accesses are coalesced.
+
+All integers have the table's type: int32, or int64 for arrays that need it. Numba widens every
+sum to 64 bits, and casting back with `type(x)(...)` lets the compiler keep to 32.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensortool.backends.cuda.kernels.grid import ITEMS, Pointer, Pointers, Work
+from tensortool.backends.cuda.runtime import runtime
+from tensortool.plan.axes import MOST_AXES
+
+Integer = Any
+
+
+class Dim(NamedTuple):
+    """A dimension of the output, and what a step along it moves."""
+
+    length: Integer
+    # Zero on a transformed axis, whose taps say where to read.
+    source_stride: Integer
+    target_stride: Integer
+    # The number of the pass that transforms it, or `KEPT`.
+    level: Integer
+
+
+class Runs(NamedTuple):
+    """Run `n` takes every `gap`th output from `n * spacing` on, for `span` places."""
+
+    # The items in one run's place: the product of the other dimensions.
+    lines: Integer
+    spacing: Integer
+    gap: Integer
+    span: Integer
+
+
+class Axis(NamedTuple):
+    """One pass: its axis of the source, and where its `Taps` lie."""
+
+    last: Integer
+    stride: Integer
+    step: Integer
+    first_at: Integer
+    count_at: Integer
+    weight_at: Integer
+    # From one tap's weight to the next; a row's neighbour is adjacent.
+    weight_stride: Integer
+    shift: Integer
+    index_stride: Integer
+
+
+class Place(NamedTuple):
+    """One output: its offsets, and its row in each pass's taps."""
+
+    source: Integer
+    target: Integer
+    rows: tuple[Integer, Integer, Integer]
+
+
+Axes = tuple[Axis, Axis, Axis]
+# Takes the table, its axes, a place, and the inputs and outputs.
+Visit = Callable[[Pointer, Axes, Place, Pointers, Pointers], None]
+
+KEPT = -1
+MOST_CONSTANTS = 4
+DIM_SIZE, AXIS_SIZE = len(Dim._fields), len(Axis._fields)
+
+# The parts of a table, in order. The taps follow the dimensions, which are innermost first.
+RANK = ITEMS + 1
+CONSTANTS = RANK + 1
+RUNS = CONSTANTS + MOST_CONSTANTS
+AXES = RUNS + len(Runs._fields)
+RUN_DIM = AXES + MOST_AXES * AXIS_SIZE
+DIMS = RUN_DIM + DIM_SIZE
+
+
+@runtime.inline
+def along(start: Integer, steps: Integer, stride: Integer) -> Integer:
+    return type(start)(start + steps * stride)
+
+
+@runtime.inline
+def sample_offset(offset: Integer, axis: Axis, position: Integer) -> Integer:
+    """Move to a sample on an axis; the edge sample stands for those beyond it."""
+    return along(offset, min(max(position, type(position)(0)), axis.last), axis.stride)
+
+
+@runtime.inline
+def read_dim(table: Pointer, at: Integer) -> Dim:
+    return Dim(table[at], table[at + 1], table[at + 2], table[at + 3])
+
+
+@runtime.inline
+def read_axis(table: Pointer, level: int) -> Axis:
+    at = AXES + level * AXIS_SIZE
+    return Axis(
+        table[at],
+        table[at + 1],
+        table[at + 2],
+        table[at + 3],
+        table[at + 4],
+        table[at + 5],
+        table[at + 6],
+        table[at + 7],
+        table[at + 8],
+    )
+
+
+@runtime.inline
+def read_axes(table: Pointer) -> Axes:
+    return read_axis(table, 0), read_axis(table, 1), read_axis(table, 2)
+
+
+@runtime.inline
+def move(place: Place, dim: Dim, steps: Integer) -> Place:
+    return Place(
+        along(place.source, steps, dim.source_stride),
+        along(place.target, steps, dim.target_stride),
+        (
+            along(place.rows[0], steps, dim.level == 0),
+            along(place.rows[1], steps, dim.level == 1),
+            along(place.rows[2], steps, dim.level == 2),
+        ),
+    )
+
+
+@runtime.inline
+def divide(number: Integer, divisor: Integer) -> tuple[Integer, Integer]:
+    """Divide in 32 bits, which items always fit; a GPU has no 64-bit division."""
+    quotient = type(divisor)(np.uint32(number) // np.uint32(divisor))
+    return quotient, type(divisor)(number - quotient * divisor)
+
+
+@runtime.inline
+def locate(table: Pointer, item: Integer) -> tuple[Place, Dim, Integer, Integer]:
+    """Return an item's first output, its dimension, the gap, and the places that it spans."""
+    runs = Runs(table[RUNS], table[RUNS + 1], table[RUNS + 2], table[RUNS + 3])
+    zero = type(runs.lines)(0)
+    run, rest = divide(item, runs.lines)
+    run_dim, start = read_dim(table, RUN_DIM), along(zero, run, runs.spacing)
+    place = move(Place(zero, zero, (zero, zero, zero)), run_dim, start)
+    for number in range(table[RANK]):
+        dim = read_dim(table, DIMS + number * DIM_SIZE)
+        rest, coordinate = divide(rest, dim.length)
+        place = move(place, dim, coordinate)
+    return place, run_dim, runs.gap, min(runs.span, along(run_dim.length, start, -1))
+
+
+def each_output(visit: Visit) -> Work:
+    """Make the work that visits the outputs of an item one by one."""
+    inlined = runtime.inline(visit)
+
+    @runtime.inline
+    def work(table: Pointer, item: Integer, inputs: Pointers, outputs: Pointers) -> None:
+        axes = read_axes(table)
+        place, dim, gap, left = locate(table, item)
+        while left > 0:
+            inlined(table, axes, place, inputs, outputs)
+            place, left = move(place, dim, gap), along(left, gap, -1)
+
+    return work

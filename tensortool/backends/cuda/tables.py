@@ -1,0 +1,130 @@
+"""Writing a launch's geometry and its plan's taps in the layout that `kernels.walk` reads."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensortool.backends.cuda.kernels import walk
+from tensortool.backends.cuda.kernels.walk import KEPT, Axis, Dim, Runs
+from tensortool.backends.cuda.views import Strides, extent
+from tensortool.plan.axes import MOST_AXES
+from tensortool.plan.passes import DType, Pass, Shape
+from tensortool.plan.taps import Integers
+
+# Tables are int32 below this, which leaves room for the sum of two offsets.
+NARROW_LIMIT = 1 << 30
+# A thread takes outputs until it has this many taps, to repay finding the first of them.
+RUN_TAPS = 64
+LONGEST_RUN = 16
+# A sliding thread first fills its registers, which this many outputs repay.
+SLIDING_RUN = 32
+
+
+class Layout(NamedTuple):
+    """All that a launch's tables depend on."""
+
+    in_shape: Shape
+    source_strides: Strides
+    target_strides: Strides
+    passes: tuple[Pass, ...] = ()
+    constants: tuple[int, ...] = ()
+    weight_dtype: DType | None = None
+    # A kernel with unrolled loops reads this many weights for every output.
+    width: int = 0
+    slides: bool = False
+
+
+class Tables(NamedTuple):
+    items: int
+    table: NDArray[np.signedinteger[Any]]
+    # One array for kernels that weigh, and none for the others.
+    weights: tuple[NDArray[Any], ...]
+
+
+def build_tables(layout: Layout) -> Tables:
+    dims = _dims(layout)
+    run_dim, runs, run_count = _runs(layout, dims)
+    dims.remove(run_dim)
+    items = runs.lines * run_count
+    axes, taps, weights = _axes(layout, taps_at=walk.DIMS + len(dims) * walk.DIM_SIZE)
+    constants = layout.constants + (0,) * (walk.MOST_CONSTANTS - len(layout.constants))
+    parts = [(items, len(dims)), constants, runs, *axes, run_dim, *dims, *taps]
+    table = np.concatenate(parts, dtype=np.int64)
+    largest = max(len(table), sum(map(len, weights)), _farthest(layout, [run_dim, *dims]))
+    narrow = max(largest, np.abs(table).max()) < NARROW_LIMIT
+    return Tables(items, table.astype(np.int32) if narrow else table, weights)
+
+
+def _dims(layout: Layout) -> list[Dim]:
+    """List the output's dimensions, innermost in memory first, joining those that can be."""
+    strides = zip(layout.in_shape, layout.source_strides, layout.target_strides, strict=True)
+    dims = [Dim(*axis, KEPT) for axis in strides]
+    for level, step in enumerate(layout.passes):
+        dims[step.axis] = Dim(step.sampler.out_length, 0, dims[step.axis].target_stride, level)
+    dims.sort(key=lambda dim: abs(dim.target_stride or dim.source_stride))
+    joined: list[Dim] = []
+    for dim in dims:
+        if joined and _continues(joined[-1], dim):
+            joined[-1] = joined[-1]._replace(length=joined[-1].length * dim.length)
+        elif dim.length > 1 or dim.level != KEPT:
+            joined.append(dim)
+    return joined or [Dim(1, 0, 0, KEPT)]
+
+
+def _continues(inner: Dim, outer: Dim) -> bool:
+    ends = inner.source_stride * inner.length, inner.target_stride * inner.length
+    return inner.level == outer.level == KEPT and ends == (outer.source_stride, outer.target_stride)
+
+
+def _runs(layout: Layout, dims: list[Dim]) -> tuple[Dim, Runs, int]:
+    """Return the dimension that threads run along, its runs, and how many there are."""
+    outputs = math.prod(dim.length for dim in dims)
+    if layout.slides:
+        dim = max(dims, key=lambda dim: dim.level)
+        runs = Runs(outputs // dim.length, spacing=SLIDING_RUN, gap=1, span=SLIDING_RUN)
+        return dim, runs, -(-dim.length // SLIDING_RUN)
+    taps = math.prod(step.sampler.reach for step in layout.passes)
+    length = min(max(RUN_TAPS // taps, 1), LONGEST_RUN)
+    dim = max(reversed(dims), key=lambda dim: min(dim.length, length))
+    # The runs interleave, so neighbouring threads stay neighbours whatever the dimension.
+    count = -(-dim.length // length)
+    return dim, Runs(outputs // dim.length, spacing=1, gap=count, span=dim.length), count
+
+
+def _axes(
+    layout: Layout, taps_at: int
+) -> tuple[list[Axis], list[Integers], tuple[NDArray[Any], ...]]:
+    """Return each pass's entry, the taps' `first` and `count` columns, and their weights."""
+    axes, columns, weights = [], [], [np.zeros(0, layout.weight_dtype)]
+    for axis, sampler, index_stride in layout.passes:
+        rows, taps = sampler.out_length, sampler.taps(0, sampler.out_length)
+        weight = np.zeros((rows, 0)) if taps.weight is None else taps.weight
+        if 1 < weight.shape[1] < layout.width:
+            weight = np.pad(weight, ((0, 0), (0, layout.width - weight.shape[1])))
+        axes.append(
+            Axis(
+                last=sampler.in_length - 1,
+                stride=layout.source_strides[axis],
+                step=taps.step,
+                first_at=taps_at,
+                count_at=taps_at + rows,
+                weight_at=sum(map(len, weights)),
+                weight_stride=rows if weight.shape[1] > 1 else 0,
+                shift=taps.shift,
+                index_stride=index_stride,
+            )
+        )
+        columns += [taps.first, taps.count]
+        weights.append(weight.T.astype(layout.weight_dtype).ravel())
+        taps_at += 2 * rows
+    axes += [Axis(*[0] * walk.AXIS_SIZE)] * (MOST_AXES - len(axes))
+    return axes, columns, () if layout.weight_dtype is None else (np.concatenate(weights),)
+
+
+def _farthest(layout: Layout, dims: list[Dim]) -> int:
+    """Bound every offset and flat index that a thread computes."""
+    target = extent(tuple(dim.length for dim in dims), tuple(dim.target_stride for dim in dims))
+    indices = sum(step.sampler.in_length * step.index_stride for step in layout.passes)
+    return max(len(extent(layout.in_shape, layout.source_strides)), len(target), indices)
