@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import BinaryIO, Self
 
 from tensortool.errors import FileError, OptionError
-from tensortool.formats import temporary
 from tensortool.formats.options import STANDARD_STREAM, describe_size
 from tensortool.formats.stream import DESCRIPTOR_PATHS, file_status, widen_pipe
+from tensortool.formats.temporary import Temporary, check_running
 
 _LARGE = 1 << 20  # a smaller output is not worth asking the file system about
 
@@ -26,9 +26,7 @@ class Output:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = os.fspath(path)
         self.is_standard_pipe = False
-        self._destination = self.path
-        self._temporary: str | None = None
-        self._replaced: os.stat_result | None = None
+        self._temporary: Temporary | None = None
         self._expected_size = 0
         self._size = 0
         with _write_errors(self.path):
@@ -39,7 +37,7 @@ class Output:
 
     def __exit__(self, *exception: object) -> None:
         if self._temporary is not None:
-            temporary.remove(self._temporary)
+            self._temporary.remove()
         if self.path != STANDARD_STREAM:
             with contextlib.suppress(OSError):  # `commit` has reported it, or nothing is kept
                 self._file.close()
@@ -80,7 +78,7 @@ class Output:
         assert self._temporary is not None
         with _write_errors(self.path):
             self._size = self._file.truncate(self._expected_size)
-        return os.path.abspath(self._temporary)
+        return os.path.abspath(self._temporary.path)
 
     def commit(self, indices: "Output | None" = None) -> None:
         """Put the output in place, with its index map if it has one.
@@ -91,13 +89,17 @@ class Output:
         outputs = [self] if indices is None else [indices, self]
         for output in outputs:
             output._finish()
-        with temporary.renaming:
-            temporary.check_running()
-            if indices is not None and self.is_staged:
+        staged = [(output.path, output._temporary) for output in outputs if output._temporary]
+        with contextlib.ExitStack() as uninterrupted:
+            for _, temporary in staged:
+                uninterrupted.enter_context(temporary.busy)
+            check_running()
+            if indices is not None and self._temporary is not None:
                 with _write_errors(self.path), contextlib.suppress(FileNotFoundError):
-                    os.unlink(self._destination)
-            for output in outputs:
-                output._rename()
+                    os.unlink(self._temporary.destination)
+            for path, temporary in staged:
+                with _write_errors(path):
+                    temporary.rename()
 
     def _open_standard(self) -> BinaryIO:
         if sys.stdout is None:
@@ -116,19 +118,19 @@ class Output:
         return getattr(file, "raw", file)
 
     def _open(self) -> BinaryIO:
+        replaced = None
         with contextlib.suppress(FileNotFoundError):
-            self._replaced = os.stat(self.path)
-        if self._replaced is not None:
-            if not stat.S_ISREG(self._replaced.st_mode) or self.path.startswith(DESCRIPTOR_PATHS):
+            replaced = os.stat(self.path)
+        if replaced is not None:
+            if not stat.S_ISREG(replaced.st_mode) or self.path.startswith(DESCRIPTOR_PATHS):
                 return open(self.path, "ab", buffering=0)
             if not os.access(self.path, os.W_OK):
                 raise OSError(errno.EACCES, "it is write-protected")
-        if os.path.islink(self.path):
-            self._destination = os.path.realpath(self.path)
-        self._temporary, descriptor = temporary.create(self._destination)
-        if self._replaced is not None:
-            _copy_permissions(self._replaced, descriptor)
-        return open(descriptor, "wb", buffering=0)
+        is_link = os.path.islink(self.path)
+        self._temporary = Temporary(os.path.realpath(self.path) if is_link else self.path)
+        if replaced is not None:
+            _copy_permissions(replaced, self._temporary.descriptor)
+        return open(self._temporary.descriptor, "wb", buffering=0)
 
     def _finish(self) -> None:
         assert self._size >= self._expected_size, "fewer bytes were written than announced"
@@ -136,12 +138,6 @@ class Output:
             # Network file systems report failed writes on closing. Closing a copy keeps the lock.
             with _write_errors(self.path):
                 os.close(os.dup(self._file.fileno()))
-
-    def _rename(self) -> None:
-        if self._temporary is not None:
-            with _write_errors(self.path):
-                temporary.rename(self._temporary, self._destination)
-            self._temporary = None
 
 
 @contextlib.contextmanager

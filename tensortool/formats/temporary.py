@@ -6,55 +6,71 @@ finds what a killed one left behind, can tell that nobody owns it, and removes i
 
 import contextlib
 import fcntl
-import itertools
 import os
 import threading
 import zlib
 
 from tensortool.errors import FileError
 
-# Held while names change, so that an interrupt sees every temporary and no half-renamed pair.
-renaming = threading.RLock()
-_live: set[str] = set()
+_live: dict[str, "Temporary"] = {}
 _stopped = threading.Event()
 
 
-def create(destination: str) -> tuple[str, int]:
-    """Return the path and the locked descriptor of a new temporary."""
-    folder, name = os.path.split(destination)
-    stem = os.path.join(folder, f".tensortool-{zlib.crc32(os.fsencode(name)):08x}")
-    for slot in itertools.count():
-        path = f"{stem}-{slot}.partial"
-        descriptor = _claim(path)
-        if descriptor is None and _remove_if_abandoned(path):
-            descriptor = _claim(path)
-        if descriptor is not None:
-            break
-    assert descriptor is not None
-    return path, descriptor
+class Temporary:
+    """A new, locked file. The caller closes `descriptor`, after renaming or removing it."""
 
+    def __init__(self, destination: str) -> None:
+        self.destination = destination
+        self.busy = threading.RLock()  # held while names change, for `remove_all` to wait on
+        folder, name = os.path.split(destination)
+        stem = os.path.join(folder, f".tensortool-{zlib.crc32(os.fsencode(name)):08x}")
+        slot = 0
+        with self.busy:
+            while not self._claim(f"{stem}-{slot}.partial"):
+                slot += 1
 
-def rename(path: str, destination: str) -> None:
-    with renaming:
-        check_running()
-        os.replace(path, destination)
-        _live.discard(path)
+    def rename(self) -> None:
+        """Call this while holding `busy`, after `check_running`."""
+        os.replace(self.path, self.destination)
+        _live.pop(self.path, None)
 
+    def remove(self) -> None:
+        with self.busy:
+            if _live.get(self.path) is self:
+                with contextlib.suppress(OSError):  # must not hide the failure that led here
+                    os.unlink(self.path)
+                _live.pop(self.path, None)
 
-def remove(path: str) -> None:
-    with renaming:
-        if path in _live:
-            with contextlib.suppress(OSError):  # must not hide the failure that led here
-                os.unlink(path)
-            _live.discard(path)
+    def _claim(self, path: str) -> bool:
+        self.path = path
+        # Listed before it exists, so that there is no moment at which an interrupt would miss it.
+        if _live.setdefault(path, self) is not self:
+            return False
+        is_claimed = False
+        try:
+            check_running()
+            is_claimed = self._create() or (_remove_if_abandoned(path) and self._create())
+        finally:
+            if not is_claimed:
+                _live.pop(path, None)
+        return is_claimed
+
+    def _create(self) -> bool:
+        try:
+            self.descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
+        except FileExistsError:
+            return False
+        if _lock(self.descriptor, self.path):
+            return True
+        os.close(self.descriptor)
+        return False
 
 
 def remove_all() -> None:
     """Remove every thread's temporaries and allow no more, for a process about to exit."""
-    with renaming:
-        _stopped.set()
-        for path in list(_live):
-            remove(path)
+    _stopped.set()
+    for temporary in list(_live.values()):
+        temporary.remove()
 
 
 def check_running() -> None:
@@ -62,31 +78,11 @@ def check_running() -> None:
         raise FileError("the job was interrupted")
 
 
-def _claim(path: str) -> int | None:
-    with renaming:
-        check_running()
-        if path in _live:
-            return None
-        _live.add(path)  # first, because a signal handler may run right after the file appears
-        try:
-            descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
-        except OSError as error:
-            _live.discard(path)
-            if isinstance(error, FileExistsError):
-                return None
-            raise
-        if _lock(descriptor, path):
-            return descriptor
-        _live.discard(path)
-        os.close(descriptor)
-        return None
-
-
 def _remove_if_abandoned(path: str) -> bool:
-    with renaming, contextlib.suppress(OSError):  # not ours to remove: the next slot will do
+    with contextlib.suppress(OSError):  # not ours to remove: the next slot will do
         descriptor = os.open(path, os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK)
         try:
-            if path not in _live and _lock(descriptor, path):
+            if _lock(descriptor, path):
                 os.unlink(path)
                 return True
         finally:

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from tensortool.errors import FileError, OptionError
-from tensortool.formats import temporary
 from tensortool.formats.output import Output
+from tensortool.formats.temporary import Temporary
 
 PRELUDE = """
 import os, resource, signal, sys, threading
@@ -113,15 +113,15 @@ with Output("a") as output:
 
 
 def test_values_never_stand_beside_the_wrong_index_map(tmp_path, monkeypatch):
-    seen, rename = [], temporary.rename
+    seen, rename = [], Temporary.rename
 
-    def watch(*paths):
+    def watch(temporary):
         seen.append({name: data for name, data in contents(tmp_path).items() if name[0] != "."})
-        rename(*paths)
+        rename(temporary)
 
     put(tmp_path / "values", b"old")
     put(tmp_path / "indices", b"old")
-    monkeypatch.setattr(temporary, "rename", watch)
+    monkeypatch.setattr(Temporary, "rename", watch)
     with Output(tmp_path / "values") as values, Output(tmp_path / "indices") as indices:
         values.write(b"new")
         indices.write(b"new")
