@@ -68,9 +68,9 @@ def backend(device: str) -> Backend:
     from tensortool.backends.cuda import startup
 
     startup.start()
-    import tensortool.backends.cuda.backend
+    from tensortool.backends.cuda import backend as cuda
 
-    return tensortool.backends.cuda.backend
+    return cuda
 
 
 def backend_for(array: Any, device: str) -> Backend:
@@ -94,7 +94,7 @@ def is_on_gpu(array: Any) -> bool:
 def gpu_dtype(array: Any) -> DType:
     """Return the element type of a GPU array whose library has types of its own."""
     try:
-        dtype = np.dtype(array.__cuda_array_interface__["typestr"])
+        dtype: DType = np.dtype(array.__cuda_array_interface__["typestr"])
     except (AttributeError, KeyError, RuntimeError) as error:
         raise DTypeError(f"the GPU array cannot be read: {error}") from error
     if dtype.kind == "V":

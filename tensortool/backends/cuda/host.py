@@ -62,9 +62,9 @@ def _pool_in_pieces(
 def _fill_bands(queue: Queue, plan: Plan, source: NDArray[Any], out: Arrays, budget: int) -> None:
     for outputs in boxes(plan.out_shape, band_shape(plan, budget)):
         inputs, band = plan.crop(outputs)
-        views = resident.run(queue, band, queue.upload(source[(*inputs, ...)]))
+        views = resident.run(queue, band, queue.upload(source[inputs]))
         for view, result in zip(views, out, strict=True):
-            queue.download(view, result[(*outputs, ...)])
+            queue.download(view, result[outputs])
 
 
 def _empty_results(plan: Plan) -> Arrays:

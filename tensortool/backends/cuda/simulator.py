@@ -134,4 +134,5 @@ def wait(_stream: int) -> None:
 
 def _bytes(view: View) -> NDArray[np.uint8]:
     addresses = view.addresses()
-    return np.frombuffer((ctypes.c_uint8 * len(addresses)).from_address(addresses.start), np.uint8)
+    memory = (ctypes.c_uint8 * len(addresses)).from_address(addresses.start)
+    return np.frombuffer(memoryview(memory), np.uint8)

@@ -50,7 +50,7 @@ def build_tables(layout: Layout) -> Tables:
     items = runs.lines * run_count
     axes, taps, weights = _axes(layout, taps_at=walk.DIMS + len(dims) * walk.DIM_SIZE)
     constants = layout.constants + (0,) * (walk.MOST_CONSTANTS - len(layout.constants))
-    parts = [(items, len(dims)), constants, runs, *axes, run_dim, *dims, *taps]
+    parts: list[Any] = [(items, len(dims)), constants, runs, *axes, run_dim, *dims, *taps]
     table = np.concatenate(parts, dtype=np.int64)
     largest = max(len(table), sum(map(len, weights)), _farthest(layout, [run_dim, *dims]))
     narrow = max(largest, np.abs(table).max()) < NARROW_LIMIT
