@@ -14,6 +14,9 @@ COMMANDS = (
     "unflatten",
     "adaptive-maxpool",
     "max-unpool",
+    "info",
+    "compare",
+    "identify",
 )
 
 

@@ -25,7 +25,7 @@ CONVENTION_NAMES = tuple(_HOMES)
 
 def convention_named(name: str, attributes: Sequence[str] = ()) -> "Convention":
     """Return the convention of this name, with attributes written as `NAME=VALUE`."""
-    convention = _without_attributes(name)
+    convention = _without_attributes(_FULL_NAMES.get(name.lower(), name.lower()))
     if not attributes:
         return convention
     from tensortool.plan.conventions.onnx import Onnx
@@ -37,7 +37,7 @@ def convention_named(name: str, attributes: Sequence[str] = ()) -> "Convention":
 
 @functools.cache
 def _without_attributes(name: str) -> "Convention":
-    home = _HOMES.get(_FULL_NAMES.get(name.lower(), name.lower()))
+    home = _HOMES.get(name)
     if home is None:
         raise OptionError(
             f"there is no convention {name!r}", hint=f"use one of {', '.join(CONVENTION_NAMES)}"

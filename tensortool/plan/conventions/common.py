@@ -41,7 +41,7 @@ class Picker(Sampler):
 
     @abstractmethod
     def indices(self, start: int, stop: int) -> Floats:
-        """Return the sample of each output as a whole number, which may lie past an edge."""
+        """Return the sample of each output. Fractions are dropped, and edges not passed."""
 
     @property
     def reach(self) -> int:
@@ -61,7 +61,7 @@ class Walked(Picker):
         step = self.in_length / self.out_length
         moves = np.full(stop - start, step)
         moves[:1] = add_repeatedly(step / 2, step, start)
-        return np.floor(moves.cumsum())
+        return moves.cumsum()
 
 
 def add_repeatedly(total: float, step: float, count: int) -> float:

@@ -64,6 +64,14 @@ class Onnx(Convention):
                 raise OptionError(f"attribute {name} is given twice")
         return cls(**values)
 
+    def spell(self) -> list[str]:
+        """Write the attributes that are not at their defaults, as `parse` reads them."""
+        return [
+            f"{field.name}={int(value) if value is True else value}"
+            for field in dataclasses.fields(self)
+            if (value := getattr(self, field.name)) != field.default
+        ]
+
     def check(self, how: Filter) -> None:
         common.check_mode("ONNX", how, get_args(Mode))
         if self.mode not in (None, how.mode):
@@ -192,7 +200,7 @@ def _finite(value: Any) -> float:
 
 
 def _axes(value: Any) -> tuple[int, ...]:
-    entries = value.strip("[]").split(",") if isinstance(value, str) else value
+    entries = value.strip("[(,)]").split(",") if isinstance(value, str) else value
     return tuple(int(str(entry)) for entry in entries)
 
 

@@ -58,10 +58,10 @@ def _runs_in_ipp(how: Filter, shape: Shape, dtype: DType, axes: list[ResizedAxis
     if channels not in (1, 3, 4) or (how.mode == "cubic" and dtype == np.float64):
         return False
     geometries = [_geometry(axis) for axis in axes]
-    taps = 4 if how.mode == "cubic" else 2
-    # Only a plain resize needs an input as long as the filter; other scales make it a warp.
+    # A plain resize needs an input as long as the filter; other scales make it a warp.
     is_warp = any(scale != out_length / in_length for in_length, out_length, scale in geometries)
-    return is_warp or all(axis.in_length >= taps for axis in axes)
+    least = 4 if how.mode == "cubic" and not is_warp else 2
+    return all(axis.in_length >= least for axis in axes)
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Floored(common.Picker):
     scale: float
 
     def indices(self, start: int, stop: int) -> Floats:
-        return np.floor(np.arange(start, stop) * (1 / self.scale))
+        return np.arange(start, stop, dtype=np.float64) * (1 / self.scale)
 
 
 @dataclass(frozen=True)

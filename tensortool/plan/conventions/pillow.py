@@ -71,7 +71,7 @@ class Centred(common.Picker):
     """16-bit images take a route through Pillow that multiplies where the others add."""
 
     def indices(self, start: int, stop: int) -> Floats:
-        return np.floor((np.arange(start, stop) + 0.5) * (self.in_length / self.out_length))
+        return np.arange(start + 0.5, stop) * (self.in_length / self.out_length)
 
 
 class Box(Sampler):

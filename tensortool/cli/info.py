@@ -1,0 +1,132 @@
+"""`tensortool info`."""
+
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tensortool.cli import options, results
+from tensortool.cli.command import FAILED, command, option
+from tensortool.cli.reporting import Reporter
+from tensortool.cli.results import NOTHING, number
+from tensortool.errors import OptionError, TensorToolError
+from tensortool.formats.options import STANDARD_STREAM, ReadOptions
+
+if TYPE_CHECKING:
+    from tensortool.jobs.inspection.summary import Summary
+
+HEADINGS = ("file", "format", "shape", "axes", "type", "min", "max", "mean", "NaN", "inf")
+
+
+@command(
+    "info",
+    examples=[
+        ("See what some files hold", "tensortool info weights.npy photo.jpg"),
+        (
+            "Look at the end of a pipeline",
+            "tensortool unflatten weights.npy --dim 0 --sizes 14,14 | tensortool info --preview",
+        ),
+        (
+            "List the files that hold NaN",
+            "tensortool info *.npy --json | jq -r '.[] | select(.nan_count > 0).file'",
+        ),
+    ],
+)
+@click.argument("paths", nargs=-1, type=options.PATH, metavar="[FILE]...")
+@option("--preview", is_flag=True, group="Result", help="Draw each as a picture or a heat map.")
+@results.json_option
+@options.axis_names
+@options.reading
+@options.verbosity
+def info(paths: tuple[str, ...], preview: bool, as_json: bool, **shared: Any) -> None:
+    """Show the shape, type and range of arrays and images.
+
+    The range and the mean are of the finite values. With no FILE, or with -, reads standard
+    input; each array of a stream gets a row.
+    """
+    if preview and as_json:
+        raise OptionError("--preview draws in the terminal, so it cannot go with --json")
+    if not paths and sys.stdin is not None and sys.stdin.isatty():
+        raise OptionError("there is no input", hint="name a file, or pipe an array in")
+    reporter = Reporter()
+    summaries: list[Summary] = []
+    show = _print_preview if preview else summaries.append
+    failures = 0
+    for path in paths or [STANDARD_STREAM]:
+        try:
+            for summary in _summaries(path, preview, shared, reporter):
+                show(summary)
+        except TensorToolError as error:
+            reporter.error(error)
+            failures += 1
+    if as_json:
+        results.print_json([_as_document(summary) for summary in summaries])
+    elif summaries:
+        _print_table(summaries)
+    click.get_current_context().exit(FAILED if failures else 0)
+
+
+def _summaries(
+    path: str, preview: bool, shared: dict[str, Any], reporter: Reporter
+) -> Iterator["Summary"]:
+    from tensortool.jobs.axes import AxisOptions
+    from tensortool.jobs.inspection.summary import summarise_input
+
+    room = None
+    if preview:
+        from tensortool.cli import drawing
+
+        room = drawing.room(results.console())
+    reading = options.collect(ReadOptions, shared, keeps_labels=True)
+    return summarise_input(path, reading, options.collect(AxisOptions, shared), room, reporter.note)
+
+
+def _as_document(summary: "Summary") -> dict[str, Any]:
+    statistics = summary.statistics
+    return {
+        "file": summary.path,
+        "format": summary.metadata.format,
+        "shape": summary.shape,
+        "axes": summary.names,
+        "dtype": str(summary.dtype),
+        "min": statistics.least,
+        "max": statistics.greatest,
+        "mean": statistics.mean,
+        "nan_count": statistics.nan_count,
+        "inf_count": statistics.inf_count,
+    }
+
+
+def _print_table(summaries: list["Summary"]) -> None:
+    has_infinities = any(summary.statistics.inf_count for summary in summaries)
+    headings = HEADINGS if has_infinities else HEADINGS[:-1]
+    results.print_table(headings, (_row(s)[: len(headings)] for s in summaries), HEADINGS[5:])
+
+
+def _row(summary: "Summary") -> list[str]:
+    statistics, metadata = summary.statistics, summary.metadata
+    kind = "palette" if metadata.palette is not None else metadata.color
+    spread = map(number, (statistics.least, statistics.greatest, statistics.mean))
+    return [
+        summary.path,
+        f"{metadata.format} ({kind})" if kind else f"{metadata.format}",
+        ",".join(map(str, summary.shape)) or "()",
+        ",".join(name or "?" for name in summary.names) if summary.names else NOTHING,
+        str(summary.dtype),
+        *(f"|{text}|" if summary.dtype.kind == "c" else text for text in spread),
+        f"{statistics.nan_count:,}",
+        f"{statistics.inf_count:,}",
+    ]
+
+
+def _print_preview(summary: "Summary") -> None:
+    from tensortool.cli import drawing
+
+    _print_table([summary])
+    if summary.thumbnail is None:
+        return
+    drawing.draw(results.console(), summary.thumbnail.draw().tolist())
+    plane = summary.thumbnail.plane
+    if any(at is not None and length > 1 for at, length in zip(plane, summary.shape, strict=True)):
+        click.echo(f"showing [{', '.join(':' if at is None else str(at) for at in plane)}]")

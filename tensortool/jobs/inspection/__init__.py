@@ -1,0 +1,1 @@
+"""Looking at arrays: what one holds, how two differ, and which resize joins them."""

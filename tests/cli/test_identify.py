@@ -1,0 +1,184 @@
+import json
+import shlex
+
+import numpy as np
+import pytest
+import torch
+
+from tests.plan.conventions import libraries
+from tests.plan.conventions.libraries import noise, onnx_resize, opencv_resize, pillow_resize
+
+# Along both axes, the nearest modes of these sizes differ from library to library.
+SHAPE, SIZE = (84, 62), (35, 46)
+
+
+def image(dtype=np.uint8, shape=(*SHAPE, 3)):
+    return noise(np.random.default_rng(1), shape, dtype)
+
+
+def torch_resize(array, **options):
+    batch = torch.from_numpy(array).permute(2, 0, 1)[None].contiguous()
+    return torch.nn.functional.interpolate(batch, **options)[0].permute(1, 2, 0).numpy()
+
+
+@pytest.fixture
+def identify(cli):
+    """Return the options of the best matches, having checked that the first reproduces OUTPUT."""
+
+    def run(source, target, *options):
+        np.save("in.npy", source)
+        np.save("out.npy", target)
+        result = cli("identify", "in.npy", "out.npy", "--json", *options)
+        assert result.status == 0, result.stderr
+        found = json.loads(result.stdout, parse_constant=pytest.fail)
+        errors = [(m["non_finite_mismatches"], m["max_error"]) for m in found["matches"]]
+        assert errors == sorted(errors)
+        best = found["matches"][0]
+        assert cli("upsample", "in.npy", *shlex.split(best["options"]), "-o", "re.npy").status == 0
+        error = np.nanmax(np.abs(np.load("re.npy").astype(float) - target))
+        assert error == best["max_error"]
+        return [match["options"] for match in found["matches"][: found["indistinguishable"]]]
+
+    return run
+
+
+@pytest.mark.parametrize("mode", libraries.PILLOW_FILTERS)
+@pytest.mark.parametrize(
+    ("name", "resize"), [("pillow", pillow_resize), ("pillow-11", libraries.pillow_11_resize)]
+)
+def test_pillow(identify, mode, name, resize):
+    best = identify(image(), resize(image(), SIZE, mode))
+    assert f"--size 35,46 --mode {mode} --convention {name}" in best
+    assert len(best) == 1 or mode == "nearest"
+
+
+@pytest.mark.parametrize("mode", libraries.OPENCV_FILTERS)
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+def test_opencv(identify, mode, dtype):
+    best = identify(image(dtype), opencv_resize(image(dtype), SIZE, mode))
+    assert f"--size 35,46 --mode {mode} --convention opencv" in best
+    assert all(mode.removesuffix("-exact") in options for options in best)
+
+
+@pytest.mark.parametrize(
+    ("options", "flags"),
+    [({"mode": mode}, "") for mode in ("nearest", "nearest-exact", "bilinear", "bicubic", "area")]
+    + [
+        ({"mode": "lanczos", "antialias": True}, ""),
+        ({"mode": "bicubic", "antialias": True}, " --antialias"),
+        ({"mode": "bilinear", "align_corners": True}, " --align-corners"),
+    ],
+)
+def test_torch(identify, options, flags):
+    source = image(np.float32 if options["mode"] == "area" else np.uint8)
+    best = identify(source, torch_resize(source, size=SIZE, **options))
+    assert best[0] == f"--size 35,46 --mode {options['mode']}{flags} --convention torch"
+
+
+@pytest.mark.parametrize(
+    ("mode", "attributes"),
+    [
+        ("nearest", {"nearest_mode": "ceil"}),
+        ("linear", {"coordinate_transformation_mode": "asymmetric"}),
+        ("cubic", {"cubic_coeff_a": -0.5, "exclude_outside": 1}),
+        ("cubic", {"keep_aspect_ratio_policy": "not_larger"}),
+    ],
+)
+def test_onnx(identify, mode, attributes):
+    source = image(np.float32, (32, 50))
+    best = identify(source, onnx_resize(source, (21, 37), mode=mode, **attributes))
+    ending = "".join(f" --attribute {name}={value}" for name, value in attributes.items())
+    assert any(options.endswith(f"{mode} --convention onnx{ending}") for options in best)
+
+
+@pytest.mark.parametrize(
+    ("factors", "written"),
+    [(0.7, "0.7"), (2 / 3, str(2 / 3)), ((1.3, 0.45), "1.3,0.45"), ((0.7312, 1.218), None)],
+)
+def test_scale_factors(identify, factors, written):
+    best = identify(image(), torch_resize(image(), scale_factor=factors, mode="bicubic"))
+    written = written or ",".join(map(str, factors))
+    assert best == [f"--scale-factor {written} --mode bicubic --convention torch"]
+
+
+def test_scale_factor_that_opencv_rounds_up(identify):
+    best = identify(image(), opencv_resize(image(), None, "area", (0.45, 0.45)))
+    assert best == ["--scale-factor 0.45,0.45 --mode area --convention opencv"]
+
+
+@pytest.mark.parametrize(
+    ("shape", "made_with", "given"),
+    [
+        ((50,), "--size 31", ""),
+        ((9, 10, 11), "--size 5,14,7", ""),
+        ((30, 5, 20), "--size 17,33 --axes 0,2", ""),
+        ((30, 20), "--size 30,33", ""),
+        ((30, 20), "--size 17 --axes 0", ""),
+        ((7, 7, 3), "--size 12,5 --layout HWC", "--layout HWC"),
+        ((7, 7, 3), "--size 12,5 --layout HWC", ""),
+        ((2, 9, 8), "--size 5,13 --axes 2,1", "--axes 2,1"),
+        ((20, 20), "--size 9,31 --dtype float32", ""),
+    ],
+)
+def test_axes_and_types(cli, identify, shape, made_with, given):
+    np.save("source.npy", image(shape=shape))
+    cli("upsample", "source.npy", "--mode", "cubic", *made_with.split(), "-o", "made.npy")
+    best = identify(image(shape=shape), np.load("made.npy"), *given.split())
+    assert any("cubic --convention torch" in options for options in best)
+    assert np.array_equal(np.load("re.npy"), np.load("made.npy"))
+
+
+def test_bytes_converted_to_floats_afterwards(identify):
+    best = identify(image(), pillow_resize(image(), SIZE, "bicubic").astype(np.float32))
+    assert best == ["--size 35,46 --mode bicubic --convention pillow"]
+
+
+def test_detail_in_a_flat_field_and_nan(identify):
+    source = np.zeros((400, 400, 1), np.float32)
+    source[50:54, 70:74, 0] = image(np.float32, (4, 4))
+    source[200, 9] = np.nan
+    options = {"mode": "bicubic", "antialias": True, "size": (333, 291)}
+    best = identify(source, torch_resize(source, **options))
+    assert "--size 333,291 --mode bicubic --antialias --convention torch" in best
+
+
+def report(cli, source, target):
+    np.save("my input.npy", source)
+    np.save("out.npy", target)
+    result = cli("identify", "my input.npy", "out.npy")
+    assert result.status == 0
+    return result.stdout.decode()
+
+
+def test_the_printed_command_runs(cli):
+    target = pillow_resize(image(), SIZE, "lanczos")
+    *_, verdict, line = report(cli, image(), target).splitlines()
+    assert verdict == "This reproduces OUTPUT exactly:"
+    cli(*shlex.split(line)[1:])
+    assert np.array_equal(np.load("reproduced.npy"), target)
+
+
+def test_says_when_several_are_indistinguishable(cli):
+    assert "indistinguishable" in report(cli, image(), image().repeat(2, 0).repeat(2, 1))
+
+
+def test_says_when_nothing_fits(cli):
+    assert "Nothing fits" in report(cli, image(), pillow_resize(image()[3:], SIZE, "bilinear"))
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "options", "message"),
+    [
+        ((4, 4), float, [], "same number of axes"),
+        ((2, 2, 2, 2), float, [], "at most three"),
+        ((4, 4, 2, 2), float, ["--axes", "3"], "differ along axes 2, 3"),
+        ((4, 4, 0, 2), float, [], "no values"),
+        ((4, 4, 2, 2), complex, [], "cannot be resized"),
+    ],
+)
+def test_pairs_that_no_resize_joins(cli, shape, dtype, options, message):
+    np.save("in.npy", np.zeros((4, 4, 4, 4)))
+    np.save("out.npy", np.zeros(shape, dtype))
+    result = cli("identify", "in.npy", "out.npy", *options)
+    assert (result.status, result.stdout) == (1, b"")
+    assert message in result.stderr
