@@ -11,7 +11,7 @@ from typing import BinaryIO, Self
 from tensortool.errors import FileError, OptionError
 from tensortool.formats.options import STANDARD_STREAM, describe_size
 from tensortool.formats.stream import DESCRIPTOR_PATHS, file_status, widen_pipe
-from tensortool.formats.temporary import Temporary, check_running
+from tensortool.formats.temporary import Temporary, uninterrupted
 
 _LARGE = 1 << 20  # a smaller output is not worth asking the file system about
 
@@ -90,10 +90,7 @@ class Output:
         for output in outputs:
             output._finish()
         staged = [(output.path, output._temporary) for output in outputs if output._temporary]
-        with contextlib.ExitStack() as uninterrupted:
-            for _, temporary in staged:
-                uninterrupted.enter_context(temporary.busy)
-            check_running()
+        with uninterrupted(temporary for _, temporary in staged):
             if indices is not None and self._temporary is not None:
                 with _write_errors(self.path), contextlib.suppress(FileNotFoundError):
                     os.unlink(self._temporary.destination)

@@ -6,14 +6,18 @@ finds what a killed one left behind, can tell that nobody owns it, and removes i
 
 import contextlib
 import fcntl
+import itertools
 import os
 import threading
 import zlib
+from collections.abc import Iterable, Iterator
 
 from tensortool.errors import FileError
 
 _live: dict[str, "Temporary"] = {}
 _stopped = threading.Event()
+# Hold this around `remove_all` to park the threads that would create or rename, not fail them.
+renaming = threading.RLock()
 
 
 class Temporary:
@@ -24,13 +28,13 @@ class Temporary:
         self.busy = threading.RLock()  # held while names change, for `remove_all` to wait on
         folder, name = os.path.split(destination)
         stem = os.path.join(folder, f".tensortool-{zlib.crc32(os.fsencode(name)):08x}")
-        slot = 0
-        with self.busy:
-            while not self._claim(f"{stem}-{slot}.partial"):
-                slot += 1
+        for slot in itertools.count():
+            with uninterrupted([self]):
+                if self._claim(f"{stem}-{slot}.partial"):
+                    break
 
     def rename(self) -> None:
-        """Call this while holding `busy`, after `check_running`."""
+        """Call this inside `uninterrupted`."""
         os.replace(self.path, self.destination)
         _live.pop(self.path, None)
 
@@ -48,8 +52,8 @@ class Temporary:
             return False
         is_claimed = False
         try:
-            check_running()
-            is_claimed = self._create() or (_remove_if_abandoned(path) and self._create())
+            if not _stopped.is_set():
+                is_claimed = self._create() or (_remove_if_abandoned(path) and self._create())
         finally:
             if not is_claimed:
                 _live.pop(path, None)
@@ -73,8 +77,16 @@ def remove_all() -> None:
         temporary.remove()
 
 
-def check_running() -> None:
-    if _stopped.is_set():
+@contextlib.contextmanager
+def uninterrupted(temporaries: Iterable[Temporary]) -> Iterator[None]:
+    """Run a block wholly before `remove_all` gets to these temporaries, or not at all."""
+    with contextlib.ExitStack() as locks:
+        for temporary in temporaries:
+            locks.enter_context(temporary.busy)
+        if not _stopped.is_set():
+            yield
+            return
+    with renaming:
         raise FileError("the job was interrupted")
 
 
