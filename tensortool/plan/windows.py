@@ -62,14 +62,20 @@ class ListedWindows(Sampler):
 def plan_pool(shape: Shape, dtype: DType, sizes: dict[int, int], with_indices: bool) -> Plan:
     """Plan a max pool of each axis in `sizes` to its size."""
     axes = sorted(sizes, reverse=True)
-    passes = (
+    passes = [
         Pass(axis, Windows(shape[axis], sizes[axis]), math.prod(shape[a] for a in axes[:inner]))
         for inner, axis in enumerate(axes)
-        # An axis that is kept still has its share in a flat index.
-        if with_indices or sizes[axis] != shape[axis]
-    )
+    ]
+    # An axis that is kept still has its share in a flat index, unless that share is always 0.
+    needed = [
+        step
+        for step in passes
+        if sizes[step.axis] != shape[step.axis] or (with_indices and shape[step.axis] > 1)
+    ]
+    if with_indices and not needed:
+        needed = passes[:1]
     origin = 0 if with_indices else None
-    return Plan(Arithmetic.MAX, shape, tuple(passes), dtype, dtype, dtype, origin)
+    return Plan(Arithmetic.MAX, shape, tuple(needed), dtype, dtype, dtype, origin)
 
 
 def split_windows(plan: Plan, longest: int) -> tuple[Plan, Plan]:

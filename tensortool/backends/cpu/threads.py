@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 # Threads start only when needed, so this is a limit on `threads=`, not a cost.
 MOST_THREADS = 256
+# Waking a thread takes about as long as a kernel needs for this much.
+BYTES_PER_WORKER = 512 << 10
 
 
 def usable_cores() -> int:
@@ -29,6 +31,12 @@ def usable_cores() -> int:
 
 def thread_count(threads: int | None) -> int:
     return min(threads or usable_cores(), MOST_THREADS)
+
+
+def workers_for(work_bytes: int, threads: int | None) -> int:
+    """Return how many threads repay their start on a job that reads and writes this much."""
+    useful = work_bytes // BYTES_PER_WORKER
+    return 1 if useful < 2 else min(useful, thread_count(threads))
 
 
 def run_on_threads(work: Callable[[int], object], workers: int) -> None:
@@ -54,6 +62,10 @@ def run_on_threads(work: Callable[[int], object], workers: int) -> None:
 
 def for_each(work: Callable[[T], object], items: Iterable[T], workers: int) -> None:
     """Call `work` on every item, in order of starting; an error stops the handing out."""
+    if workers == 1:
+        for item in items:
+            work(item)
+        return
     supply, lock, failed = iter(items), threading.Lock(), threading.Event()
 
     def drain(_worker: int) -> None:
@@ -78,6 +90,5 @@ def _pool() -> "ThreadPoolExecutor":
     return ThreadPoolExecutor(MOST_THREADS, thread_name_prefix="tensortool")
 
 
-if hasattr(os, "register_at_fork"):
-    # A child inherits the pool's bookkeeping but none of its threads.
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+# A child inherits the pool's bookkeeping but none of its threads.
+os.register_at_fork(after_in_child=_pool.cache_clear)

@@ -1,0 +1,6 @@
+"""The CPU back end. Only `compiler`, `primitives` and `kernels` import Numba."""
+
+from tensortool.backends.cpu.run import apply
+from tensortool.backends.cpu.scatter import unpool
+
+__all__ = ["apply", "unpool"]

@@ -1,0 +1,51 @@
+"""Numba as an ahead-of-time compiler: a kernel becomes an object file that needs no Numba."""
+
+import importlib
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import llvmlite.binding as llvm
+import numba
+
+from tensortool.backends.cpu import target
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Kernels neither allocate nor raise, so they need no run-time library.
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "forceinline": True}
+
+
+def inline(step: F) -> F:
+    """Mark a step of a kernel. It is compiled into its callers, so naming it costs nothing."""
+    return cast(F, numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(step))
+
+
+def build(name: str, factory: str, options: tuple[object, ...]) -> bytes:
+    """Compile what a factory in `kernels` returns, a function of integers, as symbol `name`."""
+    module_name, function_name = factory.split(".")
+    family = importlib.import_module(f"{__package__}.kernels.{module_name}")
+    kernel = getattr(family, function_name)(*options)
+    signature = numba.int64(*[numba.int64] * len(inspect.signature(kernel).parameters))
+    compiled = numba.cfunc(signature, **_OPTIONS)(kernel)
+
+    module = llvm.parse_assembly(compiled.inspect_llvm(), llvm.create_context())
+    for symbol in (*module.functions, *module.global_variables):
+        if symbol.name == compiled.native_name:
+            symbol.name = name
+        elif not symbol.is_declaration:
+            symbol.linkage = "internal"
+    machine = target.machine()
+    _optimise(module, machine)
+    needed = [f.name for f in module.functions if f.is_declaration and f.name[:5] != "llvm."]
+    assert not needed, f"kernel {name} can raise or allocate: it calls {needed}"
+    return bytes(machine.emit_object(module))
+
+
+def _optimise(module: Any, machine: Any) -> None:
+    """With one entry point left, LLVM sees that Numba's error paths are never taken."""
+    tuning = llvm.create_pipeline_tuning_options(speed_level=3)
+    # The vectors are explicit, and the loops are short: unrolling only adds set-up.
+    tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = False
+    builder = llvm.create_pass_builder(machine, tuning)
+    builder.getModulePassManager().run(module, builder)

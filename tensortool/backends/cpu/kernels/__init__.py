@@ -1,0 +1,1 @@
+"""Kernel factories. Each returns a plain function of integers for `compiler.build`."""

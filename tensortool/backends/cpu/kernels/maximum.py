@@ -1,0 +1,78 @@
+"""Window maxima. Samples are visited in order, so the first maximum or the last NaN wins."""
+
+from tensortool.backends.cpu.compiler import inline
+from tensortool.backends.cpu.kernels.sweep import Kernel, Window, sweeping
+from tensortool.backends.cpu.primitives.arithmetic import (
+    add,
+    any_lane,
+    beats,
+    select,
+    splat,
+    winning_lane,
+)
+from tensortool.backends.cpu.primitives.conversion import convert
+from tensortool.backends.cpu.primitives.core import Vector
+from tensortool.backends.cpu.primitives.memory import load, load_one, store
+from tensortool.backends.cpu.records import LANES, Sweep
+
+
+def across(element: str, read_index: str | None, written_index: str | None, lanes: int) -> Kernel:
+    """Pool `lanes` windows side by side.
+
+    An index is this pass's share of the flat index, plus that of earlier passes if they left
+    one. `read_index` and `written_index` are the types of those maps, where they exist.
+    """
+    values = Vector(element, lanes)
+    indices, written = values.of(read_index or "int32"), values.of(written_index or "int32")
+    inherits, indexed = read_index is not None, written_index is not None
+    if not inherits:
+        indices = written
+
+    @inline
+    def candidate(sweep: Sweep, window: Window, read: int, tap: int) -> tuple[Vector, Vector]:
+        sample = window.first + tap
+        offset = read + sample * window.sample_stride
+        index = splat(indices, (sweep.source.start + sample) * sweep.table.index_stride)
+        if inherits:
+            index = add(index, load(indices, sweep.source.indices, offset))
+        return load(values, sweep.source.values, offset), index
+
+    @inline
+    def combine(sweep: Sweep, window: Window, read: int, write: int) -> None:
+        best, best_index = candidate(sweep, window, read, 0)
+        for tap in range(1, window.taps):
+            value, index = candidate(sweep, window, read, tap)
+            wins = beats(value, best)
+            best, best_index = select(wins, value, best), select(wins, index, best_index)
+        store(sweep.target.values, write, best)
+        if indexed:
+            flat = add(convert(best_index, written), splat(written, sweep.table.index_origin))
+            store(sweep.target.indices, write, flat)
+
+    return sweeping(combine, lanes)
+
+
+def along(element: str, written_index: str | None) -> Kernel:
+    """Pool one contiguous window at a time, as a first pass. Each is at least `LANES` long."""
+    values, value = Vector(element, LANES), Vector(element, 1)
+    written, indexed = value.of(written_index or "int32"), written_index is not None
+
+    @inline
+    def combine(sweep: Sweep, window: Window, read: int, write: int) -> None:
+        source, end = sweep.source.values, window.first + window.taps
+        winner = done = window.first
+        best = load_one(values, source, read + winner)
+        while done < end:
+            # Seeing some samples twice changes no winner.
+            sample = min(done, end - LANES)
+            candidates = load(values, source, read + sample)
+            if any_lane(beats(candidates, best)):
+                winner = sample + winning_lane(candidates)
+                best = load_one(values, source, read + winner)
+            done += LANES
+        store(sweep.target.values, write, load(value, source, read + winner))
+        if indexed:
+            share = (sweep.source.start + winner) * sweep.table.index_stride
+            store(sweep.target.indices, write, splat(written, share + sweep.table.index_origin))
+
+    return sweeping(combine, 1)

@@ -1,0 +1,114 @@
+"""The kernel that Python calls: it takes tiles of a job and runs every stage on each."""
+
+from collections.abc import Callable
+
+from tensortool.backends.cpu.compiler import inline
+from tensortool.backends.cpu.kernels.turn import sweep_turned
+from tensortool.backends.cpu.primitives.memory import call, load_integer, load_record, take_number
+from tensortool.backends.cpu.records import (
+    AXIS,
+    COUNTER_SPACING,
+    ROWS,
+    RUN,
+    Block,
+    Cut,
+    Dimension,
+    Job,
+    Side,
+    Stage,
+    Sweep,
+)
+
+
+def runner() -> Callable[..., int]:
+    return _run_tiles
+
+
+def _run_tiles(
+    address: int,
+    source: int,
+    values: int,
+    indices: int,
+    scratch: int,
+    counters: int,
+    worker: int,
+    workers: int,
+) -> int:
+    """Work through this worker's share of the tiles, then help with the others' shares.
+
+    Shares are contiguous, so that two threads seldom fault in the same page of the output.
+    """
+    job = load_record(Job, address, 0)
+    for helped in range(worker, worker + workers):
+        share = helped % workers
+        first, end = job.tile_count * share // workers, job.tile_count * (share + 1) // workers
+        while True:
+            tile = first + take_number(counters + share * COUNTER_SPACING)
+            if tile >= end:
+                break
+            for number in range(job.stage_count):
+                stage = load_record(Stage, job.stages, number)
+                _run_stage(stage, tile, source, values, indices, scratch)
+    return 0
+
+
+@inline
+def _run_stage(
+    stage: Stage, tile: int, source: int, values: int, indices: int, scratch: int
+) -> None:
+    """Sweep once for each element of the dimensions that are neither rows nor part of a run."""
+    number = 0
+    while True:
+        rows, run, read, write, remaining = 1, 1, 0, 0, number
+        samples = outputs = (0, 0)
+        for position in range(stage.rank):
+            dimension = load_record(Dimension, stage.dimensions, stage.rank - 1 - position)
+            place = tile // dimension.period % dimension.positions
+            reads, writes = _range(dimension.source, place), _range(dimension.target, place)
+            extent, step = writes[1] - writes[0], 0
+            if dimension.role == AXIS:
+                samples, outputs = reads, writes
+            elif dimension.role == ROWS:
+                rows *= extent
+            elif dimension.role == RUN:
+                run *= extent
+            else:
+                remaining, step = remaining // extent, remaining % extent
+            # The caller's arrays hold all tiles; scratch memory holds only this one.
+            read += (step + reads[0] * (stage.source.values < 0)) * dimension.source.stride
+            write += (step + writes[0] * (stage.target.values < 0)) * dimension.target.stride
+        if remaining:
+            return
+        sweep = Sweep(
+            _block(stage.source, source, indices, scratch, read, samples),
+            _block(stage.target, values, indices, scratch, write, outputs),
+            stage.table,
+            rows,
+            run,
+        )
+        if stage.turned_outputs:
+            sweep_turned(stage, sweep, scratch)
+        else:
+            call(stage.kernel, sweep)
+        number += 1
+
+
+@inline
+def _range(cut: Cut, place: int) -> tuple[int, int]:
+    return load_integer(cut.ranges, 2 * place), load_integer(cut.ranges, 2 * place + 1)
+
+
+@inline
+def _block(
+    side: Side, values: int, indices: int, scratch: int, offset: int, held: tuple[int, int]
+) -> Block:
+    if side.values >= 0:
+        values, indices = scratch + side.values, scratch + side.indices
+    return Block(
+        values + offset * side.value_size,
+        indices + offset * side.index_size,
+        side.row_stride,
+        side.sample_stride,
+        held[0],
+        held[1],
+    )

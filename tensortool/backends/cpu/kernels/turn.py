@@ -1,0 +1,47 @@
+"""Running a pass whose runs are too short for vectors on transposed strips of rows."""
+
+from tensortool.backends.cpu.compiler import inline
+from tensortool.backends.cpu.primitives.memory import call, load_integer
+from tensortool.backends.cpu.records import LANES, Block, Side, Stage, Strip, Sweep
+
+
+@inline
+def sweep_turned(stage: Stage, sweep: Sweep, scratch: int) -> None:
+    """Work through a few outputs at a time, so that the transposed buffers stay in L1."""
+    run = sweep.run * LANES
+    for strip in range((sweep.rows + LANES - 1) // LANES):
+        start = sweep.target.start
+        while start < sweep.target.stop:
+            stop = min(start + stage.turned_outputs, sweep.target.stop)
+            first, end = _samples_read(sweep, start, stop)
+            source = _turned(stage.source, scratch, run, first, end)
+            target = _turned(stage.target, scratch, run, start, stop)
+            _transpose(stage.source, sweep, sweep.source, source, strip * LANES)
+            call(stage.kernel, Sweep(source, target, sweep.table, 1, run))
+            _transpose(stage.target, sweep, sweep.target, target, strip * LANES)
+            start = stop
+
+
+@inline
+def _samples_read(sweep: Sweep, start: int, stop: int) -> tuple[int, int]:
+    table, lowest, highest = sweep.table, sweep.source.start, sweep.source.stop - 1
+    first = load_integer(table.firsts, start)
+    steps = load_integer(table.counts, stop - 1) - 1
+    last = load_integer(table.firsts, stop - 1) + steps * table.step
+    return min(max(first, lowest), highest), min(max(last, lowest), highest) + 1
+
+
+@inline
+def _turned(side: Side, scratch: int, run: int, start: int, stop: int) -> Block:
+    return Block(scratch + side.turned_values, scratch + side.turned_indices, 0, run, start, stop)
+
+
+@inline
+def _transpose(side: Side, sweep: Sweep, block: Block, turned: Block, row: int) -> None:
+    offset = row * block.row_stride + (turned.start - block.start) * sweep.run
+    rows, columns = min(LANES, sweep.rows - row), (turned.stop - turned.start) * sweep.run
+    values = block.values + offset * side.value_size
+    call(side.turn_values, Strip(values, block.row_stride, rows, turned.values, columns))
+    if side.index_size:
+        indices = block.indices + offset * side.index_size
+        call(side.turn_indices, Strip(indices, block.row_stride, rows, turned.indices, columns))

@@ -1,0 +1,1 @@
+"""Operations that kernels need and Numba lacks, each a few LLVM instructions."""

@@ -1,0 +1,94 @@
+"""Arithmetic and comparisons, lane by lane."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+
+from tensortool.backends.cpu.primitives.conversion import comparable
+from tensortool.backends.cpu.primitives.core import (
+    I64,
+    Value,
+    Vector,
+    an_integer,
+    broadcast,
+    call_intrinsic,
+    like_first,
+    primitive,
+)
+
+
+@primitive(like_first)
+def splat(builder: Any, kind: Vector, integer: Value) -> Any:
+    return broadcast(builder, builder.trunc(integer.llvm, kind.llvm.element), kind.lanes)
+
+
+@primitive(like_first)
+def add(builder: Any, first: Value, second: Value) -> Any:
+    """Add integers."""
+    return builder.add(first.llvm, second.llvm)
+
+
+@primitive(like_first)
+def multiply(builder: Any, first: Value, second: Value) -> Any:
+    """Multiply floats."""
+    return builder.fmul(first.llvm, second.llvm)
+
+
+@primitive(like_first)
+def multiply_add(builder: Any, first: Value, second: Value, total: Value) -> Any:
+    """`first * second + total`, in one rounding where the processor can."""
+    kind = first.type
+    if kind.element.kind != "f":
+        return builder.add(builder.mul(first.llvm, second.llvm), total.llvm)
+    operands = first.llvm, second.llvm, total.llvm
+    return call_intrinsic(builder, f"fmuladd.{kind.suffix}", kind.llvm, *operands)
+
+
+@primitive(like_first)
+def shift_right(builder: Any, vector: Value, bits: Value) -> Any:
+    amount = builder.trunc(bits.llvm, vector.type.llvm.element)
+    return builder.ashr(vector.llvm, broadcast(builder, amount, vector.type.lanes))
+
+
+@primitive(lambda candidate, _best: candidate.of("bool"))
+def beats(builder: Any, candidate: Value, best: Value) -> Any:
+    """PyTorch's rule for a later sample to take over: it is greater, or it is NaN."""
+    new, old = comparable(builder, candidate), comparable(builder, best)
+    if new.type.element.kind == "f":
+        greater = builder.fcmp_ordered(">", new.llvm, old.llvm)
+        return builder.or_(greater, builder.fcmp_unordered("uno", new.llvm, new.llvm))
+    compare = builder.icmp_signed if new.type.element.kind == "i" else builder.icmp_unsigned
+    return compare(">", new.llvm, old.llvm)
+
+
+@primitive(lambda _mask, chosen, _other: chosen)
+def select(builder: Any, mask: Value, chosen: Value, other: Value) -> Any:
+    return builder.select(mask.llvm, chosen.llvm, other.llvm)
+
+
+@primitive(lambda _mask: types.boolean)
+def any_lane(builder: Any, mask: Value) -> Any:
+    return builder.icmp_unsigned("!=", _bits(builder, mask.llvm), I64(0))
+
+
+@primitive(an_integer)
+def winning_lane(builder: Any, vector: Value) -> Any:
+    """Return the lane of the last NaN, or else of the first maximum."""
+    kind, lanes = comparable(builder, vector)
+    reduction = {"f": "fmax", "i": "smax", "u": "umax"}[kind.element.kind]
+    largest = call_intrinsic(
+        builder, f"vector.reduce.{reduction}.{kind.suffix}", kind.llvm.element, lanes
+    )
+    compare = builder.fcmp_ordered if kind.element.kind == "f" else builder.icmp_signed
+    maxima = _bits(builder, compare("==", lanes, broadcast(builder, largest, kind.lanes)))
+    first_maximum = builder.cttz(maxima, ir.IntType(1)(0))
+    if kind.element.kind != "f":
+        return first_maximum
+    nans = _bits(builder, builder.fcmp_unordered("uno", lanes, lanes))
+    last_nan = builder.sub(I64(63), builder.ctlz(nans, ir.IntType(1)(0)))
+    return builder.select(builder.icmp_unsigned("!=", nans, I64(0)), last_nan, first_maximum)
+
+
+def _bits(builder: Any, mask: Any) -> Any:
+    return builder.zext(builder.bitcast(mask, ir.IntType(mask.type.count)), I64)

@@ -1,0 +1,87 @@
+"""Unchecked access to memory by address. Offsets count elements, and nothing need be aligned."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from tensortool.backends.cpu.primitives.core import (
+    I32,
+    I64,
+    Value,
+    Vector,
+    an_integer,
+    broadcast,
+    call_intrinsic,
+    like_first,
+    nothing,
+    pointer,
+    primitive,
+)
+
+
+@primitive(like_first)
+def load(builder: Any, kind: Vector, address: Value, offset: Value) -> Any:
+    start = pointer(builder, address.llvm, kind.llvm.element, offset.llvm)
+    return builder.load(builder.bitcast(start, kind.llvm.as_pointer()), align=1)
+
+
+@primitive(like_first)
+def load_one(builder: Any, kind: Vector, address: Value, offset: Value) -> Any:
+    """Load one element into every lane."""
+    element = builder.load(pointer(builder, address.llvm, kind.llvm.element, offset.llvm), align=1)
+    return broadcast(builder, element, kind.lanes)
+
+
+@primitive(nothing)
+def store(builder: Any, address: Value, offset: Value, vector: Value) -> None:
+    start = pointer(builder, address.llvm, vector.type.llvm.element, offset.llvm)
+    builder.store(vector.llvm, builder.bitcast(start, vector.type.llvm.as_pointer()), align=1)
+
+
+@primitive(an_integer)
+def load_integer(builder: Any, address: Value, offset: Value) -> Any:
+    return builder.load(pointer(builder, address.llvm, I64, offset.llvm), align=1)
+
+
+@primitive(nothing)
+def prefetch(builder: Any, address: Value) -> None:
+    """Start loading a cache line. Any address will do: a prefetch never faults."""
+    line, read, keep, data = pointer(builder, address.llvm, ir.IntType(8)), I32(0), I32(2), I32(1)
+    call_intrinsic(builder, "prefetch.p0", ir.VoidType(), line, read, keep, data)
+
+
+@primitive(an_integer)
+def take_number(builder: Any, counter: Value) -> Any:
+    """Add one to a counter that threads share, and return what it was."""
+    return builder.atomic_rmw("add", pointer(builder, counter.llvm, I64), I64(1), "monotonic")
+
+
+def _record_type(record: Any) -> Any:
+    """Return Numba's type for one of the classes in `records`."""
+    fields = record.__annotations__.values()
+    kinds = [types.int64 if field is int else _record_type(field) for field in fields]
+    return types.BaseTuple.from_types(kinds, record)
+
+
+def _layout(kind: Any) -> Any:
+    if kind is types.int64:
+        return I64
+    fields = [_layout(field) for field in kind]
+    uniform = isinstance(kind, types.NamedUniTuple)
+    return ir.ArrayType(fields[0], len(fields)) if uniform else ir.LiteralStructType(fields)
+
+
+@primitive(lambda record, *_: _record_type(record.instance_class))
+def load_record(builder: Any, record: Value, address: Value, position: Value) -> Any:
+    layout = _layout(_record_type(record.type.instance_class))
+    return builder.load(pointer(builder, address.llvm, layout, position.llvm))
+
+
+@primitive(an_integer)
+def call(builder: Any, kernel: Value, record: Value) -> Any:
+    """Call the kernel at an address with the address of a record."""
+    argument = builder.ptrtoint(cgutils.alloca_once_value(builder, record.llvm), I64)
+    function = builder.inttoptr(kernel.llvm, ir.FunctionType(I64, [I64]).as_pointer())
+    return builder.call(function, [argument])

@@ -1,0 +1,136 @@
+"""A plan, lowered to the records that the tile kernel runs."""
+
+import array
+import ctypes
+import math
+
+import numpy as np
+
+from tensortool.backends.cpu import buffers, loader
+from tensortool.backends.cpu.buffers import address_of, aligned
+from tensortool.backends.cpu.layout import Step, lay_out
+from tensortool.backends.cpu.records import (
+    COUNTER_SPACING,
+    ROWS,
+    Cut,
+    Dimension,
+    Job,
+    Side,
+    Stage,
+    flatten,
+)
+from tensortool.backends.cpu.stages import Buffer, choose
+from tensortool.backends.cpu.threads import run_on_threads
+from tensortool.backends.cpu.tiling import Cuts, cut_tiles
+from tensortool.plan.passes import INDEX_DTYPE, DType, Plan, Shape
+
+CALLERS_ARRAY = (-1, -1)
+
+
+class Program:
+    """Runs one plan on any arrays with the given strides, from any number of threads at once."""
+
+    def __init__(self, plan: Plan, source_strides: Shape, target_strides: Shape) -> None:
+        layout = lay_out(plan, source_strides, target_strides)
+        levels = cut_tiles(layout, plan.work_dtype.itemsize)
+        final_index = None if plan.index_origin is None else INDEX_DTYPE
+        tiles = [
+            Buffer(levels[0], layout.source_strides, plan.in_dtype, None),
+            *(Buffer(c, _packed(c), plan.work_dtype, _inner_index(plan)) for c in levels[1:-1]),
+            Buffer(levels[-1], layout.target_strides, plan.out_dtype, final_index),
+        ]
+        self.work_bytes = plan.in_bytes + plan.out_bytes
+        self.tile_count = math.prod(len(cut.ranges) for cut in levels[-1])
+        self.nbytes = 4096 + sum(step.table.nbytes for step in layout.steps)
+        self.scratch_bytes = 0
+        # The records hold bare addresses; this list keeps what they point at alive.
+        self._alive: list[object] = [layout, levels]
+
+        inner = [self._reserve(tile, tile.cuts[0].most * tile.strides[0]) for tile in tiles[1:-1]]
+        places = [CALLERS_ARRAY, *inner, CALLERS_ARRAY]
+        stages = [
+            self._stage(plan, step, tiles[number : number + 2], places[number : number + 2])
+            for number, step in enumerate(layout.steps)
+        ]
+        self._job = self._store(Job(self._store(*stages), len(stages), self.tile_count))
+        self._run_tiles = loader.function(8, "tiles.runner")
+
+    def run(self, source: np.ndarray, targets: tuple[np.ndarray, ...], workers: int) -> None:
+        counters = ctypes.create_string_buffer(COUNTER_SPACING * workers)
+
+        def work(worker: int) -> None:
+            scratch, _alive = buffers.scratch(self.scratch_bytes)
+            values = address_of(targets[0])
+            indices = address_of(targets[1]) if len(targets) > 1 else 0
+            arrays = address_of(source), values, indices, scratch, ctypes.addressof(counters)
+            self._run_tiles(self._job, *arrays, worker, workers)
+
+        if workers == 1:
+            work(0)
+        else:
+            run_on_threads(work, workers)
+
+    def _stage(
+        self, plan: Plan, step: Step, tiles: list[Buffer], places: list[tuple[int, int]]
+    ) -> Stage:
+        source, target = tiles
+        kernel, roles, turned_outputs, turned_elements = choose(
+            step, source, target, plan.work_dtype
+        )
+        rows = max((d for d, role in enumerate(roles) if role == ROWS), default=0)
+        sides = []
+        for tile, place, elements, turn in zip(
+            tiles, places, turned_elements, ("to_columns", "to_rows"), strict=True
+        ):
+            sizes = tile.dtype.itemsize, tile.index_size
+            turning: tuple[int, ...] = ()
+            if turned_outputs:
+                kernels = (size and loader.address(f"transpose.{turn}", size) for size in sizes)
+                turning = (*kernels, *self._reserve(tile, elements))
+            sides.append(
+                Side(*place, *sizes, tile.strides[rows], tile.strides[step.dimension], *turning)
+            )
+
+        origin = plan.index_origin if places[1] is CALLERS_ARRAY else 0
+        table = step.table.record._replace(index_stride=step.index_stride, index_origin=origin or 0)
+        dimensions = self._store(*_dimensions(source, target, roles))
+        return Stage(kernel, table, sides[0], sides[1], dimensions, len(roles), turned_outputs)
+
+    def _reserve(self, tile: Buffer, elements: int) -> tuple[int, int]:
+        """Set aside scratch memory, and return the offsets of the values and of the indices."""
+        values = self.scratch_bytes
+        indices = aligned(values + elements * tile.dtype.itemsize)
+        self.scratch_bytes = aligned(indices + elements * tile.index_size)
+        return values, indices
+
+    def _store(self, *records: tuple[object, ...]) -> int:
+        fields = array.array("q", flatten(records))
+        self._alive.append(fields)
+        return fields.buffer_info()[0]
+
+
+def _dimensions(source: Buffer, target: Buffer, roles: list[int]) -> list[Dimension]:
+    positions = [len(cut.ranges) for cut in target.cuts]
+    return [
+        Dimension(
+            math.prod(positions[number + 1 :]),
+            positions[number],
+            Cut(address_of(source.cuts[number].ranges), source.strides[number]),
+            Cut(address_of(target.cuts[number].ranges), target.strides[number]),
+            role,
+        )
+        for number, role in enumerate(roles)
+    ]
+
+
+def _packed(cuts: list[Cuts]) -> Shape:
+    extents = [cut.most for cut in cuts]
+    return tuple(math.prod(extents[number + 1 :]) for number in range(len(cuts)))
+
+
+def _inner_index(plan: Plan) -> DType | None:
+    """Between passes an index takes 32 bits if it can, which doubles the lanes in a register."""
+    if plan.index_origin is None:
+        return None
+    bound = sum(step.sampler.in_length * step.index_stride for step in plan.passes)
+    return np.dtype(np.int32) if bound < 2**31 else INDEX_DTYPE

@@ -1,0 +1,143 @@
+"""The records through which Python and the kernels talk. Every field is an int64.
+
+Fields that name a buffer or a record hold its address. Strides count elements, not bytes.
+"""
+
+from typing import NamedTuple
+
+# Elements that a kernel works on at once: four 256-bit registers of float32, or one of uint8.
+LANES = 32
+# Bytes between two threads' tile counters, which keeps them on cache lines of their own.
+COUNTER_SPACING = 128
+
+
+class Table(NamedTuple):
+    """A `plan.taps.Taps`, and what a pool needs to number its samples."""
+
+    firsts: int
+    counts: int
+    weights: int
+    weight_row_stride: int
+    weight_tap_stride: int
+    step: int
+    shift: int
+    index_stride: int
+    index_origin: int
+
+
+class Block(NamedTuple):
+    """Where a pass reads or writes: a rows x samples x run block whose runs are contiguous."""
+
+    values: int
+    # The index map, laid out as the values are, where there is one.
+    indices: int
+    row_stride: int
+    sample_stride: int
+    # The samples that the block holds, numbered along the whole axis.
+    start: int
+    stop: int
+
+
+class Sweep(NamedTuple):
+    """One call of a pass kernel: fill `target` from `source`."""
+
+    source: Block
+    target: Block
+    table: Table
+    rows: int
+    run: int
+
+
+class Strip(NamedTuple):
+    """Up to `LANES` rows of an array, and the buffer that holds them column by column."""
+
+    rows: int
+    row_stride: int
+    row_count: int
+    columns: int
+    column_count: int
+
+
+class Side(NamedTuple):
+    """The source or the target of a stage."""
+
+    # Where the values and the indices lie in scratch memory; negative for the caller's arrays.
+    values: int
+    indices: int
+    value_size: int
+    index_size: int
+    row_stride: int
+    sample_stride: int
+    # For a turned stage: the kernels that transpose values and indices, and the offsets of
+    # their buffers in scratch memory.
+    turn_values: int = 0
+    turn_indices: int = 0
+    turned_values: int = 0
+    turned_indices: int = 0
+
+
+class Cut(NamedTuple):
+    """How one dimension of one buffer is divided among tiles."""
+
+    # A start and a stop for each position along the dimension.
+    ranges: int
+    stride: int
+
+
+class Dimension(NamedTuple):
+    """One dimension, as a stage sees it."""
+
+    # Tile number `t` is at position `t // period % positions`.
+    period: int
+    positions: int
+    source: Cut
+    target: Cut
+    role: int
+
+
+# A dimension is the pass's own, part of its rows or of its run, or looped over around it.
+AXIS, ROWS, RUN, LOOP = range(4)
+
+
+class Stage(NamedTuple):
+    """One pass over one tile."""
+
+    kernel: int
+    table: Table
+    source: Side
+    target: Side
+    dimensions: int
+    rank: int
+    # How many outputs are turned at a time; 0 when the pass runs on the rows as they lie.
+    turned_outputs: int
+
+
+class Job(NamedTuple):
+    stages: int
+    stage_count: int
+    tile_count: int
+
+
+class Scatter(NamedTuple):
+    """An unpool of planes x samples x channels, into the flat indices from `start` to `stop`."""
+
+    values: int
+    indices: int
+    target: int
+    planes: int
+    samples: int
+    channels: int
+    plane_size: int
+    # The target holds `held` flat indices of each plane, from `first_held` on.
+    first_held: int
+    held: int
+    start: int
+    stop: int
+
+
+def flatten(record: tuple[object, ...]) -> list[int]:
+    """List a record's fields as they lie in memory."""
+    fields: list[int] = []
+    for field in record:
+        fields += flatten(field) if isinstance(field, tuple) else [field]  # type: ignore[list-item]
+    return fields

@@ -1,0 +1,82 @@
+"""A plan's tables, in the form that the kernels read."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tensortool.backends.cpu.buffers import address_of
+from tensortool.backends.cpu.recent import Recent
+from tensortool.backends.cpu.records import Table
+from tensortool.plan.passes import DType
+from tensortool.plan.taps import Cropped, Integers, Sampler, Taps, picks
+
+
+class Prepared(NamedTuple):
+    taps: Taps
+    in_length: int
+    fewest_taps: int
+    most_taps: int
+    record: Table
+
+    @property
+    def out_length(self) -> int:
+        return len(self.taps.first)
+
+    @property
+    def nbytes(self) -> int:
+        weight = self.taps.weight
+        return 2 * self.taps.first.nbytes + (0 if weight is None else weight.nbytes)
+
+    def spans(self, ranges: Integers) -> Integers:
+        """Return the start and stop of the samples read, for each start and stop of outputs."""
+        ends = ranges - (0, 1)
+        spans = self.taps.first[ends]
+        spans[:, 1] += (self.taps.count[ends[:, 1]] - 1) * self.taps.step
+        np.minimum(np.maximum(spans, 0, out=spans), self.in_length - 1, out=spans)
+        spans[:, 1] += 1
+        return spans
+
+
+_recent: Recent[Prepared] = Recent(capacity=32 << 20)
+
+
+def table_of(sampler: Sampler, work: DType) -> Prepared:
+    if table := _recent.get((sampler, work)):
+        return table
+    table = _prepare(sampler.taps(0, sampler.out_length), sampler.in_length, work)
+    # A band of a long axis is seldom seen twice.
+    if not isinstance(sampler, Cropped):
+        _recent.put((sampler, work), table, table.nbytes)
+    return table
+
+
+def without_skipped(table: Prepared, work: DType) -> tuple[Prepared, Prepared]:
+    """Split a table whose taps lie inside the axis: pick the samples read, then weigh those."""
+    taps = table.taps
+    first = taps.count.cumsum() - taps.count
+    wanted = np.repeat(taps.first - first, taps.count) + np.arange(taps.count.sum())
+    picked = _prepare(picks(wanted.clip(0, table.in_length - 1)), table.in_length, work)
+    return picked, _prepare(taps._replace(first=first), len(wanted), work)
+
+
+def _prepare(taps: Taps, in_length: int, work: DType) -> Prepared:
+    first, count = (np.ascontiguousarray(column, np.int64) for column in (taps.first, taps.count))
+    weight, weights, row_stride, tap_stride = taps.weight, 0, 0, 0
+    if weight is not None:
+        weight = weight.astype(work, copy=False) if work.kind == "f" else _in_pairs(weight, count)
+        weights, row_stride = address_of(weight), weight.strides[0] // weight.itemsize
+        tap_stride = weight.strides[1] // weight.itemsize if weight.shape[1] > 1 else 0
+    record = Table(
+        *(address_of(first), address_of(count), weights, row_stride, tap_stride),
+        *(taps.step, taps.shift, 0, 0),
+    )
+    taps = taps._replace(first=first, count=count, weight=weight)
+    return Prepared(taps, in_length, int(count.min()), int(count.max()), record)
+
+
+def _in_pairs(weight: np.ndarray, count: Integers) -> np.ndarray:
+    """Pad rows of integer weights with zeros to an even length. On floats that would spread NaN."""
+    rows, width = weight.shape
+    padded = np.zeros((rows, width + width % 2), weight.dtype)
+    np.copyto(padded[:, :width], weight, where=np.arange(width) < count[:, None])
+    return padded
