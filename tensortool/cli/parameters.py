@@ -61,10 +61,10 @@ def layout(text: str) -> tuple[str, ...]:
 def memory(text: str) -> int:
     """Read `4GiB`, `512M` or a number of bytes. Every unit is a power of 1024."""
     match = re.fullmatch(r"(\d+\.?\d*|\.\d+) *([kmgt]?)(?:i?b?)", text.strip().lower())
-    size = int(float(match[1]) * (1 << _POWERS[match[2]])) if match else 0
-    if size < 1:
+    size = float(match[1]) * (1 << _POWERS[match[2]]) if match else 0
+    if not 1 <= size < math.inf:
         raise ValueError(f"{text!r} is not an amount of memory, such as 512MiB or 8GiB")
-    return size
+    return int(size)
 
 
 def value_range(text: str) -> Literal["minmax"] | tuple[float, float]:

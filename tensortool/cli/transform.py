@@ -47,10 +47,7 @@ def run_transform(operation: Operation, options: Options) -> None:
 
         check_colormap(job.write.colormap)
     selection = _select(request, options)
-    logs = [options["report"]] if options["report"] else []
-    agenda = draw_up(
-        request.files(selection.inputs), collect(Replacing, options), job.mirrors, logs
-    )
+    agenda = draw_up(request.files(selection.inputs), collect(Replacing, options), request)
     if options["dry_run"]:
         _list(agenda, selection, reporter)
     elif job.mirrors:
@@ -70,7 +67,7 @@ def _check_streams(request: Request, options: Options) -> None:
     if request.size_from == STANDARD_STREAM and STANDARD_STREAM in (source, request.indices_in):
         raise OptionError("--size-from cannot share standard input")
     data = (request.output or STANDARD_STREAM, request.indices_out)
-    writers = (STANDARD_STREAM in data, request.peaks, options["report"])
+    writers = (STANDARD_STREAM in data, request.peaks, request.report)
     if writers[0] + writers.count(STANDARD_STREAM) > 1:
         raise OptionError("a table or a report cannot share standard output", hint="name a file")
 

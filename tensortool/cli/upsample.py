@@ -118,5 +118,9 @@ def upsample(**given: Any) -> None:
         convention_named(given["convention"], given["attribute"]),
     )
     resize.check()
-    axes = given["axes"] or resize.axes
-    run_transform(Upsampling(resize, given["short_side"]), given | {"axes": axes})
+    operation = Upsampling(resize, given["short_side"])
+    is_like_pillow = given["convention"].lower().startswith("pillow")
+    if is_like_pillow and not (operation.keeps_labels or given["premultiply_alpha"]):
+        note = "Pillow weights colours by alpha; --premultiply-alpha comes close to that"
+        operation = operation._replace(alpha_note=note)
+    run_transform(operation, given | {"axes": given["axes"] or resize.axes})

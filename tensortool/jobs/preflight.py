@@ -10,6 +10,7 @@ from tensortool.errors import FileError, OptionError
 from tensortool.formats.options import STANDARD_STREAM
 from tensortool.formats.stream import file_status
 from tensortool.jobs.job import Files
+from tensortool.jobs.request import Request
 
 
 class Replacing(NamedTuple):
@@ -22,13 +23,8 @@ class Agenda(NamedTuple):
     finished: list[Files]
 
 
-def draw_up(
-    all_files: Iterable[Files], replacing: Replacing, mirrors: bool, logs: Iterable[str] = ()
-) -> Agenda:
-    """Sort the inputs into those to run and those to skip, or refuse the whole job.
-
-    `logs` are the files that the job writes besides its outputs.
-    """
+def draw_up(all_files: Iterable[Files], replacing: Replacing, request: Request) -> Agenda:
+    """Sort the inputs into those to run and those to skip, or refuse the whole job."""
     if all(replacing):
         raise OptionError("--overwrite and --skip-existing contradict each other")
     places = _Places()
@@ -42,9 +38,9 @@ def draw_up(
             places.check_replaceable(path, files, replacing.overwrite)
         existing += found
         agenda.pending.append(files)
-    for path in logs:
-        places.check_unused(path)
-    if existing and mirrors and not any(replacing):
+    if request.report:
+        places.check_unused(request.report, request.files_from)
+    if existing and request.mirrors and not any(replacing):
         more = f" and {len(existing) - 1:,} more outputs exist" if existing[1:] else " exists"
         raise FileError(
             f"{existing[0]}{more} already",
@@ -86,17 +82,19 @@ class _Places:
                 f"{path} is an input, and would also be the output of {files.input}",
                 hint="write to another directory",
             )
-        if not overwrite and any(_is_same_file(path, read) for read in files.read):
+        if not overwrite and any(is_same_file(path, read) for read in files.read):
             raise FileError(
                 f"{path} is an input, and would be replaced",
                 hint="name another output, or pass --overwrite",
             )
 
-    def check_unused(self, path: str) -> None:
-        if not _is_stream(path) and any(
-            self._place(path) in by for by in (self._readers, self._writers)
+    def check_unused(self, report: str, files_from: str | None) -> None:
+        place = self._place(report)
+        is_used = place in self._readers or place in self._writers
+        if not _is_stream(report) and (
+            is_used or (files_from and place == self._place(files_from))
         ):
-            raise OptionError(f"{path} is one of the job's inputs or outputs")
+            raise OptionError(f"the report {report} is one of the job's inputs or outputs")
 
     def _place(self, path: str) -> str:
         if os.path.islink(path):
@@ -113,7 +111,9 @@ def _is_stored(path: str) -> bool:
     return path != STANDARD_STREAM and os.path.isfile(path)
 
 
-def _is_same_file(output: str, read: str) -> bool:
+def is_same_file(output: str, read: str) -> bool:
+    if not _is_stored(output):
+        return False
     if read != STANDARD_STREAM:
         return os.path.exists(read) and os.path.samefile(output, read)
     status = file_status(sys.stdin.buffer) if sys.stdin else None

@@ -2,13 +2,15 @@
 
 import contextlib
 import functools
+import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from tensortool.errors import TensorToolError
+from tensortool.errors import FileError, TensorToolError
 from tensortool.formats.options import STANDARD_STREAM
 from tensortool.jobs import cluster
 from tensortool.jobs.job import Files, Job, Outcome
+from tensortool.jobs.preflight import is_same_file
 from tensortool.jobs.single import run_file
 from tensortool.jobs.task import Host
 
@@ -16,7 +18,13 @@ from tensortool.jobs.task import Host
 @contextlib.contextmanager
 def connected(address: str, files: Sequence[Files]) -> Iterator[cluster.Cluster]:
     """Connect, having the workers prove that they see where the files are."""
-    sample = [paths for paths in files if os.path.exists(paths.input)][:1]
+    for paths in files:
+        if is_same_file(paths.output, paths.input):
+            raise FileError(
+                f"a cluster cannot replace the input {paths.input}, as it may run a file twice",
+                hint="write to another directory",
+            )
+    sample = list(itertools.islice((paths for paths in files if os.path.exists(paths.input)), 1))
     readable = [path for paths in sample for path in paths.read if os.path.exists(path)]
     writable = [
         _existing_folder(path)

@@ -26,6 +26,7 @@ class Request(NamedTuple):
     size_from: str | None = None
     indices_out: str | None = None
     peaks: str | None = None
+    report: str | None = None
 
     @property
     def has_many_inputs(self) -> bool:

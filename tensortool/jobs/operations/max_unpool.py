@@ -6,6 +6,7 @@ from tensortool.errors import FormatError
 from tensortool.formats.options import STANDARD_STREAM
 from tensortool.formats.source import Source
 from tensortool.jobs.bands.run import hold, run_unpool
+from tensortool.jobs.bands.settings import Settings
 from tensortool.jobs.failures import blaming, input_name
 from tensortool.jobs.reference import Reference
 from tensortool.jobs.task import Task
@@ -35,7 +36,7 @@ class Unpooling(NamedTuple):
             unpool = unpool._replace(output_size=sizes)
         plan = unpool.plan(shape, task.source.dtype, axes)
         with task.running(plan) as settings:
-            values, indices = _values_and_indices(task, settings.max_memory)
+            values, indices = _values_and_indices(task, settings)
             check_index_map(plan, indices.shape, indices.dtype)
             to = task.destination(task.files.paths.output)
             run_unpool(plan, values, indices, to, settings, task.conversion)
@@ -63,14 +64,15 @@ class Unpooling(NamedTuple):
         return self.unpool.choose_axes(len(shape), changed, None)
 
 
-def _values_and_indices(task: Task, max_memory: int) -> tuple[Source, Source]:
+def _values_and_indices(task: Task, settings: Settings) -> tuple[Source, Source]:
     values, files, paths = task.source, task.files, task.files.paths
+    most_awaited = min(MOST_AWAITED_BYTES, settings.max_memory)
     assert paths.indices_in is not None
     if paths.indices_in == paths.input:
-        values = hold(values, max_memory)
-    elif paths.input == STANDARD_STREAM and values.nbytes <= min(MOST_AWAITED_BYTES, max_memory):
+        values = hold(values, settings)
+    elif paths.input == STANDARD_STREAM and values.nbytes <= most_awaited:
         # A pool earlier in the pipeline puts its index map in place only as it ends.
-        values = hold(values, max_memory)
+        values = hold(values, settings)
         if following := next(files.sources(paths.input), None):
             files.put_back(paths.input, following)
     with blaming(f"--indices {input_name(paths.indices_in)}"):

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from tensortool.formats.values import alpha_axis
 from tensortool.jobs.bands.run import run_plan
 from tensortool.jobs.task import Task
 from tensortool.ops.arguments import check_not_empty
@@ -13,6 +14,8 @@ class Upsampling(NamedTuple):
     # With a short side or a file to take sizes from, its size is one number and is replaced.
     resize: Resize
     short_side: int | None = None
+    # What to say if an image with alpha is resized.
+    alpha_note: str | None = None
 
     @property
     def keeps_labels(self) -> bool:
@@ -29,6 +32,8 @@ class Upsampling(NamedTuple):
             check_not_empty(shape, axes)
             short = min(shape[axis] for axis in axes)
             resize = resize._replace(size=tuple(self.short_side * shape[a] // short for a in axes))
+        if self.alpha_note and task.names and alpha_axis(shape, task.metadata) is not None:
+            task.note(self.alpha_note)
         plan = resize.plan(shape, task.dtype, axes)
         with task.running(plan) as settings:
             values = task.destination(task.files.paths.output)

@@ -1,0 +1,182 @@
+"""Time whole commands beside the scripts that people would write instead.
+
+    python -m tests.benchmarks.commands [ROW...] [--photo FILE] [--runs N]
+
+Every contender is a fresh process. They take turns, after one untimed run that fills the
+bytecode, kernel and page caches, and each one's best time counts.
+"""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import click
+import numpy as np
+from PIL import Image
+
+PYTHON = shlex.quote(sys.executable)
+TENSORTOOL = f"{PYTHON} -m tensortool"
+PHOTO = Path(os.environ.get("TENSORTOOL_CORPUS", "."), "exif-orientation", "Landscape_1.jpg")
+
+IMPORTS = "import numpy, click"
+TORCH = """
+import numpy, torch
+x = torch.from_numpy(numpy.load("in.npy"))
+y = torch.nn.functional.interpolate(x, scale_factor=2, mode="bilinear")
+numpy.save("out/y.npy", y.numpy())
+"""
+OPENCV = """
+import cv2, numpy
+x = numpy.load("in.npy")
+n, c, h, w = x.shape
+y = numpy.empty((n, c, 2 * h, 2 * w), x.dtype)
+for plane, result in zip(x.reshape(-1, h, w), y.reshape(-1, 2 * h, 2 * w)):
+    cv2.resize(plane, (2 * w, 2 * h), result, interpolation=cv2.INTER_LINEAR)
+numpy.save("out/y.npy", y)
+"""
+# At tensortool's JPEG quality, with a file on each core.
+VIPS_THUMBNAILS = """
+import os, pyvips
+from concurrent.futures import ThreadPoolExecutor
+def shrink(name):
+    pyvips.Image.thumbnail(f"in/{name}", 384, height=256).jpegsave(f"out/{name}", Q=95)
+with ThreadPoolExecutor(os.cpu_count()) as pool:
+    list(pool.map(shrink, os.listdir("in")))
+"""
+# At tensortool's PNG level and filter; libvips's own defaults are much slower.
+VIPS_ENLARGE = """
+import pyvips
+image = pyvips.Image.new_from_file("in.jpg", access="sequential")
+image.resize(2, kernel="cubic").pngsave("out/y.png", compression=1, filter="up")
+"""
+
+
+class Run(NamedTuple):
+    seconds: float
+    peak_megabytes: float
+
+
+class Bench(NamedTuple):
+    folder: Path
+    photo: Path
+    runs: int
+
+    def run(self, line):
+        shutil.rmtree(self.folder / "out", ignore_errors=True)
+        (self.folder / "out").mkdir()
+        # Everyone gets cached bytecode, and tensortool's default of one BLAS thread.
+        env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "OPENBLAS_NUM_THREADS": "1"}
+        started = time.perf_counter()
+        process = subprocess.Popen(shlex.split(line), cwd=self.folder, env=env)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - started
+        process.returncode = os.waitstatus_to_exitcode(status)
+        if process.returncode:
+            raise click.ClickException(f"this failed: {line}")
+        return Run(seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6)
+
+    def race(self, arguments, *scripts, rounds=1):
+        """Return the best seconds of the command and of each script."""
+        lines = [f"{TENSORTOOL} {arguments} --quiet"]
+        lines += [f"{PYTHON} -c {shlex.quote(script)}" for script in scripts]
+        times = [[self.run(line).seconds for line in lines] for _ in range(1 + rounds * self.runs)]
+        return np.min(times[1:], axis=0)
+
+    def save_floats(self, *shape):
+        planes = np.lib.format.open_memmap(self.folder / "in.npy", "w+", np.float32, shape)
+        np.random.default_rng(0).random(dtype=np.float32, out=planes)
+
+    def save_photo(self, name):
+        path = self.folder / name
+        with Image.open(self.photo) as image:
+            if (image.format, image.size) == ("JPEG", (1800, 1200)):
+                return shutil.copyfile(self.photo, path)
+            image.convert("RGB").resize((1800, 1200)).save(path, quality=90)
+        return path
+
+
+def faster(label, ours, peer, theirs, least):
+    ratio = theirs / ours
+    times = f"{ours * 1000:,.0f} ms", f"{peer}: {theirs * 1000:,.0f} ms"
+    return label, *times, f"{ratio:.2f}x as fast", f"at least {least}x", ratio >= least
+
+
+def small(bench):
+    label = "1,3,224,224 float32, 2x bilinear"
+    bench.save_floats(1, 3, 224, 224)
+    arguments = "upsample in.npy --scale-factor 2 --mode bilinear -o out/y.npy"
+    ours, floor = bench.race(arguments, IMPORTS, rounds=4)
+    times = f"{ours * 1000:.0f} ms", f"`{IMPORTS}`: {floor * 1000:.0f} ms"
+    yield label, *times, f"{ours / floor:.2f}x the time", "at most 1.6x", ours / floor <= 1.6
+    ours, torch = bench.race(arguments, TORCH)
+    yield faster(label, ours, "PyTorch", torch, 8)
+
+
+def large(bench):
+    bench.save_floats(8, 3, 1080, 1920)
+    ours, theirs = bench.race(
+        "upsample in.npy --scale-factor 2 --mode bilinear -o out/y.npy", OPENCV
+    )
+    yield faster("8,3,1080,1920 float32, 2x bilinear", ours, "NumPy and OpenCV", theirs, 1.2)
+
+
+def thumbnails(bench):
+    (bench.folder / "in").mkdir()
+    first = bench.save_photo("in/0.jpg")
+    for number in range(1, 100):
+        shutil.copyfile(first, first.with_stem(str(number)))
+    arguments = "upsample in --short-side 256 --mode bilinear --antialias -o out"
+    ours, theirs = bench.race(arguments, VIPS_THUMBNAILS)
+    yield faster("100 JPEGs of 1800x1200 to short side 256", ours, "libvips", theirs, 1)
+
+
+def png(bench):
+    bench.save_photo("in.jpg")
+    arguments = "upsample in.jpg --scale-factor 2 --mode bicubic -o out/y.png"
+    ours, theirs = bench.race(arguments, VIPS_ENLARGE)
+    yield faster("A 1800x1200 JPEG, 2x bicubic, to PNG", ours, "libvips", theirs, 1.2)
+
+
+def tiny(bench):
+    bench.save_floats(8, 8)
+    data = (bench.folder / "in.npy").read_bytes()
+    for number in range(100_000):
+        path = bench.folder / "in" / str(number // 10_000) / f"{number}.npy"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
+    line = f"{TENSORTOOL} upsample --scale-factor 2 --mode bilinear --recursive --quiet -o out"
+    _, few, many = (bench.run(f"{line} {inputs}") for inputs in ("in.npy", "in/0", "in"))
+    label, ratio, peak = "100,000 tiny files", many.seconds / few.seconds, many.peak_megabytes
+    times = f"{many.seconds:.1f} s", f"10,000 of them: {few.seconds:.1f} s"
+    yield label, *times, f"{ratio:.1f}x the time", "in proportion (12x at most)", ratio <= 12
+    peaks = f"{peak:.0f} MB", f"10,000 of them: {few.peak_megabytes:.0f} MB"
+    yield label, *peaks, "peak memory", "under 300 MB", peak < 300
+
+
+ROWS = {row.__name__: row for row in (tiny, small, large, thumbnails, png)}
+
+
+@click.command(help=__doc__)
+@click.argument("rows", nargs=-1, type=click.Choice(list(ROWS)))
+@click.option("--photo", type=click.Path(path_type=Path), default=PHOTO, help="A real photograph.")
+@click.option("--runs", default=5, show_default=True, help="Timed runs of each contender.")
+def main(rows, photo, runs):
+    rows = rows or tuple(ROWS)
+    if {"thumbnails", "png"} & set(rows) and not photo.exists():
+        raise click.UsageError("the JPEG rows need a photograph: pass --photo")
+    print("| Command | tensortool | Beside | Result | Target | Met |\n|---|---|---|---|---|---|")
+    # A child's peak memory counts its parent's, so `tiny` goes before this process grows.
+    for name in sorted(rows, key=list(ROWS).index):
+        with tempfile.TemporaryDirectory() as folder:
+            for *cells, met in ROWS[name](Bench(Path(folder), photo.resolve(), runs)):
+                print(f"| {' | '.join(cells)} | {'yes' if met else 'NO'} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

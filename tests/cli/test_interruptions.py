@@ -1,0 +1,107 @@
+"""Signals, kill -9 and full disks, with real processes."""
+
+import os
+import resource
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tensortool as tt
+from tests.cli.arrays import noise, to_bytes
+from tests.cli.processes import PATIENCE, shell, started, wait_until
+
+pytestmark = pytest.mark.usefixtures("cli")
+POOL = "adaptive-maxpool in -o out --indices maps --threads 2 --size"
+
+
+def temporaries():
+    return list(Path().rglob("*.partial"))
+
+
+def make_inputs(count):
+    Path("in").mkdir()
+    for number in range(count):
+        np.save(f"in/{number}.npy", noise(32, 32, seed=number))
+
+
+def check_pairs(sizes):
+    """Return how many values there are, having checked each against its index map."""
+    outputs = list(Path("out").glob("*.npy"))
+    for path in outputs:
+        values, indices = np.load(path), np.load(f"maps/{path.name}")
+        assert len(values) in sizes
+        expected = tt.adaptive_max_pool(np.load(f"in/{path.name}"), len(values), True)
+        assert to_bytes(values, indices) == to_bytes(*expected)
+    return len(outputs)
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+def test_a_signal_ends_a_stalled_write_and_keeps_the_old_output(number, status):
+    Path("out.npy").write_text("earlier")
+    with started("unflatten --dim 0 --sizes 2,-1 -o out.npy") as process:
+        process.stdin.write(to_bytes(np.arange(1000))[:-8])
+        process.stdin.flush()
+        wait_until(temporaries)
+        process.send_signal(number)
+        assert (process.wait(PATIENCE), process.stderr.read()) == (status, b"")
+    assert (os.listdir(), Path("out.npy").read_text()) == (["out.npy"], "earlier")
+
+
+@pytest.mark.parametrize(
+    ("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
+)
+def test_a_job_that_is_stopped_while_replacing_outputs_can_be_resumed(cli, number, status):
+    make_inputs(300)
+    assert cli(*f"{POOL} 8".split()).status == 0
+    for path in sorted(Path("out").iterdir())[::2]:
+        path.unlink()
+    # Nobody writes to this input, so the job cannot end before the signal comes.
+    os.mkfifo("stalled.npy")
+    with started(f"{POOL} 4 stalled.npy --overwrite --report log") as process:
+        wait_until(lambda: Path("log").exists() and Path("log").read_text().count("\n") > 20)
+        process.send_signal(number)
+        assert (process.wait(PATIENCE), process.stderr.read()) == (status, b"")
+    assert number == signal.SIGKILL or not temporaries()
+    check_pairs((4, 8))
+    assert cli(*f"{POOL} 4 --skip-existing".split()).status == 0
+    assert check_pairs((4, 8)) == 300
+
+
+def test_what_kill_9_leaves_is_cleared_by_the_next_run(cli):
+    line, data = "unflatten --dim 0 --sizes 2,-1 -o out.npy", to_bytes(np.arange(1000))
+    with started(line) as process:
+        process.stdin.write(data[:-8])
+        process.stdin.flush()
+        wait_until(temporaries)
+    assert not Path("out.npy").exists()
+    assert cli(*line.split(), stdin=data).status == 0
+    assert os.listdir() == ["out.npy"]
+
+
+def test_a_full_disk_leaves_whole_pairs(cli):
+    make_inputs(4)
+    assert cli(*f"{POOL} 2".split()).status == 0
+    Path("out/0.npy").unlink()
+
+    def room_for_the_values_only():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1500, 1500))
+
+    with started(f"{POOL} 16 --overwrite", preexec_fn=room_for_the_values_only) as process:
+        assert process.stderr.read().count(b"File too large") == 4
+        assert process.wait(PATIENCE) == 1
+    assert (check_pairs((2,)), temporaries()) == (3, [])
+    assert cli(*f"{POOL} 16 --skip-existing".split()).status == 0
+    assert check_pairs((2, 16)) == 4
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="there is no /dev/full")
+@pytest.mark.parametrize(
+    "rest", ["> /dev/full", "-o /dev/full", "-o y.npy --report /dev/full", "--dry-run > /dev/full"]
+)
+def test_a_full_device(rest):
+    np.save("x.npy", np.arange(4))
+    result = shell(f"tensortool unflatten x.npy --dim 0 --sizes 2,2 {rest}")
+    assert result.returncode == 1
+    assert result.stderr.count(b"No space left") == 1
