@@ -138,7 +138,8 @@ def _parse_comment(text: str, rank: int) -> Metadata:
     axes = tuple(map(_unescape, pairs["axes"].split(","))) if "axes" in pairs else None
     if axes is not None and len(axes) != rank:
         raise ValueError
-    return Metadata("npy", axes, _unescape(pairs.get("color", "")) or None)
+    color = _unescape(pairs.get("color", ""))
+    return Metadata("npy", axes, None if color in ("", "RGB", "RGBA") else color)
 
 
 def _escape(name: str) -> str:

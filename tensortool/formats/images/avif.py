@@ -10,13 +10,18 @@ from tensortool.errors import FormatError
 from tensortool.formats.images import pillow
 from tensortool.formats.images.picture import UINT16, Abilities, Encoded, Picture
 from tensortool.formats.metadata import Metadata
-from tensortool.formats.options import Note, ReadOptions, WriteOptions
+from tensortool.formats.options import Note, ReadOptions, WriteOptions, check_memory
 from tensortool.formats.source import Array
 from tensortool.formats.stream import Stream
 
 ABILITIES = {
     "avif": Abilities(
-        channels=(1, 3, 4), frames="animation", icc_profile=True, bits=(10, 12), max_side=32768
+        channels=(1, 3, 4),
+        frames="animation",
+        icc_profile=True,
+        settings=("quality",),
+        bits=(10, 12),
+        max_side=32768,
     )
 }
 _DEFAULT_QUALITY = 90
@@ -36,7 +41,12 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
     def decode() -> Array:
         import imagecodecs
 
-        pixels: Array = imagecodecs.avif_decode(data, options.frame)
+        # Asked for one frame of several, imagecodecs 2026.3 overruns its buffer.
+        frame_size = image.height * image.width * len(image.mode) * UINT16.itemsize
+        check_memory("the animation", image.n_frames * frame_size, options.max_memory)
+        pixels: Array = imagecodecs.avif_decode(data)
+        if image.n_frames > 1 and options.frame is not None:
+            pixels = pixels[options.frame]
         is_grey_alpha = image.mode == "RGBA" and pixels.shape[-1] == 2  # Pillow calls that RGBA
         return pixels[..., [0, 0, 0, 1]] if is_grey_alpha else pixels
 

@@ -68,6 +68,12 @@ class _Fitting:
         self._fit_channels()
         if self.metadata.icc_profile and not self._can.icc_profile:
             self._drop_profile()
+        self._note_idle_settings()
+
+    def _note_idle_settings(self) -> None:
+        for setting in ("quality", "compression"):
+            if getattr(self._options, setting) is not None and setting not in self._can.settings:
+                self._note(f"--{setting} has no effect on {self._name}")
 
     def _fit_frames(self) -> None:
         count = math.prod(self.pixels.shape[:-3])
@@ -159,9 +165,7 @@ class _Fitting:
         is_deep = dtype == UINT16 and self.metadata.bits in self._can.bits
         if is_deep or self.pixels.dtype.name in self._can.dtypes:
             return
-        fixes = (
-            f"convert with --dtype {self._can.dtypes[0]}, scale with --normalize minmax or LO,HI"
-        )
+        fixes = f"round with --dtype {self._can.dtypes[0]}, scale with --normalize minmax or LO,HI"
         others = ".png, .tif or .npy" if dtype in (UINT8, UINT16) else ".tif or .npy"
         raise FormatError(
             f"{self._name} cannot hold {dtype}",

@@ -21,7 +21,11 @@ from tensortool.formats.options import Note, ReadOptions, WriteOptions
 from tensortool.formats.source import Array
 from tensortool.formats.stream import Stream
 
-ABILITIES = {"jpeg": Abilities(channels=(1, 3), colors=(CMYK,), icc_profile=True, max_side=65500)}
+ABILITIES = {
+    "jpeg": Abilities(
+        channels=(1, 3), colors=(CMYK,), icc_profile=True, settings=("quality",), max_side=65500
+    )
+}
 _COLOR_SPACES = {1: "GRAY", 3: "RGB", 4: "CMYK"}
 _DEFAULT_QUALITY = 95
 _FULL_CHROMA_QUALITY = 90  # from here up, colour is not subsampled

@@ -20,7 +20,9 @@ from tensortool.formats.options import Note, ReadOptions, WriteOptions
 from tensortool.formats.source import Array
 from tensortool.formats.stream import Stream
 
-_CODESTREAM = Abilities(("uint8", "uint16", "int8", "int16"), bits=range(9, 16))
+_CODESTREAM = Abilities(
+    ("uint8", "uint16", "int8", "int16"), bits=range(9, 16), settings=("quality",)
+)
 ABILITIES = {"j2k": _CODESTREAM, "jp2": _CODESTREAM._replace(colors=(CMYK,), icc_profile=True)}
 _CODESTREAM_START = b"\xff\x4f"
 _SIZE_SEGMENT = struct.Struct(">8x4I16xHB")  # far corner, near corner, components, first depth

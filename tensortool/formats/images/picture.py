@@ -35,6 +35,7 @@ class Abilities(NamedTuple):
     frames: Literal["pages", "animation"] | None = None
     icc_profile: bool = False
     bits: Sequence[int] = ()  # the depths between 8 and 16 that it can record
+    settings: tuple[str, ...] = ()  # which of quality and compression it takes
     max_side: int = 2**31 - 1
 
 

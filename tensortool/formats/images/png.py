@@ -25,7 +25,13 @@ from tensortool.formats.source import Array
 from tensortool.formats.stream import Stream
 
 ABILITIES = {
-    "png": Abilities(("uint8", "uint16"), palette="any", frames="animation", icc_profile=True)
+    "png": Abilities(
+        ("uint8", "uint16"),
+        palette="any",
+        frames="animation",
+        icc_profile=True,
+        settings=("compression",),
+    )
 }
 _DEPTHS = {png.GREY: (1, 2, 4, 8, 16), png.INDEXED: (1, 2, 4, 8)}  # the other types: 8 and 16
 _TEXT_EXIF = b"Raw profile type exif\0"  # ImageMagick's way, from before the eXIf chunk

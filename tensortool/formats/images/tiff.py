@@ -1,6 +1,7 @@
 """TIFF pictures and stacks of any depth, through tifffile."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -38,6 +39,7 @@ ABILITIES = {
         palette="opaque",
         frames="pages",
         icc_profile=True,
+        settings=("compression",),
     )
 }
 _COLORS: dict[int, str | None] = {
@@ -100,7 +102,8 @@ def _stack(file: TiffFile, pages: list[TiffPage], options: ReadOptions) -> Pictu
     numbers = chosen_frames(count, options.frame)
     chosen = [pages[number] for number in numbers] if count == len(pages) else pages
     first = chosen[0]
-    _check_pages(chosen, file.filehandle.size)
+    _check_alike(chosen)
+    _check_readable(chosen, file.filehandle.size)
     planes, depth, height, width, samples = first.shaped
     shape, axes = layout(len(numbers) * depth, height, width, planes * samples)
 
@@ -133,15 +136,9 @@ def _with_frame_axes(
     return shape, axes
 
 
-def _check_pages(pages: list[TiffPage], file_size: int) -> None:
+def _check_readable(pages: list[TiffPage], file_size: int) -> None:
     first = pages[0]
     for page in pages:
-        if _kind(page) != _kind(first):
-            raise FormatError(
-                f"its pages differ in size or type: page {first.index} is {first.shape} of "
-                f"{first.dtype}, and page {page.index} is {page.shape} of {page.dtype}",
-                hint="pick one with --frame",
-            )
         ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=False))
         if max(ends, default=file_size + 1) > file_size or len(page.dataoffsets) < math.prod(
             page.chunked
@@ -159,17 +156,22 @@ def _check_pages(pages: list[TiffPage], file_size: int) -> None:
         raise ValueError("it has both a palette and further channels")
 
 
-def _kind(page: TiffPage) -> tuple[object, ...]:
-    """Return what pages must share to be one array."""
-    orientation = page.tags.valueof("Orientation", 1)
-    return (
-        page.shaped,
-        page.dtype,
-        page.bitspersample,
-        page.photometric,
-        orientation,
-        _palette(page),
-    )
+def _check_alike(pages: list[TiffPage]) -> None:
+    shared: dict[str, Callable[[TiffPage], object]] = {
+        "size": lambda page: page.shape,
+        "type": lambda page: f"{page.dtype} of {page.bitspersample} bits",
+        "colour model": lambda page: getattr(page.photometric, "name", page.photometric),
+        "orientation": lambda page: int(page.tags.valueof("Orientation", 1)),
+        "palette": _palette,
+    }
+    for name, value_of in shared.items():
+        expected = value_of(pages[0])
+        for number, page in enumerate(pages):
+            if (value := value_of(page)) != expected:
+                detail = "" if name == "palette" else f": {expected} and {value}"
+                raise FormatError(
+                    f"pages 0 and {number} differ in {name}{detail}", hint="pick one with --frame"
+                )
 
 
 def _levels(samples: Array, page: TiffPage) -> Array:

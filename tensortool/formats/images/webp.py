@@ -12,7 +12,13 @@ from tensortool.formats.source import Array
 from tensortool.formats.stream import Stream
 
 ABILITIES = {
-    "webp": Abilities(channels=(3, 4), frames="animation", icc_profile=True, max_side=16383)
+    "webp": Abilities(
+        channels=(3, 4),
+        frames="animation",
+        icc_profile=True,
+        settings=("quality", "compression"),
+        max_side=16383,
+    )
 }
 _FAST_LEVEL = 1
 

@@ -149,6 +149,13 @@ def test_png_frames_are_blended_and_disposed_of(disposal, last, stored):
     assert pixels[1:, 0, 1].tolist() == [[0, 127, 128, 255], last]
 
 
+def test_a_deep_animated_avif(stored):
+    frames = noise((3, 16, 24, 3), "uint16") >> 6
+    path = stored(imagecodecs.avif_encode(frames, 100, bitspersample=10, speed=10))
+    assert_same(load(path)[0], frames)
+    assert_same(load(path, frame=1)[0], frames[1])
+
+
 def test_an_mpo_is_its_first_picture(stored):
     path = stored(pillow_bytes(gradient(), "mpo", append_images=[Image.new("L", (8, 6), 77)]))
     assert load(path)[0].shape == (24, 32, 3)

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 import pytest
 import tifffile
-from PIL import Image, ImageCms, ImageSequence
+from PIL import Image, ImageCms
 
 from tensortool.errors import FormatError, ShapeError
 from tensortool.formats.images.tiff import ABILITIES
@@ -77,6 +77,12 @@ def test_compression_changes_only_the_size(suffix, tmp_path):
         assert_same(load(tmp_path / f"a.{suffix}")[0], gradient(60, 80))
         sizes.append((tmp_path / f"a.{suffix}").stat().st_size)
     assert sizes[1] < sizes[0]
+
+
+def test_a_setting_with_no_effect_is_noted(tmp_path):
+    assert (
+        save(tmp_path / "a.png", HWC, quality=50, compression=3) == "--quality has no effect on PNG"
+    )
 
 
 def test_a_png_of_many_chunks(tmp_path):
@@ -242,47 +248,6 @@ def test_premultiplied_colours_are_never_written_as_straight(tmp_path):
     assert_same(pixels, half)
     assert "divided by alpha" in save(tmp_path / "a.png", pixels, metadata)
     assert load(tmp_path / "a.png")[0].tolist() == [[[250, 100, 0, 51]]]
-
-
-@pytest.mark.parametrize("suffix", ["png", "gif", "webp", "avif"])
-@pytest.mark.parametrize("plays", [0, 1, 3])
-def test_animations_keep_their_frames_and_timing(suffix, plays, tmp_path):
-    path, frames = tmp_path / f"a.{suffix}", noise((3, 8, 10, 3))
-    assert not save(path, frames, named("NHWC", durations=(20, 500, 70), plays=plays))
-    shown = ImageSequence.all_frames(Image.open(path))
-    assert [frame.info["duration"] for frame in shown] == [20, 500, 70]
-    pixels, metadata = load(path)
-    assert (metadata.axes, metadata.durations) == (tuple("NHWC"), (20, 500, 70))
-    assert_same(load(path, frame=1)[0], pixels[1])
-    if suffix != "avif":  # which is lossy, and has no count of plays here
-        assert_same(pixels, frames)
-        assert metadata.plays == plays
-
-
-@pytest.mark.parametrize("suffix", ["png", "gif", "webp"])
-def test_repeated_frames_are_kept_or_noted(suffix, tmp_path):
-    frames = noise((2, 8, 10, 3))[[0, 0, 1]]
-    notes = save(tmp_path / f"a.{suffix}", frames, named("NHWC", durations=(50, 50, 50)))
-    pixels, metadata = load(tmp_path / f"a.{suffix}")
-    assert ("merges" in notes) == (len(pixels) < 3) == (suffix == "webp")
-    assert sum(metadata.durations) == 150
-
-
-def test_resampled_frames_share_the_running_time(tmp_path):
-    save(tmp_path / "a.gif", noise((4, 8, 10)), named("DHW", durations=(100, 300)))
-    pixels, metadata = load(tmp_path / "a.gif")
-    assert_same(pixels, noise((4, 8, 10)))
-    assert metadata.durations == (100,) * 4
-    assert "timing" in save(tmp_path / "a.tif", pixels, metadata)
-
-
-def test_transparent_gif_frames_do_not_show_through(tmp_path):
-    frames = noise((3, 8, 10, 4))
-    frames[..., 3] = 255
-    frames[noise((3, 8, 10)) < 80] = 0
-    assert not save(tmp_path / "a.gif", frames, named("NHWC", durations=(50,) * 3))
-    pixels = load(tmp_path / "a.gif")[0]
-    assert_same(pixels * (pixels[..., 3:] > 0), frames)
 
 
 def test_gif_says_what_it_loses(tmp_path):

@@ -49,6 +49,13 @@ def test_pages_of_unequal_size_need_a_frame(path):
     assert_same(load(path, frame=1)[0], noise((7, 8)))
 
 
+def test_pages_with_different_palettes_are_not_one_array(path):
+    for seed in (0, 1):
+        tifffile.imwrite(path, noise((5, 6)), colormap=noise((3, 256), "u2", seed), append=True)
+    with pytest.raises(FormatError, match=r"differ in palette.*--frame"):
+        load(path)
+
+
 def test_a_thumbnail_is_not_a_page(path):
     tifffile.imwrite(path, noise((50, 60)))
     tifffile.imwrite(path, noise((5, 6)), append=True, subfiletype=1)
