@@ -81,7 +81,7 @@ def compare(path_a: str, path_b: str, diff: str | None, as_json: bool, **shared:
     with contextlib.nullcontext() if diff is None else _open_diff(diff, path_a, path_b) as output:
         with open_operand(path_a, reading, note) as a, open_operand(path_b, reading, note) as b:
             if a.source.metadata.palette != b.source.metadata.palette:
-                note("the palettes differ and indices are compared; --palette expand takes colours")
+                note("palette indices are compared; --palette expand compares the colours")
             if a.source.shape == b.source.shape:
                 names = choice.names(a.source.shape, a.source.metadata)
                 names = names or choice.names(b.source.shape, b.source.metadata)

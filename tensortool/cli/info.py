@@ -43,7 +43,7 @@ def info(paths: tuple[str, ...], preview: bool, as_json: bool, **shared: Any) ->
     """Show the shape, type and range of arrays and images.
 
     The range and the mean are of the finite values. With no FILE, or with -, reads standard
-    input; each array of a stream gets a row.
+    input; each array of a stream or a .npz file gets a row.
     """
     if preview and as_json:
         raise OptionError("--preview draws in the terminal, so it cannot go with --json")
@@ -78,7 +78,7 @@ def _summaries(
         from tensortool.cli import drawing
 
         room = drawing.room(results.console())
-    reading = options.collect(ReadOptions, shared, keeps_labels=True)
+    reading = options.collect(ReadOptions, shared, keeps_labels=True, every_member=True)
     return summarise_input(path, reading, options.collect(AxisOptions, shared), room, reporter.note)
 
 
@@ -86,6 +86,7 @@ def _as_document(summary: "Summary") -> dict[str, Any]:
     statistics = summary.statistics
     return {
         "file": summary.path,
+        "key": summary.metadata.key,
         "format": summary.metadata.format,
         "shape": summary.shape,
         "axes": summary.names,
@@ -109,7 +110,7 @@ def _row(summary: "Summary") -> list[str]:
     kind = "palette" if metadata.palette is not None else metadata.color
     spread = map(number, (statistics.least, statistics.greatest, statistics.mean))
     return [
-        summary.path,
+        summary.path if metadata.key is None else f"{summary.path}[{metadata.key}]",
         f"{metadata.format} ({kind})" if kind else f"{metadata.format}",
         ",".join(map(str, summary.shape)) or "()",
         ",".join(name or "?" for name in summary.names) if summary.names else NOTHING,

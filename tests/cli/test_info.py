@@ -67,6 +67,12 @@ def test_a_row_for_each_array_despite_a_bad_file(cli, tmp_path):
     assert "bad.npy: it is truncated" in result.stderr
 
 
+def test_every_member_of_an_archive(cli):
+    np.savez("a.npz", x=[1], y=[2, 3])
+    found = json.loads(cli("info", "a.npz", "--json").stdout)
+    assert [(entry["key"], entry["max"]) for entry in found] == [("x", 1), ("y", 3)]
+
+
 def test_a_file_name_stays_text(cli):
     np.save("[bold]:smile:\x1b[2J.npy", [1])
     assert b"[bold]:smile:\\x1b[2J.npy" in cli("info", "[bold]:smile:\x1b[2J.npy").stdout
@@ -100,6 +106,12 @@ def test_preview_without_colour_shows_the_middle_plane(preview, order):
     volume[2, :4, 8:] = 1
     lines = preview(stdin=npy(volume)).splitlines()
     assert lines[2:] == ["....%%%%", "........", "showing [2, :, :]"]
+
+
+def test_an_outlier_does_not_flatten_the_preview(preview):
+    ramp = np.tile(np.arange(32.0), (8, 1))
+    ramp[0, 0] = 1e9
+    assert len(set(preview(stdin=npy(ramp)).splitlines()[-1])) > 4
 
 
 @pytest.mark.parametrize("mode", ["RGB", "RGBA", "P"])

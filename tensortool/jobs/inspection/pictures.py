@@ -109,11 +109,21 @@ class Thumbnail:
             channels > 2 or self._metadata.format not in ("npy", "npz")
         ):
             return samples
-        if channels > 2:
-            samples, options = samples[..., :3], WriteOptions(normalize="minmax")
-        else:
-            samples, options = samples[..., 0], WriteOptions(normalize="minmax", colormap="viridis")
+        samples, colormap = (
+            (samples[..., :3], None) if channels > 2 else (samples[..., 0], "viridis")
+        )
+        options = WriteOptions(normalize=_telling_range(samples), colormap=colormap)
         return shade(samples, Metadata(), options, note=lambda text: None)[0]
+
+
+def _telling_range(samples: Array) -> tuple[float, float]:
+    """Return the range of the values, without outliers that would leave all the rest one colour."""
+    finite = np.sort(samples[np.isfinite(samples)])
+    if not finite.size:
+        return 0, 0
+    outliers = finite.size // 100
+    least, low, high, greatest = (float(finite[at]) for at in (0, outliers, -1 - outliers, -1))
+    return (low, high) if 0 < 4 * (high - low) < greatest - least else (least, greatest)
 
 
 def _spread(length: int, pixels: int) -> Array:

@@ -13,8 +13,9 @@ _RUNNERS_UP = 10
 _MOST_MEASURED = 80
 # How many of each convention have their factors tuned when no simple factor fits.
 _TUNED = 3
-_ROUGH_DIGITS = 3
-_FINE_DIGITS = 6
+# Decimal places to tune to, counted in samples at the far edge: for each, then for the winner.
+_ROUGH_PLACES = 1
+_FINE_PLACES = 5
 
 
 class Match(NamedTuple):
@@ -89,7 +90,7 @@ def _with_tuned_factors(trial: Trial, scaled: list[Candidate]) -> list[Candidate
         if candidate.factors and len(chosen) < _TUNED:
             chosen.setdefault(candidate._replace(factors=None), candidate)
     tuned = [
-        _tune(trial, start, _ROUGH_DIGITS)
+        _tune(trial, start, _ROUGH_PLACES)
         for chosen in starts.values()
         for start in chosen.values()
     ]
@@ -97,15 +98,15 @@ def _with_tuned_factors(trial: Trial, scaled: list[Candidate]) -> list[Candidate
         return []
     # The factors that suit one filter best suit its near relations too.
     best = min(tuned, key=lambda candidate: _closeness(trial, candidate))
-    best = _tune(trial, best, _FINE_DIGITS)
+    best = _tune(trial, best, _FINE_PLACES)
     return trial.possible(
         [*(c._replace(factors=best.factors) for c in scaled if c.factors), *tuned]
     )
 
 
-def _tune(trial: Trial, best: Candidate, most_digits: int) -> Candidate:
+def _tune(trial: Trial, best: Candidate, places: int) -> Candidate:
     """Find the factors a digit at a time."""
-    for digits in range(2, most_digits + 1):
+    for digits in range(2, len(str(max(trial.in_lengths) - 1)) + places + 1):
         for position, lengths in enumerate(zip(trial.in_lengths, trial.size, strict=True)):
             if _is_as_good_as_exact(trial, trial.estimate(best)):
                 return best
