@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from tensortool.errors import FormatError
 from tensortool.formats.images import palette
 from tensortool.formats.images.picture import UINT8, Picture
 from tensortool.formats.options import Note, ReadOptions
@@ -30,8 +29,8 @@ def image_source(format: Format, stream: Stream, options: ReadOptions, note: Not
     codec = format.load()
     with library_errors(failure):
         stored: Picture = codec.open_picture(stream, options, note)
-    if 0 in stored.shape:
-        raise FormatError(f"{failure}: it has no pixels")
+        if min(stored.shape, default=1) < 1:  # this also trips over a length that is no number
+            raise ValueError("it has no pixels")
     picture = stored._replace(decode=lambda: _decode(stored))
     if stored.orientation in _TURNS and not options.ignore_orientation:
         picture = _upright(picture)

@@ -56,6 +56,14 @@ def test_pages_with_different_palettes_are_not_one_array(path):
         load(path)
 
 
+def test_a_width_that_is_not_one_number(path):
+    tifffile.imwrite(path, noise((1, 6)), metadata=None)
+    with tifffile.TiffFile(path, mode="r+") as file:
+        file.pages[0].tags["ImageWidth"].overwrite((6, 6))
+    with pytest.raises(FormatError, match="damaged"):
+        load(path)
+
+
 def test_a_thumbnail_is_not_a_page(path):
     tifffile.imwrite(path, noise((50, 60)))
     tifffile.imwrite(path, noise((5, 6)), append=True, subfiletype=1)
