@@ -14,8 +14,10 @@ from tensortool.plan.unpool import UnpoolPlan
 
 def as_array(x: Any) -> Any:
     """Leave Dask and GPU arrays where they are, and make a NumPy array of anything else."""
-    if type(x) is np.ndarray or _is_lazy(x) or devices.is_on_gpu(x):
+    if type(x) is np.ndarray or devices.is_on_gpu(x):
         return x
+    if _is_lazy(x):
+        return _lazy().checked(x)
     try:
         return np.asarray(x)
     except (ValueError, TypeError, RuntimeError) as error:
@@ -43,6 +45,8 @@ def unpool(plan: UnpoolPlan, values: Any, indices: Any, device: str, threads: in
     threads = _checked_threads(threads)
     if _is_lazy(values) or _is_lazy(indices):
         return _lazy().unpool(plan, values, indices, device, threads)
+    if devices.is_on_gpu(values) != devices.is_on_gpu(indices):
+        raise DTypeError("the values and the index map must be on the same device")
     return devices.backend_for(values, device).unpool(plan, values, indices, threads)
 
 

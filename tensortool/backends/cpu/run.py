@@ -7,9 +7,9 @@ from tensortool.backends.cpu.program import Program
 from tensortool.backends.cpu.recent import Recent
 from tensortool.backends.cpu.threads import for_each, workers_for
 from tensortool.plan.bands import band_shape, boxes
-from tensortool.plan.passes import Arithmetic, Plan, Shape
+from tensortool.plan.passes import Arithmetic, Pass, Plan, Shape
 from tensortool.plan.taps import Cropped
-from tensortool.plan.windows import merge_indices, split_windows
+from tensortool.plan.windows import Means, merge_indices, split_windows
 
 Arrays = tuple[np.ndarray, ...]
 
@@ -39,8 +39,7 @@ def _fill(plan: Plan, source: np.ndarray, targets: Arrays, threads: int | None) 
     program = _programs.get(key)
     if program is None:
         if not plan.passes:
-            targets[0][...] = source
-            return
+            return _fill_unchanged(plan, source, targets, threads)
         if block := _block_with_small_tables(plan):
             return _fill_blocks(plan, source, targets, threads, block)
         source_strides = _usable_strides(source) if source.dtype.isnative else None
@@ -55,6 +54,14 @@ def _fill(plan: Plan, source: np.ndarray, targets: Arrays, threads: int | None) 
     is_coarse = workers > 1 and program.tile_count < TILES_PER_WORKER * workers
     if not (is_coarse and _fill_in_two_steps(plan, source, targets, workers)):
         program.run(source, targets, min(workers, program.tile_count))
+
+
+def _fill_unchanged(plan: Plan, source: np.ndarray, targets: Arrays, threads: int | None) -> None:
+    if plan.in_dtype == plan.out_dtype:
+        return np.copyto(targets[0], source)
+    # Rounding and saturating is the work of a pass, so run one that changes nothing else.
+    length = plan.in_shape[0]
+    _fill(plan._replace(passes=(Pass(0, Means(length, length)),)), source, targets, threads)
 
 
 def _usable_strides(array: np.ndarray) -> Shape | None:
