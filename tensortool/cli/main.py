@@ -17,6 +17,7 @@ COMMANDS = (
     "info",
     "compare",
     "identify",
+    "doctor",
 )
 
 

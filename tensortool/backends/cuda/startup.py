@@ -13,8 +13,7 @@ from tensortool.plan.resize import plan_picks
 
 DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 INSTALL = (
-    "install tensortool with its cuda13 extra, or cuda12 for a driver older than 580 "
-    "(in its source folder: pip install '.[cuda13]')"
+    "run pip install '.[cuda13]' in tensortool's source folder (cuda12 for a driver before 580)"
 )
 
 
@@ -29,7 +28,7 @@ def find_gpu() -> None:
     except OSError:
         raise DeviceError(
             f"there is no NVIDIA driver ({DRIVER} was not found)",
-            hint=f"use the CPU, or install the driver and then {INSTALL}",
+            hint=f"use the CPU, or install the driver and {INSTALL}",
         ) from None
     count = ctypes.c_int()
     status = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))

@@ -19,7 +19,8 @@ def blend(form: Form, source: DType, work: DType, target: DType) -> Kernel:
 
     @runtime.inline
     def start(axis: Axis) -> Any:
-        return real(0)
+        # Unlike 0.0, this leaves the sign of a zero product as it is.
+        return real(-0.0)
 
     rule = Rule(real, start, runtime.multiply_add, _unrounded, _conversion(work, target))
     return Kernel(summing(rule, form), (source, work), (target,))

@@ -1,0 +1,128 @@
+"""Compile every kernel and dtype to cubins, without a GPU: `python -m tests.backends.cuda.cubins`.
+
+It needs numba-cuda and ptxas from PyPI, which .ci/cuda installs. The simulator cannot show that
+a kernel compiles, or that it keeps clear of float64, 64-bit division and local memory.
+"""
+
+import itertools
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+import numpy as np
+from cuda.pathfinder import find_nvidia_binary_utility
+from numba import cuda
+
+from tensortool.backends.cuda import driver
+from tensortool.backends.cuda.kernels import unpool
+from tensortool.backends.cuda.kernels.blend import blend
+from tensortool.backends.cuda.kernels.fixed import fixed
+from tensortool.backends.cuda.kernels.grid import spread
+from tensortool.backends.cuda.kernels.maximum import maximum
+from tensortool.backends.cuda.kernels.pick import pick
+from tensortool.backends.cuda.kernels.sums import WIDTHS, Form
+from tensortool.plan.resize import float_for
+
+ARCHITECTURES = (75, 80, 90)
+BLOCK_REGISTERS = 65536
+
+U1, U2, U4, U8, I1, I2, I4, I8, F2, F4, F8 = NUMBERS = [
+    np.dtype(code) for code in ("u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f2", "f4", "f8")
+]
+# A filter too wide to unroll is a stage by itself.
+FORMS = [Form(1, 0, False)] + [
+    Form(*fields) for fields in itertools.product((1, 2, 3), WIDTHS, (False, True))
+]
+
+
+def variants():
+    """Yield every form of every kernel, and every kernel with every dtype in one of its forms."""
+    for depth, dtype in itertools.product(range(4), (U1, U2, U4, U8)):
+        yield pick, depth, dtype
+    actions = unpool.scatter, unpool.verify, unpool.claim, unpool.settle
+    for action, dtype in itertools.product(actions, (U1, U2, U4, U8)):
+        yield unpool.unpool, action, dtype
+    for form in FORMS:
+        yield fixed, form
+        yield blend, form, F4, F4, F4
+    forms = itertools.cycle([Form(0, 0, False), *reversed(FORMS)])
+    for dtype in NUMBERS:
+        for work in dict.fromkeys((float_for(dtype), F8)):
+            yield blend, next(forms), dtype, work, dtype
+    for depth, merges, with_indices in itertools.product((1, 2, 3), *[(False, True)] * 2):
+        yield maximum, depth, F4, merges, with_indices
+    yield maximum, 0, F4, False, False
+    for dtype, merges in itertools.product([np.dtype(bool), *NUMBERS], (False, True)):
+        yield maximum, 2, dtype, merges, True
+
+
+def wide_variants():
+    """Yield the largest form of each kernel, to compile for arrays that need 64-bit offsets."""
+    yield pick, 3, U4
+    yield unpool.unpool, unpool.claim, U4
+    yield maximum, 3, F8, True, True
+    for slides in (False, True):
+        yield fixed, Form(3, WIDTHS[-1], slides)
+        yield blend, Form(3, WIDTHS[-1], slides), F4, F4, F4
+        yield blend, Form(3, WIDTHS[-1], slides), F8, F8, F8
+
+
+def to_ptx(kernel, index):
+    """PTX for the oldest architecture is valid for all, as the kernels use nothing newer."""
+    oldest = divmod(ARCHITECTURES[0], 10)
+    # Compiling a device function asks for the current device, which needs a driver.
+    device = SimpleNamespace(compute_capability=oldest)
+    with mock.patch("numba.cuda.dispatcher.get_current_device", return_value=device):
+        return cuda.compile_ptx(spread(kernel.work), driver.signature(kernel, index), cc=oldest)[0]
+
+
+def faults_in_ptx(ptx, kernel):
+    if ".entry" not in ptx:
+        yield "no entry point"
+    if ".f64" in ptx and F8 not in kernel.inputs + kernel.outputs:
+        yield "float64"
+    if re.search(r"\b(div|rem)\.[su]64\b", ptx):
+        yield "64-bit division"
+    if re.search(r"\bcall\b", ptx):
+        yield "a call that was not inlined"
+    # It would be fused or not as the compiler sees fit, and forms would differ in their bits.
+    if re.search(r"\b(mul|add)\.f(32|64)\b", ptx):
+        yield "float arithmetic outside a fused multiply-add"
+
+
+def faults_in_cubin(ptx, architecture, ptxas, folder):
+    command = [ptxas, "-v", f"-arch=sm_{architecture}", "-o", folder / "kernel.cubin", "-"]
+    log = subprocess.run(command, input=ptx, text=True, capture_output=True, check=True).stderr
+    if set(re.findall(r"(\d+) bytes (?:spill|stack)", log)) != {"0"}:
+        yield f"spills or local memory on sm_{architecture}"
+    if int(re.search(r"Used (\d+) registers", log)[1]) * driver.BLOCK_THREADS > BLOCK_REGISTERS:
+        yield f"too many registers for a block on sm_{architecture}"
+
+
+def main():
+    ptxas = find_nvidia_binary_utility("ptxas")
+    jobs = [(I4, variant) for variant in variants()] + [(I8, v) for v in wide_variants()]
+    failures = 0
+    with tempfile.TemporaryDirectory() as folder:
+        for index, (family, *arguments) in jobs:
+            kernel = family(*arguments)
+            ptx = to_ptx(kernel, index)
+            faults = list(faults_in_ptx(ptx, kernel))
+            for architecture in ARCHITECTURES:
+                faults += faults_in_cubin(ptx, architecture, ptxas, Path(folder))
+            if faults:
+                failures += 1
+                print(f"{family.__name__}{tuple(arguments)}, {index} table: {'; '.join(faults)}")
+    print(
+        f"{len(jobs) - failures} of {len(jobs)} kernels compile cleanly for "
+        f"sm_{', sm_'.join(map(str, ARCHITECTURES))} with NumPy {np.__version__}"
+    )
+    return bool(failures)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,101 @@
+"""PyTorch's and CuPy's arrays. Without a GPU, host memory stands in for theirs."""
+
+import contextlib
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+import tensortool as tt
+from tensortool.errors import DTypeError
+from tests.backends.cuda.arrays import IS_SIMULATED, GpuArray
+from tests.support.cases import noise
+
+STREAM = SimpleNamespace(cuda_stream=0x5EED, ptr=0x5EED)
+
+
+class CudaTensor(torch.Tensor):
+    is_cuda = True
+
+    @property
+    def __cuda_array_interface__(self):
+        with torch._C.DisableTorchFunctionSubclass():
+            return super().__cuda_array_interface__
+
+
+class CupyDevice(contextlib.nullcontext):
+    id = 0
+
+
+class CupyArray(np.ndarray):
+    device = CupyDevice()
+    __cuda_array_interface__ = np.ndarray.__array_interface__
+
+    def __new__(cls, shape, dtype, memptr, strides):
+        return super().__new__(cls, shape, dtype, memptr, strides=strides)
+
+
+@pytest.fixture
+def in_torch(monkeypatch):
+    """Give a function that makes a CUDA tensor, and the stream that is current."""
+    if IS_SIMULATED:
+        monkeypatch.setattr(torch.cuda, "current_stream", lambda device: STREAM)
+        yield lambda x: torch.as_tensor(x).as_subclass(CudaTensor), STREAM.cuda_stream
+        return
+    with torch.cuda.stream(stream := torch.cuda.Stream()):
+        yield lambda x: torch.as_tensor(x).cuda(), stream.cuda_stream
+
+
+@pytest.fixture
+def in_cupy(monkeypatch):
+    if IS_SIMULATED:
+        cuda = SimpleNamespace(get_current_stream=lambda: STREAM)
+        cupy = SimpleNamespace(ndarray=CupyArray, empty=np.empty, cuda=cuda)
+        monkeypatch.setitem(sys.modules, "cupy", cupy)
+        yield lambda x: x.view(cupy.ndarray), STREAM.ptr
+        return
+    cupy = pytest.importorskip("cupy")
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        yield cupy.asarray, stream.ptr
+
+
+@pytest.mark.parametrize("library", ["in_torch", "in_cupy"])
+def test_work_is_queued_on_the_current_stream(library, request, launches):
+    def chain(x):
+        large = tt.interpolate(x, (12, 14), mode="bicubic")
+        values, indices = tt.adaptive_max_pool(large, 1, True)
+        return large, indices, tt.max_unpool(values, indices, output_size=(12, 14))
+
+    place, stream = request.getfixturevalue(library)
+    x = noise((1, 4, 5, 3), "f4").transpose(0, 3, 1, 2)
+    on_gpu = place(x)
+    results = chain(on_gpu)
+    assert {type(result) for result in results} == {type(on_gpu)}
+    assert {launch.stream for launch in launches} == {stream}
+    assert [result.tolist() for result in results] == [result.tolist() for result in chain(x)]
+
+
+def test_a_stream_named_by_the_array_interface_is_used(launches):
+    per_thread_stream = 2
+    tt.interpolate(GpuArray(noise((4,), "f4"), per_thread_stream), 8)
+    assert [launch.stream for launch in launches] == [per_thread_stream]
+
+
+def test_libraries_cannot_be_mixed(in_torch):
+    place, _ = in_torch
+    with pytest.raises(DTypeError, match="same library"):
+        tt.interpolate(place(noise((4,), "f4")), 8, out=GpuArray(noise((8,), "f4")))
+
+
+def test_gradients_are_not_dropped_silently(in_torch):
+    place, _ = in_torch
+    with pytest.raises(DTypeError, match="detach"):
+        tt.interpolate(place(noise((4,), "f4")).requires_grad_(), 8)
+
+
+def test_bfloat16_is_refused_by_name(in_torch):
+    place, _ = in_torch
+    with pytest.raises(DTypeError, match="bfloat16"):
+        tt.interpolate(place(noise((4,), "f4")).bfloat16(), 8)

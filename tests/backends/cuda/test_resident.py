@@ -1,0 +1,123 @@
+"""Arrays that are already on the GPU."""
+
+import numpy as np
+import pytest
+
+import tensortool as tt
+from tensortool.backends.cuda import backend, resident
+from tensortool.backends.cuda.queues import Queue
+from tensortool.backends.cuda.runtime import runtime
+from tensortool.backends.cuda.views import View
+from tensortool.errors import DeviceError, DTypeError, OptionError
+from tensortool.ops.adaptive_max_pool import Pool
+from tests.backends.cuda.arrays import GpuArray, assert_same_bits, ties, to_host
+from tests.support.cases import noise
+
+OPERATIONS = {
+    "nearest": lambda x: tt.interpolate(x, (9, 5), axes=(1, 2)),
+    "cubic": lambda x: tt.interpolate(x, (9, 11), mode="cubic", axes=(1, 2)),
+    "antialias": lambda x: tt.interpolate(x, (3, 2), mode="linear", antialias=True, axes=(1, 2)),
+    "pool": lambda x: tt.adaptive_max_pool(x, (1, 1), True, axes=(1, 2)),
+}
+VIEWS = {
+    "whole": lambda x: x,
+    "transposed": lambda x: x.transpose(2, 0, 1),
+    "reversed": lambda x: x[::-1, ::-1, 1::2],
+    "broadcast": lambda x: np.broadcast_to(x[:, :1], (4, 8, 10)),
+}
+
+
+@pytest.mark.parametrize("operation", OPERATIONS.values(), ids=OPERATIONS)
+@pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+def test_any_strides_are_read_in_place(operation, view):
+    x = view(noise((4, 8, 10), "f4"))
+    assert_same_bits(operation(GpuArray(x)), operation(x))
+
+
+def test_the_result_stays_on_the_gpu_and_channels_stay_last():
+    x = noise((2, 4, 5, 3), "f4").transpose(0, 3, 1, 2)
+    result = View.of(tt.interpolate(GpuArray(x), scale_factor=2))
+    assert (result.shape, result.strides) == ((2, 3, 8, 10), (240, 1, 30, 3))
+
+
+def test_out_may_be_strided():
+    x, canvas = noise((5, 6), "f4"), np.zeros((12, 40), np.float32)
+    out = GpuArray(canvas[10:2:-1, 1::3])
+    assert tt.interpolate(GpuArray(x), (8, 13), mode="linear", out=out) is out
+    assert_same_bits(out, tt.interpolate(x, (8, 13), mode="linear"))
+
+
+def test_out_may_overlap_the_input():
+    x = noise((6, 6), "f4")
+    expected, both = tt.interpolate(x, scale_factor=1.15, mode="cubic"), GpuArray(x)
+    assert_same_bits(tt.interpolate(both, scale_factor=1.15, mode="cubic", out=both), expected)
+
+
+def test_an_empty_result_launches_nothing(launches):
+    assert tt.interpolate(GpuArray(noise((0, 3, 4), "f4")), (5, 5)).shape == (0, 5, 5)
+    assert tt.adaptive_max_pool(noise((3, 4), "f4"), (0, 2), device="cuda").shape == (0, 2)
+    assert not launches
+
+
+@pytest.mark.parametrize(("limit", "value"), [("MOST_ITEMS", 7), ("MOST_TABLE_BYTES", 64)])
+@pytest.mark.parametrize("operation", OPERATIONS.values(), ids=OPERATIONS)
+def test_a_stage_past_a_limit_takes_several_launches(
+    operation, limit, value, launches, monkeypatch
+):
+    monkeypatch.setattr(resident, limit, value)
+    x = noise((2, 16, 12), "f4")
+    assert_same_bits(operation(GpuArray(x)), operation(x))
+    assert len(launches) > 2
+
+
+def test_offsets_past_32_bits():
+    # Untouched pages of zeros take no memory.
+    x = np.zeros((5, 1 << 30), np.uint8)
+    corner = x[:, -40:]
+    corner[...] = noise(corner.shape, "u1")
+    for mode in ("nearest", "cubic"):
+        expected = tt.interpolate(corner.copy(), (9, 40), mode=mode)
+        assert_same_bits(tt.interpolate(GpuArray(corner), (9, 40), mode=mode), expected)
+    out = GpuArray(corner)
+    tt.interpolate(GpuArray(np.uint8([[1], [2], [3], [4], [5]])), (5, 40), out=out)
+    last_row = View.of(out).crop((slice(4, 5), slice(0, 40)))
+    assert (Queue(runtime.current_device()).download(last_row) == 5).all()
+
+
+def test_an_axis_longer_than_32_bits():
+    x = np.zeros(5 << 30, np.uint8)
+    x[:: 1 << 30] = 1, 2, 3, 4, 5
+    assert to_host(tt.interpolate(GpuArray(x), 5)).tolist() == [1, 2, 3, 4, 5]
+
+
+def test_indices_past_32_bits():
+    x = ties((4, 9, 40))
+    plan = Pool.of((2, 1), True).plan(x.shape, x.dtype, (1, 2))
+    values, indices = backend.apply(plan, x, None)
+    far = backend.apply(plan._replace(index_origin=1 << 33), x, None)
+    assert_same_bits(far, (values, indices + (1 << 33)))
+
+
+def test_the_cpu_is_refused():
+    with pytest.raises(OptionError, match="copy the array to the host"):
+        tt.interpolate(GpuArray(noise((4,), "f4")), 8, device="cpu")
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [({"typestr": ">f4"}, "byte order"), ({"mask": 1}, "mask"), ({"strides": (6,)}, "aligned")],
+)
+def test_memory_that_kernels_would_misread_is_refused(change, cause):
+    x = GpuArray(noise((4,), "f4"))
+    x.__cuda_array_interface__ |= change
+    with pytest.raises(DTypeError, match=cause):
+        tt.interpolate(x, 8)
+
+
+def test_a_failure_of_the_gpu_is_a_device_error(monkeypatch):
+    def fail(*_):
+        raise RuntimeError("CUDA_ERROR_OUT_OF_MEMORY")
+
+    monkeypatch.setattr(runtime, "empty", fail)
+    with pytest.raises(DeviceError, match="OUT_OF_MEMORY"):
+        tt.interpolate(noise((4,), "f4"), 8, device="cuda")
