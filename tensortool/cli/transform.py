@@ -20,7 +20,7 @@ from tensortool.formats.options import STANDARD_STREAM, ReadOptions, WriteOption
 from tensortool.jobs.axes import AxisOptions
 from tensortool.jobs.job import Executor, Files, Job, Operation, Outcome, Progress
 from tensortool.jobs.parallel import run_here
-from tensortool.jobs.preflight import Agenda, Replacing, draw_up
+from tensortool.jobs.preflight import Agenda, Replacing, draw_up, is_same_file
 from tensortool.jobs.request import Request
 from tensortool.jobs.selection import Filters, Input, Selection, read_list
 from tensortool.jobs.single import DeviceChooser
@@ -47,7 +47,8 @@ def run_transform(operation: Operation, options: Options) -> None:
 
         check_colormap(job.write.colormap)
     selection = _select(request, options)
-    agenda = draw_up(request.files(selection.inputs), collect(Replacing, options), request)
+    files, logs = request.files(selection.inputs), filter(None, [request.report])
+    agenda = draw_up(files, collect(Replacing, options), job.mirrors, logs)
     if options["dry_run"]:
         _list(agenda, selection, reporter)
     elif job.mirrors:
@@ -59,6 +60,8 @@ def run_transform(operation: Operation, options: Options) -> None:
 def _check_streams(request: Request, options: Options) -> None:
     if options["null"] and not request.files_from:
         raise OptionError("--null describes the list of --files-from, and none is given")
+    if request.report and request.files_from and is_same_file(request.report, request.files_from):
+        raise OptionError(f"{request.report} is one of the job's inputs, and cannot be its report")
     if request.mirrors:
         return
     (source,) = request.inputs or (STANDARD_STREAM,)

@@ -37,5 +37,9 @@ def blaming(name: str) -> Iterator[None]:
     except BrokenPipeError:
         raise
     except Exception as error:
+        import traceback
+
+        # The failure outlives this file, and must not keep its arrays in memory.
+        traceback.clear_frames(error.__traceback__)
         failure = as_failure(error)
         raise type(failure)(f"{name}: {failure.message}", failure.hint) from failure.__cause__

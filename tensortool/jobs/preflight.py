@@ -10,7 +10,6 @@ from tensortool.errors import FileError, OptionError
 from tensortool.formats.options import STANDARD_STREAM
 from tensortool.formats.stream import file_status
 from tensortool.jobs.job import Files
-from tensortool.jobs.request import Request
 
 
 class Replacing(NamedTuple):
@@ -23,8 +22,13 @@ class Agenda(NamedTuple):
     finished: list[Files]
 
 
-def draw_up(all_files: Iterable[Files], replacing: Replacing, request: Request) -> Agenda:
-    """Sort the inputs into those to run and those to skip, or refuse the whole job."""
+def draw_up(
+    all_files: Iterable[Files], replacing: Replacing, mirrors: bool, logs: Iterable[str] = ()
+) -> Agenda:
+    """Sort the inputs into those to run and those to skip, or refuse the whole job.
+
+    `logs` are the files that the job writes besides its outputs.
+    """
     if all(replacing):
         raise OptionError("--overwrite and --skip-existing contradict each other")
     places = _Places()
@@ -38,9 +42,9 @@ def draw_up(all_files: Iterable[Files], replacing: Replacing, request: Request) 
             places.check_replaceable(path, files, replacing.overwrite)
         existing += found
         agenda.pending.append(files)
-    if request.report:
-        places.check_unused(request.report, request.files_from)
-    if existing and request.mirrors and not any(replacing):
+    for path in logs:
+        places.check_unused(path)
+    if existing and mirrors and not any(replacing):
         more = f" and {len(existing) - 1:,} more outputs exist" if existing[1:] else " exists"
         raise FileError(
             f"{existing[0]}{more} already",
@@ -88,15 +92,16 @@ class _Places:
                 hint="name another output, or pass --overwrite",
             )
 
-    def check_unused(self, report: str, files_from: str | None) -> None:
-        place = self._place(report)
+    def check_unused(self, path: str) -> None:
+        place = self._place(path)
         is_used = place in self._readers or place in self._writers
-        if not _is_stream(report) and (
-            is_used or (files_from and place == self._place(files_from))
-        ):
-            raise OptionError(f"the report {report} is one of the job's inputs or outputs")
+        is_piped_in = STANDARD_STREAM in self._readers and is_same_file(path, STANDARD_STREAM)
+        if not _is_stream(path) and (is_used or is_piped_in):
+            raise OptionError(f"{path} is one of the job's inputs or outputs")
 
     def _place(self, path: str) -> str:
+        if path == STANDARD_STREAM:
+            return path
         if os.path.islink(path):
             return os.path.realpath(path)
         folder, name = os.path.split(path)

@@ -14,10 +14,11 @@ class Result(NamedTuple):
 
 @pytest.fixture
 def cli(tmp_path, monkeypatch):
-    """Run the command in this process, in a fresh working directory."""
+    """Run the command in this process, in a fresh directory. Its first argument is split."""
     monkeypatch.chdir(tmp_path)
 
-    def run(*arguments, stdin=b""):
+    def run(words, *others, stdin=b""):
+        arguments = [*words.split(), *others]
         result = CliRunner().invoke(program, map(str, arguments), stdin, catch_exceptions=False)
         return Result(result.exit_code, result.stdout_bytes, result.stderr)
 

@@ -8,7 +8,7 @@ from tests.cli.arrays import from_bytes, noise, to_bytes
 
 
 def run(cli, line, shape):
-    return cli(*line.split(), stdin=to_bytes(noise(*shape)))
+    return cli(line, stdin=to_bytes(noise(*shape)))
 
 
 @pytest.mark.parametrize(
@@ -106,8 +106,8 @@ def test_upsample_size_from(cli, flags, shape, reference, result):
 def test_unpool_finds_the_axes_of_the_file_that_was_pooled(cli, shape, pool, axes):
     original = noise(*shape)
     np.save("x.npy", original)
-    pairs = cli(*f"adaptive-maxpool x.npy {pool} --indices -".split()).stdout
-    status, data, said = cli(*["max-unpool", "--indices", "-", "--size-from", "x.npy"], stdin=pairs)
+    pairs = cli(f"adaptive-maxpool x.npy {pool} --indices -").stdout
+    status, data, said = cli("max-unpool --indices - --size-from x.npy", stdin=pairs)
     assert status == 0, said
     (sparse,) = from_bytes(data)
     np.testing.assert_array_equal(sparse[sparse != 0], original[sparse != 0])

@@ -26,7 +26,7 @@ def tree(root="out"):
 
 @pytest.fixture
 def double(cli):
-    return lambda line, **more: cli("upsample", "--scale-factor", "2", *line.split(), **more)
+    return lambda line, **more: cli(f"upsample --scale-factor 2 {line}", **more)
 
 
 @pytest.mark.parametrize("threads", [1, 3])
@@ -198,13 +198,13 @@ def test_index_maps_and_sizes_are_mirrored_too(cli):
     images = {"a": noise(8, 12, dtype=np.uint8), "sub/b": noise(6, 10, dtype=np.uint8)}
     for name, image in images.items():
         Image.fromarray(image).save(f"in/{name}.png")
-    pool = ["adaptive-maxpool", "in", "-r", "--size", "2", "-o", "out", "--indices", "maps"]
-    assert cli(*pool).status == 0
+    pool = "adaptive-maxpool in -r --size 2 -o out --indices maps"
+    assert cli(pool).status == 0
     assert (tree(), tree("maps")) == (["a.png", "sub/b.png"], ["a.npy", "sub/b.npy"])
     Path("maps/a.npy").unlink()
-    assert "1 file written" in cli(*pool, "--skip-existing").stderr
+    assert "1 file written" in cli(pool, "--skip-existing").stderr
     unpool = "max-unpool out -r --indices maps --size-from in --format npy -o back"
-    assert cli(*unpool.split()).status == 0
+    assert cli(unpool).status == 0
     for name, image in images.items():
         sparse = np.load(f"back/{name}.npy")
         assert np.count_nonzero(sparse) == 4

@@ -1,6 +1,5 @@
 """Help, its examples, the reference that is made from it, and shell completion."""
 
-import itertools
 import shlex
 import subprocess
 import sys
@@ -19,7 +18,7 @@ from tests.cli.processes import environment, started
 
 @pytest.mark.parametrize("name", [None, *COMMANDS])
 def test_help_has_groups_and_ends_with_examples_that_parse(cli, name):
-    status, text, _ = cli(*filter(None, [name, "--help"]))
+    status, text, _ = cli(name or "", "--help")
     headings = [line for line in text.decode().splitlines() if line[:1].isalpha()]
     assert (status, headings[-1]) == (0, "Examples:")
     command = program.get_command(None, name) or program
@@ -27,11 +26,9 @@ def test_help_has_groups_and_ends_with_examples_that_parse(cli, name):
     assert max(map(len, groups.values())) <= 10
     assert command.examples
     for _, example in command.examples:
-        for is_pipe, words in itertools.groupby(shlex.split(example), "|".__eq__):
-            if not is_pipe and next(words) == "tensortool":
-                called, *arguments = words
-                if "--help" not in arguments:
-                    program.get_command(None, called).make_context(called, arguments)
+        for first, *words in map(shlex.split, example.split("|")):
+            if first == "tensortool" and "--help" not in words:
+                program.get_command(None, words[0]).make_context(words[0], words[1:])
 
 
 def test_choices_that_are_listed_without_numpy_are_the_real_ones():
@@ -52,7 +49,7 @@ def test_the_reference_is_current():
 )
 def test_only_what_is_needed_is_imported(cli, line, unwanted):
     np.save("x.npy", np.zeros((2, 2), np.float32))
-    assert cli(*line.split()).status == 0
+    assert cli(line).status == 0
     command = [sys.executable, "-X", "importtime", "-m", "tensortool", *line.split()]
     log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}

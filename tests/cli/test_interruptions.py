@@ -54,7 +54,7 @@ def test_a_signal_ends_a_stalled_write_and_keeps_the_old_output(number, status):
 )
 def test_a_job_that_is_stopped_while_replacing_outputs_can_be_resumed(cli, number, status):
     make_inputs(300)
-    assert cli(*f"{POOL} 8".split()).status == 0
+    assert cli(f"{POOL} 8").status == 0
     for path in sorted(Path("out").iterdir())[::2]:
         path.unlink()
     # Nobody writes to this input, so the job cannot end before the signal comes.
@@ -65,7 +65,7 @@ def test_a_job_that_is_stopped_while_replacing_outputs_can_be_resumed(cli, numbe
         assert (process.wait(PATIENCE), process.stderr.read()) == (status, b"")
     assert number == signal.SIGKILL or not temporaries()
     check_pairs((4, 8))
-    assert cli(*f"{POOL} 4 --skip-existing".split()).status == 0
+    assert cli(f"{POOL} 4 --skip-existing").status == 0
     assert check_pairs((4, 8)) == 300
 
 
@@ -76,13 +76,13 @@ def test_what_kill_9_leaves_is_cleared_by_the_next_run(cli):
         process.stdin.flush()
         wait_until(temporaries)
     assert not Path("out.npy").exists()
-    assert cli(*line.split(), stdin=data).status == 0
+    assert cli(line, stdin=data).status == 0
     assert os.listdir() == ["out.npy"]
 
 
 def test_a_full_disk_leaves_whole_pairs(cli):
     make_inputs(4)
-    assert cli(*f"{POOL} 2".split()).status == 0
+    assert cli(f"{POOL} 2").status == 0
     Path("out/0.npy").unlink()
 
     def room_for_the_values_only():
@@ -92,7 +92,7 @@ def test_a_full_disk_leaves_whole_pairs(cli):
         assert process.stderr.read().count(b"File too large") == 4
         assert process.wait(PATIENCE) == 1
     assert (check_pairs((2,)), temporaries()) == (3, [])
-    assert cli(*f"{POOL} 16 --skip-existing".split()).status == 0
+    assert cli(f"{POOL} 16 --skip-existing").status == 0
     assert check_pairs((2, 16)) == 4
 
 

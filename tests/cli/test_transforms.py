@@ -18,7 +18,7 @@ PHOTO = noise(20, 30, 3, dtype=np.uint8)
 
 
 def transformed(cli, line, *arrays):
-    result = cli(*line.split(), stdin=to_bytes(*arrays))
+    result = cli(line, stdin=to_bytes(*arrays))
     assert result.status == 0, result.stderr
     return from_bytes(result.stdout)
 
@@ -50,11 +50,7 @@ def test_upsample(cli, flags, arguments):
 
 def test_an_image_keeps_its_layout_and_has_pytorchs_pixels(cli):
     Image.fromarray(PHOTO).save("in.png")
-    assert cli(*["upsample", "in.png", "--scale-factor", "2", "--mode", "bicubic", "-o", "out.png"]) == (
-        0,
-        b"",
-        "",
-    )
+    assert cli("upsample in.png --scale-factor 2 --mode bicubic -o out.png") == (0, b"", "")
     tensor = torch.from_numpy(PHOTO).permute(2, 0, 1)[None]
     expected = functional.interpolate(tensor, scale_factor=2, mode="bicubic")[0].permute(1, 2, 0)
     np.testing.assert_array_equal(Image.open("out.png"), expected)
@@ -85,8 +81,8 @@ def test_a_mask_keeps_its_labels_unless_it_is_blended(cli):
     mask = Image.fromarray(np.uint8([[0, 1], [2, 1]]), "P")
     mask.putpalette([0, 0, 0, 200, 0, 0, 0, 200, 0])
     mask.save("mask.png")
-    cli(*["upsample", "mask.png", "--size", "2,4", "-o", "kept.png"])
-    cli(*["upsample", "mask.png", "--size", "2,4", "--mode", "bilinear", "-o", "blended.png"])
+    cli("upsample mask.png --size 2,4 -o kept.png")
+    cli("upsample mask.png --size 2,4 --mode bilinear -o blended.png")
     assert np.asarray(Image.open("kept.png")).tolist() == [[0, 0, 1, 1], [2, 2, 1, 1]]
     assert Image.open("blended.png").mode == "RGB"
 
@@ -131,7 +127,7 @@ def test_peaks(cli):
 def test_an_image_through_standard_input_and_output(cli):
     encoded = io.BytesIO()
     Image.fromarray(PHOTO).save(encoded, "png")
-    result = cli(*["upsample", "--scale-factor", "1", "--format", "bmp"], stdin=encoded.getvalue())
+    result = cli("upsample --scale-factor 1 --format bmp", stdin=encoded.getvalue())
     np.testing.assert_array_equal(Image.open(io.BytesIO(result.stdout), formats=["bmp"]), PHOTO)
 
 
@@ -172,7 +168,7 @@ def test_an_image_through_standard_input_and_output(cli):
         ("adaptive-maxpool x.npy --size 2 --indices x.npy -o out.npy", 1, "--overwrite"),
         ("adaptive-maxpool x.npy --size 2 --indices no/i.npy -o out.npy", 1, "does not exist"),
         ("unflatten x.npy --dim 1 --sizes 2,2 -o out.npy", 1, "x.npy: axis 1 has length 3"),
-        ("max-unpool x.npy --indices x.npy --size 20,20 -o out.npy", 1, "int64"),
+        ("max-unpool x.npy --indices two.npy --size 20,20 -o out.npy", 1, "int64"),
         ("max-unpool x.npy --indices far.npy --size 20,20 -o out.npy", 1, "index 400"),
         ("max-unpool x.npy --indices gone.npy --size 20,20 -o out.npy", 1, "--indices gone.npy"),
     ],
@@ -185,7 +181,7 @@ def test_a_failure_names_its_cause_and_changes_nothing(cli, line, status, cause)
     Path("out.npy").write_text("earlier")
     Path("link.npy").symlink_to("x.npy")
     before = {path: path.read_bytes() for path in Path().iterdir()}
-    result = cli(*line.split())
+    result = cli(line)
     assert (result.status, result.stdout) == (status, b"")
     assert cause in result.stderr
     assert result.stderr.count("error:") == 1
@@ -193,7 +189,7 @@ def test_a_failure_names_its_cause_and_changes_nothing(cli, line, status, cause)
 
 
 def test_values_without_their_index_map(cli):
-    result = cli(*["max-unpool", "--indices", "-", "--size", "20,20"], stdin=to_bytes(BATCH))
+    result = cli("max-unpool --indices - --size 20,20", stdin=to_bytes(BATCH))
     assert result.status == 1
     assert "ends without an index map" in result.stderr
 
@@ -201,18 +197,18 @@ def test_values_without_their_index_map(cli):
 def test_replacing_and_keeping_a_named_output(cli):
     np.save("x.npy", BATCH)
     for flags, size in [("--size 2", 2), ("--size 3", 3), ("--size 4 --skip-existing", 3)]:
-        assert cli(*f"upsample x.npy {flags} -o y.npy".split()).status == 0
+        assert cli(f"upsample x.npy {flags} -o y.npy").status == 0
         assert np.load("y.npy").shape[-1] == size
-    assert cli(*["upsample", "x.npy", "--size", "5", "-o", "x.npy", "--overwrite"]).status == 0
+    assert cli("upsample x.npy --size 5 -o x.npy --overwrite").status == 0
     assert np.load("x.npy").shape == (2, 3, 5, 5)
 
 
 def test_quiet_verbose_and_report(cli):
     np.save("x.npy", PHOTO)
-    line = ["upsample", "x.npy", "--size", "2", "-o", "y.npy"]
-    assert "--layout" in cli(*line).stderr
-    assert cli(*line, "--quiet").stderr == ""
-    result = cli(*line, "--verbose", "--report", "-")
+    line = "upsample x.npy --size 2 -o y.npy"
+    assert "--layout" in cli(line).stderr
+    assert cli(line, "--quiet").stderr == ""
+    result = cli(line, "--verbose", "--report", "-")
     assert "device cpu" in result.stderr
     assert "x.npy (20, 30, 3) uint8 -> y.npy (2, 2, 3) uint8" in result.stderr
     assert json.loads(result.stdout)["output_shape"] == [2, 2, 3]
@@ -225,7 +221,7 @@ def test_a_name_cannot_control_the_terminal(cli):
 
 def test_a_bug_gives_a_traceback_only_when_verbose(cli, monkeypatch):
     monkeypatch.setattr("tensortool.jobs.operations.unflatten.run_reshape", lambda *_: 1 / 0)
-    line = ["unflatten", "--dim", "0", "--sizes", "-1"]
-    plain, verbose = (cli(*line, *extra, stdin=to_bytes(BATCH)) for extra in ([], ["-v"]))
+    line = "unflatten --dim 0 --sizes -1"
+    plain, verbose = (cli(line, *extra, stdin=to_bytes(BATCH)) for extra in ([], ["-v"]))
     assert (plain.status, "ZeroDivisionError" in plain.stderr) == (1, True)
     assert ("Traceback" in plain.stderr, "Traceback" in verbose.stderr) == (False, True)
