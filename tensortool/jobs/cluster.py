@@ -33,26 +33,7 @@ class LostWorkersError(FileError):
 @contextlib.contextmanager
 def connect(address: str, readable: Iterable[str], writable: Iterable[str]) -> Iterator["Cluster"]:
     """Connect, and make sure that the workers can read these files and write in these folders."""
-    try:
-        import distributed
-    except ImportError as error:
-        raise OptionError(
-            f"--scheduler needs Dask ({error})", hint="pip install 'tensortool[dask]'"
-        ) from error
-    # What goes wrong is reported once, as an error, and not also as Dask's tracebacks.
-    logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)
-    try:
-        client = distributed.Client(address, timeout=PATIENCE_SECONDS, set_as_default=False)
-    except (ValueError, TypeError) as error:
-        raise OptionError(
-            f"{address!r} is not a scheduler's address: {error}", hint="write tcp://HOST:8786"
-        ) from error
-    except (OSError, RuntimeError) as error:
-        raise FileError(
-            f"no Dask scheduler answered at {address!r} within {PATIENCE_SECONDS} seconds",
-            hint="start one with `dask scheduler`, and give the address that it prints",
-        ) from error
-    with client:
+    with _open_client(address) as client:
         cluster = Cluster(client)
         cluster.check_installation()
         for path in readable:
@@ -62,6 +43,30 @@ def connect(address: str, readable: Iterable[str], writable: Iterable[str]) -> I
             with Output(os.path.join(folder, f"probe-{client.id}")) as probe:
                 cluster.check_access(probe.share(), os.W_OK, f"write in {folder!r}")
         yield cluster
+
+
+def _open_client(address: str) -> Any:
+    try:
+        from distributed import Client
+        from distributed.comm import get_address_host_port
+    except ImportError as error:
+        raise OptionError(
+            f"--scheduler needs Dask ({error})", hint="pip install 'tensortool[dask]'"
+        ) from error
+    # What goes wrong is reported once, as an error, and not also as Dask's tracebacks.
+    logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)
+    try:
+        get_address_host_port(address)
+        return Client(address, timeout=PATIENCE_SECONDS, set_as_default=False)
+    except (ValueError, TypeError, NotImplementedError) as error:
+        raise OptionError(
+            f"{address!r} is not a scheduler's address: {error}", hint="write tcp://HOST:8786"
+        ) from error
+    except (OSError, RuntimeError) as error:
+        raise FileError(
+            f"no Dask scheduler answered at {address!r} within {PATIENCE_SECONDS} seconds",
+            hint="start one with `dask scheduler`, and give the address that it prints",
+        ) from error
 
 
 class Cluster:

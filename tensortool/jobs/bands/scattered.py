@@ -158,7 +158,7 @@ class Scattered:
         return out
 
     def _convert(self, band: Array, _: Scratch) -> Array:
-        return self._context.conversion.after(band)
+        return self._context.finished(band)
 
 
 def _on_axes(box: Box, other: Box, axes: Shape) -> Box:

@@ -25,7 +25,20 @@ class Context(NamedTuple):
     backend: Backend
     conversion: Conversion
     # Told each share of the job, out of 1, as it is done.
-    advance: Callable[[float], None]
+    meter: Callable[[float], None]
+    # Whether the stage reads the job's own input, and whether it makes the job's own result.
+    is_first: bool = True
+    is_last: bool = True
+
+    def prepared(self, band: Array, plan: Plan) -> Array:
+        return self.conversion.before(band, plan.in_dtype) if self.is_first else band
+
+    def finished(self, band: Array) -> Array:
+        return self.conversion.after(band) if self.is_last else band
+
+    def advance(self, share: float) -> None:
+        if self.is_first:
+            self.meter(share)
 
 
 def outer_pass(plan: Plan) -> Pass | None:

@@ -57,8 +57,7 @@ class Work(NamedTuple):
     ) -> "Stage":
         """Choose how to make the bands. What would not fit in memory is refused here."""
         # A small array is done before these would be imported.
-        from tensortool.jobs.bands.folded import Folded, suits_folding
-        from tensortool.jobs.bands.gathered import gathered
+        from tensortool.jobs.bands.choice import stage_for
         from tensortool.jobs.bands.readers import open_reader
         from tensortool.jobs.bands.scattered import Scattered
         from tensortool.jobs.bands.stage import Context
@@ -67,6 +66,4 @@ class Work(NamedTuple):
         values, *indices = (open_reader(source, settings) for source in sources)
         if isinstance(self.plan, UnpoolPlan):
             return Scattered(self.plan, self.dtypes[0], values, indices[0], context)
-        if suits_folding(self.plan, values, context):
-            return Folded(self.plan, values, context)
-        return gathered(self.plan, values, context)
+        return stage_for(self.plan, values, context)
