@@ -76,8 +76,8 @@ def _check_streams(request: Request, options: Options) -> None:
 
 
 def _select(request: Request, options: Options) -> Selection:
-    written = [path for path in (request.output, request.indices_out) if path]
-    selection = Selection(collect(Filters, options), written)
+    others = (request.output, request.indices_out, request.indices_in, request.size_from)
+    selection = Selection(collect(Filters, options), filter(None, others))
     if not request.mirrors:
         (path,) = request.inputs or (STANDARD_STREAM,)
         selection.inputs.append(Input(path, os.path.basename(path)))
@@ -132,8 +132,8 @@ def _run_many(
         reporter.progress("file", delay=0) as progress,
     ):
         tally = Tally(len(agenda.pending), reporter, add_to_report, progress)
-        for folder, error in selection.unreadable:
-            tally.record(Outcome(Files(folder, options["output"]), error))
+        for path, error in selection.unreadable:
+            tally.record(Outcome(Files(path, options["output"]), error))
         for files in agenda.finished:
             tally.record(Outcome(files, skipped=True))
         progress(0, len(agenda.pending))

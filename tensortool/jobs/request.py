@@ -53,8 +53,8 @@ class Request(NamedTuple):
     def files(self, inputs: Iterable[Input]) -> Iterator[Files]:
         """Give each input its output, and the files that go with it."""
         output, indices_out = self._output_place(), self._index_place()
-        indices_in = self._finder(self.indices_in, self._is_for_each(self.indices_in))
-        size_from = self._finder(self.size_from, _is_folder(self.size_from))
+        indices_in = _finder(self.indices_in, self._is_for_each(self.indices_in), ".npy")
+        size_from = _finder(self.size_from, _is_folder(self.size_from), None)
         for path, name in inputs:
             yield Files(
                 path, output(name), indices_in(name), size_from(name), indices_out(name), self.peaks
@@ -109,24 +109,21 @@ class Request(NamedTuple):
             return functools.partial(_place, self.indices_out, ".npy")
         return lambda name: self.indices_out
 
-    @staticmethod
-    def _finder(path: str | None, is_tree: bool) -> Callable[[str], str | None]:
-        return _Counterparts(path).find if path and is_tree else lambda name: path
 
+def _finder(root: str | None, is_tree: bool, suffix: str | None) -> Callable[[str], str | None]:
+    """A tree has a file for each input: of the same name, though perhaps another suffix."""
+    if root is None or not is_tree:
+        return lambda name: root
+    files_by_stem = functools.lru_cache(maxsize=64)(_files_by_stem)
 
-class _Counterparts:
-    """A tree with a file for each input: of the same name, though perhaps another suffix."""
+    def find(name: str) -> str:
+        expected = os.path.join(root, name) if suffix is None else _place(root, suffix, name)
+        folder, file = os.path.split(expected)
+        found = files_by_stem(folder).get(os.path.splitext(file)[0], [])
+        # Of none or several, only the expected name is safe, and it fails if it is missing.
+        return os.path.join(folder, found[0]) if len(found) == 1 else expected
 
-    def __init__(self, root: str) -> None:
-        self._root = root
-        self._by_stem = functools.lru_cache(maxsize=64)(_files_by_stem)
-
-    def find(self, name: str) -> str:
-        path = os.path.join(self._root, name)
-        folder, file = os.path.split(path)
-        found = self._by_stem(folder).get(os.path.splitext(file)[0], [])
-        # Of none or several, the exact name is the only safe one, and fails if it is missing.
-        return os.path.join(folder, found[0]) if len(found) == 1 else path
+    return find
 
 
 def _files_by_stem(folder: str) -> dict[str, list[str]]:

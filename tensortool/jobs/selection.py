@@ -1,6 +1,7 @@
 """Finding a job's inputs: named files, the files of directories, and lists of files."""
 
 import fnmatch
+import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -40,24 +41,24 @@ class Selection:
 
     def add_named(self, path: str) -> None:
         """A directory's contents go to the top of the mirrored tree, and so does a file."""
-        if os.path.isdir(path):
-            self._walk(path, "")
-        else:
-            self._add_file(path, os.path.basename(path))
+        self._add_given(path, "" if os.path.isdir(path) else os.path.basename(path))
 
     def add_listed(self, paths: list[str]) -> None:
         for path, name in zip(paths, _names_in_tree(paths), strict=True):
-            if os.path.isdir(path):
-                self._walk(path, "" if name == os.curdir else name)
-            else:
-                self._add_file(path, name)
+            self._add_given(path, "" if name == os.curdir else name)
 
-    def _add_file(self, path: str, name: str) -> None:
-        include, exclude = self._filters.include, self._filters.exclude
-        if _matches(name, exclude) or (include and not _matches(name, include)):
+    def _add_given(self, path: str, name: str) -> None:
+        folders = itertools.accumulate(name.split(os.sep), os.path.join)
+        if name and any(_matches(folder, self._filters.exclude) for folder in folders):
             self.ignored_files += 1
+        elif os.path.isdir(path):
+            self._walk(path, name)
+        elif os.path.exists(path):
+            self._add_file(path, name)
         else:
-            self.inputs.append(Input(path, name))
+            is_padded = path != path.strip(" \t'\"")
+            hint = "spaces and quotes around a name count as part of it" if is_padded else None
+            self.unreadable.append((path, FileError(f"{path}: there is no such file", hint)))
 
     def _walk(self, root: str, name: str) -> None:
         pending: list[tuple[str, str, tuple[Identity, ...]]] = [(root, name, ())]
@@ -129,11 +130,13 @@ def _kind(entry: os.DirEntry[str]) -> str:
 
 
 def _matches(name: str, patterns: tuple[str, ...]) -> bool:
-    """A pattern is tried on the path within the tree, and on each of its endings."""
-    return any(
-        fnmatch.fnmatchcase(f"/{name}", "*/" + pattern.removeprefix("**/").strip("/"))
-        for pattern in patterns
-    )
+    """A pattern with a slash is for the end of the path in the tree, and any other for the name."""
+    for pattern in patterns:
+        ending = pattern.removeprefix("**/").removeprefix("./").strip("/")
+        path = name if "/" in ending else os.path.basename(name)
+        if fnmatch.fnmatchcase(f"/{path}", f"*/{ending}"):
+            return True
+    return False
 
 
 def _identity(path: str) -> Identity:

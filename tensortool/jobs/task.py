@@ -1,12 +1,13 @@
 """One array on its way through a job: all that an operation needs to plan and write it."""
 
 import contextlib
+import functools
 import itertools
 import math
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -24,8 +25,12 @@ from tensortool.jobs.bands.settings import Conversion, Settings
 from tensortool.jobs.bands.sinks import Destination
 from tensortool.jobs.job import Files, Job, Progress
 from tensortool.jobs.reference import Reference
-from tensortool.plan.passes import Plan
+from tensortool.plan.passes import Plan, Shape
 from tensortool.plan.unpool import UnpoolPlan
+
+if TYPE_CHECKING:
+    from tensortool.ops.adaptive_max_pool import Pool
+    from tensortool.ops.interpolate import Resize
 
 
 class Host(NamedTuple):
@@ -102,9 +107,11 @@ class Task:
         axes, self.names = self.axis_options.choose(operator, shape, self.names, self.note)
         return axes
 
+    def plan(self, operator: "Resize | Pool", axes: tuple[int, ...]) -> Plan:
+        return _plan(operator, self.source.shape, self._work_dtype, axes)
+
     @property
-    def dtype(self) -> np.dtype[Any]:
-        """The type to compute in."""
+    def _work_dtype(self) -> np.dtype[Any]:
         if self.source.dtype.kind not in "biuf":
             return self.source.dtype
         dtype = np.promote_types(self.source.dtype, self.written_dtype)
@@ -147,6 +154,14 @@ class Task:
         if not self._job.premultiply_alpha:
             return None
         return alpha_axis(self.source.shape, self.metadata)
+
+
+@functools.lru_cache(maxsize=256)
+def _plan(
+    operator: "Resize | Pool", shape: Shape, dtype: np.dtype[Any], axes: tuple[int, ...]
+) -> Plan:
+    """The files of a directory, and the arrays of a stream, mostly share a few shapes."""
+    return operator.plan(shape, dtype, axes)
 
 
 def _make_folder(path: str) -> None:

@@ -49,11 +49,10 @@ def shrink(name):
 with ThreadPoolExecutor(os.cpu_count()) as pool:
     list(pool.map(shrink, os.listdir("in")))
 """
-# At tensortool's PNG level and filter; libvips's own defaults are much slower.
 VIPS_ENLARGE = """
 import pyvips
 image = pyvips.Image.new_from_file("in.jpg", access="sequential")
-image.resize(2, kernel="cubic").pngsave("out/y.png", compression=1, filter="up")
+image.resize(2, kernel="cubic").pngsave("out/y.png", {})
 """
 
 
@@ -139,8 +138,10 @@ def thumbnails(bench):
 def png(bench):
     bench.save_photo("in.jpg")
     arguments = "upsample in.jpg --scale-factor 2 --mode bicubic -o out/y.png"
-    ours, theirs = bench.race(arguments, VIPS_ENLARGE)
-    yield faster("A 1800x1200 JPEG, 2x bicubic, to PNG", ours, "libvips", theirs, 1.2)
+    label, scripts = "A 1800x1200 JPEG, 2x bicubic, to PNG", ("", "compression=1, filter='up'")
+    ours, default, fastest = bench.race(arguments, *map(VIPS_ENLARGE.format, scripts))
+    yield faster(label, ours, "libvips", default, 1.2)
+    yield faster(label, ours, "libvips at compression 1", fastest, 1.2)
 
 
 def tiny(bench):

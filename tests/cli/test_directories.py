@@ -49,6 +49,7 @@ def test_a_tree_is_mirrored(double, threads):
         ("-r --exclude *_mask.* --exclude sub/", ["a.npy"], "4 files and 2 folders"),
         ("-r --include *.dat --include c.*", ["d.dat", "sub/c.npy"], "4 files"),
         ("-r --include sub/*.npy", ["sub/c.npy"], "5 files"),
+        ("-r --include s* --include a*", ["a.npy"], "5 files"),
         ("-r --include **/a.npy", ["a.npy"], "5 files"),
         ("--format PNG", ["a.png", "b_mask.png"], "3 files"),
     ],
@@ -99,6 +100,14 @@ def test_a_list_cannot_lead_out_of_the_output(double, tmp_path, monkeypatch):
     Path("list").write_text(f"../in/a.npy\n{tmp_path}/in/sub/c.npy\n")
     assert double("--files-from list -o out").status == 0
     assert tree() == ["a.npy", "sub/c.npy"]
+
+
+def test_a_list_is_filtered_and_its_missing_files_fail_even_in_a_dry_run(double):
+    make("a.npy", "b.npy", "old/c.npy")
+    listed = b"a.npy\nb.npy \nold/c.npy\n"
+    result = double("--files-from - --exclude old -o out --dry-run", stdin=listed)
+    assert (result.status, result.stdout) == (1, b"a.npy -> out/a.npy\n")
+    assert "b.npy : there is no such file\n  hint: spaces" in result.stderr
 
 
 def test_an_empty_list_is_no_work(double):

@@ -26,7 +26,7 @@ class Watched(NamedTuple):
     watch: object
 
     def run(self, task):
-        plan = DOUBLE.plan(task.source.shape, task.dtype, (0, 1))
+        plan = task.plan(DOUBLE, (0, 1))
         with task.running(plan) as settings:
             task.destination(task.files.paths.output)
             self.watch(settings)

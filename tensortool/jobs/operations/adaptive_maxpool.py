@@ -18,7 +18,7 @@ class Pooling(NamedTuple):
     def run(self, task: Task) -> Shape:
         paths, source = task.files.paths, task.source
         axes = task.choose_axes(self.pool)
-        plan = self.pool.plan(source.shape, task.dtype, axes)
+        plan = task.plan(self.pool, axes)
         with task.running(plan) as settings:
             values = task.destination(paths.output)
             indices = task.destination(paths.indices_out) if paths.indices_out else None

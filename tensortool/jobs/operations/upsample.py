@@ -34,7 +34,7 @@ class Upsampling(NamedTuple):
             resize = resize._replace(size=tuple(self.short_side * shape[a] // short for a in axes))
         if self.alpha_note and task.names and alpha_axis(shape, task.metadata) is not None:
             task.note(self.alpha_note)
-        plan = resize.plan(shape, task.dtype, axes)
+        plan = task.plan(resize, axes)
         with task.running(plan) as settings:
             values = task.destination(task.files.paths.output)
             run_plan(plan, task.source, values, None, settings, task.conversion)
