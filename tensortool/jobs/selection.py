@@ -60,6 +60,13 @@ class Selection:
             hint = "spaces and quotes around a name count as part of it" if is_padded else None
             self.unreadable.append((path, FileError(f"{path}: there is no such file", hint)))
 
+    def _add_file(self, path: str, name: str) -> None:
+        include, exclude = self._filters.include, self._filters.exclude
+        if _matches(name, exclude) or (include and not _matches(name, include)):
+            self.ignored_files += 1
+        else:
+            self.inputs.append(Input(path, name))
+
     def _walk(self, root: str, name: str) -> None:
         pending: list[tuple[str, str, tuple[Identity, ...]]] = [(root, name, ())]
         while pending:
