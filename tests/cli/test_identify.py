@@ -101,6 +101,12 @@ def test_scale_factors(identify, factors, written):
     assert best == [f"--scale-factor {written} --mode bicubic --convention torch"]
 
 
+def test_uneven_factors_on_an_image_too_large_to_try_whole(identify):
+    source = image(np.float32, (400, 300, 1))
+    best = identify(source, torch_resize(source, scale_factor=(0.9123, 1.1057), mode="bicubic"))
+    assert best == ["--scale-factor 0.9123,1.1057 --mode bicubic --convention torch"]
+
+
 def test_scale_factor_that_opencv_rounds_up(identify):
     best = identify(image(), opencv_resize(image(), None, "area", (0.45, 0.45)))
     assert best == ["--scale-factor 0.45,0.45 --mode area --convention opencv"]

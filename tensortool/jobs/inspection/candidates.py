@@ -79,7 +79,7 @@ def by_size(size: tuple[int, ...]) -> Iterator[Candidate]:
 
 def by_aspect_policy(candidates: list[Candidate]) -> Iterator[Candidate]:
     for candidate, policy in itertools.product(candidates, ("not_larger", "not_smaller")):
-        if candidate.onnx is not None:
+        if candidate.onnx is not None and candidate.heeds_factors:
             yield candidate.with_attributes(keep_aspect_ratio_policy=policy)
 
 

@@ -1,5 +1,6 @@
 """Searching the conventions, modes and scale factors for the best match."""
 
+import functools
 import itertools
 from typing import NamedTuple
 
@@ -11,9 +12,7 @@ EXACT = Error(0, 0, 0)
 # Besides those that fit on the probes, this many of the best are measured in full.
 _RUNNERS_UP = 10
 _MOST_MEASURED = 80
-# How many of each convention have their factors tuned when no simple factor fits.
-_TUNED = 3
-# Decimal places to tune to, counted in samples at the far edge: for each, then for the winner.
+# A factor is tuned until the far edge is placed to this many decimals of a sample.
 _ROUGH_PLACES = 1
 _FINE_PLACES = 5
 
@@ -31,8 +30,11 @@ def search(trial: Trial) -> list[Match]:
         return matches
     best = matches[0].error
     scaled = _with_simple_factors(trial, sized)
-    found = _measure_best(trial, scaled)
-    if not trial.fits(best) and not (found and trial.fits(found[0].error)):
+    # These shift or stretch the usual grid a little, so they would lead the tuning astray.
+    variants = _with_simple_factors(trial, [*candidates.onnx_filters("half_pixel_symmetric")])
+    variants += trial.possible(candidates.by_aspect_policy(sized))
+    found = _measure_best(trial, scaled + variants)
+    if scaled and not trial.fits(min(best, found[0].error)):
         found += _measure_best(trial, _with_tuned_factors(trial, scaled))
     # A free parameter can always be bent a little closer, so it must explain much more.
     better = [match for match in dict.fromkeys(found) if _is_far_below(match.error, best)]
@@ -67,7 +69,7 @@ def _closeness(trial: Trial, candidate: Candidate) -> tuple[int, float]:
 
 
 def _measure_best(trial: Trial, options: list[Candidate]) -> list[Match]:
-    ranked = sorted(options, key=lambda candidate: _closeness(trial, candidate))
+    ranked = sorted(options, key=functools.partial(_closeness, trial))
     fitting = [candidate for candidate in ranked if trial.fits(trial.estimate(candidate))]
     chosen = {*fitting[:_MOST_MEASURED], *ranked[:_RUNNERS_UP]}
     matches = [Match(c, trial.measure(c)) for c in dict.fromkeys(options) if c in chosen]
@@ -75,48 +77,37 @@ def _measure_best(trial: Trial, options: list[Candidate]) -> list[Match]:
 
 
 def _with_simple_factors(trial: Trial, sized: list[Candidate]) -> list[Candidate]:
-    # This transformation is half_pixel unless a factor has been rounded to a size.
-    filters = [*sized, *candidates.onnx_filters("half_pixel_symmetric")]
-    filters = [candidate for candidate in filters if candidate.heeds_factors]
+    filters = [candidate for candidate in sized if candidate.heeds_factors]
     guesses = factors.guesses(trial.in_lengths, trial.size)
-    scaled = [candidate._replace(factors=guess) for guess in guesses for candidate in filters]
-    return trial.possible([*scaled, *candidates.by_aspect_policy(filters)])
+    return trial.possible(c._replace(factors=guess) for guess in guesses for c in filters)
 
 
 def _with_tuned_factors(trial: Trial, scaled: list[Candidate]) -> list[Candidate]:
-    starts: dict[str, dict[Candidate, Candidate]] = {}
-    for candidate in sorted(scaled, key=lambda candidate: _closeness(trial, candidate)):
-        chosen = starts.setdefault(candidate.convention, {})
-        if candidate.factors and len(chosen) < _TUNED:
-            chosen.setdefault(candidate._replace(factors=None), candidate)
-    tuned = [
-        _tune(trial, start, _ROUGH_PLACES)
-        for chosen in starts.values()
-        for start in chosen.values()
-    ]
-    if not tuned:
-        return []
-    # The factors that suit one filter best suit its near relations too.
-    best = min(tuned, key=lambda candidate: _closeness(trial, candidate))
-    best = _tune(trial, best, _FINE_PLACES)
-    return trial.possible(
-        [*(c._replace(factors=best.factors) for c in scaled if c.factors), *tuned]
-    )
+    """Tune the best of each mode roughly, then the best of all finely."""
+    closeness = functools.partial(_closeness, trial)
+
+    def relatives(tuned: Candidate) -> list[Candidate]:
+        """The factors that suit one filter suit those like it, and one of them may be better."""
+        return trial.possible(dict.fromkeys(c._replace(factors=tuned.factors) for c in scaled))
+
+    each = [[position] for position in range(len(trial.axes))]
+    starts = {(c.convention, c.mode): c for c in sorted(scaled, key=closeness, reverse=True)}
+    rough = min((_tune(trial, c, each, _ROUGH_PLACES) for c in starts.values()), key=closeness)
+    best = min(relatives(rough), key=closeness)
+    together = _tune(trial, best, [list(range(len(trial.axes)))], _FINE_PLACES)
+    return [*relatives(together), *relatives(_tune(trial, together, each, _FINE_PLACES))]
 
 
-def _tune(trial: Trial, best: Candidate, places: int) -> Candidate:
-    """Find the factors a digit at a time."""
-    for digits in range(2, len(str(max(trial.in_lengths) - 1)) + places + 1):
-        for position, lengths in enumerate(zip(trial.in_lengths, trial.size, strict=True)):
-            if _is_as_good_as_exact(trial, trial.estimate(best)):
-                return best
-            assert best.factors is not None
-            before, (factor, *after) = best.factors[:position], best.factors[position:]
-            low, high = factors.bounds(*lengths)
-            reach = 10.0 ** (1 - digits)
-            nearby = factors.decimals(max(low, factor - reach), min(high, factor + reach), digits)
-            rivals = trial.possible(best._replace(factors=(*before, f, *after)) for f in nearby)
-            best = min([best, *rivals], key=lambda candidate: _closeness(trial, candidate))
+def _tune(trial: Trial, best: Candidate, groups: list[list[int]], places: int) -> Candidate:
+    """Find the factors a digit at a time. The axes of a group share theirs."""
+    most_digits = len(str(max(trial.in_lengths) - 1)) + places
+    for digits, group in itertools.product(range(2, most_digits + 1), groups):
+        if _is_as_good_as_exact(trial, trial.estimate(best)):
+            break
+        assert best.factors is not None
+        nearby = factors.neighbours(best.factors, group, digits, trial.in_lengths, trial.size)
+        rivals = trial.possible(best._replace(factors=other) for other in nearby)
+        best = min([best, *rivals], key=functools.partial(_closeness, trial))
     return best
 
 

@@ -25,6 +25,8 @@ _FEW_LEVELS = 31
 _PROBE_SIDE = {1: (1024, 1 << 15), 2: (24, 160), 3: (8, 32)}
 _PROBE_DEPTH = 3
 _PROBE_SITES = 64
+# Arrays of up to this many values take no longer whole than in parts.
+_SMALL = 1 << 16
 
 
 class Error(NamedTuple):
@@ -99,9 +101,11 @@ class Trial:
         return convert(result, self.dtype).ravel()
 
     def _choose_probes(self) -> list[Box]:
-        """Take the busiest part, and the far corner, where edges and steps matter most."""
+        """Take the busiest part, and two opposite corners, which tell a shift from a step."""
         most_outputs, most_samples = _PROBE_SIDE[len(self.axes)]
         shape = self._target.shape
+        if max(self._source.size, self._target.size) <= _SMALL:
+            return [tuple(slice(0, length) for length in shape)]
         sides = [min(length, _PROBE_DEPTH) for length in shape]
         for axis, in_length in zip(self.axes, self.in_lengths, strict=True):
             wanted = min(most_outputs, max(most_samples * shape[axis] // in_length, 4))
@@ -113,7 +117,7 @@ class Trial:
 
         origins = np.random.default_rng(0).integers(slack + 1, size=(_PROBE_SITES, len(shape)))
         busiest = max(map(box_at, origins), key=self._activity)
-        return [busiest] if busiest == box_at(slack) else [busiest, box_at(slack)]
+        return [busiest, box_at(0 * slack), box_at(slack)]
 
     def _activity(self, box: Box) -> float:
         values = self._target[box].astype(np.float64)
