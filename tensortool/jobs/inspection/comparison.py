@@ -61,7 +61,7 @@ class Comparison:
             raise DTypeError("only differences between numbers can be drawn")
         dtype = np.dtype(np.float32 if all(d.itemsize <= 4 for d in self._dtypes) else np.float64)
         check_memory("the difference", self.size * dtype.itemsize, max_memory)
-        self._errors = np.empty(self.size, dtype)
+        self._errors = np.zeros(self.size, dtype)
 
     def run(self) -> None:
         first, second = (operand.blocks(self._order) for operand in self._operands)
@@ -128,6 +128,9 @@ class Comparison:
     def _add_numbers(self, a: Array, b: Array) -> None:
         if not self._range_of_type():
             self._reference.add(b)
+        if a.dtype == b.dtype and np.array_equal(a, b):
+            self._measured += a.size
+            return
         errors = distance(a, b)
         missing = np.isnan(errors)
         errors[missing] = 0
@@ -136,8 +139,9 @@ class Comparison:
             self._add_errors(errors, a, b)
         if missing.any():
             mismatched = np.isnan(a) != np.isnan(b)
-            self.nan_mismatches += int(np.count_nonzero(mismatched))
-            self.differing += int(np.count_nonzero(mismatched))
+            count = int(np.count_nonzero(mismatched))
+            self.nan_mismatches += count
+            self.differing += count
             errors[mismatched] = np.inf
         if self._errors is not None:
             self._errors[self._position : self._position + a.size] = errors

@@ -18,7 +18,12 @@ _HOMES = {
     "opencv": ("opencv", "OpenCV"),
     "onnx": ("onnx", "Onnx"),
 }
-_FULL_NAMES = {"torch-2.13": "torch", "pillow-13": "pillow", "opencv-5.1": "opencv"}
+_FULL_NAMES = {
+    "torch-2.13": "torch",
+    "pillow-13": "pillow",
+    "pillow-11.3": "pillow-11",
+    "opencv-5.1": "opencv",
+}
 
 CONVENTION_NAMES = tuple(_HOMES)
 
