@@ -55,7 +55,9 @@ class Accumulated(ABC):
         what = "a pipe cannot be read twice, and holding one slice of the result"
         check_memory(what, size, self._context.settings.max_memory)
         if self._section[axis] < windows.out_length and windows.in_length % windows.out_length:
-            self._reader.reserve(slice_size(plan.in_shape, axis), "the slice that two windows share")
+            self._reader.reserve(
+                slice_size(plan.in_shape, axis), "the slice that two windows share"
+            )
 
     def _sweep(
         self,
@@ -67,11 +69,8 @@ class Accumulated(ABC):
         inputs, _ = self._plan.crop(section)
         share = boxes.size(section) / math.prod(self._plan.out_shape) / boxes.size(inputs)
 
-        def read(band: Box, scratch: Scratch) -> tuple[Box, Array]:
-            return band, self._reader.read(band, scratch)
-
-        def compute(data: tuple[Box, Array], scratch: Scratch) -> Any:
-            return prepare(data[0], self._context.prepared(data[1], self._plan), scratch)
+        def compute(band: Box, values: Array, scratch: Scratch) -> Any:
+            return prepare(band, self._context.prepared(values, self._plan), scratch)
 
         def write(band: Box, prepared: Any) -> None:
             update(band, prepared)
@@ -79,4 +78,4 @@ class Accumulated(ABC):
 
         self._reader.keep_from(first_needed_after(self._plan, section))
         bands = boxes.cover(inputs, boxes.block_of(box_shape(inputs), self._band_size))
-        self._workers.run(bands, read, compute, write, self._reader.forward_only)
+        self._workers.run(bands, self._reader.read, compute, write, self._reader.forward_only)

@@ -4,6 +4,7 @@ from tensortool.formats.source import Array
 from tensortool.jobs.bands.gathered import Gathered
 from tensortool.jobs.bands.maxima import RunningMaxima
 from tensortool.jobs.bands.readers import HeldReader, PipeReader, Reader
+from tensortool.jobs.bands.repeating import Repeating, row_for
 from tensortool.jobs.bands.stage import Context, Stage, outer_pass, window_size
 from tensortool.jobs.bands.sums import RunningSums
 from tensortool.plan import boxes
@@ -16,6 +17,8 @@ _SHORT_WINDOW = 4
 
 def stage_for(plan: Plan, reader: Reader, context: Context) -> Stage:
     outer, settings = outer_pass(plan), context.settings
+    if not reader.scattered and (row := row_for(plan, settings)):
+        return Repeating(plan, reader, context, row)
     if outer is None or isinstance(reader, HeldReader):
         return Gathered(plan, reader, context)
     window_bytes = window_size(plan) * plan.in_dtype.itemsize

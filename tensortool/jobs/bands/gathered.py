@@ -10,6 +10,7 @@ from tensortool.jobs.bands.stage import (
     Context,
     Put,
     first_needed_after,
+    is_batch_of_small,
     outer_pass,
     slice_size,
     window_size,
@@ -17,7 +18,7 @@ from tensortool.jobs.bands.stage import (
 from tensortool.jobs.bands.workers import Scratch, Workers
 from tensortool.plan import boxes
 from tensortool.plan.bands import band_shape, footprint
-from tensortool.plan.passes import Box, Pass, Plan, Shape
+from tensortool.plan.passes import Box, Pass, Plan, Shape, box_shape
 
 # Neighbouring bands both read the rows where their filters overlap. A band is widened until
 # that is at most this share of what it reads.
@@ -27,10 +28,7 @@ _MOST_OVERLAP = 1 / 4
 class Gathered:
     def __init__(self, plan: Plan, reader: Reader, context: Context) -> None:
         self._plan, self._reader, self._context = plan, reader, context
-        self._block = _block(plan, reader, context.settings)
-        if context.conversion.alpha_axis is not None:
-            self._block = (*self._block[:-1], plan.out_shape[-1])
-        band_bytes = footprint(plan, self._block)
+        self._block, band_bytes = self._cut()
         reader.reserve(window_size(plan), "the input of one row of outputs")
         if not isinstance(reader, HeldReader):
             check_memory("the window of one output", band_bytes, context.settings.max_memory)
@@ -44,20 +42,28 @@ class Gathered:
         bands = boxes.cover(outputs, self._block)
         self._workers.run(bands, self._read, self._compute, write, self._reader.forward_only)
 
-    def _read(self, band: Box, scratch: Scratch) -> tuple[Plan, Array]:
-        inputs, plan = self._plan.crop(band)
+    def _cut(self) -> tuple[Shape, int]:
+        """Return the shape of a band, and the bytes that it takes."""
+        block = _block(self._plan, self._reader, self._context.settings)
+        if self._context.conversion.alpha_axis is not None:
+            block = (*block[:-1], self._plan.out_shape[-1])
+        return block, footprint(self._plan, block)
+
+    def _read(self, band: Box, scratch: Scratch) -> Array:
         if self._reader.forward_only:
             self._reader.keep_from(first_needed_after(self._plan, band))
-        return plan, self._reader.read(inputs, scratch)
+        return self._reader.read(self._plan.crop(band)[0], scratch)
 
-    def _compute(self, data: tuple[Plan, Array], scratch: Scratch) -> tuple[Array, ...]:
-        plan, values = data[0], self._context.prepared(data[1], data[0])
-        indices: list[Array] = []
-        if plan.passes:
-            out = scratch.results(plan.out_shape, plan.out_dtypes)
-            threads = self._workers.threads_each
-            values, *indices = self._context.backend.apply(plan, values, threads, out)
-        return self._context.finished(values), *indices
+    def _compute(self, band: Box, values: Array, scratch: Scratch) -> tuple[Array, ...]:
+        results: tuple[Array, ...] = (self._context.prepared(values, self._plan),)
+        if self._plan.passes:
+            values, results = results[0], scratch.results(box_shape(band), self._plan.out_dtypes)
+            self._apply(band, values, results, scratch)
+        return self._context.finished(results[0]), *results[1:]
+
+    def _apply(self, band: Box, values: Array, out: tuple[Array, ...], scratch: Scratch) -> None:
+        _, plan = self._plan.crop(band)
+        self._context.backend.apply(plan, values, self._workers.threads_each, out)
 
 
 def _block(plan: Plan, reader: Reader, settings: Settings) -> Shape:
@@ -71,7 +77,7 @@ def _block(plan: Plan, reader: Reader, settings: Settings) -> Shape:
     step = outer.sampler.in_length / outer.sampler.out_length
     # What one row of outputs shares with the next or, if negative, what lies unread between them.
     overlap_bytes = (outer.sampler.reach - step) * slice_bytes
-    budget = _with_inner_tables(plan, outer, settings)
+    budget = _with_shared_tables(plan, outer, settings)
     if -overlap_bytes > settings.band_bytes / 16:
         return tuple(map(min, band_shape(plan, budget), one_row))
     if step > 1 and (row_bytes := footprint(plan, one_row)) <= settings.wide_band_bytes:
@@ -80,10 +86,11 @@ def _block(plan: Plan, reader: Reader, settings: Settings) -> Shape:
     return band_shape(plan, budget)
 
 
-def _with_inner_tables(plan: Plan, outer: Pass, settings: Settings) -> int:
-    """Return a budget in which the tables of whole rows leave room for many rows."""
-    inner = (step.sampler for step in plan.passes if step is not outer)
-    table_bytes = sum(sampler.out_length * sampler.row_bytes for sampler in inner)
+def _with_shared_tables(plan: Plan, outer: Pass, settings: Settings) -> int:
+    """Return a budget in which the tables of whole axes leave room for many rows."""
+    is_batch = is_batch_of_small(plan, outer.axis, settings)
+    whole = (step.sampler for step in plan.passes if is_batch or step is not outer)
+    table_bytes = sum(sampler.out_length * sampler.row_bytes for sampler in whole)
     # The back end keeps small tables. Large ones are built again for every band.
     if table_bytes > settings.band_bytes / 2:
         return settings.wide_band_bytes

@@ -105,7 +105,7 @@ class Scattered:
             size = self._band_bytes // 4 // self._pair_bytes
             pieces = list(boxes.cover(inputs, boxes.block_of(box_shape(inputs), size)))
 
-        def find_range(indices: Array, _: Scratch) -> tuple[int, int]:
+        def find_range(_piece: Box, indices: Array, _scratch: Scratch) -> tuple[int, int]:
             ends = int(indices.min()), int(indices.max())
             for end in ends:
                 if not 0 <= end < self._plan.plane_size:
@@ -157,8 +157,8 @@ class Scattered:
                 target[...] = onto
         return out
 
-    def _convert(self, band: Array, _: Scratch) -> Array:
-        return self._context.finished(band)
+    def _convert(self, _band: object, result: Array, _scratch: Scratch) -> Array:
+        return self._context.finished(result)
 
 
 def _on_axes(box: Box, other: Box, axes: Shape) -> Box:

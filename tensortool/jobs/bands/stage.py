@@ -57,6 +57,12 @@ def slice_size(shape: Shape, axis: int) -> int:
     return math.prod(shape[axis + 1 :])
 
 
+def is_batch_of_small(plan: Plan, axis: int, settings: Settings) -> bool:
+    """Tell whether a band holds several of the arrays that the axes from `axis` on make up."""
+    count = math.prod(plan.in_shape[:axis])
+    return count > 1 and plan.in_bytes + plan.out_bytes <= count * settings.band_bytes // 4
+
+
 def window_size(plan: Plan) -> int:
     """Count the elements of the whole slices that one slice of the output reads."""
     outer = outer_pass(plan)

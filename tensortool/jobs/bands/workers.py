@@ -53,12 +53,15 @@ class Workers:
         self._count = max(min(threads, _MOST_WORKERS, settings.flight_bytes // band_bytes), 1)
         self.threads_each = threads // self._count
         self._idle = [Scratch() for _ in range(self._count)]
+        # Once it has freed a block this large, glibc reuses the pages of smaller temporaries,
+        # such as tables, instead of returning them to the system after every band.
+        np.empty(2 * settings.band_bytes, np.uint8)
 
     def run(
         self,
         bands: Iterable[Band],
         read: Callable[[Band, Scratch], Input],
-        compute: Callable[[Input, Scratch], Result],
+        compute: Callable[[Band, Input, Scratch], Result],
         write: Callable[[Band, Result], object],
         reads_in_order: bool,
     ) -> None:
@@ -71,7 +74,7 @@ class Workers:
             try:
                 with turns.take("read", number) if reads_in_order else contextlib.nullcontext():
                     data = read(band, scratch)
-                result = compute(data, scratch)
+                result = compute(band, data, scratch)
                 with turns.take("write", number):
                     write(band, result)
             except _AbandonedError:

@@ -1,0 +1,234 @@
+"""--scheduler, against a real scheduler and real workers."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import dask.array
+import numpy as np
+import pytest
+
+import tensortool as tt
+from tensortool.errors import FileError, OptionError
+from tensortool.jobs import cluster
+from tests.jobs.bands.cases import assert_same_bits
+from tests.jobs.dask_processes import LoopbackCluster, wait_until
+
+pytestmark = pytest.mark.xdist_group("cluster")
+
+# Makes bands of 256 KiB, so that a few MB are many tasks.
+SMALL_BANDS = "--max-memory", "8M"
+# Makes a worker stop in its first task, once that has opened a temporary, and say so.
+STALLING = """
+import pathlib, sys, threading
+def stall(event, arguments):
+    if event == "open" and str(arguments[0]).endswith(".partial"):
+        pathlib.Path({flag!r}).touch()
+        threading.Event().wait()
+sys.addaudithook(stall)
+"""
+
+
+@pytest.fixture(scope="module")
+def processes(tmp_path_factory):
+    with LoopbackCluster(tmp_path_factory.mktemp("cluster")) as running:
+        running.add_workers(1)
+        yield running
+
+
+@pytest.fixture
+def start(processes, tmp_path):
+    def start(*arguments):
+        command = [sys.executable, "-m", "tensortool", *arguments, "--scheduler", processes.address]
+        return subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True)
+
+    return start
+
+
+@pytest.fixture
+def run_killing_a_worker(processes, start, tmp_path_factory):
+    def run(*arguments):
+        flag = tmp_path_factory.mktemp("flag") / "stalled"
+        (victim,) = processes.add_workers(1, "--preload", STALLING.format(flag=str(flag)))
+        with start(*arguments) as job:
+            wait_until(lambda: flag.exists() or job.poll() is not None)
+            was_running = job.poll() is None
+            processes.kill(victim)
+            errors = job.stderr.read()
+        assert (job.returncode, was_running) == (0, True), errors
+
+    return run
+
+
+def noise(*shape):
+    return np.random.default_rng(shape).random(shape, np.float32)
+
+
+def test_one_array_survives_a_killed_worker(run_killing_a_worker, tmp_path):
+    x = noise(1500, 1000)
+    np.save(tmp_path / "in.npy", x)
+    pool = "adaptive-maxpool", "in.npy", "--size", "700,300", "--indices", "i.npy"
+    run_killing_a_worker(*pool, "-o", "out.npy", *SMALL_BANDS)
+    values, indices = tt.adaptive_max_pool(x, (700, 300), return_indices=True)
+    assert_same_bits(np.load(tmp_path / "out.npy"), values)
+    assert_same_bits(np.load(tmp_path / "i.npy"), indices)
+    assert sorted(os.listdir(tmp_path)) == ["i.npy", "in.npy", "out.npy"]
+
+
+def test_a_directory_survives_a_killed_worker_and_resumes(run_killing_a_worker, start, tmp_path):
+    (tmp_path / "in").mkdir()
+    inputs = {f"{n}.npy": noise(5, n + 1) for n in range(60)}
+    for name, x in inputs.items():
+        np.save(tmp_path / "in" / name, x)
+    job = "upsample", "in", "-o", "out", "--size", "7,9", "--report", "report.jsonl"
+    run_killing_a_worker(*job)
+    assert sorted(os.listdir(tmp_path / "out")) == sorted(inputs)
+    for name, x in inputs.items():
+        assert_same_bits(np.load(tmp_path / "out" / name), tt.interpolate(x, (7, 9)))
+
+    (tmp_path / "out" / "3.npy").unlink()
+    (tmp_path / "in" / "bad.npy").write_bytes(b"")
+    with start(*job, "--skip-existing") as resumed:
+        assert "bad.npy: it is empty" in resumed.stderr.read()
+    report = map(json.loads, (tmp_path / "report.jsonl").read_text().splitlines())
+    assert resumed.returncode == 1
+    assert sorted(line["status"] for line in report) == ["failed", "ok"] + ["skipped"] * 59
+
+
+@pytest.fixture
+def remotely(cli, processes):
+    def run(*arguments, **streams):
+        return cli(*arguments, "--scheduler", processes.address, *SMALL_BANDS, **streams)
+
+    return run
+
+
+def test_every_operator_is_shared_out(remotely, monkeypatch):
+    x = noise(6, 200, 300)
+    values, indices = tt.adaptive_max_pool(x, (100, 150), return_indices=True)
+    for name, array in {"x": x, "v": values, "i": indices}.items():
+        np.save(name, array)
+    jobs = {
+        "upsample x.npy --size 9,310,170 --mode trilinear": tt.interpolate(
+            x, (9, 310, 170), mode="trilinear"
+        ),
+        "adaptive-maxpool x.npy --size 2,1,3": tt.adaptive_max_pool(x, (2, 1, 3)),
+        "max-unpool v.npy --indices i.npy --size 200,300": tt.max_unpool(values, indices, 2),
+        "unflatten x.npy --dim 1 --sizes 8,25": x.reshape(6, 8, 25, 300),
+    }
+    monkeypatch.delattr("tensortool.jobs.bands.work.Work.stage")
+    for command, expected in jobs.items():
+        result = remotely(*command.split(), "-o", "out.npy")
+        assert result.status == 0, result.stderr
+        assert_same_bits(np.load("out.npy"), expected)
+
+
+def test_a_workers_error_names_its_cause_and_leaves_nothing(remotely):
+    np.save("v", noise(4, 200, 300))
+    np.save("i", np.full((4, 200, 300), -5))
+    result = remotely("max-unpool", "v.npy", "--indices", "i.npy", "--size", "9,9", "-o", "o.npy")
+    assert result.status == 1
+    assert "v.npy: index -5 is outside" in result.stderr
+    assert sorted(os.listdir()) == ["i.npy", "v.npy"]
+
+
+def test_a_pipe_runs_here_with_a_note(remotely):
+    np.save("x", noise(400, 400))
+    result = remotely("unflatten", "x.npy", "--dim", "0", "--sizes", "1,400")
+    assert "runs here" in result.stderr
+    assert result.stdout.endswith(noise(400, 400).tobytes())
+
+
+def test_dask_arrays_run_on_workers(processes):
+    x = noise(30, 40)
+    lazy = tt.adaptive_max_pool(dask.array.from_array(x, 16), 7, return_indices=True)
+    actual = dask.compute(*lazy, scheduler=processes.client)
+    for one, other in zip(actual, tt.adaptive_max_pool(x, 7, return_indices=True), strict=True):
+        assert_same_bits(one, other)
+
+
+def test_many_items_are_few_tasks_taken_lazily(processes, monkeypatch):
+    items, groups = iter(range(20_000)), []
+    with cluster.connect(processes.address, [], []) as connection:
+        run = connection.run
+
+        def counting(function, tasks):
+            return run(function, (groups.append(task) or task for task in tasks))
+
+        monkeypatch.setattr(connection, "run", counting)
+        results = connection.map(str, items)
+        first = next(results)
+        assert sum(map(len, groups)) < 10
+        assert dict([first, *results]) == {n: str(n) for n in range(20_000)}
+    assert len(groups) < 200
+
+
+def test_files_that_a_worker_cannot_see(processes, tmp_path, monkeypatch):
+    # A relative path is one that means another file to a worker than to this process.
+    monkeypatch.chdir(tmp_path)
+    Path("here.npy").touch()
+    with (
+        pytest.raises(FileError, match=r"worker at tcp://127.0.0.1:\d+ cannot read 'here.npy'"),
+        cluster.connect(processes.address, ["here.npy"], []),
+    ):
+        pass
+    monkeypatch.setattr(cluster.Output, "share", lambda output: "here.npy")
+    with (
+        pytest.raises(FileError, match="cannot write in"),
+        cluster.connect(processes.address, [], ["."]),
+    ):
+        pass
+    assert os.listdir() == ["here.npy"]
+
+
+def test_a_worker_without_tensortool(processes, start, tmp_path):
+    np.save(tmp_path / "x", noise(2, 2))
+    (worker,) = processes.add_workers(
+        1, "--preload", "import sys\nsys.modules['tensortool'] = None"
+    )
+    with start("upsample", "x.npy", "--size", "3", "-o", "out.npy") as job:
+        errors = job.stderr.read()
+    processes.kill(worker)
+    assert job.returncode == 1
+    assert "has no tensortool" in errors
+    assert "Traceback" not in errors
+
+
+def test_another_version_is_refused(processes, monkeypatch):
+    monkeypatch.setattr(tt, "__version__", "99")
+    with (
+        pytest.raises(FileError, match="install tensortool 99"),
+        cluster.connect(processes.address, [], []),
+    ):
+        pass
+
+
+def test_an_unreachable_scheduler(monkeypatch):
+    monkeypatch.setattr(cluster, "PATIENCE_SECONDS", 0.2)
+    # Bound and not listening: the port is ours, and refuses.
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
+        with (
+            pytest.raises(FileError, match="no Dask scheduler answered"),
+            cluster.connect(address, [], []),
+        ):
+            pass
+
+
+@pytest.mark.parametrize("address", ["", "127.0.0.1:port", "nonsense://127.0.0.1:1"])
+def test_what_is_no_address(address):
+    with (
+        pytest.raises(OptionError, match="not a scheduler's address"),
+        cluster.connect(address, [], []),
+    ):
+        pass
+
+
+def test_without_dask(monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    with pytest.raises(OptionError, match=r"tensortool\[dask\]"), cluster.connect("", [], []):
+        pass
