@@ -70,7 +70,8 @@ class Command(click.Command):
             try:
                 return super().invoke(ctx)
             finally:
-                if sys.stdout is not None:
+                # Once, for the subcommand, so that a failure is reported once.
+                if ctx.parent and sys.stdout:
                     sys.stdout.flush()
 
     def option_groups(self, ctx: click.Context) -> dict[str, list[tuple[str, str]]]:

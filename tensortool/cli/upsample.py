@@ -102,6 +102,7 @@ def upsample(**given: Any) -> None:
     directory, or - for standard input, which is also read when there is none.
     """
     from tensortool.cli.transform import run_transform
+    from tensortool.jobs.axes import check_axes
     from tensortool.jobs.operations.upsample import Upsampling
     from tensortool.ops.interpolate import Resize
 
@@ -118,6 +119,7 @@ def upsample(**given: Any) -> None:
         convention_named(given["convention"], given["attribute"]),
     )
     resize.check()
+    check_axes(given["axes"], resize)
     operation = Upsampling(resize, given["short_side"])
     is_like_pillow = given["convention"].lower().startswith("pillow")
     if is_like_pillow and not (operation.keeps_labels or given["premultiply_alpha"]):

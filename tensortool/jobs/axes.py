@@ -2,10 +2,10 @@
 
 from typing import NamedTuple, Protocol
 
-from tensortool.errors import ShapeError
+from tensortool.errors import OptionError, ShapeError
 from tensortool.formats.metadata import Metadata
 from tensortool.formats.options import Note
-from tensortool.plan.axes import SPATIAL_NAMES, Axis, Names, spatial_axes
+from tensortool.plan.axes import MOST_AXES, SPATIAL_NAMES, Axis, Names, spatial_axes
 
 Shape = tuple[int, ...]
 
@@ -59,6 +59,18 @@ _RANK_3_READINGS = {
     2: "three unnamed axes are read as C,H,W, so the last two are transformed; "
     "--layout NCL or --layout DHW changes that",
 }
+
+
+def check_axes(axes: tuple[Axis, ...] | None, operator: Operator) -> None:
+    """Refuse an --axes that no input could make right."""
+    if axes is None:
+        return
+    if len(axes) > MOST_AXES or len(set(axes)) < len(axes):
+        raise OptionError("--axes takes one, two or three different axes")
+    if operator.axis_count not in (None, len(axes)):
+        raise OptionError(
+            f"the sizes or the mode call for {operator.axis_count} axes, but --axes has {len(axes)}"
+        )
 
 
 def carried_names(metadata: Metadata) -> Names | None:

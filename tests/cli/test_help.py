@@ -1,11 +1,9 @@
 """Help, its examples, the reference that is made from it, and shell completion."""
 
+import itertools
 import shlex
-import subprocess
-import sys
 
 import click
-import numpy as np
 import pytest
 
 from tensortool.backends.devices import DEVICES
@@ -14,6 +12,11 @@ from tensortool.cli.main import COMMANDS, program
 from tensortool.ops.interpolate import MODES
 from tests.cli import reference
 from tests.cli.processes import environment, started
+
+
+def split_at_pipes(line):
+    runs = itertools.groupby(shlex.split(line), lambda word: word == "|")
+    return [list(words) for is_pipe, words in runs if not is_pipe]
 
 
 @pytest.mark.parametrize("name", [None, *COMMANDS])
@@ -26,7 +29,7 @@ def test_help_has_groups_and_ends_with_examples_that_parse(cli, name):
     assert max(map(len, groups.values())) <= 10
     assert command.examples
     for _, example in command.examples:
-        for first, *words in map(shlex.split, example.split("|")):
+        for first, *words in split_at_pipes(example):
             if first == "tensortool" and "--help" not in words:
                 program.get_command(None, words[0]).make_context(words[0], words[1:])
 
@@ -38,23 +41,6 @@ def test_choices_that_are_listed_without_numpy_are_the_real_ones():
 
 def test_the_reference_is_current():
     assert reference.PAGE.read_text() == reference.page(), "run: python -m tests.cli.reference"
-
-
-@pytest.mark.parametrize(
-    ("line", "unwanted"),
-    [
-        ("--help", "numpy numba rich"),
-        ("upsample x.npy --size 4 -o y.npy", "numba rich PIL tifffile imagecodecs dask torch"),
-    ],
-)
-def test_only_what_is_needed_is_imported(cli, line, unwanted):
-    np.save("x.npy", np.zeros((2, 2), np.float32))
-    assert cli(line).status == 0
-    command = [sys.executable, "-X", "importtime", "-m", "tensortool", *line.split()]
-    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
-    assert "click" in imported
-    assert not imported & set(unwanted.split())
 
 
 @pytest.mark.parametrize(

@@ -137,6 +137,8 @@ def test_an_image_through_standard_input_and_output(cli):
         ("upsample x.npy", 2, "give one of --size"),
         ("upsample x.npy --size 4 --short-side 4", 2, "give one of --size"),
         ("upsample x.npy --size 1920x1080", 2, "1080,1920"),
+        ("upsample missing.npy --size 4,4 --axes 0", 2, "--axes has 1"),
+        ("adaptive-maxpool missing.npy --size 4 --axes 0,1,2,3", 2, "three different"),
         ("upsample x.npy --size 0", 2, "at least 1"),
         ("upsample x.npy --size 4 4 -o out.npy", 2, "write sizes with commas"),
         ("upsample missing.npy --size 4 --align-corners", 2, "align"),
