@@ -2,14 +2,13 @@
 
 import click
 
-from tensortool.cli import options, results
+from tensortool.cli import results
 from tensortool.cli.command import FAILED, command
 from tensortool.cli.reporting import Reporter
 
 
 @command("doctor", examples=[("See whether the GPU can be used", "tensortool doctor")])
-@options.verbosity
-def doctor(**_verbosity: bool) -> None:
+def doctor() -> None:
     """Describe this installation and check each device.
 
     Prints versions, the processor's features, the threads, the kernel cache and the GPU, and

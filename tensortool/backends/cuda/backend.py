@@ -10,7 +10,7 @@ from tensortool.backends.cuda.queues import Queue, queue_of
 from tensortool.backends.cuda.runtime import runtime
 from tensortool.backends.cuda.views import View
 from tensortool.backends.devices import is_on_gpu
-from tensortool.errors import DeviceError, DTypeError, TensorToolError
+from tensortool.errors import DeviceError, OptionError, TensorToolError
 from tensortool.plan.passes import Plan
 from tensortool.plan.unpool import UnpoolPlan
 
@@ -24,6 +24,8 @@ def apply(
     with _queue_for(source) as queue:
         if not is_on_gpu(source):
             return host.run(queue, plan, source, out)
+        if any(array.__cuda_array_interface__["data"][1] for array in out or ()):
+            raise OptionError("`out` is read-only")
         view, targets = View.of(source), [queue.view(array) for array in out or ()]
         if len(targets) == 1 and not targets[0].overlaps(view):
             results = resident.run(queue, plan, view, targets[0])
@@ -37,8 +39,6 @@ def apply(
 def unpool(
     plan: UnpoolPlan, values: Any, indices: Any, threads: int | None, onto: Any = None
 ) -> Any:
-    if is_on_gpu(values) != is_on_gpu(indices):
-        raise DTypeError("the values and the index map must be on the same device")
     with _queue_for(values) as queue:
         if not is_on_gpu(values):
             return unpooling.on_host(queue, plan, values, indices, onto)

@@ -30,6 +30,7 @@ LEAST_BLOCKS = 128
 # numba-cuda compiles nothing without this alias, which NumPy 2.5 dropped.
 vars(np).setdefault("row_stack", np.vstack)
 
+is_available = cuda.is_available
 ROUND_TO_EVEN = {np.float32: libdevice.rintf, np.float64: libdevice.rint}
 
 

@@ -1,4 +1,4 @@
-"""What runs the kernels: `driver` for a GPU or `simulator`. The two offer the same names."""
+"""What runs the kernels: `driver` for a GPU, or `simulator` in its place."""
 
 from typing import TYPE_CHECKING
 

@@ -67,10 +67,11 @@ def _load_numba_cuda(_process: int) -> None:
     if importlib.util.find_spec("numba_cuda") is None:
         raise DeviceError("there is a GPU, but numba-cuda is not installed", hint=INSTALL)
     try:
-        from numba import cuda
+        from tensortool.backends.cuda import driver
 
-        has_compiler = cuda.is_available()
-    except (ImportError, OSError, RuntimeError) as error:
+        has_compiler = driver.is_available()
+    # A release that does not suit Numba, NumPy or the driver fails in ways of its own.
+    except Exception as error:
         raise DeviceError(f"numba-cuda cannot be loaded: {error}", hint=INSTALL) from error
     if not has_compiler:
         raise DeviceError("there is a GPU, but the CUDA compiler is not installed", hint=INSTALL)

@@ -71,13 +71,12 @@ def wide_variants():
         yield blend, Form(3, WIDTHS[-1], slides), F8, F8, F8
 
 
-def to_ptx(kernel, index):
-    """PTX for the oldest architecture is valid for all, as the kernels use nothing newer."""
-    oldest = divmod(ARCHITECTURES[0], 10)
+def to_ptx(kernel, index, architecture):
+    cc = divmod(architecture, 10)
     # Compiling a device function asks for the current device, which needs a driver.
-    device = SimpleNamespace(compute_capability=oldest)
+    device = SimpleNamespace(compute_capability=cc)
     with mock.patch("numba.cuda.dispatcher.get_current_device", return_value=device):
-        return cuda.compile_ptx(spread(kernel.work), driver.signature(kernel, index), cc=oldest)[0]
+        return cuda.compile_ptx(spread(kernel.work), driver.signature(kernel, index), cc=cc)[0]
 
 
 def faults_in_ptx(ptx, kernel):
@@ -109,10 +108,10 @@ def main():
     failures = 0
     with tempfile.TemporaryDirectory() as folder:
         for index, (family, *arguments) in jobs:
-            kernel = family(*arguments)
-            ptx = to_ptx(kernel, index)
-            faults = list(faults_in_ptx(ptx, kernel))
+            kernel, faults = family(*arguments), []
             for architecture in ARCHITECTURES:
+                ptx = to_ptx(kernel, index, architecture)
+                faults += faults_in_ptx(ptx, kernel)
                 faults += faults_in_cubin(ptx, architecture, ptxas, Path(folder))
             if faults:
                 failures += 1

@@ -53,6 +53,13 @@ def test_out_may_overlap_the_input():
     assert_same_bits(tt.interpolate(both, scale_factor=1.15, mode="cubic", out=both), expected)
 
 
+def test_out_must_be_writable():
+    out = GpuArray(noise((8,), "f4"))
+    out.__cuda_array_interface__["data"] = View.of(out).address, True
+    with pytest.raises(OptionError, match="read-only"):
+        tt.interpolate(GpuArray(noise((4,), "f4")), 8, out=out)
+
+
 def test_an_empty_result_launches_nothing(launches):
     assert tt.interpolate(GpuArray(noise((0, 3, 4), "f4")), (5, 5)).shape == (0, 5, 5)
     assert tt.adaptive_max_pool(noise((3, 4), "f4"), (0, 2), device="cuda").shape == (0, 2)
