@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,6 +18,8 @@ class Report:
     def __init__(self, path: str) -> None:
         self._path = path
         with self._write_errors():
+            # It may be in an output directory that no file has been written to yet.
+            os.makedirs(os.path.dirname(path) or os.curdir, exist_ok=True)
             self._file = click.open_file(path, "w", encoding="ascii")
 
     def add(self, outcome: Outcome) -> None:

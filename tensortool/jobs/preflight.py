@@ -31,9 +31,10 @@ def draw_up(
     """
     if all(replacing):
         raise OptionError("--overwrite and --skip-existing contradict each other")
-    places = _Places()
+    # Listed first, so that they do not lie among the places and keep that memory from being freed.
+    all_files, places = list(all_files), _Places()
     agenda, existing = Agenda([], []), []
-    for files in [files for files in all_files if places.claim(files)]:
+    for files in list(filter(places.claim, all_files)):
         found = [path for path in files.written if _is_stored(path)]
         if replacing.skip_existing and len(found) == len(files.written):
             agenda.finished.append(files)

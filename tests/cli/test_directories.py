@@ -160,11 +160,11 @@ def test_bad_files_are_named_and_the_rest_finished(double):
     make("in/a.npy", "in/z.npy", "out/z.npy")
     Path("in/[b]empty.png").touch()
     Path("in/dangling.npy").symlink_to("gone")
-    result = double("in -o out --skip-existing --report report.jsonl")
+    result = double("in -o out --skip-existing --report logs/report.jsonl")
     assert (result.status, tree()) == (1, ["a.npy", "z.npy"])
     assert "in/[b]empty.png: it is empty" in result.stderr
     assert "\x1b" not in result.stderr
-    lines = map(json.loads, Path("report.jsonl").read_text().splitlines())
+    lines = map(json.loads, Path("logs/report.jsonl").read_text().splitlines())
     assert sorted((line["input"], line["status"], "error" in line) for line in lines) == [
         ("in/[b]empty.png", "failed", True),
         ("in/a.npy", "ok", False),
