@@ -1,7 +1,7 @@
 """Immutable module objects that take the constructor arguments of their `torch.nn` namesakes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import FrozenInstanceError, dataclass
 from typing import Any, ClassVar, SupportsIndex
 
 from tensortool.errors import OptionError
@@ -30,6 +30,9 @@ class _Module:
         # A list that the caller goes on to change must not change the module.
         for name, value in vars(self).items():
             object.__setattr__(self, name, _frozen(value))
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise FrozenInstanceError(f"cannot assign to {name!r}: modules are immutable")
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         return self.forward(*inputs, **options)

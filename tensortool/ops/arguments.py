@@ -4,7 +4,7 @@ import math
 import numbers
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, SupportsIndex, TypeVar
+from typing import Any, SupportsIndex, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from tensortool.plan.passes import DType, Shape
 
 T = TypeVar("T")
 # One value for every transformed axis, or a value for each.
-PerAxis = T | tuple[T, ...]
+PerAxis: TypeAlias = T | tuple[T, ...]
 
 Sizes = SupportsIndex | Sequence[SupportsIndex | None]
 Axes = SupportsIndex | str | Sequence[SupportsIndex | str]

@@ -49,7 +49,7 @@ def choose_axes(
     if not 1 <= len(chosen) <= MOST_AXES:
         raise OptionError(f"one to three axes can be transformed, not {len(chosen)}")
     if count not in (None, len(chosen)):
-        labels = ", ".join(str(names and names[axis] or axis) for axis in chosen)
+        labels = ", ".join(str((names and names[axis]) or axis) for axis in chosen)
         raise ShapeError(
             f"the sizes or the mode call for {count} axes, "
             f"but {len(chosen)} are to be transformed ({labels})",

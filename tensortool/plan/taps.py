@@ -19,7 +19,7 @@ class Taps(NamedTuple):
     """
 
     first: Integers
-    count: Integers
+    count: Integers  # type: ignore[assignment]
     # Shape (outputs, taps), in any memory order. A lone column weighs all of a row's taps.
     weight: NDArray[Any] | None = None
     step: int = 1

@@ -45,12 +45,15 @@ def test_random_pools_and_unpools(dtype):
 @pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_nearest_on_both_sides_of_the_small_output_rule(mode, dtype):
-    for length in range(1, 24):
-        for size in range(1, 125, 3):
-            for other in (128 - size, 129 - size):
-                run_and_check(
-                    Resize((length, 1), dtype, (0, 1), {"size": (size, other), "mode": mode})
-                )
+    for length in (2, 3, 14, 26):
+        for odd in range(1, 125, 2):
+            for size in [
+                (odd, 128 - odd),
+                (odd + 1, 127 - odd),
+                (odd, 129 - odd),
+                (odd + 1, 128 - odd),
+            ]:
+                run_and_check(Resize((length, 1), dtype, (0, 1), {"size": size, "mode": mode}))
 
 
 LARGE = [

@@ -68,7 +68,8 @@ def _generation() -> str:
     sources += sorted([*here.glob("kernels/*.py"), *here.glob("primitives/*.py")])
     # Asking Numba or importlib.metadata for the version would take longer than a small job.
     numba = importlib.util.find_spec("numba")
-    assert numba is not None and numba.origin is not None
+    assert numba is not None
+    assert numba.origin is not None
     sources.append(Path(numba.origin).with_name("_version.py"))
     versions = repr((llvmlite.__version__, target.current())).encode()
     return _digest(versions, *(source.read_bytes() for source in sources)).hex()

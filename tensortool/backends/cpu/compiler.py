@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 
 import llvmlite.binding as llvm
 import numba
+from numba.core.registry import CPUDispatcher
 
 from tensortool.backends.cpu import target
 
@@ -18,7 +19,9 @@ _OPTIONS = {"error_model": "numpy", "_nrt": False, "forceinline": True}
 
 def inline(step: F) -> F:
     """Mark a step of a kernel. It is compiled into its callers, so naming it costs nothing."""
-    return cast(F, numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(step))
+    # Not `njit`, which NUMBA_DISABLE_JIT would turn off: kernels cannot run as Python.
+    options = {"nopython": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, **_OPTIONS}
+    return cast(F, CPUDispatcher(step, targetoptions=options))
 
 
 def build(name: str, factory: str, options: tuple[object, ...]) -> bytes:

@@ -7,9 +7,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-import llvmlite.binding as llvm
-
-from tensortool.backends.cpu import cache, notices, target
+from tensortool.backends.cpu import notices, target
 
 _addresses: dict[tuple[object, ...], int] = {}
 _lock = threading.RLock()
@@ -37,6 +35,11 @@ def function(arity: int, factory: str, *options: str | int | None) -> Callable[.
 
 
 def _load(factory: str, options: tuple[str | int | None, ...]) -> int:
+    # Imported late: this is most of the start-up of a command, and some need no kernel.
+    import llvmlite.binding as llvm
+
+    from tensortool.backends.cpu import cache
+
     name = "_".join([*factory.split("."), *map(str, options)])
     code = cache.read(name)
     if code is None:
@@ -54,4 +57,6 @@ def _load(factory: str, options: tuple[str | int | None, ...]) -> int:
 
 @functools.cache
 def _engine() -> Any:
+    import llvmlite.binding as llvm
+
     return llvm.create_mcjit_compiler(llvm.parse_assembly(""), target.machine())

@@ -126,11 +126,13 @@ def _kernel(step: Step, source: Buffer, target: Buffer, work: DType, lanes: int)
         return loader.address("maximum.across", _comparable(source.dtype), *indices, lanes)
     assert weight is not None
     if step.arithmetic is Arithmetic.FLOAT:
-        known = table.most_taps if table.fewest_taps == table.most_taps in (2, 4) else 0
+        is_known = table.fewest_taps == table.most_taps in (2, 4)
+        taps = table.most_taps if is_known else "inside" if table.is_inside else "any"
         types = source.dtype.name, work.name, target.dtype.name
-        return loader.address("blend.weighted_sum", *types, known, lanes)
-    if lanes == LANES and weight.itemsize == 2 and processor().has("avx2"):
-        return loader.address("fixed.paired_sum", weight.shape[1] if weight.shape[1] <= 4 else 0)
+        return loader.address("blend.weighted_sum", *types, taps, lanes)
+    if lanes == LANES and weight.itemsize == 2 and table.is_inside and processor().has("avx2"):
+        pairs = weight.shape[1] // 2
+        return loader.address("fixed.paired_sum", pairs if pairs <= 2 else 0)
     return loader.address("fixed.weighted_sum", weight.dtype.name, lanes)
 
 

@@ -16,6 +16,8 @@ class Prepared(NamedTuple):
     in_length: int
     fewest_taps: int
     most_taps: int
+    # Whether the taps of each output are distinct samples, none of them clamped.
+    is_inside: bool
     record: Table
 
     @property
@@ -30,7 +32,7 @@ class Prepared(NamedTuple):
     def spans(self, ranges: Integers) -> Integers:
         """Return the start and stop of the samples read, for each start and stop of outputs."""
         ends = ranges - (0, 1)
-        spans = self.taps.first[ends]
+        spans: Integers = self.taps.first[ends]
         spans[:, 1] += (self.taps.count[ends[:, 1]] - 1) * self.taps.step
         np.minimum(np.maximum(spans, 0, out=spans), self.in_length - 1, out=spans)
         spans[:, 1] += 1
@@ -71,7 +73,8 @@ def _prepare(taps: Taps, in_length: int, work: DType) -> Prepared:
         *(taps.step, taps.shift, 0, 0),
     )
     taps = taps._replace(first=first, count=count, weight=weight)
-    return Prepared(taps, in_length, int(count.min()), int(count.max()), record)
+    is_inside = bool(taps.step and first[0] >= 0 and first[-1] + count[-1] <= in_length)
+    return Prepared(taps, in_length, int(count.min()), int(count.max()), is_inside, record)
 
 
 def _in_pairs(weight: np.ndarray, count: Integers) -> np.ndarray:

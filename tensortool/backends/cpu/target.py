@@ -4,8 +4,6 @@ import functools
 import os
 from typing import Any, NamedTuple
 
-import llvmlite.binding as llvm
-
 from tensortool.errors import OptionError
 
 # What TENSORTOOL_CPU may name instead of this processor: LLVM's name and features for each.
@@ -23,6 +21,8 @@ class Target(NamedTuple):
 
 @functools.cache
 def current() -> Target:
+    import llvmlite.binding as llvm
+
     host = Target(
         llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
     )
@@ -38,6 +38,8 @@ def current() -> Target:
 
 def machine() -> Any:
     """Make an LLVM target machine. An execution engine takes its own for good."""
+    import llvmlite.binding as llvm
+
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     triple, name, features = current()

@@ -5,15 +5,12 @@ and come from any thread, without deadlock.
 """
 
 import contextlib
-import functools
 import itertools
 import os
 import threading
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, TypeVar
-
-if TYPE_CHECKING:
-    from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
+from typing import TypeVar
 
 T = TypeVar("T")
 
@@ -21,6 +18,11 @@ T = TypeVar("T")
 MOST_THREADS = 256
 # Waking a thread takes about as long as a kernel needs for this much.
 BYTES_PER_WORKER = 512 << 10
+
+# The inbox of each thread that waits for work.
+_idle: list[SimpleQueue["_Offer"]] = []
+# A child inherits this list but none of the threads.
+os.register_at_fork(after_in_child=_idle.clear)
 
 
 def usable_cores() -> int:
@@ -46,18 +48,18 @@ def run_on_threads(work: Callable[[int], object], workers: int) -> None:
     from a shared supply until that is empty.
     """
     offers = []
-    # The pool refuses work once the interpreter is exiting; this thread then does it all.
+    # No thread can start once the interpreter is exiting; this one then does it all.
     with contextlib.suppress(RuntimeError):
         for worker in range(1, workers):
-            offers.append(_pool().submit(work, worker))
+            offers.append(_Offer(work, worker))
     try:
         work(0)
     finally:
-        started = [offer for offer in offers if not offer.cancel()]
-        for offer in started:
-            offer.exception()
-    for offer in started:
-        offer.result()
+        for offer in offers:
+            offer.close()
+    for offer in offers:
+        if offer.error:
+            raise offer.error
 
 
 def for_each(work: Callable[[T], object], items: Iterable[T], workers: int) -> None:
@@ -83,12 +85,35 @@ def for_each(work: Callable[[T], object], items: Iterable[T], workers: int) -> N
     run_on_threads(drain, workers)
 
 
-@functools.cache
-def _pool() -> "ThreadPoolExecutor":
-    from concurrent.futures import ThreadPoolExecutor
+class _Offer:
+    """A call that an idle thread may take up. Lighter than a future, which small jobs notice."""
 
-    return ThreadPoolExecutor(MOST_THREADS, thread_name_prefix="tensortool")
+    def __init__(self, work: Callable[[int], object], worker: int) -> None:
+        self.error: BaseException | None = None
+        self._call: tuple[Callable[[int], object], int] | None = (work, worker)
+        self._running = threading.Lock()
+        try:
+            self._inbox = _idle.pop()
+        except IndexError:
+            self._inbox = SimpleQueue()
+            threading.Thread(target=_serve, args=[self._inbox], daemon=True).start()
+        self._inbox.put(self)
+
+    def take_up(self) -> None:
+        with self._running:
+            try:
+                if self._call:
+                    self._call[0](self._call[1])
+            except BaseException as error:
+                self.error = error
+
+    def close(self) -> None:
+        """Wait for the call if it has started, and withdraw it if not."""
+        with self._running:
+            self._call = None
+        _idle.append(self._inbox)
 
 
-# A child inherits the pool's bookkeeping but none of its threads.
-os.register_at_fork(after_in_child=_pool.cache_clear)
+def _serve(inbox: SimpleQueue[_Offer]) -> None:
+    while True:
+        inbox.get().take_up()

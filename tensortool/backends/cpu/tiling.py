@@ -71,10 +71,9 @@ def _tile_shape(layout: Layout, element_size: int) -> list[int]:
         excess = max(max(sizes) / TILE_BYTES, max(sizes[1:-1], default=0) / SCRATCH_BYTES)
         if excess <= 1:
             break
-        inner_bytes = max(math.prod(box[dimension + 1 :]) for box in boxes) * element_size
-        extent = max(
-            int(length / excess), _least_extent(layout, dimension), LEAST_RUN_BYTES // inner_bytes
-        )
+        run_bytes = max(math.prod(box[dimension:]) for box in boxes) * element_size
+        share = max(1 / excess, LEAST_RUN_BYTES / run_bytes)
+        extent = max(int(length * share), _least_extent(layout, dimension))
         if strip_step is not None and dimension < layout.steps[strip_step].dimension:
             extent = _in_whole_strips(layout, tile, dimension, extent, strip_step)
         tile[dimension] = min(extent, length)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,7 +29,8 @@ LONGEST_FLOAT32_AXIS = 1 << 23
 # Up to this output height plus width, 2-D nearest runs a kernel with other rounding.
 SMALL_OUTPUT = 128
 
-ANTIALIAS_FILTERS = {
+# The radius and the function of each.
+ANTIALIAS_FILTERS: dict[str, tuple[int, Callable[[Floats], Floats]]] = {
     "linear": (1, filters.triangle),
     "cubic": (2, functools.partial(filters.cubic, a=-0.5)),
     "lanczos": (3, filters.lanczos),
@@ -131,7 +133,9 @@ class Nearest(Stepped):
         if self.small and not self.exact and self.out_length / self.in_length in (1, 2):
             return picks(np.arange(start, stop) * self.in_length // self.out_length)
         if self.exact and not self.small:
-            coordinate = np.maximum(self.coordinates(start, stop, 0.5, -0.5), 0) + 0.5
+            coordinate = self.coordinates(start, stop, 0.5, -0.5)
+            coordinate.clip(0, np.inf, out=coordinate)
+            coordinate += 0.5
         else:
             coordinate = self.coordinates(start, stop, 0.5 if self.exact else 0.0)
         return picks(self.floor(coordinate).astype(np.int64))
@@ -159,7 +163,7 @@ class Linear(Interpolating):
     def taps(self, start: int, stop: int) -> Taps:
         count = np.full(stop - start, 2)
         if self.in_length == self.out_length:
-            weight = np.tile(self.real([1, 0]), (stop - start, 1))
+            weight = np.tile(np.array([1, 0], self.real), (stop - start, 1))
             return Taps(np.arange(start, stop), count, weight, step=0)
         first, fraction = self.locate(start, stop, lowest=0)
         return Taps(first, count, np.array([1 - fraction, fraction]).T)
@@ -172,7 +176,8 @@ class Cubic(Interpolating):
 
     def taps(self, start: int, stop: int) -> Taps:
         sample, fraction = self.locate(start, stop, lowest=-1)
-        weight = filters.cubic(np.arange(-1, 3, dtype=self.real)[:, None] - fraction, a=-0.75)
+        offsets: Floats = np.array([[-1], [0], [1], [2]], self.real)
+        weight = filters.cubic(offsets - fraction, a=-0.75)
         return Taps(sample - 1, np.full(stop - start, 4), weight.T)
 
 

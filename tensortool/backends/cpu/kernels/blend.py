@@ -1,7 +1,13 @@
 """Weighted sums in floating point."""
 
 from tensortool.backends.cpu.compiler import inline
-from tensortool.backends.cpu.kernels.sweep import Kernel, Window, sample_offset, sweeping
+from tensortool.backends.cpu.kernels.sweep import (
+    Kernel,
+    Window,
+    clamped_offset,
+    end_offset,
+    sweeping,
+)
 from tensortool.backends.cpu.primitives.arithmetic import multiply, multiply_add
 from tensortool.backends.cpu.primitives.conversion import convert
 from tensortool.backends.cpu.primitives.core import Vector
@@ -9,26 +15,41 @@ from tensortool.backends.cpu.primitives.memory import load, load_one, store
 from tensortool.backends.cpu.records import Sweep
 
 
-def weighted_sum(source: str, work: str, target: str, known_taps: int, lanes: int) -> Kernel:
+def weighted_sum(source: str, work: str, target: str, taps: int | str, lanes: int) -> Kernel:
     """Sum in tap order whatever `lanes` is, so that every path gives the same bits.
 
-    `known_taps` is the number of taps of every output, or 0 to read it from the table.
+    `taps` is their number if all outputs have as many, else "inside" if none needs clamping,
+    else "any".
     """
     stored, exact, rounded = (Vector(element, lanes) for element in (source, work, target))
+    known_taps = taps if isinstance(taps, int) else 0
 
     @inline
-    def term(sweep: Sweep, window: Window, read: int, tap: int) -> tuple[Vector, Vector]:
-        samples = load(stored, sweep.source.values, read + sample_offset(window, tap))
-        weight = window.weights + tap * sweep.table.weight_tap_stride
-        return convert(samples, exact), load_one(exact, sweep.table.weights, weight)
+    def term(sweep: Sweep, offset: int, weight: int) -> tuple[Vector, Vector]:
+        samples = convert(load(stored, sweep.source.values, offset), exact)
+        return samples, load_one(exact, sweep.table.weights, weight)
 
     @inline
-    def combine(sweep: Sweep, window: Window, read: int, write: int) -> None:
-        samples, weight = term(sweep, window, read, 0)
-        total = multiply(samples, weight)
+    def combine_clamped(sweep: Sweep, window: Window, read: int, write: int) -> None:
+        samples, factor = term(sweep, read + clamped_offset(window, 0), window.weights)
+        total = multiply(samples, factor)
         for tap in range(1, known_taps or window.taps):
-            samples, weight = term(sweep, window, read, tap)
-            total = multiply_add(samples, weight, total)
+            weight = window.weights + tap * sweep.table.weight_tap_stride
+            samples, factor = term(sweep, read + clamped_offset(window, tap), weight)
+            total = multiply_add(samples, factor, total)
         store(sweep.target.values, write, convert(total, rounded))
 
-    return sweeping(combine, lanes)
+    @inline
+    def combine_inside(sweep: Sweep, window: Window, read: int, write: int) -> None:
+        offset, end, weight = read + window.offset, read + end_offset(window), window.weights
+        samples, factor = term(sweep, offset, weight)
+        total = multiply(samples, factor)
+        offset += window.stride
+        while offset < end:
+            weight += sweep.table.weight_tap_stride
+            samples, factor = term(sweep, offset, weight)
+            total = multiply_add(samples, factor, total)
+            offset += window.stride
+        store(sweep.target.values, write, convert(total, rounded))
+
+    return sweeping(combine_inside if taps == "inside" else combine_clamped, lanes)

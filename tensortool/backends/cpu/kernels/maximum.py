@@ -1,7 +1,7 @@
 """Window maxima. Samples are visited in order, so the first maximum or the last NaN wins."""
 
 from tensortool.backends.cpu.compiler import inline
-from tensortool.backends.cpu.kernels.sweep import Kernel, Window, sweeping
+from tensortool.backends.cpu.kernels.sweep import Kernel, Window, end_offset, sweeping
 from tensortool.backends.cpu.primitives.arithmetic import (
     add,
     any_lane,
@@ -23,27 +23,28 @@ def across(element: str, read_index: str | None, written_index: str | None, lane
     one. `read_index` and `written_index` are the types of those maps, where they exist.
     """
     values = Vector(element, lanes)
-    indices, written = values.of(read_index or "int32"), values.of(written_index or "int32")
+    written = values.of(written_index or "int32")
+    indices = values.of(read_index) if read_index else written
     inherits, indexed = read_index is not None, written_index is not None
-    if not inherits:
-        indices = written
 
     @inline
-    def candidate(sweep: Sweep, window: Window, read: int, tap: int) -> tuple[Vector, Vector]:
-        sample = window.first + tap
-        offset = read + sample * window.sample_stride
-        index = splat(indices, (sweep.source.start + sample) * sweep.table.index_stride)
+    def candidate(sweep: Sweep, offset: int, share: Vector) -> tuple[Vector, Vector]:
         if inherits:
-            index = add(index, load(indices, sweep.source.indices, offset))
-        return load(values, sweep.source.values, offset), index
+            share = add(share, load(indices, sweep.source.indices, offset))
+        return load(values, sweep.source.values, offset), share
 
     @inline
     def combine(sweep: Sweep, window: Window, read: int, write: int) -> None:
-        best, best_index = candidate(sweep, window, read, 0)
-        for tap in range(1, window.taps):
-            value, index = candidate(sweep, window, read, tap)
+        offset, end = read + window.offset, read + end_offset(window)
+        share = splat(indices, window.first * sweep.table.index_stride)
+        best, best_index = candidate(sweep, offset, share)
+        offset += window.stride
+        while offset < end:
+            share = add(share, splat(indices, sweep.table.index_stride))
+            value, index = candidate(sweep, offset, share)
             wins = beats(value, best)
             best, best_index = select(wins, value, best), select(wins, index, best_index)
+            offset += window.stride
         store(sweep.target.values, write, best)
         if indexed:
             flat = add(convert(best_index, written), splat(written, sweep.table.index_origin))
@@ -59,8 +60,8 @@ def along(element: str, written_index: str | None) -> Kernel:
 
     @inline
     def combine(sweep: Sweep, window: Window, read: int, write: int) -> None:
-        source, end = sweep.source.values, window.first + window.taps
-        winner = done = window.first
+        source, end = sweep.source.values, window.offset + window.taps
+        winner = done = window.offset
         best = load_one(values, source, read + winner)
         while done < end:
             # Seeing some samples twice changes no winner.

@@ -1,7 +1,7 @@
 """Nearest neighbour: each output is a copy of one sample."""
 
 from tensortool.backends.cpu.compiler import inline
-from tensortool.backends.cpu.kernels.sweep import Kernel, Window, sample_offset, sweeping
+from tensortool.backends.cpu.kernels.sweep import Kernel, Window, clamped_offset, sweeping
 from tensortool.backends.cpu.primitives.core import Vector
 from tensortool.backends.cpu.primitives.memory import load, store
 from tensortool.backends.cpu.records import Sweep
@@ -12,7 +12,7 @@ def copy(element_size: int, lanes: int) -> Kernel:
 
     @inline
     def combine(sweep: Sweep, window: Window, read: int, write: int) -> None:
-        offset = read + sample_offset(window, 0)
+        offset = read + clamped_offset(window, 0)
         store(sweep.target.values, write, load(bits, sweep.source.values, offset))
 
     return sweeping(combine, lanes)

@@ -11,21 +11,27 @@ Kernel = Callable[[int], int]
 
 
 class Window(NamedTuple):
-    """One row of the table, with samples numbered from the start of the source block."""
+    """One row of the table. Offsets count from the first sample of the source block."""
 
     first: int
     taps: int
-    step: int
-    last_sample: int
-    sample_stride: int
+    # Of the first tap, between taps, and of the last sample that the block holds.
+    offset: int
+    stride: int
+    limit: int
     # The offset of its first weight.
     weights: int
 
 
 @inline
-def sample_offset(window: Window, tap: int) -> int:
-    sample = min(max(window.first + tap * window.step, 0), window.last_sample)
-    return sample * window.sample_stride
+def clamped_offset(window: Window, tap: int) -> int:
+    return min(max(window.offset + tap * window.stride, 0), window.limit)
+
+
+@inline
+def end_offset(window: Window) -> int:
+    """Loops run up to this rather than count taps, which LLVM would unroll to no gain."""
+    return window.offset + window.taps * window.stride
 
 
 def sweeping(combine: Callable[[Sweep, Window, int, int], None], lanes: int) -> Kernel:
@@ -38,23 +44,22 @@ def sweeping(combine: Callable[[Sweep, Window, int, int], None], lanes: int) -> 
     def kernel(address: int) -> int:
         sweep = load_record(Sweep, address, 0)
         source, target, table = sweep.source, sweep.target, sweep.table
+        stride, last_column = table.step * source.sample_stride, sweep.run - lanes
+        limit = (source.stop - source.start - 1) * source.sample_stride
         for row in range(sweep.rows):
             read, write = row * source.row_stride, row * target.row_stride
             for output in range(target.start, target.stop):
-                window = Window(
-                    load_integer(table.firsts, output) - source.start,
-                    load_integer(table.counts, output),
-                    table.step,
-                    source.stop - source.start - 1,
-                    source.sample_stride,
-                    output * table.weight_row_stride,
-                )
-                done = 0
-                while done < sweep.run:
-                    # The last vector overlaps the one before it rather than pass the end.
-                    column = min(done, sweep.run - lanes)
+                first, taps = load_integer(table.firsts, output), load_integer(table.counts, output)
+                offset = (first - source.start) * source.sample_stride
+                weights = output * table.weight_row_stride
+                window = Window(first, taps, offset, stride, limit, weights)
+                column = 0
+                while True:
                     combine(sweep, window, read + column, write + column)
-                    done += lanes
+                    if column == last_column:
+                        break
+                    # The last vector overlaps the one before it rather than pass the end.
+                    column = min(column + lanes, last_column)
                 write += target.sample_stride
         return 0
 

@@ -51,16 +51,17 @@ def _mover(size: int, height: int, width: int, inward: bool) -> Callable[[Strip]
         for group in range((LANES if inward else strip.row_count + height - 1) // height):
             lane = group * height
             row = min(lane, last_row)
-            done = 0
-            while done < strip.column_count:
-                column = min(done, strip.column_count - width)
+            column, last_column = 0, strip.column_count - width
+            while True:
                 rows = strip.rows + row * row_bytes + column * size, row_bytes, last_row - row
                 columns = strip.columns + (column * LANES + lane) * size, LANES * size, width
                 if inward:
                     transpose_block(in_a_row, in_a_column, rows, columns)
                 else:
                     transpose_block(in_a_column, in_a_row, columns, rows)
-                done += width
+                if column == last_column:
+                    break
+                column = min(column + width, last_column)
         return 0
 
     return move

@@ -1,0 +1,98 @@
+"""No kernel touches a byte outside its arrays: each lies against a page that faults."""
+
+import ctypes
+import math
+import mmap
+
+import numpy as np
+import pytest
+
+from tensortool.backends import cpu
+from tensortool.backends.cpu import buffers
+from tensortool.ops.adaptive_max_pool import Pool
+from tensortool.ops.interpolate import Resize
+from tensortool.ops.max_unpool import Unpool
+from tests.support.cases import noise
+
+ROOM = 1024 * mmap.PAGESIZE
+
+
+class Fenced:
+    """Memory between two protected pages. A stray access kills the test process."""
+
+    def __init__(self):
+        self.pages = np.frombuffer(mmap.mmap(-1, ROOM + 2 * mmap.PAGESIZE), np.uint8)
+        for offset in (0, mmap.PAGESIZE + ROOM):
+            fence = ctypes.c_void_p(self.pages.ctypes.data + offset)
+            assert ctypes.CDLL(None).mprotect(fence, mmap.PAGESIZE, 0) == 0
+
+    def array(self, shape, dtype, at_end):
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        assert size <= ROOM
+        start = mmap.PAGESIZE + (ROOM - size if at_end else 0)
+        return self.pages[start : start + size].view(dtype).reshape(shape)
+
+    def holding(self, values, at_end):
+        array = self.array(values.shape, values.dtype, at_end)
+        array[...] = values
+        return array
+
+
+@pytest.fixture(scope="module")
+def fences():
+    return [Fenced() for _ in range(4)]
+
+
+def jobs():
+    """Every length from 1 to 70, before and after, on both axes and with 1 to 5 channels."""
+    random = np.random.default_rng(0)
+    for channels in range(1, 6):
+        for height, width, *size in zip(*(random.permutation(70) + 1 for _ in "HWhw"), strict=True):
+            yield (int(height), int(width), channels), tuple(map(int, size))
+
+
+def check_fenced(plan, source, fences, monkeypatch):
+    expected = cpu.apply(plan, source, 1)
+    for at_end in (False, True):
+
+        def fenced_scratch(size, at_end=at_end):
+            return fences[3].array((size,), np.uint8, at_end).ctypes.data, None
+
+        out = tuple(
+            fence.array(plan.out_shape, dtype, at_end)
+            for fence, dtype in zip(fences[1:], plan.out_dtypes, strict=False)
+        )
+        with monkeypatch.context() as patch:
+            patch.setattr(buffers, "scratch", fenced_scratch)
+            cpu.apply(plan, fences[0].holding(source, at_end), 1, out)
+        assert [result.tobytes() for result in out] == [result.tobytes() for result in expected]
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32", "float64"])
+@pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic", "area", "lanczos"])
+def test_resizing(mode, dtype, fences, monkeypatch):
+    for shape, size in jobs():
+        plan = Resize.of(size, mode=mode).plan(shape, np.dtype(dtype), (0, 1))
+        check_fenced(plan, noise(shape, dtype), fences, monkeypatch)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "float64"])
+@pytest.mark.parametrize("with_indices", [False, True])
+def test_pooling(with_indices, dtype, fences, monkeypatch):
+    long_windows = [((2, width, 1), (1, 1 + width // 64)) for width in range(1, 71)]
+    for shape, size in [*jobs(), *long_windows]:
+        plan = Pool.of(size, with_indices).plan(shape, np.dtype(dtype), (0, 1))
+        check_fenced(plan, noise(shape, dtype), fences, monkeypatch)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+@pytest.mark.parametrize("at_end", [False, True])
+def test_unpooling(at_end, dtype, fences):
+    for shape, size in jobs():
+        plan = Unpool.of(output_size=size).plan(shape, np.dtype(dtype), (0, 1))
+        values = noise(shape, dtype)
+        indices = np.random.default_rng(0).choice([0, math.prod(size) - 1], shape)
+        expected = cpu.unpool(plan, values, indices, 1)
+        onto = fences[2].holding(np.zeros_like(expected), at_end)
+        values, indices = fences[0].holding(values, at_end), fences[1].holding(indices, at_end)
+        np.testing.assert_array_equal(cpu.unpool(plan, values, indices, 1, onto), expected)

@@ -1,0 +1,82 @@
+import multiprocessing
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import tensortool as tt
+from tensortool.backends.cpu import program, threads
+from tests.support.cases import noise
+
+IMAGE = noise((3, 400, 500), "float32")
+
+
+def resized(size):
+    return tt.interpolate(IMAGE, (size, 700), mode="bicubic", threads=3)
+
+
+def test_calls_from_many_threads_do_not_disturb_each_other():
+    sizes = [300, 411, 522, 633] * 6
+    expected = {size: resized(size) for size in set(sizes)}
+    with ThreadPoolExecutor(6) as pool:
+        for size, result in zip(sizes, pool.map(resized, sizes), strict=True):
+            assert np.array_equal(result, expected[size])
+
+
+def _resize_and_count_threads(size):
+    return resized(size), threading.active_count()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_gets_threads_of_its_own():
+    expected = resized(600)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        result, thread_count = pool.apply_async(_resize_and_count_threads, [600]).get(timeout=120)
+    assert np.array_equal(result, expected)
+    assert thread_count > 1
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: tt.interpolate(x, scale_factor=1.5, mode="bicubic", threads=4),
+        lambda x: tt.interpolate(x, 1, mode="area", threads=4),
+        lambda x: tt.adaptive_max_pool(x, 1, threads=4),
+        lambda x: tt.adaptive_max_pool(x.ravel(), 1, return_indices=True, threads=4),
+    ],
+    ids=["one plane", "one mean", "one window", "one window of a signal"],
+)
+def test_one_large_plane_or_window_is_shared_among_all_threads(call, monkeypatch):
+    offered = []
+
+    def record(work, workers):
+        offered.append(workers)
+        threads.run_on_threads(work, workers)
+
+    monkeypatch.setattr(program, "run_on_threads", record)
+    call(np.ones((2000, 2000), np.float32))
+    assert offered[0] == 4
+
+
+def test_for_each_visits_every_item_once_even_when_nested():
+    seen = []
+    threads.for_each(
+        lambda tens: threads.for_each(lambda ones: seen.append(tens + ones), range(10), 3),
+        range(0, 100, 10),
+        3,
+    )
+    assert sorted(seen) == list(range(100))
+
+
+def test_for_each_raises_a_workers_error_and_stops():
+    supply = iter(range(10**9))
+
+    def fail_off_the_main_thread(_item):
+        if threading.current_thread() is not caller:
+            raise KeyError
+
+    caller = threading.current_thread()
+    with pytest.raises(KeyError):
+        threads.for_each(fail_off_the_main_thread, supply, 2)
+    assert next(supply) < 10**9 - 1

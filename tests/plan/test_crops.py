@@ -1,0 +1,50 @@
+"""Any box of a plan's output can be made on its own, with the same bits."""
+
+import math
+
+import numpy as np
+import pytest
+
+from tensortool.backends import cpu
+from tensortool.ops.adaptive_max_pool import Pool
+from tensortool.ops.interpolate import Resize
+from tensortool.plan.bands import band_shape, boxes
+from tensortool.plan.windows import Windows
+from tests.support import cases
+
+
+def plans(dtype):
+    random = np.random.default_rng(3)
+    for how in cases.FILTERS * 4:
+        case = cases.random_resize(random, dtype, how)
+        yield case, Resize.of(**case.options).plan(case.shape, np.dtype(dtype), case.axes)
+    for _ in range(15):
+        case = cases.random_pool(random, dtype)
+        yield case, Pool.of(**case.options).plan(case.shape, np.dtype(dtype), case.axes)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+def test_boxes_give_the_bits_of_the_whole(dtype):
+    for case, plan in plans(dtype):
+        (x,) = case.inputs()
+        whole = cpu.apply(plan, x, 1)
+        for outputs in boxes(plan.out_shape, tuple(max(2, n // 2 + 1) for n in plan.out_shape)):
+            inputs, part = plan.crop(outputs)
+            for result, expected in zip(cpu.apply(part, x[inputs], 1), whole, strict=True):
+                np.testing.assert_array_equal(result, expected[outputs], str(case))
+
+
+def test_bands_are_contiguous_and_fit_their_budget():
+    plan = Resize.of((300, 500), mode="bicubic").plan((3, 200, 400), np.dtype("f4"), (1, 2))
+    numbers = np.arange(math.prod(plan.out_shape)).reshape(plan.out_shape)
+    for budget in (20_000, 200_000, 2_500_000):
+        bands = list(boxes(plan.out_shape, band_shape(plan, budget)))
+        assert np.array_equal(np.concatenate([numbers[b].ravel() for b in bands]), numbers.ravel())
+        parts = [plan.crop(band)[1] for band in bands]
+        assert budget / 20 < max(part.in_bytes + part.out_bytes for part in parts) <= budget
+
+
+def test_windows_are_exact_where_products_overflow_64_bits():
+    length, count = 2**40 + 1, 2**35 - 1
+    taps = Windows(length, count).taps(count - 1, count)
+    assert (taps.first[0], taps.last[0]) == ((count - 1) * length // count, length - 1)
