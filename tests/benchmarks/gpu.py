@@ -2,17 +2,20 @@
 
     python -m tests.benchmarks.gpu [--no-tests]
 
-It runs from a checkout, where PyTorch for CUDA, numba-cuda and pytest are present. A time is the
+It runs from a checkout, given PyTorch for CUDA, numba-cuda, click, rich and pytest. A time is the
 median of several bursts of calls, each waited for, so it includes the work that the host does
 for every call. Bandwidth counts the input and the results once, and a copy's reads and writes.
 """
 
+import importlib.util
 import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import click
@@ -21,7 +24,6 @@ import torch
 import torch.nn.functional as F
 
 import tensortool as tt
-from tensortool.backends import devices
 from tensortool.errors import DeviceError
 
 LEAST_MEAN_SPEEDUP = 1.5
@@ -131,7 +133,7 @@ def check_many_outputs():
     assert torch.equal(tt.adaptive_max_pool(large, tuple(x.shape)), x)
 
 
-def report_break_even(start_up):
+def report_break_even(start_up, threshold):
     """Print the size of host job from which the GPU repays its start-up."""
     x = np.random.default_rng(0).random(HOST_SHAPE, np.float32)
     for size, mode in HOST_RESIZES:
@@ -140,7 +142,7 @@ def report_break_even(start_up):
         gibibytes = start_up / (cpu - cuda) * (x.nbytes + resize().nbytes) / 2**30
         pays = f"pays from {gibibytes:.1f} GiB" if cpu > cuda else "never pays"
         print(f"Host array, {mode} to {size}: CPU {cpu:.3f} s, GPU {cuda:.3f} s, which {pays}")
-    print(f"Start-up takes {start_up:.1f} s; auto starts at {devices.LEAST_GPU_BYTES >> 30} GiB")
+    print(f"Start-up takes {start_up:.1f} s; auto starts at {threshold >> 30} GiB")
 
 
 def report_targets(figures):
@@ -155,11 +157,24 @@ def report_targets(figures):
         print(f"{name}: {figure:.2f} ({'meets' if figure >= target else 'MISSES'} {target})")
 
 
+def borrow_platformdirs(folder):
+    """It is the one dependency needed here that GPU images tend to lack, and pip carries a copy."""
+    if importlib.util.find_spec("platformdirs") is None:
+        (copy,) = importlib.util.find_spec("pip._vendor.platformdirs").submodule_search_locations
+        Path(folder, "platformdirs").symlink_to(copy)
+        sys.path.append(folder)
+        os.environ["PYTHONPATH"] = os.pathsep.join([os.environ.get("PYTHONPATH", "."), folder])
+
+
 @click.command(help=__doc__)
 @click.option("--tests/--no-tests", default=True, help="Run the CUDA tests first.")
-def main(tests):
+@click.pass_context
+def main(context, tests):
     if not torch.cuda.is_available():
         raise click.ClickException("PyTorch sees no GPU")
+    borrow_platformdirs(context.with_resource(tempfile.TemporaryDirectory()))
+    from tensortool.backends import devices
+
     start = time.perf_counter()
     try:
         print(f"Device cuda: {devices.choose_device('cuda', 0).reason}; torch {torch.__version__}")
@@ -177,7 +192,7 @@ def main(tests):
     figures = {case: measure(case, copy_rate) for case in ENLARGEMENTS + LARGE_WINDOWS + OTHERS}
     print()
     report_targets(figures)
-    report_break_even(start_up)
+    report_break_even(start_up, devices.LEAST_GPU_BYTES)
 
 
 if __name__ == "__main__":
