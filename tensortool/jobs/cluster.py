@@ -1,5 +1,6 @@
 """A connection to a running Dask cluster whose workers share this machine's files."""
 
+import asyncio
 import contextlib
 import functools
 import itertools
@@ -33,7 +34,7 @@ class LostWorkersError(FileError):
 @contextlib.contextmanager
 def connect(address: str, readable: Iterable[str], writable: Iterable[str]) -> Iterator["Cluster"]:
     """Connect, and make sure that the workers can read these files and write in these folders."""
-    with _open_client(address) as client:
+    with _without_logs(), _open_client(address) as client:
         cluster = Cluster(client)
         cluster.check_installation()
         for path in readable:
@@ -45,28 +46,47 @@ def connect(address: str, readable: Iterable[str], writable: Iterable[str]) -> I
         yield cluster
 
 
+@contextlib.contextmanager
+def _without_logs() -> Iterator[None]:
+    """What goes wrong is reported once, as an error, and not also as Dask's tracebacks."""
+    logging.disable()
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
 def _open_client(address: str) -> Any:
     try:
         from distributed import Client
-        from distributed.comm import get_address_host_port
+        from distributed.comm.addressing import get_address_host_port
     except ImportError as error:
         raise OptionError(
             f"--scheduler needs Dask ({error})", hint="pip install 'tensortool[dask]'"
         ) from error
-    # What goes wrong is reported once, as an error, and not also as Dask's tracebacks.
-    logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)
     try:
         get_address_host_port(address)
-        return Client(address, timeout=PATIENCE_SECONDS, set_as_default=False)
-    except (ValueError, TypeError, NotImplementedError) as error:
+    except (ValueError, NotImplementedError) as error:
         raise OptionError(
             f"{address!r} is not a scheduler's address: {error}", hint="write tcp://HOST:8786"
         ) from error
-    except (OSError, RuntimeError) as error:
+    try:
+        asyncio.run(asyncio.wait_for(_greet(address), PATIENCE_SECONDS))
+        return Client(address, timeout=PATIENCE_SECONDS, set_as_default=False)
+    except Exception as error:  # Another kind of server can make Dask raise anything.
         raise FileError(
             f"no Dask scheduler answered at {address!r} within {PATIENCE_SECONDS} seconds",
             hint="start one with `dask scheduler`, and give the address that it prints",
         ) from error
+
+
+async def _greet(address: str) -> None:
+    """A client would wait for ever on a port that accepts and then says nothing."""
+    from distributed import Security
+    from distributed.comm import core
+
+    connection = await core.connect(address, **Security().get_connection_args("client"))
+    await connection.close()
 
 
 class Cluster:

@@ -206,12 +206,15 @@ def test_another_version_is_refused(processes, monkeypatch):
         pass
 
 
-def test_an_unreachable_scheduler(monkeypatch):
+@pytest.mark.parametrize("accepts", [False, True])
+def test_an_unreachable_scheduler(accepts, monkeypatch):
     monkeypatch.setattr(cluster, "PATIENCE_SECONDS", 0.2)
-    # Bound and not listening: the port is ours, and refuses.
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
+    # The port is ours. It refuses, or it accepts and stays silent.
+    with socket.socket() as port:
+        port.bind(("127.0.0.1", 0))
+        if accepts:
+            port.listen()
+        address = f"tcp://127.0.0.1:{port.getsockname()[1]}"
         with (
             pytest.raises(FileError, match="no Dask scheduler answered"),
             cluster.connect(address, [], []),
@@ -226,6 +229,22 @@ def test_what_is_no_address(address):
         cluster.connect(address, [], []),
     ):
         pass
+
+
+def test_a_scheduler_without_workers_and_one_that_dies(tmp_path, monkeypatch):
+    with LoopbackCluster(tmp_path) as own, cluster._open_client(own.address) as client:
+        connection = cluster.Cluster(client)
+        monkeypatch.setattr(cluster, "PATIENCE_SECONDS", 0.2)
+        with pytest.raises(FileError, match="no workers"):
+            connection.check_installation()
+
+        def tasks():
+            yield 1
+            own.client.close()
+            own.scheduler.kill()
+
+        with pytest.raises(FileError, match="connection to the scheduler was lost"):
+            list(connection.run(abs, tasks()))
 
 
 def test_without_dask(monkeypatch):

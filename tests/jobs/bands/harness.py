@@ -2,8 +2,6 @@
 
 import contextlib
 import io
-import os
-import threading
 
 import numpy as np
 
@@ -14,6 +12,7 @@ from tensortool.formats.reading import open_input
 from tensortool.jobs.bands.run import hold
 from tensortool.jobs.bands.settings import Settings
 from tensortool.jobs.bands.sinks import Destination
+from tests.formats.files import piped
 
 KINDS = ("file", "pipe", "pipe", "fortran", "swapped", "held")
 
@@ -22,24 +21,6 @@ def npy_bytes(array):
     buffer = io.BytesIO()
     np.save(buffer, array)
     return buffer.getvalue()
-
-
-@contextlib.contextmanager
-def piped(data):
-    """Give the path of a real pipe that a thread fills with `data`."""
-    read_end, write_end = os.pipe()
-
-    def feed():
-        with contextlib.suppress(BrokenPipeError), open(write_end, "wb") as pipe:
-            pipe.write(data)
-
-    feeder = threading.Thread(target=feed)
-    feeder.start()
-    try:
-        yield f"/dev/fd/{read_end}"
-    finally:
-        os.close(read_end)
-        feeder.join()
 
 
 @contextlib.contextmanager

@@ -24,8 +24,9 @@ from tensortool.ops import arrays
 from tensortool.ops.adaptive_max_pool import Pool
 from tensortool.ops.interpolate import Resize
 from tensortool.plan import resize
+from tests.formats.files import piped
 from tests.jobs.bands.cases import assert_same_bits
-from tests.jobs.bands.harness import destination, npy_bytes, piped, source_of
+from tests.jobs.bands.harness import destination, npy_bytes, source_of
 
 SMALL = Settings(threads=2, most_band_bytes=128 << 10)
 ONE_MIB = "--max-memory", "1M"
