@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from tensortool.backends.cpu.records import CACHE_LINE
 from tensortool.errors import TooLargeError
 from tensortool.plan.passes import DType, Shape
 
-CACHE_LINE = 64
 # A thread keeps its scratch memory between calls, unless it is larger than this.
 MOST_KEPT_SCRATCH = 8 << 20
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 # Elements that a kernel works on at once: four 256-bit registers of float32, or one of uint8.
 LANES = 32
+CACHE_LINE = 64
 # Bytes between two threads' tile counters, which keeps them on cache lines of their own.
 COUNTER_SPACING = 128
 
@@ -38,6 +39,16 @@ class Block(NamedTuple):
     stop: int
 
 
+class Ahead(NamedTuple):
+    """Rows of memory that will be needed next, to be prefetched a few lines at a time."""
+
+    address: int
+    row_bytes: int
+    row_lines: int
+    lines: int
+    lines_each_time: int
+
+
 class Sweep(NamedTuple):
     """One call of a pass kernel: fill `target` from `source`."""
 
@@ -46,6 +57,7 @@ class Sweep(NamedTuple):
     table: Table
     rows: int
     run: int
+    ahead: Ahead
 
 
 class Strip(NamedTuple):

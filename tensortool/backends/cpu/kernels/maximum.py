@@ -28,19 +28,20 @@ def across(element: str, read_index: str | None, written_index: str | None, lane
     inherits, indexed = read_index is not None, written_index is not None
 
     @inline
-    def candidate(sweep: Sweep, offset: int, share: Vector) -> tuple[Vector, Vector]:
+    def candidate(sweep: Sweep, offset: int, share: int) -> tuple[Vector, Vector]:
+        index = splat(indices, share)
         if inherits:
-            share = add(share, load(indices, sweep.source.indices, offset))
-        return load(values, sweep.source.values, offset), share
+            index = add(index, load(indices, sweep.source.indices, offset))
+        return load(values, sweep.source.values, offset), index
 
     @inline
     def combine(sweep: Sweep, window: Window, read: int, write: int) -> None:
         offset, end = read + window.offset, read + end_offset(window)
-        share = splat(indices, window.first * sweep.table.index_stride)
+        share = window.first * sweep.table.index_stride
         best, best_index = candidate(sweep, offset, share)
         offset += window.stride
         while offset < end:
-            share = add(share, splat(indices, sweep.table.index_stride))
+            share += sweep.table.index_stride
             value, index = candidate(sweep, offset, share)
             wins = beats(value, best)
             best, best_index = select(wins, value, best), select(wins, index, best_index)

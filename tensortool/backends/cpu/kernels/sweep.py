@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tensortool.backends.cpu.compiler import inline
-from tensortool.backends.cpu.primitives.memory import load_integer, load_record
-from tensortool.backends.cpu.records import Sweep
+from tensortool.backends.cpu.primitives.memory import load_integer, load_record, prefetch
+from tensortool.backends.cpu.records import CACHE_LINE, Ahead, Sweep
 
 Kernel = Callable[[int], int]
 
@@ -34,6 +34,19 @@ def end_offset(window: Window) -> int:
     return window.offset + window.taps * window.stride
 
 
+@inline
+def _prefetch_some(ahead: Ahead, line: int, lines_left: int, left_in_row: int) -> tuple[int, int, int]:
+    """Spread over a sweep, prefetches overlap its arithmetic; in one burst they would stall it."""
+    goal = max(lines_left - ahead.lines_each_time, 0)
+    while lines_left > goal:
+        prefetch(line)
+        line, lines_left, left_in_row = line + CACHE_LINE, lines_left - 1, left_in_row - 1
+        if left_in_row == 0:
+            left_in_row = ahead.row_lines
+            line += ahead.row_bytes - left_in_row * CACHE_LINE
+    return line, lines_left, left_in_row
+
+
 def sweeping(combine: Callable[[Sweep, Window, int, int], None], lanes: int) -> Kernel:
     """Make the kernel that calls `combine(sweep, window, read, write)` for all of a target.
 
@@ -46,6 +59,7 @@ def sweeping(combine: Callable[[Sweep, Window, int, int], None], lanes: int) -> 
         source, target, table = sweep.source, sweep.target, sweep.table
         stride, last_column = table.step * source.sample_stride, sweep.run - lanes
         limit = (source.stop - source.start - 1) * source.sample_stride
+        cursor = sweep.ahead.address, sweep.ahead.lines, sweep.ahead.row_lines
         for row in range(sweep.rows):
             read, write = row * source.row_stride, row * target.row_stride
             for output in range(target.start, target.stop):
@@ -53,6 +67,8 @@ def sweeping(combine: Callable[[Sweep, Window, int, int], None], lanes: int) -> 
                 offset = (first - source.start) * source.sample_stride
                 weights = output * table.weight_row_stride
                 window = Window(first, taps, offset, stride, limit, weights)
+                if cursor[1]:
+                    cursor = _prefetch_some(sweep.ahead, *cursor)
                 column = 0
                 while True:
                     combine(sweep, window, read + column, write + column)

@@ -10,6 +10,7 @@ from tensortool.backends.cpu.records import (
     COUNTER_SPACING,
     ROWS,
     RUN,
+    Ahead,
     Block,
     Cut,
     Dimension,
@@ -85,6 +86,7 @@ def _run_stage(
             stage.table,
             rows,
             run,
+            Ahead(0, 0, 0, 0, 0),
         )
         if stage.turned_outputs:
             sweep_turned(stage, sweep, scratch)

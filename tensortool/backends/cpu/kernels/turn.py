@@ -2,7 +2,7 @@
 
 from tensortool.backends.cpu.compiler import inline
 from tensortool.backends.cpu.primitives.memory import call, load_integer
-from tensortool.backends.cpu.records import LANES, Block, Side, Stage, Strip, Sweep
+from tensortool.backends.cpu.records import CACHE_LINE, LANES, Ahead, Block, Side, Stage, Strip, Sweep
 
 
 @inline
@@ -17,7 +17,8 @@ def sweep_turned(stage: Stage, sweep: Sweep, scratch: int) -> None:
             source = _turned(stage.source, scratch, run, first, end)
             target = _turned(stage.target, scratch, run, start, stop)
             _transpose(stage.source, sweep, sweep.source, source, strip * LANES)
-            call(stage.kernel, Sweep(source, target, sweep.table, 1, run))
+            ahead = _needed_next(stage, sweep, source, target, strip * LANES)
+            call(stage.kernel, Sweep(source, target, sweep.table, 1, run, ahead))
             _transpose(stage.target, sweep, sweep.target, target, strip * LANES)
             start = stop
 
@@ -29,6 +30,28 @@ def _samples_read(sweep: Sweep, start: int, stop: int) -> tuple[int, int]:
     steps = load_integer(table.counts, stop - 1) - 1
     last = load_integer(table.firsts, stop - 1) + steps * table.step
     return min(max(first, lowest), highest), min(max(last, lowest), highest) + 1
+
+
+@inline
+def _needed_next(stage: Stage, sweep: Sweep, source: Block, target: Block, row: int) -> Ahead:
+    """Find what the next transposition takes from main memory, in more rows than a processor
+    follows by itself."""
+    side, block, outputs = stage.source, sweep.source, target.stop - target.start
+    if side.values < 0:
+        start, count = source.stop, source.stop - source.start
+        if target.stop == sweep.target.stop:
+            start, row = block.start, row + LANES
+    else:
+        side, block = stage.target, sweep.target
+        start, count = target.start, outputs * (stage.target.values < 0)
+    offset = row * block.row_stride + (start - block.start) * sweep.run
+    row_bytes, width = block.row_stride * side.value_size, count * sweep.run * side.value_size
+    row_lines = (width + CACHE_LINE - 1) // CACHE_LINE
+    lines = row_lines * LANES
+    if row_bytes <= row_lines * CACHE_LINE:
+        row_lines = lines = row_bytes * LANES // CACHE_LINE
+    address = block.values + offset * side.value_size
+    return Ahead(address, row_bytes, row_lines, lines, (lines + outputs - 1) // outputs)
 
 
 @inline
