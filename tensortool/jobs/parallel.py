@@ -2,14 +2,19 @@
 
 import collections
 import contextlib
+import ctypes
 import itertools
+import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 
 from tensortool.backends.cpu.threads import for_each, thread_count
+from tensortool.formats.table import NPY, format_of_suffix
 from tensortool.jobs.job import Files, Job, Outcome
 from tensortool.jobs.single import run_file
 from tensortool.jobs.task import Host
+
+_M_ARENA_MAX = -8
 
 
 class MemoryGate:
@@ -47,5 +52,31 @@ def run_here(host: Host, job: Job, files: Iterable[Files], done: Callable[[Outco
     first = list(itertools.islice(files, threads))
     workers = max(len(first), 1)
     job = job._replace(threads=threads // workers)
-    host = host._replace(reserve=MemoryGate(job.read.max_memory).reserve)
-    for_each(lambda paths: done(run_file(job, paths, host)), itertools.chain(first, files), workers)
+    # An image's bytes are read before its header tells the size of its array, so they get a
+    # share of their own: waiting at one gate while holding a part of it could deadlock.
+    limit = job.read.max_memory
+    encoded, arrays = MemoryGate(limit // 4), MemoryGate(limit - limit // 4)
+    host = host._replace(reserve=arrays.reserve)
+
+    def run(paths: Files) -> None:
+        with encoded.reserve(_encoded_size(paths.input)):
+            outcome = run_file(job, paths, host)
+        done(outcome)
+
+    if workers > 1:
+        _share_one_heap()
+    for_each(run, itertools.chain(first, files), workers)
+
+
+def _share_one_heap() -> None:
+    """Stop glibc from keeping what each thread has freed, up to 64 MiB, for that thread alone."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_ARENA_MAX, 1)
+
+
+def _encoded_size(path: str) -> int:
+    """Return the size of a file that is read whole before it is decoded."""
+    if format_of_suffix(path) is not NPY:
+        with contextlib.suppress(OSError):  # opening it will give the cause
+            return os.path.getsize(path)
+    return 0

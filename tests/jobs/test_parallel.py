@@ -33,6 +33,19 @@ class Watched(NamedTuple):
         return plan.out_shape
 
 
+class Crowd:
+    """Counts the most threads that were in `visit` at once."""
+
+    def __init__(self):
+        self._inside, self.most = [], 0
+
+    def visit(self, *_):
+        self._inside.append(None)
+        time.sleep(0.01)
+        self.most = max(self.most, len(self._inside))
+        self._inside.pop()
+
+
 def run(folder, count, watch, **settings):
     np.save(folder / "in.npy", np.zeros((10, 10), np.float32))
     files = [Files(f"{folder}/in.npy", f"{folder}/{number}.npy") for number in range(count)]
@@ -48,18 +61,20 @@ def test_files_run_together_and_share_the_threads(tmp_path, count, each):
     assert threads == {each}
 
 
-@pytest.mark.parametrize(("limit", "most"), [(2 * FILE_BYTES, 2), (FILE_BYTES // 2, 1)])
+@pytest.mark.parametrize(("limit", "most"), [(3 * FILE_BYTES, 2), (FILE_BYTES // 2, 1)])
 def test_files_in_flight_stay_within_the_memory_limit(tmp_path, limit, most):
-    in_flight, counts = [], []
+    crowd = Crowd()
+    run(tmp_path, 12, crowd.visit, threads=6, read=ReadOptions(max_memory=limit))
+    assert crowd.most <= most
 
-    def watch(settings):
-        in_flight.append(None)
-        time.sleep(0.01)
-        counts.append(len(in_flight))
-        in_flight.pop()
 
-    run(tmp_path, 12, watch, threads=6, read=ReadOptions(max_memory=limit))
-    assert max(counts) <= most
+def test_encoded_files_wait_for_memory_before_they_are_read(tmp_path, monkeypatch):
+    (tmp_path / "in.png").write_bytes(bytes(1000))
+    crowd = Crowd()
+    monkeypatch.setattr("tensortool.jobs.parallel.run_file", crowd.visit)
+    job = Job(None, AxisOptions(), ReadOptions(max_memory=4000), threads=4)
+    run_here(Host(None), job, [Files(f"{tmp_path}/in.png", "unused")] * 8, lambda outcome: None)
+    assert crowd.most == 1
 
 
 def test_a_job_and_its_outcome_can_cross_to_another_process(tmp_path):
