@@ -77,7 +77,7 @@ class Pool(NamedTuple):
         return plan
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=4096)
 def _plan(
     pool: Pool, shape: Shape, dtype: DType, axes: tuple[Axis, ...] | None, names: Names | None
 ) -> Plan:

@@ -184,7 +184,7 @@ class Resize(NamedTuple):
         return ResizedAxis(axis, length, math.floor(exact), target if from_factor else None)
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=4096)
 def _plan(
     resize: Resize, shape: Shape, dtype: DType, axes: tuple[Axis, ...] | None, names: Names | None
 ) -> Plan:

@@ -148,7 +148,7 @@ class Unpool(NamedTuple):
         return size
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=4096)
 def _plan(
     unpool: Unpool, shape: Shape, dtype: DType, axes: tuple[Axis, ...] | None, names: Names | None
 ) -> UnpoolPlan:

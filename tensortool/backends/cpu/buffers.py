@@ -10,6 +10,9 @@ from tensortool.backends.cpu.records import CACHE_LINE
 from tensortool.errors import TooLargeError
 from tensortool.plan.passes import DType, Shape
 
+HUGE_PAGE = 2 << 20
+# From this size on, malloc maps new pages instead of reusing freed ones.
+ALWAYS_FRESH_BYTES = 31 << 20
 # A thread keeps its scratch memory between calls, unless it is larger than this.
 MOST_KEPT_SCRATCH = 8 << 20
 
@@ -17,14 +20,18 @@ _local = threading.local()
 
 
 def allocate(shape: Shape, dtype: DType, zeroed: bool = False) -> np.ndarray:
+    make, size = np.zeros if zeroed else np.empty, math.prod(shape) * dtype.itemsize
     try:
-        return np.zeros(shape, dtype) if zeroed else np.empty(shape, dtype)
+        if size < ALWAYS_FRESH_BYTES:
+            return make(shape, dtype)
+        # Unaligned, both ends would be faulted in as small pages, a millisecond in all.
+        memory = make(size + 2 * HUGE_PAGE, np.uint8)
     except MemoryError as error:
-        gibibytes = math.prod(shape) * dtype.itemsize / 2**30
         raise TooLargeError(
-            f"an array of shape {shape} and type {dtype} needs {gibibytes:,.1f} GiB, "
+            f"an array of shape {shape} and type {dtype} needs {size / 2**30:,.1f} GiB, "
             "which cannot be allocated"
         ) from error
+    return np.ndarray(shape, dtype, memory, -address_of(memory) % HUGE_PAGE)
 
 
 def address_of(array: np.ndarray) -> int:

@@ -131,7 +131,7 @@ def _kernel(step: Step, source: Buffer, target: Buffer, work: DType, lanes: int)
         types = source.dtype.name, work.name, target.dtype.name
         return loader.address("blend.weighted_sum", *types, taps, lanes)
     if lanes == LANES and weight.itemsize == 2 and table.is_inside and processor().has("avx2"):
-        pairs = weight.shape[1] // 2
+        pairs = table.most_taps // 2
         return loader.address("fixed.paired_sum", pairs if pairs <= 2 else 0)
     return loader.address("fixed.weighted_sum", weight.dtype.name, lanes)
 

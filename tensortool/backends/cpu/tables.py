@@ -62,24 +62,34 @@ def without_skipped(table: Prepared, work: DType) -> tuple[Prepared, Prepared]:
 
 
 def _prepare(taps: Taps, in_length: int, work: DType) -> Prepared:
+    if taps.weight is not None and work.kind != "f":
+        taps = _in_pairs(taps, in_length)
     first, count = (np.ascontiguousarray(column, np.int64) for column in (taps.first, taps.count))
     weight, weights, row_stride, tap_stride = taps.weight, 0, 0, 0
     if weight is not None:
-        weight = weight.astype(work, copy=False) if work.kind == "f" else _in_pairs(weight, count)
+        weight = weight.astype(work, copy=False) if work.kind == "f" else weight
         weights, row_stride = address_of(weight), weight.strides[0] // weight.itemsize
         tap_stride = weight.strides[1] // weight.itemsize if weight.shape[1] > 1 else 0
-    record = Table(
-        *(address_of(first), address_of(count), weights, row_stride, tap_stride),
-        *(taps.step, taps.shift, 0, 0),
-    )
-    taps = taps._replace(first=first, count=count, weight=weight)
+    addresses = address_of(first), address_of(count), weights
+    record = Table(*addresses, row_stride, tap_stride, taps.step, taps.shift, 0, 0)
     is_inside = bool(taps.step and first[0] >= 0 and first[-1] + count[-1] <= in_length)
+    taps = Taps(first, count, weight, taps.step, taps.shift)
     return Prepared(taps, in_length, int(count.min()), int(count.max()), is_inside, record)
 
 
-def _in_pairs(weight: np.ndarray, count: Integers) -> np.ndarray:
-    """Pad rows of integer weights with zeros to an even length. On floats that would spread NaN."""
-    rows, width = weight.shape
-    padded = np.zeros((rows, width + width % 2), weight.dtype)
-    np.copyto(padded[:, :width], weight, where=np.arange(width) < count[:, None])
-    return padded
+def _in_pairs(taps: Taps, in_length: int) -> Taps:
+    """Give all outputs one even number of taps, so that the loop over them is predictable.
+
+    The added taps weigh zero, which on floats would spread NaN. They go before the others
+    where after would be past the end of the axis.
+    """
+    assert taps.weight is not None
+    most = int(taps.count.max())
+    width = most + most % 2
+    before = (taps.first + width - in_length).clip(0, np.maximum(taps.first, 0))
+    before = np.minimum(before, width - taps.count)
+    tap, count = np.arange(width), taps.count[:, None]
+    weight = np.zeros((len(count), width), taps.weight.dtype)
+    given = taps.weight[:, :most][tap[:most] < count]
+    weight[(tap >= before[:, None]) & (tap < before[:, None] + count)] = given
+    return taps._replace(first=taps.first - before, count=np.full(len(count), width), weight=weight)

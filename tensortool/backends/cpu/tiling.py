@@ -16,7 +16,7 @@ TILE_BYTES = 4 << 20
 # What one output of a pass may read, so that the next finds the overlap in the cache.
 WINDOW_BYTES = 96 << 10
 # Neighbouring tiles both compute the samples they share: at most one in this many.
-OVERLAP_RATIO = 8
+OVERLAP_RATIO = 12
 # Hardware prefetching needs runs about this long.
 LEAST_RUN_BYTES = 2048
 

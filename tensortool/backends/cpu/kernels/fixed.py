@@ -1,7 +1,5 @@
 """Weighted sums of uint8 in fixed point. Integer sums are exact, so any order will do."""
 
-from typing import Any
-
 from tensortool.backends.cpu.compiler import inline
 from tensortool.backends.cpu.kernels.sweep import (
     Kernel,
@@ -34,36 +32,26 @@ def weighted_sum(weight_type: str, lanes: int) -> Kernel:
 
 
 def paired_sum(known_pairs: int) -> Kernel:
-    """The same for AVX2, int16 weights padded to an even number, and taps inside the axis.
+    """The same for AVX2, where taps come in pairs, lie inside the axis and have int16 weights.
 
-    `known_pairs` is how many pairs of taps to take for every output, or 0 to ask the table.
+    `known_pairs` is how many pairs every output has, or 0 to ask the table.
     """
     levels, sums = pairs.BYTES, pairs.BYTES.of("int32")
 
     @inline
-    def add_pair(sweep: Sweep, first: int, second: int, pair: int, total: Vector) -> Any:
-        samples = (
-            load(levels, sweep.source.values, first),
-            load(levels, sweep.source.values, second),
-        )
-        weights = load_one(pairs.WORDS, sweep.table.weights, pair)
-        return pairs.multiply_add_pairs(samples[0], samples[1], weights, total)
-
-    @inline
     def combine(sweep: Sweep, window: Window, read: int, write: int) -> None:
-        total, pair = splat(sums, 1 << sweep.table.shift >> 1), window.weights >> 1
-        if known_pairs:
-            for taken in range(known_pairs):
-                first = read + clamped_offset(window, 2 * taken)
-                second = read + clamped_offset(window, 2 * taken + 1)
-                total = add_pair(sweep, first, second, pair + taken, total)
-        else:
-            first, last = read + window.offset, read + end_offset(window) - window.stride
-            while first < last:
-                total = add_pair(sweep, first, first + window.stride, pair, total)
-                first, pair = first + 2 * window.stride, pair + 1
-            if first == last:
-                total = add_pair(sweep, last, last, pair, total)
+        total = splat(sums, 1 << sweep.table.shift >> 1)
+        offset, end, pair = read + window.offset, read + end_offset(window), window.weights >> 1
+        last_pair = pair + known_pairs - 1
+        while True:
+            first = load(levels, sweep.source.values, offset)
+            second = load(levels, sweep.source.values, offset + window.stride)
+            weights = load_one(pairs.WORDS, sweep.table.weights, pair)
+            total = pairs.multiply_add_pairs(first, second, weights, total)
+            offset += 2 * window.stride
+            if pair == last_pair if known_pairs else offset >= end:
+                break
+            pair += 1
         store(sweep.target.values, write, pairs.pack(shift_right(total, sweep.table.shift)))
 
     return sweeping(combine, levels.lanes)

@@ -35,7 +35,9 @@ def end_offset(window: Window) -> int:
 
 
 @inline
-def _prefetch_some(ahead: Ahead, line: int, lines_left: int, left_in_row: int) -> tuple[int, int, int]:
+def _prefetch_some(
+    ahead: Ahead, line: int, lines_left: int, left_in_row: int
+) -> tuple[int, int, int]:
     """Spread over a sweep, prefetches overlap its arithmetic; in one burst they would stall it."""
     goal = max(lines_left - ahead.lines_each_time, 0)
     while lines_left > goal:

@@ -2,7 +2,16 @@
 
 from tensortool.backends.cpu.compiler import inline
 from tensortool.backends.cpu.primitives.memory import call, load_integer
-from tensortool.backends.cpu.records import CACHE_LINE, LANES, Ahead, Block, Side, Stage, Strip, Sweep
+from tensortool.backends.cpu.records import (
+    CACHE_LINE,
+    LANES,
+    Ahead,
+    Block,
+    Side,
+    Stage,
+    Strip,
+    Sweep,
+)
 
 
 @inline

@@ -1,0 +1,157 @@
+"""Time the public functions beside their peers and the memory floor.
+
+python -m tests.benchmarks.kernels [--part NAME]... [--seed N] [--write]
+"""
+
+import os
+import statistics
+import timeit
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import click
+import numpy as np
+
+from tensortool.backends.cpu import target
+from tests.benchmarks import cases, page, peers
+from tests.benchmarks.cases import Job
+from tests.benchmarks.timing import best_times
+from tests.support import oracle
+
+
+def checked_inputs(job):
+    x, *indices = inputs = peers.inputs(job)
+    result = peers.tensortool(job, *inputs)()
+    if job.operation == "unpool":
+        oracle.assert_identical(result, oracle.max_unpool(x, *indices, job.axes, job.size))
+    elif job.operation.startswith("pool"):
+        results = result if isinstance(result, tuple) else [result]
+        for ours, theirs in zip(
+            results, oracle.adaptive_max_pool(x, job.axes, job.size), strict=False
+        ):
+            oracle.assert_identical(ours, theirs)
+    else:
+        options = {"mode": job.operation, "antialias": job.antialias}
+        oracle.assert_resized(
+            result, oracle.interpolate(x, job.axes, job.size, **options), x, job.operation
+        )
+    return inputs
+
+
+def race(jobs):
+    """Return a table of times, and each job's speed-up over its fastest peer."""
+    makers = {"tensortool": peers.tensortool, **peers.PEERS, "Floor": peers.floor}
+    rows, ratios = [], {}
+    for job in jobs:
+        inputs = checked_inputs(job)
+        times = best_times(
+            {name: run for name, make in makers.items() if (run := make(job, *inputs))}
+        )
+        ratios[job] = (
+            min(times[name] for name in peers.PEERS if name in times) / times["tensortool"]
+        )
+        cells = [f"{times[name] * 1e3:.3g}" if name in times else "" for name in makers]
+        rows.append([str(job), *cells, f"**{ratios[job]:.2f}x**"])
+    mean = statistics.geometric_mean(ratios.values())
+    summary = (
+        f"Geometric mean: **{mean:.2f}x** the fastest peer. Lowest: {min(ratios.values()):.2f}x."
+    )
+    return f"{page.table(['Case (ms)', *makers, 'Speed-up'], rows)}\n\n{summary}", ratios
+
+
+def small_calls():
+    tiny = (1, 3, 8, 8)
+    jobs = [
+        Job("bilinear", "float32", tiny, (16, 16)),
+        Job("pool+indices", "float32", tiny, (4, 4)),
+        Job("unpool", "float32", tiny, (16, 16)),
+        cases.photo("bilinear", (375, 500, 3), (224, 224), antialias=True),
+    ]
+    rows = []
+    for job in jobs:
+        inputs = checked_inputs(job)
+        times = best_times({make: make(job, *inputs) for make in (peers.tensortool, peers.pytorch)})
+        rows.append([str(job), *(f"{seconds * 1e6:.0f}" for seconds in times.values())])
+
+    unseen = [np.zeros((376 + n, 499 - n, 3), np.uint8) for n in range(50)]
+    medians = (
+        statistics.median(timeit.timeit(make(jobs[-1], image), number=1) for image in unseen)
+        for make in (peers.tensortool, peers.pytorch)
+    )
+    rows.append(["the same, on a shape not seen before", *(f"{s * 1e6:.0f}" for s in medians)])
+    return page.table(["Case (µs)", "tensortool", "torch"], rows)
+
+
+def thread_scaling():
+    rows = []
+    for job in [
+        cases.photo("lanczos", (3279, 4928, 3), (567, 852), antialias=True),
+        Job("bicubic", "float32", (1, 1, 3000, 3000), (700, 700), antialias=True),
+        Job("pool+indices", "float32", (1, 1, 3000, 3000), (700, 700)),
+        Job("pool+indices", "float16", (1, 1, 6000, 6000), (1, 1)),
+        Job("pool+indices", "float32", (1, 1, 6000, 6000), (1, 1)),
+    ]:
+        inputs = checked_inputs(job)
+        one, two = best_times(
+            {n: peers.tensortool(job, *inputs, threads=n) for n in (1, 2)}
+        ).values()
+        rows.append([str(job), f"{one * 1e3:.3g}", f"{two * 1e3:.3g}", f"{one / two:.2f}x"])
+    return page.table(["Case (ms)", "One thread", "Two threads", "Speed-up"], rows)
+
+
+def growth():
+    rows = []
+    for job in [
+        Job("bicubic", "float32", (1, 1, 2000, 3000), (3000, 4500)),
+        cases.photo("lanczos", (3000, 4000, 3), (600, 800), antialias=True),
+        Job("pool+indices", "float32", (1, 1, 3000, 4000), (300, 400)),
+    ]:
+        shape = [round(n * 10**0.5) if axis in job.axes else n for axis, n in enumerate(job.shape)]
+        larger = job._replace(shape=tuple(shape), size=tuple(round(n * 10**0.5) for n in job.size))
+        inputs = {each: peers.inputs(each) for each in (job, larger)}
+        extra = [extra_bytes(peers.tensortool(each, *x, threads=1)) for each, x in inputs.items()]
+        small, large = best_times(
+            {each: peers.tensortool(each, *x) for each, x in inputs.items()}
+        ).values()
+        rows.append([str(job), f"{large / small:.1f}x", *(f"{n / 1e6:.1f} MB" for n in extra)])
+    return page.table(["Case", "Time at 10x the size", "Extra memory", "At 10x the size"], rows)
+
+
+def extra_bytes(call):
+    """Measure on a new thread, which has to allocate its scratch memory."""
+    call()
+    tracemalloc.start()
+    with ThreadPoolExecutor(1) as thread:
+        results = thread.submit(call).result()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    results = results if isinstance(results, tuple) else [results]
+    return peak - sum((result if result.base is None else result.base).nbytes for result in results)
+
+
+PARTS = ["typical", "random", "small", "threads", "growth"]
+
+
+@click.command(help=__doc__)
+@click.option("--part", "parts", type=click.Choice(PARTS), multiple=True, help="[default: all]")
+@click.option("--seed", default=0, help="Which random cases to draw.")
+@click.option("--write", is_flag=True, help="Put the tables and the chart in docs/performance.md.")
+def main(parts, seed, write):
+    vectors = next(
+        (name for name in ("avx512f", "avx2", "neon") if target.current().has(name)), "generic"
+    )
+    print(f"{target.current().name} ({vectors}), {len(os.sched_getaffinity(0))} cores\n")
+    for part in parts or PARTS:
+        if part in ("typical", "random"):
+            text, ratios = race(cases.TYPICAL if part == "typical" else cases.drawn(seed))
+            if write and part == "typical":
+                page.draw_chart(ratios)
+        else:
+            text = {"small": small_calls, "threads": thread_scaling, "growth": growth}[part]()
+        print(text, end="\n\n", flush=True)
+        if write:
+            page.replace(part, text)
+
+
+if __name__ == "__main__":
+    main()
