@@ -21,7 +21,7 @@ import numpy as np
 from PIL import Image
 
 PYTHON = shlex.quote(sys.executable)
-TENSORTOOL = f"{PYTHON} -m tensortool"
+TENSORTOOL = shlex.quote(str(Path(sys.executable).with_name("tensortool")))
 PHOTO = Path(os.environ.get("TENSORTOOL_CORPUS", "."), "exif-orientation", "Landscape_1.jpg")
 
 IMPORTS = "import numpy, click"
