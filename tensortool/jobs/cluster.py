@@ -24,6 +24,8 @@ _TASKS_PER_THREAD = 3
 _RECOUNT_SECONDS = 5
 # A group this long dwarfs Dask's cost for a task, and an interrupted job still ends soon.
 _GROUP_SECONDS = 0.5
+# The one scheduler takes about half of this for a task, so many threads need longer groups.
+_GROUP_SECONDS_PER_THREAD = 0.004
 _LARGEST_GROUP = 1024
 
 
@@ -160,11 +162,12 @@ class Cluster:
     ) -> Iterator[tuple[Task, Result | LostWorkersError]]:
         """Like `run`, for items so small or so many that they are sent in groups."""
         supply, size, suspects = iter(items), 1, []
+        aim = max(_GROUP_SECONDS, _GROUP_SECONDS_PER_THREAD * self.count_threads())
         groups = iter(lambda: list(itertools.islice(supply, size)), [])
         for group, answer in self.run(functools.partial(_run_group, function), groups):
             if not isinstance(answer, LostWorkersError):
                 results, seconds = answer
-                fitting = int(len(group) * _GROUP_SECONDS / max(seconds, 1e-6))
+                fitting = int(len(group) * aim / max(seconds, 1e-6))
                 size = max(min(fitting, 2 * len(group), _LARGEST_GROUP), 1)
                 yield from zip(group, results, strict=True)
             elif len(group) == 1:

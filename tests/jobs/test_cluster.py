@@ -14,13 +14,14 @@ import pytest
 import tensortool as tt
 from tensortool.errors import FileError, OptionError
 from tensortool.jobs import cluster
+from tests.cli.arrays import noise
 from tests.jobs.bands.cases import assert_same_bits
 from tests.jobs.dask_processes import LoopbackCluster, wait_until
 
 pytestmark = pytest.mark.xdist_group("cluster")
 
 # Makes bands of 256 KiB, so that a few MB are many tasks.
-SMALL_BANDS = "--max-memory", "8M"
+SMALL_BANDS = "--max-memory", "4M"
 # Makes a worker stop in its first task, once that has opened a temporary, and say so.
 STALLING = """
 import pathlib, sys, threading
@@ -61,10 +62,6 @@ def run_killing_a_worker(processes, start, tmp_path_factory):
         assert (job.returncode, was_running) == (0, True), errors
 
     return run
-
-
-def noise(*shape):
-    return np.random.default_rng(shape).random(shape, np.float32)
 
 
 def test_one_array_survives_a_killed_worker(run_killing_a_worker, tmp_path):

@@ -18,9 +18,8 @@ from tensortool.plan import boxes
 from tensortool.plan.passes import Box, Shape
 from tensortool.plan.unpool import UnpoolPlan
 
-# A task of the first size dwarfs Dask's cost for it; one of the second is soon redone if lost.
-_FEWEST_BANDS_PER_TASK = 2
-_MOST_BANDS_PER_TASK = 32
+# A task this large dwarfs Dask's cost for it, and is soon redone if its worker is lost.
+_MOST_BANDS_PER_TASK = 16
 _TASKS_PER_THREAD = 4
 
 
@@ -60,7 +59,7 @@ def run_on_cluster(
 
 
 def _task_block(work: Work, bands: int, cluster: Cluster) -> Shape:
-    tasks = min(_TASKS_PER_THREAD * cluster.count_threads(), bands // _FEWEST_BANDS_PER_TASK)
+    tasks = min(_TASKS_PER_THREAD * cluster.count_threads(), bands)
     tasks = max(tasks, bands // _MOST_BANDS_PER_TASK, 1)
     shape = work.plan.out_shape
     block = boxes.block_of(shape, math.prod(shape) // tasks)

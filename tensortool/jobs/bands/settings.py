@@ -22,24 +22,24 @@ class Settings(NamedTuple):
     # Told the bytes done and the bytes in all.
     progress: Callable[[int, int], None] | None = None
     cluster: "Cluster | None" = None
-    # A band of this size stays in the cache from reading to writing.
-    most_band_bytes: int = 8 << 20
+    # Smaller bands spend their time in Python, and larger ones leave the cache before writing.
+    most_band_bytes: int = 16 << 20
 
     @property
     def band_bytes(self) -> int:
         """What the input, results and tables of an ordinary band may take."""
-        share = max(self.max_memory // 32, _LEAST_BAND_BYTES)
+        share = max(self.max_memory // 16, _LEAST_BAND_BYTES)
         return min(self.most_band_bytes, share, self.max_memory)
 
     @property
     def wide_band_bytes(self) -> int:
         """The same for a band that would otherwise read its input many times over."""
-        return min(9 * self.band_bytes, self.max_memory)
+        return min(9 * self.band_bytes // 2, self.max_memory)
 
     @property
     def flight_bytes(self) -> int:
         """What all the bands in flight may take."""
-        return min(18 * self.band_bytes, self.max_memory)
+        return min(9 * self.band_bytes, self.max_memory)
 
 
 class Conversion(NamedTuple):

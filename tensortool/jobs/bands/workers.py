@@ -1,6 +1,6 @@
 """Taking bands through reading, computing and writing on several threads.
 
-A thread stays with its band from start to end, so the data stays in that core's cache. While one
+A thread stays with its band from start to end, so the data stays in the cache. While one
 thread reads and another writes, the rest compute.
 """
 
@@ -55,7 +55,7 @@ class Workers:
         self._idle = [Scratch() for _ in range(self._count)]
         # Once it has freed a block this large, glibc reuses the pages of smaller temporaries,
         # such as tables, instead of returning them to the system after every band.
-        np.empty(2 * settings.band_bytes, np.uint8)
+        np.empty(settings.band_bytes, np.uint8)
 
     def run(
         self,

@@ -1,7 +1,6 @@
 """Running the band machinery on small arrays, with budgets small enough to cut them up."""
 
 import contextlib
-import io
 
 import numpy as np
 
@@ -12,15 +11,9 @@ from tensortool.formats.reading import open_input
 from tensortool.jobs.bands.run import hold
 from tensortool.jobs.bands.settings import Settings
 from tensortool.jobs.bands.sinks import Destination
-from tests.formats.files import piped
+from tests.formats.files import npy_bytes, piped
 
 KINDS = ("file", "pipe", "pipe", "fortran", "swapped", "held")
-
-
-def npy_bytes(array):
-    buffer = io.BytesIO()
-    np.save(buffer, array)
-    return buffer.getvalue()
 
 
 @contextlib.contextmanager

@@ -24,16 +24,13 @@ from tensortool.ops import arrays
 from tensortool.ops.adaptive_max_pool import Pool
 from tensortool.ops.interpolate import Resize
 from tensortool.plan import resize
-from tests.formats.files import piped
+from tests.cli.arrays import noise
+from tests.formats.files import npy_bytes, piped
 from tests.jobs.bands.cases import assert_same_bits
-from tests.jobs.bands.harness import destination, npy_bytes, source_of
+from tests.jobs.bands.harness import destination, source_of
 
-SMALL = Settings(threads=2, most_band_bytes=128 << 10)
+SMALL = Settings(threads=2, most_band_bytes=256 << 10)
 ONE_MIB = "--max-memory", "1M"
-
-
-def noise(*shape):
-    return np.random.default_rng(shape).random(shape, np.float32)
 
 
 def plan_for(operator, x):
@@ -68,7 +65,7 @@ def run(operator, x, kind, folder, settings=SMALL, traced=False):
     ],
 )
 def test_holds_a_fraction_of_a_piped_input(shape, operator, tmp_path, monkeypatch):
-    monkeypatch.setattr(resize, "MOST_HELD_BYTES", 8 * SMALL.band_bytes)
+    monkeypatch.setattr(resize, "MOST_HELD_BYTES", 4 * SMALL.band_bytes)
     x = noise(*shape)
     expected, *_ = arrays.apply(plan_for(operator, x), x, "cpu", 1)
     # The first run may compile kernels.
@@ -93,7 +90,7 @@ def test_rows_between_samples_are_not_read(tmp_path, monkeypatch):
 def test_progress_rises_to_the_total(operator, tmp_path):
     told = []
     settings = SMALL._replace(progress=lambda done, total: told.append(done / total))
-    run(operator, noise(600, 600), "pipe", tmp_path, settings)
+    run(operator, noise(900, 900), "pipe", tmp_path, settings)
     assert len(told) > 2
     assert told == sorted(told)
     assert told[-1] == 1
@@ -169,7 +166,7 @@ def test_a_bad_index_in_a_large_plane_leaves_no_output(cli):
 
 
 def test_an_array_over_the_limit_shrinks_to_an_image_and_back(cli):
-    x = (noise(1200, 1200) * 255).astype(np.uint8)
+    x = noise(1200, 1200, dtype=np.uint8)
     np.save("x", x)
     assert cli("upsample", "x.npy", "--size", 300, "-o", "small.png", *ONE_MIB).status == 0
     assert cli("upsample", "small.png", "--size", 1200, "-o", "large.npy", *ONE_MIB).status == 0
