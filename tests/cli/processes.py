@@ -4,6 +4,7 @@ import contextlib
 import os
 import pty
 import shlex
+import signal
 import subprocess
 import sys
 import time
@@ -20,6 +21,8 @@ def environment(**extra):
 
 @contextlib.contextmanager
 def started(line, env=None, **settings):
+    # A shell starts background jobs with Ctrl-C ignored, and the command would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     arguments = [*COMMAND, *shlex.split(line)]
     with subprocess.Popen(arguments, env=env or environment(), **pipes | settings) as process:
