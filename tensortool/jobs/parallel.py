@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 
 from tensortool.backends.cpu.threads import for_each, thread_count
+from tensortool.formats.options import DEFAULT_MAX_MEMORY
 from tensortool.formats.table import NPY, format_of_suffix
 from tensortool.jobs.job import Files, Job, Outcome
 from tensortool.jobs.single import run_file
@@ -63,7 +64,8 @@ def run_here(host: Host, job: Job, files: Iterable[Files], done: Callable[[Outco
             outcome = run_file(job, paths, host)
         done(outcome)
 
-    if workers > 1:
+    # It slows a job of JPEGs by a tenth, so it is only for those who have asked to save memory.
+    if workers > 1 and limit < DEFAULT_MAX_MEMORY:
         _share_one_heap()
     for_each(run, itertools.chain(first, files), workers)
 
