@@ -32,10 +32,19 @@ class Accumulated(ABC):
             self._take_whole_slices()
         self._workers = Workers(settings, band_bytes)
         self._running = Scratch()
+        self._last_section: Box | None = None
+        self._last_results: tuple[Array, ...] = ()
 
     def emit(self, outputs: Box, put: Put) -> None:
-        for section in boxes.cover(outputs, self._section):
-            values, *indices = self._accumulate(section)
+        covered, inner = outputs, self._outer.axis + 1
+        if self._reader.forward_only:
+            # A later stage may ask for a slice in parts, but its input passes only once.
+            covered = outputs[:inner] + boxes.whole(self._plan.out_shape[inner:])
+        for section in boxes.cover(covered, self._section):
+            if section != self._last_section:
+                self._last_section, self._last_results = section, self._accumulate(section)
+            wanted = boxes.relative(boxes.overlap(outputs, section), section)
+            values, *indices = (result[wanted] for result in self._last_results)
             put((self._context.finished(values), *indices))
 
     @abstractmethod

@@ -44,6 +44,25 @@ def test_resize(seed, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(40))
+def test_area_with_windows_larger_than_a_band(seed, tmp_path):
+    rng = np.random.default_rng([10, seed])
+    x = cases.random_values(rng, cases.random_shape(rng))
+    axes = cases.random_axes(rng, x.ndim)
+    sizes = [int(rng.choice([1, 2, 3, x.shape[axis] + 1])) for axis in axes]
+    plan = Resize.of(sizes, mode="area").plan(x.shape, x.dtype, axes)
+    settings = Settings(threads=2, most_band_bytes=max(x.nbytes // 50, 16))
+    (actual,) = in_bands(plan, x, ["pipe", "pipe", "file"][seed % 3], tmp_path, settings)
+    assert_same_bits(actual, tt.interpolate(x, sizes, mode="area", axes=axes))
+
+
+def test_a_mean_of_negative_zeros_keeps_its_sign(tmp_path):
+    x = np.full(300, -0.0, np.float32)
+    plan = Resize.of(2, mode="area").plan(x.shape, x.dtype, (0,))
+    (actual,) = in_bands(plan, x, "pipe", tmp_path, Settings(most_band_bytes=100))
+    assert_same_bits(actual, tt.interpolate(x, 2, mode="area"))
+
+
+@pytest.mark.parametrize("seed", range(40))
 def test_long_signals_whose_table_repeats(seed, tmp_path):
     rng = np.random.default_rng([9, seed])
     shape = [(2, 3600), (3600, 3), (3600,)][seed % 3]
