@@ -157,8 +157,11 @@ def _error_rows(comparison: "Comparison") -> list[tuple[str, str]]:
     psnr = number(comparison.psnr, 4)
     if comparison.psnr is not None and comparison.worst:
         psnr += f" dB, for a peak of {number(comparison.peak)}"
+    mismatches = f"{comparison.nan_mismatches:,}"
+    if comparison.first_nan_mismatch is not None:
+        mismatches += f", the first at {list(comparison.first_nan_mismatch)}"
     return [
-        ("NaN mismatches", f"{comparison.nan_mismatches:,}"),
+        ("NaN mismatches", mismatches),
         ("largest error", number(comparison.max_error) + where),
         ("mean error", number(comparison.mean_error)),
         ("PSNR", psnr),

@@ -1,13 +1,14 @@
 """`tensortool identify`."""
 
 import shlex
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from tensortool.cli import options, results
 from tensortool.cli.command import command
-from tensortool.cli.reporting import Reporter, printable
+from tensortool.cli.reporting import Reporter
 from tensortool.formats.options import STANDARD_STREAM, ReadOptions
 
 if TYPE_CHECKING:
@@ -16,7 +17,8 @@ if TYPE_CHECKING:
 RUNNERS_UP = 4
 
 NOTHING_FITS = (
-    "OUTPUT may also have been cropped, sharpened, normalised, weighted by alpha, or saved as JPEG."
+    "OUTPUT may also have been cropped, transposed, sharpened, normalised, weighted by alpha, "
+    "or saved as JPEG."
 )
 
 
@@ -56,17 +58,20 @@ def identify(input_path: str, output_path: str, as_json: bool, **shared: Any) ->
     reading = options.collect(ReadOptions, shared, keeps_labels=True)
     with open_operand(output_path, reading, reporter.note) as output:
         target = output.read()
-    # A blending mode turns a palette into colours.
-    keeps_labels = output.source.metadata.palette is not None or target.ndim == 2
-    reading = options.collect(ReadOptions, shared, keeps_labels=keeps_labels)
     with open_operand(input_path, reading, reporter.note) as input:
-        source = input.read()
-    names = choice.names(source.shape, input.source.metadata)
+        source, metadata = input.read(), input.source.metadata
+    if metadata.palette is not None and reading.palette is None:
+        # Left to itself, upsample would go by the mode, whatever OUTPUT holds.
+        reading = replace(reading, palette="expand" if target.ndim > source.ndim else "keep")
+        if reading.palette == "expand":
+            source, metadata = identification.in_colour(source, metadata)
+    names = choice.names(source.shape, metadata)
     found = identification.identify(source, target, choice, names, shared["threads"])
+    found = found.with_options(_reading_options(reading))
     if as_json:
         results.print_json(_as_document(found))
     else:
-        _print_report(found, _file_arguments(input_path, reading), output_path)
+        _print_report(found, input_path, output_path)
 
 
 def _as_document(found: "Identification") -> dict[str, Any]:
@@ -83,7 +88,7 @@ def _as_document(found: "Identification") -> dict[str, Any]:
     return {"matches": matches, "indistinguishable": found.ties, "tolerance": found.tolerance}
 
 
-def _print_report(found: "Identification", input_arguments: list[str], output_path: str) -> None:
+def _print_report(found: "Identification", input_path: str, output_path: str) -> None:
     shown = found.explanations[: found.ties + RUNNERS_UP]
     headings = ["", "max error", "mean error", "options"]
     rows = [
@@ -91,15 +96,15 @@ def _print_report(found: "Identification", input_arguments: list[str], output_pa
             "*" if rank < found.ties else "",
             results.number(error.largest, 3) if not error.non_finite_mismatches else "NaN",
             results.number(error.mean, 3),
-            shlex.join(words),
+            results.command_line(words),
         ]
         for rank, (words, error, _) in enumerate(shown)
     ]
     results.print_table(headings, rows, numeric=headings[1:3])
     click.echo(f"\n{_verdict(found)}")
     output = ["-o", f"reproduced{_suffix(output_path)}"]
-    words = ["tensortool", "upsample", *input_arguments, *shown[0].options, *output]
-    click.echo(printable(shlex.join(words)))
+    input = _file_argument(input_path)
+    click.echo(results.command_line(["tensortool", "upsample", input, *shown[0].options, *output]))
 
 
 def _verdict(found: "Identification") -> str:
@@ -114,8 +119,12 @@ def _verdict(found: "Identification") -> str:
     )
 
 
-def _file_arguments(path: str, reading: ReadOptions) -> list[str]:
-    words = [f"./{path}" if path.startswith("-") and path != STANDARD_STREAM else path]
+def _file_argument(path: str) -> str:
+    return f"./{path}" if path.startswith("-") and path != STANDARD_STREAM else path
+
+
+def _reading_options(reading: ReadOptions) -> list[str]:
+    words = []
     for name in ("key", "frame", "palette"):
         if (value := getattr(reading, name)) is not None:
             words += [f"--{name}", str(value)]

@@ -102,7 +102,8 @@ def _as_document(summary: "Summary") -> dict[str, Any]:
 def _print_table(summaries: list["Summary"]) -> None:
     has_infinities = any(summary.statistics.inf_count for summary in summaries)
     headings = HEADINGS if has_infinities else HEADINGS[:-1]
-    results.print_table(headings, (_row(s)[: len(headings)] for s in summaries), HEADINGS[5:])
+    rows = (_row(summary)[: len(headings)] for summary in summaries)
+    results.print_table(headings, rows, numeric=HEADINGS[5:], folded=0)
 
 
 def _row(summary: "Summary") -> list[str]:

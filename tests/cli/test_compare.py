@@ -89,6 +89,16 @@ def test_tolerances(compare, a, b, options, same):
     assert compare(a, b, *options)["same"] == same
 
 
+@pytest.mark.parametrize("order", "CF")
+def test_says_where_the_first_nan_mismatch_is(cli, order):
+    a = np.zeros((BLOCK_LENGTH, 3), order=order)
+    a[0, 0] = NAN
+    np.save("b.npy", a)
+    a[BLOCK_LENGTH // 2, 1] = a[-1, 2] = NAN
+    report = cli("compare - b.npy", stdin=npy(a)).stdout.decode()
+    assert f"2, the first at [{BLOCK_LENGTH // 2}, 1]" in report
+
+
 def test_report_and_picture(cli):
     a = np.zeros((4, 5, 3), np.uint8)
     b = a.copy()

@@ -1,9 +1,12 @@
 import json
+import os
 import shlex
+import subprocess
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from tests.plan.conventions import libraries
 from tests.plan.conventions.libraries import noise, onnx_resize, opencv_resize, pillow_resize
@@ -161,6 +164,36 @@ def test_the_printed_command_runs(cli):
     assert verdict == "This reproduces OUTPUT exactly:"
     cli(*shlex.split(line)[1:])
     assert np.array_equal(np.load("reproduced.npy"), target)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "bilinear"])
+@pytest.mark.parametrize("held", ["colours", "indices"])
+def test_a_palette_is_read_as_the_output_needs(cli, mode, held):
+    picture = Image.fromarray(image()).quantize(64)
+    picture.save("in.png")
+    source = np.asarray(picture.convert("RGB") if held == "colours" else picture)
+    target = pillow_resize(source, SIZE, mode)
+    np.save("out.npy", target)
+    line = cli("identify in.png out.npy").stdout.decode().splitlines()[-1]
+    assert cli(*shlex.split(line)[1:]).status == 0
+    assert np.array_equal(np.load("reproduced.npy"), target)
+    options = json.loads(cli("identify in.png out.npy --json").stdout)["matches"][0]["options"]
+    assert line == f"tensortool upsample in.png {options} -o reproduced.npy"
+
+
+@pytest.mark.parametrize("name", ["it's $(a) é", "a\x1b[2J\n'\"\\b", "a\tb", "\udcffa\u202e"])
+def test_a_shell_reads_the_file_name_back(cli, name):
+    np.save(name, image())
+    np.save("out.npy", image()[::2])
+    line = cli("identify", f"{name}.npy", "out.npy").stdout.decode().splitlines()[-1]
+    assert line.isprintable()
+    script = f'tensortool() {{ printf %s "$2"; }}; {line}'
+    assert subprocess.check_output(["bash", "-c", script]) == os.fsencode(f"{name}.npy")
+
+
+def test_errors_too_large_to_add_up_give_no_warning(cli, recwarn):
+    assert "Nothing fits" in report(cli, np.full(3, 1.7e308), np.arange(9.0))
+    assert not recwarn.list
 
 
 def test_says_when_several_are_indistinguishable(cli):

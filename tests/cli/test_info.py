@@ -78,6 +78,23 @@ def test_a_file_name_stays_text(cli):
     assert b"[bold]:smile:\\x1b[2J.npy" in cli("info", "[bold]:smile:\x1b[2J.npy").stdout
 
 
+def test_json_is_unicode_even_if_a_file_name_is_not(cli):
+    np.save("\udcffé.npy", np.zeros(1))
+    assert json.loads(cli("info --json", "\udcffé.npy").stdout)[0]["file"] == "\\udcffé.npy"
+
+
+@pytest.mark.parametrize("columns", [30, 77, 78, 100])
+def test_a_narrow_terminal_breaks_nothing_but_the_file_name(cli, monkeypatch, columns):
+    for name, value in {"FORCE_COLOR": "1", "TERM": "xterm", "COLUMNS": str(columns)}.items():
+        monkeypatch.setenv(name, value)
+    np.save("x" * 40, np.full((24, 64, 64), 0.123456, np.float32))
+    _, row, *rest = cli("info", "x" * 40 + ".npy").stdout.decode().splitlines()
+    name, *cells = row.split()
+    assert cells == ["npy", "24,64,64", "-", "float32", *["0.123456"] * 3, "0"]
+    assert name + "".join(rest) == "x" * 40 + ".npy"
+    assert len(row) <= columns if columns >= 78 else not rest
+
+
 @pytest.mark.parametrize("command", [["info"], ["info", "--preview"], ["compare", "big.npy"]])
 def test_memory_is_bounded(cli, command):
     np.save("big.npy", np.zeros((4, 4), np.float32))

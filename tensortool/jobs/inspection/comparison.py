@@ -47,6 +47,7 @@ class Comparison:
         self.size = math.prod(self._shape)
         self.differing = 0
         self.nan_mismatches = 0
+        self.first_nan_mismatch: tuple[int, ...] | None = None
         self.worst: Worst | None = None
         self._position = 0
         self._measured = 0
@@ -115,6 +116,10 @@ class Comparison:
         is_image = not others and dtype.kind == "u" and dtype.itemsize <= 2
         return np.iinfo(dtype).max if is_image else None
 
+    def _locate(self, at: int) -> tuple[int, ...]:
+        """Turn a place in the current block into an index of the arrays."""
+        return tuple(map(int, np.unravel_index(self._position + at, self._shape, self._order)))
+
     def _add_others(self, a: Array, b: Array) -> None:
         try:
             unequal = np.not_equal(a, b) if a.dtype.kind != "V" else a != b
@@ -140,6 +145,8 @@ class Comparison:
         if missing.any():
             mismatched = np.isnan(a) != np.isnan(b)
             count = int(np.count_nonzero(mismatched))
+            if count and not self.nan_mismatches:
+                self.first_nan_mismatch = self._locate(int(mismatched.argmax()))
             self.nan_mismatches += count
             self.differing += count
             errors[mismatched] = np.inf
@@ -153,8 +160,7 @@ class Comparison:
         at = int(errors.argmax())
         largest = float(errors[at]) if errors.dtype.kind == "f" else int(errors[at])
         if self.worst is None or largest > self.worst.error:
-            index = np.unravel_index(self._position + at, self._shape, self._order)
-            self.worst = Worst(largest, tuple(map(int, index)), a[at], b[at])
+            self.worst = Worst(largest, self._locate(at), a[at], b[at])
         # Relative to the largest, neither sums nor squares overflow.
         unit = 2.0 ** (math.frexp(largest)[1] - 1)
         relative = errors.astype(np.float64, copy=False) / unit

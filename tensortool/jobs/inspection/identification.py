@@ -2,11 +2,14 @@
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from tensortool.errors import ShapeError
+from tensortool.formats.images import palette
+from tensortool.formats.metadata import Metadata
 from tensortool.formats.source import Array
 from tensortool.jobs.axes import AxisOptions
 from tensortool.jobs.inspection.candidates import Candidate
@@ -31,6 +34,17 @@ class Identification(NamedTuple):
     # How many of the first fit equally well. 0 when nothing fits.
     ties: int
     tolerance: float
+
+    def with_options(self, words: list[str]) -> "Identification":
+        longer = [each._replace(options=each.options + words) for each in self.explanations]
+        return self._replace(explanations=longer)
+
+
+def in_colour(indices: Array, metadata: Metadata) -> tuple[Array, Metadata]:
+    """Expand a palette image that has been read already, since a pipe cannot be read again."""
+    assert metadata.palette is not None
+    axes = metadata.axes and (*metadata.axes, "C")
+    return palette.expand(indices, metadata.palette), replace(metadata, axes=axes, palette=None)
 
 
 def identify(

@@ -145,6 +145,7 @@ def _error(pairs: Iterable[tuple[Array, Array]]) -> Error:
             mismatches += int(np.count_nonzero(np.isfinite(result) != np.isfinite(target)))
             gaps[~np.isfinite(gaps)] = 0
         largest = max(largest, float(gaps.max()))
-        total += float(gaps.sum(dtype=np.float64))
+        with np.errstate(over="ignore"):
+            total += float(gaps.sum(dtype=np.float64))
         count += gaps.size
     return Error(mismatches, largest, total / count)
