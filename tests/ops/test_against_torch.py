@@ -61,6 +61,8 @@ LARGE = [
     Resize((3, 3001), "float64", (1,), {"size": 4000, "mode": "cubic"}),
     Resize((300_000,), "float32", (0,), {"size": 700_001, "mode": "linear"}),
     Resize((2, 700, 1900), "float32", (1, 2), {"size": (1301, 2777), "mode": "cubic"}),
+    Resize((300, 9001), "float32", (0, 1), {"size": (431, 20003), "mode": "linear"}, True),
+    Resize((400, 7001, 3), "uint8", (0, 1), {"size": (631, 9003), "mode": "linear"}),
     Resize((2, 1500, 2100), "float32", (1, 2), {"size": (99, 170), "mode": "lanczos"}),
     Resize((1500, 1100), "float32", (0, 1), {"size": (2, 1), "mode": "area"}),
     Resize((90, 70, 130), "float32", (0, 1, 2), {"size": (171, 150, 200), "mode": "linear"}),

@@ -74,7 +74,7 @@ class Program:
         self, plan: Plan, step: Step, tiles: list[Buffer], places: list[tuple[int, int]]
     ) -> Stage:
         source, target = tiles
-        kernel, roles, turned_outputs, turned_elements = choose(
+        kernel, roles, turned_outputs, turned_elements, shuffled = choose(
             step, source, target, plan.work_dtype
         )
         rows = max((d for d, role in enumerate(roles) if role == ROWS), default=0)
@@ -93,6 +93,10 @@ class Program:
 
         origin = plan.index_origin if places[1] is CALLERS_ARRAY else 0
         table = step.table.record._replace(index_stride=step.index_stride, index_origin=origin or 0)
+        if shuffled:
+            table = table._replace(shuffles=shuffled.record)
+            self._alive.append(shuffled)
+            self.nbytes += sum(each.nbytes for each in shuffled.arrays)
         dimensions = self._store(*_dimensions(source, target, roles))
         return Stage(kernel, table, sides[0], sides[1], dimensions, len(roles), turned_outputs)
 

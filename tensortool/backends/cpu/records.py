@@ -7,9 +7,23 @@ from typing import NamedTuple
 
 # Elements that a kernel works on at once: four 256-bit registers of float32, or one of uint8.
 LANES = 32
+# A byte shuffle picks within this many bytes; this many rows share each load of its mask.
+PIECE_BYTES = 16
+SHUFFLED_ROWS = 8
 CACHE_LINE = 64
 # Bytes between two threads' tile counters, which keeps them on cache lines of their own.
 COUNTER_SPACING = 128
+
+
+class Shuffles(NamedTuple):
+    """The tables that `shuffles` describes."""
+
+    # For the first output of each tile, its first group.
+    first_groups: int
+    # For each slot: byte offsets of its pieces, their masks, and a register of weights.
+    starts: int
+    masks: int
+    weights: int
 
 
 class Table(NamedTuple):
@@ -24,6 +38,7 @@ class Table(NamedTuple):
     shift: int
     index_stride: int
     index_origin: int
+    shuffles: Shuffles
 
 
 class Block(NamedTuple):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from tensortool.backends.cpu import loader
 from tensortool.backends.cpu.layout import Step
 from tensortool.backends.cpu.records import AXIS, LANES, LOOP, ROWS, RUN
+from tensortool.backends.cpu.shuffles import Shuffled, shuffles_for
 from tensortool.backends.cpu.target import current as processor
 from tensortool.backends.cpu.tiling import Cuts
 from tensortool.plan.passes import Arithmetic, DType, Shape
@@ -15,6 +16,10 @@ FEWEST_TURNED_ROWS = 4
 # What the two transposed buffers should take together, and what they may.
 TURNED_BYTES = 24 << 10
 MOST_TURNED_BYTES = 2 << 20
+# Shuffling beats turning up to this many taps, in jobs large enough to repay its tables.
+MOST_SHUFFLED_TAPS = 4
+FEWEST_SHUFFLED_ROWS = 256
+FEWEST_SHUFFLED_ELEMENTS = 1 << 17
 # From this length on, a window is scanned faster where it lies than after transposing.
 LONG_WINDOW = 512
 
@@ -42,6 +47,7 @@ class Choice(NamedTuple):
     # For a pass on transposed strips: outputs at a time, and the elements of its two buffers.
     turned_outputs: int = 0
     turned_elements: tuple[int, int] = (0, 0)
+    shuffled: Shuffled | None = None
 
 
 def choose(step: Step, source: Buffer, target: Buffer, work: DType) -> Choice:
@@ -63,6 +69,8 @@ def choose(step: Step, source: Buffer, target: Buffer, work: DType) -> Choice:
         for side in (source, target)
     )
     if run < LANES and rows >= FEWEST_TURNED_ROWS and is_packed:
+        if choice := _shuffling(step, source, target, work, run, roles):
+            return choice
         outputs, samples = _turned_extent(step, source, target, run)
         if samples * run * LANES * source.element_size <= MOST_TURNED_BYTES:
             kernel = _kernel(step, source, target, work, LANES)
@@ -96,6 +104,33 @@ def _roles(axis: int, source: Buffer, target: Buffer) -> list[int]:
     if free := [d for d, role in enumerate(roles) if role == LOOP and cuts[d].most > 1]:
         claim(ROWS, max([d for d in free if d < axis] or free))
     return roles
+
+
+def _shuffling(
+    step: Step, source: Buffer, target: Buffer, work: DType, run: int, roles: list[int]
+) -> Choice | None:
+    table, weight = step.table, step.table.taps.weight
+    elements = math.prod(int(cut.ranges[-1, 1]) for cut in target.cuts)
+    if not (
+        step.arithmetic is not Arithmetic.MAX
+        and table.fewest_taps == table.most_taps <= MOST_SHUFFLED_TAPS
+        and source.dtype == work == target.dtype
+        and (weight is None or weight.dtype != "int32")
+        and elements >= max(FEWEST_SHUFFLED_ELEMENTS, FEWEST_SHUFFLED_ROWS * table.out_length * run)
+        and processor().has("avx2")
+    ):
+        return None
+    ranges = source.cuts[step.dimension].ranges, target.cuts[step.dimension].ranges
+    shuffled = shuffles_for(table, *ranges, run, work.itemsize)
+    if shuffled is None:
+        return None
+    if step.arithmetic is Arithmetic.PICK:
+        kernel = loader.address("shuffled.copy", work.itemsize, shuffled.pieces)
+    elif step.arithmetic is Arithmetic.FLOAT:
+        kernel = loader.address("shuffled.weighted_sum", work.name, shuffled.slots, shuffled.pieces)
+    else:
+        kernel = loader.address("shuffled.paired_sum", shuffled.slots, shuffled.pieces)
+    return Choice(kernel, roles, shuffled=shuffled)
 
 
 def _turned_extent(step: Step, source: Buffer, target: Buffer, run: int) -> tuple[int, int]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from tensortool.backends.cpu.buffers import address_of
 from tensortool.backends.cpu.recent import Recent
-from tensortool.backends.cpu.records import Table
+from tensortool.backends.cpu.records import Shuffles, Table
 from tensortool.plan.passes import DType
 from tensortool.plan.taps import Cropped, Integers, Sampler, Taps, picks
 
@@ -39,6 +39,7 @@ class Prepared(NamedTuple):
         return spans
 
 
+_NO_SHUFFLES = Shuffles(0, 0, 0, 0)
 _recent: Recent[Prepared] = Recent(capacity=32 << 20)
 
 
@@ -71,7 +72,7 @@ def _prepare(taps: Taps, in_length: int, work: DType) -> Prepared:
         weights, row_stride = address_of(weight), weight.strides[0] // weight.itemsize
         tap_stride = weight.strides[1] // weight.itemsize if weight.shape[1] > 1 else 0
     addresses = address_of(first), address_of(count), weights
-    record = Table(*addresses, row_stride, tap_stride, taps.step, taps.shift, 0, 0)
+    record = Table(*addresses, row_stride, tap_stride, taps.step, taps.shift, 0, 0, _NO_SHUFFLES)
     is_inside = bool(taps.step and first[0] >= 0 and first[-1] + count[-1] <= in_length)
     taps = Taps(first, count, weight, taps.step, taps.shift)
     return Prepared(taps, in_length, int(count.min()), int(count.max()), is_inside, record)

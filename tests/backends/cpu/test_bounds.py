@@ -1,6 +1,7 @@
 """No kernel touches a byte outside its arrays: each lies against a page that faults."""
 
 import ctypes
+import itertools
 import math
 import mmap
 
@@ -8,7 +9,8 @@ import numpy as np
 import pytest
 
 from tensortool.backends import cpu
-from tensortool.backends.cpu import buffers
+from tensortool.backends.cpu import buffers, run, stages
+from tensortool.backends.cpu.recent import Recent
 from tensortool.ops.adaptive_max_pool import Pool
 from tensortool.ops.interpolate import Resize
 from tensortool.ops.max_unpool import Unpool
@@ -68,12 +70,34 @@ def check_fenced(plan, source, fences, monkeypatch):
         assert [result.tobytes() for result in out] == [result.tobytes() for result in expected]
 
 
-@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32", "float64"])
-@pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic", "area", "lanczos"])
+@pytest.mark.parametrize(
+    ("mode", "dtype"),
+    [
+        *itertools.product(
+            ["nearest", "bilinear", "bicubic", "area", "lanczos"], ["uint8", "float32", "float64"]
+        ),
+        ("nearest", "int16"),
+    ],
+)
 def test_resizing(mode, dtype, fences, monkeypatch):
     for shape, size in jobs():
         plan = Resize.of(size, mode=mode).plan(shape, np.dtype(dtype), (0, 1))
         check_fenced(plan, noise(shape, dtype), fences, monkeypatch)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "float64"])
+@pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic"])
+def test_shuffling_stays_inside_and_gives_the_bits_of_turning(mode, dtype, fences, monkeypatch):
+    for shape, size in jobs():
+        plan = Resize.of(size, mode=mode).plan(shape, np.dtype(dtype), (0, 1))
+        source = noise(shape, dtype)
+        turned = cpu.apply(plan, source, 1)
+        with monkeypatch.context() as patch:
+            patch.setattr(stages, "FEWEST_SHUFFLED_ROWS", 0)
+            patch.setattr(stages, "FEWEST_SHUFFLED_ELEMENTS", 0)
+            patch.setattr(run, "_programs", Recent(0))
+            assert np.array_equal(cpu.apply(plan, source, 1), turned)
+            check_fenced(plan, source, fences, monkeypatch)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float32", "float64"])

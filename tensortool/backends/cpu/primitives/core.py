@@ -103,6 +103,17 @@ def pointer(builder: Any, address: Any, element: Any, offset: Any = None) -> Any
     return start if offset is None else builder.gep(start, [offset], source_etype=element)
 
 
+def vector_at(builder: Any, address: Any, kind: Vector) -> Any:
+    return pointer(builder, address, kind.llvm)
+
+
+def row_address(builder: Any, rows: Value, row: int) -> Any:
+    """`rows` is (address, stride in bytes, last row); later rows stand for the last one."""
+    address, stride, last = (builder.extract_value(rows.llvm, field) for field in range(3))
+    clamped = builder.select(builder.icmp_signed("<", last, I64(row)), last, I64(row))
+    return builder.add(address, builder.mul(clamped, stride))
+
+
 def shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
     """Pick lanes of two vectors, numbered through both."""
     return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(I32, len(lanes)), lanes))
@@ -124,7 +135,12 @@ def interleave(builder: Any, first: Any, second: Any) -> tuple[Any, Any]:
     return shuffle(builder, first, second, lower), shuffle(builder, first, second, upper)
 
 
-def concatenate(builder: Any, first: Any, second: Any) -> Any:
+def concatenate(builder: Any, *vectors: Any) -> Any:
+    """Join vectors of one type, whose number is a power of two."""
+    if len(vectors) == 1:
+        return vectors[0]
+    half = len(vectors) // 2
+    first, second = concatenate(builder, *vectors[:half]), concatenate(builder, *vectors[half:])
     return shuffle(builder, first, second, list(range(2 * first.type.count)))
 
 

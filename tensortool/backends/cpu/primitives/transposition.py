@@ -2,17 +2,15 @@
 
 from typing import Any
 
-from llvmlite import ir
-
 from tensortool.backends.cpu.primitives.core import (
-    I64,
     Value,
     Vector,
     concatenate,
     interleave,
     nothing,
-    pointer,
     primitive,
+    row_address,
+    vector_at,
 )
 
 
@@ -38,7 +36,4 @@ def transpose_block(
 
 
 def _row(builder: Any, block: Value, kind: Vector, row: int) -> Any:
-    address, stride, last = (builder.extract_value(block.llvm, field) for field in range(3))
-    clamped = builder.select(builder.icmp_signed("<", last, I64(row)), last, I64(row))
-    start = pointer(builder, address, ir.IntType(8), builder.mul(clamped, stride))
-    return builder.bitcast(start, kind.llvm.as_pointer())
+    return vector_at(builder, row_address(builder, block, row), kind)
