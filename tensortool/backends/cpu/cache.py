@@ -2,9 +2,9 @@
 
 import contextlib
 import functools
-import hashlib
 import importlib.util
 import os
+import zlib
 from pathlib import Path
 
 import llvmlite
@@ -12,7 +12,7 @@ import platformdirs
 
 from tensortool.backends.cpu import target
 
-_DIGEST_SIZE = 16
+_DIGEST_SIZE = 8
 
 
 def folder() -> Path:
@@ -76,4 +76,6 @@ def _generation() -> str:
 
 
 def _digest(*parts: bytes) -> bytes:
-    return hashlib.blake2b(b"\0".join(parts), digest_size=_DIGEST_SIZE).digest()
+    """This guards against accidents only, and importing hashlib takes 3 ms of every command."""
+    data = b"\0".join(parts)
+    return zlib.crc32(data).to_bytes(4) + zlib.adler32(data).to_bytes(4)
