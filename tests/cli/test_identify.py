@@ -191,6 +191,14 @@ def test_a_shell_reads_the_file_name_back(cli, name):
     assert subprocess.check_output(["bash", "-c", script]) == os.fsencode(f"{name}.npy")
 
 
+@pytest.mark.parametrize(("levels", "verdict"), [(4, "Nothing fits"), (256, "within rounding")])
+def test_one_level_is_rounding_except_between_labels(cli, levels, verdict):
+    source = image() & (levels - 1)
+    target = pillow_resize(source, SIZE, "nearest").copy()
+    target[3, 4] ^= 1
+    assert verdict in report(cli, source, target)
+
+
 def test_errors_too_large_to_add_up_give_no_warning(cli, recwarn):
     assert "Nothing fits" in report(cli, np.full(3, 1.7e308), np.arange(9.0))
     assert not recwarn.list

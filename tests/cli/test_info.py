@@ -83,7 +83,7 @@ def test_json_is_unicode_even_if_a_file_name_is_not(cli):
     assert json.loads(cli("info --json", "\udcffé.npy").stdout)[0]["file"] == "\\udcffé.npy"
 
 
-@pytest.mark.parametrize("columns", [30, 77, 78, 100])
+@pytest.mark.parametrize("columns", [30, 79, 80, 100])
 def test_a_narrow_terminal_breaks_nothing_but_the_file_name(cli, monkeypatch, columns):
     for name, value in {"FORCE_COLOR": "1", "TERM": "xterm", "COLUMNS": str(columns)}.items():
         monkeypatch.setenv(name, value)
@@ -92,7 +92,7 @@ def test_a_narrow_terminal_breaks_nothing_but_the_file_name(cli, monkeypatch, co
     name, *cells = row.split()
     assert cells == ["npy", "24,64,64", "-", "float32", *["0.123456"] * 3, "0"]
     assert name + "".join(rest) == "x" * 40 + ".npy"
-    assert len(row) <= columns if columns >= 78 else not rest
+    assert len(row) <= columns if columns >= 80 else not rest
 
 
 @pytest.mark.parametrize("command", [["info"], ["info", "--preview"], ["compare", "big.npy"]])

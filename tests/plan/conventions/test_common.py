@@ -4,14 +4,18 @@ import pickle
 import subprocess
 import sys
 
+import dask.array
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import tensortool as tt
+from tensortool.cli.main import program
 from tensortool.errors import OptionError, OptionTypeError, ShapeError
 from tensortool.jobs.inspection.candidates import by_size
 from tensortool.plan.conventions import convention_named
 from tensortool.plan.conventions.common import add_repeatedly
+from tests.plan.conventions.libraries import noise
 
 
 def test_repeated_addition_keeps_its_rounding_errors():
@@ -64,6 +68,27 @@ def test_what_a_library_lacks_is_refused(convention, options, message):
 def test_image_libraries_refuse_three_axes(convention):
     with pytest.raises(ShapeError, match="one or two axes"):
         tt.interpolate(np.zeros((4, 4, 4)), 3, mode="trilinear", convention=convention)
+
+
+@pytest.mark.parametrize("size", [(171, 90), (700, 233)])
+@pytest.mark.parametrize(
+    ("convention", "mode"),
+    [("pillow", "nearest"), ("pillow", "bicubic"), ("opencv", "area"), ("onnx", "bicubic")],
+)
+def test_bands_and_dask_chunks_change_nothing(tmp_path, convention, mode, size):
+    image = noise(np.random.default_rng(1), (601, 203, 3), np.uint8)
+    options = {"size": size, "mode": mode, "axes": (0, 1), "convention": convention}
+    whole = tt.interpolate(image, **options)
+    lazy = tt.interpolate(dask.array.from_array(image, (150, 70, 3)), **options)
+    assert np.array_equal(lazy.compute(scheduler="synchronous"), whole)
+
+    source, target = str(tmp_path / "in.npy"), str(tmp_path / "out.npy")
+    np.save(source, image)
+    words = f"--size {size[0]},{size[1]} --mode {mode} --axes 0,1 --convention {convention}"
+    arguments = ["upsample", source, *words.split(), "--max-memory", "320K", "-o", target]
+    result = CliRunner().invoke(program, arguments)
+    assert result.exit_code == 0, result.output
+    assert np.array_equal(np.load(target), whole)
 
 
 def test_names():
