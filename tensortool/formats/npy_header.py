@@ -22,8 +22,9 @@ _ALIGNMENT = 64
 _GROWTH_DIGITS = 21  # numpy.save leaves room for the first axis to grow in place
 _MAX_LENGTH = 1 << 18  # ample for any real dtype, and quick to parse
 _MAX_RANK = 64
-_COMMENT = re.compile(r"\}\s*#([^}]*)$")
-_STRING_OR_PYTHON2_LONG = r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")|(?<=\d)L"""
+_STRING = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
+_STRING_OR_PYTHON2_LONG = rf"({_STRING})|(?<=\d)L"
+_COMMENT = rf"""(?:{_STRING}|[^#'"])*+#(.*)"""
 
 
 class Header(NamedTuple):
@@ -133,7 +134,7 @@ def _comment(metadata: Metadata) -> str:
 
 
 def _parse_comment(text: str, rank: int) -> Metadata:
-    comment = _COMMENT.search(text)
+    comment = re.match(_COMMENT, text) if "#" in text else None
     pairs = dict(word.partition("=")[::2] for word in comment[1].split()) if comment else {}
     axes = tuple(map(_unescape, pairs["axes"].split(","))) if "axes" in pairs else None
     if axes is not None and len(axes) != rank:

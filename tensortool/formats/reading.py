@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 
+from tensortool.formats.metadata import LAB
 from tensortool.formats.npy_header import MAGIC
 from tensortool.formats.options import Note, ReadOptions
 from tensortool.formats.source import Source
@@ -25,8 +26,17 @@ def open_input(
         if format.is_image:
             from tensortool.formats.images.decoding import image_source
 
-            yield iter([image_source(format, stream, options, note)])
+            sources = [image_source(format, stream, options, note)]
         else:
             if options.frame is not None:
                 note("--frame picks a frame of an image, and leaves arrays whole")
-            yield format.load().sources(stream, options, note)
+            sources = format.load().sources(stream, options, note)
+        yield (_ready(source, options, note) for source in sources)
+
+
+def _ready(source: Source, options: ReadOptions, note: Note) -> Source:
+    if source.metadata.color != LAB:
+        return source
+    from tensortool.formats.lab import for_blending
+
+    return for_blending(source, options, note)

@@ -227,8 +227,23 @@ def test_standard_output_into_a_file_has_no_comment(monkeypatch, tmp_path):
 
 
 def test_unknown_keys_are_ignored(stored):
-    data = with_header(FIELDS.format("'u1'", "(1,)") + " # unit=mm axes=L hello", b"\0")
+    data = with_header(FIELDS.format("'u1'", "(1,)") + " # unit={mm} axes=L it's", b"\0")
     assert load(stored(data))[1].axes == ("L",)
+
+
+def test_a_field_s_name_is_not_a_comment(stored):
+    assert load(stored(npy_bytes(np.zeros(2, [("} # axes=A ", "u1")]))))[1].axes is None
+
+
+@pytest.mark.parametrize(("axes", "shape"), [("H,W,C", (1, 1, 3)), ("C,H,W", (3, 1, 1))])
+def test_lab_from_a_pipe_is_offset_for_blending(axes, shape, stored):
+    fields = FIELDS.format("'u1'", shape)
+    path = stored(with_header(f"{fields} # axes={axes} color=Lab", b"\x32\xff\x01"))
+    pixels, metadata = load(path)
+    assert (pixels.ravel().tolist(), metadata.color) == ([50, 127, 129], "ICCLab")
+    assert load(path, keeps_labels=True)[0].ravel().tolist() == [50, 255, 1]
+    with pytest.raises(FormatError, match="no axis named C"):
+        load(stored(with_header(f"{fields} # color=Lab", bytes(3))))
 
 
 def test_bands_at_offsets(tmp_path):

@@ -7,7 +7,7 @@ from tensortool.formats.metadata import Metadata
 from tensortool.formats.options import Note
 from tensortool.formats.source import Array
 
-_MAX_CHANNELS = 4
+MAX_CHANNELS = 4
 
 
 def arrange(array: Array, metadata: Metadata, note: Note) -> Array:
@@ -39,8 +39,8 @@ def _channel_axis(shape: tuple[int, ...], metadata: Metadata, note: Note) -> int
     if names_plane(metadata) or metadata.palette is not None:
         return None
     first, last = len(shape) - 3, len(shape) - 1
-    if shape[first] <= _MAX_CHANNELS:
-        if shape[first] > 1 and shape[last] <= _MAX_CHANNELS:
+    if shape[first] <= MAX_CHANNELS:
+        if shape[first] > 1 and shape[last] <= MAX_CHANNELS:
             note("the axes are written as C,H,W; --layout HWC puts the channels last")
         return first
-    return last if shape[last] <= _MAX_CHANNELS else None
+    return last if shape[last] <= MAX_CHANNELS else None

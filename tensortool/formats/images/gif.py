@@ -1,13 +1,14 @@
 """GIF, still or animated. A frame of up to 256 colours is written exactly."""
 
 import io
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from PIL import GifImagePlugin, Image
 
 from tensortool.formats.images import palette, pillow
-from tensortool.formats.images.picture import Abilities, Encoded, Picture
+from tensortool.formats.images.picture import Abilities, Encoded, Picture, layout
 from tensortool.formats.metadata import Metadata
 from tensortool.formats.options import Note, ReadOptions, WriteOptions
 from tensortool.formats.source import Array
@@ -33,7 +34,25 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
         note("the frames of an animated GIF need not share a palette, so they are read as colour")
     repeats = image.info.get("loop")
     plays = 1 if repeats is None else repeats and repeats + 1
+    if image.n_frames > 1 and image.mode == "L":
+        return _grey_if_possible(pillow.open_picture(_InColor(io.BytesIO(data)), options, plays))
     return pillow.open_picture(image, options, plays)
+
+
+class _InColor(GifImagePlugin.GifImageFile):
+    """After a grey first frame, Pillow would take every frame's indices for levels of grey."""
+
+    def _is_palette_needed(self, p: bytes) -> bool:
+        return True
+
+
+def _grey_if_possible(animation: Picture) -> Picture:
+    pixels = animation.decode()
+    if pixels.shape[-1] == 4 or (pixels != pixels[..., :1]).any():
+        return animation
+    shape, axes = layout(*pixels[..., :1].shape)
+    metadata = replace(animation.metadata, axes=axes)
+    return animation._replace(shape=shape, metadata=metadata, decode=lambda: pixels[..., 0])
 
 
 def encode(frames: Array, metadata: Metadata, options: WriteOptions, note: Note) -> Encoded:

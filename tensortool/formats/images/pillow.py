@@ -50,9 +50,6 @@ def open_picture(image: Image.Image, options: ReadOptions, plays: int = 0) -> Pi
         f"an input of shape {shape}", int(np.prod(shape, dtype=object)), options.max_memory
     )
     pixels, durations = _read_frames(image, frames, mode)
-    if image.mode == "L" and mode == "RGB" and (pixels == pixels[..., :1]).all():
-        pixels = pixels[..., 0]
-        shape, axes = layout(len(frames), image.height, image.width, 1)
     metadata = Metadata(axes=axes, durations=durations, plays=plays, **info)
     return Picture(shape, UINT8, metadata, lambda: pixels, orientation)
 

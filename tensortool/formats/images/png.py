@@ -1,5 +1,6 @@
 """PNG and animated PNG, decoded by libpng, which keeps 16 bits where Pillow does not."""
 
+import contextlib
 import zlib
 from dataclasses import replace
 from itertools import islice
@@ -36,13 +37,14 @@ ABILITIES = {
 _DEPTHS = {png.GREY: (1, 2, 4, 8, 16), png.INDEXED: (1, 2, 4, 8)}  # the other types: 8 and 16
 _TEXT_EXIF = b"Raw profile type exif\0"  # ImageMagick's way, from before the eXIf chunk
 _MAX_INFLATED = 1 << 26
+_MAX_SIDE = 1_000_000  # libpng's own limit, which imagecodecs does not lift
 
 
 def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
     file = _File(stream.read_rest(options.max_memory))
     chosen = chosen_frames(len(file.frames) or 1, options.frame)
     shape, axes = layout(len(chosen), file.height, file.width, file.channels)
-    metadata = Metadata(axes=axes, palette=file.palette, icc_profile=file.icc_profile())
+    metadata = Metadata(axes=axes, palette=file.palette, icc_profile=file.icc_profile(note))
     if len(chosen) > 1:
         durations = tuple(frame.duration for frame in file.frames)
         metadata = replace(metadata, durations=durations, plays=file.plays)
@@ -74,6 +76,8 @@ class _File:
             self.channels = (1 if color_type == png.GREY else 3) + (b"tRNS" in self._named)
 
     def decode(self, chosen: range) -> Array:
+        if max(self.width, self.height) > _MAX_SIDE:
+            raise ValueError(f"libpng reads at most {_MAX_SIDE} pixels a side")
         if not self.frames and self.palette is None:
             return imagecodecs.png_decode(self._data)
         if not self.frames:
@@ -99,8 +103,13 @@ class _File:
         pixels: Array = imagecodecs.png_decode(file)
         return pixels >> (8 - self._depth) if as_indices else pixels
 
-    def icc_profile(self) -> bytes | None:
-        return _inflate_after_keyword(self._named[b"iCCP"]) if b"iCCP" in self._named else None
+    def icc_profile(self, note: Note) -> bytes | None:
+        if b"iCCP" not in self._named:
+            return None
+        profile = _inflate_after_keyword(self._named[b"iCCP"])
+        if not profile:
+            note("the ICC profile of a PNG file is damaged, so it is dropped")
+        return profile or None
 
     def orientation(self) -> int:
         exif = bytes(self._named.get(b"eXIf", b"")) or self._text_exif()
@@ -117,7 +126,8 @@ class _File:
                 text = (
                     bytes(content[len(_TEXT_EXIF) :]) if plain else _inflate_after_keyword(content)
                 )
-                return bytes.fromhex(b"".join((text or b"").split()[2:]).decode())
+                with contextlib.suppress(ValueError):  # damaged EXIF counts as upright
+                    return bytes.fromhex(b"".join(text.split()[2:]).decode())
         return b""
 
     def _animation(self) -> tuple[list[Frame], int]:
@@ -135,8 +145,10 @@ class _File:
         return not any(frame.disposal or (frame.blends and has_alpha) for frame in self.frames)
 
 
-def _inflate_after_keyword(content: memoryview) -> bytes | None:
+def _inflate_after_keyword(content: memoryview) -> bytes:
+    """Return what a chunk holds compressed, or nothing if that is damaged."""
     compressed = bytes(content).partition(b"\0")[2][1:]
     inflater = zlib.decompressobj()
-    inflated = inflater.decompress(compressed, _MAX_INFLATED)
-    return inflated if inflater.eof else None
+    with contextlib.suppress(zlib.error):
+        inflated = inflater.decompress(compressed, _MAX_INFLATED)
+    return inflated if inflater.eof else b""

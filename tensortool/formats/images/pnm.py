@@ -1,17 +1,20 @@
-"""PBM, PGM, PPM and PFM: a line of text, then the bare samples, which NumPy reads.
+"""PBM, PGM, PPM and PFM, through netpbmfile.
 
 Pillow narrows 16-bit colour, rescales 10-bit and 12-bit grey, and cannot open a colour PFM.
+netpbmfile keeps every value, but ignores what it does not expect, so it is given one picture at a
+time, whose samples have been counted.
 """
 
+import io
+import math
 import re
-from typing import Any
 
+import netpbmfile
 import numpy as np
 
 from tensortool.errors import FormatError
 from tensortool.formats.images.picture import (
     UINT8,
-    UINT16,
     Abilities,
     Encoded,
     Picture,
@@ -34,76 +37,72 @@ ABILITIES = {
     "pfm": Abilities(("float32",), channels=(1, 3)),
 }
 _COMMENT = rb"#[^\r\n]*+"
-_FIELD = rb"(?:\s|" + _COMMENT + rb")++([-+.\w]++)"
-_BITMAP_HEADER = re.compile(rb"\s*+P([14])" + _FIELD * 2 + rb"()\s")
-_HEADER = re.compile(rb"\s*+P([2356Ff])" + _FIELD * 3 + rb"\s")
+_OPENING = re.compile(rb"\s*+(P[1-6Ff])(?:\s|" + _COMMENT + rb")++")
 _BLANK = re.compile(rb"[\s\0]*+\Z")
+_HEADER_ROOM = 256  # for the numbers, and any comments between them
+_TEXT_KINDS = ("P1", "P2", "P3")
+_BITMAP_KINDS = ("P1", "P4")
 
 
 class _Frame:
     """One header and its samples. Several may follow each other."""
 
     def __init__(self, data: bytes, position: int) -> None:
-        header = _HEADER.match(data, position) or _BITMAP_HEADER.match(data, position)
-        if header is None:
-            raise ValueError(
-                "it has data that its header does not account for"
-                if position
-                else "its header cannot be read"
-            )
-        self._kind = header[1].decode()
-        self.shape = (int(header[3]), int(header[2]), 3 if self._kind in "36F" else 1)
-        self.maximum = 0 if self._kind in "Ff" else int(header[4] or 1)
-        if min(self.shape) < 1 or not (self._kind in "Ff" or 0 < self.maximum < 1 << 16):
+        opening = _OPENING.match(data, position)
+        if opening is None:
+            raise ValueError("it has data that its header does not account for")
+        # netpbmfile trips over opening comments that are long, indented or set apart.
+        magic, numbers = opening[1] + b"\n", opening.end()
+        file = netpbmfile.NetpbmFile(io.BytesIO(magic + data[numbers : numbers + _HEADER_ROOM]))
+        self._kind = file.magicnumber
+        self.shape = (file.height, file.width, file.depth)
+        self.dtype = UINT8 if self._kind in _BITMAP_KINDS else file.dtype.newbyteorder("=")
+        self.maximum = file.maxval
+        if min(self.shape) < 1 or not (self.dtype.kind == "f" or 0 < self.maximum < 1 << 16):
             raise ValueError("its header holds a number that is out of range")
-        self.dtype: np.dtype[Any] = UINT8 if self.maximum < 256 else UINT16
-        order: Any = ">"
-        if self._kind in "Ff":
-            self.dtype, order = np.dtype(np.float32), "<" if float(header[4]) < 0 else ">"
-        self._stored_dtype = self.dtype.newbyteorder(order)
-        self.end = len(data) if self._kind in "123" else header.end() + self._binary_size()
+        self._header = file.header.rstrip().encode() + b"\n"
+        start = numbers - len(magic) + _header_length(file)
+        self.end = len(data) if self._kind in _TEXT_KINDS else start + self._binary_size()
         if self.end > len(data):
             raise ValueError("it is truncated")
-        start = header.end()
-        if (
-            header[0].endswith(b"\r")
-            and data[start : start + 1] == b"\n"
-            and self.end + 1 == len(data)
-        ):
+        if data[start - 1 : start + 1] == b"\r\n" and self.end + 1 == len(data):
             start, self.end = start + 1, self.end + 1  # a header with Windows line ends
         self._samples = memoryview(data)[start : self.end]
 
     def decode(self) -> Array:
-        samples = self._parse_text() if self._kind in "123" else self._view_binary()
-        if self._kind in "Ff":
-            return samples[::-1].astype(self.dtype)  # rows run upwards
-        if samples.min() < 0 or samples.max() > self.maximum:
+        stored = self._counted_text() if self._kind in _TEXT_KINDS else self._samples
+        file = netpbmfile.NetpbmFile(io.BytesIO(self._header + stored))
+        file.dataoffset = len(self._header)
+        samples = file.asarray().astype(self.dtype, copy=False).reshape(self.shape)
+        if self.dtype.kind == "f":
+            return samples[::-1]  # rows run upwards
+        if samples.max() > self.maximum:
             raise ValueError(f"it holds values outside its own range, 0 to {self.maximum}")
-        samples = samples.astype(self.dtype, copy=False)
-        if self._kind in "14":
+        if self._kind in _BITMAP_KINDS:
             samples = 1 - samples  # 1 is ink
         return scale_to_uint8(samples, self.maximum) if self.maximum < 255 else samples
 
     def _binary_size(self) -> int:
-        height, width, channels = self.shape
-        return height * (
-            (width + 7) // 8 if self._kind == "4" else width * channels * self.dtype.itemsize
-        )
+        if self._kind == "P4":
+            return self.shape[0] * math.ceil(self.shape[1] / 8)
+        return math.prod(self.shape) * self.dtype.itemsize
 
-    def _view_binary(self) -> Array:
-        rows = np.frombuffer(self._samples, self._stored_dtype).reshape(self.shape[0], -1)
-        if self._kind == "4":
-            rows = np.unpackbits(rows, axis=1, count=self.shape[1])
-        return rows.reshape(self.shape)
+    def _counted_text(self) -> bytes:
+        text = re.sub(_COMMENT, b"", self._samples)
+        if stray := re.search(rb"[^01\s]" if self._kind == "P1" else rb"[^\d\s]", text):
+            raise ValueError(f"it holds {stray[0]!r} among its values")
+        if self._kind == "P1":  # its digits need no spaces between them
+            text = b"".join(text.split())
+        count = len(text if self._kind == "P1" else text.split())
+        if count != math.prod(self.shape):
+            raise ValueError(f"it holds {count} values, which do not fill {self.shape}")
+        return text
 
-    def _parse_text(self) -> Array:
-        text = re.sub(_COMMENT, b"", self._samples).decode("ascii")
-        if self._kind == "1":  # its digits need no spaces between them
-            text = " ".join(text)
-        samples = np.fromstring(text, np.int64, sep=" ")
-        if samples.size != np.prod(self.shape):
-            raise ValueError(f"it holds {samples.size} values, which do not fill {self.shape}")
-        return samples.reshape(self.shape)
+
+def _header_length(file: netpbmfile.NetpbmFile) -> int:
+    """Stop at the first line end. netpbmfile goes on into a PFM whose first bytes look blank."""
+    blanks = file.header[len(file.header.rstrip()) :]
+    return file.dataoffset - len(blanks.lstrip(" \t")[1:])
 
 
 def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
@@ -125,18 +124,17 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
 
 
 def encode(frames: Array, metadata: Metadata, options: WriteOptions, note: Note) -> Encoded:
-    pixels = frames[0]
-    height, width, channels = pixels.shape
+    height, width, channels = frames.shape[1:]
+    pixels = frames[0] if channels > 1 else frames[0, ..., 0]
+    if options.format == "pfm":  # no dependency writes it in colour
+        header = f"P{'F' if channels > 1 else 'f'}\n{width} {height}\n-1.0\n"
+        return [header.encode(), pixels[::-1].astype("<f4", copy=False).tobytes()]
+    file = io.BytesIO()
     if options.format == "pbm":
         if ((pixels > 0) & (pixels < 255)).any():
             raise FormatError("PBM holds only 0 and 255", hint="write .pgm or .png")
-        kind, last_line, samples = "4", "", np.packbits(pixels[..., 0] == 0, axis=1)
-    elif options.format == "pfm":
-        kind, last_line = "f" if channels == 1 else "F", "-1.0\n"
-        samples = np.ascontiguousarray(pixels[::-1], "<f4")
+        netpbmfile.imwrite(file, pixels == 0, magicnumber="P4", maxval=1)
     else:
-        kind = "5" if channels == 1 else "6"
-        last_line = f"{(1 << (metadata.bits or 8 * pixels.itemsize)) - 1}\n"
-        samples = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder(">"))
-    header = f"P{kind}\n{width} {height}\n{last_line}".encode()
-    return [header, samples.reshape(-1).view(np.uint8).data]
+        maximum = (1 << (metadata.bits or 8 * pixels.itemsize)) - 1
+        netpbmfile.imwrite(file, pixels, magicnumber="P6" if channels > 1 else "P5", maxval=maximum)
+    return [file.getbuffer()]

@@ -11,6 +11,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage
 
 from tensortool.errors import FormatError
 from tensortool.formats.images import palette
+from tensortool.formats.images.arranging import MAX_CHANNELS
 from tensortool.formats.images.picture import (
     UINT8,
     Abilities,
@@ -20,7 +21,7 @@ from tensortool.formats.images.picture import (
     partial_bits,
     scale_to_uint8,
 )
-from tensortool.formats.images.tiff_writing import EXACT_AXES, toggle_lab_offset
+from tensortool.formats.images.tiff_writing import EXACT_AXES
 from tensortool.formats.images.tiff_writing import encode as encode
 from tensortool.formats.images.tiff_writing import write as write
 from tensortool.formats.metadata import CMYK, LAB, OFFSET_LAB, PREMULTIPLIED, Metadata
@@ -52,6 +53,7 @@ _COLORS: dict[int, str | None] = {
     PHOTOMETRIC.CIELAB: LAB,
     PHOTOMETRIC.ICCLAB: OFFSET_LAB,
 }
+_LEAST_SIDE = 16  # of something that is plainly a picture
 
 
 def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
@@ -61,13 +63,20 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
     if EXACT_AXES in described:
         return _exact(file, described)
     picture = _stack(file, pages, options)
-    if picture.metadata.color == LAB and picture.dtype.kind == "u" and not options.keeps_labels:
-        note("Lab's signed a and b are offset by half their range, so that they can be blended")
-        metadata = replace(picture.metadata, color=OFFSET_LAB)
-        return picture._replace(
-            metadata=metadata, decode=lambda: toggle_lab_offset(picture.decode())
-        )
+    if _pages_are_rows(picture, described):
+        note("its pages are read as the rows of one picture, H,W,C; --layout NHW makes them frames")
+        return picture._replace(metadata=replace(picture.metadata, axes=("H", "W", "C")))
     return picture
+
+
+def _pages_are_rows(picture: Picture, described: dict[str, Any]) -> bool:
+    """Spot an H,W,C array, such as a flow field, that `tifffile.imwrite` took for a grey stack."""
+    is_grey_stack = picture.metadata.axes == ("N", "H", "W") and picture.metadata.palette is None
+    if not is_grey_stack or tuple(described.get("shape", ())) != picture.shape:
+        return False
+    if "axes" in described:
+        return described["axes"] in ("YXC", "YXS")
+    return min(picture.shape[:2]) >= _LEAST_SIDE and picture.shape[2] <= MAX_CHANNELS
 
 
 def _full_pages(file: TiffFile) -> list[TiffPage]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import tifffile
 
+from tensortool.formats import lab
 from tensortool.formats.images import palette
 from tensortool.formats.images.picture import Encoded
 from tensortool.formats.metadata import CMYK, LAB, OFFSET_LAB, PREMULTIPLIED, Metadata
@@ -20,7 +21,7 @@ _MODELS = {CMYK: ("separated", 4), LAB: ("cielab", 3), OFFSET_LAB: ("icclab", 3)
 def encode(frames: Array, metadata: Metadata, options: WriteOptions, note: Note) -> Encoded:
     color, channels = metadata.color, frames.shape[-1]
     if color == OFFSET_LAB and frames.dtype.kind == "u":  # few programs read the offset kind
-        frames, color = toggle_lab_offset(frames), LAB
+        frames, color = lab.toggle_offset(frames), LAB
     plain = ("rgb", 3) if channels in (3, 4) else ("minisblack", 1)
     photometric, base = _MODELS.get(color or "", plain)
     if channels < base:
@@ -32,7 +33,9 @@ def encode(frames: Array, metadata: Metadata, options: WriteOptions, note: Note)
         colors = palette.entries(metadata.palette, 256)[:, :3].T.astype(np.uint16) * 257
         settings |= {"photometric": "palette", "colormap": colors}
     if channels == 1:
-        return _save(frames[..., 0], options, **settings)
+        frames = frames[..., 0]
+        settings["extrasamples"] = []  # or tifffile takes a width of 1 for the channel
+        settings["metadata"] = {"axes": "Q" * (frames.ndim - 2) + "YX"}  # pages are not rows
     return _save(frames, options, planarconfig="contig", **settings)
 
 
@@ -52,13 +55,6 @@ def write(
             metadata={EXACT_AXES: metadata.axes or ()},
         )
     output.write_whole(encoded)
-
-
-def toggle_lab_offset(pixels: Array) -> Array:
-    """Change a and b from two's complement to offset, or back, by flipping their top bit."""
-    toggled = pixels.copy()
-    toggled[..., 1:3] ^= 1 << (8 * pixels.itemsize - 1)
-    return toggled
 
 
 def _save(array: Array, options: WriteOptions, **settings: Any) -> Encoded:

@@ -43,8 +43,15 @@ def encode(frames: Array, metadata: Metadata, options: WriteOptions, note: Note)
         loop=metadata.plays,
         **settings,
     )
-    if len(frames) > 1 and WebPImagePlugin.WebPImageFile(io.BytesIO(encoded[0])).n_frames < len(
-        frames
-    ):
-        note("WebP merges a frame that repeats the one before, and adds up their durations")
+    if len(frames) > 1:
+        _note_animation_losses(frames, encoded, options, note)
     return encoded
+
+
+def _note_animation_losses(
+    frames: Array, encoded: Encoded, options: WriteOptions, note: Note
+) -> None:
+    if WebPImagePlugin.WebPImageFile(io.BytesIO(encoded[0])).n_frames < len(frames):
+        note("WebP merges a frame that repeats the one before, and adds up their durations")
+    if options.quality is None and frames.shape[-1] == 4 and frames[frames[..., 3] == 0].any():
+        note("an animated WebP drops the colour of pixels that are wholly transparent")

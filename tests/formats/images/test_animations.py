@@ -1,7 +1,8 @@
+import numpy as np
 import pytest
 from PIL import Image, ImageSequence
 
-from tests.formats.files import assert_same, load, named, noise, save
+from tests.formats.files import assert_same, load, named, noise, pillow_bytes, save
 
 
 @pytest.mark.parametrize("suffix", ["png", "gif", "webp", "avif"])
@@ -43,3 +44,17 @@ def test_transparent_gif_frames_do_not_show_through(tmp_path):
     assert not save(tmp_path / "a.gif", frames, named("NHWC", durations=(50,) * 3))
     pixels = load(tmp_path / "a.gif")[0]
     assert_same(pixels * (pixels[..., 3:] > 0), frames)
+
+
+def test_a_gif_that_starts_grey_keeps_its_later_colours(stored):
+    grey, colored = np.arange(256, dtype=np.uint8).reshape(16, 16), noise((16, 16, 3)) // 128 * 200
+    path = stored(pillow_bytes(grey, "gif", append_images=[Image.fromarray(colored)]))
+    assert_same(load(path)[0], np.stack([np.dstack([grey] * 3), colored]))
+    assert_same(load(path, frame=1)[0], colored)
+
+
+def test_an_animated_webp_says_that_hidden_colours_are_lost(tmp_path):
+    frames, metadata = noise((2, 8, 10, 4)) | 1, named("NHWC", durations=(50, 50))
+    assert not save(tmp_path / "a.webp", frames, metadata)
+    frames[:, 0, 0, 3] = 0
+    assert "transparent" in save(tmp_path / "a.webp", frames, metadata)

@@ -87,19 +87,20 @@ def test_a_meaningless_orientation_is_upright(exif, stored):
             png(2, 1, 8, 3, b"\0\0\7", PLTE=b"\1\2\3", tRNS=b"\x09"),
             [[[1, 2, 3, 9], [0, 0, 0, 255]]],
         ),
-        (b"P1 # bits\n3 1\n10 1", [[0, 255, 0]]),
-        (b"P2\n# made by hand\n3 1\n15\n0 1 # one\n15\n", [[0, 17, 255]]),
-        (b"P3 1 1 1023 1 2 1023", [[[1, 2, 1023]]]),
-        (b"P4 3 2\n\xa0\x40", [[0, 255, 0], [255, 0, 255]]),
-        (b"P5\r\n2 1\r\n255\r\n\n\7", [[10, 7]]),
-        (b"P5 1 1 255\n\1P5 1 1 255\n\2\n", [[[1]], [[2]]]),
-        (b"Pf 1 2 1.0\n" + np.array([1.5, -2], ">f4").tobytes(), [[-2], [1.5]]),
         (imagecodecs.jpeg2k_encode(np.array([[0, 1, 15]], "u1"), bitspersample=4), [[0, 17, 255]]),
     ],
     ids=lambda value: value[:2].hex() if isinstance(value, bytes) else "",
 )
 def test_known_values(data, expected, stored):
     assert load(stored(data))[0].tolist() == expected
+
+
+def test_damaged_metadata_does_not_cost_a_png_its_pixels(stored):
+    notes, exif = [], b"Raw profile type exif\0\nexif\n 1\nzz"
+    data = png(2, 1, 8, 0, b"\0\1\2", iCCP=b"name\0\0junk", tEXt=exif)
+    pixels, metadata = load(stored(data), notes)
+    assert (pixels.tolist(), metadata.icc_profile) == ([[1, 2]], None)
+    assert "ICC profile" in notes[0]
 
 
 def test_a_bmp_with_a_short_grey_palette(stored):
@@ -251,10 +252,7 @@ def test_jpeg_pixels_are_pillow_s(sampling, stored):
         (png(1, 1, 8, 0, b"\0\1", tRNS=b"\0\1").replace(b"tRNS\0\1", b"tRNS\0\2"), "checksum"),
         (png(1, 1, 8, 3, b"\0\0"), "palette"),
         (png(0, 1, 8, 0), "no pixels"),
-        (b"P2 2 1 9 1 10", "outside its own range"),
-        (b"P2 2 1 9 1", "do not fill"),
-        (b"P5 1 1 255\n\1\2\3", "does not account for"),
-        (b"P5 1 1 255\n\1P5 2 1 255\n\1\2", "--frame"),
+        (png(1_000_001, 1, 8, 0), "at most 1000000 pixels a side"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

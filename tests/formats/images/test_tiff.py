@@ -56,6 +56,13 @@ def test_pages_with_different_palettes_are_not_one_array(path):
         load(path)
 
 
+@pytest.mark.parametrize("scale", [1, 256, 257])
+def test_a_palette_of_8_or_16_bits(scale, path):
+    indices, colors = noise((5, 6)), noise((3, 256))
+    tifffile.imwrite(path, indices, colormap=colors.astype(np.uint16) * scale)
+    assert_same(load(path)[0], colors.T[indices])
+
+
 def test_a_width_that_is_not_one_number(path):
     tifffile.imwrite(path, noise((1, 6)), metadata=None)
     with tifffile.TiffFile(path, mode="r+") as file:
@@ -97,12 +104,37 @@ def test_colours_that_would_be_misread_are_refused(path):
 
 
 @pytest.mark.parametrize(
-    ("shape", "axes"), [((3, 5, 4), "DHW"), ((16, 5, 6), None), ((2, 6, 5, 7), None)]
+    ("shape", "axes"),
+    [((3, 5, 4), "DHW"), ((16, 5, 6), None), ((2, 6, 5, 7), None), ((16, 20, 2), "NHW")],
 )
 def test_volumes_keep_their_shape(shape, axes, path):
     save(path, noise(shape, "int16"), axes and named(axes))
     assert_same(load(path)[0], noise(shape, "int16"))
     assert_same(tifffile.imread(path), noise(shape, "int16"))
+    assert load(path)[1].axes[-2:] == ("H", "W")
+
+
+@pytest.mark.parametrize("shape", [(5, 7, 1), (5, 1, 1), (2, 3, 7, 1)])
+def test_frames_one_pixel_wide_stay_frames(shape, path):
+    save(path, noise(shape), named("TDHW"[-len(shape) :]))
+    assert_same(load(path)[0], noise(shape))
+
+
+@pytest.mark.parametrize(
+    ("shape", "described", "axes"),
+    [
+        ((20, 30, 2), {}, "HWC"),
+        ((20, 30, 7), {"axes": "YXC"}, "HWC"),
+        ((20, 30, 2), {"axes": "ZYX"}, "NHW"),
+        ((20, 30, 7), {}, "NHW"),
+    ],
+)
+def test_channels_that_tifffile_saved_as_columns(shape, described, axes, path):
+    notes = []
+    tifffile.imwrite(path, noise(shape, "float32"), metadata=described)
+    pixels, metadata = load(path, notes)
+    assert_same(pixels, noise(shape, "float32"))
+    assert (metadata.axes, bool(notes)) == (tuple(axes), axes == "HWC")
 
 
 @pytest.mark.parametrize("suffix", ["tif", "npy", "npz"])
