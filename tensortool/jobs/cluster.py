@@ -25,7 +25,7 @@ _RECOUNT_SECONDS = 5
 # A group this long dwarfs Dask's cost for a task, and an interrupted job still ends soon.
 _GROUP_SECONDS = 0.5
 # The one scheduler takes about half of this for a task, so many threads need longer groups.
-_GROUP_SECONDS_PER_THREAD = 0.004
+_GROUP_SECONDS_PER_THREAD = 0.006
 _LARGEST_GROUP = 1024
 
 
