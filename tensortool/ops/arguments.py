@@ -37,9 +37,13 @@ def optional_integer(value: Any, what: str) -> int | None:
 
 
 def real(value: Any, what: str) -> float:
-    if isinstance(value, float | int | numbers.Real) or getattr(value, "ndim", None) == 0:
-        return float(value)
-    raise OptionTypeError(f"{what} must be a number, not {value!r}")
+    number = value.item() if getattr(value, "ndim", None) == 0 else value
+    if not isinstance(number, float | int | numbers.Real):
+        raise OptionTypeError(f"{what} must be a number, not {value!r}")
+    try:
+        return float(number)
+    except OverflowError:
+        return math.inf
 
 
 def axis(value: Any, what: str = "an axis") -> Axis:

@@ -71,7 +71,7 @@ def _check_out(plan: Plan, array: Any, out: Any) -> None:
     if _is_lazy(array):
         raise OptionError("a Dask array's result is lazy, so it cannot be written to `out`")
     if not (devices.is_on_gpu(out) if devices.is_on_gpu(array) else isinstance(out, np.ndarray)):
-        raise DTypeError("`out` must be an array on the same device as the input")
+        raise DTypeError("`out` must be a NumPy array or, for an input on a GPU, an array there")
     if tuple(out.shape) != plan.out_shape:
         raise ShapeError(f"`out` has shape {tuple(out.shape)}, but the result {plan.out_shape}")
     if dtype_of(out) != plan.out_dtype:

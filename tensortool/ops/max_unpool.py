@@ -1,8 +1,11 @@
 """Max unpooling."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, SupportsIndex
+
+import numpy as np
 
 from tensortool.errors import DTypeError, OptionError, ShapeError
 from tensortool.ops import arguments, arrays
@@ -46,6 +49,8 @@ def max_unpool(
     unpool = Unpool.of(kernel_size, stride, padding, output_size)
     plan = _plan(unpool, values.shape, arrays.dtype_of(values), arguments.axis_list(axes), names)
     check_index_map(plan, tuple(indices.shape), arrays.dtype_of(indices))
+    if axes is None and names is None:
+        _check_whole_shape(unpool, plan, indices)
     return with_names(arrays.unpool(plan, values, indices, device, threads), names)
 
 
@@ -54,6 +59,20 @@ def check_index_map(plan: UnpoolPlan, shape: Shape, dtype: DType) -> None:
         raise DTypeError(f"an index map must be int64, not {dtype}")
     if shape != plan.in_shape:
         raise ShapeError(f"the index map has shape {shape}, but the values {plan.in_shape}")
+
+
+def _check_whole_shape(unpool: "Unpool", plan: UnpoolPlan, indices: Any) -> None:
+    """Catch `output_size=x.shape` being read as more axes than `x` was pooled on."""
+    outer, rank = plan.axes[0], len(plan.in_shape)
+    is_whole_shape = unpool.kernel_size is None and len(entries(unpool.output_size)) == rank >= 3
+    if not (is_whole_shape and isinstance(indices, np.ndarray) and indices.size):
+        return
+    if plan.in_shape[outer] == plan.plane[0] > 1 and indices.max() < math.prod(plan.plane[1:]):
+        raise ShapeError(
+            f"the output size {unpool.output_size} is read as {len(plan.axes)} pooled axes, "
+            f"but every index points into the first slice of axis {outer}",
+            hint="give the sizes of the pooled axes only, or say which they are with `axes`",
+        )
 
 
 class Unpool(NamedTuple):

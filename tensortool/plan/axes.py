@@ -51,8 +51,8 @@ def choose_axes(
     if count not in (None, len(chosen)):
         labels = ", ".join(str((names and names[axis]) or axis) for axis in chosen)
         raise ShapeError(
-            f"the sizes or the mode call for {count} axes, "
-            f"but {len(chosen)} are to be transformed ({labels})",
+            f"the sizes or the mode call for {count} {'axis' if count == 1 else 'axes'}, "
+            f"but the axes to transform are: {labels}",
             hint="give one size for each of them, or choose other axes",
         )
     return chosen

@@ -89,6 +89,13 @@ class Plan(NamedTuple):
         )
         return tuple(inputs), cropped
 
+    def transposed(self, order: list[int]) -> "Plan":
+        """Return the plan that makes the transposed results of the transposed input."""
+        return self._replace(
+            in_shape=tuple(self.in_shape[axis] for axis in order),
+            passes=tuple(step._replace(axis=order.index(step.axis)) for step in self.passes),
+        )
+
     def split_passes(self, count: int) -> tuple["Plan", "Plan"]:
         """Return two plans that give the same values in turn; the first runs `count` passes."""
         assert self.index_origin is None, "an index map is split by windows.split_windows"

@@ -82,6 +82,8 @@ ARRANGEMENTS = {
     "every other column": lambda x: x.repeat(2, -1)[..., ::2],
     "cropped": lambda x: np.pad(x, 3)[3:-3, 3:-3, 3:-3],
     "read-only and unaligned": unaligned,
+    "last axis stored first": lambda x: np.moveaxis(np.moveaxis(x, -1, 0).copy(), 0, -1),
+    "first axis stored last": lambda x: np.moveaxis(np.moveaxis(x, 0, -1).copy(), -1, 0),
 }
 
 
@@ -97,6 +99,16 @@ def test_memory_layout_changes_no_bit(arrange, shape, axes):
     assert np.array_equal(result, tt.interpolate(x, (45, 50), mode="bicubic", axes=axes))
     pooled = tt.adaptive_max_pool(arrange(x), 7, return_indices=True, axes=axes)
     assert np.array_equal(pooled, tt.adaptive_max_pool(x, 7, return_indices=True, axes=axes))
+
+
+@pytest.mark.parametrize("arrange", ARRANGEMENTS.values(), ids=ARRANGEMENTS)
+def test_memory_layout_changes_neither_ties_nor_fixed_point(arrange):
+    x, levels = noise((3, 90, 70), "float32", awkward=True), noise((3, 90, 70), "uint8")
+    for size in (1, (9, 5)):
+        expected = tt.adaptive_max_pool(x, size, True)[1]
+        assert np.array_equal(tt.adaptive_max_pool(arrange(x), size, True)[1], expected)
+    expected = tt.interpolate(levels, (9, 20), mode="bicubic")
+    assert np.array_equal(tt.interpolate(arrange(levels), (9, 20), mode="bicubic"), expected)
 
 
 def test_a_result_never_shares_memory_with_its_input():
@@ -141,6 +153,8 @@ def test_a_long_axis_picks_the_right_samples():
         ({"size": 10**7}, MemoryError, "cannot be allocated"),
         ({"size": 10**30}, ValueError, "too large"),
         ({"scale_factor": 1e308}, ValueError, "too large"),
+        ({"scale_factor": 10**400}, ValueError, "finite"),
+        ({"scale_factor": np.complex64(2)}, TypeError, "must be a number"),
         ({"scale_factor": "2"}, TypeError, "must be a number"),
         ({"scale_factor": NAN}, ValueError, "finite"),
         ({"scale_factor": -1}, ValueError, "above 0"),

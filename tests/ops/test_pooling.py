@@ -83,6 +83,15 @@ def test_a_batch_of_signals_takes_its_whole_shape_with_a_single_kernel_size():
     assert np.array_equal(tt.max_unpool(*pooled, 2, output_size=x.shape), expected)
 
 
+@pytest.mark.parametrize(("shape", "size"), [((3, 8, 8), (4, 4)), ((2, 3, 8, 8), (4,))])
+def test_a_whole_shape_that_hides_how_many_axes_were_pooled_is_refused(shape, size):
+    x = noise(shape, "float32")
+    with pytest.raises(ValueError, match="first slice"):
+        tt.max_unpool(*tt.adaptive_max_pool(x, size, True), output_size=shape)
+    pooled = tt.adaptive_max_pool(x, (None, *size), True)
+    assert np.count_nonzero(tt.max_unpool(*pooled, output_size=shape)) == pooled[0].size
+
+
 def test_an_output_size_alone_inverts_an_adaptive_pool_of_a_named_image():
     image = tt.Named(noise((11, 13, 3), "float32"), ("H", "W", "C"))
     pooled, indices = tt.adaptive_max_pool(image, (4, 5), return_indices=True)

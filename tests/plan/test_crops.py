@@ -34,6 +34,22 @@ def test_boxes_give_the_bits_of_the_whole(dtype):
                 np.testing.assert_array_equal(result, expected[outputs], str(case))
 
 
+def test_fixed_point_takes_its_scale_from_the_whole_axis():
+    # Only the weights at the edges reach 1, so a band's own would allow another bit.
+    x = cases.noise((64, 100), "uint8")
+    plan = Resize.of((64, 150), mode="bilinear").plan(x.shape, x.dtype, (0, 1))
+    inputs, part = plan.crop((slice(0, 64), slice(5, 145)))
+    assert np.array_equal(cpu.apply(part, x[inputs], 1)[0], cpu.apply(plan, x, 1)[0][:, 5:145])
+
+
+def test_indices_stay_right_in_a_band_of_a_plane_too_large_for_32_bits():
+    width = 2**31
+    plan = Pool.of((2, width // 2), True).plan((4, width), np.dtype("f4"), (0, 1))
+    _, part = plan.crop((slice(0, 2), slice(5, 45)))
+    (_, indices) = cpu.apply(part, np.arange(320, dtype="f4").reshape(4, 80), 1)
+    assert np.array_equal(indices, np.add.outer([width, 3 * width], np.arange(11, 91, 2)))
+
+
 def test_bands_are_contiguous_and_fit_their_budget():
     plan = Resize.of((300, 500), mode="bicubic").plan((3, 200, 400), np.dtype("f4"), (1, 2))
     numbers = np.arange(math.prod(plan.out_shape)).reshape(plan.out_shape)

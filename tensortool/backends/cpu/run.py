@@ -5,7 +5,9 @@ import numpy as np
 from tensortool.backends.cpu.buffers import allocate
 from tensortool.backends.cpu.program import Program
 from tensortool.backends.cpu.recent import Recent
+from tensortool.backends.cpu.records import LANES
 from tensortool.backends.cpu.threads import for_each, workers_for
+from tensortool.backends.cpu.tiling import MOST_SCRATCH_BYTES
 from tensortool.plan.bands import band_shape, boxes
 from tensortool.plan.passes import Arithmetic, Pass, Plan, Shape
 from tensortool.plan.taps import Cropped
@@ -19,6 +21,8 @@ MOST_TABLE_BYTES = 4 << 20
 COPIED_BYTES = 4 << 20
 # A job is shared evenly once each thread gets this many tiles.
 TILES_PER_WORKER = 4
+# An axis whose windows are too long is cut into at least this many pieces.
+WINDOW_PIECES = 16
 
 _programs: Recent[Program] = Recent(capacity=32 << 20)
 
@@ -52,7 +56,8 @@ def _fill(plan: Plan, source: np.ndarray, targets: Arrays, threads: int | None) 
 
     workers = workers_for(program.work_bytes, threads)
     is_coarse = workers > 1 and program.tile_count < TILES_PER_WORKER * workers
-    if not (is_coarse and _fill_in_two_steps(plan, source, targets, workers)):
+    is_bulky = program.scratch_bytes > 2 * MOST_SCRATCH_BYTES
+    if not ((is_coarse or is_bulky) and _fill_in_two_steps(plan, source, targets, workers)):
         program.run(source, targets, min(workers, program.tile_count))
 
 
@@ -65,11 +70,11 @@ def _fill_unchanged(plan: Plan, source: np.ndarray, targets: Arrays, threads: in
 
 
 def _usable_strides(array: np.ndarray) -> Shape | None:
-    """Return strides in elements, if the array is in C order with gaps at most."""
+    """Return strides in elements, if the array is in C order, with gaps only after long runs."""
     strides, extent = [], 1
     for length, stride in zip(array.shape[::-1], array.strides[::-1], strict=True):
         elements, rest = divmod(stride, array.itemsize) if length > 1 else (extent, 0)
-        if rest or elements < extent or (extent == 1 and elements > 1):
+        if rest or elements < extent or (elements > extent and extent < LANES):
             return None
         strides.append(elements)
         extent = elements * length
@@ -101,6 +106,18 @@ def _fill_blocks(
 def _fill_through_copies(
     plan: Plan, source: np.ndarray, targets: Arrays, threads: int | None
 ) -> None:
+    order = sorted(range(source.ndim), key=lambda axis: -source.strides[axis])
+    as_it_lies = source.transpose(order)
+    if (
+        2 * plan.out_bytes < plan.in_bytes
+        and as_it_lies.flags.c_contiguous
+        and source.dtype.isnative
+    ):
+        # Of a transposed view, such as an image with its channels moved first, copy the smaller.
+        results = apply(plan.transposed(order), as_it_lies, threads)
+        for target, result in zip(targets, results, strict=True):
+            target.transpose(order)[...] = result
+        return
     block = band_shape(plan, COPIED_BYTES)
     if block != plan.out_shape:
         return _fill_blocks(plan, source, targets, threads, block)
@@ -112,10 +129,10 @@ def _fill_through_copies(
 
 
 def _fill_in_two_steps(plan: Plan, source: np.ndarray, targets: Arrays, workers: int) -> bool:
-    """Share out a large job with few outputs, if a first step can leave little for a second."""
+    """Break up a job of long windows, if a first step can leave little for a second."""
     if plan.arithmetic is Arithmetic.MAX:
         outer = plan.passes[-1].sampler
-        longest = -(-outer.in_length // (2 * TILES_PER_WORKER * workers))
+        longest = -(-outer.in_length // max(WINDOW_PIECES, 2 * TILES_PER_WORKER * workers))
         if outer.reach <= longest:
             return False
         first, second = split_windows(plan, longest)

@@ -48,15 +48,14 @@ def run_on_threads(work: Callable[[int], object], workers: int) -> None:
     from a shared supply until that is empty.
     """
     offers = []
-    # No thread can start once the interpreter is exiting; this one then does it all.
-    with contextlib.suppress(RuntimeError):
-        for worker in range(1, workers):
-            offers.append(_Offer(work, worker))
-    try:
+    with contextlib.ExitStack() as closing:
+        # No thread can start once the interpreter is exiting; this one then does it all.
+        with contextlib.suppress(RuntimeError):
+            for worker in range(1, workers):
+                offers.append(offer := _Offer(work, worker))
+                closing.callback(offer.close)
+                offer.send()
         work(0)
-    finally:
-        for offer in offers:
-            offer.close()
     for offer in offers:
         if offer.error:
             raise offer.error
@@ -97,6 +96,8 @@ class _Offer:
         except IndexError:
             self._inbox = SimpleQueue()
             threading.Thread(target=_serve, args=[self._inbox], daemon=True).start()
+
+    def send(self) -> None:
         self._inbox.put(self)
 
     def take_up(self) -> None:
@@ -109,9 +110,16 @@ class _Offer:
 
     def close(self) -> None:
         """Wait for the call if it has started, and withdraw it if not."""
+        try:
+            self._withdraw()
+        finally:
+            # Again, in case Ctrl-C cut the wait short: the call may still be writing results.
+            self._withdraw()
+            _idle.append(self._inbox)
+
+    def _withdraw(self) -> None:
         with self._running:
             self._call = None
-        _idle.append(self._inbox)
 
 
 def _serve(inbox: SimpleQueue[_Offer]) -> None:

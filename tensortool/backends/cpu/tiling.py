@@ -17,8 +17,9 @@ TILE_BYTES = 4 << 20
 WINDOW_BYTES = 96 << 10
 # Neighbouring tiles both compute the samples they share: at most one in this many.
 OVERLAP_RATIO = 12
-# Hardware prefetching needs runs about this long.
+# Hardware prefetching needs runs about this long, which is worth up to this much scratch memory.
 LEAST_RUN_BYTES = 2048
+MOST_SCRATCH_BYTES = 2 << 20
 
 
 class Cuts(NamedTuple):
@@ -78,7 +79,9 @@ def _tile_shape(layout: Layout, element_size: int) -> list[int]:
         if excess <= 1:
             continue
         run_bytes = max(math.prod(box[dimension:]) for box in boxes) * element_size
-        share = max(1 / excess, LEAST_RUN_BYTES / run_bytes)
+        affordable = MOST_SCRATCH_BYTES / max(sizes[1:-1], default=1)
+        shortest = max(min(LEAST_RUN_BYTES, run_bytes * affordable), LANES * element_size)
+        share = max(1 / excess, shortest / run_bytes)
         extent = max(int(length * share), _least_extent(layout, dimension))
         if strip_step is not None and dimension < layout.steps[strip_step].dimension:
             extent = _in_whole_strips(layout, tile, dimension, extent, strip_step)

@@ -1,5 +1,7 @@
 import multiprocessing
+import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -80,3 +82,25 @@ def test_for_each_raises_a_workers_error_and_stops():
     with pytest.raises(KeyError):
         threads.for_each(fail_off_the_main_thread, supply, 2)
     assert next(supply) < 10**9 - 1
+
+
+def test_an_interrupted_wait_still_outlasts_the_workers():
+    started, finished = threading.Event(), []
+
+    def work(worker):
+        if worker == 0:
+            started.wait()
+            return
+        started.set()
+        time.sleep(0.2)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+        time.sleep(0.2)
+        finished.append(worker)
+
+    previous = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            threads.run_on_threads(work, 2)
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
+    assert finished == [1]
