@@ -51,7 +51,10 @@ def run_transform(operation: Operation, options: Options) -> None:
     agenda = draw_up(files, collect(Replacing, options), job.mirrors, logs)
     if options["dry_run"]:
         _list(agenda, selection, reporter)
-    elif job.mirrors:
+        return
+    if agenda.pending:
+        request.make_folders()
+    if job.mirrors:
         _run_many(job, agenda, selection, options, reporter)
     else:
         _run_one(job, agenda, options, reporter)
@@ -87,13 +90,13 @@ def _select(request: Request, options: Options) -> Selection:
     if request.files_from:
         selection.add_listed(read_list(request.files_from, options["null"]))
     if request.inputs and not (selection.inputs or selection.unreadable):
-        is_shallow = selection.ignored_folders and not options["recursive"]
         raise FileError(
             f"found nothing to transform in {', '.join(request.inputs[:3])}" + _ignored(selection),
-            hint="pass --recursive to go into directories"
-            if is_shallow
+            hint="--include matches letter case, and only files that are not hidden"
+            if options["include"]
             else "files are chosen by their suffix, or by --include",
         )
+    request.check_companions()
     return selection
 
 
@@ -184,4 +187,5 @@ def _report(options: Options) -> Iterator[Callable[[Outcome], None]]:
 def _ignored(selection: Selection) -> str:
     counts = (selection.ignored_files, "file"), (selection.ignored_folders, "folder")
     parts = [counted(count, noun) for count, noun in counts if count]
-    return f"; skipped {' and '.join(parts)} (hidden or not selected)" if parts else ""
+    advice = "; --recursive goes into folders" if selection.stopped_at_folders else ""
+    return f"; skipped {' and '.join(parts)} (hidden or not selected{advice})" if parts else ""

@@ -52,6 +52,12 @@ class AxisOptions(NamedTuple):
                 note(_RANK_3_READINGS[len(axes)])
         return axes, names
 
+    def note_blended_channels(self, metadata: Metadata, axes: tuple[int, ...], note: Note) -> None:
+        """A --layout that is meant for a directory's arrays applies to its pictures too."""
+        own = metadata.axes
+        if self.layout and self.axes is None and own and "C" in (own[axis] for axis in axes):
+            note(f"the input's own axes are {','.join(own)}, so --layout has C transformed")
+
 
 _RANK_3_READINGS = {
     1: "three unnamed axes are read as N,C,L, so only the last is transformed; "
@@ -68,9 +74,8 @@ def check_axes(axes: tuple[Axis, ...] | None, operator: Operator) -> None:
     if len(axes) > MOST_AXES or len(set(axes)) < len(axes):
         raise OptionError("--axes takes one, two or three different axes")
     if operator.axis_count not in (None, len(axes)):
-        raise OptionError(
-            f"the sizes or the mode call for {operator.axis_count} axes, but --axes has {len(axes)}"
-        )
+        wanted = "1 axis" if operator.axis_count == 1 else f"{operator.axis_count} axes"
+        raise OptionError(f"the sizes or the mode call for {wanted}, but --axes has {len(axes)}")
 
 
 def carried_names(metadata: Metadata) -> Names | None:

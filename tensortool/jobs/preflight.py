@@ -2,6 +2,7 @@
 
 import functools
 import os
+import stat
 import sys
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from typing import NamedTuple
 from tensortool.errors import FileError, OptionError
 from tensortool.formats.options import STANDARD_STREAM
 from tensortool.formats.stream import file_status
+from tensortool.jobs.failures import input_name
 from tensortool.jobs.job import Files
 
 
@@ -35,8 +37,11 @@ def draw_up(
     all_files, places = list(all_files), _Places()
     agenda, existing = Agenda([], []), []
     for files in list(filter(places.claim, all_files)):
+        if STANDARD_STREAM in files.written:
+            _check_standard_output(files)
         found = [path for path in files.written if _is_stored(path)]
         if replacing.skip_existing and len(found) == len(files.written):
+            places.check_not_input(files)
             agenda.finished.append(files)
             continue
         for path in found:
@@ -93,6 +98,15 @@ class _Places:
                 hint="name another output, or pass --overwrite",
             )
 
+    def check_not_input(self, files: Files) -> None:
+        """An output that is an input exists from the start, whether or not it is done."""
+        place = self._place(files.output)
+        if place in self._readers and self._place(self._readers[place]) == place:
+            raise FileError(
+                f"{files.output} is an input, so --skip-existing cannot tell whether it is done",
+                hint="write to another directory",
+            )
+
     def check_unused(self, path: str) -> None:
         place = self._place(path)
         is_used = place in self._readers or place in self._writers
@@ -109,6 +123,18 @@ class _Places:
         return os.path.join(self._real_folder(folder), name)
 
 
+def _check_standard_output(files: Files) -> None:
+    status = file_status(sys.stdout.buffer) if sys.stdout else None
+    if status is None or not stat.S_ISREG(status.st_mode):
+        return
+    for path in files.read:
+        if _is_file(status, path):
+            raise FileError(
+                f"{input_name(path)} is the file that standard output is redirected to",
+                hint="to replace an input, name it with -o and pass --overwrite",
+            )
+
+
 def _is_stream(path: str) -> bool:
     return path == STANDARD_STREAM or path == os.devnull
 
@@ -118,9 +144,11 @@ def _is_stored(path: str) -> bool:
 
 
 def is_same_file(output: str, read: str) -> bool:
-    if not _is_stored(output):
-        return False
+    return _is_stored(output) and _is_file(os.stat(output), read)
+
+
+def _is_file(status: os.stat_result, read: str) -> bool:
     if read != STANDARD_STREAM:
-        return os.path.exists(read) and os.path.samefile(output, read)
-    status = file_status(sys.stdin.buffer) if sys.stdin else None
-    return status is not None and os.path.samestat(status, os.stat(output))
+        return os.path.exists(read) and os.path.samestat(status, os.stat(read))
+    piped_in = file_status(sys.stdin.buffer) if sys.stdin else None
+    return piped_in is not None and os.path.samestat(status, piped_in)

@@ -1,8 +1,11 @@
 """The file of --size-from, which gives sizes and may say which axes they are for."""
 
+import contextlib
+import os
+from dataclasses import replace
 from typing import NamedTuple
 
-from tensortool.errors import ShapeError
+from tensortool.errors import ShapeError, TensorToolError
 from tensortool.formats.options import Note, ReadOptions
 from tensortool.formats.reading import open_input
 from tensortool.jobs.axes import AxisOptions, Shape, carried_names, guess_image
@@ -16,10 +19,17 @@ class Reference(NamedTuple):
 
     @classmethod
     def read(cls, path: str, options: ReadOptions) -> "Reference":
-        with (
-            blaming(f"--size-from {input_name(path)}"),
-            open_input(path, options, lambda note: None) as sources,
-        ):
+        """--key and --frame are for the input, and for this file only if it has that part too."""
+        with blaming(f"--size-from {input_name(path)}"):
+            if (options.key, options.frame) != (None, None) and os.path.isfile(path):
+                with contextlib.suppress(TensorToolError):
+                    return cls._read_header(path, options)
+                options = replace(options, key=None, frame=None)
+            return cls._read_header(path, options)
+
+    @classmethod
+    def _read_header(cls, path: str, options: ReadOptions) -> "Reference":
+        with open_input(path, options, lambda note: None) as sources:
             source = next(sources)
             return cls(source.shape, carried_names(source.metadata))
 

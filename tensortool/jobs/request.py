@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from tensortool.errors import OptionError
+from tensortool.errors import FileError, OptionError
 from tensortool.formats.options import STANDARD_STREAM
 from tensortool.formats.table import (
     format_named,
@@ -15,6 +15,7 @@ from tensortool.formats.table import (
 )
 from tensortool.jobs.job import Files
 from tensortool.jobs.selection import Input
+from tensortool.jobs.task import make_folder
 
 
 class Request(NamedTuple):
@@ -49,6 +50,26 @@ class Request(NamedTuple):
             output_format(self.output or STANDARD_STREAM, self.format)
         if self.indices_out and not self._is_for_each(self.indices_out):
             index_map_format(self.indices_out)
+        folders = {"--indices": self.indices_in or self.indices_out, "--size-from": self.size_from}
+        for flag, path in folders.items():
+            if _is_folder(path) and self._reads_standard_input:
+                raise OptionError(
+                    f"{flag} is a directory, and standard input has no name to go by there",
+                    hint=f"give {flag} a file name",
+                )
+
+    def check_companions(self) -> None:
+        """What every input needs fails the job once, not each file."""
+        for flag, path in {"--indices": self.indices_in, "--size-from": self.size_from}.items():
+            if path and not os.path.exists(path):
+                raise FileError(f"{flag} {path}: there is no such file or directory")
+
+    def make_folders(self) -> None:
+        """Make the directories that were named, so that one that cannot be made fails once."""
+        if self.output and self.mirrors:
+            make_folder(self.output)
+        if self.indices_out and self._is_for_each(self.indices_out):
+            make_folder(self.indices_out)
 
     def files(self, inputs: Iterable[Input]) -> Iterator[Files]:
         """Give each input its output, and the files that go with it."""
@@ -60,18 +81,20 @@ class Request(NamedTuple):
                 path, output(name), indices_in(name), size_from(name), indices_out(name), self.peaks
             )
 
+    @property
+    def _reads_standard_input(self) -> bool:
+        return STANDARD_STREAM in self.inputs or not (self.inputs or self.files_from)
+
     def _check_mirror(self) -> None:
-        if STANDARD_STREAM in (*self.inputs, self.size_from) or not (
-            self.inputs or self.files_from
-        ):
+        if self._reads_standard_input or self.size_from == STANDARD_STREAM:
             raise OptionError(
                 "standard input cannot be part of a job that writes a directory",
-                hint="give -o a file name",
+                hint="name the inputs, read their names with --files-from -, or give -o a file",
             )
         if self.output in (None, STANDARD_STREAM):
             raise OptionError(
                 "several inputs or a directory need an output directory",
-                hint=self._stray_size_hint() or "name it with -o",
+                hint=self._stray_input_hint() or "name it with -o",
             )
         if self.peaks and self.has_many_inputs:
             raise OptionError("--peaks writes one table, so it takes one input")
@@ -80,14 +103,17 @@ class Request(NamedTuple):
             if path and (flag == "-o" or self.has_many_inputs) and _is_file_name(path):
                 raise OptionError(
                     f"{flag} must be a directory for these inputs, but {path} names a file",
-                    hint=self._stray_size_hint() or "end a new directory's name with a slash",
+                    hint=self._stray_input_hint() or "end a new directory's name with a slash",
                 )
 
-    def _stray_size_hint(self) -> str | None:
-        """`--size 224 224` makes an input of the second number."""
-        for path in self.inputs:
-            if path.replace(".", "").isdigit() and not os.path.exists(path):
+    def _stray_input_hint(self) -> str | None:
+        """`--size 224 224` makes an input of the second number, and `in.png out.png` of out.png."""
+        missing = [path for path in self.inputs if not os.path.exists(path)]
+        for path in missing:
+            if path.replace(".", "").isdigit():
                 return f"{path} was taken for an input; write sizes with commas, as in 224,224"
+        if self.output is None and len(self.inputs) == 2 and missing == [self.inputs[1]]:
+            return f"{missing[0]} was taken for an input; if it is the output, put -o before it"
         return None
 
     def _is_for_each(self, path: str | None) -> bool:

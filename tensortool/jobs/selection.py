@@ -36,6 +36,8 @@ class Selection:
         self.unreadable: list[tuple[str, FileError]] = []
         self.ignored_files = 0
         self.ignored_folders = 0
+        # Whether a recursive walk would have gone further.
+        self.stopped_at_folders = False
         self._filters = filters
         self._avoided = {_identity(path) for path in avoided_folders if os.path.isdir(path)}
 
@@ -74,6 +76,7 @@ class Selection:
             try:
                 identity = _identity(folder)
                 if identity in ancestors or (ancestors and identity in self._avoided):
+                    self.ignored_folders += 1
                     continue
                 with os.scandir(folder) as entries:
                     inner = self._take(sorted(entries, key=lambda entry: entry.name), name)
@@ -90,10 +93,12 @@ class Selection:
             name, is_hidden = os.path.join(folder_name, entry.name), entry.name.startswith(".")
             kind = _kind(entry)
             if kind == "folder":
-                if filters.recursive and not (is_hidden or _matches(name, filters.exclude)):
+                is_wanted = not (is_hidden or _matches(name, filters.exclude))
+                if is_wanted and filters.recursive:
                     folders.append(Input(entry.path, name))
                 else:
                     self.ignored_folders += 1
+                    self.stopped_at_folders |= is_wanted
             elif kind == "file" and not is_hidden and (filters.include or format_of_suffix(name)):
                 self._add_file(entry.path, name)
             else:

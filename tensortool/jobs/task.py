@@ -68,7 +68,7 @@ class OpenFiles(contextlib.ExitStack):
     def output(self, path: str) -> Output:
         if path not in self._outputs:
             if self._job.mirrors:
-                _make_folder(os.path.dirname(path))
+                make_folder(os.path.dirname(path))
             self._outputs[path] = self.enter_context(Output(path))
         return self._outputs[path]
 
@@ -105,6 +105,7 @@ class Task:
     def choose_axes(self, operator: Operator) -> tuple[int, ...]:
         shape = self.source.shape
         axes, self.names = self.axis_options.choose(operator, shape, self.names, self.note)
+        self.axis_options.note_blended_channels(self.source.metadata, axes, self.note)
         return axes
 
     def plan(self, operator: "Resize | Pool", axes: tuple[int, ...]) -> Plan:
@@ -164,9 +165,9 @@ def _plan(
     return operator.plan(shape, dtype, axes)
 
 
-def _make_folder(path: str) -> None:
+def make_folder(path: str) -> None:
     try:
-        if not os.path.isdir(path):
+        if not os.path.isdir(path or os.curdir):
             os.makedirs(path, exist_ok=True)
     except OSError as error:
         raise FileError(f"cannot make the directory {path}: {error.strerror}") from error

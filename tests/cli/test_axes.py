@@ -112,3 +112,60 @@ def test_unpool_finds_the_axes_of_the_file_that_was_pooled(cli, shape, pool, axe
     (sparse,) = from_bytes(data)
     np.testing.assert_array_equal(sparse[sparse != 0], original[sparse != 0])
     np.testing.assert_array_equal(sparse.max(axes), original.max(axes))
+
+
+@pytest.mark.parametrize(
+    ("pool", "axes", "is_noted"),
+    [("--size 4", (0, 1), False), ("--size none,4", (0, 1), True), ("--size 1 --axes C", 2, False)],
+)
+def test_unpool_checks_the_names_of_a_picture_against_what_changed(cli, pool, axes, is_noted):
+    original = noise(20, 30, 3, dtype=np.uint8)
+    Image.fromarray(original).save("x.png")
+    pairs = cli(f"adaptive-maxpool x.png {pool} --indices -").stdout
+    _, data, said = cli("max-unpool --indices - --size-from x.png", stdin=pairs)
+    (sparse,) = from_bytes(data)
+    np.testing.assert_array_equal(sparse[sparse != 0], original[sparse != 0])
+    np.testing.assert_array_equal(sparse.max(axes), original.max(axes))
+    assert ("flat over axes 0,1" in said) == is_noted
+
+
+@pytest.mark.parametrize(
+    ("shape", "flags", "axes"),
+    [
+        ((3, 2, 2), "--size 3,8,10", "0,1,2"),
+        ((3, 2, 2), "--size 6,8,10", None),
+        ((4, 4, 3), "--size 20,30", "1,2"),
+        ((4, 4, 3), "--size 20,30 --layout HWC", None),
+        ((64, 4, 4), "--size 20,30", None),
+    ],
+)
+def test_unpool_notes_a_doubtful_reading_of_its_indices(cli, shape, flags, axes):
+    pair = to_bytes(noise(*shape), np.zeros(shape, np.int64))
+    status, _, said = cli(f"max-unpool --indices - {flags}", stdin=pair)
+    assert status == 0
+    assert f"flat over axes {axes};" in said if axes else said == ""
+
+
+@pytest.mark.parametrize(("flags", "is_noted"), [("CHW", True), ("WHC", False)])
+def test_a_layout_that_makes_a_pictures_channels_spatial_is_noted(cli, flags, is_noted):
+    Image.new("RGB", (30, 20)).save("x.png")
+    assert ("C transformed" in cli(f"upsample x.png --size 4 --layout {flags}").stderr) == is_noted
+
+
+@pytest.mark.parametrize(
+    ("line", "result"),
+    [
+        ("two.npz --key a --size-from one.npz", (9, 9)),
+        ("x.npy --key b --size-from two.npz", (6, 6)),
+        ("two.tif --frame 1 --size-from one.png", (20, 30)),
+    ],
+)
+def test_size_from_need_not_have_the_part_that_is_picked_from_the_input(cli, line, result):
+    np.save("x.npy", noise(2, 2))
+    np.savez("one.npz", other=noise(9, 9))
+    np.savez("two.npz", a=noise(4, 4), b=noise(6, 6))
+    Image.new("L", (30, 20)).save("one.png")
+    Image.new("L", (5, 5)).save("two.tif", save_all=True, append_images=[Image.new("L", (5, 5))])
+    status, data, said = cli(f"upsample {line}")
+    assert status == 0, said
+    assert from_bytes(data)[0].shape == result

@@ -121,6 +121,10 @@ def test_an_empty_list_is_no_work(double):
         ("in -o other", 1, "--skip-existing"),
         ("in -o in", 1, "is an input"),
         ("in/sub -r -o in --overwrite", 1, "would also be the output of in/sub/sub/c.npy"),
+        ("in -o in --skip-existing", 1, "cannot tell whether it is done"),
+        ("in/sub -r -o in --skip-existing", 1, "in/sub/c.npy is an input"),
+        ("in -o list/out/", 1, "error: cannot make the directory list/out/"),
+        ("other -o out --include *.NPY", 1, "letter case"),
         ("nested -o out", 1, "--recursive"),
         ("in", 2, "output directory"),
         ("in -o out.npy", 2, "must be a directory"),
@@ -143,6 +147,22 @@ def test_refused_before_anything_is_written(double, line, status, cause):
     assert (result.status, cause in result.stderr) == (status, True), result.stderr
     assert {name: Path(name).read_bytes() for name in tree(".")} == before
     assert not Path("out").exists()
+
+
+@pytest.mark.parametrize(
+    "line", ["upsample --size-from gone.png", "max-unpool --size 9,9 --indices gone"]
+)
+def test_what_every_file_needs_is_missed_once(cli, line):
+    make("in/a.npy", "in/b.npy")
+    result = cli(f"{line} in -o out")
+    assert (result.status, result.stderr.count("gone"), os.listdir()) == (1, 1, ["in"])
+
+
+def test_the_summary_owns_up_to_folders_that_were_left(double):
+    make("in/a.npy", "in/.hidden/b.npy")
+    assert "--recursive" not in double("in -o in/out").stderr
+    assert "--recursive" in double("in -o elsewhere").stderr
+    assert "skipped 2 folders" in double("in -r -o in/out --overwrite").stderr
 
 
 def test_skip_existing_overwrite_and_dry_run(double):

@@ -105,6 +105,12 @@ def test_pool_and_unpool_by_files(cli):
         np.testing.assert_array_equal(result, functional.max_unpool2d(values, indices, 2))
 
 
+def test_one_index_map_may_go_to_a_new_directory(cli):
+    np.save("x.npy", BATCH)
+    assert cli("adaptive-maxpool x.npy --size 5,7 --indices maps/ -o v.npy").status == 0
+    assert np.load("maps/x.npy").shape == np.load("v.npy").shape
+
+
 def test_streams_of_pairs(cli):
     arrays = [noise(6, 6, seed=seed) for seed in range(3)]
     pairs = transformed(cli, "adaptive-maxpool --size 1 --indices -", *arrays)
@@ -141,6 +147,11 @@ def test_an_image_through_standard_input_and_output(cli):
         ("adaptive-maxpool missing.npy --size 4 --axes 0,1,2,3", 2, "three different"),
         ("upsample x.npy --size 0", 2, "at least 1"),
         ("upsample x.npy --size 4 4 -o out.npy", 2, "write sizes with commas"),
+        ("upsample x.npy --size 4 new.npy", 2, "put -o before it"),
+        ("upsample --size 4 -o new/", 2, "--files-from -"),
+        ("upsample missing.npy --size 4, --axes 0,1", 2, "call for 1 axis,"),
+        ("upsample --size-from . -o out.npy", 2, "standard input has no name"),
+        ("adaptive-maxpool --size 2 --indices . -o out.npy", 2, "standard input has no name"),
         ("upsample missing.npy --size 4 --align-corners", 2, "align"),
         ("upsample x.npy --size 4 --mode bilinaer", 2, "bilinear"),
         ("upsample x.npy --size 4 --convention gimp", 2, "gimp"),

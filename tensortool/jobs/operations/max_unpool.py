@@ -5,6 +5,7 @@ from typing import NamedTuple
 from tensortool.errors import FormatError
 from tensortool.formats.options import STANDARD_STREAM
 from tensortool.formats.source import Source
+from tensortool.jobs.axes import LEAST_IMAGE_SIDE
 from tensortool.jobs.bands.run import hold, run_unpool
 from tensortool.jobs.bands.settings import Settings
 from tensortool.jobs.failures import blaming, input_name
@@ -13,6 +14,7 @@ from tensortool.jobs.task import Task
 from tensortool.ops.max_unpool import Unpool, check_index_map
 from tensortool.plan.axes import MOST_AXES, spatial_axes
 from tensortool.plan.passes import Shape
+from tensortool.plan.unpool import UnpoolPlan
 
 # Piped values up to this size are held until the command that sends them has finished.
 MOST_AWAITED_BYTES = 64 << 20
@@ -35,6 +37,8 @@ class Unpooling(NamedTuple):
             sizes = reference.sizes(shape, task.names, axes, task.axis_options, task.note)
             unpool = unpool._replace(output_size=sizes)
         plan = unpool.plan(shape, task.source.dtype, axes)
+        if reference is None and _could_be_other_axes(task, plan):
+            _note_reading(task, axes)
         with task.running(plan) as settings:
             values, indices = _values_and_indices(task, settings)
             check_index_map(plan, indices.shape, indices.dtype)
@@ -49,19 +53,35 @@ class Unpooling(NamedTuple):
             return task.choose_axes(self.unpool)
         task.names = task.names or pooled_from.names
         changed = pooled_from.differing_axes(shape)
-        is_stated = options.axes or spatial_axes(task.names) or self.unpool.axis_count
-        if is_stated or len(changed) < 2:
+        is_stated, is_named = options.axes or self.unpool.axis_count, spatial_axes(task.names)
+        if is_stated or is_named or len(changed) < 2:
             axes, task.names = options.choose(self.unpool, pooled_from.shape, task.names, task.note)
             if is_stated:
                 return axes
         else:
             axes = tuple(range(changed[0], changed[-1] + 1))[:MOST_AXES]
         # An axis that kept its length may have been pooled with `none`, or not at all.
-        if set(changed) < set(axes):
-            listed = ",".join(map(str, axes))
-            task.note(f"the indices are read as flat over axes {listed}; --axes changes that")
+        if set(changed) < set(axes) or (is_named and set(changed) & set(axes)):
+            if set(changed) != set(axes):
+                _note_reading(task, axes)
             return axes
         return self.unpool.choose_axes(len(shape), changed, None)
+
+
+def _could_be_other_axes(task: Task, plan: UnpoolPlan) -> bool:
+    """An index map read over the wrong axes gives no error, so a doubtful reading is noted."""
+    shape = plan.in_shape
+    if task.axis_options.axes or task.names or len(shape) not in (3, 4):
+        return False
+    if len(plan.axes) == 3:  # the whole shape may have been given for a pool over two axes
+        return plan.out_shape[-3] == shape[-3]
+    # A picture that was pooled to a few pixels is too small for the guess at channels last.
+    return len(plan.axes) == 2 and shape[-1] in (3, 4) and max(shape[-3:]) < LEAST_IMAGE_SIDE
+
+
+def _note_reading(task: Task, axes: tuple[int, ...]) -> None:
+    listed = ",".join(map(str, axes))
+    task.note(f"the indices are read as flat over axes {listed}; --axes changes that")
 
 
 def _values_and_indices(task: Task, settings: Settings) -> tuple[Source, Source]:
