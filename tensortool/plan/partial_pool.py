@@ -1,7 +1,5 @@
 """Pooling one box of the input at a time, for windows that are larger than a band or a chunk."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tensortool.plan.passes import Box, Plan, box_shape
@@ -28,7 +26,6 @@ def partial_pool(plan: Plan, inputs: Box, wanted: Box) -> tuple[Box, Plan]:
     return tuple(outputs), partial
 
 
-@dataclass(frozen=True)
 class _Clipped(Sampler):
     """Some windows of a whole axis, cut off at the ends of a range of its samples."""
 

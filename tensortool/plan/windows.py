@@ -1,7 +1,6 @@
 """Adaptive windows, and the plan of a max pool over them."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +9,6 @@ from tensortool.plan.passes import Arithmetic, DType, Pass, Plan, Shape
 from tensortool.plan.taps import Integers, Sampler, Taps
 
 
-@dataclass(frozen=True)
 class Windows(Sampler):
     """Window `o` is `[floor(o * I / O), ceil((o + 1) * I / O))`."""
 
@@ -32,7 +30,6 @@ class Windows(Sampler):
         return Taps(edge[:-1] + base, np.diff(edge) + cuts_a_sample)
 
 
-@dataclass(frozen=True)
 class Means(Windows):
     """The plain mean of each window, without fractional coverage."""
 
@@ -41,7 +38,6 @@ class Means(Windows):
         return windows._replace(weight=1 / windows.count[:, None])
 
 
-@dataclass(frozen=True)
 class ListedWindows(Sampler):
     starts: tuple[int, ...]
     stops: tuple[int, ...]

@@ -25,6 +25,8 @@ from tensortool.backends.cpu.tiling import Cuts, cut_tiles
 from tensortool.plan.passes import INDEX_DTYPE, DType, Plan, Shape
 
 CALLERS_ARRAY = (-1, -1)
+# Roughly what a program takes besides its tables.
+_RECORD_BYTES = 8192
 
 
 class Program:
@@ -41,7 +43,7 @@ class Program:
         ]
         self.work_bytes = plan.in_bytes + plan.out_bytes
         self.tile_count = math.prod(len(cut.ranges) for cut in levels[-1])
-        self.nbytes = 4096 + sum(step.table.nbytes for step in layout.steps)
+        self.nbytes = _RECORD_BYTES + sum(step.table.nbytes for step in layout.steps)
         self.scratch_bytes = 0
         # The records hold bare addresses; this list keeps what they point at alive.
         self._alive: list[object] = [layout, levels]

@@ -6,11 +6,11 @@ from tensortool.backends.cpu.buffers import allocate
 from tensortool.backends.cpu.program import Program
 from tensortool.backends.cpu.recent import Recent
 from tensortool.backends.cpu.records import LANES
+from tensortool.backends.cpu.tables import is_worth_keeping
 from tensortool.backends.cpu.threads import for_each, workers_for
 from tensortool.backends.cpu.tiling import MOST_SCRATCH_BYTES
 from tensortool.plan.bands import band_shape, boxes
 from tensortool.plan.passes import Arithmetic, Pass, Plan, Shape
-from tensortool.plan.taps import Cropped
 from tensortool.plan.windows import Means, merge_indices, split_windows
 
 Arrays = tuple[np.ndarray, ...]
@@ -51,7 +51,7 @@ def _fill(plan: Plan, source: np.ndarray, targets: Arrays, threads: int | None) 
         if source_strides is None or target_strides is None or others:
             return _fill_through_copies(plan, source, targets, threads)
         program = Program(plan, source_strides, target_strides)
-        if not any(isinstance(step.sampler, Cropped) for step in plan.passes):
+        if is_worth_keeping((step.sampler for step in plan.passes), program.nbytes):
             _programs.put(key, program, program.nbytes)
 
     workers = workers_for(program.work_bytes, threads)

@@ -1,5 +1,6 @@
 """A plan's tables, in the form that the kernels read."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +40,7 @@ class Prepared(NamedTuple):
         return spans
 
 
+MOST_KEPT_OF_A_BAND = 512 << 10
 _NO_SHUFFLES = Shuffles(0, 0, 0, 0)
 _recent: Recent[Prepared] = Recent(capacity=32 << 20)
 
@@ -47,10 +49,14 @@ def table_of(sampler: Sampler, work: DType) -> Prepared:
     if table := _recent.get((sampler, work)):
         return table
     table = _prepare(sampler.taps(0, sampler.out_length), sampler.in_length, work)
-    # A band of a long axis is seldom seen twice.
-    if not isinstance(sampler, Cropped):
+    if is_worth_keeping([sampler], table.nbytes):
         _recent.put((sampler, work), table, table.nbytes)
     return table
+
+
+def is_worth_keeping(samplers: Iterable[Sampler], nbytes: int) -> bool:
+    """Bands of planes recur with every plane, but a piece of a long axis is seldom seen twice."""
+    return nbytes <= MOST_KEPT_OF_A_BAND or not any(isinstance(s, Cropped) for s in samplers)
 
 
 def without_skipped(table: Prepared, work: DType) -> tuple[Prepared, Prepared]:

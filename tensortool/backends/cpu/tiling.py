@@ -79,7 +79,7 @@ def _tile_shape(layout: Layout, element_size: int) -> list[int]:
         if excess <= 1:
             continue
         run_bytes = max(math.prod(box[dimension:]) for box in boxes) * element_size
-        affordable = MOST_SCRATCH_BYTES / max(sizes[1:-1], default=1)
+        affordable = MOST_SCRATCH_BYTES / max(sum(sizes[1:-1]), 1)
         shortest = max(min(LEAST_RUN_BYTES, run_bytes * affordable), LANES * element_size)
         share = max(1 / excess, shortest / run_bytes)
         extent = max(int(length * share), _least_extent(layout, dimension))

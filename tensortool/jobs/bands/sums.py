@@ -4,8 +4,6 @@ A kernel adds its taps in order. Given the sum so far as a first sample of weigh
 exactly as if the window had never been cut.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tensortool.formats.source import Array
@@ -62,7 +60,6 @@ class RunningSums(Accumulated):
         self._context.backend.apply(plan, terms, self._workers.threads_each, (out,))
 
 
-@dataclass(frozen=True)
 class _Carried(Sampler):
     """One output: the first sample, plus `weight` times each of the others."""
 

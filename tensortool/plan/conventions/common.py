@@ -35,7 +35,6 @@ def check_flat(library: str, axes: list[ResizedAxis]) -> None:
         )
 
 
-@dataclass(frozen=True)
 class Picker(Sampler):
     """Each output is a copy of one sample."""
 
@@ -100,7 +99,6 @@ class Kernel:
         return sample, filters.cubic(distance, self.cubic_a)
 
 
-@dataclass(frozen=True)
 class Convolved(Sampler):
     """A kernel laid over each output's coordinate. Past an edge, its sample repeats."""
 

@@ -153,7 +153,6 @@ class Grid(NamedTuple):
         return offset + (output + 0.5) / self.scale - 0.5
 
 
-@dataclass(frozen=True)
 class Rounded(common.Picker):
     grid: Grid
     rounding: Rounding
@@ -172,7 +171,6 @@ class Rounded(common.Picker):
         return index
 
 
-@dataclass(frozen=True)
 class Blended(common.Convolved):
     grid: Grid
     exclude_outside: bool
