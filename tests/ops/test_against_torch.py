@@ -70,6 +70,10 @@ LARGE = [
     Resize((900, 1700, 3), "uint8", (0, 1), {"size": (1501, 2300), "mode": "cubic"}),
     Resize((1900, 2700, 3), "uint8", (0, 1), {"size": (201, 330), "mode": "lanczos"}),
     Resize((1900, 2700, 3), "uint8", (0, 1), {"size": (201, 330), "mode": "linear"}),
+    Resize(
+        (900, 4100, 3), "uint8", (0, 1), {"size": (99, 401), "mode": "linear", "antialias": True}
+    ),
+    Resize((900, 4100, 4), "uint8", (0, 1), {"size": (99, 901), "mode": "lanczos"}),
     Resize((1900, 2700), "uint8", (0, 1), {"size": (3, 2), "mode": "linear", "antialias": True}),
     Resize((900, 700, 3), "uint8", (0, 1), {"size": (1501, 330), "mode": "nearest"}),
     Pool((2, 1100, 1900), "float32", (1, 2), {"output_size": (97, 224), "return_indices": True}),

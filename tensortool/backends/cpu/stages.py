@@ -69,6 +69,8 @@ def choose(step: Step, source: Buffer, target: Buffer, work: DType) -> Choice:
         for side in (source, target)
     )
     if run < LANES and rows >= FEWEST_TURNED_ROWS and is_packed:
+        if _suits_pixels(step, run):
+            return Choice(loader.address("pixels.paired_sum", run), roles)
         if choice := _shuffling(step, source, target, work, run, roles):
             return choice
         outputs, samples = _turned_extent(step, source, target, run)
@@ -104,6 +106,22 @@ def _roles(axis: int, source: Buffer, target: Buffer) -> list[int]:
     if free := [d for d, role in enumerate(roles) if role == LOOP and cuts[d].most > 1]:
         claim(ROWS, max([d for d in free if d < axis] or free))
     return roles
+
+
+def _suits_pixels(step: Step, channels: int) -> bool:
+    table = step.table
+    if channels == 3:
+        # RGB leaves a lane in four idle, which pays only if few outputs share each sample.
+        pays = 10 <= table.most_taps <= 3 * table.in_length / table.out_length
+    else:
+        pays = channels == 4 and table.most_taps >= 6
+    return pays and _suits_pairs(step)
+
+
+def _suits_pairs(step: Step) -> bool:
+    weight = step.table.taps.weight
+    is_short = weight is not None and weight.dtype == "int16"
+    return is_short and step.table.is_inside and processor().has("avx2")
 
 
 def _shuffling(
@@ -165,7 +183,7 @@ def _kernel(step: Step, source: Buffer, target: Buffer, work: DType, lanes: int)
         taps = table.most_taps if is_known else "inside" if table.is_inside else "any"
         types = source.dtype.name, work.name, target.dtype.name
         return loader.address("blend.weighted_sum", *types, taps, lanes)
-    if lanes == LANES and weight.itemsize == 2 and table.is_inside and processor().has("avx2"):
+    if lanes == LANES and _suits_pairs(step):
         pairs = table.most_taps // 2
         return loader.address("fixed.paired_sum", pairs if pairs <= 2 else 0)
     return loader.address("fixed.weighted_sum", weight.dtype.name, lanes)

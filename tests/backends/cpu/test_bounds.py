@@ -8,6 +8,7 @@ import mmap
 import numpy as np
 import pytest
 
+import tensortool as tt
 from tensortool.backends import cpu
 from tensortool.backends.cpu import buffers, run, stages
 from tensortool.backends.cpu.recent import Recent
@@ -83,6 +84,21 @@ def test_resizing(mode, dtype, fences, monkeypatch):
     for shape, size in jobs():
         plan = Resize.of(size, mode=mode).plan(shape, np.dtype(dtype), (0, 1))
         check_fenced(plan, noise(shape, dtype), fences, monkeypatch)
+
+
+@pytest.mark.parametrize("channels", [3, 4])
+def test_steep_shrinks_of_colour_pixels(channels, fences, monkeypatch):
+    for width, size in itertools.product(range(1, 71), (1, 2, 5, 9)):
+        source, resize = (
+            noise((11, width, channels), "uint8"),
+            Resize.of((11, size), None, "bilinear", antialias=True),
+        )
+        plan = resize.plan(source.shape, source.dtype, (0, 1))
+        check_fenced(plan, source, fences, monkeypatch)
+        planes = tt.interpolate(
+            source.transpose(2, 0, 1).copy(), (11, size), mode="bilinear", antialias=True
+        )
+        assert np.array_equal(cpu.apply(plan, source, 1)[0].transpose(2, 0, 1), planes)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float32", "float64"])

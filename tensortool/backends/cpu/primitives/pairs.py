@@ -41,8 +41,9 @@ def pack(builder: Any, total: Value) -> Any:
 def multiply_add_shorts(builder: Any, samples: Value, weights: Value, total: Value) -> Any:
     """Multiply int16 lanes, and add each two neighbouring products to a lane of `total`."""
     count = samples.type.lanes // SHORTS.lanes
-    registers = split(builder, samples.llvm, count), split(builder, weights.llvm, count)
-    products = [_multiply_pairs(builder, *factors) for factors in zip(*registers, strict=True)]
+    factors = builder.bitcast(weights.llvm, samples.type.llvm)
+    registers = split(builder, samples.llvm, count), split(builder, factors, count)
+    products = [_multiply_pairs(builder, *both) for both in zip(*registers, strict=True)]
     return builder.add(concatenate(builder, *products), total.llvm)
 
 
