@@ -22,6 +22,12 @@ class Bar:
         self._display.console.print(Text.from_ansi(line), soft_wrap=True)
 
 
+class _Console(Console):
+    def show_cursor(self, show: bool = True) -> bool:
+        """Leave it be: a job that is killed or suspended could not bring it back."""
+        return False
+
+
 class _Rate(progress.ProgressColumn):
     def __init__(self, unit: str) -> None:
         super().__init__()
@@ -42,13 +48,13 @@ def showing_bar(unit: str | None, done: int, total: int) -> Iterator[Bar]:
         *amounts,
         progress.TimeRemainingColumn(),
         "left",
-        console=Console(stderr=True),
+        console=_Console(stderr=True),
         refresh_per_second=5,
         transient=True,
         redirect_stdout=False,
         redirect_stderr=False,
     )
     bar = Bar(display, done, total)
-    # Stopping is what brings the cursor back.
+    # Stopping is what takes the bar off the screen.
     with on_interrupt(display.stop), display:
         yield bar

@@ -69,5 +69,6 @@ def describe(outcome: Outcome) -> str:
     return (
         f"{source}{change.input_shape} {change.input_dtype} -> "
         f"{result}{change.output_shape} {change.output_dtype}"
+        + (", before --normalize or --colormap" if outcome.is_shaded else "")
         + (f", the first of {outcome.arrays:,} arrays" if outcome.arrays > 1 else "")
     )

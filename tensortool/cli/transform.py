@@ -83,6 +83,8 @@ def _select(request: Request, options: Options) -> Selection:
     selection = Selection(collect(Filters, options), filter(None, others))
     if not request.mirrors:
         (path,) = request.inputs or (STANDARD_STREAM,)
+        if options["dry_run"] and path != STANDARD_STREAM and not os.path.exists(path):
+            raise FileError(f"{path}: there is no such file")
         selection.inputs.append(Input(path, os.path.basename(path)))
         return selection
     for path in request.inputs:

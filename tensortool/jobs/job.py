@@ -77,6 +77,8 @@ class Outcome(NamedTuple):
     arrays: int = 0
     notes: tuple[str, ...] = ()
     seconds: float = 0
+    # Whether --normalize or --colormap follows the change.
+    is_shaded: bool = False
 
     @property
     def status(self) -> str:

@@ -58,4 +58,4 @@ def _transform(job: Job, paths: Files, host: Host) -> Outcome:
             )
             count += 1
         files.commit()
-    return Outcome(paths, change=change, arrays=count)
+    return Outcome(paths, change=change, arrays=count, is_shaded=job.write.changes_values)

@@ -238,3 +238,12 @@ def test_index_maps_and_sizes_are_mirrored_too(cli):
         sparse = np.load(f"back/{name}.npy")
         assert np.count_nonzero(sparse) == 4
         np.testing.assert_array_equal(sparse[sparse > 0], image[sparse > 0])
+
+
+def test_of_several_namesakes_only_the_exact_one_gives_the_sizes(cli):
+    make("in/a.npy", "in/b.npy")
+    make("sizes/a.npy", shape=(7, 9))
+    for name in ("a.bmp", "a.png", "a.tif", "b.bmp", "b.png"):
+        Image.new("L", (3, 3)).save(f"sizes/{name}")
+    result = cli("upsample in --size-from sizes -o out")
+    assert (result.status, tree(), np.load("out/a.npy").shape) == (1, ["a.npy"], (7, 9))

@@ -69,6 +69,35 @@ def test_a_job_that_is_stopped_while_replacing_outputs_can_be_resumed(cli, numbe
     assert check_pairs((4, 8)) == 300
 
 
+def test_a_signal_that_the_caller_ignores_stays_ignored():
+    def nohup():
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+
+    with started("unflatten --dim 0 --sizes 2,-1 -o out.npy", preexec_fn=nohup) as process:
+        process.stdin.write(to_bytes(np.arange(1000))[:-8])
+        process.stdin.flush()
+        wait_until(temporaries)
+        process.send_signal(signal.SIGHUP)
+        # Pending signals arrive lowest first, so the status shows whether the first was taken.
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(PATIENCE) == 143
+
+
+def test_values_match_their_index_map_at_every_rename(cli, monkeypatch):
+    make_inputs(1)
+    assert cli(f"{POOL} 8").status == 0
+    rename, seen = os.replace, []
+
+    def rename_and_look(source, destination):
+        rename(source, destination)
+        if str(destination).endswith(".npy"):
+            seen.append({str(path): len(np.load(path)) for path in Path().glob("[mo]*/0.npy")})
+
+    monkeypatch.setattr(os, "replace", rename_and_look)
+    assert cli(f"{POOL} 4 --overwrite").status == 0
+    assert seen == [{"maps/0.npy": 4}, {"maps/0.npy": 4, "out/0.npy": 4}]
+
+
 def test_what_kill_9_leaves_is_cleared_by_the_next_run(cli):
     line, data = "unflatten --dim 0 --sizes 2,-1 -o out.npy", to_bytes(np.arange(1000))
     with started(line) as process:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import select
 import signal
 from pathlib import Path
 
@@ -57,6 +58,31 @@ def test_pool_and_unpool_in_one_pipeline(indices):
     np.testing.assert_array_equal(from_bytes(result.stdout), [array * (array == array.max())])
 
 
+@pytest.mark.parametrize("joint", ["{pool} | {unpool}", "{unpool} <({pool})"])
+def test_large_values_are_never_unpooled_by_a_stale_index_map(joint):
+    array = noise(600, 600)
+    np.save("x.npy", array)
+    np.save("i.npy", np.zeros((500, 500), np.int64))
+    pool = "(cat x.npy; sleep 1) | tensortool adaptive-maxpool --size 500 --indices i.npy"
+    unpool = "tensortool max-unpool --indices i.npy --size 600 --max-memory $limit"
+    line = joint.format(pool=pool, unpool=unpool)
+    refused = shell(f"limit=900K; {line}")
+    assert (refused.returncode, refused.stdout, b"--max-memory" in refused.stderr) == (1, b"", True)
+    expected = tt.max_unpool(*tt.adaptive_max_pool(array, 500, True), output_size=600)
+    np.testing.assert_array_equal(from_bytes(shell(f"limit=1G; {line}").stdout), [expected])
+
+
+def test_an_unpool_does_not_wait_for_the_next_array_when_its_index_maps_are_there():
+    Path("maps.npy").write_bytes(to_bytes(np.array([1]), np.array([0])))
+    with started("max-unpool --indices maps.npy --size 2 --plain") as process:
+        for result in ([0, 7], [7, 0]):
+            process.stdin.write(to_bytes(np.float32([7])))
+            process.stdin.flush()
+            expected = to_bytes(np.float32(result))
+            assert select.select([process.stdout], [], [], PATIENCE)[0]
+            assert process.stdout.read(len(expected)) == expected
+
+
 def test_each_result_comes_before_the_next_array_is_sent():
     with started(f"{SPLIT} --plain") as process:
         for length in (4, 6):
@@ -83,6 +109,14 @@ def test_an_input_is_not_replaced_by_way_of_standard_input():
     np.save("x.npy", np.arange(4))
     result = shell(f"tensortool {SPLIT} -o x.npy < x.npy")
     assert (result.returncode, np.load("x.npy").shape) == (1, (4,))
+
+
+@pytest.mark.parametrize("source", ["x.npy", "< x.npy"])
+def test_an_input_is_not_changed_by_way_of_standard_output(source):
+    np.save("x.npy", np.arange(4))
+    result = shell(f"tensortool {SPLIT} {source} >> x.npy")
+    assert (result.returncode, Path("x.npy").read_bytes()) == (1, to_bytes(np.arange(4)))
+    assert b"redirected" in result.stderr
 
 
 def test_a_terminal_is_neither_read_nor_given_binary():
@@ -113,7 +147,7 @@ def test_a_terminal_shows_progress_and_a_summary():
     assert re.search(r"1 file written in [\d.]+ s, 1 failed\r\n$", text)
 
 
-def test_an_interrupted_bar_gives_the_cursor_back():
+def test_a_bar_can_be_interrupted_and_never_hides_the_cursor():
     os.mkfifo("stalled.npy")
 
     def interrupt(process, shown):
@@ -121,5 +155,4 @@ def test_an_interrupted_bar_gives_the_cursor_back():
             process.send_signal(signal.SIGINT)
 
     status, shown = on_terminal(f"{SPLIT} stalled.npy -o out/", meanwhile=interrupt)
-    assert status == 130
-    assert shown.rindex("\x1b[?25h") > shown.rindex("\x1b[?25l")
+    assert (status, "\x1b[?25l" in shown) == (130, False)

@@ -169,6 +169,7 @@ def test_an_image_through_standard_input_and_output(cli):
         ("max-unpool x.npy --indices x.npy --size 4 --size-from x.npy", 2, "either"),
         ("unflatten x.npy --dim 0 --sizes -1,-1", 2, "only one"),
         ("upsample missing.npy --size 4 -o out.npy", 1, "missing.npy: cannot be read"),
+        ("upsample missing.npy --size 4 -o out.npy --dry-run", 1, "no such file"),
         ("upsample text.npy --size 4 -o out.npy", 1, "text.npy: it is neither"),
         ("upsample --size 4 -o out.npy", 1, "standard input: it is empty"),
         ("upsample x.npy --size 4 -o no/out.npy", 1, "does not exist"),
@@ -238,3 +239,8 @@ def test_a_bug_gives_a_traceback_only_when_verbose(cli, monkeypatch):
     plain, verbose = (cli(line, *extra, stdin=to_bytes(BATCH)) for extra in ([], ["-v"]))
     assert (plain.status, "ZeroDivisionError" in plain.stderr) == (1, True)
     assert ("Traceback" in plain.stderr, "Traceback" in verbose.stderr) == (False, True)
+
+
+def test_the_type_that_is_shown_is_said_to_be_that_before_shading(cli):
+    said = cli("upsample --size 4 --normalize minmax -v", stdin=to_bytes(BATCH)).stderr
+    assert "float32, before --normalize" in said

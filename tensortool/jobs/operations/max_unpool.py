@@ -1,5 +1,6 @@
 """Unpooling a file's array by its index map."""
 
+import os
 from typing import NamedTuple
 
 from tensortool.errors import FormatError
@@ -15,9 +16,6 @@ from tensortool.ops.max_unpool import Unpool, check_index_map
 from tensortool.plan.axes import MOST_AXES, spatial_axes
 from tensortool.plan.passes import Shape
 from tensortool.plan.unpool import UnpoolPlan
-
-# Piped values up to this size are held until the command that sends them has finished.
-MOST_AWAITED_BYTES = 64 << 20
 
 
 class Unpooling(NamedTuple):
@@ -86,12 +84,12 @@ def _note_reading(task: Task, axes: tuple[int, ...]) -> None:
 
 def _values_and_indices(task: Task, settings: Settings) -> tuple[Source, Source]:
     values, files, paths = task.source, task.files, task.files.paths
-    most_awaited = min(MOST_AWAITED_BYTES, settings.max_memory)
     assert paths.indices_in is not None
+    is_piped = paths.input == STANDARD_STREAM or not os.path.isfile(paths.input)
     if paths.indices_in == paths.input:
         values = hold(values, settings)
-    elif paths.input == STANDARD_STREAM and values.nbytes <= most_awaited:
-        # A pool earlier in the pipeline puts its index map in place only as it ends.
+    elif is_piped and _may_be_on_its_way(paths.indices_in):
+        # The pool that sends the values puts its index map in place only as it ends.
         values = hold(values, settings)
         if following := next(files.sources(paths.input), None):
             files.put_back(paths.input, following)
@@ -103,3 +101,13 @@ def _values_and_indices(task: Task, settings: Settings) -> tuple[Source, Source]
                 hint="give the pool the same --indices",
             )
     return values, indices
+
+
+def _may_be_on_its_way(path: str) -> bool:
+    """A pool opens the temporary of its index map before it sends the first value."""
+    if path == STANDARD_STREAM:
+        return False
+    import glob
+
+    folder = os.path.dirname(os.path.realpath(path))
+    return bool(glob.glob(".tensortool-*.partial", root_dir=folder))
