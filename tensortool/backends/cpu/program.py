@@ -3,12 +3,14 @@
 import array
 import ctypes
 import math
+from itertools import pairwise
 
 import numpy as np
 
 from tensortool.backends.cpu import buffers, loader
 from tensortool.backends.cpu.buffers import address_of, aligned
-from tensortool.backends.cpu.layout import Step, lay_out
+from tensortool.backends.cpu.choice import choose
+from tensortool.backends.cpu.layout import lay_out
 from tensortool.backends.cpu.records import (
     COUNTER_SPACING,
     ROWS,
@@ -19,11 +21,13 @@ from tensortool.backends.cpu.records import (
     Stage,
     flatten,
 )
-from tensortool.backends.cpu.stages import Buffer, choose
+from tensortool.backends.cpu.stages import Buffer, TilePass
 from tensortool.backends.cpu.threads import run_on_threads
 from tensortool.backends.cpu.tiling import Cuts, cut_tiles
 from tensortool.plan.passes import INDEX_DTYPE, DType, Plan, Shape
 
+# The offsets of a tile's values and of its indices in scratch memory.
+Place = tuple[int, int]
 CALLERS_ARRAY = (-1, -1)
 # Roughly what a program takes besides its tables.
 _RECORD_BYTES = 8192
@@ -51,8 +55,8 @@ class Program:
         inner = [self._reserve(tile, tile.cuts[0].most * tile.strides[0]) for tile in tiles[1:-1]]
         places = [CALLERS_ARRAY, *inner, CALLERS_ARRAY]
         stages = [
-            self._stage(plan, step, tiles[number : number + 2], places[number : number + 2])
-            for number, step in enumerate(layout.steps)
+            self._stage(TilePass.of(step, *pair, plan.work_dtype), *at, plan.index_origin or 0)
+            for step, pair, at in zip(layout.steps, pairwise(tiles), pairwise(places), strict=True)
         ]
         self._job = self._store(Job(self._store(*stages), len(stages), self.tile_count))
         self._run_tiles = loader.function(8, "tiles.runner")
@@ -72,38 +76,31 @@ class Program:
         else:
             run_on_threads(work, workers)
 
-    def _stage(
-        self, plan: Plan, step: Step, tiles: list[Buffer], places: list[tuple[int, int]]
-    ) -> Stage:
-        source, target = tiles
-        kernel, roles, turned_outputs, turned_elements, shuffled = choose(
-            step, source, target, plan.work_dtype
+    def _stage(self, job: TilePass, read: Place, written: Place, index_origin: int) -> Stage:
+        kernel, turned_outputs, turned_elements, shuffled = choose(job)
+        source = self._side(job, job.source, read, turned_elements[0], "transpose.to_columns")
+        target = self._side(job, job.target, written, turned_elements[1], "transpose.to_rows")
+        table = job.step.table.record._replace(
+            index_stride=job.step.index_stride,
+            index_origin=index_origin if written is CALLERS_ARRAY else 0,
         )
-        rows = max((d for d, role in enumerate(roles) if role == ROWS), default=0)
-        sides = []
-        for tile, place, elements, turn in zip(
-            tiles, places, turned_elements, ("to_columns", "to_rows"), strict=True
-        ):
-            sizes = tile.dtype.itemsize, tile.index_size
-            turning: tuple[int, ...] = ()
-            if turned_outputs:
-                kernels = (size and loader.address(f"transpose.{turn}", size) for size in sizes)
-                turning = (*kernels, *self._reserve(tile, elements))
-            sides.append(
-                Side(*place, *sizes, tile.strides[rows], tile.strides[step.dimension], *turning)
-            )
-
-        origin = plan.index_origin if places[1] is CALLERS_ARRAY else 0
-        table = step.table.record._replace(index_stride=step.index_stride, index_origin=origin or 0)
         if shuffled:
             table = table._replace(shuffles=shuffled.record)
             self._alive.append(shuffled)
             self.nbytes += sum(each.nbytes for each in shuffled.arrays)
-        dimensions = self._store(*_dimensions(source, target, roles))
-        return Stage(kernel, table, sides[0], sides[1], dimensions, len(roles), turned_outputs)
+        dimensions = self._store(*_dimensions(job.source, job.target, job.roles))
+        return Stage(kernel, table, source, target, dimensions, len(job.roles), turned_outputs)
 
-    def _reserve(self, tile: Buffer, elements: int) -> tuple[int, int]:
-        """Set aside scratch memory, and return the offsets of the values and of the indices."""
+    def _side(self, job: TilePass, tile: Buffer, place: Place, turned: int, turn: str) -> Side:
+        rows = max((number for number, role in enumerate(job.roles) if role == ROWS), default=0)
+        sizes = tile.dtype.itemsize, tile.index_size
+        fields = [*place, *sizes, tile.strides[rows], tile.strides[job.step.dimension]]
+        if turned:
+            fields += [size and loader.address(turn, size) for size in sizes]
+            fields += self._reserve(tile, turned)
+        return Side(*fields)
+
+    def _reserve(self, tile: Buffer, elements: int) -> Place:
         values = self.scratch_bytes
         indices = aligned(values + elements * tile.dtype.itemsize)
         self.scratch_bytes = aligned(indices + elements * tile.index_size)

@@ -10,7 +10,7 @@ import pytest
 
 import tensortool as tt
 from tensortool.backends import cpu
-from tensortool.backends.cpu import buffers, run, stages
+from tensortool.backends.cpu import buffers, choice, run
 from tensortool.backends.cpu.recent import Recent
 from tensortool.ops.adaptive_max_pool import Pool
 from tensortool.ops.interpolate import Resize
@@ -109,8 +109,8 @@ def test_shuffling_stays_inside_and_gives_the_bits_of_turning(mode, dtype, fence
         source = noise(shape, dtype)
         turned = cpu.apply(plan, source, 1)
         with monkeypatch.context() as patch:
-            patch.setattr(stages, "FEWEST_SHUFFLED_ROWS", 0)
-            patch.setattr(stages, "FEWEST_SHUFFLED_ELEMENTS", 0)
+            patch.setattr(choice, "FEWEST_SHUFFLED_ROWS", 0)
+            patch.setattr(choice, "FEWEST_SHUFFLED_ELEMENTS", 0)
             patch.setattr(run, "_programs", Recent(0))
             assert np.array_equal(cpu.apply(plan, source, 1), turned)
             check_fenced(plan, source, fences, monkeypatch)
