@@ -23,7 +23,7 @@ class Output:
     written directly.
     """
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], is_text: bool = False) -> None:
         self.path = os.fspath(path)
         self.is_standard_pipe = False
         self._temporary: Temporary | None = None
@@ -31,6 +31,12 @@ class Output:
         self._size = 0
         with _write_errors(self.path):
             self._file = self._open_standard() if self.path == STANDARD_STREAM else self._open()
+        if not (is_text or self.is_staged) and self._file.isatty():
+            self.__exit__()
+            raise OptionError(
+                "binary data is not written to a terminal",
+                hint="name a file with -o, or pipe the output into another command",
+            )
 
     def __enter__(self) -> Self:
         return self
@@ -102,11 +108,6 @@ class Output:
         if sys.stdout is None:
             raise OSError(errno.EBADF, "it is closed")
         file = sys.stdout.buffer
-        if file.isatty():
-            raise OptionError(
-                "binary data is not written to a terminal",
-                hint="name a file with -o, or pipe the output into another command",
-            )
         status = file_status(file)
         if status and (stat.S_ISFIFO(status.st_mode) or stat.S_ISSOCK(status.st_mode)):
             self.is_standard_pipe = True

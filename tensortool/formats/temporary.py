@@ -26,11 +26,9 @@ class Temporary:
     def __init__(self, destination: str) -> None:
         self.destination = destination
         self.busy = threading.RLock()  # held while names change, for `remove_all` to wait on
-        folder, name = os.path.split(destination)
-        stem = os.path.join(folder, f".tensortool-{zlib.crc32(os.fsencode(name)):08x}")
         for slot in itertools.count():
             with uninterrupted([self]):
-                if self._claim(f"{stem}-{slot}.partial"):
+                if self._claim(f"{_stem(destination)}-{slot}.partial"):
                     break
 
     def rename(self) -> None:
@@ -68,6 +66,18 @@ class Temporary:
             return True
         os.close(self.descriptor)
         return False
+
+
+def is_awaited(destination: str) -> bool:
+    """Tell whether some process has begun to write this file, and not yet put it in place."""
+    import glob
+
+    return bool(glob.glob(glob.escape(_stem(os.path.realpath(destination))) + "-*.partial"))
+
+
+def _stem(destination: str) -> str:
+    folder, name = os.path.split(destination)
+    return os.path.join(folder, f".tensortool-{zlib.crc32(os.fsencode(name)):08x}")
 
 
 def remove_all() -> None:

@@ -69,7 +69,7 @@ class OpenFiles(contextlib.ExitStack):
         if path not in self._outputs:
             if self._job.mirrors:
                 make_folder(os.path.dirname(path))
-            self._outputs[path] = self.enter_context(Output(path))
+            self._outputs[path] = self.enter_context(Output(path, path == self.paths.peaks))
         return self._outputs[path]
 
     def check_room_for_another(self) -> None:

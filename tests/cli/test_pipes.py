@@ -127,6 +127,14 @@ def test_a_terminal_is_neither_read_nor_given_binary():
     assert (status, "-o" in shown, "\x1b[" in shown) == (2, True, False)
 
 
+def test_a_terminal_takes_a_table_but_no_array_under_any_name():
+    np.save("x.npy", np.arange(4))
+    pool = "adaptive-maxpool x.npy --size 1"
+    status, shown = on_terminal(f"{pool} --peaks - -o y.npy", ("stdout",))
+    assert (status, shown.splitlines()[-1][-3:]) == (0, "3,3")
+    assert on_terminal(f"{pool} -o /dev/stdout", ("stdout",)) == (2, "")
+
+
 def test_a_terminal_is_told_the_shapes():
     np.save("x.npy", np.arange(4))
     assert on_terminal(f"{SPLIT} x.npy -o y.npy") == (

@@ -15,6 +15,7 @@ from tensortool.formats.images.picture import (
     Picture,
     chosen_frames,
     layout,
+    read_one_picture,
 )
 from tensortool.formats.metadata import CMYK, Metadata
 from tensortool.formats.options import Note, ReadOptions, WriteOptions
@@ -35,7 +36,7 @@ _SLACK = 8  # bytes that some cameras leave after the last block
 
 
 def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
-    data = stream.read_rest(options.max_memory)
+    data = read_one_picture(stream, b"\xff\xd9\xff\xd8\xff", options, note)
     if options.frame:
         data = _later_picture(data, options.frame)
     image = JpegImagePlugin.JpegImageFile(io.BytesIO(data))

@@ -7,7 +7,9 @@ import numpy as np
 
 from tensortool.errors import FormatError
 from tensortool.formats.metadata import Metadata
+from tensortool.formats.options import Note, ReadOptions
 from tensortool.formats.source import Array
+from tensortool.formats.stream import Stream
 
 UINT8 = np.dtype(np.uint8)
 UINT16 = np.dtype(np.uint16)
@@ -57,6 +59,14 @@ def chosen_frames(count: int, frame: int | None) -> range:
             hint=f"--frame takes 0 to {count - 1} here" if count > 1 else "its only frame is 0",
         )
     return range(frame, frame + 1)
+
+
+def read_one_picture(stream: Stream, joint: bytes, options: ReadOptions, note: Note) -> bytes:
+    """Read a file's bytes. `joint` is how one picture ends and the next begins."""
+    data = stream.read_rest(options.max_memory)
+    if stream.size is None and options.frame is None and joint in data:
+        note("the pipe holds several pictures, and only the first is read")
+    return data
 
 
 def scale_to_uint8(samples: Array, maximum: int) -> Array:

@@ -17,6 +17,7 @@ from tensortool.formats.images.picture import (
     Picture,
     chosen_frames,
     layout,
+    read_one_picture,
 )
 from tensortool.formats.images.png_frames import Frame, find_frames, play
 from tensortool.formats.images.png_writing import encode as encode
@@ -41,7 +42,7 @@ _MAX_SIDE = 1_000_000  # libpng's own limit, which imagecodecs does not lift
 
 
 def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
-    file = _File(stream.read_rest(options.max_memory))
+    file = _File(read_one_picture(stream, b"IEND\xaeB`\x82" + png.SIGNATURE, options, note))
     chosen = chosen_frames(len(file.frames) or 1, options.frame)
     shape, axes = layout(len(chosen), file.height, file.width, file.channels)
     metadata = Metadata(axes=axes, palette=file.palette, icc_profile=file.icc_profile(note))

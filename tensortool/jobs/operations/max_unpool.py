@@ -6,6 +6,7 @@ from typing import NamedTuple
 from tensortool.errors import FormatError
 from tensortool.formats.options import STANDARD_STREAM
 from tensortool.formats.source import Source
+from tensortool.formats.temporary import is_awaited
 from tensortool.jobs.axes import LEAST_IMAGE_SIDE
 from tensortool.jobs.bands.run import hold, run_unpool
 from tensortool.jobs.bands.settings import Settings
@@ -88,8 +89,8 @@ def _values_and_indices(task: Task, settings: Settings) -> tuple[Source, Source]
     is_piped = paths.input == STANDARD_STREAM or not os.path.isfile(paths.input)
     if paths.indices_in == paths.input:
         values = hold(values, settings)
-    elif is_piped and _may_be_on_its_way(paths.indices_in):
-        # The pool that sends the values puts its index map in place only as it ends.
+    elif is_piped and is_awaited(paths.indices_in):
+        # A pool begins its index map before it sends a value, and puts it in place as it ends.
         values = hold(values, settings)
         if following := next(files.sources(paths.input), None):
             files.put_back(paths.input, following)
@@ -101,13 +102,3 @@ def _values_and_indices(task: Task, settings: Settings) -> tuple[Source, Source]
                 hint="give the pool the same --indices",
             )
     return values, indices
-
-
-def _may_be_on_its_way(path: str) -> bool:
-    """A pool opens the temporary of its index map before it sends the first value."""
-    if path == STANDARD_STREAM:
-        return False
-    import glob
-
-    folder = os.path.dirname(os.path.realpath(path))
-    return bool(glob.glob(".tensortool-*.partial", root_dir=folder))
