@@ -64,7 +64,8 @@ def _open_client(address: str) -> Any:
         from distributed.comm.addressing import get_address_host_port
     except ImportError as error:
         raise OptionError(
-            f"--scheduler needs Dask ({error})", hint="pip install 'tensortool[dask]'"
+            f"--scheduler needs Dask ({error})",
+            hint="run pip install '.[dask]' in tensortool's source folder",
         ) from error
     try:
         get_address_host_port(address)
@@ -130,7 +131,7 @@ class Cluster:
                 )
 
     def run(
-        self, function: Callable[[Task], Result], tasks: Iterable[Task]
+        self, function: Callable[[Task], Result], tasks: Iterable[Task], most_at_once: int = 0
     ) -> Iterator[tuple[Task, Result | LostWorkersError]]:
         """Give each task with its result as it finishes. A task may run more than once.
 
@@ -144,7 +145,7 @@ class Cluster:
         recount_at = 0.0
         while True:
             if time.monotonic() > recount_at:
-                most = _TASKS_PER_THREAD * max(self.count_threads(), 1)
+                most = most_at_once or _TASKS_PER_THREAD * max(self.count_threads(), 1)
                 recount_at = time.monotonic() + _RECOUNT_SECONDS
             with _connection_errors():
                 for _, task in zip(range(most - len(pending)), supply, strict=False):
@@ -170,12 +171,21 @@ class Cluster:
                 fitting = int(len(group) * aim / max(seconds, 1e-6))
                 size = max(min(fitting, 2 * len(group), _LARGEST_GROUP), 1)
                 yield from zip(group, results, strict=True)
-            elif len(group) == 1:
-                yield group[0], answer
             else:
                 suspects += group
-        # One item that kills its worker must not fail the rest of its group.
-        yield from self.run(function, suspects)
+        yield from self._find_culprits(function, suspects)
+
+    def _find_culprits(
+        self, function: Callable[[Task], Result], suspects: list[Task]
+    ) -> Iterator[tuple[Task, Result | LostWorkersError]]:
+        """Dask blames all that a dead worker held, so an item fails only if it was there alone."""
+        remaining = []
+        for item, answer in self.run(function, suspects):
+            if isinstance(answer, LostWorkersError):
+                remaining.append(item)
+            else:
+                yield item, answer
+        yield from self.run(function, remaining, most_at_once=1)
 
     def _ask_workers(self, function: Callable[..., object], *arguments: object) -> dict[str, Any]:
         with _connection_errors():

@@ -36,7 +36,7 @@ def main(tasks):
     with tempfile.TemporaryDirectory() as folder, LoopbackCluster(Path(folder)) as processes:
         processes.add_workers(2)
         print("| Unit | Count | Elapsed ms | Scheduler CPU ms | Client CPU ms |")
-        print("|---|--:|--:|--:|--:|")
+        print("|---|--:|--:|--:|--:|", flush=True)
         with cluster.connect(processes.address, [], []) as connection:
             for label, send, count in [
                 ("A task of `--scheduler` that does nothing", connection.run, tasks),

@@ -123,6 +123,34 @@ def test_every_operator_is_shared_out(remotely, monkeypatch):
         assert_same_bits(np.load("out.npy"), expected)
 
 
+def test_a_plane_is_unpooled_by_one_task(remotely, monkeypatch):
+    """Each further task would read all of the plane's indices again."""
+    sent, run = [], cluster.Cluster.run
+
+    def recording(connection, function, tasks):
+        sent.extend(tasks)
+        return run(connection, function, sent)
+
+    monkeypatch.setattr(cluster.Cluster, "run", recording)
+    values, indices = tt.adaptive_max_pool(noise(900, 700), (450, 350), return_indices=True)
+    np.save("v", values)
+    np.save("i", indices)
+    result = remotely(
+        "max-unpool", "v.npy", "--indices", "i.npy", "--size", "900,700", "-o", "o.npy"
+    )
+    assert result.status == 0, result.stderr
+    assert_same_bits(np.load("o.npy"), tt.max_unpool(values, indices, 2))
+    assert len(sent) == 1
+
+
+def test_an_input_is_not_replaced(remotely):
+    np.save("x", noise(4, 4))
+    result = remotely("upsample", "x.npy", "--scale-factor", "2", "-o", "x.npy", "--overwrite")
+    assert result.status == 1
+    assert "may run a file twice" in result.stderr
+    assert_same_bits(np.load("x.npy"), noise(4, 4))
+
+
 def test_a_workers_error_names_its_cause_and_leaves_nothing(remotely):
     np.save("v", noise(4, 200, 300))
     np.save("i", np.full((4, 200, 300), -5))
@@ -152,8 +180,8 @@ def test_many_items_are_few_tasks_taken_lazily(processes, monkeypatch):
     with cluster.connect(processes.address, [], []) as connection:
         run = connection.run
 
-        def counting(function, tasks):
-            return run(function, (groups.append(task) or task for task in tasks))
+        def counting(function, tasks, **options):
+            return run(function, (groups.append(task) or task for task in tasks), **options)
 
         monkeypatch.setattr(connection, "run", counting)
         results = connection.map(str, items)
@@ -161,6 +189,13 @@ def test_many_items_are_few_tasks_taken_lazily(processes, monkeypatch):
         assert sum(map(len, groups)) < 10
         assert dict([first, *results]) == {n: str(n) for n in range(20_000)}
     assert len(groups) < 200
+
+
+def test_tasks_can_be_kept_from_sharing_a_worker(processes):
+    tasks = iter(range(5))
+    with cluster.connect(processes.address, [], []) as connection:
+        results = connection.run(str, tasks, most_at_once=1)
+        assert (next(results), next(tasks)) == ((0, "0"), 1)
 
 
 def test_files_that_a_worker_cannot_see(processes, tmp_path, monkeypatch):
@@ -246,5 +281,5 @@ def test_a_scheduler_without_workers_and_one_that_dies(tmp_path, monkeypatch):
 
 def test_without_dask(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(OptionError, match=r"tensortool\[dask\]"), cluster.connect("", [], []):
+    with pytest.raises(OptionError, match=r"'\.\[dask\]'"), cluster.connect("", [], []):
         pass

@@ -5,9 +5,11 @@ from tensortool.jobs.bands.gathered import Gathered
 from tensortool.jobs.bands.maxima import RunningMaxima
 from tensortool.jobs.bands.readers import HeldReader, PipeReader, Reader
 from tensortool.jobs.bands.repeating import Repeating, row_for
-from tensortool.jobs.bands.stage import Context, Stage, outer_pass, window_size
+from tensortool.jobs.bands.settings import Settings
+from tensortool.jobs.bands.stage import Context, Stage, outer_pass, slice_size, window_size
 from tensortool.jobs.bands.sums import RunningSums
 from tensortool.plan import boxes
+from tensortool.plan.bands import footprint
 from tensortool.plan.passes import Arithmetic, Pass, Plan
 from tensortool.plan.windows import Means
 
@@ -28,17 +30,24 @@ def stage_for(plan: Plan, reader: Reader, context: Context) -> Stage:
         if can_accumulate and window_bytes > settings.band_bytes // 2 and _has_long_windows(plan):
             return RunningMaxima(plan, reader, context)
     elif window_bytes > settings.wide_band_bytes // 2:
-        if count := _passes_shrinking_slices(plan, outer):
-            return _in_two_stages(plan, count, reader, context)
-        if can_accumulate and type(outer.sampler) is Means and plan.passes[0] is outer:
-            if len(plan.passes) > 1:
-                return _in_two_stages(plan, 1, reader, context)
+        can_sum = can_accumulate and type(outer.sampler) is Means and plan.passes[0] is outer
+        if can_sum and len(plan.passes) == 1:
             return RunningSums(plan, reader, context)
+        count = 1 if can_sum else _passes_shrinking_slices(plan, outer)
+        if count and (reader.forward_only or not _is_better_read_again(plan, outer, settings)):
+            return _in_two_stages(plan, count, reader, context)
     return Gathered(plan, reader, context)
 
 
 def _has_long_windows(plan: Plan) -> bool:
     return any(step.sampler.reach > _SHORT_WINDOW for step in plan.passes)
+
+
+def _is_better_read_again(plan: Plan, outer: Pass, settings: Settings) -> bool:
+    """Tell whether the slices held between two stages would be large, and a window is not."""
+    slice_bytes = slice_size(plan.out_shape, outer.axis) * plan.work_dtype.itemsize
+    one_output = footprint(plan, (1,) * len(plan.out_shape))
+    return slice_bytes > settings.wide_band_bytes // 2 and one_output <= settings.band_bytes // 4
 
 
 def _passes_shrinking_slices(plan: Plan, outer: Pass) -> int:

@@ -94,4 +94,4 @@ def _with_shared_tables(plan: Plan, outer: Pass, settings: Settings) -> int:
     # The back end keeps small tables. Large ones are built again for every band.
     if table_bytes > settings.band_bytes / 2:
         return settings.wide_band_bytes
-    return settings.band_bytes + table_bytes
+    return min(settings.band_bytes + table_bytes, settings.wide_band_bytes)

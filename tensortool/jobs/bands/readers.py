@@ -18,6 +18,9 @@ from tensortool.plan.passes import Box, DType, Shape, box_shape
 # Fills a contiguous array with the elements from a flat position on.
 ReadInto = Callable[[int, Array], None]
 
+# Reading through a gap of this share of a band is faster than another call.
+_GAPS_PER_BAND = 512
+
 
 class Reader(ABC):
     # Boxes must be read one at a time, and can only go back to what `keep_from` has kept.
@@ -62,58 +65,70 @@ class HeldReader(Reader):
         return self._array[box]
 
 
-class FileReader(Reader):
-    """Copies instead of mapping, so that no page stays resident and no truncation is a crash."""
+class _StoredReader(Reader):
+    """Reads a box in as few calls as is worthwhile, and never backwards within it."""
 
-    def __init__(self, source: NpySource, settings: Settings) -> None:
-        self.scattered = not source.c_order
-        self._source = source
-        self._order = -1 if self.scattered else 1
-        self._shape = source.shape[:: self._order]
-        itemsize = source.dtype.itemsize
-        # Reading through a gap this short is faster than another call.
-        self._longest_gap = settings.band_bytes // 512 // itemsize
-        self._sweep = settings.band_bytes // 8 // itemsize
+    def __init__(self, shape: Shape, dtype: DType, settings: Settings) -> None:
+        self._shape, self._dtype = shape, dtype
+        self._longest_gap = settings.band_bytes // _GAPS_PER_BAND // dtype.itemsize
+        self._sweep = settings.band_bytes // 8 // dtype.itemsize
 
     def read(self, box: Box, scratch: Scratch) -> Array:
-        box = box[:: self._order]
-        out = scratch.array(self, box_shape(box), self._source.dtype)
-        widened = tuple(
-            slice(0, length) if math.prod(self._shape[axis:]) <= self._longest_gap else side
-            for axis, (side, length) in enumerate(zip(box, self._shape, strict=True))
-        )
-        if widened[1:] == box[1:]:
-            _gather(self._source.read_into, self._shape, box, out)
+        out = scratch.array(self, box_shape(box), self._dtype)
+        if (widened := self._without_short_gaps(box)) == box:
+            _gather(self._read_into, self._shape, box, out)
         else:
-            self._sift((box[0], *widened[1:]), box, out, scratch)
-        return out.T if self.scattered else out
+            self._sift(widened, box, out, scratch)
+        return out
+
+    @abstractmethod
+    def _read_into(self, start: int, out: Array) -> None: ...
+
+    def _without_short_gaps(self, box: Box) -> Box:
+        """Widen only between the runs of a box: what lies around it may be another band's."""
+        extents, whole = box_shape(box), boxes.whole(self._shape)
+        for axis in range(len(box)):
+            if math.prod(extents[:axis]) > 1 and boxes.size(whole[axis:]) <= self._longest_gap:
+                return box[:axis] + whole[axis:]
+        return box
 
     def _sift(self, widened: Box, box: Box, out: Array, scratch: Scratch) -> None:
         """Read a wider box bit by bit, and keep what lies in `box`."""
         for part in boxes.cover(widened, boxes.block_of(box_shape(widened), self._sweep)):
             swept = scratch.array("sweep", box_shape(part), out.dtype)
-            _gather(self._source.read_into, self._shape, part, swept)
+            _gather(self._read_into, self._shape, part, swept)
             wanted = boxes.overlap(part, box)
             out[boxes.relative(wanted, box)] = swept[boxes.relative(wanted, part)]
 
 
-class PipeReader(Reader):
+class FileReader(_StoredReader):
+    """Copies instead of mapping, so that no page stays resident and no truncation is a crash."""
+
+    def __init__(self, source: NpySource, settings: Settings) -> None:
+        self.scattered = not source.c_order
+        shape = source.shape[::-1] if self.scattered else source.shape
+        super().__init__(shape, source.dtype, settings)
+        self._source = source
+
+    def read(self, box: Box, scratch: Scratch) -> Array:
+        return super().read(box[::-1], scratch).T if self.scattered else super().read(box, scratch)
+
+    def _read_into(self, start: int, out: Array) -> None:
+        self._source.read_into(start, out)
+
+
+class PipeReader(_StoredReader):
     """Reads forward, and keeps in a ring what later bands will read again."""
 
     forward_only = True
 
     def __init__(self, read_into: ReadInto, shape: Shape, dtype: DType, settings: Settings) -> None:
+        super().__init__(shape, dtype, settings)
         self._read_forward = read_into
-        self._shape = shape
         self._max_memory = settings.max_memory
         self._ring = np.empty(0, dtype)
         self._position = 0
         self._kept_from = math.prod(shape)
-
-    def read(self, box: Box, scratch: Scratch) -> Array:
-        out = scratch.array(self, box_shape(box), self._ring.dtype)
-        _gather(self._read_into, self._shape, box, out)
-        return out
 
     def reserve(self, elements: int, reason: str) -> None:
         what = f"a pipe cannot be read twice, and holding {reason}"

@@ -74,7 +74,8 @@ def test_holds_a_fraction_of_a_piped_input(shape, operator, tmp_path, monkeypatc
     assert_same_bits(np.load(tmp_path / "out.npy"), expected)
 
 
-def test_rows_between_samples_are_not_read(tmp_path, monkeypatch):
+@pytest.fixture
+def sizes_read(monkeypatch):
     sizes, read_into = [], NpySource.read_into
 
     def counting(source, start, out):
@@ -82,8 +83,35 @@ def test_rows_between_samples_are_not_read(tmp_path, monkeypatch):
         read_into(source, start, out)
 
     monkeypatch.setattr(NpySource, "read_into", counting)
+    return sizes
+
+
+def test_rows_between_samples_are_not_read(tmp_path, sizes_read):
     run(Resize.of((20, 20)), noise(400, 400), "file", tmp_path)
-    assert sum(sizes) <= 20 * 400
+    assert sum(sizes_read) <= 20 * 400
+
+
+@pytest.mark.parametrize("kind", ["file", "pipe"])
+@pytest.mark.parametrize(("shape", "size"), [((4000, 8, 8), (4, 4)), ((100_000, 2), (130_000, 1))])
+def test_short_rows_are_not_read_one_by_one(shape, size, kind, tmp_path, sizes_read):
+    x = noise(*shape)
+    run(Resize.of(size), x, kind, tmp_path)
+    assert len(sizes_read) < 500
+    assert_same_bits(np.load(tmp_path / "out.npy"), tt.interpolate(x, size))
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "mode"),
+    [
+        ((2, 300, 900), (600, 1800), "nearest"),
+        ((4, 500, 500), (5, 150, 500), "area"),
+        ((4, 500, 500), (3, 400, 400), "trilinear"),
+    ],
+)
+def test_a_file_streams_in_less_memory_than_one_slice(shape, size, mode, tmp_path):
+    x = noise(*shape)
+    run(Resize.of(size, mode=mode), x, "file", tmp_path, Settings(max_memory=256 << 10))
+    assert_same_bits(np.load(tmp_path / "out.npy"), tt.interpolate(x, size, mode=mode))
 
 
 @pytest.mark.parametrize("operator", [Pool.of(3), Resize.of(3, mode="area"), Resize.of(700)])

@@ -7,6 +7,7 @@ import pytest
 
 import tensortool as tt
 from tensortool.formats.values import convert, premultiply, unpremultiply
+from tensortool.jobs.bands import readers
 from tensortool.jobs.bands.repeating import row_for
 from tensortool.jobs.bands.run import run_plan, run_reshape, run_unpool
 from tensortool.jobs.bands.settings import Conversion, Settings
@@ -20,6 +21,11 @@ from tests.jobs.bands.cases import assert_same_bits
 from tests.jobs.bands.harness import KINDS, destination, source_of, tiny_settings
 
 SEEDS = range(60)
+
+
+@pytest.fixture(autouse=True)
+def _gaps_in_proportion_to_tiny_bands(monkeypatch):
+    monkeypatch.setattr(readers, "_GAPS_PER_BAND", 4)
 
 
 def in_bands(plan, x, kind, folder, settings, conversion=None):

@@ -147,6 +147,14 @@ def test_names_and_modules_keep_an_array_lazy():
     assert_computes(result.array, np.ones((12, 16, 3), "f4"))
 
 
+def test_results_from_one_array_can_be_computed_together():
+    x = np.random.default_rng(0).random((12, 12), np.float32)
+    lazy, variants = da.from_array(x, 5), [{}, {"align_corners": True}, {"antialias": True}]
+    results = dask.compute(*(tt.interpolate(lazy, 7, mode="bilinear", **v) for v in variants))
+    for actual, variant in zip(results, variants, strict=True):
+        assert_same_bits(actual, tt.interpolate(x, 7, mode="bilinear", **variant))
+
+
 def test_empty_results():
     assert_computes(tt.interpolate(da.ones((0, 1, 4, 4)), 8), np.ones((0, 1, 8, 8)))
     assert_computes(tt.adaptive_max_pool(da.ones((4, 4)), (0, 2)), np.ones((0, 2)))
