@@ -4,6 +4,7 @@ import gc
 import os
 import threading
 
+from tensortool.backends import preload
 from tensortool.jobs import interrupts
 
 
@@ -11,6 +12,7 @@ def main() -> None:
     # NumPy would start a BLAS thread for each core, which takes time, and nothing here uses BLAS.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     interrupts.exit_on_signals()
+    preload.start()
     # Imports make no garbage, and looking for some takes a tenth of a short command.
     gc.disable()
     threading.Timer(0.5, gc.enable).start()

@@ -1,7 +1,6 @@
 """`tensortool identify`."""
 
 import shlex
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -62,7 +61,7 @@ def identify(input_path: str, output_path: str, as_json: bool, **shared: Any) ->
         source, metadata = input.read(), input.source.metadata
     if metadata.palette is not None and reading.palette is None:
         # Left to itself, upsample would go by the mode, whatever OUTPUT holds.
-        reading = replace(reading, palette="expand" if target.ndim > source.ndim else "keep")
+        reading = reading._replace(palette="expand" if target.ndim > source.ndim else "keep")
         if reading.palette == "expand":
             source, metadata = identification.in_colour(source, metadata)
     names = choice.names(source.shape, metadata)

@@ -22,8 +22,8 @@ PATH = click.Path(readable=False)
 
 
 def collect(record: type[R], values: Mapping[str, Any], **others: Any) -> R:
-    """Make a dataclass or named tuple from the options that are named like its fields."""
-    fields = record.__match_args__  # type: ignore[attr-defined]
+    """Make a named tuple from the options that are named like its fields."""
+    fields = record._fields  # type: ignore[attr-defined]
     return record(**{name: values[name] for name in fields if name in values} | others)
 
 

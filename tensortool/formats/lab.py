@@ -1,7 +1,5 @@
 """TIFF's Lab keeps signed a and b in unsigned samples, where blending them makes false colours."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from tensortool.errors import FormatError
@@ -24,7 +22,7 @@ def for_blending(source: Source, options: ReadOptions, note: Note) -> Source:
     return Source(
         source.shape,
         source.dtype,
-        replace(source.metadata, color=OFFSET_LAB),
+        source.metadata._replace(color=OFFSET_LAB),
         lambda: toggle_offset(source.read(), axes.index("C")),
         options.max_memory,
     )

@@ -1,6 +1,6 @@
 """What is known about an array besides its values."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 CMYK = "CMYK"
 LAB = "Lab"  # as TIFF stores it: a and b are signed numbers in an unsigned array
@@ -8,8 +8,7 @@ OFFSET_LAB = "ICCLab"  # a and b are offset by half the range, and so can be ble
 PREMULTIPLIED = "premultiplied"  # grey or RGB that is already multiplied by alpha
 
 
-@dataclass(frozen=True)
-class Metadata:
+class Metadata(NamedTuple):
     format: str | None = None  # of the file that it came from
     axes: tuple[str, ...] | None = None  # one name for each axis
     color: str | None = None  # one of the above; None is grey or RGB, with or without alpha

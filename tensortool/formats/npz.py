@@ -3,7 +3,6 @@
 import io
 import zipfile
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import BinaryIO, cast
 
 from numpy.lib import format as numpy_format
@@ -66,7 +65,7 @@ def _open_member(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, max_memory: i
         with library_errors(_UNREADABLE):
             return member.read()
 
-    metadata = replace(member.metadata, format="npz", key=_key(entry))
+    metadata = member.metadata._replace(format="npz", key=_key(entry))
     return Source(member.shape, member.dtype, metadata, load, max_memory)
 
 

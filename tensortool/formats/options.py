@@ -1,8 +1,7 @@
 """What the user asked of reading and of writing."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from tensortool.errors import TooLargeError
 
@@ -13,8 +12,7 @@ STANDARD_STREAM = "-"
 DEFAULT_MAX_MEMORY = 4 << 30
 
 
-@dataclass(frozen=True)
-class ReadOptions:
+class ReadOptions(NamedTuple):
     key: str | None = None
     every_member: bool = False  # of a .npz file, when there is no `key`
     frame: int | None = None
@@ -24,8 +22,7 @@ class ReadOptions:
     max_memory: int = DEFAULT_MAX_MEMORY
 
 
-@dataclass(frozen=True)
-class WriteOptions:
+class WriteOptions(NamedTuple):
     format: str | None = None
     quality: int | None = None  # 1 to 100
     compression: int | None = None  # 0 to 9

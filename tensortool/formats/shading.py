@@ -1,7 +1,6 @@
 """`--normalize` and `--colormap`: values of any range as levels of grey, or as a heat map."""
 
 import functools
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -30,7 +29,7 @@ def shade_array(
     if "C" in axes:
         array = single_channel(array, axes.index("C"))
     axes = (*(name for name in axes if name != "C"), "C")
-    return shade(array, replace(metadata, axes=axes), options, note)
+    return shade(array, metadata._replace(axes=axes), options, note)
 
 
 def single_channel(array: Array, axis: int) -> Array:
@@ -51,7 +50,7 @@ def shade(
         raise DTypeError(f"--normalize and --colormap take real numbers, not {array.dtype}")
     if metadata.palette is not None:
         note("the palette is dropped: --normalize and --colormap take the indices as values")
-    metadata = replace(metadata, palette=None, bits=None)
+    metadata = metadata._replace(palette=None, bits=None)
     dtype = np.dtype(options.dtype) if options.dtype else default
     limits = _limits(array, options, note)
     missing = np.isnan(array) if array.dtype.kind == "f" else np.False_
@@ -63,7 +62,7 @@ def shade(
     colors = _colors(options.colormap)[:, : 4 if missing.any() else 3]
     heat = _rescale(colors, (0, 1), dtype).take(_rescale(array, limits, _UINT8), axis=0)
     heat[missing] = 0
-    return heat, replace(metadata, color=None, icc_profile=None)
+    return heat, metadata._replace(color=None, icc_profile=None)
 
 
 @functools.cache

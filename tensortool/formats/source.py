@@ -6,13 +6,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tensortool.errors import FormatError, TensorToolError, TooLargeError
 from tensortool.formats.metadata import Metadata
 from tensortool.formats.options import check_memory, describe_size
 
-Array = NDArray[Any]
+Array = np.ndarray
 
 
 class Source:

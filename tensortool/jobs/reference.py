@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-from dataclasses import replace
 from typing import NamedTuple
 
 from tensortool.errors import ShapeError, TensorToolError
@@ -24,7 +23,7 @@ class Reference(NamedTuple):
             if (options.key, options.frame) != (None, None) and os.path.isfile(path):
                 with contextlib.suppress(TensorToolError):
                     return cls._read_header(path, options)
-                options = replace(options, key=None, frame=None)
+                options = options._replace(key=None, frame=None)
             return cls._read_header(path, options)
 
     @classmethod

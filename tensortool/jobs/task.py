@@ -6,7 +6,6 @@ import itertools
 import math
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -129,7 +128,7 @@ class Task:
         return Destination(
             self.files.output(path),
             self.metadata,
-            replace(self._job.write, format=self._format.name),
+            self._job.write._replace(format=self._format.name),
             self.note,
         )
 
@@ -148,7 +147,7 @@ class Task:
     @property
     def metadata(self) -> Metadata:
         names = None if self.names is None else tuple(name or "" for name in self.names)
-        return replace(self.source.metadata, axes=names)
+        return self.source.metadata._replace(axes=names)
 
     @property
     def _alpha_axis(self) -> int | None:

@@ -1,14 +1,14 @@
 """The one kind of table that every kernel reads, and the samplers that build it."""
 
+import functools
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, NamedTuple, dataclass_transform
 
 import numpy as np
-from numpy.typing import NDArray
 
-Integers = NDArray[np.int64]
-Floats = NDArray[np.floating[Any]]
+Integers = np.ndarray[Any, np.dtype[np.int64]]
+Floats = np.ndarray[Any, np.dtype[np.floating[Any]]]
 
 
 class Taps(NamedTuple):
@@ -21,7 +21,7 @@ class Taps(NamedTuple):
     first: Integers
     count: Integers  # type: ignore[assignment]
     # Shape (outputs, taps), in any memory order. A lone column weighs all of a row's taps.
-    weight: NDArray[Any] | None = None
+    weight: np.ndarray | None = None
     step: int = 1
     # Integer weights are fixed point, with this many bits after the point.
     shift: int = 0
@@ -70,9 +70,7 @@ class Sampler(_Record, ABC):
 
     def span(self, start: int, stop: int) -> tuple[int, int]:
         """Return the half-open range of samples that these outputs read."""
-        ends = self.taps(start, start + 1).first[0], self.taps(stop - 1, stop).last[0]
-        first, last = (min(max(int(end), 0), self.in_length - 1) for end in ends)
-        return first, last + 1
+        return _span(self, start, stop)
 
     def typical_span(self, outputs: int) -> int:
         """Estimate, without building a table, how many samples adjacent outputs read."""
@@ -108,6 +106,14 @@ class Cropped(Sampler):
     def span(self, start: int, stop: int) -> tuple[int, int]:
         first, end = self.whole.span(start + self.out_start, stop + self.out_start)
         return first - self.in_start, end - self.in_start
+
+
+@functools.lru_cache(maxsize=4096)
+def _span(sampler: Sampler, start: int, stop: int) -> tuple[int, int]:
+    """Cached, because every plane of a batch is cut into the same bands."""
+    ends = sampler.taps(start, start + 1).first[0], sampler.taps(stop - 1, stop).last[0]
+    first, last = (min(max(int(end), 0), sampler.in_length - 1) for end in ends)
+    return first, last + 1
 
 
 def picks(index: Integers) -> Taps:

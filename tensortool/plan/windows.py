@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tensortool.plan.passes import Arithmetic, DType, Pass, Plan, Shape
 from tensortool.plan.taps import Integers, Sampler, Taps
@@ -39,6 +38,8 @@ class Means(Windows):
 
 
 class ListedWindows(Sampler):
+    """Any windows, given by their bounds."""
+
     starts: tuple[int, ...]
     stops: tuple[int, ...]
 
@@ -95,7 +96,7 @@ def split_windows(plan: Plan, longest: int) -> tuple[Plan, Plan]:
     return first, second
 
 
-def merge_indices(second: Plan, of_pieces: Integers, winners: Integers) -> NDArray[np.int64]:
+def merge_indices(second: Plan, of_pieces: Integers, winners: Integers) -> Integers:
     """Join the index maps of the two plans that `split_windows` made."""
     return np.take_along_axis(of_pieces, winners, second.passes[0].axis)
 

@@ -11,10 +11,10 @@ from cykooz_resizer import (
     FilterType,
     ImageData,
     PixelType,
-    ResizerThreadPool,
     ResizeAlg,
     ResizeOptions,
     Resizer,
+    ResizerThreadPool,
 )
 from PIL import Image
 

@@ -1,7 +1,6 @@
 """AVIF, still or animated: Pillow for 8 bits and all metadata, imagecodecs for 10 and 12 bits."""
 
 import io
-from dataclasses import replace
 
 import numpy as np
 from PIL import AvifImagePlugin
@@ -50,7 +49,7 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
         is_grey_alpha = image.mode == "RGBA" and pixels.shape[-1] == 2  # Pillow calls that RGBA
         return pixels[..., [0, 0, 0, 1]] if is_grey_alpha else pixels
 
-    metadata = replace(picture.metadata, bits=12 if flags & _TWELVE_BITS else 10)
+    metadata = picture.metadata._replace(bits=12 if flags & _TWELVE_BITS else 10)
     return picture._replace(dtype=UINT16, metadata=metadata, decode=decode)
 
 

@@ -1,7 +1,5 @@
 """From a stored picture of any format to a source: upright, with its palette kept or applied."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from tensortool.formats.images import palette
@@ -41,7 +39,7 @@ def image_source(format: Format, stream: Stream, options: ReadOptions, note: Not
         with library_errors(failure):
             return picture.decode()
 
-    metadata = replace(picture.metadata, format=format.name)
+    metadata = picture.metadata._replace(format=format.name)
     return Source(picture.shape, picture.dtype, metadata, load, options.max_memory)
 
 
@@ -95,6 +93,6 @@ def _expanded(picture: Picture, colors: bytes) -> Picture:
     return Picture(
         (*picture.shape, palette.channels(colors)),
         UINT8,
-        replace(picture.metadata, axes=(*picture.metadata.axes, "C"), palette=None, bits=None),
+        picture.metadata._replace(axes=(*picture.metadata.axes, "C"), palette=None, bits=None),
         lambda: palette.expand(picture.decode(), colors),
     )

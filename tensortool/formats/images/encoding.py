@@ -1,7 +1,6 @@
 """Fit an array to what an image format holds, refusing or noting whatever would be lost."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -29,7 +28,7 @@ def write_image(
     note: Note,
 ) -> None:
     codec = format.load()
-    options = replace(options, format=format.name)
+    options = options._replace(format=format.name)
     fitting = _Fitting(codec.ABILITIES[format.name], array, metadata, options, note)
     with library_errors(f"cannot encode shape {array.shape} as {format.name.upper()}"):
         fitting.fit()
@@ -105,7 +104,7 @@ class _Fitting:
             durations = (_DEFAULT_DURATION,) * count
         elif len(durations) != count:
             durations = (sum(durations) / count,) * count
-        self.metadata = replace(self.metadata, durations=durations)
+        self.metadata = self.metadata._replace(durations=durations)
 
     def _check_size(self) -> None:
         side = max(self.pixels.shape[-3:-1])
@@ -130,7 +129,7 @@ class _Fitting:
         are_indices = self.pixels.dtype in (UINT8, UINT16) and self.pixels.shape[-1] == 1
         if are_indices and self.pixels.dtype == UINT8 and palette.fits(colors, self._can.palette):
             return
-        self.metadata = replace(self.metadata, palette=None)
+        self.metadata = self.metadata._replace(palette=None)
         cause = f"{self._name} cannot hold {'this' if self._can.palette else 'a'} palette"
         as_stored = self._options.palette == "keep" or self._options.dtype not in (None, "uint8")
         if as_stored or not are_indices or 3 not in self._can.channels:
@@ -156,7 +155,7 @@ class _Fitting:
         weighted = self.pixels.astype(np.float64)
         weighted[..., :-1] *= opaque
         self.pixels = unpremultiply(weighted, -1, self.pixels.dtype)
-        self.metadata = replace(self.metadata, color=None)
+        self.metadata = self.metadata._replace(color=None)
 
     def _fit_dtype(self) -> None:
         dtype = self.pixels.dtype
@@ -181,7 +180,7 @@ class _Fitting:
             return
         if self.pixels.dtype == UINT16:
             self._note(f"{bits}-bit values are written unchanged in 16 bits, and may look dark")
-        self.metadata = replace(self.metadata, bits=None)
+        self.metadata = self.metadata._replace(bits=None)
 
     def _fit_channels(self) -> None:
         channels, allowed = self.pixels.shape[-1], self._can.channels
@@ -211,7 +210,7 @@ class _Fitting:
     def _drop_profile(self) -> None:
         if self.metadata.icc_profile:
             self._note(f"{self._name} cannot hold this ICC profile, so it is dropped")
-            self.metadata = replace(self.metadata, icc_profile=None)
+            self.metadata = self.metadata._replace(icc_profile=None)
 
 
 def _opaque(pixels: Array) -> int:

@@ -1,7 +1,6 @@
 """GIF, still or animated. A frame of up to 256 colours is written exactly."""
 
 import io
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -51,7 +50,7 @@ def _grey_if_possible(animation: Picture) -> Picture:
     if pixels.shape[-1] == 4 or (pixels != pixels[..., :1]).any():
         return animation
     shape, axes = layout(*pixels[..., :1].shape)
-    metadata = replace(animation.metadata, axes=axes)
+    metadata = animation.metadata._replace(axes=axes)
     return animation._replace(shape=shape, metadata=metadata, decode=lambda: pixels[..., 0])
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import zlib
-from dataclasses import replace
 from itertools import islice
 
 import imagecodecs
@@ -48,7 +47,7 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
     metadata = Metadata(axes=axes, palette=file.palette, icc_profile=file.icc_profile(note))
     if len(chosen) > 1:
         durations = tuple(frame.duration for frame in file.frames)
-        metadata = replace(metadata, durations=durations, plays=file.plays)
+        metadata = metadata._replace(durations=durations, plays=file.plays)
     return Picture(shape, file.dtype, metadata, lambda: file.decode(chosen), file.orientation())
 
 

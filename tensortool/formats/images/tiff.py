@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -65,7 +64,7 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
     picture = _stack(file, pages, options)
     if _pages_are_rows(picture, described):
         note("its pages are read as the rows of one picture, H,W,C; --layout NHW makes them frames")
-        return picture._replace(metadata=replace(picture.metadata, axes=("H", "W", "C")))
+        return picture._replace(metadata=picture.metadata._replace(axes=("H", "W", "C")))
     return picture
 
 

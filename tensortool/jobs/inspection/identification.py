@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -44,7 +43,7 @@ def in_colour(indices: Array, metadata: Metadata) -> tuple[Array, Metadata]:
     """Expand a palette image that has been read already, since a pipe cannot be read again."""
     assert metadata.palette is not None
     axes = metadata.axes and (*metadata.axes, "C")
-    return palette.expand(indices, metadata.palette), replace(metadata, axes=axes, palette=None)
+    return palette.expand(indices, metadata.palette), metadata._replace(axes=axes, palette=None)
 
 
 def identify(

@@ -119,6 +119,8 @@ class Stepped(Sampler):
 
 
 class Nearest(Stepped):
+    """The sample at each output's leading edge or, if `exact`, under its centre."""
+
     exact: bool
     small: bool
 
@@ -139,6 +141,8 @@ class Nearest(Stepped):
 
 
 class Interpolating(Stepped):
+    """A filter of fixed width. Past an edge, its sample repeats."""
+
     align_corners: bool
 
     def locate(self, start: int, stop: int, lowest: float) -> tuple[np.ndarray, Floats]:
@@ -152,6 +156,8 @@ class Interpolating(Stepped):
 
 
 class Linear(Interpolating):
+    """Two taps."""
+
     @property
     def reach(self) -> int:
         return 2
@@ -166,6 +172,8 @@ class Linear(Interpolating):
 
 
 class Cubic(Interpolating):
+    """Four taps of Keys' cubic."""
+
     @property
     def reach(self) -> int:
         return 4
