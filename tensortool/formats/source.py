@@ -11,7 +11,7 @@ from tensortool.errors import FormatError, TensorToolError, TooLargeError
 from tensortool.formats.metadata import Metadata
 from tensortool.formats.options import check_memory, describe_size
 
-Array = np.ndarray
+Array = np.ndarray[tuple[Any, ...], np.dtype[Any]]
 
 
 class Source:
