@@ -15,7 +15,7 @@ def replace(part, text):
     """Put `text` between the comments `<!-- PART -->` and `<!-- end -->`."""
     path = DOCS / "performance.md"
     section = re.compile(rf"(?<=<!-- {part} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    updated, count = section.subn(lambda _: f"{text}\n", path.read_text("utf-8"))
+    updated, count = section.subn(lambda _: f"{text}\n", path.read_text("utf-8"), count=1)
     assert count == 1, f"{path} has no part named {part}"
     path.write_text(updated, "utf-8")
 

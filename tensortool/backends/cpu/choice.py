@@ -14,6 +14,9 @@ from tensortool.plan.passes import Arithmetic, DType
 FEWEST_ROWS = 4
 # From this length on, a window is scanned faster where it lies than after turning.
 LONG_WINDOW = 512
+# From this many taps on, in runs this long, a window has more rows than memory keeps up with.
+MANY_TAPS = 16
+LONG_RUN = 256
 # Shuffling beats turning up to this many taps, in jobs large enough to repay its tables.
 MOST_SHUFFLED_TAPS = 4
 FEWEST_SHUFFLED_ROWS = 256
@@ -32,12 +35,20 @@ class Choice(NamedTuple):
 
 
 def choose(job: TilePass) -> Choice:
-    choice = None
+    choice = _running(job)
     if job.run < LANES and job.is_packed:
         choice = _scanning(job)
         if choice is None and job.rows >= FEWEST_ROWS:
             choice = _by_pixels(job) or _shuffling(job) or _turning(job)
     return choice or Choice(_sweep(job, next(n for n in (LANES, 8, 1) if n <= job.run)))
+
+
+def _running(job: TilePass) -> Choice | None:
+    table = job.step.table
+    is_long = table.most_taps >= MANY_TAPS and table.is_inside and job.run >= LONG_RUN
+    if not (is_long and job.step.arithmetic is Arithmetic.FLOAT and job.target.dtype == job.work):
+        return None
+    return Choice(loader.address("running.weighted_sum", job.source.dtype.name, job.work.name))
 
 
 def _scanning(job: TilePass) -> Choice | None:

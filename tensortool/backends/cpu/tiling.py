@@ -13,8 +13,6 @@ from tensortool.plan.taps import Integers
 # What a tile may hold between two passes, and what it may read or write in all.
 SCRATCH_BYTES = 320 << 10
 TILE_BYTES = 4 << 20
-# What one output of a pass may read, so that the next finds the overlap in the cache.
-WINDOW_BYTES = 96 << 10
 # Neighbouring tiles both compute the samples they share: at most one in this many.
 OVERLAP_RATIO = 12
 # Hardware prefetching needs runs about this long, which is worth up to this much scratch memory.
@@ -72,12 +70,8 @@ def _tile_shape(layout: Layout, element_size: int) -> list[int]:
         boxes = _boxes(layout, tile)
         sizes = [math.prod(box) * element_size for box in boxes]
         excess = max(max(sizes) / TILE_BYTES, max(sizes[1:-1], default=0) / SCRATCH_BYTES)
-        for step, box in zip(layout.steps, boxes, strict=False):
-            if step.dimension < dimension:
-                window = step.table.most_taps * math.prod(box[step.dimension + 1 :])
-                excess = max(excess, window * element_size / WINDOW_BYTES)
         if excess <= 1:
-            continue
+            break
         run_bytes = max(math.prod(box[dimension:]) for box in boxes) * element_size
         affordable = MOST_SCRATCH_BYTES / max(sum(sizes[1:-1]), 1)
         shortest = max(min(LEAST_RUN_BYTES, run_bytes * affordable), LANES * element_size)

@@ -15,6 +15,7 @@ from tensortool.backends.cpu.recent import Recent
 from tensortool.ops.adaptive_max_pool import Pool
 from tensortool.ops.interpolate import Resize
 from tensortool.ops.max_unpool import Unpool
+from tests.support import oracle
 from tests.support.cases import noise
 
 ROOM = 1024 * mmap.PAGESIZE
@@ -84,6 +85,17 @@ def test_resizing(mode, dtype, fences, monkeypatch):
     for shape, size in jobs():
         plan = Resize.of(size, mode=mode).plan(shape, np.dtype(dtype), (0, 1))
         check_fenced(plan, noise(shape, dtype), fences, monkeypatch)
+
+
+@pytest.mark.parametrize("mode", ["area", "lanczos"])
+def test_running_sums_stay_inside_and_give_the_bits_of_the_sweep(mode, fences, monkeypatch):
+    for height, extra in zip(range(16, 71), itertools.cycle([0, 1, 31, 40]), strict=False):
+        source = noise((2, height, choice.LONG_RUN + extra), "float32", awkward=height % 3 == 0)
+        size = 1 + height // (40 if mode == "area" else 4)
+        plan = Resize.of(size, mode=mode).plan(source.shape, source.dtype, (1,))
+        check_fenced(plan, source, fences, monkeypatch)
+        narrow = tt.interpolate(source[..., -40:].copy(), size, mode=mode, axes=1)
+        oracle.assert_identical(cpu.apply(plan, source, 1)[0][..., -40:], narrow)
 
 
 @pytest.mark.parametrize("channels", [3, 4])

@@ -11,7 +11,11 @@ from tensortool.backends.cpu.kernels.sweep import (
 from tensortool.backends.cpu.primitives.arithmetic import multiply, multiply_add
 from tensortool.backends.cpu.primitives.conversion import convert
 from tensortool.backends.cpu.primitives.core import Vector
-from tensortool.backends.cpu.primitives.memory import load, load_one, store
+from tensortool.backends.cpu.primitives.memory import (
+    load,
+    load_one,
+    store,
+)
 from tensortool.backends.cpu.records import Sweep
 
 

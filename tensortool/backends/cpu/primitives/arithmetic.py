@@ -24,6 +24,12 @@ def splat(builder: Any, kind: Vector, integer: Value) -> Any:
 
 
 @primitive(like_first)
+def negative_zero(_builder: Any, kind: Vector) -> Any:
+    """The start of a sum that changes no bit of its first term."""
+    return kind.constant(-0.0)
+
+
+@primitive(like_first)
 def add(builder: Any, first: Value, second: Value) -> Any:
     """Add integers."""
     return builder.add(first.llvm, second.llvm)
