@@ -26,8 +26,8 @@ class Arithmetic(Enum):
     FLOAT = "float"
     # uint8 times int16 or int32 weights: clip((sum + half) >> shift, 0, 255) after every pass.
     FIXED = "fixed"
-    # The first maximum wins, or the last NaN if there is one. Passes run innermost axis first,
-    # which makes that hold over a whole window in row-major order.
+    # The first maximum wins, or the last NaN if there is one. Passes are listed innermost axis
+    # first, which makes that hold over a whole window in row-major order.
     MAX = "max"
 
 

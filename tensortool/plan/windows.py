@@ -1,5 +1,6 @@
 """Adaptive windows, and the plan of a max pool over them."""
 
+import functools
 import math
 
 import numpy as np
@@ -75,6 +76,7 @@ def plan_pool(shape: Shape, dtype: DType, sizes: dict[int, int], with_indices: b
     return Plan(Arithmetic.MAX, shape, tuple(needed), dtype, dtype, dtype, origin)
 
 
+@functools.lru_cache
 def split_windows(plan: Plan, longest: int) -> tuple[Plan, Plan]:
     """Split a pool in two, so that windows too large for one thread or one band can be shared.
 

@@ -6,16 +6,15 @@ import time
 PAUSE = 0.05
 
 
-def best_times(contenders, rounds=5, seconds_each=0.06):
+def best_times(contenders, rounds=9, seconds_each=0.04):
     """Return each contender's best time in seconds. They take turns, each for a short burst."""
     best = dict.fromkeys(contenders, float("inf"))
     for _ in range(rounds):
         for name, run in contenders.items():
             time.sleep(PAUSE)
-            calls, deadline = 0, time.perf_counter() + seconds_each
-            while calls < 2 or time.perf_counter() < deadline:
+            deadline = time.perf_counter() + seconds_each
+            while time.perf_counter() < deadline:
                 start = time.perf_counter()
                 run()
                 best[name] = min(best[name], time.perf_counter() - start)
-                calls += 1
     return best

@@ -82,6 +82,10 @@ LARGE = [
     Pool((700, 900, 3), "uint8", (0, 1), {"output_size": (3, 2), "return_indices": True}),
     Pool((3_000_000,), "float32", (0,), {"output_size": 3, "return_indices": True}, True),
     Pool((500_000,), "float32", (0,), {"output_size": 200_001, "return_indices": True}, True),
+    Pool(
+        (3, 700, 900), "float32", (1, 2), {"output_size": (99, 250), "return_indices": True}, True
+    ),
+    Pool((300, 400, 3), "uint8", (0, 1), {"output_size": (70, 90), "return_indices": True}, True),
     Pool((3000, 14, 14), "float32", (1, 2), {"output_size": 7, "return_indices": True}, True),
     Pool((2, 70, 80, 90), "float32", (1, 2, 3), {"output_size": 13, "return_indices": True}, True),
     Unpool((600, 500), "float32", (0, 1), {"output_size": (700, 900)}),

@@ -73,7 +73,7 @@ def _by_pixels(job: TilePass) -> Choice | None:
 
 
 def _shuffling(job: TilePass) -> Choice | None:
-    arithmetic, axis, table, _ = job.step
+    arithmetic, axis, table, *_ = job.step
     elements = math.prod(int(cut.ranges[-1, 1]) for cut in job.target.cuts)
     rows = elements // (table.out_length * job.run)
     is_large = elements >= FEWEST_SHUFFLED_ELEMENTS and rows >= FEWEST_SHUFFLED_ROWS
@@ -106,7 +106,7 @@ def _turning(job: TilePass) -> Choice | None:
 
 def _turned_extent(job: TilePass) -> tuple[int, int]:
     """Return how many outputs to turn at a time, and the most samples that they read."""
-    _, axis, table, _ = job.step
+    _, axis, table, *_ = job.step
     ratio = table.in_length / table.out_length
     output_bytes = (ratio * job.source.element_size + job.target.element_size) * job.run * LANES
     fitting = TURNED_BYTES / output_bytes
@@ -122,12 +122,14 @@ def _turned_extent(job: TilePass) -> tuple[int, int]:
 
 
 def _sweep(job: TilePass, lanes: int) -> int:
-    source, result, (arithmetic, _, table, _) = job.source, job.target, job.step
+    source, result, (arithmetic, _, table, _, in_order) = job.source, job.target, job.step
     if arithmetic is Arithmetic.PICK:
         return loader.address("pick.copy", source.dtype.itemsize, lanes)
     if arithmetic is Arithmetic.MAX:
         indices = _name(source.index_dtype), _name(result.index_dtype)
-        return loader.address("maximum.across", _comparable(source.dtype), *indices, lanes)
+        return loader.address(
+            "maximum.across", _comparable(source.dtype), *indices, in_order, lanes
+        )
     if arithmetic is Arithmetic.FLOAT:
         is_known = table.fewest_taps == table.most_taps in (2, 4)
         taps = table.most_taps if is_known else "inside" if table.is_inside else "any"

@@ -1,10 +1,15 @@
 """A plan and the strides of its arrays, reduced to the fewest dimensions and passes."""
 
+import math
 from typing import NamedTuple
 
+from tensortool.backends.cpu.records import LANES
 from tensortool.backends.cpu.tables import Prepared, table_of, without_skipped
 from tensortool.plan.passes import Arithmetic, Pass, Plan, Shape
 from tensortool.plan.windows import Windows
+
+# Main memory keeps up with about this many rows that are read side by side.
+MOST_ROWS_AT_ONCE = 16
 
 
 class Step(NamedTuple):
@@ -14,6 +19,8 @@ class Step(NamedTuple):
     dimension: int
     table: Prepared
     index_stride: int = 0
+    # For a pool: whether every earlier pass was on an inner axis.
+    in_order: bool = True
 
 
 class Layout(NamedTuple):
@@ -54,7 +61,7 @@ def lay_out(plan: Plan, source_strides: Shape, target_strides: Shape) -> Layout:
     ]
     lengths, source, target, _ = zip(*axes, strict=True)
     shapes = [lengths]
-    steps = _skipping_unread_rows(plan, steps)
+    steps = _skipping_unread_rows(plan, _pooling_rows_first(plan, steps, lengths))
     for step in steps:
         shape = list(shapes[-1])
         shape[step.dimension] = step.table.out_length
@@ -80,6 +87,18 @@ def _joined(plan: Plan, outer: _Axis, inner: _Axis) -> _Axis | None:
     ):
         return inner._replace(length=length, step=inner.step._replace(sampler=Windows(length, 1)))
     return None
+
+
+def _pooling_rows_first(plan: Plan, steps: list[Step], shape: Shape) -> list[Step]:
+    """Where an index map can settle ties, shrink the outer axes before the costly innermost."""
+    inner, outer = steps[0], steps[-1]
+    rows, run = outer.table, math.prod(shape[inner.dimension :])
+    shrinks = rows.in_length >= 2 * rows.out_length and rows.most_taps <= MOST_ROWS_AT_ONCE
+    if plan.index_origin is None or not (
+        shrinks and outer.dimension < inner.dimension and run >= 2 * LANES
+    ):
+        return steps
+    return [outer, *(step._replace(in_order=False) for step in steps[-2::-1])]
 
 
 def _skipping_unread_rows(plan: Plan, steps: list[Step]) -> list[Step]:

@@ -12,7 +12,8 @@ from tensortool.plan.taps import Integers
 
 # What a tile may hold between two passes, and what it may read or write in all.
 SCRATCH_BYTES = 320 << 10
-TILE_BYTES = 4 << 20
+TILE_BYTES = 1 << 20
+ROW_TILE_BYTES = 4 << 20
 # Neighbouring tiles both compute the samples they share: at most one in this many.
 OVERLAP_RATIO = 12
 # Hardware prefetching needs runs about this long, which is worth up to this much scratch memory.
@@ -69,7 +70,10 @@ def _tile_shape(layout: Layout, element_size: int) -> list[int]:
     for dimension, length in enumerate(tile):
         boxes = _boxes(layout, tile)
         sizes = [math.prod(box) * element_size for box in boxes]
-        excess = max(max(sizes) / TILE_BYTES, max(sizes[1:-1], default=0) / SCRATCH_BYTES)
+        # Cutting rows shorter costs speed, so it is not done just to share work more evenly.
+        is_row = dimension >= max(step.dimension for step in layout.steps)
+        most_bytes = ROW_TILE_BYTES if is_row else TILE_BYTES
+        excess = max(max(sizes) / most_bytes, max(sizes[1:-1], default=0) / SCRATCH_BYTES)
         if excess <= 1:
             break
         run_bytes = max(math.prod(box[dimension:]) for box in boxes) * element_size
@@ -86,7 +90,7 @@ def _tile_shape(layout: Layout, element_size: int) -> list[int]:
 def _boxes(layout: Layout, tile: list[int]) -> list[Shape]:
     """Estimate a tile's shape before each step, and after the last."""
     box, boxes = list(tile), [tuple(tile)]
-    for _, dimension, table, _ in reversed(layout.steps):
+    for _, dimension, table, *_ in reversed(layout.steps):
         advance = (box[dimension] - 1) * table.in_length / table.out_length
         box[dimension] = min(math.ceil(advance) + table.most_taps, table.in_length)
         boxes.insert(0, tuple(box))
@@ -95,7 +99,7 @@ def _boxes(layout: Layout, tile: list[int]) -> list[Shape]:
 
 def _least_extent(layout: Layout, dimension: int) -> int:
     """Keep small the work that earlier passes repeat where windows overlap."""
-    for _, _, table, _ in (step for step in layout.steps[1:] if step.dimension == dimension):
+    for table in (step.table for step in layout.steps[1:] if step.dimension == dimension):
         shared_outputs = table.most_taps * table.out_length / table.in_length - 1
         return max(math.ceil(OVERLAP_RATIO * shared_outputs), 1)
     return 1
@@ -118,6 +122,6 @@ def _in_whole_strips(
         return extent
     strips = max(round(rows_each * box[dimension] / LANES), 1)
     rows = strips * LANES // rows_each
-    for _, _, table, _ in (s for s in layout.steps[turned:] if s.dimension == dimension):
+    for table in (s.table for s in layout.steps[turned:] if s.dimension == dimension):
         rows = (rows - table.most_taps) * table.out_length // table.in_length + 1
     return max(rows, 1)

@@ -6,6 +6,7 @@ from tensortool.backends.cpu.primitives.arithmetic import (
     add,
     any_lane,
     beats,
+    beats_in_any_order,
     select,
     splat,
     winning_lane,
@@ -16,11 +17,14 @@ from tensortool.backends.cpu.primitives.memory import load, load_one, store
 from tensortool.backends.cpu.records import LANES, Sweep
 
 
-def across(element: str, read_index: str | None, written_index: str | None, lanes: int) -> Kernel:
+def across(
+    element: str, read_index: str | None, written_index: str | None, in_order: bool, lanes: int
+) -> Kernel:
     """Pool `lanes` windows side by side.
 
     An index is this pass's share of the flat index, plus that of earlier passes if they left
     one. `read_index` and `written_index` are the types of those maps, where they exist.
+    Unless the earlier passes were all on inner axes, `in_order`, the indices must settle ties.
     """
     values = Vector(element, lanes)
     written = values.of(written_index or "int32")
@@ -43,7 +47,10 @@ def across(element: str, read_index: str | None, written_index: str | None, lane
         while offset < end:
             share += sweep.table.index_stride
             value, index = candidate(sweep, offset, share)
-            wins = beats(value, best)
+            if in_order:
+                wins = beats(value, best)
+            else:
+                wins = beats_in_any_order(value, index, best, best_index)
             best, best_index = select(wins, value, best), select(wins, index, best_index)
             offset += window.stride
         store(sweep.target.values, write, best)

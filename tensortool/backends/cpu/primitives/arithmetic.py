@@ -60,12 +60,17 @@ def shift_right(builder: Any, vector: Value, bits: Value) -> Any:
 @primitive(lambda candidate, _best: candidate.of("bool"))
 def beats(builder: Any, candidate: Value, best: Value) -> Any:
     """PyTorch's rule for a later sample to take over: it is greater, or it is NaN."""
-    new, old = comparable(builder, candidate), comparable(builder, best)
-    if new.type.element.kind == "f":
-        greater = builder.fcmp_ordered(">", new.llvm, old.llvm)
-        return builder.or_(greater, builder.fcmp_unordered("uno", new.llvm, new.llvm))
-    compare = builder.icmp_signed if new.type.element.kind == "i" else builder.icmp_unsigned
-    return compare(">", new.llvm, old.llvm)
+    return _beats(builder, candidate, best)
+
+
+@primitive(lambda candidate, *_: candidate.of("bool"))
+def beats_in_any_order(
+    builder: Any, candidate: Value, index: Value, best: Value, best_index: Value
+) -> Any:
+    """The same rule where the indices tell which of two samples is the later."""
+    is_later = builder.icmp_signed(">", index.llvm, best_index.llvm)
+    later_wins, earlier_loses = _beats(builder, candidate, best), _beats(builder, best, candidate)
+    return builder.select(is_later, later_wins, builder.not_(earlier_loses))
 
 
 @primitive(lambda _mask, chosen, _other: chosen)
@@ -94,6 +99,15 @@ def winning_lane(builder: Any, vector: Value) -> Any:
     nans = _bits(builder, builder.fcmp_unordered("uno", lanes, lanes))
     last_nan = builder.sub(I64(63), builder.ctlz(nans, ir.IntType(1)(0)))
     return builder.select(builder.icmp_unsigned("!=", nans, I64(0)), last_nan, first_maximum)
+
+
+def _beats(builder: Any, later: Value, earlier: Value) -> Any:
+    new, old = comparable(builder, later), comparable(builder, earlier)
+    if new.type.element.kind == "f":
+        greater = builder.fcmp_ordered(">", new.llvm, old.llvm)
+        return builder.or_(greater, builder.fcmp_unordered("uno", new.llvm, new.llvm))
+    compare = builder.icmp_signed if new.type.element.kind == "i" else builder.icmp_unsigned
+    return compare(">", new.llvm, old.llvm)
 
 
 def _bits(builder: Any, mask: Any) -> Any:
