@@ -3,6 +3,8 @@
 python -m tests.benchmarks.kernels [--part NAME]... [--seed N] [--write]
 """
 
+import functools
+import operator
 import os
 import statistics
 import timeit
@@ -13,6 +15,7 @@ import click
 import numpy as np
 
 from tensortool.backends.cpu import target
+from tensortool.backends.cpu.threads import for_each
 from tests.benchmarks import cases, page, peers
 from tests.benchmarks.cases import Job
 from tests.benchmarks.timing import best_times
@@ -92,11 +95,13 @@ def thread_scaling():
         Job("pool+indices", "float32", (1, 1, 6000, 6000), (1, 1)),
     ]:
         inputs = checked_inputs(job)
-        one, two = best_times(
-            {n: peers.tensortool(job, *inputs, threads=n) for n in (1, 2)}
-        ).values()
-        rows.append([str(job), f"{one * 1e3:.3g}", f"{two * 1e3:.3g}", f"{one / two:.2f}x"])
-    return page.table(["Case (ms)", "One thread", "Two threads", "Speed-up"], rows)
+        alone, shared = (peers.tensortool(job, *inputs, threads=count) for count in (1, 2))
+        twice = functools.partial(for_each, operator.call, [alone, alone], 2)
+        one, two, both = best_times({run: run for run in (alone, shared, twice)}).values()
+        ratios = f"{one / two:.2f}x", f"{2 * one / both:.2f}x"
+        rows.append([str(job), f"{one * 1e3:.3g}", f"{two * 1e3:.3g}", *ratios])
+    header = ["Case (ms)", "One thread", "Two threads", "Speed-up", "Two separate calls"]
+    return page.table(header, rows)
 
 
 def growth():

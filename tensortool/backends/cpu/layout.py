@@ -6,6 +6,7 @@ from typing import NamedTuple
 from tensortool.backends.cpu.records import LANES
 from tensortool.backends.cpu.tables import Prepared, table_of, without_skipped
 from tensortool.plan.passes import Arithmetic, Pass, Plan, Shape
+from tensortool.plan.taps import Sampler, Taps
 from tensortool.plan.windows import Windows
 
 # Main memory keeps up with about this many rows that are read side by side.
@@ -36,6 +37,20 @@ class _Axis(NamedTuple):
     source_stride: int
     target_stride: int
     step: Pass | None
+
+
+class _WholeRows(Sampler):
+    """Windows of whole rows, counted in the elements of those rows."""
+
+    rows: Sampler
+
+    @property
+    def reach(self) -> int:
+        return self.rows.reach * self.in_length // self.rows.in_length
+
+    def taps(self, start: int, stop: int) -> Taps:
+        windows, width = self.rows.taps(start, stop), self.in_length // self.rows.in_length
+        return Taps(windows.first * width, windows.count * width)
 
 
 def lay_out(plan: Plan, source_strides: Shape, target_strides: Shape) -> Layout:
@@ -70,7 +85,7 @@ def lay_out(plan: Plan, source_strides: Shape, target_strides: Shape) -> Layout:
 
 
 def _joined(plan: Plan, outer: _Axis, inner: _Axis) -> _Axis | None:
-    """Join neighbours that are both left alone, or both pooled whole."""
+    """Join neighbours that are both left alone, or both pooled with the inner one whole."""
     if outer.source_stride != inner.source_stride * inner.length:
         return None
     length = outer.length * inner.length
@@ -81,11 +96,12 @@ def _joined(plan: Plan, outer: _Axis, inner: _Axis) -> _Axis | None:
         plan.arithmetic is Arithmetic.MAX
         and outer.step is not None
         and inner.step is not None
-        and outer.step.sampler == Windows(outer.length, 1)
         and inner.step.sampler == Windows(inner.length, 1)
         and outer.step.index_stride == inner.step.index_stride * inner.length
     ):
-        return inner._replace(length=length, step=inner.step._replace(sampler=Windows(length, 1)))
+        rows = outer.step.sampler
+        step = inner.step._replace(sampler=_WholeRows(length, rows.out_length, rows))
+        return _Axis(length, inner.source_stride, outer.target_stride, step)
     return None
 
 
