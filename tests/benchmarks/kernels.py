@@ -7,6 +7,8 @@ import functools
 import operator
 import os
 import statistics
+import subprocess
+import sys
 import timeit
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -60,6 +62,19 @@ def race(jobs):
         f"Geometric mean: **{mean:.2f}x** the fastest peer. Lowest: {min(ratios.values()):.2f}x."
     )
     return f"{page.table(['Case (ms)', *makers, 'Speed-up'], rows)}\n\n{summary}", ratios
+
+
+def held_to_avx2():
+    """Race the typical cases in a new process, where no contender may use AVX-512."""
+    limits = {
+        "TENSORTOOL_CPU": "avx2",
+        "ATEN_CPU_CAPABILITY": "avx2",
+        "OPENCV_CPU_DISABLE": "AVX512-SKX,AVX512-CLX",
+    }
+    command = [sys.executable, "-m", "tests.benchmarks.kernels", "--part", "typical"]
+    printed = subprocess.check_output(command, env=os.environ | limits, encoding="utf-8")
+    _processor, _, results = printed.partition("\n\n")
+    return results.rstrip()
 
 
 def small_calls():
@@ -134,7 +149,8 @@ def extra_bytes(call):
     return peak - sum((result if result.base is None else result.base).nbytes for result in results)
 
 
-PARTS = ["typical", "random", "small", "threads", "growth"]
+TABLES = {"avx2": held_to_avx2, "small": small_calls, "threads": thread_scaling, "growth": growth}
+PARTS = ["typical", "random", *TABLES]
 
 
 @click.command(help=__doc__)
@@ -146,13 +162,13 @@ def main(parts, seed, write):
         (name for name in ("avx512f", "avx2", "neon") if target.current().has(name)), "generic"
     )
     print(f"{target.current().name} ({vectors}), {len(os.sched_getaffinity(0))} cores\n")
-    for part in parts or PARTS:
-        if part in ("typical", "random"):
+    for part in parts or [part for part in PARTS if part != "avx2" or vectors == "avx512f"]:
+        if part in TABLES:
+            text = TABLES[part]()
+        else:
             text, ratios = race(cases.TYPICAL if part == "typical" else cases.drawn(seed))
             if write and part == "typical":
                 page.draw_chart(ratios)
-        else:
-            text = {"small": small_calls, "threads": thread_scaling, "growth": growth}[part]()
         print(text, end="\n\n", flush=True)
         if write:
             page.replace(part, text)
