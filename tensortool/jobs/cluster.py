@@ -24,7 +24,7 @@ _TASKS_PER_THREAD = 3
 _RECOUNT_SECONDS = 5
 # A group this long dwarfs Dask's cost for a task, and an interrupted job still ends soon.
 _GROUP_SECONDS = 0.5
-# The one scheduler takes about half of this for a task, so many threads need longer groups.
+# The one scheduler takes up to half of this for a task, so many threads need longer groups.
 _GROUP_SECONDS_PER_THREAD = 0.006
 _LARGEST_GROUP = 1024
 
