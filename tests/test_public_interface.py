@@ -7,11 +7,12 @@ import inspect
 from pathlib import Path
 
 import click
+import pytest
 
 import tensortool as tt
 from tensortool.cli.main import COMMANDS, program
 from tensortool.formats.table import BY_SUFFIX
-from tensortool.plan.conventions import CONVENTION_NAMES
+from tensortool.plan.conventions import CONVENTION_NAMES, convention_named
 
 
 def signature(function):
@@ -49,6 +50,19 @@ def interface():
 
 def test_the_interface_is_the_recorded_one():
     assert interface() == Path(__file__).with_name("public_interface.txt").read_text().splitlines()
+
+
+@pytest.mark.parametrize(
+    ("full", "short"),
+    [
+        ("torch-2.13", "torch"),
+        ("pillow-13", "pillow"),
+        ("pillow-11.3", "pillow-11"),
+        ("opencv-5.1", "opencv"),
+    ],
+)
+def test_a_convention_answers_to_its_version(full, short):
+    assert convention_named(full) is convention_named(short)
 
 
 if __name__ == "__main__":

@@ -41,7 +41,8 @@ _pool = functools.partial(option, group="Pool")
     "--peaks",
     type=options.PATH,
     metavar="FILE.csv",
-    help="Write a row for each window, with its maximum and the coordinates of that.",
+    help="Write a row for each window, with its maximum and the coordinates of that. "
+    "For the table alone, add -o /dev/null.",
 )
 @options.axis_choice
 @options.transform

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
-from tensortool.cli.reporting import Reporter
+from tensortool.cli.messages import Reporter
 from tensortool.errors import OptionError
 from tensortool.jobs.failures import as_failure
 
@@ -122,3 +122,9 @@ def command(
     name: str, *, examples: Sequence[Example], failure_status: int = FAILED
 ) -> Callable[[Callable[..., Any]], Command]:
     return click.command(name, cls=Command, examples=examples, failure_status=failure_status)
+
+
+def check_piped_input() -> None:
+    """With no file named, refuse to wait for an array to be typed."""
+    if sys.stdin is not None and sys.stdin.isatty():
+        raise OptionError("there is no input", hint="name a file, or pipe one in")

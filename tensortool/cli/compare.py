@@ -9,7 +9,7 @@ import click
 
 from tensortool.cli import options, results
 from tensortool.cli.command import command, option
-from tensortool.cli.reporting import Reporter
+from tensortool.cli.messages import Reporter
 from tensortool.cli.results import number
 from tensortool.errors import OptionError
 from tensortool.formats.options import STANDARD_STREAM, ReadOptions
@@ -50,19 +50,19 @@ _tolerance = functools.partial(option, type=tolerance, default="0", metavar="X",
 )
 @click.argument("path_a", metavar="A", type=options.PATH)
 @click.argument("path_b", metavar="B", type=options.PATH)
-@_tolerance("--atol", help="Values differ when |a - b| > atol + rtol * |b|. By default 0.")
+@_tolerance("--atol", help="Values differ when abs(a-b) > atol + rtol*abs(b). By default 0.")
 @_tolerance("--rtol", help="By default 0.")
 @option(
     "--diff",
     type=options.PATH,
     metavar="FILE",
     group="Result",
-    help="Draw |A - B| as a heat map, or save it as .npy.",
+    help="Draw abs(A-B) as a heat map, or save it as .npy.",
 )
 @results.json_option
 @options.axis_names
 @options.reading
-@options.verbosity
+@options.verbosity("Print no table and no notes; the exit status answers.")
 def compare(path_a: str, path_b: str, diff: str | None, as_json: bool, **shared: Any) -> None:
     """Report how two arrays or images differ.
 

@@ -4,7 +4,7 @@ import click
 
 from tensortool.cli import results
 from tensortool.cli.command import FAILED, command
-from tensortool.cli.reporting import Reporter
+from tensortool.cli.messages import Reporter
 
 
 @command("doctor", examples=[("See whether the GPU can be used", "tensortool doctor")])

@@ -7,7 +7,7 @@ import click
 
 from tensortool.cli import options, results
 from tensortool.cli.command import command
-from tensortool.cli.reporting import Reporter
+from tensortool.cli.messages import Reporter
 from tensortool.formats.options import STANDARD_STREAM, ReadOptions
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ NOTHING_FITS = (
 @options.axis_choice
 @options.reading
 @options.threads
-@options.verbosity
+@options.verbosity("Print no notes.")
 def identify(input_path: str, output_path: str, as_json: bool, **shared: Any) -> None:
     """Find the resize that turned one array into another.
 

@@ -1,14 +1,13 @@
 """`tensortool info`."""
 
-import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from tensortool.cli import options, results
-from tensortool.cli.command import FAILED, command, option
-from tensortool.cli.reporting import Reporter
+from tensortool.cli.command import FAILED, check_piped_input, command, option
+from tensortool.cli.messages import Reporter
 from tensortool.cli.results import NOTHING, number
 from tensortool.errors import OptionError, TensorToolError
 from tensortool.formats.options import STANDARD_STREAM, ReadOptions
@@ -38,7 +37,7 @@ HEADINGS = ("file", "format", "shape", "axes", "type", "min", "max", "mean", "Na
 @results.json_option
 @options.axis_names
 @options.reading
-@options.verbosity
+@options.verbosity("Print no notes.")
 def info(paths: tuple[str, ...], preview: bool, as_json: bool, **shared: Any) -> None:
     """Show the shape, type and range of arrays and images.
 
@@ -47,8 +46,8 @@ def info(paths: tuple[str, ...], preview: bool, as_json: bool, **shared: Any) ->
     """
     if preview and as_json:
         raise OptionError("--preview draws in the terminal, so it cannot go with --json")
-    if not paths and sys.stdin is not None and sys.stdin.isatty():
-        raise OptionError("there is no input", hint="name a file, or pipe an array in")
+    if not paths:
+        check_piped_input()
     reporter = Reporter()
     summaries: list[Summary] = []
     show = _print_preview if preview else summaries.append

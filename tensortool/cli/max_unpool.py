@@ -5,7 +5,6 @@ from typing import Any
 
 from tensortool.cli import options, parameters
 from tensortool.cli.command import command, option
-from tensortool.errors import OptionError
 
 _unpool = functools.partial(option, group="Unpool")
 _window = functools.partial(_unpool, type=parameters.lengths)
@@ -51,7 +50,7 @@ _window = functools.partial(_unpool, type=parameters.lengths)
 @_window("--padding", metavar="P", default="0", help="The pool's padding.")
 @options.axis_choice
 @options.transform
-def max_unpool(output_size: int | tuple[int | None, ...] | None, **given: Any) -> None:
+def max_unpool(**given: Any) -> None:
     """Put pooled values back in place, among zeros.
 
     Inverts a max pool by its index map, as torch.nn.MaxUnpool2d and its kin do. An INPUT is a
@@ -59,11 +58,5 @@ def max_unpool(output_size: int | tuple[int | None, ...] | None, **given: Any) -
     """
     from tensortool.cli.transform import run_transform
     from tensortool.jobs.operations.max_unpool import Unpooling
-    from tensortool.ops.max_unpool import Unpool
 
-    if given["size_from"] and output_size is not None:
-        raise OptionError("give either --output-size or --size-from")
-    size = 1 if given["size_from"] else output_size
-    unpool = Unpool.of(given["kernel_size"], given["stride"], given["padding"], size)
-    unpool.check()
-    run_transform(Unpooling(unpool), given)
+    run_transform(Unpooling.of(given), given)

@@ -1,13 +1,13 @@
 """The options that commands share, in the groups that `--help` shows."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import click
 
 from tensortool.cli import parameters
-from tensortool.cli.command import option, stack
+from tensortool.cli.command import F, option, stack
 from tensortool.formats.options import DEFAULT_MAX_MEMORY, describe_size
 from tensortool.formats.table import FORMAT_NAMES
 
@@ -160,10 +160,17 @@ computing = stack(
         help="Run on this Dask cluster, whose workers share the file system.",
     ),
 )
-verbosity = stack(
-    _run("-q", "--quiet", is_flag=True, help="Print only errors."),
-    _run("-v", "--verbose", is_flag=True, help="Also print the device, and a line for each file."),
-)
+
+
+def verbosity(
+    quiet: str, verbose: str = "Also print a traceback if tensortool itself fails."
+) -> Callable[[F], F]:
+    """The two flags, with help that says what they change in one command."""
+    return stack(
+        _run("-q", "--quiet", is_flag=True, help=quiet),
+        _run("-v", "--verbose", is_flag=True, help=verbose),
+    )
+
 
 transform = stack(
     click.argument("inputs", nargs=-1, type=PATH, metavar="[INPUT]..."),
@@ -171,5 +178,5 @@ transform = stack(
     writing,
     many_files,
     computing,
-    verbosity,
+    verbosity("Print only errors.", "Also print the device, and a line for each file."),
 )

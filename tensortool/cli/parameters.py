@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Literal, TypeVar
 
+from tensortool.plan.axes import check_names
+
 T = TypeVar("T")
 
 _POWERS = {"": 0, "k": 10, "m": 20, "g": 30, "t": 40}
@@ -50,11 +52,7 @@ def axes(text: str) -> tuple[int | str, ...]:
 def layout(text: str) -> tuple[str, ...]:
     """Read `HWC`, a capital for each axis, or `batch,T,C`."""
     names = tuple(text if text.isalpha() and text.isupper() else _entries(text))
-    for position, name in enumerate(names):
-        if not name.isidentifier():
-            raise ValueError(f"{name!r} cannot name an axis; use letters, digits and _")
-        if name in names[:position]:
-            raise ValueError(f"two axes are named {name}")
+    check_names(names)
     return names
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tensortool.cli.command import option
-from tensortool.cli.reporting import printable
+from tensortool.cli.messages import printable
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from tensortool.cli.reporting import Reporter, counted
+from tensortool.cli.messages import Reporter, counted
 from tensortool.formats.options import STANDARD_STREAM
 from tensortool.jobs.failures import input_name
 from tensortool.jobs.job import Outcome, Progress

@@ -4,26 +4,25 @@ import contextlib
 import functools
 import itertools
 import os
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import click
 
 from tensortool.backends.devices import Choice
-from tensortool.cli.command import FAILED
+from tensortool.cli.command import FAILED, check_piped_input
+from tensortool.cli.messages import Reporter, counted, printable
 from tensortool.cli.options import collect
-from tensortool.cli.reporting import Reporter, counted, printable
 from tensortool.cli.tally import Tally, describe
 from tensortool.errors import FileError, OptionError
 from tensortool.formats.options import STANDARD_STREAM, ReadOptions, WriteOptions
 from tensortool.jobs.axes import AxisOptions
+from tensortool.jobs.device import DeviceChooser
 from tensortool.jobs.job import Executor, Files, Job, Operation, Outcome, Progress
 from tensortool.jobs.parallel import run_here
 from tensortool.jobs.preflight import Agenda, Replacing, draw_up, is_same_file
 from tensortool.jobs.request import Request
 from tensortool.jobs.selection import Filters, Input, Selection, read_list
-from tensortool.jobs.single import DeviceChooser
 from tensortool.jobs.task import Host
 
 Options = Mapping[str, Any]
@@ -68,14 +67,17 @@ def _check_streams(request: Request, options: Options) -> None:
     if request.mirrors:
         return
     (source,) = request.inputs or (STANDARD_STREAM,)
-    if not request.inputs and sys.stdin is not None and sys.stdin.isatty():
-        raise OptionError("there is no input", hint="name a file, or pipe one in")
+    if not request.inputs:
+        check_piped_input()
     if request.size_from == STANDARD_STREAM and STANDARD_STREAM in (source, request.indices_in):
         raise OptionError("--size-from cannot share standard input")
     data = (request.output or STANDARD_STREAM, request.indices_out)
     writers = (STANDARD_STREAM in data, request.peaks, request.report)
     if writers[0] + writers.count(STANDARD_STREAM) > 1:
-        raise OptionError("a table or a report cannot share standard output", hint="name a file")
+        raise OptionError(
+            "a table or a report cannot share standard output",
+            hint="name a file for one of them; -o /dev/null discards the values",
+        )
 
 
 def _select(request: Request, options: Options) -> Selection:
@@ -180,7 +182,7 @@ def _report(options: Options) -> Iterator[Callable[[Outcome], None]]:
     if options["report"] is None:
         yield lambda outcome: None
     else:
-        from tensortool.cli.report import Report
+        from tensortool.cli.report_file import Report
 
         with contextlib.closing(Report(options["report"])) as report:
             yield report.add

@@ -7,8 +7,7 @@ import click
 
 from tensortool.cli import options, parameters
 from tensortool.cli.command import command, option
-from tensortool.errors import OptionError
-from tensortool.plan.conventions import CONVENTION_NAMES, convention_named
+from tensortool.plan.conventions import CONVENTION_NAMES
 
 MODES = (
     *("nearest", "nearest-exact", "linear", "bilinear", "trilinear"),
@@ -68,7 +67,6 @@ _filter = functools.partial(option, group="Filter")
 @_filter(
     "--mode",
     type=click.Choice(MODES, case_sensitive=False),
-    default="nearest",
     metavar="MODE",
     help=f"One of {', '.join(MODES)}. By default nearest.",
 )
@@ -102,27 +100,7 @@ def upsample(**given: Any) -> None:
     directory, or - for standard input, which is also read when there is none.
     """
     from tensortool.cli.transform import run_transform
-    from tensortool.jobs.axes import check_axes
     from tensortool.jobs.operations.upsample import Upsampling
-    from tensortool.ops.interpolate import Resize
 
-    ways = [given[name] for name in ("size", "scale_factor", "short_side", "size_from")]
-    if ways.count(None) != 3:
-        raise OptionError("give one of --size, --scale-factor, --short-side and --size-from")
-    resize = Resize.of(
-        1 if given["short_side"] or given["size_from"] else given["size"],
-        given["scale_factor"],
-        given["mode"],
-        given["align_corners"] or None,
-        given["recompute_scale_factor"],
-        given["antialias"],
-        convention_named(given["convention"], given["attribute"]),
-    )
-    resize.check()
-    check_axes(given["axes"], resize)
-    operation = Upsampling(resize, given["short_side"])
-    is_like_pillow = given["convention"].lower().startswith("pillow")
-    if is_like_pillow and not (operation.keeps_labels or given["premultiply_alpha"]):
-        note = "Pillow weights colours by alpha; --premultiply-alpha comes close to that"
-        operation = operation._replace(alpha_note=note)
-    run_transform(operation, given | {"axes": given["axes"] or resize.axes})
+    operation = Upsampling.of(given)
+    run_transform(operation, given | {"axes": given["axes"] or operation.resize.axes})

@@ -1,6 +1,6 @@
 """What the user asked of reading and of writing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Literal, NamedTuple
 
 from tensortool.errors import TooLargeError
@@ -37,6 +37,11 @@ class WriteOptions(NamedTuple):
     def changes_values(self) -> bool:
         """Whether writing needs the whole array, and so cannot go band by band."""
         return self.normalize is not None or self.colormap is not None
+
+    def note_idle_settings(self, format: str, used: Container[str], note: Note) -> None:
+        for setting in ("quality", "compression"):
+            if getattr(self, setting) is not None and setting not in used:
+                note(f"--{setting} has no effect on {format.upper()}")
 
 
 def describe_size(size: int) -> str:

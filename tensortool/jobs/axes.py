@@ -6,8 +6,7 @@ from tensortool.errors import OptionError, ShapeError
 from tensortool.formats.metadata import Metadata
 from tensortool.formats.options import Note
 from tensortool.plan.axes import MOST_AXES, SPATIAL_NAMES, Axis, Names, spatial_axes
-
-Shape = tuple[int, ...]
+from tensortool.plan.passes import Shape
 
 MOST_CHANNELS = 4
 LEAST_IMAGE_SIDE = 16

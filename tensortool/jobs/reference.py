@@ -7,9 +7,10 @@ from typing import NamedTuple
 from tensortool.errors import ShapeError, TensorToolError
 from tensortool.formats.options import Note, ReadOptions
 from tensortool.formats.reading import open_input
-from tensortool.jobs.axes import AxisOptions, Shape, carried_names, guess_image
+from tensortool.jobs.axes import AxisOptions, carried_names, guess_image
 from tensortool.jobs.failures import blaming, input_name
 from tensortool.plan.axes import Names, choose_axes, spatial_axes
+from tensortool.plan.passes import Shape
 
 
 class Reference(NamedTuple):

@@ -1,31 +1,12 @@
 """Running a job on one input."""
 
-import threading
 import time
-from collections.abc import Callable
 
-from tensortool.backends.devices import Choice, choose_device
 from tensortool.errors import TensorToolError
+from tensortool.jobs.device import DeviceChooser
 from tensortool.jobs.failures import blaming, input_name
 from tensortool.jobs.job import Change, Files, Job, Outcome
 from tensortool.jobs.task import Host, OpenFiles, Task
-
-
-class DeviceChooser:
-    """Chooses a job's device when first called, by the size of that work, and keeps to it."""
-
-    def __init__(self, requested: str, tell: Callable[[Choice], None] = lambda choice: None):
-        self._requested = requested
-        self._tell = tell
-        self._choice: Choice | None = None
-        self._lock = threading.Lock()
-
-    def __call__(self, work_bytes: int) -> str:
-        with self._lock:
-            if self._choice is None:
-                self._choice = choose_device(self._requested, work_bytes)
-                self._tell(self._choice)
-            return self._choice.device
 
 
 def run_file(job: Job, files: Files, host: Host | None = None) -> Outcome:

@@ -100,6 +100,9 @@ class Task:
         self._host = host
         fallback = source.metadata.format if job.mirrors else None
         self._format = output_format(files.paths.output, job.write.format, fallback)
+        if not self._format.is_image:
+            used = () if self._format is NPY else ("compression",)
+            job.write.note_idle_settings(self._format.name, used, self.note)
 
     def choose_axes(self, operator: Operator) -> tuple[int, ...]:
         shape = self.source.shape

@@ -9,7 +9,7 @@ from tensortool.errors import OptionError, OptionTypeError, ShapeError
 from tensortool.ops import arguments, arrays
 from tensortool.ops.arguments import Axes, PerAxis, Sizes, entries, per_axis
 from tensortool.ops.named import split_names, with_names
-from tensortool.plan.axes import MOST_AXES, Axis, Names, choose_axes
+from tensortool.plan.axes import Axis, Names, choose_axes
 from tensortool.plan.conventions import convention_named
 from tensortool.plan.passes import DType, Plan, Shape
 from tensortool.plan.resize import Convention, Filter, ResizedAxis
@@ -57,7 +57,8 @@ def interpolate(
         axes: The axes to resize, by number or name. By default those named D, H, W or L,
             or else the last ones.
         convention: Whose arithmetic to reproduce: "torch", "pillow", "pillow-11", "opencv",
-            "onnx", or an `Onnx` object that holds the attributes of a Resize node.
+            "onnx", or an `Onnx` object that holds the attributes of a Resize node. If it has
+            a mode, that replaces "nearest".
         device: "cpu", "cuda", or "auto" for where `x` lives.
         threads: The most CPU threads to use. The result does not depend on it.
         out: An array of the result's shape and type to write into.
@@ -103,11 +104,11 @@ class Resize(NamedTuple):
         return cls(
             per_axis(size, arguments.optional_integer, "a size"),
             scale_factor,
-            # The attributes of an ONNX node include two of these options.
-            (getattr(convention, "mode", None) or mode) if mode == "nearest" else mode,
+            # PyTorch's default is a mode, so it has to give way to that of an ONNX node.
+            (convention.mode or mode) if mode == "nearest" else mode,
             None if align_corners is None else bool(align_corners),
             bool(recompute_scale_factor),
-            bool(antialias) or getattr(convention, "antialias", False),
+            bool(antialias) or convention.antialias,
             convention,
         )
 
@@ -118,11 +119,7 @@ class Resize(NamedTuple):
 
     @property
     def axes(self) -> tuple[int, ...] | None:
-        """The axes that an ONNX node names: by its attribute, or by a size for each."""
-        if not hasattr(self.convention, "axes"):
-            return None
-        count = self.axis_count or 0
-        return self.convention.axes or (tuple(range(count)) if count > MOST_AXES else None)
+        return self.convention.own_axes(self.axis_count)
 
     @property
     def axis_count(self) -> int | None:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tensortool.errors import OptionError, ShapeError
+from tensortool.errors import OptionTypeError, ShapeError
 from tensortool.ops.arrays import as_array
-from tensortool.plan.axes import Names
+from tensortool.plan.axes import Names, check_names
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -23,6 +23,8 @@ class Named:
     names: Names
 
     def __init__(self, array: Any, names: Iterable[str | None]) -> None:
+        if not isinstance(names, Iterable):
+            raise OptionTypeError(f"the names are one for each axis, not {names!r}")
         object.__setattr__(self, "array", as_array(array))
         object.__setattr__(self, "names", tuple(names))
         check_names(self.names)
@@ -35,19 +37,6 @@ class Named:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self.array, dtype, copy=copy)
-
-
-def check_names(names: Names) -> None:
-    for position, name in enumerate(names):
-        if name is None:
-            continue
-        if not (isinstance(name, str) and name.isidentifier()):
-            raise OptionError(
-                f"{name!r} cannot name an axis",
-                hint="use letters, digits and _, and do not start with a digit",
-            )
-        if name in names[:position]:
-            raise ShapeError(f"two axes are named {name!r} in {names}")
 
 
 def split_names(x: Any) -> tuple[Any, Names | None]:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, SupportsIndex
 
 from tensortool.errors import DTypeError, OptionError, OptionTypeError, ShapeError
 from tensortool.ops import arguments, arrays
-from tensortool.ops.named import check_names, split_names, with_names
-from tensortool.plan.axes import Axis, Names, find_axis
+from tensortool.ops.named import split_names, with_names
+from tensortool.plan.axes import Axis, Names, check_names, find_axis
 from tensortool.plan.passes import DType, Shape
 
 SplitSizes = Sequence[SupportsIndex] | Sequence[tuple[str | None, SupportsIndex]]

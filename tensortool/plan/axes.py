@@ -9,6 +9,19 @@ SPATIAL_NAMES = ("D", "H", "W", "L")
 MOST_AXES = 3
 
 
+def check_names(names: Names) -> None:
+    for position, name in enumerate(names):
+        if name is None:
+            continue
+        if not (isinstance(name, str) and name.isidentifier()):
+            raise OptionError(
+                f"{name!r} cannot name an axis",
+                hint="use letters, digits and _, and do not start with a digit",
+            )
+        if name in names[:position]:
+            raise ShapeError(f"two axes are named {name!r} in {names}")
+
+
 def find_axis(axis: Axis, rank: int, names: Names | None = None) -> int:
     """Return the position of an axis given by name or by a possibly negative number."""
     if isinstance(axis, str):
@@ -18,7 +31,12 @@ def find_axis(axis: Axis, rank: int, names: Names | None = None) -> int:
                 hint="name them with --layout, or with tensortool.Named in Python",
             )
         if axis not in names:
-            raise ShapeError(f"no axis is named {axis!r}; the names are {list(names)}")
+            known = ",".join(name or "?" for name in names)
+            is_run_together = len(axis) > 1 and set(axis) <= set(names)
+            raise ShapeError(
+                f"no axis is named {axis!r}; the names are {known}",
+                hint=f"for several axes, write {','.join(axis)}" if is_run_together else None,
+            )
         return names.index(axis)
     if not -rank <= axis < rank:
         raise ShapeError(f"axis {axis} does not exist in an array of rank {rank}")

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -37,6 +37,16 @@ class ResizedAxis(NamedTuple):
 
 class Convention(ABC):
     """One library's way to resize. Instances are immutable and hashable."""
+
+    # Options that the convention itself sets, as the attributes of an ONNX node do.
+    mode: str | None = None
+    antialias: bool = False
+    # What to tell someone who blends an image with alpha, where the library treats that apart.
+    alpha_note: ClassVar[str | None] = None
+
+    def own_axes(self, count: int | None) -> tuple[int, ...] | None:
+        """Return the axes that the convention itself chooses, given this many sizes."""
+        return None
 
     @abstractmethod
     def check(self, how: Filter) -> None:

@@ -45,7 +45,7 @@ def test_reads(read, text, value):
         (parameters.factors, "50%", "not a number"),
         (parameters.split_sizes, "A=2,3", "not NAME=VALUE"),
         (parameters.axes, "1.5", "number or name"),
-        (parameters.layout, "HHC", "two axes are named H"),
+        (parameters.layout, "HHC", "two axes are named 'H'"),
         (parameters.layout, "H W C", "cannot name an axis"),
         (parameters.memory, "0", "not an amount"),
         (parameters.memory, "lots", "not an amount"),

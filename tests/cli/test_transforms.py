@@ -87,6 +87,36 @@ def test_a_mask_keeps_its_labels_unless_it_is_blended(cli):
     assert Image.open("blended.png").mode == "RGB"
 
 
+def test_nearest_is_not_overruled_by_an_onnx_attribute(cli):
+    line = "upsample --size 4 --convention onnx --attribute mode=linear"
+    (blended,) = transformed(cli, line, np.float32([0, 1]))
+    assert blended.tolist() == [0, 0.25, 0.75, 1]
+    refused = cli(f"{line} --mode nearest", stdin=to_bytes(np.float32([0, 1])))
+    assert (refused.status, "attribute mode is linear" in refused.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "idle"), [("npy", ["--quality", "--compression"]), ("npz", ["--quality"])]
+)
+def test_settings_that_an_array_format_lacks_are_noted(cli, suffix, idle):
+    line = f"upsample --size 4 --quality 9 --compression 9 -o out.{suffix}"
+    assert cli(line, stdin=to_bytes(BATCH)).stderr.splitlines() == [
+        f"tensortool upsample: note: {flag} has no effect on {suffix.upper()}" for flag in idle
+    ]
+
+
+def test_axis_names_run_together_get_a_hint(cli):
+    result = cli("upsample --size 4 --layout NCHW --axes HW", stdin=to_bytes(BATCH))
+    assert "the names are N,C,H,W" in result.stderr
+    assert "write H,W" in result.stderr
+
+
+def test_peaks_alone(cli):
+    line = "adaptive-maxpool --size 2 --peaks - -o /dev/null"
+    result = cli(line, stdin=to_bytes(np.int16([3, 1, 4, 5])))
+    assert result.stdout.decode().splitlines() == ["cell_0,value,peak_0", "0,3,0", "1,5,3"]
+
+
 def test_unflatten(cli):
     (by_number,) = transformed(cli, "unflatten --dim -1 --sizes 2,-1", BATCH)
     (by_name,) = transformed(cli, "unflatten --layout NCHB --dim B --sizes B1=2,B2=7", BATCH)

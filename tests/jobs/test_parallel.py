@@ -8,10 +8,11 @@ import pytest
 
 from tensortool.formats.options import ReadOptions
 from tensortool.jobs.axes import AxisOptions
+from tensortool.jobs.device import DeviceChooser
 from tensortool.jobs.job import Files, Job
 from tensortool.jobs.operations.upsample import Upsampling
 from tensortool.jobs.parallel import run_here
-from tensortool.jobs.single import DeviceChooser, run_file
+from tensortool.jobs.single import run_file
 from tensortool.jobs.task import Host
 from tensortool.ops.interpolate import Resize
 

@@ -63,3 +63,8 @@ def test_refusals(x, dim, sizes, words):
 def test_names_must_fit_the_rank():
     with pytest.raises(ValueError, match="do not fit"):
         tt.Named(np.zeros(3), ("A", "B"))
+
+
+def test_names_are_a_sequence():
+    with pytest.raises(tt.TensorToolError, match="one for each axis"):
+        tt.Named(np.zeros(3), None)

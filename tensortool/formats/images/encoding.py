@@ -67,12 +67,7 @@ class _Fitting:
         self._fit_channels()
         if self.metadata.icc_profile and not self._can.icc_profile:
             self._drop_profile()
-        self._note_idle_settings()
-
-    def _note_idle_settings(self) -> None:
-        for setting in ("quality", "compression"):
-            if getattr(self._options, setting) is not None and setting not in self._can.settings:
-                self._note(f"--{setting} has no effect on {self._name}")
+        self._options.note_idle_settings(self._name, self._can.settings, self._note)
 
     def _fit_frames(self) -> None:
         count = math.prod(self.pixels.shape[:-3])

@@ -39,7 +39,10 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
 
 
 class _InColor(GifImagePlugin.GifImageFile):
-    """After a grey first frame, Pillow would take every frame's indices for levels of grey."""
+    """After a grey first frame, Pillow would take every frame's indices for levels of grey.
+
+    Pillow has no public switch for that, so a test watches that this private method still acts.
+    """
 
     def _is_palette_needed(self, p: bytes) -> bool:
         return True

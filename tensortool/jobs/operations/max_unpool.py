@@ -1,9 +1,10 @@
 """Unpooling a file's array by its index map."""
 
 import os
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
-from tensortool.errors import FormatError
+from tensortool.errors import FormatError, OptionError
 from tensortool.formats.options import STANDARD_STREAM
 from tensortool.formats.source import Source
 from tensortool.formats.temporary import is_awaited
@@ -22,6 +23,16 @@ from tensortool.plan.unpool import UnpoolPlan
 class Unpooling(NamedTuple):
     # With a file to take sizes from, its output size is one number and is replaced.
     unpool: Unpool
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> "Unpooling":
+        """Make one from the command's options, refusing those that no input could make right."""
+        if given["size_from"] and given["output_size"] is not None:
+            raise OptionError("give either --output-size or --size-from")
+        size = 1 if given["size_from"] else given["output_size"]
+        unpool = Unpool.of(given["kernel_size"], given["stride"], given["padding"], size)
+        unpool.check()
+        return cls(unpool)
 
     @property
     def keeps_labels(self) -> bool:

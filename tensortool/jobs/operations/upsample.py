@@ -1,12 +1,16 @@
 """Resizing a file's array, to sizes that may depend on its shape or on another file's."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
+from tensortool.errors import OptionError
 from tensortool.formats.values import alpha_axis
+from tensortool.jobs.axes import check_axes
 from tensortool.jobs.bands.run import run_plan
 from tensortool.jobs.task import Task
 from tensortool.ops.arguments import check_not_empty
 from tensortool.ops.interpolate import Resize
+from tensortool.plan.conventions import convention_named
 from tensortool.plan.passes import Shape
 
 
@@ -16,6 +20,29 @@ class Upsampling(NamedTuple):
     short_side: int | None = None
     # What to say if an image with alpha is resized.
     alpha_note: str | None = None
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> "Upsampling":
+        """Make one from the command's options, refusing those that no input could make right."""
+        ways = [given[name] for name in ("size", "scale_factor", "short_side", "size_from")]
+        if ways.count(None) != len(ways) - 1:
+            raise OptionError("give one of --size, --scale-factor, --short-side and --size-from")
+        resize = Resize.of(
+            1 if given["short_side"] or given["size_from"] else given["size"],
+            given["scale_factor"],
+            align_corners=given["align_corners"] or None,
+            recompute_scale_factor=given["recompute_scale_factor"],
+            antialias=given["antialias"],
+            convention=convention_named(given["convention"], given["attribute"]),
+        )
+        # Set afterwards, so that --mode nearest is not taken for the default and overruled.
+        resize = resize._replace(mode=given["mode"] or resize.mode)
+        resize.check()
+        check_axes(given["axes"], resize)
+        upsampling = cls(resize, given["short_side"])
+        if upsampling.keeps_labels or given["premultiply_alpha"]:
+            return upsampling
+        return upsampling._replace(alpha_note=resize.convention.alpha_note)
 
     @property
     def keeps_labels(self) -> bool:

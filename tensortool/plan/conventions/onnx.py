@@ -72,6 +72,12 @@ class Onnx(Convention):
             if (value := getattr(self, field.name)) != field.default
         ]
 
+    def own_axes(self, count: int | None) -> tuple[int, ...] | None:
+        """A node names its axes by the attribute, or by having a size for every one."""
+        if self.axes:
+            return tuple(self.axes)
+        return tuple(range(count)) if count and count > MOST_AXES else None
+
     def check(self, how: Filter) -> None:
         common.check_mode("ONNX", how, get_args(Mode))
         if self.mode not in (None, how.mode):

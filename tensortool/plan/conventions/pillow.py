@@ -25,6 +25,8 @@ WEIGHT_BITS = 22
 class Pillow(Convention):
     """Pillow takes sizes only, so a scale factor does no more than set the size."""
 
+    alpha_note = "Pillow weights colours by alpha; --premultiply-alpha comes close to that"
+
     def check(self, how: Filter) -> None:
         common.check_mode("Pillow", how, MODES)
         common.check_corners_not_aligned("Pillow", how)

@@ -10,6 +10,7 @@ import click
 
 from tensortool.errors import FileError
 from tensortool.jobs.job import Outcome
+from tensortool.jobs.task import make_folder
 
 
 class Report:
@@ -17,9 +18,9 @@ class Report:
 
     def __init__(self, path: str) -> None:
         self._path = path
+        # It may be in an output directory that no file has been written to yet.
+        make_folder(os.path.dirname(path))
         with self._write_errors():
-            # It may be in an output directory that no file has been written to yet.
-            os.makedirs(os.path.dirname(path) or os.curdir, exist_ok=True)
             self._file = click.open_file(path, "w", encoding="ascii")
 
     def add(self, outcome: Outcome) -> None:
