@@ -11,6 +11,7 @@ from tensortool.cli.messages import Reporter
 from tensortool.cli.results import NOTHING, number
 from tensortool.errors import OptionError, TensorToolError
 from tensortool.formats.options import STANDARD_STREAM, ReadOptions
+from tensortool.plan.axes import spell_names
 
 if TYPE_CHECKING:
     from tensortool.jobs.inspection.summary import Summary
@@ -113,7 +114,7 @@ def _row(summary: "Summary") -> list[str]:
         summary.path if metadata.key is None else f"{summary.path}[{metadata.key}]",
         f"{metadata.format} ({kind})" if kind else f"{metadata.format}",
         ",".join(map(str, summary.shape)) or "()",
-        ",".join(name or "?" for name in summary.names) if summary.names else NOTHING,
+        spell_names(summary.names) if summary.names else NOTHING,
         str(summary.dtype),
         *(f"|{text}|" if summary.dtype.kind == "c" else text for text in spread),
         f"{statistics.nan_count:,}",

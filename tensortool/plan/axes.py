@@ -22,6 +22,10 @@ def check_names(names: Names) -> None:
             raise ShapeError(f"two axes are named {name!r} in {names}")
 
 
+def spell_names(names: Names) -> str:
+    return ",".join(name or "?" for name in names)
+
+
 def find_axis(axis: Axis, rank: int, names: Names | None = None) -> int:
     """Return the position of an axis given by name or by a possibly negative number."""
     if isinstance(axis, str):
@@ -31,10 +35,9 @@ def find_axis(axis: Axis, rank: int, names: Names | None = None) -> int:
                 hint="name them with --layout, or with tensortool.Named in Python",
             )
         if axis not in names:
-            known = ",".join(name or "?" for name in names)
             is_run_together = len(axis) > 1 and set(axis) <= set(names)
             raise ShapeError(
-                f"no axis is named {axis!r}; the names are {known}",
+                f"no axis is named {axis!r}; the names are {spell_names(names)}",
                 hint=f"for several axes, write {','.join(axis)}" if is_run_together else None,
             )
         return names.index(axis)

@@ -77,6 +77,23 @@ def test_premultiplied_alpha_keeps_hidden_colours_out(cli):
     assert result[0].tolist() == [[255, 0, 0, 255], [255, 0, 0, 191], [255, 0, 0, 64], [0] * 4]
 
 
+@pytest.mark.parametrize(
+    ("options", "channels", "is_noted"),
+    [
+        ("--convention pillow --mode bilinear", 4, True),
+        ("--convention pillow-11 --mode bilinear", 2, True),
+        ("--convention pillow --mode bilinear", 3, False),
+        ("--convention pillow --mode bilinear --premultiply-alpha", 4, False),
+        ("--convention pillow --mode nearest", 4, False),
+        ("--convention torch --mode bilinear", 4, False),
+    ],
+)
+def test_blending_alpha_unlike_pillow_is_noted(cli, options, channels, is_noted):
+    image = to_bytes(np.ones((2, 2, channels), np.uint8))
+    result = cli(f"upsample --layout HWC --size 4,4 {options}", stdin=image)
+    assert (result.status, "weights colours by alpha" in result.stderr) == (0, is_noted)
+
+
 def test_a_mask_keeps_its_labels_unless_it_is_blended(cli):
     mask = Image.fromarray(np.uint8([[0, 1], [2, 1]]), "P")
     mask.putpalette([0, 0, 0, 200, 0, 0, 0, 200, 0])

@@ -18,8 +18,6 @@ class Upsampling(NamedTuple):
     # With a short side or a file to take sizes from, its size is one number and is replaced.
     resize: Resize
     short_side: int | None = None
-    # What to say if an image with alpha is resized.
-    alpha_note: str | None = None
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Upsampling":
@@ -39,10 +37,7 @@ class Upsampling(NamedTuple):
         resize = resize._replace(mode=given["mode"] or resize.mode)
         resize.check()
         check_axes(given["axes"], resize)
-        upsampling = cls(resize, given["short_side"])
-        if upsampling.keeps_labels or given["premultiply_alpha"]:
-            return upsampling
-        return upsampling._replace(alpha_note=resize.convention.alpha_note)
+        return cls(resize, given["short_side"])
 
     @property
     def keeps_labels(self) -> bool:
@@ -59,13 +54,18 @@ class Upsampling(NamedTuple):
             check_not_empty(shape, axes)
             short = min(shape[axis] for axis in axes)
             resize = resize._replace(size=tuple(self.short_side * shape[a] // short for a in axes))
-        if self.alpha_note and task.names and alpha_axis(shape, task.metadata) is not None:
-            task.note(self.alpha_note)
+        if resize.convention.alpha_note and self._blends_alpha_unweighted(task):
+            task.note(resize.convention.alpha_note)
         plan = task.plan(resize, axes)
         with task.running(plan) as settings:
             values = task.destination(task.files.paths.output)
             run_plan(plan, task.source, values, None, settings, task.conversion)
         return plan.out_shape
+
+    def _blends_alpha_unweighted(self, task: Task) -> bool:
+        if self.keeps_labels or not task.names or task.conversion.alpha_axis is not None:
+            return False
+        return alpha_axis(task.source.shape, task.metadata) is not None
 
     def _with_axis_count(self, task: Task) -> Resize:
         """Where nothing else says how many axes to resize, the way of giving the size may."""
