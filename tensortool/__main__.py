@@ -5,7 +5,7 @@ import os
 import threading
 
 from tensortool.backends import preload
-from tensortool.jobs import interrupts
+from tensortool.formats.io import interrupts
 
 
 def main() -> None:

@@ -11,7 +11,7 @@ import pytest
 
 import tensortool as tt
 from tensortool.cli.main import COMMANDS, program
-from tensortool.formats.table import BY_SUFFIX
+from tensortool.formats.registry import BY_SUFFIX
 from tensortool.plan.conventions import CONVENTION_NAMES, convention_named
 
 

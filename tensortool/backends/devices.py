@@ -5,8 +5,9 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from tensortool.backends import cpu
+from tensortool.core.spec import DType
 from tensortool.errors import DeviceError, DTypeError, OptionError
-from tensortool.plan.passes import DType, Plan
+from tensortool.plan.passes import Plan
 from tensortool.plan.unpool import UnpoolPlan
 
 DEVICES = ("auto", "cpu", "cuda")

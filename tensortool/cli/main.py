@@ -29,7 +29,9 @@ class Program(Command, click.Group):
         if cmd_name not in COMMANDS:
             return None
         name = cmd_name.replace("-", "_")
-        return cast(Command, getattr(importlib.import_module(f"tensortool.cli.{name}"), name))
+        return cast(
+            Command, getattr(importlib.import_module(f"tensortool.cli.commands.{name}"), name)
+        )
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]

@@ -10,20 +10,20 @@ from typing import Any
 import click
 
 from tensortool.backends.devices import Choice
+from tensortool.batch.claiming import Agenda, Replacing, draw_up, is_same_file
+from tensortool.batch.finding import Filters, Input, Selection, read_list
+from tensortool.batch.job import Executor, Files, Job, Operation, Outcome, Progress
+from tensortool.batch.local import run_here
+from tensortool.batch.naming import Request
 from tensortool.cli.command import FAILED, check_piped_input
-from tensortool.cli.messages import Reporter, counted, printable
-from tensortool.cli.options import collect
-from tensortool.cli.tally import Tally, describe
+from tensortool.cli.display.messages import Reporter, counted, printable
+from tensortool.cli.display.tally import Tally, describe
+from tensortool.cli.options.shared import collect
 from tensortool.errors import FileError, OptionError
 from tensortool.formats.options import STANDARD_STREAM, ReadOptions, WriteOptions
-from tensortool.jobs.axes import AxisOptions
 from tensortool.jobs.device import DeviceChooser
-from tensortool.jobs.job import Executor, Files, Job, Operation, Outcome, Progress
-from tensortool.jobs.parallel import run_here
-from tensortool.jobs.preflight import Agenda, Replacing, draw_up, is_same_file
-from tensortool.jobs.request import Request
-from tensortool.jobs.selection import Filters, Input, Selection, read_list
 from tensortool.jobs.task import Host
+from tensortool.ops.axis_options import AxisOptions
 
 Options = Mapping[str, Any]
 
@@ -42,7 +42,7 @@ def run_transform(operation: Operation, options: Options) -> None:
         mirrors=request.mirrors,
     )
     if job.write.colormap is not None:
-        from tensortool.formats.shading import check_colormap
+        from tensortool.ops.shading import check_colormap
 
         check_colormap(job.write.colormap)
     selection = _select(request, options)
@@ -171,7 +171,7 @@ def _executor(
             host.device(0)  # A missing device fails the job, not each file.
         yield functools.partial(run_here, host)
     else:
-        from tensortool.jobs import remote
+        from tensortool.batch.cluster import files as remote
 
         with remote.connected(options["scheduler"], files) as connection:
             yield functools.partial(remote.run_remotely, connection, host)
@@ -182,7 +182,7 @@ def _report(options: Options) -> Iterator[Callable[[Outcome], None]]:
     if options["report"] is None:
         yield lambda outcome: None
     else:
-        from tensortool.cli.report_file import Report
+        from tensortool.batch.report import Report
 
         with contextlib.closing(Report(options["report"])) as report:
             yield report.add

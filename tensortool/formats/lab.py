@@ -2,10 +2,12 @@
 
 import numpy as np
 
+from tensortool.core.resources import Note
+from tensortool.core.spec import Array
 from tensortool.errors import FormatError
 from tensortool.formats.metadata import OFFSET_LAB
-from tensortool.formats.options import Note, ReadOptions
-from tensortool.formats.source import Array, Source
+from tensortool.formats.options import ReadOptions
+from tensortool.formats.source import Source
 
 
 def for_blending(source: Source, options: ReadOptions, note: Note) -> Source:

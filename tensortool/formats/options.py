@@ -1,15 +1,13 @@
 """What the user asked of reading and of writing."""
 
-from collections.abc import Callable, Container
+from collections.abc import Container
 from typing import Literal, NamedTuple
 
-from tensortool.errors import TooLargeError
+from tensortool.core.resources import DEFAULT_MAX_MEMORY, Note
 
-Note = Callable[[str], None]
 PaletteChoice = Literal["keep", "expand"]
 
 STANDARD_STREAM = "-"
-DEFAULT_MAX_MEMORY = 4 << 30
 
 
 class ReadOptions(NamedTuple):
@@ -42,21 +40,3 @@ class WriteOptions(NamedTuple):
         for setting in ("quality", "compression"):
             if getattr(self, setting) is not None and setting not in used:
                 note(f"--{setting} has no effect on {format.upper()}")
-
-
-def describe_size(size: int) -> str:
-    """Spell a number of bytes for people, such as `1.5 GiB`."""
-    for power, unit in ((50, "PiB"), (40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")):
-        if size >> power:
-            return f"{size / (1 << power):.4g} {unit}"
-    return f"{size} bytes"
-
-
-def check_memory(what: str, size: int, max_memory: int) -> None:
-    """Refuse to hold `size` bytes whole if that is over the limit."""
-    if size > max_memory:
-        raise TooLargeError(
-            f"{what} needs {describe_size(size)} of memory, "
-            f"over the limit of {describe_size(max_memory)}",
-            hint="raise --max-memory if this machine has room",
-        )

@@ -4,12 +4,13 @@ import contextlib
 import os
 from collections.abc import Iterator
 
+from tensortool.core.resources import Note
+from tensortool.formats.arrays.npy_header import MAGIC
+from tensortool.formats.io.stream import open_stream
 from tensortool.formats.metadata import LAB
-from tensortool.formats.npy_header import MAGIC
-from tensortool.formats.options import Note, ReadOptions
+from tensortool.formats.options import ReadOptions
+from tensortool.formats.registry import MAGIC_LENGTH, NPY, format_of_content
 from tensortool.formats.source import Source
-from tensortool.formats.stream import open_stream
-from tensortool.formats.table import MAGIC_LENGTH, NPY, format_of_content
 
 
 @contextlib.contextmanager

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from tensortool.core.resources import check_memory, describe_size
+from tensortool.core.spec import Array
 from tensortool.errors import FormatError, TensorToolError, TooLargeError
 from tensortool.formats.metadata import Metadata
-from tensortool.formats.options import check_memory, describe_size
-
-Array = np.ndarray[tuple[Any, ...], np.dtype[Any]]
 
 
 class Source:

@@ -1,10 +1,11 @@
 """Write a whole array in any format."""
 
+from tensortool.core.resources import Note
+from tensortool.core.spec import Array
+from tensortool.formats.io.output import Output
 from tensortool.formats.metadata import Metadata
-from tensortool.formats.options import Note, WriteOptions
-from tensortool.formats.output import Output
-from tensortool.formats.source import Array
-from tensortool.formats.table import index_map_format, output_format
+from tensortool.formats.options import WriteOptions
+from tensortool.formats.registry import index_map_format, output_format
 
 
 def write_array(
@@ -18,7 +19,7 @@ def write_array(
         write_image(format, output, array, metadata, options, note)
         return
     if options.changes_values:
-        from tensortool.formats.shading import shade_array
+        from tensortool.ops.shading import shade_array
 
         array, metadata = shade_array(array, metadata, options, note)
     format.load().write(output, array, metadata, options, note)

@@ -10,21 +10,22 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from tensortool.batch.job import Files, Job, Progress
+from tensortool.core.boxes import Shape
+from tensortool.core.resources import Note
 from tensortool.errors import FileError
+from tensortool.formats.io.output import Output
 from tensortool.formats.metadata import Metadata
-from tensortool.formats.options import Note
-from tensortool.formats.output import Output
 from tensortool.formats.reading import open_input
+from tensortool.formats.registry import NPY, output_format
 from tensortool.formats.source import Source
-from tensortool.formats.table import NPY, output_format
-from tensortool.formats.values import alpha_axis
-from tensortool.jobs.axes import Operator
 from tensortool.jobs.bands.run import memory_needed
 from tensortool.jobs.bands.settings import Conversion, Settings
 from tensortool.jobs.bands.sinks import Destination
-from tensortool.jobs.job import Files, Job, Progress
-from tensortool.jobs.reference import Reference
-from tensortool.plan.passes import Plan, Shape
+from tensortool.ops.axis_options import Operator
+from tensortool.ops.pointwise import alpha_axis
+from tensortool.ops.size_from import Reference
+from tensortool.plan.passes import Plan
 from tensortool.plan.unpool import UnpoolPlan
 
 if TYPE_CHECKING:

@@ -3,13 +3,14 @@
 import functools
 from typing import Any, NamedTuple
 
+from tensortool.core.axes import Axis, Names, choose_axes
+from tensortool.core.boxes import Shape
+from tensortool.core.spec import DType
 from tensortool.errors import OptionTypeError
 from tensortool.ops import arguments, arrays
 from tensortool.ops.arguments import Axes, PerAxis, Sizes
 from tensortool.ops.named import split_names, with_names
-from tensortool.plan.axes import Axis, Names, choose_axes
-from tensortool.plan.passes import DType, Plan, Shape
-from tensortool.plan.windows import plan_pool
+from tensortool.plan.passes import Plan, plan_pool
 
 
 def adaptive_max_pool(

@@ -8,9 +8,10 @@ from typing import Any, SupportsIndex, TypeAlias, TypeVar
 
 import numpy as np
 
+from tensortool.core.axes import Axis
+from tensortool.core.boxes import Shape
+from tensortool.core.spec import DType
 from tensortool.errors import DTypeError, OptionError, OptionTypeError, ShapeError, TooLargeError
-from tensortool.plan.axes import Axis
-from tensortool.plan.passes import DType, Shape
 
 T = TypeVar("T")
 # One value for every transformed axis, or a value for each.

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from tensortool.backends import devices
+from tensortool.core.spec import DType
 from tensortool.errors import DTypeError, OptionError, ShapeError
 from tensortool.ops.arguments import check_at_least, optional_integer
-from tensortool.plan.passes import DType, Plan
+from tensortool.plan.passes import Plan
 from tensortool.plan.unpool import UnpoolPlan
 
 

@@ -5,13 +5,15 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from tensortool.core.axes import Axis, Names, choose_axes
+from tensortool.core.boxes import Shape
+from tensortool.core.spec import DType
 from tensortool.errors import OptionError, OptionTypeError, ShapeError
 from tensortool.ops import arguments, arrays
 from tensortool.ops.arguments import Axes, PerAxis, Sizes, entries, per_axis
 from tensortool.ops.named import split_names, with_names
-from tensortool.plan.axes import Axis, Names, choose_axes
 from tensortool.plan.conventions import convention_named
-from tensortool.plan.passes import DType, Plan, Shape
+from tensortool.plan.passes import Plan
 from tensortool.plan.resize import Convention, Filter, ResizedAxis
 
 # Each mode's filter, and the number of axes that its name implies.

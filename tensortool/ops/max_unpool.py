@@ -7,12 +7,13 @@ from typing import Any, NamedTuple, SupportsIndex
 
 import numpy as np
 
+from tensortool.core.axes import MOST_AXES, Axis, Names, choose_axes, spatial_axes
+from tensortool.core.boxes import Shape
+from tensortool.core.spec import DType
 from tensortool.errors import DTypeError, OptionError, ShapeError
 from tensortool.ops import arguments, arrays
 from tensortool.ops.arguments import Axes, PerAxis, Sizes, entries, per_axis
 from tensortool.ops.named import split_names, with_names
-from tensortool.plan.axes import MOST_AXES, Axis, Names, choose_axes, spatial_axes
-from tensortool.plan.passes import DType, Shape
 from tensortool.plan.unpool import UnpoolPlan
 
 Lengths = SupportsIndex | Sequence[SupportsIndex]

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from tensortool.core.axes import Names, check_names
 from tensortool.errors import OptionTypeError, ShapeError
 from tensortool.ops.arrays import as_array
-from tensortool.plan.axes import Names, check_names
 
 
 @dataclass(frozen=True, eq=False, init=False)

@@ -4,11 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, SupportsIndex
 
+from tensortool.core.axes import Axis, Names, check_names, find_axis
+from tensortool.core.boxes import Shape
+from tensortool.core.spec import DType
 from tensortool.errors import DTypeError, OptionError, OptionTypeError, ShapeError
 from tensortool.ops import arguments, arrays
 from tensortool.ops.named import split_names, with_names
-from tensortool.plan.axes import Axis, Names, check_names, find_axis
-from tensortool.plan.passes import DType, Shape
 
 SplitSizes = Sequence[SupportsIndex] | Sequence[tuple[str | None, SupportsIndex]]
 

@@ -4,7 +4,8 @@ import bisect
 import math
 from collections.abc import Iterator
 
-from tensortool.plan.passes import Box, Plan, Shape
+from tensortool.core.boxes import Box, Shape
+from tensortool.plan.passes import Plan
 
 
 def band_shape(plan: Plan, budget: int) -> Shape:

@@ -1,19 +1,17 @@
 """A plan: one pass per transformed axis, their order, and the arithmetic."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
+from tensortool.core.boxes import Box, Shape, box_shape
+from tensortool.core.pipeline import Backend, Reduction
+from tensortool.core.resources import Resources
+from tensortool.core.spec import INDEX_DTYPE, Arrays, ArraySpec, DType, Specs
+from tensortool.plan.reductions import RunningMaxima, RunningSums
 from tensortool.plan.taps import Sampler
-
-Shape = tuple[int, ...]
-Box = tuple[slice, ...]
-DType = np.dtype[Any]
-
-INDEX_DTYPE = np.dtype(np.int64)
+from tensortool.plan.windows import Means, Windows
 
 
 class Arithmetic(Enum):
@@ -39,7 +37,7 @@ class Pass(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """All that a back end needs to turn one array into another. Hashable and picklable."""
+    """The step that resizes or pools: all that a back end needs to know. Hashable, picklable."""
 
     arithmetic: Arithmetic
     in_shape: Shape
@@ -71,15 +69,38 @@ class Plan(NamedTuple):
     def out_bytes(self) -> int:
         return math.prod(self.out_shape) * sum(dtype.itemsize for dtype in self.out_dtypes)
 
-    def crop(self, outputs: Box) -> tuple[Box, "Plan"]:
+    def result(self, specs: Specs) -> Specs:
+        values = specs[0]._replace(shape=self.out_shape, dtype=self.out_dtype)
+        if self.index_origin is None:
+            return (values,)
+        return values, ArraySpec(values.shape, INDEX_DTYPE, values.names)
+
+    def run(
+        self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
+    ) -> Arrays:
+        """Apply the plan. A pool of one axis may be given the index map of an earlier pool."""
+        if len(arrays) == 1:
+            return backend.apply(self, arrays[0], resources.threads, out)
+        ((axis, sampler, index_stride),) = self.passes
+        along_axis = self._replace(passes=(Pass(axis, sampler, 1),), index_origin=0)
+        values, indices = backend.apply(along_axis, arrays[0], resources.threads, out)
+        earlier = np.take_along_axis(arrays[1], indices, axis)
+        indices *= index_stride
+        indices += earlier + self.index_origin
+        return values, indices
+
+    def covering(self, box: Box) -> Box:
+        return box
+
+    def crop(self, box: Box) -> tuple[Box, "Plan"]:
         """Return the part of the input that a non-empty box of outputs reads, and its plan.
 
         Slices have explicit bounds. The results have the same bits as that part of the whole,
         and indices stay relative to the whole plane.
         """
-        inputs, passes, origin = list(outputs), [], self.index_origin
+        inputs, passes, origin = list(box), [], self.index_origin
         for step in self.passes:
-            wanted = outputs[step.axis]
+            wanted = box[step.axis]
             inputs[step.axis], sampler = step.sampler.crop(wanted.start, wanted.stop)
             passes.append(step._replace(sampler=sampler))
             if origin is not None:
@@ -96,15 +117,63 @@ class Plan(NamedTuple):
             passes=tuple(step._replace(axis=order.index(step.axis)) for step in self.passes),
         )
 
-    def split_passes(self, count: int) -> tuple["Plan", "Plan"]:
-        """Return two plans that give the same values in turn; the first runs `count` passes."""
-        assert self.index_origin is None, "an index map is split by windows.split_windows"
-        head = self._replace(passes=self.passes[:count], out_dtype=self.work_dtype)
+    def typical_input(self, block: Shape) -> Shape:
+        extents = list(block)
+        for axis, sampler, _ in self.passes:
+            extents[axis] = sampler.typical_span(block[axis])
+        return tuple(extents)
+
+    def working_bytes(self, block: Shape) -> int:
+        return sum(block[axis] * sampler.row_bytes for axis, sampler, _ in self.passes)
+
+    def split(self, fits: Callable[["Plan"], bool]) -> tuple["Plan", ...]:
+        """Cut between passes, into as few plans as fit. They give the same bits in turn.
+
+        Every executor cuts an oversized plan here, and only says what fits. A single pass that
+        still does not may have a `reduction`.
+        """
+        if len(self.passes) < 2 or fits(self):
+            return (self,)
+        heads = (self._head(count) for count in range(len(self.passes) - 1, 0, -1))
+        head = next(filter(fits, heads), self._head(1))
         tail = self._replace(
-            in_shape=head.out_shape, passes=self.passes[count:], in_dtype=self.work_dtype
+            in_shape=head.out_shape,
+            passes=self.passes[len(head.passes) :],
+            in_dtype=self.work_dtype,
+            index_origin=self.index_origin and 0,
         )
-        return head, tail
+        # Only a single pass can carry an index map on.
+        return head, *tail.split(fits if self.index_origin is None else lambda _: False)
+
+    def reduction(self) -> Reduction | None:
+        if len(self.passes) != 1:
+            return None
+        if self.arithmetic is Arithmetic.MAX:
+            return RunningMaxima(self)
+        return RunningSums(self) if type(self.passes[0].sampler) is Means else None
+
+    def along(self, axis: int, sampler: Sampler, in_shape: Shape, index_stride: int = 0) -> "Plan":
+        """Return the plan of one other pass in the same arithmetic."""
+        return self._replace(in_shape=in_shape, passes=(Pass(axis, sampler, index_stride),))
+
+    def _head(self, count: int) -> "Plan":
+        return self._replace(passes=self.passes[:count], out_dtype=self.work_dtype)
 
 
-def box_shape(box: Iterable[slice]) -> Shape:
-    return tuple(side.stop - side.start for side in box)
+def plan_pool(shape: Shape, dtype: DType, sizes: dict[int, int], with_indices: bool) -> Plan:
+    """Plan a max pool of each axis in `sizes` to its size."""
+    axes = sorted(sizes, reverse=True)
+    passes = [
+        Pass(axis, Windows(shape[axis], sizes[axis]), math.prod(shape[a] for a in axes[:inner]))
+        for inner, axis in enumerate(axes)
+    ]
+    # An axis that is kept still has its share in a flat index, unless that share is always 0.
+    needed = [
+        step
+        for step in passes
+        if sizes[step.axis] != shape[step.axis] or (with_indices and shape[step.axis] > 1)
+    ]
+    if with_indices and not needed:
+        needed = passes[:1]
+    origin = 0 if with_indices else None
+    return Plan(Arithmetic.MAX, shape, tuple(needed), dtype, dtype, dtype, origin)

@@ -7,8 +7,10 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from tensortool.core.boxes import Shape
+from tensortool.core.spec import DType
 from tensortool.errors import DTypeError
-from tensortool.plan.passes import Arithmetic, DType, Pass, Plan, Shape
+from tensortool.plan.passes import Arithmetic, Pass, Plan
 
 # A float32 sum of n equal terms drifts by up to 4e-8 * n of its value; we allow 1e-5.
 MOST_FLOAT32_TAPS = 200

@@ -15,7 +15,7 @@ import dask.array
 import numpy as np
 
 import tensortool as tt
-from tensortool.jobs import cluster
+from tensortool.batch.cluster import connection as cluster
 from tests.jobs.dask_processes import LoopbackCluster
 
 

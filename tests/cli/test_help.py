@@ -7,7 +7,7 @@ import click
 import pytest
 
 from tensortool.backends.devices import DEVICES
-from tensortool.cli import upsample
+from tensortool.cli.commands import upsample
 from tensortool.cli.main import COMMANDS, program
 from tensortool.ops.interpolate import MODES
 from tests.cli import reference

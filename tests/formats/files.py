@@ -8,9 +8,9 @@ from contextlib import contextmanager, suppress
 import numpy as np
 from PIL import Image
 
+from tensortool.formats.io.output import Output
 from tensortool.formats.metadata import Metadata
 from tensortool.formats.options import ReadOptions, WriteOptions
-from tensortool.formats.output import Output
 from tensortool.formats.reading import open_input
 from tensortool.formats.writing import write_array
 

@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 
 from tensortool.errors import FileError, FormatError, TensorToolError, TooLargeError
+from tensortool.formats.arrays.npy import NpyWriter
+from tensortool.formats.arrays.npy_header import build_header
+from tensortool.formats.io.output import Output
 from tensortool.formats.metadata import Metadata
-from tensortool.formats.npy import NpyWriter
-from tensortool.formats.npy_header import build_header
 from tensortool.formats.options import ReadOptions, WriteOptions
-from tensortool.formats.output import Output
 from tensortool.formats.reading import open_input
 from tests.formats.files import assert_same, load, load_all, named, noise, npy_bytes, piped, save
 

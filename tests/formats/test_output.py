@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from tensortool.errors import FileError, OptionError
-from tensortool.formats.output import Output
-from tensortool.formats.temporary import Temporary
+from tensortool.formats.io.output import Output
+from tensortool.formats.io.temporary import Temporary
 
 PRELUDE = """
 import os, resource, signal, sys, threading

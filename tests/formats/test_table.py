@@ -1,7 +1,7 @@
 import pytest
 
 from tensortool.errors import OptionError
-from tensortool.formats.table import format_of_suffix, index_map_format, output_format
+from tensortool.formats.registry import format_of_suffix, index_map_format, output_format
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 
 from tensortool.errors import DTypeError, ShapeError
 from tensortool.formats.metadata import Metadata
-from tensortool.formats.values import alpha_axis, convert, premultiply, unpremultiply
+from tensortool.ops.pointwise import alpha_axis, convert, premultiply, unpremultiply
 from tests.formats.files import assert_same, named, noise
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]

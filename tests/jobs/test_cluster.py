@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import tensortool as tt
+from tensortool.batch.cluster import connection as cluster
 from tensortool.errors import FileError, OptionError
-from tensortool.jobs import cluster
 from tests.cli.arrays import noise
 from tests.jobs.bands.cases import assert_same_bits
 from tests.jobs.dask_processes import LoopbackCluster, wait_until

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from tensortool.jobs import cluster
+from tensortool.batch.cluster import connection as cluster
 
 
 @pytest.mark.parametrize("poison", [0, 40])

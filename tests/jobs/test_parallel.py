@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
+from tensortool.batch.job import Files, Job
+from tensortool.batch.local import run_here
+from tensortool.batch.transform import run_file
 from tensortool.formats.options import ReadOptions
-from tensortool.jobs.axes import AxisOptions
 from tensortool.jobs.device import DeviceChooser
-from tensortool.jobs.job import Files, Job
 from tensortool.jobs.operations.upsample import Upsampling
-from tensortool.jobs.parallel import run_here
-from tensortool.jobs.single import run_file
 from tensortool.jobs.task import Host
+from tensortool.ops.axis_options import AxisOptions
 from tensortool.ops.interpolate import Resize
 
 DOUBLE = Resize.of(scale_factor=2)
@@ -72,7 +72,7 @@ def test_files_in_flight_stay_within_the_memory_limit(tmp_path, limit, most):
 def test_encoded_files_wait_for_memory_before_they_are_read(tmp_path, monkeypatch):
     (tmp_path / "in.png").write_bytes(bytes(1000))
     crowd = Crowd()
-    monkeypatch.setattr("tensortool.jobs.parallel.run_file", crowd.visit)
+    monkeypatch.setattr("tensortool.batch.local.run_file", crowd.visit)
     job = Job(None, AxisOptions(), ReadOptions(max_memory=4000), threads=4)
     run_here(Host(None), job, [Files(f"{tmp_path}/in.png", "unused")] * 8, lambda outcome: None)
     assert crowd.most == 1

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import tensortool as tt
-from tensortool.formats.output import Output
-from tensortool.jobs.peaks import PeakWriter
+from tensortool.formats.io.output import Output
+from tensortool.formats.peaks import PeakWriter
 
 
 def peak_table(path, array, size, axes, names=None, bands=1):

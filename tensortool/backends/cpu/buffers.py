@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from tensortool.backends.cpu.records import CACHE_LINE
+from tensortool.core.boxes import Shape
+from tensortool.core.spec import DType
 from tensortool.errors import TooLargeError
-from tensortool.plan.passes import DType, Shape
 
 HUGE_PAGE = 2 << 20
 # From this size on, malloc maps new pages instead of reusing freed ones.

@@ -8,7 +8,8 @@ from tensortool.backends.cpu.layout import Step
 from tensortool.backends.cpu.records import LANES
 from tensortool.backends.cpu.shuffles import Shuffled, shuffles_for
 from tensortool.backends.cpu.stages import TilePass
-from tensortool.plan.passes import Arithmetic, DType
+from tensortool.core.spec import DType
+from tensortool.plan.passes import Arithmetic
 
 # With fewer rows than this, working on several at once costs more than vectors gain.
 FEWEST_ROWS = 4

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from tensortool.backends.cpu.records import LANES
 from tensortool.backends.cpu.tables import Prepared, table_of, without_skipped
-from tensortool.plan.passes import Arithmetic, Pass, Plan, Shape
+from tensortool.core.boxes import Shape
+from tensortool.plan.passes import Arithmetic, Pass, Plan
 from tensortool.plan.taps import Sampler, Taps
 from tensortool.plan.windows import Windows
 

@@ -22,9 +22,11 @@ from tensortool.backends.cpu.records import (
     flatten,
 )
 from tensortool.backends.cpu.stages import Buffer, TilePass
-from tensortool.backends.cpu.threads import run_on_threads
 from tensortool.backends.cpu.tiling import Cuts, cut_tiles
-from tensortool.plan.passes import INDEX_DTYPE, DType, Plan, Shape
+from tensortool.core.boxes import Shape
+from tensortool.core.spec import INDEX_DTYPE, DType
+from tensortool.core.threads import run_on_threads
+from tensortool.plan.passes import Plan
 
 # The offsets of a tile's values and of its indices in scratch memory.
 Place = tuple[int, int]

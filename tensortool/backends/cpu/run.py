@@ -7,10 +7,11 @@ from tensortool.backends.cpu.program import Program
 from tensortool.backends.cpu.recent import Recent
 from tensortool.backends.cpu.records import LANES
 from tensortool.backends.cpu.tables import is_worth_keeping
-from tensortool.backends.cpu.threads import for_each, workers_for
 from tensortool.backends.cpu.tiling import MOST_SCRATCH_BYTES
+from tensortool.core.boxes import Shape
+from tensortool.core.threads import for_each, workers_for
 from tensortool.plan.bands import band_shape, boxes
-from tensortool.plan.passes import Arithmetic, Pass, Plan, Shape
+from tensortool.plan.passes import Arithmetic, Pass, Plan
 from tensortool.plan.windows import Means, merge_indices, split_windows
 
 Arrays = tuple[np.ndarray, ...]

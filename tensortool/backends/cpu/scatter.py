@@ -10,8 +10,8 @@ import numpy as np
 from tensortool.backends.cpu import loader
 from tensortool.backends.cpu.buffers import address_of, allocate
 from tensortool.backends.cpu.records import Scatter
-from tensortool.backends.cpu.threads import for_each, workers_for
-from tensortool.plan.passes import INDEX_DTYPE
+from tensortool.core.spec import INDEX_DTYPE
+from tensortool.core.threads import for_each, workers_for
 from tensortool.plan.unpool import UnpoolPlan
 
 

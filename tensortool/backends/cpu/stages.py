@@ -6,7 +6,8 @@ from typing import NamedTuple
 from tensortool.backends.cpu.layout import Step
 from tensortool.backends.cpu.records import AXIS, LOOP, ROWS, RUN
 from tensortool.backends.cpu.tiling import Cuts
-from tensortool.plan.passes import DType, Shape
+from tensortool.core.boxes import Shape
+from tensortool.core.spec import DType
 
 
 class Buffer(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 from tensortool.backends.cpu.buffers import address_of
 from tensortool.backends.cpu.recent import Recent
 from tensortool.backends.cpu.records import Shuffles, Table
-from tensortool.plan.passes import DType
+from tensortool.core.spec import DType
 from tensortool.plan.taps import Cropped, Integers, Sampler, Taps, picks
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from tensortool.backends.cpu.layout import Layout
 from tensortool.backends.cpu.records import LANES
-from tensortool.plan.passes import Shape
+from tensortool.core.boxes import Shape
 from tensortool.plan.taps import Integers
 
 # What a tile may hold between two passes, and what it may read or write in all.

@@ -19,7 +19,8 @@ from numpy.typing import NDArray
 
 from tensortool.backends.cuda.kernels.grid import Kernel, spread
 from tensortool.backends.cuda.views import Strides, View
-from tensortool.plan.passes import DType, Shape
+from tensortool.core.boxes import Shape
+from tensortool.core.spec import DType
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

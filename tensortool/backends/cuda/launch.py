@@ -8,7 +8,7 @@ from tensortool.backends.cuda.queues import Queue
 from tensortool.backends.cuda.runtime import runtime
 from tensortool.backends.cuda.tables import Layout, build_tables
 from tensortool.backends.cuda.views import View
-from tensortool.plan.passes import DType
+from tensortool.core.spec import DType
 
 Views = tuple[View, ...]
 

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from tensortool.backends.cuda.runtime import runtime
 from tensortool.backends.cuda.views import Strides, View, dense_strides
+from tensortool.core.boxes import Shape
+from tensortool.core.spec import DType
 from tensortool.errors import DTypeError
-from tensortool.plan.passes import DType, Shape
 
 DEFAULT_STREAM = 0
 

@@ -9,8 +9,10 @@ from tensortool.backends.cuda.queues import Queue
 from tensortool.backends.cuda.stages import Stage, choose_kernel, split_stages
 from tensortool.backends.cuda.tables import Layout
 from tensortool.backends.cuda.views import Strides, View, dense_strides, largest_block
+from tensortool.core.boxes import Box, Shape
+from tensortool.core.spec import DType
 from tensortool.plan.bands import boxes
-from tensortool.plan.passes import Box, DType, Plan, Shape
+from tensortool.plan.passes import Plan
 from tensortool.plan.resize import plan_picks
 
 # An axis whose taps would take more to build is done in parts.

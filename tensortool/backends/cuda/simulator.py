@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 
 from tensortool.backends.cuda.kernels.grid import Kernel, spread
 from tensortool.backends.cuda.views import Strides, View, extent
-from tensortool.plan.passes import DType, Shape
+from tensortool.core.boxes import Shape
+from tensortool.core.spec import DType
 
 # Each is a Python thread, so there are few; but enough that items do not run in order.
 THREADS = 3

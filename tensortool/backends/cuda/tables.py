@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 from tensortool.backends.cuda.kernels import walk
 from tensortool.backends.cuda.kernels.walk import KEPT, Axis, Dim, Runs
 from tensortool.backends.cuda.views import Strides, extent
-from tensortool.plan.axes import MOST_AXES
-from tensortool.plan.passes import DType, Pass, Shape
+from tensortool.core.axes import MOST_AXES
+from tensortool.core.boxes import Shape
+from tensortool.core.spec import DType
+from tensortool.plan.passes import Pass
 from tensortool.plan.taps import Integers
 
 # Tables are int32 below this, which leaves room for the sum of two offsets.

@@ -17,8 +17,8 @@ from tensortool.backends.cuda.queues import Queue
 from tensortool.backends.cuda.resident import copy, in_c_order
 from tensortool.backends.cuda.tables import Layout
 from tensortool.backends.cuda.views import View, extent, largest_block
+from tensortool.core.boxes import Box, Shape
 from tensortool.plan.bands import boxes
-from tensortool.plan.passes import Box, Shape
 from tensortool.plan.unpool import UnpoolPlan
 
 # A value with its index, or a result with the claim on it.

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensortool.core.boxes import Box, Shape, box_shape
+from tensortool.core.spec import DType
 from tensortool.errors import DTypeError
-from tensortool.plan.passes import Box, DType, Shape, box_shape
 
 # In elements, and of any sign.
 Strides = tuple[int, ...]

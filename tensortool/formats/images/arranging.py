@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from tensortool.core.resources import Note
+from tensortool.core.spec import Array
 from tensortool.errors import ShapeError
 from tensortool.formats.metadata import Metadata
-from tensortool.formats.options import Note
-from tensortool.formats.source import Array
 
 MAX_CHANNELS = 4
 

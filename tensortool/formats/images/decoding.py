@@ -2,12 +2,14 @@
 
 import numpy as np
 
+from tensortool.core.resources import Note
+from tensortool.core.spec import Array
 from tensortool.formats.images import palette
 from tensortool.formats.images.picture import UINT8, Picture
-from tensortool.formats.options import Note, ReadOptions
-from tensortool.formats.source import Array, Source, library_errors
-from tensortool.formats.stream import Stream
-from tensortool.formats.table import Format
+from tensortool.formats.io.stream import Stream
+from tensortool.formats.options import ReadOptions
+from tensortool.formats.registry import Format
+from tensortool.formats.source import Source, library_errors
 
 # For each EXIF orientation: whether to swap the two axes, and then which of them to reverse.
 _TURNS = {

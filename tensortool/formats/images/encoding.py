@@ -4,17 +4,19 @@ import math
 
 import numpy as np
 
+from tensortool.core.resources import Note, check_memory
+from tensortool.core.spec import Array
 from tensortool.errors import FormatError
-from tensortool.formats import shading
 from tensortool.formats.images import palette
 from tensortool.formats.images.arranging import arrange, names_plane
 from tensortool.formats.images.picture import UINT8, UINT16, Abilities
+from tensortool.formats.io.output import Output
 from tensortool.formats.metadata import PREMULTIPLIED, Metadata
-from tensortool.formats.options import Note, WriteOptions, check_memory
-from tensortool.formats.output import Output
-from tensortool.formats.source import Array, library_errors
-from tensortool.formats.table import Format
-from tensortool.formats.values import unpremultiply
+from tensortool.formats.options import WriteOptions
+from tensortool.formats.registry import Format
+from tensortool.formats.source import library_errors
+from tensortool.ops import shading
+from tensortool.ops.pointwise import unpremultiply
 
 _DEFAULT_DURATION = 100.0
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tensortool.formats.source import Array
+from tensortool.core.spec import Array
 
 _OPAQUE_BLACK = (0, 0, 0, 255)
 

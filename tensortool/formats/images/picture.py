@@ -5,11 +5,12 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from tensortool.core.resources import Note
+from tensortool.core.spec import Array
 from tensortool.errors import FormatError
+from tensortool.formats.io.stream import Stream
 from tensortool.formats.metadata import Metadata
-from tensortool.formats.options import Note, ReadOptions
-from tensortool.formats.source import Array
-from tensortool.formats.stream import Stream
+from tensortool.formats.options import ReadOptions
 
 UINT8 = np.dtype(np.uint8)
 UINT16 = np.dtype(np.uint16)

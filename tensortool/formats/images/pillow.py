@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from tensortool.core.resources import check_memory
+from tensortool.core.spec import Array
 from tensortool.formats.images import palette
 from tensortool.formats.images.picture import UINT8, Encoded, Picture, chosen_frames, layout
 from tensortool.formats.metadata import Metadata
-from tensortool.formats.options import ReadOptions, check_memory
-from tensortool.formats.source import Array
+from tensortool.formats.options import ReadOptions
 
 # Both are set once, for the process: changing them around each call would race between threads.
 Image.MAX_IMAGE_PIXELS = None  # --max-memory is the limit

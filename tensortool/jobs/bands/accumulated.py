@@ -5,13 +5,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-from tensortool.formats.options import check_memory
-from tensortool.formats.source import Array
+from tensortool.core import boxes
+from tensortool.core.boxes import Box, Shape, box_shape
+from tensortool.core.resources import check_memory
+from tensortool.core.spec import Array
 from tensortool.jobs.bands.readers import Reader
 from tensortool.jobs.bands.stage import Context, Put, first_needed_after, outer_pass, slice_size
 from tensortool.jobs.bands.workers import Scratch, Workers
-from tensortool.plan import boxes
-from tensortool.plan.passes import Box, Plan, Shape, box_shape
+from tensortool.plan.passes import Plan
 
 # With this many inputs to an output in each band, updating the results costs little.
 _INPUTS_PER_UPDATE = 16

@@ -1,6 +1,7 @@
 """Choosing the stages that run a plan in little memory."""
 
-from tensortool.formats.source import Array
+from tensortool.core import boxes
+from tensortool.core.spec import Array
 from tensortool.jobs.bands.gathered import Gathered
 from tensortool.jobs.bands.maxima import RunningMaxima
 from tensortool.jobs.bands.readers import HeldReader, PipeReader, Reader
@@ -8,7 +9,6 @@ from tensortool.jobs.bands.repeating import Repeating, row_for
 from tensortool.jobs.bands.settings import Settings
 from tensortool.jobs.bands.stage import Context, Stage, outer_pass, slice_size, window_size
 from tensortool.jobs.bands.sums import RunningSums
-from tensortool.plan import boxes
 from tensortool.plan.bands import footprint
 from tensortool.plan.passes import Arithmetic, Pass, Plan
 from tensortool.plan.windows import Means

@@ -2,8 +2,10 @@
 
 import math
 
-from tensortool.formats.options import check_memory
-from tensortool.formats.source import Array
+from tensortool.core import boxes
+from tensortool.core.boxes import Box, Shape, box_shape
+from tensortool.core.resources import check_memory
+from tensortool.core.spec import Array
 from tensortool.jobs.bands.readers import HeldReader, Reader
 from tensortool.jobs.bands.settings import Settings
 from tensortool.jobs.bands.stage import (
@@ -16,9 +18,8 @@ from tensortool.jobs.bands.stage import (
     window_size,
 )
 from tensortool.jobs.bands.workers import Scratch, Workers
-from tensortool.plan import boxes
 from tensortool.plan.bands import band_shape, footprint
-from tensortool.plan.passes import Box, Pass, Plan, Shape, box_shape
+from tensortool.plan.passes import Pass, Plan
 
 # Neighbouring bands both read the rows where their filters overlap. A band is widened until
 # that is at most this share of what it reads.

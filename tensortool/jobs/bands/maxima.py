@@ -3,13 +3,13 @@
 import math
 
 import numpy as np
+from tensortool.plan.partial_pool import partial_pool
 
-from tensortool.formats.source import Array
+from tensortool.core import boxes
+from tensortool.core.boxes import Box, box_shape
+from tensortool.core.spec import Array
 from tensortool.jobs.bands.accumulated import Accumulated
 from tensortool.jobs.bands.workers import Scratch
-from tensortool.plan import boxes
-from tensortool.plan.partial_pool import partial_pool
-from tensortool.plan.passes import Box, box_shape
 
 _Partial = tuple[Box, tuple[Array, ...]]
 

@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from tensortool.formats.npy import NpySource
-from tensortool.formats.options import check_memory
-from tensortool.formats.source import Array, Source
+from tensortool.core import boxes
+from tensortool.core.boxes import Box, Shape, box_shape
+from tensortool.core.resources import check_memory
+from tensortool.core.spec import Array, DType
+from tensortool.formats.arrays.npy import NpySource
+from tensortool.formats.source import Source
 from tensortool.jobs.bands.settings import Settings
 from tensortool.jobs.bands.workers import Scratch
-from tensortool.plan import boxes
-from tensortool.plan.passes import Box, DType, Shape, box_shape
 
 # Fills a contiguous array with the elements from a flat position on.
 ReadInto = Callable[[int, Array], None]

@@ -8,16 +8,17 @@ import math
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from tensortool.plan.periods import Period, period
 
-from tensortool.formats.source import Array
+from tensortool.core import boxes
+from tensortool.core.boxes import Box, Shape
+from tensortool.core.spec import Array
 from tensortool.jobs.bands.gathered import Gathered
 from tensortool.jobs.bands.readers import Reader
 from tensortool.jobs.bands.settings import Settings
 from tensortool.jobs.bands.stage import Context, is_batch_of_small, slice_size
 from tensortool.jobs.bands.workers import Scratch
-from tensortool.plan import boxes
-from tensortool.plan.passes import Box, Plan, Shape
-from tensortool.plan.periods import Period, period
+from tensortool.plan.passes import Plan
 
 _ROWS_PER_BAND = 256
 # As many as a vector has lanes.

@@ -3,13 +3,15 @@
 import math
 from collections.abc import Callable, Sequence
 
-from tensortool.formats.npy import NpySource
-from tensortool.formats.options import check_memory
-from tensortool.formats.source import Array, Source
+from tensortool.core.boxes import Shape
+from tensortool.core.resources import check_memory
+from tensortool.core.spec import INDEX_DTYPE, Array
+from tensortool.formats.arrays.npy import NpySource
+from tensortool.formats.source import Source
 from tensortool.jobs.bands.settings import Conversion, Settings
 from tensortool.jobs.bands.sinks import Destination, Sink
 from tensortool.jobs.bands.work import Work
-from tensortool.plan.passes import INDEX_DTYPE, Arithmetic, Plan, Shape
+from tensortool.plan.passes import Arithmetic, Plan
 from tensortool.plan.unpool import UnpoolPlan
 
 
@@ -95,7 +97,7 @@ def _run_in_bands(
 ) -> tuple[Array, ...]:
     advance = _meter(work.total_bytes(sources), settings.progress)
     if settings.cluster is not None:
-        from tensortool.jobs.bands.remote import run_on_cluster
+        from tensortool.batch.cluster.bands import run_on_cluster
 
         if run_on_cluster(settings.cluster, work, sources, sinks, settings, advance):
             return ()

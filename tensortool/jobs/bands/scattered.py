@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensortool.formats.source import Array
+from tensortool.core import boxes
+from tensortool.core.boxes import Box, Shape, box_shape
+from tensortool.core.spec import INDEX_DTYPE, Array, DType
 from tensortool.jobs.bands.readers import Reader
 from tensortool.jobs.bands.stage import Context, Put
 from tensortool.jobs.bands.workers import Scratch, Workers
-from tensortool.plan import boxes
-from tensortool.plan.passes import INDEX_DTYPE, Box, DType, Shape, box_shape
 from tensortool.plan.unpool import UnpoolPlan
 
 # How often the input may be read, on average, before bands are made wider to read it less.

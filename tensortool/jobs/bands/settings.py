@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from tensortool.formats.options import DEFAULT_MAX_MEMORY
-from tensortool.formats.source import Array
-from tensortool.formats.values import convert, premultiply, unpremultiply
-from tensortool.plan.passes import DType
+from tensortool.core.resources import DEFAULT_MAX_MEMORY
+from tensortool.core.spec import Array, DType
+from tensortool.ops.pointwise import convert, premultiply, unpremultiply
 
 if TYPE_CHECKING:
-    from tensortool.jobs.cluster import Cluster
+    from tensortool.batch.cluster.connection import Cluster
 
 # Below this, the Python around a band takes longer than the band.
 _LEAST_BAND_BYTES = 256 << 10

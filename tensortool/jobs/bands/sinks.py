@@ -5,14 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensortool.core.boxes import Shape
+from tensortool.core.resources import Note, check_memory
+from tensortool.core.spec import Array, DType
+from tensortool.formats.arrays.npy import NpyWriter
+from tensortool.formats.io.output import Output
 from tensortool.formats.metadata import Metadata
-from tensortool.formats.npy import NpyWriter
-from tensortool.formats.options import Note, WriteOptions, check_memory
-from tensortool.formats.output import Output
-from tensortool.formats.source import Array
-from tensortool.formats.table import NPY, index_map_format, output_format
+from tensortool.formats.options import WriteOptions
+from tensortool.formats.registry import NPY, index_map_format, output_format
 from tensortool.formats.writing import write_array, write_index_map
-from tensortool.plan.passes import DType, Shape
 
 
 class Destination(NamedTuple):

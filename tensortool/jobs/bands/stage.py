@@ -5,10 +5,11 @@ from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from tensortool.backends.devices import Backend
-from tensortool.formats.source import Array
+from tensortool.core import boxes
+from tensortool.core.boxes import Box, Shape
+from tensortool.core.spec import Array
 from tensortool.jobs.bands.settings import Conversion, Settings
-from tensortool.plan import boxes
-from tensortool.plan.passes import Box, Pass, Plan, Shape
+from tensortool.plan.passes import Pass, Plan
 from tensortool.plan.windows import Windows
 
 # Takes the next band of the values, and of the index map if there is one.

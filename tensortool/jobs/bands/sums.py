@@ -6,11 +6,12 @@ exactly as if the window had never been cut.
 
 import numpy as np
 
-from tensortool.formats.source import Array
+from tensortool.core import boxes
+from tensortool.core.boxes import Box, Shape, box_shape
+from tensortool.core.spec import Array
 from tensortool.jobs.bands.accumulated import Accumulated
 from tensortool.jobs.bands.workers import Scratch
-from tensortool.plan import boxes
-from tensortool.plan.passes import Box, Pass, Shape, box_shape
+from tensortool.plan.passes import Pass
 from tensortool.plan.taps import Sampler, Taps
 
 

@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from tensortool.backends.devices import backend_for
-from tensortool.formats.source import Array, Source
+from tensortool.core.spec import Array, DType
+from tensortool.formats.source import Source
 from tensortool.jobs.bands.settings import Conversion, Settings
 from tensortool.ops import arrays
-from tensortool.plan.passes import DType, Plan
+from tensortool.plan.passes import Plan
 from tensortool.plan.unpool import UnpoolPlan
 
 if TYPE_CHECKING:

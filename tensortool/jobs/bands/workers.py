@@ -12,10 +12,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from tensortool.backends.cpu.threads import for_each, thread_count
-from tensortool.formats.source import Array
+from tensortool.core.boxes import Shape
+from tensortool.core.spec import Array, DType
+from tensortool.core.threads import for_each, thread_count
 from tensortool.jobs.bands.settings import Settings
-from tensortool.plan.passes import DType, Shape
 
 Band = TypeVar("Band")
 Input = TypeVar("Input")

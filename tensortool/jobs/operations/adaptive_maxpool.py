@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
+from tensortool.core.boxes import Shape
 from tensortool.jobs.bands.run import run_plan
 from tensortool.jobs.task import Task
 from tensortool.ops.adaptive_max_pool import Pool
-from tensortool.plan.passes import Shape
 
 
 class Pooling(NamedTuple):
@@ -27,7 +27,7 @@ class Pooling(NamedTuple):
                 plan, source, values, indices, settings, task.conversion, keep=table is not None
             )
             if table is not None:
-                from tensortool.jobs.peaks import PeakWriter
+                from tensortool.formats.peaks import PeakWriter
 
                 PeakWriter(table, plan.in_shape, plan.out_shape, axes, task.names).write(*results)
         return plan.out_shape

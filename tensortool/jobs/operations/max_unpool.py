@@ -4,19 +4,19 @@ import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from tensortool.batch.failures import blaming, input_name
+from tensortool.core.axes import MOST_AXES, spatial_axes
+from tensortool.core.boxes import Shape
 from tensortool.errors import FormatError, OptionError
+from tensortool.formats.io.temporary import is_awaited
 from tensortool.formats.options import STANDARD_STREAM
 from tensortool.formats.source import Source
-from tensortool.formats.temporary import is_awaited
-from tensortool.jobs.axes import LEAST_IMAGE_SIDE
 from tensortool.jobs.bands.run import hold, run_unpool
 from tensortool.jobs.bands.settings import Settings
-from tensortool.jobs.failures import blaming, input_name
-from tensortool.jobs.reference import Reference
 from tensortool.jobs.task import Task
+from tensortool.ops.axis_options import LEAST_IMAGE_SIDE
 from tensortool.ops.max_unpool import Unpool, check_index_map
-from tensortool.plan.axes import MOST_AXES, spatial_axes
-from tensortool.plan.passes import Shape
+from tensortool.ops.size_from import Reference
 from tensortool.plan.unpool import UnpoolPlan
 
 

@@ -2,10 +2,11 @@
 
 from typing import NamedTuple
 
+from tensortool.core.boxes import Shape
 from tensortool.jobs.bands.run import run_reshape
 from tensortool.jobs.task import Task
 from tensortool.ops.unflatten import Split
-from tensortool.plan.passes import Arithmetic, Plan, Shape
+from tensortool.plan.passes import Arithmetic, Plan
 
 
 class Unflattening(NamedTuple):

@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from tensortool.core.boxes import Shape
 from tensortool.errors import OptionError
-from tensortool.formats.values import alpha_axis
-from tensortool.jobs.axes import check_axes
 from tensortool.jobs.bands.run import run_plan
 from tensortool.jobs.task import Task
 from tensortool.ops.arguments import check_not_empty
+from tensortool.ops.axis_options import check_axes
 from tensortool.ops.interpolate import Resize
+from tensortool.ops.pointwise import alpha_axis
 from tensortool.plan.conventions import convention_named
-from tensortool.plan.passes import Shape
 
 
 class Upsampling(NamedTuple):

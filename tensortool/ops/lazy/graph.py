@@ -15,8 +15,8 @@ from dask.task_spec import Task, TaskRef
 from dask.utils import parse_bytes
 
 from tensortool.backends.devices import Backend, backend_for
+from tensortool.core.spec import DType
 from tensortool.errors import ShapeError
-from tensortool.plan.passes import DType
 
 Chunks = tuple[tuple[int, ...], ...]
 Key = tuple[Any, ...]

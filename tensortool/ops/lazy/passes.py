@@ -7,12 +7,12 @@ from typing import Any
 import dask.array
 import numpy as np
 
+from tensortool.core import boxes
+from tensortool.core.boxes import Box, box_shape
 from tensortool.ops.lazy.graph import Key, Layer, Runner, positions
 from tensortool.ops.lazy.pieces import Piece, output_chunks, pieces_read
-from tensortool.plan import boxes
 from tensortool.plan.partial_pool import partial_pool
-from tensortool.plan.passes import Arithmetic, Box, Plan, box_shape
-from tensortool.plan.windows import plan_pool
+from tensortool.plan.passes import Arithmetic, Plan, plan_pool
 
 # A chunk that is this much larger than the piece needed is cut where it lies, before it travels.
 _WORTH_A_TASK_BYTES = 1 << 20

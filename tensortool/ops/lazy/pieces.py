@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensortool.core.boxes import Box
 from tensortool.ops.lazy.graph import Chunks, chunk_bytes, even_chunks, sides
-from tensortool.plan.passes import Box, Plan
+from tensortool.plan.passes import Plan
 from tensortool.plan.taps import Sampler
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import dask.array
 import numpy as np
 
+from tensortool.core.spec import DType
 from tensortool.ops.lazy.graph import Layer, Runner, chunk_bytes, even_chunks, positions, sides
-from tensortool.plan.passes import DType
 from tensortool.plan.unpool import UnpoolPlan
 
 

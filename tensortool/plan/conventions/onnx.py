@@ -8,10 +8,12 @@ from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
+from tensortool.core.axes import MOST_AXES
+from tensortool.core.boxes import Shape
+from tensortool.core.spec import DType
 from tensortool.errors import OptionError, ShapeError
-from tensortool.plan.axes import MOST_AXES
 from tensortool.plan.conventions import common
-from tensortool.plan.passes import DType, Pass, Plan, Shape
+from tensortool.plan.passes import Pass, Plan
 from tensortool.plan.resize import Convention, Filter, ResizedAxis, plan_float, plan_picks
 from tensortool.plan.taps import Floats, Integers
 

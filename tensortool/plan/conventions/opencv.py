@@ -4,11 +4,13 @@ import math
 
 import numpy as np
 
+from tensortool.core.boxes import Shape
+from tensortool.core.spec import DType
 from tensortool.errors import OptionError
 from tensortool.plan.conventions import common
 from tensortool.plan.conventions.common import Kernel
 from tensortool.plan.conventions.torch import Real
-from tensortool.plan.passes import DType, Pass, Plan, Shape
+from tensortool.plan.passes import Pass, Plan
 from tensortool.plan.resize import Convention, Filter, ResizedAxis, plan_float, plan_picks
 from tensortool.plan.taps import Floats, Sampler, Taps
 

@@ -4,10 +4,12 @@ import math
 
 import numpy as np
 
+from tensortool.core.boxes import Shape
+from tensortool.core.spec import DType
 from tensortool.plan import filters
 from tensortool.plan.conventions import common
 from tensortool.plan.conventions.torch import Antialiased
-from tensortool.plan.passes import DType, Pass, Plan, Shape
+from tensortool.plan.passes import Pass, Plan
 from tensortool.plan.resize import (
     Convention,
     Filter,

@@ -6,9 +6,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tensortool.core.boxes import Shape
+from tensortool.core.spec import DType
 from tensortool.errors import OptionError
 from tensortool.plan import filters
-from tensortool.plan.passes import DType, Pass, Plan, Shape
+from tensortool.plan.passes import Pass, Plan
 from tensortool.plan.resize import (
     Convention,
     Filter,

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import tensortool as tt
-from tensortool.backends.cpu import program, threads
+from tensortool.backends.cpu import program
+from tensortool.core import threads
 from tests.support.cases import noise
 
 IMAGE = noise((3, 400, 500), "float32")

@@ -13,7 +13,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from tensortool.errors import FormatError, TensorToolError, TooLargeError
-from tensortool.formats.images import png_chunks
+from tensortool.formats.images.codecs import png_chunks
 from tensortool.formats.options import ReadOptions
 from tensortool.formats.reading import open_input
 from tests.formats.files import assert_same, gradient, load, noise, pillow_bytes, piped, save

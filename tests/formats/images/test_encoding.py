@@ -7,7 +7,7 @@ import tifffile
 from PIL import Image, ImageCms
 
 from tensortool.errors import FormatError, ShapeError
-from tensortool.formats.images.tiff import ABILITIES
+from tensortool.formats.images.codecs.tiff import ABILITIES
 from tensortool.formats.metadata import Metadata
 from tests.formats.files import assert_same, gradient, load, named, noise, save
 

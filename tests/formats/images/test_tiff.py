@@ -3,9 +3,9 @@ import pytest
 import tifffile
 
 from tensortool.errors import FormatError
+from tensortool.formats.io.output import Output
 from tensortool.formats.metadata import Metadata
 from tensortool.formats.options import WriteOptions
-from tensortool.formats.output import Output
 from tensortool.formats.writing import write_index_map
 from tests.formats.files import assert_same, load, named, noise, save
 

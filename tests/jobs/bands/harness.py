@@ -4,9 +4,9 @@ import contextlib
 
 import numpy as np
 
+from tensortool.formats.io.output import Output
 from tensortool.formats.metadata import Metadata
 from tensortool.formats.options import ReadOptions, WriteOptions
-from tensortool.formats.output import Output
 from tensortool.formats.reading import open_input
 from tensortool.jobs.bands.run import hold
 from tensortool.jobs.bands.settings import Settings

@@ -14,7 +14,7 @@ from PIL import Image
 
 import tensortool as tt
 from tensortool.errors import FormatError
-from tensortool.formats.npy import NpySource
+from tensortool.formats.arrays.npy import NpySource
 from tensortool.formats.options import ReadOptions
 from tensortool.formats.reading import open_input
 from tensortool.jobs.bands.run import run_plan

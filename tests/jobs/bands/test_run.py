@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import tensortool as tt
-from tensortool.formats.values import convert, premultiply, unpremultiply
 from tensortool.jobs.bands import readers
 from tensortool.jobs.bands.repeating import row_for
 from tensortool.jobs.bands.run import run_plan, run_reshape, run_unpool
@@ -15,6 +14,7 @@ from tensortool.ops import arrays
 from tensortool.ops.adaptive_max_pool import Pool
 from tensortool.ops.interpolate import Resize
 from tensortool.ops.max_unpool import Unpool
+from tensortool.ops.pointwise import convert, premultiply, unpremultiply
 from tensortool.plan import resize
 from tests.jobs.bands import cases
 from tests.jobs.bands.cases import assert_same_bits

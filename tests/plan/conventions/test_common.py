@@ -12,7 +12,7 @@ from click.testing import CliRunner
 import tensortool as tt
 from tensortool.cli.main import program
 from tensortool.errors import OptionError, OptionTypeError, ShapeError
-from tensortool.jobs.inspection.candidates import by_size
+from tensortool.inspection.identify.candidates import by_size
 from tensortool.plan.conventions import convention_named
 from tensortool.plan.conventions.common import add_repeatedly
 from tests.plan.conventions.libraries import noise

@@ -10,7 +10,7 @@ from tensortool.backends.cuda.kernels.grid import Kernel
 from tensortool.backends.cuda.kernels.sums import Form, Rule, summing
 from tensortool.backends.cuda.kernels.walk import Axis
 from tensortool.backends.cuda.runtime import runtime
-from tensortool.plan.passes import DType
+from tensortool.core.spec import DType
 
 
 @functools.cache

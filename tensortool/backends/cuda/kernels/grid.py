@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import cuda
 
-from tensortool.plan.passes import DType
+from tensortool.core.spec import DType
 
 # Indexed like C's: no shape, no bounds, and a negative offset points backwards.
 Pointer = Any

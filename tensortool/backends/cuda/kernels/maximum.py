@@ -16,7 +16,7 @@ from tensortool.backends.cuda.kernels.walk import (
     each_output,
 )
 from tensortool.backends.cuda.runtime import runtime
-from tensortool.plan.passes import INDEX_DTYPE, DType
+from tensortool.core.spec import INDEX_DTYPE, DType
 
 # The table's one constant.
 INDEX_ORIGIN = CONSTANTS

@@ -4,7 +4,7 @@ import functools
 
 from tensortool.backends.cuda.kernels.grid import Kernel, Pointer, Pointers, bits
 from tensortool.backends.cuda.kernels.walk import Axes, Place, each_output, sample_offset
-from tensortool.plan.passes import DType
+from tensortool.core.spec import DType
 
 
 def pick(depth: int, dtype: DType) -> Kernel:

@@ -23,7 +23,7 @@ from tensortool.backends.cuda.kernels.walk import (
     each_output,
 )
 from tensortool.backends.cuda.runtime import runtime
-from tensortool.plan.passes import INDEX_DTYPE, DType
+from tensortool.core.spec import INDEX_DTYPE, DType
 
 # The table's constants: the whole plane's size, the band of it that the result holds, and the
 # result's stride along it.

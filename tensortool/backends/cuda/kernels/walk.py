@@ -14,7 +14,7 @@ import numpy as np
 
 from tensortool.backends.cuda.kernels.grid import ITEMS, Pointer, Pointers, Work
 from tensortool.backends.cuda.runtime import runtime
-from tensortool.plan.axes import MOST_AXES
+from tensortool.core.axes import MOST_AXES
 
 Integer = Any
 

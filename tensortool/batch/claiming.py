@@ -1,0 +1,154 @@
+"""What is checked before anything is written: that no file is lost, and what is already done."""
+
+import functools
+import os
+import stat
+import sys
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from tensortool.batch.failures import input_name
+from tensortool.batch.job import Files
+from tensortool.errors import FileError, OptionError
+from tensortool.formats.io.stream import file_status
+from tensortool.formats.options import STANDARD_STREAM
+
+
+class Replacing(NamedTuple):
+    overwrite: bool = False
+    skip_existing: bool = False
+
+
+class Agenda(NamedTuple):
+    pending: list[Files]
+    finished: list[Files]
+
+
+def draw_up(
+    all_files: Iterable[Files], replacing: Replacing, mirrors: bool, logs: Iterable[str] = ()
+) -> Agenda:
+    """Sort the inputs into those to run and those to skip, or refuse the whole job.
+
+    `logs` are the files that the job writes besides its outputs.
+    """
+    if all(replacing):
+        raise OptionError("--overwrite and --skip-existing contradict each other")
+    # Listed first, so that they do not lie among the places and keep that memory from being freed.
+    all_files, places = list(all_files), _Places()
+    agenda, existing = Agenda([], []), []
+    for files in list(filter(places.claim, all_files)):
+        if STANDARD_STREAM in files.written:
+            _check_standard_output(files)
+        found = [path for path in files.written if _is_stored(path)]
+        if replacing.skip_existing and len(found) == len(files.written):
+            places.check_not_input(files)
+            agenda.finished.append(files)
+            continue
+        for path in found:
+            places.check_replaceable(path, files, replacing.overwrite)
+        existing += found
+        agenda.pending.append(files)
+    for path in logs:
+        places.check_unused(path)
+    if existing and mirrors and not any(replacing):
+        more = f" and {len(existing) - 1:,} more outputs exist" if existing[1:] else " exists"
+        raise FileError(
+            f"{existing[0]}{more} already",
+            hint="pass --overwrite to replace, or --skip-existing to write only what is missing",
+        )
+    return agenda
+
+
+class _Places:
+    """Who reads and who writes each file, however its path is spelt."""
+
+    def __init__(self) -> None:
+        self._readers: dict[str, str] = {}
+        self._writers: dict[str, str] = {}
+        self._real_folder = functools.lru_cache(maxsize=1024)(os.path.realpath)
+
+    def claim(self, files: Files) -> bool:
+        """Record an input's files. Return False if it has been given before."""
+        outputs = [self._place(path) for path in files.written if not _is_stream(path)]
+        if len(set(outputs)) < len(outputs):
+            raise OptionError(f"two of the outputs {' and '.join(files.written)} are one file")
+        for output in outputs:
+            if (other := self._writers.get(output)) is None:
+                continue
+            if self._place(other) == self._place(files.input):
+                return False
+            raise FileError(
+                f"{other} and {files.input} would both be written to {output}",
+                hint="leave one out with --exclude, or run them into different directories",
+            )
+        self._writers.update(dict.fromkeys(outputs, files.input))
+        self._readers.update(dict.fromkeys(map(self._place, files.read), files.input))
+        return True
+
+    def check_replaceable(self, path: str, files: Files, overwrite: bool) -> None:
+        reader = self._readers.get(self._place(path), files.input)
+        if reader != files.input:
+            raise FileError(
+                f"{path} is an input, and would also be the output of {files.input}",
+                hint="write to another directory",
+            )
+        if not overwrite and any(is_same_file(path, read) for read in files.read):
+            raise FileError(
+                f"{path} is an input, and would be replaced",
+                hint="name another output, or pass --overwrite",
+            )
+
+    def check_not_input(self, files: Files) -> None:
+        """An output that is an input exists from the start, whether or not it is done."""
+        place = self._place(files.output)
+        if place in self._readers and self._place(self._readers[place]) == place:
+            raise FileError(
+                f"{files.output} is an input, so --skip-existing cannot tell whether it is done",
+                hint="write to another directory",
+            )
+
+    def check_unused(self, path: str) -> None:
+        place = self._place(path)
+        is_used = place in self._readers or place in self._writers
+        is_piped_in = STANDARD_STREAM in self._readers and is_same_file(path, STANDARD_STREAM)
+        if not _is_stream(path) and (is_used or is_piped_in):
+            raise OptionError(f"{path} is one of the job's inputs or outputs")
+
+    def _place(self, path: str) -> str:
+        if path == STANDARD_STREAM:
+            return path
+        if os.path.islink(path):
+            return os.path.realpath(path)
+        folder, name = os.path.split(path)
+        return os.path.join(self._real_folder(folder), name)
+
+
+def _check_standard_output(files: Files) -> None:
+    status = file_status(sys.stdout.buffer) if sys.stdout else None
+    if status is None or not stat.S_ISREG(status.st_mode):
+        return
+    for path in files.read:
+        if _is_file(status, path):
+            raise FileError(
+                f"{input_name(path)} is the file that standard output is redirected to",
+                hint="to replace an input, name it with -o and pass --overwrite",
+            )
+
+
+def _is_stream(path: str) -> bool:
+    return path == STANDARD_STREAM or path == os.devnull
+
+
+def _is_stored(path: str) -> bool:
+    return path != STANDARD_STREAM and os.path.isfile(path)
+
+
+def is_same_file(output: str, read: str) -> bool:
+    return _is_stored(output) and _is_file(os.stat(output), read)
+
+
+def _is_file(status: os.stat_result, read: str) -> bool:
+    if read != STANDARD_STREAM:
+        return os.path.exists(read) and os.path.samestat(status, os.stat(read))
+    piped_in = file_status(sys.stdin.buffer) if sys.stdin else None
+    return piped_in is not None and os.path.samestat(status, piped_in)

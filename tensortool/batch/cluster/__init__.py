@@ -1,0 +1,1 @@
+"""Jobs on a Dask cluster whose workers share this machine's files."""

@@ -1,0 +1,157 @@
+"""Finding a job's inputs: named files, the files of directories, and lists of files."""
+
+import fnmatch
+import itertools
+import os
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from tensortool.batch.failures import blaming, input_name
+from tensortool.core.resources import DEFAULT_MAX_MEMORY
+from tensortool.errors import FileError, FormatError
+from tensortool.formats.io.stream import open_stream
+from tensortool.formats.options import STANDARD_STREAM
+from tensortool.formats.registry import format_of_suffix
+
+Identity = tuple[int, int]
+
+
+class Input(NamedTuple):
+    path: str
+    # Its place in the mirrored tree.
+    name: str
+
+
+class Filters(NamedTuple):
+    recursive: bool = False
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+
+
+class Selection:
+    """Gathers inputs, in a repeatable order, and counts what it passes over."""
+
+    def __init__(self, filters: Filters, avoided_folders: Iterable[str] = ()) -> None:
+        self.inputs: list[Input] = []
+        self.unreadable: list[tuple[str, FileError]] = []
+        self.ignored_files = 0
+        self.ignored_folders = 0
+        # Whether a recursive walk would have gone further.
+        self.stopped_at_folders = False
+        self._filters = filters
+        self._avoided = {_identity(path) for path in avoided_folders if os.path.isdir(path)}
+
+    def add_named(self, path: str) -> None:
+        """A directory's contents go to the top of the mirrored tree, and so does a file."""
+        self._add_given(path, "" if os.path.isdir(path) else os.path.basename(path))
+
+    def add_listed(self, paths: list[str]) -> None:
+        for path, name in zip(paths, _names_in_tree(paths), strict=True):
+            self._add_given(path, "" if name == os.curdir else name)
+
+    def _add_given(self, path: str, name: str) -> None:
+        folders = itertools.accumulate(name.split(os.sep), os.path.join)
+        if name and any(_matches(folder, self._filters.exclude) for folder in folders):
+            self.ignored_files += 1
+        elif os.path.isdir(path):
+            self._walk(path, name)
+        elif os.path.exists(path):
+            self._add_file(path, name)
+        else:
+            is_padded = path != path.strip(" \t'\"")
+            hint = "spaces and quotes around a name count as part of it" if is_padded else None
+            self.unreadable.append((path, FileError(f"{path}: there is no such file", hint)))
+
+    def _add_file(self, path: str, name: str) -> None:
+        include, exclude = self._filters.include, self._filters.exclude
+        if _matches(name, exclude) or (include and not _matches(name, include)):
+            self.ignored_files += 1
+        else:
+            self.inputs.append(Input(path, name))
+
+    def _walk(self, root: str, name: str) -> None:
+        pending: list[tuple[str, str, tuple[Identity, ...]]] = [(root, name, ())]
+        while pending:
+            folder, name, ancestors = pending.pop()
+            try:
+                identity = _identity(folder)
+                if identity in ancestors or (ancestors and identity in self._avoided):
+                    self.ignored_folders += 1
+                    continue
+                with os.scandir(folder) as entries:
+                    inner = self._take(sorted(entries, key=lambda entry: entry.name), name)
+            except OSError as error:
+                failure = FileError(f"{folder}: cannot be listed: {error.strerror}")
+                self.unreadable.append((folder, failure))
+                continue
+            pending += [(*found, (*ancestors, identity)) for found in reversed(inner)]
+
+    def _take(self, entries: list[os.DirEntry[str]], folder_name: str) -> list[Input]:
+        """Select the files among `entries`, and return the folders to go into."""
+        filters, folders = self._filters, []
+        for entry in entries:
+            name, is_hidden = os.path.join(folder_name, entry.name), entry.name.startswith(".")
+            kind = _kind(entry)
+            if kind == "folder":
+                is_wanted = not (is_hidden or _matches(name, filters.exclude))
+                if is_wanted and filters.recursive:
+                    folders.append(Input(entry.path, name))
+                else:
+                    self.ignored_folders += 1
+                    self.stopped_at_folders |= is_wanted
+            elif kind == "file" and not is_hidden and (filters.include or format_of_suffix(name)):
+                self._add_file(entry.path, name)
+            else:
+                self.ignored_files += 1
+        return folders
+
+
+def read_list(path: str, null: bool) -> list[str]:
+    """Return the names in a list. They are literal: only line ends and a BOM are taken off."""
+    with blaming(f"--files-from {input_name(path)}"), open_stream(path) as stream:
+        text = os.fsdecode(stream.read_rest(DEFAULT_MAX_MEMORY)).removeprefix("\ufeff")
+        if "\0" in text and not null:
+            raise FormatError(
+                "the list holds NUL bytes",
+                hint="pass --null if it is from find -print0; if it is UTF-16, save it as UTF-8",
+            )
+        if null and "\0" not in text and "\n" in text:
+            raise FormatError("the list has lines and no NUL bytes", hint="leave out --null")
+    names = re.split("\0" if null else "[\r\n]", text)
+    return ["./-" if name == STANDARD_STREAM else name for name in names if name.strip()]
+
+
+def _names_in_tree(paths: list[str]) -> Iterator[str]:
+    """Paths below the working directory keep their folders; others lose those they all share."""
+    paths = list(map(os.path.normpath, paths))
+    outside = {
+        path: os.path.abspath(path)
+        for path in paths
+        if os.path.isabs(path) or path.partition(os.sep)[0] == os.pardir
+    }
+    folders = {path if os.path.isdir(path) else os.path.dirname(path) for path in outside.values()}
+    shared = len(os.path.commonpath(list(folders))) if folders else 0
+    return (outside[path][shared:].lstrip(os.sep) if path in outside else path for path in paths)
+
+
+def _kind(entry: os.DirEntry[str]) -> str:
+    """A broken link counts as a file, so that it fails by name; a pipe would block the job."""
+    if entry.is_symlink() and not os.path.exists(entry.path):
+        return "file"
+    return "file" if entry.is_file() else "folder" if entry.is_dir() else "other"
+
+
+def _matches(name: str, patterns: tuple[str, ...]) -> bool:
+    """A pattern with a slash is for the end of the path in the tree, and any other for the name."""
+    for pattern in patterns:
+        ending = pattern.removeprefix("**/").removeprefix("./").strip("/")
+        path = name if "/" in ending else os.path.basename(name)
+        if fnmatch.fnmatchcase(f"/{path}", f"*/{ending}"):
+            return True
+    return False
+
+
+def _identity(path: str) -> Identity:
+    status = os.stat(path)
+    return status.st_dev, status.st_ino

@@ -1,0 +1,177 @@
+"""The paths as the user gave them, and the files of each input that follow from them."""
+
+import functools
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from tensortool.batch.finding import Input
+from tensortool.batch.job import Files
+from tensortool.errors import FileError, OptionError
+from tensortool.formats.options import STANDARD_STREAM
+from tensortool.formats.registry import (
+    format_named,
+    format_of_suffix,
+    index_map_format,
+    output_format,
+)
+from tensortool.jobs.task import make_folder
+
+
+class Request(NamedTuple):
+    inputs: tuple[str, ...] = ()
+    files_from: str | None = None
+    output: str | None = None
+    format: str | None = None
+    indices_in: str | None = None
+    size_from: str | None = None
+    indices_out: str | None = None
+    peaks: str | None = None
+    report: str | None = None
+
+    @property
+    def has_many_inputs(self) -> bool:
+        return bool(self.files_from) or len(self.inputs) > 1 or any(map(os.path.isdir, self.inputs))
+
+    @property
+    def mirrors(self) -> bool:
+        """Whether the output is a directory."""
+        return self.has_many_inputs or _is_folder(self.output)
+
+    def check(self) -> None:
+        """Refuse paths that cannot work together, whatever the files hold."""
+        if "" in (*self.inputs, *self):
+            raise OptionError("a path is empty", hint="is a shell variable unset?")
+        if self.format is not None:
+            format_named(self.format)
+        if self.mirrors:
+            self._check_mirror()
+        else:
+            output_format(self.output or STANDARD_STREAM, self.format)
+        if self.indices_out and not self._is_for_each(self.indices_out):
+            index_map_format(self.indices_out)
+        folders = {"--indices": self.indices_in or self.indices_out, "--size-from": self.size_from}
+        for flag, path in folders.items():
+            if _is_folder(path) and self._reads_standard_input:
+                raise OptionError(
+                    f"{flag} is a directory, and standard input has no name to go by there",
+                    hint=f"give {flag} a file name",
+                )
+
+    def check_companions(self) -> None:
+        """What every input needs fails the job once, not each file."""
+        for flag, path in {"--indices": self.indices_in, "--size-from": self.size_from}.items():
+            if path and not os.path.exists(path):
+                raise FileError(f"{flag} {path}: there is no such file or directory")
+
+    def make_folders(self) -> None:
+        """Make the directories that were named, so that one that cannot be made fails once."""
+        if self.output and self.mirrors:
+            make_folder(self.output)
+        if self.indices_out and self._is_for_each(self.indices_out):
+            make_folder(self.indices_out)
+
+    def files(self, inputs: Iterable[Input]) -> Iterator[Files]:
+        """Give each input its output, and the files that go with it."""
+        output, indices_out = self._output_place(), self._index_place()
+        indices_in = _finder(self.indices_in, self._is_for_each(self.indices_in), ".npy")
+        size_from = _finder(self.size_from, _is_folder(self.size_from), None)
+        for path, name in inputs:
+            yield Files(
+                path, output(name), indices_in(name), size_from(name), indices_out(name), self.peaks
+            )
+
+    @property
+    def _reads_standard_input(self) -> bool:
+        return STANDARD_STREAM in self.inputs or not (self.inputs or self.files_from)
+
+    def _check_mirror(self) -> None:
+        if self._reads_standard_input or self.size_from == STANDARD_STREAM:
+            raise OptionError(
+                "standard input cannot be part of a job that writes a directory",
+                hint="name the inputs, read their names with --files-from -, or give -o a file",
+            )
+        if self.output in (None, STANDARD_STREAM):
+            raise OptionError(
+                "several inputs or a directory need an output directory",
+                hint=self._stray_input_hint() or "name it with -o",
+            )
+        if self.peaks and self.has_many_inputs:
+            raise OptionError("--peaks writes one table, so it takes one input")
+        folders = {"-o": self.output, "--indices": self.indices_in or self.indices_out}
+        for flag, path in folders.items():
+            if path and (flag == "-o" or self.has_many_inputs) and _is_file_name(path):
+                raise OptionError(
+                    f"{flag} must be a directory for these inputs, but {path} names a file",
+                    hint=self._stray_input_hint() or "end a new directory's name with a slash",
+                )
+
+    def _stray_input_hint(self) -> str | None:
+        """`--size 224 224` makes an input of the second number, and `in.png out.png` of out.png."""
+        missing = [path for path in self.inputs if not os.path.exists(path)]
+        for path in missing:
+            if path.replace(".", "").isdigit():
+                return f"{path} was taken for an input; write sizes with commas, as in 224,224"
+        if self.output is None and len(self.inputs) == 2 and missing == [self.inputs[1]]:
+            return f"{missing[0]} was taken for an input; if it is the output, put -o before it"
+        return None
+
+    def _is_for_each(self, path: str | None) -> bool:
+        """Whether the path of --indices is a directory, with a file for each input."""
+        if path is None:
+            return False
+        return _is_folder(path) or (self.mirrors and not _is_file_name(path))
+
+    def _output_place(self) -> Callable[[str], str]:
+        output = self.output or STANDARD_STREAM
+        if not self.mirrors:
+            return lambda name: output
+        if self.format is None:
+            return functools.partial(os.path.join, output)
+        return functools.partial(_place, output, "." + self.format.lower().lstrip("."))
+
+    def _index_place(self) -> Callable[[str], str | None]:
+        if self.indices_out and self._is_for_each(self.indices_out):
+            return functools.partial(_place, self.indices_out, ".npy")
+        return lambda name: self.indices_out
+
+
+def _finder(root: str | None, is_tree: bool, suffix: str | None) -> Callable[[str], str | None]:
+    """A tree has a file for each input: of the same name, though perhaps another suffix."""
+    if root is None or not is_tree:
+        return lambda name: root
+    files_by_stem = functools.lru_cache(maxsize=64)(_files_by_stem)
+
+    def find(name: str) -> str:
+        expected = os.path.join(root, name) if suffix is None else _place(root, suffix, name)
+        folder, file = os.path.split(expected)
+        found = files_by_stem(folder).get(os.path.splitext(file)[0], [])
+        # Of none or several, only the expected name is safe, and it fails if it is missing.
+        return os.path.join(folder, found[0]) if len(found) == 1 else expected
+
+    return find
+
+
+def _files_by_stem(folder: str) -> dict[str, list[str]]:
+    files: dict[str, list[str]] = {}
+    for file in filter(format_of_suffix, os.listdir(folder) if os.path.isdir(folder) else ()):
+        files.setdefault(os.path.splitext(file)[0], []).append(file)
+    return files
+
+
+def _place(folder: str, suffix: str, name: str) -> str:
+    return os.path.join(folder, os.path.splitext(name)[0] + suffix)
+
+
+def _is_folder(path: str | None) -> bool:
+    return path not in (None, STANDARD_STREAM) and (path.endswith(os.sep) or os.path.isdir(path))
+
+
+def _is_file_name(path: str) -> bool:
+    if os.path.isdir(path):
+        return False
+    return (
+        path == STANDARD_STREAM
+        or os.path.exists(path.rstrip(os.sep))
+        or bool(format_of_suffix(path))
+    )

@@ -1,0 +1,57 @@
+"""The file of --report: a line of JSON for each input."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from tensortool.batch.job import Outcome
+from tensortool.errors import FileError
+from tensortool.jobs.task import make_folder
+
+
+class Report:
+    """Adds each line at once, so that a job that is killed keeps its report."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        # It may be in an output directory that no file has been written to yet.
+        make_folder(os.path.dirname(path))
+        with self._write_errors():
+            self._file = click.open_file(path, "w", encoding="ascii")
+
+    def add(self, outcome: Outcome) -> None:
+        with self._write_errors():
+            print(json.dumps(_record(outcome)), file=self._file, flush=True)
+
+    def close(self) -> None:
+        # Leaving the block closes a file, but not standard output.
+        with self._write_errors(), self._file:
+            pass
+
+    @contextlib.contextmanager
+    def _write_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise FileError(f"cannot write the report {self._path}: {error.strerror}") from error
+
+
+def _record(outcome: Outcome) -> dict[str, Any]:
+    files = outcome.files
+    record: dict[str, Any] = {"input": files.input, "output": files.output}
+    if files.indices_out:
+        record["indices"] = files.indices_out
+    record["status"] = outcome.status
+    if outcome.error:
+        record["error"] = str(outcome.error)
+    if outcome.change:
+        record |= outcome.change._asdict()
+    if outcome.notes:
+        record["notes"] = outcome.notes
+    return record | {"seconds": round(outcome.seconds, 4)}

@@ -1,0 +1,173 @@
+"""`tensortool compare`."""
+
+import contextlib
+import functools
+import math
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tensortool.cli.command import command, option
+from tensortool.cli.display import results
+from tensortool.cli.display.messages import Reporter
+from tensortool.cli.display.results import number
+from tensortool.cli.options import shared as options
+from tensortool.errors import OptionError
+from tensortool.formats.io.output import Output
+from tensortool.formats.options import STANDARD_STREAM, ReadOptions
+from tensortool.formats.registry import output_format
+
+if TYPE_CHECKING:
+    from tensortool.inspection.blocks import Operand
+    from tensortool.inspection.comparison import Comparison
+
+DIFFERENT = 1
+TROUBLE = 2
+
+
+def tolerance(text: str) -> float:
+    if not 0 <= float(text) < math.inf:
+        raise ValueError(f"{text} is not a finite number of at least 0")
+    return float(text)
+
+
+_tolerance = functools.partial(option, type=tolerance, default="0", metavar="X", group="Tolerance")
+
+
+@command(
+    "compare",
+    examples=[
+        (
+            "Check a port against its reference",
+            "tensortool compare ours.npy theirs.npy --atol 1e-5",
+        ),
+        ("See where two pictures differ", "tensortool compare a.png b.png --diff where.png"),
+        (
+            "Check a result without saving it",
+            "tensortool upsample photo.png --size 224 --mode area | tensortool compare - small.png",
+        ),
+    ],
+    failure_status=TROUBLE,
+)
+@click.argument("path_a", metavar="A", type=options.PATH)
+@click.argument("path_b", metavar="B", type=options.PATH)
+@_tolerance("--atol", help="Values differ when abs(a-b) > atol + rtol*abs(b). By default 0.")
+@_tolerance("--rtol", help="By default 0.")
+@option(
+    "--diff",
+    type=options.PATH,
+    metavar="FILE",
+    group="Result",
+    help="Draw abs(A-B) as a heat map, or save it as .npy.",
+)
+@results.json_option
+@options.axis_names
+@options.reading
+@options.verbosity("Print no table and no notes; the exit status answers.")
+def compare(path_a: str, path_b: str, diff: str | None, as_json: bool, **shared: Any) -> None:
+    """Report how two arrays or images differ.
+
+    Compares values, whatever their types and file formats; NaN equals NaN. Either input may be -
+    for standard input. Exits as cmp does: 0 if they are the same, 1 if not, 2 on trouble.
+    """
+    from tensortool.inspection.blocks import check_one_pipe, open_operand
+    from tensortool.inspection.comparison import Comparison, Tolerance
+    from tensortool.ops.axis_options import AxisOptions
+
+    check_one_pipe(path_a, path_b)
+    note = Reporter().note
+    reading = options.collect(ReadOptions, shared, keeps_labels=True)
+    choice = options.collect(AxisOptions, shared)
+    comparison = None
+    with contextlib.nullcontext() if diff is None else _open_diff(diff, path_a, path_b) as output:
+        with open_operand(path_a, reading, note) as a, open_operand(path_b, reading, note) as b:
+            if a.source.metadata.palette != b.source.metadata.palette:
+                note("palette indices are compared; --palette expand compares the colours")
+            if a.source.shape == b.source.shape:
+                names = choice.names(a.source.shape, a.source.metadata)
+                names = names or choice.names(b.source.shape, b.source.metadata)
+                comparison = Comparison(a, b, options.collect(Tolerance, shared))
+                if output is not None:
+                    comparison.keep_errors(reading.max_memory)
+                comparison.run()
+        if output is not None and comparison is not None and comparison.size:
+            comparison.draw(output, names, note)
+            output.commit()
+        elif output is not None:
+            note(f"{diff} is not written, because there are no pairs of values to draw")
+    is_same = comparison is not None and not comparison.differing
+    if as_json:
+        results.print_json({"same": is_same} | _as_document(a, b, comparison))
+    elif not shared["quiet"]:
+        _print_report(a, b, comparison)
+    click.get_current_context().exit(0 if is_same else DIFFERENT)
+
+
+def _open_diff(path: str, *inputs: str) -> Output:
+    from tensortool.batch.claiming import Replacing, draw_up
+    from tensortool.batch.job import Files
+
+    if path == STANDARD_STREAM:
+        raise OptionError("--diff needs a file, because the report goes to standard output")
+    reads = [Files(input, STANDARD_STREAM) for input in inputs]
+    draw_up(reads, Replacing(), mirrors=False, logs=[path])
+    output_format(path, None)
+    return Output(path)
+
+
+def _as_document(a: "Operand", b: "Operand", comparison: "Comparison | None") -> dict[str, Any]:
+    document: dict[str, Any] = {
+        key: {"file": name, "shape": source.shape, "dtype": str(source.dtype)}
+        for key, (name, source) in {"a": a, "b": b}.items()
+    }
+    if comparison is None:
+        return document
+    return document | {
+        "count": comparison.size,
+        "differing": comparison.differing,
+        "nan_mismatches": comparison.nan_mismatches,
+        "max_error": comparison.max_error,
+        "mean_error": comparison.mean_error,
+        "worst_index": comparison.worst and comparison.worst.position,
+        "psnr": comparison.psnr,
+        "psnr_peak": comparison.peak,
+    }
+
+
+def _print_report(a: "Operand", b: "Operand", comparison: "Comparison | None") -> None:
+    rows = [
+        ("shape", _one_or_both(a.source.shape, b.source.shape)),
+        ("type", _one_or_both(a.source.dtype, b.source.dtype)),
+    ]
+    if comparison is None:
+        rows.append(("result", "different shapes"))
+    else:
+        differing, size = comparison.differing, comparison.size
+        share = f" ({number(100 * differing / size, 3)}%)" if differing else ""
+        rows.append(("differing", f"{differing:,} of {size:,}{share}"))
+        rows += _error_rows(comparison) if comparison.is_numeric else []
+        same = "same within the tolerance" if comparison.worst else "same"
+        rows.append(("result", "different" if differing else same))
+    results.print_table(None, rows)
+
+
+def _error_rows(comparison: "Comparison") -> list[tuple[str, str]]:
+    where = ""
+    if worst := comparison.worst:
+        where = f" at {list(worst.position)}, where A is {worst.a!s} and B is {worst.b!s}"
+    psnr = number(comparison.psnr, 4)
+    if comparison.psnr is not None and comparison.worst:
+        psnr += f" dB, for a peak of {number(comparison.peak)}"
+    mismatches = f"{comparison.nan_mismatches:,}"
+    if comparison.first_nan_mismatch is not None:
+        mismatches += f", the first at {list(comparison.first_nan_mismatch)}"
+    return [
+        ("NaN mismatches", mismatches),
+        ("largest error", number(comparison.max_error) + where),
+        ("mean error", number(comparison.mean_error)),
+        ("PSNR", psnr),
+    ]
+
+
+def _one_or_both(a: object, b: object) -> str:
+    return str(a) if a == b else f"{a} and {b}"

@@ -1,0 +1,135 @@
+"""`tensortool info`."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tensortool.cli.command import FAILED, check_piped_input, command, option
+from tensortool.cli.display import results
+from tensortool.cli.display.messages import Reporter
+from tensortool.cli.display.results import NOTHING, number
+from tensortool.cli.options import shared as options
+from tensortool.core.axes import spell_names
+from tensortool.errors import OptionError, TensorToolError
+from tensortool.formats.options import STANDARD_STREAM, ReadOptions
+
+if TYPE_CHECKING:
+    from tensortool.inspection.summary import Summary
+
+HEADINGS = ("file", "format", "shape", "axes", "type", "min", "max", "mean", "NaN", "inf")
+
+
+@command(
+    "info",
+    examples=[
+        ("See what some files hold", "tensortool info weights.npy photo.jpg"),
+        (
+            "Look at the end of a pipeline",
+            "tensortool unflatten weights.npy --dim 0 --sizes 14,14 | tensortool info --preview",
+        ),
+        (
+            "List the files that hold NaN",
+            "tensortool info *.npy --json | jq -r '.[] | select(.nan_count > 0).file'",
+        ),
+    ],
+)
+@click.argument("paths", nargs=-1, type=options.PATH, metavar="[FILE]...")
+@option("--preview", is_flag=True, group="Result", help="Draw each as a picture or a heat map.")
+@results.json_option
+@options.axis_names
+@options.reading
+@options.verbosity("Print no notes.")
+def info(paths: tuple[str, ...], preview: bool, as_json: bool, **shared: Any) -> None:
+    """Show the shape, type and range of arrays and images.
+
+    The range and the mean are of the finite values. With no FILE, or with -, reads standard
+    input; each array of a stream or a .npz file gets a row.
+    """
+    if preview and as_json:
+        raise OptionError("--preview draws in the terminal, so it cannot go with --json")
+    if not paths:
+        check_piped_input()
+    reporter = Reporter()
+    summaries: list[Summary] = []
+    show = _print_preview if preview else summaries.append
+    failures = 0
+    for path in paths or [STANDARD_STREAM]:
+        try:
+            for summary in _summaries(path, preview, shared, reporter):
+                show(summary)
+        except TensorToolError as error:
+            reporter.error(error)
+            failures += 1
+    if as_json:
+        results.print_json([_as_document(summary) for summary in summaries])
+    elif summaries:
+        _print_table(summaries)
+    click.get_current_context().exit(FAILED if failures else 0)
+
+
+def _summaries(
+    path: str, preview: bool, shared: dict[str, Any], reporter: Reporter
+) -> Iterator["Summary"]:
+    from tensortool.inspection.summary import summarise_input
+    from tensortool.ops.axis_options import AxisOptions
+
+    room = None
+    if preview:
+        from tensortool.cli.display import drawing
+
+        room = drawing.room(results.console())
+    reading = options.collect(ReadOptions, shared, keeps_labels=True, every_member=True)
+    return summarise_input(path, reading, options.collect(AxisOptions, shared), room, reporter.note)
+
+
+def _as_document(summary: "Summary") -> dict[str, Any]:
+    statistics = summary.statistics
+    return {
+        "file": summary.path,
+        "key": summary.metadata.key,
+        "format": summary.metadata.format,
+        "shape": summary.shape,
+        "axes": summary.names,
+        "dtype": str(summary.dtype),
+        "min": statistics.least,
+        "max": statistics.greatest,
+        "mean": statistics.mean,
+        "nan_count": statistics.nan_count,
+        "inf_count": statistics.inf_count,
+    }
+
+
+def _print_table(summaries: list["Summary"]) -> None:
+    has_infinities = any(summary.statistics.inf_count for summary in summaries)
+    headings = HEADINGS if has_infinities else HEADINGS[:-1]
+    rows = (_row(summary)[: len(headings)] for summary in summaries)
+    results.print_table(headings, rows, numeric=HEADINGS[5:], folded=0)
+
+
+def _row(summary: "Summary") -> list[str]:
+    statistics, metadata = summary.statistics, summary.metadata
+    kind = "palette" if metadata.palette is not None else metadata.color
+    spread = map(number, (statistics.least, statistics.greatest, statistics.mean))
+    return [
+        summary.path if metadata.key is None else f"{summary.path}[{metadata.key}]",
+        f"{metadata.format} ({kind})" if kind else f"{metadata.format}",
+        ",".join(map(str, summary.shape)) or "()",
+        spell_names(summary.names) if summary.names else NOTHING,
+        str(summary.dtype),
+        *(f"|{text}|" if summary.dtype.kind == "c" else text for text in spread),
+        f"{statistics.nan_count:,}",
+        f"{statistics.inf_count:,}",
+    ]
+
+
+def _print_preview(summary: "Summary") -> None:
+    from tensortool.cli.display import drawing
+
+    _print_table([summary])
+    if summary.thumbnail is None:
+        return
+    drawing.draw(results.console(), summary.thumbnail.draw().tolist())
+    plane = summary.thumbnail.plane
+    if any(at is not None and length > 1 for at, length in zip(plane, summary.shape, strict=True)):
+        click.echo(f"showing [{', '.join(':' if at is None else str(at) for at in plane)}]")

@@ -1,0 +1,63 @@
+"""`tensortool max-unpool`."""
+
+import functools
+from typing import Any
+
+from tensortool.cli.command import command, option
+from tensortool.cli.options import parameters
+from tensortool.cli.options import shared as options
+
+_unpool = functools.partial(option, group="Unpool")
+_window = functools.partial(_unpool, type=parameters.lengths)
+
+
+@command(
+    "max-unpool",
+    examples=[
+        (
+            "Pool and unpool through a pipe",
+            "tensortool adaptive-maxpool features.npy --size 7,7 --indices - |\n"
+            "  tensortool max-unpool --indices - --size-from features.npy -o sparse.npy",
+        ),
+        (
+            "Undo a pool with 2 by 2 windows",
+            "tensortool max-unpool pooled.npy --indices where.npy --kernel-size 2 -o sparse.npy",
+        ),
+    ],
+)
+@_unpool(
+    "--indices",
+    "indices_in",
+    type=options.PATH,
+    required=True,
+    metavar="PATH",
+    help="The index map, or a directory of them; - reads one after each array of a pipe.",
+)
+@_unpool(
+    "--output-size",
+    "--size",
+    type=parameters.sizes,
+    metavar="H,W",
+    help="The lengths before pooling. They are enough without a kernel size.",
+)
+@_unpool(
+    "--size-from",
+    type=options.PATH,
+    metavar="FILE",
+    help="Take the axes and their lengths from the file that was pooled, or a directory of them.",
+)
+@_window("--kernel-size", metavar="K", help="The pool's window, from which the lengths follow.")
+@_window("--stride", metavar="S", help="The pool's stride. By default the kernel size.")
+@_window("--padding", metavar="P", default="0", help="The pool's padding.")
+@options.axis_choice
+@options.transform
+def max_unpool(**given: Any) -> None:
+    """Put pooled values back in place, among zeros.
+
+    Inverts a max pool by its index map, as torch.nn.MaxUnpool2d and its kin do. An INPUT is a
+    file, a directory, or - for standard input, which is also read when there is none.
+    """
+    from tensortool.cli.transform import run_transform
+    from tensortool.jobs.operations.max_unpool import Unpooling
+
+    run_transform(Unpooling.of(given), given)

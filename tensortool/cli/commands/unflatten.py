@@ -1,0 +1,52 @@
+"""`tensortool unflatten`."""
+
+from typing import Any
+
+from tensortool.cli.command import command, option
+from tensortool.cli.options import parameters
+from tensortool.cli.options import shared as options
+
+
+@command(
+    "unflatten",
+    examples=[
+        (
+            "Make a 14 by 14 grid of 196 weights",
+            "tensortool unflatten weights.npy --dim 0 --sizes 14,-1 -o grid.npy",
+        ),
+        (
+            "Split an axis by name, and resize by the new names",
+            "tensortool unflatten tokens.npy --layout NTC --dim T --sizes H=14,W=14 |\n"
+            "  tensortool upsample --size 24,24 --mode bicubic -o resized.npy",
+        ),
+    ],
+)
+@option(
+    "--dim",
+    type=parameters.axis,
+    required=True,
+    metavar="AXIS",
+    group="Split",
+    help="The axis to split, by number or name.",
+)
+@option(
+    "--sizes",
+    type=parameters.split_sizes,
+    required=True,
+    metavar="SIZES",
+    group="Split",
+    help="The new lengths, as 2,-1 or with names as B1=2,B2=2. One may be -1, to be inferred.",
+)
+@options.axis_names
+@options.transform
+def unflatten(dim: int | str, sizes: tuple[Any, ...], **given: Any) -> None:
+    """Split one axis into several.
+
+    Changes the shape and no value, as torch.unflatten does. An INPUT is a file, a directory,
+    or - for standard input, which is also read when there is none.
+    """
+    from tensortool.cli.transform import run_transform
+    from tensortool.jobs.operations.unflatten import Unflattening
+    from tensortool.ops.unflatten import Split
+
+    run_transform(Unflattening(Split.of(dim, sizes)), given)

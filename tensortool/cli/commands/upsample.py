@@ -1,0 +1,107 @@
+"""`tensortool upsample`."""
+
+import functools
+from typing import Any
+
+import click
+
+from tensortool.cli.command import command, option
+from tensortool.cli.options import parameters
+from tensortool.cli.options import shared as options
+from tensortool.plan.conventions import CONVENTION_NAMES
+
+MODES = (
+    *("nearest", "nearest-exact", "linear", "bilinear", "trilinear"),
+    *("cubic", "bicubic", "area", "lanczos"),
+)
+
+_size = functools.partial(option, group="Size (give one)")
+_filter = functools.partial(option, group="Filter")
+
+
+@command(
+    "upsample",
+    examples=[
+        (
+            "Enlarge a picture",
+            "tensortool upsample photo.jpg --scale-factor 2 --mode bicubic -o large.png",
+        ),
+        (
+            "Give a label mask the size of its photograph",
+            "tensortool upsample mask.png --size-from photo.jpg --mode nearest-exact -o full.png",
+        ),
+        (
+            "Resample a volume",
+            "tensortool upsample scan.npy --size 32,64,64 --mode trilinear -o resampled.npy",
+        ),
+        (
+            "Prepare a data set",
+            "tensortool upsample photos/ -r --short-side 256 --mode bilinear --antialias -o small/",
+        ),
+    ],
+)
+@_size(
+    "--size",
+    "--output-size",
+    type=parameters.sizes,
+    metavar="H,W",
+    help="The new lengths, height before width. One number is for every axis; none keeps an axis.",
+)
+@_size(
+    "--scale-factor",
+    type=parameters.factors,
+    metavar="F[,F]",
+    help="What to multiply the lengths by. They are rounded down.",
+)
+@_size(
+    "--short-side",
+    type=click.IntRange(1),
+    metavar="N",
+    help="The new length of the shortest axis; the others keep their proportion.",
+)
+@_size(
+    "--size-from",
+    type=options.PATH,
+    metavar="FILE",
+    help="Take the lengths from this file, or from each input's namesake in this directory.",
+)
+@_filter(
+    "--mode",
+    type=click.Choice(MODES, case_sensitive=False),
+    metavar="MODE",
+    help=f"One of {', '.join(MODES)}. By default nearest.",
+)
+@_filter("--antialias", is_flag=True, help="Widen the filter when shrinking.")
+@_filter("--align-corners", is_flag=True, help="Line up the centres of the corner samples.")
+@_filter(
+    "--recompute-scale-factor",
+    is_flag=True,
+    help="Space the samples by the rounded size, not by the scale factor.",
+)
+@_filter("--premultiply-alpha", is_flag=True, help="Weight colours by alpha, to avoid halos.")
+@_filter(
+    "--convention",
+    default="torch",
+    metavar="NAME",
+    shell_complete=parameters.completing(CONVENTION_NAMES),
+    help=f"Whose arithmetic to reproduce: {', '.join(CONVENTION_NAMES)}. By default torch.",
+)
+@_filter(
+    "--attribute",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="An attribute of ONNX's Resize. May be repeated.",
+)
+@options.axis_choice
+@options.transform
+def upsample(**given: Any) -> None:
+    """Resize arrays and images, up or down.
+
+    Resizes one to three axes as torch.nn.functional.interpolate does. An INPUT is a file, a
+    directory, or - for standard input, which is also read when there is none.
+    """
+    from tensortool.cli.transform import run_transform
+    from tensortool.jobs.operations.upsample import Upsampling
+
+    operation = Upsampling.of(given)
+    run_transform(operation, given | {"axes": given["axes"] or operation.resize.axes})

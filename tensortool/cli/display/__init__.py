@@ -1,0 +1,1 @@
+"""All that is printed: messages, progress, tables and pictures."""

@@ -1,0 +1,122 @@
+"""Reading the values of options: sizes, axes, layouts and amounts of memory."""
+
+import math
+import re
+from collections.abc import Callable, Iterable
+from typing import Literal, TypeVar
+
+from tensortool.core.axes import check_names
+
+T = TypeVar("T")
+
+_POWERS = {"": 0, "k": 10, "m": 20, "g": 30, "t": 40}
+
+
+def sizes(text: str) -> int | tuple[int | None, ...]:
+    """Read `224`, `224,224`, `224x224` or `none,224`."""
+    result = _per_axis(text, lambda entry: None if entry.lower() == "none" else _whole(entry))
+    return (None,) if result is None else result
+
+
+def lengths(text: str) -> int | tuple[int, ...]:
+    return _per_axis(text, _whole)
+
+
+def factors(text: str) -> float | tuple[float, ...]:
+    return _per_axis(text, _real)
+
+
+def split_sizes(text: str) -> tuple[int, ...] | tuple[tuple[str, int], ...]:
+    """Read `2,-1` or `B1=2,B2=2`."""
+    if "=" not in text:
+        result = lengths(text)
+        return result if isinstance(result, tuple) else (result,)
+    return tuple((name, _whole(size)) for name, size in map(assignment, _entries(text)))
+
+
+def assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise ValueError(f"{text!r} is not NAME=VALUE")
+    return name.strip(), value.strip()
+
+
+def axis(text: str) -> int | str:
+    return text if text.isidentifier() else _whole(text, "an axis's number or name")
+
+
+def axes(text: str) -> tuple[int | str, ...]:
+    return tuple(map(axis, _entries(text)))
+
+
+def layout(text: str) -> tuple[str, ...]:
+    """Read `HWC`, a capital for each axis, or `batch,T,C`."""
+    names = tuple(text if text.isalpha() and text.isupper() else _entries(text))
+    check_names(names)
+    return names
+
+
+def memory(text: str) -> int:
+    """Read `4GiB`, `512M` or a number of bytes. Every unit is a power of 1024."""
+    match = re.fullmatch(r"(\d+\.?\d*|\.\d+) *([kmgt]?)(?:i?b?)", text.strip().lower())
+    size = float(match[1]) * (1 << _POWERS[match[2]]) if match else 0
+    if not 1 <= size < math.inf:
+        raise ValueError(f"{text!r} is not an amount of memory, such as 512MiB or 8GiB")
+    return int(size)
+
+
+def value_range(text: str) -> Literal["minmax"] | tuple[float, float]:
+    if text.lower() == "minmax":
+        return "minmax"
+    entries = _entries(text)
+    if len(entries) != 2:
+        raise ValueError(f"{text!r} is neither minmax nor LO,HI")
+    low, high = map(_real, entries)
+    if not -math.inf < low < high < math.inf:
+        raise ValueError(f"LO must be below HI, and both finite, but they are {low} and {high}")
+    return low, high
+
+
+def completing(names: Iterable[str]) -> Callable[[object, object, str], list[str]]:
+    """Have a shell offer `names` for an option that takes other spellings too."""
+    return lambda context, parameter, start: [name for name in names if name.startswith(start)]
+
+
+def _per_axis(text: str, read: Callable[[str], T]) -> T | tuple[T, ...]:
+    """A lone number is for every axis; with a comma after it, it is for one."""
+    crossed = re.split("[xX\N{MULTIPLICATION SIGN}]", text)
+    if len(crossed) > 1 and all(crossed) and "," not in text:
+        values = tuple(read(entry.strip()) for entry in crossed)
+        if len(set(values)) > 1:
+            raise ValueError(_both_readings(text, [entry.strip() for entry in crossed]))
+        return values
+    values = tuple(map(read, _entries(text)))
+    return values if "," in text else values[0]
+
+
+def _both_readings(text: str, entries: list[str]) -> str:
+    first, last = entries[0], entries[-1]
+    return (
+        f"{text} is ambiguous, because arrays put height first and image tools width. "
+        f"Write {','.join(entries[::-1])} if {first} is the width, "
+        f"or {','.join(entries)} if {last} is the width"
+    )
+
+
+def _entries(text: str) -> list[str]:
+    """Split at commas, allowing the brackets and spaces of a shape pasted from Python."""
+    return [entry.strip() for entry in text.strip(" ()[]").removesuffix(",").split(",")]
+
+
+def _whole(text: str, what: str = "a whole number") -> int:
+    try:
+        return int(text)
+    except ValueError:
+        raise ValueError(f"{text!r} is not {what}") from None
+
+
+def _real(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise ValueError(f"{text!r} is not a number") from None

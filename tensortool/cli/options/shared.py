@@ -1,0 +1,182 @@
+"""The options that commands share, in the groups that `--help` shows."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import click
+
+from tensortool.cli.command import F, option, stack
+from tensortool.cli.options import parameters
+from tensortool.core.resources import DEFAULT_MAX_MEMORY, describe_size
+from tensortool.formats.registry import FORMAT_NAMES
+
+R = TypeVar("R")
+
+DTYPES = (
+    *("bool", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64"),
+    *("float16", "float32", "float64"),
+)
+# Completes file names in a shell. Whether a file can be opened is for the job to find out.
+PATH = click.Path(readable=False)
+
+
+def collect(record: type[R], values: Mapping[str, Any], **others: Any) -> R:
+    """Make a named tuple from the options that are named like its fields."""
+    fields = record._fields  # type: ignore[attr-defined]
+    return record(**{name: values[name] for name in fields if name in values} | others)
+
+
+_axes = functools.partial(option, group="Axes")
+axis_names = _axes(
+    "--layout",
+    type=parameters.layout,
+    metavar="NAMES",
+    help="Name the input's axes, as in HWC, NCDHW or batch,T,C. D, H, W and L are spatial.",
+)
+axis_choice = stack(
+    axis_names,
+    _axes(
+        "--axes",
+        type=parameters.axes,
+        metavar="AXES",
+        help="The axes to transform, by number or name. By default the spatial or the last ones.",
+    ),
+)
+
+_read = functools.partial(option, group="Reading")
+reading = stack(
+    _read("--key", metavar="NAME", help="The member of a .npz file to read."),
+    _read(
+        "--frame",
+        type=click.IntRange(0),
+        metavar="N",
+        help="Read one frame of a stack or an animation, counting from 0.",
+    ),
+    _read(
+        "--palette",
+        type=click.Choice(["keep", "expand"]),
+        help="Keep a palette image's indices, or expand them to colours. By default they are "
+        "kept where values are only copied.",
+    ),
+    _read("--ignore-orientation", is_flag=True, help="Do not apply the EXIF orientation."),
+    _read(
+        "--max-memory",
+        type=parameters.memory,
+        default=describe_size(DEFAULT_MAX_MEMORY),
+        show_default=True,
+        metavar="SIZE",
+        help="The most to hold in memory at once. A streamed .npy may be larger.",
+    ),
+)
+
+_write = functools.partial(option, group="Writing")
+writing = stack(
+    _write(
+        "-o",
+        "--output",
+        type=PATH,
+        metavar="PATH",
+        help="The file to write, or the directory for many inputs. By default standard output.",
+    ),
+    _write(
+        "--format",
+        metavar="NAME",
+        shell_complete=parameters.completing(FORMAT_NAMES),
+        help=f"The format, instead of the suffix's: {', '.join(FORMAT_NAMES)}.",
+    ),
+    _write(
+        "--dtype",
+        type=click.Choice(DTYPES, case_sensitive=False),
+        metavar="TYPE",
+        help="The type to write, such as uint8 or float32. Integers round and saturate.",
+    ),
+    _write(
+        "--normalize",
+        type=parameters.value_range,
+        metavar="minmax|LO,HI",
+        help="Map this range of values to the full range of the image.",
+    ),
+    _write("--colormap", metavar="NAME", help="Draw one channel as a heat map, such as viridis."),
+    _write(
+        "--quality",
+        type=click.IntRange(1, 100),
+        metavar="N",
+        help="Of a lossy format, from 1 to 100.",
+    ),
+    _write(
+        "--compression",
+        type=click.IntRange(0, 9),
+        metavar="N",
+        help="Of a lossless format, from 0 (fast) to 9 (small).",
+    ),
+    _write("--plain", is_flag=True, help="Send no axis names through a pipe."),
+    _write("--overwrite", is_flag=True, help="Allow replacing an input, or files in a directory."),
+)
+
+_many = functools.partial(option, group="Many files")
+many_files = stack(
+    _many("-r", "--recursive", is_flag=True, help="Go into the subdirectories of a directory."),
+    _many(
+        "--files-from",
+        type=PATH,
+        metavar="LIST",
+        help="Read the inputs from a list, one on each line; - is standard input.",
+    ),
+    _many("-0", "--null", is_flag=True, help="The list is from find -print0."),
+    _many(
+        "--include",
+        multiple=True,
+        metavar="GLOB",
+        help="Take only these files, whatever their suffix. May be repeated.",
+    ),
+    _many(
+        "--exclude",
+        multiple=True,
+        metavar="GLOB",
+        help="Leave out these files and directories. May be repeated.",
+    ),
+    _many("--skip-existing", is_flag=True, help="Keep finished outputs, to resume a job."),
+    _many("--dry-run", is_flag=True, help="List what would be written, and write nothing."),
+    _many("--fail-fast", is_flag=True, help="Stop at the first file that fails."),
+    _many("--report", type=PATH, metavar="FILE", help="Write a line of JSON for each file."),
+)
+
+_run = functools.partial(option, group="Running")
+threads = _run(
+    "--threads", type=click.IntRange(1), metavar="N", help="By default one for each core."
+)
+computing = stack(
+    _run(
+        "--device",
+        type=click.Choice(["auto", "cpu", "cuda"]),
+        default="auto",
+        help="Where to compute. By default on a GPU if there is one and the job repays it.",
+    ),
+    threads,
+    _run(
+        "--scheduler",
+        metavar="ADDRESS",
+        help="Run on this Dask cluster, whose workers share the file system.",
+    ),
+)
+
+
+def verbosity(
+    quiet: str, verbose: str = "Also print a traceback if tensortool itself fails."
+) -> Callable[[F], F]:
+    """The two flags, with help that says what they change in one command."""
+    return stack(
+        _run("-q", "--quiet", is_flag=True, help=quiet),
+        _run("-v", "--verbose", is_flag=True, help=verbose),
+    )
+
+
+transform = stack(
+    click.argument("inputs", nargs=-1, type=PATH, metavar="[INPUT]..."),
+    reading,
+    writing,
+    many_files,
+    computing,
+    verbosity("Print only errors.", "Also print the device, and a line for each file."),
+)

@@ -1,0 +1,1 @@
+"""What every layer shares: boxes, axes, specs, the protocols of a pipeline, and threads."""

@@ -1,0 +1,23 @@
+"""An array in memory, as a source and as a sink."""
+
+from tensortool.core.boxes import Box
+from tensortool.core.pipeline import Access, Sink, Source
+from tensortool.core.spec import Array, ArraySpec
+
+
+class ArraySource(Source):
+    access = Access.RANDOM
+
+    def __init__(self, array: Array, spec: ArraySpec) -> None:
+        self.spec, self.chunks, self._array = spec, (1,) * array.ndim, array
+
+    def read(self, box: Box, out: Array | None = None) -> Array:
+        return self._array[(*box, ...)]
+
+
+class ArraySink(Sink):
+    def __init__(self, array: Array) -> None:
+        self.array = array
+
+    def write(self, box: Box, values: Array) -> None:
+        self.array[box] = values

@@ -1,0 +1,180 @@
+"""The parts of every job: values come from a source, pass through steps, and end in a sink.
+
+Specs flow forwards before any data moves. Then a box of the output asks backwards for its input.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from enum import Enum
+from typing import Any, NamedTuple, Protocol
+
+from tensortool.core.boxes import Box, Shape
+from tensortool.core.resources import Resources
+from tensortool.core.spec import Array, Arrays, ArraySpec, Specs
+
+
+class Access(Enum):
+    """What reading a box of a source costs."""
+
+    # Any box, for about its own size.
+    RANDOM = "random"
+    # Any box, but each chunk that it touches is decoded whole. A PNG file is one chunk.
+    CHUNKED = "chunked"
+    # Only contiguous boxes, one at a time, each after the one before.
+    FORWARD = "forward"
+
+
+class Source(ABC):
+    """An array that has been found in an input, and not yet read. Its type is in native order."""
+
+    spec: ArraySpec
+    access: Access
+    # The smallest block that is worth a read of its own.
+    chunks: Shape
+    # For the error that says why a forward source does not fit in memory.
+    description = "a pipe"
+
+    @abstractmethod
+    def read(self, box: Box, out: Array | None = None) -> Array:
+        """Return a box of the array. Unless the access is forward, threads may call it at once.
+
+        `out` is contiguous room for the box. The source may fill and return that, or return
+        an array of its own, which may be strided and which the caller must not change.
+        """
+
+
+class Sink(ABC):
+    """Takes every part of an array once, from one thread at a time."""
+
+    # Each box must be made of whole chunks of this shape; None allows any box. A format that is
+    # encoded at once has one chunk. An empty array is written as one empty box.
+    chunks: Shape | None = None
+    # Whether boxes must be contiguous and come in C order, as for a pipe.
+    in_order = False
+
+    @abstractmethod
+    def write(self, box: Box, values: Array) -> None:
+        """Store a box. `values` may be strided, and is valid only during the call."""
+
+    def finish(self) -> None:  # noqa: B027
+        """Complete the content after the last box. The output's owner then commits it."""
+
+    def share(self) -> Callable[[], AbstractContextManager["Sink"]] | None:
+        """Return a picklable way for other processes to write their own boxes, if they can."""
+        return None
+
+
+class Backend(Protocol):
+    """The kernels of one device. Host inputs may have any strides and byte order."""
+
+    def apply(
+        self, plan: Any, source: Any, threads: int | None, out: tuple[Any, ...] | None = None
+    ) -> tuple[Any, ...]:
+        """Return one array for each of a `Plan`'s `out_dtypes`, written into `out` if given."""
+
+    def unpool(
+        self, plan: Any, values: Any, indices: Any, threads: int | None, onto: Any = None
+    ) -> Any:
+        """Scatter `values` over new zeros, or over what the C-ordered array `onto` holds."""
+
+
+class Step(Protocol):
+    """One change to an array, made for one input spec. Hashable and picklable.
+
+    The defaults are those of a step that treats each sample by itself.
+    """
+
+    def result(self, specs: Specs) -> Specs:
+        """Describe what the step makes of these arrays, which all have one shape."""
+
+    def run(
+        self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
+    ) -> Arrays:
+        """Return the results, leaving `arrays` unchanged. `out` is room that they may use."""
+
+    def covering(self, box: Box) -> Box:
+        """Return the smallest box of outputs that holds `box` and can be made by itself."""
+        return box
+
+    def crop(self, box: Box) -> tuple[Box, "Step"]:
+        """Return the inputs that such a box needs, and the step that makes it from just those."""
+        return box, self
+
+    def typical_input(self, block: Shape) -> Shape:
+        """Estimate, cheaply, the shape of the inputs that a block of outputs needs."""
+        return block
+
+    def working_bytes(self, block: Shape) -> int:
+        """Estimate the tables and temporaries behind a block of outputs."""
+        return 0
+
+    def split(self, fits: Callable[["Step"], bool]) -> tuple["Step", ...]:
+        """Return steps that give the same bits in turn, and that fit where that is possible."""
+        return (self,)
+
+    def reduction(self) -> "Reduction | None":
+        """Return a way to do the step piece by piece, for inputs that cannot be held at once."""
+        return None
+
+
+class Reduction(ABC):
+    """Builds up a box of a step's outputs from pieces of its input, one after another."""
+
+    # The axes along which pieces must come in C order.
+    axes: tuple[int, ...]
+
+    @abstractmethod
+    def inputs(self, box: Box) -> list[Box]:
+        """Return the parts of the input that a contiguous box of outputs needs, in order."""
+
+    @abstractmethod
+    def start(self, box: Box, out: Arrays) -> Arrays:
+        """Return the running results for no input yet. They may be `out`, the box's room."""
+
+    def prepare(
+        self, box: Box, piece: Box, arrays: Arrays, backend: Backend, threads: int | None
+    ) -> Arrays:
+        """Do what can be done for a piece at any time, on any thread or machine."""
+        return arrays
+
+    @abstractmethod
+    def add(
+        self, box: Box, piece: Box, prepared: Arrays, running: Arrays, backend: Backend
+    ) -> None:
+        """Update the running results with the next piece."""
+
+    def finish(self, running: Arrays, out: Arrays, backend: Backend) -> None:  # noqa: B027
+        """Put the results in `out`, unless they are there already."""
+
+    def reach(self, piece: Box, arrays: Arrays) -> Box | None:
+        """Return the outputs that a piece affects, where that depends on its values."""
+        return None
+
+
+def result_of(steps: Iterable[Step], specs: Specs) -> Specs:
+    for step in steps:
+        specs = step.result(specs)
+    return specs
+
+
+class Input(NamedTuple):
+    """A source, with the steps that turn what is stored into the array that is meant.
+
+    A Fortran-ordered file, for example, is a C-ordered source and a transposition.
+    """
+
+    source: Source
+    steps: tuple[Step, ...] = ()
+    # The name of the file's format, and the array's name within the file.
+    format: str | None = None
+    key: str | None = None
+    # A picklable way for another process to open the same input, if there is one.
+    reopen: Callable[[], AbstractContextManager["Input"]] | None = None
+
+    @property
+    def spec(self) -> ArraySpec:
+        return result_of(self.steps, (self.source.spec,))[0]
+
+    def then(self, *steps: Step) -> "Input":
+        return self._replace(steps=self.steps + steps)

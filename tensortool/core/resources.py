@@ -1,0 +1,65 @@
+"""What a job may use, and how it reports back. It loads without NumPy, for `--help`."""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+from tensortool.errors import TooLargeError
+
+Device = Literal["auto", "cpu", "cuda"]
+# Tells the user something that they may not expect.
+Note = Callable[[str], None]
+# Told the work done and the work in all.
+Progress = Callable[[int, int], None]
+
+DEFAULT_MAX_MEMORY = 4 << 30
+# Smaller bands spend their time in Python, and larger ones leave the cache before writing.
+LEAST_BAND_BYTES = 256 << 10
+MOST_BAND_BYTES = 16 << 20
+
+
+def ignore(*_: object) -> None:
+    """The `Note` or `Progress` of a caller that does not listen."""
+
+
+class Resources(NamedTuple):
+    """The device, threads and memory of a job, and where its notes and progress go."""
+
+    device: Device = "auto"
+    threads: int | None = None
+    max_memory: int = DEFAULT_MAX_MEMORY
+    note: Note = ignore
+    progress: Progress = ignore
+
+    @property
+    def band_bytes(self) -> int:
+        """What the input, results and tables of an ordinary band may take."""
+        share = max(self.max_memory // 16, LEAST_BAND_BYTES)
+        return min(MOST_BAND_BYTES, share, self.max_memory)
+
+    @property
+    def wide_band_bytes(self) -> int:
+        """The same for a band that would otherwise read its input many times over."""
+        return min(9 * self.band_bytes // 2, self.max_memory)
+
+    @property
+    def flight_bytes(self) -> int:
+        """What all the bands in flight may take."""
+        return min(9 * self.band_bytes, self.max_memory)
+
+
+def describe_size(size: int) -> str:
+    """Spell a number of bytes for people, such as `1.5 GiB`."""
+    for power, unit in ((50, "PiB"), (40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")):
+        if size >> power:
+            return f"{size / (1 << power):.4g} {unit}"
+    return f"{size} bytes"
+
+
+def check_memory(what: str, size: int, max_memory: int) -> None:
+    """Refuse to hold `size` bytes whole if that is over the limit."""
+    if size > max_memory:
+        raise TooLargeError(
+            f"{what} needs {describe_size(size)} of memory, "
+            f"over the limit of {describe_size(max_memory)}",
+            hint="raise --max-memory if this machine has room",
+        )

@@ -1,0 +1,56 @@
+"""All that is known about an array besides its values."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensortool.core.axes import Names
+from tensortool.core.boxes import Shape
+
+DType = np.dtype[Any]
+Array = np.ndarray[tuple[Any, ...], DType]
+# Values, and after them their index map if they have one.
+Arrays = tuple[Array, ...]
+
+INDEX_DTYPE = np.dtype(np.int64)
+
+# Colour models other than grey and RGB.
+CMYK = "CMYK"
+LAB = "Lab"  # as TIFF stores it: a and b are signed numbers in an unsigned array
+OFFSET_LAB = "ICCLab"  # a and b are offset by half the range, and so can be blended
+PREMULTIPLIED = "premultiplied"  # grey or RGB that is already multiplied by alpha
+
+
+class ArraySpec(NamedTuple):
+    """Describes an array before it exists, so that a job is checked before any work. Hashable."""
+
+    shape: Shape
+    dtype: DType
+    # One for each axis, or None if no axis has a name.
+    names: Names | None = None
+    # One of the models above; None is grey or RGB, with or without alpha.
+    color: str | None = None
+    # R, G, B and A of each entry; the values are indices into it.
+    palette: bytes | None = None
+    # In use, where a uint16 image has fewer than 16.
+    bits: int | None = None
+    icc_profile: bytes | None = None
+    # Of each frame of an animation, in milliseconds.
+    durations: tuple[float, ...] | None = None
+    # How often an animation runs; 0 is for ever.
+    plays: int = 0
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def axis_named(self, name: str) -> int | None:
+        return self.names.index(name) if self.names and name in self.names else None
+
+
+Specs = tuple[ArraySpec, ...]

@@ -1,0 +1,159 @@
+"""The header of a `.npy` array, and the comment in which metadata crosses a pipe.
+
+NumPy's public header functions neither keep the comment nor cover version 3.
+"""
+
+import ast
+import math
+import re
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib import format as numpy_format
+
+from tensortool.errors import DTypeError, FormatError
+from tensortool.formats.io.stream import Stream
+from tensortool.formats.metadata import Metadata
+
+MAGIC = numpy_format.MAGIC_PREFIX
+_VERSIONS = {1: (2, "latin1"), 2: (4, "latin1"), 3: (4, "utf8")}  # width of the length, encoding
+_ALIGNMENT = 64
+_GROWTH_DIGITS = 21  # numpy.save leaves room for the first axis to grow in place
+_MAX_LENGTH = 1 << 18  # ample for any real dtype, and quick to parse
+_MAX_RANK = 64
+_STRING = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
+_STRING_OR_PYTHON2_LONG = rf"({_STRING})|(?<=\d)L"
+_COMMENT = rf"""(?:{_STRING}|[^#'"])*+#(.*)"""
+
+
+class Header(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    fortran_order: bool
+    metadata: Metadata
+
+
+def read_header(stream: Stream) -> Header:
+    start = _read_exactly(stream, len(MAGIC) + 2)
+    major, minor = start[-2:]
+    if not start.startswith(MAGIC):
+        raise FormatError(f"expected a .npy array, but found {start!r}")
+    if major not in _VERSIONS or minor:
+        raise FormatError(f".npy version {major}.{minor} is unknown")
+    width, encoding = _VERSIONS[major]
+    length = int.from_bytes(_read_exactly(stream, width), "little")
+    if length > _MAX_LENGTH:
+        raise FormatError(f"the .npy header is damaged: it claims to be {length} bytes long")
+    raw = _read_exactly(stream, length)
+    try:
+        header = _parse(raw.decode(encoding))
+    except (
+        ValueError,
+        TypeError,
+        SyntaxError,
+        LookupError,
+        OverflowError,
+        MemoryError,
+        RecursionError,
+    ) as error:
+        raise FormatError(f"the .npy header is damaged: {raw.rstrip()[:100]!r}") from error
+    if header.dtype.hasobject:
+        raise FormatError(
+            "it holds pickled Python objects, which are never loaded because they can run code",
+            hint="save it as an array of numbers",
+        )
+    return header
+
+
+def build_header(shape: tuple[int, ...], dtype: np.dtype[Any], metadata: Metadata | None) -> bytes:
+    """Return the header that `numpy.save` writes, with a comment if there is `metadata`."""
+    if dtype.hasobject:
+        raise DTypeError("an array of Python objects cannot be saved without pickling it")
+    shape = tuple(map(int, shape))
+    descr = numpy_format.dtype_to_descr(dtype)
+    text = f"{{'descr': {descr!r}, 'fortran_order': False, 'shape': {shape!r}, }}"
+    if metadata is not None:
+        text += _comment(metadata)
+    if shape:
+        text += " " * (_GROWTH_DIGITS - len(str(shape[0])))
+    if max(text) > "\xff":
+        return _frame(text, 3)
+    try:
+        return _frame(text, 1)
+    except OverflowError:
+        return _frame(text, 2)
+
+
+def _frame(text: str, version: int) -> bytes:
+    width, encoding = _VERSIONS[version]
+    start = MAGIC + bytes([version, 0])
+    body = text.encode(encoding)
+    body += b" " * (_ALIGNMENT - (len(start) + width + len(body) + 1) % _ALIGNMENT) + b"\n"
+    return start + len(body).to_bytes(width, "little") + body
+
+
+def _read_exactly(stream: Stream, count: int) -> bytes:
+    data = stream.read(count)
+    if len(data) < count:
+        raise FormatError("it is truncated: it ends inside the .npy header")
+    return data
+
+
+def _parse(text: str) -> Header:
+    if not text.endswith("\n"):  # a wrong length would shift every value
+        raise ValueError
+    try:
+        fields = ast.literal_eval(text)
+    except SyntaxError:
+        fields = ast.literal_eval(re.sub(_STRING_OR_PYTHON2_LONG, r"\1", text))
+    match fields:
+        case {"descr": descr, "fortran_order": bool(fortran), "shape": tuple(shape), **rest}:
+            dtype = numpy_format.descr_to_dtype(descr)
+            if not rest and _can_exist(shape, dtype):
+                return Header(shape, dtype, fortran, _parse_comment(text, len(shape)))
+    raise ValueError
+
+
+def _can_exist(shape: tuple[Any, ...], dtype: np.dtype[Any]) -> bool:
+    return (
+        len(shape) <= _MAX_RANK
+        and all(type(length) is int and length >= 0 for length in shape)
+        and math.prod(filter(None, shape)) * max(dtype.itemsize, 1) <= sys.maxsize
+        and dtype.subdtype is None
+    )
+
+
+def _comment(metadata: Metadata) -> str:
+    pairs = ""
+    if metadata.axes:
+        pairs += " axes=" + ",".join(map(_escape, metadata.axes))
+    if metadata.color:
+        pairs += " color=" + _escape(metadata.color)
+    return pairs and " #" + pairs
+
+
+def _parse_comment(text: str, rank: int) -> Metadata:
+    comment = re.match(_COMMENT, text) if "#" in text else None
+    pairs = dict(word.partition("=")[::2] for word in comment[1].split()) if comment else {}
+    axes = tuple(map(_unescape, pairs["axes"].split(","))) if "axes" in pairs else None
+    if axes is not None and len(axes) != rank:
+        raise ValueError
+    color = _unescape(pairs.get("color", ""))
+    return Metadata("npy", axes, None if color in ("", "RGB", "RGBA") else color)
+
+
+def _escape(name: str) -> str:
+    if name.isascii() and name.isalnum():  # spares almost every command the import
+        return name
+    from urllib.parse import quote
+
+    return quote(name, safe="", errors="surrogateescape")
+
+
+def _unescape(name: str) -> str:
+    if "%" not in name:
+        return name
+    from urllib.parse import unquote
+
+    return unquote(name, errors="surrogateescape")

@@ -1,0 +1,77 @@
+"""AVIF, still or animated: Pillow for 8 bits and all metadata, imagecodecs for 10 and 12 bits."""
+
+import io
+
+import numpy as np
+from PIL import AvifImagePlugin
+
+from tensortool.core.resources import Note, check_memory
+from tensortool.core.spec import Array
+from tensortool.errors import FormatError
+from tensortool.formats.images import pillow
+from tensortool.formats.images.picture import UINT16, Abilities, Encoded, Picture
+from tensortool.formats.io.stream import Stream
+from tensortool.formats.metadata import Metadata
+from tensortool.formats.options import ReadOptions, WriteOptions
+
+ABILITIES = {
+    "avif": Abilities(
+        channels=(1, 3, 4),
+        frames="animation",
+        icc_profile=True,
+        settings=("quality",),
+        bits=(10, 12),
+        max_side=32768,
+    )
+}
+_DEFAULT_QUALITY = 90
+_LOSSLESS = 100
+_SPEED = 8
+_HIGH_DEPTH, _TWELVE_BITS = 0x40, 0x20  # flags in the third byte of the av1C box
+
+
+def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
+    data = stream.read_rest(options.max_memory)
+    image = AvifImagePlugin.AvifImageFile(io.BytesIO(data))
+    picture = pillow.open_picture(image, options)
+    flags = data[data.index(b"av1C") + 6]
+    if not flags & _HIGH_DEPTH:
+        return picture
+
+    def decode() -> Array:
+        import imagecodecs
+
+        # Asked for one frame of several, imagecodecs 2026.3 overruns its buffer.
+        frame_size = image.height * image.width * len(image.mode) * UINT16.itemsize
+        check_memory("the animation", image.n_frames * frame_size, options.max_memory)
+        pixels: Array = imagecodecs.avif_decode(data)
+        if image.n_frames > 1 and options.frame is not None:
+            pixels = pixels[options.frame]
+        is_grey_alpha = image.mode == "RGBA" and pixels.shape[-1] == 2  # Pillow calls that RGBA
+        return pixels[..., [0, 0, 0, 1]] if is_grey_alpha else pixels
+
+    metadata = picture.metadata._replace(bits=12 if flags & _TWELVE_BITS else 10)
+    return picture._replace(dtype=UINT16, metadata=metadata, decode=decode)
+
+
+def encode(frames: Array, metadata: Metadata, options: WriteOptions, note: Note) -> Encoded:
+    quality = options.quality or _DEFAULT_QUALITY
+    is_still = len(frames) == 1
+    if metadata.bits or (quality == _LOSSLESS and is_still and not metadata.icc_profile):
+        import imagecodecs
+
+        if not is_still:
+            raise FormatError("an animated AVIF is written in 8 bits only", "add --normalize LO,HI")
+        if metadata.icc_profile:
+            note("the ICC profile is dropped from an AVIF of over 8 bits")
+        pixels = np.ascontiguousarray(frames[0] if frames.shape[-1] > 1 else frames[0, ..., 0])
+        return [imagecodecs.avif_encode(pixels, quality, speed=_SPEED, bitspersample=metadata.bits)]
+    return pillow.save(
+        [pillow.to_image(frame) for frame in frames],
+        "AVIF",
+        quality=quality,
+        speed=_SPEED,
+        subsampling="4:0:0" if frames.shape[-1] == 1 else "4:4:4",
+        icc_profile=metadata.icc_profile,
+        duration=pillow.whole_durations(metadata),
+    )

@@ -1,0 +1,39 @@
+"""Windows bitmaps."""
+
+import io
+
+import numpy as np
+from PIL import BmpImagePlugin
+
+from tensortool.core.resources import Note
+from tensortool.core.spec import Array
+from tensortool.formats.images import pillow
+from tensortool.formats.images.picture import Abilities, Encoded, Picture
+from tensortool.formats.io.stream import Stream
+from tensortool.formats.metadata import Metadata
+from tensortool.formats.options import ReadOptions, WriteOptions
+
+ABILITIES = {"bmp": Abilities(channels=(1, 3, 4), palette="opaque")}
+_GREY_DEPTHS = {"1": 1, "L": 8}
+_OS2_HEADER_SIZE = 12
+
+
+def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
+    data = stream.read_rest(options.max_memory)
+    image = BmpImagePlugin.BmpImageFile(io.BytesIO(data))
+    picture = pillow.open_picture(image, options)
+    depth = data[24 if data[14] == _OS2_HEADER_SIZE else 28]
+    if _GREY_DEPTHS.get(image.mode, depth) == depth:
+        return picture
+    # Pillow infers the depth from a grey palette, and so garbles one that is shorter than usual.
+    import imagecodecs
+
+    return picture._replace(decode=lambda: imagecodecs.bmp_decode(data, asrgb=True)[..., 0])
+
+
+def encode(frames: Array, metadata: Metadata, options: WriteOptions, note: Note) -> Encoded:
+    if frames.shape[-1] < 4:
+        return pillow.save([pillow.to_image(frames[0], metadata.palette)], "BMP")
+    import imagecodecs  # Pillow writes a header that does not declare the alpha channel
+
+    return [imagecodecs.bmp_encode(np.ascontiguousarray(frames[0]))]

@@ -1,0 +1,79 @@
+"""Write PNG with libdeflate, which takes under half of libpng's time for the same size."""
+
+import itertools
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import imagecodecs
+import numpy as np
+
+from tensortool.core.resources import Note
+from tensortool.core.spec import Array
+from tensortool.formats.images import palette
+from tensortool.formats.images.codecs import png_chunks as png
+from tensortool.formats.images.picture import Encoded
+from tensortool.formats.metadata import Metadata
+from tensortool.formats.options import WriteOptions
+
+_COLOR_TYPES = {1: png.GREY, 2: png.GREY_ALPHA, 3: png.RGB, 4: png.RGB_ALPHA}
+_FAST_LEVEL = 1
+_UP_FILTER = 2
+_CHUNK_SIZE = 1 << 20  # some readers refuse much larger chunks
+_MAX_DELAY_TERM = 0xFFFF
+
+_Chunks = Iterator[tuple[bytes, bytes | memoryview]]
+
+
+def encode(frames: Array, metadata: Metadata, options: WriteOptions, note: Note) -> Encoded:
+    level = _FAST_LEVEL if options.compression is None else options.compression
+    return [png.join([*_description(frames, metadata), *_pixels(frames, metadata, level)])]
+
+
+def _description(frames: Array, metadata: Metadata) -> _Chunks:
+    count, height, width, channels = frames.shape
+    color_type = _COLOR_TYPES[channels] if metadata.palette is None else png.INDEXED
+    yield b"IHDR", png.HEADER.pack(width, height, 8 * frames.itemsize, color_type, 0, 0, 0)
+    if metadata.icc_profile:
+        yield b"iCCP", b"ICC profile\0\0" + zlib.compress(metadata.icc_profile)
+    if metadata.palette is not None:
+        entries = palette.entries(metadata.palette, int(frames.max()) + 1)
+        yield b"PLTE", entries[:, :3].tobytes()
+        if alpha := entries[:, 3].tobytes().rstrip(b"\xff"):
+            yield b"tRNS", alpha
+    if count > 1:
+        yield b"acTL", png.ANIMATION.pack(count, metadata.plays)
+
+
+def _pixels(frames: Array, metadata: Metadata, level: int) -> _Chunks:
+    sequence = itertools.count()
+    for number, frame in enumerate(frames):
+        if metadata.durations:
+            height, width, _ = frame.shape
+            delay = _delay(metadata.durations[number])
+            yield b"fcTL", png.FRAME.pack(next(sequence), width, height, 0, 0, *delay, 0, 0)
+        rows: Any = _filtered(frame)  # its annotations leave out arrays, which it takes
+        compressed = memoryview(imagecodecs.deflate_encode(rows, level))
+        for start in range(0, len(compressed), _CHUNK_SIZE):
+            part = compressed[start : start + _CHUNK_SIZE]
+            yield (b"fdAT", next(sequence).to_bytes(4) + part) if number else (b"IDAT", part)
+
+
+def _filtered(frame: Array) -> Array:
+    """Return each row as its difference from the row above, after a byte that says so."""
+    big_endian = np.ascontiguousarray(frame, frame.dtype.newbyteorder(">"))
+    rows = big_endian.reshape(len(frame), -1).view(np.uint8)
+    filtered = np.empty((len(rows), 1 + rows.shape[1]), np.uint8)
+    filtered[:, 0] = _UP_FILTER
+    filtered[0, 1:] = rows[0]
+    np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
+    return filtered
+
+
+def _delay(milliseconds: float) -> tuple[int, int]:
+    """Return a duration in seconds, as a ratio of two 16-bit numbers."""
+    from fractions import Fraction
+
+    seconds = min(milliseconds / 1000, _MAX_DELAY_TERM)
+    ratio = Fraction(seconds).limit_denominator(int(_MAX_DELAY_TERM / max(seconds, 1)))
+    return ratio.numerator, ratio.denominator

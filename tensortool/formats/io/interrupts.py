@@ -1,0 +1,51 @@
+"""Ending at once on Ctrl-C or SIGTERM, with nothing left behind."""
+
+import contextlib
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+
+from tensortool.formats.io import temporary
+
+_cleanups: list[Callable[[], object]] = []
+
+
+def exit_on_signals() -> None:
+    """Have a thread wait for the signals. Call this before any other thread starts.
+
+    A handler would run only on the main thread, which may be in a codec for many seconds.
+    """
+    wanted = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    # What the caller ignores, as nohup does, stays ignored.
+    signals = {number for number in wanted if signal.getsignal(number) != signal.SIG_IGN}
+    signal.pthread_sigmask(signal.SIG_BLOCK, signals)
+    threading.Thread(target=_wait_and_exit, args=(signals,), daemon=True).start()
+
+
+@contextlib.contextmanager
+def on_interrupt(cleanup: Callable[[], object]) -> Iterator[None]:
+    """Call `cleanup`, from another thread, if a signal ends the process within this block."""
+    _cleanups.append(cleanup)
+    try:
+        yield
+    finally:
+        _cleanups.remove(cleanup)
+
+
+def _wait_and_exit(signals: set[signal.Signals]) -> None:
+    number = signal.sigwait(signals)
+    # Keeping this lock stops the other threads before they can take the interrupt for a failure.
+    with temporary.renaming:
+        temporary.remove_all()
+        # A cleanup may wait for a stalled terminal or network, but the exit must not.
+        cleaning = threading.Thread(target=_clean_up)
+        cleaning.start()
+        cleaning.join(0.5)
+        os._exit(128 + number)
+
+
+def _clean_up() -> None:
+    for cleanup in _cleanups[::-1]:
+        with contextlib.suppress(Exception):
+            cleanup()

@@ -1,0 +1,201 @@
+"""An output that appears whole or not at all."""
+
+import contextlib
+import errno
+import os
+import stat
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import BinaryIO, Self
+
+from tensortool.core.resources import describe_size
+from tensortool.errors import FileError, OptionError
+from tensortool.formats.io.stream import DESCRIPTOR_PATHS, file_status, widen_pipe
+from tensortool.formats.io.temporary import Temporary, uninterrupted
+from tensortool.formats.options import STANDARD_STREAM
+
+_LARGE = 1 << 20  # a smaller output is not worth asking the file system about
+
+
+class Output:
+    """A destination for bytes. Leaving its `with` block without `commit` discards them.
+
+    A regular file is staged under a temporary name. Standard output, devices and named pipes are
+    written directly.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], is_text: bool = False) -> None:
+        self.path = os.fspath(path)
+        self.is_standard_pipe = False
+        self._temporary: Temporary | None = None
+        self._expected_size = 0
+        self._size = 0
+        with _write_errors(self.path):
+            self._file = self._open_standard() if self.path == STANDARD_STREAM else self._open()
+        if not (is_text or self.is_staged) and self._file.isatty():
+            self.__exit__()
+            raise OptionError(
+                "binary data is not written to a terminal",
+                hint="name a file with -o, or pipe the output into another command",
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._temporary is not None:
+            self._temporary.remove()
+        if self.path != STANDARD_STREAM:
+            with contextlib.suppress(OSError):  # `commit` has reported it, or nothing is kept
+                self._file.close()
+
+    @property
+    def is_staged(self) -> bool:
+        return self._temporary is not None
+
+    def reserve(self, size: int) -> None:
+        """Announce `size` more bytes. It fails now if the disk has no room for them."""
+        self._expected_size = self._size + size
+        status = file_status(self._file) if size >= _LARGE else None
+        if status is None or not stat.S_ISREG(status.st_mode):
+            return
+        disk = os.fstatvfs(self._file.fileno())
+        free = disk.f_bavail * disk.f_frsize
+        if disk.f_blocks and size > free:  # some network file systems report no sizes
+            raise FileError(
+                f"cannot write {_describe(self.path)}: it needs {describe_size(size)}, "
+                f"but the disk has {describe_size(free)} free",
+                hint="make room, or write to another disk",
+            )
+        if self.is_staged:
+            _allocate(self._file.fileno(), self._size, size)
+
+    def write(self, data: bytes | bytearray | memoryview) -> None:
+        with _write_errors(self.path):
+            _write_all(self._file, data)
+        self._size += len(data)
+
+    def write_whole(self, parts: Sequence[bytes | bytearray | memoryview]) -> None:
+        self.reserve(sum(map(len, parts)))
+        for part in parts:
+            self.write(part)
+
+    def share(self) -> str:
+        """Return the temporary's path, for other processes to fill in what was reserved."""
+        assert self._temporary is not None
+        with _write_errors(self.path):
+            self._size = self._file.truncate(self._expected_size)
+        return os.path.abspath(self._temporary.path)
+
+    def commit(self, indices: "Output | None" = None) -> None:
+        """Put the output in place, with its index map if it has one.
+
+        The old values go first and the new ones come last, so that wherever the process dies,
+        values that exist match the index map beside them.
+        """
+        outputs = [self] if indices is None else [indices, self]
+        for output in outputs:
+            output._finish()
+        staged = [(output.path, output._temporary) for output in outputs if output._temporary]
+        with uninterrupted(temporary for _, temporary in staged):
+            if indices is not None and self._temporary is not None:
+                with _write_errors(self.path), contextlib.suppress(FileNotFoundError):
+                    os.unlink(self._temporary.destination)
+            for path, temporary in staged:
+                with _write_errors(path):
+                    temporary.rename()
+
+    def _open_standard(self) -> BinaryIO:
+        if sys.stdout is None:
+            raise OSError(errno.EBADF, "it is closed")
+        file = sys.stdout.buffer
+        status = file_status(file)
+        if status and (stat.S_ISFIFO(status.st_mode) or stat.S_ISSOCK(status.st_mode)):
+            self.is_standard_pipe = True
+            widen_pipe(file)
+        # Past the buffer, nothing is left for the interpreter to fail on as it exits.
+        return getattr(file, "raw", file)
+
+    def _open(self) -> BinaryIO:
+        replaced = None
+        with contextlib.suppress(FileNotFoundError):
+            replaced = os.stat(self.path)
+        if replaced is not None:
+            if not stat.S_ISREG(replaced.st_mode) or self.path.startswith(DESCRIPTOR_PATHS):
+                return open(self.path, "ab", buffering=0)
+            if not os.access(self.path, os.W_OK):
+                raise OSError(errno.EACCES, "it is write-protected")
+        is_link = os.path.islink(self.path)
+        self._temporary = Temporary(os.path.realpath(self.path) if is_link else self.path)
+        if replaced is not None:
+            _copy_permissions(replaced, self._temporary.descriptor)
+        return open(self._temporary.descriptor, "wb", buffering=0)
+
+    def _finish(self) -> None:
+        assert self._size >= self._expected_size, "fewer bytes were written than announced"
+        if self.is_staged:
+            # Network file systems report failed writes on closing. Closing a copy keeps the lock.
+            with _write_errors(self.path):
+                os.close(os.dup(self._file.fileno()))
+
+
+@contextlib.contextmanager
+def open_shared(path: str) -> Iterator[Callable[[int, memoryview], None]]:
+    """Give a function that writes at any position of another process's temporary."""
+
+    def write_at(position: int, data: memoryview) -> None:
+        with _write_errors(path):
+            while data:
+                count = os.pwrite(descriptor, data, position)
+                data, position = data[count:], position + count
+
+    with _write_errors(path):
+        descriptor = os.open(path, os.O_WRONLY)
+    try:
+        yield write_at
+    finally:
+        with _write_errors(path):
+            os.close(descriptor)
+
+
+def _allocate(descriptor: int, start: int, size: int) -> None:
+    """Claim the space now, so that the next output's check sees it as taken.
+
+    It also spares ext4 a flush on replacing the old file: 0.04 s against 0.3 s for 800 MB.
+    `os.posix_fallocate` would touch every block where the file system cannot do this.
+    """
+    if sys.platform == "linux":
+        import ctypes
+
+        ctypes.CDLL(None).fallocate(descriptor, 0, ctypes.c_long(start), ctypes.c_long(size))
+
+
+def _write_all(file: BinaryIO, data: bytes | bytearray | memoryview) -> None:
+    rest = memoryview(data)
+    while rest:
+        count = file.write(rest)
+        if not count:
+            raise OSError(errno.EIO, "it takes no more data")
+        rest = rest[count:]
+
+
+def _copy_permissions(status: os.stat_result, descriptor: int) -> None:
+    with contextlib.suppress(OSError):  # only root may give a file away
+        os.fchown(descriptor, status.st_uid, status.st_gid)
+    with contextlib.suppress(OSError):  # not every file system has modes
+        os.fchmod(descriptor, status.st_mode & 0o777)
+
+
+def _describe(path: str) -> str:
+    return "standard output" if path == STANDARD_STREAM else repr(path)
+
+
+@contextlib.contextmanager
+def _write_errors(path: str) -> Iterator[None]:
+    try:
+        yield
+    except (BrokenPipeError, FileError):  # a closed pipe is no failure, and ends silently
+        raise
+    except OSError as error:
+        cause = "its folder does not exist" if error.errno == errno.ENOENT else error.strerror
+        raise FileError(f"cannot write {_describe(path)}: {cause}") from error

@@ -1,0 +1,131 @@
+"""The bytes of one input: a file, or a pipe that can only go forward."""
+
+import contextlib
+import fcntl
+import io
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from typing import BinaryIO, cast
+
+from tensortool.core.resources import check_memory
+from tensortool.errors import FileError
+from tensortool.formats.options import STANDARD_STREAM
+
+CHUNK = 1 << 20
+DESCRIPTOR_PATHS = ("/dev/std", "/dev/fd/", "/proc/self/fd/")  # names for files already open
+
+
+def file_status(file: BinaryIO) -> os.stat_result | None:
+    """Return the status of an open file, or None for one that lives in memory."""
+    try:
+        return os.fstat(file.fileno())
+    except io.UnsupportedOperation:
+        return None
+
+
+def widen_pipe(file: BinaryIO) -> None:
+    """Ask for a larger pipe buffer, so that the two ends take turns less often."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):  # only a matter of speed
+            fcntl.fcntl(file.fileno(), fcntl.F_SETPIPE_SZ, CHUNK)
+
+
+@contextlib.contextmanager
+def _read_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise FileError(f"cannot be read: {error.strerror or error}") from error
+
+
+class Stream:
+    """Reads in order, and never waits for a byte that was not asked for."""
+
+    def __init__(self, file: BinaryIO, size: int | None = None, path: str | None = None) -> None:
+        self.file = cast(io.BufferedReader, file)
+        self.size = size  # None for a pipe
+        self.path = path  # by which another process could open the same file
+        self.position = 0 if size is None else file.tell()
+        self._peeked = b""
+
+    def peek(self, count: int) -> bytes:
+        if len(self._peeked) < count:
+            with _read_errors():
+                self._peeked += self.file.read(count - len(self._peeked))
+        return self._peeked[:count]
+
+    def read(self, count: int) -> bytes:
+        data = self.peek(count)
+        self._peeked = self._peeked[count:]
+        self.position += len(data)
+        return data
+
+    def read_into(self, buffer: memoryview) -> int:
+        """Fill `buffer`, and return the count, which falls short only at the end of the input."""
+        filled = min(len(self._peeked), len(buffer))
+        buffer[:filled] = self.read(filled)
+        with _read_errors():
+            while filled < len(buffer) and (count := self.file.readinto(buffer[filled:][:CHUNK])):
+                filled += count
+                self.position += count
+        return filled
+
+    def read_at(self, position: int, buffer: memoryview) -> int:
+        """Like `read_into`, from anywhere in a file. Several threads may call it at once."""
+        filled = 0
+        with _read_errors():
+            while filled < len(buffer):
+                # Some systems refuse a single transfer of 2 GiB or more.
+                part = buffer[filled : filled + (1 << 30)]
+                if not (count := os.preadv(self.file.fileno(), [part], position + filled)):
+                    break
+                filled += count
+        return filled
+
+    def advance_to(self, position: int) -> None:
+        """Move forward, stopping early if a pipe ends."""
+        if self.size is not None:
+            self._peeked = b""
+            self.position = self.file.seek(position)
+        while self.position < position and self.read(min(CHUNK, position - self.position)):
+            pass
+
+    def read_rest(self, max_memory: int) -> bytes:
+        if self.size is not None:
+            check_memory("the file", self.size - self.position, max_memory)
+            self.advance_to(self.position)
+            return self.read(self.size - self.position)
+        rest = io.BytesIO()
+        while chunk := self.read(CHUNK):
+            check_memory("the input so far", rest.tell() + len(chunk), max_memory)
+            rest.write(chunk)
+        return rest.getvalue()
+
+    def rest_as_file(self, max_memory: int) -> BinaryIO:
+        """Return the rest as a file that can seek, loading it only if there is no other way."""
+        if self.size is None or self.position:
+            return io.BytesIO(self.read_rest(max_memory))
+        self.advance_to(0)
+        return self.file
+
+
+@contextlib.contextmanager
+def open_stream(path: str) -> Iterator[Stream]:
+    with contextlib.ExitStack() as stack:
+        if path != STANDARD_STREAM:
+            with _read_errors():
+                file: BinaryIO = stack.enter_context(open(path, "rb"))
+        elif sys.stdin is None:
+            raise FileError("cannot be read: it is closed")
+        else:
+            file = sys.stdin.buffer
+        status = file_status(file)
+        if status and stat.S_ISFIFO(status.st_mode):
+            widen_pipe(file)
+        if status is None or not stat.S_ISREG(status.st_mode):
+            yield Stream(file)
+        else:
+            is_named = path != STANDARD_STREAM and not path.startswith(DESCRIPTOR_PATHS)
+            yield Stream(file, status.st_size, path if is_named else None)

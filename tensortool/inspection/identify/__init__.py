@@ -1,0 +1,1 @@
+"""Finding the resize that turned one array into another."""

@@ -1,0 +1,152 @@
+"""Measuring how well a resize turns one array into another."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from tensortool.backends import devices
+from tensortool.core.boxes import Box
+from tensortool.core.spec import Array, DType
+from tensortool.errors import DTypeError, ShapeError
+from tensortool.inspection.blocks import blocks_of
+from tensortool.inspection.distance import distance
+from tensortool.inspection.identify.candidates import Candidate
+from tensortool.inspection.statistics import Statistics
+from tensortool.ops.pointwise import convert
+from tensortool.plan.passes import Plan
+
+# Of the range of the values. Libraries add in different orders, so floats rarely agree exactly.
+FLOAT_TOLERANCE = 1e-5
+# Integers that span no more than this are taken for labels.
+_FEW_LEVELS = 31
+
+# The side of a probe by the number of resized axes: in outputs, and in the samples that they read.
+_PROBE_SIDE = {1: (1024, 1 << 15), 2: (24, 160), 3: (8, 32)}
+_PROBE_DEPTH = 3
+_PROBE_SITES = 64
+# Arrays of up to this many values take no longer whole than in parts.
+_SMALL = 1 << 16
+
+
+class Error(NamedTuple):
+    """Lower sorts first. Where either array is not finite, only that is compared."""
+
+    non_finite_mismatches: int
+    largest: float
+    mean: float
+
+
+class Trial:
+    """Resizes `source` along `axes` into `dtype`, and compares the result with `target`."""
+
+    def __init__(
+        self, source: Array, target: Array, axes: tuple[int, ...], dtype: DType, threads: int | None
+    ) -> None:
+        self.axes = axes
+        self.dtype = dtype
+        self.in_lengths = tuple(source.shape[axis] for axis in axes)
+        self.size = tuple(target.shape[axis] for axis in axes)
+        self._source = np.ascontiguousarray(source, np.result_type(source, dtype))
+        self._target = np.ascontiguousarray(target)
+        self._threads = threads
+        self.tolerance = _tolerance(self._target, dtype)
+        self._probes = self._choose_probes()
+        self._plans: dict[Candidate, Plan | None] = {}
+        self._estimates: dict[Plan, Error] = {}
+        self._errors: dict[Plan, Error] = {}
+
+    def possible(self, candidates: Iterable[Candidate]) -> list[Candidate]:
+        """Keep those that take this input and give the target's shape."""
+        return [candidate for candidate in candidates if self._plan(candidate)]
+
+    def fits(self, error: Error) -> bool:
+        return not error.non_finite_mismatches and error.largest <= self.tolerance
+
+    def estimate(self, candidate: Candidate) -> Error:
+        """Return the error in a few small boxes, which is quick and never overstates the worst."""
+        plan = self._plan(candidate)
+        assert plan is not None
+        if plan not in self._estimates:
+            pairs = []
+            for box in self._probes:
+                inputs, part = plan.crop(box)
+                pairs.append((self._apply(part, self._source[inputs]), self._target[box].ravel()))
+            self._estimates[plan] = _error(pairs)
+        return self._estimates[plan]
+
+    def measure(self, candidate: Candidate) -> Error:
+        plan = self._plan(candidate)
+        assert plan is not None
+        if plan not in self._errors:
+            result, target = self._apply(plan, self._source), self._target.ravel()
+            self._errors[plan] = _error(zip(blocks_of(result), blocks_of(target), strict=True))
+        return self._errors[plan]
+
+    def _plan(self, candidate: Candidate) -> Plan | None:
+        if candidate not in self._plans:
+            self._plans[candidate] = None
+            try:
+                plan = candidate.resize(self.size).plan(
+                    self._source.shape, self._source.dtype, self.axes
+                )
+            except (ShapeError, DTypeError):
+                return None
+            if plan.out_shape == self._target.shape:
+                self._plans[candidate] = plan
+        return self._plans[candidate]
+
+    def _apply(self, plan: Plan, source: Array) -> Array:
+        (result,) = devices.backend("cpu").apply(plan, source, self._threads)
+        return convert(result, self.dtype).ravel()
+
+    def _choose_probes(self) -> list[Box]:
+        """Take the busiest part, and two opposite corners, which tell a shift from a step."""
+        most_outputs, most_samples = _PROBE_SIDE[len(self.axes)]
+        shape = self._target.shape
+        if max(self._source.size, self._target.size) <= _SMALL:
+            return [tuple(slice(0, length) for length in shape)]
+        sides = [min(length, _PROBE_DEPTH) for length in shape]
+        for axis, in_length in zip(self.axes, self.in_lengths, strict=True):
+            wanted = min(most_outputs, max(most_samples * shape[axis] // in_length, 4))
+            sides[axis] = min(wanted, shape[axis])
+        slack = np.subtract(shape, sides)
+
+        def box_at(origin: Iterable[int]) -> Box:
+            return tuple(slice(int(o), int(o) + n) for o, n in zip(origin, sides, strict=True))
+
+        origins = np.random.default_rng(0).integers(slack + 1, size=(_PROBE_SITES, len(shape)))
+        busiest = max(map(box_at, origins), key=self._activity)
+        return [busiest, box_at(0 * slack), box_at(slack)]
+
+    def _activity(self, box: Box) -> float:
+        values = self._target[box].astype(np.float64)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return min(float(np.nansum(np.abs(np.diff(values, axis=a)))) for a in self.axes)
+
+
+def _tolerance(target: Array, dtype: DType) -> float:
+    """Return how far from `target` the library that made it may be from our copy of it."""
+    if dtype.kind != "f":
+        # Between labels, or the two values of a mask, one level is all the difference there is.
+        return 1 if np.ptp(target.astype(np.float32)) > _FEW_LEVELS else 0
+    statistics = Statistics()
+    for block in blocks_of(target.ravel()):
+        statistics.add(block)
+    magnitude = max(abs(statistics.least or 0), abs(statistics.greatest or 0))
+    return FLOAT_TOLERANCE * statistics.span + 2 * float(np.finfo(dtype).eps) * magnitude
+
+
+def _error(pairs: Iterable[tuple[Array, Array]]) -> Error:
+    mismatches, largest, total, count = 0, 0.0, 0.0, 0
+    for result, target in pairs:
+        gaps = distance(result, target)
+        if not math.isfinite(gaps.max()):
+            mismatches += int(np.count_nonzero(np.isfinite(result) != np.isfinite(target)))
+            gaps[~np.isfinite(gaps)] = 0
+        largest = max(largest, float(gaps.max()))
+        with np.errstate(over="ignore"):
+            total += float(gaps.sum(dtype=np.float64))
+        count += gaps.size
+    return Error(mismatches, largest, total / count)

@@ -1,0 +1,133 @@
+"""Seeing an array of any rank as a picture."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tensortool.core.axes import Names
+from tensortool.core.boxes import Shape
+from tensortool.core.spec import Array
+from tensortool.formats.metadata import PREMULTIPLIED, Metadata
+from tensortool.formats.options import WriteOptions
+from tensortool.formats.source import Source
+from tensortool.inspection.blocks import Order
+from tensortool.ops.axis_options import MOST_CHANNELS
+from tensortool.ops.shading import shade
+
+# A height and a width, in pixels.
+Room = tuple[int, int]
+
+# A thumbnail's pixel is the mean of this many samples along each side.
+SAMPLES_PER_PIXEL = 4
+# What shows through where a thumbnail is transparent.
+BACKGROUND = 128
+
+
+class PictureAxes(NamedTuple):
+    """Any of them is None if the array has no axis to spare for it."""
+
+    rows: int | None
+    columns: int | None
+    channels: int | None
+
+
+def picture_axes(shape: Shape, names: Names | None) -> PictureAxes:
+    """Go by the names H, W and C, or else by where a short axis is."""
+    rank = len(shape)
+    if names and "H" in names and "W" in names:
+        channels = names.index("C") if "C" in names else None
+        return PictureAxes(names.index("H"), names.index("W"), channels)
+    if rank < 2:
+        return PictureAxes(None, 0 if rank else None, None)
+    if rank > 2 and shape[-1] <= MOST_CHANNELS < min(shape[-3:-1]):
+        return PictureAxes(rank - 3, rank - 2, rank - 1)
+    return PictureAxes(rank - 2, rank - 1, rank - 3 if rank > 2 and shape[-3] == 3 else None)
+
+
+def project(array: Array, names: Names | None) -> Array:
+    """Return the greatest value behind each pixel, over channels and every other axis."""
+    rows, columns, _ = picture_axes(array.shape, names)
+    shown = [axis for axis in (rows, columns) if axis is not None]
+    arranged = np.moveaxis(array, shown, range(len(shown)))
+    return np.atleast_2d(arranged.max(axis=tuple(range(len(shown), array.ndim))))
+
+
+class Thumbnail:
+    """Keeps, from the blocks of a non-empty array, the few values that a small picture needs."""
+
+    def __init__(self, source: Source, names: Names | None, order: Order, room: Room) -> None:
+        self._metadata = source.metadata
+        shape = source.shape
+        rows, columns, channels = picture_axes(shape, names)
+        is_colour = self._metadata.color in (None, PREMULTIPLIED)
+        if channels is not None and (shape[channels] > MOST_CHANNELS or not is_colour):
+            channels = None
+        height, width = (1 if axis is None else shape[axis] for axis in (rows, columns))
+        zoom = min(room[0] / height, room[1] / width)
+        self._size = max(round(height * zoom), 1), max(round(width * zoom), 1)
+        # The position shown along each axis, or None where the whole axis is.
+        self.plane = tuple(
+            None if axis in (rows, columns, channels) else length // 2
+            for axis, length in enumerate(shape)
+        )
+        grids = {
+            rows: _spread(height, self._size[0])[:, None, None],
+            columns: _spread(width, self._size[1])[:, None],
+            channels: np.arange(1 if channels is None else shape[channels]),
+        }
+        self._wanted = np.zeros([side * SAMPLES_PER_PIXEL for side in self._size] + [1], np.int64)
+        for axis, position in enumerate(self.plane):
+            stride = math.prod(shape[axis + 1 :] if order == "C" else shape[:axis])
+            self._wanted = self._wanted + stride * (grids[axis] if position is None else position)
+        self._flat_indices = np.unique(self._wanted)
+        self._kept: list[Array] = []
+        self._position = 0
+
+    def add(self, block: Array) -> None:
+        ends = self._flat_indices.searchsorted([self._position, self._position + block.size])
+        if ends[0] < ends[1]:
+            self._kept.append(block[self._flat_indices[slice(*ends)] - self._position])
+        self._position += block.size
+
+    def draw(self) -> Array:
+        """Return 8-bit RGB rows: the picture, or a heat map of one channel of other numbers."""
+        samples = np.concatenate(self._kept)[self._flat_indices.searchsorted(self._wanted)]
+        colors = self._colors(np.abs(samples) if samples.dtype.kind == "c" else samples)
+        if colors.shape[-1] in (2, 4):
+            opacity = colors[..., -1:] / 255
+            colors = colors[..., :-1] * opacity + BACKGROUND * (1 - opacity)
+        height, width = self._size
+        pixels = colors.reshape(height, SAMPLES_PER_PIXEL, width, SAMPLES_PER_PIXEL, -1)
+        return np.broadcast_to(pixels.mean(axis=(1, 3)).round(), (height, width, 3)).astype("u1")
+
+    def _colors(self, samples: Array) -> Array:
+        channels = samples.shape[-1]
+        if self._metadata.palette is not None:
+            palette = np.frombuffer(self._metadata.palette, np.uint8).reshape(-1, 4)
+            return palette.take(samples[..., 0], axis=0, mode="clip")
+        if samples.dtype == np.uint8 and (
+            channels > 2 or self._metadata.format not in ("npy", "npz")
+        ):
+            return samples
+        samples, colormap = (
+            (samples[..., :3], None) if channels > 2 else (samples[..., 0], "viridis")
+        )
+        options = WriteOptions(normalize=_telling_range(samples), colormap=colormap)
+        return shade(samples, Metadata(), options, note=lambda text: None)[0]
+
+
+def _telling_range(samples: Array) -> tuple[float, float]:
+    """Return the range of the values, without outliers that would leave all the rest one colour."""
+    finite = np.sort(samples[np.isfinite(samples)])
+    if not finite.size:
+        return 0, 0
+    outliers = finite.size // 100
+    least, low, high, greatest = (float(finite[at]) for at in (0, outliers, -1 - outliers, -1))
+    return (low, high) if 0 < 4 * (high - low) < greatest - least else (least, greatest)
+
+
+def _spread(length: int, pixels: int) -> Array:
+    """Return evenly spaced positions along an axis."""
+    count = pixels * SAMPLES_PER_PIXEL
+    return ((np.arange(count) + 0.5) * (length / count)).astype(np.int64)

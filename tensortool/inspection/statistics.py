@@ -1,0 +1,71 @@
+"""The range, mean and non-finite counts of values that arrive in blocks."""
+
+from fractions import Fraction
+
+import numpy as np
+
+from tensortool.core.spec import Array
+
+NUMERIC_KINDS = "biufc"
+
+# Scales floats down far enough for a block's sum not to overflow.
+_HEADROOM = 1 << 32
+
+
+class Statistics:
+    """Range and mean are of the finite values; those of complex numbers, of their magnitudes."""
+
+    def __init__(self) -> None:
+        self.least: float | None = None
+        self.greatest: float | None = None
+        self.nan_count = 0
+        self.inf_count = 0
+        self._finite_count = 0
+        self._total = Fraction()
+
+    @property
+    def mean(self) -> float | None:
+        return float(self._total / self._finite_count) if self._finite_count else None
+
+    @property
+    def span(self) -> float:
+        return 0 if self.least is None or self.greatest is None else self.greatest - self.least
+
+    def add(self, block: Array) -> None:
+        values = self._finite(block) if block.dtype.kind in "fc" else block
+        if not values.size:
+            return
+        number = float if values.dtype.kind == "f" else int
+        least, greatest = number(values.min()), number(values.max())
+        self.least = least if self.least is None else min(self.least, least)
+        self.greatest = greatest if self.greatest is None else max(self.greatest, greatest)
+        self._finite_count += values.size
+        self._total += _total(values)
+
+    def _finite(self, block: Array) -> Array:
+        values = block
+        if block.dtype.kind == "c" or block.itemsize not in (4, 8):
+            with np.errstate(over="ignore"):
+                values = np.abs(block.astype(complex)) if block.dtype.kind == "c" else block
+                values = values.astype(np.float64)
+        finite = np.isfinite(values)
+        if finite.all():
+            return values
+        nans = int(np.count_nonzero(np.isnan(block)))
+        self.nan_count += nans
+        self.inf_count += int(np.count_nonzero(~finite)) - nans
+        kept: Array = values[finite]
+        return kept
+
+
+def _total(values: Array) -> Fraction:
+    """Sum a block without overflow; integers, exactly."""
+    if values.dtype.kind == "f":
+        with np.errstate(over="ignore", invalid="ignore"):
+            total = values.sum(dtype=np.float64)
+        if np.isfinite(total):
+            return Fraction(total)
+        return Fraction((values / _HEADROOM).sum()) * _HEADROOM
+    if values.itemsize < 8:
+        return Fraction(int(values.sum(dtype=np.int64)))
+    return Fraction((int((values >> 32).sum()) << 32) + int((values & 0xFFFFFFFF).sum()))

@@ -1,1 +1,0 @@
-"""Running an operator on files: one input, a directory, in bands, or on a cluster."""
