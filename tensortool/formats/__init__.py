@@ -1,5 +1,5 @@
-"""Arrays and images in files and pipes.
+"""Arrays and images in files, pipes and stores.
 
-`reading.open_input` and `writing.write_array` are the ways in and out. `table` and `options` load
-without NumPy, and a format's libraries load only when a file of that format is met.
+`reading` and `writing` are the ways in and out. `registry` and `options` load without NumPy, and a
+format's libraries load only when a file of that format is met.
 """

@@ -12,7 +12,7 @@ STANDARD_STREAM = "-"
 
 class ReadOptions(NamedTuple):
     key: str | None = None
-    every_member: bool = False  # of a .npz file, when there is no `key`
+    every_member: bool = False  # of a .npz file or a Zarr group, when there is no `key`
     frame: int | None = None
     palette: PaletteChoice | None = None
     keeps_labels: bool = False  # the operation only copies values; decides when `palette` is None
@@ -28,13 +28,9 @@ class WriteOptions(NamedTuple):
     colormap: str | None = None
     dtype: str | None = None  # whose range `normalize` fills; uint8 if None
     palette: PaletteChoice | None = None
+    layout: tuple[str, ...] | None = None  # the order of the result's axes, by name
     plain: bool = False
     max_memory: int = DEFAULT_MAX_MEMORY
-
-    @property
-    def changes_values(self) -> bool:
-        """Whether writing needs the whole array, and so cannot go band by band."""
-        return self.normalize is not None or self.colormap is not None
 
     def note_idle_settings(self, format: str, used: Container[str], note: Note) -> None:
         for setting in ("quality", "compression"):

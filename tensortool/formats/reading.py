@@ -1,43 +1,61 @@
 """Open an input of any format."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Iterator
 
-from tensortool.core.resources import Note
+from tensortool.core.pipeline import Access, Input
+from tensortool.core.resources import Note, ignore
+from tensortool.core.spec import LAB
 from tensortool.formats.arrays.npy_header import MAGIC
 from tensortool.formats.io.stream import open_stream
-from tensortool.formats.metadata import LAB
 from tensortool.formats.options import ReadOptions
-from tensortool.formats.registry import MAGIC_LENGTH, NPY, format_of_content
-from tensortool.formats.source import Source
+from tensortool.formats.registry import MAGIC_LENGTH, NPY, format_of_content, format_of_store
 
 
 @contextlib.contextmanager
 def open_input(
     path: str | os.PathLike[str], options: ReadOptions, note: Note
-) -> Iterator[Iterator[Source]]:
-    """Give the arrays in a file or pipe, at least one, each as soon as its header has arrived.
+) -> Iterator[Iterator[Input]]:
+    """Give the arrays in a file, pipe or store, at least one, each once its header has arrived.
 
     Read a source inside the `with` block and, from a pipe, before asking for the next.
     """
-    with open_stream(os.fspath(path)) as stream:
+    path = os.fspath(path)
+    if format := format_of_store(path):
+        yield _completed(format.open(path, options, note), format.name, path, options, note)
+        return
+    with open_stream(path) as stream:
+        # A pipe of arrays may be live, so wait for no more of it than is needed.
         is_npy = stream.peek(len(MAGIC)) == MAGIC
         format = NPY if is_npy else format_of_content(stream.peek(MAGIC_LENGTH))
-        if format.is_image:
-            from tensortool.formats.images.decoding import image_source
-
-            sources = [image_source(format, stream, options, note)]
-        else:
-            if options.frame is not None:
-                note("--frame picks a frame of an image, and leaves arrays whole")
-            sources = format.load().sources(stream, options, note)
-        yield (_ready(source, options, note) for source in sources)
+        inputs = format.open(stream, options, note)
+        yield _completed(inputs, format.name, stream.path, options, note)
 
 
-def _ready(source: Source, options: ReadOptions, note: Note) -> Source:
-    if source.metadata.color != LAB:
-        return source
-    from tensortool.formats.lab import for_blending
+def _completed(
+    inputs: Iterator[Input], format: str, path: str | None, options: ReadOptions, note: Note
+) -> Iterator[Input]:
+    """Add what is the same for every format. `path` is None if only this process can read it."""
+    for position, found in enumerate(inputs):
+        reopen = None
+        if path and position == 0 and found.source.access is not Access.FORWARD:
+            reopen = functools.partial(_open_first, _absolute(path), options)
+        found = found._replace(format=format, reopen=reopen)
+        if found.spec.color == LAB:
+            from tensortool.formats.lab import for_blending
 
-    return for_blending(source, options, note)
+            found = for_blending(found, options, note)
+        yield found
+
+
+@contextlib.contextmanager
+def _open_first(path: str, options: ReadOptions) -> Iterator[Input]:
+    with open_input(path, options, ignore) as inputs:
+        yield next(inputs)
+
+
+def _absolute(path: str) -> str:
+    """Unlike `os.path.abspath`, leave `..` alone: it may follow a symbolic link."""
+    return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)

@@ -1,37 +1,106 @@
-"""The one table from magic bytes and suffixes to the module that handles a format."""
+"""The one table from magic bytes and suffixes to the module that handles a format.
 
+The module of an array format has `open_arrays`, `create_sink` and the `SETTINGS` that it takes.
+That of a store also has `open_output`. Image formats are codecs, and share the machinery in
+`images.decoding` and `images.encoding`.
+"""
+
+from __future__ import annotations
+
+import functools
 import importlib
+import os
 import re
+from collections.abc import Iterator
 from types import ModuleType
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
+from tensortool.core.resources import Note
 from tensortool.errors import FormatError, OptionError
-from tensortool.formats.options import STANDARD_STREAM
+from tensortool.formats.io.output import Output
+from tensortool.formats.io.stream import Stream
+from tensortool.formats.options import STANDARD_STREAM, ReadOptions, WriteOptions
+
+if TYPE_CHECKING:
+    from tensortool.core.pipeline import Input, Sink
+    from tensortool.core.spec import ArraySpec
 
 
 class Format(NamedTuple):
+    """How to recognise a format, what it can hold, and the way to its sources and sinks."""
+
     name: str
     suffixes: tuple[str, ...]
-    magic: bytes  # a pattern for the first MAGIC_LENGTH bytes
+    # A pattern for a file's first MAGIC_LENGTH bytes; None for a store.
+    magic: bytes | None
     module: str
+    # Whether it keeps int64 values of any shape exactly.
+    holds_index_maps: bool = False
+    # A store is a directory that is one input or output. Any of these files marks it as such.
+    markers: tuple[str, ...] = ()
+    # The optional dependencies that it needs.
+    extra: str | None = None
 
     @property
     def is_image(self) -> bool:
         return self.module.startswith("images.")
 
     def load(self) -> ModuleType:
-        return importlib.import_module(f"tensortool.formats.{self.module}")
+        """Import the format's module, and with it the libraries that it needs."""
+        try:
+            return _module(self.module)
+        except ImportError as error:
+            if self.extra is None:
+                raise
+            raise FormatError(
+                f"the {self.name} format needs a library that cannot be imported: {error}",
+                hint=f"install it with: pip install 'tensortool[{self.extra}]'",
+            ) from error
+
+    def open(self, stream: Stream | str, options: ReadOptions, note: Note) -> Iterator[Input]:
+        """Give the arrays in a stream or, for a store, at a path."""
+        if self.is_image:
+            return iter([_module("images.decoding").open_image(self, stream, options, note)])
+        if options.frame is not None:
+            note("--frame picks a frame of an image, and leaves arrays whole")
+        return cast("Iterator[Input]", self.load().open_arrays(stream, options, note))
+
+    def open_output(self, path: str | os.PathLike[str]) -> Output:
+        """Begin the file or store that `create` fills, and that the caller then commits."""
+        return cast(Output, self.load().open_output(path)) if self.markers else Output(path)
+
+    def create(self, output: Output, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
+        """Return the sink for an array, or refuse one that the format cannot hold."""
+        if self.is_image:
+            encoding = _module("images.encoding")
+            return cast("Sink", encoding.create_sink(self, output, spec, options, note))
+        options.note_idle_settings(self.name, self.load().SETTINGS, note)
+        return self.create_exact(output, spec, options, note)
+
+    def create_exact(
+        self, output: Output, spec: ArraySpec, options: WriteOptions, note: Note
+    ) -> Sink:
+        """Return a sink that keeps the shape and values as they are, as an index map needs."""
+        module = self.load()
+        create = module.create_exact_sink if self.is_image else module.create_sink
+        return cast("Sink", create(output, spec, options, note))
 
 
 MAGIC_LENGTH = 32
 FORMATS = (
-    Format("npy", (".npy",), rb"\x93NUMPY", "arrays.npy"),
-    Format("npz", (".npz",), rb"PK\x03\x04|PK\x05\x06", "arrays.npz"),
+    Format("npy", (".npy",), rb"\x93NUMPY", "arrays.npy", holds_index_maps=True),
+    Format("npz", (".npz",), rb"PK\x03\x04|PK\x05\x06", "arrays.npz", holds_index_maps=True),
     Format("png", (".png", ".apng"), rb"\x89PNG\r\n\x1a\n", "images.codecs.png"),
     Format(
         "jpeg", (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo"), rb"\xff\xd8\xff", "images.codecs.jpeg"
     ),
-    Format("tiff", (".tif", ".tiff"), rb"II[*+]\0|MM\0[*+]", "images.codecs.tiff"),
+    Format(
+        "tiff",
+        (".tif", ".tiff"),
+        rb"II[*+]\0|MM\0[*+]",
+        "images.codecs.tiff",
+        holds_index_maps=True,
+    ),
     Format("webp", (".webp",), rb"RIFF....WEBP", "images.codecs.webp"),
     Format("avif", (".avif", ".avifs"), rb"....ftyp(....)*avi[fs]", "images.codecs.avif"),
     Format("bmp", (".bmp",), rb"BM.{12}[\x0c-\x7c]\0\0\0", "images.codecs.bmp"),
@@ -43,6 +112,15 @@ FORMATS = (
     Format("pfm", (".pfm",), rb"P[Ff]\s", "images.codecs.pnm"),
     Format("jp2", (".jp2", ".jpf", ".jpx"), rb"\0\0\0\x0cjP  \r\n\x87\n", "images.codecs.jpeg2000"),
     Format("j2k", (".j2k", ".j2c"), rb"\xff\x4f\xff\x51", "images.codecs.jpeg2000"),
+    Format(
+        "zarr",
+        (".zarr",),
+        None,
+        "arrays.zarr",
+        holds_index_maps=True,
+        markers=("zarr.json", ".zarray", ".zgroup"),
+        extra="zarr",
+    ),
 )
 NPY = FORMATS[0]
 BY_SUFFIX = {suffix: format for format in FORMATS for suffix in format.suffixes}
@@ -52,7 +130,7 @@ FORMAT_NAMES = tuple(format.name for format in FORMATS)
 def format_of_content(start: bytes) -> Format:
     """Recognise a file by its first bytes."""
     for format in FORMATS:
-        if re.match(format.magic, start, re.DOTALL):
+        if format.magic and re.match(format.magic, start, re.DOTALL):
             return format
     if not start:
         raise FormatError("it is empty")
@@ -60,6 +138,19 @@ def format_of_content(start: bytes) -> Format:
         f"it is neither an array nor an image in a known format: it starts with {start[:16]!r}",
         hint=f"the formats are {', '.join(FORMAT_NAMES)}",
     )
+
+
+def format_of_store(path: str) -> Format | None:
+    """Recognise a directory that is one input, by the files in it."""
+    if path != STANDARD_STREAM and os.path.isdir(path):
+        for format in FORMATS:
+            if any(os.path.isfile(os.path.join(path, marker)) for marker in format.markers):
+                return format
+    return None
+
+
+def is_store(path: str) -> bool:
+    return format_of_store(path) is not None
 
 
 def format_named(name: str) -> Format:
@@ -73,7 +164,9 @@ def format_named(name: str) -> Format:
 
 
 def format_of_suffix(path: str) -> Format | None:
-    return BY_SUFFIX.get(_suffix(path).lower())
+    format = BY_SUFFIX.get(_suffix(path.rstrip("/")).lower())
+    # Shells complete a store's name with a slash. After any other name it means a plain directory.
+    return format if format and (format.markers or not path.endswith("/")) else None
 
 
 def output_format(path: str, requested: str | None = None, fallback: str | None = None) -> Format:
@@ -97,12 +190,17 @@ def output_format(path: str, requested: str | None = None, fallback: str | None 
 def index_map_format(path: str, requested: str | None = None) -> Format:
     """Like `output_format`, but refuse the formats that cannot hold int64."""
     format = output_format(path, requested)
-    if format.name not in ("npy", "npz", "tiff"):
+    if not format.holds_index_maps:
         raise OptionError(
             f"{format.name.upper()} would alter the int64 values of an index map",
             hint="give --indices a .npy, .npz or .tif file",
         )
     return format
+
+
+@functools.cache
+def _module(name: str) -> ModuleType:
+    return importlib.import_module(f"tensortool.formats.{name}")
 
 
 def _suffix(path: str) -> str:

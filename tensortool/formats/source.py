@@ -1,48 +1,40 @@
-"""An array that has been found in an input, and not yet read."""
+"""What formats share: a source and a sink for codecs that work on a whole array, and errors."""
 
 import contextlib
-import math
 from collections.abc import Callable, Iterator
-from typing import Any
 
-import numpy as np
-
-from tensortool.core.resources import check_memory, describe_size
-from tensortool.core.spec import Array
+from tensortool.core.boxes import Box
+from tensortool.core.pipeline import Access, Sink, Source
+from tensortool.core.resources import describe_size
+from tensortool.core.spec import Array, ArraySpec
 from tensortool.errors import FormatError, TensorToolError, TooLargeError
-from tensortool.formats.metadata import Metadata
 
 
-class Source:
-    """Knows its shape, type and metadata from the headers; `read` fetches the values."""
+class DecodedSource(Source):
+    """An array that can only be decoded whole, and so is one chunk. Every read decodes it."""
 
-    def __init__(
-        self,
-        shape: tuple[int, ...],
-        dtype: np.dtype[Any],
-        metadata: Metadata,
-        load: Callable[[], Array],
-        max_memory: int,
-    ) -> None:
-        self.shape = shape
-        self.dtype = dtype.newbyteorder("=")
-        self.metadata = metadata
-        self._load = load
-        self._max_memory = max_memory
+    access = Access.CHUNKED
 
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+    def __init__(self, spec: ArraySpec, decode: Callable[[], Array]) -> None:
+        self.spec, self.chunks, self._decode = spec, spec.shape, decode
 
-    def read(self) -> Array:
-        """Return the whole array in native byte order. It may be strided or read-only."""
-        check_memory(f"an input of shape {self.shape}", self.nbytes, self._max_memory)
+    def read(self, box: Box, out: Array | None = None) -> Array:
         try:
-            return self._load()
+            return self._decode()[(*box, ...)]
         except MemoryError as error:
             raise TooLargeError(
-                f"there is no room in memory for an input of {describe_size(self.nbytes)}"
+                f"there is no room in memory for an input of {describe_size(self.spec.nbytes)}"
             ) from error
+
+
+class EncodedSink(Sink):
+    """Takes an array that can only be encoded whole, as one chunk."""
+
+    def __init__(self, spec: ArraySpec, encode: Callable[[Array], None]) -> None:
+        self.chunks, self._encode = spec.shape, encode
+
+    def write(self, box: Box, values: Array) -> None:
+        self._encode(values)
 
 
 @contextlib.contextmanager

@@ -8,24 +8,36 @@ from contextlib import contextmanager, suppress
 import numpy as np
 from PIL import Image
 
-from tensortool.formats.io.output import Output
-from tensortool.formats.metadata import Metadata
+from tensortool.core.boxes import whole
+from tensortool.core.resources import Resources, check_memory
+from tensortool.core.spec import ArraySpec
 from tensortool.formats.options import ReadOptions, WriteOptions
 from tensortool.formats.reading import open_input
-from tensortool.formats.writing import write_array
+from tensortool.formats.registry import output_format
+
+
+def read_whole(found, resources):
+    """Return an input's array, and check what its source and steps promised."""
+    stored, spec = found.source.spec, found.spec
+    check_memory(f"an input of shape {spec.shape}", spec.nbytes, resources.max_memory)
+    arrays = (found.source.read(whole(stored.shape)),)
+    assert (arrays[0].shape, arrays[0].dtype) == (stored.shape, stored.dtype)
+    for step in found.steps:
+        arrays = step.run(arrays, None, resources)
+    (array,) = arrays
+    assert (array.shape, array.dtype) == (spec.shape, spec.dtype)
+    assert array.dtype.isnative
+    assert spec.names is None or len(spec.names) == array.ndim
+    return array
 
 
 def load_all(path, notes=None, **options):
-    """Return every array with its metadata, and check what each source promised."""
-    results = []
-    with open_input(path, ReadOptions(**options), ([] if notes is None else notes).append) as found:
-        for source in found:
-            array = source.read()
-            assert (array.shape, array.dtype) == (source.shape, source.dtype)
-            assert array.dtype.isnative
-            assert source.metadata.axes is None or len(source.metadata.axes) == array.ndim
-            results.append((array, source.metadata))
-    return results
+    """Return every array with its spec."""
+    options = ReadOptions(**options)
+    note = ([] if notes is None else notes).append
+    resources = Resources(max_memory=options.max_memory, note=note)
+    with open_input(path, options, note) as inputs:
+        return [(read_whole(found, resources), found.spec) for found in inputs]
 
 
 def load(path, notes=None, **options):
@@ -33,17 +45,26 @@ def load(path, notes=None, **options):
     return result
 
 
-def save(path, array, metadata=None, **options):
-    """Write an array, and return the notes as one text."""
-    notes = []
-    with Output(path) as output:
-        write_array(output, array, metadata or Metadata(), WriteOptions(**options), notes.append)
+def save(path, array, spec=None, **options):
+    """Write an array, and return the notes as one text. Its shape and type override the spec's."""
+    from tensortool.formats.writing import write_array
+
+    notes, options = [], WriteOptions(**options)
+    spec = (spec or described())._replace(shape=array.shape, dtype=array.dtype)
+    resources = Resources("cpu", max_memory=options.max_memory, note=notes.append)
+    with output_format(os.fspath(path), options.format).open_output(path) as output:
+        write_array(output, array, spec, options, resources)
         output.commit()
     return "\n".join(notes)
 
 
+def described(**fields):
+    """Return a spec for `save`, which fills in the shape and type."""
+    return ArraySpec((), np.dtype(np.uint8), **fields)
+
+
 def named(axes, **fields):
-    return Metadata(axes=tuple(axes), **fields)
+    return described(names=tuple(name or None for name in axes) or None, **fields)
 
 
 def noise(shape, dtype="uint8", seed=0):

@@ -9,12 +9,11 @@ import re
 import sys
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.lib import format as numpy_format
 
+from tensortool.core.spec import ArraySpec, DType
 from tensortool.errors import DTypeError, FormatError
 from tensortool.formats.io.stream import Stream
-from tensortool.formats.metadata import Metadata
 
 MAGIC = numpy_format.MAGIC_PREFIX
 _VERSIONS = {1: (2, "latin1"), 2: (4, "latin1"), 3: (4, "utf8")}  # width of the length, encoding
@@ -28,10 +27,10 @@ _COMMENT = rf"""(?:{_STRING}|[^#'"])*+#(.*)"""
 
 
 class Header(NamedTuple):
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
+    spec: ArraySpec
+    # The spec's type, in the file's byte order.
+    stored_dtype: DType
     fortran_order: bool
-    metadata: Metadata
 
 
 def read_header(stream: Stream) -> Header:
@@ -58,7 +57,7 @@ def read_header(stream: Stream) -> Header:
         RecursionError,
     ) as error:
         raise FormatError(f"the .npy header is damaged: {raw.rstrip()[:100]!r}") from error
-    if header.dtype.hasobject:
+    if header.stored_dtype.hasobject:
         raise FormatError(
             "it holds pickled Python objects, which are never loaded because they can run code",
             hint="save it as an array of numbers",
@@ -66,15 +65,15 @@ def read_header(stream: Stream) -> Header:
     return header
 
 
-def build_header(shape: tuple[int, ...], dtype: np.dtype[Any], metadata: Metadata | None) -> bytes:
-    """Return the header that `numpy.save` writes, with a comment if there is `metadata`."""
-    if dtype.hasobject:
+def build_header(spec: ArraySpec, annotated: bool = False) -> bytes:
+    """Return the header that `numpy.save` writes; if `annotated`, with the comment too."""
+    if spec.dtype.hasobject:
         raise DTypeError("an array of Python objects cannot be saved without pickling it")
-    shape = tuple(map(int, shape))
-    descr = numpy_format.dtype_to_descr(dtype)
+    shape = tuple(map(int, spec.shape))
+    descr = numpy_format.dtype_to_descr(spec.dtype)
     text = f"{{'descr': {descr!r}, 'fortran_order': False, 'shape': {shape!r}, }}"
-    if metadata is not None:
-        text += _comment(metadata)
+    if annotated:
+        text += _comment(spec)
     if shape:
         text += " " * (_GROWTH_DIGITS - len(str(shape[0])))
     if max(text) > "\xff":
@@ -111,11 +110,12 @@ def _parse(text: str) -> Header:
         case {"descr": descr, "fortran_order": bool(fortran), "shape": tuple(shape), **rest}:
             dtype = numpy_format.descr_to_dtype(descr)
             if not rest and _can_exist(shape, dtype):
-                return Header(shape, dtype, fortran, _parse_comment(text, len(shape)))
+                spec = ArraySpec(shape, dtype.newbyteorder("="))
+                return Header(_with_comment(spec, text) if "#" in text else spec, dtype, fortran)
     raise ValueError
 
 
-def _can_exist(shape: tuple[Any, ...], dtype: np.dtype[Any]) -> bool:
+def _can_exist(shape: tuple[Any, ...], dtype: DType) -> bool:
     return (
         len(shape) <= _MAX_RANK
         and all(type(length) is int and length >= 0 for length in shape)
@@ -124,23 +124,26 @@ def _can_exist(shape: tuple[Any, ...], dtype: np.dtype[Any]) -> bool:
     )
 
 
-def _comment(metadata: Metadata) -> str:
+def _comment(spec: ArraySpec) -> str:
     pairs = ""
-    if metadata.axes:
-        pairs += " axes=" + ",".join(map(_escape, metadata.axes))
-    if metadata.color:
-        pairs += " color=" + _escape(metadata.color)
+    if spec.names:
+        pairs += " axes=" + ",".join(_escape(name or "") for name in spec.names)
+    if spec.color:
+        pairs += " color=" + _escape(spec.color)
     return pairs and " #" + pairs
 
 
-def _parse_comment(text: str, rank: int) -> Metadata:
-    comment = re.match(_COMMENT, text) if "#" in text else None
+def _with_comment(spec: ArraySpec, text: str) -> ArraySpec:
+    """Add to `spec` what the comment in a header's text says, if there is one."""
+    comment = re.match(_COMMENT, text)
     pairs = dict(word.partition("=")[::2] for word in comment[1].split()) if comment else {}
-    axes = tuple(map(_unescape, pairs["axes"].split(","))) if "axes" in pairs else None
-    if axes is not None and len(axes) != rank:
-        raise ValueError
+    if "axes" in pairs:
+        names = tuple(_unescape(name) or None for name in pairs["axes"].split(","))
+        if len(names) != len(spec.shape):
+            raise ValueError
+        spec = spec._replace(names=names if any(names) else None)
     color = _unescape(pairs.get("color", ""))
-    return Metadata("npy", axes, None if color in ("", "RGB", "RGBA") else color)
+    return spec._replace(color=None if color in ("", "RGB", "RGBA") else color)
 
 
 def _escape(name: str) -> str:

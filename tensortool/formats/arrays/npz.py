@@ -1,5 +1,6 @@
 """`.npz` archives, of which one member is read or written."""
 
+import functools
 import io
 import zipfile
 from collections.abc import Iterator
@@ -7,69 +8,73 @@ from typing import BinaryIO, cast
 
 from numpy.lib import format as numpy_format
 
+from tensortool.core.boxes import Box
+from tensortool.core.pipeline import Input, Sink
 from tensortool.core.resources import Note
-from tensortool.core.spec import Array
+from tensortool.core.spec import Array, ArraySpec
 from tensortool.errors import FormatError
-from tensortool.formats.arrays.npy import NpySource, note_dropped
+from tensortool.formats.arrays.common import choose_members, note_dropped
+from tensortool.formats.arrays.npy import NpySource
 from tensortool.formats.io.output import Output
 from tensortool.formats.io.stream import Stream
-from tensortool.formats.metadata import Metadata
 from tensortool.formats.options import ReadOptions, WriteOptions
-from tensortool.formats.source import Source, library_errors
+from tensortool.formats.source import EncodedSink, library_errors
 
+SETTINGS = ("compression",)
 _UNREADABLE = "the .npz file is damaged or unsupported"
 
 
-def sources(stream: Stream, options: ReadOptions, note: Note) -> Iterator[Source]:
+class _MemberSource(NpySource):
+    """A `.npy` array that is decompressed as it is read."""
+
+    description = "a .npz file"
+
+    def __init__(self, archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> None:
+        with library_errors(_UNREADABLE):
+            super().__init__(Stream(cast(BinaryIO, archive.open(entry))))
+        self.check_end(entry.file_size)
+
+    def read(self, box: Box, out: Array | None = None) -> Array:
+        with library_errors(_UNREADABLE):
+            return super().read(box, out)
+
+    def verify(self) -> None:
+        """Check any values that were read: their checksum is only tested at the member's end."""
+        if self._stream.position > self._offset:
+            with library_errors(_UNREADABLE):
+                self.skip_rest()
+
+
+def open_arrays(stream: Stream, options: ReadOptions, note: Note) -> Iterator[Input]:
     with library_errors(_UNREADABLE):
         archive = zipfile.ZipFile(stream.rest_as_file(options.max_memory))
-    for entry in _choose_members(archive, options):
-        yield _open_member(archive, entry, options.max_memory)
+    entries = {
+        entry.filename.removesuffix(".npy"): entry
+        for entry in archive.infolist()
+        if entry.filename.endswith(".npy")
+    }
+    if not entries:
+        raise FormatError("it is a ZIP archive with no .npy array in it")
+    wanted = options.key
+    if wanted and wanted not in entries and wanted.removesuffix(".npy") in entries:
+        wanted = wanted.removesuffix(".npy")
+    for key in choose_members(entries, wanted, options.every_member):
+        source = _MemberSource(archive, entries[key])
+        yield Input(source, source.steps, key=key)
+        source.verify()
 
 
-def write(
-    output: Output, array: Array, metadata: Metadata, options: WriteOptions, note: Note
-) -> None:
-    note_dropped(metadata, ".npz", note)
-    method = zipfile.ZIP_DEFLATED if options.compression else zipfile.ZIP_STORED
+def create_sink(output: Output, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
+    note_dropped(spec, ".npz", note)
+    return EncodedSink(spec, functools.partial(_write, output, options.compression))
+
+
+def _write(output: Output, compression: int | None, array: Array) -> None:
+    method = zipfile.ZIP_DEFLATED if compression else zipfile.ZIP_STORED
     file = io.BytesIO()
     with (
-        zipfile.ZipFile(file, "w", method, compresslevel=options.compression) as archive,
+        zipfile.ZipFile(file, "w", method, compresslevel=compression) as archive,
         archive.open("arr_0.npy", "w", force_zip64=True) as member,
     ):
         numpy_format.write_array(member, array, allow_pickle=False)
     output.write_whole([file.getbuffer()])
-
-
-def _choose_members(archive: zipfile.ZipFile, options: ReadOptions) -> list[zipfile.ZipInfo]:
-    members = {
-        _key(entry): entry for entry in archive.infolist() if entry.filename.endswith(".npy")
-    }
-    key = options.key
-    if not members:
-        raise FormatError("it is a ZIP archive with no .npy array in it")
-    if key is None and (len(members) == 1 or options.every_member):
-        return list(members.values())
-    if key is not None and (entry := members.get(key) or members.get(key.removesuffix(".npy"))):
-        return [entry]
-    raise FormatError(
-        f"it holds {len(members)} arrays" if key is None else f"it holds no array named {key!r}",
-        hint=f"pick one with --key: {', '.join(map(repr, members))}",
-    )
-
-
-def _open_member(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, max_memory: int) -> Source:
-    with library_errors(_UNREADABLE):
-        member = NpySource(Stream(cast(BinaryIO, archive.open(entry))), max_memory)
-    member.check_end(entry.file_size)
-
-    def load() -> Array:
-        with library_errors(_UNREADABLE):
-            return member.read()
-
-    metadata = member.metadata._replace(format="npz", key=_key(entry))
-    return Source(member.shape, member.dtype, metadata, load, max_memory)
-
-
-def _key(entry: zipfile.ZipInfo) -> str:
-    return entry.filename.removesuffix(".npy")

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import os
 import stat
 import sys
@@ -13,6 +14,9 @@ from tensortool.errors import FileError, OptionError
 from tensortool.formats.io.stream import DESCRIPTOR_PATHS, file_status, widen_pipe
 from tensortool.formats.io.temporary import Temporary, uninterrupted
 from tensortool.formats.options import STANDARD_STREAM
+
+# Writes bytes at a position.
+WriteAt = Callable[[int, memoryview], None]
 
 _LARGE = 1 << 20  # a smaller output is not worth asking the file system about
 
@@ -73,6 +77,11 @@ class Output:
     def write(self, data: bytes | bytearray | memoryview) -> None:
         with _write_errors(self.path):
             _write_all(self._file, data)
+        self._size += len(data)
+
+    def write_at(self, position: int, data: memoryview) -> None:
+        """Fill in part of what was reserved. The output must be staged."""
+        _write_at(self.path, self._file.fileno(), position, data)
         self._size += len(data)
 
     def write_whole(self, parts: Sequence[bytes | bytearray | memoryview]) -> None:
@@ -140,19 +149,12 @@ class Output:
 
 
 @contextlib.contextmanager
-def open_shared(path: str) -> Iterator[Callable[[int, memoryview], None]]:
+def open_shared(path: str) -> Iterator[WriteAt]:
     """Give a function that writes at any position of another process's temporary."""
-
-    def write_at(position: int, data: memoryview) -> None:
-        with _write_errors(path):
-            while data:
-                count = os.pwrite(descriptor, data, position)
-                data, position = data[count:], position + count
-
     with _write_errors(path):
         descriptor = os.open(path, os.O_WRONLY)
     try:
-        yield write_at
+        yield functools.partial(_write_at, path, descriptor)
     finally:
         with _write_errors(path):
             os.close(descriptor)
@@ -177,6 +179,13 @@ def _write_all(file: BinaryIO, data: bytes | bytearray | memoryview) -> None:
         if not count:
             raise OSError(errno.EIO, "it takes no more data")
         rest = rest[count:]
+
+
+def _write_at(path: str, descriptor: int, position: int, data: memoryview) -> None:
+    with _write_errors(path):
+        while data:
+            count = os.pwrite(descriptor, data, position)
+            data, position = data[count:], position + count
 
 
 def _copy_permissions(status: os.stat_result, descriptor: int) -> None:

@@ -68,13 +68,6 @@ class Temporary:
         return False
 
 
-def is_awaited(destination: str) -> bool:
-    """Tell whether some process has begun to write this file, and not yet put it in place."""
-    import glob
-
-    return bool(glob.glob(glob.escape(_stem(os.path.realpath(destination))) + "-*.partial"))
-
-
 def _stem(destination: str) -> str:
     folder, name = os.path.split(destination)
     return os.path.join(folder, f".tensortool-{zlib.crc32(os.fsencode(name)):08x}")
