@@ -54,7 +54,7 @@ class Format(NamedTuple):
                 raise
             raise FormatError(
                 f"the {self.name} format needs a library that cannot be imported: {error}",
-                hint=f"install it with: pip install 'tensortool[{self.extra}]'",
+                hint=f"run pip install '.[{self.extra}]' in tensortool's source folder",
             ) from error
 
     def open(self, stream: Stream | str, options: ReadOptions, note: Note) -> Iterator[Input]:

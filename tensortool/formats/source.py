@@ -20,7 +20,8 @@ class DecodedSource(Source):
 
     def read(self, box: Box, out: Array | None = None) -> Array:
         try:
-            return self._decode()[(*box, ...)]
+            # Indexing a 0-d array would give a scalar.
+            return self._decode()[box] if box else self._decode()
         except MemoryError as error:
             raise TooLargeError(
                 f"there is no room in memory for an input of {describe_size(self.spec.nbytes)}"

@@ -10,12 +10,10 @@ from contextlib import nullcontext
 import numpy as np
 import pytest
 
-from tensortool.errors import FileError, FormatError, TensorToolError, TooLargeError
-from tensortool.formats.arrays.npy import NpyWriter
+from tensortool.core.spec import ArraySpec
+from tensortool.errors import FileError, FormatError, TensorToolError
 from tensortool.formats.arrays.npy_header import build_header
-from tensortool.formats.io.output import Output
-from tensortool.formats.metadata import Metadata
-from tensortool.formats.options import ReadOptions, WriteOptions
+from tensortool.formats.options import ReadOptions
 from tensortool.formats.reading import open_input
 from tests.formats.files import assert_same, load, load_all, named, noise, npy_bytes, piped, save
 
@@ -59,15 +57,15 @@ def test_a_file_is_what_numpy_saves(name, tmp_path):
 def test_header_padding_matches_numpy_at_every_length():
     for length in range(1, 80):
         array = np.zeros(1, [("x" * length, "u1")])
-        assert build_header(array.shape, array.dtype, None) == npy_bytes(array)[:-1]
+        assert build_header(ArraySpec(array.shape, array.dtype)) == npy_bytes(array)[:-1]
 
 
 @pytest.mark.parametrize("name", ARRAYS)
 def test_reads_what_numpy_saves(name, deliver):
     with deliver(quiet_npy_bytes(ARRAYS[name])) as path:
-        array, metadata = load(path)
+        array, spec = load(path)
     assert_same(array, ARRAYS[name])
-    assert metadata == Metadata("npy")
+    assert spec == ArraySpec(array.shape, array.dtype)
 
 
 @pytest.mark.parametrize("dtype", [">i2", ">f8", ">c8", ">U3", [("a", ">i4"), ("b", "<u2")]])
@@ -98,38 +96,27 @@ def test_concatenated_arrays(deliver):
 
 def test_unread_arrays_are_skipped(deliver):
     data = npy_bytes(noise(3_000_000)) + npy_bytes(noise(2))
-    with deliver(data) as path, open_input(path, ReadOptions(), print) as sources:
-        assert [source.shape for source in sources] == [(3_000_000,), (2,)]
+    with deliver(data) as path, open_input(path, ReadOptions(), print) as inputs:
+        assert [found.spec.shape for found in inputs] == [(3_000_000,), (2,)]
 
 
 def test_only_the_first_array_of_a_named_file_can_be_reopened(stored):
     path = stored(npy_bytes(noise(3)) * 2)
-    with open_input(path, ReadOptions(), print) as sources:
-        assert [source.path for source in sources] == [str(path.resolve()), None]
+    with open_input(path, ReadOptions(), print) as inputs:
+        first, second = inputs
+    assert second.reopen is None
+    with pickle.loads(pickle.dumps(first.reopen))() as again:
+        assert_same(again.source.read((slice(1, 3),)), noise(3)[1:])
 
 
 def test_an_array_arrives_while_the_pipe_is_still_open():
     reader, writer = os.pipe()
     os.write(writer, npy_bytes(noise(3)))
-    with open_input(f"/dev/fd/{reader}", ReadOptions(), print) as sources:
-        assert_same(next(sources).read(), noise(3))
+    with open_input(f"/dev/fd/{reader}", ReadOptions(), print) as inputs:
+        assert_same(next(inputs).source.read((slice(0, 3),)), noise(3))
         os.close(writer)
-        assert next(sources, None) is None
+        assert next(inputs, None) is None
     os.close(reader)
-
-
-def test_pieces_have_no_size_limit(deliver):
-    whole = noise((10, 10), "int32")
-    with (
-        deliver(npy_bytes(whole.astype(">i4"))) as path,
-        open_input(path, ReadOptions(max_memory=100), print) as sources,
-    ):
-        source, piece = next(sources), np.empty((2, 5), "int32")
-        with pytest.raises(TooLargeError, match="--max-memory"):
-            source.read()
-        for start in [90, 3, 40] if source.seekable else [3, 13, 90]:
-            source.read_into(start, piece)
-            assert_same(piece.ravel(), whole.ravel()[start : start + 10])
 
 
 GOOD = npy_bytes(noise((2, 3), "int16"))
@@ -176,7 +163,10 @@ def test_what_cannot_be_opened(name, tmp_path):
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_damaged_headers_and_streams_give_only_clean_errors(deliver):
     array = noise((2, 3, 4), "float32")
-    one = build_header(array.shape, array.dtype, named("HWC", color="CMYK")) + array.tobytes()
+    one = (
+        build_header(ArraySpec(array.shape, array.dtype, tuple("HWC"), "CMYK"), True)
+        + array.tobytes()
+    )
     chance, refused = random.Random(4), 0
     for _ in range(1000):
         data = bytearray(one * 2)
@@ -196,11 +186,11 @@ def test_damaged_headers_and_streams_give_only_clean_errors(deliver):
     assert 800 < refused < 1000
 
 
-def through_standard_output(monkeypatch, metadata, **options):
+def through_standard_output(monkeypatch, spec, **options):
     reader, writer = os.pipe()
     with open(writer, "w") as pipe:
         monkeypatch.setattr(sys, "stdout", pipe)
-        notes = save("-", noise((2, 3, 4)), metadata, **options)
+        notes = save("-", noise((2, 3, 4)), spec, **options)
     with open(reader, "rb") as pipe:
         return pipe.read(), notes
 
@@ -209,7 +199,7 @@ def through_standard_output(monkeypatch, metadata, **options):
 def test_names_and_colour_cross_a_pipe(axes, monkeypatch, stored):
     data, notes = through_standard_output(monkeypatch, named(axes, color="CMYK"))
     assert_same(np.load(io.BytesIO(data)), noise((2, 3, 4)))
-    assert load(stored(data))[1] == named(axes, color="CMYK", format="npy")
+    assert load(stored(data))[1] == named(axes, color="CMYK")._replace(shape=(2, 3, 4))
     assert not notes
 
 
@@ -228,46 +218,36 @@ def test_standard_output_into_a_file_has_no_comment(monkeypatch, tmp_path):
 
 def test_unknown_keys_are_ignored(stored):
     data = with_header(FIELDS.format("'u1'", "(1,)") + " # unit={mm} axes=L it's", b"\0")
-    assert load(stored(data))[1].axes == ("L",)
+    assert load(stored(data))[1].names == ("L",)
 
 
 def test_a_field_s_name_is_not_a_comment(stored):
-    assert load(stored(npy_bytes(np.zeros(2, [("} # axes=A ", "u1")]))))[1].axes is None
+    assert load(stored(npy_bytes(np.zeros(2, [("} # axes=A ", "u1")]))))[1].names is None
 
 
 @pytest.mark.parametrize(("axes", "shape"), [("H,W,C", (1, 1, 3)), ("C,H,W", (3, 1, 1))])
 def test_lab_from_a_pipe_is_offset_for_blending(axes, shape, stored):
     fields = FIELDS.format("'u1'", shape)
     path = stored(with_header(f"{fields} # axes={axes} color=Lab", b"\x32\xff\x01"))
-    pixels, metadata = load(path)
-    assert (pixels.ravel().tolist(), metadata.color) == ([50, 127, 129], "ICCLab")
+    pixels, spec = load(path)
+    assert (pixels.ravel().tolist(), spec.color) == ([50, 127, 129], "ICCLab")
     assert load(path, keeps_labels=True)[0].ravel().tolist() == [50, 255, 1]
     with pytest.raises(FormatError, match="no axis named C"):
         load(stored(with_header(f"{fields} # color=Lab", bytes(3))))
 
 
-def test_bands_at_offsets(tmp_path):
-    array = noise((4, 5), "float32")
-    with Output(tmp_path / "a.npy") as output:
-        writer = NpyWriter(output, array.shape, array.dtype, Metadata(), WriteOptions(), print)
-        region = pickle.loads(pickle.dumps(writer.region()))
-        with region.open() as write:
-            write(15, array[3:])
-            write(0, array[:3])
-        output.commit()
-    assert (tmp_path / "a.npy").read_bytes() == npy_bytes(array)
-
-
 def test_only_the_libraries_that_are_needed_are_imported(stored, tmp_path):
     script = f"""
 import sys
-import tensortool.formats.table, tensortool.formats.output, tensortool.formats.metadata
+import tensortool.formats.registry
 assert "numpy" not in sys.modules
-from tensortool.formats import options, output, reading, writing
-with reading.open_input({str(stored(GOOD))!r}, options.ReadOptions(), print) as sources:
-    source = next(sources)
-    with output.Output({str(tmp_path / "b.npy")!r}) as out:
-        writing.write_array(out, source.read(), source.metadata, options.WriteOptions(), print)
+from tensortool.core.resources import Resources
+from tensortool.formats import options, reading, registry, writing
+with reading.open_input({str(stored(GOOD))!r}, options.ReadOptions(), print) as inputs:
+    found = next(inputs)
+    array = found.source.read((slice(0, 2), slice(0, 3)))
+    with registry.NPY.open_output({str(tmp_path / "b.npy")!r}) as output:
+        writing.write_array(output, array, found.spec, options.WriteOptions(), Resources("cpu"))
 heavy = {{"PIL", "imagecodecs", "tifffile", "cmap", "zipfile", "tempfile", "logging", "json"}}
 assert not heavy & set(sys.modules), heavy & set(sys.modules)
 """

@@ -4,8 +4,10 @@ import zipfile
 import numpy as np
 import pytest
 
-from tensortool.errors import FormatError, TooLargeError
-from tests.formats.files import assert_same, load, load_all, noise, npy_bytes, piped, save
+from tensortool.errors import FormatError
+from tensortool.formats.options import ReadOptions
+from tensortool.formats.reading import open_input
+from tests.formats.files import assert_same, load, noise, npy_bytes, piped, save
 
 
 def archive(**arrays):
@@ -36,8 +38,9 @@ def test_key_picks_a_member_from_a_pipe():
 
 
 def test_every_member(stored):
-    found = load_all(stored(archive(left=noise(3), right=noise(4))), every_member=True)
-    assert [(metadata.key, array.size) for array, metadata in found] == [("left", 3), ("right", 4)]
+    path = stored(archive(left=noise(3), right=noise(4)))
+    with open_input(path, ReadOptions(every_member=True), print) as inputs:
+        assert [(found.key, found.spec.size) for found in inputs] == [("left", 3), ("right", 4)]
 
 
 @pytest.mark.parametrize("key", [None, "middle"])
@@ -63,6 +66,9 @@ def test_bad_archives(data, cause, stored):
         load(stored(data))
 
 
-def test_a_member_is_held_whole_and_so_has_a_limit(stored):
-    with pytest.raises(TooLargeError, match="--max-memory"):
-        load(stored(archive(a=noise(2000))), max_memory=1000)
+def test_the_checksum_is_tested_when_only_a_part_is_read(stored):
+    path = stored(archive(a=np.zeros(50_000, "u1")).replace(bytes(40_000), b"\1" * 40_000))
+    with open_input(path, ReadOptions(), print) as inputs:
+        next(inputs).source.read((slice(0, 9),))
+        with pytest.raises(FormatError, match="CRC"):
+            next(inputs)

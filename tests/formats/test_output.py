@@ -13,8 +13,8 @@ from tensortool.formats.io.temporary import Temporary
 PRELUDE = """
 import os, resource, signal, sys, threading
 from tensortool.errors import FileError
-from tensortool.formats import temporary
-from tensortool.formats.output import Output
+from tensortool.formats.io import temporary
+from tensortool.formats.io.output import Output
 """
 
 

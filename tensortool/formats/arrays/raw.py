@@ -155,7 +155,7 @@ def _write_box(write_at: WriteAt, offset: int, spec: ArraySpec, box: Box, values
             write_at(offset + start * run.itemsize, _bytes_of(run))
         return
     for piece in boxes.cover(box, _block_of(values.shape, spec.dtype, _COPY_BYTES)):
-        packed = values[(*boxes.relative(piece, box), ...)].astype(spec.dtype, order="C")
+        packed = np.array(values[boxes.relative(piece, box)], spec.dtype, order="C")
         _write_box(write_at, offset, spec, piece, packed)
 
 

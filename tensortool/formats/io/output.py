@@ -34,7 +34,7 @@ class Output:
         self._temporary: Temporary | None = None
         self._expected_size = 0
         self._size = 0
-        with _write_errors(self.path):
+        with write_errors(self.path):
             self._file = self._open_standard() if self.path == STANDARD_STREAM else self._open()
         if not (is_text or self.is_staged) and self._file.isatty():
             self.__exit__()
@@ -75,7 +75,7 @@ class Output:
             _allocate(self._file.fileno(), self._size, size)
 
     def write(self, data: bytes | bytearray | memoryview) -> None:
-        with _write_errors(self.path):
+        with write_errors(self.path):
             _write_all(self._file, data)
         self._size += len(data)
 
@@ -92,7 +92,7 @@ class Output:
     def share(self) -> str:
         """Return the temporary's path, for other processes to fill in what was reserved."""
         assert self._temporary is not None
-        with _write_errors(self.path):
+        with write_errors(self.path):
             self._size = self._file.truncate(self._expected_size)
         return os.path.abspath(self._temporary.path)
 
@@ -108,10 +108,10 @@ class Output:
         staged = [(output.path, output._temporary) for output in outputs if output._temporary]
         with uninterrupted(temporary for _, temporary in staged):
             if indices is not None and self._temporary is not None:
-                with _write_errors(self.path), contextlib.suppress(FileNotFoundError):
-                    os.unlink(self._temporary.destination)
+                with write_errors(self.path):
+                    self._temporary.displace()
             for path, temporary in staged:
-                with _write_errors(path):
+                with write_errors(path):
                     temporary.rename()
 
     def _open_standard(self) -> BinaryIO:
@@ -144,19 +144,19 @@ class Output:
         assert self._size >= self._expected_size, "fewer bytes were written than announced"
         if self.is_staged:
             # Network file systems report failed writes on closing. Closing a copy keeps the lock.
-            with _write_errors(self.path):
+            with write_errors(self.path):
                 os.close(os.dup(self._file.fileno()))
 
 
 @contextlib.contextmanager
 def open_shared(path: str) -> Iterator[WriteAt]:
     """Give a function that writes at any position of another process's temporary."""
-    with _write_errors(path):
+    with write_errors(path):
         descriptor = os.open(path, os.O_WRONLY)
     try:
         yield functools.partial(_write_at, path, descriptor)
     finally:
-        with _write_errors(path):
+        with write_errors(path):
             os.close(descriptor)
 
 
@@ -182,7 +182,7 @@ def _write_all(file: BinaryIO, data: bytes | bytearray | memoryview) -> None:
 
 
 def _write_at(path: str, descriptor: int, position: int, data: memoryview) -> None:
-    with _write_errors(path):
+    with write_errors(path):
         while data:
             count = os.pwrite(descriptor, data, position)
             data, position = data[count:], position + count
@@ -200,7 +200,8 @@ def _describe(path: str) -> str:
 
 
 @contextlib.contextmanager
-def _write_errors(path: str) -> Iterator[None]:
+def write_errors(path: str) -> Iterator[None]:
+    """Explain a failure to write as one of the output at `path`."""
     try:
         yield
     except (BrokenPipeError, FileError):  # a closed pipe is no failure, and ends silently

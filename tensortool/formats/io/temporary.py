@@ -31,6 +31,11 @@ class Temporary:
                 if self._claim(f"{_stem(destination)}-{slot}.partial"):
                     break
 
+    def displace(self) -> None:
+        """Take what is at the destination out of sight. Call this inside `uninterrupted`."""
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self.destination)
+
     def rename(self) -> None:
         """Call this inside `uninterrupted`."""
         os.replace(self.path, self.destination)
@@ -40,8 +45,11 @@ class Temporary:
         with self.busy:
             if _live.get(self.path) is self:
                 with contextlib.suppress(OSError):  # must not hide the failure that led here
-                    os.unlink(self.path)
+                    self._delete()
                 _live.pop(self.path, None)
+
+    def _delete(self) -> None:
+        os.unlink(self.path)
 
     def _claim(self, path: str) -> bool:
         self.path = path

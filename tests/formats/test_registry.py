@@ -26,6 +26,11 @@ def test_an_unknown_format_lists_the_known(arguments):
         output_format(*arguments)
 
 
+def test_only_a_store_s_suffix_may_be_followed_by_a_slash():
+    assert format_of_suffix("a.zarr/").name == "zarr"
+    assert format_of_suffix("a.png/") is None
+
+
 def test_a_name_without_a_dot_has_no_suffix():
     assert format_of_suffix("png") is None
 

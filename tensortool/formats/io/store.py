@@ -1,0 +1,114 @@
+"""An output that is a directory of files, and that appears whole or not at all."""
+
+import contextlib
+import errno
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import BinaryIO
+
+from tensortool.errors import OptionError
+from tensortool.formats.io.output import Output, write_errors
+from tensortool.formats.io.temporary import Temporary, uninterrupted
+from tensortool.formats.options import STANDARD_STREAM
+
+
+class StoreOutput(Output):
+    """Stages the directory `root`, which is filled with `put`, and which `commit` puts in place.
+
+    `is_store` tells which directories may be replaced.
+    """
+
+    root: Path
+
+    def __init__(self, path: str | os.PathLike[str], is_store: Callable[[str], bool]) -> None:
+        if os.fspath(path) == STANDARD_STREAM:
+            raise OptionError(
+                "a store is a directory, so it cannot go to standard output",
+                hint="name it with -o",
+            )
+        self._is_store = is_store
+        super().__init__(path)
+
+    def _open(self) -> BinaryIO:
+        destination = os.path.realpath(self.path)
+        self._check_replaceable(destination)
+        self._temporary = temporary = _TemporaryStore(destination)
+        self._file = open(temporary.descriptor, "wb", buffering=0)  # noqa: SIM115
+        try:
+            self.root = temporary.make_root()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self._file
+
+    def _finish(self) -> None:
+        # A directory may have appeared there while the job ran.
+        with write_errors(self.path):
+            self._check_replaceable(os.path.realpath(self.path))
+
+    def _check_replaceable(self, destination: str) -> None:
+        if not os.path.exists(destination):
+            return
+        if not (os.path.isfile(destination) or self._is_store(destination)):
+            raise OSError(errno.EEXIST, "it exists and is not a store, so it is not replaced")
+        if not os.access(destination, os.W_OK):
+            raise OSError(errno.EACCES, "it is write-protected")
+
+
+def put(root: Path, key: str, data: memoryview) -> None:
+    """Write one file of a staged store, from any thread or process.
+
+    It never makes `root` itself, so a late writer cannot bring back a store that was discarded.
+    """
+    try:
+        for folder in reversed(Path(key).parents[:-1]):
+            (root / folder).mkdir(exist_ok=True)
+        (root / key).write_bytes(data)
+    except OSError:
+        with uninterrupted([]):  # Ctrl-C removes the root, and that is no failure to report
+            raise
+
+
+class _TemporaryStore(Temporary):
+    """A hidden directory beside the temporary file, which stays empty and serves as its lock.
+
+    One directory cannot be renamed over another. So the old store first moves in here, and goes
+    back unless the new one takes its place; after `kill -9`, the next run sees to that.
+    """
+
+    @property
+    def _folder(self) -> Path:
+        return Path(self.path).with_suffix(".store.partial")
+
+    def make_root(self) -> Path:
+        root = self._folder / "new"
+        with uninterrupted([self]):
+            self._clear()
+            root.mkdir(parents=True)
+        return root
+
+    def displace(self) -> None:
+        if os.path.isdir(self.destination):
+            with contextlib.suppress(OSError):  # not every file system has modes
+                shutil.copymode(self.destination, self._folder / "new")
+        with contextlib.suppress(FileNotFoundError):
+            os.rename(self.destination, self._folder / "old")
+
+    def rename(self) -> None:
+        self.displace()
+        os.rename(self._folder / "new", self.destination)
+
+    def _delete(self) -> None:
+        self._clear()
+        super()._delete()
+
+    def _clear(self) -> None:
+        new, old = self._folder / "new", self._folder / "old"
+        if new.exists():
+            if old.exists() and not os.path.lexists(self.destination):
+                old.rename(self.destination)
+            # Under another name, it gets no more files from writers that are still running.
+            new.rename(self._folder / f"discarded-{os.urandom(4).hex()}")
+        shutil.rmtree(self._folder, ignore_errors=True)

@@ -1,0 +1,64 @@
+import os
+import pickle
+
+import numpy as np
+import pytest
+
+from tensortool.core import boxes
+from tensortool.core.pipeline import Access
+from tensortool.core.spec import ArraySpec
+from tensortool.formats.io.output import Output
+from tensortool.formats.options import ReadOptions, WriteOptions
+from tensortool.formats.reading import open_input
+from tensortool.formats.registry import NPY
+from tests.formats.files import assert_same, noise, npy_bytes, piped
+
+ARRAY = noise((4, 5, 6), "int32")
+SPEC = ArraySpec(ARRAY.shape, ARRAY.dtype)
+
+
+@pytest.mark.parametrize("shape", [(7,), (9, 8, 7), (3, 4, 20_000), (3, 900, 300)])
+def test_a_file_gives_any_box(shape, stored):
+    array, random = noise(shape, "int32"), np.random.default_rng(0)
+    with open_input(stored(npy_bytes(array.astype(">i4"))), ReadOptions(), print) as inputs:
+        source = next(inputs).source
+        for _ in range(20):
+            box = tuple(slice(*sorted(random.integers(0, n + 1, 2).tolist())) for n in shape)
+            assert_same(source.read(box), array[box])
+
+
+def test_a_pipe_gives_boxes_in_order_and_skips_the_rest():
+    with piped(npy_bytes(ARRAY)) as path, open_input(path, ReadOptions(), print) as inputs:
+        source = next(inputs).source
+        assert source.access is Access.FORWARD
+        for box in list(boxes.cover(boxes.whole(ARRAY.shape), (1, 2, 6)))[1::2]:
+            assert_same(source.read(box), ARRAY[box])
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_staged_file_takes_boxes_in_any_order(shared, tmp_path):
+    def fill(sink):
+        for box in reversed(list(boxes.cover(boxes.whole(ARRAY.shape), (3, 2, 4)))):
+            sink.write(box, ARRAY[box])
+
+    with Output(tmp_path / "a.npy") as output:
+        sink = NPY.create(output, SPEC, WriteOptions(), print)
+        if shared:
+            with pickle.loads(pickle.dumps(sink.share()))() as remote:
+                fill(remote)
+        else:
+            fill(sink)
+        sink.finish()
+        output.commit()
+    assert (tmp_path / "a.npy").read_bytes() == npy_bytes(ARRAY)
+
+
+def test_a_pipe_gets_nothing_before_the_first_box():
+    reader, writer = os.pipe()
+    with Output(f"/dev/fd/{writer}") as output:
+        sink = NPY.create(output, SPEC, WriteOptions(), print)
+        assert sink.in_order
+        assert sink.share() is None
+    os.close(writer)
+    with open(reader, "rb") as pipe:
+        assert pipe.read() == b""
