@@ -123,15 +123,15 @@ def test_refusals(path):
 
 @each([path for path in IMAGES if path.suffix in (".png", ".tif", ".tiff", ".gif", ".bmp")])
 def test_lossless_files_survive_being_written_back(path, tmp_path):
-    pixels, metadata = load(path, keeps_labels=True)
-    save(tmp_path / path.name, pixels, metadata)
+    pixels, spec = load(path, keeps_labels=True)
+    save(tmp_path / path.name, pixels, spec)
     again, carried = load(tmp_path / path.name, keeps_labels=True)
     if path.suffix == ".gif" and pixels.shape[-1] == 4:  # what is transparent has no colour
         pixels = pixels * (pixels[..., 3:] > 0)
     assert_same(again, pixels)
-    for field in ("axes", "color", "icc_profile", "durations", "plays"):
-        assert getattr(carried, field) == getattr(metadata, field)
-    assert (carried.palette or b"").startswith(metadata.palette or b"")
+    for field in ("names", "color", "icc_profile", "durations", "plays"):
+        assert getattr(carried, field) == getattr(spec, field)
+    assert (carried.palette or b"").startswith(spec.palette or b"")
 
 
 @each(sorted(CORPUS.glob("davis-masks/*/*.png")))

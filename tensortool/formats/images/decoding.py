@@ -1,85 +1,48 @@
-"""From a stored picture of any format to a source: upright, with its palette kept or applied."""
+"""From a stored picture of any format to an input: upright, with its palette kept or applied."""
 
-import numpy as np
-
+from tensortool.core.pipeline import Input
 from tensortool.core.resources import Note
 from tensortool.core.spec import Array
-from tensortool.formats.images import palette
-from tensortool.formats.images.picture import UINT8, Picture
+from tensortool.formats.images.palette import ExpandPalette
+from tensortool.formats.images.picture import BandedPicture, Picture, decoding_errors
 from tensortool.formats.io.stream import Stream
 from tensortool.formats.options import ReadOptions
 from tensortool.formats.registry import Format
-from tensortool.formats.source import Source, library_errors
-
-# For each EXIF orientation: whether to swap the two axes, and then which of them to reverse.
-_TURNS = {
-    2: (False, "W"),
-    3: (False, "HW"),
-    4: (False, "H"),
-    5: (True, ""),
-    6: (True, "W"),
-    7: (True, "HW"),
-    8: (True, "H"),
-}
-_STRIP = 256  # columns, which stay in the cache
+from tensortool.formats.source import DecodedSource
 
 
-def image_source(format: Format, stream: Stream, options: ReadOptions, note: Note) -> Source:
-    failure = f"the {format.name.upper()} file is damaged or unsupported"
+def open_image(format: Format, stream: Stream, options: ReadOptions, note: Note) -> Input:
+    """Read an image's headers. Its pixels wait until the source is read."""
     codec = format.load()
-    with library_errors(failure):
-        stored: Picture = codec.open_picture(stream, options, note)
-        if min(stored.shape, default=1) < 1:  # this also trips over a length that is no number
+    with decoding_errors(format.name):
+        picture: Picture | BandedPicture = codec.open_picture(stream, options, note)
+        spec = picture.spec
+        if min(spec.shape, default=1) < 1:  # this also trips over a length that is no number
             raise ValueError("it has no pixels")
-    picture = stored._replace(decode=lambda: _decode(stored))
-    if stored.orientation in _TURNS and not options.ignore_orientation:
-        picture = _upright(picture)
-    if picture.metadata.palette is not None and not _keeps_palette(options, note):
-        picture = _expanded(picture, picture.metadata.palette)
+    if isinstance(picture, BandedPicture):
+        source, steps = picture.source, picture.steps
+    else:
+        source, steps = DecodedSource(spec, lambda: _decode(picture, format)), ()
+    if picture.orientation != 1 and not options.ignore_orientation:
+        from tensortool.formats.images.orientation import upright
 
-    def load() -> Array:
-        with library_errors(failure):
-            return picture.decode()
-
-    metadata = picture.metadata._replace(format=format.name)
-    return Source(picture.shape, picture.dtype, metadata, load, options.max_memory)
-
-
-def _decode(picture: Picture) -> Array:
-    pixels = picture.decode()
-    lengths = tuple(length for length in picture.shape if length != 1)
-    if pixels.squeeze().shape != lengths or pixels.dtype != picture.dtype:
-        raise ValueError(
-            f"its header declares {picture.shape} of {picture.dtype}, "
-            f"but it holds {pixels.shape} of {pixels.dtype}"
-        )
-    return pixels.reshape(picture.shape)
+        steps += upright(spec, picture.orientation)
+    if spec.palette is not None and not _keeps_palette(options, note):
+        steps += (ExpandPalette.of(spec.palette, len(spec.shape)),)
+    return Input(source, steps, format.name)
 
 
-def _upright(picture: Picture) -> Picture:
-    swap, reverse = _TURNS[picture.orientation]
-    axes = picture.metadata.axes
-    assert axes is not None
-    order = list(range(len(axes)))
-    if swap:
-        height, width = axes.index("H"), axes.index("W")
-        order[height], order[width] = width, height
-    steps = tuple(slice(None, None, -1 if name in tuple(reverse) else 1) for name in axes)
-    return picture._replace(
-        shape=tuple(picture.shape[axis] for axis in order),
-        decode=lambda: _packed(picture.decode().transpose(order)[steps], "C" in axes),
-    )
-
-
-def _packed(turned: Array, has_channels: bool) -> Array:
-    """Copy into C order, a strip of one channel at a time: five times as fast as a plain copy."""
-    packed = np.empty(turned.shape, turned.dtype)
-    source, target = (turned, packed) if has_channels else (turned[..., None], packed[..., None])
-    for left in range(0, source.shape[-2], _STRIP):
-        for channel in range(source.shape[-1]):
-            strip = np.s_[..., left : left + _STRIP, channel]
-            target[strip] = source[strip]
-    return packed
+def _decode(picture: Picture, format: Format) -> Array:
+    shape, dtype = picture.spec.shape, picture.spec.dtype
+    with decoding_errors(format.name):
+        pixels = picture.decode()
+        lengths = tuple([length for length in shape if length != 1])
+        if pixels.squeeze().shape != lengths or pixels.dtype != dtype:
+            raise ValueError(
+                f"its header declares {shape} of {dtype}, "
+                f"but it holds {pixels.shape} of {pixels.dtype}"
+            )
+    return pixels.reshape(shape)
 
 
 def _keeps_palette(options: ReadOptions, note: Note) -> bool:
@@ -88,13 +51,3 @@ def _keeps_palette(options: ReadOptions, note: Note) -> bool:
     if not options.keeps_labels:
         note("the palette is expanded to colour; --palette keep works on the indices instead")
     return options.keeps_labels
-
-
-def _expanded(picture: Picture, colors: bytes) -> Picture:
-    assert picture.metadata.axes is not None
-    return Picture(
-        (*picture.shape, palette.channels(colors)),
-        UINT8,
-        picture.metadata._replace(axes=(*picture.metadata.axes, "C"), palette=None, bits=None),
-        lambda: palette.expand(picture.decode(), colors),
-    )

@@ -1,8 +1,14 @@
-"""Palettes, which `Metadata` holds as R, G, B and A bytes."""
+"""Palettes, which `ArraySpec` holds as R, G, B and A bytes."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
-from tensortool.core.spec import Array
+from tensortool.core.boxes import Box, Shape
+from tensortool.core.pipeline import Step
+from tensortool.core.resources import Note
+from tensortool.core.spec import Array, ArraySpec
+from tensortool.ops.pointwise import Pixelwise
 
 _OPAQUE_BLACK = (0, 0, 0, 255)
 
@@ -28,6 +34,35 @@ def expand(indices: Array, palette: bytes) -> Array:
     """Return the colours of `indices` along a new last axis."""
     table = entries(palette, 1 << 8 * indices.itemsize)[:, : channels(palette)]
     return table[indices]
+
+
+@dataclass(frozen=True)
+class ExpandPalette(Pixelwise):
+    """Replaces each index with its colour, along a new last axis."""
+
+    palette: bytes
+
+    @classmethod
+    def of(cls, palette: bytes, rank: int) -> "ExpandPalette":
+        return cls(rank, channels(palette), palette)
+
+    def describe(self, spec: ArraySpec) -> ArraySpec:
+        return spec._replace(
+            shape=(*spec.shape, self.channels),
+            dtype=np.dtype(np.uint8),
+            names=spec.names and (*spec.names, "C"),
+            palette=None,
+            bits=None,
+        )
+
+    def apply(self, values: Array, note: Note) -> Array:
+        return expand(values, self.palette)
+
+    def crop(self, box: Box) -> tuple[Box, Step]:
+        return box[:-1], self
+
+    def typical_input(self, block: Shape) -> Shape:
+        return block[:-1]
 
 
 def fits(palette: bytes, ability: str | None) -> bool:

@@ -1,16 +1,19 @@
 """What a format's module tells the others: about one file, and about the format."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple
+from contextlib import AbstractContextManager
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from tensortool.core.resources import Note
-from tensortool.core.spec import Array
+from tensortool.core.boxes import Shape
+from tensortool.core.pipeline import Source, Step
+from tensortool.core.resources import Note, ignore
+from tensortool.core.spec import Array, ArraySpec, DType
 from tensortool.errors import FormatError
 from tensortool.formats.io.stream import Stream
-from tensortool.formats.metadata import Metadata
 from tensortool.formats.options import ReadOptions
+from tensortool.formats.source import library_errors
 
 UINT8 = np.dtype(np.uint8)
 UINT16 = np.dtype(np.uint16)
@@ -20,17 +23,26 @@ Encoded = Sequence[bytes | bytearray | memoryview]
 class Picture(NamedTuple):
     """An image as it is stored: not turned upright, and with any palette not applied.
 
-    `metadata.axes` names every axis, and H and W are last but for C.
+    `spec.names` names every axis, and H and W are last but for C.
     """
 
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    metadata: Metadata
+    spec: ArraySpec
     decode: Callable[[], Array]  # axes of length 1 may be missing or extra
     orientation: int = 1
 
 
+class BandedPicture(NamedTuple):
+    """The same for an image that can be read in parts. The steps make `spec` of the source."""
+
+    spec: ArraySpec
+    source: Source
+    steps: tuple[Step, ...] = ()
+    orientation: int = 1
+
+
 class Abilities(NamedTuple):
+    """What a format can hold."""
+
     dtypes: tuple[str, ...] = ("uint8",)
     channels: Sequence[int] = (1, 2, 3, 4)
     colors: tuple[str, ...] = ()  # besides grey and RGB
@@ -40,15 +52,24 @@ class Abilities(NamedTuple):
     bits: Sequence[int] = ()  # the depths between 8 and 16 that it can record
     settings: tuple[str, ...] = ()  # which of quality and compression it takes
     max_side: int = 2**31 - 1
+    check: Callable[[ArraySpec], None] = ignore  # refuses what these fields cannot express
 
 
-def layout(
-    frames: int, height: int, width: int, channels: int
-) -> tuple[tuple[int, ...], tuple[str, ...]]:
-    """Return an image's shape and axis names. A lone frame or channel gets no axis."""
+def decoding_errors(format_name: str) -> AbstractContextManager[None]:
+    return library_errors(f"the {format_name.upper()} file is damaged or unsupported")
+
+
+def encoding_errors(format_name: str, shape: Shape) -> AbstractContextManager[None]:
+    return library_errors(f"cannot encode shape {shape} as {format_name.upper()}")
+
+
+def picture_spec(
+    frames: int, height: int, width: int, channels: int, dtype: DType = UINT8
+) -> ArraySpec:
+    """Describe an image, and name its axes. A lone frame or channel gets no axis."""
     lengths = {"N": frames, "H": height, "W": width, "C": channels}
     kept = {name: length for name, length in lengths.items() if length != 1 or name in "HW"}
-    return tuple(kept.values()), tuple(kept)
+    return ArraySpec(tuple(kept.values()), dtype, tuple(kept))
 
 
 def chosen_frames(count: int, frame: int | None) -> range:
@@ -77,5 +98,5 @@ def scale_to_uint8(samples: Array, maximum: int) -> Array:
 
 
 def partial_bits(bits: int) -> int | None:
-    """Return what `Metadata.bits` is for unsigned samples of this depth."""
+    """Return what `ArraySpec.bits` is for unsigned samples of this depth."""
     return bits if 8 < bits < 16 else None

@@ -9,10 +9,9 @@ import numpy as np
 from PIL import Image
 
 from tensortool.core.resources import check_memory
-from tensortool.core.spec import Array
+from tensortool.core.spec import Array, ArraySpec
 from tensortool.formats.images import palette
-from tensortool.formats.images.picture import UINT8, Encoded, Picture, chosen_frames, layout
-from tensortool.formats.metadata import Metadata
+from tensortool.formats.images.picture import Encoded, Picture, chosen_frames, picture_spec
 from tensortool.formats.options import ReadOptions
 
 # Both are set once, for the process: changing them around each call would race between threads.
@@ -38,21 +37,17 @@ def open_picture(image: Image.Image, options: ReadOptions, plays: int = 0) -> Pi
     """Describe a still or an animation. The latter is decoded at once, to learn its timing."""
     count = getattr(image, "n_frames", 1)
     frames = chosen_frames(count, options.frame)
-    info: dict[str, Any] = {"icc_profile": image.info.get("icc_profile")}
     orientation = orientation_in(image.info.get("exif"))
     mode = _mode(image, count)
-    shape, axes = layout(len(frames), image.height, image.width, Image.getmodebands(mode))
+    spec = picture_spec(len(frames), image.height, image.width, Image.getmodebands(mode))
+    spec = spec._replace(icc_profile=image.info.get("icc_profile"))
     if count == 1:
         if mode == "P":
-            info["palette"] = _palette_of(image)
-        metadata = Metadata(axes=axes, **info)
-        return Picture(shape, UINT8, metadata, lambda: _pixels(image, mode), orientation)
-    check_memory(
-        f"an input of shape {shape}", int(np.prod(shape, dtype=object)), options.max_memory
-    )
+            spec = spec._replace(palette=_palette_of(image))
+        return Picture(spec, lambda: _pixels(image, mode), orientation)
+    check_memory(f"an input of shape {spec.shape}", spec.nbytes, options.max_memory)
     pixels, durations = _read_frames(image, frames, mode)
-    metadata = Metadata(axes=axes, durations=durations, plays=plays, **info)
-    return Picture(shape, UINT8, metadata, lambda: pixels, orientation)
+    return Picture(spec._replace(durations=durations, plays=plays), lambda: pixels, orientation)
 
 
 def to_image(frame: Array, colors: bytes | None = None) -> Image.Image:
@@ -69,9 +64,9 @@ def save(images: Sequence[Image.Image], format: str, **settings: Any) -> Encoded
     return [file.getbuffer()]
 
 
-def whole_durations(metadata: Metadata, unit: int = 1) -> list[int]:
+def whole_durations(spec: ArraySpec, unit: int = 1) -> list[int]:
     """Round the frames' durations to whole units, so that the errors do not add up."""
-    ends = np.rint(np.cumsum(metadata.durations or (0,)) / unit).astype(int) * unit
+    ends = np.rint(np.cumsum(spec.durations or (0,)) / unit).astype(int) * unit
     return [int(duration) for duration in np.diff(ends, prepend=0)]
 
 

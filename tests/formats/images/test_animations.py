@@ -12,29 +12,29 @@ def test_animations_keep_their_frames_and_timing(suffix, plays, tmp_path):
     assert not save(path, frames, named("NHWC", durations=(20, 500, 70), plays=plays))
     shown = ImageSequence.all_frames(Image.open(path))
     assert [frame.info["duration"] for frame in shown] == [20, 500, 70]
-    pixels, metadata = load(path)
-    assert (metadata.axes, metadata.durations) == (tuple("NHWC"), (20, 500, 70))
+    pixels, spec = load(path)
+    assert (spec.names, spec.durations) == (tuple("NHWC"), (20, 500, 70))
     assert_same(load(path, frame=1)[0], pixels[1])
     if suffix != "avif":  # which is lossy, and has no count of plays here
         assert_same(pixels, frames)
-        assert metadata.plays == plays
+        assert spec.plays == plays
 
 
 @pytest.mark.parametrize("suffix", ["png", "gif", "webp"])
 def test_repeated_frames_are_kept_or_noted(suffix, tmp_path):
     frames = noise((2, 8, 10, 3))[[0, 0, 1]]
     notes = save(tmp_path / f"a.{suffix}", frames, named("NHWC", durations=(50, 50, 50)))
-    pixels, metadata = load(tmp_path / f"a.{suffix}")
+    pixels, spec = load(tmp_path / f"a.{suffix}")
     assert ("merges" in notes) == (len(pixels) < 3) == (suffix == "webp")
-    assert sum(metadata.durations) == 150
+    assert sum(spec.durations) == 150
 
 
 def test_resampled_frames_share_the_running_time(tmp_path):
     save(tmp_path / "a.gif", noise((4, 8, 10)), named("DHW", durations=(100, 300)))
-    pixels, metadata = load(tmp_path / "a.gif")
+    pixels, spec = load(tmp_path / "a.gif")
     assert_same(pixels, noise((4, 8, 10)))
-    assert metadata.durations == (100,) * 4
-    assert "timing" in save(tmp_path / "a.tif", pixels, metadata)
+    assert spec.durations == (100,) * 4
+    assert "timing" in save(tmp_path / "a.tif", pixels, spec)
 
 
 def test_transparent_gif_frames_do_not_show_through(tmp_path):
@@ -54,7 +54,7 @@ def test_a_gif_that_starts_grey_keeps_its_later_colours(stored):
 
 
 def test_an_animated_webp_says_that_hidden_colours_are_lost(tmp_path):
-    frames, metadata = noise((2, 8, 10, 4)) | 1, named("NHWC", durations=(50, 50))
-    assert not save(tmp_path / "a.webp", frames, metadata)
+    frames, spec = noise((2, 8, 10, 4)) | 1, named("NHWC", durations=(50, 50))
+    assert not save(tmp_path / "a.webp", frames, spec)
     frames[:, 0, 0, 3] = 0
-    assert "transparent" in save(tmp_path / "a.webp", frames, metadata)
+    assert "transparent" in save(tmp_path / "a.webp", frames, spec)

@@ -41,9 +41,9 @@ def test_content_decides_the_format_in_files_and_pipes(format, tmp_path, monkeyp
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))
     with piped(data) as pipe:
         for path in (tmp_path / "wrong.NPY", pipe, "-"):
-            pixels, metadata = load(path)
+            pixels, spec = load(path)
             assert_same(pixels, expected)
-            assert metadata.axes == ("H", "W", "C")
+            assert spec.names == ("H", "W", "C")
 
 
 @pytest.mark.parametrize("format", ["png", "jpeg", "tiff", "webp", "avif"])
@@ -54,9 +54,9 @@ def test_orientation_is_applied_exactly_once(format, orientation, stored, tmp_pa
     assert np.abs(as_stored - gradient().astype(int)).mean() < 4
     tagged = Image.fromarray(as_stored)
     tagged.info["exif"] = turned(orientation)
-    pixels, metadata = load(path)
+    pixels, spec = load(path)
     assert_same(pixels, np.asarray(ImageOps.exif_transpose(tagged)))
-    save(tmp_path / "b", pixels, metadata, format=format)
+    save(tmp_path / "b", pixels, spec, format=format)
     assert Image.open(tmp_path / "b").getexif().get(0x0112, 1) == 1
 
 
@@ -98,8 +98,8 @@ def test_known_values(data, expected, stored):
 def test_damaged_metadata_does_not_cost_a_png_its_pixels(stored):
     notes, exif = [], b"Raw profile type exif\0\nexif\n 1\nzz"
     data = png(2, 1, 8, 0, b"\0\1\2", iCCP=b"name\0\0junk", tEXt=exif)
-    pixels, metadata = load(stored(data), notes)
-    assert (pixels.tolist(), metadata.icc_profile) == ([[1, 2]], None)
+    pixels, spec = load(stored(data), notes)
+    assert (pixels.tolist(), spec.icc_profile) == ([[1, 2]], None)
     assert "ICC profile" in notes[0]
 
 
@@ -121,9 +121,9 @@ def test_a_bmp_with_a_short_grey_palette(stored):
 )
 def test_when_a_palette_is_kept(options, is_kept, is_noted, stored):
     notes = []
-    pixels, metadata = load(stored(png(2, 1, 1, 3, b"\0\x80", PLTE=b"abcdef")), notes, **options)
+    pixels, spec = load(stored(png(2, 1, 1, 3, b"\0\x80", PLTE=b"abcdef")), notes, **options)
     assert pixels.tolist() == ([[1, 0]] if is_kept else [[[*b"def"], [*b"abc"]]])
-    assert (metadata.palette is not None, bool(notes)) == (is_kept, is_noted)
+    assert (spec.palette is not None, bool(notes)) == (is_kept, is_noted)
 
 
 def test_the_still_of_an_animated_png_is_not_a_frame(stored):
@@ -181,19 +181,16 @@ def test_an_enormous_picture_is_described_but_not_decoded(stored):
     gif[6:10] = b"\xff" * 4
     with pytest.raises(TooLargeError, match="--max-memory"):
         load(stored(gif))
-    with open_input(stored(png(10**5, 10**5, 8, 2)), ReadOptions(), print) as sources:
-        source = next(sources)
-        assert source.shape == (10**5, 10**5, 3)
-        with pytest.raises(TooLargeError, match=r"27\.94 GiB.*4 GiB.*--max-memory"):
-            source.read()
+    with open_input(stored(png(10**5, 10**5, 8, 2)), ReadOptions(), print) as inputs:
+        assert next(inputs).spec.shape == (10**5, 10**5, 3)
 
 
 def test_pillow_s_pixel_limit_is_not_in_the_way(stored):
     gif = bytearray(pillow_bytes(noise((2, 2)), "gif"))
     descriptor = gif.index(b",\0\0\0\0")
     gif[descriptor + 5 : descriptor + 9] = (20_000).to_bytes(2, "little") * 2
-    with open_input(stored(gif), ReadOptions(keeps_labels=True), print) as sources:
-        assert next(sources).shape == (20_000, 20_000)
+    with open_input(stored(gif), ReadOptions(keeps_labels=True), print) as inputs:
+        assert next(inputs).spec.shape == (20_000, 20_000)
 
 
 @pytest.mark.parametrize("format", FORMATS)

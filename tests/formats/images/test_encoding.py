@@ -8,8 +8,7 @@ from PIL import Image, ImageCms
 
 from tensortool.errors import FormatError, ShapeError
 from tensortool.formats.images.codecs.tiff import ABILITIES
-from tensortool.formats.metadata import Metadata
-from tests.formats.files import assert_same, gradient, load, named, noise, save
+from tests.formats.files import assert_same, described, gradient, load, named, noise, save
 
 PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 PALETTE = bytes([0, 0, 0, 255, 200, 10, 10, 255, 200, 10, 10, 255, 5, 90, 250, 255])
@@ -99,10 +98,10 @@ def test_avif_at_full_quality_is_lossless(tmp_path):
 @pytest.mark.parametrize("bits", [10, 12])
 def test_depths_between_8_and_16_bits(suffix, bits, tmp_path):
     pixels = noise((9, 13, 3), "uint16") >> (15 - bits)
-    save(tmp_path / f"a.{suffix}", pixels, Metadata(bits=bits), quality=100)
-    again, metadata = load(tmp_path / f"a.{suffix}")
+    save(tmp_path / f"a.{suffix}", pixels, described(bits=bits), quality=100)
+    again, spec = load(tmp_path / f"a.{suffix}")
     assert_same(again, pixels.clip(max=2**bits - 1))
-    assert f"{bits}-bit values" in save(tmp_path / "a.png", again, metadata)
+    assert f"{bits}-bit values" in save(tmp_path / "a.png", again, spec)
 
 
 @pytest.mark.parametrize("suffix", ["png", "tif", "pbm"])
@@ -140,7 +139,7 @@ def test_a_tiny_array_that_could_be_either_says_how_it_was_taken(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "array", "metadata", "cause"),
+    ("name", "array", "spec", "cause"),
     [
         ("a.png", noise((5, 5), "float32"), None, r"float32.*--dtype.*--normalize.*\.tif"),
         ("a.jpg", noise((5, 5), "uint16"), None, r"uint16.*--dtype.*--normalize.*\.png"),
@@ -160,9 +159,9 @@ def test_a_tiny_array_that_could_be_either_says_how_it_was_taken(tmp_path):
         ("a.png", noise((0, 5)), None, "not an image"),
     ],
 )
-def test_refusals_name_the_cause_and_write_nothing(name, array, metadata, cause, tmp_path):
+def test_refusals_name_the_cause_and_write_nothing(name, array, spec, cause, tmp_path):
     with pytest.raises((FormatError, ShapeError), match=cause):
-        save(tmp_path / name, array, metadata)
+        save(tmp_path / name, array, spec)
     assert not list(tmp_path.iterdir())
 
 
@@ -173,20 +172,20 @@ def test_opaque_alpha_is_dropped_with_a_note(tmp_path):
 
 @pytest.mark.parametrize("suffix", ["png", "gif", "bmp", "tif"])
 def test_a_palette_is_written_back(suffix, tmp_path):
-    assert not save(tmp_path / f"a.{suffix}", LABELS, Metadata(palette=PALETTE))
+    assert not save(tmp_path / f"a.{suffix}", LABELS, described(palette=PALETTE))
     image = Image.open(tmp_path / f"a.{suffix}")
     assert_same(np.asarray(image), LABELS)
     assert image.getpalette()[:12] == COLORS[:, :3].ravel().tolist()
-    indices, metadata = load(tmp_path / f"a.{suffix}", keeps_labels=True)
+    indices, spec = load(tmp_path / f"a.{suffix}", keeps_labels=True)
     assert_same(indices, LABELS)
-    assert metadata.palette.startswith(PALETTE)
+    assert spec.palette.startswith(PALETTE)
 
 
 @pytest.mark.parametrize(("suffix", "is_kept"), [("png", True), ("gif", True), ("tif", False)])
 def test_a_transparent_palette_entry(suffix, is_kept, tmp_path):
     colors = COLORS.copy()
     colors[3, 3] = 0
-    notes = save(tmp_path / f"a.{suffix}", LABELS, Metadata(palette=colors.tobytes()))
+    notes = save(tmp_path / f"a.{suffix}", LABELS, described(palette=colors.tobytes()))
     assert ("expanded" not in notes) == is_kept
     assert_same(load(tmp_path / f"a.{suffix}")[0], colors[LABELS])
 
@@ -202,40 +201,40 @@ def test_a_transparent_palette_entry(suffix, is_kept, tmp_path):
     ],
 )
 def test_an_output_with_no_palette_says_what_happened(name, choice, happened, expected, tmp_path):
-    assert happened in save(tmp_path / name, LABELS, Metadata(palette=PALETTE), palette=choice)
+    assert happened in save(tmp_path / name, LABELS, described(palette=PALETTE), palette=choice)
     assert_same(load(tmp_path / name)[0], expected)
 
 
 @pytest.mark.parametrize("suffix", ["png", "jpg", "tif", "webp", "avif", "jp2"])
 def test_icc_profiles_are_carried(suffix, tmp_path):
     profile = PROFILE + (noise(150_000).tobytes() if suffix == "jpg" else b"")
-    assert not save(tmp_path / f"a.{suffix}", gradient(), Metadata(icc_profile=profile))
-    pixels, metadata = load(tmp_path / f"a.{suffix}")
-    assert metadata.icc_profile == profile
+    assert not save(tmp_path / f"a.{suffix}", gradient(), described(icc_profile=profile))
+    pixels, spec = load(tmp_path / f"a.{suffix}")
+    assert spec.icc_profile == profile
     assert np.abs(pixels - gradient().astype(int)).mean() < 2
     if suffix != "jp2":  # Pillow does not report that one's
         assert Image.open(tmp_path / f"a.{suffix}").info["icc_profile"] == profile
 
 
 def test_a_dropped_profile_is_noted(tmp_path):
-    assert "ICC" in save(tmp_path / "a.bmp", gradient(), Metadata(icc_profile=PROFILE))
+    assert "ICC" in save(tmp_path / "a.bmp", gradient(), described(icc_profile=PROFILE))
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "tif", "jp2"])
 def test_cmyk_stays_cmyk(suffix, tmp_path):
     ink = np.broadcast_to(np.array([10, 80, 160, 240], np.uint8), (16, 16, 4))
-    save(tmp_path / f"a.{suffix}", ink, Metadata(color="CMYK"))
-    pixels, metadata = load(tmp_path / f"a.{suffix}")
-    assert Image.open(tmp_path / f"a.{suffix}").mode == metadata.color == "CMYK"
+    save(tmp_path / f"a.{suffix}", ink, described(color="CMYK"))
+    pixels, spec = load(tmp_path / f"a.{suffix}")
+    assert Image.open(tmp_path / f"a.{suffix}").mode == spec.color == "CMYK"
     assert_same(pixels, ink)
 
 
 def test_lab_is_offset_for_blending_and_signed_again_in_the_file(tmp_path):
     signed = np.array([[[50, -1, 1], [50, 1, -128]]], np.int8).view(np.uint8)
     tifffile.imwrite(tmp_path / "a.tif", signed, photometric="cielab")
-    pixels, metadata = load(tmp_path / "a.tif")
+    pixels, spec = load(tmp_path / "a.tif")
     assert pixels.tolist() == [[[50, 127, 129], [50, 129, 0]]]
-    save(tmp_path / "b.tif", pixels, metadata)
+    save(tmp_path / "b.tif", pixels, spec)
     assert Image.open(tmp_path / "b.tif").mode == "LAB"
     assert_same(load(tmp_path / "b.tif", keeps_labels=True)[0], signed)
 
@@ -244,9 +243,9 @@ def test_premultiplied_colours_are_never_written_as_straight(tmp_path):
     half = np.array([[[50, 20, 0, 51]]], np.uint8)
     tifffile.imwrite(tmp_path / "a.tif", half, photometric="rgb", extrasamples=["assocalpha"])
     save(tmp_path / "b.tif", *load(tmp_path / "a.tif"))
-    pixels, metadata = load(tmp_path / "b.tif")
+    pixels, spec = load(tmp_path / "b.tif")
     assert_same(pixels, half)
-    assert "divided by alpha" in save(tmp_path / "a.png", pixels, metadata)
+    assert "divided by alpha" in save(tmp_path / "a.png", pixels, spec)
     assert load(tmp_path / "a.png")[0].tolist() == [[[250, 100, 0, 51]]]
 
 

@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 import tifffile
 
+from tensortool.core.boxes import whole
+from tensortool.core.spec import ArraySpec
 from tensortool.errors import FormatError
 from tensortool.formats.io.output import Output
-from tensortool.formats.metadata import Metadata
 from tensortool.formats.options import WriteOptions
-from tensortool.formats.writing import write_index_map
+from tensortool.formats.registry import format_named
 from tests.formats.files import assert_same, load, named, noise, save
 
 
@@ -26,9 +27,9 @@ def test_storage_does_not_change_the_array(dtype, settings, planar, path):
     stack = noise((2, 20, 35, 3), dtype)
     stored, config = (np.moveaxis(stack, -1, 1), "separate") if planar else (stack, "contig")
     tifffile.imwrite(path, stored, photometric="rgb", planarconfig=config, **settings)
-    pixels, metadata = load(path)
+    pixels, spec = load(path)
     assert_same(pixels, stack)
-    assert metadata.axes == tuple("NHWC")
+    assert spec.names == tuple("NHWC")
     assert_same(load(path, frame=1)[0], stack[1])
 
 
@@ -111,7 +112,7 @@ def test_volumes_keep_their_shape(shape, axes, path):
     save(path, noise(shape, "int16"), axes and named(axes))
     assert_same(load(path)[0], noise(shape, "int16"))
     assert_same(tifffile.imread(path), noise(shape, "int16"))
-    assert load(path)[1].axes[-2:] == ("H", "W")
+    assert load(path)[1].names[-2:] == ("H", "W")
 
 
 @pytest.mark.parametrize("shape", [(5, 7, 1), (5, 1, 1), (2, 3, 7, 1)])
@@ -132,9 +133,9 @@ def test_frames_one_pixel_wide_stay_frames(shape, path):
 def test_channels_that_tifffile_saved_as_columns(shape, described, axes, path):
     notes = []
     tifffile.imwrite(path, noise(shape, "float32"), metadata=described)
-    pixels, metadata = load(path, notes)
+    pixels, spec = load(path, notes)
     assert_same(pixels, noise(shape, "float32"))
-    assert (metadata.axes, bool(notes)) == (tuple(axes), axes == "HWC")
+    assert (spec.names, bool(notes)) == (tuple(axes), axes == "HWC")
 
 
 @pytest.mark.parametrize("suffix", ["tif", "npy", "npz"])
@@ -145,7 +146,9 @@ def test_channels_that_tifffile_saved_as_columns(shape, described, axes, path):
 def test_index_maps_are_written_exactly(suffix, shape, axes, tmp_path):
     indices = noise(shape, "int64")
     with Output(tmp_path / f"a.{suffix}") as output:
-        options = WriteOptions(format="png", normalize="minmax")  # these are for the values
-        write_index_map(output, indices, Metadata(axes=axes, color="CMYK"), options, pytest.fail)
+        spec = ArraySpec(shape, indices.dtype, axes)
+        sink = format_named(suffix).create_exact(output, spec, WriteOptions(), pytest.fail)
+        sink.write(whole(shape), indices)
+        sink.finish()
         output.commit()
     assert_same(load(tmp_path / f"a.{suffix}")[0], indices)

@@ -6,13 +6,18 @@ import numpy as np
 from PIL import AvifImagePlugin
 
 from tensortool.core.resources import Note, check_memory
-from tensortool.core.spec import Array
+from tensortool.core.spec import Array, ArraySpec
 from tensortool.errors import FormatError
 from tensortool.formats.images import pillow
 from tensortool.formats.images.picture import UINT16, Abilities, Encoded, Picture
 from tensortool.formats.io.stream import Stream
-from tensortool.formats.metadata import Metadata
 from tensortool.formats.options import ReadOptions, WriteOptions
+
+
+def _check_depth(spec: ArraySpec) -> None:
+    if spec.bits and spec.durations:
+        raise FormatError("an animated AVIF is written in 8 bits only", "add --normalize LO,HI")
+
 
 ABILITIES = {
     "avif": Abilities(
@@ -22,6 +27,7 @@ ABILITIES = {
         settings=("quality",),
         bits=(10, 12),
         max_side=32768,
+        check=_check_depth,
     )
 }
 _DEFAULT_QUALITY = 90
@@ -50,28 +56,26 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
         is_grey_alpha = image.mode == "RGBA" and pixels.shape[-1] == 2  # Pillow calls that RGBA
         return pixels[..., [0, 0, 0, 1]] if is_grey_alpha else pixels
 
-    metadata = picture.metadata._replace(bits=12 if flags & _TWELVE_BITS else 10)
-    return picture._replace(dtype=UINT16, metadata=metadata, decode=decode)
+    spec = picture.spec._replace(dtype=UINT16, bits=12 if flags & _TWELVE_BITS else 10)
+    return picture._replace(spec=spec, decode=decode)
 
 
-def encode(frames: Array, metadata: Metadata, options: WriteOptions, note: Note) -> Encoded:
+def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) -> Encoded:
     quality = options.quality or _DEFAULT_QUALITY
     is_still = len(frames) == 1
-    if metadata.bits or (quality == _LOSSLESS and is_still and not metadata.icc_profile):
+    if spec.bits or (quality == _LOSSLESS and is_still and not spec.icc_profile):
         import imagecodecs
 
-        if not is_still:
-            raise FormatError("an animated AVIF is written in 8 bits only", "add --normalize LO,HI")
-        if metadata.icc_profile:
+        if spec.icc_profile:
             note("the ICC profile is dropped from an AVIF of over 8 bits")
         pixels = np.ascontiguousarray(frames[0] if frames.shape[-1] > 1 else frames[0, ..., 0])
-        return [imagecodecs.avif_encode(pixels, quality, speed=_SPEED, bitspersample=metadata.bits)]
+        return [imagecodecs.avif_encode(pixels, quality, speed=_SPEED, bitspersample=spec.bits)]
     return pillow.save(
         [pillow.to_image(frame) for frame in frames],
         "AVIF",
         quality=quality,
         speed=_SPEED,
         subsampling="4:0:0" if frames.shape[-1] == 1 else "4:4:4",
-        icc_profile=metadata.icc_profile,
-        duration=pillow.whole_durations(metadata),
+        icc_profile=spec.icc_profile,
+        duration=pillow.whole_durations(spec),
     )

@@ -6,11 +6,10 @@ import numpy as np
 from PIL import BmpImagePlugin
 
 from tensortool.core.resources import Note
-from tensortool.core.spec import Array
+from tensortool.core.spec import Array, ArraySpec
 from tensortool.formats.images import pillow
 from tensortool.formats.images.picture import Abilities, Encoded, Picture
 from tensortool.formats.io.stream import Stream
-from tensortool.formats.metadata import Metadata
 from tensortool.formats.options import ReadOptions, WriteOptions
 
 ABILITIES = {"bmp": Abilities(channels=(1, 3, 4), palette="opaque")}
@@ -31,9 +30,9 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
     return picture._replace(decode=lambda: imagecodecs.bmp_decode(data, asrgb=True)[..., 0])
 
 
-def encode(frames: Array, metadata: Metadata, options: WriteOptions, note: Note) -> Encoded:
+def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) -> Encoded:
     if frames.shape[-1] < 4:
-        return pillow.save([pillow.to_image(frames[0], metadata.palette)], "BMP")
+        return pillow.save([pillow.to_image(frames[0], spec.palette)], "BMP")
     import imagecodecs  # Pillow writes a header that does not declare the alpha channel
 
     return [imagecodecs.bmp_encode(np.ascontiguousarray(frames[0]))]

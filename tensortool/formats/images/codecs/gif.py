@@ -7,11 +7,10 @@ import numpy as np
 from PIL import GifImagePlugin, Image
 
 from tensortool.core.resources import Note
-from tensortool.core.spec import Array
+from tensortool.core.spec import Array, ArraySpec
 from tensortool.formats.images import palette, pillow
-from tensortool.formats.images.picture import Abilities, Encoded, Picture, layout
+from tensortool.formats.images.picture import Abilities, Encoded, Picture, picture_spec
 from tensortool.formats.io.stream import Stream
-from tensortool.formats.metadata import Metadata
 from tensortool.formats.options import ReadOptions, WriteOptions
 
 ABILITIES = {
@@ -53,16 +52,17 @@ def _grey_if_possible(animation: Picture) -> Picture:
     pixels = animation.decode()
     if pixels.shape[-1] == 4 or (pixels != pixels[..., :1]).any():
         return animation
-    shape, axes = layout(*pixels[..., :1].shape)
-    metadata = animation.metadata._replace(axes=axes)
-    return animation._replace(shape=shape, metadata=metadata, decode=lambda: pixels[..., 0])
+    count, height, width, _ = pixels.shape
+    grey = picture_spec(count, height, width, 1)
+    spec = animation.spec._replace(shape=grey.shape, names=grey.names)
+    return animation._replace(spec=spec, decode=lambda: pixels[..., 0])
 
 
-def encode(frames: Array, metadata: Metadata, options: WriteOptions, note: Note) -> Encoded:
+def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) -> Encoded:
     """Write frame by frame, because Pillow's `save` renumbers colours and merges equal frames."""
     parts: list[bytes] = []
-    for frame, duration in zip(frames, pillow.whole_durations(metadata, _TICK), strict=True):
-        indices, colors = frame, metadata.palette
+    for frame, duration in zip(frames, pillow.whole_durations(spec, _TICK), strict=True):
+        indices, colors = frame, spec.palette
         if frame.shape[-1] > 1:
             indices, colors = _index(frame, note)
         image = pillow.to_image(indices, colors)
@@ -70,18 +70,18 @@ def encode(frames: Array, metadata: Metadata, options: WriteOptions, note: Note)
         if colors is not None and 0 in colors[3::4]:
             settings |= {"transparency": colors[3::4].index(0), "disposal": _CLEAR_AFTER}
         if not parts:
-            parts += GifImagePlugin.getheader(image, info=settings | _looping(metadata))[0]
+            parts += GifImagePlugin.getheader(image, info=settings | _looping(spec))[0]
         elif frame.shape[-1] > 1:
             settings["include_color_table"] = True
         parts += GifImagePlugin.getdata(image, **settings)
     return [b"".join([*parts, _TRAILER])]
 
 
-def _looping(metadata: Metadata) -> dict[str, int]:
+def _looping(spec: ArraySpec) -> dict[str, int]:
     """GIF counts the repeats after the first play, and plays once if it has no count."""
-    if metadata.durations is None or metadata.plays == 1:
+    if spec.durations is None or spec.plays == 1:
         return {}
-    return {"loop": min(max(metadata.plays - 1, 0), _MAX_COUNT)}
+    return {"loop": min(max(spec.plays - 1, 0), _MAX_COUNT)}
 
 
 def _index(frame: Array, note: Note) -> tuple[Array, bytes]:

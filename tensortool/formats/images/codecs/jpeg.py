@@ -8,24 +8,33 @@ import simplejpeg  # type: ignore[import-untyped]
 from PIL import Image, JpegImagePlugin
 
 from tensortool.core.resources import Note
-from tensortool.core.spec import Array
+from tensortool.core.spec import CMYK, Array, ArraySpec
 from tensortool.formats.images import pillow
 from tensortool.formats.images.picture import (
-    UINT8,
     Abilities,
     Encoded,
     Picture,
     chosen_frames,
-    layout,
+    picture_spec,
     read_one_picture,
 )
 from tensortool.formats.io.stream import Stream
-from tensortool.formats.metadata import CMYK, Metadata
 from tensortool.formats.options import ReadOptions, WriteOptions
+
+
+def _check_inks(spec: ArraySpec) -> None:
+    if spec.color == CMYK and spec.shape[-1] != 4:
+        raise ValueError(f"CMYK has four channels here, not {spec.shape[-1]}")
+
 
 ABILITIES = {
     "jpeg": Abilities(
-        channels=(1, 3), colors=(CMYK,), icc_profile=True, settings=("quality",), max_side=65500
+        channels=(1, 3),
+        colors=(CMYK,),
+        icc_profile=True,
+        settings=("quality",),
+        max_side=65500,
+        check=_check_inks,
     )
 }
 _COLOR_SPACES = {1: "GRAY", 3: "RGB", 4: "CMYK"}
@@ -41,25 +50,23 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
     if options.frame:
         data = _later_picture(data, options.frame)
     image = JpegImagePlugin.JpegImageFile(io.BytesIO(data))
-    shape, axes = layout(1, image.height, image.width, image.layers)
+    spec = picture_spec(1, image.height, image.width, image.layers)
     color = CMYK if image.mode == "CMYK" else None
-    metadata = Metadata(axes=axes, color=color, icc_profile=image.info.get("icc_profile"))
+    spec = spec._replace(color=color, icc_profile=image.info.get("icc_profile"))
     orientation = pillow.orientation_in(image.info.get("exif"))
-    return Picture(shape, UINT8, metadata, lambda: _decode(data, image, note), orientation)
+    return Picture(spec, lambda: _decode(data, image, note), orientation)
 
 
-def encode(frames: Array, metadata: Metadata, options: WriteOptions, note: Note) -> Encoded:
+def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) -> Encoded:
     pixels = np.ascontiguousarray(frames[0])
     height, width, channels = pixels.shape
     quality = options.quality or _DEFAULT_QUALITY
-    if metadata.color == CMYK:
-        if channels != 4:
-            raise ValueError(f"CMYK has four channels here, not {channels}")
+    if spec.color == CMYK:
         image = Image.frombytes("CMYK", (width, height), pixels.tobytes())
-        return pillow.save([image], "JPEG", quality=quality, icc_profile=metadata.icc_profile)
+        return pillow.save([image], "JPEG", quality=quality, icc_profile=spec.icc_profile)
     subsampling = "Gray" if channels == 1 else "444" if quality >= _FULL_CHROMA_QUALITY else "420"
     data = simplejpeg.encode_jpeg(pixels, quality, _COLOR_SPACES[channels], subsampling, False)
-    return [_with_profile(data, metadata.icc_profile) if metadata.icc_profile else data]
+    return [_with_profile(data, spec.icc_profile) if spec.icc_profile else data]
 
 
 def _later_picture(data: bytes, frame: int) -> bytes:

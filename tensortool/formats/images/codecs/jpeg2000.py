@@ -7,18 +7,17 @@ import imagecodecs
 import numpy as np
 
 from tensortool.core.resources import Note
-from tensortool.core.spec import Array
+from tensortool.core.spec import CMYK, Array, ArraySpec
 from tensortool.formats.images.picture import (
     Abilities,
     Encoded,
     Picture,
     chosen_frames,
-    layout,
     partial_bits,
+    picture_spec,
     scale_to_uint8,
 )
 from tensortool.formats.io.stream import Stream
-from tensortool.formats.metadata import CMYK, Metadata
 from tensortool.formats.options import ReadOptions, WriteOptions
 
 _CODESTREAM = Abilities(
@@ -52,25 +51,25 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
         pixels: Array = imagecodecs.jpeg2k_decode(data, planar=False)
         return scale_to_uint8(pixels, (1 << bits) - 1) if bits < 8 and not signed else pixels
 
-    shape, axes = layout(1, bottom - upper, right - left, channels)
+    spec = picture_spec(1, bottom - upper, right - left, channels, dtype)
     color, profile = _color(bytes(boxes.get(b"colr", b"")))
     used = None if signed else partial_bits(bits)
-    metadata = Metadata(axes=axes, color=color, bits=used, icc_profile=profile)
-    return Picture(shape, dtype, metadata, decode, _orientation(top))
+    spec = spec._replace(color=color, bits=used, icc_profile=profile)
+    return Picture(spec, decode, _orientation(top))
 
 
-def encode(frames: Array, metadata: Metadata, options: WriteOptions, note: Note) -> Encoded:
+def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) -> Encoded:
     is_lossless = options.quality in (None, _LOSSLESS)
     data = imagecodecs.jpeg2k_encode(
         np.ascontiguousarray(frames[0]),
         None if is_lossless else 20 + (options.quality or 0) // 3,  # the PSNR to reach, in dB
         codecformat=options.format,
-        colorspace=metadata.color or ("GRAY" if frames.shape[-1] < 3 else "SRGB"),
+        colorspace=spec.color or ("GRAY" if frames.shape[-1] < 3 else "SRGB"),
         planar=False,
-        bitspersample=metadata.bits,
+        bitspersample=spec.bits,
         reversible=is_lossless,
     )
-    return [_with_profile(data, metadata.icc_profile) if metadata.icc_profile else data]
+    return [_with_profile(data, spec.icc_profile) if spec.icc_profile else data]
 
 
 def _boxes(data: memoryview) -> Iterator[tuple[bytes, memoryview]]:

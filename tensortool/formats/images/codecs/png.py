@@ -19,11 +19,10 @@ from tensortool.formats.images.picture import (
     Abilities,
     Picture,
     chosen_frames,
-    layout,
+    picture_spec,
     read_one_picture,
 )
 from tensortool.formats.io.stream import Stream
-from tensortool.formats.metadata import Metadata
 from tensortool.formats.options import ReadOptions
 
 ABILITIES = {
@@ -44,12 +43,12 @@ _MAX_SIDE = 1_000_000  # libpng's own limit, which imagecodecs does not lift
 def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
     file = _File(read_one_picture(stream, b"IEND\xaeB`\x82" + png.SIGNATURE, options, note))
     chosen = chosen_frames(len(file.frames) or 1, options.frame)
-    shape, axes = layout(len(chosen), file.height, file.width, file.channels)
-    metadata = Metadata(axes=axes, palette=file.palette, icc_profile=file.icc_profile(note))
+    spec = picture_spec(len(chosen), file.height, file.width, file.channels, file.dtype)
+    spec = spec._replace(palette=file.palette, icc_profile=file.icc_profile(note))
     if len(chosen) > 1:
         durations = tuple(frame.duration for frame in file.frames)
-        metadata = metadata._replace(durations=durations, plays=file.plays)
-    return Picture(shape, file.dtype, metadata, lambda: file.decode(chosen), file.orientation())
+        spec = spec._replace(durations=durations, plays=file.plays)
+    return Picture(spec, lambda: file.decode(chosen), file.orientation())
 
 
 class _File:

@@ -9,11 +9,10 @@ import imagecodecs
 import numpy as np
 
 from tensortool.core.resources import Note
-from tensortool.core.spec import Array
+from tensortool.core.spec import Array, ArraySpec
 from tensortool.formats.images import palette
 from tensortool.formats.images.codecs import png_chunks as png
 from tensortool.formats.images.picture import Encoded
-from tensortool.formats.metadata import Metadata
 from tensortool.formats.options import WriteOptions
 
 _COLOR_TYPES = {1: png.GREY, 2: png.GREY_ALPHA, 3: png.RGB, 4: png.RGB_ALPHA}
@@ -25,32 +24,32 @@ _MAX_DELAY_TERM = 0xFFFF
 _Chunks = Iterator[tuple[bytes, bytes | memoryview]]
 
 
-def encode(frames: Array, metadata: Metadata, options: WriteOptions, note: Note) -> Encoded:
+def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) -> Encoded:
     level = _FAST_LEVEL if options.compression is None else options.compression
-    return [png.join([*_description(frames, metadata), *_pixels(frames, metadata, level)])]
+    return [png.join([*_description(frames, spec), *_pixels(frames, spec, level)])]
 
 
-def _description(frames: Array, metadata: Metadata) -> _Chunks:
+def _description(frames: Array, spec: ArraySpec) -> _Chunks:
     count, height, width, channels = frames.shape
-    color_type = _COLOR_TYPES[channels] if metadata.palette is None else png.INDEXED
+    color_type = _COLOR_TYPES[channels] if spec.palette is None else png.INDEXED
     yield b"IHDR", png.HEADER.pack(width, height, 8 * frames.itemsize, color_type, 0, 0, 0)
-    if metadata.icc_profile:
-        yield b"iCCP", b"ICC profile\0\0" + zlib.compress(metadata.icc_profile)
-    if metadata.palette is not None:
-        entries = palette.entries(metadata.palette, int(frames.max()) + 1)
+    if spec.icc_profile:
+        yield b"iCCP", b"ICC profile\0\0" + zlib.compress(spec.icc_profile)
+    if spec.palette is not None:
+        entries = palette.entries(spec.palette, int(frames.max()) + 1)
         yield b"PLTE", entries[:, :3].tobytes()
         if alpha := entries[:, 3].tobytes().rstrip(b"\xff"):
             yield b"tRNS", alpha
     if count > 1:
-        yield b"acTL", png.ANIMATION.pack(count, metadata.plays)
+        yield b"acTL", png.ANIMATION.pack(count, spec.plays)
 
 
-def _pixels(frames: Array, metadata: Metadata, level: int) -> _Chunks:
+def _pixels(frames: Array, spec: ArraySpec, level: int) -> _Chunks:
     sequence = itertools.count()
     for number, frame in enumerate(frames):
-        if metadata.durations:
+        if spec.durations:
             height, width, _ = frame.shape
-            delay = _delay(metadata.durations[number])
+            delay = _delay(spec.durations[number])
             yield b"fcTL", png.FRAME.pack(next(sequence), width, height, 0, 0, *delay, 0, 0)
         rows: Any = _filtered(frame)  # its annotations leave out arrays, which it takes
         compressed = memoryview(imagecodecs.deflate_encode(rows, level))

@@ -13,7 +13,7 @@ import netpbmfile
 import numpy as np
 
 from tensortool.core.resources import Note
-from tensortool.core.spec import Array
+from tensortool.core.spec import Array, ArraySpec
 from tensortool.errors import FormatError
 from tensortool.formats.images.picture import (
     UINT8,
@@ -21,12 +21,11 @@ from tensortool.formats.images.picture import (
     Encoded,
     Picture,
     chosen_frames,
-    layout,
     partial_bits,
+    picture_spec,
     scale_to_uint8,
 )
 from tensortool.formats.io.stream import Stream
-from tensortool.formats.metadata import Metadata
 from tensortool.formats.options import ReadOptions, WriteOptions
 
 _INTEGERS = Abilities(("uint8", "uint16"), channels=(1, 3), bits=range(9, 16))
@@ -119,12 +118,11 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
     def decode() -> Array:
         return np.stack([frame.decode() for frame in frames]) if frames[1:] else first.decode()
 
-    shape, axes = layout(len(frames), *first.shape)
-    metadata = Metadata(axes=axes, bits=partial_bits(first.maximum.bit_length()))
-    return Picture(shape, first.dtype, metadata, decode)
+    spec = picture_spec(len(frames), *first.shape, first.dtype)
+    return Picture(spec._replace(bits=partial_bits(first.maximum.bit_length())), decode)
 
 
-def encode(frames: Array, metadata: Metadata, options: WriteOptions, note: Note) -> Encoded:
+def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) -> Encoded:
     height, width, channels = frames.shape[1:]
     pixels = frames[0] if channels > 1 else frames[0, ..., 0]
     if options.format == "pfm":  # no dependency writes it in colour
@@ -136,6 +134,6 @@ def encode(frames: Array, metadata: Metadata, options: WriteOptions, note: Note)
             raise FormatError("PBM holds only 0 and 255", hint="write .pgm or .png")
         netpbmfile.imwrite(file, pixels == 0, magicnumber="P4", maxval=1)
     else:
-        maximum = (1 << (metadata.bits or 8 * pixels.itemsize)) - 1
+        maximum = (1 << (spec.bits or 8 * pixels.itemsize)) - 1
         netpbmfile.imwrite(file, pixels, magicnumber="P6" if channels > 1 else "P5", maxval=maximum)
     return [file.getbuffer()]

@@ -5,11 +5,10 @@ import io
 from PIL import WebPImagePlugin
 
 from tensortool.core.resources import Note
-from tensortool.core.spec import Array
+from tensortool.core.spec import Array, ArraySpec
 from tensortool.formats.images import pillow
 from tensortool.formats.images.picture import Abilities, Encoded, Picture
 from tensortool.formats.io.stream import Stream
-from tensortool.formats.metadata import Metadata
 from tensortool.formats.options import ReadOptions, WriteOptions
 
 ABILITIES = {
@@ -29,7 +28,7 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
     return pillow.open_picture(image, options, plays=image.info["loop"])
 
 
-def encode(frames: Array, metadata: Metadata, options: WriteOptions, note: Note) -> Encoded:
+def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) -> Encoded:
     level = _FAST_LEVEL if options.compression is None else options.compression
     if options.quality is None:  # libwebp then takes its quality as the effort to spend
         settings = {"lossless": True, "quality": 11 * level, "method": (2 * level + 1) // 3}
@@ -39,9 +38,9 @@ def encode(frames: Array, metadata: Metadata, options: WriteOptions, note: Note)
         [pillow.to_image(frame) for frame in frames],
         "WEBP",
         exact=options.quality is None,  # keeps the colour of transparent pixels
-        icc_profile=metadata.icc_profile,
-        duration=pillow.whole_durations(metadata),
-        loop=metadata.plays,
+        icc_profile=spec.icc_profile,
+        duration=pillow.whole_durations(spec),
+        loop=spec.plays,
         **settings,
     )
     if len(frames) > 1:

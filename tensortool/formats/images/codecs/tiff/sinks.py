@@ -1,0 +1,163 @@
+"""Fill a large, staged TIFF file with frames, H, W and C, whose parts may come in any order.
+
+tifffile writes the structure. The file's bytes do not depend on the order of the parts.
+"""
+
+import io
+import itertools
+import math
+import os
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tifffile
+
+from tensortool.core import boxes
+from tensortool.core.boxes import Box
+from tensortool.core.pipeline import Sink
+from tensortool.core.spec import Array, ArraySpec
+from tensortool.core.threads import for_each, workers_for
+from tensortool.formats.arrays.raw import RawSink
+from tensortool.formats.io.output import Output, write_errors
+
+# Keywords of `tifffile.imwrite`, with the shape and type among them.
+Settings = dict[str, Any]
+
+_MOST_CLASSIC_BYTES = 1 << 32  # what the offsets of a file that is not BigTIFF can reach
+_ALIGNMENT = 4096  # of the first tile, so that tiles fill whole blocks of the disk
+
+
+def contiguous_sink(output: Output, spec: ArraySpec, settings: Settings) -> Sink:
+    """Return a sink for uncompressed pages that follow each other, as the values of an array do."""
+    path, page_count = output.share(), math.prod(spec.shape[:-3])
+    output.reserve(spec.nbytes)  # to fail before the tags of any page are written
+    bigtiff = _needs_bigtiff(spec, spec.nbytes, page_count)
+    with write_errors(output.path):
+        # Given no data, tifffile leaves a hole between the first page's tags and the others'.
+        hole = tifffile.imwrite(path, bigtiff=bigtiff, returnoffset=True, **settings)
+        assert hole is not None
+        with open(path, "rb") as file:
+            return RawSink(output, spec, header=file.read(hole[0]))
+
+
+class _SegmentSink(Sink):
+    """Cuts boxes into strips or tiles, which are numbered in the order of the file."""
+
+    chunks: boxes.Shape
+
+    def __init__(
+        self, output: Output, spec: ArraySpec, segment: tuple[int, int], settings: Settings
+    ) -> None:
+        *frames, _, _, channels = spec.shape
+        self.chunks = (*(1,) * len(frames), *segment, channels)
+        self._output, self._spec, self._settings = output, spec, settings
+        self._grid = [-(-n // chunk) for n, chunk in zip(spec.shape, self.chunks, strict=True)]
+        self._count = math.prod(self._grid)
+
+    def _segment(self, chunk: Box, box: Box, values: Array) -> tuple[int, memoryview]:
+        """Return the number and the bytes of the segment that is one chunk of a box."""
+        place = [side.start // length for side, length in zip(chunk, self.chunks, strict=True)]
+        part = values[boxes.relative(chunk, box)]
+        if "tile" in self._settings and part.shape != self.chunks:  # only a strip may be short
+            padded = np.zeros(self.chunks, self._spec.dtype)
+            padded[boxes.whole(part.shape)] = part
+            part = padded
+        data = np.ascontiguousarray(part, self._spec.dtype).reshape(-1).view(np.uint8).data
+        return int(np.ravel_multi_index(place, self._grid)), data
+
+
+class TiledSink(_SegmentSink):
+    """Uncompressed tiles. They are all of one size, so each one's place is known from the start."""
+
+    def __init__(
+        self, output: Output, spec: ArraySpec, segment: tuple[int, int], settings: Settings
+    ) -> None:
+        super().__init__(output, spec, segment, settings)
+        self._tile_bytes = math.prod(self.chunks) * spec.dtype.itemsize
+        size = self._count * self._tile_bytes
+        output.reserve(size)
+        header = self._make_header(_needs_bigtiff(spec, size, self._count))
+        self._start = len(header)
+        output.write(header)
+
+    def write(self, box: Box, values: Array) -> None:
+        for chunk in boxes.cover(box, self.chunks):
+            number, data = self._segment(chunk, box, values)
+            self._output.write_at(self._start + number * self._tile_bytes, data)
+
+    def _make_header(self, bigtiff: bool) -> bytes:
+        """Have tifffile write a file of empty tiles, and point those at what will follow it."""
+        header = io.BytesIO()
+        empty_tiles = itertools.repeat(b"", self._count)
+        tifffile.imwrite(header, empty_tiles, bigtiff=bigtiff, **self._settings)
+        header.write(bytes(-header.seek(0, os.SEEK_END) % _ALIGNMENT))
+        offsets = itertools.count(header.tell(), self._tile_bytes)
+        per_page = math.prod(self._grid[-3:])
+        header.seek(0)
+        with tifffile.TiffFile(header) as file:
+            for page in file.pages:
+                tags = page.aspage().tags
+                tags["TileOffsets"].overwrite(list(itertools.islice(offsets, per_page)))
+                tags["TileByteCounts"].overwrite([self._tile_bytes] * per_page)
+        return header.getvalue()
+
+
+class CompressedSink(_SegmentSink):
+    """Deflated strips or tiles.
+
+    A segment's place depends on the sizes of all those before it. So they wait in a nameless file
+    beside the output, until the last has come.
+    """
+
+    def __init__(
+        self,
+        output: Output,
+        spec: ArraySpec,
+        segment: tuple[int, int],
+        settings: Settings,
+        level: int,
+    ) -> None:
+        super().__init__(output, spec, segment, settings)
+        self._level, self._path = level, output.share()
+        with write_errors(output.path):
+            self._spool = tempfile.TemporaryFile(dir=os.path.dirname(self._path))  # noqa: SIM115
+        self._close_spool = weakref.finalize(self, self._spool.close)  # also after a failure
+        self._spool_lock = threading.Lock()
+        # Where in the spool each segment starts, and its size.
+        self._extents = np.zeros((self._count, 2), np.int64)
+
+    def write(self, box: Box, values: Array) -> None:
+        import imagecodecs
+
+        def compress(chunk: Box) -> None:
+            number, data = self._segment(chunk, box, values)
+            deflated = imagecodecs.deflate_encode(bytes(data), self._level)
+            with self._spool_lock, write_errors(self._output.path):
+                self._extents[number] = self._spool.tell(), len(deflated)
+                self._spool.write(deflated)
+
+        for_each(compress, boxes.cover(box, self.chunks), workers_for(values.nbytes, None))
+
+    def finish(self) -> None:
+        with write_errors(self._output.path):
+            bigtiff = _needs_bigtiff(self._spec, self._spool.tell(), self._count)
+            tifffile.imwrite(
+                self._path, self._spooled(), bigtiff=bigtiff, compression="zlib", **self._settings
+            )
+        self._close_spool()
+
+    def _spooled(self) -> Iterator[bytes]:
+        for start, size in self._extents:
+            self._spool.seek(start)
+            yield self._spool.read(size)
+
+
+def _needs_bigtiff(spec: ArraySpec, data_bytes: int, segment_count: int) -> bool:
+    """Tell whether the file may pass 4 GiB, allowing generously for its tags."""
+    per_page = 4096 + len(spec.icc_profile or b"")
+    tag_bytes = math.prod(spec.shape[:-3]) * per_page + 16 * segment_count + _ALIGNMENT
+    return data_bytes + tag_bytes >= _MOST_CLASSIC_BYTES

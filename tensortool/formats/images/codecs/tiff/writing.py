@@ -1,0 +1,131 @@
+"""Choose the tags and the layout of a TIFF output: a picture, a stack or an index map."""
+
+import io
+import math
+
+import numpy as np
+import tifffile
+
+from tensortool.core.pipeline import Sink
+from tensortool.core.resources import Note
+from tensortool.core.spec import CMYK, LAB, OFFSET_LAB, PREMULTIPLIED, Array, ArraySpec
+from tensortool.formats.images import palette
+from tensortool.formats.images.arranging import Arrangement
+from tensortool.formats.images.codecs.tiff.sinks import (
+    CompressedSink,
+    Settings,
+    TiledSink,
+    contiguous_sink,
+)
+from tensortool.formats.images.encoding import PictureSink
+from tensortool.formats.images.picture import Abilities, encoding_errors
+from tensortool.formats.io.output import Output
+from tensortool.formats.options import WriteOptions
+from tensortool.formats.source import EncodedSink
+
+ABILITIES = {
+    "tiff": Abilities(
+        dtypes=(
+            *("uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64"),
+            *("float16", "float32", "float64", "complex64", "complex128"),
+        ),
+        channels=range(1, 1 << 16),
+        colors=(CMYK, LAB, OFFSET_LAB, PREMULTIPLIED),
+        palette="opaque",
+        frames="pages",
+        icc_profile=True,
+        settings=("compression",),
+    )
+}
+EXACT_AXES = "tensortool_axes"  # the key, in the description, that marks an array as not a picture
+
+_MODELS = {CMYK: ("separated", 4), LAB: ("cielab", 3), OFFSET_LAB: ("icclab", 3)}
+_MOST_HELD_BYTES = 32 << 20
+_MOST_SEGMENT_BYTES = 1 << 20
+_TILE_SIDES = (256, 128, 64, 32, 16)  # the first is GDAL's default, and the last TIFF's least
+
+
+def create_sink(output: Output, spec: ArraySpec, options: WriteOptions) -> Sink:
+    """Return the sink for frames, H, W and C that are known to fit the format."""
+    color, channels = spec.color, spec.shape[-1]
+    plain = ("rgb", 3) if channels in (3, 4) else ("minisblack", 1)
+    photometric, base = _MODELS.get(color or "", plain)
+    if channels < base:
+        raise ValueError(f"{color} has {base} channels, not {channels}")
+    settings: Settings = {
+        "shape": spec.shape,
+        "photometric": photometric,
+        "planarconfig": "contig",
+        "iccprofile": spec.icc_profile,
+    }
+    if channels == base + 1:
+        settings["extrasamples"] = ["assocalpha" if color == PREMULTIPLIED else "unassalpha"]
+    if spec.palette is not None:
+        colors = palette.entries(spec.palette, 256)[:, :3].T.astype(np.uint16) * 257
+        settings |= {"photometric": "palette", "colormap": colors}
+    if channels == 1:
+        settings["shape"] = spec.shape[:-1]
+        settings["extrasamples"] = []  # or tifffile takes a width of 1 for the channel
+        settings["metadata"] = {"axes": "Q" * (len(spec.shape) - 3) + "YX"}  # pages are not rows
+    return _sink(output, spec, settings, options)
+
+
+def create_exact_sink(output: Output, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
+    """Return a sink that does not rearrange the array, so that it is read back in its shape."""
+    rank = len(spec.shape)
+    has_samples = rank > 2 and spec.shape[-1] > 1 and spec.axis_named("C") == rank - 1
+    settings: Settings = {
+        "shape": spec.shape,
+        "photometric": "minisblack" if rank > 1 else None,
+        "planarconfig": "contig" if has_samples else None,
+        "metadata": {EXACT_AXES: spec.names or ()},
+    }
+    arrangement = _as_tifffile_stores(spec, has_samples)
+    pages = ArraySpec(arrangement.forwards(spec.shape, 1), spec.dtype)
+    with encoding_errors("tiff", spec.shape):
+        if spec.size == 0:
+            raise ValueError("it is empty")
+        return PictureSink(_sink(output, pages, settings, options), "tiff", spec, arrangement)
+
+
+def _as_tifffile_stores(spec: ArraySpec, has_samples: bool) -> Arrangement:
+    """A page is the last two axes before the samples, or before any last axes of length 1."""
+    axes = list(range(len(spec.shape)))
+    if has_samples:
+        return Arrangement(tuple(axes))
+    while len(axes) > 2 and spec.shape[axes[-1]] == 1:
+        axes.pop()
+    return Arrangement((*(None,) * (2 - len(axes)), *axes, None))
+
+
+def _sink(output: Output, spec: ArraySpec, settings: Settings, options: WriteOptions) -> Sink:
+    """Hold a small file, or one for a pipe. Write any other as its parts arrive."""
+    settings = settings | {"dtype": spec.dtype, "software": "tensortool"}
+    if not output.is_staged or spec.nbytes <= min(_MOST_HELD_BYTES, options.max_memory // 4):
+        return EncodedSink(spec, lambda pixels: _write_whole(output, pixels, settings, options))
+    # The name of a staged file must not make it OME-TIFF.
+    settings["ome"] = False
+    *_, height, width, channels = spec.shape
+    segment_bytes = min(_MOST_SEGMENT_BYTES, options.max_memory // 16)
+    pixels = segment_bytes // (channels * spec.dtype.itemsize)
+    side = next((side for side in _TILE_SIDES if side * side <= pixels), _TILE_SIDES[-1])
+    # Tiles on a small or a narrow page would be mostly padding.
+    if height * width > pixels and min(height, width) >= side:
+        segment = settings["tile"] = (side, side)
+        if not options.compression:
+            return TiledSink(output, spec, segment, settings)
+    elif options.compression:
+        settings["rowsperstrip"] = rows = min(math.ceil((pixels or 1) / width), height)
+        segment = (rows, width)
+    else:
+        return contiguous_sink(output, spec, settings)
+    return CompressedSink(output, spec, segment, settings, options.compression)
+
+
+def _write_whole(output: Output, pixels: Array, settings: Settings, options: WriteOptions) -> None:
+    compression: Settings = {}
+    if options.compression:
+        compression = {"compression": "zlib", "compressionargs": {"level": options.compression}}
+    file = io.BytesIO()
+    tifffile.imwrite(file, pixels.reshape(settings["shape"]), **settings, **compression)
+    output.write_whole([file.getbuffer()])

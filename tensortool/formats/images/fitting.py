@@ -1,0 +1,201 @@
+"""Fit an array to what an image format holds, refusing or noting whatever would be lost."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensortool.core.resources import Note, ignore
+from tensortool.core.spec import LAB, OFFSET_LAB, PREMULTIPLIED, Array, ArraySpec
+from tensortool.errors import FormatError
+from tensortool.formats.images import palette
+from tensortool.formats.images.arranging import Arrangement, named_plane
+from tensortool.formats.images.picture import UINT8, UINT16, Abilities
+from tensortool.formats.options import WriteOptions
+
+# From pixels whose last axis holds all their channels to new ones.
+Change = Callable[[Array], Array]
+
+_DEFAULT_DURATION = 100.0
+
+
+class Fitting:
+    """The `changes` that make an arranged array fit a format, and the `spec` that they give.
+
+    All is decided from the spec, before any work. Only transparency waits for the values.
+    """
+
+    def __init__(
+        self,
+        spec: ArraySpec,
+        arrangement: Arrangement,
+        abilities: Abilities,
+        options: WriteOptions,
+        note: Note,
+    ) -> None:
+        self.spec = spec._replace(shape=arrangement.forwards(spec.shape, 1), names=None)
+        self.changes: list[Change] = []
+        self.expands_palette = False
+        self._can, self._options, self._note = abilities, options, note
+        self._name = str(options.format).upper()
+        frame_count = math.prod(self.spec.shape[:-3])
+        if frame_count > 1:
+            self._check_frames(frame_count, spec)
+        self._fit_timing(frame_count)
+        self._check_size()
+        self._fit_palette()
+        self._fit_color()
+        self._fit_dtype()
+        self._fit_bits()
+        self._fit_channels()
+        if not abilities.icc_profile:
+            self._drop_profile()
+        options.note_idle_settings(self._name, abilities.settings, note)
+        abilities.check(self.spec)
+
+    def _change(self, change: Change, channels: int | None = None, **fields: Any) -> None:
+        """Add a change, with what it does to the number of channels and to the rest of the spec."""
+        self.changes.append(change)
+        shape = self.spec.shape
+        self.spec = self.spec._replace(shape=(*shape[:-1], channels or shape[-1]), **fields)
+
+    def _check_frames(self, count: int, given: ArraySpec) -> None:
+        if self._can.frames is None:
+            raise FormatError(
+                f"{self._name} holds one picture, but shape {given.shape} makes {count}",
+                hint="write .tif or .npy, pick one with --frame, or name the axes with --layout",
+            )
+        # A bare stack is more likely a feature map than a film, unless GIF was asked for.
+        if self._can.frames == "animation" and not named_plane(given) and self._name != "GIF":
+            raise FormatError(
+                f"shape {given.shape} is not one picture of 1 to 4 channels",
+                hint="write .tif or .npy, or make it an animation with --layout, such as NHW",
+            )
+
+    def _fit_timing(self, count: int) -> None:
+        durations = self.spec.durations
+        if count == 1:
+            durations = None
+        elif self._can.frames != "animation":
+            if durations:
+                self._note(f"{self._name} cannot hold the timing of frames, so it is dropped")
+        elif not durations:
+            self._note(f"the frames become an animation, at {_DEFAULT_DURATION:g} ms each")
+            durations = (_DEFAULT_DURATION,) * count
+        elif len(durations) != count:
+            durations = (sum(durations) / count,) * count
+        if durations != self.spec.durations:
+            self.spec = self.spec._replace(durations=durations)
+
+    def _check_size(self) -> None:
+        side = max(self.spec.shape[-3:-1])
+        if side > self._can.max_side:
+            raise FormatError(
+                f"{self._name} holds at most {self._can.max_side} pixels a side, not {side}",
+                hint="write .png or .tif",
+            )
+
+    def _fit_palette(self) -> None:
+        colors, dtype = self.spec.palette, self.spec.dtype
+        if colors is None:
+            return
+        are_indices = dtype in (UINT8, UINT16) and self.spec.shape[-1] == 1
+        if are_indices and dtype == UINT8 and palette.fits(colors, self._can.palette):
+            return
+        self.spec = self.spec._replace(palette=None)
+        cause = f"{self._name} cannot hold {'this' if self._can.palette else 'a'} palette"
+        as_stored = self._options.palette == "keep" or self._options.dtype not in (None, "uint8")
+        if as_stored or not are_indices or 3 not in self._can.channels:
+            self._note(f"{cause}, so it is dropped and the indices are kept")
+            self._drop_profile()
+        else:
+            self._note(f"{cause}, so it is expanded to colour; --palette keep writes the indices")
+            self.expands_palette = True
+            channels = palette.channels(colors)
+            self._change(
+                lambda pixels: palette.expand(pixels[..., 0], colors), channels, dtype=UINT8
+            )
+
+    def _fit_color(self) -> None:
+        color = self.spec.color
+        if color == OFFSET_LAB and LAB in self._can.colors and self.spec.dtype.kind == "u":
+            from tensortool.formats.lab import toggle_offset
+
+            self._change(toggle_offset, color=LAB)  # few programs read the offset kind
+        if color is None or color in self._can.colors:
+            return
+        if color != PREMULTIPLIED:
+            raise FormatError(
+                f"{self._name} cannot hold {color}, and would show its channels as RGB",
+                hint="write .tif or .npy",
+            )
+        self._note(f"{self._name} cannot hold premultiplied colours, so they are divided by alpha")
+        self._change(_divide_by_alpha, color=None)
+
+    def _fit_dtype(self) -> None:
+        if self.spec.dtype.kind == "b" and "uint8" in self._can.dtypes:
+            self._change(lambda pixels: pixels * np.uint8(255), dtype=UINT8)
+        dtype = self.spec.dtype
+        is_deep = dtype == UINT16 and self.spec.bits in self._can.bits
+        if is_deep or dtype.name in self._can.dtypes:
+            return
+        fixes = f"round with --dtype {self._can.dtypes[0]}, scale with --normalize minmax or LO,HI"
+        others = ".png, .tif or .npy" if dtype in (UINT8, UINT16) else ".tif or .npy"
+        raise FormatError(
+            f"{self._name} cannot hold {dtype}",
+            hint=f"{fixes}, or write {others}" if dtype.kind in "biuf" else "write .npy",
+        )
+
+    def _fit_bits(self) -> None:
+        bits = self.spec.bits
+        if bits is None:
+            return
+        if self.spec.dtype == UINT16 and bits in self._can.bits:
+            self._change(lambda pixels: np.minimum(pixels, (1 << bits) - 1))  # cubics overshoot
+            return
+        if self.spec.dtype == UINT16:
+            self._note(f"{bits}-bit values are written unchanged in 16 bits, and may look dark")
+        self.spec = self.spec._replace(bits=None)
+
+    def _fit_channels(self) -> None:
+        channels, allowed = self.spec.shape[-1], self._can.channels
+        if self.spec.color is not None:  # the codec knows how many such a model takes
+            return
+        if channels in (2, 4) and channels not in allowed and 4 not in allowed:
+            channels -= 1
+            self._change(self._drop_alpha, channels)
+        if channels in (1, 2) and channels not in allowed and channels + 2 in allowed:
+            self._change(lambda grey: grey[..., [0, 0, 0, 1][: channels + 2]], channels + 2)
+            self._drop_profile()
+        elif channels not in allowed:
+            raise FormatError(
+                f"{self._name} cannot hold {channels} channels",
+                hint="write .tif or .npy, or name the axes with --layout",
+            )
+
+    def _drop_alpha(self, pixels: Array) -> Array:
+        if (pixels[..., -1] != _opaque(pixels)).any():
+            raise FormatError(
+                f"{self._name} cannot hold an alpha channel, and this picture has transparency",
+                hint="write .png, .webp or .tif",
+            )
+        self._note(f"{self._name} cannot hold an alpha channel; it was all opaque, and is dropped")
+        return pixels[..., :-1]
+
+    def _drop_profile(self) -> None:
+        if self.spec.icc_profile:
+            self._note(f"{self._name} cannot hold this ICC profile, so it is dropped")
+            self.spec = self.spec._replace(icc_profile=None)
+
+
+def _divide_by_alpha(pixels: Array) -> Array:
+    from tensortool.ops.alpha import Unpremultiply
+
+    weighted = pixels.astype(np.float64)
+    weighted[..., :-1] *= _opaque(pixels)
+    return Unpremultiply(pixels.ndim - 1, pixels.shape[-1], pixels.dtype).apply(weighted, ignore)
+
+
+def _opaque(pixels: Array) -> int:
+    return np.iinfo(pixels.dtype).max if pixels.dtype.kind in "iu" else 1
