@@ -7,7 +7,9 @@ from tensortool.errors import TensorToolError
 
 if TYPE_CHECKING:
     from tensortool import nn
+    from tensortool.formats.files import load, save
     from tensortool.ops.adaptive_max_pool import adaptive_max_pool
+    from tensortool.ops.flatten import flatten
     from tensortool.ops.interpolate import interpolate
     from tensortool.ops.max_unpool import max_unpool
     from tensortool.ops.named import Named
@@ -20,9 +22,12 @@ __all__ = [
     "Onnx",
     "TensorToolError",
     "adaptive_max_pool",
+    "flatten",
     "interpolate",
+    "load",
     "max_unpool",
     "nn",
+    "save",
     "unflatten",
 ]
 
@@ -31,19 +36,27 @@ _HOMES = {
     "Named": "ops.named",
     "Onnx": "plan.conventions.onnx",
     "adaptive_max_pool": "ops.adaptive_max_pool",
+    "flatten": "ops.flatten",
     "interpolate": "ops.interpolate",
+    "load": "formats.files",
     "max_unpool": "ops.max_unpool",
+    "save": "formats.files",
     "unflatten": "ops.unflatten",
 }
 
 
-def __getattr__(name: str) -> Any:
+def _import_on_first_use(name: str) -> Any:
     if name == "nn":
         return importlib.import_module("tensortool.nn")
     if name not in _HOMES:
         raise AttributeError(f"module 'tensortool' has no attribute {name!r}")
     globals()[name] = getattr(importlib.import_module(f"tensortool.{_HOMES[name]}"), name)
     return globals()[name]
+
+
+# A type checker that saw this would take any misspelt name for one of the package's.
+if not TYPE_CHECKING:
+    __getattr__ = _import_on_first_use
 
 
 def __dir__() -> list[str]:

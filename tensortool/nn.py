@@ -8,8 +8,10 @@ from tensortool.errors import OptionError
 from tensortool.ops.adaptive_max_pool import adaptive_max_pool
 from tensortool.ops.arguments import Sizes, is_sequence
 from tensortool.ops.interpolate import interpolate
-from tensortool.ops.max_unpool import Lengths, max_unpool
+from tensortool.ops.max_unpool import max_unpool
+from tensortool.ops.modes import Mode
 from tensortool.ops.unflatten import Split, SplitSizes, unflatten
+from tensortool.ops.unpool import Lengths
 
 __all__ = [
     "AdaptiveMaxPool1d",
@@ -56,7 +58,7 @@ class Upsample(_Module):
 
     size: Sizes | None = None
     scale_factor: float | Sequence[float] | None = None
-    mode: str = "nearest"
+    mode: Mode = "nearest"
     align_corners: bool | None = None
     recompute_scale_factor: bool | None = None
 
@@ -73,7 +75,7 @@ class Unflatten(_Module):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        Split.of(self.dim, self.unflattened_size)
+        Split.of(self.dim, self.unflattened_size).check()
 
     def forward(self, x: Any) -> Any:
         return unflatten(x, self.dim, self.unflattened_size)

@@ -7,11 +7,12 @@ import sys
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from tensortool.batch.failures import input_name
 from tensortool.batch.job import Files
 from tensortool.errors import FileError, OptionError
+from tensortool.formats.failures import input_name
 from tensortool.formats.io.stream import file_status
 from tensortool.formats.options import STANDARD_STREAM
+from tensortool.formats.registry import is_stored
 
 
 class Replacing(NamedTuple):
@@ -19,14 +20,17 @@ class Replacing(NamedTuple):
     skip_existing: bool = False
 
 
-class Agenda(NamedTuple):
+class Outputs(NamedTuple):
+    """The inputs to run, those whose outputs exist already, and why any others are left out."""
+
     pending: list[Files]
     finished: list[Files]
+    notes: list[str]
 
 
-def draw_up(
+def plan_outputs(
     all_files: Iterable[Files], replacing: Replacing, mirrors: bool, logs: Iterable[str] = ()
-) -> Agenda:
+) -> Outputs:
     """Sort the inputs into those to run and those to skip, or refuse the whole job.
 
     `logs` are the files that the job writes besides its outputs.
@@ -35,19 +39,19 @@ def draw_up(
         raise OptionError("--overwrite and --skip-existing contradict each other")
     # Listed first, so that they do not lie among the places and keep that memory from being freed.
     all_files, places = list(all_files), _Places()
-    agenda, existing = Agenda([], []), []
+    planned, existing = Outputs([], [], places.notes), []
     for files in list(filter(places.claim, all_files)):
         if STANDARD_STREAM in files.written:
             _check_standard_output(files)
-        found = [path for path in files.written if _is_stored(path)]
+        found = [path for path in files.written if is_stored(path)]
         if replacing.skip_existing and len(found) == len(files.written):
             places.check_not_input(files)
-            agenda.finished.append(files)
+            planned.finished.append(files)
             continue
         for path in found:
             places.check_replaceable(path, files, replacing.overwrite)
         existing += found
-        agenda.pending.append(files)
+        planned.pending.append(files)
     for path in logs:
         places.check_unused(path)
     if existing and mirrors and not any(replacing):
@@ -56,19 +60,20 @@ def draw_up(
             f"{existing[0]}{more} already",
             hint="pass --overwrite to replace, or --skip-existing to write only what is missing",
         )
-    return agenda
+    return planned
 
 
 class _Places:
     """Who reads and who writes each file, however its path is spelt."""
 
     def __init__(self) -> None:
+        self.notes: list[str] = []
         self._readers: dict[str, str] = {}
         self._writers: dict[str, str] = {}
         self._real_folder = functools.lru_cache(maxsize=1024)(os.path.realpath)
 
     def claim(self, files: Files) -> bool:
-        """Record an input's files. Return False if it has been given before."""
+        """Record an input's files. Return False if it has been given before, or must give way."""
         outputs = [self._place(path) for path in files.written if not _is_stream(path)]
         if len(set(outputs)) < len(outputs):
             raise OptionError(f"two of the outputs {' and '.join(files.written)} are one file")
@@ -76,6 +81,9 @@ class _Places:
             if (other := self._writers.get(output)) is None:
                 continue
             if self._place(other) == self._place(files.input):
+                return False
+            if files.is_optional:
+                self.notes.append(f"left out {files.input}: {other} is written to {output}")
                 return False
             raise FileError(
                 f"{other} and {files.input} would both be written to {output}",
@@ -117,6 +125,7 @@ class _Places:
     def _place(self, path: str) -> str:
         if path == STANDARD_STREAM:
             return path
+        path = path.rstrip(os.sep) or path
         if os.path.islink(path):
             return os.path.realpath(path)
         folder, name = os.path.split(path)
@@ -139,12 +148,12 @@ def _is_stream(path: str) -> bool:
     return path == STANDARD_STREAM or path == os.devnull
 
 
-def _is_stored(path: str) -> bool:
-    return path != STANDARD_STREAM and os.path.isfile(path)
-
-
 def is_same_file(output: str, read: str) -> bool:
-    return _is_stored(output) and _is_file(os.stat(output), read)
+    """Tell whether replacing `output` would replace `read`, which may lie inside a store."""
+    if not is_stored(output):
+        return False
+    is_inside = os.path.realpath(read).startswith(os.path.realpath(output) + os.sep)
+    return (is_inside and read != STANDARD_STREAM) or _is_file(os.stat(output), read)
 
 
 def _is_file(status: os.stat_result, read: str) -> bool:

@@ -7,20 +7,23 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from tensortool.batch.failures import blaming, input_name
 from tensortool.core.resources import DEFAULT_MAX_MEMORY
 from tensortool.errors import FileError, FormatError
+from tensortool.formats.failures import input_name, naming_file_in_errors
 from tensortool.formats.io.stream import open_stream
 from tensortool.formats.options import STANDARD_STREAM
-from tensortool.formats.registry import format_of_suffix
+from tensortool.formats.registry import Format, format_of_store, format_of_suffix, is_store
 
 Identity = tuple[int, int]
 
 
-class Input(NamedTuple):
+class Found(NamedTuple):
     path: str
     # Its place in the mirrored tree.
     name: str
+    # A directory job that an earlier release finished must still finish, so a file that it would
+    # have passed over is left out, with a note, where it would fail.
+    is_optional: bool = False
 
 
 class Filters(NamedTuple):
@@ -33,28 +36,34 @@ class Selection:
     """Gathers inputs, in a repeatable order, and counts what it passes over."""
 
     def __init__(self, filters: Filters, avoided_folders: Iterable[str] = ()) -> None:
-        self.inputs: list[Input] = []
+        self.inputs: list[Found] = []
         self.unreadable: list[tuple[str, FileError]] = []
         self.ignored_files = 0
         self.ignored_folders = 0
         # Whether a recursive walk would have gone further.
         self.stopped_at_folders = False
         self._filters = filters
-        self._avoided = {_identity(path) for path in avoided_folders if os.path.isdir(path)}
+        self._avoided = {_identity(path) for path in avoided_folders if is_folder(path)}
 
     def add_named(self, path: str) -> None:
         """A directory's contents go to the top of the mirrored tree, and so does a file."""
-        self._add_given(path, "" if os.path.isdir(path) else os.path.basename(path))
+        self._add_given(path, "" if is_folder(path) else os.path.basename(os.path.normpath(path)))
 
     def add_listed(self, paths: list[str]) -> None:
         for path, name in zip(paths, _names_in_tree(paths), strict=True):
             self._add_given(path, "" if name == os.curdir else name)
 
+    def ranked(self) -> list[Found]:
+        """Return the inputs, the optional ones last. Where there are no others, all are needed."""
+        if all(found.is_optional for found in self.inputs):
+            return [found._replace(is_optional=False) for found in self.inputs]
+        return sorted(self.inputs, key=lambda found: found.is_optional)
+
     def _add_given(self, path: str, name: str) -> None:
         folders = itertools.accumulate(name.split(os.sep), os.path.join)
         if name and any(_matches(folder, self._filters.exclude) for folder in folders):
             self.ignored_files += 1
-        elif os.path.isdir(path):
+        elif is_folder(path):
             self._walk(path, name)
         elif os.path.exists(path):
             self._add_file(path, name)
@@ -63,12 +72,12 @@ class Selection:
             hint = "spaces and quotes around a name count as part of it" if is_padded else None
             self.unreadable.append((path, FileError(f"{path}: there is no such file", hint)))
 
-    def _add_file(self, path: str, name: str) -> None:
+    def _add_file(self, path: str, name: str, is_optional: bool = False) -> None:
         include, exclude = self._filters.include, self._filters.exclude
         if _matches(name, exclude) or (include and not _matches(name, include)):
             self.ignored_files += 1
         else:
-            self.inputs.append(Input(path, name))
+            self.inputs.append(Found(path, name, is_optional))
 
     def _walk(self, root: str, name: str) -> None:
         pending: list[tuple[str, str, tuple[Identity, ...]]] = [(root, name, ())]
@@ -85,9 +94,11 @@ class Selection:
                 failure = FileError(f"{folder}: cannot be listed: {error.strerror}")
                 self.unreadable.append((folder, failure))
                 continue
-            pending += [(*found, (*ancestors, identity)) for found in reversed(inner)]
+            pending += [
+                (found.path, found.name, (*ancestors, identity)) for found in reversed(inner)
+            ]
 
-    def _take(self, entries: list[os.DirEntry[str]], folder_name: str) -> list[Input]:
+    def _take(self, entries: list[os.DirEntry[str]], folder_name: str) -> list[Found]:
         """Select the files among `entries`, and return the folders to go into."""
         filters, folders = self._filters, []
         for entry in entries:
@@ -96,20 +107,27 @@ class Selection:
             if kind == "folder":
                 is_wanted = not (is_hidden or _matches(name, filters.exclude))
                 if is_wanted and filters.recursive:
-                    folders.append(Input(entry.path, name))
+                    folders.append(Found(entry.path, name))
                 else:
                     self.ignored_folders += 1
                     self.stopped_at_folders |= is_wanted
-            elif kind == "file" and not is_hidden and (filters.include or format_of_suffix(name)):
+            elif kind == "file" and not is_hidden and filters.include:
                 self._add_file(entry.path, name)
+            elif kind == "file" and not is_hidden and (format := _format_of(entry)):
+                self._add_file(entry.path, name, format.is_recent)
             else:
                 self.ignored_files += 1
         return folders
 
 
+def is_folder(path: str) -> bool:
+    """Tell whether a path is a directory of inputs. A store is a directory, but one input."""
+    return os.path.isdir(path) and not is_store(path)
+
+
 def read_list(path: str, null: bool) -> list[str]:
     """Return the names in a list. They are literal: only line ends and a BOM are taken off."""
-    with blaming(f"--files-from {input_name(path)}"), open_stream(path) as stream:
+    with naming_file_in_errors(f"--files-from {input_name(path)}"), open_stream(path) as stream:
         text = os.fsdecode(stream.read_rest(DEFAULT_MAX_MEMORY)).removeprefix("\ufeff")
         if "\0" in text and not null:
             raise FormatError(
@@ -130,7 +148,7 @@ def _names_in_tree(paths: list[str]) -> Iterator[str]:
         for path in paths
         if os.path.isabs(path) or path.partition(os.sep)[0] == os.pardir
     }
-    folders = {path if os.path.isdir(path) else os.path.dirname(path) for path in outside.values()}
+    folders = {path if is_folder(path) else os.path.dirname(path) for path in outside.values()}
     shared = len(os.path.commonpath(list(folders))) if folders else 0
     return (outside[path][shared:].lstrip(os.sep) if path in outside else path for path in paths)
 
@@ -139,7 +157,13 @@ def _kind(entry: os.DirEntry[str]) -> str:
     """A broken link counts as a file, so that it fails by name; a pipe would block the job."""
     if entry.is_symlink() and not os.path.exists(entry.path):
         return "file"
-    return "file" if entry.is_file() else "folder" if entry.is_dir() else "other"
+    if entry.is_dir():
+        return "file" if is_store(entry.path) else "folder"
+    return "file" if entry.is_file() else "other"
+
+
+def _format_of(entry: os.DirEntry[str]) -> Format | None:
+    return format_of_store(entry.path) if entry.is_dir() else format_of_suffix(entry.name)
 
 
 def _matches(name: str, patterns: tuple[str, ...]) -> bool:

@@ -1,43 +1,23 @@
 """What a job is, which files it touches, and how each turned out. All of it can be pickled."""
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple
 
 from tensortool.errors import TensorToolError
 from tensortool.formats.options import ReadOptions, WriteOptions
-
-if TYPE_CHECKING:
-    from tensortool.jobs.task import Task
-    from tensortool.ops.axis_options import AxisOptions
-
-# Told the work done and the work in all.
-Progress = Callable[[int, int], None]
-
-
-class Operation(Protocol):
-    """An operator with its options, as a job runs it."""
-
-    @property
-    def keeps_labels(self) -> bool:
-        """Whether it only copies values, so that a palette's indices stay meaningful."""
-
-    def run(self, task: "Task") -> tuple[int, ...]:
-        """Transform one array into its outputs, and return the result's shape."""
+from tensortool.ops.axis_options import AxisOptions
+from tensortool.ops.operator import Operator
 
 
 class Job(NamedTuple):
     """What to do to each input."""
 
-    operation: Operation
-    axes: "AxisOptions"
-    read: ReadOptions = ReadOptions()
-    write: WriteOptions = WriteOptions()
-    dtype: str | None = None
-    premultiply_alpha: bool = False
-    device: str = "auto"
-    threads: int | None = None
+    operator: Operator
+    axes: AxisOptions
+    read: ReadOptions
+    write: WriteOptions
     # The outputs are named after the inputs, in folders that are made as needed.
-    mirrors: bool = False
+    mirrors: bool
 
 
 class Files(NamedTuple):
@@ -49,6 +29,8 @@ class Files(NamedTuple):
     size_from: str | None = None
     indices_out: str | None = None
     peaks: str | None = None
+    # Whether a failure only leaves the input out; `finding.Found` says why.
+    is_optional: bool = False
 
     @property
     def read(self) -> list[str]:
@@ -86,4 +68,4 @@ class Outcome(NamedTuple):
 
 
 # Runs a job on files that it takes lazily, and passes on each outcome, from any thread.
-Executor = Callable[[Job, Iterable[Files], Callable[[Outcome], None]], None]
+Runner = Callable[[Job, Iterable[Files], Callable[[Outcome], None]], None]

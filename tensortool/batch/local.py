@@ -6,14 +6,16 @@ import ctypes
 import itertools
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from tensortool.backends.devices import Choice, choose_device
 from tensortool.batch.job import Files, Job, Outcome
-from tensortool.batch.transform import run_file
-from tensortool.core.resources import DEFAULT_MAX_MEMORY
+from tensortool.batch.transform import transform_file
+from tensortool.core.pipeline import Pipeline, Sink
+from tensortool.core.resources import DEFAULT_MAX_MEMORY, Device, Resources
 from tensortool.core.threads import for_each, thread_count
+from tensortool.execute.run import execute, memory_needed
 from tensortool.formats.registry import NPY, format_of_suffix
-from tensortool.jobs.task import Host
 
 _M_ARENA_MAX = -8
 
@@ -47,21 +49,48 @@ class MemoryGate:
                 self._changed.notify_all()
 
 
-def run_here(host: Host, job: Job, files: Iterable[Files], done: Callable[[Outcome], None]) -> None:
+class DeviceChooser:
+    """Chooses a job's device when first called, by the size of that work, and keeps to it."""
+
+    def __init__(self, requested: Device, tell: Callable[[Choice], None]) -> None:
+        self._requested, self._tell = requested, tell
+        self._choice: Choice | None = None
+        self._lock = threading.Lock()
+
+    def __call__(self, work_bytes: int) -> Device:
+        with self._lock:
+            if self._choice is None:
+                self._choice = choose_device(self._requested, work_bytes)
+                self._tell(self._choice)
+            return self._choice.device
+
+
+def run_here(
+    resources: Resources,
+    device: DeviceChooser,
+    job: Job,
+    files: Iterable[Files],
+    done: Callable[[Outcome], None],
+) -> None:
     """Give each file a thread; where files are fewer than threads, they share out the rest."""
-    threads, files = thread_count(job.threads), iter(files)
+    threads, files = thread_count(resources.threads), iter(files)
     first = list(itertools.islice(files, threads))
     workers = max(len(first), 1)
-    job = job._replace(threads=threads // workers)
+    resources = resources._replace(threads=threads // workers)
     # An image's bytes are read before its header tells the size of its array, so they get a
     # share of their own: waiting at one gate while holding a part of it could deadlock.
-    limit = job.read.max_memory
+    limit = resources.max_memory
     encoded, arrays = MemoryGate(limit // 4), MemoryGate(limit - limit // 4)
-    host = host._replace(reserve=arrays.reserve)
 
     def run(paths: Files) -> None:
-        with encoded.reserve(_encoded_size(paths.input)):
-            outcome = run_file(job, paths, host)
+        def execute_in_turn(pipeline: Pipeline, sinks: Sequence[Sink], given: Resources) -> None:
+            # The memory stays reserved afterwards, since results may be held to be shaded.
+            reserved.close()
+            reserved.enter_context(arrays.reserve(memory_needed(pipeline, sinks, given)))
+            execute(pipeline, sinks, given._replace(device=device(pipeline.nbytes)))
+
+        with encoded.reserve(_encoded_size(paths.input)), contextlib.ExitStack() as reserved:
+            outcome = transform_file(job, paths, resources, execute_in_turn)
         done(outcome)
 
     # It slows a job of JPEGs by a tenth, so it is only for those who have asked to save memory.

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from tensortool.batch.finding import Input
+from tensortool.batch.finding import Found, is_folder
 from tensortool.batch.job import Files
 from tensortool.errors import FileError, OptionError
 from tensortool.formats.options import STANDARD_STREAM
@@ -13,12 +13,12 @@ from tensortool.formats.registry import (
     format_named,
     format_of_suffix,
     index_map_format,
+    is_store,
     output_format,
 )
-from tensortool.jobs.task import make_folder
 
 
-class Request(NamedTuple):
+class Paths(NamedTuple):
     inputs: tuple[str, ...] = ()
     files_from: str | None = None
     output: str | None = None
@@ -31,7 +31,7 @@ class Request(NamedTuple):
 
     @property
     def has_many_inputs(self) -> bool:
-        return bool(self.files_from) or len(self.inputs) > 1 or any(map(os.path.isdir, self.inputs))
+        return bool(self.files_from) or len(self.inputs) > 1 or any(map(is_folder, self.inputs))
 
     @property
     def mirrors(self) -> bool:
@@ -71,14 +71,20 @@ class Request(NamedTuple):
         if self.indices_out and self._is_for_each(self.indices_out):
             make_folder(self.indices_out)
 
-    def files(self, inputs: Iterable[Input]) -> Iterator[Files]:
+    def files(self, inputs: Iterable[Found]) -> Iterator[Files]:
         """Give each input its output, and the files that go with it."""
         output, indices_out = self._output_place(), self._index_place()
         indices_in = _finder(self.indices_in, self._is_for_each(self.indices_in), ".npy")
         size_from = _finder(self.size_from, _is_folder(self.size_from), None)
-        for path, name in inputs:
+        for path, name, is_optional in inputs:
             yield Files(
-                path, output(name), indices_in(name), size_from(name), indices_out(name), self.peaks
+                path,
+                output(name),
+                indices_in(name),
+                size_from(name),
+                indices_out(name),
+                self.peaks,
+                is_optional,
             )
 
     @property
@@ -164,14 +170,25 @@ def _place(folder: str, suffix: str, name: str) -> str:
 
 
 def _is_folder(path: str | None) -> bool:
-    return path not in (None, STANDARD_STREAM) and (path.endswith(os.sep) or os.path.isdir(path))
+    """Tell whether a path means a directory of files, which need not exist yet."""
+    if path in (None, STANDARD_STREAM):
+        return False
+    return is_folder(path) or (
+        path.endswith(os.sep) and not (format_of_suffix(path) or is_store(path))
+    )
 
 
 def _is_file_name(path: str) -> bool:
-    if os.path.isdir(path):
+    if is_folder(path):
         return False
-    return (
-        path == STANDARD_STREAM
-        or os.path.exists(path.rstrip(os.sep))
-        or bool(format_of_suffix(path))
-    )
+    format = format_of_suffix(path)
+    is_named_as_file = format is not None and not format.is_recent
+    return path == STANDARD_STREAM or os.path.exists(path.rstrip(os.sep)) or is_named_as_file
+
+
+def make_folder(path: str) -> None:
+    try:
+        if not os.path.isdir(path or os.curdir):
+            os.makedirs(path, exist_ok=True)
+    except OSError as error:
+        raise FileError(f"cannot make the directory {path}: {error.strerror}") from error

@@ -9,8 +9,8 @@ from typing import Any
 import click
 
 from tensortool.batch.job import Outcome
+from tensortool.batch.naming import make_folder
 from tensortool.errors import FileError
-from tensortool.jobs.task import make_folder
 
 
 class Report:

@@ -12,6 +12,7 @@ from tensortool.cli.command import Command
 COMMANDS = (
     "upsample",
     "unflatten",
+    "flatten",
     "adaptive-maxpool",
     "max-unpool",
     "info",

@@ -10,69 +10,69 @@ from typing import Any
 import click
 
 from tensortool.backends.devices import Choice
-from tensortool.batch.claiming import Agenda, Replacing, draw_up, is_same_file
-from tensortool.batch.finding import Filters, Input, Selection, read_list
-from tensortool.batch.job import Executor, Files, Job, Operation, Outcome, Progress
-from tensortool.batch.local import run_here
-from tensortool.batch.naming import Request
+from tensortool.batch.claiming import Outputs, Replacing, is_same_file, plan_outputs
+from tensortool.batch.finding import Filters, Found, Selection, read_list
+from tensortool.batch.job import Files, Job, Outcome, Runner
+from tensortool.batch.local import DeviceChooser, run_here
+from tensortool.batch.naming import Paths
 from tensortool.cli.command import FAILED, check_piped_input
 from tensortool.cli.display.messages import Reporter, counted, printable
 from tensortool.cli.display.tally import Tally, describe
 from tensortool.cli.options.shared import collect
+from tensortool.core.resources import Progress, Resources, ignore
 from tensortool.errors import FileError, OptionError
 from tensortool.formats.options import STANDARD_STREAM, ReadOptions, WriteOptions
-from tensortool.jobs.device import DeviceChooser
-from tensortool.jobs.task import Host
 from tensortool.ops.axis_options import AxisOptions
+from tensortool.ops.operator import Operator
+from tensortool.ops.shading import colors
 
 Options = Mapping[str, Any]
 
 
-def run_transform(operation: Operation, options: Options) -> None:
-    reporter, request = Reporter(), collect(Request, options)
-    request.check()
-    _check_streams(request, options)
-    job = collect(
-        Job,
-        options,
-        operation=operation,
-        axes=collect(AxisOptions, options),
-        read=collect(ReadOptions, options, keeps_labels=operation.keeps_labels),
-        write=collect(WriteOptions, options),
-        mirrors=request.mirrors,
+def run_transform(operator: Operator, options: Options) -> None:
+    operator.check()
+    reporter, paths = Reporter(), collect(Paths, options)
+    paths.check()
+    _check_streams(paths, options)
+    job = Job(
+        operator,
+        collect(AxisOptions, options),
+        collect(ReadOptions, options, keeps_labels=operator.keeps_labels),
+        collect(WriteOptions, options, layout=options["output_layout"]),
+        paths.mirrors,
     )
     if job.write.colormap is not None:
-        from tensortool.ops.shading import check_colormap
-
-        check_colormap(job.write.colormap)
-    selection = _select(request, options)
-    files, logs = request.files(selection.inputs), filter(None, [request.report])
-    agenda = draw_up(files, collect(Replacing, options), job.mirrors, logs)
+        colors(job.write.colormap)  # A name that does not exist fails the job, not each file.
+    selection = _select(paths, options)
+    files, logs = paths.files(selection.ranked()), filter(None, [paths.report])
+    planned = plan_outputs(files, collect(Replacing, options), job.mirrors, logs)
+    for text in planned.notes:
+        reporter.note(text)
     if options["dry_run"]:
-        _list(agenda, selection, reporter)
+        _list(planned, selection, reporter)
         return
-    if agenda.pending:
-        request.make_folders()
+    if planned.pending:
+        paths.make_folders()
     if job.mirrors:
-        _run_many(job, agenda, selection, options, reporter)
+        _run_many(job, planned, selection, options, reporter)
     else:
-        _run_one(job, agenda, options, reporter)
+        _run_one(job, planned, options, reporter)
 
 
-def _check_streams(request: Request, options: Options) -> None:
-    if options["null"] and not request.files_from:
+def _check_streams(paths: Paths, options: Options) -> None:
+    if options["null"] and not paths.files_from:
         raise OptionError("--null describes the list of --files-from, and none is given")
-    if request.report and request.files_from and is_same_file(request.report, request.files_from):
-        raise OptionError(f"{request.report} is one of the job's inputs, and cannot be its report")
-    if request.mirrors:
+    if paths.report and paths.files_from and is_same_file(paths.report, paths.files_from):
+        raise OptionError(f"{paths.report} is one of the job's inputs, and cannot be its report")
+    if paths.mirrors:
         return
-    (source,) = request.inputs or (STANDARD_STREAM,)
-    if not request.inputs:
+    (source,) = paths.inputs or (STANDARD_STREAM,)
+    if not paths.inputs:
         check_piped_input()
-    if request.size_from == STANDARD_STREAM and STANDARD_STREAM in (source, request.indices_in):
+    if paths.size_from == STANDARD_STREAM and STANDARD_STREAM in (source, paths.indices_in):
         raise OptionError("--size-from cannot share standard input")
-    data = (request.output or STANDARD_STREAM, request.indices_out)
-    writers = (STANDARD_STREAM in data, request.peaks, request.report)
+    data = (paths.output or STANDARD_STREAM, paths.indices_out)
+    writers = (STANDARD_STREAM in data, paths.peaks, paths.report)
     if writers[0] + writers.count(STANDARD_STREAM) > 1:
         raise OptionError(
             "a table or a report cannot share standard output",
@@ -80,49 +80,49 @@ def _check_streams(request: Request, options: Options) -> None:
         )
 
 
-def _select(request: Request, options: Options) -> Selection:
-    others = (request.output, request.indices_out, request.indices_in, request.size_from)
+def _select(paths: Paths, options: Options) -> Selection:
+    others = (paths.output, paths.indices_out, paths.indices_in, paths.size_from)
     selection = Selection(collect(Filters, options), filter(None, others))
-    if not request.mirrors:
-        (path,) = request.inputs or (STANDARD_STREAM,)
+    if not paths.mirrors:
+        (path,) = paths.inputs or (STANDARD_STREAM,)
         if options["dry_run"] and path != STANDARD_STREAM and not os.path.exists(path):
             raise FileError(f"{path}: there is no such file")
-        selection.inputs.append(Input(path, os.path.basename(path)))
+        selection.inputs.append(Found(path, os.path.basename(path)))
         return selection
-    for path in request.inputs:
+    for path in paths.inputs:
         selection.add_named(path)
-    if request.files_from:
-        selection.add_listed(read_list(request.files_from, options["null"]))
-    if request.inputs and not (selection.inputs or selection.unreadable):
+    if paths.files_from:
+        selection.add_listed(read_list(paths.files_from, options["null"]))
+    if paths.inputs and not (selection.inputs or selection.unreadable):
         raise FileError(
-            f"found nothing to transform in {', '.join(request.inputs[:3])}" + _ignored(selection),
+            f"found nothing to transform in {', '.join(paths.inputs[:3])}" + _ignored(selection),
             hint="--include matches letter case, and only files that are not hidden"
             if options["include"]
             else "files are chosen by their suffix, or by --include",
         )
-    request.check_companions()
+    paths.check_companions()
     return selection
 
 
-def _list(agenda: Agenda, selection: Selection, reporter: Reporter) -> None:
-    for files in agenda.pending:
+def _list(planned: Outputs, selection: Selection, reporter: Reporter) -> None:
+    for files in planned.pending:
         click.echo(printable(f"{files.input} -> {', '.join(files.written)}"))
-    for files in agenda.finished:
+    for files in planned.finished:
         click.echo(printable(f"{files.input} is skipped: {files.output} exists"))
     for _, error in selection.unreadable:
         reporter.error(error)
-    reporter.summary(f"would write {counted(len(agenda.pending), 'file')}{_ignored(selection)}")
+    reporter.summary(f"would write {counted(len(planned.pending), 'file')}{_ignored(selection)}")
     click.get_current_context().exit(FAILED if selection.unreadable else 0)
 
 
-def _run_one(job: Job, agenda: Agenda, options: Options, reporter: Reporter) -> None:
-    outcomes = [Outcome(files, skipped=True) for files in agenda.finished]
+def _run_one(job: Job, planned: Outputs, options: Options, reporter: Reporter) -> None:
+    outcomes = [Outcome(files, skipped=True) for files in planned.finished]
     with _report(options) as add_to_report:
         with (
             reporter.progress() as progress,
-            _executor(job, agenda.pending, options, reporter, progress) as execute,
+            _runner(planned.pending, options, reporter, progress) as run,
         ):
-            execute(job, agenda.pending, outcomes.append)
+            run(job, planned.pending, outcomes.append)
         (outcome,) = outcomes
         add_to_report(outcome)
     if outcome.error:
@@ -131,50 +131,50 @@ def _run_one(job: Job, agenda: Agenda, options: Options, reporter: Reporter) -> 
 
 
 def _run_many(
-    job: Job, agenda: Agenda, selection: Selection, options: Options, reporter: Reporter
+    job: Job, planned: Outputs, selection: Selection, options: Options, reporter: Reporter
 ) -> None:
     with (
-        _executor(job, agenda.pending, options, reporter) as execute,
+        _runner(planned.pending, options, reporter) as run,
         _report(options) as add_to_report,
         reporter.progress("file", delay=0) as progress,
     ):
-        tally = Tally(len(agenda.pending), reporter, add_to_report, progress)
+        tally = Tally(len(planned.pending), reporter, add_to_report, progress)
         for path, error in selection.unreadable:
             tally.record(Outcome(Files(path, options["output"]), error))
-        for files in agenda.finished:
+        for files in planned.finished:
             tally.record(Outcome(files, skipped=True))
-        progress(0, len(agenda.pending))
+        progress(0, len(planned.pending))
         stops = options["fail_fast"]
-        supply = itertools.takewhile(lambda _: not (stops and tally.failed), agenda.pending)
-        execute(job, supply, tally.finish)
+        supply = itertools.takewhile(lambda _: not (stops and tally.failed), planned.pending)
+        run(job, supply, tally.finish)
     reporter.summary(tally.summary() + _ignored(selection))
     click.get_current_context().exit(FAILED if tally.failed else 0)
 
 
 @contextlib.contextmanager
-def _executor(
-    job: Job,
+def _runner(
     files: list[Files],
     options: Options,
     reporter: Reporter,
-    progress: Progress | None = None,
-) -> Iterator[Executor]:
+    progress: Progress = ignore,
+) -> Iterator[Runner]:
     def tell(choice: Choice) -> None:
         reporter.detail(f"device {choice.device}: {choice.reason}")
         if choice.note:
             reporter.note(choice.note)
 
     reporter.announce_compiles()
-    host = Host(DeviceChooser(job.device, tell), reporter.note, progress)
+    resources = collect(Resources, options, note=reporter.note, progress=progress)
     if options["scheduler"] is None:
-        if job.device != "auto":
-            host.device(0)  # A missing device fails the job, not each file.
-        yield functools.partial(run_here, host)
+        device = DeviceChooser(resources.device, tell)
+        if resources.device != "auto":
+            device(0)  # A missing device fails the job, not each file.
+        yield functools.partial(run_here, resources, device)
     else:
-        from tensortool.batch.cluster import files as remote
+        from tensortool.batch.cluster.files import connected, run_remotely
 
-        with remote.connected(options["scheduler"], files) as connection:
-            yield functools.partial(remote.run_remotely, connection, host)
+        with connected(options["scheduler"], files) as connection:
+            yield functools.partial(run_remotely, connection, resources)
 
 
 @contextlib.contextmanager

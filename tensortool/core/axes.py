@@ -22,6 +22,18 @@ def check_names(names: Names) -> None:
             raise ShapeError(f"two axes are named {name!r} in {names}")
 
 
+def parse_names(text: str) -> tuple[str, ...]:
+    """Read `HWC`, a capital for each axis, or `batch,T,C`."""
+    names = tuple(text) if text.isalpha() and text.isupper() else tuple(split_entries(text))
+    check_names(names)
+    return names
+
+
+def split_entries(text: str) -> list[str]:
+    """Split at commas, allowing the brackets and spaces of a shape pasted from Python."""
+    return [entry.strip() for entry in text.strip(" ()[]").removesuffix(",").split(",")]
+
+
 def spell_names(names: Names) -> str:
     return ",".join(name or "?" for name in names)
 

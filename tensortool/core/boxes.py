@@ -19,6 +19,10 @@ def box_shape(box: Iterable[slice]) -> Shape:
     return tuple([side.stop - side.start for side in box])
 
 
+def corner(box: Box) -> Shape:
+    return tuple([side.start for side in box])
+
+
 def size(box: Box) -> int:
     return math.prod(box_shape(box))
 
@@ -98,6 +102,10 @@ def block_of(shape: Shape, elements: int) -> Shape:
         min(max(elements // math.prod(shape[axis + 1 :]), 1), length)
         for axis, length in enumerate(shape)
     )
+
+
+def rounded_up(block: Shape, unit: Shape) -> Shape:
+    return tuple(extent + -extent % step for extent, step in zip(block, unit, strict=True))
 
 
 def slab(block: Shape, shape: Shape) -> Shape:

@@ -1,5 +1,7 @@
 """An array in memory, as a source and as a sink."""
 
+import numpy as np
+
 from tensortool.core.boxes import Box
 from tensortool.core.pipeline import Access, Sink, Source
 from tensortool.core.spec import Array, ArraySpec
@@ -16,8 +18,8 @@ class ArraySource(Source):
 
 
 class ArraySink(Sink):
-    def __init__(self, array: Array) -> None:
-        self.array = array
+    def __init__(self, spec: ArraySpec) -> None:
+        self.array = np.empty(spec.shape, spec.dtype)
 
     def write(self, box: Box, values: Array) -> None:
         self.array[box] = values

@@ -178,3 +178,24 @@ class Input(NamedTuple):
 
     def then(self, *steps: Step) -> "Input":
         return self._replace(steps=self.steps + steps)
+
+
+class Pipeline(NamedTuple):
+    """Inputs of one shape, and the steps that take them side by side."""
+
+    inputs: tuple[Input, ...]
+    steps: tuple[Step, ...] = ()
+
+    @property
+    def specs(self) -> Specs:
+        """Describe the results."""
+        return result_of(self.steps, tuple([input.spec for input in self.inputs]))
+
+    @property
+    def nbytes(self) -> int:
+        """Count all that is read and written."""
+        stored = [input.source.spec for input in self.inputs]
+        return sum([spec.nbytes for spec in (*stored, *self.specs)])
+
+    def then(self, *steps: Step) -> "Pipeline":
+        return Pipeline(self.inputs, self.steps + steps)

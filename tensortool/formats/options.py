@@ -32,6 +32,10 @@ class WriteOptions(NamedTuple):
     plain: bool = False
     max_memory: int = DEFAULT_MAX_MEMORY
 
+    @property
+    def shades(self) -> bool:
+        return self.normalize is not None or self.colormap is not None
+
     def note_idle_settings(self, format: str, used: Container[str], note: Note) -> None:
         for setting in ("quality", "compression"):
             if getattr(self, setting) is not None and setting not in used:

@@ -40,6 +40,8 @@ class Format(NamedTuple):
     markers: tuple[str, ...] = ()
     # The optional dependencies that it needs.
     extra: str | None = None
+    # Whether release 1.0.0 passed it over in directories, whose jobs it must then never fail.
+    is_recent: bool = False
 
     @property
     def is_image(self) -> bool:
@@ -76,6 +78,16 @@ class Format(NamedTuple):
             return cast("Sink", encoding.create_sink(self, output, spec, options, note))
         options.note_idle_settings(self.name, self.load().SETTINGS, note)
         return self.create_exact(output, spec, options, note)
+
+    def channel_axis(self, spec: ArraySpec, note: Note) -> int | None:
+        """Return the axis that an output takes for channels. An image format may guess."""
+        if not self.is_image:
+            return spec.axis_named("C")
+        return cast("int | None", _module("images.arranging").channel_axis(spec, note))
+
+    def default_dtype(self) -> str:
+        """Return the type of shaded values, unless the user names one."""
+        return str(_module("images.encoding").default_dtype(self)) if self.is_image else "uint8"
 
     def create_exact(
         self, output: Output, spec: ArraySpec, options: WriteOptions, note: Note
@@ -120,6 +132,7 @@ FORMATS = (
         holds_index_maps=True,
         markers=("zarr.json", ".zarray", ".zgroup"),
         extra="zarr",
+        is_recent=True,
     ),
 )
 NPY = FORMATS[0]
@@ -151,6 +164,11 @@ def format_of_store(path: str) -> Format | None:
 
 def is_store(path: str) -> bool:
     return format_of_store(path) is not None
+
+
+def is_stored(path: str) -> bool:
+    """Tell a file or a store from a pipe, a device, a plain directory or nothing."""
+    return path != STANDARD_STREAM and (os.path.isfile(path) or is_store(path))
 
 
 def format_named(name: str) -> Format:

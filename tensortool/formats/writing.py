@@ -1,34 +1,123 @@
-"""Write a whole array in any format."""
+"""Finishing a pipeline for an output: the steps that the writing options add, and the sinks."""
 
-from tensortool.core.resources import Note
-from tensortool.core.spec import Array
+import os
+
+import numpy as np
+
+from tensortool.core.memory import ArraySource
+from tensortool.core.pipeline import Input, Pipeline, Sink, Step, result_of
+from tensortool.core.resources import Note, Resources, ignore
+from tensortool.core.spec import Array, ArraySpec
+from tensortool.errors import ShapeError
+from tensortool.execute.run import Executor, execute, hold, read
 from tensortool.formats.io.output import Output
-from tensortool.formats.metadata import Metadata
 from tensortool.formats.options import WriteOptions
-from tensortool.formats.registry import index_map_format, output_format
+from tensortool.formats.registry import Format, index_map_format, output_format
+from tensortool.ops.pointwise import conversion
+from tensortool.ops.reshape import Rename
+from tensortool.ops.shading import Colormap, Normalize, finite_range, has_nan
+from tensortool.ops.slicing import Slice
+from tensortool.ops.transpose import Transpose
+
+
+def write(
+    pipeline: Pipeline,
+    output: Output,
+    options: WriteOptions,
+    resources: Resources,
+    indices: Output | None = None,
+    executor: Executor = execute,
+) -> ArraySpec:
+    """Run a pipeline into outputs, which the caller then commits. Return what was written."""
+    format, note = output_format(output.path, options.format), resources.note
+    spec, values = pipeline.specs[0], None
+    if _shades_by_values(spec, options):
+        _rehearse(spec, format, options)
+        pipeline, executor = hold(pipeline, resources, executor), execute
+        values = read(pipeline.inputs[0], resources)
+    pipeline = pipeline.then(*_finishing_steps(spec, values, format, options, note))
+    specs = pipeline.specs
+    sinks = [format.create(output, specs[0], options, note)]
+    if indices is not None:
+        sinks.append(_index_sink(indices, specs[1], options, note, indices is output))
+    executor(pipeline, sinks, resources)
+    return specs[0]
 
 
 def write_array(
-    output: Output, array: Array, metadata: Metadata, options: WriteOptions, note: Note
+    output: Output, array: Array, spec: ArraySpec, options: WriteOptions, resources: Resources
 ) -> None:
-    """Encode `array` into `output`, which the caller then commits."""
-    format = output_format(output.path, options.format)
+    """Write an array that is in memory already."""
+    write(Pipeline((Input(ArraySource(array, spec)),)), output, options, resources)
+
+
+def _shades_by_values(spec: ArraySpec, options: WriteOptions) -> bool:
+    """Tell whether all values are needed first: for their range, or to see whether any is NaN."""
+    if options.colormap is None:
+        return options.normalize == "minmax"
+    is_fixed = (
+        spec.dtype == np.uint8 if options.normalize is None else options.normalize != "minmax"
+    )
+    return not is_fixed or spec.dtype.kind == "f"
+
+
+def _rehearse(spec: ArraySpec, format: Format, options: WriteOptions) -> None:
+    """Refuse, before the values are made, a result that an image format could not hold."""
+    (result,) = result_of(_finishing_steps(spec, None, format, options, ignore), (spec,))
     if format.is_image:
-        from tensortool.formats.images.encoding import write_image
-
-        write_image(format, output, array, metadata, options, note)
-        return
-    if options.changes_values:
-        from tensortool.ops.shading import shade_array
-
-        array, metadata = shade_array(array, metadata, options, note)
-    format.load().write(output, array, metadata, options, note)
+        with Output(os.devnull) as nowhere:
+            format.create(nowhere, result, options, ignore)
 
 
-def write_index_map(
-    output: Output, indices: Array, metadata: Metadata, options: WriteOptions, note: Note
-) -> None:
-    """Write an index map exactly, in the format that its suffix names."""
-    format = index_map_format(output.path)
-    exact = WriteOptions(compression=options.compression, plain=options.plain)
-    format.load().write(output, indices, Metadata(axes=metadata.axes), exact, note)
+def _finishing_steps(
+    spec: ArraySpec, values: Array | None, format: Format, options: WriteOptions, note: Note
+) -> tuple[Step, ...]:
+    if options.shades:
+        steps = _shading_steps(spec, values, format, options, note)
+    else:
+        steps = () if options.dtype is None else conversion(spec.dtype, np.dtype(options.dtype))
+    if options.layout is None:
+        return steps
+    return *steps, Transpose.to_layout(options.layout, result_of(steps, (spec,))[0])
+
+
+def _shading_steps(
+    spec: ArraySpec, values: Array | None, format: Format, options: WriteOptions, note: Note
+) -> tuple[Step, ...]:
+    if spec.palette is not None:
+        note("the palette is dropped: --normalize and --colormap take the indices as values")
+    dtype = np.dtype(options.dtype or format.default_dtype())
+    limits = options.normalize or (0, 255)
+    if options.normalize is None and spec.dtype != np.uint8:
+        note("the colours run from the least value to the greatest; --normalize LO,HI fixes them")
+        limits = "minmax"
+    if limits == "minmax":
+        limits = (0, 0) if values is None else finite_range(values)
+    if options.colormap is None:
+        return (Normalize(limits, dtype),)
+    colormap = Colormap(limits, dtype, options.colormap, values is not None and has_nan(values))
+    steps = *_dropping_channel(spec, format.channel_axis(spec, note)), colormap
+    (heat,) = result_of(steps, (spec,))
+    if heat.names is None and format.is_image:
+        # A picture's colours must be known for what they are, however short its other axes.
+        return *steps, Rename((*(None for _ in heat.shape[1:]), "C"))
+    return steps
+
+
+def _dropping_channel(spec: ArraySpec, axis: int | None) -> tuple[Step, ...]:
+    if axis is not None and spec.shape[axis] != 1:
+        raise ShapeError(f"--colormap takes one channel, but there are {spec.shape[axis]}")
+    return () if axis is None else (Slice.of([(axis, 0)], spec),)
+
+
+def _index_sink(
+    output: Output, spec: ArraySpec, options: WriteOptions, note: Note, follows_values: bool
+) -> Sink:
+    exact = WriteOptions(
+        compression=options.compression, plain=options.plain, max_memory=options.max_memory
+    )
+    sink = index_map_format(output.path).create_exact(output, spec, exact, note)
+    if follows_values:
+        # As one chunk it is complete, and so written, only after the last of the values.
+        sink.chunks = spec.shape
+    return sink

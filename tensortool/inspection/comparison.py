@@ -5,19 +5,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensortool.core.axes import Names
-from tensortool.core.resources import Note, check_memory
-from tensortool.core.spec import Array
+from tensortool.core import boxes
+from tensortool.core.boxes import Box, Shape
+from tensortool.core.pipeline import Input, Pipeline
+from tensortool.core.resources import Resources, check_memory
+from tensortool.core.spec import Array, Arrays, ArraySpec
 from tensortool.errors import DTypeError
+from tensortool.execute.run import scan
 from tensortool.formats.io.output import Output
-from tensortool.formats.metadata import Metadata
 from tensortool.formats.options import WriteOptions
 from tensortool.formats.registry import output_format
 from tensortool.formats.writing import write_array
-from tensortool.inspection.blocks import Operand, Order, stored_order
 from tensortool.inspection.distance import distance
 from tensortool.inspection.pictures import project
-from tensortool.inspection.statistics import NUMERIC_KINDS, Statistics
+from tensortool.inspection.statistics import BLOCK_LENGTH, NUMERIC_KINDS, Statistics
 
 
 class Tolerance(NamedTuple):
@@ -37,20 +38,17 @@ class Worst(NamedTuple):
 class Comparison:
     """NaN equals NaN. A NaN beside a number differs, and has no part in the errors."""
 
-    def __init__(self, a: Operand, b: Operand, tolerance: Tolerance) -> None:
-        self._operands = a, b
+    def __init__(self, a: Input, b: Input, tolerance: Tolerance) -> None:
+        self._pipeline = Pipeline((a, b))
         self._tolerance = tolerance
-        self._shape = a.source.shape
-        # Only an array that is stored in the other order has to be held whole.
-        self._order: Order = stored_order(max(a.source, b.source, key=lambda s: s.nbytes))
-        self._dtypes = {a.source.dtype, b.source.dtype}
+        self._shape, self._names = a.spec.shape, a.spec.names or b.spec.names
+        self._dtypes = {a.spec.dtype, b.spec.dtype}
         self.is_numeric = all(dtype.kind in NUMERIC_KINDS for dtype in self._dtypes)
         self.size = math.prod(self._shape)
         self.differing = 0
         self.nan_mismatches = 0
         self.first_nan_mismatch: tuple[int, ...] | None = None
         self.worst: Worst | None = None
-        self._position = 0
         self._measured = 0
         self._mean_share = 0.0
         self._norm = 0.0
@@ -63,15 +61,10 @@ class Comparison:
             raise DTypeError("only differences between numbers can be drawn")
         dtype = np.dtype(np.float32 if all(d.itemsize <= 4 for d in self._dtypes) else np.float64)
         check_memory("the difference", self.size * dtype.itemsize, max_memory)
-        self._errors = np.zeros(self.size, dtype)
+        self._errors = np.zeros(self._shape, dtype)
 
-    def run(self) -> None:
-        first, second = (operand.blocks(self._order) for operand in self._operands)
-        add = self._add_numbers if self.is_numeric else self._add_others
-        for a, b in zip(first, second, strict=True):
-            with np.errstate(over="ignore", invalid="ignore"):
-                add(a, b)
-            self._position += a.size
+    def run(self, resources: Resources) -> None:
+        scan(self._pipeline, self._add, resources)
 
     @property
     def max_error(self) -> float | None:
@@ -95,21 +88,16 @@ class Comparison:
         decades = math.log10(self.peak) - math.log10(self._norm) + math.log10(self._measured) / 2
         return 20 * decades
 
-    def draw(self, output: Output, names: Names | None, note: Note) -> None:
+    def draw(self, output: Output, resources: Resources) -> None:
         """Write the errors: as a heat map to an image, as they are to an array."""
         assert self._errors is not None
-        errors = self._errors.reshape(self._shape, order=self._order)
-        options = WriteOptions()
+        errors, names, options = self._errors, self._names, WriteOptions()
         if output_format(output.path, None).is_image:
             errors, names = project(errors, names), ("H", "W")
             top = float(errors.max(initial=0, where=np.isfinite(errors)))
             options = WriteOptions(normalize=(0, top or 1), colormap="inferno")
         write_array(
-            output,
-            errors,
-            Metadata(axes=None if names is None else tuple(name or "" for name in names)),
-            options,
-            note,
+            output, errors, ArraySpec(errors.shape, errors.dtype, names), options, resources
         )
 
     def _range_of_type(self) -> int | None:
@@ -117,9 +105,14 @@ class Comparison:
         is_image = not others and dtype.kind == "u" and dtype.itemsize <= 2
         return np.iinfo(dtype).max if is_image else None
 
-    def _locate(self, at: int) -> tuple[int, ...]:
-        """Turn a place in the current block into an index of the arrays."""
-        return tuple(map(int, np.unravel_index(self._position + at, self._shape, self._order)))
+    def _add(self, box: Box, arrays: Arrays) -> None:
+        for block in boxes.cover(box, boxes.block_of(boxes.box_shape(box), BLOCK_LENGTH)):
+            a, b = (array[(*boxes.relative(block, box), ...)].ravel() for array in arrays)
+            with np.errstate(over="ignore", invalid="ignore"):
+                if self.is_numeric:
+                    self._add_numbers(block, a, b)
+                else:
+                    self._add_others(a, b)
 
     def _add_others(self, a: Array, b: Array) -> None:
         try:
@@ -131,7 +124,7 @@ class Comparison:
             unequal &= a.view(f"V{a.itemsize}") != b.view(f"V{b.itemsize}")
         self.differing += int(np.count_nonzero(unequal))
 
-    def _add_numbers(self, a: Array, b: Array) -> None:
+    def _add_numbers(self, block: Box, a: Array, b: Array) -> None:
         if not self._range_of_type():
             self._reference.add(b)
         if a.dtype == b.dtype and np.array_equal(a, b):
@@ -142,28 +135,37 @@ class Comparison:
         errors[missing] = 0
         self._measured += a.size - int(np.count_nonzero(missing))
         if errors.any():
-            self._add_errors(errors, a, b)
+            self._add_errors(block, errors, a, b)
         if missing.any():
             mismatched = np.isnan(a) != np.isnan(b)
             count = int(np.count_nonzero(mismatched))
-            if count and not self.nan_mismatches:
-                self.first_nan_mismatch = self._locate(int(mismatched.argmax()))
+            if count:
+                first = _locate(block, int(mismatched.argmax()))
+                self.first_nan_mismatch = min(first, self.first_nan_mismatch or first)
             self.nan_mismatches += count
             self.differing += count
             errors[mismatched] = np.inf
         if self._errors is not None:
-            self._errors[self._position : self._position + a.size] = errors
+            self._errors[block] = errors.reshape(boxes.box_shape(block))
 
-    def _add_errors(self, errors: Array, a: Array, b: Array) -> None:
+    def _add_errors(self, block: Box, errors: Array, a: Array, b: Array) -> None:
         atol, rtol = self._tolerance
         allowed = atol + rtol * np.abs(b.astype(np.result_type(b, np.float64))) if rtol else atol
         self.differing += int(np.count_nonzero((errors > allowed) | np.isinf(errors)))
         at = int(errors.argmax())
         largest = float(errors[at]) if errors.dtype.kind == "f" else int(errors[at])
-        if self.worst is None or largest > self.worst.error:
-            self.worst = Worst(largest, self._locate(at), a[at], b[at])
+        position = _locate(block, at)
+        # Of equal errors the first counts, in whatever order the blocks come.
+        if self.worst is None or (-largest, position) < (-self.worst.error, self.worst.position):
+            self.worst = Worst(largest, position, a[at], b[at])
         # Relative to the largest, neither sums nor squares overflow.
         unit = 2.0 ** (math.frexp(largest)[1] - 1)
         relative = errors.astype(np.float64, copy=False) / unit
         self._mean_share += float(relative.sum()) / self.size * unit
         self._norm = math.hypot(self._norm, math.sqrt(np.square(relative).sum()) * unit)
+
+
+def _locate(block: Box, at: int) -> Shape:
+    """Turn a place in a block's C order into an index of the arrays."""
+    within = boxes.unravel(at, boxes.box_shape(block))
+    return tuple(side.start + offset for side, offset in zip(block, within, strict=True))

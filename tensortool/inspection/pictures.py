@@ -1,19 +1,15 @@
 """Seeing an array of any rank as a picture."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from tensortool.core.axes import Names
-from tensortool.core.boxes import Shape
-from tensortool.core.spec import Array
-from tensortool.formats.metadata import PREMULTIPLIED, Metadata
-from tensortool.formats.options import WriteOptions
-from tensortool.formats.source import Source
-from tensortool.inspection.blocks import Order
+from tensortool.core.boxes import Box, Shape
+from tensortool.core.resources import ignore
+from tensortool.core.spec import PREMULTIPLIED, Array, ArraySpec
 from tensortool.ops.axis_options import MOST_CHANNELS
-from tensortool.ops.shading import shade
+from tensortool.ops.shading import Colormap, Normalize, has_nan
 
 # A height and a width, in pixels.
 Room = tuple[int, int]
@@ -54,13 +50,12 @@ def project(array: Array, names: Names | None) -> Array:
 
 
 class Thumbnail:
-    """Keeps, from the blocks of a non-empty array, the few values that a small picture needs."""
+    """Keeps, from the boxes of a non-empty array, the few values that a small picture needs."""
 
-    def __init__(self, source: Source, names: Names | None, order: Order, room: Room) -> None:
-        self._metadata = source.metadata
-        shape = source.shape
-        rows, columns, channels = picture_axes(shape, names)
-        is_colour = self._metadata.color in (None, PREMULTIPLIED)
+    def __init__(self, spec: ArraySpec, is_image: bool, room: Room) -> None:
+        self._palette, self._is_image, shape = spec.palette, is_image, spec.shape
+        rows, columns, channels = picture_axes(shape, spec.names)
+        is_colour = spec.color in (None, PREMULTIPLIED)
         if channels is not None and (shape[channels] > MOST_CHANNELS or not is_colour):
             channels = None
         height, width = (1 if axis is None else shape[axis] for axis in (rows, columns))
@@ -71,28 +66,32 @@ class Thumbnail:
             None if axis in (rows, columns, channels) else length // 2
             for axis, length in enumerate(shape)
         )
-        grids = {
-            rows: _spread(height, self._size[0])[:, None, None],
-            columns: _spread(width, self._size[1])[:, None],
-            channels: np.arange(1 if channels is None else shape[channels]),
-        }
-        self._wanted = np.zeros([side * SAMPLES_PER_PIXEL for side in self._size] + [1], np.int64)
-        for axis, position in enumerate(self.plane):
-            stride = math.prod(shape[axis + 1 :] if order == "C" else shape[:axis])
-            self._wanted = self._wanted + stride * (grids[axis] if position is None else position)
-        self._flat_indices = np.unique(self._wanted)
-        self._kept: list[Array] = []
-        self._position = 0
+        self._axes = rows, columns, channels
+        # The positions to keep: of the rows, the columns and the channels.
+        self._wanted = (
+            _spread(height, self._size[0]),
+            _spread(width, self._size[1]),
+            np.arange(1 if channels is None else shape[channels]),
+        )
+        self._samples = np.empty([len(each) for each in self._wanted], spec.dtype)
 
-    def add(self, block: Array) -> None:
-        ends = self._flat_indices.searchsorted([self._position, self._position + block.size])
-        if ends[0] < ends[1]:
-            self._kept.append(block[self._flat_indices[slice(*ends)] - self._position])
-        self._position += block.size
+    def add(self, box: Box, values: Array) -> None:
+        index: list[int | Array] = []
+        for position, side in zip(self.plane, box, strict=True):
+            if position is not None and not side.start <= position < side.stop:
+                return
+            index.append((position or 0) - side.start)
+        place = []
+        for number, (axis, wanted) in enumerate(zip(self._axes, self._wanted, strict=True)):
+            side = slice(0, 1) if axis is None else box[axis]
+            place.append(slice(*wanted.searchsorted([side.start, side.stop])))
+            if axis is not None:
+                index[axis] = (wanted[place[-1]] - side.start).reshape(-1, *(1,) * (2 - number))
+        self._samples[tuple(place)] = values[tuple(index)]
 
     def draw(self) -> Array:
         """Return 8-bit RGB rows: the picture, or a heat map of one channel of other numbers."""
-        samples = np.concatenate(self._kept)[self._flat_indices.searchsorted(self._wanted)]
+        samples = self._samples
         colors = self._colors(np.abs(samples) if samples.dtype.kind == "c" else samples)
         if colors.shape[-1] in (2, 4):
             opacity = colors[..., -1:] / 255
@@ -103,18 +102,19 @@ class Thumbnail:
 
     def _colors(self, samples: Array) -> Array:
         channels = samples.shape[-1]
-        if self._metadata.palette is not None:
-            palette = np.frombuffer(self._metadata.palette, np.uint8).reshape(-1, 4)
+        if self._palette is not None:
+            palette = np.frombuffer(self._palette, np.uint8).reshape(-1, 4)
             return palette.take(samples[..., 0], axis=0, mode="clip")
-        if samples.dtype == np.uint8 and (
-            channels > 2 or self._metadata.format not in ("npy", "npz")
-        ):
+        uint8 = np.dtype(np.uint8)
+        if samples.dtype == uint8 and (channels > 2 or self._is_image):
             return samples
-        samples, colormap = (
-            (samples[..., :3], None) if channels > 2 else (samples[..., 0], "viridis")
-        )
-        options = WriteOptions(normalize=_telling_range(samples), colormap=colormap)
-        return shade(samples, Metadata(), options, note=lambda text: None)[0]
+        if channels > 2:
+            return Normalize(_telling_range(samples[..., :3]), uint8).apply(
+                samples[..., :3], ignore
+            )
+        samples = samples[..., 0]
+        heat_map = Colormap(_telling_range(samples), uint8, "viridis", has_nan(samples))
+        return heat_map.apply(samples, ignore)
 
 
 def _telling_range(samples: Array) -> tuple[float, float]:

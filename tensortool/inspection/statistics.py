@@ -1,5 +1,6 @@
 """The range, mean and non-finite counts of values that arrive in blocks."""
 
+from collections.abc import Iterator
 from fractions import Fraction
 
 import numpy as np
@@ -7,9 +8,15 @@ import numpy as np
 from tensortool.core.spec import Array
 
 NUMERIC_KINDS = "biufc"
+# Small enough for a block and its temporaries to stay in the cache.
+BLOCK_LENGTH = 1 << 16
 
 # Scales floats down far enough for a block's sum not to overflow.
 _HEADROOM = 1 << 32
+
+
+def blocks_of(values: Array) -> Iterator[Array]:
+    return (values[start : start + BLOCK_LENGTH] for start in range(0, len(values), BLOCK_LENGTH))
 
 
 class Statistics:

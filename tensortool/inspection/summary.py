@@ -3,52 +3,52 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tensortool.batch.failures import blaming, input_name
-from tensortool.core.axes import Names
-from tensortool.core.boxes import Shape
-from tensortool.core.resources import Note
-from tensortool.core.spec import DType
-from tensortool.formats.metadata import Metadata
+from tensortool.core.boxes import Box
+from tensortool.core.pipeline import Input, Pipeline
+from tensortool.core.resources import Resources
+from tensortool.core.spec import Arrays, ArraySpec
+from tensortool.execute.run import scan
+from tensortool.formats.failures import input_name, naming_file_in_errors
 from tensortool.formats.options import ReadOptions
 from tensortool.formats.reading import open_input
-from tensortool.formats.source import Source
-from tensortool.inspection.blocks import flat_blocks, stored_order
+from tensortool.formats.registry import format_named
 from tensortool.inspection.pictures import Room, Thumbnail
-from tensortool.inspection.statistics import NUMERIC_KINDS, Statistics
+from tensortool.inspection.statistics import NUMERIC_KINDS, Statistics, blocks_of
 from tensortool.ops.axis_options import AxisOptions
 
 
 class Summary(NamedTuple):
     path: str
-    shape: Shape
-    dtype: DType
-    names: Names | None
-    metadata: Metadata
+    format: str | None
+    key: str | None
+    spec: ArraySpec
     statistics: Statistics
     thumbnail: Thumbnail | None
 
 
 def summarise_input(
-    path: str, options: ReadOptions, choice: AxisOptions, room: Room | None, note: Note
+    path: str, options: ReadOptions, axes: AxisOptions, room: Room | None, resources: Resources
 ) -> Iterator[Summary]:
     """Sum up each array of an input. Given `room`, also make a thumbnail that fits in it."""
-    with blaming(input_name(path)), open_input(path, options, note) as sources:
-        for source in sources:
-            names = choice.names(source.shape, source.metadata)
-            found = _scan(source, names, room)
-            yield Summary(path, source.shape, source.dtype, names, source.metadata, *found)
+    with (
+        naming_file_in_errors(input_name(path)),
+        open_input(path, options, resources.note) as inputs,
+    ):
+        for input in inputs:
+            yield _summarise(path, input.then(*axes.reading_steps(input.spec)), room, resources)
 
 
-def _scan(
-    source: Source, names: Names | None, room: Room | None
-) -> tuple[Statistics, Thumbnail | None]:
-    statistics = Statistics()
-    if source.dtype.kind not in NUMERIC_KINDS or not source.nbytes:
-        return statistics, None
-    order = stored_order(source)
-    thumbnail = None if room is None else Thumbnail(source, names, order, room)
-    for block in flat_blocks(source, order):
-        statistics.add(block)
+def _summarise(path: str, input: Input, room: Room | None, resources: Resources) -> Summary:
+    spec, statistics, thumbnail = input.spec, Statistics(), None
+
+    def look(box: Box, arrays: Arrays) -> None:
+        for block in blocks_of(arrays[0].ravel("K")):
+            statistics.add(block)
         if thumbnail is not None:
-            thumbnail.add(block)
-    return statistics, thumbnail
+            thumbnail.add(box, arrays[0])
+
+    if spec.dtype.kind in NUMERIC_KINDS and spec.size:
+        if room is not None:
+            thumbnail = Thumbnail(spec, format_named(str(input.format)).is_image, room)
+        scan(Pipeline((input,)), look, resources)
+    return Summary(path, input.format, input.key, spec, statistics, thumbnail)

@@ -1,26 +1,59 @@
 """Adaptive max pooling."""
 
-import functools
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, Self, Unpack, overload
+
+from numpy.typing import DTypeLike
 
 from tensortool.core.axes import Axis, Names, choose_axes
 from tensortool.core.boxes import Shape
-from tensortool.core.spec import DType
+from tensortool.core.pipeline import Step
+from tensortool.core.resources import Device, Note
+from tensortool.core.spec import Array, ArraySpec, DType
 from tensortool.errors import OptionTypeError
-from tensortool.ops import arguments, arrays
+from tensortool.ops import arguments
 from tensortool.ops.arguments import Axes, PerAxis, Sizes
-from tensortool.ops.named import split_names, with_names
+from tensortool.ops.arrays import Keywords
+from tensortool.ops.axis_options import AxisOptions
+from tensortool.ops.named import HostArray, Kind, apply
+from tensortool.ops.pointwise import conversion
 from tensortool.plan.passes import Plan, plan_pool
 
 
+@overload
+def adaptive_max_pool(
+    x: Kind,
+    output_size: Sizes,
+    return_indices: Literal[False] = False,
+    **keywords: Unpack[Keywords],
+) -> Kind: ...
+@overload
+def adaptive_max_pool(
+    x: HostArray,
+    output_size: Sizes,
+    return_indices: Literal[False] = False,
+    **keywords: Unpack[Keywords],
+) -> Array: ...
+@overload
+def adaptive_max_pool(
+    x: Kind, output_size: Sizes, return_indices: Literal[True], **keywords: Unpack[Keywords]
+) -> tuple[Kind, Kind]: ...
+@overload
+def adaptive_max_pool(
+    x: HostArray, output_size: Sizes, return_indices: Literal[True], **keywords: Unpack[Keywords]
+) -> tuple[Array, Array]: ...
+@overload
+def adaptive_max_pool(
+    x: object, output_size: Sizes, return_indices: bool = False, **keywords: Unpack[Keywords]
+) -> Any: ...
 def adaptive_max_pool(
     x: Any,
     output_size: Sizes,
     return_indices: bool = False,
     *,
     axes: Axes | None = None,
-    device: str = "auto",
+    device: Device = "auto",
     threads: int | None = None,
+    dtype: DTypeLike | None = None,
 ) -> Any:
     """Keep the maximum of each window, as PyTorch's `adaptive_max_pool1d`, `2d` and `3d` do.
 
@@ -34,28 +67,44 @@ def adaptive_max_pool(
             or else the last ones.
         device: "cpu", "cuda", or "auto" for where `x` lives.
         threads: The most CPU threads to use. The result does not depend on it.
+        dtype: The type to give the values.
     """
-    array, names = split_names(x)
-    pool = Pool.of(output_size, return_indices)
-    plan = _plan(pool, array.shape, arrays.dtype_of(array), arguments.axis_list(axes), names)
-    results = [with_names(result, names) for result in arrays.apply(plan, array, device, threads)]
+    pool = Pool.of(output_size, return_indices, axes, dtype)
+    results = apply(pool, x, pool.dtype, device, threads)
     return tuple(results) if return_indices else results[0]
 
 
 class Pool(NamedTuple):
-    """The options of a pool, apart from any input. `of` makes one and `check` vets it."""
+    """The `Operator` of `adaptive_max_pool`, whose options `of` takes."""
 
     output_size: PerAxis[int | None]
     return_indices: bool
+    axes: tuple[Axis, ...] | None
+    # The type that the result will be given, whose precision the work must have.
+    dtype: DType | None
 
     @classmethod
-    def of(cls, output_size: Sizes, return_indices: bool = False) -> "Pool":
-        size = arguments.per_axis(output_size, arguments.optional_integer, "an output size")
-        return cls(size, bool(return_indices))
+    def of(
+        cls,
+        output_size: Sizes,
+        return_indices: bool = False,
+        axes: Axes | None = None,
+        dtype: Any = None,
+    ) -> "Pool":
+        return cls(
+            arguments.per_axis(output_size, arguments.optional_integer, "an output size"),
+            bool(return_indices),
+            arguments.axis_list(axes),
+            arguments.optional_dtype(dtype),
+        )
 
     @property
     def axis_count(self) -> int | None:
         return arguments.entry_count(self.output_size)
+
+    @property
+    def keeps_labels(self) -> bool:
+        return False
 
     def check(self) -> None:
         if self.output_size is None:
@@ -67,6 +116,17 @@ class Pool(NamedTuple):
     ) -> tuple[int, ...]:
         return choose_axes(rank, axes, names, self.axis_count, count_at_rank_3=2)
 
+    def steps(self, spec: ArraySpec) -> tuple[Step, ...]:
+        axes = self.choose_axes(len(spec.shape), self.axes, spec.names)
+        work = arguments.holding_both(spec.dtype, self.dtype)
+        return *conversion(spec.dtype, work), self.plan(spec.shape, work, axes)
+
+    def for_file(
+        self, spec: ArraySpec, options: AxisOptions, size_from: ArraySpec | None, note: Note
+    ) -> tuple[Self, Names | None]:
+        axes, names = options.choose(self, spec.shape, spec.names, note)
+        return self._replace(axes=axes), names
+
     def plan(self, shape: Shape, dtype: DType, axes: tuple[int, ...]) -> Plan:
         arguments.check_not_empty(shape, axes)
         sizes = {
@@ -76,11 +136,3 @@ class Pool(NamedTuple):
         plan = plan_pool(shape, arguments.numeric(dtype), sizes, self.return_indices)
         arguments.check_addressable(plan.out_shape)
         return plan
-
-
-@functools.lru_cache(maxsize=4096)
-def _plan(
-    pool: Pool, shape: Shape, dtype: DType, axes: tuple[Axis, ...] | None, names: Names | None
-) -> Plan:
-    pool.check()
-    return pool.plan(tuple(shape), dtype, pool.choose_axes(len(shape), axes, names))

@@ -51,6 +51,13 @@ def axis(value: Any, what: str = "an axis") -> Axis:
     return value if isinstance(value, str) else integer(value, what)
 
 
+def optional_dtype(value: Any) -> DType | None:
+    try:
+        return None if value is None else numeric(np.dtype(value))
+    except TypeError as error:
+        raise OptionTypeError(f"{value!r} is not a type of bool, integers or floats") from error
+
+
 def is_sequence(value: Any) -> bool:
     return isinstance(value, tuple | list | range) or getattr(value, "ndim", 0) > 0
 
@@ -97,6 +104,11 @@ def numeric(dtype: DType) -> DType:
             hint="the types that can are bool, integers, float16, float32 and float64",
         )
     return np.dtype(f"{dtype.kind}{dtype.itemsize}")
+
+
+def holding_both(dtype: DType, other: DType | None) -> DType:
+    """Return the type to work in, for an input of `dtype` whose result is to become `other`."""
+    return numeric(dtype) if other is None else np.promote_types(numeric(dtype), other)
 
 
 def check_not_empty(shape: Shape, axes: Iterable[int]) -> None:

@@ -1,81 +1,103 @@
-"""The kinds of array that the operators take, and what runs a plan on each."""
+"""The kinds of array that the Python functions take, and the executor for each."""
 
-from types import ModuleType
-from typing import Any
+import functools
+import math
+from typing import Any, TypedDict
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tensortool.backends import devices
-from tensortool.core.spec import DType
+from tensortool.core.boxes import Shape
+from tensortool.core.pipeline import Step, result_of
+from tensortool.core.resources import Device, Resources
+from tensortool.core.spec import ArraySpec, DType, Specs
 from tensortool.errors import DTypeError, OptionError, ShapeError
-from tensortool.ops.arguments import check_at_least, optional_integer
-from tensortool.plan.passes import Plan
-from tensortool.plan.unpool import UnpoolPlan
+from tensortool.execute import memory
+from tensortool.ops.arguments import Axes, check_at_least, optional_integer
+from tensortool.ops.operator import Operator
+from tensortool.ops.pointwise import conversion
+
+
+class Keywords(TypedDict, total=False):
+    """What every function that computes takes, for their overloads."""
+
+    axes: Axes | None
+    dtype: DTypeLike | None
+    device: Device
+    threads: int | None
 
 
 def as_array(x: Any) -> Any:
     """Leave Dask and GPU arrays where they are, and make a NumPy array of anything else."""
     if type(x) is np.ndarray or devices.is_on_gpu(x):
         return x
-    if _is_lazy(x):
-        return _lazy().checked(x)
-    try:
-        return np.asarray(x)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise DTypeError(f"a {type(x).__name__} cannot be read as an array: {error}") from error
+    if not _is_lazy(x):
+        try:
+            return np.asarray(x)
+        except (ValueError, TypeError, RuntimeError) as error:
+            message = f"a {type(x).__name__} cannot be read as an array: {error}"
+            raise DTypeError(message) from error
+    if any(math.isnan(length) for length in x.shape):
+        raise ShapeError(
+            f"the Dask array's shape, {x.shape}, is not known",
+            hint="call its compute_chunk_sizes() first",
+        )
+    return x
 
 
 def dtype_of(array: Any) -> DType:
     return array.dtype if isinstance(array.dtype, np.dtype) else devices.gpu_dtype(array)
 
 
-def apply(
-    plan: Plan, array: Any, device: str, threads: int | None, out: Any = None
+@functools.lru_cache(maxsize=4096, typed=True)
+def steps_for(
+    operator: Operator, shape: Shape, dtype: DType, known: ArraySpec | None, to: DType | None
+) -> tuple[tuple[Step, ...], Specs]:
+    """Return an operator's steps for an array, with a conversion `to` a type, and their results."""
+    operator.check()
+    spec = ArraySpec(tuple(shape), dtype.newbyteorder("="))
+    if known is not None:
+        spec = known._replace(shape=spec.shape, dtype=spec.dtype)
+    steps = operator.steps(spec)
+    if to is not None:
+        steps += conversion(result_of(steps, (spec,))[0].dtype, to)
+    return steps, result_of(steps, (spec,))
+
+
+def run(
+    steps: tuple[Step, ...],
+    arrays: tuple[Any, ...],
+    device: Device,
+    threads: int | None,
+    out: Any = None,
 ) -> tuple[Any, ...]:
-    """Return the values that `plan` makes of `array`, and then the index map if it has one."""
-    threads = _checked_threads(threads)
+    """Run steps where the arrays are: at once in memory or on a GPU, and lazily on Dask."""
+    if threads is not None:
+        threads = optional_integer(threads, "the number of threads")
+        check_at_least(threads, 1, "the number of threads")
     if out is not None:
-        _check_out(plan, array, out)
-    if _is_lazy(array):
-        return tuple(_lazy().apply(plan, array, device, threads))
-    targets = None if out is None else (out,)
-    return devices.backend_for(array, device).apply(plan, array, threads, targets)
+        _check_out(steps, arrays[0], out)
+    if any(map(_is_lazy, arrays)):
+        from tensortool.execute.dask import run as lazily
 
-
-def unpool(plan: UnpoolPlan, values: Any, indices: Any, device: str, threads: int | None) -> Any:
-    threads = _checked_threads(threads)
-    if _is_lazy(values) or _is_lazy(indices):
-        return _lazy().unpool(plan, values, indices, device, threads)
-    if devices.is_on_gpu(values) != devices.is_on_gpu(indices):
-        raise DTypeError("the values and the index map must be on the same device")
-    return devices.backend_for(values, device).unpool(plan, values, indices, threads)
+        return lazily.run(steps, arrays, Resources(device, threads))
+    return memory.run(steps, arrays, Resources(device, threads), out)
 
 
 def _is_lazy(x: Any) -> bool:
     return type(x) is not np.ndarray and type(x).__module__.startswith("dask.array")
 
 
-def _lazy() -> ModuleType:
-    from tensortool.ops import lazy
-
-    return lazy
-
-
-def _checked_threads(threads: int | None) -> int | None:
-    if threads is not None:
-        threads = optional_integer(threads, "the number of threads")
-        check_at_least(threads, 1, "the number of threads")
-    return threads
-
-
-def _check_out(plan: Plan, array: Any, out: Any) -> None:
+def _check_out(steps: tuple[Step, ...], array: Any, out: Any) -> None:
     if _is_lazy(array):
         raise OptionError("a Dask array's result is lazy, so it cannot be written to `out`")
     if not (devices.is_on_gpu(out) if devices.is_on_gpu(array) else isinstance(out, np.ndarray)):
         raise DTypeError("`out` must be a NumPy array or, for an input on a GPU, an array there")
-    if tuple(out.shape) != plan.out_shape:
-        raise ShapeError(f"`out` has shape {tuple(out.shape)}, but the result {plan.out_shape}")
-    if dtype_of(out) != plan.out_dtype:
-        raise DTypeError(f"`out` has type {out.dtype}, but the result {plan.out_dtype}")
+    (result,) = result_of(steps, (ArraySpec(tuple(array.shape), dtype_of(array)),))
+    if tuple(out.shape) != result.shape:
+        raise ShapeError(f"`out` has shape {tuple(out.shape)}, but the result {result.shape}")
+    if dtype_of(out) != result.dtype:
+        raise DTypeError(f"`out` has type {out.dtype}, but the result {result.dtype}")
     if isinstance(out, np.ndarray) and not out.flags.writeable:
         raise OptionError("`out` is read-only")

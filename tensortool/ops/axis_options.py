@@ -2,17 +2,22 @@
 
 from typing import NamedTuple, Protocol
 
-from tensortool.core.axes import MOST_AXES, SPATIAL_NAMES, Axis, Names, spatial_axes
+from tensortool.core.axes import MOST_AXES, SPATIAL_NAMES, Axis, Names, spatial_axes, spell_names
 from tensortool.core.boxes import Shape
+from tensortool.core.pipeline import Step
 from tensortool.core.resources import Note
+from tensortool.core.spec import ArraySpec
 from tensortool.errors import OptionError, ShapeError
-from tensortool.formats.metadata import Metadata
+from tensortool.ops.reshape import Rename
+from tensortool.ops.slicing import Index, Slice
 
 MOST_CHANNELS = 4
 LEAST_IMAGE_SIDE = 16
 
 
-class Operator(Protocol):
+class ChoosesAxes(Protocol):
+    """An operator that transforms one to three axes."""
+
     @property
     def axis_count(self) -> int | None: ...
 
@@ -22,23 +27,27 @@ class Operator(Protocol):
 
 
 class AxisOptions(NamedTuple):
+    """What the user said of an input's axes: their names, the part to read, which to transform."""
+
     layout: tuple[str, ...] | None = None
     axes: tuple[Axis, ...] | None = None
+    slice: tuple[tuple[Axis, Index], ...] | None = None
 
-    def names(self, shape: Shape, metadata: Metadata) -> Names | None:
-        """Return the names from --layout, or else those that came with the array."""
-        if self.layout is None:
-            return carried_names(metadata)
-        if len(self.layout) != len(shape):
-            raise ShapeError(
-                f"--layout {','.join(self.layout)} names {len(self.layout)} of the axes, "
-                f"but shape {shape} has {len(shape)}",
-                hint="give a capital letter for each axis, or names with commas between them",
-            )
-        return self.layout
+    def reading_steps(self, spec: ArraySpec) -> tuple[Step, ...]:
+        """Return the steps of --layout, which names the stored axes, and then of --slice."""
+        steps: tuple[Step, ...] = ()
+        if self.layout is not None:
+            if len(self.layout) != len(spec.shape):
+                raise ShapeError(
+                    f"--layout {spell_names(self.layout)} names {len(self.layout)} of the axes, "
+                    f"but shape {spec.shape} has {len(spec.shape)}",
+                    hint="give a capital letter for each axis, or names with commas between them",
+                )
+            steps, spec = (Rename(self.layout),), spec._replace(names=self.layout)
+        return (*steps, Slice.of(self.slice, spec)) if self.slice else steps
 
     def choose(
-        self, operator: Operator, shape: Shape, names: Names | None, note: Note
+        self, operator: ChoosesAxes, shape: Shape, names: Names | None, note: Note
     ) -> tuple[tuple[int, ...], Names | None]:
         """Return the axes to transform, and the names, which a guess may have supplied."""
         if self.axes is None and names is None and operator.axis_count in (None, 2):
@@ -51,11 +60,10 @@ class AxisOptions(NamedTuple):
                 note(_RANK_3_READINGS[len(axes)])
         return axes, names
 
-    def note_blended_channels(self, metadata: Metadata, axes: tuple[int, ...], note: Note) -> None:
+    def note_transformed_channels(self, own: Names | None, note: Note) -> None:
         """A --layout that is meant for a directory's arrays applies to its pictures too."""
-        own = metadata.axes
-        if self.layout and self.axes is None and own and "C" in (own[axis] for axis in axes):
-            note(f"the input's own axes are {','.join(own)}, so --layout has C transformed")
+        if own and self.axes is None and "C" in (own[axis] for axis in spatial_axes(self.layout)):
+            note(f"the input's own axes are {spell_names(own)}, so --layout has C transformed")
 
 
 _RANK_3_READINGS = {
@@ -66,7 +74,7 @@ _RANK_3_READINGS = {
 }
 
 
-def check_axes(axes: tuple[Axis, ...] | None, operator: Operator) -> None:
+def check_axes(axes: tuple[Axis, ...] | None, operator: ChoosesAxes) -> None:
     """Refuse an --axes that no input could make right."""
     if axes is None:
         return
@@ -75,11 +83,6 @@ def check_axes(axes: tuple[Axis, ...] | None, operator: Operator) -> None:
     if operator.axis_count not in (None, len(axes)):
         wanted = "1 axis" if operator.axis_count == 1 else f"{operator.axis_count} axes"
         raise OptionError(f"the sizes or the mode call for {wanted}, but --axes has {len(axes)}")
-
-
-def carried_names(metadata: Metadata) -> Names | None:
-    names = metadata.axes or ()
-    return tuple(name or None for name in names) if any(names) else None
 
 
 def guess_image(shape: Shape, note: Note) -> Names | None:

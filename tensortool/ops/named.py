@@ -1,14 +1,18 @@
 """An array together with the names of its axes."""
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
 from tensortool.core.axes import Names, check_names
+from tensortool.core.resources import Device
+from tensortool.core.spec import Array, ArraySpec, DType
 from tensortool.errors import OptionTypeError, ShapeError
-from tensortool.ops.arrays import as_array
+from tensortool.ops.arrays import as_array, dtype_of, run, steps_for
+from tensortool.ops.operator import Operator
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -35,13 +39,58 @@ class Named:
     def shape(self) -> tuple[int, ...]:
         return tuple(self.array.shape)
 
+    @functools.cached_property
+    def _spec(self) -> ArraySpec:
+        """`load` and the operators set this, so that colours and the like reach `save`."""
+        return ArraySpec(self.shape, dtype_of(self.array), self.names)
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self.array, dtype, copy=copy)
 
 
-def split_names(x: Any) -> tuple[Any, Names | None]:
-    return (x.array, x.names) if isinstance(x, Named) else (as_array(x), None)
+class DaskArray(Protocol):
+    @property
+    def numblocks(self) -> Any: ...
+
+    def __dask_keys__(self) -> Any: ...
 
 
-def with_names(array: Any, names: Names | None) -> Any:
-    return array if names is None else Named(array, names)
+# For the overloads: a `Named` or Dask array gives its own kind, and what is plainly on the host
+# gives a NumPy array. Anything else, such as a tensor, may be on a GPU and stay there.
+Kind = TypeVar("Kind", bound=Named | DaskArray)
+HostArray: TypeAlias = Array | Sequence[Any]
+
+
+def unwrap(x: Any) -> tuple[Any, ArraySpec | None]:
+    """Return the array in `x` and, if that is `Named`, what is known about it."""
+    return (x.array, x._spec) if isinstance(x, Named) else (as_array(x), None)
+
+
+def wrap(array: Any, spec: ArraySpec) -> Any:
+    """Return a result as `Named`, if its spec names axes."""
+    if spec.names is None:
+        return array
+    named = Named(array, spec.names)
+    object.__setattr__(named, "_spec", spec)
+    return named
+
+
+def apply(
+    operator: Operator,
+    x: Any,
+    to: DType | None,
+    device: Device,
+    threads: int | None,
+    out: Any = None,
+) -> list[Any]:
+    """Return an operator's results for any kind of array, converted `to` a type if one is given."""
+    array, spec = unwrap(x)
+    steps, specs = steps_for(operator, array.shape, dtype_of(array), spec, to)
+    return list(map(wrap, run(steps, (array,), device, threads, out), specs))
+
+
+def view(operator: Operator, x: Any) -> Any:
+    """Apply an operator that only reshapes, which every kind of array can do for itself."""
+    array, spec = unwrap(x)
+    _, (result,) = steps_for(operator, array.shape, dtype_of(array), spec, None)
+    return wrap(array.reshape(result.shape), result)

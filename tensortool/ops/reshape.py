@@ -4,11 +4,27 @@ import math
 from dataclasses import dataclass
 
 from tensortool.core import boxes
-from tensortool.core.axes import Names
+from tensortool.core.axes import Names, check_names
 from tensortool.core.boxes import Box, Shape, box_shape
 from tensortool.core.pipeline import Backend, Reduction, Step
 from tensortool.core.resources import Resources
-from tensortool.core.spec import Arrays, Specs
+from tensortool.core.spec import Arrays, ArraySpec, Specs
+from tensortool.errors import DTypeError
+
+
+@dataclass(frozen=True)
+class Rename(Step):
+    """Gives the axes names, and leaves the values as they are."""
+
+    names: Names | None
+
+    def result(self, specs: Specs) -> Specs:
+        return tuple(spec._replace(names=self.names) for spec in specs)
+
+    def run(
+        self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
+    ) -> Arrays:
+        return arrays
 
 
 @dataclass(frozen=True)
@@ -20,6 +36,17 @@ class Reshape(Step):
     new_lengths: Shape
     # Of all the result's axes.
     names: Names | None = None
+
+    @classmethod
+    def of(cls, spec: ArraySpec, axes: range, lengths: Shape, names: Names | None) -> "Reshape":
+        """Replace `axes` with axes of these lengths, and of these names if they have any."""
+        if spec.dtype.hasobject:
+            raise DTypeError("arrays of Python objects are not supported")
+        if spec.names is not None or names is not None:
+            old = spec.names or (None,) * len(spec.shape)
+            names = old[: axes.start] + (names or (None,) * len(lengths)) + old[axes.stop :]
+            check_names(names)
+        return cls(axes.start, spec.shape[axes.start : axes.stop], lengths, names)
 
     def result(self, specs: Specs) -> Specs:
         return tuple(

@@ -1,73 +1,100 @@
 """`--normalize` and `--colormap`: values of any range as levels of grey, or as a heat map."""
 
 import functools
-from typing import Any
+import math
+from dataclasses import dataclass
 
 import numpy as np
 
-from tensortool.core.resources import Note, check_memory
-from tensortool.core.spec import Array
-from tensortool.errors import DTypeError, OptionError, ShapeError
-from tensortool.formats.metadata import Metadata
-from tensortool.formats.options import WriteOptions
-from tensortool.ops.pointwise import convert
+from tensortool.core.boxes import Box, Shape
+from tensortool.core.pipeline import Step
+from tensortool.core.resources import Note
+from tensortool.core.spec import Array, ArraySpec, DType
+from tensortool.errors import DTypeError, OptionError
+from tensortool.ops.pointwise import Pointwise, convert
+
+# The values that become the least and the greatest level.
+Limits = tuple[float, float]
 
 _UINT8 = np.dtype(np.uint8)
-_BLOCK = 1 << 18  # elements at a time, so that the float64 work stays small
+_BLOCK = 1 << 16  # elements at a time, so that the float64 work stays in the cache
 
 
-def check_colormap(name: str) -> None:
-    _colors(name)
+@dataclass(frozen=True)
+class Normalize(Pointwise):
+    """Maps `limits` onto 0 and the greatest value of `dtype`, which is 1 for floats."""
 
+    limits: Limits
+    dtype: DType
 
-def shade_array(
-    array: Array, metadata: Metadata, options: WriteOptions, note: Note
-) -> tuple[Array, Metadata]:
-    """Shade an array that is not arranged as an image. A heat map's colours are a new last axis."""
-    if options.colormap is None or metadata.axes is None:
-        return shade(array, metadata, options, note)
-    axes = metadata.axes
-    if "C" in axes:
-        array = single_channel(array, axes.index("C"))
-    axes = (*(name for name in axes if name != "C"), "C")
-    return shade(array, metadata._replace(axes=axes), options, note)
+    def describe(self, spec: ArraySpec) -> ArraySpec:
+        if spec.dtype.kind not in "biuf":
+            raise DTypeError(f"--normalize and --colormap take real numbers, not {spec.dtype}")
+        return spec._replace(dtype=self.dtype, palette=None, bits=None)
 
-
-def single_channel(array: Array, axis: int) -> Array:
-    if array.shape[axis] != 1:
-        raise ShapeError(f"--colormap takes one channel, but there are {array.shape[axis]}")
-    return array.squeeze(axis)
-
-
-def shade(
-    array: Array,
-    metadata: Metadata,
-    options: WriteOptions,
-    note: Note,
-    default: np.dtype[Any] = _UINT8,
-) -> tuple[Array, Metadata]:
-    """Apply the options. The result's type is `options.dtype`, or else `default`."""
-    if array.dtype.kind not in "biuf":
-        raise DTypeError(f"--normalize and --colormap take real numbers, not {array.dtype}")
-    if metadata.palette is not None:
-        note("the palette is dropped: --normalize and --colormap take the indices as values")
-    metadata = metadata._replace(palette=None, bits=None)
-    dtype = np.dtype(options.dtype) if options.dtype else default
-    limits = _limits(array, options, note)
-    missing = np.isnan(array) if array.dtype.kind == "f" else np.False_
-    if options.colormap is None:
-        if dtype.kind != "f" and missing.any():
+    def apply(self, values: Array, note: Note) -> Array:
+        if self.dtype.kind != "f" and has_nan(values):
             note("NaN is written as 0; --colormap makes it transparent")
-        return _rescale(array, limits, dtype), metadata
-    check_memory("the heat map", 4 * array.size * dtype.itemsize, options.max_memory)
-    colors = _colors(options.colormap)[:, : 4 if missing.any() else 3]
-    heat = _rescale(colors, (0, 1), dtype).take(_rescale(array, limits, _UINT8), axis=0)
-    heat[missing] = 0
-    return heat, metadata._replace(color=None, icc_profile=None)
+        return _rescale(values, self.limits, self.dtype)
+
+
+@dataclass(frozen=True)
+class Colormap(Normalize):
+    """Gives each value a colour, along a new last axis. With alpha, NaN is transparent."""
+
+    name: str
+    has_alpha: bool
+
+    def describe(self, spec: ArraySpec) -> ArraySpec:
+        return (
+            super()
+            .describe(spec)
+            ._replace(
+                shape=(*spec.shape, 3 + self.has_alpha),
+                names=spec.names and (*(None if name == "C" else name for name in spec.names), "C"),
+                color=None,
+                icc_profile=None,
+            )
+        )
+
+    def apply(self, values: Array, note: Note) -> Array:
+        table = _rescale(colors(self.name)[:, : 3 + self.has_alpha], (0, 1), self.dtype)
+        heat = table.take(_rescale(values, self.limits, _UINT8), axis=0)
+        if self.has_alpha:
+            heat[np.isnan(values)] = 0
+        return heat
+
+    def covering(self, box: Box) -> Box:
+        return (*box[:-1], slice(0, 3 + self.has_alpha))
+
+    def crop(self, box: Box) -> tuple[Box, Step]:
+        return box[:-1], self
+
+    def typical_input(self, block: Shape) -> Shape:
+        return block[:-1]
+
+    def working_bytes(self, block: Shape) -> int:
+        # `take` widens its indices.
+        return 8 * math.prod(block[:-1])
+
+
+def finite_range(values: Array) -> Limits:
+    """Return the least and the greatest value that is finite, or zeros if none is."""
+    finite = np.isfinite(values)
+    if not finite.any():
+        return 0, 0
+    some = values.flat[finite.argmax()]
+    return float(values.min(where=finite, initial=some)), float(
+        values.max(where=finite, initial=some)
+    )
+
+
+def has_nan(values: Array) -> bool:
+    return values.dtype.kind == "f" and bool(np.isnan(values.min(initial=0)))
 
 
 @functools.cache
-def _colors(name: str) -> Array:
+def colors(name: str) -> Array:
     """Return 256 rows of R, G, B and A, from 0 to 1."""
     import cmap
 
@@ -80,18 +107,7 @@ def _colors(name: str) -> Array:
         ) from error
 
 
-def _limits(array: Array, options: WriteOptions, note: Note) -> tuple[float, float]:
-    if isinstance(options.normalize, tuple):
-        return options.normalize
-    if options.normalize is None:
-        if array.dtype == _UINT8:
-            return 0, 255
-        note("the colours run from the least value to the greatest; --normalize LO,HI fixes them")
-    finite = array[np.isfinite(array)] if array.dtype.kind == "f" else array
-    return (float(finite.min()), float(finite.max())) if finite.size else (0, 0)
-
-
-def _rescale(array: Array, limits: tuple[float, float], dtype: np.dtype[Any]) -> Array:
+def _rescale(array: Array, limits: Limits, dtype: DType) -> Array:
     """Map `limits` onto 0 and the type's greatest value, which is 1 for floats, and clip."""
     low, high = limits
     top = float(np.iinfo(dtype).max) if dtype.kind in "iu" else 1.0

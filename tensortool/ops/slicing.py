@@ -9,6 +9,7 @@ from tensortool.core.pipeline import Backend, Step
 from tensortool.core.resources import Resources
 from tensortool.core.spec import Arrays, ArraySpec, Specs
 from tensortool.errors import OptionError, ShapeError
+from tensortool.ops.arguments import integer, optional_integer
 
 # One index, or the start, stop and step of a slice, which itself cannot be hashed.
 Index = int | tuple[int | None, int | None, int | None]
@@ -75,6 +76,17 @@ class Slice(Step):
                 # A colour model and a profile describe all of the channels, in their order.
                 part = part._replace(color=None, icc_profile=None)
         return part
+
+
+def index_of(index: int | slice) -> Index:
+    if not isinstance(index, slice):
+        return integer(index, "an index")
+    start, stop, step = (
+        optional_integer(bound, "a bound") for bound in (index.start, index.stop, index.step)
+    )
+    if step == 0:
+        raise OptionError("the step of a slice cannot be 0")
+    return start, stop, step
 
 
 def _positions(label: Axis, index: Index, length: int) -> range | int:

@@ -2,21 +2,34 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, SupportsIndex
+from typing import Any, NamedTuple, Self, SupportsIndex, overload
 
 from tensortool.core.axes import Axis, Names, check_names, find_axis
 from tensortool.core.boxes import Shape
-from tensortool.core.spec import DType
-from tensortool.errors import DTypeError, OptionError, OptionTypeError, ShapeError
-from tensortool.ops import arguments, arrays
-from tensortool.ops.named import split_names, with_names
+from tensortool.core.pipeline import Step
+from tensortool.core.resources import Note
+from tensortool.core.spec import Array, ArraySpec
+from tensortool.errors import OptionError, OptionTypeError, ShapeError
+from tensortool.ops import arguments
+from tensortool.ops.axis_options import AxisOptions
+from tensortool.ops.named import HostArray, Kind, Named, view
+from tensortool.ops.reshape import Reshape
 
-SplitSizes = Sequence[SupportsIndex] | Sequence[tuple[str | None, SupportsIndex]]
+NamedSizes = Sequence[tuple[str | None, SupportsIndex]]
+SplitSizes = Sequence[SupportsIndex] | NamedSizes
 
 # NumPy's limit.
 HIGHEST_RANK = 64
 
 
+@overload
+def unflatten(x: Kind, dim: SupportsIndex | str, sizes: Sequence[SupportsIndex]) -> Kind: ...
+@overload
+def unflatten(x: HostArray, dim: SupportsIndex, sizes: Sequence[SupportsIndex]) -> Array: ...
+@overload
+def unflatten(x: object, dim: SupportsIndex | str, sizes: NamedSizes) -> Named: ...
+@overload
+def unflatten(x: object, dim: SupportsIndex | str, sizes: SplitSizes) -> Any: ...
 def unflatten(x: Any, dim: SupportsIndex | str, sizes: SplitSizes) -> Any:
     """Return a view of `x` in which axis `dim` is split into several, as `torch.unflatten` does.
 
@@ -26,13 +39,11 @@ def unflatten(x: Any, dim: SupportsIndex | str, sizes: SplitSizes) -> Any:
         sizes: The new lengths, of which one may be -1 to have it inferred; or `(name, length)`
             pairs, which make the result a `Named` array.
     """
-    array, names = split_names(x)
-    shape, names = Split.of(dim, sizes).result(tuple(array.shape), arrays.dtype_of(array), names)
-    return with_names(array.reshape(shape), names)
+    return view(Split.of(dim, sizes), x)
 
 
 class Split(NamedTuple):
-    """The options of an unflatten, apart from any input."""
+    """The `Operator` of `unflatten`, whose options `of` takes."""
 
     dim: Axis
     sizes: tuple[int, ...]
@@ -40,7 +51,6 @@ class Split(NamedTuple):
 
     @classmethod
     def of(cls, dim: SupportsIndex | str, sizes: Sequence[Any]) -> "Split":
-        """Make one, refusing options that no input could make right."""
         if not arguments.is_sequence(sizes):
             raise OptionTypeError(f"the sizes must be a sequence, not {sizes!r}")
         if len(sizes) == 0:
@@ -55,26 +65,32 @@ class Split(NamedTuple):
                 hint="write B1=2,B2=2, or (('B1', 2), ('B2', 2)) in Python",
             )
         lengths = tuple(arguments.integer(size, "a size") for size in sizes)
-        arguments.check_at_least(lengths, -1, "a size")
-        if lengths.count(-1) > 1:
-            raise OptionError(f"only one size can be inferred, but {lengths} has -1 more than once")
         return cls(arguments.axis(dim), lengths, new_names)
 
-    def result(self, shape: Shape, dtype: DType, names: Names | None) -> tuple[Shape, Names | None]:
-        """Return the shape and the axis names after the split."""
-        if dtype.hasobject:
-            raise DTypeError("arrays of Python objects are not supported")
-        axis = find_axis(self.dim, len(shape), names)
-        new_shape = shape[:axis] + self._lengths(axis, shape[axis]) + shape[axis + 1 :]
+    @property
+    def keeps_labels(self) -> bool:
+        return True
+
+    def check(self) -> None:
+        arguments.check_at_least(self.sizes, -1, "a size")
+        if self.sizes.count(-1) > 1:
+            raise OptionError(
+                f"only one size can be inferred, but {self.sizes} has -1 more than once"
+            )
+
+    def steps(self, spec: ArraySpec) -> tuple[Step, ...]:
+        shape, axis = spec.shape, find_axis(self.dim, len(spec.shape), spec.names)
+        lengths = self._lengths(axis, shape[axis])
+        new_shape = shape[:axis] + lengths + shape[axis + 1 :]
         if len(new_shape) > HIGHEST_RANK:
             raise ShapeError(f"an array can have {HIGHEST_RANK} axes, not {len(new_shape)}")
         arguments.check_addressable(new_shape)
-        if names is None and self.new_names is None:
-            return new_shape, None
-        names = names or (None,) * len(shape)
-        names = names[:axis] + (self.new_names or (None,) * len(self.sizes)) + names[axis + 1 :]
-        check_names(names)
-        return new_shape, names
+        return (Reshape.of(spec, range(axis, axis + 1), lengths, self.new_names),)
+
+    def for_file(
+        self, spec: ArraySpec, options: AxisOptions, size_from: ArraySpec | None, note: Note
+    ) -> tuple[Self, Names | None]:
+        return self, spec.names
 
     def _lengths(self, axis: int, length: int) -> Shape:
         known = math.prod(size for size in self.sizes if size != -1)

@@ -14,7 +14,7 @@ from tensortool.jobs.device import DeviceChooser
 from tensortool.jobs.operations.upsample import Upsampling
 from tensortool.jobs.task import Host
 from tensortool.ops.axis_options import AxisOptions
-from tensortool.ops.interpolate import Resize
+from tensortool.ops.resize import Resize
 
 DOUBLE = Resize.of(scale_factor=2)
 # Of one file's input and result together.

@@ -7,7 +7,7 @@ import pytest
 
 from tensortool.backends import cpu
 from tensortool.ops.adaptive_max_pool import Pool
-from tensortool.ops.interpolate import Resize
+from tensortool.ops.resize import Resize
 from tensortool.plan.bands import band_shape, boxes
 from tensortool.plan.windows import Windows
 from tests.support import cases

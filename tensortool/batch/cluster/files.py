@@ -6,17 +6,21 @@ import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from tensortool.backends.devices import choose_device
 from tensortool.batch.claiming import is_same_file
-from tensortool.batch.cluster import connection as cluster
+from tensortool.batch.cluster.bands import execute_on
+from tensortool.batch.cluster.connection import Cluster, connect
 from tensortool.batch.job import Files, Job, Outcome
-from tensortool.batch.transform import run_file
+from tensortool.batch.transform import transform_file
+from tensortool.core.pipeline import Pipeline, Sink
+from tensortool.core.resources import Resources, ignore
 from tensortool.errors import FileError, TensorToolError
+from tensortool.execute.run import execute
 from tensortool.formats.options import STANDARD_STREAM
-from tensortool.jobs.task import Host
 
 
 @contextlib.contextmanager
-def connected(address: str, files: Sequence[Files]) -> Iterator[cluster.Cluster]:
+def connected(address: str, files: Sequence[Files]) -> Iterator[Cluster]:
     """Connect, having the workers prove that they see where the files are."""
     for paths in files:
         if is_same_file(paths.output, paths.input):
@@ -32,32 +36,41 @@ def connected(address: str, files: Sequence[Files]) -> Iterator[cluster.Cluster]
         for path in paths.written
         if path != STANDARD_STREAM
     ]
-    with cluster.connect(address, list(map(os.path.abspath, readable)), writable) as connection:
+    with connect(address, list(map(os.path.abspath, readable)), writable) as connection:
         yield connection
 
 
 def run_remotely(
-    connection: cluster.Cluster,
-    host: Host,
+    connection: Cluster,
+    resources: Resources,
     job: Job,
     files: Iterable[Files],
     done: Callable[[Outcome], None],
 ) -> None:
     if not job.mirrors:
-        # This machine's GPU says nothing about the workers'.
-        device = "cpu" if job.device == "auto" else job.device
         for paths in files:
-            done(run_file(job, paths, host._replace(cluster=connection, device=lambda _: device)))
+            done(transform_file(job, paths, resources, functools.partial(execute_on, connection)))
         return
-    work = functools.partial(_run_from, os.getcwd(), job._replace(threads=1))
-    for paths, result in connection.map(work, files):
+    # Dask runs a task on each of a worker's threads.
+    remote = resources._replace(threads=1, note=ignore, progress=ignore)
+    for paths, result in connection.map(
+        functools.partial(_run_from, os.getcwd(), job, remote), files
+    ):
         if isinstance(result, TensorToolError):
             result = Outcome(paths, type(result)(f"{paths.input}: {result.message}", result.hint))
         done(result._replace(files=paths))
 
 
-def _run_from(folder: str, job: Job, paths: Files) -> Outcome:
-    return run_file(job, Files._make(path and os.path.join(folder, path) for path in paths))
+def _run_from(folder: str, job: Job, resources: Resources, files: Files) -> Outcome:
+    paths = (os.path.join(folder, each) if isinstance(each, str) else each for each in files)
+    return transform_file(job, Files._make(paths), resources, _execute_on_best_device)
+
+
+def _execute_on_best_device(
+    pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources
+) -> None:
+    device = choose_device(resources.device, pipeline.nbytes).device
+    execute(pipeline, sinks, resources._replace(device=device))
 
 
 def _existing_folder(path: str) -> str:

@@ -54,11 +54,9 @@ def adaptive_maxpool(output_size: int | tuple[int | None, ...], **given: Any) ->
     INPUT is a file, a directory, or - for standard input, which is also read when there is none.
     """
     from tensortool.cli.transform import run_transform
-    from tensortool.jobs.operations.adaptive_maxpool import Pooling
     from tensortool.ops.adaptive_max_pool import Pool
     from tensortool.ops.axis_options import check_axes
 
-    pool = Pool.of(output_size, return_indices=given["indices_out"] or given["peaks"])
-    pool.check()
+    pool = Pool.of(output_size, given["indices_out"] or given["peaks"], dtype=given["dtype"])
     check_axes(given["axes"], pool)
-    run_transform(Pooling(pool), given)
+    run_transform(pool, given)

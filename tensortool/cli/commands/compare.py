@@ -12,14 +12,15 @@ from tensortool.cli.display import results
 from tensortool.cli.display.messages import Reporter
 from tensortool.cli.display.results import number
 from tensortool.cli.options import shared as options
+from tensortool.core.resources import Resources
 from tensortool.errors import OptionError
 from tensortool.formats.io.output import Output
 from tensortool.formats.options import STANDARD_STREAM, ReadOptions
 from tensortool.formats.registry import output_format
 
 if TYPE_CHECKING:
-    from tensortool.inspection.blocks import Operand
     from tensortool.inspection.comparison import Comparison
+    from tensortool.inspection.operands import Operand
 
 DIFFERENT = 1
 TROUBLE = 2
@@ -70,28 +71,29 @@ def compare(path_a: str, path_b: str, diff: str | None, as_json: bool, **shared:
     Compares values, whatever their types and file formats; NaN equals NaN. Either input may be -
     for standard input. Exits as cmp does: 0 if they are the same, 1 if not, 2 on trouble.
     """
-    from tensortool.inspection.blocks import check_one_pipe, open_operand
     from tensortool.inspection.comparison import Comparison, Tolerance
+    from tensortool.inspection.operands import check_one_pipe, open_operand
     from tensortool.ops.axis_options import AxisOptions
 
     check_one_pipe(path_a, path_b)
     note = Reporter().note
     reading = options.collect(ReadOptions, shared, keeps_labels=True)
     choice = options.collect(AxisOptions, shared)
-    comparison = None
+    resources, comparison = options.collect(Resources, shared, note=note), None
     with contextlib.nullcontext() if diff is None else _open_diff(diff, path_a, path_b) as output:
-        with open_operand(path_a, reading, note) as a, open_operand(path_b, reading, note) as b:
-            if a.source.metadata.palette != b.source.metadata.palette:
+        with (
+            open_operand(path_a, reading, choice, note) as a,
+            open_operand(path_b, reading, choice, note) as b,
+        ):
+            if a.spec.palette != b.spec.palette:
                 note("palette indices are compared; --palette expand compares the colours")
-            if a.source.shape == b.source.shape:
-                names = choice.names(a.source.shape, a.source.metadata)
-                names = names or choice.names(b.source.shape, b.source.metadata)
-                comparison = Comparison(a, b, options.collect(Tolerance, shared))
+            if a.spec.shape == b.spec.shape:
+                comparison = Comparison(a.input, b.input, options.collect(Tolerance, shared))
                 if output is not None:
                     comparison.keep_errors(reading.max_memory)
-                comparison.run()
+                comparison.run(resources)
         if output is not None and comparison is not None and comparison.size:
-            comparison.draw(output, names, note)
+            comparison.draw(output, resources)
             output.commit()
         elif output is not None:
             note(f"{diff} is not written, because there are no pairs of values to draw")
@@ -104,21 +106,20 @@ def compare(path_a: str, path_b: str, diff: str | None, as_json: bool, **shared:
 
 
 def _open_diff(path: str, *inputs: str) -> Output:
-    from tensortool.batch.claiming import Replacing, draw_up
+    from tensortool.batch.claiming import Replacing, plan_outputs
     from tensortool.batch.job import Files
 
     if path == STANDARD_STREAM:
         raise OptionError("--diff needs a file, because the report goes to standard output")
     reads = [Files(input, STANDARD_STREAM) for input in inputs]
-    draw_up(reads, Replacing(), mirrors=False, logs=[path])
-    output_format(path, None)
-    return Output(path)
+    plan_outputs(reads, Replacing(), mirrors=False, logs=[path])
+    return output_format(path, None).open_output(path)
 
 
 def _as_document(a: "Operand", b: "Operand", comparison: "Comparison | None") -> dict[str, Any]:
     document: dict[str, Any] = {
-        key: {"file": name, "shape": source.shape, "dtype": str(source.dtype)}
-        for key, (name, source) in {"a": a, "b": b}.items()
+        key: {"file": operand.name, "shape": operand.spec.shape, "dtype": str(operand.spec.dtype)}
+        for key, operand in {"a": a, "b": b}.items()
     }
     if comparison is None:
         return document
@@ -136,8 +137,8 @@ def _as_document(a: "Operand", b: "Operand", comparison: "Comparison | None") ->
 
 def _print_report(a: "Operand", b: "Operand", comparison: "Comparison | None") -> None:
     rows = [
-        ("shape", _one_or_both(a.source.shape, b.source.shape)),
-        ("type", _one_or_both(a.source.dtype, b.source.dtype)),
+        ("shape", _one_or_both(a.spec.shape, b.spec.shape)),
+        ("type", _one_or_both(a.spec.dtype, b.spec.dtype)),
     ]
     if comparison is None:
         rows.append(("result", "different shapes"))

@@ -9,6 +9,7 @@ from tensortool.cli.command import command
 from tensortool.cli.display import results
 from tensortool.cli.display.messages import Reporter
 from tensortool.cli.options import shared as options
+from tensortool.core.resources import Resources
 from tensortool.formats.options import STANDARD_STREAM, ReadOptions
 
 if TYPE_CHECKING:
@@ -47,8 +48,10 @@ def identify(input_path: str, output_path: str, as_json: bool, **shared: Any) ->
     with scale factors that give it. Ranks them by error, and prints the command that
     reproduces OUTPUT from INPUT.
     """
-    from tensortool.inspection.blocks import check_one_pipe, open_operand
+    from tensortool.core.pipeline import result_of
+    from tensortool.execute.run import read
     from tensortool.inspection.identify import identification
+    from tensortool.inspection.operands import check_one_pipe, open_operand
     from tensortool.ops.axis_options import AxisOptions
 
     check_one_pipe(input_path, output_path)
@@ -56,17 +59,23 @@ def identify(input_path: str, output_path: str, as_json: bool, **shared: Any) ->
     reporter.announce_compiles()
     choice = options.collect(AxisOptions, shared)
     reading = options.collect(ReadOptions, shared, keeps_labels=True)
-    with open_operand(output_path, reading, reporter.note) as output:
-        target = output.read()
-    with open_operand(input_path, reading, reporter.note) as input:
-        source, metadata = input.read(), input.source.metadata
-    if metadata.palette is not None and reading.palette is None:
+    resources = options.collect(Resources, shared, note=reporter.note)
+    # --slice picks the part of INPUT that was resized.
+    with open_operand(output_path, reading, AxisOptions(), reporter.note) as output:
+        target = read(output.input, resources)
+    with open_operand(
+        input_path, reading, choice if choice.slice else AxisOptions(), reporter.note
+    ) as input:
+        source, spec, names = read(input.input, resources), input.spec, input.spec.names
+    if spec.palette is not None and reading.palette is None:
         # Left to itself, upsample would go by the mode, whatever OUTPUT holds.
         reading = reading._replace(palette="expand" if target.ndim > source.ndim else "keep")
         if reading.palette == "expand":
-            source, metadata = identification.in_colour(source, metadata)
-    names = choice.names(source.shape, metadata)
-    found = identification.identify(source, target, choice, names, shared["threads"])
+            source, names = identification.in_colour(source, spec)
+    if not choice.slice:
+        spec = spec._replace(shape=source.shape, names=names)
+        names = result_of(choice.reading_steps(spec), (spec,))[0].names
+    found = identification.identify(source, target, choice, names, resources.threads)
     found = found.with_options(_reading_options(reading))
     if as_json:
         results.print_json(_as_document(found))

@@ -11,6 +11,7 @@ from tensortool.cli.display.messages import Reporter
 from tensortool.cli.display.results import NOTHING, number
 from tensortool.cli.options import shared as options
 from tensortool.core.axes import spell_names
+from tensortool.core.resources import Resources
 from tensortool.errors import OptionError, TensorToolError
 from tensortool.formats.options import STANDARD_STREAM, ReadOptions
 
@@ -44,7 +45,7 @@ def info(paths: tuple[str, ...], preview: bool, as_json: bool, **shared: Any) ->
     """Show the shape, type and range of arrays and images.
 
     The range and the mean are of the finite values. With no FILE, or with -, reads standard
-    input; each array of a stream or a .npz file gets a row.
+    input; each array of a stream, a .npz file or a Zarr group gets a row.
     """
     if preview and as_json:
         raise OptionError("--preview draws in the terminal, so it cannot go with --json")
@@ -80,18 +81,19 @@ def _summaries(
 
         room = drawing.room(results.console())
     reading = options.collect(ReadOptions, shared, keeps_labels=True, every_member=True)
-    return summarise_input(path, reading, options.collect(AxisOptions, shared), room, reporter.note)
+    resources = options.collect(Resources, shared, note=reporter.note)
+    return summarise_input(path, reading, options.collect(AxisOptions, shared), room, resources)
 
 
 def _as_document(summary: "Summary") -> dict[str, Any]:
     statistics = summary.statistics
     return {
         "file": summary.path,
-        "key": summary.metadata.key,
-        "format": summary.metadata.format,
-        "shape": summary.shape,
-        "axes": summary.names,
-        "dtype": str(summary.dtype),
+        "key": summary.key,
+        "format": summary.format,
+        "shape": summary.spec.shape,
+        "axes": summary.spec.names,
+        "dtype": str(summary.spec.dtype),
         "min": statistics.least,
         "max": statistics.greatest,
         "mean": statistics.mean,
@@ -108,16 +110,16 @@ def _print_table(summaries: list["Summary"]) -> None:
 
 
 def _row(summary: "Summary") -> list[str]:
-    statistics, metadata = summary.statistics, summary.metadata
-    kind = "palette" if metadata.palette is not None else metadata.color
+    statistics, spec = summary.statistics, summary.spec
+    kind = "palette" if spec.palette is not None else spec.color
     spread = map(number, (statistics.least, statistics.greatest, statistics.mean))
     return [
-        summary.path if metadata.key is None else f"{summary.path}[{metadata.key}]",
-        f"{metadata.format} ({kind})" if kind else f"{metadata.format}",
-        ",".join(map(str, summary.shape)) or "()",
-        spell_names(summary.names) if summary.names else NOTHING,
-        str(summary.dtype),
-        *(f"|{text}|" if summary.dtype.kind == "c" else text for text in spread),
+        summary.path if summary.key is None else f"{summary.path}[{summary.key}]",
+        f"{summary.format} ({kind})" if kind else f"{summary.format}",
+        ",".join(map(str, summary.spec.shape)) or "()",
+        spell_names(summary.spec.names) if summary.spec.names else NOTHING,
+        str(summary.spec.dtype),
+        *(f"|{text}|" if summary.spec.dtype.kind == "c" else text for text in spread),
         f"{statistics.nan_count:,}",
         f"{statistics.inf_count:,}",
     ]
@@ -131,5 +133,7 @@ def _print_preview(summary: "Summary") -> None:
         return
     drawing.draw(results.console(), summary.thumbnail.draw().tolist())
     plane = summary.thumbnail.plane
-    if any(at is not None and length > 1 for at, length in zip(plane, summary.shape, strict=True)):
+    if any(
+        at is not None and length > 1 for at, length in zip(plane, summary.spec.shape, strict=True)
+    ):
         click.echo(f"showing [{', '.join(':' if at is None else str(at) for at in plane)}]")

@@ -6,6 +6,7 @@ from typing import Any
 from tensortool.cli.command import command, option
 from tensortool.cli.options import parameters
 from tensortool.cli.options import shared as options
+from tensortool.errors import OptionError
 
 _unpool = functools.partial(option, group="Unpool")
 _window = functools.partial(_unpool, type=parameters.lengths)
@@ -58,6 +59,10 @@ def max_unpool(**given: Any) -> None:
     file, a directory, or - for standard input, which is also read when there is none.
     """
     from tensortool.cli.transform import run_transform
-    from tensortool.jobs.operations.max_unpool import Unpooling
+    from tensortool.ops.unpool import Unpool
 
-    run_transform(Unpooling.of(given), given)
+    if given["size_from"] and given["output_size"] is not None:
+        raise OptionError("give either --output-size or --size-from")
+    # The file of --size-from replaces this with its sizes.
+    size = 1 if given["size_from"] else given["output_size"]
+    run_transform(Unpool.of(given["kernel_size"], given["stride"], given["padding"], size), given)

@@ -46,7 +46,6 @@ def unflatten(dim: int | str, sizes: tuple[Any, ...], **given: Any) -> None:
     or - for standard input, which is also read when there is none.
     """
     from tensortool.cli.transform import run_transform
-    from tensortool.jobs.operations.unflatten import Unflattening
     from tensortool.ops.unflatten import Split
 
-    run_transform(Unflattening(Split.of(dim, sizes)), given)
+    run_transform(Split.of(dim, sizes), given)

@@ -8,12 +8,9 @@ import click
 from tensortool.cli.command import command, option
 from tensortool.cli.options import parameters
 from tensortool.cli.options import shared as options
-from tensortool.plan.conventions import CONVENTION_NAMES
-
-MODES = (
-    *("nearest", "nearest-exact", "linear", "bilinear", "trilinear"),
-    *("cubic", "bicubic", "area", "lanczos"),
-)
+from tensortool.errors import OptionError
+from tensortool.ops.modes import MODES
+from tensortool.plan.conventions import CONVENTION_NAMES, convention_named
 
 _size = functools.partial(option, group="Size (give one)")
 _filter = functools.partial(option, group="Filter")
@@ -101,7 +98,24 @@ def upsample(**given: Any) -> None:
     directory, or - for standard input, which is also read when there is none.
     """
     from tensortool.cli.transform import run_transform
-    from tensortool.jobs.operations.upsample import Upsampling
+    from tensortool.ops.axis_options import check_axes
+    from tensortool.ops.resize import Resize
 
-    operation = Upsampling.of(given)
-    run_transform(operation, given | {"axes": given["axes"] or operation.resize.axes})
+    ways = [given[name] for name in ("size", "scale_factor", "short_side", "size_from")]
+    if ways.count(None) != len(ways) - 1:
+        raise OptionError("give one of --size, --scale-factor, --short-side and --size-from")
+    resize = Resize.of(
+        # The file of --size-from replaces this with its sizes.
+        1 if given["size_from"] else given["size"],
+        given["scale_factor"],
+        given["mode"],
+        align_corners=given["align_corners"] or None,
+        recompute_scale_factor=given["recompute_scale_factor"],
+        antialias=given["antialias"],
+        convention=convention_named(given["convention"], given["attribute"]),
+        short_side=given["short_side"],
+        premultiply_alpha=given["premultiply_alpha"],
+        dtype=given["dtype"],
+    )
+    check_axes(given["axes"], resize)
+    run_transform(resize, given)

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 
 import click
 
+from tensortool.core.resources import Progress
 from tensortool.errors import TensorToolError
 
 if TYPE_CHECKING:
-    from tensortool.batch.job import Progress
     from tensortool.cli.display.progress import Bar
 
 # Control codes, marks that reorder text, and the bytes of a name that is not valid UTF-8.
@@ -89,7 +89,7 @@ class Reporter:
         notices.on_compile = announce
 
     @contextlib.contextmanager
-    def progress(self, unit: str | None = None, delay: float = 0.5) -> Iterator["Progress"]:
+    def progress(self, unit: str | None = None, delay: float = 0.5) -> Iterator[Progress]:
         """Give a function to call with the work done and the total, in `unit`s if it has any.
 
         On a terminal a bar appears once `delay` seconds have passed with work still to do.

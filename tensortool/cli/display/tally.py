@@ -5,9 +5,10 @@ import threading
 import time
 from collections.abc import Callable
 
-from tensortool.batch.failures import input_name
-from tensortool.batch.job import Outcome, Progress
+from tensortool.batch.job import Outcome
 from tensortool.cli.display.messages import Reporter, counted
+from tensortool.core.resources import Progress
+from tensortool.formats.failures import input_name
 from tensortool.formats.options import STANDARD_STREAM
 
 
@@ -29,12 +30,13 @@ class Tally:
         return self._counts["failed"]
 
     def record(self, outcome: Outcome) -> None:
-        self._counts[outcome.status] += 1
+        is_left_out = outcome.skipped and bool(outcome.notes)
+        self._counts["left out" if is_left_out else outcome.status] += 1
         for note in outcome.notes:
             self._reporter.note(note)
         if outcome.error:
             self._reporter.error(outcome.error)
-        elif self._reporter.is_verbose:
+        elif self._reporter.is_verbose and not is_left_out:
             self._reporter.status(describe(outcome))
         self._report(outcome)
 
@@ -50,6 +52,7 @@ class Tally:
         others = {
             "failed": self.failed,
             "skipped as already done": self._counts["skipped"],
+            "left out": self._counts["left out"],
             "not started": self._total - self._finished,
         }
         return ", ".join(

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Literal, TypeVar
 
-from tensortool.core.axes import check_names
+from tensortool.core.axes import parse_names, split_entries
 
 T = TypeVar("T")
 
@@ -31,7 +31,7 @@ def split_sizes(text: str) -> tuple[int, ...] | tuple[tuple[str, int], ...]:
     if "=" not in text:
         result = lengths(text)
         return result if isinstance(result, tuple) else (result,)
-    return tuple((name, _whole(size)) for name, size in map(assignment, _entries(text)))
+    return tuple((name, _whole(size)) for name, size in map(assignment, split_entries(text)))
 
 
 def assignment(text: str) -> tuple[str, str]:
@@ -46,14 +46,27 @@ def axis(text: str) -> int | str:
 
 
 def axes(text: str) -> tuple[int | str, ...]:
-    return tuple(map(axis, _entries(text)))
+    return tuple(map(axis, split_entries(text)))
 
 
 def layout(text: str) -> tuple[str, ...]:
-    """Read `HWC`, a capital for each axis, or `batch,T,C`."""
-    names = tuple(text if text.isalpha() and text.isupper() else _entries(text))
-    check_names(names)
-    return names
+    return parse_names(text)
+
+
+def part(text: str) -> tuple[tuple[int | str, int | tuple[int | None, ...]], ...]:
+    """Read `T=1:,head=2`: for any axes, an index or a slice as NumPy spells it."""
+    return tuple(
+        (axis(name), _index(index)) for name, index in map(assignment, split_entries(text))
+    )
+
+
+def _index(text: str) -> int | tuple[int | None, ...]:
+    if ":" not in text:
+        return _whole(text, "an index, or a slice such as 1:5")
+    bounds = [_whole(bound) if bound.strip() else None for bound in text.split(":")]
+    if len(bounds) > 3 or bounds[2:] == [0]:
+        raise ValueError(f"{text!r} is not START:STOP, or START:STOP:STEP with a step other than 0")
+    return (*bounds, None)[:3]
 
 
 def memory(text: str) -> int:
@@ -68,7 +81,7 @@ def memory(text: str) -> int:
 def value_range(text: str) -> Literal["minmax"] | tuple[float, float]:
     if text.lower() == "minmax":
         return "minmax"
-    entries = _entries(text)
+    entries = split_entries(text)
     if len(entries) != 2:
         raise ValueError(f"{text!r} is neither minmax nor LO,HI")
     low, high = map(_real, entries)
@@ -90,7 +103,7 @@ def _per_axis(text: str, read: Callable[[str], T]) -> T | tuple[T, ...]:
         if len(set(values)) > 1:
             raise ValueError(_both_readings(text, [entry.strip() for entry in crossed]))
         return values
-    values = tuple(map(read, _entries(text)))
+    values = tuple(map(read, split_entries(text)))
     return values if "," in text else values[0]
 
 
@@ -101,11 +114,6 @@ def _both_readings(text: str, entries: list[str]) -> str:
         f"Write {','.join(entries[::-1])} if {first} is the width, "
         f"or {','.join(entries)} if {last} is the width"
     )
-
-
-def _entries(text: str) -> list[str]:
-    """Split at commas, allowing the brackets and spaces of a shape pasted from Python."""
-    return [entry.strip() for entry in text.strip(" ()[]").removesuffix(",").split(",")]
 
 
 def _whole(text: str, what: str = "a whole number") -> int:

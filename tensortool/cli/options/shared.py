@@ -46,7 +46,13 @@ axis_choice = stack(
 
 _read = functools.partial(option, group="Reading")
 reading = stack(
-    _read("--key", metavar="NAME", help="The member of a .npz file to read."),
+    _read("--key", metavar="NAME", help="The array to read, in a .npz file or a Zarr group."),
+    _read(
+        "--slice",
+        type=parameters.part,
+        metavar="AXIS=A:B",
+        help="Read only this part, as in T=1:,head=2. A lone index drops its axis.",
+    ),
     _read(
         "--frame",
         type=click.IntRange(0),
@@ -66,7 +72,7 @@ reading = stack(
         default=describe_size(DEFAULT_MAX_MEMORY),
         show_default=True,
         metavar="SIZE",
-        help="The most to hold in memory at once. A streamed .npy may be larger.",
+        help="The most to hold in memory at once. A .npy, TIFF or Zarr array may be larger.",
     ),
 )
 
@@ -90,6 +96,12 @@ writing = stack(
         type=click.Choice(DTYPES, case_sensitive=False),
         metavar="TYPE",
         help="The type to write, such as uint8 or float32. Integers round and saturate.",
+    ),
+    _write(
+        "--output-layout",
+        type=parameters.layout,
+        metavar="NAMES",
+        help="The order to give the result's axes, by name, as in CHW.",
     ),
     _write(
         "--normalize",

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from tensortool.ops.interpolate import Resize
+from tensortool.ops.resize import Resize
 from tensortool.plan.conventions import convention_named, opencv, pillow
 from tensortool.plan.conventions.onnx import Onnx
 

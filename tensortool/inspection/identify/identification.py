@@ -8,16 +8,16 @@ import numpy as np
 
 from tensortool.core.axes import MOST_AXES, Names
 from tensortool.core.boxes import Shape
-from tensortool.core.spec import Array, DType
+from tensortool.core.spec import Array, ArraySpec, DType
 from tensortool.errors import ShapeError
 from tensortool.formats.images import palette
-from tensortool.formats.metadata import Metadata
 from tensortool.inspection.identify.candidates import Candidate
 from tensortool.inspection.identify.search import count_ties, search
 from tensortool.inspection.identify.trial import Error, Trial
 from tensortool.ops import arguments
 from tensortool.ops.axis_options import AxisOptions
-from tensortool.ops.interpolate import Resize
+from tensortool.ops.resize import Resize
+from tensortool.ops.slicing import Index
 
 
 class Explanation(NamedTuple):
@@ -39,11 +39,10 @@ class Identification(NamedTuple):
         return self._replace(explanations=longer)
 
 
-def in_colour(indices: Array, metadata: Metadata) -> tuple[Array, Metadata]:
+def in_colour(indices: Array, spec: ArraySpec) -> tuple[Array, Names | None]:
     """Expand a palette image that has been read already, since a pipe cannot be read again."""
-    assert metadata.palette is not None
-    axes = metadata.axes and (*metadata.axes, "C")
-    return palette.expand(indices, metadata.palette), metadata._replace(axes=axes, palette=None)
+    assert spec.palette is not None
+    return palette.expand(indices, spec.palette), spec.names and (*spec.names, "C")
 
 
 def identify(
@@ -126,6 +125,8 @@ def _options(
     if choice.layout is not None:
         letters = all(len(name) == 1 and name.isupper() for name in choice.layout)
         words += ["--layout", ("" if letters else ",").join(choice.layout)]
+    if choice.slice:
+        words += ["--slice", ",".join(f"{axis}={_spelt(index)}" for axis, index in choice.slice)]
     # The size of a single axis is written as a lone number, which upsample takes for all axes.
     written = Resize.of(trial.size if len(trial.size) > 1 else 1, mode=words[3])
     if _chosen_axes(written, source.shape, choice, names) != trial.axes:
@@ -133,3 +134,9 @@ def _options(
     if trial.dtype != source.dtype:
         words += ["--dtype", str(trial.dtype)]
     return words
+
+
+def _spelt(index: Index) -> str:
+    if isinstance(index, int):
+        return str(index)
+    return ":".join("" if bound is None else str(bound) for bound in index).removesuffix(":")

@@ -10,10 +10,9 @@ from tensortool.backends import devices
 from tensortool.core.boxes import Box
 from tensortool.core.spec import Array, DType
 from tensortool.errors import DTypeError, ShapeError
-from tensortool.inspection.blocks import blocks_of
 from tensortool.inspection.distance import distance
 from tensortool.inspection.identify.candidates import Candidate
-from tensortool.inspection.statistics import Statistics
+from tensortool.inspection.statistics import Statistics, blocks_of
 from tensortool.ops.pointwise import convert
 from tensortool.plan.passes import Plan
 

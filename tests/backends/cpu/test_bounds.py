@@ -13,7 +13,7 @@ from tensortool.backends import cpu
 from tensortool.backends.cpu import buffers, choice, run
 from tensortool.backends.cpu.recent import Recent
 from tensortool.ops.adaptive_max_pool import Pool
-from tensortool.ops.interpolate import Resize
+from tensortool.ops.resize import Resize
 from tensortool.ops.max_unpool import Unpool
 from tests.support import oracle
 from tests.support.cases import noise

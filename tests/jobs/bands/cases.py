@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from tensortool.ops.adaptive_max_pool import Pool
-from tensortool.ops.interpolate import Resize
+from tensortool.ops.resize import Resize
 
 SHARP_MODES = ("nearest", "nearest-exact", "area")
 FILTER_MODES = ("linear", "cubic", "lanczos")

@@ -22,7 +22,7 @@ from tensortool.jobs.bands.settings import Conversion, Settings
 from tensortool.jobs.bands.workers import Workers
 from tensortool.ops import arrays
 from tensortool.ops.adaptive_max_pool import Pool
-from tensortool.ops.interpolate import Resize
+from tensortool.ops.resize import Resize
 from tensortool.plan import resize
 from tests.cli.arrays import noise
 from tests.formats.files import npy_bytes, piped

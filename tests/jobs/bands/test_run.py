@@ -12,7 +12,7 @@ from tensortool.jobs.bands.run import run_plan, run_reshape, run_unpool
 from tensortool.jobs.bands.settings import Conversion, Settings
 from tensortool.ops import arrays
 from tensortool.ops.adaptive_max_pool import Pool
-from tensortool.ops.interpolate import Resize
+from tensortool.ops.resize import Resize
 from tensortool.ops.max_unpool import Unpool
 from tensortool.ops.pointwise import convert, premultiply, unpremultiply
 from tensortool.plan import resize

@@ -30,7 +30,7 @@ def as_failure(error: Exception) -> TensorToolError:
 
 
 @contextlib.contextmanager
-def blaming(name: str) -> Iterator[None]:
+def naming_file_in_errors(name: str) -> Iterator[None]:
     """Put `name` before the message of any error from this block."""
     try:
         yield

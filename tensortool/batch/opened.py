@@ -1,0 +1,53 @@
+"""The open files of one input."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+from tensortool.batch.job import Files, Job
+from tensortool.batch.naming import make_folder
+from tensortool.core.pipeline import Input
+from tensortool.core.resources import Note
+from tensortool.errors import FileError
+from tensortool.formats.io.output import Output
+from tensortool.formats.reading import open_input
+from tensortool.formats.registry import Format
+
+
+class OpenFiles(contextlib.ExitStack):
+    """Opens each file when it is first needed, and once for a whole stream of arrays."""
+
+    def __init__(self, job: Job, files: Files, note: Note) -> None:
+        super().__init__()
+        self.job, self.files, self._note = job, files, note
+        self._inputs: dict[str, Iterator[Input]] = {}
+        self._outputs: dict[str, Output] = {}
+
+    def inputs(self, path: str) -> Iterator[Input]:
+        if path not in self._inputs:
+            self._inputs[path] = self.enter_context(open_input(path, self.job.read, self._note))
+        return self._inputs[path]
+
+    def output(self, path: str, format: Format | None) -> Output:
+        """With no format, the output is text."""
+        if path not in self._outputs:
+            if self.job.mirrors:
+                make_folder(os.path.dirname(path))
+            output = Output(path, is_text=True) if format is None else format.open_output(path)
+            self._outputs[path] = self.enter_context(output)
+        return self._outputs[path]
+
+    def check_room_for_another(self) -> None:
+        for output in self._outputs.values():
+            if output.is_staged:
+                raise FileError(
+                    f"it holds several arrays, and their results cannot all go to {output.path}",
+                    hint="write them to standard output, which may be redirected to a file",
+                )
+
+    def commit(self) -> None:
+        """Put the outputs in place, the values last: a job that is resumed goes by them."""
+        files, outputs = self.files, self._outputs
+        if files.peaks:
+            outputs[files.peaks].commit()
+        outputs[files.output].commit(outputs[files.indices_out] if files.indices_out else None)

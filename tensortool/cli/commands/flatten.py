@@ -1,0 +1,42 @@
+"""`tensortool flatten`."""
+
+import functools
+from typing import Any
+
+from tensortool.cli.command import command, option
+from tensortool.cli.options import parameters
+from tensortool.cli.options import shared as options
+
+_join = functools.partial(option, group="Join")
+_dim = functools.partial(_join, type=parameters.axis, metavar="AXIS")
+
+
+@command(
+    "flatten",
+    examples=[
+        (
+            "Make a row of each feature map",
+            "tensortool flatten features.npy --start-dim 2 -o rows.npy",
+        ),
+        (
+            "Resize a grid of tokens, and make it a sequence again",
+            "tensortool upsample grid.npy --layout NHWC --size 24,24 --mode bicubic |\n"
+            "  tensortool flatten --start-dim H --end-dim W --name T -o tokens.npy",
+        ),
+    ],
+)
+@_dim("--start-dim", default="0", help="The first axis to join, by number or name. By default 0.")
+@_dim("--end-dim", default="-1", help="The last axis to join. By default the last of all.")
+@_join("--name", metavar="NAME", help="The name of the joined axis.")
+@options.axis_names
+@options.transform
+def flatten(start_dim: int | str, end_dim: int | str, name: str | None, **given: Any) -> None:
+    """Join neighbouring axes into one.
+
+    Changes the shape and no value, as torch.flatten does. An INPUT is a file, a directory,
+    or - for standard input, which is also read when there is none.
+    """
+    from tensortool.cli.transform import run_transform
+    from tensortool.ops.flatten import Flatten
+
+    run_transform(Flatten(start_dim, end_dim, name), given)

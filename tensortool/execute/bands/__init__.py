@@ -1,0 +1,1 @@
+"""Running steps band by band, in a bounded amount of memory. A band is one box of the result."""

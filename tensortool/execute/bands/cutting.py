@@ -1,0 +1,93 @@
+"""Choosing the bands of an array, and the order in which they are made."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from tensortool.core import boxes
+from tensortool.core.boxes import Box, Shape
+from tensortool.core.resources import Resources
+from tensortool.execute.bands.readers import Reader
+
+# A shorter run of a result is not worth a write of its own.
+_LEAST_RUN = 2048
+# A band is doubled while that saves this share of the bytes moved for each output.
+_WORTHWHILE_SAVING = 0.12
+# Skipping a gap of this share of a band is faster than reading through it.
+_GAPS_PER_BAND = 16
+
+
+class Grid(NamedTuple):
+    """An array is cut into regions, and each region into bands, both in C order.
+
+    Usually there is one region. There are more where C order would come back to each chunk of a
+    source or a sink after more than memory holds: they then follow the grid of those chunks.
+    """
+
+    region: Shape
+    band: Shape
+
+    def bands(self, box: Box, shape: Shape) -> Iterator[tuple[Box, list[Box]]]:
+        """Give each band of a box, with all that comes after it there."""
+        for region in boxes.chunks_under(box, self.region, shape):
+            region = boxes.overlap(region, box)
+            later = boxes.following(region, box)
+            for band in boxes.cover(region, self.band):
+                yield band, boxes.following(band, region) + later
+
+
+def choose_grid(
+    reader: Reader, chunks: Sequence[Shape], in_order: bool, resources: Resources
+) -> Grid:
+    """Cut what a reader gives, for sinks with these chunks, which may need C order."""
+    shape, unit = reader.shape, shared_unit(reader, chunks)
+
+    def fits(block: Shape) -> bool:
+        cost = reader.cost(block)
+        if reader.in_order or not cost.kept:
+            return cost.held <= resources.band_bytes
+        return cost.kept + reader.nbytes(block) * bool(chunks) <= resources.flight_bytes
+
+    slab = boxes.slab(unit, shape)
+    is_whole = in_order or slab == unit or fits(slab)
+    region = shape if is_whole else boxes.largest_block(shape, fits, unit)
+    band = _band(reader, region, resources)
+    if reader.in_order:
+        reader.reserve((1,) * len(shape))
+    else:
+        two_bands = boxes.block_of(region, 2 * math.prod(band))
+        reader.reserve(tuple(map(max, two_bands, slab if is_whole else region)))
+    return Grid(region, band)
+
+
+def shared_unit(reader: Reader, chunks: Sequence[Shape]) -> Shape:
+    """Return a block that is worth a read and a write, and that cuts no chunk of a sink."""
+    unit = reader.unit()
+    if not reader.in_order:
+        unit = boxes.rounded_up(boxes.block_of(reader.shape, _LEAST_RUN), unit)
+        for chunk in chunks:
+            unit = boxes.rounded_up(unit, chunk)
+    return tuple(map(min, unit, reader.shape))
+
+
+def _band(reader: Reader, region: Shape, resources: Resources) -> Shape:
+    def within(budget: int) -> Shape:
+        return boxes.largest_block(region, lambda block: reader.cost(block).held <= budget)
+
+    def moved_per_output(block: Shape) -> float:
+        return reader.cost(block).moved / math.prod(block)
+
+    one_output = reader.cost((1,) * len(region)).held
+    budget = max(resources.band_bytes, min(2 * one_output, resources.max_memory))
+    band = within(budget)
+    # Neighbouring bands both read the rows where their filters overlap, and both build tables.
+    while budget < resources.wide_band_bytes:
+        budget = min(2 * budget, resources.wide_band_bytes)
+        wider = within(budget)
+        if moved_per_output(wider) < (1 - _WORTHWHILE_SAVING) * moved_per_output(band):
+            band = wider
+    # A steep shrink may leave whole rows unread between those that its outputs need.
+    outer = next((axis for axis, extent in enumerate(band) if extent > 1), len(band))
+    row = (*band[:outer], 1, *band[outer + 1 :])[: len(band)]
+    gap = (moved_per_output(band) - moved_per_output(row)) * math.prod(row)
+    return row if gap > resources.band_bytes / _GAPS_PER_BAND else band

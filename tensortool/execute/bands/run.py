@@ -1,0 +1,153 @@
+"""Joining a pipeline's sources, steps and sinks into stages, and running them."""
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Sequence
+
+from tensortool.core import boxes
+from tensortool.core.boxes import Box, Shape, box_shape
+from tensortool.core.pipeline import Access, Pipeline, Sink, Source, Step
+from tensortool.core.resources import Resources
+from tensortool.core.spec import Arrays
+from tensortool.execute.bands.chunks import CachingReader, ChunkAssembler
+from tensortool.execute.bands.cutting import shared_unit
+from tensortool.execute.bands.forward import ForwardReader
+from tensortool.execute.bands.readers import DirectReader, Reader, SideBySide, StepReader
+from tensortool.execute.bands.reducer import Reducer
+from tensortool.execute.bands.stage import Stage
+
+_EARLIER_STAGE = "the result of an earlier pass"
+
+
+def write_bands(pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources, box: Box) -> None:
+    """Make a box of the results, of whole chunks of the sinks, and write it."""
+    builder = _Builder(resources, pipeline.nbytes)
+    reader = builder.reader(pipeline)
+    in_order = any(sink.in_order for sink in sinks)
+    stage = builder.stage(reader, _cut_chunks(sinks, reader.shape), in_order)
+    writers = [
+        sink.write
+        if sink.chunks is None
+        else ChunkAssembler(sink, spec, box, stage.grid.band, resources.max_memory).write
+        for sink, spec in zip(sinks, reader.specs, strict=True)
+    ]
+
+    def write(band: Box, arrays: Arrays) -> None:
+        for writer, values in zip(writers, arrays, strict=True):
+            writer(band, values)
+
+    builder.run(stage, box, write)
+
+
+def scan_bands(
+    pipeline: Pipeline, look: Callable[[Box, Arrays], None], resources: Resources
+) -> None:
+    """Show `look` every part of the results once, in whatever order reads them best."""
+    builder = _Builder(resources, pipeline.nbytes)
+    reader = builder.reader(pipeline)
+    builder.run(builder.stage(reader), boxes.whole(reader.shape), look)
+
+
+def independent_block(pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources) -> Shape:
+    """Return the block whose multiples different processes can make without sharing any work."""
+    reader = _chain(pipeline, resources, StepReader)
+    return shared_unit(reader, [sink.chunks for sink in sinks if sink.chunks is not None])
+
+
+def _cut_chunks(sinks: Iterable[Sink], shape: Shape) -> list[Shape]:
+    """Return the chunks that bands should follow. A sink of one chunk takes any order."""
+    return [sink.chunks for sink in sinks if sink.chunks is not None and sink.chunks != shape]
+
+
+def _chain(
+    pipeline: Pipeline, resources: Resources, add_step: Callable[[Reader, Step], Reader]
+) -> Reader:
+    first, *others = (
+        functools.reduce(add_step, input.steps, _source_reader(input.source, resources))
+        for input in pipeline.inputs
+    )
+    reader = SideBySide([first, *others]) if others else first
+    return functools.reduce(add_step, pipeline.steps, reader)
+
+
+def _source_reader(source: Source, resources: Resources) -> Reader:
+    if source.access is Access.RANDOM or not source.spec.size:
+        return DirectReader(source)
+    if source.access is Access.CHUNKED:
+        return CachingReader(source, resources)
+
+    def fill(box: Box, out: Arrays) -> None:
+        if (values := source.read(box, *out)) is not out[0]:
+            out[0][...] = values
+
+    return ForwardReader(fill, (source.spec,), source.description, resources)
+
+
+class _Builder:
+    """Puts as many steps into one stage as fit, and adds up the progress of the stages."""
+
+    def __init__(self, resources: Resources, total: int) -> None:
+        self._resources, self._total = resources, total
+        self._shares: list[float] = []
+
+    def reader(self, pipeline: Pipeline) -> Reader:
+        return _chain(pipeline, self._resources, self._add_step)
+
+    def stage(self, reader: Reader, chunks: Sequence[Shape] = (), in_order: bool = False) -> Stage:
+        advance = functools.partial(self._advance, len(self._shares))
+        self._shares.append(0)
+        return Stage(reader, self._resources._replace(progress=advance), chunks, in_order)
+
+    def run(self, stage: Stage, box: Box, write: Callable[[Box, Arrays], None]) -> None:
+        stage.run(stage.bands(box), lambda band, arrays, worker: arrays, write)
+        self._resources.progress(self._total, self._total)
+
+    def _advance(self, stage: int, done: int, total: int) -> None:
+        self._shares[stage] = min(done / total, 1)
+        share = sum(self._shares) / len(self._shares)
+        self._resources.progress(int(share * self._total), self._total)
+
+    def _add_step(self, reader: Reader, step: Step) -> Reader:
+        fits = functools.partial(self._fits, reader)
+        if reader.specs[0].size and fits(step):
+            return StepReader(reader, step)
+        head, *later = step.split(fits)
+        shrinks = head.result(reader.specs)[0].size < reader.specs[0].size
+        if later and (shrinks or any(part.reduction() for part in later)):
+            reader = self._add_step(reader, head)
+            for part in later:
+                reader = self._add_step(self._as_stream(reader), part)
+            return reader
+        if (reduction := step.reduction()) is None:
+            return StepReader(reader, step)
+        specs = step.result(reader.specs)
+        stage = self.stage(reader, in_order=reader.in_order or len(reduction.axes) > 1)
+        reducer = Reducer(stage, reduction, specs)
+        # A pipe passes only once, so each reading must finish whole slices of the results.
+        inner = (
+            specs[0].shape[reduction.axes[0] + 1 :] if reader.in_order and reduction.axes else ()
+        )
+        return ForwardReader(reducer.fill, specs, _EARLIER_STAGE, self._resources, math.prod(inner))
+
+    def _as_stream(self, reader: Reader) -> Reader:
+        """End a stage, so that later steps hold its results instead of its larger input."""
+        if isinstance(reader, ForwardReader):
+            return reader
+        fill = self.stage(reader).fill
+        return ForwardReader(fill, reader.specs, _EARLIER_STAGE, self._resources)
+
+    def _fits(self, reader: Reader, step: Step) -> bool:
+        """Tell whether a step can gather the input of each band at once, and rarely twice."""
+        resources, stepped = self._resources, StepReader(reader, step)
+        one = (1,) * len(stepped.shape)
+        if (least := box_shape(step.covering(boxes.whole(one)))) != one:
+            return stepped.cost(boxes.slab(least, stepped.shape)).held <= resources.band_bytes
+        window, room = step.typical_input(one), resources.wide_band_bytes // 2
+        if reader.nbytes(boxes.slab(window, reader.shape)) <= room:
+            return True
+        cost = stepped.cost(one)
+        if reader.in_order or cost.held > resources.band_bytes // 4:
+            return False
+        # Small windows are better read again than large slices are held between two stages.
+        outer = next(axis for axis, extent in enumerate(window) if extent > 1)
+        return cost.kept > 0 or stepped.nbytes(stepped.shape[outer + 1 :]) > room

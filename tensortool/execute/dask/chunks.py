@@ -1,0 +1,103 @@
+"""How a step's results are chunked, and which pieces of the input's chunks each one reads."""
+
+import bisect
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import dask
+from dask.utils import parse_bytes
+
+from tensortool.core import boxes
+from tensortool.core.boxes import Box, Shape, box_shape
+from tensortool.core.pipeline import Step
+from tensortool.core.spec import ArraySpec
+
+Chunks = tuple[tuple[int, ...], ...]
+
+
+class Piece(NamedTuple):
+    """The part of one input chunk that an output chunk needs."""
+
+    # Of the chunk among the input's.
+    position: Shape
+    in_chunk: Box
+    in_array: Box
+
+
+def chunk_bytes() -> int:
+    """Return the size that Dask is configured to aim for."""
+    return int(parse_bytes(dask.config.get("array.chunk-size")))
+
+
+def output_chunks(chunks: Chunks, spec: ArraySpec, result: ArraySpec, least: Shape) -> Chunks:
+    """Scale the chunks with their axes, halving what would outgrow both them and Dask's aim."""
+    largest = [max(extents) for extents in chunks]
+    limit = max(math.prod(largest) * spec.dtype.itemsize, chunk_bytes())
+    changed = [a for a, n in enumerate(result.shape) if n != spec.shape[a] or least[a] > 1]
+    for axis in changed:
+        largest[axis] = max(-(-largest[axis] * result.shape[axis] // spec.shape[axis]), least[axis])
+    while math.prod(largest) * result.dtype.itemsize > limit:
+        if not (shrinkable := [axis for axis in changed if largest[axis] > least[axis]]):
+            break
+        longest = max(shrinkable, key=largest.__getitem__)
+        largest[longest] = -(-largest[longest] // 2)
+    return tuple(
+        _even_chunks(result.shape[axis], largest[axis]) if axis in changed else extents
+        for axis, extents in enumerate(chunks)
+    )
+
+
+def pieces_read(
+    step: Step, chunks: Chunks, out_chunks: Chunks
+) -> Iterator[tuple[Shape, Box, list[Piece]]]:
+    """Give the position and the box of each output chunk, with the pieces that it reads."""
+    per_axis = [
+        [
+            (number, side, list(_read(step, len(chunks), axis, side, have)))
+            for number, side in enumerate(_sides(out_chunks[axis]))
+        ]
+        for axis, have in enumerate(map(_sides, chunks))
+    ]
+    for chunk in itertools.product(*per_axis):
+        position, box, read = zip(*chunk, strict=True)
+        yield position, box, [Piece(*zip(*each, strict=True)) for each in itertools.product(*read)]
+
+
+def _read(
+    step: Step, rank: int, axis: int, outputs: slice, chunks: list[slice]
+) -> Iterator[tuple[int, slice, slice]]:
+    """Give the fields of each `Piece` along one axis."""
+
+    @functools.cache
+    def needs(start: int, stop: int) -> slice:
+        box = boxes.with_sides(boxes.whole((1,) * rank), (slice(start, stop),) * rank, [axis])
+        return step.crop(box)[0][axis]
+
+    def lies_between_outputs(chunk: slice) -> bool:
+        each = range(outputs.start, outputs.stop)
+        output = each[bisect.bisect(each, chunk.start, key=lambda o: needs(o, o + 1).stop)]
+        return bool(needs(output, output + 1).start >= chunk.stop)
+
+    needed = needs(outputs.start, outputs.stop)
+    (length,), (count,) = box_shape([needed]), box_shape([outputs])
+    low = bisect.bisect_right(chunks, needed.start, key=lambda chunk: chunk.stop)
+    high = bisect.bisect_left(chunks, needed.stop, key=lambda chunk: chunk.start)
+    for number, chunk in enumerate(chunks[low:high], low):
+        is_short = (chunk.stop - chunk.start) * (count - 1) <= 2 * length
+        if number in (low, high - 1) or not (is_short and lies_between_outputs(chunk)):
+            shared = boxes.overlap((chunk,), (needed,))
+            yield number, boxes.relative(shared, (chunk,))[0], shared[0]
+
+
+def _even_chunks(length: int, extent: int) -> tuple[int, ...]:
+    """Cut an axis as Zarr needs it: equal chunks, and a shorter one at the end."""
+    count, rest = divmod(length, extent)
+    return (extent,) * count + (rest,) * bool(rest)
+
+
+def _sides(extents: tuple[int, ...]) -> list[slice]:
+    edges = itertools.accumulate(extents, initial=0)
+    return list(itertools.starmap(slice, itertools.pairwise(edges)))

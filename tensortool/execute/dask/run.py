@@ -1,0 +1,169 @@
+"""Building the graph of steps that keep their input's axes, as resizes and pools do."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import dask
+import dask.array
+import numpy as np
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Task, TaskRef
+
+from tensortool.backends.devices import backend_for
+from tensortool.core import boxes
+from tensortool.core.boxes import Box, box_shape
+from tensortool.core.pipeline import Reduction, Step
+from tensortool.core.resources import Resources
+from tensortool.core.spec import Arrays, ArraySpec, Specs
+from tensortool.execute.dask.chunks import Chunks, Piece, chunk_bytes, output_chunks, pieces_read
+
+Key = tuple[Any, ...]
+LazyArrays = tuple[Any, ...]
+
+# A chunk that is this much larger than the piece needed is cut where it lies, before it travels.
+_WORTH_A_TASK_BYTES = 1 << 20
+
+
+def run(steps: Iterable[Step], arrays: LazyArrays, resources: Resources) -> LazyArrays:
+    """Return lazy results. Dask already runs a task on each core, so each gets one thread."""
+    resources = resources._replace(threads=resources.threads or 1)
+    arrays = tuple(map(dask.array.asarray, arrays))
+    for step in steps:
+        arrays = _add_step(step, arrays, resources)
+    return arrays
+
+
+def _add_step(step: Step, arrays: LazyArrays, resources: Resources) -> LazyArrays:
+    specs = tuple(ArraySpec(array.shape, array.dtype.newbyteorder("=")) for array in arrays)
+    results = step.result(specs)
+    if not (specs[0].size and results[0].size):
+        return tuple(dask.array.zeros(spec.shape, dtype=spec.dtype) for spec in results)
+    chunks = tuple(tuple(filter(None, extents)) for extents in arrays[0].chunks)
+    one = (1,) * len(chunks)
+    least = box_shape(step.covering(boxes.whole(one)))
+
+    def fits(part: Step) -> bool:
+        window = zip(part.typical_input(one), chunks, strict=True)
+        is_local = all(extent <= max(2 * max(extents), 4) for extent, extents in window)
+        return is_local and math.prod(least) * results[0].dtype.itemsize <= chunk_bytes()
+
+    if len(parts := step.split(fits)) > 1:
+        # A task then gathers a row of chunks, and not a whole window of them.
+        return run(parts, arrays, resources)
+    if reduction := None if fits(step) else step.reduction():
+        # Pieces come in C order along the reduction's axes only if they are made of whole rows.
+        outer, *inner = reduction.axes
+        if any(len(chunks[axis]) > 1 for axis in inner):
+            chunks = arrays[0].rechunk({outer: "auto"} | dict.fromkeys(inner, -1)).chunks
+        least = (*least[:outer], 1, *least[outer + 1 :])
+    layer = _Layer(step, tuple(array.rechunk(chunks) for array in arrays), results, resources)
+    return layer.build(output_chunks(chunks, specs[0], results[0], least), reduction)
+
+
+class _Layer:
+    """The tasks of one step."""
+
+    def __init__(
+        self, step: Step, inputs: LazyArrays, results: Specs, resources: Resources
+    ) -> None:
+        self._step, self._inputs, self._results, self._resources = step, inputs, results, resources
+        identity = step, resources.device, chunk_bytes(), [array.name for array in inputs]
+        self._name = f"{type(step).__name__.lower()}-{dask.tokenize.tokenize(identity)}"
+        self._tasks: dict[Any, Task] = {}
+
+    def build(self, chunks: Chunks, reduction: Reduction | None) -> LazyArrays:
+        for position, box, pieces in pieces_read(self._step, self._inputs[0].chunks, chunks):
+            if reduction is None:
+                self._add_gathering(position, box, pieces)
+            else:
+                self._add_reducing(position, box, pieces, reduction)
+        graph = HighLevelGraph.from_collections(self._name, self._tasks, self._inputs)
+        array = functools.partial(dask.array.Array, graph, self._name, chunks)
+        metas = [np.empty((0,) * len(chunks), spec.dtype) for spec in self._results]
+        if len(metas) == 1:
+            return (array(meta=metas[0]),)
+        pairs = array(dtype=object)
+        return tuple(pairs.map_blocks(operator.getitem, n, meta=m) for n, m in enumerate(metas))
+
+    def _add_gathering(self, position: Key, box: Box, pieces: list[Piece]) -> None:
+        needs, fetched = zip(*map(self._fetch, pieces), strict=True)
+        task = functools.partial(_gather, self._step, self._resources, box, list(fetched))
+        self._add((self._name, *position), task, [key for keys in needs for key in keys])
+
+    def _add_reducing(
+        self, position: Key, box: Box, pieces: list[Piece], reduction: Reduction
+    ) -> None:
+        """Prepare each chunk where it lies, so that only what is left of it travels."""
+        prepared = [
+            self._add(
+                (f"partial-{self._name}", *position, *piece.position),
+                functools.partial(_prepare, reduction, self._resources, box, piece),
+                [(array.name, *piece.position) for array in self._inputs],
+            )
+            for piece in pieces
+        ]
+        task = functools.partial(_reduce, reduction, self._resources, self._results, box, pieces)
+        self._add((self._name, *position), task, prepared)
+
+    def _fetch(self, piece: Piece) -> tuple[list[Key], Piece]:
+        """Return the keys of a piece's chunks or of cuttings from them, and its place in those."""
+        first, keys = self._inputs[0], [(array.name, *piece.position) for array in self._inputs]
+        size = math.prod(map(operator.getitem, first.chunks, piece.position))
+        if (size - 2 * boxes.size(piece.in_chunk)) * first.dtype.itemsize < _WORTH_A_TASK_BYTES:
+            return keys, piece
+        ends = [end for side in piece.in_array for end in (side.start, side.stop)]
+        cut = functools.partial(_cut, piece.in_chunk)
+        keys = [self._add((f"edge-{self._name}", n, *ends), cut, [k]) for n, k in enumerate(keys)]
+        return keys, piece._replace(in_chunk=boxes.whole(box_shape(piece.in_chunk)))
+
+    def _add(self, key: Key, function: Callable[..., Any], needs: list[Key]) -> Key:
+        self._tasks[key] = Task(key, function, *map(TaskRef, needs))
+        return key
+
+
+def _cut(box: Box, chunk: Any) -> Any:
+    return np.array(chunk[box])
+
+
+def _gather(step: Step, resources: Resources, box: Box, pieces: list[Piece], *chunks: Any) -> Any:
+    inputs, part = step.crop(box)
+    count = len(chunks) // len(pieces)
+    if len(pieces) == 1:
+        arrays = tuple(np.asarray(chunk[pieces[0].in_chunk]) for chunk in chunks)
+    else:
+        arrays = tuple(np.zeros(box_shape(inputs), chunk.dtype) for chunk in chunks[:count])
+        for number, array in enumerate(arrays):
+            for piece, chunk in zip(pieces, chunks[number::count], strict=True):
+                array[boxes.relative(piece.in_array, inputs)] = chunk[piece.in_chunk]
+    return _as_chunk(part.run(arrays, backend_for(None, resources.device), resources))
+
+
+def _prepare(
+    reduction: Reduction, resources: Resources, box: Box, piece: Piece, *chunks: Any
+) -> Arrays:
+    arrays = tuple(np.asarray(chunk[piece.in_chunk]) for chunk in chunks)
+    backend = backend_for(None, resources.device)
+    return reduction.prepare(box, piece.in_array, arrays, backend, resources.threads)
+
+
+def _reduce(
+    reduction: Reduction,
+    resources: Resources,
+    results: Specs,
+    box: Box,
+    pieces: list[Piece],
+    *prepared: Arrays,
+) -> Any:
+    out = tuple(np.empty(box_shape(box), spec.dtype) for spec in results)
+    running, backend = reduction.start(box, out), backend_for(None, resources.device)
+    for piece, arrays in zip(pieces, prepared, strict=True):
+        reduction.add(box, piece.in_array, arrays, running, backend)
+    reduction.finish(running, out, backend)
+    return _as_chunk(out)
+
+
+def _as_chunk(results: Arrays) -> Any:
+    return results if len(results) > 1 else results[0]

@@ -1,0 +1,163 @@
+"""Reading and writing files from Python."""
+
+import builtins
+import math
+import os
+import sys
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tensortool.backends.devices import is_on_gpu
+from tensortool.core.axes import Names, check_names, parse_names
+from tensortool.core.resources import DEFAULT_MAX_MEMORY, Resources
+from tensortool.core.spec import ArraySpec
+from tensortool.errors import DTypeError, FormatError, OptionError
+from tensortool.execute.run import read
+from tensortool.formats.failures import naming_file_in_errors
+from tensortool.formats.options import PaletteChoice, ReadOptions, WriteOptions
+from tensortool.formats.reading import open_input
+from tensortool.formats.registry import output_format
+from tensortool.formats.writing import write_array
+from tensortool.ops import arguments
+from tensortool.ops.axis_options import AxisOptions
+from tensortool.ops.named import Named, unwrap, wrap
+from tensortool.ops.slicing import index_of
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    key: str | None = None,
+    frame: int | None = None,
+    layout: Iterable[str | None] | None = None,
+    slice: Mapping[Any, int | builtins.slice] | None = None,
+    palette: PaletteChoice | None = None,
+    ignore_orientation: bool = False,
+    max_memory: int = DEFAULT_MAX_MEMORY,
+) -> Named:
+    """Read an array or an image of any format, as the commands do. Their notes are warnings.
+
+    Args:
+        path: A file, or a Zarr store.
+        key: The array to read, in a `.npz` file or a Zarr group.
+        frame: The one frame to read of a stack or an animation.
+        layout: A name for each axis, as in "HWC", instead of the file's own.
+        slice: The part to read: an index or a slice for any axes, by name or number.
+        palette: "expand" gives a palette image's colours instead of its indices.
+        ignore_orientation: Do not apply the EXIF orientation.
+        max_memory: The most bytes to hold. A larger array is refused before it is read.
+    """
+    _check_palette(palette)
+    indices = tuple((arguments.axis(axis), index_of(at)) for axis, at in (slice or {}).items())
+    axes = AxisOptions(_names(layout), slice=indices)
+    options = ReadOptions(
+        key=key,
+        frame=arguments.optional_integer(frame, "the frame"),
+        palette=palette,
+        keeps_labels=True,
+        ignore_orientation=ignore_orientation,
+        max_memory=max_memory,
+    )
+    notes: list[str] = []
+    with naming_file_in_errors(os.fspath(path)), open_input(path, options, notes.append) as inputs:
+        input = next(inputs)
+        input = input.then(*axes.reading_steps(input.spec))
+        array = read(input, Resources(max_memory=max_memory, note=notes.append))
+        if next(inputs, None) is not None:
+            raise FormatError("it holds several arrays", hint="call numpy.load on the open file")
+    _warn(notes)
+    spec = input.spec._replace(names=input.spec.names or (None,) * array.ndim)
+    named: Named = wrap(np.require(array, requirements="CW"), spec)
+    return named
+
+
+def save(
+    path: str | os.PathLike[str],
+    x: Any,
+    *,
+    format: str | None = None,
+    dtype: DTypeLike | None = None,
+    output_layout: Iterable[str] | None = None,
+    normalize: Literal["minmax"] | tuple[float, float] | None = None,
+    colormap: str | None = None,
+    quality: int | None = None,
+    compression: int | None = None,
+    palette: PaletteChoice | None = None,
+) -> None:
+    """Write an array, as the commands do: whole or not at all. Their notes are warnings.
+
+    Args:
+        path: The file or Zarr store to write, or to replace.
+        x: A `Named` array, or anything that `numpy.asarray` takes.
+        format: The format's name, if the suffix is not to choose it.
+        dtype: The type to write. Integers round and saturate.
+        output_layout: The order to give the named axes, as in "CHW".
+        normalize: The values to map to the full range of the image.
+        colormap: Draw one channel as a heat map, such as "viridis".
+        quality: Of a lossy format, from 1 to 100.
+        compression: Of a lossless format, from 0 (fast) to 9 (small).
+        palette: "keep" writes the indices where the format cannot hold a palette.
+    """
+    _check_palette(palette)
+    for name, value, allowed in (
+        ("quality", quality, range(1, 101)),
+        ("compression", compression, range(10)),
+    ):
+        if value is not None and value not in allowed:
+            raise OptionError(f"the {name} is from {allowed[0]} to {allowed[-1]}, not {value!r}")
+    to = arguments.optional_dtype(dtype)
+    options = WriteOptions(
+        format=format,
+        quality=quality,
+        compression=compression,
+        normalize=_limits(normalize),
+        colormap=colormap,
+        dtype=None if to is None else to.name,
+        palette=palette,
+        layout=_names(output_layout),
+        max_memory=sys.maxsize,
+    )
+    array, known = unwrap(x)
+    if is_on_gpu(array):
+        raise DTypeError("an array on a GPU cannot be saved", hint="copy it to the host first")
+    array = np.asarray(array, array.dtype.newbyteorder("="))
+    spec = (known or ArraySpec((), array.dtype))._replace(shape=array.shape, dtype=array.dtype)
+    spec = spec._replace(names=spec.names if any(spec.names or ()) else None)
+    notes: list[str] = []
+    with output_format(os.fspath(path), format).open_output(path) as output:
+        write_array(
+            output, array, spec, options, Resources(max_memory=sys.maxsize, note=notes.append)
+        )
+        output.commit()
+    _warn(notes)
+
+
+def _names(layout: Iterable[str | None] | None) -> Names | None:
+    if layout is None:
+        return None
+    names = parse_names(layout) if isinstance(layout, str) else tuple(layout)
+    check_names(names)
+    return names
+
+
+def _limits(normalize: Any) -> Literal["minmax"] | tuple[float, float] | None:
+    if normalize is None or (isinstance(normalize, str) and normalize == "minmax"):
+        return normalize
+    match arguments.per_axis(normalize, arguments.real, "a limit of `normalize`"):
+        case (low, high) if -math.inf < low < high < math.inf:
+            return low, high
+    raise OptionError(f"`normalize` is 'minmax', or a low and a higher number, not {normalize!r}")
+
+
+def _check_palette(palette: object) -> None:
+    if palette not in (None, "keep", "expand"):
+        raise OptionError(f"`palette` is 'keep' or 'expand', not {palette!r}")
+
+
+def _warn(notes: list[str]) -> None:
+    for note in dict.fromkeys(notes):
+        warnings.warn(note, stacklevel=3)

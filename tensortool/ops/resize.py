@@ -1,0 +1,191 @@
+"""The operator of `interpolate` and `upsample`."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self, SupportsIndex
+
+import numpy as np
+
+from tensortool.core.axes import Axis, Names, choose_axes
+from tensortool.core.boxes import Shape
+from tensortool.core.pipeline import Step
+from tensortool.core.resources import Note
+from tensortool.core.spec import ArraySpec, DType
+from tensortool.errors import OptionError, OptionTypeError, ShapeError
+from tensortool.ops import arguments
+from tensortool.ops.alpha import Premultiply, Unpremultiply, alpha_axis
+from tensortool.ops.arguments import Axes, PerAxis, Sizes, entries, per_axis
+from tensortool.ops.axis_options import AxisOptions
+from tensortool.ops.modes import MODES
+from tensortool.ops.pointwise import conversion
+from tensortool.ops.size_from import axis_count, sizes_from
+from tensortool.plan.conventions import convention_named
+from tensortool.plan.passes import Plan
+from tensortool.plan.resize import Convention, Filter, ResizedAxis
+
+TORCH = convention_named("torch")
+
+
+class Resize(NamedTuple):
+    """An `Operator`. `interpolate` explains the options, and `of` takes them as it does."""
+
+    size: PerAxis[int | None]
+    scale_factor: PerAxis[float] | None
+    mode: str
+    align_corners: bool | None
+    recompute_scale_factor: bool
+    antialias: bool
+    convention: Convention = TORCH
+    axes: tuple[Axis, ...] | None = None
+    short_side: int | None = None
+    premultiply_alpha: bool = False
+    # The type that the result will be given, whose precision the work must have.
+    dtype: DType | None = None
+
+    @classmethod
+    def of(
+        cls,
+        size: Sizes | None = None,
+        scale_factor: float | Sequence[float] | None = None,
+        mode: str | None = None,
+        align_corners: bool | None = None,
+        recompute_scale_factor: bool | None = None,
+        antialias: bool = False,
+        convention: str | Convention = TORCH,
+        axes: Axes | None = None,
+        short_side: SupportsIndex | None = None,
+        premultiply_alpha: bool = False,
+        dtype: Any = None,
+    ) -> "Resize":
+        """With no mode, take that of the convention, or else nearest."""
+        if isinstance(convention, str):
+            convention = convention_named(convention)
+        elif not isinstance(convention, Convention):
+            raise OptionTypeError(f"a convention is a name or an Onnx object, not {convention!r}")
+        if scale_factor is not None:
+            scale_factor = per_axis(scale_factor, arguments.real, "a scale factor")
+        return cls(
+            per_axis(size, arguments.optional_integer, "a size"),
+            scale_factor,
+            mode or convention.mode or "nearest",
+            None if align_corners is None else bool(align_corners),
+            bool(recompute_scale_factor),
+            bool(antialias) or convention.antialias,
+            convention,
+            arguments.axis_list(axes),
+            arguments.optional_integer(short_side, "the short side"),
+            bool(premultiply_alpha),
+            arguments.optional_dtype(dtype),
+        )
+
+    @property
+    def filter(self) -> Filter:
+        antialias = self.antialias or self.mode == "lanczos"
+        return Filter(MODES[self.mode][0], self.align_corners, antialias)
+
+    @property
+    def own_axes(self) -> tuple[int, ...] | None:
+        return self.convention.own_axes(self.axis_count)
+
+    @property
+    def axis_count(self) -> int | None:
+        """The number of axes that the sizes or the mode call for, if they say."""
+        return arguments.entry_count(self.size, self.scale_factor) or MODES[self.mode][1]
+
+    @property
+    def keeps_labels(self) -> bool:
+        return self.mode.startswith("nearest")
+
+    def check(self) -> None:
+        if (self.size, self.scale_factor, self.short_side).count(None) != 2:
+            raise OptionError("give either a size or a scale factor, or a short side")
+        arguments.check_at_least(self.short_side, 1, "the short side")
+        if self.scale_factor is None:
+            if self.recompute_scale_factor:
+                raise OptionError("the scale factor cannot be recomputed when a size is given")
+            arguments.check_at_least(self.size, self._least_size, "a size")
+        elif not all(0 < factor < math.inf for factor in entries(self.scale_factor)):
+            raise OptionError(f"a scale factor must be above 0 and finite: {self.scale_factor}")
+        if MODES[self.mode][1] not in (None, self.axis_count):
+            raise OptionError(
+                f"mode {self.mode} resizes {MODES[self.mode][1]} axes, not {self.axis_count}",
+                hint=f"mode {self.filter.mode} takes one, two or three",
+            )
+        self.convention.check(self.filter)
+
+    def choose_axes(
+        self, rank: int, axes: tuple[Axis, ...] | None, names: Names | None
+    ) -> tuple[int, ...]:
+        axes = self.own_axes if axes is None else axes
+        if axes == self.own_axes == tuple(range(rank)) and rank == self.axis_count:
+            # However many there are: the plan refuses to change more than three.
+            return tuple(range(rank))
+        is_planar = self.mode == "lanczos" or self.short_side is not None
+        return choose_axes(rank, axes, names, self.axis_count, 2 if is_planar else 1)
+
+    def steps(self, spec: ArraySpec) -> tuple[Step, ...]:
+        axes = self.choose_axes(len(spec.shape), self.axes, spec.names)
+        work = arguments.holding_both(spec.dtype, self.dtype)
+        channels = alpha_axis(spec) if self.premultiply_alpha else None
+        if channels is None:
+            return *conversion(spec.dtype, work), self.plan(spec.shape, work, axes)
+        work = np.promote_types(work, np.float32)
+        plan = self.plan(spec.shape, work, axes)
+        result = spec.dtype if self.dtype is None else work
+        return (
+            Premultiply(channels, spec.shape[channels], work),
+            plan,
+            Unpremultiply(channels, plan.out_shape[channels], result),
+        )
+
+    def for_file(
+        self, spec: ArraySpec, options: AxisOptions, size_from: ArraySpec | None, note: Note
+    ) -> tuple[Self, Names | None]:
+        options, count = options._replace(axes=options.axes or self.own_axes), None
+        # Where nothing else says how many axes to resize, the way of giving the size may.
+        if not (self.axis_count or options.axes or spec.names):
+            if size_from is not None:
+                count = axis_count(size_from, spec.shape)
+            elif self.short_side is not None and len(spec.shape) == 3:
+                count = 2
+        counted = self._replace(size=(1,) * count) if count else self
+        axes, names = options.choose(counted, spec.shape, spec.names, note)
+        resize, spec = self._replace(axes=axes), spec._replace(names=names)
+        if size_from is not None:
+            resize = resize._replace(size=sizes_from(size_from, spec, axes, options, note))
+            resize.check()
+        is_unweighted = names and not (self.keeps_labels or self.premultiply_alpha)
+        if self.convention.alpha_note and is_unweighted and alpha_axis(spec) is not None:
+            note(self.convention.alpha_note)
+        return resize, names
+
+    def plan(self, shape: Shape, dtype: DType, axes: tuple[int, ...]) -> Plan:
+        arguments.check_not_empty(shape, axes)
+        targets = entries(self.size if self.scale_factor is None else self.scale_factor, len(axes))
+        if self.short_side is not None:
+            short = min(shape[axis] for axis in axes)
+            targets = tuple(self.short_side * shape[axis] // short for axis in axes)
+        resized = sorted(
+            self._resized(axis, shape[axis], target)
+            for axis, target in zip(axes, targets, strict=True)
+        )
+        plan = self.convention.plan(self.filter, shape, arguments.numeric(dtype), resized)
+        arguments.check_addressable(plan.out_shape)
+        return plan
+
+    @property
+    def _least_size(self) -> int:
+        # PyTorch's area mode is an adaptive pool, which may be empty.
+        return 0 if self.mode == "area" and self.convention is TORCH else 1
+
+    def _resized(self, axis: int, length: int, target: float | None) -> ResizedAxis:
+        if target is None:
+            return ResizedAxis(axis, length, length, None, kept=True)
+        exact = target if self.scale_factor is None else length * target
+        arguments.check_addressable([exact])
+        if exact < self._least_size:
+            raise ShapeError(
+                f"scale factor {target} leaves nothing of axis {axis}, which has length {length}"
+            )
+        from_factor = self.scale_factor is not None and not self.recompute_scale_factor
+        return ResizedAxis(axis, length, math.floor(exact), target if from_factor else None)
