@@ -16,7 +16,7 @@ import numpy as np
 
 import tensortool as tt
 from tensortool.jobs import cluster
-from tests.jobs.dask_processes import LoopbackCluster
+from tests.batch.dask_processes import LoopbackCluster
 
 
 def print_row(label, count, processes, action):

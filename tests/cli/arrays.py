@@ -4,6 +4,9 @@ import io
 
 import numpy as np
 
+# No fewer values than `info` and `compare` take at a time.
+BLOCK_LENGTH = 1 << 16
+
 
 def noise(*shape, dtype=np.float32, seed=0):
     values = np.random.default_rng(seed).uniform(0, 255, shape)

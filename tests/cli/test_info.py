@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tensortool.jobs.inspection.blocks import BLOCK_LENGTH
+from tests.cli.arrays import BLOCK_LENGTH
 
 
 def npy(array):

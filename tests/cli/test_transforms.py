@@ -281,8 +281,8 @@ def test_a_name_cannot_control_the_terminal(cli):
 
 
 def test_a_bug_gives_a_traceback_only_when_verbose(cli, monkeypatch):
-    monkeypatch.setattr("tensortool.jobs.operations.unflatten.run_reshape", lambda *_: 1 / 0)
-    line = "unflatten --dim 0 --sizes -1"
+    monkeypatch.setattr(os, "replace", lambda *_: 1 / 0)
+    line = "unflatten --dim 0 --sizes -1 -o out.npy"
     plain, verbose = (cli(line, *extra, stdin=to_bytes(BATCH)) for extra in ([], ["-v"]))
     assert (plain.status, "ZeroDivisionError" in plain.stderr) == (1, True)
     assert ("Traceback" in plain.stderr, "Traceback" in verbose.stderr) == (False, True)

@@ -23,3 +23,15 @@ def cli(tmp_path, monkeypatch):
         return Result(result.exit_code, result.stdout_bytes, result.stderr)
 
     return run
+
+
+@pytest.fixture
+def band_bytes(monkeypatch):
+    """Give a function that caps the bytes of a band, so that small arrays are cut into many."""
+    from tensortool.jobs.bands.settings import Settings
+
+    def cap(size):
+        defaults = Settings._field_defaults | {"most_band_bytes": size}
+        monkeypatch.setattr(Settings.__new__, "__defaults__", tuple(defaults.values()))
+
+    return cap

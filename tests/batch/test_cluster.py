@@ -1,22 +1,24 @@
 """--scheduler, against a real scheduler and real workers."""
 
 import json
+import operator
 import os
+import re
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import dask.array
 import numpy as np
 import pytest
+from distributed import Client
 
 import tensortool as tt
 from tensortool.errors import FileError, OptionError
 from tensortool.jobs import cluster
+from tests.batch.dask_processes import LoopbackCluster, wait_until
 from tests.cli.arrays import noise
-from tests.jobs.bands.cases import assert_same_bits
-from tests.jobs.dask_processes import LoopbackCluster, wait_until
+from tests.execute.cases import assert_same_bits
 
 pytestmark = pytest.mark.xdist_group("cluster")
 
@@ -103,7 +105,36 @@ def remotely(cli, processes):
     return run
 
 
-def test_every_operator_is_shared_out(remotely, monkeypatch):
+@pytest.fixture
+def submitted(monkeypatch):
+    """The key of each task that this process gives to Dask."""
+    keys, submit = [], Client.submit
+
+    def recording(*arguments, **options):
+        future = submit(*arguments, **options)
+        keys.append(future.key)
+        return future
+
+    monkeypatch.setattr(Client, "submit", recording)
+    return keys
+
+
+@pytest.fixture
+def assert_refused(cli):
+    """Run a small job that must write nothing, and fail with this status and message."""
+    np.save("x", noise(2, 2))
+
+    def run(address, status, message, source="x.npy", output="out.npy"):
+        before = sorted(os.listdir())
+        result = cli("upsample --size 3", source, "-o", output, "--scheduler", address)
+        assert sorted(os.listdir()) == before
+        assert result.status == status
+        assert re.search(message, result.stderr)
+
+    return run
+
+
+def test_every_operator_is_shared_out(remotely, submitted, monkeypatch):
     x = noise(6, 200, 300)
     values, indices = tt.adaptive_max_pool(x, (100, 150), return_indices=True)
     for name, array in {"x": x, "v": values, "i": indices}.items():
@@ -116,22 +147,18 @@ def test_every_operator_is_shared_out(remotely, monkeypatch):
         "max-unpool v.npy --indices i.npy --size 200,300": tt.max_unpool(values, indices, 2),
         "unflatten x.npy --dim 1 --sizes 8,25": x.reshape(6, 8, 25, 300),
     }
-    monkeypatch.delattr("tensortool.jobs.bands.work.Work.stage")
+    # This process cannot read any values.
+    monkeypatch.delattr(os, "preadv")
     for command, expected in jobs.items():
         result = remotely(*command.split(), "-o", "out.npy")
         assert result.status == 0, result.stderr
         assert_same_bits(np.load("out.npy"), expected)
+        assert submitted
+        submitted.clear()
 
 
-def test_a_plane_is_unpooled_by_one_task(remotely, monkeypatch):
+def test_a_plane_is_unpooled_by_one_task(remotely, submitted):
     """Each further task would read all of the plane's indices again."""
-    sent, run = [], cluster.Cluster.run
-
-    def recording(connection, function, tasks):
-        sent.extend(tasks)
-        return run(connection, function, sent)
-
-    monkeypatch.setattr(cluster.Cluster, "run", recording)
     values, indices = tt.adaptive_max_pool(noise(900, 700), (450, 350), return_indices=True)
     np.save("v", values)
     np.save("i", indices)
@@ -140,7 +167,7 @@ def test_a_plane_is_unpooled_by_one_task(remotely, monkeypatch):
     )
     assert result.status == 0, result.stderr
     assert_same_bits(np.load("o.npy"), tt.max_unpool(values, indices, 2))
-    assert len(sent) == 1
+    assert len(submitted) == 1
 
 
 def test_an_input_is_not_replaced(remotely):
@@ -160,6 +187,15 @@ def test_a_workers_error_names_its_cause_and_leaves_nothing(remotely):
     assert sorted(os.listdir()) == ["i.npy", "v.npy"]
 
 
+def test_a_workers_error_for_a_file_is_the_one_given_here(cli, remotely, tmp_path):
+    os.mkdir("in")
+    np.save("in/x", noise(2, 2))
+    job = "upsample --scale-factor 2 --layout H -q -o out", tmp_path / "in"
+    result = remotely(*job)
+    assert "x.npy: --layout H" in result.stderr
+    assert result == cli(*job)
+
+
 def test_a_pipe_runs_here_with_a_note(remotely):
     np.save("x", noise(400, 400))
     result = remotely("unflatten", "x.npy", "--dim", "0", "--sizes", "1,400")
@@ -175,20 +211,14 @@ def test_dask_arrays_run_on_workers(processes):
         assert_same_bits(one, other)
 
 
-def test_many_items_are_few_tasks_taken_lazily(processes, monkeypatch):
-    items, groups = iter(range(20_000)), []
+def test_many_items_are_few_tasks_taken_lazily(processes, submitted):
+    items = iter(range(20_000))
     with cluster.connect(processes.address, [], []) as connection:
-        run = connection.run
-
-        def counting(function, tasks, **options):
-            return run(function, (groups.append(task) or task for task in tasks), **options)
-
-        monkeypatch.setattr(connection, "run", counting)
         results = connection.map(str, items)
         first = next(results)
-        assert sum(map(len, groups)) < 10
+        assert 20_000 - operator.length_hint(items) < 10
         assert dict([first, *results]) == {n: str(n) for n in range(20_000)}
-    assert len(groups) < 200
+    assert 0 < len(submitted) < 200
 
 
 def test_tasks_can_be_kept_from_sharing_a_worker(processes):
@@ -198,22 +228,13 @@ def test_tasks_can_be_kept_from_sharing_a_worker(processes):
         assert (next(results), next(tasks)) == ((0, "0"), 1)
 
 
-def test_files_that_a_worker_cannot_see(processes, tmp_path, monkeypatch):
-    # A relative path is one that means another file to a worker than to this process.
-    monkeypatch.chdir(tmp_path)
-    Path("here.npy").touch()
-    with (
-        pytest.raises(FileError, match=r"worker at tcp://127.0.0.1:\d+ cannot read 'here.npy'"),
-        cluster.connect(processes.address, ["here.npy"], []),
-    ):
-        pass
-    monkeypatch.setattr(cluster.Output, "share", lambda output: "here.npy")
-    with (
-        pytest.raises(FileError, match="cannot write in"),
-        cluster.connect(processes.address, [], ["."]),
-    ):
-        pass
-    assert os.listdir() == ["here.npy"]
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_files_that_a_worker_cannot_see(processes, assert_refused):
+    # This path means another folder to a worker than to this process.
+    here = "/proc/self/cwd"
+    message = rf"worker at tcp://127.0.0.1:\d+ cannot read '{here}/x.npy'"
+    assert_refused(processes.address, 1, message, source=f"{here}/x.npy")
+    assert_refused(processes.address, 1, "cannot write in", output=f"{here}/out.npy")
 
 
 def test_a_worker_without_tensortool(processes, start, tmp_path):
@@ -229,46 +250,48 @@ def test_a_worker_without_tensortool(processes, start, tmp_path):
     assert "Traceback" not in errors
 
 
-def test_another_version_is_refused(processes, monkeypatch):
+def test_another_version_is_refused(processes, assert_refused, monkeypatch):
     monkeypatch.setattr(tt, "__version__", "99")
-    with (
-        pytest.raises(FileError, match="install tensortool 99"),
-        cluster.connect(processes.address, [], []),
-    ):
-        pass
+    assert_refused(processes.address, 1, "install tensortool 99")
+
+
+@pytest.fixture
+def port():
+    """A port of our own, which refuses connections until it is told to listen."""
+    with socket.socket() as bound:
+        bound.bind(("127.0.0.1", 0))
+        yield bound
 
 
 @pytest.mark.parametrize("accepts", [False, True])
-def test_an_unreachable_scheduler(accepts, monkeypatch):
+def test_an_unreachable_scheduler(accepts, port, assert_refused, monkeypatch):
     monkeypatch.setattr(cluster, "PATIENCE_SECONDS", 0.2)
-    # The port is ours. It refuses, or it accepts and stays silent.
-    with socket.socket() as port:
-        port.bind(("127.0.0.1", 0))
-        if accepts:
-            port.listen()
-        address = f"tcp://127.0.0.1:{port.getsockname()[1]}"
-        with (
-            pytest.raises(FileError, match="no Dask scheduler answered"),
-            cluster.connect(address, [], []),
-        ):
-            pass
+    if accepts:
+        port.listen()
+    assert_refused(f"tcp://127.0.0.1:{port.getsockname()[1]}", 1, "no Dask scheduler answered")
 
 
-@pytest.mark.parametrize("address", ["", "127.0.0.1:port", "nonsense://127.0.0.1:1"])
-def test_what_is_no_address(address):
+@pytest.mark.parametrize("address", ["", "127.0.0.1:port", "nonsense://127.0.0.1:{}"])
+def test_what_is_no_address(address, port):
     with (
         pytest.raises(OptionError, match="not a scheduler's address"),
-        cluster.connect(address, [], []),
+        cluster.connect(address.format(port.getsockname()[1]), [], []),
     ):
         pass
 
 
-def test_a_scheduler_without_workers_and_one_that_dies(tmp_path, monkeypatch):
-    with LoopbackCluster(tmp_path) as own, cluster._open_client(own.address) as client:
-        connection = cluster.Cluster(client)
-        monkeypatch.setattr(cluster, "PATIENCE_SECONDS", 0.2)
-        with pytest.raises(FileError, match="no workers"):
-            connection.check_installation()
+def test_a_scheduler_without_workers_and_one_that_dies(
+    assert_refused, tmp_path_factory, monkeypatch
+):
+    with (
+        LoopbackCluster(tmp_path_factory.mktemp("cluster")) as own,
+        Client(own.address, timeout=4, set_as_default=False) as client,
+    ):
+        wait = Client.wait_for_workers
+        monkeypatch.setattr(
+            Client, "wait_for_workers", lambda self, count, timeout: wait(self, count, timeout / 20)
+        )
+        assert_refused(own.address, 1, "no workers")
 
         def tasks():
             yield 1
@@ -276,10 +299,9 @@ def test_a_scheduler_without_workers_and_one_that_dies(tmp_path, monkeypatch):
             own.scheduler.kill()
 
         with pytest.raises(FileError, match="connection to the scheduler was lost"):
-            list(connection.run(abs, tasks()))
+            list(cluster.Cluster(client).run(abs, tasks()))
 
 
-def test_without_dask(monkeypatch):
+def test_without_dask(port, assert_refused, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(OptionError, match=r"'\.\[dask\]'"), cluster.connect("", [], []):
-        pass
+    assert_refused(f"tcp://127.0.0.1:{port.getsockname()[1]}", 2, r"'\.\[dask\]'")

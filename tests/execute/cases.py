@@ -4,9 +4,6 @@ import math
 
 import numpy as np
 
-from tensortool.ops.adaptive_max_pool import Pool
-from tensortool.ops.interpolate import Resize
-
 SHARP_MODES = ("nearest", "nearest-exact", "area")
 FILTER_MODES = ("linear", "cubic", "lanczos")
 
@@ -41,7 +38,7 @@ def random_values(rng, shape, ties=False):
 
 
 def random_resize(rng):
-    """Return an array, the arguments of `interpolate`, and their plan."""
+    """Return an array and the arguments of `interpolate`."""
     x = random_values(rng, random_shape(rng))
     axes, mode = random_axes(rng, x.ndim), str(rng.choice(SHARP_MODES + FILTER_MODES))
     options = {"size": random_sizes(rng, x.shape, axes), "mode": mode}
@@ -50,7 +47,7 @@ def random_resize(rng):
     if rng.random() < 0.3:
         sizes = zip(options.pop("size"), axes, strict=True)
         options["scale_factor"] = [(size + 0.4) / x.shape[axis] for size, axis in sizes]
-    return x, options | {"axes": axes}, Resize.of(**options).plan(x.shape, x.dtype, axes)
+    return x, options | {"axes": axes}
 
 
 def random_pool(rng):
@@ -60,7 +57,7 @@ def random_pool(rng):
         "output_size": random_sizes(rng, x.shape, axes),
         "return_indices": rng.random() < 0.7,
     }
-    return x, options | {"axes": axes}, Pool.of(**options).plan(x.shape, x.dtype, axes)
+    return x, options | {"axes": axes}
 
 
 def random_unpool(rng):

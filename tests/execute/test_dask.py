@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import tensortool as tt
-from tests.jobs.bands import cases
-from tests.jobs.bands.cases import assert_same_bits
+from tests.execute import cases
+from tests.execute.cases import assert_same_bits
 
 SEEDS = range(40)
 
@@ -50,14 +50,14 @@ def watched(x, chunks):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_interpolate(seed):
     rng = np.random.default_rng([4, seed])
-    x, options, _ = cases.random_resize(rng)
+    x, options = cases.random_resize(rng)
     assert_computes(tt.interpolate(chunked(rng, x), **options), tt.interpolate(x, **options))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_pool(seed):
     rng = np.random.default_rng([5, seed])
-    x, options, _ = cases.random_pool(rng)
+    x, options = cases.random_pool(rng)
     lazy, expected = (tt.adaptive_max_pool(each, **options) for each in (chunked(rng, x), x))
     if not options["return_indices"]:
         lazy, expected = [lazy], [expected]
