@@ -15,8 +15,8 @@ import dask.array
 import numpy as np
 
 import tensortool as tt
-from tensortool.batch.cluster import connection as cluster
-from tests.jobs.dask_processes import LoopbackCluster
+from tensortool.jobs import cluster
+from tests.batch.dask_processes import LoopbackCluster
 
 
 def print_row(label, count, processes, action):
