@@ -5,6 +5,7 @@ come out exactly as if the window had never been cut.
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -128,6 +129,7 @@ class RunningSums(_AlongOneAxis):
         backend.apply(plan._replace(in_dtype=terms.dtype, out_dtype=out.dtype), terms, 1, (out,))
 
 
+@dataclass(frozen=True)
 class _Continued(Sampler):
     """One output: the first sample, plus `weight` times each of the others."""
 

@@ -3,7 +3,7 @@
 import functools
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, NamedTuple, dataclass_transform
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,25 +31,12 @@ class Taps(NamedTuple):
         return self.first + (self.count - 1) * self.step
 
 
-@dataclass_transform(frozen_default=True)
-class _Record:
-    """Makes subclasses hashable dataclasses, at a third of the decorator's cost in start-up."""
+@dataclass(frozen=True)
+class Sampler(ABC):
+    """The geometry of one axis. It holds no table, so it is cheap to hash and to pickle.
 
-    def __init_subclass__(cls) -> None:
-        dataclass(cls, eq=False, repr=False)
-
-    def __eq__(self, other: object) -> bool:
-        return type(self) is type(other) and vars(self) == vars(other)
-
-    def __hash__(self) -> int:
-        return hash(tuple(vars(self).values()))
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}{tuple(vars(self).values())}"
-
-
-class Sampler(_Record, ABC):
-    """The geometry of one axis. It holds no table, so it is cheap to hash and to pickle."""
+    A subclass that adds fields is a frozen dataclass too. Samplers of two classes are never equal.
+    """
 
     in_length: int
     out_length: int
@@ -84,6 +71,7 @@ class Sampler(_Record, ABC):
         return slice(first, end), Cropped(end - first, stop - start, self, first, start)
 
 
+@dataclass(frozen=True)
 class Cropped(Sampler):
     """Rows of a whole axis's table. Planning a band from its own size would shift the samples."""
 

@@ -1,5 +1,7 @@
 """The windows of adaptive pools and of the `area` mode."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from tensortool.plan.taps import Sampler, Taps
@@ -34,6 +36,7 @@ class Means(Windows):
         return windows._replace(weight=1 / windows.count[:, None])
 
 
+@dataclass(frozen=True)
 class ListedWindows(Sampler):
     """Any windows, given by their bounds."""
 

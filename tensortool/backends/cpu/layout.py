@@ -1,6 +1,7 @@
 """A plan and the strides of its arrays, reduced to the fewest dimensions and passes."""
 
 import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from tensortool.backends.cpu.records import LANES
@@ -40,6 +41,7 @@ class _Axis(NamedTuple):
     step: Pass | None
 
 
+@dataclass(frozen=True)
 class _WholeRows(Sampler):
     """Windows of whole rows, counted in the elements of those rows."""
 

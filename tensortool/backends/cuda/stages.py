@@ -1,6 +1,7 @@
 """Cutting a plan into stages, each of which is one kernel, and choosing that kernel."""
 
 import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -73,6 +74,7 @@ def _can_slide(step: Pass, target: Strides) -> bool:
     return grows and abs(target[step.axis]) >= WARP and sampler.taps(0, 1).step == 1
 
 
+@dataclass(frozen=True)
 class Shares(Sampler):
     """Each window dealt out like cards to `parts` rows, so that neighbours read neighbours."""
 

@@ -99,6 +99,7 @@ class Kernel:
         return sample, filters.cubic(distance, self.cubic_a)
 
 
+@dataclass(frozen=True)
 class Convolved(Sampler):
     """A kernel laid over each output's coordinate. Past an edge, its sample repeats."""
 

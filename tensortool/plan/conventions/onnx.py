@@ -161,6 +161,7 @@ class Grid(NamedTuple):
         return offset + (output + 0.5) / self.scale - 0.5
 
 
+@dataclass(frozen=True)
 class Rounded(common.Picker):
     grid: Grid
     rounding: Rounding
@@ -179,6 +180,7 @@ class Rounded(common.Picker):
         return index
 
 
+@dataclass(frozen=True)
 class Blended(common.Convolved):
     grid: Grid
     exclude_outside: bool

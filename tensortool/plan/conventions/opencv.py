@@ -1,6 +1,7 @@
 """OpenCV's `resize` (5.1), as its x86-64 wheels compute it."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -65,6 +66,7 @@ def _runs_in_ipp(how: Filter, shape: Shape, dtype: DType, axes: list[ResizedAxis
     return all(axis.in_length >= least for axis in axes)
 
 
+@dataclass(frozen=True)
 class Floored(common.Picker):
     scale: float
 
@@ -72,6 +74,7 @@ class Floored(common.Picker):
         return np.arange(start, stop, dtype=np.float64) * (1 / self.scale)
 
 
+@dataclass(frozen=True)
 class Centred(common.Convolved):
     scale: float
     real: Real
@@ -80,6 +83,7 @@ class Centred(common.Convolved):
         return ((np.arange(start, stop) + 0.5) * (1 / self.scale) - 0.5).astype(self.real)
 
 
+@dataclass(frozen=True)
 class Coverage(Sampler):
     """Area when no axis grows: each sample counts by how much of it an output covers."""
 
@@ -101,6 +105,7 @@ class Coverage(Sampler):
         return Taps(first, count, covered / (right - left)[:, None])
 
 
+@dataclass(frozen=True)
 class Stretched(Sampler):
     """Area when any axis grows: two taps, even along an axis that shrinks."""
 

@@ -1,6 +1,7 @@
 """Pillow's `Image.resize`, in version 13 and as it was in 11."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -99,6 +100,7 @@ class Box(Sampler):
         return Taps(first, count, filters.normalised(inside.astype(np.float64), count))
 
 
+@dataclass(frozen=True)
 class FixedPoint(Sampler):
     """Another sampler's weights as int32, rounded half away from zero."""
 

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -98,6 +99,7 @@ def _blender(axis: ResizedAxis, how: Filter, real: Real) -> Sampler:
     return sampler(*_geometry(axis, how, real), bool(how.align_corners))
 
 
+@dataclass(frozen=True)
 class Stepped(Sampler):
     """Outputs lie `step` samples apart, at coordinates rounded to `real`."""
 
@@ -120,6 +122,7 @@ class Stepped(Sampler):
         return sample.clip(-1, self.in_length - 1, out=sample)
 
 
+@dataclass(frozen=True)
 class Nearest(Stepped):
     """The sample at each output's leading edge or, if `exact`, under its centre."""
 
@@ -142,6 +145,7 @@ class Nearest(Stepped):
         return picks(self.floor(coordinate).astype(np.int64))
 
 
+@dataclass(frozen=True)
 class Interpolating(Stepped):
     """A filter of fixed width. Past an edge, its sample repeats."""
 
@@ -187,6 +191,7 @@ class Cubic(Interpolating):
         return Taps(sample - 1, np.full(stop - start, 4), weight.T)
 
 
+@dataclass(frozen=True)
 class Antialiased(Stepped):
     """A filter stretched by the step, and renormalised where an edge cuts it off."""
 
@@ -216,6 +221,7 @@ def _round(coordinate: Floats) -> np.ndarray:
     return np.add(coordinate, 0.5, dtype=np.float64).astype(np.int64)
 
 
+@dataclass(frozen=True)
 class FixedPoint(Sampler):
     """Another sampler's weights as int16, at the finest scale that fits the whole axis."""
 
