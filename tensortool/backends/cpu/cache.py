@@ -2,9 +2,9 @@
 
 import contextlib
 import functools
+import hashlib
 import importlib.util
 import os
-import zlib
 from pathlib import Path
 
 import llvmlite
@@ -12,7 +12,7 @@ import platformdirs
 
 from tensortool.backends.cpu import target
 
-_DIGEST_SIZE = 8
+_DIGEST_SIZE = 16
 
 
 def folder() -> Path:
@@ -76,6 +76,4 @@ def _generation() -> str:
 
 
 def _digest(*parts: bytes) -> bytes:
-    """This guards against accidents only, and importing hashlib takes 3 ms of every command."""
-    data = b"\0".join(parts)
-    return zlib.crc32(data).to_bytes(4) + zlib.adler32(data).to_bytes(4)
+    return hashlib.sha256(b"\0".join(parts)).digest()[:_DIGEST_SIZE]
