@@ -1,45 +1,31 @@
 """What a back end offers, and which one runs."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
 from tensortool.backends import cpu
+from tensortool.core.pipeline import Backend
+from tensortool.core.resources import Device
 from tensortool.core.spec import DType
 from tensortool.errors import DeviceError, DTypeError, OptionError
-from tensortool.plan.passes import Plan
-from tensortool.plan.unpool import UnpoolPlan
 
-DEVICES = ("auto", "cpu", "cuda")
+DEVICES: tuple[Device, ...] = get_args(Device)
 
 # The job size from which `auto` takes a GPU. An estimate: docs/gpu.md gives the reasoning.
 LEAST_GPU_BYTES = 8 << 30
 
 
-class Backend(Protocol):
-    """Host inputs may have any strides and byte order. `out` has the result's shape and type."""
-
-    def apply(
-        self, plan: Plan, source: Any, threads: int | None, out: tuple[Any, ...] | None = None
-    ) -> tuple[Any, ...]:
-        """Return one array for each of `plan.out_dtypes`, written into `out` if given."""
-
-    def unpool(
-        self, plan: UnpoolPlan, values: Any, indices: Any, threads: int | None, onto: Any = None
-    ) -> Any:
-        """Scatter `values` over new zeros, or over what the C-ordered array `onto` holds."""
-
-
 class Choice(NamedTuple):
-    # "cpu" or "cuda".
-    device: str
+    # Never "auto".
+    device: Device
     # Why, as a clause for verbose output.
     reason: str
     # What the user should hear even without asking.
     note: str | None = None
 
 
-def choose_device(requested: str, work_bytes: int) -> Choice:
+def choose_device(requested: Device, work_bytes: int) -> Choice:
     """Pick the device for a job that reads and writes `work_bytes` of host data in all."""
     _check_name(requested)
     if requested == "cpu":
@@ -62,7 +48,7 @@ def choose_device(requested: str, work_bytes: int) -> Choice:
         return Choice("cpu", "CUDA cannot start", note=f"using the CPU: {error}")
 
 
-def backend(device: str) -> Backend:
+def backend(device: Device) -> Backend:
     """Return the back end of a device that `choose_device` gave."""
     if device == "cpu":
         return cpu
@@ -74,7 +60,7 @@ def backend(device: str) -> Backend:
     return cuda
 
 
-def backend_for(array: Any, device: str) -> Backend:
+def backend_for(array: Any, device: Device) -> Backend:
     """Return the back end for `device`, where "auto" means where the array lives."""
     _check_name(device)
     if not is_on_gpu(array):
@@ -103,6 +89,6 @@ def gpu_dtype(array: Any) -> DType:
     return dtype
 
 
-def _check_name(device: str) -> None:
+def _check_name(device: Device) -> None:
     if device not in DEVICES:
         raise OptionError(f"there is no device {device!r}", hint="use auto, cpu or cuda")

@@ -5,10 +5,12 @@ from collections.abc import Callable
 from enum import Enum
 from typing import NamedTuple
 
+import numpy as np
+
 from tensortool.core.boxes import Box, Shape, box_shape
 from tensortool.core.pipeline import Backend, Reduction
 from tensortool.core.resources import Resources
-from tensortool.core.spec import INDEX_DTYPE, Arrays, ArraySpec, DType, Specs
+from tensortool.core.spec import INDEX_DTYPE, Array, Arrays, ArraySpec, DType, Specs
 from tensortool.plan.reductions import RunningMaxima, RunningSums
 from tensortool.plan.taps import Sampler
 from tensortool.plan.windows import Means, Windows
@@ -52,14 +54,19 @@ class Plan(NamedTuple):
     @property
     def out_shape(self) -> Shape:
         shape = list(self.in_shape)
-        for step in self.passes:
-            shape[step.axis] = step.sampler.out_length
+        for axis, sampler, _ in self.passes:
+            shape[axis] = sampler.out_length
         return tuple(shape)
 
     @property
     def out_dtypes(self) -> tuple[DType, ...]:
         """The type of each result: the values, then the index map if there is one."""
         return (self.out_dtype,) if self.index_origin is None else (self.out_dtype, INDEX_DTYPE)
+
+    @property
+    def samplers(self) -> dict[int, Sampler]:
+        """The sampler of each transformed axis, in the order of the passes."""
+        return {axis: sampler for axis, sampler, _ in self.passes}
 
     @property
     def in_bytes(self) -> int:
@@ -86,7 +93,7 @@ class Plan(NamedTuple):
         values, indices = backend.apply(along_axis, arrays[0], resources.threads, out)
         earlier = np.take_along_axis(arrays[1], indices, axis)
         indices *= index_stride
-        indices += earlier + self.index_origin
+        indices += earlier + (self.index_origin or 0)
         return values, indices
 
     def covering(self, box: Box) -> Box:
@@ -98,23 +105,25 @@ class Plan(NamedTuple):
         Slices have explicit bounds. The results have the same bits as that part of the whole,
         and indices stay relative to the whole plane.
         """
-        inputs, passes, origin = list(box), [], self.index_origin
-        for step in self.passes:
-            wanted = box[step.axis]
-            inputs[step.axis], sampler = step.sampler.crop(wanted.start, wanted.stop)
-            passes.append(step._replace(sampler=sampler))
-            if origin is not None:
-                origin += inputs[step.axis].start * step.index_stride
-        cropped = self._replace(
-            in_shape=box_shape(inputs), passes=tuple(passes), index_origin=origin
-        )
-        return tuple(inputs), cropped
+        sides, samplers = list(box), {}
+        for axis, sampler, _ in self.passes:
+            sides[axis], samplers[axis] = sampler.crop(box[axis].start, box[axis].stop)
+        inputs = tuple(sides)
+        return inputs, self.within(inputs, samplers)
+
+    def within(self, inputs: Box, samplers: dict[int, Sampler]) -> "Plan":
+        """Return the plan that applies other samplers to a part of the input."""
+        origin = self.index_origin
+        if origin is not None:
+            origin += sum(inputs[axis].start * stride for axis, _, stride in self.passes)
+        passes = tuple(Pass(axis, samplers[axis], stride) for axis, _, stride in self.passes)
+        return self._replace(in_shape=box_shape(inputs), passes=passes, index_origin=origin)
 
     def transposed(self, order: list[int]) -> "Plan":
         """Return the plan that makes the transposed results of the transposed input."""
         return self._replace(
             in_shape=tuple(self.in_shape[axis] for axis in order),
-            passes=tuple(step._replace(axis=order.index(step.axis)) for step in self.passes),
+            passes=tuple(each._replace(axis=order.index(each.axis)) for each in self.passes),
         )
 
     def typical_input(self, block: Shape) -> Shape:
@@ -126,10 +135,25 @@ class Plan(NamedTuple):
     def working_bytes(self, block: Shape) -> int:
         return sum(block[axis] * sampler.row_bytes for axis, sampler, _ in self.passes)
 
+    def footprint(self, block: Shape) -> int:
+        """Estimate the bytes of input, results and tables behind a block of outputs."""
+        return (
+            math.prod(self.typical_input(block)) * self.in_dtype.itemsize
+            + math.prod(block) * sum(dtype.itemsize for dtype in self.out_dtypes)
+            + self.working_bytes(block)
+        )
+
+    def block_for_tables(self, most_bytes: int) -> Shape:
+        """Return the largest block of outputs for which no pass's table takes more than that."""
+        block = list(self.out_shape)
+        for axis, sampler, _ in self.passes:
+            block[axis] = min(block[axis], max(most_bytes // sampler.row_bytes, 1))
+        return tuple(block)
+
     def split(self, fits: Callable[["Plan"], bool]) -> tuple["Plan", ...]:
         """Cut between passes, into as few plans as fit. They give the same bits in turn.
 
-        Every executor cuts an oversized plan here, and only says what fits. A single pass that
+        Every executor cuts an oversized plan here, and only says what fits. A plan that
         still does not may have a `reduction`.
         """
         if len(self.passes) < 2 or fits(self):
@@ -146,18 +170,39 @@ class Plan(NamedTuple):
         return head, *tail.split(fits if self.index_origin is None else lambda _: False)
 
     def reduction(self) -> Reduction | None:
-        if len(self.passes) != 1:
-            return None
-        if self.arithmetic is Arithmetic.MAX:
+        """Maxima can be built up over any axes, but a sum keeps its bits only along one."""
+        if self.arithmetic is Arithmetic.MAX and self.passes:
             return RunningMaxima(self)
-        return RunningSums(self) if type(self.passes[0].sampler) is Means else None
+        is_one_mean = [type(each.sampler) for each in self.passes] == [Means]
+        return RunningSums(self) if is_one_mean else None
 
-    def along(self, axis: int, sampler: Sampler, in_shape: Shape, index_stride: int = 0) -> "Plan":
-        """Return the plan of one other pass in the same arithmetic."""
-        return self._replace(in_shape=in_shape, passes=(Pass(axis, sampler, index_stride),))
+    def along(self, axis: int, sampler: Sampler, partial: ArraySpec, out_dtype: DType) -> "Plan":
+        """Return one pass in this arithmetic over partial results, whose indices it hands on."""
+        origin = self.index_origin and 0
+        passes = (Pass(axis, sampler),)
+        return Plan(
+            self.arithmetic,
+            partial.shape,
+            passes,
+            partial.dtype,
+            self.work_dtype,
+            out_dtype,
+            origin,
+        )
 
     def _head(self, count: int) -> "Plan":
         return self._replace(passes=self.passes[:count], out_dtype=self.work_dtype)
+
+
+def run_chain(
+    plans: tuple[Plan, ...], source: Array, out: Arrays, backend: Backend, threads: int | None
+) -> None:
+    """Fill `out` by the plans that `Plan.split` gave, holding what lies between them whole."""
+    arrays: Arrays = (source,)
+    resources = Resources(threads=threads)
+    for plan in plans[:-1]:
+        arrays = plan.run(arrays, backend, resources)
+    plans[-1].run(arrays, backend, resources, out)
 
 
 def plan_pool(shape: Shape, dtype: DType, sizes: dict[int, int], with_indices: bool) -> Plan:
@@ -169,9 +214,9 @@ def plan_pool(shape: Shape, dtype: DType, sizes: dict[int, int], with_indices: b
     ]
     # An axis that is kept still has its share in a flat index, unless that share is always 0.
     needed = [
-        step
-        for step in passes
-        if sizes[step.axis] != shape[step.axis] or (with_indices and shape[step.axis] > 1)
+        each
+        for each in passes
+        if sizes[each.axis] != shape[each.axis] or (with_indices and shape[each.axis] > 1)
     ]
     if with_indices and not needed:
         needed = passes[:1]

@@ -4,93 +4,153 @@ Each piece is combined with the result so far by the kernels themselves, so roun
 come out exactly as if the window had never been cut.
 """
 
-from collections.abc import Iterator
+import functools
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from tensortool.core import boxes
 from tensortool.core.boxes import Box, box_shape
-from tensortool.core.pipeline import Backend, Reduction
+from tensortool.core.pipeline import Backend, Reduction, Step
 from tensortool.core.resources import Resources
-from tensortool.core.spec import Array, Arrays
+from tensortool.core.spec import Array, Arrays, ArraySpec, DType
+from tensortool.core.threads import for_each
 from tensortool.plan.taps import Sampler, Taps
 from tensortool.plan.windows import ListedWindows, Windows
 
+_ONE_THREAD = Resources(threads=1)
 
-class _AlongOneAxis(Reduction):
-    def __init__(self, plan: Any) -> None:
-        self._plan = plan
-        self._axis, self._windows, self._index_stride = plan.passes[0]
-        self.axes = (self._axis,)
+
+def reduce_in_memory(
+    reduction: Reduction,
+    source: Array,
+    out: Arrays,
+    backend: Backend,
+    piece_size: int,
+    workers: int = 1,
+) -> None:
+    """Fill `out` from an array that is at hand, in pieces of at most `piece_size` elements."""
+    box, block = boxes.whole(out[0].shape), boxes.block_of(source.shape, piece_size)
+    pieces = [piece for inputs in reduction.inputs(box) for piece in boxes.cover(inputs, block)]
+    prepared: dict[int, Arrays] = {}
+
+    def prepare(number: int) -> None:
+        piece = pieces[number]
+        prepared[number] = reduction.prepare(box, piece, (source[piece],), backend, 1)
+
+    # Threads work ahead. A lone one does not, so that it holds one prepared piece at a time.
+    if workers > 1:
+        for_each(prepare, range(len(pieces)), workers)
+    running = reduction.start(box, out)
+    for number, piece in enumerate(pieces):
+        if number not in prepared:
+            prepare(number)
+        reduction.add(box, piece, prepared.pop(number), running, backend)
+    reduction.finish(running, out, backend)
+
+
+class Reducible(Protocol):
+    """What a reduction asks of the `Plan` that it does piece by piece."""
+
+    @property
+    def samplers(self) -> dict[int, Sampler]: ...
+
+    @property
+    def work_dtype(self) -> DType: ...
+
+    def crop(self, box: Box) -> tuple[Box, Step]: ...
+
+    def within(self, inputs: Box, samplers: dict[int, Sampler]) -> Step: ...
+
+    def along(self, axis: int, sampler: Sampler, partial: ArraySpec, out_dtype: DType) -> Step: ...
+
+
+class _Met(NamedTuple):
+    """The windows of one axis that meet a piece."""
+
+    outputs: slice
+    # What each has in the piece, counted from the piece's start.
+    parts: ListedWindows
+    # The whole length of each.
+    lengths: tuple[int, ...]
+    # How many of them start before the piece.
+    begun: int
+
+
+@functools.lru_cache(maxsize=1024)
+def _windows_met(sampler: Sampler, first: int, end: int, start: int, stop: int) -> _Met:
+    """Find the windows from `first` to `end` that hold any sample from `start` to `stop`."""
+    windows, length = sampler.taps(first, end), stop - start
+    starts, stops = windows.first - start, windows.last + 1 - start
+    low, high = int(stops.searchsorted(0, "right")), int(starts.searchsorted(length))
+    bounds = (tuple(ends[low:high].clip(0, length).tolist()) for ends in (starts, stops))
+    return _Met(
+        outputs=slice(first + low, first + high),
+        parts=ListedWindows(length, high - low, *bounds),
+        lengths=tuple(windows.count[low:high].tolist()),
+        begun=int(starts[low:high].searchsorted(0)),
+    )
+
+
+class _OverWindows(Reduction):
+    def __init__(self, plan: Reducible) -> None:
+        self._plan, self._samplers = plan, plan.samplers
+        self.axes = tuple(sorted(self._samplers))
 
     def inputs(self, box: Box) -> list[Box]:
         return [self._plan.crop(box)[0]]
 
-    def _windows_met(self, box: Box, piece: Box) -> tuple[int, Array, Array]:
-        """Return the first output whose window meets the piece, and the bounds of all that do.
+    def _met(self, box: Box, piece: Box, axis: int) -> _Met:
+        outputs, samples = box[axis], piece[axis]
+        return _windows_met(
+            self._samplers[axis], outputs.start, outputs.stop, samples.start, samples.stop
+        )
 
-        The bounds count from the start of the piece, and may lie outside it.
-        """
-        outputs, side = box[self._axis], piece[self._axis]
-        windows = self._windows.taps(outputs.start, outputs.stop)
-        starts, stops = windows.first - side.start, windows.last + 1 - side.start
-        met = slice(stops.searchsorted(0, "right"), starts.searchsorted(side.stop - side.start))
-        return outputs.start + int(met.start), starts[met], stops[met]
+    def _place(self, box: Box, piece: Box) -> Box:
+        """Return where the outputs that a piece affects lie in the running results."""
+        sides = list(piece)
+        for axis in self.axes:
+            sides[axis] = self._met(box, piece, axis).outputs
+        return boxes.relative(tuple(sides), box)
 
-    def _place(self, box: Box, piece: Box, start: int, stop: int) -> Box:
-        """Return where these outputs of a piece lie in the running results."""
-        outputs = (*piece[: self._axis], slice(start, stop), *piece[self._axis + 1 :])
-        return boxes.relative(outputs, box)
-
-    def _along(self, start: int | None, stop: int | None) -> Box:
-        return (*(slice(None),) * self._axis, slice(start, stop))
+    def _combine(
+        self, axis: int, sampler: Sampler, partial: Arrays, dtype: DType, backend: Backend
+    ) -> Arrays:
+        step = self._plan.along(axis, sampler, ArraySpec(partial[0].shape, partial[0].dtype), dtype)
+        return step.run(partial, backend, _ONE_THREAD)
 
 
-class RunningMaxima(_AlongOneAxis):
+class RunningMaxima(_OverWindows):
+    """Pools each piece, and then pools that with the maxima so far, as a window of two."""
+
     def start(self, box: Box, out: Arrays) -> Arrays:
         return out
 
     def prepare(
         self, box: Box, piece: Box, arrays: Arrays, backend: Backend, threads: int | None
     ) -> Arrays:
-        """Pool what each window has in the piece."""
-        _, starts, stops = self._windows_met(box, piece)
-        shape, origin = box_shape(piece), self._plan.index_origin
-        length = shape[self._axis]
-        bounds = (tuple(ends.clip(0, length).tolist()) for ends in (starts, stops))
-        windows = ListedWindows(length, len(starts), *bounds)
-        plan = self._plan.along(self._axis, windows, shape, self._index_stride)
-        if origin is not None:
-            plan = plan._replace(index_origin=origin + piece[self._axis].start * self._index_stride)
-        maxima: Arrays = plan.run(arrays, backend, Resources(threads=threads))
-        return maxima
+        pool = self._plan.within(piece, {a: self._met(box, piece, a).parts for a in self.axes})
+        return pool.run(arrays, backend, Resources(threads=threads))
 
     def add(
         self, box: Box, piece: Box, prepared: Arrays, running: Arrays, backend: Backend
     ) -> None:
-        first, starts, _ = self._windows_met(box, piece)
-        begun = int(starts.searchsorted(0))
-        for result, part in zip(running, prepared, strict=True):
-            fresh = self._place(box, piece, first + begun, first + len(starts))
-            result[fresh] = part[self._along(begun, None)]
-        if not begun:
-            return
-        place = self._place(box, piece, first, first + begun)
-        pairs = tuple(
-            np.stack([result[place], part[self._along(None, begun)]])
-            for result, part in zip(running, prepared, strict=True)
-        )
-        plan = self._plan.along(0, Windows(2, 1), pairs[0].shape)
-        plan = plan._replace(index_origin=plan.index_origin and 0)
-        for result, winners in zip(
-            running, plan.run(pairs, backend, Resources(threads=1)), strict=True
-        ):
-            result[place] = winners[0]
+        place = self._place(box, piece)
+        begun = {axis: self._met(box, piece, axis).begun for axis in self.axes}
+        fresh = tuple(slice(begun.get(axis, 0), None) for axis in range(len(piece)))
+        so_far = [result[place] for result in running]
+        # A window that starts in this piece has no maximum yet.
+        for result, part in zip(so_far, prepared, strict=True):
+            result[fresh] = part[fresh]
+        if any(begun.values()):
+            pairs = tuple(np.array(pair) for pair in zip(so_far, prepared, strict=True))
+            winners = self._combine(0, Windows(2, 1), pairs, pairs[0].dtype, backend)
+            for result, winner in zip(so_far, winners, strict=True):
+                result[...] = winner[0]
 
 
-class RunningSums(_AlongOneAxis):
+class RunningSums(_OverWindows):
     """A kernel adds its taps in order, so the sum so far goes first, as a sample of weight 1."""
 
     def start(self, box: Box, out: Arrays) -> Arrays:
@@ -101,32 +161,32 @@ class RunningSums(_AlongOneAxis):
         self, box: Box, piece: Box, arrays: Arrays, backend: Backend, threads: int | None
     ) -> Arrays:
         """Give each window's samples in the work type, after a place for its sum so far."""
-        _, starts, stops = self._windows_met(box, piece)
-        return tuple(self._terms(arrays[0], starts.clip(0), stops))
+        (axis,), (values,), work = self.axes, arrays, self._plan.work_dtype
+        parts, room = self._met(box, piece, axis).parts, values[self._along(0, 1)]
+        return tuple(
+            np.concatenate((room, values[self._along(*bounds)]), axis, dtype=work, casting="unsafe")
+            for bounds in zip(parts.starts, parts.stops, strict=True)
+        )
 
     def add(
         self, box: Box, piece: Box, prepared: Arrays, running: Arrays, backend: Backend
     ) -> None:
-        first, starts, stops = self._windows_met(box, piece)
-        for output, (terms, count) in enumerate(zip(prepared, stops - starts, strict=True), first):
-            sums = running[0][self._place(box, piece, output, output + 1)]
-            terms[self._along(0, 1)] = sums
-            self._sum(_Continued(terms.shape[self._axis], 1, 1 / int(count)), terms, sums, backend)
+        (axis,), sums = self.axes, running[0][self._place(box, piece)]
+        lengths = self._met(box, piece, axis).lengths
+        for number, (terms, length) in enumerate(zip(prepared, lengths, strict=True)):
+            window = self._along(number, number + 1)
+            terms[self._along(0, 1)] = sums[window]
+            continued = _Continued(terms.shape[axis], 1, 1 / length)
+            (sums[window],) = self._combine(axis, continued, (terms,), sums.dtype, backend)
 
     def finish(self, running: Arrays, out: Arrays, backend: Backend) -> None:
         # Only the kernel rounds exactly as the kernel does.
-        sums, means = running[0][np.newaxis], out[0][np.newaxis]
-        plan = self._plan.along(0, _Continued(1, 1, 0.0), sums.shape)
-        backend.apply(plan._replace(in_dtype=sums.dtype), sums, 1, (means,))
+        sums = running[0][np.newaxis]
+        (means,) = self._combine(0, _Continued(1, 1, 0.0), (sums,), out[0].dtype, backend)
+        out[0][...] = means[0]
 
-    def _terms(self, values: Array, starts: Array, stops: Array) -> Iterator[Array]:
-        for start, stop in zip(starts, stops, strict=True):
-            parts = values[self._along(0, 1)], values[self._along(start, stop)]
-            yield np.concatenate(parts, self._axis, dtype=self._plan.work_dtype, casting="unsafe")
-
-    def _sum(self, sampler: Sampler, terms: Array, out: Array, backend: Backend) -> None:
-        plan = self._plan.along(self._axis, sampler, terms.shape)
-        backend.apply(plan._replace(in_dtype=terms.dtype, out_dtype=out.dtype), terms, 1, (out,))
+    def _along(self, start: int, stop: int) -> Box:
+        return (*(slice(None),) * self.axes[0], slice(start, stop))
 
 
 @dataclass(frozen=True)

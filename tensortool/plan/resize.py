@@ -73,7 +73,7 @@ def plan_picks(shape: Shape, dtype: DType, passes: Iterable[Pass]) -> Plan:
 
 def plan_float(shape: Shape, dtype: DType, passes: Iterable[Pass]) -> Plan:
     ordered, work = _cheapest_order(shape, dtype, passes), float_for(dtype)
-    if sum(step.sampler.reach for step in ordered) > MOST_FLOAT32_TAPS:
+    if sum(each.sampler.reach for each in ordered) > MOST_FLOAT32_TAPS:
         work = np.dtype(np.float64)
     return Plan(Arithmetic.FLOAT, shape, ordered, dtype, work, dtype)
 
@@ -86,17 +86,14 @@ def plan_fixed(shape: Shape, passes: Iterable[Pass]) -> Plan:
 
 def _cheapest_order(shape: Shape, dtype: DType, passes: Iterable[Pass]) -> tuple[Pass, ...]:
     """Shrink first and enlarge last, so that the costly innermost pass sees the least data."""
-    shrinking, growing = [], []
-    for step in sorted(passes, key=lambda step: step.axis):
-        if step.sampler.out_length < step.sampler.in_length:
-            shrinking.append(step)
-        else:
-            growing.append(step)
+    by_axis = sorted(passes, key=lambda each: each.axis)
+    shrinking = [each for each in by_axis if each.sampler.out_length < each.sampler.in_length]
+    growing = [each for each in by_axis if each not in shrinking]
     if shrinking and _held_bytes(shape, dtype, shrinking[0]) > MOST_HELD_BYTES:
         # Shrinking rows as they arrive lets a stream be resized without holding them.
         shrinking.reverse()
     return (*shrinking, *reversed(growing))
 
 
-def _held_bytes(shape: Shape, dtype: DType, step: Pass) -> int:
-    return step.sampler.reach * math.prod(shape[step.axis + 1 :]) * dtype.itemsize
+def _held_bytes(shape: Shape, dtype: DType, first: Pass) -> int:
+    return first.sampler.reach * math.prod(shape[first.axis + 1 :]) * dtype.itemsize

@@ -1,14 +1,12 @@
 """Any box of a plan's output can be made on its own, with the same bits."""
 
-import math
-
 import numpy as np
 import pytest
 
 from tensortool.backends import cpu
+from tensortool.core import boxes
 from tensortool.ops.adaptive_max_pool import Pool
 from tensortool.ops.interpolate import Resize
-from tensortool.plan.bands import band_shape, boxes
 from tensortool.plan.windows import Windows
 from tests.support import cases
 
@@ -28,7 +26,8 @@ def test_boxes_give_the_bits_of_the_whole(dtype):
     for case, plan in plans(dtype):
         (x,) = case.inputs()
         whole = cpu.apply(plan, x, 1)
-        for outputs in boxes(plan.out_shape, tuple(max(2, n // 2 + 1) for n in plan.out_shape)):
+        block = tuple(max(2, n // 2 + 1) for n in plan.out_shape)
+        for outputs in boxes.cover(boxes.whole(plan.out_shape), block):
             inputs, part = plan.crop(outputs)
             for result, expected in zip(cpu.apply(part, x[inputs], 1), whole, strict=True):
                 np.testing.assert_array_equal(result, expected[outputs], str(case))
@@ -50,14 +49,12 @@ def test_indices_stay_right_in_a_band_of_a_plane_too_large_for_32_bits():
     assert np.array_equal(indices, np.add.outer([width, 3 * width], np.arange(11, 91, 2)))
 
 
-def test_bands_are_contiguous_and_fit_their_budget():
+@pytest.mark.parametrize("budget", [20_000, 200_000, 2_500_000])
+def test_bands_sized_by_their_footprint_fit_their_budget(budget):
     plan = Resize.of((300, 500), mode="bicubic").plan((3, 200, 400), np.dtype("f4"), (1, 2))
-    numbers = np.arange(math.prod(plan.out_shape)).reshape(plan.out_shape)
-    for budget in (20_000, 200_000, 2_500_000):
-        bands = list(boxes(plan.out_shape, band_shape(plan, budget)))
-        assert np.array_equal(np.concatenate([numbers[b].ravel() for b in bands]), numbers.ravel())
-        parts = [plan.crop(band)[1] for band in bands]
-        assert budget / 20 < max(part.in_bytes + part.out_bytes for part in parts) <= budget
+    block = boxes.largest_block(plan.out_shape, lambda block: plan.footprint(block) <= budget)
+    parts = [plan.crop(band)[1] for band in boxes.cover(boxes.whole(plan.out_shape), block)]
+    assert budget / 20 < max(part.in_bytes + part.out_bytes for part in parts) <= budget
 
 
 def test_windows_are_exact_where_products_overflow_64_bits():

@@ -9,7 +9,6 @@ from tensortool.backends.cpu.tables import Prepared, table_of, without_skipped
 from tensortool.core.boxes import Shape
 from tensortool.plan.passes import Arithmetic, Pass, Plan
 from tensortool.plan.taps import Sampler, Taps
-from tensortool.plan.windows import Windows
 
 # Main memory keeps up with about this many rows that are read side by side.
 MOST_ROWS_AT_ONCE = 16
@@ -99,7 +98,8 @@ def _joined(plan: Plan, outer: _Axis, inner: _Axis) -> _Axis | None:
         plan.arithmetic is Arithmetic.MAX
         and outer.step is not None
         and inner.step is not None
-        and inner.step.sampler == Windows(inner.length, 1)
+        and inner.step.sampler.out_length == 1
+        and inner.step.sampler.span(0, 1) == (0, inner.length)
         and outer.step.index_stride == inner.step.index_stride * inner.length
     ):
         rows = outer.step.sampler

@@ -1,29 +1,33 @@
 """Running a plan: as one program where that is possible, and otherwise in parts."""
 
+import functools
+
 import numpy as np
 
 from tensortool.backends.cpu.buffers import allocate
 from tensortool.backends.cpu.program import Program
 from tensortool.backends.cpu.recent import Recent
 from tensortool.backends.cpu.records import LANES
+from tensortool.backends.cpu.scatter import unpool
 from tensortool.backends.cpu.tables import is_worth_keeping
 from tensortool.backends.cpu.tiling import MOST_SCRATCH_BYTES
-from tensortool.core.boxes import Shape
+from tensortool.core.boxes import Box, Shape, cover, largest_block, whole
+from tensortool.core.spec import Arrays
 from tensortool.core.threads import for_each, workers_for
-from tensortool.plan.bands import band_shape, boxes
-from tensortool.plan.passes import Arithmetic, Pass, Plan
-from tensortool.plan.windows import Means, merge_indices, split_windows
-
-Arrays = tuple[np.ndarray, ...]
+from tensortool.plan.passes import Arithmetic, Pass, Plan, run_chain
+from tensortool.plan.reductions import reduce_in_memory
+from tensortool.plan.windows import Means
 
 # Tables larger than this are built piece by piece, on all threads.
 MOST_TABLE_BYTES = 4 << 20
 # Arrays that the kernels cannot use as they lie are copied in bands of this size.
 COPIED_BYTES = 4 << 20
-# A job is shared evenly once each thread gets this many tiles.
+# Work is shared evenly once each thread gets this many tiles.
 TILES_PER_WORKER = 4
-# An axis whose windows are too long is cut into at least this many pieces.
-WINDOW_PIECES = 16
+# Cutting a plan pays only if what lies between its parts is this many times less than its input.
+LEAST_SHRINKAGE = 16
+# Reading a piece of a window this large takes a few times as long as merging its maxima.
+LEAST_PIECE_BYTES = 2 << 20
 
 _programs: Recent[Program] = Recent(capacity=32 << 20)
 
@@ -39,26 +43,33 @@ def apply(plan: Plan, source: np.ndarray, threads: int | None, out: Arrays | Non
     return out
 
 
+class _Cpu:
+    """This back end, for the parts of a plan to run on."""
+
+    apply = staticmethod(apply)
+    unpool = staticmethod(unpool)
+
+
 def _fill(plan: Plan, source: np.ndarray, targets: Arrays, threads: int | None) -> None:
     key = (plan, source.dtype, source.strides, *[target.strides for target in targets])
     program = _programs.get(key)
     if program is None:
         if not plan.passes:
             return _fill_unchanged(plan, source, targets, threads)
-        if block := _block_with_small_tables(plan):
+        if (block := plan.block_for_tables(MOST_TABLE_BYTES)) != plan.out_shape:
             return _fill_blocks(plan, source, targets, threads, block)
         source_strides = _usable_strides(source) if source.dtype.isnative else None
         target_strides, *others = {_usable_strides(target) for target in targets}
         if source_strides is None or target_strides is None or others:
             return _fill_through_copies(plan, source, targets, threads)
         program = Program(plan, source_strides, target_strides)
-        if is_worth_keeping((step.sampler for step in plan.passes), program.nbytes):
+        if is_worth_keeping(plan.samplers.values(), program.nbytes):
             _programs.put(key, program, program.nbytes)
 
     workers = workers_for(program.work_bytes, threads)
     is_coarse = workers > 1 and program.tile_count < TILES_PER_WORKER * workers
     is_bulky = program.scratch_bytes > 2 * MOST_SCRATCH_BYTES
-    if not ((is_coarse or is_bulky) and _fill_in_two_steps(plan, source, targets, workers)):
+    if not ((is_coarse or is_bulky) and _fill_in_parts(plan, source, targets, workers)):
         program.run(source, targets, min(workers, program.tile_count))
 
 
@@ -82,22 +93,14 @@ def _usable_strides(array: np.ndarray) -> Shape | None:
     return tuple(strides[::-1])
 
 
-def _block_with_small_tables(plan: Plan) -> Shape | None:
-    """Return the shape of the pieces to run a plan in, if it has an axis that is too long."""
-    block = list(plan.out_shape)
-    for axis, sampler, _ in plan.passes:
-        block[axis] = min(block[axis], max(MOST_TABLE_BYTES // sampler.row_bytes, 1))
-    return None if tuple(block) == plan.out_shape else tuple(block)
-
-
 def _fill_blocks(
     plan: Plan, source: np.ndarray, targets: Arrays, threads: int | None, block: Shape
 ) -> None:
-    parts = list(boxes(plan.out_shape, block))
+    parts = list(cover(whole(plan.out_shape), block))
     workers = workers_for(plan.in_bytes + plan.out_bytes, threads)
     outer = workers if len(parts) >= 2 * workers else 1
 
-    def fill(outputs: tuple[slice, ...]) -> None:
+    def fill(outputs: Box) -> None:
         inputs, part = plan.crop(outputs)
         _fill(part, source[inputs], tuple(t[outputs] for t in targets), workers // outer)
 
@@ -119,7 +122,7 @@ def _fill_through_copies(
         for target, result in zip(targets, results, strict=True):
             target.transpose(order)[...] = result
         return
-    block = band_shape(plan, COPIED_BYTES)
+    block = largest_block(plan.out_shape, lambda block: plan.footprint(block) <= COPIED_BYTES)
     if block != plan.out_shape:
         return _fill_blocks(plan, source, targets, threads, block)
     source = np.ascontiguousarray(source, plan.in_dtype)
@@ -129,22 +132,21 @@ def _fill_through_copies(
         target[...] = result
 
 
-def _fill_in_two_steps(plan: Plan, source: np.ndarray, targets: Arrays, workers: int) -> bool:
-    """Break up a job of long windows, if a first step can leave little for a second."""
-    if plan.arithmetic is Arithmetic.MAX:
-        outer = plan.passes[-1].sampler
-        longest = -(-outer.in_length // max(WINDOW_PIECES, 2 * TILES_PER_WORKER * workers))
-        if outer.reach <= longest:
-            return False
-        first, second = split_windows(plan, longest)
-    elif len(plan.passes) > 1:
-        first, second = plan.split_passes(1)
-    else:
+def _fill_in_parts(plan: Plan, source: np.ndarray, targets: Arrays, workers: int) -> bool:
+    """Cut up a plan whose windows are too long for good tiles. Return whether that would pay."""
+    parts = _single_passes(plan)
+    if len(parts) > 1 and LEAST_SHRINKAGE * parts[0].out_bytes <= plan.in_bytes:
+        run_chain(parts, source, targets, _Cpu(), workers)
+        return True
+    # The pieces of a sum must be added one after another, so only a pool gains from them.
+    reduction = plan.reduction() if plan.arithmetic is Arithmetic.MAX else None
+    pieces = min(TILES_PER_WORKER * workers, plan.in_bytes // LEAST_PIECE_BYTES)
+    if reduction is None or pieces < 2 or LEAST_SHRINKAGE * plan.out_bytes > plan.in_bytes:
         return False
-    if 16 * first.out_bytes > plan.in_bytes:
-        return False
-    values, *indices = apply(first, source, workers)
-    _fill(second, values, targets, workers)
-    if indices:
-        targets[1][...] = merge_indices(second, indices[0], targets[1])
+    reduce_in_memory(reduction, source, targets, _Cpu(), -(-source.size // pieces), workers)
     return True
+
+
+@functools.lru_cache
+def _single_passes(plan: Plan) -> tuple[Plan, ...]:
+    return plan.split(fits=lambda part: len(part.passes) == 1)

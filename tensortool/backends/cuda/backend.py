@@ -5,7 +5,8 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from tensortool.backends.cuda import host, resident, unpooling
+from tensortool.backends.cuda import resident, unpooling
+from tensortool.backends.cuda.host import HostBackend
 from tensortool.backends.cuda.queues import Queue, queue_of
 from tensortool.backends.cuda.runtime import runtime
 from tensortool.backends.cuda.views import View
@@ -14,8 +15,8 @@ from tensortool.errors import DeviceError, OptionError, TensorToolError
 from tensortool.plan.passes import Plan
 from tensortool.plan.unpool import UnpoolPlan
 
-# Host arrays take turns, so that each sees the memory that is really free.
-_host_turn = threading.Lock()
+# Calls on host arrays run one at a time, so that each sees the memory that is really free.
+_host_lock = threading.Lock()
 
 
 def apply(
@@ -23,7 +24,7 @@ def apply(
 ) -> tuple[Any, ...]:
     with _queue_for(source) as queue:
         if not is_on_gpu(source):
-            return host.run(queue, plan, source, out)
+            return HostBackend.of(queue).apply(plan, source, threads, out)
         if any(array.__cuda_array_interface__["data"][1] for array in out or ()):
             raise OptionError("`out` is read-only")
         view, targets = View.of(source), [queue.view(array) for array in out or ()]
@@ -41,7 +42,7 @@ def unpool(
 ) -> Any:
     with _queue_for(values) as queue:
         if not is_on_gpu(values):
-            return unpooling.on_host(queue, plan, values, indices, onto)
+            return HostBackend.of(queue).unpool(plan, values, indices, threads, onto)
         target = None if onto is None else queue.view(onto)
         return unpooling.on_gpu(queue, plan, View.of(values), queue.view(indices), target).owner
 
@@ -51,7 +52,7 @@ def _queue_for(array: Any) -> Iterator[Queue]:
     on_gpu = is_on_gpu(array)
     try:
         queue = queue_of(array) if on_gpu else Queue(runtime.current_device())
-        with contextlib.nullcontext() if on_gpu else _host_turn, runtime.on_device(queue.device):
+        with contextlib.nullcontext() if on_gpu else _host_lock, runtime.on_device(queue.device):
             yield queue
             queue.finish()
     except (TensorToolError, MemoryError):

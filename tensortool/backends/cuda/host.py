@@ -1,71 +1,77 @@
-"""Running a plan on host arrays, in bands that fit the GPU's memory."""
+"""Running plans on host arrays, in bands that fit the GPU's memory."""
 
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tensortool.backends.cuda import resident
+from tensortool.backends.cuda import resident, unpooling
 from tensortool.backends.cuda.queues import Queue
 from tensortool.backends.cuda.runtime import runtime
-from tensortool.plan.bands import band_shape, boxes, footprint
-from tensortool.plan.passes import Arithmetic, Plan
-from tensortool.plan.windows import merge_indices, split_windows
-
-Arrays = tuple[NDArray[Any], ...]
+from tensortool.core.boxes import cover, largest_block, whole
+from tensortool.core.spec import Array, Arrays
+from tensortool.plan.passes import Plan, run_chain
+from tensortool.plan.reductions import reduce_in_memory
+from tensortool.plan.unpool import UnpoolPlan
 
 # Larger transfers are no faster, and a strided input's band is first copied on the host.
 MOST_BAND_BYTES = 256 << 20
 # A band's input and results are a small part of what is free: between passes, uint8 values may
 # be held twice as float64.
 FREE_PER_BAND_BYTE = 20
+# A value with its index or its weight, or an unpool's result with the claim on it.
+MOST_ELEMENT_BYTES = 16
 
 
-def band_bytes() -> int:
-    return min(runtime.free_bytes() // FREE_PER_BAND_BYTE, MOST_BAND_BYTES)
+@dataclass(frozen=True)
+class HostBackend:
+    """The `Backend` of one call on host arrays."""
 
+    queue: Queue
+    band_bytes: int
 
-def run(queue: Queue, plan: Plan, source: NDArray[Any], out: Arrays | None) -> Arrays:
-    results = out or _empty_results(plan)
-    if 0 not in plan.out_shape:
-        if any(np.may_share_memory(source, result) for result in results):
-            source = source.copy()
-        _fill(queue, plan, source, results, band_bytes())
-    return results
+    @classmethod
+    def of(cls, queue: Queue) -> "HostBackend":
+        return cls(queue, min(runtime.free_bytes() // FREE_PER_BAND_BYTE, MOST_BAND_BYTES))
 
+    @property
+    def band_elements(self) -> int:
+        return self.band_bytes // MOST_ELEMENT_BYTES
 
-def _fill(queue: Queue, plan: Plan, source: NDArray[Any], out: Arrays, budget: int) -> None:
-    """Do the plan in two where even one output reads too much, and otherwise band by band."""
-    needed = footprint(plan, (1,) * len(plan.in_shape))
-    if needed > budget and plan.arithmetic is Arithmetic.MAX and plan.passes:
-        longest = max(plan.passes[-1].sampler.reach * budget // (2 * needed), 1)
-        _pool_in_pieces(queue, *split_windows(plan, longest), source, out, budget)
-    elif needed > budget and len(plan.passes) > 1:
-        head, tail = plan.split_passes(1)
-        between = _empty_results(head)
-        _fill_bands(queue, head, source, between, budget)
-        _fill(queue, tail, between[0], out, budget)
-    else:
-        _fill_bands(queue, plan, source, out, budget)
+    def apply(
+        self, plan: Plan, source: Array, threads: int | None, out: Arrays | None = None
+    ) -> Arrays:
+        results = out or tuple(np.empty(plan.out_shape, dtype) for dtype in plan.out_dtypes)
+        if 0 not in plan.out_shape:
+            if any(np.may_share_memory(source, result) for result in results):
+                source = source.copy()
+            self._fill(plan, source, results)
+        return results
 
+    def unpool(
+        self,
+        plan: UnpoolPlan,
+        values: Array,
+        indices: Array,
+        threads: int | None,
+        onto: Array | None = None,
+    ) -> Array:
+        return unpooling.on_host(self.queue, plan, values, indices, onto, self.band_elements)
 
-def _pool_in_pieces(
-    queue: Queue, first: Plan, second: Plan, source: NDArray[Any], out: Arrays, budget: int
-) -> None:
-    pieces = _empty_results(first)
-    _fill_bands(queue, first, source, pieces, budget)
-    _fill_bands(queue, second, pieces[0], out, budget)
-    if first.index_origin is not None:
-        out[1][...] = merge_indices(second, pieces[1], out[1])
+    def _fits(self, plan: Plan) -> bool:
+        """Tell whether a band has room for at least one output."""
+        return plan.footprint((1,) * len(plan.in_shape)) <= self.band_bytes
 
-
-def _fill_bands(queue: Queue, plan: Plan, source: NDArray[Any], out: Arrays, budget: int) -> None:
-    for outputs in boxes(plan.out_shape, band_shape(plan, budget)):
-        inputs, band = plan.crop(outputs)
-        views = resident.run(queue, band, queue.upload(source[inputs]))
-        for view, result in zip(views, out, strict=True):
-            queue.download(view, result[outputs])
-
-
-def _empty_results(plan: Plan) -> Arrays:
-    return tuple(np.empty(plan.out_shape, dtype) for dtype in plan.out_dtypes)
+    def _fill(self, plan: Plan, source: Array, out: Arrays) -> None:
+        """Work band by band, after cutting the plan if even one output reads too much."""
+        if not self._fits(plan) and (reduction := plan.reduction()):
+            return reduce_in_memory(reduction, source, out, self, self.band_elements)
+        if len(parts := plan.split(self._fits)) > 1:
+            return run_chain(parts, source, out, self, None)
+        block = largest_block(
+            plan.out_shape, lambda block: plan.footprint(block) <= self.band_bytes
+        )
+        for outputs in cover(whole(plan.out_shape), block):
+            inputs, band = plan.crop(outputs)
+            views = resident.run(self.queue, band, self.queue.upload(source[inputs]))
+            for view, result in zip(views, out, strict=True):
+                self.queue.download(view, result[outputs])

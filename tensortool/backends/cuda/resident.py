@@ -8,10 +8,9 @@ from tensortool.backends.cuda.launch import Views, launch
 from tensortool.backends.cuda.queues import Queue
 from tensortool.backends.cuda.stages import Stage, choose_kernel, split_stages
 from tensortool.backends.cuda.tables import Layout
-from tensortool.backends.cuda.views import Strides, View, dense_strides, largest_block
-from tensortool.core.boxes import Box, Shape
+from tensortool.backends.cuda.views import Strides, View, dense_strides
+from tensortool.core.boxes import Box, Shape, block_of, cover, whole
 from tensortool.core.spec import DType
-from tensortool.plan.bands import boxes
 from tensortool.plan.passes import Plan
 from tensortool.plan.resize import plan_picks
 
@@ -88,11 +87,9 @@ def _schedule(plan: Plan, source: Strides, out: Strides | None) -> list[Step]:
 
 def _parts(stage: Stage, source: Strides, target: Strides) -> tuple[Part, ...]:
     """Cover a stage with launches that keep to the limits on items and on tables."""
-    block = list(stage.plan.out_shape)
-    for axis, sampler, _ in stage.plan.passes:
-        block[axis] = min(block[axis], max(MOST_TABLE_BYTES // sampler.row_bytes, 1))
+    block = block_of(stage.plan.block_for_tables(MOST_TABLE_BYTES), MOST_ITEMS)
     parts = []
-    for outputs in boxes(stage.plan.out_shape, largest_block(tuple(block), MOST_ITEMS)):
+    for outputs in cover(whole(stage.plan.out_shape), block):
         inputs, plan = stage.plan.crop(outputs)
         kernel, layout = choose_kernel(stage._replace(plan=plan), source, target)
         parts.append(Part(kernel, layout, inputs, outputs))

@@ -37,11 +37,7 @@ def split_stages(plan: Plan, strides: Strides) -> list[Stage]:
     """Return stages that, run in turn on a source with these strides, do what `plan` does."""
     if plan.arithmetic is Arithmetic.MAX:
         return _share_windows(Stage(plan), strides)
-    for count in range(1, len(plan.passes)):
-        if any(map(_is_wide, plan.passes[count - 1 : count + 1])):
-            head, tail = plan.split_passes(count)
-            return [Stage(head), *split_stages(tail, strides)]
-    return [Stage(plan)]
+    return [Stage(part) for part in plan.split(_fits_one_kernel)]
 
 
 def choose_kernel(stage: Stage, source: Strides, target: Strides) -> tuple[Kernel, Layout]:
@@ -62,8 +58,11 @@ def choose_kernel(stage: Stage, source: Strides, target: Strides) -> tuple[Kerne
     return kernel, layout._replace(weight_dtype=kernel.inputs[1], width=width, slides=form.slides)
 
 
-def _is_wide(step: Pass) -> bool:
-    sampler = step.sampler
+def _fits_one_kernel(plan: Plan) -> bool:
+    return len(plan.passes) == 1 or not any(map(_is_wide, plan.samplers.values()))
+
+
+def _is_wide(sampler: Sampler) -> bool:
     return sampler.out_length < sampler.in_length and sampler.reach > MOST_FUSED_TAPS
 
 

@@ -4,25 +4,20 @@ Arrays are folded to three axes: those before the plane, the plane, and those af
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tensortool.backends.cuda import host
 from tensortool.backends.cuda.kernels import unpool as kernels
 from tensortool.backends.cuda.kernels.grid import MOST_ITEMS
 from tensortool.backends.cuda.launch import launch
 from tensortool.backends.cuda.queues import Queue
 from tensortool.backends.cuda.resident import copy, in_c_order
 from tensortool.backends.cuda.tables import Layout
-from tensortool.backends.cuda.views import View, extent, largest_block
-from tensortool.core.boxes import Box, Shape
-from tensortool.plan.bands import boxes
+from tensortool.backends.cuda.views import View, extent
+from tensortool.core.boxes import Box, Shape, block_of, cover, whole
+from tensortool.core.spec import Array
 from tensortool.plan.unpool import UnpoolPlan
-
-# A value with its index, or a result with the claim on it.
-MOST_ELEMENT_BYTES = 16
 
 
 class Folding(NamedTuple):
@@ -52,7 +47,7 @@ def on_gpu(queue: Queue, plan: UnpoolPlan, values: View, indices: View, onto: Vi
     values, indices, target = (in_c_order(queue, view) for view in ordered)
     values, indices = values.reshaped(folding.in_shape), indices.reshaped(folding.in_shape)
     folded = target.reshaped(folding.out_shape)
-    for box in boxes(folding.in_shape, largest_block(folding.in_shape, MOST_ITEMS)):
+    for box in cover(whole(folding.in_shape), block_of(folding.in_shape, MOST_ITEMS)):
         planes = folded.crop(_across(box, slice(0, folded.shape[1])))
         _scatter(queue, plan, values.crop(box), indices.crop(box), planes)
     if target is not ordered[-1]:
@@ -63,10 +58,11 @@ def on_gpu(queue: Queue, plan: UnpoolPlan, values: View, indices: View, onto: Vi
 def on_host(
     queue: Queue,
     plan: UnpoolPlan,
-    values: NDArray[Any],
-    indices: NDArray[Any],
-    onto: NDArray[Any] | None,
-) -> NDArray[Any]:
+    values: Array,
+    indices: Array,
+    onto: Array | None,
+    band_elements: int,
+) -> Array:
     result = np.zeros(plan.out_shape, values.dtype.newbyteorder("=")) if onto is None else onto
     if values.size == 0:
         return result
@@ -77,10 +73,9 @@ def on_host(
     folded = result.transpose(folding.order).reshape(folding.out_shape)
     # Whole planes where they fit. Otherwise each band of a plane is offered all of its values.
     (before, count, after), length = folding.in_shape, folding.out_shape[1]
-    room = host.band_bytes() // MOST_ELEMENT_BYTES
-    rows, columns, run = largest_block((before, after, max(count, length)), room)
+    rows, columns, run = block_of((before, after, max(count, length)), band_elements)
     # A plane without elements still has its indices checked.
-    for band in boxes((before, max(length, 1), after), (rows, run, columns)):
+    for band in cover(whole((before, max(length, 1), after)), (rows, run, columns)):
         part = folded[band]
         target = queue.zeros(part.shape, part.dtype) if onto is None else queue.upload(part)
         band_plan = plan._replace(first_index=plan.first_index + band[1].start)

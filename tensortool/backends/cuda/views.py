@@ -74,15 +74,6 @@ def extent(shape: Shape, strides: Strides) -> range:
     return range(sum(min(end, 0) for end in ends), sum(max(end, 0) for end in ends) + 1)
 
 
-def largest_block(shape: Shape, elements: int) -> Shape:
-    """Return the largest block of at most this many elements, filling the last axes first."""
-    block = []
-    for length in reversed(shape):
-        block.append(max(min(length, elements), 1))
-        elements //= block[-1]
-    return tuple(reversed(block))
-
-
 def dense_strides(shape: Shape, like: Strides | None = None) -> Strides:
     """Lay out `shape` without gaps, with its axes in the memory order of `like`, or in C order.
 

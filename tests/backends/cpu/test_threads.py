@@ -51,13 +51,14 @@ def test_a_forked_child_gets_threads_of_its_own():
     ids=["one plane", "one mean", "one window", "one window of a signal"],
 )
 def test_one_large_plane_or_window_is_shared_among_all_threads(call, monkeypatch):
-    offered = []
+    offered, run_on_threads = [], threads.run_on_threads
 
     def record(work, workers):
         offered.append(workers)
-        threads.run_on_threads(work, workers)
+        run_on_threads(work, workers)
 
-    monkeypatch.setattr(program, "run_on_threads", record)
+    for module in (program, threads):
+        monkeypatch.setattr(module, "run_on_threads", record)
     call(np.ones((2000, 2000), np.float32))
     assert offered[0] == 4
 

@@ -46,6 +46,12 @@ def test_pools_even_windows_that_do_not_fit(size, return_indices, uploads):
     assert max(uploads) <= BAND_BYTES
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8])
+def test_means_of_windows_that_do_not_fit(dtype, uploads):
+    assert_matches_cpu(tt.interpolate, noise((5501,), dtype), size=2, mode="area")
+    assert max(uploads) <= BAND_BYTES
+
+
 def test_input_may_be_big_endian_strided_and_read_only():
     x = noise((6, 10), "f4").astype(">f4").T[::-2]
     x.flags.writeable = False

@@ -13,7 +13,7 @@ from tests.support.cases import noise
 def place(request, monkeypatch):
     """Put an array where this way of running expects it."""
     if request.param == "host in bands":
-        monkeypatch.setattr(host, "MOST_BAND_BYTES", 9 * unpooling.MOST_ELEMENT_BYTES)
+        monkeypatch.setattr(host, "MOST_BAND_BYTES", 9 * host.MOST_ELEMENT_BYTES)
     if request.param == "gpu in parts":
         monkeypatch.setattr(unpooling, "MOST_ITEMS", 9)
     return GpuArray if request.param.startswith("gpu") else np.asarray
