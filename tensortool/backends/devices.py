@@ -1,14 +1,23 @@
-"""What a back end offers, and which one runs."""
+"""Choosing the device for a job or an array, and finding its back end."""
 
 from typing import Any, NamedTuple, get_args
 
-import numpy as np
-
 from tensortool.backends import cpu
+from tensortool.backends.cuda.detection import gpu_dtype, is_on_gpu, is_simulated
 from tensortool.core.pipeline import Backend
 from tensortool.core.resources import Device
-from tensortool.core.spec import DType
-from tensortool.errors import DeviceError, DTypeError, OptionError
+from tensortool.errors import DeviceError, OptionError
+
+__all__ = [
+    "DEVICES",
+    "LEAST_GPU_BYTES",
+    "Choice",
+    "backend",
+    "backend_for",
+    "choose_device",
+    "gpu_dtype",
+    "is_on_gpu",
+]
 
 DEVICES: tuple[Device, ...] = get_args(Device)
 
@@ -36,7 +45,7 @@ def choose_device(requested: Device, work_bytes: int) -> Choice:
 
     if requested == "cuda":
         return Choice("cuda", f"it was asked for, and runs on {startup.try_out()}")
-    if startup.is_simulated():
+    if is_simulated():
         return Choice("cpu", "the CUDA simulator runs only when asked for")
     try:
         startup.find_gpu()
@@ -71,22 +80,6 @@ def backend_for(array: Any, device: Device) -> Backend:
             hint="leave the device out, or copy the array to the host first",
         )
     return backend("cuda")
-
-
-def is_on_gpu(array: Any) -> bool:
-    # PyTorch's array interface raises for a tensor that requires gradients.
-    return getattr(array, "is_cuda", False) is True or hasattr(array, "__cuda_array_interface__")
-
-
-def gpu_dtype(array: Any) -> DType:
-    """Return the element type of a GPU array whose library has types of its own."""
-    try:
-        dtype: DType = np.dtype(array.__cuda_array_interface__["typestr"])
-    except (AttributeError, KeyError, RuntimeError) as error:
-        raise DTypeError(f"the GPU array cannot be read: {error}") from error
-    if dtype.kind == "V":
-        raise DTypeError(f"{array.dtype} is not supported", hint="convert the array to float32")
-    return dtype
 
 
 def _check_name(device: Device) -> None:

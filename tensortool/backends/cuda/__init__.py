@@ -1,1 +1,1 @@
-"""The CUDA back end. Import `startup` first: the rest loads only once `startup.start` succeeds."""
+"""The CUDA back end. Beyond `detection` and `startup`, it loads only after `startup.start`."""

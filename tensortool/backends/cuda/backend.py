@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from tensortool.backends.cuda import resident, unpooling
+from tensortool.backends.cuda.detection import is_on_gpu
 from tensortool.backends.cuda.host import HostBackend
 from tensortool.backends.cuda.queues import Queue, queue_of
 from tensortool.backends.cuda.runtime import runtime
 from tensortool.backends.cuda.views import View
-from tensortool.backends.devices import is_on_gpu
 from tensortool.errors import DeviceError, OptionError, TensorToolError
 from tensortool.plan.passes import Plan
 from tensortool.plan.unpool import UnpoolPlan

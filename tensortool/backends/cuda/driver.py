@@ -17,7 +17,7 @@ from numba.cuda.cudadrv.driver import device_memset
 from numba.cuda.np.numpy_support import carray, from_dtype
 from numpy.typing import NDArray
 
-from tensortool.backends.cuda.kernels.grid import Kernel, spread
+from tensortool.backends.cuda.grid import Kernel, spread
 from tensortool.backends.cuda.views import Strides, View
 from tensortool.core.boxes import Shape
 from tensortool.core.spec import DType

@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from tensortool.backends.cuda.kernels.grid import MOST_ITEMS, Kernel
+from tensortool.backends.cuda.grid import MOST_ITEMS, Kernel
 from tensortool.backends.cuda.queues import Queue
 from tensortool.backends.cuda.runtime import runtime
 from tensortool.backends.cuda.tables import Layout, build_tables

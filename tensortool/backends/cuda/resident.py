@@ -3,7 +3,7 @@
 import functools
 from typing import NamedTuple
 
-from tensortool.backends.cuda.kernels.grid import MOST_ITEMS, Kernel
+from tensortool.backends.cuda.grid import MOST_ITEMS, Kernel
 from tensortool.backends.cuda.launch import Views, launch
 from tensortool.backends.cuda.queues import Queue
 from tensortool.backends.cuda.stages import Stage, choose_kernel, split_stages

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from tensortool.backends.cuda.startup import is_simulated
+from tensortool.backends.cuda.detection import is_simulated
 
 if TYPE_CHECKING or not is_simulated():
     from tensortool.backends.cuda import driver as runtime

@@ -15,7 +15,7 @@ from numba import cuda
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from tensortool.backends.cuda.kernels.grid import Kernel, spread
+from tensortool.backends.cuda.grid import Kernel, spread
 from tensortool.backends.cuda.views import Strides, View, extent
 from tensortool.core.boxes import Shape
 from tensortool.core.spec import DType

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensortool.backends.cuda.grid import Kernel
 from tensortool.backends.cuda.kernels.blend import blend
 from tensortool.backends.cuda.kernels.fixed import fixed
-from tensortool.backends.cuda.kernels.grid import Kernel
 from tensortool.backends.cuda.kernels.maximum import maximum
 from tensortool.backends.cuda.kernels.pick import pick
 from tensortool.backends.cuda.kernels.sums import WIDTHS, Form

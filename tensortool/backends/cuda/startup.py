@@ -8,6 +8,7 @@ import sys
 
 import numpy as np
 
+from tensortool.backends.cuda.detection import is_simulated
 from tensortool.errors import DeviceError
 from tensortool.plan.resize import plan_picks
 
@@ -15,10 +16,6 @@ DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 INSTALL = (
     "run pip install '.[cuda13]' in tensortool's source folder (cuda12 for a driver before 580)"
 )
-
-
-def is_simulated() -> bool:
-    return os.environ.get("NUMBA_ENABLE_CUDASIM") == "1"
 
 
 def find_gpu() -> None:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensortool.backends.cuda.grid import MOST_ITEMS
 from tensortool.backends.cuda.kernels import unpool as kernels
-from tensortool.backends.cuda.kernels.grid import MOST_ITEMS
 from tensortool.backends.cuda.launch import launch
 from tensortool.backends.cuda.queues import Queue
 from tensortool.backends.cuda.resident import copy, in_c_order

@@ -18,10 +18,10 @@ from cuda.pathfinder import find_nvidia_binary_utility
 from numba import cuda
 
 from tensortool.backends.cuda import driver
+from tensortool.backends.cuda.grid import spread
 from tensortool.backends.cuda.kernels import unpool
 from tensortool.backends.cuda.kernels.blend import blend
 from tensortool.backends.cuda.kernels.fixed import fixed
-from tensortool.backends.cuda.kernels.grid import spread
 from tensortool.backends.cuda.kernels.maximum import maximum
 from tensortool.backends.cuda.kernels.pick import pick
 from tensortool.backends.cuda.kernels.sums import WIDTHS, Form

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tensortool.backends.cuda.kernels.grid import Kernel
+from tensortool.backends.cuda.grid import Kernel
 from tensortool.backends.cuda.kernels.sums import Form, Rule, summing
 from tensortool.backends.cuda.kernels.walk import Axis
 from tensortool.backends.cuda.runtime import runtime

@@ -2,7 +2,7 @@
 
 import functools
 
-from tensortool.backends.cuda.kernels.grid import Kernel, Pointer, Pointers, bits
+from tensortool.backends.cuda.grid import Kernel, Pointer, Pointers, bits
 from tensortool.backends.cuda.kernels.walk import Axes, Place, each_output, sample_offset
 from tensortool.core.spec import DType
 

@@ -7,7 +7,7 @@ comes from the same operations in the same order, so all these kernels give the 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tensortool.backends.cuda.kernels.grid import Pointer, Pointers, Work
+from tensortool.backends.cuda.grid import Pointer, Pointers, Work
 from tensortool.backends.cuda.kernels.walk import (
     Axes,
     Axis,

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from tensortool.backends.cuda.kernels.grid import Kernel, Pointer, Pointers, bits
+from tensortool.backends.cuda.grid import Kernel, Pointer, Pointers, bits
 from tensortool.backends.cuda.kernels.walk import (
     CONSTANTS,
     Axes,

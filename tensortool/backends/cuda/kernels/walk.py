@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensortool.backends.cuda.kernels.grid import ITEMS, Pointer, Pointers, Work
+from tensortool.backends.cuda.grid import ITEMS, Pointer, Pointers, Work
 from tensortool.backends.cuda.runtime import runtime
 from tensortool.core.axes import MOST_AXES
 

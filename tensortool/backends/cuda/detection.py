@@ -1,0 +1,29 @@
+"""Recognising GPU arrays and the simulator, without the cost of importing Numba."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from tensortool.core.spec import DType
+from tensortool.errors import DTypeError
+
+
+def is_simulated() -> bool:
+    return os.environ.get("NUMBA_ENABLE_CUDASIM") == "1"
+
+
+def is_on_gpu(array: Any) -> bool:
+    # PyTorch's array interface raises for a tensor that requires gradients.
+    return getattr(array, "is_cuda", False) is True or hasattr(array, "__cuda_array_interface__")
+
+
+def gpu_dtype(array: Any) -> DType:
+    """Return the element type of a GPU array whose library has types of its own."""
+    try:
+        dtype: DType = np.dtype(array.__cuda_array_interface__["typestr"])
+    except (AttributeError, KeyError, RuntimeError) as error:
+        raise DTypeError(f"the GPU array cannot be read: {error}") from error
+    if dtype.kind == "V":
+        raise DTypeError(f"{array.dtype} is not supported", hint="convert the array to float32")
+    return dtype
