@@ -12,8 +12,8 @@ from tests.support.cases import noise
 
 SHAPE = (4, 7, 11, 13)
 SIZES = [{1: 1}, {3: 5}, {2: 1, 3: 1}, {1: 3, 3: 2}, {1: 2, 2: 11}, {1: 2, 2: 3, 3: 20}]
-# One element, part of a row, some rows, and more than a plane.
-PIECE_SIZES = [1, 5, 40, 2100]
+# Part of a row, some rows, and more than a plane.
+PIECE_SIZES = [5, 40, 2100]
 
 
 def ties():

@@ -1,4 +1,4 @@
-"""The CPU back end. Only `compiler`, `primitives` and `kernels` import Numba."""
+"""The CPU back end. Only `compile.compiler`, `primitives` and `kernels` import Numba."""
 
 from tensortool.backends.cpu.run import apply
 from tensortool.backends.cpu.scatter import unpool

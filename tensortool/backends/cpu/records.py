@@ -86,7 +86,7 @@ class Strip(NamedTuple):
 
 
 class Side(NamedTuple):
-    """The source or the target of a stage."""
+    """The source or the target of an instruction."""
 
     # Where the values and the indices lie in scratch memory; negative for the caller's arrays.
     values: int
@@ -95,12 +95,12 @@ class Side(NamedTuple):
     index_size: int
     row_stride: int
     sample_stride: int
-    # For a turned stage: the kernels that transpose values and indices, and the offsets of
-    # their buffers in scratch memory.
-    turn_values: int = 0
-    turn_indices: int = 0
-    turned_values: int = 0
-    turned_indices: int = 0
+    # For a transposed pass: the kernels that transpose values and indices, and the offsets of
+    # their strips in scratch memory.
+    transpose_values: int = 0
+    transpose_indices: int = 0
+    strip_values: int = 0
+    strip_indices: int = 0
 
 
 class Cut(NamedTuple):
@@ -112,7 +112,7 @@ class Cut(NamedTuple):
 
 
 class Dimension(NamedTuple):
-    """One dimension, as a stage sees it."""
+    """One dimension, as an instruction sees it."""
 
     # Tile number `t` is at position `t // period % positions`.
     period: int
@@ -126,8 +126,8 @@ class Dimension(NamedTuple):
 AXIS, ROWS, RUN, LOOP = range(4)
 
 
-class Stage(NamedTuple):
-    """One pass over one tile."""
+class Instruction(NamedTuple):
+    """How to run one pass over any tile."""
 
     kernel: int
     table: Table
@@ -135,13 +135,15 @@ class Stage(NamedTuple):
     target: Side
     dimensions: int
     rank: int
-    # How many outputs are turned at a time; 0 when the pass runs on the rows as they lie.
-    turned_outputs: int
+    # How many outputs are transposed at a time; 0 when the pass runs on the rows as they lie.
+    strip_outputs: int
 
 
-class Job(NamedTuple):
-    stages: int
-    stage_count: int
+class Header(NamedTuple):
+    """Where a program starts: every tile goes through all of its instructions."""
+
+    instructions: int
+    instruction_count: int
     tile_count: int
 
 

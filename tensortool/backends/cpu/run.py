@@ -5,12 +5,12 @@ import functools
 import numpy as np
 
 from tensortool.backends.cpu.buffers import allocate
-from tensortool.backends.cpu.program import Program
+from tensortool.backends.cpu.lower.program import Program
+from tensortool.backends.cpu.lower.tables import is_worth_keeping
+from tensortool.backends.cpu.lower.tiling import MOST_SCRATCH_BYTES
 from tensortool.backends.cpu.recent import Recent
 from tensortool.backends.cpu.records import LANES
 from tensortool.backends.cpu.scatter import unpool
-from tensortool.backends.cpu.tables import is_worth_keeping
-from tensortool.backends.cpu.tiling import MOST_SCRATCH_BYTES
 from tensortool.core.boxes import Box, Shape, cover, largest_block, whole
 from tensortool.core.spec import Arrays
 from tensortool.core.threads import for_each, workers_for

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tensortool.backends.cpu import loader
 from tensortool.backends.cpu.buffers import address_of, allocate
+from tensortool.backends.cpu.compile import loader
 from tensortool.backends.cpu.records import Scatter
 from tensortool.core.spec import INDEX_DTYPE
 from tensortool.core.threads import for_each, workers_for
@@ -41,7 +41,7 @@ def unpool(
     packed = np.ascontiguousarray(moved)
 
     held = math.prod(packed.shape[together.start : together.stop])
-    job = Scatter(
+    whole = Scatter(
         values=address_of(values),
         indices=address_of(indices),
         target=address_of(packed),
@@ -63,24 +63,24 @@ def unpool(
             raise plan.bad_index(int(indices.flat[outside.argmax()]))
 
     workers = workers_for(values.nbytes + indices.nbytes + packed.nbytes, threads)
-    for_each(run, _parts(job, dtype.itemsize, workers), workers)
+    for_each(run, _parts(whole, dtype.itemsize, workers), workers)
     if packed is not moved:
         moved[...] = packed
     return target
 
 
-def _parts(job: Scatter, element_size: int, workers: int) -> Iterator[Scatter]:
+def _parts(whole: Scatter, element_size: int, workers: int) -> Iterator[Scatter]:
     """Share out planes or, of too few, ranges of indices; no element then has two writers."""
-    if job.planes < workers:
-        for start, stop in _shares(job.held, workers):
-            yield job._replace(start=job.start + start, stop=job.start + stop)
+    if whole.planes < workers:
+        for start, stop in _shares(whole.held, workers):
+            yield whole._replace(start=whole.start + start, stop=whole.start + stop)
         return
-    per_plane = job.samples * job.channels
-    for start, stop in _shares(job.planes, 1 if workers == 1 else 4 * workers):
-        yield job._replace(
-            values=job.values + start * per_plane * element_size,
-            indices=job.indices + start * per_plane * INDEX_DTYPE.itemsize,
-            target=job.target + start * job.held * job.channels * element_size,
+    per_plane = whole.samples * whole.channels
+    for start, stop in _shares(whole.planes, 1 if workers == 1 else 4 * workers):
+        yield whole._replace(
+            values=whole.values + start * per_plane * element_size,
+            indices=whole.indices + start * per_plane * INDEX_DTYPE.itemsize,
+            target=whole.target + start * whole.held * whole.channels * element_size,
             planes=stop - start,
         )
 

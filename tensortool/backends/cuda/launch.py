@@ -6,15 +6,15 @@ from typing import Any
 from tensortool.backends.cuda.grid import MOST_ITEMS, Kernel
 from tensortool.backends.cuda.queues import Queue
 from tensortool.backends.cuda.runtime import runtime
-from tensortool.backends.cuda.tables import Layout, build_tables
+from tensortool.backends.cuda.tables import Geometry, build_tables
 from tensortool.backends.cuda.views import View
 from tensortool.core.spec import DType
 
 Views = tuple[View, ...]
 
 
-def launch(queue: Queue, kernel: Kernel, layout: Layout, inputs: Views, outputs: Views) -> None:
-    items, table, weights = _uploaded(layout, queue.device)
+def launch(queue: Queue, kernel: Kernel, geometry: Geometry, inputs: Views, outputs: Views) -> None:
+    items, table, weights = _uploaded(geometry, queue.device)
     runtime.launch(
         runtime.load(kernel, table.dtype, queue.device),
         items,
@@ -26,9 +26,9 @@ def launch(queue: Queue, kernel: Kernel, layout: Layout, inputs: Views, outputs:
 
 
 @functools.lru_cache(maxsize=64)
-def _uploaded(layout: Layout, device: int) -> tuple[int, View, Views]:
+def _uploaded(geometry: Geometry, device: int) -> tuple[int, View, Views]:
     """Uploads are waited for and freeing waits for the device, so any stream may use these."""
-    items, table, weights = build_tables(layout)
+    items, table, weights = build_tables(geometry)
     assert 0 < items <= MOST_ITEMS
     queue = Queue(device)
     return items, queue.upload(table), tuple(map(queue.upload, weights))

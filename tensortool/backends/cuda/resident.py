@@ -7,7 +7,7 @@ from tensortool.backends.cuda.grid import MOST_ITEMS, Kernel
 from tensortool.backends.cuda.launch import Views, launch
 from tensortool.backends.cuda.queues import Queue
 from tensortool.backends.cuda.stages import Stage, choose_kernel, split_stages
-from tensortool.backends.cuda.tables import Layout
+from tensortool.backends.cuda.tables import Geometry
 from tensortool.backends.cuda.views import Strides, View, dense_strides
 from tensortool.core.boxes import Box, Shape, block_of, cover, whole
 from tensortool.core.spec import DType
@@ -18,22 +18,22 @@ from tensortool.plan.resize import plan_picks
 MOST_TABLE_BYTES = 64 << 20
 
 
-class Part(NamedTuple):
-    """One launch."""
+class Launch(NamedTuple):
+    """One start of a kernel, on a box of a stage's outputs."""
 
     kernel: Kernel
-    layout: Layout
+    geometry: Geometry
     inputs: Box
     outputs: Box
 
 
-class Step(NamedTuple):
+class ScheduledStage(NamedTuple):
     """A stage made ready to run: its results, and the launches that fill them."""
 
     shape: Shape
     strides: Strides
     dtypes: tuple[DType, ...]
-    parts: tuple[Part, ...]
+    launches: tuple[Launch, ...]
 
 
 def run(queue: Queue, plan: Plan, source: View, out: View | None = None) -> Views:
@@ -43,9 +43,9 @@ def run(queue: Queue, plan: Plan, source: View, out: View | None = None) -> View
     """
     *earlier, last = _schedule(plan, source.strides, out and out.strides)
     views: Views = (source,)
-    for step in earlier:
-        views = _run_step(queue, step, views)
-    return _run_step(queue, last, views, out)
+    for stage in earlier:
+        views = _run_stage(queue, stage, views)
+    return _run_stage(queue, last, views, out)
 
 
 def copy(queue: Queue, source: View, target: View) -> View:
@@ -61,36 +61,39 @@ def in_c_order(queue: Queue, view: View) -> View:
     return copy(queue, view, queue.empty(view.shape, view.dtype))
 
 
-def _run_step(queue: Queue, step: Step, sources: Views, out: View | None = None) -> Views:
+def _run_stage(
+    queue: Queue, stage: ScheduledStage, sources: Views, out: View | None = None
+) -> Views:
     if out is None:
-        targets = tuple(queue.empty(step.shape, dtype, step.strides) for dtype in step.dtypes)
+        targets = tuple(queue.empty(stage.shape, dtype, stage.strides) for dtype in stage.dtypes)
     else:
         targets = (out,)
-    for kernel, layout, inputs, outputs in step.parts:
+    for kernel, geometry, inputs, outputs in stage.launches:
         cropped_sources = tuple(view.crop(inputs) for view in sources)
-        launch(queue, kernel, layout, cropped_sources, tuple(v.crop(outputs) for v in targets))
+        launch(queue, kernel, geometry, cropped_sources, tuple(v.crop(outputs) for v in targets))
     return targets
 
 
 @functools.lru_cache(maxsize=1024)
-def _schedule(plan: Plan, source: Strides, out: Strides | None) -> list[Step]:
+def _schedule(plan: Plan, source: Strides, out: Strides | None) -> list[ScheduledStage]:
     if 0 in plan.out_shape:
-        return [Step(plan.out_shape, dense_strides(plan.out_shape), plan.out_dtypes, ())]
-    stages, steps, strides = split_stages(plan, source), [], source
+        return [ScheduledStage(plan.out_shape, dense_strides(plan.out_shape), plan.out_dtypes, ())]
+    stages, scheduled, strides = split_stages(plan, source), [], source
     for stage in stages:
         shape = stage.plan.out_shape
         target = out if out and stage is stages[-1] else dense_strides(shape, like=source)
-        steps.append(Step(shape, target, stage.plan.out_dtypes, _parts(stage, strides, target)))
+        launches = _launches(stage, strides, target)
+        scheduled.append(ScheduledStage(shape, target, stage.plan.out_dtypes, launches))
         strides = target
-    return steps
+    return scheduled
 
 
-def _parts(stage: Stage, source: Strides, target: Strides) -> tuple[Part, ...]:
+def _launches(stage: Stage, source: Strides, target: Strides) -> tuple[Launch, ...]:
     """Cover a stage with launches that keep to the limits on items and on tables."""
     block = block_of(stage.plan.block_for_tables(MOST_TABLE_BYTES), MOST_ITEMS)
-    parts = []
+    launches = []
     for outputs in cover(whole(stage.plan.out_shape), block):
         inputs, plan = stage.plan.crop(outputs)
-        kernel, layout = choose_kernel(stage._replace(plan=plan), source, target)
-        parts.append(Part(kernel, layout, inputs, outputs))
-    return tuple(parts)
+        kernel, geometry = choose_kernel(stage._replace(plan=plan), source, target)
+        launches.append(Launch(kernel, geometry, inputs, outputs))
+    return tuple(launches)

@@ -12,7 +12,7 @@ from tensortool.backends.cuda.kernels.fixed import fixed
 from tensortool.backends.cuda.kernels.maximum import maximum
 from tensortool.backends.cuda.kernels.pick import pick
 from tensortool.backends.cuda.kernels.sums import WIDTHS, Form
-from tensortool.backends.cuda.tables import Layout
+from tensortool.backends.cuda.tables import Geometry
 from tensortool.backends.cuda.views import Strides
 from tensortool.plan.passes import Arithmetic, Pass, Plan
 from tensortool.plan.taps import Sampler, Taps
@@ -28,6 +28,8 @@ MOST_FUSED_TAPS = 4
 
 
 class Stage(NamedTuple):
+    """The part of a plan that one kernel does."""
+
     plan: Plan
     # Whether the input is the values and indices of the shares of windows.
     merges: bool = False
@@ -40,22 +42,22 @@ def split_stages(plan: Plan, strides: Strides) -> list[Stage]:
     return [Stage(part) for part in plan.split(_fits_one_kernel)]
 
 
-def choose_kernel(stage: Stage, source: Strides, target: Strides) -> tuple[Kernel, Layout]:
+def choose_kernel(stage: Stage, source: Strides, target: Strides) -> tuple[Kernel, Geometry]:
     plan, depth = stage.plan, len(stage.plan.passes)
-    layout = Layout(plan.in_shape, source, target, plan.passes)
+    geometry = Geometry(plan.in_shape, source, target, plan.passes)
     if plan.arithmetic is Arithmetic.MAX:
         kernel = maximum(depth, plan.in_dtype, stage.merges, plan.index_origin is not None)
-        return kernel, layout._replace(constants=(plan.index_origin or 0,))
+        return kernel, geometry._replace(constants=(plan.index_origin or 0,))
     if plan.arithmetic is Arithmetic.PICK or (not depth and plan.in_dtype == plan.out_dtype):
-        return pick(depth, plan.in_dtype), layout
-    reach = max((step.sampler.reach for step in plan.passes), default=math.inf)
+        return pick(depth, plan.in_dtype), geometry
+    reach = max((each.sampler.reach for each in plan.passes), default=math.inf)
     width = next((width for width in WIDTHS if reach <= width), 0)
     form = Form(depth, width, slides=width > 0 and _can_slide(plan.passes[-1], target))
     if plan.arithmetic is Arithmetic.FIXED:
         kernel = fixed(form)
     else:
         kernel = blend(form, plan.in_dtype, plan.work_dtype, plan.out_dtype)
-    return kernel, layout._replace(weight_dtype=kernel.inputs[1], width=width, slides=form.slides)
+    return kernel, geometry._replace(weight_dtype=kernel.inputs[1], width=width, slides=form.slides)
 
 
 def _fits_one_kernel(plan: Plan) -> bool:
@@ -66,11 +68,11 @@ def _is_wide(sampler: Sampler) -> bool:
     return sampler.out_length < sampler.in_length and sampler.reach > MOST_FUSED_TAPS
 
 
-def _can_slide(step: Pass, target: Strides) -> bool:
+def _can_slide(last: Pass, target: Strides) -> bool:
     """Sliding needs adjacent taps, and pays if a warp fits side by side across the axis."""
-    sampler = step.sampler
+    sampler = last.sampler
     grows = sampler.out_length > sampler.in_length
-    return grows and abs(target[step.axis]) >= WARP and sampler.taps(0, 1).step == 1
+    return grows and abs(target[last.axis]) >= WARP and sampler.taps(0, 1).step == 1
 
 
 @dataclass(frozen=True)
@@ -101,16 +103,16 @@ class Shares(Sampler):
 
 
 def _share_windows(stage: Stage, strides: Strides) -> list[Stage]:
-    """Reduce large windows in steps: the maximum of each share, and then of those."""
+    """Reduce large windows in stages: the maximum of each share, and then of those."""
     plan = stage.plan
     parts = _parts(plan, strides)
     if math.prod(parts) == 1:
         return [stage]
     dealing, merging = [], []
-    for step, count in zip(plan.passes, parts, strict=True):
-        windows, length = step.sampler, step.sampler.out_length * count
-        dealing.append(step._replace(sampler=Shares(windows.in_length, length, windows, count)))
-        merging.append(Pass(step.axis, Windows(length, windows.out_length)))
+    for each, count in zip(plan.passes, parts, strict=True):
+        windows, length = each.sampler, each.sampler.out_length * count
+        dealing.append(each._replace(sampler=Shares(windows.in_length, length, windows, count)))
+        merging.append(Pass(each.axis, Windows(length, windows.out_length)))
     # Shares always carry indices, which decide between 0.0 and -0.0 and between NaNs.
     first = plan._replace(passes=tuple(dealing), index_origin=plan.index_origin or 0)
     rest = plan._replace(in_shape=first.out_shape, passes=tuple(merging))
@@ -121,8 +123,8 @@ def _parts(plan: Plan, strides: Strides) -> list[int]:
     """Choose how many threads share a window along each of its axes."""
     if not plan.passes:
         return []
-    reaches = [step.sampler.reach for step in plan.passes]
-    spacing = [max(abs(strides[step.axis]), 1) for step in plan.passes]
+    reaches = [each.sampler.reach for each in plan.passes]
+    spacing = [max(abs(strides[each.axis]), 1) for each in plan.passes]
     inner, *outer = sorted(range(len(reaches)), key=spacing.__getitem__)
     # Enough for a warp to read consecutive memory, and to fill the GPU.
     lanes = max(WARP // spacing[inner], 1)

@@ -24,7 +24,7 @@ LONGEST_RUN = 16
 SLIDING_RUN = 32
 
 
-class Layout(NamedTuple):
+class Geometry(NamedTuple):
     """All that a launch's tables depend on."""
 
     in_shape: Shape
@@ -45,26 +45,26 @@ class Tables(NamedTuple):
     weights: tuple[NDArray[Any], ...]
 
 
-def build_tables(layout: Layout) -> Tables:
-    dims = _dims(layout)
-    run_dim, runs, run_count = _runs(layout, dims)
+def build_tables(geometry: Geometry) -> Tables:
+    dims = _dims(geometry)
+    run_dim, runs, run_count = _runs(geometry, dims)
     dims.remove(run_dim)
     items = runs.lines * run_count
-    axes, taps, weights = _axes(layout, taps_at=walk.DIMS + len(dims) * walk.DIM_SIZE)
-    constants = layout.constants + (0,) * (walk.MOST_CONSTANTS - len(layout.constants))
+    axes, taps, weights = _axes(geometry, taps_at=walk.DIMS + len(dims) * walk.DIM_SIZE)
+    constants = geometry.constants + (0,) * (walk.MOST_CONSTANTS - len(geometry.constants))
     parts: list[Any] = [(items, len(dims)), constants, runs, *axes, run_dim, *dims, *taps]
     table = np.concatenate(parts, dtype=np.int64)
-    largest = max(len(table), sum(map(len, weights)), _farthest(layout, [run_dim, *dims]))
+    largest = max(len(table), sum(map(len, weights)), _farthest(geometry, [run_dim, *dims]))
     narrow = max(largest, np.abs(table).max()) < NARROW_LIMIT
     return Tables(items, table.astype(np.int32) if narrow else table, weights)
 
 
-def _dims(layout: Layout) -> list[Dim]:
+def _dims(geometry: Geometry) -> list[Dim]:
     """List the output's dimensions, innermost in memory first, joining those that can be."""
-    strides = zip(layout.in_shape, layout.source_strides, layout.target_strides, strict=True)
+    strides = zip(geometry.in_shape, geometry.source_strides, geometry.target_strides, strict=True)
     dims = [Dim(*axis, KEPT) for axis in strides]
-    for level, step in enumerate(layout.passes):
-        dims[step.axis] = Dim(step.sampler.out_length, 0, dims[step.axis].target_stride, level)
+    for level, each in enumerate(geometry.passes):
+        dims[each.axis] = Dim(each.sampler.out_length, 0, dims[each.axis].target_stride, level)
     dims.sort(key=lambda dim: abs(dim.target_stride or dim.source_stride))
     joined: list[Dim] = []
     for dim in dims:
@@ -80,14 +80,14 @@ def _continues(inner: Dim, outer: Dim) -> bool:
     return inner.level == outer.level == KEPT and ends == (outer.source_stride, outer.target_stride)
 
 
-def _runs(layout: Layout, dims: list[Dim]) -> tuple[Dim, Runs, int]:
+def _runs(geometry: Geometry, dims: list[Dim]) -> tuple[Dim, Runs, int]:
     """Return the dimension that threads run along, its runs, and how many there are."""
     outputs = math.prod(dim.length for dim in dims)
-    if layout.slides:
+    if geometry.slides:
         dim = max(dims, key=lambda dim: dim.level)
         runs = Runs(outputs // dim.length, spacing=SLIDING_RUN, gap=1, span=SLIDING_RUN)
         return dim, runs, -(-dim.length // SLIDING_RUN)
-    taps = math.prod(step.sampler.reach for step in layout.passes)
+    taps = math.prod(each.sampler.reach for each in geometry.passes)
     length = min(max(RUN_TAPS // taps, 1), LONGEST_RUN)
     dim = max(reversed(dims), key=lambda dim: min(dim.length, length))
     # The runs interleave, so neighbouring threads stay neighbours whatever the dimension.
@@ -96,19 +96,19 @@ def _runs(layout: Layout, dims: list[Dim]) -> tuple[Dim, Runs, int]:
 
 
 def _axes(
-    layout: Layout, taps_at: int
+    geometry: Geometry, taps_at: int
 ) -> tuple[list[Axis], list[Integers], tuple[NDArray[Any], ...]]:
     """Return each pass's entry, the taps' `first` and `count` columns, and their weights."""
-    axes, columns, weights = [], [], [np.zeros(0, layout.weight_dtype)]
-    for axis, sampler, index_stride in layout.passes:
+    axes, columns, weights = [], [], [np.zeros(0, geometry.weight_dtype)]
+    for axis, sampler, index_stride in geometry.passes:
         rows, taps = sampler.out_length, sampler.taps(0, sampler.out_length)
         weight = np.zeros((rows, 0)) if taps.weight is None else taps.weight
-        if 1 < weight.shape[1] < layout.width:
-            weight = np.pad(weight, ((0, 0), (0, layout.width - weight.shape[1])))
+        if 1 < weight.shape[1] < geometry.width:
+            weight = np.pad(weight, ((0, 0), (0, geometry.width - weight.shape[1])))
         axes.append(
             Axis(
                 last=sampler.in_length - 1,
-                stride=layout.source_strides[axis],
+                stride=geometry.source_strides[axis],
                 step=taps.step,
                 first_at=taps_at,
                 count_at=taps_at + rows,
@@ -119,14 +119,14 @@ def _axes(
             )
         )
         columns += [taps.first, taps.count]
-        weights.append(weight.T.astype(layout.weight_dtype).ravel())
+        weights.append(weight.T.astype(geometry.weight_dtype).ravel())
         taps_at += 2 * rows
     axes += [Axis(*[0] * walk.AXIS_SIZE)] * (MOST_AXES - len(axes))
-    return axes, columns, () if layout.weight_dtype is None else (np.concatenate(weights),)
+    return axes, columns, () if geometry.weight_dtype is None else (np.concatenate(weights),)
 
 
-def _farthest(layout: Layout, dims: list[Dim]) -> int:
+def _farthest(geometry: Geometry, dims: list[Dim]) -> int:
     """Bound every offset and flat index that a thread computes."""
     target = extent(tuple(dim.length for dim in dims), tuple(dim.target_stride for dim in dims))
-    indices = sum(step.sampler.in_length * step.index_stride for step in layout.passes)
-    return max(len(extent(layout.in_shape, layout.source_strides)), len(target), indices)
+    indices = sum(each.sampler.in_length * each.index_stride for each in geometry.passes)
+    return max(len(extent(geometry.in_shape, geometry.source_strides)), len(target), indices)

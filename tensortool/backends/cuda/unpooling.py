@@ -13,7 +13,7 @@ from tensortool.backends.cuda.kernels import unpool as kernels
 from tensortool.backends.cuda.launch import launch
 from tensortool.backends.cuda.queues import Queue
 from tensortool.backends.cuda.resident import copy, in_c_order
-from tensortool.backends.cuda.tables import Layout
+from tensortool.backends.cuda.tables import Geometry
 from tensortool.backends.cuda.views import View, extent
 from tensortool.core.boxes import Box, Shape, block_of, cover, whole
 from tensortool.core.spec import Array
@@ -99,12 +99,12 @@ def _scatter(queue: Queue, plan: UnpoolPlan, values: View, indices: View, target
     band = plan.first_index, plan.first_index + target.shape[1]
     before, plane, after = target.strides
     constants = plan.plane_size, *band, plane
-    layout = Layout(values.shape, values.strides, (before, 0, after), constants=constants)
+    geometry = Geometry(values.shape, values.strides, (before, 0, after), constants=constants)
 
     def run(actions: tuple[kernels.Action, ...], marks: View) -> None:
         for action in actions:
             kernel = kernels.unpool(action, values.dtype)
-            launch(queue, kernel, layout, (values, indices), (target, marks))
+            launch(queue, kernel, geometry, (values, indices), (target, marks))
 
     flags = queue.zeros((2,), kernels.MARK)
     run((kernels.scatter, kernels.verify), flags)

@@ -79,7 +79,7 @@ def add_repeatedly(total: float, step: float, count: int) -> float:
 
 
 @dataclass(frozen=True)
-class Kernel:
+class Curve:
     """A triangle, or with `cubic_a` Keys' cubic, widened to `1 / scale` times its width."""
 
     cubic_a: float | None = None
@@ -101,9 +101,9 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Convolved(Sampler):
-    """A kernel laid over each output's coordinate. Past an edge, its sample repeats."""
+    """A filter's curve laid over each output's coordinate. Past an edge, its sample repeats."""
 
-    kernel: Kernel
+    curve: Curve
 
     @abstractmethod
     def coordinates(self, start: int, stop: int) -> Floats:
@@ -114,10 +114,10 @@ class Convolved(Sampler):
 
     @property
     def reach(self) -> int:
-        return 2 * self.kernel.radius
+        return 2 * self.curve.radius
 
     def taps(self, start: int, stop: int) -> Taps:
-        sample, weight = self.kernel.around(self.coordinates(start, stop))
+        sample, weight = self.curve.around(self.coordinates(start, stop))
         count = np.full(stop - start, self.reach)
         weight = filters.normalised(self.weigh(sample, weight), count)
         return Taps(sample[:, 0].copy(), count, weight)

@@ -131,11 +131,11 @@ class Onnx(Convention):
         return math.floor(axis.in_length * scale + 0.5), scale
 
     def _blender(self, how: Filter, grid: "Grid") -> "Blended":
-        kernel = common.Kernel(
+        curve = common.Curve(
             self.cubic_coeff_a if how.mode == "cubic" else None,
             min(grid.scale, 1) if how.antialias else 1,
         )
-        return Blended(grid.in_length, grid.out_length, kernel, grid, self.exclude_outside)
+        return Blended(grid.in_length, grid.out_length, curve, grid, self.exclude_outside)
 
 
 class Grid(NamedTuple):

@@ -9,7 +9,7 @@ from tensortool.core.boxes import Shape
 from tensortool.core.spec import DType
 from tensortool.errors import OptionError
 from tensortool.plan.conventions import common
-from tensortool.plan.conventions.common import Kernel
+from tensortool.plan.conventions.common import Curve
 from tensortool.plan.conventions.torch import Real
 from tensortool.plan.passes import Pass, Plan
 from tensortool.plan.resize import Convention, Filter, ResizedAxis, plan_float, plan_picks
@@ -41,9 +41,9 @@ class OpenCV(Convention):
         if how.mode == "area":
             area = Coverage if all(scale <= 1 for *_, scale in moved.values()) else Stretched
             return plan_float(shape, dtype, [Pass(a, area(*g)) for a, g in moved.items()])
-        kernel = Kernel(cubic_a=-0.75 if how.mode == "cubic" else None)
+        curve = Curve(cubic_a=-0.75 if how.mode == "cubic" else None)
         real = np.float64 if _runs_in_ipp(how, shape, dtype, axes) else np.float32
-        passes = [Pass(a, Centred(i, o, kernel, scale, real)) for a, (i, o, scale) in moved.items()]
+        passes = [Pass(a, Centred(i, o, curve, scale, real)) for a, (i, o, scale) in moved.items()]
         return plan_float(shape, dtype, passes)
 
 

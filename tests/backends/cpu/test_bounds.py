@@ -10,7 +10,8 @@ import pytest
 
 import tensortool as tt
 from tensortool.backends import cpu
-from tensortool.backends.cpu import buffers, choice, run
+from tensortool.backends.cpu import buffers, run
+from tensortool.backends.cpu.lower import choice
 from tensortool.backends.cpu.recent import Recent
 from tensortool.ops.adaptive_max_pool import Pool
 from tensortool.ops.interpolate import Resize
@@ -115,16 +116,16 @@ def test_steep_shrinks_of_colour_pixels(channels, fences, monkeypatch):
 
 @pytest.mark.parametrize("dtype", ["uint8", "float32", "float64"])
 @pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic"])
-def test_shuffling_stays_inside_and_gives_the_bits_of_turning(mode, dtype, fences, monkeypatch):
+def test_shuffling_stays_inside_and_gives_the_bits_of_transposing(mode, dtype, fences, monkeypatch):
     for shape, size in jobs():
         plan = Resize.of(size, mode=mode).plan(shape, np.dtype(dtype), (0, 1))
         source = noise(shape, dtype)
-        turned = cpu.apply(plan, source, 1)
+        transposed = cpu.apply(plan, source, 1)
         with monkeypatch.context() as patch:
             patch.setattr(choice, "FEWEST_SHUFFLED_ROWS", 0)
             patch.setattr(choice, "FEWEST_SHUFFLED_ELEMENTS", 0)
             patch.setattr(run, "_programs", Recent(0))
-            assert np.array_equal(cpu.apply(plan, source, 1), turned)
+            assert np.array_equal(cpu.apply(plan, source, 1), transposed)
             check_fenced(plan, source, fences, monkeypatch)
 
 

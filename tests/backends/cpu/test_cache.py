@@ -10,7 +10,7 @@ import pytest
 # Unpooling needs only one small kernel, which keeps cold starts short.
 SCRIPT = """
 import sys, tensortool as tt
-from tensortool.backends.cpu import notices
+from tensortool.backends.cpu.compile import notices
 notices.on_compile = lambda: print("compiling")
 assert tt.max_unpool([5.0, 7.0], [1, 2], 2).tolist() == [0, 5, 7, 0]
 print("numba" in sys.modules)

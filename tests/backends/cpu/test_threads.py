@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tensortool as tt
-from tensortool.backends.cpu import program
+from tensortool.backends.cpu.lower import program
 from tensortool.core import threads
 from tests.support.cases import noise
 

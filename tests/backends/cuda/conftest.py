@@ -12,7 +12,7 @@ from tensortool.backends.cuda import startup
 
 ENVIRONMENT = {"NUMBA_ENABLE_CUDASIM": "0" if os.environ.get("TENSORTOOL_TEST_GPU") else "1"}
 
-Launch = namedtuple("Launch", "kernel layout stream")
+Launch = namedtuple("Launch", "kernel geometry stream")
 
 # Numba and the back end choose the simulator when they are first imported. The variable is not
 # left set, because other folders' tests must see the machine as it is.
@@ -37,14 +37,14 @@ def _cuda(monkeypatch):
 
 @pytest.fixture
 def launches(monkeypatch):
-    """Record the kernel, the layout and the stream of every launch, planned afresh."""
+    """Record the kernel, the geometry and the stream of every launch, planned afresh."""
     from tensortool.backends.cuda import launch, resident, unpooling
 
     recorded = []
 
-    def record(queue, kernel, layout, *views):
-        recorded.append(Launch(kernel, layout, queue.stream))
-        launch.launch(queue, kernel, layout, *views)
+    def record(queue, kernel, geometry, *views):
+        recorded.append(Launch(kernel, geometry, queue.stream))
+        launch.launch(queue, kernel, geometry, *views)
 
     monkeypatch.setattr(resident, "launch", record)
     monkeypatch.setattr(unpooling, "launch", record)

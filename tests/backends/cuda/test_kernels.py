@@ -28,7 +28,7 @@ ENLARGEMENTS = [
 @pytest.mark.parametrize("mode", ["linear", "cubic", "area"])
 def test_an_enlargement_is_one_sliding_launch(shape, size, axes, mode, launches):
     assert_matches_cpu(tt.interpolate, noise(shape, "f4"), size=size, axes=axes, mode=mode)
-    assert [launch.layout.slides for launch in launches] == [True]
+    assert [launch.geometry.slides for launch in launches] == [True]
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.uint8])

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tensortool.backends.cuda.tables import Layout, build_tables
+from tensortool.backends.cuda.tables import Geometry, build_tables
 from tensortool.plan.passes import Pass
 from tensortool.plan.windows import Windows
 
@@ -25,5 +25,5 @@ def test_tables_widen_when_only_a_product_overflows(
     source_stride, target_stride, index_stride, dtype
 ):
     pool = Pass(0, Windows(400, 200), index_stride)
-    layout = Layout((400,), (source_stride,), (target_stride,), (pool,))
-    assert build_tables(layout).table.dtype == dtype
+    geometry = Geometry((400,), (source_stride,), (target_stride,), (pool,))
+    assert build_tables(geometry).table.dtype == dtype

@@ -1,6 +1,6 @@
 """Weighted sums in floating point."""
 
-from tensortool.backends.cpu.compiler import inline
+from tensortool.backends.cpu.compile.compiler import inline
 from tensortool.backends.cpu.kernels.sweep import (
     Kernel,
     Window,

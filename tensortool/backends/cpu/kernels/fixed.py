@@ -1,6 +1,6 @@
 """Weighted sums of uint8 in fixed point. Integer sums are exact, so any order will do."""
 
-from tensortool.backends.cpu.compiler import inline
+from tensortool.backends.cpu.compile.compiler import inline
 from tensortool.backends.cpu.kernels.sweep import (
     Kernel,
     Window,

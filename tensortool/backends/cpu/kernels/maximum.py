@@ -1,6 +1,6 @@
 """Window maxima. Samples are visited in order, so the first maximum or the last NaN wins."""
 
-from tensortool.backends.cpu.compiler import inline
+from tensortool.backends.cpu.compile.compiler import inline
 from tensortool.backends.cpu.kernels.sweep import Kernel, Window, end_offset, sweeping
 from tensortool.backends.cpu.primitives.arithmetic import (
     add,

@@ -1,6 +1,6 @@
 """Nearest neighbour: each output is a copy of one sample."""
 
-from tensortool.backends.cpu.compiler import inline
+from tensortool.backends.cpu.compile.compiler import inline
 from tensortool.backends.cpu.kernels.sweep import Kernel, Window, clamped_offset, sweeping
 from tensortool.backends.cpu.primitives.core import Vector
 from tensortool.backends.cpu.primitives.memory import load, store

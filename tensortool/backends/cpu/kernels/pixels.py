@@ -1,6 +1,6 @@
 """Fixed-point sums over many taps along rows of colour pixels, as they lie, for AVX2.
 
-One load brings four taps of every channel, so a steep shrink need not turn all of its input.
+One load brings four taps of every channel, so a steep shrink need not transpose its input.
 """
 
 from tensortool.backends.cpu.kernels.sweep import Kernel

@@ -4,7 +4,7 @@ Main memory keeps up with only so many rows at once. Each batch of them is read 
 to the running sums of all the outputs that it belongs to. Taps are still added in order.
 """
 
-from tensortool.backends.cpu.compiler import inline
+from tensortool.backends.cpu.compile.compiler import inline
 from tensortool.backends.cpu.kernels.sweep import Kernel
 from tensortool.backends.cpu.primitives.arithmetic import multiply_add, negative_zero
 from tensortool.backends.cpu.primitives.conversion import convert

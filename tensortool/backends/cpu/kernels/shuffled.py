@@ -1,12 +1,12 @@
 """Picks and weighted sums along rows as they lie, several rows at a time (see `shuffles`).
 
-With up to four taps this costs less than turning the rows. The arithmetic is that of the sweeps.
+With up to four taps this costs less than transposing. The arithmetic is that of the sweeps.
 """
 
 from collections.abc import Callable
 from typing import Any
 
-from tensortool.backends.cpu.compiler import inline
+from tensortool.backends.cpu.compile.compiler import inline
 from tensortool.backends.cpu.kernels.sweep import Kernel
 from tensortool.backends.cpu.primitives import pairs
 from tensortool.backends.cpu.primitives.arithmetic import multiply, multiply_add, shift_right, splat

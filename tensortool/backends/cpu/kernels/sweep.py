@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tensortool.backends.cpu.compiler import inline
+from tensortool.backends.cpu.compile.compiler import inline
 from tensortool.backends.cpu.primitives.memory import load_integer, load_record, prefetch
 from tensortool.backends.cpu.records import CACHE_LINE, Ahead, Sweep
 

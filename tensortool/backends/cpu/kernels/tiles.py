@@ -1,9 +1,9 @@
-"""The kernel that Python calls: it takes tiles of a job and runs every stage on each."""
+"""The kernel that Python calls: it takes tiles and runs a program's instructions on each."""
 
 from collections.abc import Callable
 
-from tensortool.backends.cpu.compiler import inline
-from tensortool.backends.cpu.kernels.turn import sweep_turned
+from tensortool.backends.cpu.compile.compiler import inline
+from tensortool.backends.cpu.kernels.strips import sweep_transposed
 from tensortool.backends.cpu.primitives.memory import call, load_integer, load_record, take_number
 from tensortool.backends.cpu.records import (
     AXIS,
@@ -14,9 +14,9 @@ from tensortool.backends.cpu.records import (
     Block,
     Cut,
     Dimension,
-    Job,
+    Header,
+    Instruction,
     Side,
-    Stage,
     Sweep,
 )
 
@@ -39,34 +39,39 @@ def _run_tiles(
 
     Shares are contiguous, so that two threads seldom fault in the same page of the output.
     """
-    job = load_record(Job, address, 0)
+    header = load_record(Header, address, 0)
     for helped in range(worker, worker + workers):
         share = helped % workers
-        first, end = job.tile_count * share // workers, job.tile_count * (share + 1) // workers
+        first, end = (
+            header.tile_count * share // workers,
+            header.tile_count * (share + 1) // workers,
+        )
         while True:
             tile = first + take_number(counters + share * COUNTER_SPACING)
             if tile >= end:
                 break
-            for number in range(job.stage_count):
-                stage = load_record(Stage, job.stages, number)
-                _run_stage(stage, tile, source, values, indices, scratch)
+            for number in range(header.instruction_count):
+                instruction = load_record(Instruction, header.instructions, number)
+                _run_instruction(instruction, tile, source, values, indices, scratch)
     return 0
 
 
 @inline
-def _run_stage(
-    stage: Stage, tile: int, source: int, values: int, indices: int, scratch: int
+def _run_instruction(
+    instruction: Instruction, tile: int, source: int, values: int, indices: int, scratch: int
 ) -> None:
     """Sweep once for each element of the dimensions that are neither rows nor part of a run."""
     number = 0
     while True:
         rows, run, read, write, remaining = 1, 1, 0, 0, number
         samples = outputs = (0, 0)
-        for position in range(stage.rank):
-            dimension = load_record(Dimension, stage.dimensions, stage.rank - 1 - position)
+        for position in range(instruction.rank):
+            dimension = load_record(
+                Dimension, instruction.dimensions, instruction.rank - 1 - position
+            )
             place = tile // dimension.period % dimension.positions
             reads, writes = _range(dimension.source, place), _range(dimension.target, place)
-            extent, step = writes[1] - writes[0], 0
+            extent, index = writes[1] - writes[0], 0
             if dimension.role == AXIS:
                 samples, outputs = reads, writes
             elif dimension.role == ROWS:
@@ -74,24 +79,24 @@ def _run_stage(
             elif dimension.role == RUN:
                 run *= extent
             else:
-                remaining, step = remaining // extent, remaining % extent
+                remaining, index = remaining // extent, remaining % extent
             # The caller's arrays hold all tiles; scratch memory holds only this one.
-            read += (step + reads[0] * (stage.source.values < 0)) * dimension.source.stride
-            write += (step + writes[0] * (stage.target.values < 0)) * dimension.target.stride
+            read += (index + reads[0] * (instruction.source.values < 0)) * dimension.source.stride
+            write += (index + writes[0] * (instruction.target.values < 0)) * dimension.target.stride
         if remaining:
             return
         sweep = Sweep(
-            _block(stage.source, source, indices, scratch, read, samples),
-            _block(stage.target, values, indices, scratch, write, outputs),
-            stage.table,
+            _block(instruction.source, source, indices, scratch, read, samples),
+            _block(instruction.target, values, indices, scratch, write, outputs),
+            instruction.table,
             rows,
             run,
             Ahead(0, 0, 0, 0, 0),
         )
-        if stage.turned_outputs:
-            sweep_turned(stage, sweep, scratch)
+        if instruction.strip_outputs:
+            sweep_transposed(instruction, sweep, scratch)
         else:
-            call(stage.kernel, sweep)
+            call(instruction.kernel, sweep)
         number += 1
 
 

@@ -6,7 +6,7 @@ repeats its last one, whose copies are computed alike and written back to the sa
 
 from collections.abc import Callable
 
-from tensortool.backends.cpu.compiler import inline
+from tensortool.backends.cpu.compile.compiler import inline
 from tensortool.backends.cpu.kernels.sweep import Kernel
 from tensortool.backends.cpu.primitives.core import Vector
 from tensortool.backends.cpu.primitives.memory import load_record
@@ -42,7 +42,7 @@ def to_rows(element_size: int) -> Kernel:
 
 
 def _mover(size: int, height: int, width: int, inward: bool) -> Callable[[Strip], int]:
-    """Make the step that moves a strip in blocks of `height` rows and `width` columns."""
+    """Make the function that moves a strip in blocks of `height` rows and `width` columns."""
     in_a_row, in_a_column = Vector(f"uint{8 * size}", width), Vector(f"uint{8 * size}", height)
 
     @inline

@@ -11,18 +11,18 @@ def scatter(element_size: int) -> Kernel:
     bits = Vector(f"uint{8 * element_size}", 1)
 
     def kernel(address: int) -> int:
-        job = load_record(Scatter, address, 0)
-        per_plane = job.samples * job.channels
-        for plane in range(job.planes):
-            origin, channel = plane * job.held - job.first_held, 0
+        part = load_record(Scatter, address, 0)
+        per_plane = part.samples * part.channels
+        for plane in range(part.planes):
+            origin, channel = plane * part.held - part.first_held, 0
             for read in range(plane * per_plane, (plane + 1) * per_plane):
-                index = load_integer(job.indices, read)
-                if job.start <= index < job.stop:
-                    write = (origin + index) * job.channels + channel
-                    store(job.target, write, load(bits, job.values, read))
-                elif not 0 <= index < job.plane_size:
+                index = load_integer(part.indices, read)
+                if part.start <= index < part.stop:
+                    write = (origin + index) * part.channels + channel
+                    store(part.target, write, load(bits, part.values, read))
+                elif not 0 <= index < part.plane_size:
                     return 1
-                channel = channel + 1 if channel + 1 < job.channels else 0
+                channel = channel + 1 if channel + 1 < part.channels else 0
         return 0
 
     return kernel

@@ -18,7 +18,7 @@ from tensortool.backends.cpu.primitives.core import (
 def transpose_block(
     builder: Any, read: Vector, written: Vector, source: Value, target: Value
 ) -> None:
-    """Turn `written.lanes` rows of type `read` into `read.lanes` rows of type `written`.
+    """Transpose `written.lanes` rows of type `read` into `read.lanes` rows of type `written`.
 
     `read` is 128 bits wide or one lane, and `written` once or twice as wide. `source` and
     `target` are (address, stride, last row); later rows stand for the last one.

@@ -1,4 +1,4 @@
-"""The layout of a launch's table, and how a thread finds its outputs in it.
+"""The geometry of a launch's table, and how a thread finds its outputs in it.
 
 An item is a run of outputs along one dimension, so that the divisions that locate it are shared.
 Consecutive items are neighbours in memory, so a warp's accesses are coalesced.

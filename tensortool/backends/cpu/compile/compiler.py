@@ -1,6 +1,5 @@
 """Numba as an ahead-of-time compiler: a kernel becomes an object file that needs no Numba."""
 
-import importlib
 import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -9,7 +8,7 @@ import llvmlite.binding as llvm
 import numba
 from numba.core.registry import CPUDispatcher
 
-from tensortool.backends.cpu import target
+from tensortool.backends.cpu.compile import target
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -17,18 +16,15 @@ F = TypeVar("F", bound=Callable[..., Any])
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "forceinline": True}
 
 
-def inline(step: F) -> F:
-    """Mark a step of a kernel. It is compiled into its callers, so naming it costs nothing."""
+def inline(function: F) -> F:
+    """Mark a part of a kernel. It is compiled into its callers, so naming it costs nothing."""
     # Not `njit`, which NUMBA_DISABLE_JIT would turn off: kernels cannot run as Python.
     options = {"nopython": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, **_OPTIONS}
-    return cast(F, CPUDispatcher(step, targetoptions=options))
+    return cast(F, CPUDispatcher(function, targetoptions=options))
 
 
-def build(name: str, factory: str, options: tuple[object, ...]) -> bytes:
-    """Compile what a factory in `kernels` returns, a function of integers, as symbol `name`."""
-    module_name, function_name = factory.split(".")
-    family = importlib.import_module(f"{__package__}.kernels.{module_name}")
-    kernel = getattr(family, function_name)(*options)
+def build(name: str, kernel: Callable[..., int]) -> bytes:
+    """Compile a function of integers to an object file, as the symbol `name`."""
     signature = numba.int64(*[numba.int64] * len(inspect.signature(kernel).parameters))
     compiled = numba.cfunc(signature, **_OPTIONS)(kernel)
 

@@ -2,12 +2,13 @@
 
 import ctypes
 import functools
+import importlib
 import os
 import threading
 from collections.abc import Callable
 from typing import Any
 
-from tensortool.backends.cpu import notices, target
+from tensortool.backends.cpu.compile import notices, target
 
 _addresses: dict[tuple[object, ...], int] = {}
 _lock = threading.RLock()
@@ -38,21 +39,27 @@ def _load(factory: str, options: tuple[str | int | None, ...]) -> int:
     # Imported late: this is most of the start-up of a command, and some need no kernel.
     import llvmlite.binding as llvm
 
-    from tensortool.backends.cpu import cache
+    from tensortool.backends.cpu.compile import cache
 
     name = "_".join([*factory.split("."), *map(str, options)])
     code = cache.read(name)
     if code is None:
-        if notices.on_compile:
-            notices.on_compile()
-        from tensortool.backends.cpu import compiler
-
-        code = compiler.build(name, factory, options)
+        code = _compile(name, factory, options)
         cache.write(name, code)
     engine = _engine()
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
     return int(engine.get_function_address(name))
+
+
+def _compile(name: str, factory: str, options: tuple[str | int | None, ...]) -> bytes:
+    if notices.on_compile:
+        notices.on_compile()
+    from tensortool.backends.cpu.compile import compiler
+
+    module, function = factory.split(".")
+    family = importlib.import_module(f"tensortool.backends.cpu.kernels.{module}")
+    return compiler.build(name, getattr(family, function)(*options))
 
 
 @functools.cache

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tensortool.backends.cpu.lower.tables import KernelTable, table_of, without_skipped
 from tensortool.backends.cpu.records import LANES
-from tensortool.backends.cpu.tables import Prepared, table_of, without_skipped
 from tensortool.core.boxes import Shape
 from tensortool.plan.passes import Arithmetic, Pass, Plan
 from tensortool.plan.taps import Sampler, Taps
@@ -14,21 +14,23 @@ from tensortool.plan.taps import Sampler, Taps
 MOST_ROWS_AT_ONCE = 16
 
 
-class Step(NamedTuple):
+class LoweredPass(NamedTuple):
     """A pass, with its table built."""
 
     arithmetic: Arithmetic
     dimension: int
-    table: Prepared
+    table: KernelTable
     index_stride: int = 0
     # For a pool: whether every earlier pass was on an inner axis.
     in_order: bool = True
 
 
-class Layout(NamedTuple):
-    # The shape before each step, and after the last.
+class LoweredPlan(NamedTuple):
+    """A plan over dimensions, each of which is one or more neighbouring axes."""
+
+    # The shape before each pass, and after the last.
     shapes: list[Shape]
-    steps: list[Step]
+    passes: list[LoweredPass]
     source_strides: Shape
     target_strides: Shape
 
@@ -37,7 +39,8 @@ class _Axis(NamedTuple):
     length: int
     source_stride: int
     target_stride: int
-    step: Pass | None
+    # The pass along it, unless it is left alone.
+    planned: Pass | None
 
 
 @dataclass(frozen=True)
@@ -55,14 +58,14 @@ class _WholeRows(Sampler):
         return Taps(windows.first * width, windows.count * width)
 
 
-def lay_out(plan: Plan, source_strides: Shape, target_strides: Shape) -> Layout:
-    passes = {step.axis: step for step in plan.passes}
+def lower(plan: Plan, source_strides: Shape, target_strides: Shape) -> LoweredPlan:
+    by_axis = {each.axis: each for each in plan.passes}
     axes: list[_Axis] = []
     for position, sides in enumerate(
         zip(plan.in_shape, source_strides, target_strides, strict=True)
     ):
-        axis = _Axis(*sides, passes.get(position))
-        if axis.length == 1 and axis.step is None:
+        axis = _Axis(*sides, by_axis.get(position))
+        if axis.length == 1 and axis.planned is None:
             continue
         if axes and (joined := _joined(plan, axes[-1], axis)):
             axes[-1] = joined
@@ -70,20 +73,20 @@ def lay_out(plan: Plan, source_strides: Shape, target_strides: Shape) -> Layout:
             axes.append(axis)
 
     found = {
-        axis.step.axis: (dimension, axis.step) for dimension, axis in enumerate(axes) if axis.step
+        a.planned.axis: (dimension, a.planned) for dimension, a in enumerate(axes) if a.planned
     }
-    steps = [
-        Step(plan.arithmetic, dimension, table_of(step.sampler, plan.work_dtype), step.index_stride)
-        for dimension, step in (found[axis] for axis in passes if axis in found)
+    passes = [
+        LoweredPass(plan.arithmetic, dimension, table_of(sampler, plan.work_dtype), index_stride)
+        for dimension, (_, sampler, index_stride) in (found[a] for a in by_axis if a in found)
     ]
     lengths, source, target, _ = zip(*axes, strict=True)
     shapes = [lengths]
-    steps = _skipping_unread_rows(plan, _pooling_rows_first(plan, steps, lengths))
-    for step in steps:
+    passes = _skipping_unread_rows(plan, _pooling_rows_first(plan, passes, lengths))
+    for each in passes:
         shape = list(shapes[-1])
-        shape[step.dimension] = step.table.out_length
+        shape[each.dimension] = each.table.out_length
         shapes.append(tuple(shape))
-    return Layout(shapes, steps, source, target)
+    return LoweredPlan(shapes, passes, source, target)
 
 
 def _joined(plan: Plan, outer: _Axis, inner: _Axis) -> _Axis | None:
@@ -91,42 +94,43 @@ def _joined(plan: Plan, outer: _Axis, inner: _Axis) -> _Axis | None:
     if outer.source_stride != inner.source_stride * inner.length:
         return None
     length = outer.length * inner.length
-    if outer.step is None and inner.step is None:
+    if outer.planned is None and inner.planned is None:
         contiguous = outer.target_stride == inner.target_stride * inner.length
         return inner._replace(length=length) if contiguous else None
     if (
         plan.arithmetic is Arithmetic.MAX
-        and outer.step is not None
-        and inner.step is not None
-        and inner.step.sampler.out_length == 1
-        and inner.step.sampler.span(0, 1) == (0, inner.length)
-        and outer.step.index_stride == inner.step.index_stride * inner.length
+        and outer.planned is not None
+        and inner.planned is not None
+        and inner.planned.sampler.out_length == 1
+        and inner.planned.sampler.span(0, 1) == (0, inner.length)
+        and outer.planned.index_stride == inner.planned.index_stride * inner.length
     ):
-        rows = outer.step.sampler
-        step = inner.step._replace(sampler=_WholeRows(length, rows.out_length, rows))
-        return _Axis(length, inner.source_stride, outer.target_stride, step)
+        rows = outer.planned.sampler
+        planned = inner.planned._replace(sampler=_WholeRows(length, rows.out_length, rows))
+        return _Axis(length, inner.source_stride, outer.target_stride, planned)
     return None
 
 
-def _pooling_rows_first(plan: Plan, steps: list[Step], shape: Shape) -> list[Step]:
+def _pooling_rows_first(plan: Plan, passes: list[LoweredPass], shape: Shape) -> list[LoweredPass]:
     """Where an index map can settle ties, shrink the outer axes before the costly innermost."""
-    inner, outer = steps[0], steps[-1]
+    inner, outer = passes[0], passes[-1]
     rows, run = outer.table, math.prod(shape[inner.dimension :])
     shrinks = rows.in_length >= 2 * rows.out_length and rows.most_taps <= MOST_ROWS_AT_ONCE
     if plan.index_origin is None or not (
         shrinks and outer.dimension < inner.dimension and run >= 2 * LANES
     ):
-        return steps
-    return [outer, *(step._replace(in_order=False) for step in steps[-2::-1])]
+        return passes
+    return [outer, *(each._replace(in_order=False) for each in passes[-2::-1])]
 
 
-def _skipping_unread_rows(plan: Plan, steps: list[Step]) -> list[Step]:
+def _skipping_unread_rows(plan: Plan, passes: list[LoweredPass]) -> list[LoweredPass]:
     """Fixed point must filter rows first; spare it those that the second pass never reads."""
-    if plan.arithmetic is not Arithmetic.FIXED or len(steps) != 2:
-        return steps
-    across, down = steps
+    if plan.arithmetic is not Arithmetic.FIXED or len(passes) != 2:
+        return passes
+    across, down = passes
     is_sparse = 4 * down.table.most_taps * down.table.out_length < 3 * down.table.in_length
     if down.dimension > across.dimension or not is_sparse:
-        return steps
+        return passes
     picked, dense = without_skipped(down.table, plan.work_dtype)
-    return [Step(Arithmetic.PICK, down.dimension, picked), across, down._replace(table=dense)]
+    picking = LoweredPass(Arithmetic.PICK, down.dimension, picked)
+    return [picking, across, down._replace(table=dense)]

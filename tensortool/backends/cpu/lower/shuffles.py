@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tensortool.backends.cpu.buffers import address_of
+from tensortool.backends.cpu.lower.tables import KernelTable
 from tensortool.backends.cpu.records import PIECE_BYTES, Shuffles
-from tensortool.backends.cpu.tables import Prepared
 from tensortool.plan.taps import Integers
 
-# Measured: turning costs about as much as this many shuffles for each register of results.
-SHUFFLES_LIKE_A_TURN = 4
+# Measured: transposing costs about as much as this many shuffles for each register of results.
+SHUFFLES_LIKE_A_TRANSPOSE = 4
 # In a mask, this asks for a zero instead of a byte of the piece.
 _ZERO = 0x80
 
@@ -28,7 +28,7 @@ class Shuffled(NamedTuple):
 
 
 def shuffles_for(
-    table: Prepared, samples: Integers, outputs: Integers, run: int, size: int
+    table: KernelTable, samples: Integers, outputs: Integers, run: int, size: int
 ) -> Shuffled | None:
     """Build the tables for tiles with these ranges, if shuffling can and should do the pass.
 
@@ -39,8 +39,8 @@ def shuffles_for(
     # Fixed point widens each sample to 16 bits, and puts two taps side by side.
     lane_size, taps_per_slot = (2, 2) if is_paired else (size, 1)
     width, piece = 2 * PIECE_BYTES // (lane_size * taps_per_slot), PIECE_BYTES // size
-    # Turning costs the more, the more samples there are to an output; shuffling does not.
-    affordable = SHUFFLES_LIKE_A_TURN * max(table.in_length / table.out_length, 1)
+    # Transposing costs the more, the more samples there are to an output; shuffling does not.
+    affordable = SHUFFLES_LIKE_A_TRANSPOSE * max(table.in_length / table.out_length, 1)
     most_pieces = affordable * size / (table.most_taps * lane_size)
     if (
         most_pieces < 1

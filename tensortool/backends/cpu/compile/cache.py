@@ -10,7 +10,7 @@ from pathlib import Path
 import llvmlite
 import platformdirs
 
-from tensortool.backends.cpu import target
+from tensortool.backends.cpu.compile import target
 
 _DIGEST_SIZE = 16
 
@@ -63,9 +63,9 @@ def _checksum(name: str, code: bytes) -> bytes:
 @functools.cache
 def _generation() -> str:
     """Fingerprint all that machine code depends on besides its specialisation."""
-    here = Path(__file__).parent
-    sources = [here / "compiler.py", here / "records.py", here / "target.py"]
-    sources += sorted([*here.glob("kernels/*.py"), *here.glob("primitives/*.py")])
+    cpu = Path(__file__).parents[1]
+    sources = [cpu / "compile/compiler.py", cpu / "compile/target.py", cpu / "records.py"]
+    sources += sorted([*cpu.glob("kernels/*.py"), *cpu.glob("primitives/*.py")])
     # Asking Numba or importlib.metadata for the version would take longer than a small job.
     numba = importlib.util.find_spec("numba")
     assert numba is not None

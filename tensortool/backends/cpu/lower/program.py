@@ -7,22 +7,23 @@ from itertools import pairwise
 
 import numpy as np
 
-from tensortool.backends.cpu import buffers, loader
+from tensortool.backends.cpu import buffers
 from tensortool.backends.cpu.buffers import address_of, aligned
-from tensortool.backends.cpu.choice import choose
-from tensortool.backends.cpu.layout import lay_out
+from tensortool.backends.cpu.compile import loader
+from tensortool.backends.cpu.lower.choice import choose
+from tensortool.backends.cpu.lower.passes import lower
+from tensortool.backends.cpu.lower.tile_pass import Buffer, TilePass
+from tensortool.backends.cpu.lower.tiling import Cuts, cut_tiles
 from tensortool.backends.cpu.records import (
     COUNTER_SPACING,
     ROWS,
     Cut,
     Dimension,
-    Job,
+    Header,
+    Instruction,
     Side,
-    Stage,
     flatten,
 )
-from tensortool.backends.cpu.stages import Buffer, TilePass
-from tensortool.backends.cpu.tiling import Cuts, cut_tiles
 from tensortool.core.boxes import Shape
 from tensortool.core.spec import INDEX_DTYPE, DType
 from tensortool.core.threads import run_on_threads
@@ -39,28 +40,29 @@ class Program:
     """Runs one plan on any arrays with the given strides, from any number of threads at once."""
 
     def __init__(self, plan: Plan, source_strides: Shape, target_strides: Shape) -> None:
-        layout = lay_out(plan, source_strides, target_strides)
-        levels = cut_tiles(layout, plan.work_dtype.itemsize)
+        lowered = lower(plan, source_strides, target_strides)
+        levels = cut_tiles(lowered, plan.work_dtype.itemsize)
         final_index = None if plan.index_origin is None else INDEX_DTYPE
         tiles = [
-            Buffer(levels[0], layout.source_strides, plan.in_dtype, None),
+            Buffer(levels[0], lowered.source_strides, plan.in_dtype, None),
             *(Buffer(c, _packed(c), plan.work_dtype, _inner_index(plan)) for c in levels[1:-1]),
-            Buffer(levels[-1], layout.target_strides, plan.out_dtype, final_index),
+            Buffer(levels[-1], lowered.target_strides, plan.out_dtype, final_index),
         ]
         self.work_bytes = plan.in_bytes + plan.out_bytes
         self.tile_count = math.prod(len(cut.ranges) for cut in levels[-1])
-        self.nbytes = _RECORD_BYTES + sum(step.table.nbytes for step in layout.steps)
+        self.nbytes = _RECORD_BYTES + sum(each.table.nbytes for each in lowered.passes)
         self.scratch_bytes = 0
         # The records hold bare addresses; this list keeps what they point at alive.
-        self._alive: list[object] = [layout, levels]
+        self._alive: list[object] = [lowered, levels]
 
         inner = [self._reserve(tile, tile.cuts[0].most * tile.strides[0]) for tile in tiles[1:-1]]
         places = [CALLERS_ARRAY, *inner, CALLERS_ARRAY]
-        stages = [
-            self._stage(TilePass.of(step, *pair, plan.work_dtype), *at, plan.index_origin or 0)
-            for step, pair, at in zip(layout.steps, pairwise(tiles), pairwise(places), strict=True)
-        ]
-        self._job = self._store(Job(self._store(*stages), len(stages), self.tile_count))
+        instructions = []
+        for each, pair, at in zip(lowered.passes, pairwise(tiles), pairwise(places), strict=True):
+            tile_pass = TilePass.of(each, *pair, plan.work_dtype)
+            instructions.append(self._instruction(tile_pass, *at, plan.index_origin or 0))
+        header = Header(self._store(*instructions), len(instructions), self.tile_count)
+        self._header = self._store(header)
         self._run_tiles = loader.function(8, "tiles.runner")
 
     def run(self, source: np.ndarray, targets: tuple[np.ndarray, ...], workers: int) -> None:
@@ -71,35 +73,40 @@ class Program:
             values = address_of(targets[0])
             indices = address_of(targets[1]) if len(targets) > 1 else 0
             arrays = address_of(source), values, indices, scratch, ctypes.addressof(counters)
-            self._run_tiles(self._job, *arrays, worker, workers)
+            self._run_tiles(self._header, *arrays, worker, workers)
 
         if workers == 1:
             work(0)
         else:
             run_on_threads(work, workers)
 
-    def _stage(self, job: TilePass, read: Place, written: Place, index_origin: int) -> Stage:
-        kernel, turned_outputs, turned_elements, shuffled = choose(job)
-        source = self._side(job, job.source, read, turned_elements[0], "transpose.to_columns")
-        target = self._side(job, job.target, written, turned_elements[1], "transpose.to_rows")
-        table = job.step.table.record._replace(
-            index_stride=job.step.index_stride,
+    def _instruction(
+        self, tile_pass: TilePass, read: Place, written: Place, index_origin: int
+    ) -> Instruction:
+        lowered, before, after, _, roles, *_ = tile_pass
+        kernel, strip_outputs, strip_elements, shuffled = choose(tile_pass)
+        source = self._side(tile_pass, before, read, strip_elements[0], "transpose.to_columns")
+        target = self._side(tile_pass, after, written, strip_elements[1], "transpose.to_rows")
+        table = lowered.table.record._replace(
+            index_stride=lowered.index_stride,
             index_origin=index_origin if written is CALLERS_ARRAY else 0,
         )
         if shuffled:
             table = table._replace(shuffles=shuffled.record)
             self._alive.append(shuffled)
             self.nbytes += sum(each.nbytes for each in shuffled.arrays)
-        dimensions = self._store(*_dimensions(job.source, job.target, job.roles))
-        return Stage(kernel, table, source, target, dimensions, len(job.roles), turned_outputs)
+        dimensions = self._store(*_dimensions(before, after, roles))
+        return Instruction(kernel, table, source, target, dimensions, len(roles), strip_outputs)
 
-    def _side(self, job: TilePass, tile: Buffer, place: Place, turned: int, turn: str) -> Side:
-        rows = max((number for number, role in enumerate(job.roles) if role == ROWS), default=0)
+    def _side(
+        self, tile_pass: TilePass, tile: Buffer, place: Place, strip_size: int, transpose: str
+    ) -> Side:
+        rows = max((at for at, role in enumerate(tile_pass.roles) if role == ROWS), default=0)
         sizes = tile.dtype.itemsize, tile.index_size
-        fields = [*place, *sizes, tile.strides[rows], tile.strides[job.step.dimension]]
-        if turned:
-            fields += [size and loader.address(turn, size) for size in sizes]
-            fields += self._reserve(tile, turned)
+        fields = [*place, *sizes, tile.strides[rows], tile.strides[tile_pass.lowered.dimension]]
+        if strip_size:
+            fields += [size and loader.address(transpose, size) for size in sizes]
+            fields += self._reserve(tile, strip_size)
         return Side(*fields)
 
     def _reserve(self, tile: Buffer, elements: int) -> Place:
@@ -137,5 +144,5 @@ def _inner_index(plan: Plan) -> DType | None:
     """Between passes an index takes 32 bits if it can, which doubles the lanes in a register."""
     if plan.index_origin is None:
         return None
-    bound = sum(step.sampler.in_length * step.index_stride for step in plan.passes)
+    bound = sum(each.sampler.in_length * each.index_stride for each in plan.passes)
     return np.dtype(np.int32) if bound < 2**31 else INDEX_DTYPE

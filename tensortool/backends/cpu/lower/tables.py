@@ -12,7 +12,9 @@ from tensortool.core.spec import DType
 from tensortool.plan.taps import Cropped, Integers, Sampler, Taps, picks
 
 
-class Prepared(NamedTuple):
+class KernelTable(NamedTuple):
+    """The taps of a whole axis, with the record that points kernels at them."""
+
     taps: Taps
     in_length: int
     fewest_taps: int
@@ -42,13 +44,13 @@ class Prepared(NamedTuple):
 
 MOST_KEPT_OF_A_BAND = 512 << 10
 _NO_SHUFFLES = Shuffles(0, 0, 0, 0)
-_recent: Recent[Prepared] = Recent(capacity=32 << 20)
+_recent: Recent[KernelTable] = Recent(capacity=32 << 20)
 
 
-def table_of(sampler: Sampler, work: DType) -> Prepared:
+def table_of(sampler: Sampler, work: DType) -> KernelTable:
     if table := _recent.get((sampler, work)):
         return table
-    table = _prepare(sampler.taps(0, sampler.out_length), sampler.in_length, work)
+    table = _kernel_table(sampler.taps(0, sampler.out_length), sampler.in_length, work)
     if is_worth_keeping([sampler], table.nbytes):
         _recent.put((sampler, work), table, table.nbytes)
     return table
@@ -59,16 +61,16 @@ def is_worth_keeping(samplers: Iterable[Sampler], nbytes: int) -> bool:
     return nbytes <= MOST_KEPT_OF_A_BAND or not any(isinstance(s, Cropped) for s in samplers)
 
 
-def without_skipped(table: Prepared, work: DType) -> tuple[Prepared, Prepared]:
+def without_skipped(table: KernelTable, work: DType) -> tuple[KernelTable, KernelTable]:
     """Split a table whose taps lie inside the axis: pick the samples read, then weigh those."""
     taps = table.taps
     first = taps.count.cumsum() - taps.count
     wanted = np.repeat(taps.first - first, taps.count) + np.arange(taps.count.sum())
-    picked = _prepare(picks(wanted.clip(0, table.in_length - 1)), table.in_length, work)
-    return picked, _prepare(taps._replace(first=first), len(wanted), work)
+    picked = _kernel_table(picks(wanted.clip(0, table.in_length - 1)), table.in_length, work)
+    return picked, _kernel_table(taps._replace(first=first), len(wanted), work)
 
 
-def _prepare(taps: Taps, in_length: int, work: DType) -> Prepared:
+def _kernel_table(taps: Taps, in_length: int, work: DType) -> KernelTable:
     if taps.weight is not None and work.kind != "f":
         taps = _in_pairs(taps, in_length)
     first, count = (np.ascontiguousarray(column, np.int64) for column in (taps.first, taps.count))
@@ -81,7 +83,7 @@ def _prepare(taps: Taps, in_length: int, work: DType) -> Prepared:
     record = Table(*addresses, row_stride, tap_stride, taps.step, taps.shift, 0, 0, _NO_SHUFFLES)
     is_inside = bool(taps.step and first[0] >= 0 and first[-1] + count[-1] <= in_length)
     taps = Taps(first, count, weight, taps.step, taps.shift)
-    return Prepared(taps, in_length, int(count.min()), int(count.max()), is_inside, record)
+    return KernelTable(taps, in_length, int(count.min()), int(count.max()), is_inside, record)
 
 
 def _in_pairs(taps: Taps, in_length: int) -> Taps:

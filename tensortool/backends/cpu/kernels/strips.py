@@ -1,34 +1,34 @@
 """Running a pass whose runs are too short for vectors on transposed strips of rows."""
 
-from tensortool.backends.cpu.compiler import inline
+from tensortool.backends.cpu.compile.compiler import inline
 from tensortool.backends.cpu.primitives.memory import call, load_integer
 from tensortool.backends.cpu.records import (
     CACHE_LINE,
     LANES,
     Ahead,
     Block,
+    Instruction,
     Side,
-    Stage,
     Strip,
     Sweep,
 )
 
 
 @inline
-def sweep_turned(stage: Stage, sweep: Sweep, scratch: int) -> None:
+def sweep_transposed(instruction: Instruction, sweep: Sweep, scratch: int) -> None:
     """Work through a few outputs at a time, so that the transposed buffers stay in L1."""
     run = sweep.run * LANES
     for strip in range((sweep.rows + LANES - 1) // LANES):
         start = sweep.target.start
         while start < sweep.target.stop:
-            stop = min(start + stage.turned_outputs, sweep.target.stop)
+            stop = min(start + instruction.strip_outputs, sweep.target.stop)
             first, end = _samples_read(sweep, start, stop)
-            source = _turned(stage.source, scratch, run, first, end)
-            target = _turned(stage.target, scratch, run, start, stop)
-            _transpose(stage.source, sweep, sweep.source, source, strip * LANES)
-            ahead = _needed_next(stage, sweep, source, target, strip * LANES)
-            call(stage.kernel, Sweep(source, target, sweep.table, 1, run, ahead))
-            _transpose(stage.target, sweep, sweep.target, target, strip * LANES)
+            source = _strip_block(instruction.source, scratch, run, first, end)
+            target = _strip_block(instruction.target, scratch, run, start, stop)
+            _transpose(instruction.source, sweep, sweep.source, source, strip * LANES)
+            ahead = _needed_next(instruction, sweep, source, target, strip * LANES)
+            call(instruction.kernel, Sweep(source, target, sweep.table, 1, run, ahead))
+            _transpose(instruction.target, sweep, sweep.target, target, strip * LANES)
             start = stop
 
 
@@ -42,17 +42,19 @@ def _samples_read(sweep: Sweep, start: int, stop: int) -> tuple[int, int]:
 
 
 @inline
-def _needed_next(stage: Stage, sweep: Sweep, source: Block, target: Block, row: int) -> Ahead:
+def _needed_next(
+    instruction: Instruction, sweep: Sweep, source: Block, target: Block, row: int
+) -> Ahead:
     """Find what the next transposition takes from main memory, in more rows than a processor
     follows by itself."""
-    side, block, outputs = stage.source, sweep.source, target.stop - target.start
+    side, block, outputs = instruction.source, sweep.source, target.stop - target.start
     if side.values < 0:
         start, count = source.stop, source.stop - source.start
         if target.stop == sweep.target.stop:
             start, row = block.start, row + LANES
     else:
-        side, block = stage.target, sweep.target
-        start, count = target.start, outputs * (stage.target.values < 0)
+        side, block = instruction.target, sweep.target
+        start, count = target.start, outputs * (instruction.target.values < 0)
     offset = row * block.row_stride + (start - block.start) * sweep.run
     row_bytes, width = block.row_stride * side.value_size, count * sweep.run * side.value_size
     row_lines = (width + CACHE_LINE - 1) // CACHE_LINE
@@ -64,16 +66,16 @@ def _needed_next(stage: Stage, sweep: Sweep, source: Block, target: Block, row: 
 
 
 @inline
-def _turned(side: Side, scratch: int, run: int, start: int, stop: int) -> Block:
-    return Block(scratch + side.turned_values, scratch + side.turned_indices, 0, run, start, stop)
+def _strip_block(side: Side, scratch: int, run: int, start: int, stop: int) -> Block:
+    return Block(scratch + side.strip_values, scratch + side.strip_indices, 0, run, start, stop)
 
 
 @inline
-def _transpose(side: Side, sweep: Sweep, block: Block, turned: Block, row: int) -> None:
-    offset = row * block.row_stride + (turned.start - block.start) * sweep.run
-    rows, columns = min(LANES, sweep.rows - row), (turned.stop - turned.start) * sweep.run
+def _transpose(side: Side, sweep: Sweep, block: Block, strip: Block, row: int) -> None:
+    offset = row * block.row_stride + (strip.start - block.start) * sweep.run
+    rows, columns = min(LANES, sweep.rows - row), (strip.stop - strip.start) * sweep.run
     values = block.values + offset * side.value_size
-    call(side.turn_values, Strip(values, block.row_stride, rows, turned.values, columns))
+    call(side.transpose_values, Strip(values, block.row_stride, rows, strip.values, columns))
     if side.index_size:
         indices = block.indices + offset * side.index_size
-        call(side.turn_indices, Strip(indices, block.row_stride, rows, turned.indices, columns))
+        call(side.transpose_indices, Strip(indices, block.row_stride, rows, strip.indices, columns))

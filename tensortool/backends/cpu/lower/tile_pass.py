@@ -3,9 +3,9 @@
 import math
 from typing import NamedTuple
 
-from tensortool.backends.cpu.layout import Step
+from tensortool.backends.cpu.lower.passes import LoweredPass
+from tensortool.backends.cpu.lower.tiling import Cuts
 from tensortool.backends.cpu.records import AXIS, LOOP, ROWS, RUN
-from tensortool.backends.cpu.tiling import Cuts
 from tensortool.core.boxes import Shape
 from tensortool.core.spec import DType
 
@@ -28,7 +28,9 @@ class Buffer(NamedTuple):
 
 
 class TilePass(NamedTuple):
-    step: Step
+    """All that the choice of a pass's kernel depends on."""
+
+    lowered: LoweredPass
     source: Buffer
     target: Buffer
     work: DType
@@ -40,8 +42,8 @@ class TilePass(NamedTuple):
     is_packed: bool
 
     @classmethod
-    def of(cls, step: Step, source: Buffer, target: Buffer, work: DType) -> "TilePass":
-        axis = step.dimension
+    def of(cls, lowered: LoweredPass, source: Buffer, target: Buffer, work: DType) -> "TilePass":
+        axis = lowered.dimension
         roles = _roles(axis, source, target)
         cuts = list(zip(target.cuts, roles, strict=True))
         rows = math.prod(cut.most for cut, role in cuts if role == ROWS)
@@ -49,7 +51,7 @@ class TilePass(NamedTuple):
         is_packed = run == math.prod(cut.most for cut, role in cuts if role == RUN) and all(
             side.strides[axis] == run or side.cuts[axis].most == 1 for side in (source, target)
         )
-        return cls(step, source, target, work, roles, rows, run, is_packed)
+        return cls(lowered, source, target, work, roles, rows, run, is_packed)
 
 
 def _roles(axis: int, source: Buffer, target: Buffer) -> list[int]:

@@ -1,0 +1,181 @@
+"""Choosing the kernel for a pass. Every choice gives the same bits; the limits were measured."""
+
+import math
+from typing import NamedTuple
+
+from tensortool.backends.cpu.compile import loader, target
+from tensortool.backends.cpu.lower.passes import LoweredPass
+from tensortool.backends.cpu.lower.shuffles import Shuffled, shuffles_for
+from tensortool.backends.cpu.lower.tile_pass import TilePass
+from tensortool.backends.cpu.records import LANES
+from tensortool.core.spec import DType
+from tensortool.plan.passes import Arithmetic
+
+# With fewer rows than this, working on several at once costs more than vectors gain.
+FEWEST_ROWS = 4
+# From this length on, a window is scanned faster where it lies than after transposing.
+LONG_WINDOW = 512
+# From this many taps on, in runs this long, a window has more rows than memory keeps up with.
+MANY_TAPS = 16
+LONG_RUN = 256
+# Shuffling beats transposing up to this many taps, in arrays large enough to repay its tables.
+MOST_SHUFFLED_TAPS = 4
+FEWEST_SHUFFLED_ROWS = 256
+FEWEST_SHUFFLED_ELEMENTS = 1 << 17
+# What the two buffers of a transposed pass should take together, and what one may.
+STRIP_BYTES = 24 << 10
+MOST_STRIP_BYTES = 2 << 20
+
+
+class KernelChoice(NamedTuple):
+    kernel: int
+    # For a transposed pass: outputs at a time, and the elements of its two buffers.
+    strip_outputs: int = 0
+    strip_elements: tuple[int, int] = (0, 0)
+    shuffled: Shuffled | None = None
+
+
+def choose(tile_pass: TilePass) -> KernelChoice:
+    choice = _running(tile_pass)
+    if tile_pass.run < LANES and tile_pass.is_packed:
+        choice = _scanning(tile_pass)
+        if choice is None and tile_pass.rows >= FEWEST_ROWS:
+            choice = _by_pixels(tile_pass) or _shuffling(tile_pass) or _transposing(tile_pass)
+    return choice or KernelChoice(
+        _sweep(tile_pass, next(n for n in (LANES, 8, 1) if n <= tile_pass.run))
+    )
+
+
+def _running(tile_pass: TilePass) -> KernelChoice | None:
+    table = tile_pass.lowered.table
+    is_long = table.most_taps >= MANY_TAPS and table.is_inside and tile_pass.run >= LONG_RUN
+    if not (
+        is_long
+        and tile_pass.lowered.arithmetic is Arithmetic.FLOAT
+        and tile_pass.target.dtype == tile_pass.work
+    ):
+        return None
+    return KernelChoice(
+        loader.address("running.weighted_sum", tile_pass.source.dtype.name, tile_pass.work.name)
+    )
+
+
+def _scanning(tile_pass: TilePass) -> KernelChoice | None:
+    is_first_pool = (
+        tile_pass.lowered.arithmetic is Arithmetic.MAX and tile_pass.source.index_dtype is None
+    )
+    shortest = LONG_WINDOW if tile_pass.rows >= LANES // 2 else LANES
+    if not (
+        is_first_pool and tile_pass.run == 1 and tile_pass.lowered.table.fewest_taps >= shortest
+    ):
+        return None
+    types = _comparable(tile_pass.source.dtype), _name(tile_pass.target.index_dtype)
+    return KernelChoice(loader.address("maximum.along", *types))
+
+
+def _by_pixels(tile_pass: TilePass) -> KernelChoice | None:
+    table = tile_pass.lowered.table
+    if tile_pass.run == 3:
+        # RGB leaves a lane in four idle, which pays only if few outputs share each sample.
+        pays = 10 <= table.most_taps <= 3 * table.in_length / table.out_length
+    else:
+        pays = tile_pass.run == 4 and table.most_taps >= 6
+    if not (pays and _suits_pairs(tile_pass.lowered)):
+        return None
+    return KernelChoice(loader.address("pixels.paired_sum", tile_pass.run))
+
+
+def _shuffling(tile_pass: TilePass) -> KernelChoice | None:
+    arithmetic, axis, table, *_ = tile_pass.lowered
+    elements = math.prod(int(cut.ranges[-1, 1]) for cut in tile_pass.target.cuts)
+    rows = elements // (table.out_length * tile_pass.run)
+    is_large = elements >= FEWEST_SHUFFLED_ELEMENTS and rows >= FEWEST_SHUFFLED_ROWS
+    has_few_taps = table.fewest_taps == table.most_taps <= MOST_SHUFFLED_TAPS
+    converts = not tile_pass.source.dtype == tile_pass.work == tile_pass.target.dtype
+    has_kernel = arithmetic in (Arithmetic.PICK, Arithmetic.FLOAT) or _suits_pairs(
+        tile_pass.lowered
+    )
+    if converts or not (is_large and has_few_taps and has_kernel and target.current().has("avx2")):
+        return None
+    ranges = tile_pass.source.cuts[axis].ranges, tile_pass.target.cuts[axis].ranges
+    shuffled = shuffles_for(table, *ranges, tile_pass.run, tile_pass.work.itemsize)
+    if shuffled is None:
+        return None
+    slots, pieces = shuffled.slots, shuffled.pieces
+    if arithmetic is Arithmetic.PICK:
+        kernel = loader.address("shuffled.copy", tile_pass.work.itemsize, pieces)
+    elif arithmetic is Arithmetic.FLOAT:
+        kernel = loader.address("shuffled.weighted_sum", tile_pass.work.name, slots, pieces)
+    else:
+        kernel = loader.address("shuffled.paired_sum", slots, pieces)
+    return KernelChoice(kernel, shuffled=shuffled)
+
+
+def _transposing(tile_pass: TilePass) -> KernelChoice | None:
+    outputs, samples = _strip_extent(tile_pass)
+    column = tile_pass.run * LANES
+    if samples * column * tile_pass.source.element_size > MOST_STRIP_BYTES:
+        return None
+    return KernelChoice(_sweep(tile_pass, LANES), outputs, (samples * column, outputs * column))
+
+
+def _strip_extent(tile_pass: TilePass) -> tuple[int, int]:
+    """Return how many outputs to transpose at a time, and the most samples that they read."""
+    _, axis, table, *_ = tile_pass.lowered
+    ratio = table.in_length / table.out_length
+    output_bytes = (
+        (ratio * tile_pass.source.element_size + tile_pass.target.element_size)
+        * tile_pass.run
+        * LANES
+    )
+    fitting = STRIP_BYTES / output_bytes
+    # It may outgrow the cache somewhat to fill a block, or to transpose little twice.
+    wanted = max(
+        LANES / (tile_pass.target.dtype.itemsize * tile_pass.run), 8 * (table.most_taps / ratio - 1)
+    )
+    outputs = int(max(fitting, min(math.ceil(wanted), 8 * fitting)))
+    if 3 * outputs >= 2 * tile_pass.target.cuts[axis].most:
+        return tile_pass.target.cuts[axis].most, tile_pass.source.cuts[axis].most
+    outputs = outputs // 8 * 8 or max(outputs, 1)
+    first = table.taps.first
+    advance = int((first[outputs - 1 :] - first[: len(first) - outputs + 1]).max())
+    return outputs, min(advance + table.most_taps, table.in_length)
+
+
+def _sweep(tile_pass: TilePass, lanes: int) -> int:
+    source, result, (arithmetic, _, table, _, in_order) = (
+        tile_pass.source,
+        tile_pass.target,
+        tile_pass.lowered,
+    )
+    if arithmetic is Arithmetic.PICK:
+        return loader.address("pick.copy", source.dtype.itemsize, lanes)
+    if arithmetic is Arithmetic.MAX:
+        indices = _name(source.index_dtype), _name(result.index_dtype)
+        return loader.address(
+            "maximum.across", _comparable(source.dtype), *indices, in_order, lanes
+        )
+    if arithmetic is Arithmetic.FLOAT:
+        is_known = table.fewest_taps == table.most_taps in (2, 4)
+        taps = table.most_taps if is_known else "inside" if table.is_inside else "any"
+        types = source.dtype.name, tile_pass.work.name, result.dtype.name
+        return loader.address("blend.weighted_sum", *types, taps, lanes)
+    if lanes == LANES and _suits_pairs(tile_pass.lowered):
+        pairs = table.most_taps // 2
+        return loader.address("fixed.paired_sum", pairs if pairs <= 2 else 0)
+    assert table.taps.weight is not None
+    return loader.address("fixed.weighted_sum", table.taps.weight.dtype.name, lanes)
+
+
+def _suits_pairs(lowered: LoweredPass) -> bool:
+    weight = lowered.table.taps.weight
+    is_short = weight is not None and weight.dtype == "int16"
+    return is_short and lowered.table.is_inside and target.current().has("avx2")
+
+
+def _comparable(dtype: DType) -> str:
+    return "uint8" if dtype.kind == "b" else dtype.name
+
+
+def _name(dtype: DType | None) -> str | None:
+    return None if dtype is None else dtype.name
