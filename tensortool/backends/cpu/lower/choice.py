@@ -41,33 +41,24 @@ def choose(tile_pass: TilePass) -> KernelChoice:
         choice = _scanning(tile_pass)
         if choice is None and tile_pass.rows >= FEWEST_ROWS:
             choice = _by_pixels(tile_pass) or _shuffling(tile_pass) or _transposing(tile_pass)
-    return choice or KernelChoice(
-        _sweep(tile_pass, next(n for n in (LANES, 8, 1) if n <= tile_pass.run))
-    )
+    lanes = next(count for count in (LANES, 8, 1) if count <= tile_pass.run)
+    return choice or KernelChoice(_sweep(tile_pass, lanes))
 
 
 def _running(tile_pass: TilePass) -> KernelChoice | None:
-    table = tile_pass.lowered.table
+    arithmetic, _, table, *_ = tile_pass.lowered
+    source, result, work = tile_pass.source, tile_pass.target, tile_pass.work
     is_long = table.most_taps >= MANY_TAPS and table.is_inside and tile_pass.run >= LONG_RUN
-    if not (
-        is_long
-        and tile_pass.lowered.arithmetic is Arithmetic.FLOAT
-        and tile_pass.target.dtype == tile_pass.work
-    ):
+    if not (is_long and arithmetic is Arithmetic.FLOAT and result.dtype == work):
         return None
-    return KernelChoice(
-        loader.address("running.weighted_sum", tile_pass.source.dtype.name, tile_pass.work.name)
-    )
+    return KernelChoice(loader.address("running.weighted_sum", source.dtype.name, work.name))
 
 
 def _scanning(tile_pass: TilePass) -> KernelChoice | None:
-    is_first_pool = (
-        tile_pass.lowered.arithmetic is Arithmetic.MAX and tile_pass.source.index_dtype is None
-    )
+    arithmetic, _, table, *_ = tile_pass.lowered
+    is_first_pool = arithmetic is Arithmetic.MAX and tile_pass.source.index_dtype is None
     shortest = LONG_WINDOW if tile_pass.rows >= LANES // 2 else LANES
-    if not (
-        is_first_pool and tile_pass.run == 1 and tile_pass.lowered.table.fewest_taps >= shortest
-    ):
+    if not (is_first_pool and tile_pass.run == 1 and table.fewest_taps >= shortest):
         return None
     types = _comparable(tile_pass.source.dtype), _name(tile_pass.target.index_dtype)
     return KernelChoice(loader.address("maximum.along", *types))
@@ -92,9 +83,8 @@ def _shuffling(tile_pass: TilePass) -> KernelChoice | None:
     is_large = elements >= FEWEST_SHUFFLED_ELEMENTS and rows >= FEWEST_SHUFFLED_ROWS
     has_few_taps = table.fewest_taps == table.most_taps <= MOST_SHUFFLED_TAPS
     converts = not tile_pass.source.dtype == tile_pass.work == tile_pass.target.dtype
-    has_kernel = arithmetic in (Arithmetic.PICK, Arithmetic.FLOAT) or _suits_pairs(
-        tile_pass.lowered
-    )
+    suits_pairs = _suits_pairs(tile_pass.lowered)
+    has_kernel = arithmetic in (Arithmetic.PICK, Arithmetic.FLOAT) or suits_pairs
     if converts or not (is_large and has_few_taps and has_kernel and target.current().has("avx2")):
         return None
     ranges = tile_pass.source.cuts[axis].ranges, tile_pass.target.cuts[axis].ranges
@@ -123,19 +113,14 @@ def _strip_extent(tile_pass: TilePass) -> tuple[int, int]:
     """Return how many outputs to transpose at a time, and the most samples that they read."""
     _, axis, table, *_ = tile_pass.lowered
     ratio = table.in_length / table.out_length
-    output_bytes = (
-        (ratio * tile_pass.source.element_size + tile_pass.target.element_size)
-        * tile_pass.run
-        * LANES
-    )
+    source, result, run = tile_pass.source, tile_pass.target, tile_pass.run
+    output_bytes = (ratio * source.element_size + result.element_size) * run * LANES
     fitting = STRIP_BYTES / output_bytes
     # It may outgrow the cache somewhat to fill a block, or to transpose little twice.
-    wanted = max(
-        LANES / (tile_pass.target.dtype.itemsize * tile_pass.run), 8 * (table.most_taps / ratio - 1)
-    )
+    wanted = max(LANES / (result.dtype.itemsize * run), 8 * (table.most_taps / ratio - 1))
     outputs = int(max(fitting, min(math.ceil(wanted), 8 * fitting)))
-    if 3 * outputs >= 2 * tile_pass.target.cuts[axis].most:
-        return tile_pass.target.cuts[axis].most, tile_pass.source.cuts[axis].most
+    if 3 * outputs >= 2 * result.cuts[axis].most:
+        return result.cuts[axis].most, source.cuts[axis].most
     outputs = outputs // 8 * 8 or max(outputs, 1)
     first = table.taps.first
     advance = int((first[outputs - 1 :] - first[: len(first) - outputs + 1]).max())
@@ -143,11 +128,8 @@ def _strip_extent(tile_pass: TilePass) -> tuple[int, int]:
 
 
 def _sweep(tile_pass: TilePass, lanes: int) -> int:
-    source, result, (arithmetic, _, table, _, in_order) = (
-        tile_pass.source,
-        tile_pass.target,
-        tile_pass.lowered,
-    )
+    arithmetic, _, table, _, in_order = tile_pass.lowered
+    source, result = tile_pass.source, tile_pass.target
     if arithmetic is Arithmetic.PICK:
         return loader.address("pick.copy", source.dtype.itemsize, lanes)
     if arithmetic is Arithmetic.MAX:
