@@ -27,7 +27,7 @@ TILES_PER_WORKER = 4
 # Cutting a plan pays only if what lies between its parts is this many times less than its input.
 LEAST_SHRINKAGE = 16
 # Reading a piece of a window this large takes a few times as long as merging its maxima.
-LEAST_PIECE_BYTES = 2 << 20
+LEAST_PIECE_BYTES = 4 << 20
 
 _programs: Recent[Program] = Recent(capacity=32 << 20)
 
@@ -134,16 +134,18 @@ def _fill_through_copies(
 
 def _fill_in_parts(plan: Plan, source: np.ndarray, targets: Arrays, workers: int) -> bool:
     """Cut up a plan whose windows are too long for good tiles. Return whether that would pay."""
-    parts = _single_passes(plan)
-    if len(parts) > 1 and LEAST_SHRINKAGE * parts[0].out_bytes <= plan.in_bytes:
-        run_chain(parts, source, targets, _Cpu(), workers)
-        return True
+    parts, most_between = _single_passes(plan), plan.in_bytes // LEAST_SHRINKAGE
+    splits = len(parts) > 1 and parts[0].out_bytes <= most_between
     # The pieces of a sum must be added one after another, so only a pool gains from them.
-    reduction = plan.reduction() if plan.arithmetic is Arithmetic.MAX else None
-    pieces = min(TILES_PER_WORKER * workers, plan.in_bytes // LEAST_PIECE_BYTES)
-    if reduction is None or pieces < 2 or LEAST_SHRINKAGE * plan.out_bytes > plan.in_bytes:
+    shrinks_pool = plan.arithmetic is Arithmetic.MAX and plan.out_bytes <= most_between
+    pieces = min(max(workers, 2), plan.in_bytes // LEAST_PIECE_BYTES) if shrinks_pool else 0
+    # Pieces keep short rows joined as one window, so they are faster if each thread gets one.
+    if pieces >= max(workers if splits else 0, 2) and (reduction := plan.reduction()):
+        reduce_in_memory(reduction, source, targets, _Cpu(), -(-source.size // pieces), workers)
+    elif splits:
+        run_chain(parts, source, targets, _Cpu(), workers)
+    else:
         return False
-    reduce_in_memory(reduction, source, targets, _Cpu(), -(-source.size // pieces), workers)
     return True
 
 

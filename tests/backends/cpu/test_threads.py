@@ -59,7 +59,7 @@ def test_one_large_plane_or_window_is_shared_among_all_threads(call, monkeypatch
 
     for module in (program, threads):
         monkeypatch.setattr(module, "run_on_threads", record)
-    call(np.ones((2000, 2000), np.float32))
+    call(np.ones((2100, 2100), np.float32))
     assert offered[0] == 4
 
 
