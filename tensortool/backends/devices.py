@@ -1,45 +1,40 @@
-"""What a back end offers, and which one runs."""
+"""Choosing the device for a job or an array, and finding its back end."""
 
-from typing import Any, NamedTuple, Protocol
-
-import numpy as np
+from typing import Any, NamedTuple, get_args
 
 from tensortool.backends import cpu
-from tensortool.core.spec import DType
-from tensortool.errors import DeviceError, DTypeError, OptionError
-from tensortool.plan.passes import Plan
-from tensortool.plan.unpool import UnpoolPlan
+from tensortool.backends.cuda.detection import gpu_dtype, is_on_gpu, is_simulated
+from tensortool.core.pipeline import Backend
+from tensortool.core.resources import Device
+from tensortool.errors import DeviceError, OptionError
 
-DEVICES = ("auto", "cpu", "cuda")
+__all__ = [
+    "DEVICES",
+    "LEAST_GPU_BYTES",
+    "Choice",
+    "backend",
+    "backend_for",
+    "choose_device",
+    "gpu_dtype",
+    "is_on_gpu",
+]
+
+DEVICES: tuple[Device, ...] = get_args(Device)
 
 # The job size from which `auto` takes a GPU. An estimate: docs/gpu.md gives the reasoning.
 LEAST_GPU_BYTES = 8 << 30
 
 
-class Backend(Protocol):
-    """Host inputs may have any strides and byte order. `out` has the result's shape and type."""
-
-    def apply(
-        self, plan: Plan, source: Any, threads: int | None, out: tuple[Any, ...] | None = None
-    ) -> tuple[Any, ...]:
-        """Return one array for each of `plan.out_dtypes`, written into `out` if given."""
-
-    def unpool(
-        self, plan: UnpoolPlan, values: Any, indices: Any, threads: int | None, onto: Any = None
-    ) -> Any:
-        """Scatter `values` over new zeros, or over what the C-ordered array `onto` holds."""
-
-
 class Choice(NamedTuple):
-    # "cpu" or "cuda".
-    device: str
+    # Never "auto".
+    device: Device
     # Why, as a clause for verbose output.
     reason: str
     # What the user should hear even without asking.
     note: str | None = None
 
 
-def choose_device(requested: str, work_bytes: int) -> Choice:
+def choose_device(requested: Device, work_bytes: int) -> Choice:
     """Pick the device for a job that reads and writes `work_bytes` of host data in all."""
     _check_name(requested)
     if requested == "cpu":
@@ -50,7 +45,7 @@ def choose_device(requested: str, work_bytes: int) -> Choice:
 
     if requested == "cuda":
         return Choice("cuda", f"it was asked for, and runs on {startup.try_out()}")
-    if startup.is_simulated():
+    if is_simulated():
         return Choice("cpu", "the CUDA simulator runs only when asked for")
     try:
         startup.find_gpu()
@@ -62,7 +57,7 @@ def choose_device(requested: str, work_bytes: int) -> Choice:
         return Choice("cpu", "CUDA cannot start", note=f"using the CPU: {error}")
 
 
-def backend(device: str) -> Backend:
+def backend(device: Device) -> Backend:
     """Return the back end of a device that `choose_device` gave."""
     if device == "cpu":
         return cpu
@@ -74,7 +69,7 @@ def backend(device: str) -> Backend:
     return cuda
 
 
-def backend_for(array: Any, device: str) -> Backend:
+def backend_for(array: Any, device: Device) -> Backend:
     """Return the back end for `device`, where "auto" means where the array lives."""
     _check_name(device)
     if not is_on_gpu(array):
@@ -87,22 +82,6 @@ def backend_for(array: Any, device: str) -> Backend:
     return backend("cuda")
 
 
-def is_on_gpu(array: Any) -> bool:
-    # PyTorch's array interface raises for a tensor that requires gradients.
-    return getattr(array, "is_cuda", False) is True or hasattr(array, "__cuda_array_interface__")
-
-
-def gpu_dtype(array: Any) -> DType:
-    """Return the element type of a GPU array whose library has types of its own."""
-    try:
-        dtype: DType = np.dtype(array.__cuda_array_interface__["typestr"])
-    except (AttributeError, KeyError, RuntimeError) as error:
-        raise DTypeError(f"the GPU array cannot be read: {error}") from error
-    if dtype.kind == "V":
-        raise DTypeError(f"{array.dtype} is not supported", hint="convert the array to float32")
-    return dtype
-
-
-def _check_name(device: str) -> None:
+def _check_name(device: Device) -> None:
     if device not in DEVICES:
         raise OptionError(f"there is no device {device!r}", hint="use auto, cpu or cuda")

@@ -7,6 +7,11 @@ from tensortool.core.pipeline import Access, Sink, Source
 from tensortool.core.spec import Array, ArraySpec
 
 
+def view(array: Array, box: Box) -> Array:
+    """Index by a box. NumPy would make a scalar of an array with no axes."""
+    return array[box] if box else array
+
+
 class ArraySource(Source):
     access = Access.RANDOM
 
@@ -14,7 +19,7 @@ class ArraySource(Source):
         self.spec, self.chunks, self._array = spec, (1,) * array.ndim, array
 
     def read(self, box: Box, out: Array | None = None) -> Array:
-        return self._array[(*box, ...)]
+        return view(self._array, box)
 
 
 class ArraySink(Sink):

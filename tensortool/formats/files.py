@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tensortool.backends.devices import is_on_gpu
-from tensortool.core.axes import Names, check_names, parse_names
+from tensortool.core.axes import check_names, parse_names
 from tensortool.core.resources import DEFAULT_MAX_MEMORY, Resources
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import DTypeError, FormatError, OptionError
@@ -33,7 +33,7 @@ def load(
     *,
     key: str | None = None,
     frame: int | None = None,
-    layout: Iterable[str | None] | None = None,
+    layout: Iterable[str] | None = None,
     slice: Mapping[Any, int | builtins.slice] | None = None,
     palette: PaletteChoice | None = None,
     ignore_orientation: bool = False,
@@ -71,7 +71,7 @@ def load(
             raise FormatError("it holds several arrays", hint="call numpy.load on the open file")
     _warn(notes)
     spec = input.spec._replace(names=input.spec.names or (None,) * array.ndim)
-    named: Named = wrap(np.require(array, requirements="CW"), spec)
+    named: Named = wrap(np.require(array, requirements=("C", "W")), spec)
     return named
 
 
@@ -136,7 +136,7 @@ def save(
     _warn(notes)
 
 
-def _names(layout: Iterable[str | None] | None) -> Names | None:
+def _names(layout: Iterable[str] | None) -> tuple[str, ...] | None:
     if layout is None:
         return None
     names = parse_names(layout) if isinstance(layout, str) else tuple(layout)
@@ -145,8 +145,10 @@ def _names(layout: Iterable[str | None] | None) -> Names | None:
 
 
 def _limits(normalize: Any) -> Literal["minmax"] | tuple[float, float] | None:
-    if normalize is None or (isinstance(normalize, str) and normalize == "minmax"):
-        return normalize
+    if normalize is None:
+        return None
+    if isinstance(normalize, str) and normalize == "minmax":
+        return "minmax"
     match arguments.per_axis(normalize, arguments.real, "a limit of `normalize`"):
         case (low, high) if -math.inf < low < high < math.inf:
             return low, high

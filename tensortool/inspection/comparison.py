@@ -7,6 +7,7 @@ import numpy as np
 
 from tensortool.core import boxes
 from tensortool.core.boxes import Box, Shape
+from tensortool.core.memory import view
 from tensortool.core.pipeline import Input, Pipeline
 from tensortool.core.resources import Resources, check_memory
 from tensortool.core.spec import Array, Arrays, ArraySpec
@@ -107,7 +108,7 @@ class Comparison:
 
     def _add(self, box: Box, arrays: Arrays) -> None:
         for block in boxes.cover(box, boxes.block_of(boxes.box_shape(box), BLOCK_LENGTH)):
-            a, b = (array[(*boxes.relative(block, box), ...)].ravel() for array in arrays)
+            a, b = (view(array, boxes.relative(block, box)).ravel() for array in arrays)
             with np.errstate(over="ignore", invalid="ignore"):
                 if self.is_numeric:
                     self._add_numbers(block, a, b)

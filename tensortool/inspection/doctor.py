@@ -10,9 +10,10 @@ import numpy as np
 
 import tensortool
 from tensortool.backends import devices
-from tensortool.backends.cpu import cache, target
+from tensortool.backends.cpu.compile import cache, target
 from tensortool.backends.cuda import startup
 from tensortool.core import threads
+from tensortool.core.resources import Device
 from tensortool.errors import DeviceError, TensorToolError
 from tensortool.ops.adaptive_max_pool import adaptive_max_pool
 from tensortool.ops.interpolate import interpolate
@@ -71,7 +72,7 @@ def _cache() -> str:
     return f"{folder} ({sum(1 for _ in folder.glob('*/*.o'))} kernels)"
 
 
-def _self_check(device: str) -> Finding:
+def _self_check(device: Device) -> Finding:
     subject = f"{device} check"
     try:
         answers = list(_answers(device))
@@ -82,7 +83,7 @@ def _self_check(device: str) -> Finding:
     return Finding(subject, f"passed ({', '.join(name for name, _, _ in answers)})")
 
 
-def _answers(device: str) -> Iterator[tuple[str, Any, list[Any]]]:
+def _answers(device: Device) -> Iterator[tuple[str, Any, list[Any]]]:
     """Run each family of kernels on values whose results are exact."""
     signal = np.array([4, 20, 20, 8], np.float32)
     yield "nearest", interpolate(signal, 6, device=device), [4, 4, 20, 20, 20, 8]

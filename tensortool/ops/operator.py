@@ -1,5 +1,6 @@
 """What the Python function and the command of one operator share."""
 
+from collections.abc import Hashable
 from typing import Protocol, Self
 
 from tensortool.core.axes import Names
@@ -9,7 +10,7 @@ from tensortool.core.spec import ArraySpec
 from tensortool.ops.axis_options import AxisOptions
 
 
-class Operator(Protocol):
+class Operator(Hashable, Protocol):
     """A record of options, apart from any input. Hashable and picklable."""
 
     @property

@@ -16,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 import click
 import numpy as np
 
-from tensortool.backends.cpu import target
+from tensortool.backends.cpu.compile import target
 from tensortool.core.threads import for_each
 from tests.benchmarks import cases, page, peers
 from tests.benchmarks.cases import Job

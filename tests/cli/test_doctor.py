@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tensortool.backends import cpu
-from tensortool.backends.cpu import cache
+from tensortool.backends.cpu.compile import cache
 from tensortool.backends.cuda import startup
 from tensortool.errors import DeviceError
 

@@ -61,7 +61,7 @@ _tolerance = functools.partial(option, type=tolerance, default="0", metavar="X",
     group="Result",
     help="Draw abs(A-B) as a heat map, or save it as .npy.",
 )
-@results.json_option
+@options.json
 @options.axis_names
 @options.reading
 @options.verbosity("Print no table and no notes; the exit status answers.")

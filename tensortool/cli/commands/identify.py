@@ -36,7 +36,7 @@ NOTHING_FITS = (
 )
 @click.argument("input_path", metavar="INPUT", type=options.PATH)
 @click.argument("output_path", metavar="OUTPUT", type=options.PATH)
-@results.json_option
+@options.json
 @options.axis_choice
 @options.reading
 @options.threads

@@ -37,7 +37,7 @@ HEADINGS = ("file", "format", "shape", "axes", "type", "min", "max", "mean", "Na
 )
 @click.argument("paths", nargs=-1, type=options.PATH, metavar="[FILE]...")
 @option("--preview", is_flag=True, group="Result", help="Draw each as a picture or a heat map.")
-@results.json_option
+@options.json
 @options.axis_names
 @options.reading
 @options.verbosity("Print no notes.")

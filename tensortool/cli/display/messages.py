@@ -79,7 +79,7 @@ class Reporter:
             self._say(text)
 
     def announce_compiles(self) -> None:
-        from tensortool.backends.cpu import notices
+        from tensortool.backends.cpu.compile import notices
 
         def announce() -> None:
             with self._lock:

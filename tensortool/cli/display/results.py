@@ -8,13 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tensortool.cli.command import option
 from tensortool.cli.display.messages import printable
 
 if TYPE_CHECKING:
     from rich.console import Console
-
-json_option = option("--json", "as_json", is_flag=True, group="Result", help="Print JSON.")
 
 NOTHING = "-"
 # A table in a file or a pipe is not folded to fit.

@@ -27,6 +27,8 @@ def collect(record: type[R], values: Mapping[str, Any], **others: Any) -> R:
     return record(**{name: values[name] for name in fields if name in values} | others)
 
 
+json = option("--json", "as_json", is_flag=True, group="Result", help="Print JSON.")
+
 _axes = functools.partial(option, group="Axes")
 axis_names = _axes(
     "--layout",

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from tensortool.core import boxes
 from tensortool.core.boxes import Box, Shape, box_shape
+from tensortool.core.memory import view
 from tensortool.core.pipeline import Source, Step
 from tensortool.core.spec import Arrays, Specs
 from tensortool.execute.bands.workers import Worker
@@ -89,7 +90,7 @@ class StepReader(Reader):
         def compute() -> Arrays:
             room = worker.room(self, box_shape(made), self.specs)
             results = part.run(compute_inputs(), worker.backend, worker.resources, room)
-            return tuple(result[(*boxes.relative(box, made), ...)] for result in results)
+            return tuple(view(result, boxes.relative(box, made)) for result in results)
 
         return compute
 

@@ -8,20 +8,20 @@ from tensortool.core import boxes
 from tensortool.core.boxes import Box, Shape
 from tensortool.core.pipeline import Reduction
 from tensortool.core.spec import Arrays, Specs
-from tensortool.execute.bands.stage import Band, Stage
+from tensortool.execute.bands.runner import Band, BandRunner
 from tensortool.execute.bands.workers import Worker
 
 
 class Reducer:
     """Makes the results of a reduction, reading its input from a stage a piece at a time."""
 
-    def __init__(self, stage: Stage, reduction: Reduction, specs: Specs) -> None:
-        self._stage, self._reduction, self._shape = stage, reduction, specs[0].shape
+    def __init__(self, runner: BandRunner, reduction: Reduction, specs: Specs) -> None:
+        self._runner, self._reduction, self._shape = runner, reduction, specs[0].shape
         self._survey = _Survey((), [], len(self._shape))
 
     def fill(self, box: Box, out: Arrays) -> None:
         """Make a contiguous box for a later stage, which asks in C order."""
-        reduction, backend = self._reduction, self._stage.workers[0].backend
+        reduction, backend = self._reduction, self._runner.workers[0].backend
         running = reduction.start(box, out)
         rest = boxes.following(box, boxes.whole(self._shape))
         later = [inputs for each in rest for inputs in reduction.inputs(each)]
@@ -36,16 +36,16 @@ class Reducer:
         needed = [inputs for inputs in reduction.inputs(box) if boxes.size(inputs)]
         for number, inputs in enumerate(needed):
             if inputs != self._survey.inputs:
-                pieces = [piece for piece, _ in self._stage.bands(inputs)]
+                pieces = [piece for piece, _ in self._runner.bands(inputs)]
                 self._survey = _Survey(inputs, pieces, len(box))
             pieces, after = self._survey.reaching(box), needed[number + 1 :] + later
-            self._stage.run(self._with_later(pieces, after), prepare, add)
+            self._runner.run(self._with_later(pieces, after), prepare, add)
         reduction.finish(running, out, backend)
 
     def _with_later(self, pieces: list[Box], after: list[Box]) -> Iterable[Band]:
         for piece in pieces:
             rest = boxes.following(piece, self._survey.inputs) + after
-            yield piece, rest if self._stage.reader.in_order else []
+            yield piece, rest if self._runner.reader.in_order else []
 
 
 class _Survey:

@@ -14,7 +14,7 @@ from tensortool.execute.bands.cutting import shared_unit
 from tensortool.execute.bands.forward import ForwardReader
 from tensortool.execute.bands.readers import DirectReader, Reader, SideBySide, StepReader
 from tensortool.execute.bands.reducer import Reducer
-from tensortool.execute.bands.stage import Stage
+from tensortool.execute.bands.runner import BandRunner
 
 _EARLIER_STAGE = "the result of an earlier pass"
 
@@ -24,11 +24,11 @@ def write_bands(pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources,
     builder = _Builder(resources, pipeline.nbytes)
     reader = builder.reader(pipeline)
     in_order = any(sink.in_order for sink in sinks)
-    stage = builder.stage(reader, _cut_chunks(sinks, reader.shape), in_order)
+    runner = builder.runner(reader, _cut_chunks(sinks, reader.shape), in_order)
     writers = [
         sink.write
         if sink.chunks is None
-        else ChunkAssembler(sink, spec, box, stage.grid.band, resources.max_memory).write
+        else ChunkAssembler(sink, spec, box, runner.grid.band, resources.max_memory).write
         for sink, spec in zip(sinks, reader.specs, strict=True)
     ]
 
@@ -36,7 +36,7 @@ def write_bands(pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources,
         for writer, values in zip(writers, arrays, strict=True):
             writer(band, values)
 
-    builder.run(stage, box, write)
+    builder.run(runner, box, write)
 
 
 def scan_bands(
@@ -45,7 +45,7 @@ def scan_bands(
     """Show `look` every part of the results once, in whatever order reads them best."""
     builder = _Builder(resources, pipeline.nbytes)
     reader = builder.reader(pipeline)
-    builder.run(builder.stage(reader), boxes.whole(reader.shape), look)
+    builder.run(builder.runner(reader), boxes.whole(reader.shape), look)
 
 
 def independent_block(pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources) -> Shape:
@@ -93,13 +93,15 @@ class _Builder:
     def reader(self, pipeline: Pipeline) -> Reader:
         return _chain(pipeline, self._resources, self._add_step)
 
-    def stage(self, reader: Reader, chunks: Sequence[Shape] = (), in_order: bool = False) -> Stage:
+    def runner(
+        self, reader: Reader, chunks: Sequence[Shape] = (), in_order: bool = False
+    ) -> BandRunner:
         advance = functools.partial(self._advance, len(self._shares))
         self._shares.append(0)
-        return Stage(reader, self._resources._replace(progress=advance), chunks, in_order)
+        return BandRunner(reader, self._resources._replace(progress=advance), chunks, in_order)
 
-    def run(self, stage: Stage, box: Box, write: Callable[[Box, Arrays], None]) -> None:
-        stage.run(stage.bands(box), lambda band, arrays, worker: arrays, write)
+    def run(self, runner: BandRunner, box: Box, write: Callable[[Box, Arrays], None]) -> None:
+        runner.run(runner.bands(box), lambda band, arrays, worker: arrays, write)
         self._resources.progress(self._total, self._total)
 
     def _advance(self, stage: int, done: int, total: int) -> None:
@@ -121,8 +123,8 @@ class _Builder:
         if (reduction := step.reduction()) is None:
             return StepReader(reader, step)
         specs = step.result(reader.specs)
-        stage = self.stage(reader, in_order=reader.in_order or len(reduction.axes) > 1)
-        reducer = Reducer(stage, reduction, specs)
+        runner = self.runner(reader, in_order=reader.in_order or len(reduction.axes) > 1)
+        reducer = Reducer(runner, reduction, specs)
         # A pipe passes only once, so each reading must finish whole slices of the results.
         inner = (
             specs[0].shape[reduction.axes[0] + 1 :] if reader.in_order and reduction.axes else ()
@@ -133,7 +135,7 @@ class _Builder:
         """End a stage, so that later steps hold its results instead of its larger input."""
         if isinstance(reader, ForwardReader):
             return reader
-        fill = self.stage(reader).fill
+        fill = self.runner(reader).fill
         return ForwardReader(fill, reader.specs, _EARLIER_STAGE, self._resources)
 
     def _fits(self, reader: Reader, step: Step) -> bool:

@@ -131,11 +131,11 @@ class Onnx(Convention):
         return math.floor(axis.in_length * scale + 0.5), scale
 
     def _blender(self, how: Filter, grid: "Grid") -> "Blended":
-        kernel = common.Kernel(
+        curve = common.Curve(
             self.cubic_coeff_a if how.mode == "cubic" else None,
             min(grid.scale, 1) if how.antialias else 1,
         )
-        return Blended(grid.in_length, grid.out_length, kernel, grid, self.exclude_outside)
+        return Blended(grid.in_length, grid.out_length, curve, grid, self.exclude_outside)
 
 
 class Grid(NamedTuple):
@@ -161,6 +161,7 @@ class Grid(NamedTuple):
         return offset + (output + 0.5) / self.scale - 0.5
 
 
+@dataclass(frozen=True)
 class Rounded(common.Picker):
     grid: Grid
     rounding: Rounding
@@ -179,6 +180,7 @@ class Rounded(common.Picker):
         return index
 
 
+@dataclass(frozen=True)
 class Blended(common.Convolved):
     grid: Grid
     exclude_outside: bool

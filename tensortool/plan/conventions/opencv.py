@@ -1,6 +1,7 @@
 """OpenCV's `resize` (5.1), as its x86-64 wheels compute it."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from tensortool.core.boxes import Shape
 from tensortool.core.spec import DType
 from tensortool.errors import OptionError
 from tensortool.plan.conventions import common
-from tensortool.plan.conventions.common import Kernel
+from tensortool.plan.conventions.common import Curve
 from tensortool.plan.conventions.torch import Real
 from tensortool.plan.passes import Pass, Plan
 from tensortool.plan.resize import Convention, Filter, ResizedAxis, plan_float, plan_picks
@@ -40,9 +41,9 @@ class OpenCV(Convention):
         if how.mode == "area":
             area = Coverage if all(scale <= 1 for *_, scale in moved.values()) else Stretched
             return plan_float(shape, dtype, [Pass(a, area(*g)) for a, g in moved.items()])
-        kernel = Kernel(cubic_a=-0.75 if how.mode == "cubic" else None)
+        curve = Curve(cubic_a=-0.75 if how.mode == "cubic" else None)
         real = np.float64 if _runs_in_ipp(how, shape, dtype, axes) else np.float32
-        passes = [Pass(a, Centred(i, o, kernel, scale, real)) for a, (i, o, scale) in moved.items()]
+        passes = [Pass(a, Centred(i, o, curve, scale, real)) for a, (i, o, scale) in moved.items()]
         return plan_float(shape, dtype, passes)
 
 
@@ -65,6 +66,7 @@ def _runs_in_ipp(how: Filter, shape: Shape, dtype: DType, axes: list[ResizedAxis
     return all(axis.in_length >= least for axis in axes)
 
 
+@dataclass(frozen=True)
 class Floored(common.Picker):
     scale: float
 
@@ -72,6 +74,7 @@ class Floored(common.Picker):
         return np.arange(start, stop, dtype=np.float64) * (1 / self.scale)
 
 
+@dataclass(frozen=True)
 class Centred(common.Convolved):
     scale: float
     real: Real
@@ -80,6 +83,7 @@ class Centred(common.Convolved):
         return ((np.arange(start, stop) + 0.5) * (1 / self.scale) - 0.5).astype(self.real)
 
 
+@dataclass(frozen=True)
 class Coverage(Sampler):
     """Area when no axis grows: each sample counts by how much of it an output covers."""
 
@@ -101,6 +105,7 @@ class Coverage(Sampler):
         return Taps(first, count, covered / (right - left)[:, None])
 
 
+@dataclass(frozen=True)
 class Stretched(Sampler):
     """Area when any axis grows: two taps, even along an axis that shrinks."""
 

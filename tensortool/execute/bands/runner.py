@@ -1,4 +1,4 @@
-"""A stage makes a box of its reader's arrays, band by band, on several threads."""
+"""Running one stage: making a box of a reader's arrays, band by band, on several threads."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -21,8 +21,8 @@ Band = tuple[Box, list[Box]]
 _MOST_WORKERS = 8
 
 
-class Stage:
-    """What would not fit in memory is refused when a stage is made, before any work."""
+class BandRunner:
+    """What would not fit in memory is refused when it is made, before any work."""
 
     def __init__(
         self, reader: Reader, resources: Resources, chunks: Sequence[Shape], in_order: bool

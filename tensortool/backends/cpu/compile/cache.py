@@ -2,17 +2,17 @@
 
 import contextlib
 import functools
+import hashlib
 import importlib.util
 import os
-import zlib
 from pathlib import Path
 
 import llvmlite
 import platformdirs
 
-from tensortool.backends.cpu import target
+from tensortool.backends.cpu.compile import target
 
-_DIGEST_SIZE = 8
+_DIGEST_SIZE = 16
 
 
 def folder() -> Path:
@@ -63,9 +63,9 @@ def _checksum(name: str, code: bytes) -> bytes:
 @functools.cache
 def _generation() -> str:
     """Fingerprint all that machine code depends on besides its specialisation."""
-    here = Path(__file__).parent
-    sources = [here / "compiler.py", here / "records.py", here / "target.py"]
-    sources += sorted([*here.glob("kernels/*.py"), *here.glob("primitives/*.py")])
+    cpu = Path(__file__).parents[1]
+    sources = [cpu / "compile/compiler.py", cpu / "compile/target.py", cpu / "records.py"]
+    sources += sorted([*cpu.glob("kernels/*.py"), *cpu.glob("primitives/*.py")])
     # Asking Numba or importlib.metadata for the version would take longer than a small job.
     numba = importlib.util.find_spec("numba")
     assert numba is not None
@@ -76,6 +76,4 @@ def _generation() -> str:
 
 
 def _digest(*parts: bytes) -> bytes:
-    """This guards against accidents only, and importing hashlib takes 3 ms of every command."""
-    data = b"\0".join(parts)
-    return zlib.crc32(data).to_bytes(4) + zlib.adler32(data).to_bytes(4)
+    return hashlib.sha256(b"\0".join(parts)).digest()[:_DIGEST_SIZE]
