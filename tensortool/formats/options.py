@@ -30,6 +30,7 @@ class WriteOptions(NamedTuple):
     palette: PaletteChoice | None = None
     layout: tuple[str, ...] | None = None  # the order of the result's axes, by name
     plain: bool = False
+    threads: int | None = None  # the most that an encoder may use
     max_memory: int = DEFAULT_MAX_MEMORY
 
     @property

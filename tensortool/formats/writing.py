@@ -30,6 +30,7 @@ def write(
 ) -> ArraySpec:
     """Run a pipeline into outputs, which the caller then commits. Return what was written."""
     format, note = output_format(output.path, options.format), resources.note
+    options = options._replace(threads=resources.threads)
     spec, values = pipeline.specs[0], None
     if _shades_by_values(spec, options):
         _rehearse(spec, format, options)
@@ -114,7 +115,10 @@ def _index_sink(
     output: Output, spec: ArraySpec, options: WriteOptions, note: Note, follows_values: bool
 ) -> Sink:
     exact = WriteOptions(
-        compression=options.compression, plain=options.plain, max_memory=options.max_memory
+        compression=options.compression,
+        plain=options.plain,
+        threads=options.threads,
+        max_memory=options.max_memory,
     )
     sink = index_map_format(output.path).create_exact(output, spec, exact, note)
     if follows_values:

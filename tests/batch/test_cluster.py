@@ -16,7 +16,6 @@ from distributed import Client
 import tensortool as tt
 from tensortool.batch.cluster import connection as cluster
 from tensortool.errors import FileError, OptionError
-from tensortool.batch.cluster import connection as cluster
 from tests.batch.dask_processes import LoopbackCluster, wait_until
 from tests.cli.arrays import noise
 from tests.execute.cases import assert_same_bits

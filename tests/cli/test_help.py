@@ -2,6 +2,7 @@
 
 import itertools
 import shlex
+from typing import get_args
 
 import click
 import pytest
@@ -9,7 +10,7 @@ import pytest
 from tensortool.backends.devices import DEVICES
 from tensortool.cli.commands import upsample
 from tensortool.cli.main import COMMANDS, program
-from tensortool.ops.interpolate import MODES
+from tensortool.ops.modes import MODES, Mode
 from tests.cli import reference
 from tests.cli.processes import environment, started
 
@@ -36,7 +37,7 @@ def test_help_has_groups_and_ends_with_examples_that_parse(cli, name):
 
 def test_choices_that_are_listed_without_numpy_are_the_real_ones():
     (device,) = (each for each in upsample.upsample.params if each.name == "device")
-    assert (upsample.MODES, tuple(device.type.choices)) == (tuple(MODES), DEVICES)
+    assert (get_args(Mode), tuple(device.type.choices)) == (tuple(MODES), DEVICES)
 
 
 def test_the_reference_is_current():

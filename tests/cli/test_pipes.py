@@ -62,14 +62,16 @@ def test_pool_and_unpool_in_one_pipeline(indices):
 def test_large_values_are_never_unpooled_by_a_stale_index_map(joint):
     array = noise(600, 600)
     np.save("x.npy", array)
-    np.save("i.npy", np.zeros((500, 500), np.int64))
     pool = "(cat x.npy; sleep 1) | tensortool adaptive-maxpool --size 500 --indices i.npy"
     unpool = "tensortool max-unpool --indices i.npy --size 600 --max-memory $limit"
     line = joint.format(pool=pool, unpool=unpool)
-    refused = shell(f"limit=900K; {line}")
-    assert (refused.returncode, refused.stdout, b"--max-memory" in refused.stderr) == (1, b"", True)
     expected = tt.max_unpool(*tt.adaptive_max_pool(array, 500, True), output_size=600)
-    np.testing.assert_array_equal(from_bytes(shell(f"limit=1G; {line}").stdout), [expected])
+    # Under the first limit the values wait on the disk, and under the second in memory.
+    for limit in ("900K", "1G"):
+        np.save("i.npy", np.zeros((500, 500), np.int64))
+        np.testing.assert_array_equal(
+            from_bytes(shell(f"limit={limit}; {line}").stdout), [expected]
+        )
 
 
 def test_an_unpool_does_not_wait_for_the_next_array_when_its_index_maps_are_there():

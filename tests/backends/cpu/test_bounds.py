@@ -14,8 +14,8 @@ from tensortool.backends.cpu import buffers, run
 from tensortool.backends.cpu.lower import choice
 from tensortool.backends.cpu.recent import Recent
 from tensortool.ops.adaptive_max_pool import Pool
-from tensortool.ops.resize import Resize
 from tensortool.ops.max_unpool import Unpool
+from tensortool.ops.resize import Resize
 from tests.support import oracle
 from tests.support.cases import noise
 

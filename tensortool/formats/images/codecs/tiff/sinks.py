@@ -23,6 +23,7 @@ from tensortool.core.spec import Array, ArraySpec
 from tensortool.core.threads import for_each, workers_for
 from tensortool.formats.arrays.raw import RawSink
 from tensortool.formats.io.output import Output, write_errors
+from tensortool.formats.options import WriteOptions
 
 # Keywords of `tifffile.imwrite`, with the shape and type among them.
 Settings = dict[str, Any]
@@ -119,10 +120,11 @@ class CompressedSink(_SegmentSink):
         spec: ArraySpec,
         segment: tuple[int, int],
         settings: Settings,
-        level: int,
+        options: WriteOptions,
     ) -> None:
         super().__init__(output, spec, segment, settings)
-        self._level, self._path = level, output.share()
+        self._level, self._threads = options.compression, options.threads
+        self._path = output.share()
         with write_errors(output.path):
             self._spool = tempfile.TemporaryFile(dir=os.path.dirname(self._path))  # noqa: SIM115
         self._close_spool = weakref.finalize(self, self._spool.close)  # also after a failure
@@ -140,7 +142,7 @@ class CompressedSink(_SegmentSink):
                 self._extents[number] = self._spool.tell(), len(deflated)
                 self._spool.write(deflated)
 
-        for_each(compress, boxes.cover(box, self.chunks), workers_for(values.nbytes, None))
+        for_each(compress, boxes.cover(box, self.chunks), workers_for(values.nbytes, self._threads))
 
     def finish(self) -> None:
         with write_errors(self._output.path):

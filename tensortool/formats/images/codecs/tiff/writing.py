@@ -119,7 +119,7 @@ def _sink(output: Output, spec: ArraySpec, settings: Settings, options: WriteOpt
         segment = (rows, width)
     else:
         return contiguous_sink(output, spec, settings)
-    return CompressedSink(output, spec, segment, settings, options.compression)
+    return CompressedSink(output, spec, segment, settings, options)
 
 
 def _write_whole(output: Output, pixels: Array, settings: Settings, options: WriteOptions) -> None:

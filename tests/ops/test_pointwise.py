@@ -1,13 +1,16 @@
 import itertools
 import math
 
+import dask.array
 import numpy as np
 import pytest
 
+import tensortool as tt
+from tensortool.core.spec import ArraySpec
 from tensortool.errors import DTypeError, ShapeError
-from tensortool.formats.metadata import Metadata
-from tensortool.ops.pointwise import alpha_axis, convert, premultiply, unpremultiply
-from tests.formats.files import assert_same, named, noise
+from tensortool.ops.alpha import alpha_axis
+from tensortool.ops.pointwise import convert
+from tests.formats.files import assert_same, noise
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 
@@ -53,21 +56,44 @@ def test_other_conversions():
 
 def test_premultiplying_keeps_a_hidden_colour_from_bleeding():
     red_and_hidden_green = np.array([[255, 0, 0, 200], [0, 255, 0, 0]], np.uint8)
-    blended = premultiply(red_and_hidden_green, 1).mean(axis=0, keepdims=True)
-    assert unpremultiply(blended, 1, np.dtype("uint8")).tolist() == [[255, 0, 0, 100]]
+    pixels = tt.Named(red_and_hidden_green, "WC")
+    blended = tt.interpolate(pixels, 1, mode="area", premultiply_alpha=True)
+    assert blended.array.tolist() == [[255, 0, 0, 100]]
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "uint16"])
 def test_premultiplying_loses_nothing_visible(dtype):
     pixels = np.maximum(noise((4, 5000), dtype), 1)
-    assert_same(unpremultiply(premultiply(pixels, 0), 0, pixels.dtype), pixels)
+    assert_same(tt.interpolate(tt.Named(pixels, "CW"), 5000, premultiply_alpha=True).array, pixels)
 
 
 def test_which_images_have_alpha():
-    assert alpha_axis((4, 9, 9), named("CHW")) == 0
-    assert alpha_axis((9, 9, 2), named("HWC")) == 2
-    assert alpha_axis((9, 9, 3), named("HWC")) is None
-    assert alpha_axis((9, 9, 4), named("HWC", color="CMYK")) is None
-    assert alpha_axis((9, 9, 4), named("HWC", color="premultiplied")) is None
+    def axis(shape, names, color=None):
+        return alpha_axis(ArraySpec(shape, np.dtype("uint8"), names and tuple(names), color))
+
+    assert axis((4, 9, 9), "CHW") == 0
+    assert axis((9, 9, 2), "HWC") == 2
+    assert axis((9, 9, 3), "HWC") is None
+    assert axis((9, 9, 4), "HWC", "CMYK") is None
+    assert axis((9, 9, 4), "HWC", "premultiplied") is None
     with pytest.raises(ShapeError, match="--layout"):
-        alpha_axis((9, 9, 4), Metadata())
+        axis((9, 9, 4), None)
+
+
+def test_python_takes_the_short_side_and_the_type_of_the_command(cli):
+    x = noise((3, 30, 50))
+    np.save("x.npy", x)
+    assert cli("upsample x.npy --short-side 20 --mode bicubic --dtype float32 -o y.npy").status == 0
+    result = tt.interpolate(x, short_side=20, mode="bicubic", dtype="float32")
+    assert_same(result, tt.interpolate(np.float32(x), (20, 33), mode="bicubic"))
+    assert_same(result, np.load("y.npy"))
+
+
+def test_a_converted_result_goes_into_out_and_stays_lazy():
+    x = noise((40, 30), "float32") * 100
+    expected = convert(tt.interpolate(x, 17, mode="area"), np.dtype("int8"))
+    out = np.empty_like(expected)
+    assert tt.interpolate(x, 17, mode="area", dtype="int8", out=out) is out
+    assert_same(out, expected)
+    lazy = tt.interpolate(dask.array.from_array(x, 11), 17, mode="area", dtype="int8")
+    assert_same(lazy.compute(), expected)
