@@ -16,10 +16,7 @@ from tensortool.errors import FormatError
 from tensortool.formats.options import ReadOptions, WriteOptions
 from tensortool.formats.reading import open_input
 from tensortool.formats.registry import format_named
-from tests.cli.conftest import cli
 from tests.formats.files import assert_same, load, named, noise, save
-
-__all__ = ["cli"]
 
 ZARR = format_named("zarr")
 ARRAY = noise((40, 60), "uint16")
