@@ -1,20 +1,26 @@
 """The entry point: settings for the whole process, and then the command line."""
 
+import gc
 import os
 import sys
 
-from tensortool.cli.main import program
 from tensortool.formats.io import interrupts
 
 
 def main() -> None:
     # NumPy would start a BLAS thread for each core, which takes time, and nothing here uses BLAS.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports make many objects and no garbage. Looking for some would take a tenth of a command.
+    gc.set_threshold(100_000)
     interrupts.exit_on_signals()
+
+    from tensortool.cli.main import program
+
     try:
         program(prog_name="tensortool")
     finally:
         _drop_unwritable_output()
+        gc.freeze()  # Nor is there any need to look as the process ends.
 
 
 def _drop_unwritable_output() -> None:

@@ -24,7 +24,6 @@ from tensortool.errors import FileError, OptionError
 from tensortool.formats.options import STANDARD_STREAM, ReadOptions, WriteOptions
 from tensortool.ops.axis_options import AxisOptions
 from tensortool.ops.operator import Operator
-from tensortool.ops.shading import colors
 
 Options = Mapping[str, Any]
 
@@ -42,6 +41,8 @@ def run_transform(operator: Operator, options: Options) -> None:
         paths.mirrors,
     )
     if job.write.colormap is not None:
+        from tensortool.ops.shading import colors
+
         colors(job.write.colormap)  # A name that does not exist fails the job, not each file.
     selection = _select(paths, options)
     files, logs = paths.files(selection.ranked()), filter(None, [paths.report])

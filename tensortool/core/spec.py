@@ -9,6 +9,8 @@ from tensortool.core.axes import Names
 from tensortool.core.boxes import Shape
 
 DType = np.dtype[Any]
+# Importing `numpy.typing` for its own would add to the start of every command.
+DTypeLike = DType | type | str
 Array = np.ndarray[tuple[Any, ...], DType]
 # Values, and after them their index map if they have one.
 Arrays = tuple[Array, ...]
@@ -40,6 +42,8 @@ class ArraySpec(NamedTuple):
     durations: tuple[float, ...] | None = None
     # How often an animation runs; 0 is for ever.
     plays: int = 0
+    # The value that marks a hole. NaN is always `math.nan`, so that equal specs compare equal.
+    nodata: float | None = None
 
     @property
     def size(self) -> int:

@@ -9,12 +9,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from tensortool.backends.devices import is_on_gpu
 from tensortool.core.axes import check_names, parse_names
 from tensortool.core.resources import DEFAULT_MAX_MEMORY, Resources
-from tensortool.core.spec import ArraySpec
+from tensortool.core.spec import ArraySpec, DTypeLike
 from tensortool.errors import DTypeError, FormatError, OptionError
 from tensortool.execute.run import read
 from tensortool.formats.failures import naming_file_in_errors

@@ -2,12 +2,13 @@
 
 import contextlib
 import functools
+import itertools
 import os
 from collections.abc import Iterator
 
 from tensortool.core.pipeline import Access, Input
 from tensortool.core.resources import Note, ignore
-from tensortool.core.spec import LAB
+from tensortool.core.spec import LAB, ArraySpec
 from tensortool.formats.arrays.npy_header import MAGIC
 from tensortool.formats.io.stream import open_stream
 from tensortool.formats.options import ReadOptions
@@ -32,6 +33,12 @@ def open_input(
         format = NPY if is_npy else format_of_content(stream.peek(MAGIC_LENGTH))
         inputs = format.open(stream, options, note)
         yield _completed(inputs, format.name, stream.path, options, note)
+
+
+def first_specs(path: str, options: ReadOptions, count: int) -> list[ArraySpec]:
+    """Describe up to `count` of an input's arrays, without reading their values."""
+    with open_input(path, options, ignore) as inputs:
+        return [input.spec for input in itertools.islice(inputs, count)]
 
 
 def _completed(

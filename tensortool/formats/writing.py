@@ -8,15 +8,11 @@ from tensortool.core.memory import ArraySource
 from tensortool.core.pipeline import Input, Pipeline, Sink, Step, result_of
 from tensortool.core.resources import Note, Resources, ignore
 from tensortool.core.spec import Array, ArraySpec
-from tensortool.errors import ShapeError
 from tensortool.execute.run import Executor, execute, hold, read
 from tensortool.formats.io.output import Output
 from tensortool.formats.options import WriteOptions
 from tensortool.formats.registry import Format, index_map_format, output_format
 from tensortool.ops.pointwise import conversion
-from tensortool.ops.reshape import Rename
-from tensortool.ops.shading import Colormap, Normalize, finite_range, has_nan
-from tensortool.ops.slicing import Slice
 from tensortool.ops.transpose import Transpose
 
 
@@ -74,41 +70,14 @@ def _finishing_steps(
     spec: ArraySpec, values: Array | None, format: Format, options: WriteOptions, note: Note
 ) -> tuple[Step, ...]:
     if options.shades:
-        steps = _shading_steps(spec, values, format, options, note)
+        from tensortool.formats.shading import shading_steps
+
+        steps = shading_steps(spec, values, format, options, note)
     else:
         steps = () if options.dtype is None else conversion(spec.dtype, np.dtype(options.dtype))
     if options.layout is None:
         return steps
     return *steps, Transpose.to_layout(options.layout, result_of(steps, (spec,))[0])
-
-
-def _shading_steps(
-    spec: ArraySpec, values: Array | None, format: Format, options: WriteOptions, note: Note
-) -> tuple[Step, ...]:
-    if spec.palette is not None:
-        note("the palette is dropped: --normalize and --colormap take the indices as values")
-    dtype = np.dtype(options.dtype or format.default_dtype())
-    limits = options.normalize or (0, 255)
-    if options.normalize is None and spec.dtype != np.uint8:
-        note("the colours run from the least value to the greatest; --normalize LO,HI fixes them")
-        limits = "minmax"
-    if limits == "minmax":
-        limits = (0, 0) if values is None else finite_range(values)
-    if options.colormap is None:
-        return (Normalize(limits, dtype),)
-    colormap = Colormap(limits, dtype, options.colormap, values is not None and has_nan(values))
-    steps = *_dropping_channel(spec, format.channel_axis(spec, note)), colormap
-    (heat,) = result_of(steps, (spec,))
-    if heat.names is None and format.is_image:
-        # A picture's colours must be known for what they are, however short its other axes.
-        return *steps, Rename((*(None for _ in heat.shape[1:]), "C"))
-    return steps
-
-
-def _dropping_channel(spec: ArraySpec, axis: int | None) -> tuple[Step, ...]:
-    if axis is not None and spec.shape[axis] != 1:
-        raise ShapeError(f"--colormap takes one channel, but there are {spec.shape[axis]}")
-    return () if axis is None else (Slice.of([(axis, 0)], spec),)
 
 
 def _index_sink(

@@ -2,13 +2,11 @@
 
 from typing import Any, Literal, NamedTuple, Self, Unpack, overload
 
-from numpy.typing import DTypeLike
-
 from tensortool.core.axes import Axis, Names, choose_axes
 from tensortool.core.boxes import Shape
 from tensortool.core.pipeline import Step
 from tensortool.core.resources import Device, Note
-from tensortool.core.spec import Array, ArraySpec, DType
+from tensortool.core.spec import Array, ArraySpec, DType, DTypeLike
 from tensortool.errors import OptionTypeError
 from tensortool.ops import arguments
 from tensortool.ops.arguments import Axes, PerAxis, Sizes

@@ -34,7 +34,7 @@ def integer(value: Any, what: str) -> int:
 
 
 def optional_integer(value: Any, what: str) -> int | None:
-    return None if value is None else integer(value, what)
+    return value if value is None or type(value) is int else integer(value, what)
 
 
 def real(value: Any, what: str) -> float:
@@ -59,7 +59,7 @@ def optional_dtype(value: Any) -> DType | None:
 
 
 def is_sequence(value: Any) -> bool:
-    return isinstance(value, tuple | list | range) or getattr(value, "ndim", 0) > 0
+    return isinstance(value, (tuple, list, range)) or getattr(value, "ndim", 0) > 0
 
 
 def per_axis(value: Any, convert: Callable[[Any, str], T], what: str) -> PerAxis[T]:

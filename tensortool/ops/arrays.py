@@ -5,13 +5,12 @@ import math
 from typing import Any, TypedDict
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from tensortool.backends import devices
 from tensortool.core.boxes import Shape
 from tensortool.core.pipeline import Step, result_of
 from tensortool.core.resources import Device, Resources
-from tensortool.core.spec import ArraySpec, DType, Specs
+from tensortool.core.spec import ArraySpec, DType, DTypeLike, Specs
 from tensortool.errors import DTypeError, OptionError, ShapeError
 from tensortool.execute import memory
 from tensortool.ops.arguments import Axes, check_at_least, optional_integer

@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, SupportsIndex, Unpack, overload
 
-from numpy.typing import DTypeLike
-
 from tensortool.core.resources import Device
-from tensortool.core.spec import Array
+from tensortool.core.spec import Array, DTypeLike
 from tensortool.errors import OptionError
 from tensortool.ops import arrays
 from tensortool.ops.arguments import Axes, Sizes

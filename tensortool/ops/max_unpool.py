@@ -4,11 +4,10 @@ import math
 from typing import Any, Unpack, cast, overload
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from tensortool.backends.devices import is_on_gpu
 from tensortool.core.resources import Device
-from tensortool.core.spec import Array, ArraySpec
+from tensortool.core.spec import Array, ArraySpec, DTypeLike
 from tensortool.errors import DTypeError, ShapeError
 from tensortool.ops import arrays
 from tensortool.ops.arguments import Axes, Sizes, entries, optional_dtype

@@ -8,6 +8,7 @@ Times are of whole processes, the best of three, with the input in the page cach
 import multiprocessing
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import click
@@ -56,8 +57,8 @@ def check_bits(folder, job, output):
 
 def in_another_process(function, *arguments):
     """A child's peak memory starts at its parent's, so this process holds no array."""
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        pool.apply(function, arguments)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        pool.submit(function, *arguments).result()
 
 
 def best(command, folder):

@@ -24,9 +24,7 @@ def test_what_is_saved_is_loaded(suffix, tmp_path):
 
 
 def test_a_script_writes_the_bytes_of_the_command(cli):
-    assert (
-        cli("upsample", SAMPLES / "mask.png", *["--size", "50,70", "-o", "theirs.png"]).status == 0
-    )
+    assert cli("upsample --size 50,70 -o theirs.png", SAMPLES / "mask.png").status == 0
     tt.save("ours.png", tt.interpolate(tt.load(SAMPLES / "mask.png"), (50, 70)))
     assert Image.open("ours.png").mode == "P"
     assert Path("ours.png").read_bytes() == Path("theirs.png").read_bytes()

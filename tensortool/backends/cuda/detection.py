@@ -14,6 +14,8 @@ def is_simulated() -> bool:
 
 
 def is_on_gpu(array: Any) -> bool:
+    if type(array) is np.ndarray:
+        return False
     # PyTorch's array interface raises for a tensor that requires gradients.
     return getattr(array, "is_cuda", False) is True or hasattr(array, "__cuda_array_interface__")
 

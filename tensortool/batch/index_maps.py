@@ -1,34 +1,31 @@
-"""The files that are read beside an input: that of --size-from, and the index map of an unpool."""
+"""The index map of a job: finding it for an unpool, and what a pool makes of it."""
 
 import contextlib
-import itertools
 import os
+from typing import cast
+
+import numpy as np
 
 from tensortool.batch.opened import OpenFiles
+from tensortool.batch.planning import Planned
 from tensortool.core import boxes
+from tensortool.core.axes import Names, spell_names
 from tensortool.core.memory import ArraySource
-from tensortool.core.pipeline import Access, Input
-from tensortool.core.resources import Resources, ignore
-from tensortool.core.spec import ArraySpec
-from tensortool.errors import FormatError, TensorToolError
+from tensortool.core.pipeline import Access, Input, Pipeline
+from tensortool.core.resources import Resources
+from tensortool.errors import FormatError, ShapeError, TensorToolError
+from tensortool.execute.run import Executor, hold, read
 from tensortool.formats.arrays.raw import RawSource
 from tensortool.formats.failures import input_name, naming_file_in_errors
 from tensortool.formats.io.output import write_errors
 from tensortool.formats.io.stream import Stream
 from tensortool.formats.options import STANDARD_STREAM, ReadOptions
-from tensortool.formats.reading import open_input
+from tensortool.formats.peaks import write_peaks
+from tensortool.formats.reading import first_specs
 from tensortool.formats.registry import is_stored
+from tensortool.ops.adaptive_max_pool import Pool
+from tensortool.ops.pointwise import Convert
 from tensortool.ops.unpool import check_index_map
-
-
-def read_size_from(path: str, options: ReadOptions) -> ArraySpec:
-    """--key and --frame are for the input, and for this file only if it has that part too."""
-    with naming_file_in_errors(f"--size-from {input_name(path)}"):
-        if (options.key, options.frame) != (None, None) and is_stored(path):
-            with contextlib.suppress(TensorToolError):
-                return _first_specs(path, options, 1)[0]
-            options = options._replace(key=None, frame=None)
-        return _first_specs(path, options, 1)[0]
 
 
 def with_index_map(values: Input, opened: OpenFiles, resources: Resources) -> tuple[Input, Input]:
@@ -56,18 +53,49 @@ def with_index_map(values: Input, opened: OpenFiles, resources: Resources) -> tu
     return values, indices
 
 
+def check_layout(planned: Planned, layout: Names | None) -> None:
+    """An index is flat over the pooled axes in their order, so it would point elsewhere."""
+    pooled = (
+        [planned.spec.names[axis] for axis in _pooled_axes(planned)] if planned.spec.names else []
+    )
+    if layout and set(pooled) <= set(layout) and pooled != sorted(pooled, key=layout.index):
+        raise ShapeError(
+            f"the index map is flat over {spell_names(tuple(pooled))}, so --output-layout "
+            "must keep those in that order",
+            hint="reorder them in the command before this one",
+        )
+
+
+def write_table(
+    pipeline: Pipeline,
+    planned: Planned,
+    opened: OpenFiles,
+    resources: Resources,
+    executor: Executor,
+) -> Pipeline:
+    """Run a pool into memory and write --peaks. Return a pipeline of what else is wanted."""
+    files, options = opened.files, opened.job.write
+    assert files.peaks is not None
+    table = opened.output(files.peaks, None)
+    if options.dtype and not options.shades:
+        pipeline = pipeline.then(Convert(np.dtype(options.dtype)))
+    held = hold(pipeline, resources, executor).inputs
+    values, indices = (read(each, resources) for each in held)
+    write_peaks(table, values, indices, planned.spec, _pooled_axes(planned))
+    return Pipeline(held if files.indices_out else held[:1])
+
+
+def _pooled_axes(planned: Planned) -> tuple[int, ...]:
+    return tuple(sorted(cast("tuple[int, ...]", cast(Pool, planned.operator).axes)))
+
+
 def _may_be_from_same_pipe(path: str) -> bool:
     """Tell whether a pool could still be writing this file, which gets one map and no more."""
     if not is_stored(path):
         return path != STANDARD_STREAM and not os.path.exists(path)
     with contextlib.suppress(TensorToolError):
-        return len(_first_specs(path, ReadOptions(), 2)) == 1
+        return len(first_specs(path, ReadOptions(), 2)) == 1
     return True
-
-
-def _first_specs(path: str, options: ReadOptions, count: int) -> list[ArraySpec]:
-    with open_input(path, options, ignore) as inputs:
-        return [input.spec for input in itertools.islice(inputs, count)]
 
 
 def _spooled(input: Input, closing: contextlib.ExitStack, resources: Resources) -> Input:

@@ -1,0 +1,43 @@
+"""The steps of `--normalize` and `--colormap`, for what an output's format takes."""
+
+import numpy as np
+
+from tensortool.core.pipeline import Step, result_of
+from tensortool.core.resources import Note
+from tensortool.core.spec import Array, ArraySpec
+from tensortool.errors import ShapeError
+from tensortool.formats.options import WriteOptions
+from tensortool.formats.registry import Format
+from tensortool.ops.reshape import Rename
+from tensortool.ops.shading import Colormap, Normalize, finite_range, has_nan
+from tensortool.ops.slicing import Slice
+
+
+def shading_steps(
+    spec: ArraySpec, values: Array | None, format: Format, options: WriteOptions, note: Note
+) -> tuple[Step, ...]:
+    """`values` is the whole array where the steps depend on it, and None in a rehearsal."""
+    if spec.palette is not None:
+        note("the palette is dropped: --normalize and --colormap take the indices as values")
+    dtype = np.dtype(options.dtype or format.default_dtype())
+    limits = options.normalize or (0, 255)
+    if options.normalize is None and spec.dtype != np.uint8:
+        note("the colours run from the least value to the greatest; --normalize LO,HI fixes them")
+        limits = "minmax"
+    if limits == "minmax":
+        limits = (0, 0) if values is None else finite_range(values)
+    if options.colormap is None:
+        return (Normalize(limits, dtype),)
+    colormap = Colormap(limits, dtype, options.colormap, values is not None and has_nan(values))
+    steps = *_dropping_channel(spec, format.channel_axis(spec, note)), colormap
+    (heat,) = result_of(steps, (spec,))
+    if heat.names is None and format.is_image:
+        # A picture's colours must be known for what they are, however short its other axes.
+        return *steps, Rename((*(None for _ in heat.shape[1:]), "C"))
+    return steps
+
+
+def _dropping_channel(spec: ArraySpec, axis: int | None) -> tuple[Step, ...]:
+    if axis is not None and spec.shape[axis] != 1:
+        raise ShapeError(f"--colormap takes one channel, but there are {spec.shape[axis]}")
+    return () if axis is None else (Slice.of([(axis, 0)], spec),)
