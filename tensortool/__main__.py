@@ -10,6 +10,8 @@ from tensortool.formats.io import interrupts
 def main() -> None:
     # NumPy would start a BLAS thread for each core, which takes time, and nothing here uses BLAS.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # After a signal, multiprocessing's tracker removes a pool's semaphores, and need not say so.
+    os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
     # Imports make many objects and no garbage. Looking for some would take a tenth of a command.
     gc.set_threshold(100_000)
     interrupts.exit_on_signals()

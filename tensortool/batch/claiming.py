@@ -26,6 +26,8 @@ class Outputs(NamedTuple):
     pending: list[Files]
     finished: list[Files]
     notes: list[str]
+    # If so, no file may be run twice.
+    replaces_inputs: bool = False
 
 
 def plan_outputs(
@@ -60,7 +62,7 @@ def plan_outputs(
             f"{existing[0]}{more} already",
             hint="pass --overwrite to replace, or --skip-existing to write only what is missing",
         )
-    return planned
+    return planned._replace(replaces_inputs=places.replaces_inputs)
 
 
 class _Places:
@@ -68,6 +70,7 @@ class _Places:
 
     def __init__(self) -> None:
         self.notes: list[str] = []
+        self.replaces_inputs = False
         self._readers: dict[str, str] = {}
         self._writers: dict[str, str] = {}
         self._real_folder = functools.lru_cache(maxsize=1024)(os.path.realpath)
@@ -100,7 +103,8 @@ class _Places:
                 f"{path} is an input, and would also be the output of {files.input}",
                 hint="write to another directory",
             )
-        if not overwrite and any(is_same_file(path, read) for read in files.read):
+        self.replaces_inputs |= any(is_same_file(path, read) for read in files.read)
+        if self.replaces_inputs and not overwrite:
             raise FileError(
                 f"{path} is an input, and would be replaced",
                 hint="name another output, or pass --overwrite",

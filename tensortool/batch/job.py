@@ -1,9 +1,11 @@
 """What a job is, which files it touches, and how each turned out. All of it can be pickled."""
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from tensortool.core.resources import Resources
 from tensortool.errors import TensorToolError
+from tensortool.execute.run import Executor
 from tensortool.formats.options import ReadOptions, WriteOptions
 from tensortool.ops.axis_options import AxisOptions
 from tensortool.ops.operator import Operator
@@ -61,11 +63,29 @@ class Outcome(NamedTuple):
     seconds: float = 0
     # Whether --normalize or --colormap follows the change.
     is_shaded: bool = False
+    # What the work hands back instead of writing it. It should be small.
+    result: Any = None
 
     @property
     def status(self) -> str:
         return "failed" if self.error else "skipped" if self.skipped else "ok"
 
 
-# Runs a job on files that it takes lazily, and passes on each outcome, from any thread.
-Runner = Callable[[Job, Iterable[Files], Callable[[Outcome], None]], None]
+# Does one input, running its pipelines on that executor. A failure is returned, not raised.
+Work = Callable[[Files, Resources, Executor], Outcome]
+# Takes each outcome, from any thread.
+Done = Callable[[Outcome], None]
+
+
+class Batch(NamedTuple):
+    """The work for each of many inputs, and how to go through them."""
+
+    work: Work
+    # Whether outcomes must be passed on in the order of the inputs, one at a time.
+    in_order: bool = False
+    # Whether files that a worker holds, but has not started, are dropped after a failure.
+    fail_fast: bool = False
+
+
+# Runs a batch on files that it takes lazily.
+Runner = Callable[[Batch, Iterable[Files], Done], None]

@@ -1,52 +1,28 @@
-"""Running a job on many files at once, on this machine's threads."""
+"""Running a batch on this machine: on threads or, for many small files, in processes."""
 
-import collections
 import contextlib
 import ctypes
+import functools
 import itertools
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from tensortool.backends.devices import Choice, choose_device
-from tensortool.batch.job import Files, Job, Outcome
-from tensortool.batch.transform import transform_file
-from tensortool.core.pipeline import Pipeline, Sink
+from tensortool.batch.gates import Gates
+from tensortool.batch.job import Batch, Done, Files, Runner
 from tensortool.core.resources import DEFAULT_MAX_MEMORY, Device, Resources
 from tensortool.core.threads import for_each, thread_count
-from tensortool.execute.run import execute, memory_needed
-from tensortool.formats.registry import NPY, format_of_suffix
+
+# Processes repay their start from this many files on, and from this many for each.
+FEWEST_FILES = 64
+FEWEST_FILES_PER_PROCESS = 4
+# Files this large spend their time in codecs and kernels, which release the GIL.
+LARGE_FILE_BYTES = 16 << 20
+# Windows cannot wait for more.
+MOST_PROCESSES = 61 if os.name == "nt" else 256
 
 _M_ARENA_MAX = -8
-
-
-class MemoryGate:
-    """Lets work start, in the order it asked, while what is in flight stays within a limit."""
-
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
-        self._in_flight = 0
-        self._waiting: collections.deque[object] = collections.deque()
-        self._changed = threading.Condition()
-
-    @contextlib.contextmanager
-    def reserve(self, size: int) -> Iterator[None]:
-        # Work over the limit runs alone, and is refused if it really holds that much at once.
-        size, ticket = min(size, self._limit), object()
-        with self._changed:
-            self._waiting.append(ticket)
-            self._changed.wait_for(
-                lambda: self._waiting[0] is ticket and self._in_flight + size <= self._limit
-            )
-            self._waiting.popleft()
-            self._in_flight += size
-            self._changed.notify_all()
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._in_flight -= size
-                self._changed.notify_all()
 
 
 class DeviceChooser:
@@ -65,49 +41,63 @@ class DeviceChooser:
             return self._choice.device
 
 
-def run_here(
-    resources: Resources,
-    device: DeviceChooser,
-    job: Job,
-    files: Iterable[Files],
-    done: Callable[[Outcome], None],
+@contextlib.contextmanager
+def local_runner(
+    resources: Resources, device: DeviceChooser, files: Sequence[Files], may_repeat: bool
+) -> Iterator[Runner]:
+    """Choose between threads and processes. After a crash, processes run some files again."""
+    count = min(thread_count(resources.threads), MOST_PROCESSES)
+    pool = None
+    if may_repeat and _are_many_and_small(files, count) and device(0) == "cpu":
+        # Some sandboxes have no semaphores, or allow no more processes.
+        with contextlib.suppress(ImportError, NotImplementedError, OSError):
+            from tensortool.batch.processes import ProcessPool
+
+            pool = ProcessPool(resources, count)
+    with pool or contextlib.nullcontext():
+        yield pool.run_files if pool else functools.partial(_run_on_threads, resources, device)
+
+
+def _are_many_and_small(files: Sequence[Files], processes: int) -> bool:
+    if len(files) < max(FEWEST_FILES, FEWEST_FILES_PER_PROCESS * processes):
+        return False
+    sample = [paths.input for paths in files[:: max(len(files) // 16, 1)]]
+    small = [os.path.isfile(path) and os.path.getsize(path) < LARGE_FILE_BYTES for path in sample]
+    return 2 * sum(small) > len(sample)
+
+
+def _run_on_threads(
+    resources: Resources, device: DeviceChooser, batch: Batch, files: Iterable[Files], done: Done
 ) -> None:
     """Give each file a thread; where files are fewer than threads, they share out the rest."""
     threads, files = thread_count(resources.threads), iter(files)
     first = list(itertools.islice(files, threads))
     workers = max(len(first), 1)
     resources = resources._replace(threads=threads // workers)
-    # An image's bytes are read before its header tells the size of its array, so they get a
-    # share of their own: waiting at one gate while holding a part of it could deadlock.
-    limit = resources.max_memory
-    encoded, arrays = MemoryGate(limit // 4), MemoryGate(limit - limit // 4)
+    gates = Gates.of(resources.max_memory, workers)
 
-    def run(paths: Files) -> None:
-        def execute_in_turn(pipeline: Pipeline, sinks: Sequence[Sink], given: Resources) -> None:
-            # The memory stays reserved afterwards, since results may be held to be shaded.
-            reserved.close()
-            reserved.enter_context(arrays.reserve(memory_needed(pipeline, sinks, given)))
-            execute(pipeline, sinks, given._replace(device=device(pipeline.nbytes)))
+    def with_turns() -> Iterator[tuple[Files, threading.Event | None, threading.Event]]:
+        before = None
+        for paths in itertools.chain(first, files):
+            yield paths, before if batch.in_order else None, (before := threading.Event())
 
-        with encoded.reserve(_encoded_size(paths.input)), contextlib.ExitStack() as reserved:
-            outcome = transform_file(job, paths, resources, execute_in_turn)
-        done(outcome)
+    def run(turn: tuple[Files, threading.Event | None, threading.Event]) -> None:
+        paths, before, finished = turn
+        try:
+            outcome = gates.run(batch.work, paths, resources, device)
+            if before:
+                before.wait()
+            done(outcome)
+        finally:
+            finished.set()
 
     # It slows a job of JPEGs by a tenth, so it is only for those who have asked to save memory.
-    if workers > 1 and limit < DEFAULT_MAX_MEMORY:
+    if workers > 1 and resources.max_memory < DEFAULT_MAX_MEMORY:
         _share_one_heap()
-    for_each(run, itertools.chain(first, files), workers)
+    for_each(run, with_turns(), workers)
 
 
 def _share_one_heap() -> None:
     """Stop glibc from keeping what each thread has freed, up to 64 MiB, for that thread alone."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_ARENA_MAX, 1)
-
-
-def _encoded_size(path: str) -> int:
-    """Return the size of a file that is read whole before it is decoded."""
-    if format_of_suffix(path) is not NPY:
-        with contextlib.suppress(OSError):  # opening it will give the cause
-            return os.path.getsize(path)
-    return 0

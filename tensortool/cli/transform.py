@@ -12,9 +12,10 @@ import click
 from tensortool.backends.devices import Choice
 from tensortool.batch.claiming import Outputs, Replacing, is_same_file, plan_outputs
 from tensortool.batch.finding import Filters, Found, Selection, read_list
-from tensortool.batch.job import Files, Job, Outcome, Runner
-from tensortool.batch.local import DeviceChooser, run_here
+from tensortool.batch.job import Batch, Files, Job, Outcome, Runner
+from tensortool.batch.local import DeviceChooser, local_runner
 from tensortool.batch.naming import Paths
+from tensortool.batch.transform import transform_file
 from tensortool.cli.command import FAILED, check_piped_input
 from tensortool.cli.display.messages import Reporter, counted, printable
 from tensortool.cli.display.tally import Tally, describe
@@ -54,10 +55,11 @@ def run_transform(operator: Operator, options: Options) -> None:
         return
     if planned.pending:
         paths.make_folders()
+    batch = Batch(functools.partial(transform_file, job), fail_fast=options["fail_fast"])
     if job.mirrors:
-        _run_many(job, planned, selection, options, reporter)
+        _run_many(batch, planned, selection, options, reporter)
     else:
-        _run_one(job, planned, options, reporter)
+        _run_one(batch, planned, options, reporter)
 
 
 def _check_streams(paths: Paths, options: Options) -> None:
@@ -116,14 +118,14 @@ def _list(planned: Outputs, selection: Selection, reporter: Reporter) -> None:
     click.get_current_context().exit(FAILED if selection.unreadable else 0)
 
 
-def _run_one(job: Job, planned: Outputs, options: Options, reporter: Reporter) -> None:
+def _run_one(batch: Batch, planned: Outputs, options: Options, reporter: Reporter) -> None:
     outcomes = [Outcome(files, skipped=True) for files in planned.finished]
     with _report(options) as add_to_report:
         with (
             reporter.progress() as progress,
-            _runner(planned.pending, options, reporter, progress) as run,
+            _runner(planned, options, reporter, progress, by_band=True) as run,
         ):
-            run(job, planned.pending, outcomes.append)
+            run(batch, planned.pending, outcomes.append)
         (outcome,) = outcomes
         add_to_report(outcome)
     if outcome.error:
@@ -132,10 +134,10 @@ def _run_one(job: Job, planned: Outputs, options: Options, reporter: Reporter) -
 
 
 def _run_many(
-    job: Job, planned: Outputs, selection: Selection, options: Options, reporter: Reporter
+    batch: Batch, planned: Outputs, selection: Selection, options: Options, reporter: Reporter
 ) -> None:
     with (
-        _runner(planned.pending, options, reporter) as run,
+        _runner(planned, options, reporter) as run,
         _report(options) as add_to_report,
         reporter.progress("file", delay=0) as progress,
     ):
@@ -145,19 +147,20 @@ def _run_many(
         for files in planned.finished:
             tally.record(Outcome(files, skipped=True))
         progress(0, len(planned.pending))
-        stops = options["fail_fast"]
+        stops = batch.fail_fast
         supply = itertools.takewhile(lambda _: not (stops and tally.failed), planned.pending)
-        run(job, supply, tally.finish)
+        run(batch, supply, tally.finish)
     reporter.summary(tally.summary() + _ignored(selection))
     click.get_current_context().exit(FAILED if tally.failed else 0)
 
 
 @contextlib.contextmanager
 def _runner(
-    files: list[Files],
+    planned: Outputs,
     options: Options,
     reporter: Reporter,
     progress: Progress = ignore,
+    by_band: bool = False,
 ) -> Iterator[Runner]:
     def tell(choice: Choice) -> None:
         reporter.detail(f"device {choice.device}: {choice.reason}")
@@ -170,12 +173,13 @@ def _runner(
         device = DeviceChooser(resources.device, tell)
         if resources.device != "auto":
             device(0)  # A missing device fails the job, not each file.
-        yield functools.partial(run_here, resources, device)
+        with local_runner(resources, device, planned.pending, not planned.replaces_inputs) as run:
+            yield run
     else:
-        from tensortool.batch.cluster.files import connected, run_remotely
+        from tensortool.batch.cluster.files import connected, run_by_band, run_by_file
 
-        with connected(options["scheduler"], files) as connection:
-            yield functools.partial(run_remotely, connection, resources)
+        with connected(options["scheduler"], planned.pending) as connection:
+            yield functools.partial(run_by_band if by_band else run_by_file, connection, resources)
 
 
 @contextlib.contextmanager

@@ -15,7 +15,7 @@ def test_an_item_that_kills_its_workers_fails_alone(poison, monkeypatch):
     def run(_, function, tasks, most_at_once=3):
         tasks = iter(tasks)
         while held := list(itertools.islice(tasks, most_at_once)):
-            died = poison in np.hstack(held)
+            died = poison in np.concatenate([np.ravel(task) for task in held])
             yield from ((t, cluster.LostWorkersError("") if died else function(t)) for t in held)
 
     monkeypatch.setattr(cluster.Cluster, "run", run)

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
-from tensortool.batch.cluster.connection import Cluster, LostWorkersError
+from tensortool.batch.cluster.connection import Cluster
+from tensortool.batch.groups import LostWorkersError
 from tensortool.core import boxes
 from tensortool.core.boxes import Box, Shape
 from tensortool.core.pipeline import Input, Pipeline, Sink, Step

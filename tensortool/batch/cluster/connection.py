@@ -3,20 +3,17 @@
 import asyncio
 import contextlib
 import functools
-import itertools
 import logging
 import os
 import pkgutil
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import tensortool
+from tensortool.batch.groups import LostWorkersError, Result, Task, Workers
 from tensortool.errors import FileError, OptionError, TensorToolError
 from tensortool.formats.io.output import Output
-
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 
 PATIENCE_SECONDS = 4
 # Enough that a thread has its next task by the time that a result has been answered.
@@ -26,11 +23,6 @@ _RECOUNT_SECONDS = 5
 _GROUP_SECONDS = 0.5
 # The one scheduler takes up to half of this for a task, so many threads need longer groups.
 _GROUP_SECONDS_PER_THREAD = 0.006
-_LARGEST_GROUP = 1024
-
-
-class LostWorkersError(FileError):
-    """A task whose worker died each time that it was tried."""
 
 
 @contextlib.contextmanager
@@ -92,7 +84,7 @@ async def _greet(address: str) -> None:
     await connection.close()
 
 
-class Cluster:
+class Cluster(Workers):
     def __init__(self, client: Any) -> None:
         self._client = client
 
@@ -158,44 +150,13 @@ class Cluster:
             for future in finished.next_batch():
                 yield pending.pop(future), _result(future)
 
-    def map(
-        self, function: Callable[[Task], Result], items: Iterable[Task]
-    ) -> Iterator[tuple[Task, Result | LostWorkersError]]:
-        """Like `run`, for items so small or so many that they are sent in groups."""
-        supply, size, suspects = iter(items), 1, []
-        aim = max(_GROUP_SECONDS, _GROUP_SECONDS_PER_THREAD * self.count_threads())
-        groups = iter(lambda: list(itertools.islice(supply, size)), [])
-        for group, answer in self.run(functools.partial(_run_group, function), groups):
-            if not isinstance(answer, LostWorkersError):
-                results, seconds = answer
-                fitting = int(len(group) * aim / max(seconds, 1e-6))
-                size = max(min(fitting, 2 * len(group), _LARGEST_GROUP), 1)
-                yield from zip(group, results, strict=True)
-            else:
-                suspects += group
-        yield from self._find_culprits(function, suspects)
-
-    def _find_culprits(
-        self, function: Callable[[Task], Result], suspects: list[Task]
-    ) -> Iterator[tuple[Task, Result | LostWorkersError]]:
-        """Dask blames all that a dead worker held, so an item fails only if it was there alone."""
-        remaining = []
-        for item, answer in self.run(function, suspects):
-            if isinstance(answer, LostWorkersError):
-                remaining.append(item)
-            else:
-                yield item, answer
-        yield from self.run(function, remaining, most_at_once=1)
+    def group_seconds(self) -> float:
+        return max(_GROUP_SECONDS, _GROUP_SECONDS_PER_THREAD * self.count_threads())
 
     def _ask_workers(self, function: Callable[..., object], *arguments: object) -> dict[str, Any]:
         with _connection_errors():
             answers = self._client.run(function, *arguments, on_error="return")
         return {f"the worker at {address}": answer for address, answer in answers.items()}
-
-
-def _run_group(function: Callable[[Task], Result], group: list[Task]) -> tuple[list[Result], float]:
-    started = time.perf_counter()
-    return [function(item) for item in group], time.perf_counter() - started
 
 
 def _result(future: Any) -> Any:

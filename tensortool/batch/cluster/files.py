@@ -4,17 +4,17 @@ import contextlib
 import functools
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from tensortool.backends.devices import choose_device
 from tensortool.batch.claiming import is_same_file
 from tensortool.batch.cluster.bands import execute_on
 from tensortool.batch.cluster.connection import Cluster, connect
-from tensortool.batch.job import Files, Job, Outcome
-from tensortool.batch.transform import transform_file
+from tensortool.batch.job import Batch, Done, Files, Outcome, Work
+from tensortool.batch.remote import run_on_workers
 from tensortool.core.pipeline import Pipeline, Sink
 from tensortool.core.resources import Resources, ignore
-from tensortool.errors import FileError, TensorToolError
+from tensortool.errors import FileError
 from tensortool.execute.run import execute
 from tensortool.formats.options import STANDARD_STREAM
 
@@ -40,30 +40,25 @@ def connected(address: str, files: Sequence[Files]) -> Iterator[Cluster]:
         yield connection
 
 
-def run_remotely(
-    connection: Cluster,
-    resources: Resources,
-    job: Job,
-    files: Iterable[Files],
-    done: Callable[[Outcome], None],
+def run_by_band(
+    connection: Cluster, resources: Resources, batch: Batch, files: Iterable[Files], done: Done
 ) -> None:
-    if not job.mirrors:
-        for paths in files:
-            done(transform_file(job, paths, resources, functools.partial(execute_on, connection)))
-        return
+    for paths in files:
+        done(batch.work(paths, resources, functools.partial(execute_on, connection)))
+
+
+def run_by_file(
+    connection: Cluster, resources: Resources, batch: Batch, files: Iterable[Files], done: Done
+) -> None:
     # Dask runs a task on each of a worker's threads.
     remote = resources._replace(threads=1, note=ignore, progress=ignore)
-    for paths, result in connection.map(
-        functools.partial(_run_from, os.getcwd(), job, remote), files
-    ):
-        if isinstance(result, TensorToolError):
-            result = Outcome(paths, type(result)(f"{paths.input}: {result.message}", result.hint))
-        done(result._replace(files=paths))
+    run = functools.partial(_run_from, os.getcwd(), batch.work, remote)
+    run_on_workers(connection, run, files, done, batch.in_order)
 
 
-def _run_from(folder: str, job: Job, resources: Resources, files: Files) -> Outcome:
+def _run_from(folder: str, work: Work, resources: Resources, files: Files) -> Outcome:
     paths = (os.path.join(folder, each) if isinstance(each, str) else each for each in files)
-    return transform_file(job, Files._make(paths), resources, _execute_on_best_device)
+    return work(Files._make(paths), resources, _execute_on_best_device)
 
 
 def _execute_on_best_device(

@@ -51,10 +51,14 @@ class Reporter:
             self._say(error.message, "error", "red")
             if error.hint:
                 self._print(f"  {self._styled('hint:', 'cyan')} {printable(error.hint)}")
-            if self.is_verbose and type(error) is TensorToolError and error.__cause__:
+            if self.is_verbose and type(error) is TensorToolError:
                 import traceback
 
-                for line in "".join(traceback.format_exception(error.__cause__)).splitlines():
+                # From another process, the cause arrives as a note.
+                cause, noted = error.__cause__, getattr(error, "__notes__", ())
+                for line in "".join(
+                    traceback.format_exception(cause) if cause else noted
+                ).splitlines():
                     self._print(printable(line))
 
     def note(self, text: str) -> None:

@@ -8,6 +8,9 @@ from collections.abc import Callable, Iterator
 
 from tensortool.formats.io import temporary
 
+# The name of the threads that wait to end the process. They hold no lock meanwhile.
+THREAD = "tensortool-interrupts"
+
 _cleanups: list[Callable[[], object]] = []
 
 
@@ -20,7 +23,18 @@ def exit_on_signals() -> None:
     # What the caller ignores, as nohup does, stays ignored.
     signals = {number for number in wanted if signal.getsignal(number) != signal.SIG_IGN}
     signal.pthread_sigmask(signal.SIG_BLOCK, signals)
-    threading.Thread(target=_wait_and_exit, args=(signals,), daemon=True).start()
+    _watch(lambda: 128 + signal.sigwait(signals))
+
+
+def exit_after(wait: Callable[[], object]) -> None:
+    """End the process as a signal would, once `wait` has returned on a thread of its own."""
+
+    def status() -> int:
+        with contextlib.suppress(OSError):
+            wait()
+        return 1
+
+    _watch(status)
 
 
 @contextlib.contextmanager
@@ -33,8 +47,11 @@ def on_interrupt(cleanup: Callable[[], object]) -> Iterator[None]:
         _cleanups.remove(cleanup)
 
 
-def _wait_and_exit(signals: set[signal.Signals]) -> None:
-    number = signal.sigwait(signals)
+def _watch(wait_for_status: Callable[[], int]) -> None:
+    threading.Thread(target=lambda: _exit(wait_for_status()), name=THREAD, daemon=True).start()
+
+
+def _exit(status: int) -> None:
     # Keeping this lock stops the other threads before they can take the interrupt for a failure.
     with temporary.renaming:
         temporary.remove_all()
@@ -42,7 +59,7 @@ def _wait_and_exit(signals: set[signal.Signals]) -> None:
         cleaning = threading.Thread(target=_clean_up)
         cleaning.start()
         cleaning.join(0.5)
-        os._exit(128 + number)
+        os._exit(status)
 
 
 def _clean_up() -> None:

@@ -1,0 +1,152 @@
+"""Running many small files in this machine's worker processes, where the GIL does not bind."""
+
+import contextlib
+import ctypes
+import functools
+import itertools
+import multiprocessing
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessPoolExecutor, wait
+from multiprocessing.connection import Connection
+from multiprocessing.context import BaseContext
+from typing import Any, NamedTuple
+
+from tensortool.backends.cpu.compile import notices
+from tensortool.batch.gates import Gates
+from tensortool.batch.groups import LostWorkersError, Result, Task, Workers
+from tensortool.batch.job import Batch, Done, Files, Outcome
+from tensortool.batch.remote import run_on_workers
+from tensortool.core.resources import Resources, ignore
+from tensortool.formats.io import interrupts
+
+# Enough that a worker has its next task while the parent takes in its last.
+_TASKS_PER_WORKER = 3
+# The parent spends under a millisecond on a group, so many workers need longer groups.
+_GROUP_SECONDS = 0.05
+_GROUP_SECONDS_PER_WORKER = 0.005
+_PROBE_SECONDS = 2
+
+
+class _Shared(NamedTuple):
+    """What the workers of one pool have in common."""
+
+    gates: Gates
+    has_failed: ctypes.c_bool
+
+
+# Only in a worker.
+_shared: _Shared
+
+
+class ProcessPool(Workers, contextlib.AbstractContextManager["ProcessPool"]):
+    """The standard library's pool, which starts afresh if a worker dies, and dies with us."""
+
+    def __init__(self, resources: Resources, count: int) -> None:
+        self._resources = resources._replace(device="cpu", threads=1, note=ignore, progress=ignore)
+        self._count = count
+        self._in_order = False
+        self._running = contextlib.ExitStack()
+        self._start()
+
+    def __exit__(self, *exception: object) -> None:
+        self._running.close()
+
+    def run_files(self, batch: Batch, files: Iterable[Files], done: Done) -> None:
+        """The `Runner` of this pool."""
+        self._in_order = batch.in_order
+        run = functools.partial(_run_file, batch, self._resources)
+        run_on_workers(self, run, files, done, batch.in_order)
+
+    def group_seconds(self) -> float:
+        return max(_GROUP_SECONDS, _GROUP_SECONDS_PER_WORKER * self._count)
+
+    def run(
+        self, function: Callable[[Task], Result], tasks: Iterable[Task], most_at_once: int = 0
+    ) -> Iterator[tuple[Task, Result | LostWorkersError]]:
+        supply, most = iter(tasks), most_at_once or _TASKS_PER_WORKER * self._count
+        pending: dict[Future[Result], Task] = {}
+        while True:
+            for task in itertools.islice(supply, most - len(pending)):
+                pending[self._submit(functools.partial(function, task), pending)] = task
+            if not pending:
+                return
+            # Results that are wanted in order must not pile up behind a slow one.
+            awaited = [next(iter(pending))] if self._in_order else list(pending)
+            finished, _ = wait(awaited, _PROBE_SECONDS, FIRST_COMPLETED)
+            if not finished:
+                self._submit(int, pending)  # This finds out whether the pool has broken.
+            for future in finished:
+                yield pending.pop(future), _result(future)
+
+    def _submit(self, call: Callable[[], Result], pending: Iterable[Future[Any]]) -> Future[Result]:
+        try:
+            return self._executor.submit(call)
+        except BrokenExecutor as error:
+            self._running.close()
+            # Python 3.11 never answers a task that arrives just as its pool breaks.
+            for future in itertools.filterfalse(Future.done, pending):
+                future.set_exception(error)
+        self._start()
+        return self._executor.submit(call)
+
+    def _start(self) -> None:
+        context = _context()
+        # New each time, since a dead worker may have held a gate.
+        gates = Gates.of(self._resources.max_memory, self._count, context)
+        shared = _Shared(gates, context.RawValue(ctypes.c_bool))
+        lifeline, ours = context.Pipe(duplex=False)
+        others = set(multiprocessing.active_children())
+        self._executor = ProcessPoolExecutor(
+            self._count, context, _start_worker, (shared, lifeline, ours)
+        )
+
+        def end_workers() -> None:
+            ours.close()
+            for worker in set(multiprocessing.active_children()) - others:
+                worker.join()
+
+        self._running.enter_context(interrupts.on_interrupt(end_workers))
+        self._running.callback(lifeline.close)
+        self._running.callback(self._executor.shutdown, cancel_futures=True)
+        self._running.callback(ours.close)
+        # Forks happen on the first task, and must come before a progress bar has a thread.
+        self._executor.submit(int)
+
+
+def _context() -> BaseContext:
+    """A fork spares each worker its imports, but is safe only if no other thread holds a lock."""
+    others = {thread.name for thread in threading.enumerate()} - {"MainThread", interrupts.THREAD}
+    return multiprocessing.get_context("spawn" if others or sys.platform != "linux" else "fork")
+
+
+def _result(future: Future[Result]) -> Result | LostWorkersError:
+    try:
+        return future.result()
+    except BrokenExecutor:
+        return LostWorkersError(
+            "the process that worked on it died, each time that it was tried",
+            hint="the file may have crashed its decoder, or taken more memory than there is",
+        )
+
+
+def _start_worker(shared: _Shared, lifeline: Connection, parents_end: Connection) -> None:
+    global _shared
+    _shared, notices.on_compile = shared, None
+    # Ctrl-C reaches every process of a terminal, and is the parent's to answer.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    interrupts.exit_on_signals()
+    # The pipe ends when its last writer does, even on kill -9.
+    parents_end.close()
+    interrupts.exit_after(functools.partial(lifeline.poll, None))
+
+
+def _run_file(batch: Batch, resources: Resources, files: Files) -> Outcome | None:
+    if _shared.has_failed.value:
+        return None
+    outcome = _shared.gates.run(batch.work, files, resources, lambda _: "cpu")
+    if batch.fail_fast and outcome.error:
+        _shared.has_failed.value = True
+    return outcome

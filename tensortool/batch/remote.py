@@ -1,0 +1,52 @@
+"""Running files in other processes, and making outcomes of what comes back."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from tensortool.batch.groups import LostWorkersError, Workers
+from tensortool.batch.job import Change, Done, Files, Outcome
+from tensortool.errors import TensorToolError
+from tensortool.formats.io.output import Output
+
+# Runs one file in a worker. It gives None for a file that it did not start.
+RunFile = Callable[[Files], Outcome | None]
+
+
+def run_on_workers(
+    workers: Workers, run: RunFile, files: Iterable[Files], done: Done, in_order: bool
+) -> None:
+    # Plain tuples are pickled several times as fast as named ones.
+    for fields, answer in workers.map(functools.partial(_run, run), map(tuple, files), in_order):
+        paths = Files._make(fields)
+        if isinstance(answer, LostWorkersError):
+            done(_lost(paths, answer))
+        elif answer is not None:
+            error, skipped, change, *rest = answer
+            done(Outcome(paths, error, skipped, change and Change._make(change), *rest))
+
+
+def _run(run: RunFile, fields: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    if (outcome := run(Files._make(fields))) is None:
+        return None
+    _, error, skipped, change, *rest = outcome
+    if type(error) is TensorToolError and error.__cause__:
+        import traceback
+
+        # For --verbose: notes survive pickling, and causes do not.
+        error.add_note("".join(traceback.format_exception(error.__cause__)))
+    return error, skipped, change and tuple(change), *rest
+
+
+def _lost(files: Files, cause: LostWorkersError) -> Outcome:
+    for path in files.written:
+        if os.path.isfile(path) or not os.path.lexists(path):
+            # Beginning an output removes what a dead process left of it.
+            with contextlib.suppress(TensorToolError), Output(path):
+                pass
+    error = LostWorkersError(f"{files.input}: {cause.message}", cause.hint)
+    if files.is_optional:
+        return Outcome(files, skipped=True, notes=(f"left out {error}",))
+    return Outcome(files, error)
