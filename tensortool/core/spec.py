@@ -24,6 +24,25 @@ OFFSET_LAB = "ICCLab"  # a and b are offset by half the range, and so can be ble
 PREMULTIPLIED = "premultiplied"  # grey or RGB that is already multiplied by alpha
 
 
+class ColorTags(NamedTuple):
+    """What colours the values stand for, where that is not said by an ICC profile."""
+
+    # The primaries and the transfer function, as ITU-T H.273 numbers them.
+    cicp: tuple[int, int] | None = None
+    # As in PNG: 1 is linear light, and 1 / 2.2 is usual.
+    gamma: float | None = None
+    # x and y of white, red, green and blue.
+    chromaticities: tuple[float, ...] | None = None
+
+
+class Metadata(NamedTuple):
+    """What a picture says about itself, besides what its values mean."""
+
+    exif: bytes | None = None  # a TIFF structure, from its byte order mark on
+    xmp: bytes | None = None
+    text: tuple[tuple[str, str], ...] = ()  # keywords, as in PNG, and their text
+
+
 class ArraySpec(NamedTuple):
     """Describes an array before it exists, so that a job is checked before any work. Hashable."""
 
@@ -38,6 +57,11 @@ class ArraySpec(NamedTuple):
     # In use, where a uint16 image has fewer than 16.
     bits: int | None = None
     icc_profile: bytes | None = None
+    color_tags: ColorTags | None = None
+    # Only if it is to be written: it differs from file to file, and steps are cached by spec.
+    metadata: Metadata | None = None
+    # What the file holds that was not read, such as "EXIF" or "a gain map". An output says so.
+    left_out: tuple[str, ...] = ()
     # Of each frame of an animation, in milliseconds.
     durations: tuple[float, ...] | None = None
     # How often an animation runs; 0 is for ever.
