@@ -1,12 +1,14 @@
 """All that is known about an array besides its values."""
 
 import math
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensortool.core.axes import Names
 from tensortool.core.boxes import Shape
+from tensortool.core.coordinates import Coordinates, Placement
 
 DType = np.dtype[Any]
 # Importing `numpy.typing` for its own would add to the start of every command.
@@ -22,6 +24,29 @@ CMYK = "CMYK"
 LAB = "Lab"  # as TIFF stores it: a and b are signed numbers in an unsigned array
 OFFSET_LAB = "ICCLab"  # a and b are offset by half the range, and so can be blended
 PREMULTIPLIED = "premultiplied"  # grey or RGB that is already multiplied by alpha
+
+
+class Channel(NamedTuple):
+    """What a file says of one channel, or band."""
+
+    # "alpha", a colour such as "red", or None for plain data.
+    role: str | None = None
+    name: str | None = None
+    # A stored value means `scale * value + offset` of `unit`.
+    scale: float = 1.0
+    offset: float = 0.0
+    unit: str | None = None
+
+
+class Storage(NamedTuple):
+    """How an input was stored, so that an output of its format is stored alike."""
+
+    # "geotiff", "ome-tiff", "imagej" or "ome-zarr".
+    flavor: str | None = None
+    # A lossless one of TIFF's, by its number.
+    compression: int | None = None
+    # Pairs of our name for an axis and the file's, such as H and y.
+    axis_names: tuple[tuple[str, str], ...] = ()
 
 
 class ArraySpec(NamedTuple):
@@ -44,6 +69,10 @@ class ArraySpec(NamedTuple):
     plays: int = 0
     # The value that marks a hole. NaN is always `math.nan`, so that equal specs compare equal.
     nodata: float | None = None
+    coordinates: Coordinates | None = None
+    # One for each channel, where the file says more than their number implies.
+    channels: tuple[Channel, ...] | None = None
+    storage: Storage = Storage()
 
     @property
     def size(self) -> int:
@@ -55,6 +84,18 @@ class ArraySpec(NamedTuple):
 
     def axis_named(self, name: str) -> int | None:
         return self.names.index(name) if self.names and name in self.names else None
+
+    def moved(self, placements: Mapping[int, Placement]) -> "ArraySpec":
+        """Return the spec with its coordinates after a step that resamples these axes."""
+        if self.coordinates is None:
+            return self
+        return self._replace(coordinates=self.coordinates.moved(placements))
+
+    def with_rulers_of(self, axes: Iterable[int | None]) -> "ArraySpec":
+        """Return the spec with its coordinates after a step that reorders, adds or drops axes."""
+        if self.coordinates is None:
+            return self
+        return self._replace(coordinates=self.coordinates.of_axes(axes))
 
 
 Specs = tuple[ArraySpec, ...]

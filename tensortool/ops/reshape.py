@@ -49,9 +49,7 @@ class Reshape(Step):
         return cls(axes.start, spec.shape[axes.start : axes.stop], lengths, names)
 
     def result(self, specs: Specs) -> Specs:
-        return tuple(
-            spec._replace(shape=self._reshaped(spec.shape), names=self.names) for spec in specs
-        )
+        return tuple(map(self._describe, specs))
 
     def run(
         self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
@@ -83,6 +81,14 @@ class Reshape(Step):
         """Return the sides of a box of outputs before, on and after the new axes."""
         end = self.axis + len(self.new_lengths)
         return box[: self.axis], box[self.axis : end], box[end:]
+
+    def _describe(self, spec: ArraySpec) -> ArraySpec:
+        """No ruler measures an axis that is split or merged, unless only 1s join or leave it."""
+        end = self.axis + len(self.old_lengths)
+        old = {spec.shape[axis]: axis for axis in range(self.axis, end) if spec.shape[axis] > 1}
+        new = [old.get(length) if len(old) == 1 else None for length in self.new_lengths]
+        spec = spec.with_rulers_of((*range(self.axis), *new, *range(end, len(spec.shape))))
+        return spec._replace(shape=self._reshaped(spec.shape), names=self.names)
 
     def _reshaped(self, shape: Shape) -> Shape:
         return shape[: self.axis] + self.new_lengths + shape[self.axis + len(self.old_lengths) :]

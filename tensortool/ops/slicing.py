@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tensortool.core.axes import Axis, find_axis
 from tensortool.core.boxes import Box, Shape
+from tensortool.core.coordinates import Placement
 from tensortool.core.pipeline import Backend, Step
 from tensortool.core.resources import Resources
 from tensortool.core.spec import Arrays, ArraySpec, Specs
@@ -45,7 +46,7 @@ class Slice(Step):
         sides, inputs = iter(box), []
         within: list[range | int] = []
         for each in self.positions:
-            wanted = range(each, each + 1) if isinstance(each, int) else each[next(sides)]
+            wanted = _as_range(each) if isinstance(each, int) else each[next(sides)]
             low, high = sorted((wanted[0], wanted[-1]))
             inputs.append(slice(low, high + 1))
             shifted = range(wanted.start - low, wanted.stop - low, wanted.step)
@@ -62,7 +63,8 @@ class Slice(Step):
     def _part_of(self, spec: ArraySpec) -> ArraySpec:
         kept = {axis: each for axis, each in enumerate(self.positions) if isinstance(each, range)}
         names = spec.names and tuple(spec.names[axis] for axis in kept)
-        part = spec._replace(
+        part = spec.moved(dict(enumerate(map(_placement, self.positions)))).with_rulers_of(kept)
+        part = part._replace(
             shape=tuple(map(len, kept.values())), names=names if names and any(names) else None
         )
         if spec.durations and len(spec.durations) == spec.shape[0]:
@@ -71,6 +73,9 @@ class Slice(Step):
             )
         if (channel := spec.axis_named("C")) is not None:
             count = spec.shape[channel]
+            if spec.channels and len(spec.channels) == count:
+                taken = _as_range(self.positions[channel])
+                part = part._replace(channels=tuple(spec.channels[n] for n in taken))
             drops_alpha = spec.color is None and count == 4 and kept.get(channel) == range(3)
             if kept.get(channel) != range(count) and not drops_alpha:
                 # A colour model and a profile describe all of the channels, in their order.
@@ -98,6 +103,15 @@ def _positions(label: Axis, index: Index, length: int) -> range | int:
     if length and not positions:
         raise ShapeError(f"the slice leaves nothing of axis {label}, which has length {length}")
     return positions
+
+
+def _as_range(positions: range | int) -> range:
+    return range(positions, positions + 1) if isinstance(positions, int) else positions
+
+
+def _placement(positions: range | int) -> Placement:
+    taken = _as_range(positions)
+    return Placement.centred(taken.step, taken.start)
 
 
 def _as_index(positions: range | int) -> slice | int:

@@ -37,7 +37,7 @@ class Transpose(Step):
 
     def result(self, specs: Specs) -> Specs:
         return tuple(
-            spec._replace(
+            spec.with_rulers_of(self.order)._replace(
                 shape=self._forwards(spec.shape), names=spec.names and self._forwards(spec.names)
             )
             for spec in specs

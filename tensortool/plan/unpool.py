@@ -8,6 +8,7 @@ import numpy as np
 
 from tensortool.core import boxes
 from tensortool.core.boxes import Box, Shape, box_shape
+from tensortool.core.coordinates import Placement
 from tensortool.core.pipeline import Backend, Reduction, Step
 from tensortool.core.resources import Resources
 from tensortool.core.spec import Arrays, Specs
@@ -39,7 +40,9 @@ class UnpoolPlan(NamedTuple):
         )
 
     def result(self, specs: Specs) -> Specs:
-        return (specs[0]._replace(shape=self.out_shape),)
+        """The result covers the same extent as the values, as the array that was pooled did."""
+        steps = {a: Placement(self.in_shape[a] / max(self.out_shape[a], 1)) for a in self.axes}
+        return (specs[0].moved(steps)._replace(shape=self.out_shape),)
 
     def run(
         self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
