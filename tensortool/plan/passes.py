@@ -78,6 +78,8 @@ class Plan(NamedTuple):
 
     def result(self, specs: Specs) -> Specs:
         values = specs[0]._replace(shape=self.out_shape, dtype=self.out_dtype)
+        if values.coordinates:
+            values = values.moved({axis: each.placement for axis, each, _ in self.passes})
         if self.index_origin is None:
             return (values,)
         return values, ArraySpec(values.shape, INDEX_DTYPE, values.names)

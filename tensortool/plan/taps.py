@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensortool.core.coordinates import Placement
+
 Integers = np.ndarray[Any, np.dtype[np.int64]]
 Floats = np.ndarray[Any, np.dtype[np.floating[Any]]]
 
@@ -45,6 +47,11 @@ class Sampler(ABC):
     @abstractmethod
     def reach(self) -> int:
         """An upper bound on the number of taps of one output."""
+
+    @property
+    def placement(self) -> Placement:
+        """Where the outputs lie among the samples. By default they span the same extent."""
+        return Placement(self.in_length / max(self.out_length, 1))
 
     @property
     def row_bytes(self) -> int:
