@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensortool.core.boxes import Shape
+from tensortool.core.coordinates import Placement
 from tensortool.core.spec import DType
 from tensortool.errors import OptionError
 from tensortool.plan.conventions import common
@@ -66,8 +67,18 @@ def _runs_in_ipp(how: Filter, shape: Shape, dtype: DType, axes: list[ResizedAxis
     return all(axis.in_length >= least for axis in axes)
 
 
+class Scaled(Sampler):
+    """Outputs lie `1 / scale` samples apart."""
+
+    scale: float
+
+    @property
+    def placement(self) -> Placement:
+        return Placement(1 / self.scale)
+
+
 @dataclass(frozen=True)
-class Floored(common.Picker):
+class Floored(Scaled, common.Picker):
     scale: float
 
     def indices(self, start: int, stop: int) -> Floats:
@@ -75,7 +86,7 @@ class Floored(common.Picker):
 
 
 @dataclass(frozen=True)
-class Centred(common.Convolved):
+class Centred(Scaled, common.Convolved):
     scale: float
     real: Real
 
@@ -84,7 +95,7 @@ class Centred(common.Convolved):
 
 
 @dataclass(frozen=True)
-class Coverage(Sampler):
+class Coverage(Scaled):
     """Area when no axis grows: each sample counts by how much of it an output covers."""
 
     scale: float
@@ -106,7 +117,7 @@ class Coverage(Sampler):
 
 
 @dataclass(frozen=True)
-class Stretched(Sampler):
+class Stretched(Scaled):
     """Area when any axis grows: two taps, even along an axis that shrinks."""
 
     scale: float

@@ -68,7 +68,7 @@ def _blender(axis: ResizedAxis, how: Filter) -> Sampler:
         return Box(axis.in_length, axis.out_length)
     # PyTorch took its antialiased filters from Pillow, which works in float64 throughout.
     step = axis.in_length / axis.out_length
-    return Antialiased(axis.in_length, axis.out_length, step, np.float64, how.mode)
+    return Antialiased(axis.in_length, axis.out_length, step, np.float64, step, how.mode)
 
 
 class Centred(common.Picker):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensortool.core.boxes import Shape
+from tensortool.core.coordinates import Placement
 from tensortool.core.spec import DType
 from tensortool.errors import OptionError
 from tensortool.plan import filters
@@ -79,17 +80,17 @@ class Torch(Convention):
 _USE_A_FILTER = "use a linear or cubic mode, or leave the option out"
 
 
-def _geometry(axis: ResizedAxis, how: Filter, real: Real) -> tuple[int, int, float, Real]:
+def _geometry(axis: ResizedAxis, how: Filter, real: Real) -> tuple[int, int, float, Real, float]:
     """Return the fields of a `Stepped` sampler."""
     if max(axis.in_length, axis.out_length) > LONGEST_FLOAT32_AXIS:
         real = np.float64
     if how.align_corners:
-        step = real(axis.in_length - 1) / real(axis.out_length - 1) if axis.out_length > 1 else 0
+        exact = (axis.in_length - 1) / (axis.out_length - 1) if axis.out_length > 1 else 0
     elif axis.scale_factor is None:
-        step = real(axis.in_length) / real(axis.out_length)
+        exact = axis.in_length / axis.out_length
     else:
-        step = real(1 / axis.scale_factor)
-    return axis.in_length, axis.out_length, float(step), real
+        exact = 1 / axis.scale_factor
+    return axis.in_length, axis.out_length, float(real(exact)), real, exact
 
 
 def _blender(axis: ResizedAxis, how: Filter, real: Real) -> Sampler:
@@ -105,6 +106,12 @@ class Stepped(Sampler):
 
     step: float
     real: Real
+    # Before it was rounded to `real`.
+    exact_step: float
+
+    @property
+    def placement(self) -> Placement:
+        return Placement(self.exact_step) if self.exact_step else super().placement
 
     def coordinates(self, start: int, stop: int, before: float, after: float = 0) -> Floats:
         """`step * (o + before) + after`, rounded once, as by a fused multiply-add."""
@@ -151,6 +158,11 @@ class Interpolating(Stepped):
 
     align_corners: bool
 
+    @property
+    def placement(self) -> Placement:
+        spanning = super().placement
+        return Placement.centred(spanning.step, 0) if self.align_corners else spanning
+
     def locate(self, start: int, stop: int, lowest: float) -> tuple[np.ndarray, Floats]:
         """Return the sample before each output, and how far past it the output lies."""
         offsets = (0.0, 0.0) if self.align_corners else (0.5, -0.5)
@@ -162,7 +174,11 @@ class Interpolating(Stepped):
 
 
 class Linear(Interpolating):
-    """Two taps."""
+    """Two taps. An axis of unchanged length is copied, whatever the step."""
+
+    @property
+    def placement(self) -> Placement:
+        return Placement() if self.in_length == self.out_length else super().placement
 
     @property
     def reach(self) -> int:
@@ -230,6 +246,10 @@ class FixedPoint(Sampler):
     @property
     def reach(self) -> int:
         return self.exact.reach
+
+    @property
+    def placement(self) -> Placement:
+        return self.exact.placement
 
     def span(self, start: int, stop: int) -> tuple[int, int]:
         return self.exact.span(start, stop)
