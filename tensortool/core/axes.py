@@ -7,6 +7,10 @@ Names = tuple[str | None, ...]
 
 SPATIAL_NAMES = ("D", "H", "W", "L")
 MOST_AXES = 3
+# The slices of a stack, which are transformed only when three axes are called for.
+SLICES = "Z"
+# What other programs call the axes of a raster.
+RASTER_NAMES = {"x": "W", "y": "H", "z": SLICES, "c": "C", "channel": "C", "band": "C"}
 
 
 def check_names(names: Names) -> None:
@@ -47,6 +51,8 @@ def find_axis(axis: Axis, rank: int, names: Names | None = None) -> int:
                 hint="name them with --layout, or with tensortool.Named in Python",
             )
         if axis not in names:
+            if (position := _find_by_alias(axis, names)) is not None:
+                return position
             is_run_together = len(axis) > 1 and set(axis) <= set(names)
             raise ShapeError(
                 f"no axis is named {axis!r}; the names are {spell_names(names)}",
@@ -56,6 +62,17 @@ def find_axis(axis: Axis, rank: int, names: Names | None = None) -> int:
     if not -rank <= axis < rank:
         raise ShapeError(f"axis {axis} does not exist in an array of rank {rank}")
     return axis % rank
+
+
+def _find_by_alias(alias: str, names: Names) -> int | None:
+    """Find an axis by a raster's name for it, or as the frames of a stack: N, or N1, N2 and on."""
+    if RASTER_NAMES.get(alias, alias) in names:
+        return names.index(RASTER_NAMES[alias])
+    frames = names[: names.index("H")] if "H" in names else ()
+    if not set(frames) <= {"T", SLICES, "C"}:
+        return None
+    aliases = ["N"] if len(frames) == 1 else [f"N{n + 1}" for n in range(len(frames))]
+    return aliases.index(alias) if alias in aliases else None
 
 
 def spatial_axes(names: Names | None) -> tuple[int, ...]:
@@ -77,6 +94,8 @@ def choose_axes(
         chosen = tuple(find_axis(axis, rank, names) for axis in axes)
     else:
         chosen = spatial_axes(names) or _last_axes(rank, count, count_at_rank_3)
+        if names and SLICES in names and (count, len(chosen)) == (3, 2):
+            chosen = tuple(sorted({*chosen, names.index(SLICES)}))
     if len(set(chosen)) < len(chosen):
         raise OptionError(f"the axes {axes} name one axis twice")
     if not 1 <= len(chosen) <= MOST_AXES:

@@ -7,9 +7,13 @@ camera model, is expressed in the rulers' readings, and so stays true.
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 # The unit of a ruler that counts the original's pixels, for tags that place those in another way.
 PIXEL = "pixel"
 INCH = "inch"
+# The names of the rulers that measure space, in the world's order.
+SPACE = ("x", "y", "z")
 
 Matrix = tuple[tuple[float, ...], ...]
 
@@ -57,7 +61,7 @@ class Ruler(NamedTuple):
 class Coordinates(NamedTuple):
     """The rulers of an array, and what ties their readings to the world."""
 
-    # One for each axis, or None for an axis that is not measured.
+    # For each axis, or None if it is not measured. Last axes that have none may be left out.
     rulers: tuple[Ruler | None, ...]
     # Those of axes that a slice has dropped: a plane still lies somewhere in its volume.
     dropped: tuple[Ruler, ...] = ()
@@ -80,10 +84,40 @@ class Coordinates(NamedTuple):
         """Describe a picture of `x` by `y` dots per inch, whose axes include H and W."""
         return cls.of(names, {"H": Ruler("y", 1 / y, 0.0, INCH), "W": Ruler("x", 1 / x, 0.0, INCH)})
 
+    @classmethod
+    def of_affine(cls, affine: np.ndarray, unit: str | None) -> "Coordinates":
+        """Describe two or three axes by the matrix that takes an index to its sample's edge."""
+        steps, corner = affine[:-1, :-1], affine[:-1, -1]
+        lengths = np.linalg.norm(steps, axis=0)
+        if not (np.isfinite(affine).all() and lengths.all() and np.linalg.det(steps / lengths)):
+            raise ValueError("its coordinates give the samples no extent")
+        spacings = np.where(np.diag(steps) < 0, -lengths, lengths)
+        directions = steps / spacings
+        edges = np.linalg.solve(directions, corner)
+        rulers = map(Ruler, SPACE, spacings.tolist(), edges.tolist(), [unit] * len(edges))
+        if np.array_equal(directions, np.eye(len(edges))):
+            return cls(tuple(rulers))
+        return cls(tuple(rulers), directions=tuple(map(tuple, directions.tolist())))
+
+    def rotation(self) -> np.ndarray:
+        """Return `directions` as a 3 x 3 matrix."""
+        matrix = np.eye(len(SPACE))
+        if self.directions is not None:
+            matrix[: len(self.directions), : len(self.directions)] = self.directions
+        return matrix
+
+    def world_origin(self, ruler: Ruler) -> float:
+        """Locate the first sample's centre on the world's axis that `ruler` runs most along."""
+        if self.directions is None or ruler.name not in SPACE:
+            return ruler.origin
+        rotation, rulers = self.rotation(), map(self.ruler, SPACE)
+        centre = rotation @ [each.origin if each else 0.0 for each in rulers]
+        return float(centre[abs(rotation[:, SPACE.index(ruler.name)]).argmax()])
+
     @property
     def is_resolution(self) -> bool:
         """Whether they say no more than a picture's dots per inch."""
-        return all(ruler.unit == INCH for ruler in self.rulers if ruler)
+        return all(ruler.unit == INCH for ruler in (*self.rulers, *self.dropped) if ruler)
 
     def ruler(self, name: str) -> Ruler | None:
         return next((r for r in (*self.rulers, *self.dropped) if r and r.name == name), None)
@@ -103,5 +137,5 @@ class Coordinates(NamedTuple):
         """Return them for an array of these axes, in this order. None is a new axis."""
         axes = tuple(axes)
         dropped = (ruler for axis, ruler in enumerate(self.rulers) if ruler and axis not in axes)
-        rulers = tuple(None if axis is None else self.rulers[axis] for axis in axes)
+        rulers = tuple(map(dict(enumerate(self.rulers)).get, axes))  # type: ignore[arg-type]
         return self._replace(rulers=rulers, dropped=(*self.dropped, *dropped))

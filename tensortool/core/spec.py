@@ -8,7 +8,7 @@ import numpy as np
 
 from tensortool.core.axes import Names
 from tensortool.core.boxes import Shape
-from tensortool.core.coordinates import Coordinates, Placement
+from tensortool.core.coordinates import Coordinates, Placement, Ruler
 
 DType = np.dtype[Any]
 # Importing `numpy.typing` for its own would add to the start of every command.
@@ -105,6 +105,12 @@ class ArraySpec(NamedTuple):
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
+
+    @property
+    def rulers(self) -> tuple[Ruler | None, ...]:
+        """One for each axis, or None where it is not measured."""
+        known = self.coordinates.rulers if self.coordinates else ()
+        return (*known, *(None,) * (len(self.shape) - len(known)))
 
     def axis_named(self, name: str) -> int | None:
         return self.names.index(name) if self.names and name in self.names else None
