@@ -80,8 +80,7 @@ class Resize(NamedTuple):
 
     @property
     def filter(self) -> Filter:
-        antialias = self.antialias or self.mode == "lanczos"
-        return Filter(MODES[self.mode][0], self.align_corners, antialias)
+        return Filter(MODES[self.mode][0], self.align_corners, self.antialias)
 
     @property
     def own_axes(self) -> tuple[int, ...] | None:

@@ -2,14 +2,14 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from tensortool.core.boxes import Shape
 from tensortool.core.spec import DType
-from tensortool.errors import DTypeError
+from tensortool.errors import DTypeError, OptionError
 from tensortool.plan.passes import Arithmetic, Pass, Plan
 
 # A float32 sum of n equal terms drifts by up to 4e-8 * n of its value; we allow 1e-5.
@@ -23,8 +23,13 @@ class Filter(NamedTuple):
 
     # nearest, nearest-exact, linear, cubic, area or lanczos, whatever the number of axes.
     mode: str
-    align_corners: bool | None
-    antialias: bool
+    align_corners: bool | None = None
+    antialias: bool = False
+
+    def mode_for(self, axes: int) -> str:
+        """Name the mode as PyTorch does for this many axes."""
+        names = {("linear", 2): "bilinear", ("linear", 3): "trilinear", ("cubic", 2): "bicubic"}
+        return names.get((self.mode, axes), self.mode)
 
 
 class ResizedAxis(NamedTuple):
@@ -40,6 +45,8 @@ class ResizedAxis(NamedTuple):
 class Convention(ABC):
     """One library's way to resize. Instances are immutable and hashable."""
 
+    # What --convention calls it.
+    name: ClassVar[str]
     # Options that the convention itself sets, as the attributes of an ONNX node do.
     mode: str | None = None
     antialias: bool = False
@@ -57,6 +64,32 @@ class Convention(ABC):
     @abstractmethod
     def plan(self, how: Filter, shape: Shape, dtype: DType, axes: list[ResizedAxis]) -> Plan:
         """Plan a resize of `axes`, which are in the array's order."""
+
+    def with_attributes(self, attributes: Sequence[str]) -> "Convention":
+        """Return the convention with attributes that are written as `NAME=VALUE`."""
+        raise OptionError(
+            f"convention {self.name} has no attributes", hint="use --convention onnx or onnxruntime"
+        )
+
+    def spell(self) -> list[str]:
+        """Write the attributes that are not at their defaults, as `with_attributes` reads them."""
+        return []
+
+    @abstractmethod
+    def candidates(self, size: Shape) -> Iterable[tuple["Convention", Filter]]:
+        """List the resizes for `identify` to try; of equal ones, the likelier comes first."""
+
+    def rare_candidates(self) -> Iterable[tuple["Convention", Filter]]:
+        """List those that move the usual grid a little, to be tried when no other is exact."""
+        return ()
+
+    def heeds_factors(self, how: Filter) -> bool:
+        """Tell whether a scale factor can give other values than the size that it leads to."""
+        return False
+
+    @abstractmethod
+    def call(self, how: Filter, size: Shape, factors: tuple[float, ...] | None) -> str:
+        """Write the library's own call that resizes `x` to `size`, or by `factors` if given."""
 
 
 def float_for(dtype: DType) -> DType:

@@ -1,6 +1,7 @@
 """OpenCV's `resize` (5.1), as its x86-64 wheels compute it."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +22,21 @@ LEAST_COVERAGE = 1e-3
 
 
 class OpenCV(Convention):
+    name = "opencv"
+
+    def candidates(self, size: Shape) -> Iterable[tuple[Convention, Filter]]:
+        return [(self, Filter(mode)) for mode in MODES]
+
+    def heeds_factors(self, how: Filter) -> bool:
+        return how.mode != "nearest-exact"
+
+    def call(self, how: Filter, size: Shape, factors: tuple[float, ...] | None) -> str:
+        target = str(common.width_first(size))
+        if factors:
+            target = "None, fx={}, fy={}".format(*common.width_first(factors))
+        flag = how.mode.upper().replace("-", "_")
+        return f"cv2.resize(x, {target}, interpolation=cv2.INTER_{flag})"
+
     def check(self, how: Filter) -> None:
         common.check_mode("OpenCV", how, MODES)
         common.check_corners_not_aligned("OpenCV", how)

@@ -1,6 +1,7 @@
 """Pillow's `Image.resize`, in version 13 and as it was in 11."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,14 +22,28 @@ from tensortool.plan.resize import (
 )
 from tensortool.plan.taps import Floats, Sampler, Taps
 
-MODES = ("nearest", "linear", "cubic", "lanczos", "area")
+# Pillow's name for each.
+MODES = {
+    "nearest": "NEAREST",
+    "linear": "BILINEAR",
+    "cubic": "BICUBIC",
+    "lanczos": "LANCZOS",
+    "area": "BOX",
+}
 WEIGHT_BITS = 22
 
 
 class Pillow(Convention):
     """Pillow takes sizes only, so a scale factor does no more than set the size."""
 
+    name = "pillow"
     alpha_note = "Pillow weights colours by alpha; --premultiply-alpha comes close to that"
+
+    def candidates(self, size: Shape) -> Iterable[tuple[Convention, Filter]]:
+        return [(self, Filter(mode)) for mode in MODES]
+
+    def call(self, how: Filter, size: Shape, factors: tuple[float, ...] | None) -> str:
+        return f"x.resize({common.width_first(size)}, PIL.Image.{MODES[how.mode]})"
 
     def check(self, how: Filter) -> None:
         common.check_mode("Pillow", how, MODES)
@@ -59,6 +74,8 @@ class Pillow(Convention):
 
 
 class Pillow11(Pillow):
+    name = "pillow-11"
+
     def is_height_first(self, height: ResizedAxis, width: ResizedAxis) -> bool:
         return False
 

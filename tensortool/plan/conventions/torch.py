@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,6 +40,26 @@ ANTIALIAS_FILTERS: dict[str, tuple[int, Callable[[Floats], Floats]]] = {
 
 
 class Torch(Convention):
+    name = "torch"
+
+    def candidates(self, size: Shape) -> Iterator[tuple[Convention, Filter]]:
+        for mode in ("nearest", "nearest-exact", "area", "lanczos"):
+            yield self, Filter(mode)
+        for mode in ("linear", "cubic"):
+            for align_corners in (None, True):
+                yield self, Filter(mode, align_corners)
+                yield self, Filter(mode, align_corners, antialias=True)
+
+    def heeds_factors(self, how: Filter) -> bool:
+        return how.mode != "area" and not how.align_corners
+
+    def call(self, how: Filter, size: Shape, factors: tuple[float, ...] | None) -> str:
+        words = [f"scale_factor={factors}" if factors else str(size)]
+        words += [f'mode="{how.mode_for(len(size))}"']
+        words += ["align_corners=True"] * bool(how.align_corners)
+        words += ["antialias=True"] * (how.antialias or how.mode == "lanczos")
+        return f"torch.nn.functional.interpolate(x, {', '.join(words)})"
+
     def check(self, how: Filter) -> None:
         if how.mode not in ANTIALIAS_FILTERS:
             if how.align_corners is not None:
@@ -50,6 +70,8 @@ class Torch(Convention):
             raise OptionError("mode lanczos cannot align corners", hint=_USE_A_FILTER)
 
     def plan(self, how: Filter, shape: Shape, dtype: DType, axes: list[ResizedAxis]) -> Plan:
+        if how.mode == "lanczos":
+            how = how._replace(antialias=True)
         resampled = [axis for axis in axes if not axis.kept]
         changed = [axis for axis in axes if axis.in_length != axis.out_length]
         if how.mode.startswith("nearest"):
