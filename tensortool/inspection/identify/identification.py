@@ -121,7 +121,7 @@ def _chosen_axes(
 def _options(
     candidate: Candidate, trial: Trial, source: Array, choice: AxisOptions, names: Names | None
 ) -> list[str]:
-    words = candidate.options(trial.size)
+    words = candidate.size_options(trial.size) + candidate.filter_options(len(trial.size))
     if choice.layout is not None:
         letters = all(len(name) == 1 and name.isupper() for name in choice.layout)
         words += ["--layout", ("" if letters else ",").join(choice.layout)]

@@ -24,15 +24,15 @@ class Match(NamedTuple):
 
 def search(trial: Trial) -> list[Match]:
     """Return the closest resizes, best first."""
-    sized = trial.possible(candidates.by_size(trial.size))
+    sized = trial.possible(candidates.usual(trial.size, trial.dtype))
     matches = _measure_best(trial, sized)
     if not matches or _is_as_good_as_exact(trial, matches[0].error):
         return matches
     best = matches[0].error
     scaled = _with_simple_factors(trial, sized)
     # These shift or stretch the usual grid a little, so they would lead the tuning astray.
-    variants = _with_simple_factors(trial, [*candidates.onnx_filters("half_pixel_symmetric")])
-    variants += trial.possible(candidates.by_aspect_policy(sized))
+    rare = candidates.rare(trial.dtype)
+    variants = _with_simple_factors(trial, rare) + trial.possible(rare)
     found = _measure_best(trial, scaled + variants)
     if scaled and not trial.fits(min(best, found[0].error)):
         found += _measure_best(trial, _with_tuned_factors(trial, scaled))
@@ -91,7 +91,9 @@ def _with_tuned_factors(trial: Trial, scaled: list[Candidate]) -> list[Candidate
         return trial.possible(dict.fromkeys(c._replace(factors=tuned.factors) for c in scaled))
 
     each = [[position] for position in range(len(trial.axes))]
-    starts = {(c.convention, c.mode): c for c in sorted(scaled, key=closeness, reverse=True)}
+    starts = {
+        (c.convention.name, c.how.mode): c for c in sorted(scaled, key=closeness, reverse=True)
+    }
     rough = min((_tune(trial, c, each, _ROUGH_PLACES) for c in starts.values()), key=closeness)
     best = min(relatives(rough), key=closeness)
     together = _tune(trial, best, [list(range(len(trial.axes)))], _FINE_PLACES)

@@ -17,12 +17,22 @@ _HOMES = {
     "pillow-11": ("pillow", "Pillow11"),
     "opencv": ("opencv", "OpenCV"),
     "onnx": ("onnx", "Onnx"),
+    "onnxruntime": ("onnxruntime", "OnnxRuntime"),
+    "tensorflow": ("tensorflow", "TensorFlow"),
+    "tensorflow-1": ("tensorflow", "TensorFlow1"),
+    "scipy": ("scipy", "SciPy"),
+    "skimage": ("skimage", "ScikitImage"),
+    "torch-float": ("torch_float", "TorchInFloat"),
 }
 _FULL_NAMES = {
     "torch-2.13": "torch",
     "pillow-13": "pillow",
     "pillow-11.3": "pillow-11",
     "opencv-5.1": "opencv",
+    "onnxruntime-1.32": "onnxruntime",
+    "tensorflow-2.22": "tensorflow",
+    "scipy-1.17": "scipy",
+    "skimage-0.26": "skimage",
 }
 
 CONVENTION_NAMES = tuple(_HOMES)
@@ -31,13 +41,7 @@ CONVENTION_NAMES = tuple(_HOMES)
 def convention_named(name: str, attributes: Sequence[str] = ()) -> "Convention":
     """Return the convention of this name, with attributes written as `NAME=VALUE`."""
     convention = _without_attributes(_FULL_NAMES.get(name.lower(), name.lower()))
-    if not attributes:
-        return convention
-    from tensortool.plan.conventions.onnx import Onnx
-
-    if not isinstance(convention, Onnx):
-        raise OptionError(f"convention {name} has no attributes", hint="use --convention onnx")
-    return Onnx.parse(attributes)
+    return convention.with_attributes(attributes) if attributes else convention
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""What several libraries do alike: two samplers, and their refusals."""
+"""What several libraries do alike: their samplers, and their refusals."""
 
 import math
 from abc import abstractmethod
@@ -13,12 +13,16 @@ from tensortool.plan.resize import Filter, ResizedAxis
 from tensortool.plan.taps import Floats, Integers, Sampler, Taps, picks
 
 
-def check_mode(library: str, how: Filter, modes: Collection[str]) -> None:
+def check_offered(library: str, how: Filter, modes: Collection[str]) -> None:
     if how.mode not in modes:
         raise OptionError(
             f"the {library} convention has no mode {how.mode}",
             hint=f"use one of {', '.join(modes)}",
         )
+
+
+def check_mode(library: str, how: Filter, modes: Collection[str]) -> None:
+    check_offered(library, how, modes)
     if how.antialias and how.mode.startswith("nearest"):
         raise OptionError(f"mode {how.mode} cannot antialias", hint="use a linear or cubic mode")
 
@@ -33,6 +37,11 @@ def check_flat(library: str, axes: list[ResizedAxis]) -> None:
         raise ShapeError(
             f"{library} resizes one or two axes, not three", hint="torch and onnx take three"
         )
+
+
+def width_first(numbers: tuple[float, ...]) -> tuple[float, ...]:
+    """Order sizes or factors as image libraries take them. A lone axis is a picture's one row."""
+    return (*reversed(numbers), 1)[:2]
 
 
 class Picker(Sampler):
@@ -86,17 +95,23 @@ class Curve:
     scale: float = 1.0
 
     @property
+    def lobes(self) -> int:
+        return 1 if self.cubic_a is None else 2
+
+    @property
     def radius(self) -> int:
-        return math.ceil((1 if self.cubic_a is None else 2) / self.scale)
+        return math.ceil(self.lobes / self.scale)
+
+    def height(self, distance: Floats) -> Floats:
+        if self.cubic_a is None:
+            return filters.triangle(distance)
+        return filters.cubic(distance, self.cubic_a)
 
     def around(self, coordinate: Floats) -> tuple[Integers, Floats]:
         """Return the samples around each coordinate, and their weights before normalising."""
         offsets = np.arange(1 - self.radius, self.radius + 1)
         sample = np.floor(coordinate).astype(np.int64)[:, None] + offsets
-        distance = (sample - coordinate[:, None]) * self.scale
-        if self.cubic_a is None:
-            return sample, filters.triangle(distance)
-        return sample, filters.cubic(distance, self.cubic_a)
+        return sample, self.height((sample - coordinate[:, None]) * self.scale)
 
 
 @dataclass(frozen=True)
@@ -111,6 +126,10 @@ class Convolved(Sampler):
 
     def weigh(self, sample: Integers, weight: Floats) -> Floats:
         return weight
+
+    def cut_off(self, sample: Integers, weight: Floats) -> Floats:
+        """Weigh so that the samples past an edge count for nothing."""
+        return np.where((sample >= 0) & (sample < self.in_length), weight, 0)
 
     @property
     def reach(self) -> int:

@@ -1,18 +1,23 @@
 """The Resize operator of ONNX (opset 19), as the `onnx` package's reference computes it."""
 
 import dataclasses
+import functools
+import itertools
 import math
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, ClassVar, Literal, NamedTuple, Self, get_args
 
 import numpy as np
 
 from tensortool.core.axes import MOST_AXES
 from tensortool.core.boxes import Shape
+from tensortool.core.coordinates import Placement
 from tensortool.core.spec import DType
 from tensortool.errors import OptionError, ShapeError
 from tensortool.plan.conventions import common
+from tensortool.plan.conventions.torch import Real
 from tensortool.plan.passes import Pass, Plan
 from tensortool.plan.resize import Convention, Filter, ResizedAxis, plan_float, plan_picks
 from tensortool.plan.taps import Floats, Integers
@@ -35,6 +40,12 @@ class Onnx(Convention):
     'floor'
     """
 
+    name = "onnx"
+    # The type of scales and coordinates.
+    _real: ClassVar[Real] = np.float64
+    # How near to halfway between two samples a coordinate counts as a tie.
+    _tie_width: ClassVar[float] = 0
+
     mode: Mode | None = None
     antialias: bool = False
     axes: Sequence[int] | None = None
@@ -52,7 +63,7 @@ class Onnx(Convention):
                 object.__setattr__(self, field.name, _read_attribute(field.name, value))
 
     @classmethod
-    def parse(cls, attributes: Sequence[str]) -> "Onnx":
+    def parse(cls, attributes: Sequence[str]) -> Self:
         """Read attributes written as `NAME=VALUE`."""
         values: dict[str, Any] = {}
         for attribute in attributes:
@@ -66,13 +77,39 @@ class Onnx(Convention):
                 raise OptionError(f"attribute {name} is given twice")
         return cls(**values)
 
+    def with_attributes(self, attributes: Sequence[str]) -> Self:
+        return self.parse(attributes)
+
     def spell(self) -> list[str]:
-        """Write the attributes that are not at their defaults, as `parse` reads them."""
         return [
             f"{field.name}={int(value) if value is True else value}"
             for field in dataclasses.fields(self)
             if (value := getattr(self, field.name)) != field.default
         ]
+
+    def candidates(self, size: Shape) -> Iterator[tuple[Self, Filter]]:
+        # This one is half_pixel, but for an output of length 1.
+        rare = ["pytorch_half_pixel"] if 1 in size else []
+        for transformation in ("half_pixel", "asymmetric", "align_corners", *rare):
+            yield from self._nodes(coordinate_transformation_mode=transformation)
+
+    def rare_candidates(self) -> Iterator[tuple[Self, Filter]]:
+        yield from self._nodes(coordinate_transformation_mode="half_pixel_symmetric")
+        for policy in ("not_larger", "not_smaller"):
+            for node, how in self.candidates(()):
+                if node.heeds_factors(how):
+                    yield dataclasses.replace(node, keep_aspect_ratio_policy=policy), how
+
+    def heeds_factors(self, how: Filter) -> bool:
+        is_spaced_by_scale = how.antialias or self.coordinate_transformation_mode != "align_corners"
+        return is_spaced_by_scale and self.keep_aspect_ratio_policy == "stretch"
+
+    def call(self, how: Filter, size: Shape, factors: tuple[float, ...] | None) -> str:
+        """Write the node as ONNX's textual syntax does."""
+        node = dataclasses.replace(self, mode=how.mode, antialias=how.antialias)  # type: ignore[arg-type]
+        attributes = ", ".join(re.sub(r"=([a-z_]+)$", r'="\1"', each) for each in node.spell())
+        target = f"scales={list(factors)}" if factors else f"sizes={list(size)}"
+        return f"{self.name}: Resize<{attributes}>(x, {target})"
 
     def own_axes(self, count: int | None) -> tuple[int, ...] | None:
         """A node names its axes by the attribute, or by having a size for every one."""
@@ -89,20 +126,30 @@ class Onnx(Convention):
             raise OptionError(f"transformation {transformation} does not align corners")
 
     def plan(self, how: Filter, shape: Shape, dtype: DType, axes: list[ResizedAxis]) -> Plan:
-        grids = {
-            axis: grid
-            for axis, grid in self._grids(how, [axis for axis in axes if not axis.kept]).items()
-            if grid.in_length != grid.out_length or grid.scale != 1
-        }
+        grids = self._moving(how, self._grids(how, [axis for axis in axes if not axis.kept]))
         if len(grids) > MOST_AXES:
             raise ShapeError(f"one to three axes can be resized, not {len(grids)}")
         if how.mode == "nearest":
-            passes = [
-                Pass(axis, Rounded(grid.in_length, grid.out_length, grid, self.nearest_mode))
-                for axis, grid in grids.items()
-            ]
+            rounding = self.nearest_mode, self._tie_width
+            passes = [Pass(a, Rounded(*g[:2], g, *rounding)) for a, g in grids.items()]
             return plan_picks(shape, dtype, passes)
         return plan_float(shape, dtype, [Pass(a, self._blender(how, g)) for a, g in grids.items()])
+
+    def _nodes(self, **shared: Any) -> Iterator[tuple[Self, Filter]]:
+        """Yield a node for each filter, with these attributes besides."""
+        node = functools.partial(dataclasses.replace, self, **shared)
+        for rounding in get_args(Rounding):
+            yield node(nearest_mode=rounding), Filter("nearest")
+        yield node(), Filter("linear")
+        for exclude in (False, True):
+            yield node(exclude_outside=exclude), Filter("linear", antialias=True)
+            for antialias, a in itertools.product((False, True), (-0.75, -0.5)):
+                how = Filter("cubic", antialias=antialias)
+                yield node(cubic_coeff_a=a, exclude_outside=exclude), how
+
+    def _moving(self, how: Filter, grids: dict[int, "Grid"]) -> dict[int, "Grid"]:
+        """Leave out the axes that are copied."""
+        return {a: g for a, g in grids.items() if g.in_length != g.out_length or g.scale != 1}
 
     def _grids(self, how: Filter, axes: list[ResizedAxis]) -> dict[int, "Grid"]:
         transformation = self.coordinate_transformation_mode
@@ -116,6 +163,7 @@ class Onnx(Convention):
                 length,
                 scale,
                 "align_corners" if how.align_corners else transformation,
+                self._real,
             )
         return grids
 
@@ -124,11 +172,12 @@ class Onnx(Convention):
             # A model holds its scales as float32.
             scale = float(np.float32(axis.scale_factor))
             return math.floor(axis.in_length * scale), scale
+        real = self._real
         if self.keep_aspect_ratio_policy == "stretch":
-            return axis.out_length, axis.out_length / axis.in_length
+            return axis.out_length, float(real(axis.out_length) / axis.in_length)
         choose = min if self.keep_aspect_ratio_policy == "not_larger" else max
-        scale = choose(other.out_length / other.in_length for other in axes)
-        return math.floor(axis.in_length * scale + 0.5), scale
+        scale = choose(float(real(other.out_length) / other.in_length) for other in axes)
+        return math.floor(float(real(scale) * axis.in_length) + 0.5), scale
 
     def _blender(self, how: Filter, grid: "Grid") -> "Blended":
         curve = common.Curve(
@@ -145,10 +194,25 @@ class Grid(NamedTuple):
     out_length: int
     scale: float
     transformation: Transformation
+    real: Real
+
+    @property
+    def placement(self) -> Placement:
+        is_by_size = self.scale == float(self.real(self.out_length) / self.in_length)
+        step = self.in_length / self.out_length if is_by_size else 1 / self.scale
+        match self.transformation:
+            case "align_corners" if min(self.in_length, self.out_length) > 1:
+                return Placement.centred((self.in_length - 1) / (self.out_length - 1), 0)
+            case "align_corners" | "pytorch_half_pixel" if self.out_length == 1:
+                return Placement.centred(step, 0)
+            case "asymmetric":
+                return Placement.centred(step, 0)
+            case "half_pixel_symmetric":
+                return Placement(step, (self.in_length - step * self.out_length) / 2)
+        return Placement(step)
 
     def coordinates(self, start: int, stop: int) -> Floats:
-        output = np.arange(start, stop, dtype=np.float64)
-        offset = 0.0
+        output: Floats = np.arange(start, stop).astype(self.real)
         match self.transformation:
             case "asymmetric":
                 return output / self.scale
@@ -157,22 +221,32 @@ class Grid(NamedTuple):
             case "align_corners":
                 return output * (self.in_length - 1) / (self.out_length - 1)
             case "half_pixel_symmetric":
-                offset = self.in_length / 2 * (1 - self.out_length / (self.scale * self.in_length))
-        return offset + (output + 0.5) / self.scale - 0.5
+                covered = self.out_length / (self.real(self.scale) * self.in_length)
+                offset = self.in_length / 2 * (1 - covered)
+                exact = offset + (output.astype(np.float64) + 0.5) / self.scale - 0.5
+                return exact.astype(self.real)
+        return (output + 0.5) / self.scale - 0.5
 
 
 @dataclass(frozen=True)
 class Rounded(common.Picker):
     grid: Grid
     rounding: Rounding
+    tie_width: float
+
+    @property
+    def placement(self) -> Placement:
+        """Asymmetric picks are PyTorch's `nearest`, which counts as half-pixel."""
+        placement = self.grid.placement
+        return Placement(placement.step) if self.grid.transformation == "asymmetric" else placement
 
     def indices(self, start: int, stop: int) -> Floats:
         coordinate = self.grid.coordinates(start, stop)
         below = np.floor(coordinate)
         fraction = coordinate - below
         rounds_up = {
-            "round_prefer_floor": fraction > 0.5,
-            "round_prefer_ceil": fraction >= 0.5,
+            "round_prefer_floor": fraction - 0.5 > self.tie_width,
+            "round_prefer_ceil": fraction - 0.5 >= -self.tie_width,
             "floor": False,
             "ceil": fraction > 0,
         }
@@ -185,13 +259,15 @@ class Blended(common.Convolved):
     grid: Grid
     exclude_outside: bool
 
+    @property
+    def placement(self) -> Placement:
+        return self.grid.placement
+
     def coordinates(self, start: int, stop: int) -> Floats:
         return self.grid.coordinates(start, stop)
 
     def weigh(self, sample: Integers, weight: Floats) -> Floats:
-        if self.exclude_outside:
-            return np.where((sample >= 0) & (sample < self.in_length), weight, 0)
-        return weight
+        return self.cut_off(sample, weight) if self.exclude_outside else weight
 
 
 def _one_of(choices: Any) -> tuple[Callable[[Any], str], str]:

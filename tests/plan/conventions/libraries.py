@@ -3,6 +3,7 @@
 import cv2
 import numpy as np
 import onnx
+import onnxruntime
 from onnx.reference import ReferenceEvaluator
 from PIL import Image
 
@@ -43,6 +44,21 @@ def onnx_resize(array, size=None, factors=None, **attributes):
     names = ["X", "", "scales"] if factors else ["X", "", "", "sizes"]
     node = onnx.helper.make_node("Resize", names, ["Y"], **attributes)
     return ReferenceEvaluator(node).run(None, {"X": array, **inputs})[0]
+
+
+def onnxruntime_resize(array, size=None, factors=None, **attributes):
+    target = onnx.numpy_helper.from_array(np.float32(factors) if factors else np.int64(size), "T")
+    names = ["X", "", "T"] if factors else ["X", "", "", "T"]
+    node = onnx.helper.make_node("Resize", names, ["Y"], **attributes)
+    kind = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+    x, y = ([onnx.helper.make_tensor_value_info(name, kind, None)] for name in "XY")
+    graph = onnx.helper.make_graph([node], "resize", x, y, [target])
+    opsets = [onnx.helper.make_opsetid("", 19)]
+    model = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=9)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return session.run(None, {"X": array})[0]
 
 
 def noise(rng, shape, dtype):

@@ -10,9 +10,10 @@ import pytest
 from click.testing import CliRunner
 
 import tensortool as tt
+from tensortool.backends.devices import backend
 from tensortool.cli.main import program
 from tensortool.errors import OptionError, OptionTypeError, ShapeError
-from tensortool.inspection.identify.candidates import by_size
+from tensortool.inspection.identify.candidates import rare, usual
 from tensortool.plan.conventions import convention_named
 from tensortool.plan.conventions.common import add_repeatedly
 from tests.plan.conventions.libraries import noise
@@ -30,7 +31,7 @@ def test_repeated_addition_keeps_its_rounding_errors():
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32])
 @pytest.mark.parametrize(("shape", "size"), [((90, 7), (31, 1)), ((13, 200), (58, 77))])
 def test_tables_are_the_same_in_any_range(dtype, shape, size):
-    for candidate in by_size(size):
+    for candidate in usual(size, np.dtype(dtype)):
         plan = candidate.resize(size).plan(shape, np.dtype(dtype), (0, 1))
         assert pickle.loads(pickle.dumps(plan)) == plan
         for _, sampler, _ in plan.passes:
@@ -56,6 +57,13 @@ def test_tables_are_the_same_in_any_range(dtype, shape, size):
         ("opencv", {"mode": "area", "size": 0}, "at least 1"),
         ("onnx", {"mode": "area"}, "no mode area"),
         ("onnx", {"antialias": True}, "cannot antialias"),
+        ("tensorflow", {"mode": "linear", "align_corners": True}, "cannot align corners"),
+        ("tensorflow-1", {"mode": "linear", "antialias": True}, "cannot antialias"),
+        ("tensorflow-1", {"mode": "lanczos"}, "no mode lanczos"),
+        ("scipy", {"mode": "linear", "antialias": True}, "cannot antialias"),
+        ("scipy", {"mode": "linear", "align_corners": False}, "always aligns corners"),
+        ("skimage", {"mode": "area"}, "no mode area"),
+        ("skimage", {"mode": "cubic", "align_corners": True}, "cannot align corners"),
         ("pillow-9", {}, "no convention 'pillow-9'.*pillow-11"),
     ],
 )
@@ -73,7 +81,14 @@ def test_image_libraries_refuse_three_axes(convention):
 @pytest.mark.parametrize("size", [(171, 90), (700, 233)])
 @pytest.mark.parametrize(
     ("convention", "mode"),
-    [("pillow", "nearest"), ("pillow", "bicubic"), ("opencv", "area"), ("onnx", "bicubic")],
+    [
+        ("pillow", "nearest"),
+        ("pillow", "bicubic"),
+        ("opencv", "area"),
+        ("onnx", "bicubic"),
+        ("tensorflow", "area"),
+        ("scipy", "bicubic"),
+    ],
 )
 def test_bands_and_dask_chunks_change_nothing(tmp_path, convention, mode, size):
     image = noise(np.random.default_rng(1), (601, 203, 3), np.uint8)
@@ -89,6 +104,27 @@ def test_bands_and_dask_chunks_change_nothing(tmp_path, convention, mode, size):
     result = CliRunner().invoke(program, arguments)
     assert result.exit_code == 0, result.output
     assert np.array_equal(np.load(target), whole)
+
+
+def test_a_ramp_shows_where_each_sampler_says_that_its_outputs_lie():
+    ramp, float32 = np.arange(200, dtype=np.float32), np.dtype(np.float32)
+    for candidate in usual((73,), float32) + rare(float32):
+        for factors in (None, (0.3691,)):
+            resize = candidate._replace(factors=factors).resize((73,))
+            plan = resize.plan(ramp.shape, float32, (0,))
+            ((_, sampler, _),) = plan.passes
+            step, offset = sampler.placement.step, sampler.placement.offset
+            taps = sampler.taps(0, sampler.out_length)
+            if taps.weight is None:
+                # A pick may be most of an output's width from its centre.
+                read, tolerance = taps.first, step / 2 + 1
+            else:
+                read, tolerance = backend("cpu").apply(plan, ramp, 1)[0], 0.1
+            errors = (read - (step * np.arange(len(read)) + offset))[10:-10]
+            assert np.abs([errors[:26].mean(), errors[26:].mean()]).max() < tolerance, (
+                candidate,
+                factors,
+            )
 
 
 def test_names():

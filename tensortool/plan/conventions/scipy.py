@@ -1,0 +1,140 @@
+"""SciPy's `ndimage.zoom` (1.17) of orders 0, 1 and 3, with mirrored edges."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensortool.core.boxes import Shape
+from tensortool.core.coordinates import Placement
+from tensortool.core.spec import DType
+from tensortool.errors import OptionError
+from tensortool.plan.conventions import common
+from tensortool.plan.passes import Pass, Plan
+from tensortool.plan.resize import Convention, Filter, ResizedAxis, plan_float, plan_picks
+from tensortool.plan.taps import Floats, Sampler, Taps, picks
+
+ORDERS = {"nearest": 0, "linear": 1, "cubic": 3}
+# The prefilter that turns samples into a cubic spline's coefficients falls by this much a sample.
+POLE = math.sqrt(3) - 2
+# With the spline's own four that makes 24 taps, beyond which no weight is above 2e-7.
+PREFILTER_RADIUS = 10
+# SciPy cuts a Gaussian off at this many standard deviations.
+GAUSSIAN_REACH = 4
+
+
+class SciPy(Convention):
+    """A scale factor only sets the size, which is rounded. The corners are always aligned."""
+
+    name = "scipy"
+
+    def candidates(self, size: Shape) -> Iterable[tuple[Convention, Filter]]:
+        return [(self, Filter(mode)) for mode in ORDERS]
+
+    def call(self, how: Filter, size: Shape, factors: tuple[float, ...] | None) -> str:
+        zoom = f"np.divide({size}, x.shape)"
+        return f'scipy.ndimage.zoom(x, {zoom}, order={ORDERS[how.mode]}, mode="mirror")'
+
+    def check(self, how: Filter) -> None:
+        common.check_offered("SciPy", how, ORDERS)
+        if how.antialias:
+            raise OptionError("SciPy cannot antialias", hint="skimage can")
+        if how.align_corners is False:
+            raise OptionError("SciPy always aligns corners", hint="skimage never does")
+
+    def plan(self, how: Filter, shape: Shape, dtype: DType, axes: list[ResizedAxis]) -> Plan:
+        splines = {
+            axis.axis: self._spline(how, axis.in_length, length)
+            for axis in axes
+            if (length := _rounded_length(axis)) != axis.in_length
+        }
+        passes = [Pass(axis, spline) for axis, spline in splines.items()]
+        if how.mode == "nearest" and all(spline.reach == 1 for spline in splines.values()):
+            return plan_picks(shape, dtype, passes)
+        return plan_float(shape, dtype, passes)
+
+    def _spline(self, how: Filter, in_length: int, out_length: int) -> "Spline":
+        step = (in_length - 1) / (out_length - 1) if out_length > 1 else 1
+        return Spline(in_length, out_length, ORDERS[how.mode], step)
+
+
+def _rounded_length(axis: ResizedAxis) -> int:
+    factor = axis.scale_factor
+    return axis.out_length if factor is None else round(axis.in_length * factor)
+
+
+@dataclass(frozen=True)
+class Spline(Sampler):
+    """A Gaussian blur, a spline's prefilter and the spline itself, joined into one table.
+
+    Each is a convolution of the mirrored axis, so their weights can be convolved instead.
+    """
+
+    order: int
+    step: float
+    # How far the middle of a sample is from where coordinates begin.
+    half: float = 0
+    sigma: float = 0
+
+    @property
+    def placement(self) -> Placement:
+        # A lone sample has no corners to align, and fills the whole extent.
+        return super().placement if self.half or not self.step else Placement.centred(self.step, 0)
+
+    @property
+    def blur_radius(self) -> int:
+        return int(GAUSSIAN_REACH * self.sigma + 0.5)
+
+    @property
+    def radius(self) -> int:
+        """How many taps the blur and the prefilter add on either side."""
+        return self.blur_radius + PREFILTER_RADIUS * (self.order == 3)
+
+    @property
+    def reach(self) -> int:
+        return min(self.order + 1 + 2 * self.radius, self.in_length)
+
+    @property
+    def row_bytes(self) -> int:
+        return 32 * (self.order + 1 + 2 * self.radius)
+
+    def taps(self, start: int, stop: int) -> Taps:
+        coordinate = (np.arange(start, stop) + self.half) * self.step - self.half
+        sample = np.floor(coordinate + 0.5 * (self.order == 0))
+        if not (self.order or self.radius):
+            return picks(sample.astype(np.int64).clip(0, self.in_length - 1))
+        kernel = self._kernel()
+        weight = np.zeros((stop - start, self.order + len(kernel)))
+        for tap, basis in enumerate(self._basis(coordinate - sample)):
+            weight[:, tap : tap + len(kernel)] += basis[:, None] * kernel
+        return self._mirrored(sample.astype(np.int64) - self.order // 2 - self.radius, weight)
+
+    def _basis(self, fraction: Floats) -> list[Floats]:
+        """Return the B-spline's weight for each of its taps."""
+        rest = 1 - fraction
+        if self.order < 3:
+            return [rest, fraction] if self.order else [np.ones_like(fraction)]
+        before, after = (2 / 3 - t**2 + t**3 / 2 for t in (fraction, rest))
+        return [rest**3 / 6, before, after, fraction**3 / 6]
+
+    def _kernel(self) -> Floats:
+        kernel: Floats = np.ones(1)
+        if radius := self.blur_radius:
+            kernel = np.exp(-0.5 * (np.arange(-radius, radius + 1) / self.sigma) ** 2)
+        if self.order == 3:
+            distance = np.abs(np.arange(-PREFILTER_RADIUS, PREFILTER_RADIUS + 1))
+            kernel = np.convolve(kernel, POLE**distance)
+        normalised: Floats = kernel / kernel.sum()
+        return normalised
+
+    def _mirrored(self, first: np.ndarray, weight: Floats) -> Taps:
+        """Add the weight of each tap past an edge to that of its mirror image."""
+        outputs, width = weight.shape
+        period = max(2 * (self.in_length - 1), 1)
+        sample = (first[:, None] + np.arange(width)) % period
+        first = first.clip(0, self.in_length - self.reach)
+        column = np.minimum(sample, period - sample) - first[:, None]
+        slot = column + np.arange(outputs)[:, None] * self.reach
+        folded = np.bincount(slot.ravel(), weight.ravel(), outputs * self.reach)
+        return Taps(first, np.full(outputs, self.reach), folded.reshape(outputs, self.reach))
