@@ -15,11 +15,13 @@ if TYPE_CHECKING:
     from tensortool.ops.named import Named
     from tensortool.ops.unflatten import unflatten
     from tensortool.plan.conventions.onnx import Onnx
+    from tensortool.plan.conventions.onnxruntime import OnnxRuntime
 
 __version__ = "1.0.0"
 __all__ = [
     "Named",
     "Onnx",
+    "OnnxRuntime",
     "TensorToolError",
     "adaptive_max_pool",
     "flatten",
@@ -35,6 +37,7 @@ __all__ = [
 _HOMES = {
     "Named": "ops.named",
     "Onnx": "plan.conventions.onnx",
+    "OnnxRuntime": "plan.conventions.onnxruntime",
     "adaptive_max_pool": "ops.adaptive_max_pool",
     "flatten": "ops.flatten",
     "interpolate": "ops.interpolate",

@@ -79,6 +79,10 @@ class Convention(ABC):
     def candidates(self, size: Shape) -> Iterable[tuple["Convention", Filter]]:
         """List the resizes for `identify` to try; of equal ones, the likelier comes first."""
 
+    def is_distinct_for(self, dtype: DType) -> bool:
+        """Tell whether it is worth trying on this type, or only repeats another convention."""
+        return True
+
     def rare_candidates(self) -> Iterable[tuple["Convention", Filter]]:
         """List those that move the usual grid a little, to be tried when no other is exact."""
         return ()
