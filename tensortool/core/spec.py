@@ -1,12 +1,14 @@
 """All that is known about an array besides its values."""
 
 import math
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensortool.core.axes import Names
 from tensortool.core.boxes import Shape
+from tensortool.core.coordinates import Coordinates, Placement
 
 DType = np.dtype[Any]
 # Importing `numpy.typing` for its own would add to the start of every command.
@@ -24,6 +26,48 @@ OFFSET_LAB = "ICCLab"  # a and b are offset by half the range, and so can be ble
 PREMULTIPLIED = "premultiplied"  # grey or RGB that is already multiplied by alpha
 
 
+class ColorTags(NamedTuple):
+    """What colours the values stand for, where that is not said by an ICC profile."""
+
+    # The primaries and the transfer function, as ITU-T H.273 numbers them.
+    cicp: tuple[int, int] | None = None
+    # As in PNG: 1 is linear light, and 1 / 2.2 is usual.
+    gamma: float | None = None
+    # x and y of white, red, green and blue.
+    chromaticities: tuple[float, ...] | None = None
+
+
+class Metadata(NamedTuple):
+    """What a picture says about itself, besides what its values mean."""
+
+    exif: bytes | None = None  # a TIFF structure, from its byte order mark on
+    xmp: bytes | None = None
+    text: tuple[tuple[str, str], ...] = ()  # keywords, as in PNG, and their text
+
+
+class Channel(NamedTuple):
+    """What a file says of one channel, or band."""
+
+    # "alpha", a colour such as "red", or None for plain data.
+    role: str | None = None
+    name: str | None = None
+    # A stored value means `scale * value + offset` of `unit`.
+    scale: float = 1.0
+    offset: float = 0.0
+    unit: str | None = None
+
+
+class Storage(NamedTuple):
+    """How an input was stored, so that an output of its format is stored alike."""
+
+    # "geotiff", "ome-tiff", "imagej" or "ome-zarr".
+    flavor: str | None = None
+    # A lossless one of TIFF's, by its number.
+    compression: int | None = None
+    # Pairs of our name for an axis and the file's, such as H and y.
+    axis_names: tuple[tuple[str, str], ...] = ()
+
+
 class ArraySpec(NamedTuple):
     """Describes an array before it exists, so that a job is checked before any work. Hashable."""
 
@@ -38,12 +82,21 @@ class ArraySpec(NamedTuple):
     # In use, where a uint16 image has fewer than 16.
     bits: int | None = None
     icc_profile: bytes | None = None
+    color_tags: ColorTags | None = None
+    # Only if it is to be written: it differs from file to file, and steps are cached by spec.
+    metadata: Metadata | None = None
+    # What the file holds that was not read, such as "EXIF" or "a gain map". An output says so.
+    left_out: tuple[str, ...] = ()
     # Of each frame of an animation, in milliseconds.
     durations: tuple[float, ...] | None = None
     # How often an animation runs; 0 is for ever.
     plays: int = 0
     # The value that marks a hole. NaN is always `math.nan`, so that equal specs compare equal.
     nodata: float | None = None
+    coordinates: Coordinates | None = None
+    # One for each channel, where the file says more than their number implies.
+    channels: tuple[Channel, ...] | None = None
+    storage: Storage = Storage()
 
     @property
     def size(self) -> int:
@@ -55,6 +108,18 @@ class ArraySpec(NamedTuple):
 
     def axis_named(self, name: str) -> int | None:
         return self.names.index(name) if self.names and name in self.names else None
+
+    def moved(self, placements: Mapping[int, Placement]) -> "ArraySpec":
+        """Return the spec with its coordinates after a step that resamples these axes."""
+        if self.coordinates is None:
+            return self
+        return self._replace(coordinates=self.coordinates.moved(placements))
+
+    def with_rulers_of(self, axes: Iterable[int | None]) -> "ArraySpec":
+        """Return the spec with its coordinates after a step that reorders, adds or drops axes."""
+        if self.coordinates is None:
+            return self
+        return self._replace(coordinates=self.coordinates.of_axes(axes))
 
 
 Specs = tuple[ArraySpec, ...]
