@@ -49,10 +49,10 @@ class SciPy(Convention):
             for axis in axes
             if (length := _rounded_length(axis)) != axis.in_length
         }
-        passes = [Pass(axis, spline) for axis, spline in splines.items()]
-        if how.mode == "nearest" and all(spline.reach == 1 for spline in splines.values()):
+        if how.mode == "nearest" and not any(spline.radius for spline in splines.values()):
+            passes = [Pass(axis, Picked(**vars(spline))) for axis, spline in splines.items()]
             return plan_picks(shape, dtype, passes)
-        return plan_float(shape, dtype, passes)
+        return plan_float(shape, dtype, [Pass(*each) for each in splines.items()])
 
     def _spline(self, how: Filter, in_length: int, out_length: int) -> "Spline":
         step = (in_length - 1) / (out_length - 1) if out_length > 1 else 1
@@ -102,8 +102,6 @@ class Spline(Sampler):
     def taps(self, start: int, stop: int) -> Taps:
         coordinate = (np.arange(start, stop) + self.half) * self.step - self.half
         sample = np.floor(coordinate + 0.5 * (self.order == 0))
-        if not (self.order or self.radius):
-            return picks(sample.astype(np.int64).clip(0, self.in_length - 1))
         kernel = self._kernel()
         weight = np.zeros((stop - start, self.order + len(kernel)))
         for tap, basis in enumerate(self._basis(coordinate - sample)):
@@ -138,3 +136,10 @@ class Spline(Sampler):
         slot = column + np.arange(outputs)[:, None] * self.reach
         folded = np.bincount(slot.ravel(), weight.ravel(), outputs * self.reach)
         return Taps(first, np.full(outputs, self.reach), folded.reshape(outputs, self.reach))
+
+
+class Picked(Spline):
+    """Order 0 without a blur, whose one tap needs no weight."""
+
+    def taps(self, start: int, stop: int) -> Taps:
+        return picks(super().taps(start, stop).first)

@@ -16,6 +16,7 @@ from tensortool.errors import OptionError, OptionTypeError, ShapeError
 from tensortool.inspection.identify.candidates import rare, usual
 from tensortool.plan.conventions import convention_named
 from tensortool.plan.conventions.common import add_repeatedly
+from tensortool.plan.passes import Arithmetic
 from tests.plan.conventions.libraries import noise
 
 
@@ -36,6 +37,7 @@ def test_tables_are_the_same_in_any_range(dtype, shape, size):
         assert pickle.loads(pickle.dumps(plan)) == plan
         for _, sampler, _ in plan.passes:
             whole = sampler.taps(0, sampler.out_length)
+            assert (whole.weight is None) == (plan.arithmetic is Arithmetic.PICK), candidate
             assert (np.diff([whole.first, whole.last]) >= 0).all(), candidate
             assert 1 <= whole.count.min() <= whole.count.max() <= sampler.reach, candidate
             for output in range(0, sampler.out_length, 7):
@@ -106,25 +108,23 @@ def test_bands_and_dask_chunks_change_nothing(tmp_path, convention, mode, size):
     assert np.array_equal(np.load(target), whole)
 
 
-def test_a_ramp_shows_where_each_sampler_says_that_its_outputs_lie():
-    ramp, float32 = np.arange(200, dtype=np.float32), np.dtype(np.float32)
-    for candidate in usual((73,), float32) + rare(float32):
-        for factors in (None, (0.3691,)):
-            resize = candidate._replace(factors=factors).resize((73,))
-            plan = resize.plan(ramp.shape, float32, (0,))
-            ((_, sampler, _),) = plan.passes
-            step, offset = sampler.placement.step, sampler.placement.offset
-            taps = sampler.taps(0, sampler.out_length)
-            if taps.weight is None:
-                # A pick may be most of an output's width from its centre.
-                read, tolerance = taps.first, step / 2 + 1
-            else:
-                read, tolerance = backend("cpu").apply(plan, ramp, 1)[0], 0.1
-            errors = (read - (step * np.arange(len(read)) + offset))[10:-10]
-            assert np.abs([errors[:26].mean(), errors[26:].mean()]).max() < tolerance, (
-                candidate,
-                factors,
-            )
+@pytest.mark.parametrize("factors", [None, (0.3691,)])
+@pytest.mark.parametrize(
+    "name", ["onnx", "onnxruntime", "tensorflow", "tensorflow-1", "scipy", "skimage"]
+)
+def test_a_ramp_shows_where_a_sampler_says_that_its_outputs_lie(name, factors):
+    ramp = np.arange(200, dtype=np.float32)
+    for candidate in usual((73,), ramp.dtype) + rare(ramp.dtype):
+        if candidate.convention.name != name:
+            continue
+        resize = candidate._replace(factors=factors).resize((73,))
+        plan = resize.plan(ramp.shape, ramp.dtype, (0,))
+        placement = plan.samplers[0].placement
+        (read,) = backend("cpu").apply(plan, ramp, 1)
+        errors = (read - placement.step * np.arange(len(read)) - placement.offset)[10:-10]
+        # Picks that start from the first sample count as half-pixel, and so lag behind.
+        tolerance = placement.step / 2 + 0.5 if candidate.how.mode == "nearest" else 0.05
+        assert max(abs(half.mean()) for half in np.array_split(errors, 2)) < tolerance, candidate
 
 
 def test_names():
