@@ -1,0 +1,75 @@
+"""Resizes that are valid, but seldom what was meant."""
+
+import math
+import sys
+import warnings
+from typing import Any
+
+import numpy as np
+
+from tensortool.core.boxes import Shape
+from tensortool.core.resources import Note
+from tensortool.core.spec import ArraySpec
+from tensortool.ops.axis_options import LEAST_IMAGE_SIDE, MOST_CHANNELS
+
+# A length this close below a whole number was meant to be that number.
+_NEAR_MISS = 0.005
+# Proportions within this share of each other are those of one scene.
+_SAME_PROPORTION = 0.05
+
+
+def note_aliasing(spec: ArraySpec, before: Shape, after: Shape, note: Note) -> None:
+    """For a resize that is nearest only because no mode was given."""
+    channels = spec.axis_named("C")
+    is_photograph = channels is not None and spec.shape[channels] in (3, 4)
+    if is_photograph and spec.dtype.kind == "u" and math.prod(after) < math.prod(before):
+        note(
+            "the default mode, nearest, skips pixels when it shrinks a picture; "
+            "--mode bilinear --antialias uses them all"
+        )
+
+
+def note_near_misses(lengths: Shape, factors: tuple[float, ...], note: Note) -> None:
+    for length, factor in zip(lengths, factors, strict=True):
+        if (exact := length * factor) % 1 > 1 - _NEAR_MISS:
+            note(
+                f"{length} x {factor} falls just short of {math.ceil(exact)}, and is rounded "
+                f"down to {math.floor(exact)}; --size gives exact lengths"
+            )
+
+
+def note_swapped_sides(before: Shape, after: Shape, note: Note) -> None:
+    """For sizes from another file, which may have been turned upright when this one was not."""
+    if len(before) != 2 or 0 in (*before, *after):
+        return
+    old, new = before[0] / before[1], after[0] / after[1]
+    is_swapped = math.isclose(old, 1 / new, rel_tol=_SAME_PROPORTION)
+    if is_swapped and not math.isclose(old, new, rel_tol=_SAME_PROPORTION):
+        note(
+            "--size-from swaps the proportions of height and width; if an EXIF tag turns only "
+            "one of the two files, --ignore-orientation takes both as they are stored"
+        )
+
+
+def is_pillow_image(x: object) -> bool:
+    """Whoever has such an image has imported Pillow, so we need not."""
+    pillow = sys.modules.get("PIL.Image")
+    return pillow is not None and isinstance(x, pillow.Image)
+
+
+def picture_axes(x: Any) -> tuple[int, int] | None:
+    """Return a Pillow image's height and width. Of a bare array that looks like one, only warn."""
+    if not isinstance(x, np.ndarray):
+        return (0, 1) if is_pillow_image(x) else None
+    shape = x.shape
+    if (
+        len(shape) in (3, 4)
+        and shape[-1] <= MOST_CHANNELS
+        and min(shape[-3:-1]) >= LEAST_IMAGE_SIDE
+    ):
+        warnings.warn(
+            f"shape {shape} looks channels-last, but its last axis is resized, as in PyTorch; "
+            "pass axes=(-3, -2) for its height and width, or other `axes` to silence this",
+            stacklevel=3,
+        )
+    return None

@@ -1,0 +1,1 @@
+"""The operator of `prepare`, and the steps that only it needs."""

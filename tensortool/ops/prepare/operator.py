@@ -1,0 +1,241 @@
+"""The operator of `prepare`: colour, resize, crop, padding, scaling and layout, in that order."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from tensortool.core.axes import Names, parse_names
+from tensortool.core.pipeline import Step, result_of
+from tensortool.core.resources import Note
+from tensortool.core.spec import ArraySpec, DType
+from tensortool.errors import DTypeError, OptionError, ShapeError
+from tensortool.ops import arguments
+from tensortool.ops.arguments import Sizes
+from tensortool.ops.axis_options import MOST_CHANNELS, AxisOptions
+from tensortool.ops.pointwise import conversion
+from tensortool.ops.prepare.color import CHANNELS, choosing_steps, mixing_steps
+from tensortool.ops.prepare.framing import Pad, centre_box, only_for
+from tensortool.ops.prepare.standardize import FLOAT32, Standardize
+from tensortool.ops.reshape import Rename, Reshape
+from tensortool.ops.resize import Resize
+from tensortool.ops.slicing import Slice
+from tensortool.ops.transpose import Transpose
+
+PerChannel = float | Sequence[float]
+
+PLANE = ("H", "W")
+
+
+class Prepare(NamedTuple):
+    """An `Operator`. `tensortool.prepare` explains the options, and `of` takes them as it does."""
+
+    resize: Resize | None = None
+    # None for a mask.
+    color: str | None = "rgb"
+    crop: tuple[int, ...] | None = None
+    crop_rounding: str = "even"
+    pad: tuple[int, ...] | None = None
+    fill: tuple[float, ...] | None = None
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
+    # None keeps the input's.
+    dtype: DType | None = FLOAT32
+    layout: Names | None = None
+
+    @classmethod
+    def of(
+        cls,
+        resize: Resize | None,
+        color: str | None,
+        crop: Sizes | None,
+        crop_rounding: str,
+        pad: Sizes | None,
+        fill: PerChannel | None,
+        mean: PerChannel | None,
+        std: PerChannel | None,
+        dtype: Any,
+        layout: str | Sequence[str] | None,
+        labels: bool,
+    ) -> "Prepare":
+        if labels and any(option is not None for option in (color, mean, std)):
+            raise OptionError("labels have no colour, mean or deviation", hint="leave those out")
+        return cls(
+            resize,
+            None if labels else color or "rgb",
+            _sizes(crop, "the crop"),
+            crop_rounding,
+            _sizes(pad, "the padded size"),
+            _reals(fill, "the fill"),
+            _reals(mean, "a mean"),
+            _reals(std, "a deviation"),
+            arguments.optional_dtype(FLOAT32 if dtype is None and not labels else dtype),
+            parse_names(layout) if isinstance(layout, str) else layout and tuple(layout),
+        )
+
+    @property
+    def keeps_labels(self) -> bool:
+        return self.color is None
+
+    def check(self) -> None:
+        if self.resize is not None:
+            self.resize.check()
+            if self.resize.axis_count not in (None, 2):
+                raise OptionError("a picture is resized along two axes, its height and width")
+        if self.color not in (None, *CHANNELS):
+            raise OptionError(f"there is no colour {self.color!r}", hint="use rgb, bgr or gray")
+        if self.crop_rounding not in ("even", "down"):
+            raise OptionError(f"the crop's rounding is even or down, not {self.crop_rounding!r}")
+        if self.fill is not None and self.pad is None:
+            raise OptionError("there is a fill, but nothing to fill", hint="give --pad too")
+        self._check_per_channel()
+
+    def steps(self, spec: ArraySpec) -> tuple[Step, ...]:
+        chain = _Chain(spec)
+        chain.add(*self._naming_steps(spec))
+        source, plane = chain.spec, chain.axes(PLANE)
+        if self.color is not None:
+            chain.add(*mixing_steps(source, *chain.axes("C"), self.color))
+        if self.resize is not None:
+            chain.add(*self.resize._replace(axes=plane).steps(chain.spec))
+        if self.crop is not None:
+            sizes = dict(zip(plane, self.crop, strict=True))
+            box = centre_box(chain.spec.shape, sizes, self.crop_rounding == "down")
+            chain = _Chain(spec).add(*only_for(box, chain.steps))
+        if self.color is not None:
+            chain.add(*choosing_steps(chain.spec, *chain.axes("C"), self.color))
+        # The layout is a view, which the first step that copies then makes real at no extra cost.
+        chain.add(Transpose.to_layout(self.layout or _channels_first(chain.spec), chain.spec))
+        if self.pad is not None:
+            sizes = dict(zip(chain.axes(PLANE), self.pad, strict=True))
+            chain.add(Pad.around(chain.spec, sizes, self.fill or (0,)))
+        if self.color is not None and self._is_float:
+            chain.add(Standardize(*chain.axes("C"), CHANNELS[self.color], self.mean, self.std))
+        if self.dtype is not None:
+            chain.add(*conversion(chain.spec.dtype, self.dtype))
+        return chain.steps
+
+    def for_file(
+        self, spec: ArraySpec, options: AxisOptions, size_from: ArraySpec | None, note: Note
+    ) -> tuple[Self, Names | None]:
+        names = picture_names(spec)
+        if self.color and self.dtype == np.uint8 and spec.dtype != np.uint8:
+            note(f"{spec.dtype} values are clipped to uint8; only a float --dtype scales them")
+        if self.resize is None:
+            return self, names
+        # Alpha is dropped, so nothing need be said of it.
+        plane = ArraySpec(tuple([spec.shape[names.index(n)] for n in PLANE]), spec.dtype, PLANE)
+        resize, _ = self.resize.for_file(plane, AxisOptions(axes=PLANE), size_from, note)
+        return self._replace(resize=resize), names
+
+    @property
+    def _is_float(self) -> bool:
+        return self.dtype is not None and self.dtype.kind == "f"
+
+    def _check_per_channel(self) -> None:
+        count = CHANNELS.get(self.color or "gray")
+        for name, values in {"fill": self.fill, "mean": self.mean, "std": self.std}.items():
+            if values is not None and len(values) not in (1, count):
+                raise OptionError(
+                    f"--{name} has {len(values)} values, but the result has "
+                    + ("one channel" if count == 1 else f"{count} channels"),
+                    hint="give one value" + ("" if count == 1 else f", or {count}: one for each"),
+                )
+        if not all(map(math.isfinite, (*(self.mean or ()), *(self.std or ())))):
+            raise OptionError("means and deviations must be finite")
+        if self.std is not None and not np.array(self.std, FLOAT32).all():
+            raise OptionError(
+                "a deviation of 0 cannot be divided by",
+                hint="give --std 1 for a channel that is not to be divided",
+            )
+        if (self.mean or self.std) and not self._is_float:
+            raise OptionError(
+                f"a mean and a deviation need a float type, not {self.dtype}",
+                hint="give --dtype float32, or leave them out",
+            )
+
+    def _naming_steps(self, spec: ArraySpec) -> tuple[Step, ...]:
+        """Name the axes, and see that a picture has one for its channels, and a mask none."""
+        names, rank = picture_names(spec), len(spec.shape)
+        steps = () if names == spec.names else (Rename(names),)
+        spec = spec._replace(names=names)
+        arguments.check_not_empty(spec.shape, range(rank))
+        if self.color is None:
+            return (*steps, *_dropping_channel(spec))
+        if spec.palette is not None:
+            raise OptionError("a palette's indices are no colours", hint="--labels keeps them")
+        if spec.dtype.kind != "f" and spec.dtype.name not in ("uint8", "uint16"):
+            raise DTypeError(
+                f"a picture is uint8, uint16 or a float, not {spec.dtype}",
+                hint="convert it first, or give --labels if it is a mask",
+            )
+        if "C" in names:
+            return steps
+        return *steps, Reshape.of(spec, range(rank, rank), (1,), ("C",))
+
+
+def picture_names(spec: ArraySpec) -> Names:
+    """Return the names of a picture's axes. A bare array's channels are last, or else first."""
+    shape, names = spec.shape, spec.names or ()
+    if "H" in names and "W" in names and None not in names:
+        return names
+    if not any(names):
+        if len(shape) == 2:
+            return PLANE
+        if len(shape) in (3, 4) and (shape[-1] <= MOST_CHANNELS) != (shape[-3] <= MOST_CHANNELS):
+            return tuple("NHWC" if shape[-1] <= MOST_CHANNELS else "NCHW")[-len(shape) :]
+    raise ShapeError(
+        f"it is not clear which axes of shape {shape} are the height, width and channels",
+        hint="name every axis with --layout, such as HWC, or with tensortool.Named in Python",
+    )
+
+
+class _Chain:
+    """Steps, and the spec of what they make."""
+
+    def __init__(self, spec: ArraySpec) -> None:
+        self.spec = spec
+        self.steps: tuple[Step, ...] = ()
+
+    def add(self, *steps: Step) -> Self:
+        (self.spec,) = result_of(steps, (self.spec,))
+        self.steps += steps
+        return self
+
+    def axes(self, names: Sequence[str]) -> tuple[int, ...]:
+        return tuple(map((self.spec.names or ()).index, names))
+
+
+def _dropping_channel(spec: ArraySpec) -> tuple[Step, ...]:
+    axis = spec.axis_named("C")
+    if axis is None:
+        return ()
+    if spec.shape[axis] != 1:
+        raise ShapeError(
+            f"a mask has one channel of labels, not {spec.shape[axis]}",
+            hint="choose one with --slice C=0",
+        )
+    return (Slice.of([(axis, 0)], spec),)
+
+
+def _channels_first(spec: ArraySpec) -> Names:
+    """Frames, if there are any, stay in front."""
+    order = {"C": 1, "H": 2, "W": 3}
+    return tuple(sorted(spec.names or (), key=lambda name: order.get(str(name), 0)))
+
+
+def _sizes(value: Sizes | None, what: str) -> tuple[int, ...] | None:
+    if value is None:
+        return None
+    sizes = arguments.entries(arguments.per_axis(value, arguments.integer, what), 2)
+    if len(sizes) != 2:
+        raise OptionError(f"{what} is a height and a width, or one number for both, not {sizes}")
+    arguments.check_at_least(sizes, 1, what)
+    return sizes
+
+
+def _reals(value: PerChannel | None, what: str) -> tuple[float, ...] | None:
+    if value is None:
+        return None
+    return arguments.entries(arguments.per_axis(value, arguments.real, what))

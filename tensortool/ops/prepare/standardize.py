@@ -1,0 +1,36 @@
+"""From a picture's levels to the floats that a model expects."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensortool.core.resources import Note
+from tensortool.core.spec import Array, ArraySpec
+from tensortool.ops.pointwise import Pixelwise
+from tensortool.ops.prepare.color import white
+
+FLOAT32 = np.dtype(np.float32)
+
+
+@dataclass(frozen=True)
+class Standardize(Pixelwise):
+    """Scales to 0..1, subtracts each channel's mean and divides by its deviation.
+
+    Each operation is rounded to float32, as in torchvision, so they cannot be folded into one.
+    """
+
+    mean: tuple[float, ...] | None
+    std: tuple[float, ...] | None
+
+    def describe(self, spec: ArraySpec) -> ArraySpec:
+        return spec._replace(dtype=FLOAT32, bits=None, icc_profile=None, nodata=None)
+
+    def apply(self, values: Array, note: Note) -> Array:
+        result = values.astype(FLOAT32, order="C")
+        per_channel = (-1, *(1,) * (values.ndim - self.axis - 1))
+        result /= white(values.dtype)
+        if self.mean is not None:
+            result -= np.array(self.mean, FLOAT32).reshape(per_channel)
+        if self.std is not None:
+            result /= np.array(self.std, FLOAT32).reshape(per_channel)
+        return result
