@@ -11,6 +11,7 @@ from tensortool.cli.command import Command
 # Each is the function of that name, with _ for -, in the file of that name.
 COMMANDS = (
     "upsample",
+    "prepare",
     "unflatten",
     "flatten",
     "adaptive-maxpool",
@@ -20,6 +21,7 @@ COMMANDS = (
     "identify",
     "doctor",
 )
+ALIASES = {"resize": "upsample"}
 
 
 class Program(Command, click.Group):
@@ -27,6 +29,7 @@ class Program(Command, click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> Command | None:
+        cmd_name = ALIASES.get(cmd_name, cmd_name)
         if cmd_name not in COMMANDS:
             return None
         name = cmd_name.replace("-", "_")
@@ -37,7 +40,7 @@ class Program(Command, click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
-        if args[0] not in COMMANDS and not ctx.resilient_parsing:
+        if args[0] not in (*COMMANDS, *ALIASES) and not ctx.resilient_parsing:
             ctx.fail(f"there is no command {args[0]!r}; the commands are {', '.join(COMMANDS)}")
         return super().resolve_command(ctx, args)
 

@@ -10,6 +10,7 @@ from tensortool.ops import arrays
 from tensortool.ops.arguments import Axes, Sizes
 from tensortool.ops.modes import MODES, Mode
 from tensortool.ops.named import HostArray, Kind, apply
+from tensortool.ops.pitfalls import picture_axes
 from tensortool.ops.resize import Resize
 from tensortool.plan.resize import Convention
 
@@ -18,6 +19,7 @@ class _Keywords(arrays.Keywords, total=False):
     convention: str | Convention
     out: Any
     short_side: SupportsIndex | None
+    long_side: SupportsIndex | None
     premultiply_alpha: bool
 
 
@@ -69,13 +71,14 @@ def interpolate(
     threads: int | None = None,
     out: Any = None,
     short_side: SupportsIndex | None = None,
+    long_side: SupportsIndex | None = None,
     premultiply_alpha: bool = False,
     dtype: DTypeLike | None = None,
 ) -> Any:
     """Resize one to three axes of `x`, as `torch.nn.functional.interpolate` does.
 
     Args:
-        x: An array, a `Named` array, or anything that `numpy.asarray` takes.
+        x: An array, a `Named` array, a Pillow image, or anything that `numpy.asarray` takes.
         size: The new length of every axis, or of each; `None` as an entry keeps that axis.
         scale_factor: Instead of `size`, what to multiply the lengths by; they are rounded down.
         mode: nearest, nearest-exact, linear, bilinear, trilinear, cubic, bicubic, area or lanczos.
@@ -92,6 +95,7 @@ def interpolate(
         out: An array of the result's shape and type to write into.
         short_side: Instead of `size`, the new length of the shortest of the axes; the others
             keep their proportion.
+        long_side: The same for the longest. With `short_side`, the most that it may become.
         premultiply_alpha: Weight colours by the last channel of the axis named C.
         dtype: The result's type. The work is done in one that holds it and that of `x`.
     """
@@ -110,5 +114,8 @@ def interpolate(
         short_side,
         premultiply_alpha,
         dtype,
+        long_side=long_side,
     )
+    if axes is None and resize.axis_count in (None, 2) and resize.own_axes is None:
+        resize = resize._replace(axes=plane) if (plane := picture_axes(x)) else resize
     return apply(resize, x, resize.dtype, device, threads, out)[0]

@@ -12,12 +12,13 @@ from tensortool.core.pipeline import Step
 from tensortool.core.resources import Note
 from tensortool.core.spec import ArraySpec, DType
 from tensortool.errors import OptionError, OptionTypeError, ShapeError
-from tensortool.ops import arguments
+from tensortool.ops import arguments, pitfalls
 from tensortool.ops.alpha import Premultiply, Unpremultiply, alpha_axis
 from tensortool.ops.arguments import Axes, PerAxis, Sizes, entries, per_axis
 from tensortool.ops.axis_options import AxisOptions
 from tensortool.ops.modes import MODES
 from tensortool.ops.pointwise import conversion
+from tensortool.ops.sides import check_sides, fit_sides
 from tensortool.ops.size_from import axis_count, sizes_from
 from tensortool.plan.conventions import convention_named
 from tensortool.plan.passes import Plan
@@ -41,6 +42,8 @@ class Resize(NamedTuple):
     premultiply_alpha: bool = False
     # The type that the result will be given, whose precision the work must have.
     dtype: DType | None = None
+    long_side: int | None = None
+    is_mode_default: bool = False
 
     @classmethod
     def of(
@@ -56,6 +59,7 @@ class Resize(NamedTuple):
         short_side: SupportsIndex | None = None,
         premultiply_alpha: bool = False,
         dtype: Any = None,
+        long_side: SupportsIndex | None = None,
     ) -> "Resize":
         """With no mode, take that of the convention, or else nearest."""
         if isinstance(convention, str):
@@ -76,6 +80,8 @@ class Resize(NamedTuple):
             arguments.optional_integer(short_side, "the short side"),
             bool(premultiply_alpha),
             arguments.optional_dtype(dtype),
+            long_side=arguments.optional_integer(long_side, "the long side"),
+            is_mode_default=not (mode or convention.mode),
         )
 
     @property
@@ -93,13 +99,18 @@ class Resize(NamedTuple):
         return arguments.entry_count(self.size, self.scale_factor) or MODES[self.mode][1]
 
     @property
+    def side(self) -> int | None:
+        """The side that gives the size, if one does."""
+        return self.long_side if self.short_side is None else self.short_side
+
+    @property
     def keeps_labels(self) -> bool:
         return self.mode.startswith("nearest")
 
     def check(self) -> None:
-        if (self.size, self.scale_factor, self.short_side).count(None) != 2:
-            raise OptionError("give either a size or a scale factor, or a short side")
-        arguments.check_at_least(self.short_side, 1, "the short side")
+        if (self.size, self.scale_factor, self.side).count(None) != 2:
+            raise OptionError("give either a size or a scale factor, or a short or long side")
+        check_sides(self.short_side, self.long_side)
         if self.scale_factor is None:
             if self.recompute_scale_factor:
                 raise OptionError("the scale factor cannot be recomputed when a size is given")
@@ -120,7 +131,7 @@ class Resize(NamedTuple):
         if axes == self.own_axes == tuple(range(rank)) and rank == self.axis_count:
             # However many there are: the plan refuses to change more than three.
             return tuple(range(rank))
-        is_planar = self.mode == "lanczos" or self.short_side is not None
+        is_planar = self.mode == "lanczos" or self.side is not None
         return choose_axes(rank, axes, names, self.axis_count, 2 if is_planar else 1)
 
     def steps(self, spec: ArraySpec) -> tuple[Step, ...]:
@@ -146,7 +157,7 @@ class Resize(NamedTuple):
         if not (self.axis_count or options.axes or spec.names):
             if size_from is not None:
                 count = axis_count(size_from, spec.shape)
-            elif self.short_side is not None and len(spec.shape) == 3:
+            elif self.side is not None and len(spec.shape) == 3:
                 count = 2
         counted = self._replace(size=(1,) * count) if count else self
         axes, names = options.choose(counted, spec.shape, spec.names, note)
@@ -154,21 +165,14 @@ class Resize(NamedTuple):
         if size_from is not None:
             resize = resize._replace(size=sizes_from(size_from, spec, axes, options, note))
             resize.check()
+        resize._note_pitfalls(spec, axes, size_from is not None, note)
         is_unweighted = names and not (self.keeps_labels or self.premultiply_alpha)
         if self.convention.alpha_note and is_unweighted and alpha_axis(spec) is not None:
             note(self.convention.alpha_note)
         return resize, names
 
     def plan(self, shape: Shape, dtype: DType, axes: tuple[int, ...]) -> Plan:
-        arguments.check_not_empty(shape, axes)
-        targets = entries(self.size if self.scale_factor is None else self.scale_factor, len(axes))
-        if self.short_side is not None:
-            short = min(shape[axis] for axis in axes)
-            targets = tuple(self.short_side * shape[axis] // short for axis in axes)
-        resized = sorted(
-            self._resized(axis, shape[axis], target)
-            for axis, target in zip(axes, targets, strict=True)
-        )
+        resized = self._resized_axes(shape, axes)
         plan = self.convention.plan(self.filter, shape, arguments.numeric(dtype), resized)
         arguments.check_addressable(plan.out_shape)
         return plan
@@ -177,6 +181,26 @@ class Resize(NamedTuple):
     def _least_size(self) -> int:
         # PyTorch's area mode is an adaptive pool, which may be empty.
         return 0 if self.mode == "area" and self.convention is TORCH else 1
+
+    def _note_pitfalls(
+        self, spec: ArraySpec, axes: tuple[int, ...], has_size_from: bool, note: Note
+    ) -> None:
+        _, before, after, *_ = zip(*self._resized_axes(spec.shape, axes), strict=True)
+        if self.is_mode_default and self.mode == "nearest":
+            pitfalls.note_aliasing(spec, before, after, note)
+        if has_size_from:
+            pitfalls.note_swapped_sides(before, after, note)
+        if self.scale_factor is not None:
+            lengths = tuple([spec.shape[axis] for axis in axes])
+            pitfalls.note_near_misses(lengths, entries(self.scale_factor, len(axes)), note)
+
+    def _resized_axes(self, shape: Shape, axes: tuple[int, ...]) -> list[ResizedAxis]:
+        arguments.check_not_empty(shape, axes)
+        lengths = tuple([shape[axis] for axis in axes])
+        targets = entries(self.size if self.scale_factor is None else self.scale_factor, len(axes))
+        if self.side is not None:
+            targets = fit_sides(lengths, self.short_side, self.long_side)
+        return sorted(map(self._resized, axes, lengths, targets))
 
     def _resized(self, axis: int, length: int, target: float | None) -> ResizedAxis:
         if target is None:

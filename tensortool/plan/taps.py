@@ -94,6 +94,11 @@ class Cropped(Sampler):
     def row_bytes(self) -> int:
         return self.whole.row_bytes
 
+    @property
+    def placement(self) -> Placement:
+        step, shift = self.whole.placement
+        return Placement(step, shift + step * self.out_start - self.in_start)
+
     def taps(self, start: int, stop: int) -> Taps:
         taps = self.whole.taps(start + self.out_start, stop + self.out_start)
         return taps._replace(first=taps.first - self.in_start)

@@ -57,6 +57,12 @@ _filter = functools.partial(option, group="Filter")
     help="The new length of the shortest axis; the others keep their proportion.",
 )
 @_size(
+    "--long-side",
+    type=click.IntRange(1),
+    metavar="N",
+    help="The same for the longest axis. With --short-side, the most that it may become.",
+)
+@_size(
     "--size-from",
     type=options.PATH,
     metavar="FILE",
@@ -95,15 +101,19 @@ def upsample(**given: Any) -> None:
     """Resize arrays and images, up or down.
 
     Resizes one to three axes as torch.nn.functional.interpolate does. An INPUT is a file, a
-    directory, or - for standard input, which is also read when there is none.
+    directory, or - for standard input, which is also read when there is none. This command is
+    also called resize.
     """
     from tensortool.cli.transform import run_transform
     from tensortool.ops.axis_options import check_axes
     from tensortool.ops.resize import Resize
 
-    ways = [given[name] for name in ("size", "scale_factor", "short_side", "size_from")]
+    ways = [given[name] for name in ("size", "scale_factor", "size_from")]
+    ways.append(given["short_side"] or given["long_side"])
     if ways.count(None) != len(ways) - 1:
-        raise OptionError("give one of --size, --scale-factor, --short-side and --size-from")
+        raise OptionError(
+            "give one of --size, --scale-factor, --short-side or --long-side, and --size-from"
+        )
     resize = Resize.of(
         # The file of --size-from replaces this with its sizes.
         1 if given["size_from"] else given["size"],
@@ -114,6 +124,7 @@ def upsample(**given: Any) -> None:
         antialias=given["antialias"],
         convention=convention_named(given["convention"], given["attribute"]),
         short_side=given["short_side"],
+        long_side=given["long_side"],
         premultiply_alpha=given["premultiply_alpha"],
         dtype=given["dtype"],
     )
