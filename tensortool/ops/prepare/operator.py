@@ -28,6 +28,10 @@ PerChannel = float | Sequence[float]
 PLANE = ("H", "W")
 
 
+class BatchError(ShapeError):
+    """Results that cannot be stacked. It is the fault of the options, not of one file."""
+
+
 class Prepare(NamedTuple):
     """An `Operator`. `tensortool.prepare` explains the options, and `of` takes them as it does."""
 
@@ -189,6 +193,22 @@ def picture_names(spec: ArraySpec) -> Names:
         f"it is not clear which axes of shape {shape} are the height, width and channels",
         hint="name every axis with --layout, such as HWC, or with tensortool.Named in Python",
     )
+
+
+def check_same_row(row: ArraySpec, first: ArraySpec) -> None:
+    """Refuse a result that cannot join a batch of results like the first."""
+    if row.shape != first.shape:
+        raise BatchError(
+            f"its result has shape {row.shape}, but the batch's first has {first.shape}",
+            hint="give --frame 0 to take one frame of each file"
+            if len(row.shape) != len(first.shape)
+            else "make them equal with --crop, --pad or --size",
+        )
+    if row.dtype != first.dtype:
+        raise BatchError(
+            f"its result is {row.dtype}, but the batch's first is {first.dtype}",
+            hint="make them equal with --dtype",
+        )
 
 
 class _Chain:

@@ -1,0 +1,168 @@
+"""Preparing pictures for a model from Python: files, Pillow images and arrays."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from typing import Any, Literal, SupportsIndex
+
+import numpy as np
+
+from tensortool.backends.devices import is_on_gpu
+from tensortool.core.resources import Device, Resources
+from tensortool.core.spec import CMYK, Array, ArraySpec, DTypeLike
+from tensortool.core.threads import for_each, thread_count
+from tensortool.errors import DTypeError, OptionError
+from tensortool.execute.run import read
+from tensortool.formats.failures import naming_file_in_errors
+from tensortool.formats.images.palette import ExpandPalette
+from tensortool.formats.options import ReadOptions
+from tensortool.formats.reading import open_input
+from tensortool.ops import arguments, arrays
+from tensortool.ops.arguments import Sizes
+from tensortool.ops.modes import Mode
+from tensortool.ops.named import unwrap
+from tensortool.ops.pitfalls import is_pillow_image
+from tensortool.ops.prepare.operator import PerChannel, Prepare, check_same_row
+from tensortool.ops.prepare.resizing import resize_of
+from tensortool.plan.resize import Convention
+
+# Pillow's modes whose arrays we take as they are. It converts the others itself.
+_PLAIN_MODES = ("L", "LA", "RGB", "RGBA", "CMYK", "F", "I", "I;16", "I;16L", "I;16B", "I;16N")
+
+
+def prepare(
+    x: Any,
+    *,
+    size: Sizes | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+    short_side: SupportsIndex | None = None,
+    long_side: SupportsIndex | None = None,
+    mode: Mode | None = None,
+    antialias: bool | None = None,
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    convention: str | Convention = "torch",
+    color: Literal["rgb", "bgr", "gray"] | None = None,
+    crop: Sizes | None = None,
+    crop_rounding: Literal["even", "down"] = "even",
+    pad: Sizes | None = None,
+    fill: PerChannel | None = None,
+    mean: PerChannel | None = None,
+    std: PerChannel | None = None,
+    labels: bool = False,
+    dtype: DTypeLike | None = None,
+    output_layout: str | Sequence[str] | None = None,
+    frame: int | None = None,
+    ignore_orientation: bool = False,
+    device: Device = "auto",
+    threads: int | None = None,
+) -> Array:
+    """Turn a picture into a model's input, or a list of pictures into a batch.
+
+    Args:
+        x: A path, a Pillow image, an array with its channels last or first, or a list of these.
+        size: The new height and width. With no size, factor or side, nothing is resized.
+        scale_factor: Instead of `size`, what to multiply the lengths by.
+        short_side: Instead of `size`, the new length of the shorter side.
+        long_side: The same for the longer. With `short_side`, the most that it may become.
+        mode: As for `interpolate`, but bilinear by default.
+        antialias: By default on, if the mode and the convention can.
+        align_corners: As for `interpolate`.
+        recompute_scale_factor: As for `interpolate`.
+        convention: Whose resize to reproduce. "pillow" is torchvision's for Pillow images.
+        color: The result's channels; "rgb" by default.
+        crop: The height and width to keep of the centre, after the resize.
+        crop_rounding: Half of an odd margin goes to "even" as in torchvision, or "down".
+        pad: The height and width to reach by adding a border, after the crop.
+        fill: The border's value, or one for each channel, in the picture's units; 0 by default.
+        mean: What to subtract from each channel, once that is scaled to 0..1.
+        std: What to divide each by after that.
+        labels: `x` is a mask: keep its values and its type, with no axis for channels.
+        dtype: The result's type; float32 by default. Only floats are scaled.
+        output_layout: The order of a picture's axes; "CHW" by default.
+        frame: The one frame to read of a file that has several.
+        ignore_orientation: Do not apply a file's EXIF orientation.
+        device: Where to resize: "cpu" or "cuda".
+        threads: The most CPU threads to use. The result does not depend on it.
+    """
+    resize = resize_of(
+        mode,
+        antialias,
+        size=size,
+        scale_factor=scale_factor,
+        short_side=short_side,
+        long_side=long_side,
+        align_corners=align_corners,
+        recompute_scale_factor=recompute_scale_factor,
+        convention=convention,
+    )
+    operator = Prepare.of(
+        resize, color, crop, crop_rounding, pad, fill, mean, std, dtype, output_layout, labels
+    )
+    operator.check()
+    reading = ReadOptions(
+        frame=arguments.optional_integer(frame, "the frame"),
+        palette="keep",
+        keeps_labels=labels,
+        ignore_orientation=ignore_orientation,
+    )
+    notes: list[str] = []
+    resources = Resources(device, threads, note=notes.append)
+    if isinstance(x, list | tuple):
+        result = _batch(x, operator, reading, resources)
+    else:
+        result = np.require(_prepared(x, operator, reading, resources), requirements="CWO")
+    for note in dict.fromkeys(notes):
+        warnings.warn(note, stacklevel=2)
+    return result
+
+
+def _batch(
+    pictures: Sequence[Any], operator: Prepare, reading: ReadOptions, resources: Resources
+) -> Array:
+    if not pictures:
+        raise OptionError("the list of pictures is empty")
+    first = _prepared(pictures[0], operator, reading, resources)
+    batch = np.empty((len(pictures), *first.shape), first.dtype)
+    batch[0] = first
+
+    def fill(row: int) -> None:
+        picture = pictures[row]
+        values = _prepared(picture, operator, reading, resources._replace(threads=1))
+        with naming_file_in_errors(os.fspath(picture) if _is_path(picture) else f"picture {row}"):
+            check_same_row(*(ArraySpec(each.shape, each.dtype) for each in (values, first)))
+        batch[row] = values
+
+    for_each(fill, range(1, len(batch)), min(thread_count(resources.threads), len(batch)))
+    return batch
+
+
+def _prepared(x: Any, operator: Prepare, reading: ReadOptions, resources: Resources) -> Array:
+    if _is_path(x):
+        with naming_file_in_errors(os.fspath(x)), open_input(x, reading, resources.note) as inputs:
+            input = next(inputs)
+            return _run(read(input, resources), input.spec, operator, resources)
+    return _run(*(_pixels(x, operator) if is_pillow_image(x) else unwrap(x)), operator, resources)
+
+
+def _run(array: Any, spec: ArraySpec | None, operator: Prepare, resources: Resources) -> Array:
+    if is_on_gpu(array):
+        raise DTypeError("a picture on a GPU cannot be prepared", hint="copy it to the host first")
+    array = np.asarray(array)
+    if spec and spec.palette is not None and not operator.keeps_labels:
+        expand = ExpandPalette.of(spec.palette, array.ndim)
+        array, spec = expand.apply(array, resources.note), expand.describe(spec)
+    steps, _ = arrays.steps_for(operator, array.shape, array.dtype, spec, None)
+    return np.asarray(arrays.run(steps, (array,), resources.device, resources.threads)[0])
+
+
+def _pixels(image: Any, operator: Prepare) -> tuple[Array, ArraySpec]:
+    if not (operator.keeps_labels or image.mode in _PLAIN_MODES):
+        image = image.convert("L" if operator.color == "gray" else "RGB")
+    array = np.asarray(image)
+    color = CMYK if image.mode == "CMYK" else None
+    return array, ArraySpec(array.shape, array.dtype, ("H", "W", "C")[: array.ndim], color)
+
+
+def _is_path(x: object) -> bool:
+    return isinstance(x, str | os.PathLike)

@@ -1,0 +1,136 @@
+"""`prepare` of one picture, from Python and as a command."""
+
+import re
+
+import cv2
+import numpy as np
+import pytest
+from PIL import Image
+
+import tensortool as tt
+from tests.support.vision import MEAN, STD, evaluate, picture
+
+NORMALIZE = "--mean .485,.456,.406 --std .229,.224,.225"
+FILES = {
+    "RGB": "jpg",
+    "L": "png",
+    "LA": "png",
+    "RGBA": "png",
+    "P": "png",
+    "1": "png",
+    "CMYK": "jpg",
+}
+
+
+@pytest.mark.parametrize("convention", ["pillow", "torch"])
+@pytest.mark.parametrize("kind", FILES)
+def test_every_kind_of_file_gives_torchvisions_bits(cli, kind, convention):
+    picture(kind).save(path := f"in.{FILES[kind]}")
+    expected = evaluate(Image.open(path).convert("RGB"), 32, 27, convention)
+    line = (
+        f"prepare {path} --short-side 32 --crop 27 {NORMALIZE} --convention {convention} -o x.npy"
+    )
+    assert cli(line) == (0, b"", "")
+    np.testing.assert_array_equal(np.load("x.npy"), expected, strict=True)
+    for x in (path, Image.open(path), tt.load(path)):
+        ours = tt.prepare(x, short_side=32, crop=27, mean=MEAN, std=STD, convention=convention)
+        np.testing.assert_array_equal(ours, expected, strict=True)
+
+
+@pytest.mark.parametrize("convention", ["pillow", "torch"])
+def test_a_crop_has_the_bits_of_that_part_of_the_whole(convention):
+    for seed, (height, width) in enumerate(np.random.default_rng(1).integers(9, 120, (20, 2))):
+        image = picture("RGB", height, width, seed)
+        options = {"mean": MEAN, "std": STD, "mode": "bicubic"}
+        ours = tt.prepare(image, short_side=36, crop=31, convention=convention, **options)
+        assert np.array_equal(ours, evaluate(image, 36, 31, convention, **options))
+
+
+@pytest.mark.parametrize("kind", [*FILES, "YCbCr"])
+def test_colours_are_converted_as_in_pillow(kind):
+    image, options = picture(kind), {"dtype": "uint8", "output_layout": "HWC"}
+    rgb = np.asarray(image.convert("RGB"))
+    assert np.array_equal(tt.prepare(image, color="bgr", **options), rgb[..., ::-1])
+    assert np.array_equal(tt.prepare(image, color="gray", **options)[..., 0], image.convert("L"))
+
+
+def test_premultiplied_colours_are_divided_by_their_alpha(tmp_path):
+    import tifffile
+
+    tifffile.imwrite(path := tmp_path / "in.tif", np.array(picture("RGBa")), extrasamples=[1])
+    ours = tt.prepare(path, dtype="uint8", output_layout="HWC")
+    assert np.array_equal(ours, Image.open(path).convert("RGB"))
+
+
+@pytest.mark.parametrize(("margin", "even", "down"), [(1, 0, 0), (3, 2, 1), (5, 2, 2), (7, 4, 3)])
+def test_half_of_an_odd_margin(margin, even, down):
+    rows = np.arange(8 + margin, dtype=np.uint8)[:, None].repeat(8, 1)
+    for rounding, first in {"even": even, "down": down}.items():
+        assert tt.prepare(rows, crop=8, crop_rounding=rounding, labels=True)[0, 0] == first
+
+
+def test_a_letterbox_is_opencvs(cli):
+    (image := picture("RGB")).save("in.png")
+    cli("prepare in.png --long-side 40 --pad 40 --fill 114 --convention opencv -o x.npy")
+    small = cv2.resize(np.asarray(image), (40, 29), interpolation=cv2.INTER_LINEAR)
+    boxed = cv2.copyMakeBorder(small, 5, 6, 0, 0, cv2.BORDER_CONSTANT, value=(114,) * 3)
+    assert np.array_equal(np.load("x.npy"), boxed.transpose(2, 0, 1) / np.float32(255))
+
+
+def test_each_type_is_scaled_by_its_own_white():
+    for white in (np.uint8(255), np.uint16(65535), np.float32(1)):
+        assert np.array_equal(tt.prepare(np.full((5, 6), white)), np.ones((3, 5, 6)))
+
+
+def test_arrays_may_have_channels_first_or_last_and_frames():
+    x = np.asarray(picture("RGB"))
+    expected = tt.prepare(x, size=20)
+    assert np.array_equal(tt.prepare(x.transpose(2, 0, 1), size=20), expected)
+    assert np.array_equal(tt.prepare(np.stack([x, x]), size=20), [expected, expected])
+    assert not np.shares_memory(tt.prepare(x, dtype="uint8", output_layout="HWC"), x)
+
+
+@pytest.mark.parametrize("shape", [(70, 90), (70, 90, 4), (3, 70, 90)])
+@pytest.mark.parametrize(
+    "options", ["--color gray --fill 9", f"--color bgr --fill 1,2,3 {NORMALIZE}"]
+)
+def test_bands_give_the_same_bits(cli, band_bytes, shape, options):
+    np.save("in.npy", np.random.default_rng(0).integers(0, 256, shape, np.uint8))
+    line = f"prepare in.npy --short-side 40 --crop 30,37 --pad 61,44 {options}"
+    whole = cli(line)
+    band_bytes(2000)
+    assert (whole.status, whole) == (0, cli(line))
+
+
+def test_a_list_gives_a_batch(tmp_path):
+    images = [picture("RGB"), picture("L", 50, 30), picture("P")]
+    images[0].save(tmp_path / "first.png")
+    batch = tt.prepare([tmp_path / "first.png", *images[1:]], short_side=20, crop=20)
+    assert np.array_equal(batch, [tt.prepare(each, short_side=20, crop=20) for each in images])
+    with pytest.raises(ValueError, match=r"picture 1: its result has shape .* --crop, --pad"):
+        tt.prepare(images, short_side=20)
+
+
+@pytest.mark.parametrize(
+    ("options", "status", "advice"),
+    [
+        ("--short-side 20 --crop 24", 1, "which is 20,27 .*--short-side 24 or more"),
+        ("--pad 50", 1, "is 45,62 .*--long-side 50 or less"),
+        ("--std 1,0,1", 2, "deviation of 0.*--std 1"),
+        ("--mean 1,2", 2, "has 2 values, but the result has 3 channels.*one for each"),
+        ("--color gray --mean 1,2,3", 2, "has one channel.*give one value"),
+        ("--mean nan", 2, "finite"),
+        ("--mean .5 --dtype uint8", 2, "--dtype float32"),
+        ("--pad 70 --fill .5", 1, "whole number from 0 to 255"),
+        ("--fill 3", 2, "--pad"),
+        ("--labels --mean 1", 2, "labels have no"),
+        ("--labels", 1, "one channel of labels, not 3.*--slice C=0"),
+        ("--size 3,8,8", 2, "two axes"),
+        ("--size 8 --short-side 8", 2, "either a size"),
+    ],
+)
+def test_errors_say_what_to_give(cli, options, status, advice):
+    picture("RGB").save("in.png")
+    result = cli(f"prepare in.png {options}")
+    assert (result.status, result.stdout) == (status, b"")
+    assert re.search(advice, result.stderr, re.DOTALL)
