@@ -8,6 +8,7 @@ from tensortool.errors import TensorToolError
 if TYPE_CHECKING:
     from tensortool import nn
     from tensortool.formats.files import load, save
+    from tensortool.formats.prepare import prepare
     from tensortool.ops.adaptive_max_pool import adaptive_max_pool
     from tensortool.ops.flatten import flatten
     from tensortool.ops.interpolate import interpolate
@@ -27,6 +28,7 @@ __all__ = [
     "load",
     "max_unpool",
     "nn",
+    "prepare",
     "save",
     "unflatten",
 ]
@@ -40,6 +42,7 @@ _HOMES = {
     "interpolate": "ops.interpolate",
     "load": "formats.files",
     "max_unpool": "ops.max_unpool",
+    "prepare": "formats.prepare",
     "save": "formats.files",
     "unflatten": "ops.unflatten",
 }
