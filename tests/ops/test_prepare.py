@@ -74,7 +74,10 @@ def test_a_letterbox_is_opencvs(cli):
     cli("prepare in.png --long-side 40 --pad 40 --fill 114 --convention opencv -o x.npy")
     small = cv2.resize(np.asarray(image), (40, 29), interpolation=cv2.INTER_LINEAR)
     boxed = cv2.copyMakeBorder(small, 5, 6, 0, 0, cv2.BORDER_CONSTANT, value=(114,) * 3)
-    assert np.array_equal(np.load("x.npy"), boxed.transpose(2, 0, 1) / np.float32(255))
+    # The opencv convention promises uint8 to within one level.
+    levels = np.rint(np.load("x.npy").transpose(1, 2, 0) * 255)
+    assert np.abs(levels - boxed).max() <= 1
+    assert (np.delete(levels, range(5, 34), axis=0) == 114).all()
 
 
 def test_each_type_is_scaled_by_its_own_white():

@@ -48,6 +48,23 @@ def choosing_steps(spec: ArraySpec, axis: int, color: str) -> tuple[Step, ...]:
     return steps if len(kept) == CHANNELS[color] else (*steps, Repeat(axis, CHANNELS[color], 1))
 
 
+class AddChannel(Pixelwise):
+    """Gives a grey picture a last axis for its one channel."""
+
+    def describe(self, spec: ArraySpec) -> ArraySpec:
+        spec = spec.with_rulers_of((*range(self.axis), None))
+        return spec._replace(shape=(*spec.shape, 1), names=spec.names and (*spec.names, "C"))
+
+    def apply(self, values: Array, note: Note) -> Array:
+        return values[..., None]
+
+    def crop(self, box: Box) -> tuple[Box, Step]:
+        return box[:-1], self
+
+    def typical_input(self, block: Shape) -> Shape:
+        return block[:-1]
+
+
 @dataclass(frozen=True)
 class Recolor(Pixelwise):
     """Makes the `channels` of each pixel from another number of them."""

@@ -15,10 +15,10 @@ from tensortool.ops import arguments
 from tensortool.ops.arguments import Sizes
 from tensortool.ops.axis_options import MOST_CHANNELS, AxisOptions
 from tensortool.ops.pointwise import conversion
-from tensortool.ops.prepare.color import CHANNELS, choosing_steps, mixing_steps
+from tensortool.ops.prepare.color import CHANNELS, AddChannel, choosing_steps, mixing_steps
 from tensortool.ops.prepare.framing import Pad, centre_box, only_for
 from tensortool.ops.prepare.standardize import FLOAT32, Standardize
-from tensortool.ops.reshape import Rename, Reshape
+from tensortool.ops.reshape import Rename
 from tensortool.ops.resize import Resize
 from tensortool.ops.slicing import Slice
 from tensortool.ops.transpose import Transpose
@@ -84,9 +84,9 @@ class Prepare(NamedTuple):
 
     def check(self) -> None:
         if self.resize is not None:
-            self.resize.check()
             if self.resize.axis_count not in (None, 2):
                 raise OptionError("a picture is resized along two axes, its height and width")
+            self.resize.check()
         if self.color not in (None, *CHANNELS):
             raise OptionError(f"there is no colour {self.color!r}", hint="use rgb, bgr or gray")
         if self.crop_rounding not in ("even", "down"):
@@ -174,9 +174,7 @@ class Prepare(NamedTuple):
                 f"a picture is uint8, uint16 or a float, not {spec.dtype}",
                 hint="convert it first, or give --labels if it is a mask",
             )
-        if "C" in names:
-            return steps
-        return *steps, Reshape.of(spec, range(rank, rank), (1,), ("C",))
+        return steps if "C" in names else (*steps, AddChannel(rank, 1))
 
 
 def picture_names(spec: ArraySpec) -> Names:
