@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import FrozenInstanceError, dataclass
-from typing import Any, ClassVar, SupportsIndex
+from typing import Any, ClassVar, SupportsIndex, overload
 
+from tensortool.core.spec import Array
 from tensortool.errors import OptionError
 from tensortool.ops.adaptive_max_pool import adaptive_max_pool
 from tensortool.ops.arguments import Sizes, is_sequence
 from tensortool.ops.interpolate import interpolate
 from tensortool.ops.max_unpool import max_unpool
 from tensortool.ops.modes import Mode
+from tensortool.ops.named import HostArray, Kind
 from tensortool.ops.unflatten import Split, SplitSizes, unflatten
 from tensortool.ops.unpool import Lengths
 
@@ -40,6 +42,19 @@ class _Module:
         return self.forward(*inputs, **options)
 
 
+class _KeepsKind(_Module):
+    """A module whose one result is the same kind of array as its input."""
+
+    @overload
+    def __call__(self, x: Kind, *others: Any, **options: Any) -> Kind: ...
+    @overload
+    def __call__(self, x: HostArray, *others: Any, **options: Any) -> Array: ...
+    @overload
+    def __call__(self, *inputs: Any, **options: Any) -> Any: ...
+    def __call__(self, *inputs: Any, **options: Any) -> Any:
+        return self.forward(*inputs, **options)
+
+
 def _frozen(value: Any) -> Any:
     return tuple(map(_frozen, value)) if is_sequence(value) else value
 
@@ -53,7 +68,7 @@ def _for_each_axis(value: Any, count: int, what: str) -> tuple[Any, ...]:
 
 
 @dataclass(frozen=True)
-class Upsample(_Module):
+class Upsample(_KeepsKind):
     """Resizes its input with `tensortool.interpolate`."""
 
     size: Sizes | None = None
@@ -99,7 +114,7 @@ class _AdaptiveMaxPool(_Module):
 
 
 @dataclass(frozen=True, init=False)
-class _MaxUnpool(_Module):
+class _MaxUnpool(_KeepsKind):
     kernel_size: tuple[int, ...] | None
     stride: tuple[int, ...] | None
     padding: tuple[int, ...]

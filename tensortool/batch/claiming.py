@@ -12,7 +12,7 @@ from tensortool.errors import FileError, OptionError
 from tensortool.formats.failures import input_name
 from tensortool.formats.io.stream import file_status
 from tensortool.formats.options import STANDARD_STREAM
-from tensortool.formats.registry import is_stored
+from tensortool.formats.registry import is_store, is_stored
 
 
 class Replacing(NamedTuple):
@@ -83,7 +83,7 @@ class _Places:
             if self._place(other) == self._place(files.input):
                 return False
             if files.is_optional:
-                self.notes.append(f"left out {files.input}: {other} is written to {output}")
+                self.notes.append(f"left out {files.input}: {other} has the same output, {output}")
                 return False
             raise FileError(
                 f"{other} and {files.input} would both be written to {output}",
@@ -149,11 +149,13 @@ def _is_stream(path: str) -> bool:
 
 
 def is_same_file(output: str, read: str) -> bool:
-    """Tell whether replacing `output` would replace `read`, which may lie inside a store."""
+    """Tell whether replacing `output` would change `read`. Either may lie inside a store."""
     if not is_stored(output):
         return False
-    is_inside = os.path.realpath(read).startswith(os.path.realpath(output) + os.sep)
-    return (is_inside and read != STANDARD_STREAM) or _is_file(os.stat(output), read)
+    if read != STANDARD_STREAM and (is_store(output) or is_store(read)):
+        places = os.path.realpath(output), os.path.realpath(read)
+        return os.path.commonpath(places) in places
+    return _is_file(os.stat(output), read)
 
 
 def _is_file(status: os.stat_result, read: str) -> bool:

@@ -173,9 +173,7 @@ def _is_folder(path: str | None) -> bool:
     """Tell whether a path means a directory of files, which need not exist yet."""
     if path in (None, STANDARD_STREAM):
         return False
-    return is_folder(path) or (
-        path.endswith(os.sep) and not (format_of_suffix(path) or is_store(path))
-    )
+    return is_folder(path) or (path.endswith(os.sep) and not is_store(path))
 
 
 def _is_file_name(path: str) -> bool:

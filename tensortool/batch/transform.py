@@ -4,14 +4,13 @@ import time
 
 import numpy as np
 
-from tensortool.batch.claiming import is_same_file
 from tensortool.batch.job import Change, Files, Job, Outcome
 from tensortool.batch.opened import OpenFiles
 from tensortool.batch.planning import Planned, plan_steps, read_size_from
 from tensortool.core.pipeline import Input, Pipeline
 from tensortool.core.resources import Resources
 from tensortool.core.spec import ArraySpec
-from tensortool.errors import FileError, TensorToolError
+from tensortool.errors import TensorToolError
 from tensortool.execute.run import Executor, execute
 from tensortool.formats.failures import input_name, naming_file_in_errors
 from tensortool.formats.registry import index_map_format, output_format
@@ -76,11 +75,6 @@ def _write(
     fallback = pipeline.inputs[0].format if job.mirrors else None
     format = output_format(files.output, job.write.format, fallback)
     options, output = job.write._replace(format=format.name), opened.output(files.output, format)
-    if pipeline.inputs[0].key and format.markers and is_same_file(files.output, files.input):
-        raise FileError(
-            f"{files.output} is a group, and replacing it would lose the rest of what it holds",
-            hint="write to another store",
-        )
     indices = None
     if files.indices_out:
         from tensortool.batch.index_maps import check_layout

@@ -14,7 +14,7 @@ from tensortool.backends.devices import is_on_gpu
 from tensortool.core.axes import check_names, parse_names
 from tensortool.core.resources import DEFAULT_MAX_MEMORY, Resources
 from tensortool.core.spec import ArraySpec, DTypeLike
-from tensortool.errors import DTypeError, FormatError, OptionError
+from tensortool.errors import DTypeError, FormatError, OptionError, OptionTypeError
 from tensortool.execute.run import read
 from tensortool.formats.failures import naming_file_in_errors
 from tensortool.formats.options import PaletteChoice, ReadOptions, WriteOptions
@@ -51,6 +51,11 @@ def load(
         max_memory: The most bytes to hold. A larger array is refused before it is read.
     """
     _check_palette(palette)
+    if not isinstance(slice, Mapping | None):
+        raise OptionTypeError(
+            f"`slice` maps axes to indices, as in {{'T': 0}}; it is not {slice!r}"
+        )
+    max_memory = arguments.integer(max_memory, "`max_memory`, in bytes,")
     indices = tuple((arguments.axis(axis), index_of(at)) for axis, at in (slice or {}).items())
     axes = AxisOptions(_names(layout), slice=indices)
     options = ReadOptions(

@@ -27,16 +27,27 @@ def write(
     """Run a pipeline into outputs, which the caller then commits. Return what was written."""
     format, note = output_format(output.path, options.format), resources.note
     options = options._replace(threads=resources.threads)
-    spec, values = pipeline.specs[0], None
-    if _shades_by_values(spec, options):
+    spec, values, index_maps = pipeline.specs[0], None, Pipeline(())
+    # A heat map has other axes than its index map, so they cannot be made side by side.
+    if _shades_by_values(spec, options) or (indices is not None and options.colormap):
         _rehearse(spec, format, options)
-        pipeline, executor = hold(pipeline, resources, executor), execute
-        values = read(pipeline.inputs[0], resources)
+        first, *others = hold(pipeline, resources, executor).inputs
+        pipeline, index_maps, executor = Pipeline((first,)), Pipeline(tuple(others)), execute
+        values = read(first, resources)
     pipeline = pipeline.then(*_finishing_steps(spec, values, format, options, note))
     specs = pipeline.specs
     sinks = [format.create(output, specs[0], options, note)]
+    if indices is not None and index_maps.inputs:
+        index_maps = index_maps.then(*_following_layout(index_maps.specs[0], options))
+        index_sink = _index_sink(indices, index_maps.specs[0], options, note)
+        executor(pipeline, sinks, resources)
+        executor(index_maps, [index_sink], resources)
+        return specs[0]
     if indices is not None:
-        sinks.append(_index_sink(indices, specs[1], options, note, indices is output))
+        sinks.append(_index_sink(indices, specs[1], options, note))
+        if indices is output:
+            # As one chunk it is complete, and so written, only after the last of the values.
+            sinks[1].chunks = specs[1].shape
     executor(pipeline, sinks, resources)
     return specs[0]
 
@@ -77,20 +88,32 @@ def _finishing_steps(
         steps = () if options.dtype is None else conversion(spec.dtype, np.dtype(options.dtype))
     if options.layout is None:
         return steps
+    picture_axes = [name for name in ("H", "W", "C") if name in options.layout]
+    if (
+        format.is_image
+        and picture_axes
+        and list(options.layout[-len(picture_axes) :]) != picture_axes
+    ):
+        note(
+            f"{format.name.upper()} always ends with the axes {','.join(picture_axes)}; "
+            "a .npy file or a Zarr store keeps any --output-layout"
+        )
     return *steps, Transpose.to_layout(options.layout, result_of(steps, (spec,))[0])
 
 
-def _index_sink(
-    output: Output, spec: ArraySpec, options: WriteOptions, note: Note, follows_values: bool
-) -> Sink:
+def _following_layout(indices: ArraySpec, options: WriteOptions) -> tuple[Step, ...]:
+    """Order an index map like its heat map, whose colours it may lack."""
+    if options.layout is None:
+        return ()
+    layout = tuple(name for name in options.layout if name in (indices.names or ()))
+    return (Transpose.to_layout(layout, indices),)
+
+
+def _index_sink(output: Output, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
     exact = WriteOptions(
         compression=options.compression,
         plain=options.plain,
         threads=options.threads,
         max_memory=options.max_memory,
     )
-    sink = index_map_format(output.path).create_exact(output, spec, exact, note)
-    if follows_values:
-        # As one chunk it is complete, and so written, only after the last of the values.
-        sink.chunks = spec.shape
-    return sink
+    return index_map_format(output.path).create_exact(output, spec, exact, note)

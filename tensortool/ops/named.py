@@ -1,6 +1,7 @@
 """An array together with the names of its axes."""
 
 import functools
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias, TypeVar
@@ -85,6 +86,11 @@ def apply(
 ) -> list[Any]:
     """Return an operator's results for any kind of array, converted `to` a type if one is given."""
     array, spec = unwrap(x)
+    if spec is not None and spec.palette is not None and not operator.keeps_labels:
+        warnings.warn(
+            "a palette's indices are taken as values; load with palette='expand' for its colours",
+            stacklevel=3,
+        )
     steps, specs = steps_for(operator, array.shape, dtype_of(array), spec, to)
     return list(map(wrap, run(steps, (array,), device, threads, out), specs))
 

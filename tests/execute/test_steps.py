@@ -149,3 +149,22 @@ def test_refusals(cli, words, status, reason):
     result = cli(f"flatten x.npy {words}")
     assert (result.status, result.stdout) == (status, b"")
     assert reason in result.stderr
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_a_heat_map_leaves_its_index_map_as_it_is(dtype, cli, band_bytes):
+    x = np.random.default_rng(0).integers(0, 256, (60, 50, 1)).astype(dtype)
+    np.save("x.npy", x)
+    band_bytes(2000)
+    words = "adaptive-maxpool x.npy --layout HWC --size 20,25 --indices i.zarr --colormap gray"
+    assert cli(f"{words} -o o.png").status == 0
+    assert_same_bits(
+        zarr.open_array("i.zarr")[...], tt.adaptive_max_pool(x, (20, 25), True, axes=(0, 1))[1]
+    )
+
+
+def test_an_image_says_that_it_keeps_its_own_layout(cli):
+    np.save("x.npy", np.zeros((8, 9, 3), np.uint8))
+    words = "upsample x.npy --layout HWC --size 5 -o o.png --output-layout"
+    assert "always ends with the axes H,W,C" in cli(words, "CHW").stderr
+    assert cli(words, "HWC").stderr == ""

@@ -65,3 +65,14 @@ def test_a_refusal_leaves_the_old_file(options, tmp_path):
 def test_an_error_names_the_file(tmp_path):
     with pytest.raises(OSError, match=r"missing\.npy"):
         tt.load(tmp_path / "missing.npy")
+
+
+def test_blending_the_indices_of_a_palette_is_a_warning():
+    with pytest.warns(UserWarning, match="palette='expand'"):
+        tt.interpolate(tt.load(SAMPLES / "mask.png"), 20, mode="bilinear")
+
+
+@pytest.mark.parametrize("options", [{"slice": "0=1"}, {"max_memory": "1G"}])
+def test_the_spellings_of_the_command_are_explained(options):
+    with pytest.raises(TypeError, match=f"`{next(iter(options))}`"):
+        tt.load(SAMPLES / "mask.png", **options)

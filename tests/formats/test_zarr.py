@@ -179,6 +179,9 @@ def test_other_processes_can_write_their_own_chunks():
 @pytest.mark.parametrize("output", ["out.zarr", "out.zarr/", "out --format zarr"])
 def test_from_store_to_store(output, cli):
     make(dimension_names=["y", "x"])
+    if output.endswith("/"):
+        # Shells complete an existing store so. A new name with a slash is a plain directory.
+        zarr.create_array(output, shape=(1,), dtype="uint8")
     assert cli(f"{DOUBLE} in.zarr/ -o {output}").status == 0
     result = zarr.open_array(output.split()[0], zarr_format=3)
     assert_same(result[:], DOUBLED)

@@ -23,6 +23,7 @@ def kinds(x: np.ndarray[tuple[int], np.dtype[np.uint8]], lazy: dask.array.Array)
     assert_type(tt.unflatten(x, 0, (2, 2)), Array)
     assert_type(tt.unflatten(x, 0, (("H", 2), ("W", 2))), tt.Named)
     assert_type(tt.flatten(x), Array)
+    assert_type(tt.nn.Upsample(4)(x), Array)
 
 
 def mistakes(x: Array) -> None:

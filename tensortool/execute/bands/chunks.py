@@ -18,6 +18,8 @@ from tensortool.execute.bands.workers import Worker
 
 # Small chunks, such as a TIFF's strips, are decoded in groups of this share of a band.
 _GROUPS_PER_BAND = 8
+# Overlapping filters may decode each chunk of a volume up to this often.
+_DECODINGS_TO_NOTE = 5
 
 
 class CachingReader(Reader):
@@ -31,7 +33,8 @@ class CachingReader(Reader):
         )
         what = "an input" if self._chunks == self.shape else "one chunk"
         check_memory(f"{what} of shape {self._chunks}", self.nbytes(self._chunks), self._max_memory)
-        self._capacity = 1
+        self._capacity, self._note = 1, resources.note
+        self._decodings_left = _DECODINGS_TO_NOTE * self._chunks_met(self.shape)
         self._recent: collections.OrderedDict[Shape, Future[Array]] = collections.OrderedDict()
         self._lock = threading.Lock()
 
@@ -79,6 +82,9 @@ class CachingReader(Reader):
             if len(self._recent) > self._capacity:
                 self._recent.popitem(last=False)
         if values is mine:
+            self._decodings_left -= 1
+            if not self._decodings_left:
+                self._note("chunks are being decoded many times over; more --max-memory would help")
             try:
                 mine.set_result(self._source.read(chunk))
             except BaseException as error:

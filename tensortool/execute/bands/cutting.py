@@ -9,8 +9,6 @@ from tensortool.core.boxes import Box, Shape
 from tensortool.core.resources import Resources
 from tensortool.execute.bands.readers import Reader
 
-# A shorter run of a result is not worth a write of its own.
-_LEAST_RUN = 2048
 # A band is doubled while that saves this share of the bytes moved for each output.
 _WORTHWHILE_SAVING = 0.12
 # Skipping a gap of this share of a band is faster than reading through it.
@@ -61,10 +59,9 @@ def choose_grid(
 
 
 def shared_unit(reader: Reader, chunks: Sequence[Shape]) -> Shape:
-    """Return a block that is worth a read and a write, and that cuts no chunk of a sink."""
+    """Return a block that wastes no reading, and that cuts no chunk of a sink."""
     unit = reader.unit()
     if not reader.in_order:
-        unit = boxes.rounded_up(boxes.block_of(reader.shape, _LEAST_RUN), unit)
         for chunk in chunks:
             unit = boxes.rounded_up(unit, chunk)
     return tuple(map(min, unit, reader.shape))

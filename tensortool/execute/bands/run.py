@@ -123,7 +123,7 @@ class _Builder:
         if (reduction := step.reduction()) is None:
             return StepReader(reader, step)
         specs = step.result(reader.specs)
-        runner = self.runner(reader, in_order=reader.in_order or len(reduction.axes) > 1)
+        runner = self.runner(reader, in_order=reader.in_order or len(reduction.axes) != 1)
         reducer = Reducer(runner, reduction, specs)
         # A pipe passes only once, so each reading must finish whole slices of the results.
         inner = (
@@ -135,8 +135,11 @@ class _Builder:
         """End a stage, so that later steps hold its results instead of its larger input."""
         if isinstance(reader, ForwardReader):
             return reader
-        fill = self.runner(reader).fill
-        return ForwardReader(fill, reader.specs, _EARLIER_STAGE, self._resources)
+        is_one_piece = reader.nbytes(reader.shape) <= self._resources.band_bytes
+        fill = self.runner(reader, in_order=not is_one_piece).fill
+        # Results this small are best made at once, in the order that suits their source.
+        granule = reader.specs[0].size if is_one_piece else 1
+        return ForwardReader(fill, reader.specs, _EARLIER_STAGE, self._resources, granule)
 
     def _fits(self, reader: Reader, step: Step) -> bool:
         """Tell whether a step can gather the input of each band at once, and rarely twice."""
@@ -145,9 +148,12 @@ class _Builder:
         if (least := box_shape(step.covering(boxes.whole(one)))) != one:
             return stepped.cost(boxes.slab(least, stepped.shape)).held <= resources.band_bytes
         window, room = step.typical_input(one), resources.wide_band_bytes // 2
+        cost = stepped.cost(one)
+        unavoidable = reader.cost(tuple(min(extent, 2) for extent in window)).kept
+        if not reader.in_order and cost.kept > max(resources.flight_bytes, unavoidable):
+            return False  # The chunks under one window would not stay in the cache.
         if reader.nbytes(boxes.slab(window, reader.shape)) <= room:
             return True
-        cost = stepped.cost(one)
         if reader.in_order or cost.held > resources.band_bytes // 4:
             return False
         # Small windows are better read again than large slices are held between two stages.

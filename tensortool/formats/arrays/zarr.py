@@ -25,7 +25,7 @@ from tensortool.core.boxes import Box, Shape
 from tensortool.core.pipeline import Access, Input, Sink, Source
 from tensortool.core.resources import Note
 from tensortool.core.spec import Array, ArraySpec
-from tensortool.errors import DTypeError, FormatError, TensorToolError
+from tensortool.errors import DTypeError, FileError, FormatError, TensorToolError
 from tensortool.formats.arrays.common import choose_members, note_dropped
 from tensortool.formats.io.output import write_errors
 from tensortool.formats.io.store import StoreOutput, put
@@ -150,7 +150,16 @@ class _StagedStore(LocalStore):
 
 
 def open_output(path: str) -> StoreOutput:
+    if is_store(path) and _holds_other_stores(path):
+        raise FileError(
+            f"{os.fspath(path)} is a group, and replacing it would lose all that it holds",
+            hint="write to another store, or remove this one first",
+        )
     return StoreOutput(path, is_store)
+
+
+def _holds_other_stores(path: str) -> bool:
+    return any(is_store(str(member)) for member in Path(path).iterdir())
 
 
 def create_sink(output: StoreOutput, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
