@@ -8,6 +8,7 @@ from tensortool.errors import TensorToolError
 if TYPE_CHECKING:
     from tensortool import nn
     from tensortool.formats.files import load, save
+    from tensortool.formats.prepare import prepare
     from tensortool.ops.adaptive_max_pool import adaptive_max_pool
     from tensortool.ops.flatten import flatten
     from tensortool.ops.interpolate import interpolate
@@ -29,6 +30,7 @@ __all__ = [
     "load",
     "max_unpool",
     "nn",
+    "prepare",
     "save",
     "unflatten",
 ]
@@ -43,6 +45,7 @@ _HOMES = {
     "interpolate": "ops.interpolate",
     "load": "formats.files",
     "max_unpool": "ops.max_unpool",
+    "prepare": "formats.prepare",
     "save": "formats.files",
     "unflatten": "ops.unflatten",
 }
