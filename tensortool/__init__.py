@@ -8,6 +8,7 @@ from tensortool.errors import TensorToolError
 if TYPE_CHECKING:
     from tensortool import nn
     from tensortool.formats.files import load, save
+    from tensortool.formats.prepare import prepare
     from tensortool.ops.adaptive_max_pool import adaptive_max_pool
     from tensortool.ops.flatten import flatten
     from tensortool.ops.interpolate import interpolate
@@ -15,11 +16,13 @@ if TYPE_CHECKING:
     from tensortool.ops.named import Named
     from tensortool.ops.unflatten import unflatten
     from tensortool.plan.conventions.onnx import Onnx
+    from tensortool.plan.conventions.onnxruntime import OnnxRuntime
 
 __version__ = "1.0.0"
 __all__ = [
     "Named",
     "Onnx",
+    "OnnxRuntime",
     "TensorToolError",
     "adaptive_max_pool",
     "flatten",
@@ -27,6 +30,7 @@ __all__ = [
     "load",
     "max_unpool",
     "nn",
+    "prepare",
     "save",
     "unflatten",
 ]
@@ -35,11 +39,13 @@ __all__ = [
 _HOMES = {
     "Named": "ops.named",
     "Onnx": "plan.conventions.onnx",
+    "OnnxRuntime": "plan.conventions.onnxruntime",
     "adaptive_max_pool": "ops.adaptive_max_pool",
     "flatten": "ops.flatten",
     "interpolate": "ops.interpolate",
     "load": "formats.files",
     "max_unpool": "ops.max_unpool",
+    "prepare": "formats.prepare",
     "save": "formats.files",
     "unflatten": "ops.unflatten",
 }
