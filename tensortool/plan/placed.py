@@ -10,9 +10,9 @@ from tensortool.core.boxes import Shape
 from tensortool.core.coordinates import Placement
 from tensortool.core.spec import DType
 from tensortool.plan import filters
-from tensortool.plan.conventions.torch import ANTIALIAS_FILTERS
+from tensortool.plan.conventions.torch import ANTIALIAS_FILTERS, Torch
 from tensortool.plan.passes import Pass, Plan
-from tensortool.plan.resize import Convention, Filter, ResizedAxis, plan_float, plan_picks
+from tensortool.plan.resize import Filter, ResizedAxis, plan_float, plan_picks
 from tensortool.plan.taps import Floats, Sampler, Taps, picks
 
 # A tap this near to the end of a filter is left out: it would add nothing but a neighbour's NaN.
@@ -20,17 +20,24 @@ _MARGIN = 1e-9
 
 
 @dataclass(frozen=True)
-class Placing(Convention):
+class Placing(Torch):
     """PyTorch's filters, for outputs that lie where they are told to along each of `axes`."""
 
     axes: tuple[int, ...]
     placements: tuple[Placement, ...]
-
-    def check(self, how: Filter) -> None:
-        """Every filter can be placed."""
+    # Whether each step is one over a scale factor, for which PyTorch's own arithmetic is wanted.
+    is_scaled: bool = False
 
     def plan(self, how: Filter, shape: Shape, dtype: DType, axes: list[ResizedAxis]) -> Plan:
         placements = dict(zip(self.axes, self.placements, strict=True))
+        if self.is_scaled:
+            scaled = [a._replace(scale_factor=1 / placements[a.axis].step) for a in axes]
+            plan = super().plan(how, shape, dtype, scaled)
+            # It ignores the factor in a mean, and where a length does not change.
+            steps = {axis: sampler.placement.step for axis, sampler in plan.samplers.items()}
+            if all(math.isclose(steps.get(a, 1), at.step) for a, at in placements.items()):
+                return plan
+        how = how._replace(antialias=how.antialias or how.mode == "lanczos")
         moved = {
             axis: (in_length, out_length, placements[axis])
             for axis, in_length, out_length, *_ in axes

@@ -1,0 +1,75 @@
+"""Values in C order inside a gzip file: inflated as they are read, and deflated on all cores."""
+
+import struct
+import zlib
+from typing import Any, BinaryIO, cast
+
+import numpy as np
+from isal import igzip, isal_zlib
+
+from tensortool.core.boxes import Box
+from tensortool.core.pipeline import Sink
+from tensortool.core.spec import Array, ArraySpec
+from tensortool.core.threads import for_each, workers_for
+from tensortool.formats.io.output import Output
+from tensortool.formats.io.stream import Stream
+from tensortool.formats.options import WriteOptions
+
+MAGIC = b"\x1f\x8b"
+# Deflated, with no name, no time and no known system.
+_HEADER = MAGIC + b"\x08\0\0\0\0\0\0\xff"
+_LAST_BLOCK = b"\x03\0"
+_PIECE_BYTES = 512 << 10
+# ISA-L's. It is several times as fast as zlib's fastest level, and about as small.
+_FAST_LEVEL = 1
+
+
+def inflated(stream: Stream) -> Stream:
+    """Return what a gzip stream holds, as a pipe. Its checksum is tested at its end."""
+    return Stream(cast(BinaryIO, igzip.IGzipFile(fileobj=cast(Any, _Reader(stream)), mode="rb")))
+
+
+class _Reader:
+    """A stream as the file that the library expects, with the bytes that have been peeked at."""
+
+    def __init__(self, stream: Stream) -> None:
+        self.read, self.readinto = stream.read, stream.read_into
+
+
+class GzipSink(Sink):
+    """Writes a header and the values. Pieces are deflated apart, and join into one stream."""
+
+    in_order = True
+
+    def __init__(
+        self, output: Output, spec: ArraySpec, header: bytes, options: WriteOptions
+    ) -> None:
+        self._output, self._dtype, self._options = output, spec.dtype, options
+        # It waits for the first values, so that a job that is refused sends nothing down a pipe.
+        self._unwritten = _HEADER + self._deflate(header)
+        self._checksum, self._size = isal_zlib.crc32(header), len(header)
+
+    def write(self, box: Box, values: Array) -> None:
+        data = np.ascontiguousarray(values, self._dtype).reshape(-1).view(np.uint8).data
+        pieces = dict.fromkeys(range(0, len(data), _PIECE_BYTES), b"")
+
+        def deflate(start: int) -> None:
+            pieces[start] = self._deflate(data[start : start + _PIECE_BYTES])
+
+        for_each(deflate, list(pieces), workers_for(len(data), self._options.threads))
+        self._checksum, self._size = isal_zlib.crc32(data, self._checksum), self._size + len(data)
+        self._send(*pieces.values())
+
+    def finish(self) -> None:
+        self._send(_LAST_BLOCK + struct.pack("<II", self._checksum, self._size % (1 << 32)))
+
+    def _send(self, *parts: bytes) -> None:
+        for part in (self._unwritten, *parts):
+            self._output.write(part)
+        self._unwritten = b""
+
+    def _deflate(self, data: bytes | memoryview) -> bytes:
+        level = self._options.compression
+        library: Any = isal_zlib if level is None else zlib
+        compressor = library.compressobj(_FAST_LEVEL if level is None else level, wbits=-15)
+        return cast(bytes, compressor.compress(data) + compressor.flush(zlib.Z_SYNC_FLUSH))

@@ -1,0 +1,75 @@
+"""Working in the order in which files store their axes, where that is not the array's.
+
+NIfTI's first axis is innermost. Transposing after reading and back before writing would take longer
+than most resizes, and would need all of a compressed file at once.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+
+from tensortool.core.boxes import Box
+from tensortool.core.pipeline import Pipeline, Sink, Step
+from tensortool.core.spec import Array, ArraySpec
+from tensortool.ops.pointwise import Pixelwise, Pointwise
+from tensortool.ops.reshape import Rename
+from tensortool.ops.slicing import Slice
+from tensortool.ops.transpose import Transpose
+
+
+class TransposedSink(Sink):
+    """Takes an array for a sink whose axis `i` is the array's axis `order[i]`."""
+
+    def __init__(self, sink: Sink, spec: ArraySpec, order: tuple[int, ...]) -> None:
+        self.sink, self.order = sink, order
+        if sink.in_order:
+            self.chunks = spec.shape
+
+    def write(self, box: Box, values: Array) -> None:
+        self.sink.write(tuple(box[axis] for axis in self.order), values.transpose(self.order))
+
+    def finish(self) -> None:
+        self.sink.finish()
+
+    def share(self) -> Callable[[], AbstractContextManager[Sink]] | None:
+        return None
+
+
+def in_stored_order(pipeline: Pipeline, sinks: Sequence[Sink]) -> tuple[Pipeline, Sequence[Sink]]:
+    """Return a job with the same results, whose transpositions cancel where they can."""
+    match pipeline.inputs, sinks:
+        case [input], [TransposedSink() as transposed]:
+            steps = postponing_transposes(
+                (*input.steps, *pipeline.steps, Transpose(transposed.order))
+            )
+            return Pipeline((input._replace(steps=()),), steps), [transposed.sink]
+    return pipeline, sinks
+
+
+def postponing_transposes(steps: Iterable[Step]) -> tuple[Step, ...]:
+    """Move each transposition past the steps that can do without it, and join those that meet."""
+    done: list[Step] = []
+    for step in steps:
+        earlier = done[-1] if done else None
+        if isinstance(earlier, Transpose) and (swapped := _swapped(earlier, step)) is not None:
+            done[-1:] = swapped
+        else:
+            done.append(step)
+    return tuple(s for s in done if not (isinstance(s, Transpose) and s.changes_nothing))
+
+
+def _swapped(transpose: Transpose, step: Step) -> list[Step] | None:
+    """Return steps that do what these two do in turn, and that end with the transposition."""
+    order = transpose.order
+    back = [order.index(axis) for axis in range(len(order))]
+    match step:
+        case Transpose():
+            return [Transpose(tuple(order[axis] for axis in step.order))]
+        case Rename(names):
+            return [Rename(names and tuple(names[axis] for axis in back)), transpose]
+        case Slice(positions):
+            kept = [a for a, each in zip(order, positions, strict=True) if isinstance(each, range)]
+            remaining = Transpose(tuple(map(sorted(kept).index, kept)))
+            return [Slice(tuple(positions[axis] for axis in back)), remaining]
+        case Pointwise() if not isinstance(step, Pixelwise):
+            return [step, transpose]
+    return [step.transposed(back), transpose] if hasattr(step, "transposed") else None

@@ -1,0 +1,243 @@
+"""The operator of `--spacing` and `--like`: a resize whose sizes come from coordinates."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from tensortool.core import boxes, grids
+from tensortool.core.axes import MOST_AXES, SLICES, Names, spatial_axes
+from tensortool.core.boxes import Box
+from tensortool.core.coordinates import Placement, Ruler
+from tensortool.core.pipeline import Backend, Step, result_of
+from tensortool.core.resources import Note, Resources
+from tensortool.core.spec import Arrays, ArraySpec, DType, Specs
+from tensortool.errors import DTypeError, OptionError, ShapeError
+from tensortool.ops import arguments
+from tensortool.ops.arguments import PerAxis, entries
+from tensortool.ops.axis_options import AxisOptions
+from tensortool.ops.resize import TORCH, Resize
+from tensortool.plan.placed import Placing
+
+
+class Target(NamedTuple):
+    """The samples that are wanted along one axis."""
+
+    length: int
+    ruler: Ruler
+    placement: Placement
+
+    def inside(self, in_length: int) -> range:
+        """Return the outputs whose centres lie on the input, or on its very edge."""
+        step, shift = self.placement
+        first = math.ceil(-shift / step - 0.5 - 1e-6)
+        last = math.floor((in_length - shift) / step - 0.5 + 1e-6)
+        return range(max(first, 0), min(last + 1, self.length))
+
+
+class Regrid(NamedTuple):
+    """An `Operator`. `resize` has the filter and the axes; its own size is not used."""
+
+    resize: Resize
+    # With no spacing, the grid is that of `like`, which a command finds for each file.
+    spacing: PerAxis[float] | None = None
+    like: ArraySpec | None = None
+    fill: float | None = None
+
+    @property
+    def keeps_labels(self) -> bool:
+        return self.resize.keeps_labels
+
+    @property
+    def axis_count(self) -> int | None:
+        return arguments.entry_count(self.spacing) or self.resize.axis_count
+
+    def check(self) -> None:
+        resize, flag = self.resize, self._flag
+        if self.spacing is not None:
+            if not all(0 < spacing < math.inf for spacing in entries(self.spacing)):
+                raise OptionError(f"a spacing must be above 0 and finite: {self.spacing}")
+            if self.fill is not None:
+                raise OptionError(FILL_NEEDS_LIKE)
+        self._counted(self.axis_count).check()
+        if self.spacing is None and resize.recompute_scale_factor:
+            raise OptionError("--like has no scale factor to recompute")
+        if not resize.recompute_scale_factor and (
+            resize.align_corners or resize.convention is not TORCH
+        ):
+            other = "aligned corners" if resize.align_corners else "another convention"
+            raise OptionError(
+                f"{flag} says where the samples lie, and so would {other}",
+                hint="add --recompute-scale-factor to take only the size from the spacing"
+                if self.spacing
+                else "--size-from takes only the size of a file",
+            )
+
+    def steps(self, spec: ArraySpec) -> tuple[Step, ...]:
+        targets = self._targets(spec)
+        axes, size = tuple(targets), tuple(target.length for target in targets.values())
+        resize = self._counted(None)._replace(size=size, axes=axes)
+        if self._keeps_extent:
+            return resize.steps(spec)
+        placements = tuple(target.placement for target in targets.values())
+        steps = resize._replace(convention=Placing(axes, placements, not self.like)).steps(spec)
+        result = result_of(steps, (spec,))[0]
+        # Found by name, because the steps may have dropped an axis.
+        places = {ruler.name: axis for axis, ruler in enumerate(result.rulers) if ruler}
+        covered = list(boxes.whole(result.shape))
+        for axis, target in targets.items():
+            inside = target.inside(spec.shape[axis])
+            covered[places[target.ruler.name]] = slice(inside.start, max(inside.start, inside.stop))
+        rulers = tuple(target.ruler for target in targets.values())
+        if tuple(covered) == boxes.whole(result.shape):
+            return *steps, OnGrid(rulers)
+        return *steps, OnGrid(rulers, tuple((s.start, s.stop) for s in covered), self._fill(result))
+
+    def for_file(
+        self, spec: ArraySpec, options: AxisOptions, size_from: ArraySpec | None, note: Note
+    ) -> tuple[Self, Names | None]:
+        regrid = self._replace(resize=self.resize._replace(axes=options.axes), like=size_from)
+        targets = regrid._targets(spec)
+        shares = [len(t.inside(spec.shape[axis])) / t.length for axis, t in targets.items()]
+        if min(shares) == 0:
+            note("the grid of --like does not overlap the input, so the result holds none of it")
+        if min(shares) < 1 and (self.fill is None) == (spec.nodata is None):
+            note(
+                "the grid of --like reaches beyond the input, and is 0 there; --fill changes that"
+                if self.fill is None
+                else "beyond the input the result is no-data; --fill needs --nodata none"
+            )
+        if self.resize.mode == "area" and self.spacing and not self.resize.recompute_scale_factor:
+            note("mode area keeps the extent, and only nears the spacing; mode average meets it")
+        return regrid, spec.names
+
+    @property
+    def _flag(self) -> str:
+        return "--like" if self.spacing is None else "--spacing"
+
+    @property
+    def _keeps_extent(self) -> bool:
+        is_area = self.resize.mode == "area"
+        return self.spacing is not None and (self.resize.recompute_scale_factor or is_area)
+
+    def _counted(self, count: int | None) -> Resize:
+        size = (1,) * count if count else 1
+        return self.resize._replace(size=size, recompute_scale_factor=False)
+
+    def _targets(self, spec: ArraySpec) -> dict[int, Target]:
+        if not grids.measured_axes(spec):
+            raise ShapeError(f"{self._flag} needs coordinates, and it has none", hint=_SIZE_HINT)
+        assert spec.coordinates is not None
+        if self.spacing is not None:
+            return self._spaced(self.spacing, spec)
+        if self.like is None or self.like.coordinates is None or not grids.measured_axes(self.like):
+            raise ShapeError("the file of --like has no coordinates", hint=_SIZE_HINT)
+        others = grids.rulers_in_terms_of(spec.coordinates, self.like.coordinates)
+        lengths = {r.name: n for r, n in zip(self.like.rulers, self.like.shape, strict=True) if r}
+        targets = {}
+        for axis, ruler in self._rulers(spec, has_slices="z" in others).items():
+            if ruler.name not in others:
+                raise ShapeError(
+                    f"the file of --like has no coordinates along {ruler.name}",
+                    hint="choose the other axes with --axes",
+                )
+            other, length = others[ruler.name], lengths[ruler.name]
+            targets[axis] = Target(length, other, grids.placement_on(ruler, other, length))
+        return targets
+
+    def _spaced(self, spacing: PerAxis[float], spec: ArraySpec) -> dict[int, Target]:
+        rulers, targets = self._rulers(spec, has_slices=True), {}
+        units = {ruler.unit for ruler in rulers.values() if ruler.unit}
+        if len(units) > 1 and not isinstance(spacing, tuple):
+            raise ShapeError(
+                f"its axes have different units: {', '.join(sorted(units))}",
+                hint="give a spacing for each, in its own unit",
+            )
+        for (axis, ruler), new in zip(rulers.items(), entries(spacing, len(rulers)), strict=True):
+            exact = spec.shape[axis] * (abs(ruler.spacing) / new)
+            arguments.check_addressable([exact])
+            if round(exact) < 1:
+                extent = f"{exact * new:.6g} {ruler.unit or ''}".strip()
+                raise ShapeError(f"spacing {new:g} leaves nothing of axis {axis}, of {extent}")
+            wanted = ruler._replace(spacing=math.copysign(new, ruler.spacing))
+            targets[axis] = Target(round(exact), wanted, Placement(new / abs(ruler.spacing)))
+        return targets
+
+    def _rulers(self, spec: ArraySpec, has_slices: bool) -> dict[int, Ruler]:
+        """Choose the axes as a resize does, but with a stack's slices if they are measured."""
+        axes, count, measured = self.resize.axes, self.axis_count, grids.measured_axes(spec)
+        if axes is None and not spatial_axes(spec.names):
+            axes = tuple(measured)
+        elif axes is None and has_slices and spec.axis_named(SLICES) in measured:
+            count = count or min(len(spatial_axes(spec.names)) + 1, MOST_AXES)
+        rulers = {}
+        for axis in self._counted(count).choose_axes(len(spec.shape), axes, spec.names):
+            if (ruler := spec.rulers[axis]) is None:
+                label = (spec.names and spec.names[axis]) or axis
+                raise ShapeError(f"axis {label} has no coordinates", hint="choose with --axes")
+            rulers[axis] = ruler
+        return rulers
+
+    def _fill(self, result: ArraySpec) -> float:
+        if result.nodata is not None:
+            return result.nodata
+        if self.fill is not None and not _holds(result.dtype, self.fill):
+            raise DTypeError(
+                f"{result.dtype} cannot hold the fill value {self.fill:g}",
+                hint="choose another, or a --dtype that can",
+            )
+        return self.fill or 0
+
+
+FILL_NEEDS_LIKE = "--fill is for the part of the grid of --like that lies beyond the input"
+_SIZE_HINT = "GeoTIFF, NIfTI, OME and ImageJ files have them; for others, give a size"
+
+
+def _holds(dtype: DType, value: float) -> bool:
+    with np.errstate(invalid="ignore", over="ignore"):
+        return dtype.kind == "f" or bool(np.array(value).astype(dtype) == value)
+
+
+@dataclass(frozen=True)
+class OnGrid(Step):
+    """Gives results the very rulers that were asked for, and fills what lies beyond the input."""
+
+    rulers: tuple[Ruler, ...]
+    # The start and stop, on each axis, of what the input covers. None if that is everything.
+    covered: tuple[tuple[int, int], ...] | None = None
+    fill: float = 0
+
+    def result(self, specs: Specs) -> Specs:
+        (spec,) = specs
+        if spec.coordinates is None:
+            return specs
+        exact = {ruler.name: ruler for ruler in self.rulers}
+        rulers = tuple(ruler and exact.get(ruler.name, ruler) for ruler in spec.rulers)
+        return (spec._replace(coordinates=spec.coordinates._replace(rulers=rulers)),)
+
+    def run(
+        self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
+    ) -> Arrays:
+        if self.covered is None:
+            return arrays
+        (values,) = arrays
+        if not isinstance(values, np.ndarray):
+            raise DTypeError("an array on a GPU cannot be filled", hint="copy it to the host first")
+        filled = np.empty_like(values) if out is None else out[0]
+        covered = tuple(slice(*side) for side in self.covered)
+        filled[...] = self.fill
+        filled[covered] = values[covered]
+        return (filled,)
+
+    def crop(self, box: Box) -> tuple[Box, Step]:
+        if self.covered is None:
+            return box, self
+        covered = tuple(
+            (max(start - side.start, 0), max(stop - side.start, 0))
+            for (start, stop), side in zip(self.covered, box, strict=True)
+        )
+        return box, replace(self, covered=covered)
+
+    def transposed(self, order: list[int]) -> Self:
+        return replace(self, covered=self.covered and tuple(self.covered[axis] for axis in order))
