@@ -113,6 +113,9 @@ def prepare(**given: Any) -> None:
     float32 from 0 to 1, as C,H,W. Of several inputs, -o FILE.npy makes one batch, -o DIRECTORY/
     a .npy file each, and standard output a stream.
     """
+    from tensortool.batch.naming import Paths
+    from tensortool.batch.placing import transform_and_place
+    from tensortool.batch.transform import transform_file
     from tensortool.cli.transform import run_transform
     from tensortool.ops.prepare.operator import Prepare
     from tensortool.ops.prepare.resizing import resize_of
@@ -137,4 +140,7 @@ def prepare(**given: Any) -> None:
     )
     if not given["labels"]:
         given["palette"] = given["palette"] or "expand"
-    run_transform(operator, given)
+    if given["format"] is None and options.collect(Paths, given, may_gather=True).mirrors:
+        given["format"] = "npy"
+    work = transform_and_place if given["report"] else transform_file
+    run_transform(operator, given | {"may_gather": True}, work)
