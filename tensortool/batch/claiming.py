@@ -46,7 +46,8 @@ def plan_outputs(
         if STANDARD_STREAM in files.written:
             _check_standard_output(files)
         found = [path for path in files.written if is_stored(path)]
-        if replacing.skip_existing and len(found) == len(files.written):
+        kept = len(files.written) - (mirrors and files.output == os.devnull)
+        if replacing.skip_existing and len(found) == kept:
             places.check_not_input(files)
             planned.finished.append(files)
             continue

@@ -30,6 +30,8 @@ class Filters(NamedTuple):
     recursive: bool = False
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
+    # Otherwise a folder's own files come before those of the folders in it.
+    sorts_by_path: bool = False
 
 
 class Selection:
@@ -64,7 +66,10 @@ class Selection:
         if name and any(_matches(folder, self._filters.exclude) for folder in folders):
             self.ignored_files += 1
         elif is_folder(path):
+            start = len(self.inputs)
             self._walk(path, name)
+            if self._filters.sorts_by_path:
+                self.inputs[start:] = sorted(self.inputs[start:])
         elif os.path.exists(path):
             self._add_file(path, name)
         else:

@@ -33,10 +33,14 @@ class Files(NamedTuple):
     peaks: str | None = None
     # Whether a failure only leaves the input out; `finding.Found` says why.
     is_optional: bool = False
+    overlay: str | None = None
+    # Its place among the inputs, where their results share one output.
+    row: int = 0
 
     @property
     def read(self) -> list[str]:
-        return [path for path in (self.input, self.indices_in, self.size_from) if path]
+        paths = self.input, self.indices_in, self.size_from, self.overlay
+        return [path for path in paths if path]
 
     @property
     def written(self) -> list[str]:
@@ -65,6 +69,8 @@ class Outcome(NamedTuple):
     is_shaded: bool = False
     # What the work hands back instead of writing it. It should be small.
     result: Any = None
+    # What else its line of the report says.
+    facts: dict[str, Any] | None = None
 
     @property
     def status(self) -> str:

@@ -28,15 +28,23 @@ class Paths(NamedTuple):
     indices_out: str | None = None
     peaks: str | None = None
     report: str | None = None
+    overlay: str | None = None
+    # Whether the command can send the results of many inputs to one file or stream.
+    may_gather: bool = False
 
     @property
     def has_many_inputs(self) -> bool:
         return bool(self.files_from) or len(self.inputs) > 1 or any(map(is_folder, self.inputs))
 
     @property
+    def gathers(self) -> bool:
+        is_one_output = self.output is None or _is_file_name(self.output)
+        return self.may_gather and self.has_many_inputs and is_one_output
+
+    @property
     def mirrors(self) -> bool:
         """Whether the output is a directory."""
-        return self.has_many_inputs or _is_folder(self.output)
+        return (self.has_many_inputs and not self.gathers) or _is_folder(self.output)
 
     def check(self) -> None:
         """Refuse paths that cannot work together, whatever the files hold."""
@@ -50,8 +58,11 @@ class Paths(NamedTuple):
             output_format(self.output or STANDARD_STREAM, self.format)
         if self.indices_out and not self._is_for_each(self.indices_out):
             index_map_format(self.indices_out)
-        folders = {"--indices": self.indices_in or self.indices_out, "--size-from": self.size_from}
-        for flag, path in folders.items():
+        for flag, path in {
+            **self._companions,
+            "--indices": self.indices_in or self.indices_out,
+            "--peaks": self.peaks,
+        }.items():
             if _is_folder(path) and self._reads_standard_input:
                 raise OptionError(
                     f"{flag} is a directory, and standard input has no name to go by there",
@@ -60,13 +71,15 @@ class Paths(NamedTuple):
 
     def check_companions(self) -> None:
         """What every input needs fails the job once, not each file."""
-        for flag, path in {"--indices": self.indices_in, "--size-from": self.size_from}.items():
+        for flag, path in self._companions.items():
             if path and not os.path.exists(path):
                 raise FileError(f"{flag} {path}: there is no such file or directory")
 
     def make_folders(self) -> None:
         """Make the directories that were named, so that one that cannot be made fails once."""
-        if self.output and self.mirrors:
+        if self.peaks and self._has_table_for_each:
+            make_folder(self.peaks)
+        if self.output and self.mirrors and self.output != os.devnull:
             make_folder(self.output)
         if self.indices_out and self._is_for_each(self.indices_out):
             make_folder(self.indices_out)
@@ -76,6 +89,8 @@ class Paths(NamedTuple):
         output, indices_out = self._output_place(), self._index_place()
         indices_in = _finder(self.indices_in, self._is_for_each(self.indices_in), ".npy")
         size_from = _finder(self.size_from, _is_folder(self.size_from), None)
+        overlay = _finder(self.overlay, _is_folder(self.overlay), None)
+        tables = self.peaks if self._has_table_for_each else None
         for path, name, is_optional in inputs:
             yield Files(
                 path,
@@ -83,9 +98,26 @@ class Paths(NamedTuple):
                 indices_in(name),
                 size_from(name),
                 indices_out(name),
-                self.peaks,
+                _place(tables, ".csv", name) if tables else self.peaks,
                 is_optional,
+                overlay(name),
             )
+
+    @property
+    def _companions(self) -> dict[str, str | None]:
+        """The files that are read along with an input, by their flags."""
+        return {
+            "--indices": self.indices_in,
+            "--overlay": self.overlay,
+            "--size-from": self.size_from,
+        }
+
+    @property
+    def _has_table_for_each(self) -> bool:
+        if self.peaks is None or _is_folder(self.peaks):
+            return self.peaks is not None
+        is_table = self.peaks.lower().endswith(".csv") or _is_file_name(self.peaks)
+        return self.has_many_inputs and not is_table
 
     @property
     def _reads_standard_input(self) -> bool:
@@ -102,9 +134,15 @@ class Paths(NamedTuple):
                 "several inputs or a directory need an output directory",
                 hint=self._stray_input_hint() or "name it with -o",
             )
-        if self.peaks and self.has_many_inputs:
-            raise OptionError("--peaks writes one table, so it takes one input")
-        folders = {"-o": self.output, "--indices": self.indices_in or self.indices_out}
+        if self.peaks and self.has_many_inputs and not self._has_table_for_each:
+            raise OptionError(
+                "--peaks writes one table, so it takes one input",
+                hint="give --peaks a directory, for a table of each",
+            )
+        # The values may be discarded where something else is written.
+        discards = self.output == os.devnull and (self.indices_out or self.peaks)
+        output = None if discards else self.output
+        folders = {"-o": output, "--indices": self.indices_in or self.indices_out}
         for flag, path in folders.items():
             if path and (flag == "-o" or self.has_many_inputs) and _is_file_name(path):
                 raise OptionError(
@@ -130,7 +168,7 @@ class Paths(NamedTuple):
 
     def _output_place(self) -> Callable[[str], str]:
         output = self.output or STANDARD_STREAM
-        if not self.mirrors:
+        if not self.mirrors or output == os.devnull:
             return lambda name: output
         if self.format is None:
             return functools.partial(os.path.join, output)

@@ -52,6 +52,7 @@ def _record(outcome: Outcome) -> dict[str, Any]:
         record["error"] = str(outcome.error)
     if outcome.change:
         record |= outcome.change._asdict()
+    record |= outcome.facts or {}
     if outcome.notes:
         record["notes"] = outcome.notes
     return record | {"seconds": round(outcome.seconds, 4)}

@@ -1,5 +1,6 @@
 """One input's way through a job: open it, find its steps, write the results, and commit them."""
 
+import os
 import time
 
 import numpy as np
@@ -72,9 +73,10 @@ def _write(
 ) -> ArraySpec:
     """Write all outputs of one array, and describe its values as they were before any shading."""
     job, files = opened.job, opened.files
-    fallback = pipeline.inputs[0].format if job.mirrors else None
+    fallback = pipeline.inputs[0].format if job.mirrors and files.output != os.devnull else None
     format = output_format(files.output, job.write.format, fallback)
-    options, output = job.write._replace(format=format.name), opened.output(files.output, format)
+    options = job.write._replace(format=format.name, overlay=files.overlay)
+    output = opened.output(files.output, format)
     indices = None
     if files.indices_out:
         from tensortool.batch.index_maps import check_layout

@@ -29,7 +29,9 @@ from tensortool.ops.operator import Operator
 Options = Mapping[str, Any]
 
 
-def run_transform(operator: Operator, options: Options) -> None:
+def run_transform(
+    operator: Operator, options: Options, work: Callable[..., Outcome] = transform_file
+) -> None:
     operator.check()
     reporter, paths = Reporter(), collect(Paths, options)
     paths.check()
@@ -41,13 +43,24 @@ def run_transform(operator: Operator, options: Options) -> None:
         collect(WriteOptions, options, layout=options["output_layout"]),
         paths.mirrors,
     )
+    if job.write.overlay is not None or job.write.opacity is not None:
+        from tensortool.formats.overlay import check_overlay
+
+        check_overlay(job.write)
     if job.write.colormap is not None:
         from tensortool.ops.shading import colors
 
         colors(job.write.colormap)  # A name that does not exist fails the job, not each file.
     selection = _select(paths, options)
-    files, logs = paths.files(selection.ranked()), filter(None, [paths.report])
-    planned = plan_outputs(files, collect(Replacing, options), job.mirrors, logs)
+    replacing, gather = collect(Replacing, options), None
+    if paths.gathers:
+        from tensortool.batch.rows import plan_rows, run_gathering
+
+        planned = plan_rows(paths, selection.inputs, replacing)
+        gather = functools.partial(run_gathering, planned.pending, job.write)
+    else:
+        files, logs = paths.files(selection.ranked()), filter(None, [paths.report])
+        planned = plan_outputs(files, replacing, job.mirrors, logs)
     for text in planned.notes:
         reporter.note(text)
     if options["dry_run"]:
@@ -55,9 +68,9 @@ def run_transform(operator: Operator, options: Options) -> None:
         return
     if planned.pending:
         paths.make_folders()
-    batch = Batch(functools.partial(transform_file, job), fail_fast=options["fail_fast"])
-    if job.mirrors:
-        _run_many(batch, planned, selection, options, reporter)
+    batch = Batch(functools.partial(work, job), fail_fast=options["fail_fast"])
+    if job.mirrors or gather:
+        _run_many(batch, planned, selection, options, reporter, gather)
     else:
         _run_one(batch, planned, options, reporter)
 
@@ -69,8 +82,8 @@ def _check_streams(paths: Paths, options: Options) -> None:
         raise OptionError(f"{paths.report} is one of the job's inputs, and cannot be its report")
     if paths.mirrors:
         return
-    (source,) = paths.inputs or (STANDARD_STREAM,)
-    if not paths.inputs:
+    source, *_ = paths.inputs or (STANDARD_STREAM,)
+    if not (paths.inputs or paths.files_from):
         check_piped_input()
     if paths.size_from == STANDARD_STREAM and STANDARD_STREAM in (source, paths.indices_in):
         raise OptionError("--size-from cannot share standard input")
@@ -84,9 +97,10 @@ def _check_streams(paths: Paths, options: Options) -> None:
 
 
 def _select(paths: Paths, options: Options) -> Selection:
-    others = (paths.output, paths.indices_out, paths.indices_in, paths.size_from)
-    selection = Selection(collect(Filters, options), filter(None, others))
-    if not paths.mirrors:
+    others = (paths.output, paths.indices_out, paths.indices_in, paths.size_from, paths.overlay)
+    filters = collect(Filters, options, sorts_by_path=paths.gathers)
+    selection = Selection(filters, filter(None, others))
+    if not (paths.mirrors or paths.gathers):
         (path,) = paths.inputs or (STANDARD_STREAM,)
         if options["dry_run"] and path != STANDARD_STREAM and not os.path.exists(path):
             raise FileError(f"{path}: there is no such file")
@@ -134,7 +148,12 @@ def _run_one(batch: Batch, planned: Outputs, options: Options, reporter: Reporte
 
 
 def _run_many(
-    batch: Batch, planned: Outputs, selection: Selection, options: Options, reporter: Reporter
+    batch: Batch,
+    planned: Outputs,
+    selection: Selection,
+    options: Options,
+    reporter: Reporter,
+    gather: Callable[..., None] | None,
 ) -> None:
     with (
         _runner(planned, options, reporter) as run,
@@ -149,7 +168,7 @@ def _run_many(
         progress(0, len(planned.pending))
         stops = batch.fail_fast
         supply = itertools.takewhile(lambda _: not (stops and tally.failed), planned.pending)
-        run(batch, supply, tally.finish)
+        (functools.partial(gather, run) if gather else run)(batch, supply, tally.finish)
     reporter.summary(tally.summary() + _ignored(selection))
     click.get_current_context().exit(FAILED if tally.failed else 0)
 

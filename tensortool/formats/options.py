@@ -32,6 +32,9 @@ class WriteOptions(NamedTuple):
     palette: PaletteChoice | None = None
     layout: tuple[str, ...] | None = None  # the order of the result's axes, by name
     plain: bool = False
+    overlay: str | None = None  # the picture to lay the heat map over
+    opacity: float | None = None
+    ignore_orientation: bool = False  # of that picture
     threads: int | None = None  # the most that an encoder may use
     max_memory: int = DEFAULT_MAX_MEMORY
 

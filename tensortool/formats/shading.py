@@ -31,6 +31,10 @@ def shading_steps(
     colormap = Colormap(limits, dtype, options.colormap, values is not None and has_nan(values))
     steps = *_dropping_channel(spec, format.channel_axis(spec, note)), colormap
     (heat,) = result_of(steps, (spec,))
+    if options.overlay is not None:
+        from tensortool.formats.overlay import overlay_step
+
+        steps = *steps, overlay_step(heat, options, note)
     if heat.names is None and format.is_image:
         # A picture's colours must be known for what they are, however short its other axes.
         return *steps, Rename((*(None for _ in heat.shape[1:]), "C"))

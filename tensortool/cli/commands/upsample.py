@@ -110,7 +110,9 @@ def upsample(**given: Any) -> None:
 
     ways = [given[name] for name in ("size", "scale_factor", "size_from")]
     ways.append(given["short_side"] or given["long_side"])
-    if ways.count(None) != len(ways) - 1:
+    if ways.count(None) == len(ways) and given["overlay"]:
+        given["size_from"] = given["overlay"]
+    elif ways.count(None) != len(ways) - 1:
         raise OptionError(
             "give one of --size, --scale-factor, --short-side or --long-side, and --size-from"
         )

@@ -106,13 +106,6 @@ writing = stack(
         help="The order to give the result's axes, by name, as in CHW.",
     ),
     _write(
-        "--normalize",
-        type=parameters.value_range,
-        metavar="minmax|LO,HI",
-        help="Map this range of values to the full range of the image.",
-    ),
-    _write("--colormap", metavar="NAME", help="Draw one channel as a heat map, such as viridis."),
-    _write(
         "--quality",
         type=click.IntRange(1, 100),
         metavar="N",
@@ -126,6 +119,25 @@ writing = stack(
     ),
     _write("--plain", is_flag=True, help="Send no axis names through a pipe."),
     _write("--overwrite", is_flag=True, help="Allow replacing an input, or files in a directory."),
+)
+
+_draw = functools.partial(option, group="Drawing")
+drawing = stack(
+    _draw(
+        "--normalize",
+        type=parameters.value_range,
+        metavar="minmax|LO,HI",
+        help="Map this range of values to the full range of the image.",
+    ),
+    _draw("--colormap", metavar="NAME", help="Draw one channel as a heat map, such as viridis."),
+    _draw(
+        "--overlay",
+        type=PATH,
+        metavar="PHOTO",
+        help="Lay the heat map over this picture, or over each input's namesake in this directory. "
+        "Its size is the default size of upsample.",
+    ),
+    _draw("--opacity", type=float, metavar="X", help="Of that map, from 0 to 1. By default 0.5."),
 )
 
 _many = functools.partial(option, group="Many files")
@@ -190,6 +202,7 @@ transform = stack(
     click.argument("inputs", nargs=-1, type=PATH, metavar="[INPUT]..."),
     reading,
     writing,
+    drawing,
     many_files,
     computing,
     verbosity("Print only errors.", "Also print the device, and a line for each file."),
