@@ -1,6 +1,7 @@
 """Where a prepared picture lies in its result, so that boxes and points can follow it."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from tensortool.batch.job import Files, Job, Outcome
 from tensortool.batch.transform import transform_file
@@ -11,7 +12,7 @@ from tensortool.execute.run import Executor
 
 
 def transform_and_place(
-    job: Job, files: Files, resources: Resources, executor: Executor
+    job: Job, files: Files, resources: Resources, executor: Executor, **others: Any
 ) -> Outcome:
     """Like `transform_file`, and give the report the first array's `scale` and `offset`."""
     facts: dict[str, list[float]] = {}
@@ -20,7 +21,7 @@ def transform_and_place(
         facts.update(facts or _placement(pipeline))
         executor(pipeline, sinks, given)
 
-    outcome = transform_file(job, files, resources, execute_and_place)
+    outcome = transform_file(job, files, resources, execute_and_place, **others)
     return outcome if outcome.error else outcome._replace(facts=facts)
 
 

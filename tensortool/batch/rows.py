@@ -1,26 +1,33 @@
 """Gathering the results of many inputs in one output: as the rows of a batch, or as a stream."""
 
 import functools
-import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from tensortool.batch.claiming import Outputs, Replacing, plan_outputs
 from tensortool.batch.finding import Found
-from tensortool.batch.job import Batch, Done, Files, Outcome, Runner, Work
+from tensortool.batch.job import Batch, Change, Done, Files, Job, Outcome, Runner
 from tensortool.batch.naming import Paths
+from tensortool.batch.planning import plan_steps, read_size_from
 from tensortool.core import boxes
 from tensortool.core.memory import ArraySink
 from tensortool.core.pipeline import Pipeline, Sink
 from tensortool.core.resources import Resources, check_memory, ignore
-from tensortool.core.spec import ArraySpec
+from tensortool.core.spec import Array, ArraySpec
 from tensortool.errors import FileError, FormatError, OptionError, ShapeError
 from tensortool.execute.run import Executor
+from tensortool.formats.arrays.common import note_dropped
 from tensortool.formats.arrays.rows import OpenRow, Rows
 from tensortool.formats.io.output import Output
 from tensortool.formats.options import STANDARD_STREAM, WriteOptions
+from tensortool.formats.reading import open_input
 from tensortool.formats.registry import NPY, is_stored, output_format
 from tensortool.ops.prepare.operator import BatchError, check_same_row
+
+# Runs one input's pipeline into a sink.
+Fill = Callable[[Sink], None]
+# Finds a sink for the result of this spec and row, and returns what the outcome is to carry.
+Deliver = Callable[[ArraySpec, int, Fill, Resources], object]
 
 
 def plan_rows(paths: Paths, inputs: Iterable[Found], replacing: Replacing) -> Outputs:
@@ -43,15 +50,16 @@ def plan_rows(paths: Paths, inputs: Iterable[Found], replacing: Replacing) -> Ou
 
 
 def run_gathering(
-    run: Runner,
-    path: str,
-    count: int,
+    pending: Sequence[Files],
     write: WriteOptions,
+    run: Runner,
     batch: Batch,
     files: Iterable[Files],
     done: Done,
 ) -> None:
-    """With its first four arguments, a `Runner` that sends `count` results to the one `path`."""
+    """With its first three arguments, a `Runner` that sends all results to their one output."""
+    if not pending:
+        return
     if write.shades:
         raise OptionError("--normalize and --colormap need a file for each input")
     # The place that was kept for each result so far. Their ranks are their rows.
@@ -60,114 +68,98 @@ def run_gathering(
     def record(outcome: Outcome) -> None:
         if isinstance(outcome.error, BatchError):
             raise outcome.error
-        facts = outcome.facts or {}
         if not outcome.error:
-            facts = {"row": len(places), **facts}
+            outcome = outcome._replace(facts={"row": len(places), **(outcome.facts or {})})
             places.append(outcome.files.row)
-        done(outcome._replace(facts=facts, result=None))
+        done(outcome)
 
-    batch = batch._replace(in_order=True)
-    with Output(path) as output:
+    def run_with(deliver: Deliver, some: Iterable[Files], take: Done) -> None:
+        work = functools.partial(batch.work, transform=functools.partial(_transform, deliver))  # type: ignore[call-arg]
+        run(batch._replace(work=work, in_order=True), some, take)
+
+    with Output(pending[0].output) as output:
         if not output.is_staged:
-            _stream(output, write, run, batch, files, record)
-        elif rows := _stack(output, count, run, batch, iter(files), record):
-            if batch.fail_fast and len(places) < count:
-                raise FileError(f"{path} is not written, because an input failed")
+            run_with(_hand_back, files, functools.partial(_send, output, write, record))
+        elif rows := _stack(output, len(pending), run_with, iter(files), record):
+            if batch.fail_fast and len(places) < len(pending):
+                raise FileError(f"{output.path} is not written, because an input failed")
             rows.keep(places)
             output.commit()
 
 
-def _stream(
-    output: Output,
-    options: WriteOptions,
-    run: Runner,
-    batch: Batch,
-    files: Iterable[Files],
-    done: Done,
-) -> None:
-    def write(outcome: Outcome) -> None:
-        if not outcome.error:
-            spec, values = outcome.result
-            NPY.create(output, spec, options, ignore).write(boxes.whole(spec.shape), values)
-        done(outcome)
-
-    run(batch._replace(work=functools.partial(_hand_back, batch.work, ignore)), files, write)
+def _send(output: Output, options: WriteOptions, done: Done, outcome: Outcome) -> None:
+    if not outcome.error:
+        spec, values = outcome.result
+        NPY.create(output, spec, options, ignore).write(boxes.whole(spec.shape), values)
+    done(outcome)
 
 
 def _stack(
-    output: Output, count: int, run: Runner, batch: Batch, files: Iterator[Files], done: Done
+    output: Output,
+    count: int,
+    run_with: Callable[[Deliver, Iterable[Files], Done], None],
+    files: Iterator[Files],
+    done: Done,
 ) -> Rows | None:
     """The first result gives the shape of a row. The workers then write theirs themselves."""
-    first = batch._replace(work=functools.partial(_hand_back, batch.work, _check_one_picture))
     outcomes: list[Outcome] = []
     for paths in files:
-        run(first, [paths], outcomes.append)
+        run_with(_hand_back_row, [paths], outcomes.append)
         done(outcomes[-1])
         if not outcomes[-1].error:
-            break
-    else:
-        return None
-    spec, values = outcomes[-1].result
-    rows = Rows(output, spec, count)
-    with rows.open_row(paths.row) as sink:
-        sink.write(boxes.whole(spec.shape), values)
-    work = functools.partial(_fill_row, batch.work, rows.open_row, spec)
-    run(batch._replace(work=work), files, done)
-    return rows
+            spec, values = outcomes[-1].result
+            rows = Rows(output, spec, count)
+            with rows.open_row(paths.row) as sink:
+                sink.write(boxes.whole(spec.shape), values)
+            run_with(functools.partial(_fill_row, rows.open_row, spec), files, done)
+            return rows
+    return None
+
+
+def _transform(
+    deliver: Deliver, job: Job, files: Files, resources: Resources, executor: Executor
+) -> Outcome:
+    """Take an input's one array through the job's steps, to no file of its own."""
+    size_from = read_size_from(files.size_from, job.read) if files.size_from else None
+    with open_input(files.input, job.read, resources.note) as inputs:
+        input = next(inputs)
+        planned = plan_steps(job.operator, job.axes, input.spec, size_from)
+        pipeline = Pipeline((input.then(*planned.reading),), planned.steps)
+        (after,), before = pipeline.specs, planned.spec
+        for text in planned.notes:
+            resources.note(text)
+        note_dropped(after, ".npy", resources.note)
+        result = deliver(
+            after, files.row, lambda sink: executor(pipeline, [sink], resources), resources
+        )
+        if next(inputs, None) is not None:
+            raise FormatError("it holds several arrays, and has only one row")
+    change = Change(before.shape, str(before.dtype), after.shape, str(after.dtype))
+    return Outcome(files, change=change, arrays=1, result=result)
 
 
 def _hand_back(
-    work: Work,
-    check: Callable[[ArraySpec], None],
-    files: Files,
-    resources: Resources,
-    executor: Executor,
-) -> Outcome:
-    """Return an input's result in its outcome, with its spec."""
-    result = None
+    spec: ArraySpec, row: int, fill: Fill, resources: Resources
+) -> tuple[ArraySpec, Array]:
+    check_memory(f"a result of shape {spec.shape}", spec.nbytes, resources.max_memory)
+    fill(sink := ArraySink(spec))
+    return spec, sink.array
 
-    def hold(pipeline: Pipeline) -> None:
-        nonlocal result
-        (spec,) = pipeline.specs
-        check(spec)
-        check_memory(f"a result of shape {spec.shape}", spec.nbytes, resources.max_memory)
-        executor(pipeline, [sink := ArraySink(spec)], resources)
-        result = spec, sink.array
 
-    return _diverted(work, files, resources, hold)._replace(result=result)
+def _hand_back_row(
+    spec: ArraySpec, row: int, fill: Fill, resources: Resources
+) -> tuple[ArraySpec, Array]:
+    _check_one_picture(spec)
+    return _hand_back(spec, row, fill, resources)
 
 
 def _fill_row(
-    work: Work,
-    open_row: OpenRow,
-    first: ArraySpec,
-    files: Files,
-    resources: Resources,
-    executor: Executor,
-) -> Outcome:
-    def fill(pipeline: Pipeline) -> None:
-        (spec,) = pipeline.specs
-        _check_one_picture(spec)
-        check_same_row(spec, first)
-        with open_row(files.row) as sink:
-            executor(pipeline, [sink], resources)
-
-    return _diverted(work, files, resources, fill)
-
-
-def _diverted(
-    work: Work, files: Files, resources: Resources, run: Callable[[Pipeline], None]
-) -> Outcome:
-    """Do an input's work, but give its pipeline to `run`, so that it writes no file of its own."""
-    calls = itertools.count()
-
-    def divert(pipeline: Pipeline, sinks: Sequence[Sink], given: Resources) -> None:
-        if next(calls):
-            raise FormatError("it holds several arrays, and has only one row")
-        run(pipeline)
-
-    outcome = work(files._replace(output=os.devnull), resources, divert)
-    return outcome._replace(files=files)
+    open_row: OpenRow, first: ArraySpec, spec: ArraySpec, row: int, fill: Fill, resources: Resources
+) -> None:
+    _check_one_picture(spec)
+    check_same_row(spec, first)
+    with open_row(row) as sink:
+        fill(sink)
 
 
 def _check_one_picture(spec: ArraySpec) -> None:
