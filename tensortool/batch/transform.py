@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Callable
 
 import numpy as np
 
@@ -19,9 +20,17 @@ from tensortool.formats.writing import write
 
 
 def transform_file(
-    job: Job, files: Files, resources: Resources, executor: Executor = execute
+    job: Job,
+    files: Files,
+    resources: Resources,
+    executor: Executor = execute,
+    transform: Callable[[Job, Files, Resources, Executor], Outcome] | None = None,
 ) -> Outcome:
-    """Transform every array of an input. A failure is returned; only a closed pipe is raised."""
+    """Transform every array of an input. A failure is returned; only a closed pipe is raised.
+
+    `transform` replaces the writing of the input's own outputs.
+    """
+    transform = transform or _transform_arrays
     started = time.perf_counter()
     notes: dict[str, None] = {}
 
@@ -31,7 +40,7 @@ def transform_file(
 
     try:
         with naming_file_in_errors(input_name(files.input)):
-            outcome = _transform_arrays(job, files, resources._replace(note=note), executor)
+            outcome = transform(job, files, resources._replace(note=note), executor)
     except TensorToolError as error:
         outcome = Outcome(files, error)
         if files.is_optional:
