@@ -100,7 +100,7 @@ def test_what_cannot_be_gathered(cli, expected, options, advice):
 def test_the_report_takes_coordinates_to_the_results(cli, output):
     picture("RGB", 30, 60).save("wide.png")
     picture("L", 80, 20).save("tall.png")
-    line = f"prepare wide.png tall.png --overwrite --report report.json -o {output}"
+    line = f"prepare wide.png tall.png --threads 1 --overwrite --report report.json -o {output}"
     cli(f"{line} --long-side 40 --pad 40")
     placed = [(each["scale"], each["offset"]) for each in report()]
     assert placed == [(pytest.approx([2 / 3] * 2), [10, 0]), ([0.5, 0.5], [0, 15])]
