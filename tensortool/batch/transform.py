@@ -1,6 +1,8 @@
 """One input's way through a job: open it, find its steps, write the results, and commit them."""
 
+import os
 import time
+from collections.abc import Callable
 
 import numpy as np
 
@@ -18,9 +20,17 @@ from tensortool.formats.writing import write
 
 
 def transform_file(
-    job: Job, files: Files, resources: Resources, executor: Executor = execute
+    job: Job,
+    files: Files,
+    resources: Resources,
+    executor: Executor = execute,
+    transform: Callable[[Job, Files, Resources, Executor], Outcome] | None = None,
 ) -> Outcome:
-    """Transform every array of an input. A failure is returned; only a closed pipe is raised."""
+    """Transform every array of an input. A failure is returned; only a closed pipe is raised.
+
+    `transform` replaces the writing of the input's own outputs.
+    """
+    transform = transform or _transform_arrays
     started = time.perf_counter()
     notes: dict[str, None] = {}
 
@@ -30,7 +40,7 @@ def transform_file(
 
     try:
         with naming_file_in_errors(input_name(files.input)):
-            outcome = _transform_arrays(job, files, resources._replace(note=note), executor)
+            outcome = transform(job, files, resources._replace(note=note), executor)
     except TensorToolError as error:
         outcome = Outcome(files, error)
         if files.is_optional:
@@ -72,9 +82,10 @@ def _write(
 ) -> ArraySpec:
     """Write all outputs of one array, and describe its values as they were before any shading."""
     job, files = opened.job, opened.files
-    fallback = pipeline.inputs[0].format if job.mirrors else None
+    fallback = pipeline.inputs[0].format if job.mirrors and files.output != os.devnull else None
     format = output_format(files.output, job.write.format, fallback)
-    options, output = job.write._replace(format=format.name), opened.output(files.output, format)
+    options = job.write._replace(format=format.name, overlay=files.overlay)
+    output = opened.output(files.output, format)
     indices = None
     if files.indices_out:
         from tensortool.batch.index_maps import check_layout
