@@ -1,14 +1,16 @@
 """All that is known about an array besides its values."""
 
 import math
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from tensortool.core.axes import Names
 from tensortool.core.boxes import Shape
-from tensortool.core.coordinates import Coordinates, Placement, Ruler
+from tensortool.core.coordinates import PIXEL, Coordinates, Placement, Ruler
+
+T = TypeVar("T")
 
 DType = np.dtype[Any]
 # Importing `numpy.typing` for its own would add to the start of every command.
@@ -112,6 +114,18 @@ class ArraySpec(NamedTuple):
         known = self.coordinates.rulers if self.coordinates else ()
         return (*known, *(None,) * (len(self.shape) - len(known)))
 
+    @property
+    def spacing(self) -> tuple[float | None, ...] | None:
+        return self._measured(lambda ruler, _: abs(ruler.spacing))
+
+    @property
+    def origin(self) -> tuple[float | None, ...] | None:
+        return self._measured(lambda ruler, coordinates: coordinates.world_origin(ruler))
+
+    @property
+    def unit(self) -> tuple[str | None, ...] | None:
+        return self._measured(lambda ruler, _: ruler.unit)
+
     def axis_named(self, name: str) -> int | None:
         return self.names.index(name) if self.names and name in self.names else None
 
@@ -126,6 +140,13 @@ class ArraySpec(NamedTuple):
         if self.coordinates is None:
             return self
         return self._replace(coordinates=self.coordinates.of_axes(axes))
+
+    def _measured(self, read: Callable[[Ruler, Coordinates], T]) -> tuple[T | None, ...] | None:
+        """Read each axis's ruler, if any axis has a real size."""
+        rulers = [ruler if ruler and ruler.unit != PIXEL else None for ruler in self.rulers]
+        if self.coordinates is None or not any(rulers):
+            return None
+        return tuple(read(ruler, self.coordinates) if ruler else None for ruler in rulers)
 
 
 Specs = tuple[ArraySpec, ...]

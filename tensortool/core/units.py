@@ -28,8 +28,9 @@ def unit_named(name: object) -> str | None:
     return next((unit for unit, (*_, names) in _UNITS.items() if spellings & set(names)), name)
 
 
-def long_name(unit: str) -> str:
-    return _UNITS[unit][2][0] if unit in _UNITS else unit
+def long_name(unit: str | None) -> str | None:
+    """Spell a unit out, as in "micrometer", if it is known."""
+    return _UNITS[unit][2][0] if unit in _UNITS else None
 
 
 def ratio(unit: str | None, other: str | None) -> float | None:

@@ -4,8 +4,7 @@ NIfTI's first axis is innermost. Transposing after reading and back before writi
 than most resizes, and would need all of a compressed file at once.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Sequence
 
 from tensortool.core.boxes import Box
 from tensortool.core.pipeline import Pipeline, Sink, Step
@@ -23,15 +22,14 @@ class TransposedSink(Sink):
         self.sink, self.order = sink, order
         if sink.in_order:
             self.chunks = spec.shape
+        elif sink.chunks is not None:
+            self.chunks = tuple(sink.chunks[order.index(axis)] for axis in range(len(order)))
 
     def write(self, box: Box, values: Array) -> None:
         self.sink.write(tuple(box[axis] for axis in self.order), values.transpose(self.order))
 
     def finish(self) -> None:
         self.sink.finish()
-
-    def share(self) -> Callable[[], AbstractContextManager[Sink]] | None:
-        return None
 
 
 def in_stored_order(pipeline: Pipeline, sinks: Sequence[Sink]) -> tuple[Pipeline, Sequence[Sink]]:

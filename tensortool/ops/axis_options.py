@@ -15,11 +15,15 @@ MOST_CHANNELS = 4
 LEAST_IMAGE_SIDE = 16
 
 
-class ChoosesAxes(Protocol):
-    """An operator that transforms one to three axes."""
+class CountsAxes(Protocol):
+    """An operator whose options may say how many axes it transforms."""
 
     @property
     def axis_count(self) -> int | None: ...
+
+
+class ChoosesAxes(CountsAxes, Protocol):
+    """An operator that transforms one to three axes."""
 
     def choose_axes(
         self, rank: int, axes: tuple[Axis, ...] | None, names: Names | None
@@ -74,7 +78,7 @@ _RANK_3_READINGS = {
 }
 
 
-def check_axes(axes: tuple[Axis, ...] | None, operator: ChoosesAxes) -> None:
+def check_axes(axes: tuple[Axis, ...] | None, operator: CountsAxes) -> None:
     """Refuse an --axes that no input could make right."""
     if axes is None:
         return

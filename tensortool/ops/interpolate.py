@@ -5,11 +5,12 @@ from typing import Any, SupportsIndex, Unpack, overload
 
 from tensortool.core.resources import Device
 from tensortool.core.spec import Array, DTypeLike
-from tensortool.errors import OptionError
+from tensortool.errors import OptionError, OptionTypeError
 from tensortool.ops import arrays
 from tensortool.ops.arguments import Axes, Sizes
 from tensortool.ops.modes import MODES, Mode
-from tensortool.ops.named import HostArray, Kind, apply
+from tensortool.ops.named import HostArray, Kind, Named, apply
+from tensortool.ops.operator import Operator
 from tensortool.ops.pitfalls import picture_axes
 from tensortool.ops.resize import Resize
 from tensortool.plan.resize import Convention
@@ -18,6 +19,9 @@ from tensortool.plan.resize import Convention
 class _Keywords(arrays.Keywords, total=False):
     convention: str | Convention
     out: Any
+    spacing: float | Sequence[float] | None
+    like: Named | None
+    fill: float | None
     short_side: SupportsIndex | None
     long_side: SupportsIndex | None
     premultiply_alpha: bool
@@ -70,6 +74,9 @@ def interpolate(
     device: Device = "auto",
     threads: int | None = None,
     out: Any = None,
+    spacing: float | Sequence[float] | None = None,
+    like: Named | None = None,
+    fill: float | None = None,
     short_side: SupportsIndex | None = None,
     long_side: SupportsIndex | None = None,
     premultiply_alpha: bool = False,
@@ -93,6 +100,10 @@ def interpolate(
         device: "cpu", "cuda", or "auto" for where `x` lives.
         threads: The most CPU threads to use. The result does not depend on it.
         out: An array of the result's shape and type to write into.
+        spacing: Instead of `size`, the new distance between the samples of an array that `load`
+            gave, in its own unit.
+        like: Instead of `size`, another such array, onto whose grid to resample.
+        fill: The value where that grid lies beyond `x`, if `x` has no no-data value. By default 0.
         short_side: Instead of `size`, the new length of the shortest of the axes; the others
             keep their proportion.
         long_side: The same for the longest. With `short_side`, the most that it may become.
@@ -118,4 +129,15 @@ def interpolate(
     )
     if axes is None and resize.axis_count in (None, 2) and resize.own_axes is None:
         resize = resize._replace(axes=plane) if (plane := picture_axes(x)) else resize
-    return apply(resize, x, resize.dtype, device, threads, out)[0]
+    operator: Operator = resize
+    if spacing is not None or like is not None or fill is not None:
+        from tensortool.ops.regrid import Regrid
+
+        if not isinstance(like, Named | None):
+            raise OptionTypeError(
+                f"`like` is what tensortool.load gives, not {type(like).__name__}"
+            )
+        operator = Regrid.of(resize, spacing, like is not None, fill)._replace(
+            like=like and like._spec
+        )
+    return apply(operator, x, resize.dtype, device, threads, out)[0]

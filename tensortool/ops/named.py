@@ -40,6 +40,21 @@ class Named:
     def shape(self) -> tuple[int, ...]:
         return tuple(self.array.shape)
 
+    @property
+    def spacing(self) -> tuple[float | None, ...] | None:
+        """The distance between samples along each axis, if the array's file gave any."""
+        return self._spec.spacing
+
+    @property
+    def origin(self) -> tuple[float | None, ...] | None:
+        """Where the centre of the first sample lies, for each axis that has a spacing."""
+        return self._spec.origin
+
+    @property
+    def unit(self) -> tuple[str | None, ...] | None:
+        """Of each spacing and origin, such as "mm"."""
+        return self._spec.unit
+
     @functools.cached_property
     def _spec(self) -> ArraySpec:
         """`load` and the operators set this, so that colours and the like reach `save`."""

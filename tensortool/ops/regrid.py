@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -45,6 +45,19 @@ class Regrid(NamedTuple):
     like: ArraySpec | None = None
     fill: float | None = None
 
+    @classmethod
+    def of(cls, resize: Resize, spacing: Any, has_like: bool, fill: Any) -> "Regrid":
+        if fill is not None and not has_like:
+            raise OptionError("--fill is for where the grid of --like lies beyond the input")
+        ways = resize.size, resize.scale_factor, resize.side, spacing, has_like or None
+        if ways.count(None) != len(ways) - 1:
+            raise OptionError("give only one of a size, a scale factor, a spacing and `like`")
+        return cls(
+            resize,
+            None if spacing is None else arguments.per_axis(spacing, arguments.real, "a spacing"),
+            fill=None if fill is None else arguments.real(fill, "the fill value"),
+        )
+
     @property
     def keeps_labels(self) -> bool:
         return self.resize.keeps_labels
@@ -55,11 +68,8 @@ class Regrid(NamedTuple):
 
     def check(self) -> None:
         resize, flag = self.resize, self._flag
-        if self.spacing is not None:
-            if not all(0 < spacing < math.inf for spacing in entries(self.spacing)):
-                raise OptionError(f"a spacing must be above 0 and finite: {self.spacing}")
-            if self.fill is not None:
-                raise OptionError(FILL_NEEDS_LIKE)
+        if self.spacing is not None and not all(0 < s < math.inf for s in entries(self.spacing)):
+            raise OptionError(f"a spacing must be above 0 and finite: {self.spacing}")
         self._counted(self.axis_count).check()
         if self.spacing is None and resize.recompute_scale_factor:
             raise OptionError("--like has no scale factor to recompute")
@@ -190,7 +200,6 @@ class Regrid(NamedTuple):
         return self.fill or 0
 
 
-FILL_NEEDS_LIKE = "--fill is for the part of the grid of --like that lies beyond the input"
 _SIZE_HINT = "GeoTIFF, NIfTI, OME and ImageJ files have them; for others, give a size"
 
 

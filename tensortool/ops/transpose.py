@@ -35,6 +35,10 @@ class Transpose(Step):
             )
         return cls(tuple(map(names.index, layout)))
 
+    @property
+    def changes_nothing(self) -> bool:
+        return self.order == tuple(range(len(self.order)))
+
     def result(self, specs: Specs) -> Specs:
         return tuple(
             spec.with_rulers_of(self.order)._replace(

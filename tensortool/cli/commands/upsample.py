@@ -32,6 +32,10 @@ _filter = functools.partial(option, group="Filter")
             "tensortool upsample scan.npy --size 32,64,64 --mode trilinear -o resampled.npy",
         ),
         (
+            "Give a CT voxels of 1 mm",
+            "tensortool upsample ct.nii.gz --spacing 1 --mode trilinear -o fine.nii.gz",
+        ),
+        (
             "Prepare a data set",
             "tensortool upsample photos/ -r --short-side 256 --mode bilinear --antialias -o small/",
         ),
@@ -68,6 +72,18 @@ _filter = functools.partial(option, group="Filter")
     metavar="FILE",
     help="Take the lengths from this file, or from each input's namesake in this directory.",
 )
+@_size(
+    "--spacing",
+    type=parameters.factors,
+    metavar="S[,S]",
+    help="The new distance between samples, in the file's own unit.",
+)
+@_size(
+    "--like",
+    type=options.PATH,
+    metavar="FILE",
+    help="Resample onto the grid of this file, or of each input's namesake in this directory.",
+)
 @_filter(
     "--mode",
     type=click.Choice(MODES, case_sensitive=False),
@@ -80,6 +96,12 @@ _filter = functools.partial(option, group="Filter")
     "--recompute-scale-factor",
     is_flag=True,
     help="Space the samples by the rounded size, not by the scale factor.",
+)
+@_filter(
+    "--fill",
+    type=float,
+    metavar="V",
+    help="The value where the grid of --like lies beyond an input with no no-data value.",
 )
 @_filter("--premultiply-alpha", is_flag=True, help="Weight colours by alpha, to avoid halos.")
 @_filter(
@@ -108,13 +130,14 @@ def upsample(**given: Any) -> None:
     from tensortool.ops.axis_options import check_axes
     from tensortool.ops.resize import Resize
 
-    ways = [given[name] for name in ("size", "scale_factor", "size_from")]
+    ways = [given[name] for name in ("size", "scale_factor", "size_from", "spacing", "like")]
     ways.append(given["short_side"] or given["long_side"])
     if ways.count(None) == len(ways) and given["overlay"]:
         given["size_from"] = given["overlay"]
     elif ways.count(None) != len(ways) - 1:
         raise OptionError(
-            "give one of --size, --scale-factor, --short-side or --long-side, and --size-from"
+            "give one of --size, --scale-factor, --short-side or --long-side, --size-from, "
+            "--spacing and --like"
         )
     resize = Resize.of(
         # The file of --size-from replaces this with its sizes.
@@ -130,5 +153,12 @@ def upsample(**given: Any) -> None:
         premultiply_alpha=given["premultiply_alpha"],
         dtype=given["dtype"],
     )
-    check_axes(given["axes"], resize)
-    run_transform(resize, given)
+    operator: Any = resize
+    if (given["spacing"], given["like"], given["fill"]) != (None, None, None):
+        from tensortool.ops.regrid import Regrid
+
+        operator = Regrid.of(resize, given["spacing"], given["like"] is not None, given["fill"])
+        # Such a file is found and read for each input as that of --size-from is.
+        given["size_from"] = given["like"]
+    check_axes(given["axes"], operator)
+    run_transform(operator, given)

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from tensortool.core.resources import Note
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import FormatError
+from tensortool.formats.meaning import Meaning, note_losses
 
 
 def choose_members(keys: Collection[str], key: str | None, every_member: bool) -> list[str]:
@@ -19,8 +20,15 @@ def choose_members(keys: Collection[str], key: str | None, every_member: bool) -
     )
 
 
-def note_dropped(spec: ArraySpec, kind: str, note: Note, keeps_color: bool = False) -> None:
+def note_dropped(
+    spec: ArraySpec,
+    kind: str,
+    note: Note,
+    held: Meaning = Meaning.NOTHING,
+    keeps_color: bool = False,
+) -> None:
     """Say what a bare array loses that changes the meaning of its values."""
+    note_losses(spec, kind, held, note)
     if spec.palette is not None:
         note(
             f"{kind} cannot hold a palette, so it is dropped and the indices are kept; "

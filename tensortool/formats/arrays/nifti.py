@@ -10,6 +10,7 @@ from tensortool.core.pipeline import Input, Sink, Step
 from tensortool.core.resources import Note
 from tensortool.core.spec import Array, ArraySpec, DType
 from tensortool.formats.arrays import gzipped, nifti_header
+from tensortool.formats.arrays.common import note_dropped
 from tensortool.formats.arrays.raw import RawSink, RawSource
 from tensortool.formats.io.output import Output
 from tensortool.formats.io.stream import Stream
@@ -84,7 +85,8 @@ def open_arrays(stream: Stream, options: ReadOptions, note: Note) -> Iterator[In
 
 def create_sink(output: Output, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
     axes = nifti_header.arrange(spec)
-    header = nifti_header.build(spec, axes, note)
+    header = nifti_header.build(spec, axes)
+    note_dropped(spec, "NIfTI", note, nifti_header.HOLDS)
     order = tuple(axis for axis in reversed(axes) if axis is not None)
     (stored,) = Transpose(order).result((spec,))
     if options.format == "nii.gz":

@@ -15,10 +15,13 @@ from tensortool.core.resources import Note
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import DTypeError, FormatError, ShapeError
 from tensortool.formats.io.stream import Stream
-from tensortool.formats.losses import Meaning, note_losses
+from tensortool.formats.meaning import Meaning
 
 # nibabel's classes have no types.
 Header = Any
+
+HOLDS = Meaning.RESOLUTION | Meaning.SPACING | Meaning.POSITION | Meaning.ORIENTATION
+HOLDS |= Meaning.TIME_STEP
 
 _VERSIONS: dict[int, Header] = {1: nibabel.Nifti1Header, 2: nibabel.Nifti2Header}
 _NAMES = ("W", "H", "D", "T", "C", None, None)
@@ -99,7 +102,7 @@ def arrange(spec: ArraySpec) -> tuple[int | None, ...]:
     return (*space, *(None,) * (len(SPACE) - len(space)), *others) if others else tuple(space)
 
 
-def build(spec: ArraySpec, axes: tuple[int | None, ...], note: Note) -> bytes:
+def build(spec: ArraySpec, axes: tuple[int | None, ...]) -> bytes:
     """Return all that comes before the values."""
     shape = [1 if axis is None else spec.shape[axis] for axis in axes]
     if not (0 < len(shape) <= len(_NAMES) and spec.size):
@@ -120,7 +123,6 @@ def build(spec: ArraySpec, axes: tuple[int | None, ...], note: Note) -> bytes:
     if is_measured:
         length_unit = _set_affines(header, coordinates, rulers[:3])
         header.set_xyzt_units(_LENGTH_UNITS.get(length_unit or ""), _set_time(header, rulers[3]))
-    note_losses(spec, "NIfTI", Meaning.SPACING | Meaning.POSITION | Meaning.ROTATION, note)
     return bytes(header.binaryblock).ljust(header.single_vox_offset, b"\0")
 
 

@@ -7,10 +7,12 @@ from tensortool.core.resources import Note
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import FormatError
 from tensortool.formats.arrays.common import note_dropped
+from tensortool.formats.arrays.npy_comment import records_fit
 from tensortool.formats.arrays.npy_header import MAGIC, build_header, read_header
 from tensortool.formats.arrays.raw import RawSink, RawSource
 from tensortool.formats.io.output import Output
 from tensortool.formats.io.stream import Stream
+from tensortool.formats.meaning import Meaning
 from tensortool.formats.options import ReadOptions, WriteOptions
 from tensortool.ops.transpose import Transpose
 
@@ -79,5 +81,8 @@ def open_arrays(stream: Stream, options: ReadOptions, note: Note) -> Iterator[In
 def create_sink(output: Output, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
     annotated = output.is_standard_pipe and not options.plain
     header = build_header(spec, annotated)
-    note_dropped(spec, ".npy", note, keeps_color=annotated)
+    held = Meaning.NOTHING
+    if annotated:
+        held = ~Meaning.NOTHING if records_fit(spec) else Meaning.NO_DATA_VALUE
+    note_dropped(spec, ".npy", note, held, keeps_color=annotated)
     return RawSink(output, spec, header)

@@ -53,7 +53,9 @@ def with_comment(spec: ArraySpec, header: str) -> ArraySpec:
         nodata = int(text) if text.lstrip("-").isdigit() else float(text)
         spec = spec._replace(nodata=math.nan if math.isnan(nodata) else nodata)
     if "coordinates" in pairs:
-        spec = spec._replace(coordinates=_coordinates(len(spec.shape), *_load(pairs["coordinates"])))
+        spec = spec._replace(
+            coordinates=_coordinates(len(spec.shape), *_load(pairs["coordinates"]))
+        )
     if "channels" in pairs:
         spec = spec._replace(channels=tuple(Channel(*each) for each in _load(pairs["channels"])))
     if "storage" in pairs:

@@ -1,6 +1,6 @@
-"""The header of a `.npy` array, and the comment in which metadata crosses a pipe.
+"""The header of a `.npy` array.
 
-NumPy's public header functions neither keep the comment nor cover version 3.
+NumPy's public header functions neither keep a comment nor cover version 3.
 """
 
 import ast
@@ -13,6 +13,7 @@ from numpy.lib import format as numpy_format
 
 from tensortool.core.spec import ArraySpec, DType
 from tensortool.errors import DTypeError, FormatError
+from tensortool.formats.arrays.npy_comment import STRING, comment_for, with_comment
 from tensortool.formats.io.stream import Stream
 
 MAGIC = numpy_format.MAGIC_PREFIX
@@ -21,9 +22,7 @@ _ALIGNMENT = 64
 _GROWTH_DIGITS = 21  # numpy.save leaves room for the first axis to grow in place
 _MAX_LENGTH = 1 << 18  # ample for any real dtype, and quick to parse
 _MAX_RANK = 64
-_STRING = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
-_STRING_OR_PYTHON2_LONG = rf"({_STRING})|(?<=\d)L"
-_COMMENT = rf"""(?:{_STRING}|[^#'"])*+#(.*)"""
+_STRING_OR_PYTHON2_LONG = rf"({STRING})|(?<=\d)L"
 
 
 class Header(NamedTuple):
@@ -73,7 +72,7 @@ def build_header(spec: ArraySpec, annotated: bool = False) -> bytes:
     descr = numpy_format.dtype_to_descr(spec.dtype)
     text = f"{{'descr': {descr!r}, 'fortran_order': False, 'shape': {shape!r}, }}"
     if annotated:
-        text += _comment(spec)
+        text += comment_for(spec)
     if shape:
         text += " " * (_GROWTH_DIGITS - len(str(shape[0])))
     if max(text) > "\xff":
@@ -111,7 +110,7 @@ def _parse(text: str) -> Header:
             dtype = numpy_format.descr_to_dtype(descr)
             if not rest and _can_exist(shape, dtype):
                 spec = ArraySpec(shape, dtype.newbyteorder("="))
-                return Header(_with_comment(spec, text) if "#" in text else spec, dtype, fortran)
+                return Header(with_comment(spec, text) if "#" in text else spec, dtype, fortran)
     raise ValueError
 
 
@@ -122,41 +121,3 @@ def _can_exist(shape: tuple[Any, ...], dtype: DType) -> bool:
         and math.prod(filter(None, shape)) * max(dtype.itemsize, 1) <= sys.maxsize
         and dtype.subdtype is None
     )
-
-
-def _comment(spec: ArraySpec) -> str:
-    pairs = ""
-    if spec.names:
-        pairs += " axes=" + ",".join(_escape(name or "") for name in spec.names)
-    if spec.color:
-        pairs += " color=" + _escape(spec.color)
-    return pairs and " #" + pairs
-
-
-def _with_comment(spec: ArraySpec, text: str) -> ArraySpec:
-    """Add to `spec` what the comment in a header's text says, if there is one."""
-    comment = re.match(_COMMENT, text)
-    pairs = dict(word.partition("=")[::2] for word in comment[1].split()) if comment else {}
-    if "axes" in pairs:
-        names = tuple(_unescape(name) or None for name in pairs["axes"].split(","))
-        if len(names) != len(spec.shape):
-            raise ValueError
-        spec = spec._replace(names=names if any(names) else None)
-    color = _unescape(pairs.get("color", ""))
-    return spec._replace(color=None if color in ("", "RGB", "RGBA") else color)
-
-
-def _escape(name: str) -> str:
-    if name.isascii() and name.isalnum():  # spares almost every command the import
-        return name
-    from urllib.parse import quote
-
-    return quote(name, safe="", errors="surrogateescape")
-
-
-def _unescape(name: str) -> str:
-    if "%" not in name:
-        return name
-    from urllib.parse import unquote
-
-    return unquote(name, errors="surrogateescape")

@@ -20,6 +20,7 @@ HOLDS |= Meaning.CHANNEL_NAMES | Meaning.NO_DATA_VALUE
 
 Attributes = Mapping[str, Any]
 
+_CHANGES = "coordinateTransformations"
 # In the order that the specification demands.
 _TYPES = {"t": "time", "c": "channel", "z": "space", "y": "space", "x": "space"}
 _OURS = {"t": "T", "c": "C", "z": SLICES, "y": "H", "x": "W"}
@@ -41,7 +42,9 @@ def describe(spec: ArraySpec, attributes: Attributes, path: str) -> ArraySpec:
     level = image["datasets"][levels(attributes).index(path)]
     changes = [*level.get(_CHANGES, ()), *image.get(_CHANGES, ())]
     rulers = []
-    for axis, (name, scale, origin) in enumerate(zip(names, *_combined(changes, rank), strict=True)):
+    for axis, (name, scale, origin) in enumerate(
+        zip(names, *_combined(changes, rank), strict=True)
+    ):
         unit = units.unit_named(axes[axis].get("unit"))
         is_measured = changes and name in ("T", SLICES, "H", "W")
         is_default = name == "T" and (scale, origin, unit) == (1, 0, None)
@@ -50,12 +53,11 @@ def describe(spec: ArraySpec, attributes: Attributes, path: str) -> ArraySpec:
     listed = _ome(attributes).get("omero", {}).get("channels", ())
     channels = tuple(Channel(name=each.get("label") or None) for each in listed)
     count = spec.shape[names.index("C")] if "C" in names else 1
-    own = tuple((ours, str(axis["name"])) for ours, axis in zip(names, axes, strict=True))
     return spec._replace(
         names=names,
         coordinates=Coordinates(tuple(rulers)) if any(rulers) else None,
         channels=channels if len(channels) == count else None,
-        storage=Storage(FLAVOR, axis_names=own),
+        storage=Storage(FLAVOR),
     )
 
 
@@ -69,7 +71,7 @@ def arrange(spec: ArraySpec, note: Note) -> tuple[tuple[int, ...], tuple[str, ..
         names = [_THEIRS.get(name or "", name or "?") for name in spec.names or ()]
     # One axis of another kind may take the place of the channels.
     places = [list(_TYPES).index(name if name in _TYPES else "c") for name in names]
-    if len(set(places)) < rank or "?" in names or sum(name in "zyx" for name in names) < 2:
+    if len(set(places)) < rank or "?" in names or sum(place > 1 for place in places) < 2:
         raise ShapeError(
             f"OME-Zarr needs two or three of Z, H and W, and at most T and C besides, "
             f"which shape {spec.shape} with these names does not give",
@@ -85,7 +87,7 @@ def attributes_for(stored: ArraySpec, names: tuple[str, ...]) -> dict[str, Any]:
     axes = [
         {"name": name}
         | ({"type": _TYPES[name]} if name in _TYPES else {})
-        | ({"unit": units.long_name(ruler.unit)} if ruler and units.is_known(ruler.unit) else {})
+        | ({"unit": unit} if (unit := ruler and units.long_name(ruler.unit)) else {})
         for name, ruler in zip(names, rulers, strict=True)
     ]
     # Viewers take no negative scale, so a flipped axis is measured the other way.
@@ -107,9 +109,6 @@ def attributes_for(stored: ArraySpec, names: tuple[str, ...]) -> dict[str, Any]:
     return {"ome": ome}
 
 
-_CHANGES = "coordinateTransformations"
-
-
 def _ome(attributes: Attributes) -> Attributes:
     nested = attributes.get("ome")
     return nested if isinstance(nested, dict) else attributes
@@ -127,7 +126,9 @@ def _names(axes: list[Attributes]) -> tuple[str, ...]:
     for position, axis in reversed(list(enumerate(axes))):
         if names[position] is None:
             kind, own = axis.get("type"), str(axis["name"])
-            by_kind = spare.pop() if kind == "space" else {"time": "T", "channel": "C"}.get(str(kind))
+            by_kind = (
+                spare.pop() if kind == "space" else {"time": "T", "channel": "C"}.get(str(kind))
+            )
             names[position] = by_kind or (own if own.isidentifier() else f"axis{position}")
     if len(set(names)) < len(names):
         raise FormatError("its OME metadata lists an axis twice")
@@ -141,7 +142,11 @@ def _combined(changes: list[Attributes], rank: int) -> tuple[list[float], list[f
         if (kind := change["type"]) == "identity":
             continue
         numbers = list(map(float, change[kind])) if kind in ("scale", "translation") else []
-        if len(numbers) != rank or not math.isfinite(sum(numbers)) or (kind == "scale" and 0 in numbers):
+        if (
+            len(numbers) != rank
+            or not math.isfinite(sum(numbers))
+            or (kind == "scale" and 0 in numbers)
+        ):
             raise FormatError(f"its OME metadata has a {kind!r} that does not fit its {rank} axes")
         if kind == "scale":
             scales = [scale * number for scale, number in zip(scales, numbers, strict=True)]

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import zarr
@@ -20,21 +20,26 @@ from zarr.errors import ZarrUserWarning
 from zarr.storage import LocalStore
 
 from tensortool.core import boxes
-from tensortool.core.axes import Names, check_names
+from tensortool.core.axes import RASTER_NAMES, Names, check_names
 from tensortool.core.boxes import Box, Shape
 from tensortool.core.pipeline import Access, Input, Sink, Source
 from tensortool.core.resources import Note
-from tensortool.core.spec import Array, ArraySpec
-from tensortool.errors import DTypeError, FileError, FormatError, TensorToolError
+from tensortool.core.spec import Array, ArraySpec, Storage
+from tensortool.errors import DTypeError, FileError, FormatError, ShapeError, TensorToolError
+from tensortool.formats.arrays import ome_zarr
 from tensortool.formats.arrays.common import choose_members, note_dropped
 from tensortool.formats.io.output import write_errors
 from tensortool.formats.io.store import StoreOutput, put
+from tensortool.formats.meaning import Meaning
 from tensortool.formats.options import ReadOptions, WriteOptions
 from tensortool.formats.registry import is_store
 from tensortool.formats.source import library_errors
+from tensortool.formats.stored_order import TransposedSink
+from tensortool.ops.transpose import Transpose
 
 SETTINGS = ("compression",)
 _UNREADABLE = "the Zarr store is damaged or unsupported"
+_NODATA = "nodata"
 _CHUNK_BYTES = 2 << 20
 # The types in the specification: bool, the integers, float16/32/64 and complex64/128.
 _TYPE_CODES = "?" + np.typecodes["AllInteger"] + "efdFD"
@@ -47,14 +52,13 @@ class ZarrSource(Source):
 
     access = Access.CHUNKED
 
-    def __init__(self, array: "zarr.Array[Any]", root: str) -> None:
+    def __init__(self, array: "zarr.Array[Any]", spec: ArraySpec, root: str) -> None:
         if array.dtype.hasobject:
             raise FormatError(
                 "it holds Python objects or strings of varying length, which are never loaded",
                 hint="save it as an array of numbers",
             )
-        self.spec = ArraySpec(array.shape, array.dtype.newbyteorder("="), _axis_names(array))
-        self.chunks = array.chunks
+        self.spec, self.chunks = spec, array.chunks
         self._array, self._folder = array, Path(root, array.path)
         self._is_blosc = _outer_codec(array) == "blosc"
 
@@ -86,8 +90,9 @@ def open_arrays(path: str, options: ReadOptions, note: Note) -> Iterator[Input]:
     with library_errors(_UNREADABLE), quietly:
         root = zarr.open(LocalStore(path, read_only=True), mode="r")
         arrays = _choose_arrays(root, options) if isinstance(root, zarr.Group) else [root]
-    for array in arrays:
-        yield Input(ZarrSource(array, path), key=array.path or None)
+        specs = [_describe(array, root) for array in arrays]
+    for array, spec in zip(arrays, specs, strict=True):
+        yield Input(ZarrSource(array, spec, path), key=array.path or None)
 
 
 def _choose_arrays(group: zarr.Group, options: ReadOptions) -> "list[zarr.Array[Any]]":
@@ -98,11 +103,43 @@ def _choose_arrays(group: zarr.Group, options: ReadOptions) -> "list[zarr.Array[
         return [member]
     if member is not None:
         group, key = member, None
+        if not options.every_member and (levels := ome_zarr.levels(group.attrs)):
+            if not isinstance(finest := group.get(levels[0]), zarr.Array):
+                raise FormatError(f"its OME metadata lists a level {levels[0]!r} that it lacks")
+            return [finest]
     members = (node for _, node in group.members(max_depth=None))
     arrays = {node.path: node for node in members if isinstance(node, zarr.Array)}
     if not arrays:
         raise FormatError("it is a Zarr group with no array in it")
     return [arrays[each] for each in choose_members(sorted(arrays), key, options.every_member)]
+
+
+def _describe(array: "zarr.Array[Any]", root: "zarr.Group | zarr.Array[Any]") -> ArraySpec:
+    dtype = array.dtype if array.dtype.hasobject else array.dtype.newbyteorder("=")
+    spec = ArraySpec(array.shape, dtype, nodata=_nodata(array))
+    for folder in Path(array.path).parents if isinstance(root, zarr.Group) else ():
+        assert isinstance(root, zarr.Group)
+        image = root.get(str(folder)) if folder.name else root
+        level = str(Path(array.path).relative_to(folder))
+        if isinstance(image, zarr.Group) and level in ome_zarr.levels(image.attrs):
+            spec = spec._replace(left_out=("its label images",) * ("labels" in image))
+            return ome_zarr.describe(spec, image.attrs, level)
+    names = _axis_names(array)
+    ours = names and tuple(RASTER_NAMES.get(name or "", name) for name in names)
+    if names and ours and {"y", "x"} <= set(names) and len(set(ours)) == len(set(names)):
+        renamed = tuple((str(a), str(b)) for a, b in zip(ours, names, strict=True) if a != b)
+        return spec._replace(names=ours, storage=Storage(axis_names=renamed))
+    return spec._replace(names=names)
+
+
+def _nodata(array: "zarr.Array[Any]") -> float | None:
+    """JSON has no NaN or infinity, so those are text."""
+    value = array.attrs.get(_NODATA)
+    if value in ("nan", "inf", "-inf"):
+        value = float(value)
+    if type(value) not in (int, float):
+        return None
+    return math.nan if value != value else cast(float, value)
 
 
 def _outer_codec(array: "zarr.Array[Any]") -> str | None:
@@ -141,7 +178,7 @@ class ZarrSink(Sink):
             self._array[box] = values
 
     def share(self) -> Callable[[], AbstractContextManager[Sink]]:
-        return functools.partial(_open_shared_sink, self._root, self._path)
+        return functools.partial(_open_shared_sink, self._root, self._array.path, self._path)
 
 
 class _StagedStore(LocalStore):
@@ -159,16 +196,53 @@ def open_output(path: str) -> StoreOutput:
 
 
 def _holds_other_stores(path: str) -> bool:
-    return any(is_store(str(member)) for member in Path(path).iterdir())
+    """An OME-Zarr image of one level, as is written here, holds no more than an array does."""
+    members = [member.name for member in Path(path).iterdir() if is_store(str(member))]
+    if members == [ome_zarr.LEVEL]:
+        with contextlib.suppress(FormatError), library_errors(_UNREADABLE):
+            return ome_zarr.levels(zarr.open_group(path, mode="r").attrs) != members
+    return bool(members)
 
 
 def create_sink(output: StoreOutput, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
     if spec.dtype.char not in _TYPE_CODES:
         raise DTypeError(f"Zarr cannot hold {spec.dtype}", hint="write a .npy file instead")
-    note_dropped(spec, "Zarr", note)
+    is_named_ome = output.path.rstrip("/").lower().endswith(ome_zarr.SUFFIX)
+    if is_named_ome or spec.storage.flavor == ome_zarr.FLAVOR:
+        try:
+            return _create_image(output, spec, options, note)
+        except ShapeError:
+            if is_named_ome:
+                raise
+    note_dropped(spec, "plain Zarr" if spec.coordinates else "Zarr", note, Meaning.NO_DATA_VALUE)
+    own = dict(spec.storage.axis_names)
+    names = spec.names and tuple(own.get(name or "", name) for name in spec.names)
+    return _create_array(output, spec._replace(names=names), options)
+
+
+def _create_image(output: StoreOutput, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
+    order, names = ome_zarr.arrange(spec, note)
+    note_dropped(spec, "OME-Zarr", note, ome_zarr.HOLDS)
+    transpose = Transpose(order)
+    stored = transpose.result((spec,))[0]._replace(names=names)
+    with write_errors(output.path):
+        attributes = ome_zarr.attributes_for(stored, names)
+        zarr.create_group(_StagedStore(output.root), attributes=attributes, zarr_format=3)
+    sink = _create_array(output, stored, options, ome_zarr.LEVEL)
+    return sink if transpose.changes_nothing else TransposedSink(sink, spec, order)
+
+
+def _create_array(
+    output: StoreOutput, spec: ArraySpec, options: WriteOptions, member: str | None = None
+) -> Sink:
+    attributes: dict[str, Any] = {}
+    if spec.nodata is not None:
+        attributes[_NODATA] = spec.nodata if math.isfinite(spec.nodata) else str(spec.nodata)
     with write_errors(output.path):
         array = zarr.create_array(
             _StagedStore(output.root),
+            name=member,
+            attributes=attributes,
             shape=spec.shape,
             dtype=spec.dtype,
             # Several chunks are in memory at a time.
@@ -181,10 +255,10 @@ def create_sink(output: StoreOutput, spec: ArraySpec, options: WriteOptions, not
 
 
 @contextlib.contextmanager
-def _open_shared_sink(root: Path, path: str) -> Iterator[Sink]:
+def _open_shared_sink(root: Path, member: str, path: str) -> Iterator[Sink]:
     with write_errors(path):
         root.stat()  # opening would make it again, if the job has ended
-        array = zarr.open_array(_StagedStore(root), mode="r+", zarr_format=3)
+        array = zarr.open_array(_StagedStore(root), path=member, mode="r+", zarr_format=3)
     yield ZarrSink(array, root, path)
 
 
