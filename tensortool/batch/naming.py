@@ -15,6 +15,7 @@ from tensortool.formats.registry import (
     index_map_format,
     is_store,
     output_format,
+    stem,
 )
 
 
@@ -189,7 +190,7 @@ def _finder(root: str | None, is_tree: bool, suffix: str | None) -> Callable[[st
     def find(name: str) -> str:
         expected = os.path.join(root, name) if suffix is None else _place(root, suffix, name)
         folder, file = os.path.split(expected)
-        found = files_by_stem(folder).get(os.path.splitext(file)[0], [])
+        found = files_by_stem(folder).get(stem(file), [])
         # Of none or several, only the expected name is safe, and it fails if it is missing.
         return os.path.join(folder, found[0]) if len(found) == 1 else expected
 
@@ -199,12 +200,12 @@ def _finder(root: str | None, is_tree: bool, suffix: str | None) -> Callable[[st
 def _files_by_stem(folder: str) -> dict[str, list[str]]:
     files: dict[str, list[str]] = {}
     for file in filter(format_of_suffix, os.listdir(folder) if os.path.isdir(folder) else ()):
-        files.setdefault(os.path.splitext(file)[0], []).append(file)
+        files.setdefault(stem(file), []).append(file)
     return files
 
 
 def _place(folder: str, suffix: str, name: str) -> str:
-    return os.path.join(folder, os.path.splitext(name)[0] + suffix)
+    return os.path.join(folder, stem(name) + suffix)
 
 
 def _is_folder(path: str | None) -> bool:

@@ -125,6 +125,14 @@ FORMATS = (
     Format("jp2", (".jp2", ".jpf", ".jpx"), rb"\0\0\0\x0cjP  \r\n\x87\n", "images.codecs.jpeg2000"),
     Format("j2k", (".j2k", ".j2c"), rb"\xff\x4f\xff\x51", "images.codecs.jpeg2000"),
     Format(
+        "nii",
+        (".nii",),
+        rb"\x5c\x01\0\0|\0\0\x01\x5c|\x1c\x02\0\0|\0\0\x02\x1c",
+        "arrays.nifti",
+        is_recent=True,
+    ),
+    Format("nii.gz", (".nii.gz",), rb"\x1f\x8b", "arrays.nifti", is_recent=True),
+    Format(
         "zarr",
         (".zarr",),
         None,
@@ -147,6 +155,12 @@ def format_of_content(start: bytes) -> Format:
             return format
     if not start:
         raise FormatError("it is empty")
+    if re.match(rb"CDF[\1\2\5]|\x89HDF\r\n", start):
+        raise FormatError(
+            f"it is {'NetCDF' if start.startswith(b'CDF') else 'HDF5 or NetCDF'}, "
+            "which the command does not read",
+            hint="open it with xarray in Python, and resize it with tensortool.xarray",
+        )
     raise FormatError(
         f"it is neither an array nor an image in a known format: it starts with {start[:16]!r}",
         hint=f"the formats are {', '.join(FORMAT_NAMES)}",
@@ -221,6 +235,13 @@ def _module(name: str) -> ModuleType:
     return importlib.import_module(f"tensortool.formats.{name}")
 
 
+def stem(path: str) -> str:
+    """Return a path without its suffix, which may have two parts, as `.nii.gz` has."""
+    return path[: -len(".nii.gz")] if _suffix(path) == ".nii.gz" else os.path.splitext(path)[0]
+
+
 def _suffix(path: str) -> str:
+    if path.lower().endswith(".nii.gz"):
+        return ".nii.gz"
     _, dot, ending = path.rpartition("/")[2].rpartition(".")
     return dot + ending if dot else ""

@@ -12,6 +12,7 @@ from tensortool.execute.run import Executor, execute, hold, read
 from tensortool.formats.io.output import Output
 from tensortool.formats.options import WriteOptions
 from tensortool.formats.registry import Format, index_map_format, output_format
+from tensortool.formats.stored_order import in_stored_order
 from tensortool.ops.pointwise import conversion
 from tensortool.ops.transpose import Transpose
 
@@ -48,7 +49,7 @@ def write(
         if indices is output:
             # As one chunk it is complete, and so written, only after the last of the values.
             sinks[1].chunks = specs[1].shape
-    executor(pipeline, sinks, resources)
+    executor(*in_stored_order(pipeline, sinks), resources)
     return specs[0]
 
 

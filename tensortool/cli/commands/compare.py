@@ -71,6 +71,7 @@ def compare(path_a: str, path_b: str, diff: str | None, as_json: bool, **shared:
     Compares values, whatever their types and file formats; NaN equals NaN. Either input may be -
     for standard input. Exits as cmp does: 0 if they are the same, 1 if not, 2 on trouble.
     """
+    from tensortool.core import grids
     from tensortool.inspection.comparison import Comparison, Tolerance
     from tensortool.inspection.operands import check_one_pipe, open_operand
     from tensortool.ops.axis_options import AxisOptions
@@ -85,6 +86,8 @@ def compare(path_a: str, path_b: str, diff: str | None, as_json: bool, **shared:
             open_operand(path_a, reading, choice, note) as a,
             open_operand(path_b, reading, choice, note) as b,
         ):
+            if difference := grids.difference(a.spec, b.spec):
+                note(f"the two lie on different grids: {difference}")
             if a.spec.palette != b.spec.palette:
                 note("palette indices are compared; --palette expand compares the colours")
             if a.spec.shape == b.spec.shape:

@@ -16,6 +16,7 @@ from tensortool.errors import OptionError, TensorToolError
 from tensortool.formats.options import STANDARD_STREAM, ReadOptions
 
 if TYPE_CHECKING:
+    from tensortool.core.spec import ArraySpec
     from tensortool.inspection.summary import Summary
 
 HEADINGS = ("file", "format", "shape", "axes", "type", "min", "max", "mean", "NaN", "inf")
@@ -94,6 +95,10 @@ def _as_document(summary: "Summary") -> dict[str, Any]:
         "shape": summary.spec.shape,
         "axes": summary.spec.names,
         "dtype": str(summary.spec.dtype),
+        "spacing": summary.spec.spacing,
+        "origin": summary.spec.origin,
+        "unit": summary.spec.unit,
+        "nodata": summary.spec.nodata,
         "min": statistics.least,
         "max": statistics.greatest,
         "mean": statistics.mean,
@@ -107,6 +112,20 @@ def _print_table(summaries: list["Summary"]) -> None:
     headings = HEADINGS if has_infinities else HEADINGS[:-1]
     rows = (_row(summary)[: len(headings)] for summary in summaries)
     results.print_table(headings, rows, numeric=HEADINGS[5:], folded=0)
+    if placed := [summary for summary in summaries if any(_place(summary.spec))]:
+        click.echo()
+        rows = ([_row(s)[0], *(cell or NOTHING for cell in _place(s.spec))] for s in placed)
+        results.print_table(("file", "spacing", "origin", "unit", "no-data"), rows, (), folded=0)
+
+
+def _place(spec: "ArraySpec") -> list[str]:
+    """Write the spacing, origin, unit and no-data value. A picture's dpi is not worth a row."""
+    nodata = "" if spec.nodata is None else f"{spec.nodata:.10g}"
+    if not (spec.spacing and spec.origin and spec.coordinates) or spec.coordinates.is_resolution:
+        return ["", "", "", nodata]
+    spacing = ",".join(NOTHING if each is None else f"{each:.6g}" for each in spec.spacing)
+    origin = ",".join(NOTHING if each is None else f"{each:.8g}" for each in spec.origin)
+    return [spacing, origin, ",".join(dict.fromkeys(filter(None, spec.unit or ()))), nodata]
 
 
 def _row(summary: "Summary") -> list[str]:
