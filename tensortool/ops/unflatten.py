@@ -99,11 +99,29 @@ class Split(NamedTuple):
                 raise ShapeError(
                     f"axis {axis} has length {length}, "
                     f"but the sizes {self.sizes} multiply to {known}",
-                    hint="write -1 for one size to have it inferred",
+                    hint=self._advice(axis, length, known),
                 )
             return self.sizes
         if known == 0 or length % known:
             raise ShapeError(
-                f"axis {axis} has length {length}, which the sizes {self.sizes} do not divide"
+                f"axis {axis} has length {length}, which the sizes {self.sizes} do not divide",
+                hint=self._advice(axis, length, known),
             )
         return tuple(length // known if size == -1 else size for size in self.sizes)
+
+    def _advice(self, axis: int, length: int, known: int) -> str | None:
+        """Name -1 only where it can work. What is left over is often a class token."""
+        others = [known // size for size in self.sizes if size > 0]
+        if -1 not in self.sizes and known and any(length % other == 0 for other in others):
+            inferring = "write -1 for one size to have it inferred"
+        else:
+            inferring = None
+        extra = length % known if -1 in self.sizes and known else length - known
+        if not (0 < extra < known and extra < length):
+            return inferring
+        label = self.dim if isinstance(self.dim, str) else axis
+        return (
+            f"{extra} {'is' if extra == 1 else 'are'} left over; --slice {label}={extra}: skips "
+            "as many at the start, such as a class token"
+            + (f"; or {inferring}" if inferring else "")
+        )

@@ -13,6 +13,7 @@ from tensortool.ops import arguments
 from tensortool.ops.arguments import Axes, PerAxis, Sizes, entries, per_axis
 from tensortool.ops.axis_options import LEAST_IMAGE_SIDE, AxisOptions
 from tensortool.ops.size_from import differing_axes, sizes_from
+from tensortool.ops.unpool_check import CheckWindows, Windows
 from tensortool.plan.unpool import UnpoolPlan
 
 Lengths = SupportsIndex | Sequence[SupportsIndex]
@@ -26,6 +27,8 @@ class Unpool(NamedTuple):
     padding: PerAxis[int]
     output_size: PerAxis[int | None]
     axes: tuple[Axis, ...] | None
+    # Whether to say so if the indices do not look like those of a pool of the output.
+    checks_windows: bool = False
 
     @classmethod
     def of(
@@ -80,9 +83,18 @@ class Unpool(NamedTuple):
     def steps(self, spec: ArraySpec) -> tuple[Step, ...]:
         is_bare = self.axes is None and not any(spec.names or ())
         axes = (2,) if is_bare and self._is_batch_of_signals(spec.shape) else self.axes
-        return (
-            self.plan(spec.shape, spec.dtype, self.choose_axes(len(spec.shape), axes, spec.names)),
-        )
+        chosen = self.choose_axes(len(spec.shape), axes, spec.names)
+        plan = self.plan(spec.shape, spec.dtype, chosen)
+        if not self.checks_windows:
+            return (plan,)
+        windows = {
+            axis: self._windows(plan.in_shape[axis], plan.out_shape[axis], position, len(chosen))
+            for position, axis in enumerate(chosen)
+        }
+        corner = (0,) * len(spec.shape)
+        return CheckWindows(
+            plan.axes, plan.plane, tuple(map(windows.__getitem__, plan.axes)), corner
+        ), plan
 
     def for_file(
         self, spec: ArraySpec, options: AxisOptions, size_from: ArraySpec | None, note: Note
@@ -91,7 +103,7 @@ class Unpool(NamedTuple):
             axes, names = self._axes_pooled_from(size_from, spec, options, note)
         else:
             axes, names = options.choose(self, spec.shape, spec.names, note)
-        unpool = self._replace(axes=axes)
+        unpool = self._replace(axes=axes, checks_windows=True)
         if size_from is not None:
             sizes = sizes_from(size_from, spec._replace(names=names), axes, options, note)
             return unpool._replace(output_size=sizes), names
@@ -121,10 +133,7 @@ class Unpool(NamedTuple):
     def _length(self, pooled: int, size: int | None, position: int, count: int) -> int:
         if self.kernel_size is None:
             return pooled if size is None else size
-        kernel, stride, padding = (
-            entries(option, count)[position]
-            for option in (self.kernel_size, self.stride or self.kernel_size, self.padding)
-        )
+        kernel, stride, padding = self._kernel(position, count)
         default = (pooled - 1) * stride + kernel - 2 * padding
         if size is None:
             if default < 0:
@@ -137,6 +146,18 @@ class Unpool(NamedTuple):
                 hint="give the output size alone to invert an adaptive pool",
             )
         return size
+
+    def _kernel(self, position: int, count: int) -> tuple[int, ...]:
+        """Return the kernel's size, stride and padding on one of `count` axes."""
+        assert self.kernel_size is not None
+        options = self.kernel_size, self.stride or self.kernel_size, self.padding
+        return tuple(entries(option, count)[position] for option in options)
+
+    def _windows(self, pooled: int, length: int, position: int, count: int) -> Windows:
+        if self.kernel_size is None:
+            return Windows.plausible(pooled, length)
+        kernel, stride, padding = self._kernel(position, count)
+        return Windows(stride, -padding, kernel - padding)
 
     def _is_batch_of_signals(self, shape: Shape) -> bool:
         """Recognise PyTorch's `max_unpool1d(x, indices, k, output_size=(N, C, L))`."""

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
@@ -12,8 +12,8 @@ from tensortool.cli.display import results
 from tensortool.cli.display.messages import Reporter
 from tensortool.cli.display.results import number
 from tensortool.cli.options import shared as options
-from tensortool.core.resources import Resources
-from tensortool.errors import OptionError
+from tensortool.core.resources import Note, Resources
+from tensortool.errors import OptionError, TensorToolError
 from tensortool.formats.io.output import Output
 from tensortool.formats.options import STANDARD_STREAM, ReadOptions
 from tensortool.formats.registry import output_format
@@ -42,6 +42,7 @@ _tolerance = functools.partial(option, type=tolerance, default="0", metavar="X",
             "Check a port against its reference",
             "tensortool compare ours.npy theirs.npy --atol 1e-5",
         ),
+        ("Compare two sets of results", "tensortool compare ours/ theirs/ --atol 1"),
         ("See where two pictures differ", "tensortool compare a.png b.png --diff where.png"),
         (
             "Check a result without saving it",
@@ -62,6 +63,13 @@ _tolerance = functools.partial(option, type=tolerance, default="0", metavar="X",
     help="Draw abs(A-B) as a heat map, or save it as .npy.",
 )
 @options.json
+@option(
+    "-r",
+    "--recursive/--no-recursive",
+    default=True,
+    group="Result",
+    help="Whether two directories are compared to any depth, as they are by default.",
+)
 @options.axis_names
 @options.reading
 @options.verbosity("Print no table and no notes; the exit status answers.")
@@ -69,14 +77,44 @@ def compare(path_a: str, path_b: str, diff: str | None, as_json: bool, **shared:
     """Report how two arrays or images differ.
 
     Compares values, whatever their types and file formats; NaN equals NaN. Either input may be -
-    for standard input. Exits as cmp does: 0 if they are the same, 1 if not, 2 on trouble.
+    for standard input. Of two directories, the files are paired by name. Exits as cmp does: 0 if
+    they are the same, 1 if not, 2 on trouble.
     """
+    from tensortool.batch.finding import is_folder
+
+    if any(path != STANDARD_STREAM and is_folder(path) for path in (path_a, path_b)):
+        if not (is_folder(path_a) and is_folder(path_b)):
+            raise OptionError(f"only one of {path_a} and {path_b} is a directory")
+        if diff is not None:
+            raise OptionError("--diff draws one pair, so it takes two files")
+        click.get_current_context().exit(_compare_trees(path_a, path_b, as_json, shared))
+    a, b, comparison = pair = _compare_files(path_a, path_b, diff, shared, Reporter().note)
+    if as_json:
+        results.print_json({"same": pair.is_same} | _as_document(a, b, comparison))
+    elif not shared["quiet"]:
+        _print_report(a, b, comparison)
+    click.get_current_context().exit(0 if pair.is_same else DIFFERENT)
+
+
+class _Pair(NamedTuple):
+    a: "Operand"
+    b: "Operand"
+    # None if their shapes differ.
+    comparison: "Comparison | None"
+
+    @property
+    def is_same(self) -> bool:
+        return self.comparison is not None and not self.comparison.differing
+
+
+def _compare_files(
+    path_a: str, path_b: str, diff: str | None, shared: dict[str, Any], note: Note
+) -> _Pair:
     from tensortool.inspection.comparison import Comparison, Tolerance
     from tensortool.inspection.operands import check_one_pipe, open_operand
     from tensortool.ops.axis_options import AxisOptions
 
     check_one_pipe(path_a, path_b)
-    note = Reporter().note
     reading = options.collect(ReadOptions, shared, keeps_labels=True)
     choice = options.collect(AxisOptions, shared)
     resources, comparison = options.collect(Resources, shared, note=note), None
@@ -97,12 +135,59 @@ def compare(path_a: str, path_b: str, diff: str | None, as_json: bool, **shared:
             output.commit()
         elif output is not None:
             note(f"{diff} is not written, because there are no pairs of values to draw")
-    is_same = comparison is not None and not comparison.differing
+    return _Pair(a, b, comparison)
+
+
+def _compare_trees(root_a: str, root_b: str, as_json: bool, shared: dict[str, Any]) -> int:
+    """Compare the namesakes in two directories, sum up, and return the exit status."""
+    from tensortool.inspection.trees import list_tree, pair_trees
+
+    reporter, errors = Reporter(), list[str]()
+
+    def fail(error: TensorToolError) -> None:
+        reporter.error(error)
+        errors.append(str(error))
+
+    paired, only_a, only_b = pair_trees(
+        *(list_tree(root, shared["recursive"], reporter.note, fail) for root in (root_a, root_b))
+    )
+    # Only words and figures are kept, since a comparison may hold its inputs.
+    documents, rows = [], []
+    for name, (path_a, path_b) in paired.items():
+        try:
+            pair = _compare_files(path_a, path_b, None, shared, reporter.note)
+        except TensorToolError as error:
+            fail(error)
+            continue
+        documents.append({"name": name, "same": pair.is_same} | _as_document(*pair))
+        rows += [] if pair.is_same else [(name, _difference(pair))]
+    counts = {
+        "same": len(documents) - len(rows),
+        "different": len(rows),
+        "only in A": len(only_a),
+        "only in B": len(only_b),
+        "failed": len(errors),
+    }
+    status = TROUBLE if errors else DIFFERENT if rows or only_a or only_b else 0
     if as_json:
-        results.print_json({"same": is_same} | _as_document(a, b, comparison))
+        lists = {"pairs": documents, "only_in_a": only_a, "only_in_b": only_b, "errors": errors}
+        results.print_json({"same": status == 0} | lists)
     elif not shared["quiet"]:
-        _print_report(a, b, comparison)
-    click.get_current_context().exit(0 if is_same else DIFFERENT)
+        rows += [(name, "only in A") for name in only_a] + [(name, "only in B") for name in only_b]
+        if measured := [each for each in documents if each.get("max_error")]:
+            worst = max(measured, key=lambda each: each["max_error"])
+            rows.append(("largest error", f"{number(worst['max_error'])} in {worst['name']}"))
+        total = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
+        results.print_table(None, [*rows, ("result", total)])
+    return status
+
+
+def _difference(pair: _Pair) -> str:
+    a, b, comparison = pair
+    if comparison is None:
+        return f"different shapes, {a.spec.shape} and {b.spec.shape}"
+    extent = f", by up to {number(comparison.max_error)}" if comparison.max_error else ""
+    return f"{comparison.differing:,} of {comparison.size:,} differ{extent}"
 
 
 def _open_diff(path: str, *inputs: str) -> Output:

@@ -38,6 +38,7 @@ HEADINGS = ("file", "format", "shape", "axes", "type", "min", "max", "mean", "Na
 @click.argument("paths", nargs=-1, type=options.PATH, metavar="[FILE]...")
 @option("--preview", is_flag=True, group="Result", help="Draw each as a picture or a heat map.")
 @options.json
+@option("-r", "--recursive", is_flag=True, group="Result", help="Go into subdirectories.")
 @options.axis_names
 @options.reading
 @options.verbosity("Print no notes.")
@@ -45,8 +46,12 @@ def info(paths: tuple[str, ...], preview: bool, as_json: bool, **shared: Any) ->
     """Show the shape, type and range of arrays and images.
 
     The range and the mean are of the finite values. With no FILE, or with -, reads standard
-    input; each array of a stream, a .npz file or a Zarr group gets a row.
+    input. Each file of a directory gets a row, and so does each array of a stream, a .npz or
+    safetensors file or a Zarr group.
     """
+    from tensortool.batch.finding import is_folder
+    from tensortool.inspection.trees import list_tree
+
     if preview and as_json:
         raise OptionError("--preview draws in the terminal, so it cannot go with --json")
     if not paths:
@@ -54,19 +59,28 @@ def info(paths: tuple[str, ...], preview: bool, as_json: bool, **shared: Any) ->
     reporter = Reporter()
     summaries: list[Summary] = []
     show = _print_preview if preview else summaries.append
-    failures = 0
-    for path in paths or [STANDARD_STREAM]:
-        try:
-            for summary in _summaries(path, preview, shared, reporter):
-                show(summary)
-        except TensorToolError as error:
-            reporter.error(error)
-            failures += 1
+    errors: list[TensorToolError] = []
+
+    def fail(error: TensorToolError) -> None:
+        reporter.error(error)
+        errors.append(error)
+
+    for given in paths or [STANDARD_STREAM]:
+        is_tree = given != STANDARD_STREAM and is_folder(given)
+        tree = (
+            list_tree(given, shared["recursive"], reporter.note, fail) if is_tree else {"": given}
+        )
+        for path in tree.values():
+            try:
+                for summary in _summaries(path, preview, shared, reporter):
+                    show(summary)
+            except TensorToolError as error:
+                fail(error)
     if as_json:
         results.print_json([_as_document(summary) for summary in summaries])
     elif summaries:
         _print_table(summaries)
-    click.get_current_context().exit(FAILED if failures else 0)
+    click.get_current_context().exit(FAILED if errors else 0)
 
 
 def _summaries(
