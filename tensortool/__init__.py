@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from tensortool.errors import TensorToolError
 
 if TYPE_CHECKING:
-    from tensortool import nn
+    from tensortool import functional, nn
     from tensortool.formats.files import load, save
     from tensortool.formats.prepare import prepare
     from tensortool.ops.adaptive_max_pool import adaptive_max_pool
@@ -26,6 +26,7 @@ __all__ = [
     "TensorToolError",
     "adaptive_max_pool",
     "flatten",
+    "functional",
     "interpolate",
     "load",
     "max_unpool",
@@ -52,8 +53,8 @@ _HOMES = {
 
 
 def _import_on_first_use(name: str) -> Any:
-    if name == "nn":
-        return importlib.import_module("tensortool.nn")
+    if name in ("functional", "nn"):
+        return importlib.import_module(f"tensortool.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'tensortool' has no attribute {name!r}")
     globals()[name] = getattr(importlib.import_module(f"tensortool.{_HOMES[name]}"), name)

@@ -125,6 +125,9 @@ FORMATS = (
     Format("jp2", (".jp2", ".jpf", ".jpx"), rb"\0\0\0\x0cjP  \r\n\x87\n", "images.codecs.jpeg2000"),
     Format("j2k", (".j2k", ".j2c"), rb"\xff\x4f\xff\x51", "images.codecs.jpeg2000"),
     Format(
+        "safetensors", (".safetensors",), rb"....\0\0\0\0\{", "arrays.safetensors", is_recent=True
+    ),
+    Format(
         "zarr",
         (".zarr",),
         None,
