@@ -62,7 +62,8 @@ class CheckWindows(Step):
         if indices.size > _SAMPLES:
             # Even steps could keep to one column.
             chosen = (chosen * _GOLDEN_RATIO % 1 * indices.size).astype(np.intp)
-        cells = np.unravel_index(chosen, indices.shape)
+        # Index 0 is the same place at any size, so it says nothing of that.
+        cells = np.unravel_index(chosen[indices.flat[chosen] != 0], indices.shape)
         try:
             peaks = np.unravel_index(indices[cells], self.plane)
         except ValueError:  # outside the plane, which the unpool reports as an error
