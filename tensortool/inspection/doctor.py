@@ -4,6 +4,7 @@ import os
 import platform
 from collections.abc import Iterator
 from importlib import metadata
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,10 +67,14 @@ def _version(package: str) -> str:
 
 
 def _cache() -> str:
-    folder = cache.folder()
-    if not os.access(folder, os.W_OK):
-        return f"{folder} cannot be written, so every run compiles its kernels"
-    return f"{folder} ({sum(1 for _ in folder.glob('*/*.o'))} kernels)"
+    folder, level = cache.folder(), cache.generation(target.current().name)
+    own, installed = (
+        len(list(Path(root, level).glob("*.o"))) for root in (folder, cache.INSTALLED)
+    )
+    nearest = next(path for path in (Path(folder), *Path(folder).parents) if path.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        return f"{folder} cannot be written, so every run compiles all but {installed} kernels"
+    return f"{folder} ({own} kernels, and {installed} in the installation)"
 
 
 def _self_check(device: Device) -> Finding:

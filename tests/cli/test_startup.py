@@ -18,8 +18,10 @@ def test_help_needs_no_numpy():
 
 
 def test_only_the_first_run_compiles_and_a_terminal_is_told(cli, tmp_path):
+    # No installation comes with this kernel.
     np.save("x.npy", np.zeros((2, 2), np.float32))
-    line = "upsample x.npy --size 4 -o y.npy"
+    np.save("i.npy", np.zeros((2, 2), np.int64))
+    line = "max-unpool x.npy --indices i.npy --size 4,4 -o y.npy"
     # The cache is under HOME on macOS.
     cache = dict.fromkeys(("XDG_CACHE_HOME", "HOME"), str(tmp_path))
     status, shown = on_terminal(line, **cache)

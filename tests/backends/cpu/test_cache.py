@@ -1,21 +1,29 @@
 """Cold and warm starts, in real processes with a cache folder of their own."""
 
+import ctypes
 import os
+import pickle
+import platform
 import shutil
 import subprocess
 import sys
 
 import pytest
 
+from tensortool.backends.cpu.compile import linker, service, target
+from tensortool.backends.cpu.compile.specialisation import Specialisation
+from tensortool.errors import TensorToolError
+
 # Unpooling needs only one small kernel, which keeps cold starts short.
 SCRIPT = """
 import sys, tensortool as tt
-from tensortool.backends.cpu.compile import notices
+from tensortool.backends.cpu.compile import cache, notices
+cache.INSTALLED += "-unused"
 notices.on_compile = lambda: print("compiling")
 assert tt.max_unpool([5.0, 7.0], [1, 2], 2).tolist() == [0, 5, 7, 0]
 print("numba" in sys.modules)
 """
-COLD, WARM = "compiling\nTrue\n", "False\n"
+COLD, WARM = "compiling\nFalse\n", "False\n"
 
 
 def start(cache, **variables):
@@ -67,7 +75,8 @@ def test_an_entry_that_others_could_have_written_is_not_run(entry, tmp_path):
     assert finish(start(tmp_path)) == COLD
 
 
-def test_another_processor_gets_its_own_entry(entry, tmp_path):
+@pytest.mark.skipif(len(target.LEVELS) == 1, reason="this architecture has one level")
+def test_another_level_gets_its_own_entry(entry, tmp_path):
     other = "" if os.environ.get("TENSORTOOL_CPU") else "generic"
     assert finish(start(tmp_path, TENSORTOOL_CPU=other)) == COLD
     assert len(list(tmp_path.glob(f"tensortool/*/{entry.name}"))) == 2
@@ -75,4 +84,46 @@ def test_another_processor_gets_its_own_entry(entry, tmp_path):
 
 def test_without_a_writable_cache_kernels_are_compiled_in_memory(tmp_path):
     (tmp_path / "file").touch()
-    assert finish(start(tmp_path / "file", NUMBA_DISABLE_JIT="1")) == COLD
+    settings = {"NUMBA_DISABLE_JIT": "1", "NUMBA_CPU_NAME": "generic"}
+    assert finish(start(tmp_path / "file", **settings)) == COLD
+
+
+def test_a_compiler_recovers_from_ctrl_c_a_death_and_a_bad_kernel(monkeypatch):
+    compiler, kernel = service.shared(target.current()), Specialisation("unpool.scatter", (2,))
+
+    def interrupt(_pipe):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(service, "_receive", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            compiler.build(Specialisation("unpool.scatter", (1,)))
+        patch.setattr(
+            service, "_receive", lambda pipe: compiler._process.kill() or pickle.load(pipe)
+        )
+        with pytest.raises(TensorToolError, match="the compiler ended with status -9"):
+            compiler.build(kernel)
+    with pytest.raises(TensorToolError, match="kernel unpool_absent: AttributeError"):
+        compiler.build(Specialisation("unpool.absent", ()))
+    assert b"unpool_scatter_2" in compiler.build(kernel)
+
+
+@pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="not ELF")
+@pytest.mark.parametrize(
+    ("body", "is_plain"),
+    [("fmul double %x, 2.5", True), ("call double @ldexp(double 1.25, i32 %n)", False)],
+)
+def test_constants_are_linked_without_llvm_and_library_calls_with_it(body, is_plain):
+    import llvmlite.binding as llvm
+
+    name = f"kernel_{is_plain}"
+    module = llvm.parse_assembly(f"""
+        declare double @ldexp(double, i32)
+        define double @{name}(double %x, i32 %n) {{
+            %y = {body}
+            ret double %y
+        }}""")
+    code = target.machine().emit_object(module)
+    assert bool(linker._link_plain_elf(code, name)) == is_plain
+    prototype = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double, ctypes.c_int)
+    assert prototype(linker.link(code, name))(4, 3) == 10

@@ -1,50 +1,96 @@
 """Compiled kernels on disk. The cache is disposable: any fault in it only costs a compile."""
 
 import contextlib
+import fcntl
 import functools
-import hashlib
-import importlib.util
 import os
-from pathlib import Path
+import platform
+import sys
+import time
+import zlib
+from collections.abc import Iterator
 
-import llvmlite
-import platformdirs
+_CPU = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+# Kernels that came with this installation, for all of its users. Whoever can write here can
+# change the package's Python too.
+INSTALLED = os.path.join(_CPU, "compile", "installed")
 
-from tensortool.backends.cpu.compile import target
-
-_DIGEST_SIZE = 16
-
-
-def folder() -> Path:
-    return platformdirs.user_cache_path("tensortool", appauthor=False)
+_DIGEST_SIZE = 8
+# Longer than a compile, and still an end to waiting for a process that has been suspended.
+_PATIENCE_SECONDS = 60
 
 
-def read(name: str) -> bytes | None:
+def folder() -> str:
+    """Return the user's own cache folder."""
+    import platformdirs
+
+    return platformdirs.user_cache_dir("tensortool", appauthor=False)
+
+
+def read(level: str, name: str) -> bytes | None:
     """Return the machine code stored under `name`, if it is there and intact."""
+    return read_from(INSTALLED, level, name) or read_from(folder(), level, name)
+
+
+def read_from(root: str, level: str, name: str) -> bytes | None:
     try:
-        with _path(name).open("rb") as file:
-            if not _is_private(os.fstat(file.fileno())):
+        with open(os.path.join(root, generation(level), f"{name}.o"), "rb") as file:
+            if root != INSTALLED and not _is_private(os.fstat(file.fileno())):
                 return None
             checksum, code = file.read(_DIGEST_SIZE), file.read()
     except OSError:
         return None
-    return code if checksum == _checksum(name, code) else None
+    return code if checksum == _checksum(level, name, code) else None
 
 
-def write(name: str, code: bytes) -> None:
+def write(root: str, level: str, name: str, code: bytes) -> None:
     import tempfile
 
-    path = _path(name)
+    place = make_folder(root, level)
+    handle, staged = tempfile.mkstemp(dir=place)
+    try:
+        with os.fdopen(handle, "wb") as file:
+            file.write(_checksum(level, name, code) + code)
+        os.chmod(staged, 0o644)
+        os.replace(staged, os.path.join(place, f"{name}.o"))
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(staged)
+
+
+def make_folder(root: str, level: str) -> str:
+    place = os.path.join(root, generation(level))
+    for path in (root, place):
+        os.makedirs(path, 0o755 if root == INSTALLED else 0o700, exist_ok=True)
+    return place
+
+
+@contextlib.contextmanager
+def turn_to_compile(level: str, name: str) -> Iterator[None]:
+    """Wait while another process compiles this kernel, as all workers of a job would at once."""
+    with contextlib.ExitStack() as held:
+        with contextlib.suppress(OSError):
+            path = os.path.join(make_folder(folder(), level), f"{name}.lock")
+            lock = held.enter_context(open(path, "ab"))
+            for _ in range(50 * _PATIENCE_SECONDS):
+                with contextlib.suppress(BlockingIOError):
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    # Closing would not do: a fork may have copied the descriptor.
+                    held.callback(fcntl.flock, lock, fcntl.LOCK_UN)
+                    held.callback(_remove, path)
+                    break
+                time.sleep(0.02)
+        yield
+
+
+def generation(level: str) -> str:
+    """Name the folder for a level's kernels, as this version of the package defines them."""
+    return f"{sys.platform}-{platform.machine()}-{level}-{_fingerprint()}"
+
+
+def _remove(path: str) -> None:
     with contextlib.suppress(OSError):
-        folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-        path.parent.mkdir(mode=0o700, exist_ok=True)
-        handle, staged = tempfile.mkstemp(dir=path.parent)
-        try:
-            with os.fdopen(handle, "wb") as file:
-                file.write(_checksum(name, code) + code)
-            Path(staged).replace(path)
-        finally:
-            Path(staged).unlink(missing_ok=True)
+        os.unlink(path)
 
 
 def _is_private(status: os.stat_result) -> bool:
@@ -52,28 +98,24 @@ def _is_private(status: os.stat_result) -> bool:
     return status.st_uid in (os.geteuid(), 0) and not status.st_mode & 0o022
 
 
-def _path(name: str) -> Path:
-    return folder() / _generation() / f"{name}.o"
-
-
-def _checksum(name: str, code: bytes) -> bytes:
-    return _digest(_generation().encode(), name.encode(), code)
+def _checksum(level: str, name: str, code: bytes) -> bytes:
+    return _digest(generation(level).encode(), name.encode(), code)
 
 
 @functools.cache
-def _generation() -> str:
-    """Fingerprint all that machine code depends on besides its specialisation."""
-    cpu = Path(__file__).parents[1]
-    sources = [cpu / "compile/compiler.py", cpu / "compile/target.py", cpu / "records.py"]
-    sources += sorted([*cpu.glob("kernels/*.py"), *cpu.glob("primitives/*.py")])
-    # Asking Numba or importlib.metadata for the version would take longer than a small job.
-    numba = importlib.util.find_spec("numba")
-    assert numba is not None
-    assert numba.origin is not None
-    sources.append(Path(numba.origin).with_name("_version.py"))
-    versions = repr((llvmlite.__version__, target.current())).encode()
-    return _digest(versions, *(source.read_bytes() for source in sources)).hex()
+def _fingerprint() -> str:
+    """Numba's version is no part of it: the code needs no Numba, and a wheel may outlive one."""
+    names = ["compile/compiler.py", "compile/target.py", "records.py"]
+    for part in ("kernels", "primitives"):
+        names += [f"{part}/{name}" for name in sorted(os.listdir(os.path.join(_CPU, part)))]
+    sources = []
+    for name in filter(lambda name: name.endswith(".py"), names):
+        with open(os.path.join(_CPU, name), "rb", buffering=0) as file:
+            sources.append(file.read())
+    return _digest(*sources).hex()
 
 
 def _digest(*parts: bytes) -> bytes:
-    return hashlib.sha256(b"\0".join(parts)).digest()[:_DIGEST_SIZE]
+    """Against accidents only, so not worth the time that importing hashlib takes."""
+    data = b"\0".join(parts)
+    return zlib.crc32(data).to_bytes(4) + zlib.adler32(data).to_bytes(4)

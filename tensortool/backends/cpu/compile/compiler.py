@@ -1,11 +1,13 @@
 """Numba as an ahead-of-time compiler: a kernel becomes an object file that needs no Numba."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import llvmlite.binding as llvm
 import numba
+from numba.core import codegen
 from numba.core.registry import CPUDispatcher
 
 from tensortool.backends.cpu.compile import target
@@ -39,6 +41,23 @@ def build(name: str, kernel: Callable[..., int]) -> bytes:
     needed = [f.name for f in module.functions if f.is_declaration and f.name[:5] != "llvm."]
     assert not needed, f"kernel {name} can raise or allocate: it calls {needed}"
     return bytes(machine.emit_object(module))
+
+
+@functools.cache
+def skip_jit() -> None:
+    """Stop Numba from also making machine code, which nobody runs, for each part of a kernel.
+
+    Nothing else that Numba compiles in this process can then be called. Should these methods be
+    renamed, compiling is only slower.
+    """
+
+    def finalise(library: Any, _function: str) -> int:
+        library._ensure_finalized()
+        return 1
+
+    codegen.JITCodeLibrary._finalize_specific = lambda library: None
+    codegen.JITCodeLibrary.get_pointer_to_function = finalise
+    codegen.JITCPUCodegen.set_env = lambda generator, name, environment: None
 
 
 def _optimise(module: Any, machine: Any) -> None:

@@ -1,69 +1,78 @@
 """From a kernel's name to the address of its machine code, compiling only on a cache miss."""
 
+import contextlib
 import ctypes
 import functools
-import importlib
 import os
 import threading
 from collections.abc import Callable
-from typing import Any
 
-from tensortool.backends.cpu.compile import notices, target
+from tensortool.backends.cpu.compile import cache, linker, notices, target
+from tensortool.backends.cpu.compile.specialisation import Option, Specialisation
 
-_addresses: dict[tuple[object, ...], int] = {}
-_lock = threading.RLock()
-# A child forked in the middle of a compile would inherit Numba's and LLVM's locks held.
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
+_addresses: dict[Specialisation, int] = {}
+_lock = threading.Lock()
+# What has been asked for, in a process that only rehearses jobs.
+_rehearsed: set[Specialisation] | None = None
 
 
-def address(factory: str, *options: str | int | None) -> int:
+def address(factory: str, *options: Option) -> int:
     """Load the kernel that `factory`, a "module.function" in `kernels`, makes from `options`."""
-    key = (factory, *options)
-    if key not in _addresses:
-        with _lock:
-            if key not in _addresses:
-                _addresses[key] = _load(factory, options)
-    return _addresses[key]
+    kernel = Specialisation(factory, options)
+    if _rehearsed is None:
+        return _addresses.get(kernel) or _load(kernel)
+    _rehearsed.add(kernel)
+    # Any C function will do that ignores its arguments and needs no GIL.
+    return ctypes.cast(ctypes.pythonapi.Py_IsInitialized, ctypes.c_void_p).value or 0
 
 
 @functools.cache
-def function(arity: int, factory: str, *options: str | int | None) -> Callable[..., int]:
+def function(arity: int, factory: str, *options: Option) -> Callable[..., int]:
     """Load a kernel for Python to call with integers. ctypes releases the GIL meanwhile."""
-    prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * arity)
-    return prototype(address(factory, *options))
+    kernel = Specialisation(factory, options)
+    if _rehearsed is not None:
+        _rehearsed.add(kernel)
+    return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * arity)(_load(kernel))
 
 
-def _load(factory: str, options: tuple[str | int | None, ...]) -> int:
-    # Imported late: this is most of the start-up of a command, and some need no kernel.
-    import llvmlite.binding as llvm
+def rehearse(level: target.Target) -> set[Specialisation]:
+    """Return a set that gathers the kernels which this process would use at any `level`.
 
-    from tensortool.backends.cpu.compile import cache
-
-    name = "_".join([*factory.split("."), *map(str, options)])
-    code = cache.read(name)
-    if code is None:
-        code = _compile(name, factory, options)
-        cache.write(name, code)
-    engine = _engine()
-    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-    engine.finalize_object()
-    return int(engine.get_function_address(name))
+    From now on results are garbage: only the kernels that Python itself calls are real.
+    """
+    global _rehearsed
+    target.assume(level)
+    _rehearsed = set()
+    return _rehearsed
 
 
-def _compile(name: str, factory: str, options: tuple[str | int | None, ...]) -> bytes:
+def _load(kernel: Specialisation) -> int:
+    with _lock:
+        if kernel not in _addresses:
+            level = target.runnable()
+            code = cache.read(level.name, kernel.name) or _compile(level, kernel)
+            _addresses[kernel] = linker.link(code, kernel.name)
+    return _addresses[kernel]
+
+
+def _compile(level: target.Target, kernel: Specialisation) -> bytes:
+    from tensortool.backends.cpu.compile import service
+
     if notices.on_compile:
         notices.on_compile()
-    from tensortool.backends.cpu.compile import compiler
+    with cache.turn_to_compile(level.name, kernel.name):
+        if code := cache.read(level.name, kernel.name):
+            return code
+        code = service.shared(level).build(kernel)
+        with contextlib.suppress(OSError):
+            cache.write(cache.folder(), level.name, kernel.name, code)
+    return code
 
-    module, function = factory.split(".")
-    family = importlib.import_module(f"tensortool.backends.cpu.kernels.{module}")
-    return compiler.build(name, getattr(family, function)(*options))
+
+def _renew_lock() -> None:
+    """The thread that held it, if any, was not forked."""
+    global _lock
+    _lock = threading.Lock()
 
 
-@functools.cache
-def _engine() -> Any:
-    import llvmlite.binding as llvm
-
-    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), target.machine())
+os.register_at_fork(after_in_child=_renew_lock)

@@ -1,39 +1,67 @@
-"""The processor that kernels are compiled for."""
+"""The instruction-set level that kernels are chosen and compiled for."""
 
 import functools
 import os
+import platform
 from typing import Any, NamedTuple
+
+from numpy._core import _multiarray_umath
 
 from tensortool.errors import OptionError
 
-# What TENSORTOOL_CPU may name instead of this processor: LLVM's name and features for each.
-BASELINES = {"generic": ("generic", ""), "avx2": ("haswell", "+avx2,+fma")}
-
 
 class Target(NamedTuple):
-    triple: str
+    """Machine code for one level runs on every processor that has it, so it can be shared."""
+
     name: str
-    features: str
+    # LLVM's names for the least such processor, and for the extensions that kernels may use.
+    processor: str
+    features: tuple[str, ...] = ()
+    # NumPy's names for what a processor must have.
+    needs: tuple[str, ...] = ()
 
     def has(self, feature: str) -> bool:
-        return f"+{feature}" in self.features.split(",")
+        return feature in self.features
+
+
+_AVX2 = ("sse4.1", "avx", "avx2", "fma", "f16c")
+_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
+_X86 = (
+    Target("generic", "generic"),
+    Target("avx2", "x86-64-v3", _AVX2, ("AVX2", "FMA3", "F16C")),
+    Target("avx512", "x86-64-v4", _AVX512, ("AVX2", "FMA3", "F16C", "AVX512_SKX")),
+)
+_ARM = (Target("generic", "generic", ("neon",)),)
+_BY_MACHINE = {"x86_64": _X86, "amd64": _X86, "aarch64": _ARM, "arm64": _ARM}
+# This architecture's, from the lowest up.
+LEVELS = {level.name: level for level in _BY_MACHINE.get(platform.machine().lower(), _X86[:1])}
+
+_assumed: Target | None = None
+
+
+def current() -> Target:
+    return _assumed or runnable()
+
+
+def assume(level: Target) -> None:
+    """Make `level` current, in a process that exists to prepare that level's kernels."""
+    global _assumed
+    _assumed = level
 
 
 @functools.cache
-def current() -> Target:
-    import llvmlite.binding as llvm
-
-    host = Target(
-        llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-    )
-    if not (wanted := os.environ.get("TENSORTOOL_CPU")):
-        return host
-    if wanted not in BASELINES or (wanted == "avx2" and not host.has("avx2")):
+def runnable() -> Target:
+    """Return the level that TENSORTOOL_CPU names, or else this processor's highest."""
+    # NumPy has asked the processor already. Loading LLVM to ask would take longer than a small job.
+    present = _multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
+    names = [name for name, level in LEVELS.items() if all(map(present.get, level.needs))]
+    wanted = os.environ.get("TENSORTOOL_CPU") or names[-1]
+    if wanted not in names:
         raise OptionError(
             f"TENSORTOOL_CPU is {wanted!r}, which this processor cannot run",
-            hint="unset it, or set it to generic or avx2",
+            hint=f"unset it, or set it to {' or '.join(names)}",
         )
-    return Target(host.triple, *BASELINES[wanted])
+    return LEVELS[wanted]
 
 
 def machine() -> Any:
@@ -42,7 +70,6 @@ def machine() -> Any:
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    triple, name, features = current()
-    return llvm.Target.from_triple(triple).create_target_machine(
-        cpu=name, features=features, opt=3, jit=True
+    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+        cpu=current().processor, opt=3, jit=True
     )

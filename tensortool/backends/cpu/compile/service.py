@@ -1,0 +1,130 @@
+"""The compiler as a child process.
+
+There Numba and LLVM cannot be left half imported by Ctrl-C, cannot abort the caller or see its
+NUMBA_* settings, and can run side by side.
+"""
+
+import atexit
+import contextlib
+import functools
+import gc
+import importlib
+import os
+import pickle
+import queue
+import subprocess
+import sys
+import threading
+import traceback
+from typing import IO
+
+from tensortool.backends.cpu.compile import target
+from tensortool.backends.cpu.compile.specialisation import Specialisation
+from tensortool.errors import TensorToolError
+
+_START = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as s; s.serve(sys.argv[1])"
+
+
+class Compiler:
+    """Compiles for one level, for one thread at a time. Its process starts when first needed."""
+
+    def __init__(self, level: target.Target) -> None:
+        self._level = level
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def build(self, kernel: Specialisation) -> bytes:
+        if not sys.executable or getattr(sys, "frozen", False):
+            return _build(kernel)  # An embedded Python has no interpreter to start.
+        if self._process is None or self._process.poll() is not None:
+            self.close()
+            self._process = _start(self._level)
+        process = self._process
+        assert process.stdin is not None
+        assert process.stdout is not None
+        try:
+            process.stdin.write(pickle.dumps(kernel))
+            answer = _receive(process.stdout)
+        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+            answer = f"the compiler ended with status {process.wait()}"
+        except BaseException:
+            self.close()  # Its answer would be taken for the next kernel's.
+            raise
+        if not isinstance(answer, bytes):
+            raise TensorToolError(
+                f"cannot compile the kernel {kernel.name}: {answer}",
+                hint="check that Numba imports, and that there is memory for another process",
+            )
+        return answer
+
+    def close(self) -> None:
+        process, self._process = self._process, None
+        if process is not None:
+            # In a fork this only closes the pipes: Popen sees that the process is not its child.
+            with process:
+                process.kill()
+
+
+@functools.cache
+def shared(level: target.Target) -> Compiler:
+    """Return a compiler that is kept, since starting one takes as long as a kernel."""
+    compiler = Compiler(level)
+    atexit.register(compiler.close)
+    os.register_at_fork(after_in_child=compiler.close)
+    return compiler
+
+
+def _start(level: target.Target) -> "subprocess.Popen[bytes]":
+    settings = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
+    settings |= {"NUMBA_CPU_NAME": level.processor, "NUMBA_CPU_FEATURES": ""}
+    return subprocess.Popen(
+        [sys.executable, "-c", _START, level.name, *map(str, sys.path)],
+        bufsize=0,  # A fork must find no buffer locked.
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env=settings | {"OPENBLAS_NUM_THREADS": "1"},
+        start_new_session=True,  # Ctrl-C is the caller's to answer.
+    )
+
+
+def _receive(pipe: IO[bytes]) -> object:
+    """Read through a buffer of this call's own: a pipe may give less than it is asked for."""
+    with open(pipe.fileno(), "rb", closefd=False) as buffered:
+        return pickle.load(buffered)
+
+
+def serve(level: str) -> None:
+    """Answer each request with machine code or an error's text, until the caller has gone."""
+    gc.set_threshold(100_000)
+    target.assume(target.LEVELS[level])
+    answers = os.dup(1)
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # A stray print must not pass for an answer.
+    requests: queue.SimpleQueue[Specialisation] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(requests,), daemon=True).start()
+    with contextlib.suppress(BrokenPipeError), open(answers, "wb") as pipe:
+        while True:
+            kernel = requests.get()
+            try:
+                from tensortool.backends.cpu.compile import compiler
+
+                compiler.skip_jit()
+                pickle.dump(_build(kernel), pipe)
+            except Exception as error:
+                pickle.dump("".join(traceback.format_exception_only(error)).strip(), pipe)
+            pipe.flush()
+
+
+def _listen(requests: queue.SimpleQueue[Specialisation]) -> None:
+    """On a thread, so that the process ends with its caller even in the middle of a kernel."""
+    try:
+        while True:
+            requests.put(pickle.load(sys.stdin.buffer))
+    finally:
+        os._exit(0)
+
+
+def _build(kernel: Specialisation) -> bytes:
+    from tensortool.backends.cpu.compile import compiler
+
+    module, function = kernel.factory.split(".")
+    family = importlib.import_module(f"tensortool.backends.cpu.kernels.{module}")
+    return compiler.build(kernel.name, getattr(family, function)(*kernel.options))

@@ -1,0 +1,1 @@
+"""Compiling kernels before any job needs them."""

@@ -1,0 +1,84 @@
+"""Jobs like those that people run. Rehearsing them tells which kernels to compile."""
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from tensortool.backends.cpu.compile import loader, target
+from tensortool.backends.cpu.compile.specialisation import Specialisation
+from tensortool.core.boxes import Shape
+from tensortool.errors import DTypeError, OptionError, ShapeError
+from tensortool.ops.adaptive_max_pool import adaptive_max_pool
+from tensortool.ops.interpolate import interpolate
+from tensortool.ops.max_unpool import max_unpool
+from tensortool.plan.conventions import CONVENTION_NAMES
+
+Job = Callable[..., object]
+
+# Each is a shape, and the axes to transform.
+_PICTURES = (((240, 320, 3), (0, 1)), ((480, 640, 3), (0, 1)), ((40, 40, 3), (0, 1)))
+_PLANES = (((1, 3, 224, 224), (2, 3)), ((480, 640), (0, 1)), ((14, 14), (0, 1)))
+_OTHERS = (
+    ((480, 640, 4), (0, 1)),
+    ((2, 16, 30, 40), (2, 3)),
+    ((24, 60, 80), (0, 1, 2)),
+    ((80, 1000), (1,)),
+    ((20_000,), (0,)),
+    ((4, 4), (0, 1)),
+)
+_FACTORS = (3, 2, 1.3, 0.7, 0.5, 1 / 3, 0.25, 0.1)
+_COMMON_FILTERS = (("nearest", False), ("linear", False), ("linear", True), ("cubic", False))
+_FILTERS = (*_COMMON_FILTERS, ("cubic", True), ("area", False), ("lanczos", True))
+_COMMON_TYPES = ("uint8", "float32")
+_TYPES = (*_COMMON_TYPES, "uint16", "int16", "float16", "float64")
+
+
+def rehearse(level: str, is_common: bool) -> list[Specialisation]:
+    """Return the kernels of the jobs at any level. The process is of no other use afterwards."""
+    kernels = loader.rehearse(target.LEVELS[level])
+    for job in _common_jobs() if is_common else _all_jobs():
+        # Not every convention has every mode and type, and a rehearsal's indices are garbage.
+        with contextlib.suppress(OptionError, DTypeError, ShapeError, IndexError):
+            job(device="cpu", threads=2)
+    return sorted(kernels, key=lambda kernel: kernel.name)
+
+
+def _common_jobs() -> Iterator[Job]:
+    for dtype, layouts in zip(_COMMON_TYPES, (_PICTURES, _PLANES), strict=True):
+        for shape, axes in layouts:
+            yield from _resizes(shape, axes, dtype, _COMMON_FILTERS)
+
+
+def _all_jobs() -> Iterator[Job]:
+    for (shape, axes), dtype in itertools.product((*_PICTURES, *_PLANES, *_OTHERS), _TYPES):
+        yield from _resizes(shape, axes, dtype, _FILTERS)
+        yield from _pools(shape, axes, dtype)
+    for shape, axes in (_PICTURES[0], _PLANES[0], _OTHERS[0]):
+        for dtype, convention in itertools.product(_COMMON_TYPES, CONVENTION_NAMES):
+            yield from _resizes(shape, axes, dtype, _FILTERS, convention=convention)
+        for dtype, result in itertools.permutations(_COMMON_TYPES):
+            yield from _resizes(shape, axes, dtype, _FILTERS, dtype=result)
+        for dtype in ("int32", "int64"):
+            yield from _resizes(shape, axes, dtype, _FILTERS[:1])
+
+
+def _resizes(
+    shape: Shape, axes: Shape, stored: str, filters: tuple[tuple[str, bool], ...], **options: Any
+) -> Iterator[Job]:
+    resize = functools.partial(interpolate, np.zeros(shape, stored), axes=axes, **options)
+    for (mode, antialias), factor in itertools.product(filters, _FACTORS):
+        size = [max(int(shape[axis] * factor), 1) for axis in axes]
+        yield functools.partial(resize, size, mode=mode, antialias=antialias)
+
+
+def _pools(shape: Shape, axes: Shape, dtype: str) -> Iterator[Job]:
+    values = np.zeros(shape, dtype)
+    for length, with_indices in itertools.product((1, 7, 64), (False, True)):
+        size = (length,) * len(axes)
+        if dtype in _COMMON_TYPES or not with_indices:
+            yield functools.partial(adaptive_max_pool, values, size, with_indices, axes=axes)
+    yield functools.partial(max_unpool, np.zeros(2, dtype), np.arange(2), output_size=4)
