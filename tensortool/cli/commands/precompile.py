@@ -2,8 +2,6 @@
 
 import functools
 
-import click
-
 from tensortool.cli.command import command, option
 from tensortool.cli.display.messages import Reporter, counted
 from tensortool.cli.options import shared as options
