@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from tensortool.core import forks as _forks
 from tensortool.errors import TensorToolError
 
 if TYPE_CHECKING:
@@ -43,6 +44,7 @@ _HOMES = {
     "save": "formats.files",
     "unflatten": "ops.unflatten",
 }
+_forks.wait_for_imports_before_forks()
 
 
 def _import_on_first_use(name: str) -> Any:

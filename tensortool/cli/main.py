@@ -19,6 +19,7 @@ COMMANDS = (
     "compare",
     "identify",
     "doctor",
+    "precompile",
 )
 
 

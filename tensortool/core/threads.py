@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterable
 from queue import SimpleQueue
 from typing import TypeVar
 
+from tensortool.core.quota import cores_by_quota
+
 T = TypeVar("T")
 
 # Threads start only when needed, so this is a limit on `threads=`, not a cost.
@@ -26,9 +28,8 @@ os.register_at_fork(after_in_child=_idle.clear)
 
 
 def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, cores_by_quota() or cores or 1)
 
 
 def thread_count(threads: int | None) -> int:
