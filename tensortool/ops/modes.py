@@ -11,6 +11,7 @@ Mode = Literal[
     "cubic",
     "bicubic",
     "area",
+    "average",
     "lanczos",
 ]
 
@@ -24,5 +25,6 @@ MODES: dict[str, tuple[str, int | None]] = {
     "cubic": ("cubic", None),
     "bicubic": ("cubic", 2),
     "area": ("area", None),
+    "average": ("average", None),
     "lanczos": ("lanczos", None),
 }

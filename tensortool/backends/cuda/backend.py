@@ -14,6 +14,7 @@ from tensortool.backends.cuda.views import View
 from tensortool.errors import DeviceError, OptionError, TensorToolError
 from tensortool.plan.passes import Plan
 from tensortool.plan.unpool import UnpoolPlan
+from tensortool.plan.vote import Vote
 
 # Calls on host arrays run one at a time, so that each sees the memory that is really free.
 _host_lock = threading.Lock()
@@ -45,6 +46,14 @@ def unpool(
             return HostBackend.of(queue).unpool(plan, values, indices, threads, onto)
         target = None if onto is None else queue.view(onto)
         return unpooling.on_gpu(queue, plan, View.of(values), queue.view(indices), target).owner
+
+
+def vote(plan: Vote, source: Any, labels: Any, threads: int | None) -> None:
+    with _queue_for(source) as queue:
+        if is_on_gpu(source):
+            resident.vote(queue, plan, View.of(source), View.of(labels))
+        else:
+            HostBackend.of(queue).vote(plan, source, labels, threads)
 
 
 @contextlib.contextmanager

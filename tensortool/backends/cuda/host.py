@@ -1,5 +1,6 @@
 """Running plans on host arrays, in bands that fit the GPU's memory."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,11 +8,12 @@ import numpy as np
 from tensortool.backends.cuda import resident, unpooling
 from tensortool.backends.cuda.queues import Queue
 from tensortool.backends.cuda.runtime import runtime
-from tensortool.core.boxes import cover, largest_block, whole
+from tensortool.core.boxes import Box, cover, largest_block, whole
 from tensortool.core.spec import Array, Arrays
 from tensortool.plan.passes import Plan, run_chain
 from tensortool.plan.reductions import reduce_in_memory
 from tensortool.plan.unpool import UnpoolPlan
+from tensortool.plan.vote import Vote
 
 # Larger transfers are no faster, and a strided input's band is first copied on the host.
 MOST_BAND_BYTES = 256 << 20
@@ -57,6 +59,18 @@ class HostBackend:
     ) -> Array:
         return unpooling.on_host(self.queue, plan, values, indices, onto, self.band_elements)
 
+    def vote(self, plan: Vote, source: Array, labels: Array, threads: int | None) -> None:
+        for outputs in self._bands(plan.filter):
+            inputs, band = plan.crop(outputs)
+            view = self.queue.upload(labels[outputs])
+            resident.vote(self.queue, band, self.queue.upload(source[inputs]), view)
+            self.queue.download(view, labels[outputs])
+
+    def _bands(self, plan: Plan) -> Iterator[Box]:
+        shape = plan.out_shape
+        block = largest_block(shape, lambda block: plan.footprint(block) <= self.band_bytes)
+        return cover(whole(shape), block)
+
     def _fits(self, plan: Plan) -> bool:
         """Tell whether a band has room for at least one output."""
         return plan.footprint((1,) * len(plan.in_shape)) <= self.band_bytes
@@ -67,10 +81,7 @@ class HostBackend:
             return reduce_in_memory(reduction, source, out, self, self.band_elements)
         if len(parts := plan.split(self._fits)) > 1:
             return run_chain(parts, source, out, self, None)
-        block = largest_block(
-            plan.out_shape, lambda block: plan.footprint(block) <= self.band_bytes
-        )
-        for outputs in cover(whole(plan.out_shape), block):
+        for outputs in self._bands(plan):
             inputs, band = plan.crop(outputs)
             views = resident.run(self.queue, band, self.queue.upload(source[inputs]))
             for view, result in zip(views, out, strict=True):

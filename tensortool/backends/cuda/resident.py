@@ -1,9 +1,11 @@
 """Running a plan on arrays that are in GPU memory."""
 
 import functools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from tensortool.backends.cuda.grid import MOST_ITEMS, Kernel
+from tensortool.backends.cuda.kernels import vote as votes
 from tensortool.backends.cuda.launch import Views, launch
 from tensortool.backends.cuda.queues import Queue
 from tensortool.backends.cuda.stages import Stage, choose_kernel, split_stages
@@ -13,6 +15,7 @@ from tensortool.core.boxes import Box, Shape, block_of, cover, whole
 from tensortool.core.spec import DType
 from tensortool.plan.passes import Plan
 from tensortool.plan.resize import plan_picks
+from tensortool.plan.vote import Vote
 
 # An axis whose taps would take more to build is done in parts.
 MOST_TABLE_BYTES = 64 << 20
@@ -46,6 +49,17 @@ def run(queue: Queue, plan: Plan, source: View, out: View | None = None) -> View
     for stage in earlier:
         views = _run_stage(queue, stage, views)
     return _run_stage(queue, last, views, out)
+
+
+def vote(queue: Queue, plan: Vote, source: View, labels: View) -> None:
+    """Queue a vote, which corrects `labels` where they lie."""
+    kernel = votes.vote(len(plan.filter.passes), labels.dtype, plan.nodata)
+    for outputs in _launch_boxes(plan.filter):
+        inputs, part = plan.filter.crop(outputs)
+        geometry = Geometry(
+            part.in_shape, source.strides, labels.strides, part.passes, weight_dtype=votes.WEIGHT
+        )
+        launch(queue, kernel, geometry, (source.crop(inputs),), (labels.crop(outputs),))
 
 
 def copy(queue: Queue, source: View, target: View) -> View:
@@ -89,11 +103,15 @@ def _schedule(plan: Plan, source: Strides, out: Strides | None) -> list[Schedule
 
 
 def _launches(stage: Stage, source: Strides, target: Strides) -> tuple[Launch, ...]:
-    """Cover a stage with launches that keep to the limits on items and on tables."""
-    block = block_of(stage.plan.block_for_tables(MOST_TABLE_BYTES), MOST_ITEMS)
     launches = []
-    for outputs in cover(whole(stage.plan.out_shape), block):
+    for outputs in _launch_boxes(stage.plan):
         inputs, plan = stage.plan.crop(outputs)
         kernel, geometry = choose_kernel(stage._replace(plan=plan), source, target)
         launches.append(Launch(kernel, geometry, inputs, outputs))
     return tuple(launches)
+
+
+def _launch_boxes(plan: Plan) -> Iterator[Box]:
+    """Cover the outputs with boxes that keep to a launch's limits on items and on tables."""
+    block = block_of(plan.block_for_tables(MOST_TABLE_BYTES), MOST_ITEMS)
+    return cover(whole(plan.out_shape), block)

@@ -1,0 +1,139 @@
+"""Votes among labels. Each output holds its centre's label, and is corrected if that loses.
+
+A label with half of the weight cannot lose, which settles nearly all windows, eight at a time and
+without a branch. The others are counted in a hash table, at one cost however many labels exist.
+"""
+
+from tensortool.backends.cpu.compile.compiler import inline
+from tensortool.backends.cpu.kernels.sweep import Kernel
+from tensortool.backends.cpu.primitives.arithmetic import multiply_add, select, splat
+from tensortool.backends.cpu.primitives.core import Vector
+from tensortool.backends.cpu.primitives.memory import (
+    load,
+    load_integer,
+    load_one,
+    load_record,
+    store,
+)
+from tensortool.backends.cpu.primitives.tallies import (
+    add_where,
+    equal,
+    gather,
+    lanes_below,
+    load_bits,
+    load_real,
+    lowest_bit,
+    splat_real,
+    store_number,
+)
+from tensortool.backends.cpu.records import Poll
+from tensortool.plan.centres import TIE
+
+LANES = 8
+# 2**64 over the golden ratio, as an int64: multiples of it spread evenly.
+_SPREAD = 0x9E3779B97F4A7C15 - (1 << 64)
+
+
+@inline
+def _list_lines(poll: Poll, plane: int, row: int) -> int:
+    """Note the address and the weight of each line that a row of outputs reads, and count them."""
+    planes, rows, count = poll.planes, poll.rows, 0
+    for outer in range(planes.taps):
+        outer_at = outer * planes.length + plane
+        start = poll.source + load_integer(planes.offsets, outer_at)
+        for inner in range(rows.taps):
+            at = inner * rows.length + row
+            weight = load_real(planes.weights, outer_at) * load_real(rows.weights, at)
+            if weight > 0:
+                store_number(poll.lines, 2 * count, start + load_integer(rows.offsets, at))
+                store_number(poll.lines, 2 * count + 1, weight)
+                count += 1
+    return count
+
+
+@inline
+def _add_vote(poll: Poll, label: int, weight: float, used: int) -> int:
+    """A slot is a label and its total, which is 0 while it is free. Return how many are used."""
+    slot = (label * _SPREAD >> 32) & poll.last_slot
+    while load_real(poll.slots, 2 * slot + 1) > 0 and load_integer(poll.slots, 2 * slot) != label:
+        slot = (slot + 1) & poll.last_slot
+    total = load_real(poll.slots, 2 * slot + 1)
+    store_number(poll.slots, 2 * slot, label)
+    store_number(poll.slots, 2 * slot + 1, total + weight)
+    store_number(poll.used, used, slot)
+    return used + (total == 0)
+
+
+@inline
+def _winner(poll: Poll, used: int, centre: int) -> int:
+    """Find the winner, and free the slots."""
+    best, most, at_centre = centre, 0.0, -1.0
+    for number in range(used):
+        slot = load_integer(poll.used, number)
+        label, total = load_integer(poll.slots, 2 * slot), load_real(poll.slots, 2 * slot + 1)
+        store_number(poll.slots, 2 * slot + 1, 0.0)
+        if total > TIE and not (poll.has_nodata and label == poll.nodata):
+            at_centre = total if label == centre else at_centre
+            is_smaller = label ^ poll.sign < best ^ poll.sign
+            if total > most + TIE or (total >= most - TIE and is_smaller):
+                best, most = label, total
+    return centre if at_centre >= most - TIE else best
+
+
+def vote(element_size: int) -> Kernel:
+    """Labels are compared as bits, so one kernel serves all types of a size."""
+    labels, one_label = (Vector(f"uint{8 * element_size}", lanes) for lanes in (LANES, 1))
+    reals = labels.of("float64")
+
+    @inline
+    def contested(poll: Poll, lines: int, column: int, row_start: int) -> int:
+        """Return a bit for each output from `column` on whose centre may lose."""
+        columns, centres = poll.columns, load(labels, row_start, column)
+        share = splat_real(reals, 0.0)
+        for tap in range(columns.taps):
+            at, down = tap * columns.length + column, splat_real(reals, 0.0)
+            for line in range(lines):
+                found = gather(labels, load_integer(poll.lines, 2 * line), columns.offsets, at)
+                weight = load_one(reals, poll.lines, 2 * line + 1)
+                down = add_where(down, weight, equal(found, centres))
+            share = multiply_add(down, load(reals, columns.weights, at), share)
+        enough = splat_real(reals, (1 - TIE) / 2)
+        if poll.has_nodata:
+            is_hole = equal(centres, splat(labels, poll.nodata))
+            enough = select(is_hole, splat_real(reals, 1 - TIE), enough)
+        return lanes_below(share, enough)
+
+    @inline
+    def count(poll: Poll, lines: int, column: int, row_start: int) -> None:
+        columns, used = poll.columns, 0
+        for line in range(lines):
+            start, down = load_integer(poll.lines, 2 * line), load_real(poll.lines, 2 * line + 1)
+            for tap in range(columns.taps):
+                at = tap * columns.length + column
+                weight = down * load_real(columns.weights, at)
+                if weight > 0:
+                    label = load_bits(one_label, start + load_integer(columns.offsets, at))
+                    used = _add_vote(poll, label, weight, used)
+        centre = load_bits(one_label, row_start + column * element_size)
+        store(row_start, column, splat(one_label, _winner(poll, used, centre)))
+
+    def kernel(address: int) -> int:
+        poll = load_record(Poll, address, 0)
+        length, row_start = poll.columns.length, poll.labels
+        for plane in range(poll.planes.length):
+            for row in range(poll.rows.length):
+                lines = _list_lines(poll, plane, row)
+                for done in range(0, length, LANES):
+                    if length < LANES:
+                        column, left = 0, (1 << length) - 1
+                    else:
+                        # The last vector overlaps the one before it rather than pass the end.
+                        column = min(done, length - LANES)
+                        left = contested(poll, lines, column, row_start) & -1 << done - column
+                    while left:
+                        count(poll, lines, column + lowest_bit(left), row_start)
+                        left &= left - 1
+                row_start += length * element_size
+        return 0
+
+    return kernel

@@ -1,0 +1,35 @@
+"""`--labels`: resizing a map of classes or instances, whose numbers must not be blended."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tensortool.core.pipeline import Step
+from tensortool.core.spec import ArraySpec, DType
+from tensortool.errors import DTypeError
+from tensortool.ops.arguments import numeric
+from tensortool.plan.centres import plan_centres
+from tensortool.plan.passes import Arithmetic, Plan
+from tensortool.plan.vote import Vote
+
+# Plans the resize at hand for a type, in its own mode or in another if its convention has that.
+Planner = Callable[[DType, str | None], Plan]
+
+
+def label_step(spec: ArraySpec, plan: Planner) -> Step:
+    dtype = numeric(spec.dtype)
+    if dtype.kind == "f":
+        raise DTypeError(
+            f"labels are integers or bool, but these values are {dtype}",
+            hint="convert them to an integer type first; --argmax makes labels of class scores",
+        )
+    # In float32, rounding would decide the ties.
+    filter = plan(np.dtype(np.float64), None)
+    if filter.arithmetic is Arithmetic.PICK:
+        return plan(dtype, None)
+    guide = plan(dtype, "nearest-exact")
+    centres = plan_centres(filter, guide if guide.arithmetic is Arithmetic.PICK else filter, dtype)
+    if not filter.passes:
+        return centres
+    nodata = None if spec.nodata is None else int(spec.nodata)
+    return Vote(filter._replace(in_dtype=dtype, out_dtype=dtype), centres, nodata)

@@ -1,0 +1,54 @@
+"""The step that resizes a label map: the label with the most weight under the filter wins."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensortool.core.boxes import Box, Shape
+from tensortool.core.pipeline import Backend, Step
+from tensortool.core.resources import Resources
+from tensortool.core.spec import Arrays, Specs
+from tensortool.plan.passes import Plan
+
+
+@dataclass(frozen=True)
+class Vote(Step):
+    """A tie goes to the label at the centre if that is in it, and otherwise to the smallest.
+
+    Each output starts as that label, so the kernels only correct those that it does not win.
+    """
+
+    # Gives the weights, none negative. Its types are those of the labels.
+    filter: Plan
+    centres: Plan
+    # The value that wins only where there is no other.
+    nodata: int | None
+
+    def result(self, specs: Specs) -> Specs:
+        return self.filter.result(specs)
+
+    def run(
+        self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
+    ) -> Arrays:
+        (source,) = arrays
+        if out and not _is_plain_room(out[0], source):
+            out = None
+        (labels,) = backend.apply(self.centres, source, resources.threads, out)
+        if self.filter.out_bytes:
+            backend.vote(self, source, labels, resources.threads)
+        return (labels,)
+
+    def crop(self, box: Box) -> tuple[Box, "Vote"]:
+        inputs, filter = self.filter.crop(box)
+        return inputs, Vote(filter, self.centres.crop(box)[1], self.nodata)
+
+    def typical_input(self, block: Shape) -> Shape:
+        return self.filter.typical_input(block)
+
+    def working_bytes(self, block: Shape) -> int:
+        return 2 * self.filter.working_bytes(block)
+
+
+def _is_plain_room(room: object, source: object) -> bool:
+    is_contiguous = isinstance(room, np.ndarray) and room.flags.c_contiguous
+    return is_contiguous and not np.may_share_memory(room, source)  # type: ignore[arg-type]
