@@ -78,6 +78,9 @@ class Backend(Protocol):
     ) -> Any:
         """Scatter `values` over new zeros, or over what the C-ordered array `onto` holds."""
 
+    def vote(self, plan: Any, source: Any, labels: Any, threads: int | None) -> None:
+        """Turn `labels`, which `apply` picked at a `Vote`'s centres, into its winners."""
+
 
 class Step(Protocol):
     """One change to an array, made for one input spec. Hashable and picklable.

@@ -19,6 +19,7 @@ class _Keywords(arrays.Keywords, total=False):
     out: Any
     short_side: SupportsIndex | None
     premultiply_alpha: bool
+    labels: bool
 
 
 @overload
@@ -71,6 +72,7 @@ def interpolate(
     short_side: SupportsIndex | None = None,
     premultiply_alpha: bool = False,
     dtype: DTypeLike | None = None,
+    labels: bool = False,
 ) -> Any:
     """Resize one to three axes of `x`, as `torch.nn.functional.interpolate` does.
 
@@ -78,7 +80,8 @@ def interpolate(
         x: An array, a `Named` array, or anything that `numpy.asarray` takes.
         size: The new length of every axis, or of each; `None` as an entry keeps that axis.
         scale_factor: Instead of `size`, what to multiply the lengths by; they are rounded down.
-        mode: nearest, nearest-exact, linear, bilinear, trilinear, cubic, bicubic, area or lanczos.
+        mode: nearest, nearest-exact, linear, bilinear, trilinear, cubic, bicubic, area,
+            average or lanczos.
         align_corners: Line up the centres of the corner samples, not their outer edges.
         recompute_scale_factor: Space the samples by the rounded size, not by `scale_factor`.
         antialias: Widen the filter when shrinking, so that every sample counts.
@@ -94,6 +97,7 @@ def interpolate(
             keep their proportion.
         premultiply_alpha: Weight colours by the last channel of the axis named C.
         dtype: The result's type. The work is done in one that holds it and that of `x`.
+        labels: Take the values as labels: the one with the most weight under the filter wins.
     """
     if not isinstance(mode, str) or mode not in MODES:
         raise OptionError(f"there is no mode {mode!r}", hint=f"use one of {', '.join(MODES)}")
@@ -110,5 +114,6 @@ def interpolate(
         short_side,
         premultiply_alpha,
         dtype,
+        labels,
     )
     return apply(resize, x, resize.dtype, device, threads, out)[0]

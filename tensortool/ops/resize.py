@@ -1,5 +1,7 @@
 """The operator of `interpolate` and `upsample`."""
 
+import contextlib
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self, SupportsIndex
@@ -41,6 +43,7 @@ class Resize(NamedTuple):
     premultiply_alpha: bool = False
     # The type that the result will be given, whose precision the work must have.
     dtype: DType | None = None
+    labels: bool = False
 
     @classmethod
     def of(
@@ -56,6 +59,7 @@ class Resize(NamedTuple):
         short_side: SupportsIndex | None = None,
         premultiply_alpha: bool = False,
         dtype: Any = None,
+        labels: bool = False,
     ) -> "Resize":
         """With no mode, take that of the convention, or else nearest."""
         if isinstance(convention, str):
@@ -76,6 +80,7 @@ class Resize(NamedTuple):
             arguments.optional_integer(short_side, "the short side"),
             bool(premultiply_alpha),
             arguments.optional_dtype(dtype),
+            bool(labels),
         )
 
     @property
@@ -94,7 +99,7 @@ class Resize(NamedTuple):
 
     @property
     def keeps_labels(self) -> bool:
-        return self.mode.startswith("nearest")
+        return self.labels or self.mode.startswith("nearest")
 
     def check(self) -> None:
         if (self.size, self.scale_factor, self.short_side).count(None) != 2:
@@ -112,6 +117,13 @@ class Resize(NamedTuple):
                 hint=f"mode {self.filter.mode} takes one, two or three",
             )
         self.convention.check(self.filter)
+        if self.labels and self.filter.mode in ("cubic", "lanczos"):
+            raise OptionError(
+                f"labels cannot be resized with mode {self.mode}, which has negative weights",
+                hint="use a linear mode, area or average",
+            )
+        if self.labels and self.premultiply_alpha:
+            raise OptionError("labels are not blended, so they cannot be premultiplied by alpha")
 
     def choose_axes(
         self, rank: int, axes: tuple[Axis, ...] | None, names: Names | None
@@ -125,6 +137,11 @@ class Resize(NamedTuple):
 
     def steps(self, spec: ArraySpec) -> tuple[Step, ...]:
         axes = self.choose_axes(len(spec.shape), self.axes, spec.names)
+        planner = functools.partial(self._plan_in_mode, spec.shape, axes)
+        if self.labels:
+            from tensortool.ops.labels import label_step
+
+            return (label_step(spec, planner),)
         work = arguments.holding_both(spec.dtype, self.dtype)
         channels = alpha_axis(spec) if self.premultiply_alpha else None
         if channels is None:
@@ -172,6 +189,19 @@ class Resize(NamedTuple):
         plan = self.convention.plan(self.filter, shape, arguments.numeric(dtype), resized)
         arguments.check_addressable(plan.out_shape)
         return plan
+
+    def _plan_in_mode(
+        self, shape: Shape, axes: tuple[int, ...], dtype: DType, mode: str | None
+    ) -> Plan:
+        """Plan the same geometry as linear or, where that exists, as nearest-exact."""
+        other = self
+        if mode == "linear":
+            other = self._replace(mode=mode, antialias=self.filter.antialias)
+        elif mode and not self.align_corners:
+            with contextlib.suppress(OptionError):
+                self.convention.check(Filter(mode, None, False))
+                other = self._replace(mode=mode, align_corners=None, antialias=False)
+        return other.plan(shape, dtype, axes)
 
     @property
     def _least_size(self) -> int:

@@ -2,5 +2,6 @@
 
 from tensortool.backends.cpu.run import apply
 from tensortool.backends.cpu.scatter import unpool
+from tensortool.backends.cpu.voting import vote
 
-__all__ = ["apply", "unpool"]
+__all__ = ["apply", "unpool", "vote"]

@@ -164,6 +164,34 @@ class Scatter(NamedTuple):
     stop: int
 
 
+class Voters(NamedTuple):
+    """One axis of a vote: offsets in bytes and float64 weights, both `taps` x `length` outputs."""
+
+    offsets: int
+    weights: int
+    taps: int
+    length: int
+
+
+class Poll(NamedTuple):
+    """A vote for each of planes x rows x columns of contiguous labels."""
+
+    source: int
+    labels: int
+    planes: Voters
+    rows: Voters
+    columns: Voters
+    # Scratch: the lines that a row reads, a zeroed hash table, and a list of its used slots.
+    lines: int
+    slots: int
+    used: int
+    last_slot: int
+    # Flipping this bit puts the labels in the order of int64.
+    sign: int
+    has_nodata: int
+    nodata: int
+
+
 def flatten(record: tuple[object, ...]) -> list[int]:
     """List a record's fields as they lie in memory."""
     fields: list[int] = []

@@ -11,6 +11,7 @@ from tensortool.backends.cpu.lower.tiling import MOST_SCRATCH_BYTES
 from tensortool.backends.cpu.recent import Recent
 from tensortool.backends.cpu.records import LANES
 from tensortool.backends.cpu.scatter import unpool
+from tensortool.backends.cpu.voting import vote
 from tensortool.core.boxes import Box, Shape, cover, largest_block, whole
 from tensortool.core.spec import Arrays
 from tensortool.core.threads import for_each, workers_for
@@ -48,6 +49,7 @@ class _Cpu:
 
     apply = staticmethod(apply)
     unpool = staticmethod(unpool)
+    vote = staticmethod(vote)
 
 
 def _fill(plan: Plan, source: np.ndarray, targets: Arrays, threads: int | None) -> None:

@@ -14,6 +14,7 @@ from tensortool.plan.conventions import CONVENTION_NAMES, convention_named
 
 _size = functools.partial(option, group="Size (give one)")
 _filter = functools.partial(option, group="Filter")
+_labels = functools.partial(option, group="Labels")
 
 
 @command(
@@ -89,6 +90,11 @@ _filter = functools.partial(option, group="Filter")
     metavar="NAME=VALUE",
     help="An attribute of ONNX's Resize. May be repeated.",
 )
+@_labels(
+    "--labels",
+    is_flag=True,
+    help="Take the values as labels: the one with the most weight under the filter wins.",
+)
 @options.axis_choice
 @options.transform
 def upsample(**given: Any) -> None:
@@ -116,6 +122,7 @@ def upsample(**given: Any) -> None:
         short_side=given["short_side"],
         premultiply_alpha=given["premultiply_alpha"],
         dtype=given["dtype"],
+        labels=given["labels"],
     )
     check_axes(given["axes"], resize)
     run_transform(resize, given)

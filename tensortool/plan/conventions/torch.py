@@ -64,6 +64,11 @@ class Torch(Convention):
         if how.mode == "area":
             means = [Pass(a.axis, Means(a.in_length, a.out_length)) for a in changed]
             return plan_float(shape, dtype, means)
+        if how.mode == "average":
+            from tensortool.plan.average import Average
+
+            covered = [Pass(a.axis, Average(a.in_length, a.out_length)) for a in changed]
+            return plan_float(shape, dtype, covered)
         if dtype == np.uint8 and len(axes) == 2:
             width_first = [
                 Pass(a.axis, FixedPoint(a.in_length, a.out_length, _blender(a, how, np.float64)))
