@@ -13,8 +13,13 @@ from tensortool.ops.arguments import Axes, PerAxis, Sizes
 from tensortool.ops.arrays import Keywords
 from tensortool.ops.axis_options import AxisOptions
 from tensortool.ops.named import HostArray, Kind, apply
+from tensortool.ops.nodata import NoData, nodata_of
 from tensortool.ops.pointwise import conversion
 from tensortool.plan.passes import Plan, plan_pool
+
+
+class _Keywords(Keywords, total=False):
+    nodata: NoData | None
 
 
 @overload
@@ -22,26 +27,26 @@ def adaptive_max_pool(
     x: Kind,
     output_size: Sizes,
     return_indices: Literal[False] = False,
-    **keywords: Unpack[Keywords],
+    **keywords: Unpack[_Keywords],
 ) -> Kind: ...
 @overload
 def adaptive_max_pool(
     x: HostArray,
     output_size: Sizes,
     return_indices: Literal[False] = False,
-    **keywords: Unpack[Keywords],
+    **keywords: Unpack[_Keywords],
 ) -> Array: ...
 @overload
 def adaptive_max_pool(
-    x: Kind, output_size: Sizes, return_indices: Literal[True], **keywords: Unpack[Keywords]
+    x: Kind, output_size: Sizes, return_indices: Literal[True], **keywords: Unpack[_Keywords]
 ) -> tuple[Kind, Kind]: ...
 @overload
 def adaptive_max_pool(
-    x: HostArray, output_size: Sizes, return_indices: Literal[True], **keywords: Unpack[Keywords]
+    x: HostArray, output_size: Sizes, return_indices: Literal[True], **keywords: Unpack[_Keywords]
 ) -> tuple[Array, Array]: ...
 @overload
 def adaptive_max_pool(
-    x: object, output_size: Sizes, return_indices: bool = False, **keywords: Unpack[Keywords]
+    x: object, output_size: Sizes, return_indices: bool = False, **keywords: Unpack[_Keywords]
 ) -> Any: ...
 def adaptive_max_pool(
     x: Any,
@@ -52,6 +57,7 @@ def adaptive_max_pool(
     device: Device = "auto",
     threads: int | None = None,
     dtype: DTypeLike | None = None,
+    nodata: NoData | None = None,
 ) -> Any:
     """Keep the maximum of each window, as PyTorch's `adaptive_max_pool1d`, `2d` and `3d` do.
 
@@ -66,9 +72,10 @@ def adaptive_max_pool(
         device: "cpu", "cuda", or "auto" for where `x` lives.
         threads: The most CPU threads to use. The result does not depend on it.
         dtype: The type to give the values.
+        nodata: The value that marks holes, which never win. A masked array's mask does too.
     """
     pool = Pool.of(output_size, return_indices, axes, dtype)
-    results = apply(pool, x, pool.dtype, device, threads)
+    results = apply(pool, x, pool.dtype, device, threads, nodata=nodata)
     return tuple(results) if return_indices else results[0]
 
 
@@ -117,7 +124,12 @@ class Pool(NamedTuple):
     def steps(self, spec: ArraySpec) -> tuple[Step, ...]:
         axes = self.choose_axes(len(spec.shape), self.axes, spec.names)
         work = arguments.holding_both(spec.dtype, self.dtype)
-        return *conversion(spec.dtype, work), self.plan(spec.shape, work, axes)
+        plan, nodata = self.plan(spec.shape, work, axes), nodata_of(spec)
+        if nodata is None:
+            return *conversion(spec.dtype, work), plan
+        from tensortool.ops.holes import LowerHoles, RestoreHoles
+
+        return *conversion(spec.dtype, work, nodata), LowerHoles(nodata), plan, RestoreHoles(nodata)
 
     def for_file(
         self, spec: ArraySpec, options: AxisOptions, size_from: ArraySpec | None, note: Note

@@ -44,14 +44,21 @@ class Unpremultiply(Pixelwise):
     """Undoes `Premultiply`, and converts to `dtype`. What is transparent becomes 0."""
 
     dtype: DType
+    # Whether NaN marks holes, which stay holes.
+    keeps_nan: bool = False
 
     def describe(self, spec: ArraySpec) -> ArraySpec:
         return spec._replace(dtype=self.dtype)
 
     def apply(self, values: Array, note: Note) -> Array:
-        divided = values.copy()
-        colors, alpha = np.split(divided, [-1], self.axis)
-        visible = alpha > 0
-        np.divide(colors, alpha, out=colors, where=visible)
-        np.copyto(colors, 0, where=~visible)
-        return convert(divided, self.dtype)
+        weighted, alpha = np.split(values, [-1], self.axis)
+        colors = divide(weighted, alpha)
+        np.copyto(colors, 0, where=alpha <= 0 if self.keeps_nan else ~(alpha > 0))
+        return convert(np.concatenate([colors, alpha], self.axis), self.dtype)
+
+
+def divide(sums: Array, weights: Array) -> Array:
+    """Turn weighted sums into means. Where nothing had weight, the caller says what there is."""
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        means: Array = sums / weights
+    return means

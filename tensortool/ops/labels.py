@@ -8,6 +8,7 @@ from tensortool.core.pipeline import Step
 from tensortool.core.spec import ArraySpec, DType
 from tensortool.errors import DTypeError
 from tensortool.ops.arguments import numeric
+from tensortool.ops.nodata import nodata_of
 from tensortool.plan.centres import plan_centres
 from tensortool.plan.passes import Arithmetic, Plan
 from tensortool.plan.vote import Vote
@@ -31,5 +32,5 @@ def label_step(spec: ArraySpec, plan: Planner) -> Step:
     centres = plan_centres(filter, guide if guide.arithmetic is Arithmetic.PICK else filter, dtype)
     if not filter.passes:
         return centres
-    nodata = None if spec.nodata is None else int(spec.nodata)
-    return Vote(filter._replace(in_dtype=dtype, out_dtype=dtype), centres, nodata)
+    filter, nodata = filter._replace(in_dtype=dtype, out_dtype=dtype), nodata_of(spec)
+    return Vote(filter, centres, None if nodata is None else int(nodata))

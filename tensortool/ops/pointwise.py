@@ -11,6 +11,7 @@ from tensortool.core.pipeline import Backend, Step
 from tensortool.core.resources import Note, Resources
 from tensortool.core.spec import Array, Arrays, ArraySpec, DType, Specs
 from tensortool.errors import DTypeError
+from tensortool.ops.nodata import holds, integer_range, is_valid, mark_holes, nodata_in, nodata_of
 
 
 class Pointwise(Step):
@@ -30,12 +31,17 @@ class Pointwise(Step):
     def run(
         self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
     ) -> Arrays:
-        if not isinstance(arrays[0], np.ndarray):
-            raise DTypeError(
-                "the values of an array on a GPU cannot be converted",
-                hint="convert them with the array's own library",
-            )
-        return self.apply(arrays[0], resources.note), *arrays[1:]
+        return self.apply(on_host(arrays[0]), resources.note), *arrays[1:]
+
+
+def on_host(array: object) -> Array:
+    """Return an array in native byte order, for NumPy to work on."""
+    if not isinstance(array, np.ndarray):
+        raise DTypeError(
+            "the values of an array on a GPU cannot be converted",
+            hint="convert them with the array's own library",
+        )
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
 @dataclass(frozen=True)
@@ -51,25 +57,42 @@ class Pixelwise(Pointwise):
 
 @dataclass(frozen=True)
 class Convert(Pointwise):
-    """Changes the type, as `convert` does."""
+    """Changes the type, as `convert` does. Holes stay holes, and nothing else becomes one."""
 
     dtype: DType
+    # The value that marks the holes before, and after.
+    nodata: float | None = None
+    new_nodata: float | None = None
 
     def describe(self, spec: ArraySpec) -> ArraySpec:
         convert(np.empty(0, spec.dtype), self.dtype)  # to refuse it before any work
-        return spec._replace(dtype=self.dtype)
+        if self.nodata is None:
+            return spec._replace(dtype=self.dtype, nodata=nodata_in(self.dtype, nodata_of(spec)))
+        return spec._replace(dtype=self.dtype, nodata=self.new_nodata)
 
     def apply(self, values: Array, note: Note) -> Array:
-        return convert(values, self.dtype)
+        result = convert(values, self.dtype)
+        if self.nodata is None:
+            return result
+        if self.new_nodata is None or not holds(self.dtype, self.nodata):
+            after = "not marked" if self.new_nodata is None else self.new_nodata
+            note(f"{self.dtype} cannot mark holes with {self.nodata:g}, so they are {after}")
+        if self.new_nodata is None:
+            return result
+        result = result.copy() if result is values else result
+        return mark_holes(result, values, is_valid(values, self.nodata), self.new_nodata)
 
     def working_bytes(self, block: Shape) -> int:
         # Rounding works on a copy in floats.
         return 4 * math.prod(block) * (self.dtype.kind != "f")
 
 
-def conversion(source: DType, target: DType) -> tuple[Step, ...]:
+def conversion(source: DType, target: DType, nodata: float | None = None) -> tuple[Step, ...]:
     """Return the step from one type to another, or no step if they are the same."""
-    return () if source == target else (Convert(target),)
+    if source == target:
+        return ()
+    nodata = nodata if nodata is not None and holds(source, nodata) else None
+    return (Convert(target, nodata, nodata_in(target, nodata)),)
 
 
 def convert(array: Array, dtype: DType) -> Array:
@@ -81,7 +104,7 @@ def convert(array: Array, dtype: DType) -> Array:
     if dtype.kind not in "biu" or array.dtype.kind == "b":
         with np.errstate(over="ignore"):  # what is too large for a float becomes infinite
             return array.astype(dtype)
-    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    low, high = integer_range(dtype)
     if array.dtype.kind != "f":
         return np.asarray(np.clip(array, low, high)).astype(dtype)
     rounded = np.empty(array.shape, np.promote_types(array.dtype, np.float32))

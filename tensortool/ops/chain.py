@@ -1,0 +1,126 @@
+"""Several steps as one, so that what lies between them never leaves the cache."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensortool.backends.cpu.buffers import allocate
+from tensortool.core import boxes
+from tensortool.core.boxes import Box, Shape, box_shape
+from tensortool.core.pipeline import Backend, Step, result_of
+from tensortool.core.resources import Resources
+from tensortool.core.spec import Arrays, ArraySpec, Specs
+from tensortool.core.threads import for_each, thread_count
+
+# The most elements that a tile may put between its steps. Fewer would spend the time in Python.
+TILE_ELEMENTS = 1 << 20
+# A value and its weight, in floats.
+_ELEMENT_BYTES = 8
+# Starting a run of outputs costs about as much as this many of them.
+_RUN_COST = 64
+
+
+@dataclass(frozen=True)
+class Chain(Step):
+    """Runs its steps tile by tile. Only the last of them may need `covering`."""
+
+    steps: tuple[Step, ...]
+
+    def result(self, specs: Specs) -> Specs:
+        return result_of(self.steps, specs)
+
+    def run(
+        self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
+    ) -> Arrays:
+        if not isinstance(arrays[0], np.ndarray):
+            return self._run_tile(arrays, backend, resources)
+        specs = self.result(tuple(ArraySpec(a.shape, a.dtype.newbyteorder("=")) for a in arrays))
+        shape = specs[0].shape
+        if 0 in shape or (tile := _tile(self, shape, TILE_ELEMENTS)) == shape:
+            return self._run_tile(arrays, backend, resources)
+        if out is None or np.may_share_memory(out[0], arrays[0]):
+            out = tuple(allocate(shape, spec.dtype) for spec in specs)
+        results, one_thread = out, resources._replace(threads=1)
+
+        def fill(box: Box) -> None:
+            inputs, part = _cropped(self, tuple((side.start, side.stop) for side in box))
+            made = part._run_tile(tuple(a[inputs] for a in arrays), backend, one_thread)
+            for result, values in zip(results, made, strict=True):
+                result[box] = values
+
+        for_each(fill, boxes.cover(boxes.whole(shape), tile), thread_count(resources.threads))
+        return results
+
+    def covering(self, box: Box) -> Box:
+        return self.steps[-1].covering(box)
+
+    def crop(self, box: Box) -> tuple[Box, "Chain"]:
+        parts = []
+        for step in reversed(self.steps):
+            box, part = step.crop(box)
+            parts.append(part)
+        return box, Chain(tuple(reversed(parts)))
+
+    def typical_input(self, block: Shape) -> Shape:
+        return self._blocks(block)[-1]
+
+    def working_bytes(self, block: Shape) -> int:
+        pairs = zip(reversed(self.steps), self._blocks(block), strict=False)
+        tables = sum(step.working_bytes(made) for step, made in pairs)
+        return tables + _ELEMENT_BYTES * min(self.elements(block), TILE_ELEMENTS)
+
+    def split(self, fits: Callable[[Step], bool]) -> tuple[Step, ...]:
+        """Cut where the first step that does not fit would cut itself."""
+        for number, step in enumerate(self.steps):
+            head, *later = step.split(fits)
+            if later:
+                before, after = self.steps[:number], self.steps[number + 1 :]
+                return Chain((*before, head)), *later[:-1], Chain((later[-1], *after))
+        return (self,)
+
+    def elements(self, block: Shape) -> int:
+        """Estimate the most elements that any step reads or makes for a block of outputs."""
+        return max(map(math.prod, self._blocks(block)))
+
+    def _blocks(self, block: Shape) -> list[Shape]:
+        """Return the block, and the input that each step needs for it, from the last step back."""
+        blocks = [block]
+        for step in reversed(self.steps):
+            blocks.append(step.typical_input(blocks[-1]))
+        return blocks
+
+    def _run_tile(self, arrays: Arrays, backend: Backend, resources: Resources) -> Arrays:
+        for step in self.steps:
+            arrays = step.run(arrays, backend, resources)
+        return arrays
+
+
+@functools.lru_cache(maxsize=1024)
+def _cropped(chain: Chain, bounds: tuple[tuple[int, int], ...]) -> tuple[Box, Chain]:
+    return chain.crop(tuple(slice(*ends) for ends in bounds))
+
+
+@functools.lru_cache(maxsize=256)
+def _tile(chain: Chain, shape: Shape, most_elements: int) -> Shape:
+    """Halve the outputs until they fit, each time along the axis where that wastes the least."""
+    least = box_shape(chain.covering(boxes.whole((1,) * len(shape))))
+
+    def cost_per_output(block: Shape) -> float:
+        cut = max(axis for axis, extent in enumerate(block) if extent < shape[axis])
+        moved = sum(map(math.prod, chain._blocks(block)))
+        return moved / math.prod(block) * (1 + _RUN_COST / math.prod(block[cut:]))
+
+    tile = shape
+    while chain.elements(tile) > most_elements:
+        halves = [
+            (*tile[:axis], -(-extent // 2), *tile[axis + 1 :])
+            for axis, extent in enumerate(tile)
+            if extent > 1 == least[axis]
+        ]
+        if not halves:
+            break
+        tile = min(halves, key=cost_per_output)
+    return tile

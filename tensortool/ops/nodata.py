@@ -1,0 +1,72 @@
+"""The no-data value: which types can hold it, and finding and writing the holes that it marks."""
+
+import math
+from typing import Literal
+
+import numpy as np
+
+from tensortool.core.spec import Array, ArraySpec, DType
+
+# What a user may say marks the holes: a value, or "none" to take every value as data.
+NoData = float | Literal["none"]
+
+
+def holds(dtype: DType, value: float) -> bool:
+    """Tell whether a type has this value. A float type may round it, as -3.4e38 needs."""
+    if dtype.kind in "fc":
+        with np.errstate(over="ignore"):
+            return not math.isfinite(value) or bool(np.isfinite(dtype.type(value)))
+    if dtype.kind not in "biu":
+        return False
+    low, high = integer_range(dtype)
+    return low <= value <= high and value % 1 == 0
+
+
+def integer_range(dtype: DType) -> tuple[int, int]:
+    return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+
+
+def nodata_of(spec: ArraySpec) -> float | None:
+    """Return the value of an array's holes. A file may declare one that its type cannot hold."""
+    return spec.nodata if spec.nodata is not None and holds(spec.dtype, spec.nodata) else None
+
+
+def nodata_in(dtype: DType, nodata: float | None) -> float | None:
+    """Return the value that marks holes after a conversion: the same one, or else the nearest."""
+    if nodata is None or dtype.kind == "b":
+        return None
+    if holds(dtype, nodata):
+        return nodata
+    if dtype.kind == "f":
+        return math.nan
+    low, high = integer_range(dtype)
+    return 0 if math.isnan(nodata) else round(min(max(nodata, low), high))
+
+
+def is_valid(values: Array, nodata: float) -> Array:
+    valid = values == values if math.isnan(nodata) else values != values.dtype.type(nodata)
+    return np.asarray(valid)
+
+
+def mark_holes(result: Array, exact: Array, valid: Array, nodata: float) -> Array:
+    """Write the holes into `result`, which was rounded from `exact`, and return it.
+
+    A valid value that would read as a hole moves one step aside.
+    """
+    hole = result.dtype.type(nodata)
+    if not math.isnan(nodata) and (colliding := valid & (result == hole)).any():
+        below, above = _neighbours(hole, result.dtype)
+        result[colliding] = np.where(exact[colliding] < nodata, below, above)
+    np.copyto(result, hole, where=~valid)
+    return result
+
+
+def _neighbours(hole: np.generic, dtype: DType) -> Array:
+    """Return the values below and above. At an end of the type's range, they are the same."""
+    if dtype.kind == "f":
+        ends = np.array([np.finfo(dtype).min, np.finfo(dtype).max], dtype)
+        both = np.nextafter(hole, ends)
+    else:
+        low, high = integer_range(dtype)
+        both = np.array([max(hole.item() - 1, low), min(hole.item() + 1, high)], dtype)
+    return np.where(both == hole, both[::-1], both)
