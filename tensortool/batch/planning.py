@@ -45,6 +45,7 @@ def plan_steps(
 
 def read_size_from(path: str, options: ReadOptions) -> ArraySpec:
     """--key and --frame are for the input, and for this file only if it has that part too."""
+    options = options._replace(nodata=None)
     with naming_file_in_errors(f"--size-from {input_name(path)}"):
         if (options.key, options.frame) != (None, None) and is_stored(path):
             with contextlib.suppress(TensorToolError):

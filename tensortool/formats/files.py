@@ -24,6 +24,7 @@ from tensortool.formats.writing import write_array
 from tensortool.ops import arguments
 from tensortool.ops.axis_options import AxisOptions
 from tensortool.ops.named import Named, unwrap, wrap
+from tensortool.ops.nodata import NoData, as_nodata
 from tensortool.ops.slicing import index_of
 
 
@@ -35,6 +36,7 @@ def load(
     layout: Iterable[str] | None = None,
     slice: Mapping[Any, int | builtins.slice] | None = None,
     palette: PaletteChoice | None = None,
+    nodata: NoData | None = None,
     ignore_orientation: bool = False,
     max_memory: int = DEFAULT_MAX_MEMORY,
 ) -> Named:
@@ -47,6 +49,7 @@ def load(
         layout: A name for each axis, as in "HWC", instead of the file's own.
         slice: The part to read: an index or a slice for any axes, by name or number.
         palette: "expand" gives a palette image's colours instead of its indices.
+        nodata: The value that marks holes, or "none", instead of the file's own.
         ignore_orientation: Do not apply the EXIF orientation.
         max_memory: The most bytes to hold. A larger array is refused before it is read.
     """
@@ -58,6 +61,7 @@ def load(
         frame=arguments.optional_integer(frame, "the frame"),
         palette=palette,
         keeps_labels=True,
+        nodata=None if nodata is None else as_nodata(nodata),
         ignore_orientation=ignore_orientation,
         max_memory=max_memory,
     )

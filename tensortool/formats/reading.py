@@ -50,6 +50,10 @@ def _completed(
         if path and position == 0 and found.source.access is not Access.FORWARD:
             reopen = functools.partial(_open_first, _absolute(path), options)
         found = found._replace(format=format, reopen=reopen)
+        if options.nodata is not None:
+            from tensortool.ops.holes import declaring
+
+            found = found.then(declaring(options.nodata, found.spec, options.keeps_labels, note))
         if found.spec.color == LAB:
             from tensortool.formats.lab import for_blending
 

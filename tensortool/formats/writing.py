@@ -49,13 +49,13 @@ def write_array(
 
 
 def _shades_by_values(spec: ArraySpec, options: WriteOptions) -> bool:
-    """Tell whether all values are needed first: for their range, or to see whether any is NaN."""
+    """Tell whether all values are needed first: for their range, or to see whether any is a hole."""
     if options.colormap is None:
         return options.normalize == "minmax"
     is_fixed = (
         spec.dtype == np.uint8 if options.normalize is None else options.normalize != "minmax"
     )
-    return not is_fixed or spec.dtype.kind == "f"
+    return not is_fixed or spec.dtype.kind == "f" or spec.nodata is not None
 
 
 def _rehearse(spec: ArraySpec, format: Format, options: WriteOptions) -> None:
@@ -74,7 +74,7 @@ def _finishing_steps(
 
         steps = shading_steps(spec, values, format, options, note)
     else:
-        steps = () if options.dtype is None else conversion(spec.dtype, np.dtype(options.dtype))
+        steps = conversion(spec.dtype, np.dtype(options.dtype or spec.dtype), spec.nodata)
     if options.layout is None:
         return steps
     return *steps, Transpose.to_layout(options.layout, result_of(steps, (spec,))[0])

@@ -60,7 +60,8 @@ def steps_for(
         spec = known._replace(shape=spec.shape, dtype=spec.dtype)
     steps = operator.steps(spec)
     if to is not None:
-        steps += conversion(result_of(steps, (spec,))[0].dtype, to)
+        values = result_of(steps, (spec,))[0]
+        steps += conversion(values.dtype, to, values.nodata)
     return steps, result_of(steps, (spec,))
 
 

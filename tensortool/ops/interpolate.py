@@ -7,9 +7,11 @@ from tensortool.core.resources import Device
 from tensortool.core.spec import Array, DTypeLike
 from tensortool.errors import OptionError
 from tensortool.ops import arrays
-from tensortool.ops.arguments import Axes, Sizes
+from tensortool.ops.arguments import Axes, Sizes, axis
 from tensortool.ops.modes import MODES, Mode
 from tensortool.ops.named import HostArray, Kind, apply
+from tensortool.ops.nodata import NoData
+from tensortool.ops.operator import Operator
 from tensortool.ops.resize import Resize
 from tensortool.plan.resize import Convention
 
@@ -20,6 +22,8 @@ class _Keywords(arrays.Keywords, total=False):
     short_side: SupportsIndex | None
     premultiply_alpha: bool
     labels: bool
+    argmax: SupportsIndex | str | None
+    nodata: NoData | None
 
 
 @overload
@@ -73,6 +77,8 @@ def interpolate(
     premultiply_alpha: bool = False,
     dtype: DTypeLike | None = None,
     labels: bool = False,
+    argmax: SupportsIndex | str | None = None,
+    nodata: NoData | None = None,
 ) -> Any:
     """Resize one to three axes of `x`, as `torch.nn.functional.interpolate` does.
 
@@ -98,6 +104,9 @@ def interpolate(
         premultiply_alpha: Weight colours by the last channel of the axis named C.
         dtype: The result's type. The work is done in one that holds it and that of `x`.
         labels: Take the values as labels: the one with the most weight under the filter wins.
+        argmax: An axis of class scores, to replace with the index of the first maximum.
+        nodata: The value that marks holes, which are kept out of their neighbours. By default
+            that of a loaded file, which "none" turns off. A masked array's mask marks them too.
     """
     if not isinstance(mode, str) or mode not in MODES:
         raise OptionError(f"there is no mode {mode!r}", hint=f"use one of {', '.join(MODES)}")
@@ -116,4 +125,9 @@ def interpolate(
         dtype,
         labels,
     )
-    return apply(resize, x, resize.dtype, device, threads, out)[0]
+    operator: Operator = resize
+    if argmax is not None:
+        from tensortool.ops.argmax import ToLabels
+
+        operator = ToLabels(resize, axis(argmax))
+    return apply(operator, x, resize.dtype, device, threads, out, nodata)[0]

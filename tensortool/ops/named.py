@@ -1,6 +1,7 @@
 """An array together with the names of its axes."""
 
 import functools
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias, TypeVar
@@ -29,7 +30,7 @@ class Named:
     def __init__(self, array: Any, names: Iterable[str | None]) -> None:
         if not isinstance(names, Iterable):
             raise OptionTypeError(f"the names are one for each axis, not {names!r}")
-        object.__setattr__(self, "array", as_array(array))
+        object.__setattr__(self, "array", array if _is_masked(array) else as_array(array))
         object.__setattr__(self, "names", tuple(names))
         check_names(self.names)
         if len(self.names) != len(self.shape):
@@ -63,7 +64,14 @@ HostArray: TypeAlias = Array | Sequence[Any]
 
 def unwrap(x: Any) -> tuple[Any, ArraySpec | None]:
     """Return the array in `x` and, if that is `Named`, what is known about it."""
-    return (x.array, x._spec) if isinstance(x, Named) else (as_array(x), None)
+    return (as_array(x.array), x._spec) if isinstance(x, Named) else (as_array(x), None)
+
+
+def _is_masked(x: Any) -> bool:
+    """Tell whether `x` is a masked array, or a Dask array of them. `numpy.ma` is slow to import."""
+    if type(x) is np.ndarray or "numpy.ma" not in sys.modules:
+        return False
+    return isinstance(getattr(x, "_meta", x), np.ma.MaskedArray)
 
 
 def wrap(array: Any, spec: ArraySpec) -> Any:
@@ -82,9 +90,17 @@ def apply(
     device: Device,
     threads: int | None,
     out: Any = None,
+    nodata: Any = None,
 ) -> list[Any]:
     """Return an operator's results for any kind of array, converted `to` a type if one is given."""
     array, spec = unwrap(x)
+    given = x.array if isinstance(x, Named) else x
+    if (is_masked := _is_masked(given)) or nodata is not None:
+        from tensortool.ops.masked import declared, run_masked
+
+        spec = declared(array, spec, nodata)
+        if is_masked:
+            return list(map(wrap, *run_masked(operator, given, spec, to, device, threads, out)))
     steps, specs = steps_for(operator, array.shape, dtype_of(array), spec, to)
     return list(map(wrap, run(steps, (array,), device, threads, out), specs))
 

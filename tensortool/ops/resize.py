@@ -19,6 +19,7 @@ from tensortool.ops.alpha import Premultiply, Unpremultiply, alpha_axis
 from tensortool.ops.arguments import Axes, PerAxis, Sizes, entries, per_axis
 from tensortool.ops.axis_options import AxisOptions
 from tensortool.ops.modes import MODES
+from tensortool.ops.nodata import nodata_of
 from tensortool.ops.pointwise import conversion
 from tensortool.ops.size_from import axis_count, sizes_from
 from tensortool.plan.conventions import convention_named
@@ -144,8 +145,12 @@ class Resize(NamedTuple):
             return (label_step(spec, planner),)
         work = arguments.holding_both(spec.dtype, self.dtype)
         channels = alpha_axis(spec) if self.premultiply_alpha else None
-        if channels is None:
-            return *conversion(spec.dtype, work), self.plan(spec.shape, work, axes)
+        if (nodata := nodata_of(spec)) is not None and not self.keeps_labels:
+            from tensortool.ops.quotient import quotient_steps
+
+            return quotient_steps(spec, nodata, work, self.filter.mode, channels, planner)
+        if channels is None or nodata is not None:
+            return *conversion(spec.dtype, work, nodata), self.plan(spec.shape, work, axes)
         work = np.promote_types(work, np.float32)
         plan = self.plan(spec.shape, work, axes)
         result = spec.dtype if self.dtype is None else work
@@ -171,6 +176,8 @@ class Resize(NamedTuple):
         if size_from is not None:
             resize = resize._replace(size=sizes_from(size_from, spec, axes, options, note))
             resize.check()
+        if spec.palette is not None and not self.keeps_labels:
+            note("the palette's indices are blended as numbers; --labels keeps them apart")
         is_unweighted = names and not (self.keeps_labels or self.premultiply_alpha)
         if self.convention.alpha_note and is_unweighted and alpha_axis(spec) is not None:
             note(self.convention.alpha_note)

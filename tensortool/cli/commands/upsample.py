@@ -95,6 +95,18 @@ _labels = functools.partial(option, group="Labels")
     is_flag=True,
     help="Take the values as labels: the one with the most weight under the filter wins.",
 )
+@_labels(
+    "--argmax",
+    type=parameters.axis,
+    metavar="AXIS",
+    help="Resize class scores, and write the index of the first maximum along this axis.",
+)
+@_labels(
+    "--palette-from",
+    type=options.PATH,
+    metavar="FILE",
+    help="Colour the labels with the palette of this picture.",
+)
 @options.axis_choice
 @options.transform
 def upsample(**given: Any) -> None:
@@ -125,4 +137,10 @@ def upsample(**given: Any) -> None:
         labels=given["labels"],
     )
     check_axes(given["axes"], resize)
-    run_transform(resize, given)
+    if given["argmax"] is None and given["palette_from"] is None:
+        return run_transform(resize, given)
+    from tensortool.formats.palette_from import read_palette
+    from tensortool.ops.argmax import ToLabels
+
+    palette = None if given["palette_from"] is None else read_palette(given["palette_from"])
+    return run_transform(ToLabels(resize, given["argmax"], palette), given)

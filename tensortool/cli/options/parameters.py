@@ -78,6 +78,16 @@ def memory(text: str) -> int:
     return int(size)
 
 
+def nodata(text: str) -> float | Literal["none"]:
+    if text.lower() == "none":
+        return "none"
+    try:
+        # A float would round the ends of the 64-bit types.
+        return int(text) if text.lstrip("+-").isdecimal() else float(text)
+    except ValueError:
+        raise ValueError(f"{text!r} is not a number, nan or none") from None
+
+
 def value_range(text: str) -> Literal["minmax"] | tuple[float, float]:
     if text.lower() == "minmax":
         return "minmax"

@@ -67,6 +67,12 @@ reading = stack(
         help="Keep a palette image's indices, or expand them to colours. By default they are "
         "kept where values are only copied.",
     ),
+    _read(
+        "--nodata",
+        type=parameters.nodata,
+        metavar="VALUE|nan|none",
+        help="The value that marks holes, which are not data. By default the file's own.",
+    ),
     _read("--ignore-orientation", is_flag=True, help="Do not apply the EXIF orientation."),
     _read(
         "--max-memory",

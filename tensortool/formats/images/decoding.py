@@ -49,5 +49,5 @@ def _keeps_palette(options: ReadOptions, note: Note) -> bool:
     if options.palette is not None:
         return options.palette == "keep"
     if not options.keeps_labels:
-        note("the palette is expanded to colour; --palette keep works on the indices instead")
+        note("the palette is expanded to colour; --labels or --palette keep takes its indices")
     return options.keeps_labels
