@@ -8,8 +8,9 @@ from tensortool.core.spec import Array, ArraySpec
 from tensortool.errors import ShapeError
 from tensortool.formats.options import WriteOptions
 from tensortool.formats.registry import Format
+from tensortool.ops.nodata import nodata_of
 from tensortool.ops.reshape import Rename
-from tensortool.ops.shading import Colormap, Normalize, finite_range, has_nan
+from tensortool.ops.shading import Colormap, Normalize, finite_range, has_holes
 from tensortool.ops.slicing import Slice
 
 
@@ -20,15 +21,16 @@ def shading_steps(
     if spec.palette is not None:
         note("the palette is dropped: --normalize and --colormap take the indices as values")
     dtype = np.dtype(options.dtype or format.default_dtype())
-    limits = options.normalize or (0, 255)
+    limits, nodata = options.normalize or (0, 255), nodata_of(spec)
     if options.normalize is None and spec.dtype != np.uint8:
         note("the colours run from the least value to the greatest; --normalize LO,HI fixes them")
         limits = "minmax"
     if limits == "minmax":
-        limits = (0, 0) if values is None else finite_range(values)
+        limits = (0, 0) if values is None else finite_range(values, nodata)
     if options.colormap is None:
-        return (Normalize(limits, dtype),)
-    colormap = Colormap(limits, dtype, options.colormap, values is not None and has_nan(values))
+        return (Normalize(limits, dtype, nodata=nodata),)
+    has_alpha = values is not None and has_holes(values, nodata)
+    colormap = Colormap(limits, dtype, options.colormap, has_alpha, nodata=nodata)
     steps = *_dropping_channel(spec, format.channel_axis(spec, note)), colormap
     (heat,) = result_of(steps, (spec,))
     if heat.names is None and format.is_image:

@@ -20,6 +20,7 @@ from tensortool.formats.writing import write_array
 from tensortool.inspection.distance import distance
 from tensortool.inspection.pictures import project
 from tensortool.inspection.statistics import BLOCK_LENGTH, NUMERIC_KINDS, Statistics
+from tensortool.ops.nodata import is_missing, nodata_of
 
 
 class Tolerance(NamedTuple):
@@ -37,7 +38,10 @@ class Worst(NamedTuple):
 
 
 class Comparison:
-    """NaN equals NaN. A NaN beside a number differs, and has no part in the errors."""
+    """NaN equals NaN. A NaN beside a number differs, and has no part in the errors.
+
+    A hole counts as NaN, unless the other array has the very same value there.
+    """
 
     def __init__(self, a: Input, b: Input, tolerance: Tolerance) -> None:
         self._pipeline = Pipeline((a, b))
@@ -53,7 +57,8 @@ class Comparison:
         self._measured = 0
         self._mean_share = 0.0
         self._norm = 0.0
-        self._reference = Statistics()
+        self._nodata = nodata_of(a.spec), nodata_of(b.spec)
+        self._reference = Statistics(self._nodata[1])
         self._errors: Array | None = None
 
     def keep_errors(self, max_memory: int) -> None:
@@ -128,24 +133,25 @@ class Comparison:
     def _add_numbers(self, block: Box, a: Array, b: Array) -> None:
         if not self._range_of_type():
             self._reference.add(b)
-        if a.dtype == b.dtype and np.array_equal(a, b):
+        if self._nodata == (None, None) and a.dtype == b.dtype and np.array_equal(a, b):
             self._measured += a.size
             return
         errors = distance(a, b)
-        missing = np.isnan(errors)
+        not_in_a, not_in_b = map(is_missing, (a, b), self._nodata)
+        missing = not_in_a | not_in_b
         errors[missing] = 0
         self._measured += a.size - int(np.count_nonzero(missing))
         if errors.any():
             self._add_errors(block, errors, a, b)
         if missing.any():
-            mismatched = np.isnan(a) != np.isnan(b)
+            mismatched = (not_in_a != not_in_b) & (a != b)
             count = int(np.count_nonzero(mismatched))
             if count:
                 first = _locate(block, int(mismatched.argmax()))
                 self.first_nan_mismatch = min(first, self.first_nan_mismatch or first)
             self.nan_mismatches += count
             self.differing += count
-            errors[mismatched] = np.inf
+            errors = np.where(mismatched, np.inf, errors)
         if self._errors is not None:
             self._errors[block] = errors.reshape(boxes.box_shape(block))
 

@@ -9,7 +9,8 @@ from tensortool.core.boxes import Box, Shape
 from tensortool.core.resources import ignore
 from tensortool.core.spec import PREMULTIPLIED, Array, ArraySpec
 from tensortool.ops.axis_options import MOST_CHANNELS
-from tensortool.ops.shading import Colormap, Normalize, has_nan
+from tensortool.ops.nodata import is_missing, nodata_of
+from tensortool.ops.shading import Colormap, Normalize, has_holes
 
 # A height and a width, in pixels.
 Room = tuple[int, int]
@@ -54,6 +55,7 @@ class Thumbnail:
 
     def __init__(self, spec: ArraySpec, is_image: bool, room: Room) -> None:
         self._palette, self._is_image, shape = spec.palette, is_image, spec.shape
+        self._nodata = nodata_of(spec)
         rows, columns, channels = picture_axes(shape, spec.names)
         is_colour = spec.color in (None, PREMULTIPLIED)
         if channels is not None and (shape[channels] > MOST_CHANNELS or not is_colour):
@@ -93,6 +95,9 @@ class Thumbnail:
         """Return 8-bit RGB rows: the picture, or a heat map of one channel of other numbers."""
         samples = self._samples
         colors = self._colors(np.abs(samples) if samples.dtype.kind == "c" else samples)
+        if self._nodata is not None and colors.shape[-1] in (1, 3):
+            is_hole = is_missing(samples, self._nodata).all(axis=-1, keepdims=True)
+            colors = np.where(is_hole, BACKGROUND, colors)
         if colors.shape[-1] in (2, 4):
             opacity = colors[..., -1:] / 255
             colors = colors[..., :-1] * opacity + BACKGROUND * (1 - opacity)
@@ -108,12 +113,14 @@ class Thumbnail:
         uint8 = np.dtype(np.uint8)
         if samples.dtype == uint8 and (channels > 2 or self._is_image):
             return samples
+        if self._nodata is not None:
+            samples = np.where(is_missing(samples, self._nodata), np.nan, samples)
         if channels > 2:
             return Normalize(_telling_range(samples[..., :3]), uint8).apply(
                 samples[..., :3], ignore
             )
         samples = samples[..., 0]
-        heat_map = Colormap(_telling_range(samples), uint8, "viridis", has_nan(samples))
+        heat_map = Colormap(_telling_range(samples), uint8, "viridis", has_holes(samples))
         return heat_map.apply(samples, ignore)
 
 

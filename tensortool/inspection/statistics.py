@@ -1,11 +1,13 @@
 """The range, mean and non-finite counts of values that arrive in blocks."""
 
+import math
 from collections.abc import Iterator
 from fractions import Fraction
 
 import numpy as np
 
 from tensortool.core.spec import Array
+from tensortool.ops.nodata import is_valid
 
 NUMERIC_KINDS = "biufc"
 # Small enough for a block and its temporaries to stay in the cache.
@@ -20,9 +22,14 @@ def blocks_of(values: Array) -> Iterator[Array]:
 
 
 class Statistics:
-    """Range and mean are of the finite values; those of complex numbers, of their magnitudes."""
+    """Range and mean are of the finite values; those of complex numbers, of their magnitudes.
 
-    def __init__(self) -> None:
+    Holes are only counted.
+    """
+
+    def __init__(self, nodata: float | None = None) -> None:
+        self._nodata = nodata
+        self.nodata_count = 0
         self.least: float | None = None
         self.greatest: float | None = None
         self.nan_count = 0
@@ -39,6 +46,11 @@ class Statistics:
         return 0 if self.least is None or self.greatest is None else self.greatest - self.least
 
     def add(self, block: Array) -> None:
+        if self._nodata is not None:
+            valid = is_valid(block, self._nodata)
+            self.nodata_count += block.size - int(np.count_nonzero(valid))
+            # NaN stays, to be counted as such too.
+            block = block if math.isnan(self._nodata) else block[valid]
         values = self._finite(block) if block.dtype.kind in "fc" else block
         if not values.size:
             return

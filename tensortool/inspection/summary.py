@@ -15,6 +15,7 @@ from tensortool.formats.registry import format_named
 from tensortool.inspection.pictures import Room, Thumbnail
 from tensortool.inspection.statistics import NUMERIC_KINDS, Statistics, blocks_of
 from tensortool.ops.axis_options import AxisOptions
+from tensortool.ops.nodata import nodata_of
 
 
 class Summary(NamedTuple):
@@ -39,7 +40,7 @@ def summarise_input(
 
 
 def _summarise(path: str, input: Input, room: Room | None, resources: Resources) -> Summary:
-    spec, statistics, thumbnail = input.spec, Statistics(), None
+    spec, statistics, thumbnail = input.spec, Statistics(nodata_of(input.spec)), None
 
     def look(box: Box, arrays: Arrays) -> None:
         for block in blocks_of(arrays[0].ravel("K")):

@@ -62,7 +62,8 @@ class ToLabels(NamedTuple):
         check_not_empty(spec.shape, [axis])
         (scores,) = result_of(steps, (spec,))
         if axis in resize.choose_axes(rank, resize.axes, spec.names) and (
-            not isinstance(resize.size, tuple) or scores.shape[axis] != spec.shape[axis]
+            not isinstance(resize.size, tuple)
+            or scores.shape[axis] != spec.shape[axis]
             or None not in resize.size
         ):
             raise ShapeError(

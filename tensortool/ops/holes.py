@@ -34,9 +34,9 @@ class Declare(Pointwise):
         return values
 
 
-def declaring(nodata: NoData, spec: ArraySpec, is_blended: bool, note: Note) -> Step:
+def declaring(nodata: NoData, spec: ArraySpec, only_copied: bool, note: Note) -> Step:
     """Return the step of `--nodata`."""
-    if nodata == "none" and is_blended and (own := nodata_of(spec)) is not None:
+    if nodata == "none" and not only_copied and (own := nodata_of(spec)) is not None:
         note(
             f"--nodata none takes the input's holes ({own:g}) as values, so they spread into "
             "their neighbours; leave it out to keep them apart"
@@ -70,7 +70,9 @@ class RestoreHoles(Pointwise):
 
     def apply(self, values: Array, note: Note) -> Array:
         pivot = _pivot(values.dtype, self.nodata)
-        restored = _moved(values, values < 0 if values.dtype.kind == "f" else values <= pivot, False)
+        restored = _moved(
+            values, values < 0 if values.dtype.kind == "f" else values <= pivot, False
+        )
         np.copyto(restored, values.dtype.type(self.nodata), where=values == lowest(values.dtype))
         return restored
 

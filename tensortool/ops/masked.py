@@ -4,18 +4,17 @@ A mask becomes a no-data value that the data cannot have, and the result's holes
 """
 
 import functools
-import numbers
 from typing import Any
 
 import numpy as np
 
 from tensortool.core.resources import Device
 from tensortool.core.spec import Array, ArraySpec, DType, Specs
-from tensortool.errors import DTypeError, OptionTypeError, ShapeError
+from tensortool.errors import DTypeError, ShapeError
 from tensortool.ops.arguments import numeric
 from tensortool.ops.arrays import dtype_of, run, steps_for
 from tensortool.ops.holes import Declare
-from tensortool.ops.nodata import NoData, integer_range, is_valid, nodata_of
+from tensortool.ops.nodata import as_nodata, integer_range, is_valid, nodata_of
 from tensortool.ops.operator import Operator
 from tensortool.ops.pointwise import convert
 
@@ -23,7 +22,7 @@ from tensortool.ops.pointwise import convert
 def declared(array: Any, spec: ArraySpec | None, nodata: Any) -> ArraySpec:
     """Return what is known of an array, with the no-data value that a caller gave, if any."""
     spec = spec or ArraySpec(tuple(array.shape), dtype_of(array))
-    return spec if nodata is None else Declare(_as_nodata(nodata)).describe(spec)
+    return spec if nodata is None else Declare(as_nodata(nodata)).describe(spec)
 
 
 def run_masked(
@@ -52,15 +51,6 @@ def run_masked(
     values = values.map_blocks(mask, meta=mask(_empty(values, wide))) if is_lazy else mask(values)
     results = (values if out is None else _into(out, values), *others)
     return results, (specs[0]._replace(dtype=dtype, nodata=None), *specs[1:])
-
-
-def _as_nodata(value: Any) -> NoData:
-    if isinstance(value, str) and value == "none":
-        return "none"
-    number = value.item() if getattr(value, "ndim", None) == 0 else value
-    if not isinstance(number, numbers.Real):
-        raise OptionTypeError(f'nodata is a number or "none", not {value!r}')
-    return int(number) if isinstance(number, numbers.Integral) else float(number)
 
 
 def _room_for_holes(dtype: DType) -> tuple[DType, float | None]:

@@ -1,14 +1,25 @@
 """The no-data value: which types can hold it, and finding and writing the holes that it marks."""
 
 import math
-from typing import Literal
+import numbers
+from typing import Any, Literal
 
 import numpy as np
 
 from tensortool.core.spec import Array, ArraySpec, DType
+from tensortool.errors import OptionTypeError
 
 # What a user may say marks the holes: a value, or "none" to take every value as data.
 NoData = float | Literal["none"]
+
+
+def as_nodata(value: Any) -> NoData:
+    if isinstance(value, str) and value == "none":
+        return "none"
+    number = value.item() if getattr(value, "ndim", None) == 0 else value
+    if not isinstance(number, numbers.Real):
+        raise OptionTypeError(f'nodata is a number or "none", not {value!r}')
+    return int(number) if isinstance(number, numbers.Integral) else float(number)
 
 
 def holds(dtype: DType, value: float) -> bool:
@@ -46,6 +57,12 @@ def nodata_in(dtype: DType, nodata: float | None) -> float | None:
 def is_valid(values: Array, nodata: float) -> Array:
     valid = values == values if math.isnan(nodata) else values != values.dtype.type(nodata)
     return np.asarray(valid)
+
+
+def is_missing(values: Array, nodata: float | None) -> Array:
+    """Find what has no number to show or to measure: holes, and NaN."""
+    missing = np.asarray(values != values)
+    return missing if nodata is None else missing | ~is_valid(values, nodata)
 
 
 def mark_holes(result: Array, exact: Array, valid: Array, nodata: float) -> Array:

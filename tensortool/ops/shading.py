@@ -2,15 +2,18 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from tensortool.core.boxes import Box, Shape
+from tensortool.core.boxes import Box, Shape, block_of, cover, whole
 from tensortool.core.pipeline import Step
 from tensortool.core.resources import Note
 from tensortool.core.spec import Array, ArraySpec, DType
 from tensortool.errors import DTypeError, OptionError
+from tensortool.ops.nodata import is_missing
 from tensortool.ops.pointwise import Pointwise, convert
 
 # The values that become the least and the greatest level.
@@ -26,21 +29,25 @@ class Normalize(Pointwise):
 
     limits: Limits
     dtype: DType
+    # Holes are shaded as NaN is.
+    nodata: float | None = field(default=None, kw_only=True)
 
     def describe(self, spec: ArraySpec) -> ArraySpec:
         if spec.dtype.kind not in "biuf":
             raise DTypeError(f"--normalize and --colormap take real numbers, not {spec.dtype}")
-        return spec._replace(dtype=self.dtype, palette=None, bits=None)
+        nodata = math.nan if self.nodata is not None and self.dtype.kind == "f" else None
+        return spec._replace(dtype=self.dtype, palette=None, bits=None, nodata=nodata)
 
     def apply(self, values: Array, note: Note) -> Array:
-        if self.dtype.kind != "f" and has_nan(values):
-            note("NaN is written as 0; --colormap makes it transparent")
-        return _rescale(values, self.limits, self.dtype)
+        if self.dtype.kind != "f" and has_holes(values, self.nodata):
+            what = "NaN" if self.nodata is None or math.isnan(self.nodata) else "no-data"
+            note(f"{what} is written as 0; --colormap makes it transparent")
+        return _rescale(values, self.limits, self.dtype, self.nodata)
 
 
 @dataclass(frozen=True)
 class Colormap(Normalize):
-    """Gives each value a colour, along a new last axis. With alpha, NaN is transparent."""
+    """Gives each value a colour, along a new last axis. With alpha, holes are transparent."""
 
     name: str
     has_alpha: bool
@@ -54,14 +61,17 @@ class Colormap(Normalize):
                 names=spec.names and (*(None if name == "C" else name for name in spec.names), "C"),
                 color=None,
                 icc_profile=None,
+                nodata=None,
             )
         )
 
     def apply(self, values: Array, note: Note) -> Array:
         table = _rescale(colors(self.name)[:, : 3 + self.has_alpha], (0, 1), self.dtype)
-        heat = table.take(_rescale(values, self.limits, _UINT8), axis=0)
-        if self.has_alpha:
-            heat[np.isnan(values)] = 0
+        heat = np.empty((*values.shape, table.shape[1]), self.dtype)
+        for block in _blocks(values):
+            table.take(_rescale(values[block], self.limits, _UINT8), 0, heat[block], "clip")
+            if self.has_alpha:
+                heat[block][is_missing(values[block], self.nodata)] = 0
         return heat
 
     def covering(self, box: Box) -> Box:
@@ -73,24 +83,23 @@ class Colormap(Normalize):
     def typical_input(self, block: Shape) -> Shape:
         return block[:-1]
 
-    def working_bytes(self, block: Shape) -> int:
-        # `take` widens its indices.
-        return 8 * math.prod(block[:-1])
+
+def finite_range(values: Array, nodata: float | None = None) -> Limits:
+    """Return the least and the greatest value that is finite and no hole, or zeros if none is."""
+    low, high = math.inf, -math.inf
+    for block in _blocks(values):
+        part = values[block]
+        usable = np.isfinite(part) & ~is_missing(part, nodata)
+        if (part := part if usable.all() else part[usable]).size:
+            low, high = min(low, float(part.min())), max(high, float(part.max()))
+    return (low, high) if low <= high else (0, 0)
 
 
-def finite_range(values: Array) -> Limits:
-    """Return the least and the greatest value that is finite, or zeros if none is."""
-    finite = np.isfinite(values)
-    if not finite.any():
-        return 0, 0
-    some = values.flat[finite.argmax()]
-    return float(values.min(where=finite, initial=some)), float(
-        values.max(where=finite, initial=some)
-    )
-
-
-def has_nan(values: Array) -> bool:
-    return values.dtype.kind == "f" and bool(np.isnan(values.min(initial=0)))
+def has_holes(values: Array, nodata: float | None = None) -> bool:
+    """NaN counts as a hole."""
+    if nodata is None and values.dtype.kind != "f":
+        return False
+    return any(is_missing(values[block], nodata).any() for block in _blocks(values))
 
 
 @functools.cache
@@ -107,16 +116,23 @@ def colors(name: str) -> Array:
         ) from error
 
 
-def _rescale(array: Array, limits: Limits, dtype: DType) -> Array:
+def _rescale(values: Array, limits: Limits, dtype: DType, nodata: float | None = None) -> Array:
     """Map `limits` onto 0 and the type's greatest value, which is 1 for floats, and clip."""
     low, high = limits
     top = float(np.iinfo(dtype).max) if dtype.kind in "iu" else 1.0
     half_span = (high / 2 - low / 2) or 0.5  # halved, so that no difference overflows
-    values = array.reshape(-1)
     result = np.empty(values.shape, dtype)
     with np.errstate(over="ignore"):
-        for start in range(0, values.size, _BLOCK):
-            block = values[start : start + _BLOCK].astype(np.float64)
-            unit = np.clip((block / 2 - low / 2) / half_span, 0, 1)
-            result[start : start + _BLOCK] = convert(unit * top, dtype)
-    return result.reshape(array.shape)
+        for block in _blocks(values):
+            unit = np.clip((values[block].astype(np.float64) / 2 - low / 2) / half_span, 0, 1)
+            if nodata is not None:
+                unit = np.where(is_missing(values[block], nodata), np.nan, unit)
+            result[block] = convert(np.asarray(unit * top), dtype)
+    return result
+
+
+def _blocks(values: Array) -> Iterator[tuple[Any, ...]]:
+    """Give the index of each block, so that no temporary is as large as the values."""
+    if values.size:
+        for box in cover(whole(values.shape), block_of(values.shape, _BLOCK)):
+            yield *box, ...

@@ -42,7 +42,9 @@ def vote(plan: "Vote", source: Array, labels: Array, threads: int | None) -> Non
     nodata = (plan.nodata or 0) % (1 << 8 * size)
 
     def run(box: Box) -> None:
-        axes = [_table(samplers.get(a), s.start, s.stop, source.strides[a]) for a, s in enumerate(box)]
+        axes = [
+            _table(samplers.get(a), s.start, s.stop, source.strides[a]) for a, s in enumerate(box)
+        ]
         tables = [_joined(axes[group]) for group in groups]
         lines = len(tables[0][0]) * len(tables[1][0])
         scratch = [_zeros(words) for words in (2 * lines, 2 * slot_count, distinct + 1)]

@@ -1,4 +1,4 @@
-"""Building the graph of steps that keep their input's axes, as resizes and pools do."""
+"""Building the graph of steps."""
 
 import functools
 import math
@@ -18,6 +18,7 @@ from tensortool.core.boxes import Box, box_shape
 from tensortool.core.pipeline import Reduction, Step
 from tensortool.core.resources import Resources
 from tensortool.core.spec import Arrays, ArraySpec, Specs
+from tensortool.execute.dask import other_axes
 from tensortool.execute.dask.chunks import Chunks, Piece, chunk_bytes, output_chunks, pieces_read
 
 Key = tuple[Any, ...]
@@ -42,6 +43,10 @@ def _add_step(step: Step, arrays: LazyArrays, resources: Resources) -> LazyArray
     if not (specs[0].size and results[0].size):
         return tuple(dask.array.zeros(spec.shape, dtype=spec.dtype) for spec in results)
     chunks = tuple(tuple(filter(None, extents)) for extents in arrays[0].chunks)
+    if len(results[0].shape) != len(chunks):
+        layer = _Layer(step, tuple(array.rechunk(chunks) for array in arrays), results, resources)
+        out_chunks = other_axes.output_chunks(step, chunks, results[0])
+        return layer.build(out_chunks, other_axes.pieces_read(step, chunks, out_chunks), None)
     one = (1,) * len(chunks)
     least = box_shape(step.covering(boxes.whole(one)))
 
@@ -60,7 +65,8 @@ def _add_step(step: Step, arrays: LazyArrays, resources: Resources) -> LazyArray
             chunks = arrays[0].rechunk({outer: "auto"} | dict.fromkeys(inner, -1)).chunks
         least = (*least[:outer], 1, *least[outer + 1 :])
     layer = _Layer(step, tuple(array.rechunk(chunks) for array in arrays), results, resources)
-    return layer.build(output_chunks(chunks, specs[0], results[0], least), reduction)
+    out_chunks = output_chunks(chunks, specs[0], results[0], least)
+    return layer.build(out_chunks, pieces_read(step, chunks, out_chunks), reduction)
 
 
 class _Layer:
@@ -74,8 +80,10 @@ class _Layer:
         self._name = f"{type(step).__name__.lower()}-{dask.tokenize.tokenize(identity)}"
         self._tasks: dict[Any, Task] = {}
 
-    def build(self, chunks: Chunks, reduction: Reduction | None) -> LazyArrays:
-        for position, box, pieces in pieces_read(self._step, self._inputs[0].chunks, chunks):
+    def build(
+        self, chunks: Chunks, reads: Iterable[other_axes.Read], reduction: Reduction | None
+    ) -> LazyArrays:
+        for position, box, pieces in reads:
             if reduction is None:
                 self._add_gathering(position, box, pieces)
             else:

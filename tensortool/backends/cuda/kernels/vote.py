@@ -53,7 +53,9 @@ def vote(depth: int, dtype: DType, nodata: int | None) -> Kernel:
                 following = found
         return (0.0 if has_nodata and label == hole else total), following
 
-    def count(table: Pointer, axes: Axes, place: Place, inputs: Pointers, outputs: Pointers) -> None:
+    def count(
+        table: Pointer, axes: Axes, place: Place, inputs: Pointers, outputs: Pointers
+    ) -> None:
         centre = outputs[0][place.target]
         at_centre, _ = scan(table, axes, place, inputs, centre)
         if at_centre >= (1 - TIE) / 2:

@@ -1,0 +1,172 @@
+"""No-data and masked arrays, in resizes and pools."""
+
+import math
+
+import dask.array
+import numpy as np
+import pytest
+
+import tensortool as tt
+from tensortool.errors import DTypeError, OptionError, OptionTypeError
+from tensortool.ops import chain
+from tensortool.ops.quotient import LEAST_WEIGHT
+from tests.support.holes import patches, with_holes
+
+FILTERS = [
+    {"mode": "area"},
+    {"mode": "average"},
+    {"mode": "bilinear"},
+    {"mode": "bilinear", "antialias": True},
+    {"mode": "bicubic"},
+    {"mode": "lanczos"},
+]
+
+
+def warped(x, size, resampling, nodata):
+    warp = pytest.importorskip("rasterio.warp")
+    from affine import Affine
+
+    grid, out = Affine(30, 0, 5e5, 0, -30, 4e6), np.empty(size, x.dtype)
+    coarse = grid * Affine.scale(x.shape[1] / size[1], x.shape[0] / size[0])
+    systems = {"src_crs": "EPSG:32633", "dst_crs": "EPSG:32633", "src_nodata": nodata}
+    method = warp.Resampling[resampling]
+    warp.reproject(x, out, src_transform=grid, dst_transform=coarse, resampling=method, **systems)
+    return out
+
+
+@pytest.mark.parametrize("nodata", [math.nan, -32768])
+@pytest.mark.parametrize("size", [(20, 25), (17, 13), (61, 83)])
+@pytest.mark.parametrize(
+    ("resampling", "options"),
+    [("average", {"mode": "average"}), ("bilinear", {"mode": "bilinear", "antialias": True})],
+)
+def test_results_are_those_of_gdals_warper(resampling, options, size, nodata):
+    x = with_holes((40, 50), "f4", nodata)
+    actual = tt.interpolate(x, size, nodata=nodata, **options)
+    np.testing.assert_allclose(actual, warped(x, size, resampling, nodata), rtol=2e-5)
+
+
+@pytest.mark.parametrize(("shape", "size"), [((10,), (4,)), ((3,), (7,)), ((4, 5, 6), (3, 7, 4))])
+def test_average_weighs_by_coverage(shape, size):
+    x = expected = np.random.default_rng(0).random(shape, "f4")
+    for axis, length in enumerate(size):
+        parts = np.split(expected.repeat(length, axis), length, axis)
+        expected = np.stack([part.mean(axis) for part in parts], axis)
+    np.testing.assert_allclose(tt.interpolate(x, size, mode="average"), expected, rtol=1e-5)
+
+
+def test_average_spreads_nan_only_to_what_covers_it():
+    for position in range(49):
+        x = np.where(np.arange(49) == position, np.nan, 1).astype("f4")
+        covers = np.isnan(x).repeat(21).reshape(21, 49).any(axis=1)
+        np.testing.assert_array_equal(np.isnan(tt.interpolate(x, 21, mode="average")), covers)
+
+
+def test_average_has_no_filter_options():
+    with pytest.raises(OptionError, match="cannot antialias"):
+        tt.interpolate(np.ones((4, 4)), 2, mode="average", antialias=True)
+
+
+def test_a_cubic_falls_back_to_linear_where_little_weight_is_left():
+    x = with_holes((20, 20), "f4", 0)
+    valid = (x != 0).astype("f4")
+    sums, weights = (tt.interpolate(each, 47, mode="bicubic") for each in (x, valid))
+    linear = tt.interpolate(x, 47, mode="bilinear", nodata=0)
+    is_linear = (weights < LEAST_WEIGHT) | (linear == 0)
+    assert (is_linear & (linear != 0)).any()
+    expected = np.divide(sums, weights, out=linear, where=~is_linear)
+    np.testing.assert_array_equal(tt.interpolate(x, 47, mode="bicubic", nodata=0), expected)
+
+
+@pytest.mark.parametrize("options", FILTERS)
+def test_tiles_change_nothing(options, monkeypatch):
+    x = with_holes((2, 30, 41), "f4", -1)
+    expected = tt.interpolate(x, (19, 50), nodata=-1, **options)
+    monkeypatch.setattr(chain, "TILE_ELEMENTS", 700)
+    np.testing.assert_array_equal(tt.interpolate(x, (19, 50), nodata=-1, **options), expected)
+
+
+@pytest.mark.parametrize(
+    ("values", "nodata", "options", "expected"),
+    [
+        (np.array([-1, 1], "f4"), 0, {}, 1e-45),
+        (np.array([4, 6, 5, 5], "u1"), 5, {}, 6),
+        (np.array([4, 4, 6, 4, 6], "u1"), 5, {}, 4),
+        (np.array([-3, -5], "f4"), 0, {"dtype": "u1"}, 1),
+        (np.array([300, 500], "f4"), 255, {"dtype": "u1"}, 254),
+        (np.array([0, 0], "f4"), math.nan, {"dtype": "u1"}, 1),
+    ],
+)
+def test_a_valid_result_is_never_written_as_a_hole(values, nodata, options, expected):
+    result = tt.interpolate(values, 1, mode="area", nodata=nodata, **options)
+    assert result[0] == result.dtype.type(expected)
+
+
+def test_nan_is_a_hole_only_when_that_is_said():
+    x = np.array([1, np.nan, -9, 3], "f4")
+    np.testing.assert_array_equal(tt.interpolate(x, 2, mode="area"), [np.nan, -3])
+    np.testing.assert_array_equal(tt.interpolate(x, 2, mode="area", nodata=-9), [np.nan, 3])
+    np.testing.assert_array_equal(tt.interpolate(x, 2, mode="area", nodata=np.nan), [1, -3])
+
+
+def test_holes_and_alpha_both_weigh():
+    pixels = np.array([[10, 1], [40, 2], [-9, -9], [70, 0], *[[-9, -9]] * 4], "f4")
+    options = {"mode": "area", "nodata": -9, "premultiply_alpha": True}
+    result = tt.interpolate(tt.Named(pixels, "LC"), 2, **options)
+    np.testing.assert_allclose(result.array, [[30, 1], [-9, -9]], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "values", "nodata"),
+    [
+        ("u1", [0, 1, 254], 255),
+        ("u1", [0, 6, 8, 255], 7),
+        (">i2", [-32768, -1, 5], 0),
+        ("f4", [-np.inf, np.finfo("f4").min, -2.5, 0, 3], math.nan),
+        ("f4", [-np.inf, -1, np.inf], 1e20),
+    ],
+)
+def test_a_hole_never_wins_a_pool(dtype, values, nodata):
+    x = patches((300,), [*values, nodata, nodata], dtype)
+    pooled, indices = tt.adaptive_max_pool(x, 100, return_indices=True, nodata=nodata)
+    for start, value, index in zip(range(0, 300, 3), pooled, indices, strict=True):
+        valid = [n for n in range(start, start + 3) if x[n] in np.array(values, dtype)]
+        assert index == max(valid, key=x.__getitem__, default=start)
+        np.testing.assert_array_equal(value, x[index])
+
+
+@pytest.mark.parametrize("is_lazy", [False, True])
+@pytest.mark.parametrize(
+    ("dtype", "function", "options"),
+    [
+        ("f4", tt.interpolate, {"mode": "bilinear"}),
+        ("u1", tt.interpolate, {"mode": "average"}),
+        ("u1", tt.interpolate, {"mode": "nearest"}),
+        ("u1", tt.interpolate, {"mode": "area", "labels": True}),
+        ("u1", tt.adaptive_max_pool, {}),
+    ],
+)
+def test_a_mask_marks_holes(dtype, function, options, is_lazy):
+    x = with_holes((12, 20), dtype, 200)
+    masked = np.ma.masked_equal(x, 200)
+    result = function(dask.array.from_array(masked, 7) if is_lazy else masked, (8, 15), **options)
+    result = result.compute(scheduler="sync") if is_lazy else result
+    expected = function(x, (8, 15), nodata=200, **options)
+    np.testing.assert_array_equal(result.mask, expected == 200)
+    np.testing.assert_array_equal(result.filled(200), expected, strict=True)
+
+
+def test_a_masked_array_may_use_every_value_and_have_names():
+    x = np.ma.MaskedArray(np.arange(257).astype("u1"), np.arange(257) == 256)
+    result = tt.interpolate(tt.Named(x, "L"), 514, mode="average").array
+    assert result.tolist() == x.repeat(2).tolist()
+
+
+def test_refusals():
+    for dtype, nodata in [("u1", -1), ("i2", 0.5), ("i4", math.nan), ("f2", 1e9)]:
+        with pytest.raises(DTypeError, match="cannot occur"):
+            tt.interpolate(np.ones(4, dtype), 2, mode="area", nodata=nodata)
+    with pytest.raises(OptionTypeError, match="a number or"):
+        tt.adaptive_max_pool(np.ones(4), 2, nodata="low")
+    with pytest.raises(DTypeError, match="no mask"):
+        tt.interpolate(np.ma.masked_equal([1, 2], 2), 4, out=np.empty(4, int))
