@@ -27,7 +27,7 @@ def warped(x, size, resampling, nodata):
     from affine import Affine
 
     grid, out = Affine(30, 0, 5e5, 0, -30, 4e6), np.empty(size, x.dtype)
-    coarse = grid * Affine.scale(x.shape[1] / size[1], x.shape[0] / size[0])
+    coarse = Affine(30 * x.shape[1] / size[1], 0, 5e5, 0, -30 * x.shape[0] / size[0], 4e6)
     systems = {"src_crs": "EPSG:32633", "dst_crs": "EPSG:32633", "src_nodata": nodata}
     method = warp.Resampling[resampling]
     warp.reproject(x, out, src_transform=grid, dst_transform=coarse, resampling=method, **systems)
