@@ -49,7 +49,7 @@ def write_array(
 
 
 def _shades_by_values(spec: ArraySpec, options: WriteOptions) -> bool:
-    """Tell whether all values are needed first: for their range, or to see whether any is a hole."""
+    """Tell whether all values are needed first: for their range, or to look for holes."""
     if options.colormap is None:
         return options.normalize == "minmax"
     is_fixed = (
