@@ -12,6 +12,7 @@ from tensortool.ops.modes import MODES, Mode
 from tensortool.ops.named import HostArray, Kind, apply
 from tensortool.ops.nodata import NoData
 from tensortool.ops.operator import Operator
+from tensortool.ops.pitfalls import picture_axes
 from tensortool.ops.resize import Resize
 from tensortool.plan.resize import Convention
 
@@ -20,6 +21,7 @@ class _Keywords(arrays.Keywords, total=False):
     convention: str | Convention
     out: Any
     short_side: SupportsIndex | None
+    long_side: SupportsIndex | None
     premultiply_alpha: bool
     labels: bool
     argmax: SupportsIndex | str | None
@@ -74,6 +76,7 @@ def interpolate(
     threads: int | None = None,
     out: Any = None,
     short_side: SupportsIndex | None = None,
+    long_side: SupportsIndex | None = None,
     premultiply_alpha: bool = False,
     dtype: DTypeLike | None = None,
     labels: bool = False,
@@ -83,7 +86,7 @@ def interpolate(
     """Resize one to three axes of `x`, as `torch.nn.functional.interpolate` does.
 
     Args:
-        x: An array, a `Named` array, or anything that `numpy.asarray` takes.
+        x: An array, a `Named` array, a Pillow image, or anything that `numpy.asarray` takes.
         size: The new length of every axis, or of each; `None` as an entry keeps that axis.
         scale_factor: Instead of `size`, what to multiply the lengths by; they are rounded down.
         mode: nearest, nearest-exact, linear, bilinear, trilinear, cubic, bicubic, area,
@@ -101,6 +104,7 @@ def interpolate(
         out: An array of the result's shape and type to write into.
         short_side: Instead of `size`, the new length of the shortest of the axes; the others
             keep their proportion.
+        long_side: The same for the longest. With `short_side`, the most that it may become.
         premultiply_alpha: Weight colours by the last channel of the axis named C.
         dtype: The result's type. The work is done in one that holds it and that of `x`.
         labels: Take the values as labels: the one with the most weight under the filter wins.
@@ -124,7 +128,10 @@ def interpolate(
         premultiply_alpha,
         dtype,
         labels,
+        long_side,
     )
+    if axes is None and resize.axis_count in (None, 2) and resize.own_axes is None:
+        resize = resize._replace(axes=plane) if (plane := picture_axes(x)) else resize
     operator: Operator = resize
     if argmax is not None:
         from tensortool.ops.argmax import ToLabels

@@ -2,6 +2,7 @@
 
 import functools
 import sys
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias, TypeVar
@@ -101,6 +102,11 @@ def apply(
         spec = declared(array, spec, nodata)
         if is_masked:
             return list(map(wrap, *run_masked(operator, given, spec, to, device, threads, out)))
+    if spec is not None and spec.palette is not None and not operator.keeps_labels:
+        warnings.warn(
+            "a palette's indices are taken as values; load with palette='expand' for its colours",
+            stacklevel=3,
+        )
     steps, specs = steps_for(operator, array.shape, dtype_of(array), spec, to)
     return list(map(wrap, run(steps, (array,), device, threads, out), specs))
 

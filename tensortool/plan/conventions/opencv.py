@@ -1,11 +1,13 @@
 """OpenCV's `resize` (5.1), as its x86-64 wheels compute it."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from tensortool.core.boxes import Shape
+from tensortool.core.coordinates import Placement
 from tensortool.core.spec import DType
 from tensortool.errors import OptionError
 from tensortool.plan.conventions import common
@@ -21,6 +23,21 @@ LEAST_COVERAGE = 1e-3
 
 
 class OpenCV(Convention):
+    name = "opencv"
+
+    def candidates(self, size: Shape) -> Iterable[tuple[Convention, Filter]]:
+        return [(self, Filter(mode)) for mode in MODES]
+
+    def heeds_factors(self, how: Filter) -> bool:
+        return how.mode != "nearest-exact"
+
+    def call(self, how: Filter, size: Shape, factors: tuple[float, ...] | None) -> str:
+        target = str(common.width_first(size))
+        if factors:
+            target = "None, fx={}, fy={}".format(*common.width_first(factors))
+        flag = how.mode.upper().replace("-", "_")
+        return f"cv2.resize(x, {target}, interpolation=cv2.INTER_{flag})"
+
     def check(self, how: Filter) -> None:
         common.check_mode("OpenCV", how, MODES)
         common.check_corners_not_aligned("OpenCV", how)
@@ -66,8 +83,18 @@ def _runs_in_ipp(how: Filter, shape: Shape, dtype: DType, axes: list[ResizedAxis
     return all(axis.in_length >= least for axis in axes)
 
 
+class Scaled(Sampler):
+    """Outputs lie `1 / scale` samples apart."""
+
+    scale: float
+
+    @property
+    def placement(self) -> Placement:
+        return Placement(1 / self.scale)
+
+
 @dataclass(frozen=True)
-class Floored(common.Picker):
+class Floored(Scaled, common.Picker):
     scale: float
 
     def indices(self, start: int, stop: int) -> Floats:
@@ -75,7 +102,7 @@ class Floored(common.Picker):
 
 
 @dataclass(frozen=True)
-class Centred(common.Convolved):
+class Centred(Scaled, common.Convolved):
     scale: float
     real: Real
 
@@ -84,7 +111,7 @@ class Centred(common.Convolved):
 
 
 @dataclass(frozen=True)
-class Coverage(Sampler):
+class Coverage(Scaled):
     """Area when no axis grows: each sample counts by how much of it an output covers."""
 
     scale: float
@@ -106,7 +133,7 @@ class Coverage(Sampler):
 
 
 @dataclass(frozen=True)
-class Stretched(Sampler):
+class Stretched(Scaled):
     """Area when any axis grows: two taps, even along an axis that shrinks."""
 
     scale: float
