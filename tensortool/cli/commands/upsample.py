@@ -14,6 +14,7 @@ from tensortool.plan.conventions import CONVENTION_NAMES, convention_named
 
 _size = functools.partial(option, group="Size (give one)")
 _filter = functools.partial(option, group="Filter")
+_labels = functools.partial(option, group="Labels")
 
 
 @command(
@@ -57,6 +58,12 @@ _filter = functools.partial(option, group="Filter")
     help="The new length of the shortest axis; the others keep their proportion.",
 )
 @_size(
+    "--long-side",
+    type=click.IntRange(1),
+    metavar="N",
+    help="The same for the longest axis. With --short-side, the most that it may become.",
+)
+@_size(
     "--size-from",
     type=options.PATH,
     metavar="FILE",
@@ -89,21 +96,44 @@ _filter = functools.partial(option, group="Filter")
     metavar="NAME=VALUE",
     help="An attribute of ONNX's Resize. May be repeated.",
 )
+@_labels(
+    "--labels",
+    is_flag=True,
+    help="Take the values as labels: the one with the most weight under the filter wins.",
+)
+@_labels(
+    "--argmax",
+    type=parameters.axis,
+    metavar="AXIS",
+    help="Resize class scores, and write the index of the first maximum along this axis.",
+)
+@_labels(
+    "--palette-from",
+    type=options.PATH,
+    metavar="FILE",
+    help="Colour the labels with the palette of this picture.",
+)
 @options.axis_choice
 @options.transform
 def upsample(**given: Any) -> None:
     """Resize arrays and images, up or down.
 
     Resizes one to three axes as torch.nn.functional.interpolate does. An INPUT is a file, a
-    directory, or - for standard input, which is also read when there is none.
+    directory, or - for standard input, which is also read when there is none. This command is
+    also called resize.
     """
     from tensortool.cli.transform import run_transform
     from tensortool.ops.axis_options import check_axes
     from tensortool.ops.resize import Resize
 
-    ways = [given[name] for name in ("size", "scale_factor", "short_side", "size_from")]
-    if ways.count(None) != len(ways) - 1:
-        raise OptionError("give one of --size, --scale-factor, --short-side and --size-from")
+    ways = [given[name] for name in ("size", "scale_factor", "size_from")]
+    ways.append(given["short_side"] or given["long_side"])
+    if ways.count(None) == len(ways) and given["overlay"]:
+        given["size_from"] = given["overlay"]
+    elif ways.count(None) != len(ways) - 1:
+        raise OptionError(
+            "give one of --size, --scale-factor, --short-side or --long-side, and --size-from"
+        )
     resize = Resize.of(
         # The file of --size-from replaces this with its sizes.
         1 if given["size_from"] else given["size"],
@@ -114,8 +144,16 @@ def upsample(**given: Any) -> None:
         antialias=given["antialias"],
         convention=convention_named(given["convention"], given["attribute"]),
         short_side=given["short_side"],
+        long_side=given["long_side"],
         premultiply_alpha=given["premultiply_alpha"],
         dtype=given["dtype"],
+        labels=given["labels"],
     )
     check_axes(given["axes"], resize)
-    run_transform(resize, given)
+    if given["argmax"] is None and given["palette_from"] is None:
+        return run_transform(resize, given)
+    from tensortool.formats.palette_from import read_palette
+    from tensortool.ops.argmax import ToLabels
+
+    palette = None if given["palette_from"] is None else read_palette(given["palette_from"])
+    return run_transform(ToLabels(resize, given["argmax"], palette), given)

@@ -1,0 +1,170 @@
+"""Gathering the results of many inputs in one output: as the rows of a batch, or as a stream."""
+
+import functools
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from tensortool.batch.claiming import Outputs, Replacing, plan_outputs
+from tensortool.batch.finding import Found
+from tensortool.batch.job import Batch, Change, Done, Files, Job, Outcome, Runner
+from tensortool.batch.naming import Paths
+from tensortool.batch.planning import plan_steps, read_size_from
+from tensortool.core import boxes
+from tensortool.core.memory import ArraySink
+from tensortool.core.pipeline import Pipeline, Sink
+from tensortool.core.resources import Resources, check_memory, ignore
+from tensortool.core.spec import Array, ArraySpec
+from tensortool.errors import FileError, FormatError, OptionError, ShapeError
+from tensortool.execute.run import Executor
+from tensortool.formats.arrays.common import note_dropped
+from tensortool.formats.arrays.rows import OpenRow, Rows
+from tensortool.formats.io.output import Output
+from tensortool.formats.options import STANDARD_STREAM, WriteOptions
+from tensortool.formats.reading import open_input
+from tensortool.formats.registry import NPY, is_stored, output_format
+from tensortool.ops.prepare.operator import BatchError, check_same_row
+
+# Runs one input's pipeline into a sink.
+Fill = Callable[[Sink], None]
+# Finds a sink for the result of this spec and row, and returns what the outcome is to carry.
+Deliver = Callable[[ArraySpec, int, Fill, Resources], object]
+
+
+def plan_rows(paths: Paths, inputs: Iterable[Found], replacing: Replacing) -> Outputs:
+    """Give each input a place in the one output. An input that is given twice gets two."""
+    output = paths.output or STANDARD_STREAM
+    if output_format(output, paths.format) is not NPY:
+        raise OptionError(
+            "the results of several inputs are gathered only as .npy",
+            hint="give -o a .npy file, or a directory for a file each",
+        )
+    # No input's own output can clash with anything, so only the whole one is checked.
+    needed = (found._replace(is_optional=False) for found in inputs)
+    pending = [files._replace(row=row) for row, files in enumerate(paths.files(needed))]
+    reads = [files._replace(output=os.devnull) for files in pending] if paths.output else pending
+    plan_outputs(reads, replacing, mirrors=False, logs=filter(None, [output, paths.report]))
+    if paths.report and os.path.realpath(paths.report) == os.path.realpath(output):
+        raise OptionError(f"{output} cannot be both the output and the report")
+    is_done = replacing.skip_existing and is_stored(output)
+    return Outputs([] if is_done else pending, pending if is_done else [], [])
+
+
+def run_gathering(
+    pending: Sequence[Files],
+    write: WriteOptions,
+    run: Runner,
+    batch: Batch,
+    files: Iterable[Files],
+    done: Done,
+) -> None:
+    """With its first three arguments, a `Runner` that sends all results to their one output."""
+    if not pending:
+        return
+    if write.shades:
+        raise OptionError("--normalize and --colormap need a file for each input")
+    # The place that was kept for each result so far. Their ranks are their rows.
+    places: list[int] = []
+
+    def record(outcome: Outcome) -> None:
+        if isinstance(outcome.error, BatchError):
+            raise outcome.error
+        if not outcome.error:
+            outcome = outcome._replace(facts={"row": len(places), **(outcome.facts or {})})
+            places.append(outcome.files.row)
+        done(outcome)
+
+    def run_with(deliver: Deliver, some: Iterable[Files], take: Done) -> None:
+        work = functools.partial(batch.work, transform=functools.partial(_transform, deliver))  # type: ignore[call-arg]
+        run(batch._replace(work=work, in_order=True), some, take)
+
+    with Output(pending[0].output) as output:
+        if not output.is_staged:
+            run_with(_hand_back, files, functools.partial(_send, output, write, record))
+        elif rows := _stack(output, len(pending), run_with, iter(files), record):
+            if batch.fail_fast and len(places) < len(pending):
+                raise FileError(f"{output.path} is not written, because an input failed")
+            rows.keep(places)
+            output.commit()
+
+
+def _send(output: Output, options: WriteOptions, done: Done, outcome: Outcome) -> None:
+    if not outcome.error:
+        spec, values = outcome.result
+        NPY.create(output, spec, options, ignore).write(boxes.whole(spec.shape), values)
+    done(outcome)
+
+
+def _stack(
+    output: Output,
+    count: int,
+    run_with: Callable[[Deliver, Iterable[Files], Done], None],
+    files: Iterator[Files],
+    done: Done,
+) -> Rows | None:
+    """The first result gives the shape of a row. The workers then write theirs themselves."""
+    outcomes: list[Outcome] = []
+    for paths in files:
+        run_with(_hand_back_row, [paths], outcomes.append)
+        done(outcomes[-1])
+        if not outcomes[-1].error:
+            spec, values = outcomes[-1].result
+            rows = Rows(output, spec, count)
+            with rows.open_row(paths.row) as sink:
+                sink.write(boxes.whole(spec.shape), values)
+            run_with(functools.partial(_fill_row, rows.open_row, spec), files, done)
+            return rows
+    return None
+
+
+def _transform(
+    deliver: Deliver, job: Job, files: Files, resources: Resources, executor: Executor
+) -> Outcome:
+    """Take an input's one array through the job's steps, to no file of its own."""
+    size_from = read_size_from(files.size_from, job.read) if files.size_from else None
+    with open_input(files.input, job.read, resources.note) as inputs:
+        input = next(inputs)
+        planned = plan_steps(job.operator, job.axes, input.spec, size_from)
+        pipeline = Pipeline((input.then(*planned.reading),), planned.steps)
+        (after,), before = pipeline.specs, planned.spec
+        for text in planned.notes:
+            resources.note(text)
+        note_dropped(after, ".npy", resources.note)
+        result = deliver(
+            after, files.row, lambda sink: executor(pipeline, [sink], resources), resources
+        )
+        if next(inputs, None) is not None:
+            raise FormatError("it holds several arrays, and has only one row")
+    change = Change(before.shape, str(before.dtype), after.shape, str(after.dtype))
+    return Outcome(files, change=change, arrays=1, result=result)
+
+
+def _hand_back(
+    spec: ArraySpec, row: int, fill: Fill, resources: Resources
+) -> tuple[ArraySpec, Array]:
+    check_memory(f"a result of shape {spec.shape}", spec.nbytes, resources.max_memory)
+    fill(sink := ArraySink(spec))
+    return spec, sink.array
+
+
+def _hand_back_row(
+    spec: ArraySpec, row: int, fill: Fill, resources: Resources
+) -> tuple[ArraySpec, Array]:
+    _check_one_picture(spec)
+    return _hand_back(spec, row, fill, resources)
+
+
+def _fill_row(
+    open_row: OpenRow, first: ArraySpec, spec: ArraySpec, row: int, fill: Fill, resources: Resources
+) -> None:
+    _check_one_picture(spec)
+    check_same_row(spec, first)
+    with open_row(row) as sink:
+        fill(sink)
+
+
+def _check_one_picture(spec: ArraySpec) -> None:
+    if not set(spec.names or ()) <= {"C", "H", "W"}:
+        raise ShapeError(
+            f"its result has shape {spec.shape}, but a row of a batch is one picture",
+            hint="choose one with --frame 0 or --slice",
+        )
