@@ -20,6 +20,7 @@ COMMANDS = (
     "compare",
     "identify",
     "doctor",
+    "precompile",
 )
 ALIASES = {"resize": "upsample"}
 
