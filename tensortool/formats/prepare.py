@@ -95,6 +95,7 @@ def prepare(
         align_corners=align_corners,
         recompute_scale_factor=recompute_scale_factor,
         convention=convention,
+        labels=labels,
     )
     operator = Prepare.of(
         resize, color, crop, crop_rounding, pad, fill, mean, std, dtype, output_layout, labels

@@ -80,6 +80,18 @@ def test_a_letterbox_is_opencvs(cli):
     assert (np.delete(levels, range(5, 34), axis=0) == 114).all()
 
 
+@pytest.mark.parametrize("mode", ["bilinear", "nearest-exact"])
+def test_a_mask_gets_the_same_geometry_and_keeps_its_labels(cli, mode):
+    (mask := picture("P")).save("mask.png")
+    options = f"--short-side 32 --crop 27,30 --pad 31 --fill 255 --mode {mode}"
+    assert cli(f"prepare mask.png --labels {options} -o x.npy").status == 0
+    whole = tt.interpolate(
+        mask, short_side=32, mode=mode, antialias=mode == "bilinear", labels=True
+    )
+    expected = np.pad(whole[2:29, 7:37], [(2, 2), (0, 1)], constant_values=255)
+    np.testing.assert_array_equal(np.load("x.npy"), expected, strict=True)
+
+
 def test_each_type_is_scaled_by_its_own_white():
     for white in (np.uint8(255), np.uint16(65535), np.float32(1)):
         assert np.array_equal(tt.prepare(np.full((5, 6), white)), np.ones((3, 5, 6)))

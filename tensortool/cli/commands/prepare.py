@@ -133,6 +133,7 @@ def prepare(**given: Any) -> None:
         align_corners=given["align_corners"] or None,
         recompute_scale_factor=given["recompute_scale_factor"],
         convention=convention_named(given["convention"], given["attribute"]),
+        labels=given["labels"],
     )
     steps = ("color", "crop", "crop_rounding", "pad", "fill", "mean", "std", "dtype", "labels")
     operator = Prepare.of(

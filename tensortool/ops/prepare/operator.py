@@ -124,8 +124,8 @@ class Prepare(NamedTuple):
         self, spec: ArraySpec, options: AxisOptions, size_from: ArraySpec | None, note: Note
     ) -> tuple[Self, Names | None]:
         names = picture_names(spec)
-        if self.color and self.dtype == np.uint8 and spec.dtype != np.uint8:
-            note(f"{spec.dtype} values are clipped to uint8; only a float --dtype scales them")
+        if self.color is not None:
+            self._note_losses(spec, note)
         if self.resize is None:
             return self, names
         # Alpha is dropped, so nothing need be said of it.
@@ -136,6 +136,15 @@ class Prepare(NamedTuple):
     @property
     def _is_float(self) -> bool:
         return self.dtype is not None and self.dtype.kind == "f"
+
+    def _note_losses(self, spec: ArraySpec, note: Note) -> None:
+        if self.dtype == np.uint8 and spec.dtype != np.uint8:
+            note(f"{spec.dtype} values are clipped to uint8; only a float --dtype scales them")
+        if self._is_float and spec.nodata is not None and not math.isnan(spec.nodata):
+            note(f"the no-data value, {spec.nodata:g}, is scaled like any other")
+        last = spec.channels[-1] if spec.channels and len(spec.channels) in (2, 4) else None
+        if last and last.role != "alpha" and spec.color is None:
+            note("the last channel is dropped, though the file does not call it alpha")
 
     def _check_per_channel(self) -> None:
         count = CHANNELS.get(self.color or "gray")
