@@ -1,6 +1,6 @@
 """Time whole commands beside the scripts that people would write instead.
 
-    python -m tests.benchmarks.commands [ROW...] [--photo FILE] [--runs N]
+    python -m tests.benchmarks.commands [ROW...] [--photo FILE] [--runs N] [--share F]
 
 Every contender is a fresh process. They take turns, after one untimed run that fills the
 bytecode, kernel and page caches, and each one's best time counts.
@@ -23,7 +23,9 @@ from PIL import Image
 PYTHON = shlex.quote(sys.executable)
 TENSORTOOL = shlex.quote(str(Path(sys.executable).with_name("tensortool")))
 PHOTO = Path(os.environ.get("TENSORTOOL_CORPUS", "."), "exif-orientation", "Landscape_1.jpg")
+SAMPLE = shlex.quote(str(Path(__file__).parents[2] / "samples" / "picture.png"))
 
+IMPORT_TORCH = f"{PYTHON} -c 'import torch'"
 IMPORTS = "import numpy, click"
 TORCH = """
 import numpy, torch
@@ -54,6 +56,25 @@ import pyvips
 image = pyvips.Image.new_from_file("in.jpg", access="sequential")
 image.resize(2, kernel="cubic").pngsave("out/y.png", {})
 """
+# Saves each picture at the size that the expression gives, on two processes.
+OPENCV_DIRECTORY = """
+import cv2, multiprocessing, os
+cv2.setNumThreads(1)
+def resize(name):
+    x = cv2.imread("in/" + name)
+    h, w = x.shape[:2]
+    cv2.imwrite("out/" + name, cv2.resize(x, {}), {})
+with multiprocessing.get_context("fork").Pool(2) as pool:
+    pool.map(resize, os.listdir("in"), 32)
+"""
+# The command, and then the CPU time of its own process after its imports.
+TIMED = """
+import atexit, pathlib, time
+import tensortool.__main__, tensortool.batch.processes, tensortool.cli.transform
+start = time.process_time()
+atexit.register(lambda: pathlib.Path("cpu").write_text(str(time.process_time() - start)))
+tensortool.__main__.main()
+"""
 
 
 class Run(NamedTuple):
@@ -65,6 +86,10 @@ class Bench(NamedTuple):
     folder: Path
     photo: Path
     runs: int
+    share: float
+
+    def count(self, files):
+        return max(int(files * self.share), 1)
 
     def run(self, line):
         shutil.rmtree(self.folder / "out", ignore_errors=True)
@@ -80,9 +105,9 @@ class Bench(NamedTuple):
             raise click.ClickException(f"this failed: {line}")
         return Run(seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6)
 
-    def race(self, arguments, *scripts, rounds=1):
-        """Return the best seconds of the command and of each script."""
-        lines = [f"{TENSORTOOL} {arguments} --quiet"]
+    def race(self, arguments, *scripts, rounds=1, cores=(None,)):
+        """Return the best seconds of the command on so many cores, and then of each script."""
+        lines = [f"{on_cores(count)} {TENSORTOOL} {arguments} --quiet" for count in cores]
         lines += [f"{PYTHON} -c {shlex.quote(script)}" for script in scripts]
         times = [[self.run(line).seconds for line in lines] for _ in range(1 + rounds * self.runs)]
         return np.min(times[1:], axis=0)
@@ -91,6 +116,18 @@ class Bench(NamedTuple):
         planes = np.lib.format.open_memmap(self.folder / "in.npy", "w+", np.float32, shape)
         np.random.default_rng(0).random(dtype=np.float32, out=planes)
 
+    def save_crops(self, count, suffix, least, most):
+        """Fill a directory with parts of the photograph, of random shapes."""
+        (self.folder / "in").mkdir()
+        random = np.random.default_rng(0)
+        with Image.open(self.photo) as image:
+            photo = image.convert("RGB").resize((1200, 800))
+        for number in range(count):
+            width, height = random.integers(least, most + 1, 2)
+            left, top = random.integers(0, (1200 - width, 800 - height))
+            crop = photo.crop((left, top, left + width, top + height))
+            crop.save(self.folder / f"in/{number}.{suffix}", quality=90)
+
     def save_photo(self, name):
         path = self.folder / name
         with Image.open(self.photo) as image:
@@ -98,6 +135,11 @@ class Bench(NamedTuple):
                 return shutil.copyfile(self.photo, path)
             image.convert("RGB").resize((1800, 1200)).save(path, quality=90)
         return path
+
+
+def on_cores(count):
+    cores = sorted(os.sched_getaffinity(0))[:count] if count else ()
+    return f"taskset -c {','.join(map(str, cores))}" if cores else ""
 
 
 def faster(label, ours, peer, theirs, least):
@@ -135,6 +177,52 @@ def thumbnails(bench):
     yield faster("100 JPEGs of 1800x1200 to short side 256", ours, "libvips", theirs, 1)
 
 
+def directory(bench, label, arguments, script, least, least_gain):
+    two, one, theirs = bench.race(f"upsample in -o out {arguments}", script, cores=(2, 1))
+    yield faster(label, two, "OpenCV on two processes", theirs, least)
+    yield faster(label, two, "on one core", one, least_gain)
+
+
+def jpegs(bench):
+    count = bench.count(3000)
+    bench.save_crops(count, "jpg", 280, 600)
+    label = f"{count:,} JPEGs of 280 to 600 a side, to short side 256"
+    size, quality = "(256 * w // min(h, w), 256 * h // min(h, w))", "[cv2.IMWRITE_JPEG_QUALITY, 85]"
+    arguments = "--short-side 256 --mode bilinear --antialias --quality 85"
+    yield from directory(bench, label, arguments, OPENCV_DIRECTORY.format(size, quality), 1, 1.7)
+
+
+def pngs(bench):
+    count = bench.count(10_000)
+    bench.save_crops(count, "png", 32, 32)
+    label, script = f"{count:,} PNGs of 32x32, to 64x64", OPENCV_DIRECTORY.format((64, 64), [])
+    yield from directory(bench, label, "--size 64 --mode bilinear", script, 0.8, 1.6)
+    bench.run(f"{PYTHON} -c {shlex.quote(TIMED)} upsample in -o out --size 64 --quiet")
+    each = float((bench.folder / "cpu").read_text()) / count * 1e6
+    yield label, f"{each:.0f} µs", "", "parent's CPU time a file", "under 40 µs", each < 40
+
+
+def draft(bench):
+    (bench.folder / "in").mkdir()
+    count, first = bench.count(100), bench.folder / "in/0.jpg"
+    with Image.open(bench.photo) as image:
+        image.convert("RGB").resize((4242, 2828)).save(first, quality=90)
+    for number in range(1, count):
+        shutil.copyfile(first, first.with_stem(str(number)))
+    arguments = "upsample in --short-side 256 --mode bilinear --antialias --draft -o out"
+    ours, theirs = bench.race(arguments, VIPS_THUMBNAILS)
+    yield faster(f"{count} JPEGs of 12 megapixels to 256, `--draft`", ours, "libvips", theirs, 1.2)
+
+
+def cold(bench):
+    """The README's first job. It compiles, unless this installation came with kernels."""
+    arguments = f"upsample {SAMPLE} --scale-factor 3 --mode bicubic -o out/y.png --quiet"
+    lines = f"env XDG_CACHE_HOME={bench.folder}/out {TENSORTOOL} {arguments}", IMPORT_TORCH
+    times = [[bench.run(line).seconds for line in lines] for _ in range(1 + bench.runs)]
+    ours, torch = np.min(times[1:], axis=0)
+    yield faster("A first job, with an empty cache", ours, "`import torch`", torch, 1)
+
+
 def png(bench):
     bench.save_photo("in.jpg")
     arguments = "upsample in.jpg --scale-factor 2 --mode bicubic -o out/y.png"
@@ -146,36 +234,44 @@ def png(bench):
 
 def tiny(bench):
     bench.save_floats(8, 8)
+    tenth = bench.count(10_000)
     data = (bench.folder / "in.npy").read_bytes()
-    for number in range(100_000):
-        path = bench.folder / "in" / str(number // 10_000) / f"{number}.npy"
+    for number in range(10 * tenth):
+        path = bench.folder / "in" / str(number // tenth) / f"{number}.npy"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(data)
     line = f"{TENSORTOOL} upsample --scale-factor 2 --mode bilinear --recursive --quiet -o out"
     _, few, many = (bench.run(f"{line} {inputs}") for inputs in ("in.npy", "in/0", "in"))
-    label, ratio, peak = "100,000 tiny files", many.seconds / few.seconds, many.peak_megabytes
-    times = f"{many.seconds:.1f} s", f"10,000 of them: {few.seconds:.1f} s"
+    label, ratio, peak = (
+        f"{10 * tenth:,} tiny files",
+        many.seconds / few.seconds,
+        many.peak_megabytes,
+    )
+    times = f"{many.seconds:.1f} s", f"a tenth of them: {few.seconds:.1f} s"
     yield label, *times, f"{ratio:.1f}x the time", "in proportion (12x at most)", ratio <= 12
-    peaks = f"{peak:.0f} MB", f"10,000 of them: {few.peak_megabytes:.0f} MB"
-    yield label, *peaks, "peak memory", "under 300 MB", peak < 300
+    peaks = f"{peak:.0f} MB", f"a tenth of them: {few.peak_megabytes:.0f} MB"
+    yield label, *peaks, "peak memory of any process", "under 150 MB", peak < 150
 
 
-ROWS = {row.__name__: row for row in (tiny, small, large, thumbnails, png)}
+ROWS = {
+    row.__name__: row for row in (tiny, small, cold, large, thumbnails, png, jpegs, pngs, draft)
+}
 
 
 @click.command(help=__doc__)
 @click.argument("rows", nargs=-1, type=click.Choice(list(ROWS)))
 @click.option("--photo", type=click.Path(path_type=Path), default=PHOTO, help="A real photograph.")
 @click.option("--runs", default=5, show_default=True, help="Timed runs of each contender.")
-def main(rows, photo, runs):
+@click.option("--share", default=1.0, help="Of the files in each directory, for a short run.")
+def main(rows, photo, runs, share):
     rows = rows or tuple(ROWS)
-    if {"thumbnails", "png"} & set(rows) and not photo.exists():
-        raise click.UsageError("the JPEG rows need a photograph: pass --photo")
+    if set(rows) - {"tiny", "small", "cold", "large"} and not photo.exists():
+        raise click.UsageError("the picture rows need a photograph: pass --photo")
     print("| Command | tensortool | Beside | Result | Target | Met |\n|---|---|---|---|---|---|")
     # A child's peak memory counts its parent's, so `tiny` goes before this process grows.
     for name in sorted(rows, key=list(ROWS).index):
         with tempfile.TemporaryDirectory() as folder:
-            for *cells, met in ROWS[name](Bench(Path(folder), photo.resolve(), runs)):
+            for *cells, met in ROWS[name](Bench(Path(folder), photo.resolve(), runs, share)):
                 print(f"| {' | '.join(cells)} | {'yes' if met else 'NO'} |", flush=True)
 
 
