@@ -133,6 +133,9 @@ FORMATS = (
     ),
     Format("nii.gz", (".nii.gz",), rb"\x1f\x8b", "arrays.nifti", is_recent=True),
     Format(
+        "safetensors", (".safetensors",), rb"....\0\0\0\0\{", "arrays.safetensors", is_recent=True
+    ),
+    Format(
         "zarr",
         (".zarr",),
         None,

@@ -1,5 +1,7 @@
 """The operator of `interpolate` and `upsample`."""
 
+import contextlib
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self, SupportsIndex
@@ -17,6 +19,7 @@ from tensortool.ops.alpha import Premultiply, Unpremultiply, alpha_axis
 from tensortool.ops.arguments import Axes, PerAxis, Sizes, entries, per_axis
 from tensortool.ops.axis_options import AxisOptions
 from tensortool.ops.modes import MODES
+from tensortool.ops.nodata import nodata_of
 from tensortool.ops.pointwise import conversion
 from tensortool.ops.sides import check_sides, fit_sides
 from tensortool.ops.size_from import axis_count, sizes_from
@@ -42,6 +45,7 @@ class Resize(NamedTuple):
     premultiply_alpha: bool = False
     # The type that the result will be given, whose precision the work must have.
     dtype: DType | None = None
+    labels: bool = False
     long_side: int | None = None
     is_mode_default: bool = False
 
@@ -59,6 +63,7 @@ class Resize(NamedTuple):
         short_side: SupportsIndex | None = None,
         premultiply_alpha: bool = False,
         dtype: Any = None,
+        labels: bool = False,
         long_side: SupportsIndex | None = None,
     ) -> "Resize":
         """With no mode, take that of the convention, or else nearest."""
@@ -80,6 +85,7 @@ class Resize(NamedTuple):
             arguments.optional_integer(short_side, "the short side"),
             bool(premultiply_alpha),
             arguments.optional_dtype(dtype),
+            bool(labels),
             long_side=arguments.optional_integer(long_side, "the long side"),
             is_mode_default=not (mode or convention.mode),
         )
@@ -104,7 +110,7 @@ class Resize(NamedTuple):
 
     @property
     def keeps_labels(self) -> bool:
-        return self.mode.startswith("nearest")
+        return self.labels or self.mode.startswith("nearest")
 
     def check(self) -> None:
         if (self.size, self.scale_factor, self.side).count(None) != 2:
@@ -122,6 +128,13 @@ class Resize(NamedTuple):
                 hint=f"mode {self.filter.mode} takes one, two or three",
             )
         self.convention.check(self.filter)
+        if self.labels and self.filter.mode in ("cubic", "lanczos"):
+            raise OptionError(
+                f"labels cannot be resized with mode {self.mode}, which has negative weights",
+                hint="use a linear mode, area or average",
+            )
+        if self.labels and self.premultiply_alpha:
+            raise OptionError("labels are not blended, so they cannot be premultiplied by alpha")
 
     def choose_axes(
         self, rank: int, axes: tuple[Axis, ...] | None, names: Names | None
@@ -135,10 +148,19 @@ class Resize(NamedTuple):
 
     def steps(self, spec: ArraySpec) -> tuple[Step, ...]:
         axes = self.choose_axes(len(spec.shape), self.axes, spec.names)
+        planner = functools.partial(self._plan_in_mode, spec.shape, axes)
+        if self.labels:
+            from tensortool.ops.labels import label_step
+
+            return (label_step(spec, planner),)
         work = arguments.holding_both(spec.dtype, self.dtype)
         channels = alpha_axis(spec) if self.premultiply_alpha else None
-        if channels is None:
-            return *conversion(spec.dtype, work), self.plan(spec.shape, work, axes)
+        if (nodata := nodata_of(spec)) is not None and not self.keeps_labels:
+            from tensortool.ops.quotient import quotient_steps
+
+            return quotient_steps(spec, nodata, work, self.filter.mode, channels, planner)
+        if channels is None or nodata is not None:
+            return *conversion(spec.dtype, work, nodata), self.plan(spec.shape, work, axes)
         work = np.promote_types(work, np.float32)
         plan = self.plan(spec.shape, work, axes)
         result = spec.dtype if self.dtype is None else work
@@ -164,6 +186,8 @@ class Resize(NamedTuple):
         if size_from is not None:
             resize = resize._replace(size=sizes_from(size_from, spec, axes, options, note))
             resize.check()
+        if spec.palette is not None and not self.keeps_labels:
+            note("the palette's indices are blended as numbers; --labels keeps them apart")
         resize._note_pitfalls(spec, axes, size_from is not None, note)
         is_unweighted = names and not (self.keeps_labels or self.premultiply_alpha)
         if self.convention.alpha_note and is_unweighted and alpha_axis(spec) is not None:
@@ -175,6 +199,19 @@ class Resize(NamedTuple):
         plan = self.convention.plan(self.filter, shape, arguments.numeric(dtype), resized)
         arguments.check_addressable(plan.out_shape)
         return plan
+
+    def _plan_in_mode(
+        self, shape: Shape, axes: tuple[int, ...], dtype: DType, mode: str | None
+    ) -> Plan:
+        """Plan the same geometry as linear or, where that exists, as nearest-exact."""
+        other = self
+        if mode == "linear":
+            other = self._replace(mode=mode, antialias=self.filter.antialias)
+        elif mode and not self.align_corners:
+            with contextlib.suppress(OptionError):
+                self.convention.check(Filter(mode, None, False))
+                other = self._replace(mode=mode, align_corners=None, antialias=False)
+        return other.plan(shape, dtype, axes)
 
     @property
     def _least_size(self) -> int:

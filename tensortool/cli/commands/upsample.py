@@ -14,6 +14,7 @@ from tensortool.plan.conventions import CONVENTION_NAMES, convention_named
 
 _size = functools.partial(option, group="Size (give one)")
 _filter = functools.partial(option, group="Filter")
+_labels = functools.partial(option, group="Labels")
 
 
 @command(
@@ -117,6 +118,23 @@ _filter = functools.partial(option, group="Filter")
     metavar="NAME=VALUE",
     help="An attribute of ONNX's Resize. May be repeated.",
 )
+@_labels(
+    "--labels",
+    is_flag=True,
+    help="Take the values as labels: the one with the most weight under the filter wins.",
+)
+@_labels(
+    "--argmax",
+    type=parameters.axis,
+    metavar="AXIS",
+    help="Resize class scores, and write the index of the first maximum along this axis.",
+)
+@_labels(
+    "--palette-from",
+    type=options.PATH,
+    metavar="FILE",
+    help="Colour the labels with the palette of this picture.",
+)
 @options.axis_choice
 @options.transform
 def upsample(**given: Any) -> None:
@@ -152,6 +170,7 @@ def upsample(**given: Any) -> None:
         long_side=given["long_side"],
         premultiply_alpha=given["premultiply_alpha"],
         dtype=given["dtype"],
+        labels=given["labels"],
     )
     operator: Any = resize
     if (given["spacing"], given["like"], given["fill"]) != (None, None, None):
@@ -161,4 +180,10 @@ def upsample(**given: Any) -> None:
         # Such a file is found and read for each input as that of --size-from is.
         given["size_from"] = given["like"]
     check_axes(given["axes"], operator)
+    if given["argmax"] is not None or given["palette_from"] is not None:
+        from tensortool.formats.palette_from import read_palette
+        from tensortool.ops.argmax import ToLabels
+
+        palette = None if given["palette_from"] is None else read_palette(given["palette_from"])
+        operator = ToLabels(operator, given["argmax"], palette)
     run_transform(operator, given)
