@@ -27,6 +27,8 @@ LAB = "Lab"  # as TIFF stores it: a and b are signed numbers in an unsigned arra
 OFFSET_LAB = "ICCLab"  # a and b are offset by half the range, and so can be blended
 PREMULTIPLIED = "premultiplied"  # grey or RGB that is already multiplied by alpha
 
+ALPHA = "alpha"
+
 
 class ColorTags(NamedTuple):
     """What colours the values stand for, where that is not said by an ICC profile."""
@@ -50,7 +52,7 @@ class Metadata(NamedTuple):
 class Channel(NamedTuple):
     """What a file says of one channel, or band."""
 
-    # "alpha", a colour such as "red", or None for plain data.
+    # ALPHA, a colour such as "red", or None for plain data.
     role: str | None = None
     name: str | None = None
     # A stored value means `scale * value + offset` of `unit`.
@@ -62,10 +64,13 @@ class Channel(NamedTuple):
 class Storage(NamedTuple):
     """How an input was stored, so that an output of its format is stored alike."""
 
-    # "geotiff", "ome-tiff", "imagej" or "ome-zarr".
+    # The kind of stack, such as "ome-tiff", "imagej" or "ome-zarr".
     flavor: str | None = None
     # A lossless one of TIFF's, by its number.
     compression: int | None = None
+    has_predictor: bool = False
+    # Of a TIFF whose mask is read as no-data, for which its values may have a wider type.
+    masked_dtype: str | None = None
     # Pairs of our name for an axis and the file's, such as H and y.
     axis_names: tuple[tuple[str, str], ...] = ()
 

@@ -4,7 +4,7 @@ from enum import Flag, auto
 
 from tensortool.core.coordinates import PIXEL, SPACE, Coordinates
 from tensortool.core.resources import Note
-from tensortool.core.spec import ArraySpec
+from tensortool.core.spec import ALPHA, ArraySpec
 
 
 class Meaning(Flag):
@@ -29,7 +29,7 @@ def meaning_of(spec: ArraySpec) -> Meaning:
     present = {
         Meaning.NO_DATA_VALUE: spec.nodata is not None,
         Meaning.CHANNEL_NAMES: any(channel.name for channel in channels),
-        Meaning.BAND_ROLES: has_odd_last_band and channels[-1].role != "alpha",
+        Meaning.BAND_ROLES: has_odd_last_band and channels[-1].role != ALPHA,
         Meaning.BAND_SCALES: any((c.scale, c.offset, c.unit) != (1, 0, None) for c in channels),
     }
     return _joined(present) | _of_coordinates(spec.coordinates)

@@ -17,6 +17,7 @@ from tensortool.ops.chain import Chain
 from tensortool.ops.holes import LowerHoles, lowest
 from tensortool.ops.nodata import nodata_of
 from tensortool.ops.pointwise import Pointwise, on_host
+from tensortool.ops.regrid import Regrid
 from tensortool.ops.resize import Resize
 from tensortool.ops.slicing import Slice
 from tensortool.plan.passes import plan_pool
@@ -25,10 +26,14 @@ from tensortool.plan.passes import plan_pool
 class ToLabels(NamedTuple):
     """The `Operator` of a resize whose result is a label map."""
 
-    resize: Resize
+    resize: Resize | Regrid
     # The axis of the classes, if the input holds scores.
     argmax: Axis | None
     palette: bytes | None = None
+
+    @property
+    def _filter(self) -> Resize:
+        return self.resize.resize if isinstance(self.resize, Regrid) else self.resize
 
     @property
     def keeps_labels(self) -> bool:
@@ -36,11 +41,11 @@ class ToLabels(NamedTuple):
 
     def check(self) -> None:
         self.resize.check()
-        if self.argmax is not None and self.resize.labels:
+        if self.argmax is not None and self._filter.labels:
             raise OptionError("argmax takes scores, which cannot also be labels", hint="give one")
         if self.argmax is None and not self.keeps_labels:
             raise OptionError(
-                f"--palette-from colours labels, which mode {self.resize.mode} would blend",
+                f"--palette-from colours labels, which mode {self._filter.mode} would blend",
                 hint="add --labels, or --argmax for class scores",
             )
 
@@ -57,15 +62,14 @@ class ToLabels(NamedTuple):
     def _classifying(self, spec: ArraySpec) -> tuple[Step, ...]:
         assert self.argmax is not None
         # A type that is asked for is that of the labels, and not of the scores.
-        resize, rank = self.resize._replace(dtype=None), len(spec.shape)
-        axis, steps = find_axis(self.argmax, rank, spec.names), resize.steps(spec)
+        resize, rank = self._filter._replace(dtype=None), len(spec.shape)
+        whole = self.resize._replace(resize=resize) if isinstance(self.resize, Regrid) else resize
+        axis, steps = find_axis(self.argmax, rank, spec.names), whole.steps(spec)
         check_not_empty(spec.shape, [axis])
         (scores,) = result_of(steps, (spec,))
-        if axis in resize.choose_axes(rank, resize.axes, spec.names) and (
-            not isinstance(resize.size, tuple)
-            or scores.shape[axis] != spec.shape[axis]
-            or None not in resize.size
-        ):
+        is_kept = isinstance(resize.size, tuple) and None in resize.size
+        is_chosen = whole is resize and axis in resize.choose_axes(rank, resize.axes, spec.names)
+        if scores.shape[axis] != spec.shape[axis] or (is_chosen and not is_kept):
             raise ShapeError(
                 f"axis {self.argmax} is resized, so it cannot hold the classes of argmax",
                 hint="give the axis of the classes, or choose others to resize with --axes",

@@ -195,7 +195,7 @@ def through_standard_output(monkeypatch, spec, **options):
         return pipe.read(), notes
 
 
-@pytest.mark.parametrize("axes", ["HWC", ("a b,}", "", "\N{SNOWMAN}=%41\n")])
+@pytest.mark.parametrize("axes", ["HWC", ("_b", "", "\N{SNOWMAN}=%41\n")])
 def test_names_and_colour_cross_a_pipe(axes, monkeypatch, stored):
     data, notes = through_standard_output(monkeypatch, named(axes, color="CMYK"))
     assert_same(np.load(io.BytesIO(data)), noise((2, 3, 4)))

@@ -10,6 +10,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage
 from tensortool.core.spec import CMYK, LAB, OFFSET_LAB, PREMULTIPLIED, Array, ArraySpec
 from tensortool.errors import FormatError
 from tensortool.formats.images import palette
+from tensortool.formats.images.codecs.tiff.colors import needs_libtiff
 from tensortool.formats.images.picture import UINT8, partial_bits, picture_spec
 
 _COLORS: dict[int, str | None] = {
@@ -57,24 +58,28 @@ def check_alike(pages: list[TiffPage]) -> None:
                 )
 
 
-def check_readable(pages: list[TiffPage]) -> None:
+def check_readable(pages: list[TiffPage], lenient: bool = False) -> None:
     """Refuse pages that are cut short, or whose samples or colours cannot be decoded."""
     first = pages[0]
     file_size = first.parent.filehandle.size
     for page in pages:
         offsets, sizes = page.dataoffsets, page.databytecounts
         end = max(map(operator.add, offsets, sizes), default=file_size + 1)
-        if end > file_size or len(offsets) < math.prod(page.chunked):
+        if (end > file_size and not lenient) or len(offsets) < math.prod(page.chunked):
             raise ValueError("it is truncated")
     if first.dtype is None:
         raise ValueError(f"it has samples of {first.bitspersample} bits")
-    # Only the JPEG decoder turns YCbCr into RGB.
     is_jpeg = first.compression == COMPRESSION.JPEG and first.shaped[0] == 1
     if first.photometric not in _COLORS and not (
-        first.photometric == PHOTOMETRIC.YCBCR and is_jpeg
+        first.photometric == PHOTOMETRIC.YCBCR and (is_jpeg or needs_libtiff(first))
     ):
         raise ValueError(f"its colours are {getattr(first.photometric, 'name', 'unknown')}")
-    if first.photometric == PHOTOMETRIC.PALETTE and first.samplesperpixel > 1:
+    has_only_alpha = first.samplesperpixel == 2 and first.bitspersample == 8
+    if (
+        first.photometric == PHOTOMETRIC.PALETTE
+        and first.samplesperpixel > 1
+        and not has_only_alpha
+    ):
         raise ValueError("it has both a palette and further channels")
     if min(first.shaped) < 1:
         raise ValueError("it has no pixels")
@@ -95,7 +100,8 @@ def describe(page: TiffPage, count: int) -> ArraySpec:
 
 
 def orientation(page: TiffPage) -> int:
-    return int(page.tags.valueof("Orientation", 1))
+    value = page.tags.valueof("Orientation", 1)
+    return int.from_bytes(value[:1]) if isinstance(value, bytes) else int(value)
 
 
 def _palette(page: TiffPage) -> bytes | None:

@@ -1,22 +1,34 @@
 """Work out which array a TIFF file's pages make up: a picture, a stack or an index map."""
 
 import math
+import os
 from typing import Any
 
 import numpy as np
 from tifffile import TiffFile, TiffPage, TiffPageSeries
 
-from tensortool.core.pipeline import Step
+from tensortool.core.axes import check_names
+from tensortool.core.pipeline import Step, result_of
 from tensortool.core.resources import Note
-from tensortool.core.spec import ArraySpec
+from tensortool.core.spec import Array, ArraySpec
 from tensortool.formats.images.arranging import MAX_CHANNELS
+from tensortool.formats.images.codecs.tiff import masks
 from tensortool.formats.images.codecs.tiff import pages as tiff_pages
+from tensortool.formats.images.codecs.tiff.colors import (
+    ExpandBesideAlpha,
+    decode_with_libtiff,
+    needs_libtiff,
+)
+from tensortool.formats.images.codecs.tiff.describing import with_meaning
+from tensortool.formats.images.codecs.tiff.geo import is_geotiff
 from tensortool.formats.images.codecs.tiff.levels import level_steps
+from tensortool.formats.images.codecs.tiff.series import choose
 from tensortool.formats.images.codecs.tiff.sources import pages_source, raw_source, seekable
 from tensortool.formats.images.codecs.tiff.writing import EXACT_AXES
-from tensortool.formats.images.picture import BandedPicture, chosen_frames
+from tensortool.formats.images.picture import UINT8, BandedPicture, chosen_frames, decoding_errors
 from tensortool.formats.io.stream import Stream
 from tensortool.formats.options import ReadOptions
+from tensortool.formats.source import DecodedSource
 from tensortool.ops.reshape import Reshape
 from tensortool.ops.transpose import Transpose
 
@@ -24,38 +36,59 @@ _LEAST_SIDE = 16  # of something that is plainly a picture
 
 
 def open_picture(stream: Stream, options: ReadOptions, note: Note) -> BandedPicture:
+    # An OME-TIFF may refer to itself by name. Its other files are never opened.
+    name = os.path.basename(stream.path or "input")
     handle, stream = seekable(stream, options.max_memory)
-    file = TiffFile(handle, name="input")
+    file = TiffFile(handle, name=name, _multifile=False, is_mmstack=False)
     file.filehandle.set_lock(True)
     pages = tiff_pages.full_pages(file)
     described = file.shaped_metadata[0] if file.is_shaped and file.shaped_metadata else {}
     if EXACT_AXES in described:
         return _index_map(stream, pages, described)
 
-    series = file.series[0] if file.is_imagej or file.is_shaped else None
-    count = _frame_count(file, pages, series)
-    chosen = chosen_frames(count, options.frame)
-    has_all_pages = count == len(pages)
-    if has_all_pages:
-        pages = pages[chosen.start : chosen.stop]
+    found = choose(file, pages, options, note)
+    count = _frame_count(file, found.pages, found.series)
+    frames = chosen_frames(count, options.frame)
+    has_all_pages = count == len(found.pages)
+    pages = found.pages[frames.start : frames.stop] if has_all_pages else found.pages
     tiff_pages.check_alike(pages)
-    tiff_pages.check_readable(pages)
+    tiff_pages.check_readable(pages, options.lenient)
     first = pages[0]
 
-    spec = tiff_pages.describe(first, len(chosen))
-    if series is not None and len(chosen) > 1 and series.size == spec.size:
-        spec = _with_frame_axes(spec, series)
+    spec = tiff_pages.describe(first, len(frames))
+    if found.series is not None and len(frames) > 1 and found.series.size == spec.size:
+        spec = _with_frame_axes(spec, found.series)
     if _pages_are_rows(spec, described):
         note("its pages are read as the rows of one picture, H,W,C; --layout NHW makes them frames")
         spec = spec._replace(names=("H", "W", "C"))
+    spec = with_meaning(spec, found, first, options)
 
-    stored, steps = _as_stored(spec, first, len(chosen))
+    if needs_libtiff(first):
+        whole = DecodedSource(spec, lambda: _decode_whole(pages, spec))
+        return BandedPicture(spec, whole, (), tiff_pages.orientation(first))
+    stored, steps = _as_stored(spec, first, len(frames))
     if has_all_pages:
-        source = pages_source(stream, pages, stored)
+        source = pages_source(stream, pages, stored, note if options.lenient else None)
     else:
-        source = raw_source(stream, first, stored, skipped=chosen.start)
-    steps += level_steps(first, spec)
-    return BandedPicture(spec, source, steps, tiff_pages.orientation(first))
+        source = raw_source(stream, first, stored, skipped=frames.start)
+    # In a GeoTIFF, values are data and not greys.
+    levels = () if is_geotiff(found.base) else level_steps(first, spec)
+    if spec.palette is not None and first.samplesperpixel > 1:
+        levels = (ExpandBesideAlpha(len(spec.shape) - 1, 4, spec.palette),)
+        (spec,) = result_of(levels, (spec,))
+    if count == 1 and (mask := masks.mask_of(first)) is not None:
+        is_plain = not levels and spec.palette is None and spec.nodata is None
+        if options.applies_mask and options.nodata is None and is_plain:
+            plane = pages_source(stream, [mask], ArraySpec(mask.shape, UINT8))
+            spec, source = masks.with_holes(spec), masks.MaskedSource(source, plane)
+        else:
+            source.spec = source.spec._replace(left_out=(*spec.left_out, "its mask"))
+    return BandedPicture(spec, source, steps + levels, tiff_pages.orientation(first))
+
+
+def _decode_whole(pages: list[TiffPage], spec: ArraySpec) -> Array:
+    with decoding_errors("tiff"):
+        return decode_with_libtiff(pages).reshape(spec.shape)
 
 
 def _index_map(stream: Stream, pages: list[TiffPage], described: dict[str, Any]) -> BandedPicture:
@@ -64,30 +97,33 @@ def _index_map(stream: Stream, pages: list[TiffPage], described: dict[str, Any])
     tiff_pages.check_readable(pages)
     shape = tuple(map(int, described["shape"]))
     names = tuple(None if name is None else str(name) for name in described[EXACT_AXES])
+    check_names(names)
     spec = ArraySpec(shape, np.dtype(pages[0].dtype), names if len(names) == len(shape) else None)
     return BandedPicture(spec, pages_source(stream, pages, spec))
 
 
 def _frame_count(file: TiffFile, pages: list[TiffPage], series: TiffPageSeries | None) -> int:
     count = len(pages)
-    # A very large ImageJ stack has one page, and the other frames follow its pixels.
-    if series is not None and series.is_truncated and pages[0].is_final:
+    # A MetaMorph or a very large ImageJ stack has one page, and the other frames follow its pixels.
+    if series is not None and series.is_truncated and series.size > count * pages[0].size:
+        if not pages[0].is_final:
+            raise ValueError("its planes are compressed, and have no pages of their own")
         count = series.size // pages[0].size
-    if count < (file.imagej_metadata or {}).get("images", 0):
+    if not file.is_ome and count < (file.imagej_metadata or {}).get("images", 0):
         raise ValueError("it is truncated: it holds fewer images than it declares")
     return count
 
 
 def _with_frame_axes(spec: ArraySpec, series: TiffPageSeries) -> ArraySpec:
-    """Split the axis of frames into those that a hyperstack declares."""
+    """Split the axis of frames into those that a stack declares, under their own names."""
     assert spec.names is not None
-    lengths = [length for length in series.shape if length > 1]
-    for rank in range(2, len(lengths) + 1):
-        if math.prod(lengths[:rank]) == spec.shape[0]:
-            names = (f"N{number}" for number in range(1, rank + 1))
-            return spec._replace(
-                shape=(*lengths[:rank], *spec.shape[1:]), names=(*names, *spec.names[1:])
-            )
+    axes = [(n, letter) for n, letter in zip(series.shape, series.axes, strict=True) if n > 1]
+    for rank in range(1, len(axes) + 1):
+        lengths, names = zip(*axes[:rank], strict=True)
+        if math.prod(lengths) == spec.shape[0]:
+            if len(set(names) & (set("TZC") - set(spec.names))) < rank:
+                names = ("N",) if rank == 1 else tuple(f"N{n + 1}" for n in range(rank))
+            return spec._replace(shape=(*lengths, *spec.shape[1:]), names=(*names, *spec.names[1:]))
     return spec
 
 

@@ -22,8 +22,8 @@ from tensortool.core.pipeline import Sink
 from tensortool.core.spec import Array, ArraySpec
 from tensortool.core.threads import for_each, workers_for
 from tensortool.formats.arrays.raw import RawSink
+from tensortool.formats.images.codecs.tiff.compression import Compression
 from tensortool.formats.io.output import Output, write_errors
-from tensortool.formats.options import WriteOptions
 
 # Keywords of `tifffile.imwrite`, with the shape and type among them.
 Settings = dict[str, Any]
@@ -59,16 +59,16 @@ class _SegmentSink(Sink):
         self._grid = [-(-n // chunk) for n, chunk in zip(spec.shape, self.chunks, strict=True)]
         self._count = math.prod(self._grid)
 
-    def _segment(self, chunk: Box, box: Box, values: Array) -> tuple[int, memoryview]:
-        """Return the number and the bytes of the segment that is one chunk of a box."""
+    def _segment(self, chunk: Box, box: Box, values: Array) -> tuple[int, Array]:
+        """Return the number and the pixels of the segment that is one chunk of a box."""
         place = [side.start // length for side, length in zip(chunk, self.chunks, strict=True)]
         part = values[boxes.relative(chunk, box)]
         if "tile" in self._settings and part.shape != self.chunks:  # only a strip may be short
             padded = np.zeros(self.chunks, self._spec.dtype)
             padded[boxes.whole(part.shape)] = part
             part = padded
-        data = np.ascontiguousarray(part, self._spec.dtype).reshape(-1).view(np.uint8).data
-        return int(np.ravel_multi_index(place, self._grid)), data
+        pixels = np.ascontiguousarray(part, self._spec.dtype).reshape(part.shape[-3:])
+        return int(np.ravel_multi_index(place, self._grid)), pixels
 
 
 class TiledSink(_SegmentSink):
@@ -87,7 +87,8 @@ class TiledSink(_SegmentSink):
 
     def write(self, box: Box, values: Array) -> None:
         for chunk in boxes.cover(box, self.chunks):
-            number, data = self._segment(chunk, box, values)
+            number, pixels = self._segment(chunk, box, values)
+            data = pixels.reshape(-1).view(np.uint8).data
             self._output.write_at(self._start + number * self._tile_bytes, data)
 
     def _make_header(self, bigtiff: bool) -> bytes:
@@ -108,7 +109,7 @@ class TiledSink(_SegmentSink):
 
 
 class CompressedSink(_SegmentSink):
-    """Deflated strips or tiles.
+    """Compressed strips or tiles.
 
     A segment's place depends on the sizes of all those before it. So they wait in a nameless file
     beside the output, until the last has come.
@@ -120,10 +121,11 @@ class CompressedSink(_SegmentSink):
         spec: ArraySpec,
         segment: tuple[int, int],
         settings: Settings,
-        options: WriteOptions,
+        compression: Compression,
+        threads: int | None,
     ) -> None:
         super().__init__(output, spec, segment, settings)
-        self._level, self._threads = options.compression, options.threads
+        self._compression, self._threads = compression, threads
         self._path = output.share()
         with write_errors(output.path):
             self._spool = tempfile.TemporaryFile(dir=os.path.dirname(self._path))  # noqa: SIM115
@@ -133,23 +135,20 @@ class CompressedSink(_SegmentSink):
         self._extents = np.zeros((self._count, 2), np.int64)
 
     def write(self, box: Box, values: Array) -> None:
-        import imagecodecs
-
         def compress(chunk: Box) -> None:
-            number, data = self._segment(chunk, box, values)
-            deflated = imagecodecs.deflate_encode(bytes(data), self._level)
+            number, pixels = self._segment(chunk, box, values)
+            data = self._compression.encode(pixels)
             with self._spool_lock, write_errors(self._output.path):
-                self._extents[number] = self._spool.tell(), len(deflated)
-                self._spool.write(deflated)
+                self._extents[number] = self._spool.tell(), len(data)
+                self._spool.write(data)
 
         for_each(compress, boxes.cover(box, self.chunks), workers_for(values.nbytes, self._threads))
 
     def finish(self) -> None:
         with write_errors(self._output.path):
             bigtiff = _needs_bigtiff(self._spec, self._spool.tell(), self._count)
-            tifffile.imwrite(
-                self._path, self._spooled(), bigtiff=bigtiff, compression="zlib", **self._settings
-            )
+            settings = self._settings | self._compression.settings
+            tifffile.imwrite(self._path, self._spooled(), bigtiff=bigtiff, **settings)
         self._close_spool()
 
     def _spooled(self) -> Iterator[bytes]:

@@ -3,18 +3,21 @@
 import io
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import BinaryIO
 
 import numpy as np
 from tifffile import TiffPage
 
-from tensortool.core.boxes import Box, Shape, box_shape
+from tensortool.core.boxes import Box, box_shape
 from tensortool.core.pipeline import Access, Source
+from tensortool.core.resources import Note
 from tensortool.core.spec import Array, ArraySpec
 from tensortool.formats.arrays.raw import RawSource
+from tensortool.formats.images.codecs.tiff import segments
 from tensortool.formats.images.picture import decoding_errors
 from tensortool.formats.io.stream import Stream
+from tensortool.ops.nodata import nodata_of
 
 _ONLY = slice(0, 1)  # the side of a box on an axis of length 1
 
@@ -25,8 +28,13 @@ def seekable(stream: Stream, max_memory: int) -> tuple[BinaryIO, Stream]:
     return file, _HeldStream(file) if isinstance(file, io.BytesIO) else stream
 
 
-def pages_source(stream: Stream, pages: Sequence[TiffPage], spec: ArraySpec) -> Source:
-    """Return the source of `spec`, which is the pages' samples in the order of the file."""
+def pages_source(
+    stream: Stream, pages: Sequence[TiffPage], spec: ArraySpec, tolerate: Note | None = None
+) -> Source:
+    """Return the source of `spec`, which is the pages' samples in the order of the file.
+
+    Damage is refused, unless there is a `tolerate` to tell of it.
+    """
     first = pages[0]
     offsets = range(first.dataoffsets[0], stream.size or 0, first.nbytes or 1)
     if len(pages) <= len(offsets) and all(
@@ -34,10 +42,12 @@ def pages_source(stream: Stream, pages: Sequence[TiffPage], spec: ArraySpec) -> 
         for page, offset in zip(pages, offsets, strict=False)
     ):
         return raw_source(stream, first, spec)
-    page_spec = ArraySpec(first.shaped, spec.dtype)
+    page_spec = ArraySpec(first.shaped, spec.dtype, nodata=spec.nodata)
 
     def open_page(page: TiffPage) -> Source:
-        return (raw_source if _is_raw(page) else _Segments)(stream, page, page_spec)
+        if _is_raw(page):
+            return raw_source(stream, page, page_spec)
+        return _Segments(stream, page, page_spec, tolerate)
 
     return _Stack(spec, [open_page(page) for page in pages])
 
@@ -52,8 +62,9 @@ def raw_source(stream: Stream, page: TiffPage, spec: ArraySpec, skipped: int = 0
 
 
 def _is_raw(page: TiffPage) -> bool:
-    """Tell whether the page is stored as an array is in memory, and is not a sparse one."""
-    return page.is_final and page.dataoffsets[0] > 0
+    """Tell whether the page is stored as an array is in memory, and is all there."""
+    end = page.dataoffsets[0] + page.nbytes
+    return page.is_final and page.nbytes < end <= page.parent.filehandle.size
 
 
 class _Segments(Source):
@@ -61,44 +72,45 @@ class _Segments(Source):
 
     access = Access.CHUNKED
 
-    def __init__(self, stream: Stream, page: TiffPage, spec: ArraySpec) -> None:
+    def __init__(
+        self, stream: Stream, page: TiffPage, spec: ArraySpec, tolerate: Note | None
+    ) -> None:
         _, _, _, width, samples = spec.shape
         if page.is_tiled:
             segment = (1, page.tiledepth, page.tilelength, page.tilewidth, samples)
         else:
             segment = (1, 1, page.rowsperstrip, width, samples)
         self.spec, self.chunks = spec, tuple(map(min, segment, spec.shape))
-        self._stream, self._page = stream, page
+        self._stream, self._page, self._tolerate = stream, page, tolerate
+        self._absent = nodata_of(spec) or 0
 
     def read(self, box: Box, out: Array | None = None) -> Array:
         if out is None:
             out = np.empty(box_shape(box), self.spec.dtype)
-        page = self._page
         spans = map(_spans, box, self.chunks, self.spec.shape)
         with decoding_errors("tiff"):
-            with page.parent.filehandle.lock:  # tifffile may read tags as it makes the decoder
-                decode: Callable[..., tuple[Array | None, Shape, Shape]] = page.decode
             for span in itertools.product(*spans):
                 places, counts, in_segment, in_box = zip(*span, strict=True)
-                number = _flat_index(places, counts)
-                segment, _, _ = decode(
-                    self._stored(number),
-                    number,
-                    jpegtables=page.jpegtables,
-                    jpegheader=page.jpegheader,
-                )
-                out[in_box] = page.nodata if segment is None else segment[in_segment[1:]]
+                segment = self._segment(_flat_index(places, counts))
+                out[in_box] = self._absent if segment is None else segment[in_segment[1:]]
         return out
 
-    def _stored(self, number: int) -> memoryview | None:
-        """Return a segment's bytes, or None if a sparse file leaves it out."""
+    def _segment(self, number: int) -> Array | None:
+        """Return a segment's samples, or None if a sparse file leaves it out."""
         offset, size = self._page.dataoffsets[number], self._page.databytecounts[number]
         if offset <= 0 or size <= 0:
             return None
         data = np.empty(size, np.uint8).data
-        if self._stream.read_at(offset, data) < size:
-            raise ValueError("it is truncated")
-        return data
+        count = self._stream.read_at(offset, data)
+        try:
+            if count < size:
+                raise ValueError("it is truncated")
+            return segments.decode(self._page, number, data)
+        except (ValueError, RuntimeError):
+            if self._tolerate is None:
+                raise
+            self._tolerate("a TIFF file is damaged, and only a part of its pixels may be right")
+            return segments.salvage(self._page, self.chunks[1:], data[:count])
 
 
 def _spans(side: slice, chunk: int, length: int) -> list[tuple[int, int, slice, slice]]:

@@ -1,5 +1,6 @@
 """Choose the tags and the layout of a TIFF output: a picture, a stack or an index map."""
 
+import functools
 import io
 import math
 
@@ -7,10 +8,13 @@ import numpy as np
 import tifffile
 
 from tensortool.core.pipeline import Sink
-from tensortool.core.resources import Note
-from tensortool.core.spec import CMYK, LAB, OFFSET_LAB, PREMULTIPLIED, Array, ArraySpec
+from tensortool.core.resources import Note, check_memory
+from tensortool.core.spec import ALPHA, CMYK, LAB, OFFSET_LAB, PREMULTIPLIED, Array, ArraySpec
 from tensortool.formats.images import palette
 from tensortool.formats.images.arranging import Arrangement
+from tensortool.formats.images.codecs.tiff import bands, masks
+from tensortool.formats.images.codecs.tiff.compression import Compression
+from tensortool.formats.images.codecs.tiff.flavors import flavor_for
 from tensortool.formats.images.codecs.tiff.sinks import (
     CompressedSink,
     Settings,
@@ -18,8 +22,10 @@ from tensortool.formats.images.codecs.tiff.sinks import (
     contiguous_sink,
 )
 from tensortool.formats.images.encoding import PictureSink
+from tensortool.formats.images.fitting import Fitting
 from tensortool.formats.images.picture import Abilities, encoding_errors
 from tensortool.formats.io.output import Output
+from tensortool.formats.meaning import note_losses
 from tensortool.formats.options import WriteOptions
 from tensortool.formats.source import EncodedSink
 
@@ -40,15 +46,52 @@ ABILITIES = {
 EXACT_AXES = "tensortool_axes"  # the key, in the description, that marks an array as not a picture
 
 _MODELS = {CMYK: ("separated", 4), LAB: ("cielab", 3), OFFSET_LAB: ("icclab", 3)}
+_MASK_SETTINGS: Settings = {
+    "photometric": "mask",
+    "subfiletype": 4,
+    "compression": "zlib",
+    "metadata": None,
+}
 _MOST_HELD_BYTES = 32 << 20
 _MOST_SEGMENT_BYTES = 1 << 20
 _TILE_SIDES = (256, 128, 64, 32, 16)  # the first is GDAL's default, and the last TIFF's least
 
 
-def create_sink(output: Output, spec: ArraySpec, options: WriteOptions) -> Sink:
-    """Return the sink for frames, H, W and C that are known to fit the format."""
+def create_sink(output: Output, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
+    """Return the sink for an array of any layout, having refused or noted what is lost."""
+    unmasked, nodata = masks.without_holes(spec), spec.nodata
+    spec = _with_matching_channels(unmasked or spec)
+    flavor = flavor_for(spec, output.path, note)
+    with encoding_errors("tiff", spec.shape):
+        options = options._replace(format="tiff")
+        fitting = Fitting(spec, flavor.arrangement, ABILITIES["tiff"], options, note)
+        note_losses(spec, flavor.name, flavor.holds, note)
+        pages = fitting.spec
+        settings = _color_settings(pages) | flavor.settings(pages)
+        if unmasked and nodata is not None:
+            sink: Sink = EncodedSink(
+                pages, functools.partial(_write_masked, output, pages, nodata, settings, options)
+            )
+        else:
+            sink = _sink(output, pages, settings, options)
+    if fitting.expands_palette and sink.chunks == pages.shape:
+        check_memory("the expanded result", pages.nbytes, options.max_memory)
+    return PictureSink(sink, "tiff", spec, flavor.arrangement, fitting.changes)
+
+
+def _with_matching_channels(spec: ArraySpec) -> ArraySpec:
+    """Forget what was said of channels that a step has replaced, as a colour map does."""
+    axis = spec.axis_named("C")
+    count = 1 if axis is None else spec.shape[axis]
+    return spec if len(spec.channels or ()) == count else spec._replace(channels=None)
+
+
+def _color_settings(spec: ArraySpec) -> Settings:
+    """Return the keywords that say what the samples of frames, H, W and C are."""
     color, channels = spec.color, spec.shape[-1]
-    plain = ("rgb", 3) if channels in (3, 4) else ("minisblack", 1)
+    is_described = len(spec.channels or ()) == channels
+    roles = [c.role for c in (is_described and spec.channels) or bands.usual_channels(channels)]
+    plain = ("rgb", 3) if tuple(roles[:3]) == bands.RGB else ("minisblack", 1)
     photometric, base = _MODELS.get(color or "", plain)
     if channels < base:
         raise ValueError(f"{color} has {base} channels, not {channels}")
@@ -58,8 +101,11 @@ def create_sink(output: Output, spec: ArraySpec, options: WriteOptions) -> Sink:
         "planarconfig": "contig",
         "iccprofile": spec.icc_profile,
     }
-    if channels == base + 1:
-        settings["extrasamples"] = ["assocalpha" if color == PREMULTIPLIED else "unassalpha"]
+    alpha = "assocalpha" if color == PREMULTIPLIED else "unassalpha"
+    if color in _MODELS and channels == base + 1:
+        settings["extrasamples"] = [alpha]
+    elif channels > base:
+        settings["extrasamples"] = [alpha if r == ALPHA else "unspecified" for r in roles[base:]]
     if spec.palette is not None:
         colors = palette.entries(spec.palette, 256)[:, :3].T.astype(np.uint16) * 257
         settings |= {"photometric": "palette", "colormap": colors}
@@ -67,7 +113,7 @@ def create_sink(output: Output, spec: ArraySpec, options: WriteOptions) -> Sink:
         settings["shape"] = spec.shape[:-1]
         settings["extrasamples"] = []  # or tifffile takes a width of 1 for the channel
         settings["metadata"] = {"axes": "Q" * (len(spec.shape) - 3) + "YX"}  # pages are not rows
-    return _sink(output, spec, settings, options)
+    return settings
 
 
 def create_exact_sink(output: Output, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
@@ -101,31 +147,50 @@ def _as_tifffile_stores(spec: ArraySpec, has_samples: bool) -> Arrangement:
 def _sink(output: Output, spec: ArraySpec, settings: Settings, options: WriteOptions) -> Sink:
     """Hold a small file, or one for a pipe. Write any other as its parts arrive."""
     settings = settings | {"dtype": spec.dtype, "software": "tensortool"}
+    compression = Compression.of(spec, options)
     if not output.is_staged or spec.nbytes <= min(_MOST_HELD_BYTES, options.max_memory // 4):
-        return EncodedSink(spec, lambda pixels: _write_whole(output, pixels, settings, options))
+        return EncodedSink(spec, lambda pixels: _write_whole(output, pixels, settings, compression))
     # The name of a staged file must not make it OME-TIFF.
-    settings["ome"] = False
+    settings.setdefault("ome", False)
     *_, height, width, channels = spec.shape
     segment_bytes = min(_MOST_SEGMENT_BYTES, options.max_memory // 16)
     pixels = segment_bytes // (channels * spec.dtype.itemsize)
     side = next((side for side in _TILE_SIDES if side * side <= pixels), _TILE_SIDES[-1])
-    # Tiles on a small or a narrow page would be mostly padding.
-    if height * width > pixels and min(height, width) >= side:
+    # Tiles on a small or a narrow page would be mostly padding, and ImageJ reads none.
+    if height * width > pixels and min(height, width) >= side and "imagej" not in settings:
         segment = settings["tile"] = (side, side)
-        if not options.compression:
+        if compression is None:
             return TiledSink(output, spec, segment, settings)
-    elif options.compression:
+    elif compression:
         settings["rowsperstrip"] = rows = min(math.ceil((pixels or 1) / width), height)
         segment = (rows, width)
     else:
         return contiguous_sink(output, spec, settings)
-    return CompressedSink(output, spec, segment, settings, options)
+    return CompressedSink(output, spec, segment, settings, compression, options.threads)
 
 
-def _write_whole(output: Output, pixels: Array, settings: Settings, options: WriteOptions) -> None:
-    compression: Settings = {}
-    if options.compression:
-        compression = {"compression": "zlib", "compressionargs": {"level": options.compression}}
-    file = io.BytesIO()
-    tifffile.imwrite(file, pixels.reshape(settings["shape"]), **settings, **compression)
+def _write_whole(
+    output: Output,
+    pixels: Array,
+    settings: Settings,
+    compression: Compression | None,
+    mask: Array | None = None,
+) -> None:
+    file, settings = io.BytesIO(), settings | (compression.settings if compression else {})
+    tifffile.imwrite(file, pixels.reshape(settings["shape"]), **settings)
+    if mask is not None:
+        file.seek(0)
+        tifffile.imwrite(file, mask, append="force", **_MASK_SETTINGS)
     output.write_whole([file.getbuffer()])
+
+
+def _write_masked(
+    output: Output,
+    spec: ArraySpec,
+    nodata: float,
+    settings: Settings,
+    options: WriteOptions,
+    pixels: Array,
+) -> None:
+    values, mask = masks.split(pixels, nodata, spec.dtype)
+    _write_whole(output, values, settings | {"metadata": None}, Compression.of(spec, options), mask)

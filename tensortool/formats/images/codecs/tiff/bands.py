@@ -1,0 +1,111 @@
+"""What a TIFF says of its bands, in its own tags and in GDAL's: roles, names, scales, no-data."""
+
+import math
+from typing import Any
+
+from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffPage
+
+from tensortool.core.spec import ALPHA, ArraySpec, Channel
+from tensortool.formats.images.codecs.tiff.geo import Tag
+
+RGB = ("red", "green", "blue")
+
+_METADATA, _NODATA = 42112, 42113
+# The roles that channels are taken to have when nothing is said.
+_USUAL = {2: (None, ALPHA), 3: RGB, 4: (*RGB, ALPHA)}
+# For each of GDAL's roles of an item, the field of a `Channel` and the item's name.
+_FIELDS = {
+    "colorinterp": ("role", "COLORINTERP"),
+    "description": ("name", "DESCRIPTION"),
+    "scale": ("scale", "SCALE"),
+    "offset": ("offset", "OFFSET"),
+    "unittype": ("unit", "UNITTYPE"),
+}
+
+
+def read_nodata(page: TiffPage) -> float | None:
+    text = str(page.tags.valueof(_NODATA, "")).strip().replace(",", ".")
+    if not text:
+        return None
+    if text.lstrip("-").isdigit():
+        return int(text)
+    try:
+        value = float(text.replace("1.#INF", "inf").replace("1.#QNAN", "nan"))
+    except ValueError:
+        raise ValueError(f"its no-data value, {text!r}, is not a number") from None
+    return math.nan if math.isnan(value) else value
+
+
+def read_channels(page: TiffPage) -> tuple[Channel, ...] | None:
+    """Return a page's channels, unless they are just what their number implies."""
+    count = page.samplesperpixel
+    roles: list[str | None] = [None] * count
+    if is_plain := page.photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB):
+        roles[:3] = RGB[:count] if page.photometric == PHOTOMETRIC.RGB else roles[:3]
+        for position, kind in enumerate(page.extrasamples, count - len(page.extrasamples)):
+            roles[position] = None if kind == EXTRASAMPLE.UNSPECIFIED else ALPHA
+    usual = usual_channels(count)
+    channels = list(map(Channel, roles) if is_plain and page.extrasamples else usual)
+    for item in _items(page):
+        if item.get("role") in _FIELDS and 0 <= (band := int(item.get("sample", -1))) < count:
+            field, _ = _FIELDS[item.get("role")]
+            channels[band] = channels[band]._replace(**{field: _value(field, item.text or "")})
+    return None if tuple(channels) == usual else tuple(channels)
+
+
+def read_text(page: TiffPage) -> tuple[tuple[str, str], ...]:
+    """Return GDAL's items about the whole file. Its statistics are about bands, and go stale."""
+    items = (item for item in _items(page) if set(item.keys()) == {"name"})
+    return tuple((item.get("name"), item.text or "") for item in items)
+
+
+def usual_channels(count: int) -> tuple[Channel, ...]:
+    return tuple(map(Channel, _USUAL.get(count, (None,) * count)))
+
+
+def tags_for(spec: ArraySpec, text: tuple[tuple[str, str], ...] = ()) -> list[Tag]:
+    """Return GDAL's tags for what TIFF's own do not say."""
+    tags: list[Tag] = []
+    if spec.nodata is not None:
+        tags.append((_NODATA, "s", 0, str(spec.nodata), False))
+    items = [({"name": name}, value) for name, value in text]
+    channels = spec.channels or ()
+    implied = (ALPHA, *RGB) if tuple(c.role for c in channels[:3]) == RGB else (ALPHA,)
+    for band, channel in enumerate(channels):
+        for role, (field, name) in _FIELDS.items():
+            value = getattr(channel, field)
+            if value != getattr(Channel(), field) and not (field == "role" and value in implied):
+                items.append(({"name": name, "sample": str(band), "role": role}, str(value)))
+    if items:
+        from xml.etree import ElementTree
+        from xml.sax.saxutils import escape
+
+        root = ElementTree.Element("GDALMetadata")
+        for attributes, value in items:
+            # GDAL escapes a value once more than XML needs.
+            ElementTree.SubElement(root, "Item", attributes).text = escape(value)
+        tags.append((_METADATA, "s", 0, ElementTree.tostring(root, "unicode").encode(), False))
+    return tags
+
+
+def _items(page: TiffPage) -> list[Any]:
+    if not (text := page.tags.valueof(_METADATA)):
+        return []
+    from xml.etree import ElementTree
+    from xml.sax.saxutils import unescape
+
+    try:
+        items = ElementTree.fromstring(text).findall("Item")
+    except ElementTree.ParseError:  # GDAL passes over it too
+        return []
+    for item in items:
+        item.text = unescape(item.text or "", {"&quot;": '"'})
+    return items
+
+
+def _value(field: str, text: str) -> Any:
+    if field in ("scale", "offset"):
+        return float(text)
+    if field == "role":
+        return None if text.lower() in ("undefined", "gray", "palette") else text.lower()
+    return text or None

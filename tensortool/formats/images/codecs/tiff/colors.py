@@ -1,0 +1,57 @@
+"""Pages whose colours tifffile does not turn into RGB: YCbCr, old-style JPEG, indices with alpha."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from tifffile import COMPRESSION, PHOTOMETRIC, TiffPage
+
+from tensortool.core.boxes import Box, Shape
+from tensortool.core.pipeline import Step
+from tensortool.core.resources import Note
+from tensortool.core.spec import Array, ArraySpec
+from tensortool.formats.images import palette
+from tensortool.ops.pointwise import Pixelwise
+
+
+def needs_libtiff(page: TiffPage) -> bool:
+    """Only tifffile's JPEG decoder converts YCbCr, and only that of interleaved samples."""
+    is_jpeg = page.compression == COMPRESSION.JPEG and page.shaped[0] == 1
+    is_ycbcr = page.photometric == PHOTOMETRIC.YCBCR and page.samplesperpixel == 3
+    return is_ycbcr and not is_jpeg and page.bitspersample == 8
+
+
+def decode_with_libtiff(pages: list[TiffPage]) -> Array:
+    """Return the pages in RGB, as they are stored: not turned upright."""
+    import imagecodecs
+
+    handle = pages[0].parent.filehandle
+    with handle.lock:
+        handle.seek(0)
+        data = bytearray(handle.read())
+    for page in pages:
+        if tag := page.tags.get("Orientation"):  # libtiff would apply only some of them
+            size = tag.valuebytecount
+            order = "little" if page.parent.byteorder == "<" else "big"
+            data[tag.valueoffset : tag.valueoffset + size] = (1).to_bytes(size, order)  # type: ignore[arg-type]
+    return np.stack(
+        [imagecodecs.tiff_decode(data, page.index, asrgb=True)[..., :3] for page in pages]
+    )
+
+
+@dataclass(frozen=True)
+class ExpandBesideAlpha(Pixelwise):
+    """Replaces pixels of an index and alpha with red, green, blue and alpha."""
+
+    palette: bytes
+
+    def describe(self, spec: ArraySpec) -> ArraySpec:
+        return spec._replace(shape=(*spec.shape[:-1], self.channels), palette=None, channels=None)
+
+    def apply(self, values: Array, note: Note) -> Array:
+        return np.concatenate([palette.expand(values[..., 0], self.palette), values[..., 1:]], -1)
+
+    def crop(self, box: Box) -> tuple[Box, Step]:
+        return (*box[:-1], slice(0, 2)), self
+
+    def typical_input(self, block: Shape) -> Shape:
+        return (*block[:-1], 2)

@@ -1,0 +1,57 @@
+"""Add what a TIFF's tags say that its values mean: coordinates, bands, no-data and resolution."""
+
+import math
+
+from tifffile import RESUNIT, TiffPage
+
+from tensortool.core.coordinates import Coordinates, Placement
+from tensortool.core.spec import ArraySpec
+from tensortool.formats.images.codecs.tiff import bands, geo, microscopy
+from tensortool.formats.images.codecs.tiff.compression import storage_of
+from tensortool.formats.images.codecs.tiff.series import Chosen
+from tensortool.formats.options import ReadOptions
+
+_PER_INCH: dict[int, float] = {RESUNIT.INCH: 1, RESUNIT.CENTIMETER: 2.54}
+
+
+def with_meaning(spec: ArraySpec, found: Chosen, page: TiffPage, options: ReadOptions) -> ArraySpec:
+    """Describe pages like `page`. A coarser level takes its tags from the finest."""
+    is_level = found.base not in found.pages
+    tagged = (
+        found.base
+        if is_level or (not geo.is_geotiff(page) and geo.is_geotiff(found.base))
+        else page
+    )
+    file, names, kind = page.parent, spec.names or (), found.series and found.series.kind
+    spec = spec._replace(
+        nodata=bands.read_nodata(tagged),
+        channels=bands.read_channels(tagged),
+        coordinates=_resolution(tagged, names),
+        storage=storage_of(page),
+    )
+    if geo.is_geotiff(tagged):
+        plane = geo.read_coordinates(tagged)
+        axes = map({"H": 0, "W": 1}.get, map(str, names))
+        spec = spec._replace(coordinates=plane.of_axes(axes))
+    elif kind == "ome" or (kind == "shaped" and file.is_ome):
+        spec = microscopy.describe_ome(spec, file, found.number)
+    elif kind == "imagej":
+        spec = microscopy.describe_imagej(spec, file, found.base)
+    elif kind == "stk":
+        spec = microscopy.describe_metamorph(spec, file)
+    elif set(names[: names.index("H")]) & set("TZC"):
+        spec = spec._replace(storage=spec.storage._replace(flavor=microscopy.NAMED_STACK))
+    steps = tagged.imagelength / page.imagelength, tagged.imagewidth / page.imagewidth
+    return spec.moved({names.index(n): Placement(s) for n, s in zip("HW", steps, strict=True)})
+
+
+def _resolution(page: TiffPage, names: tuple[str | None, ...]) -> Coordinates | None:
+    if not ("XResolution" in page.tags and "YResolution" in page.tags):
+        return None
+    try:
+        across, down = (dots * _PER_INCH[page.resolutionunit] for dots in page.resolution)
+    except (KeyError, TypeError, ValueError, ZeroDivisionError):  # no unit, or a damaged tag
+        return None
+    # Many programs write 1 for "not known".
+    is_known = (across, down) != (1, 1) and 0 < across * down < math.inf
+    return Coordinates.of_resolution(names, across, down) if is_known else None

@@ -1,0 +1,129 @@
+"""Choose the pages to read: a file may hold several series, each at several levels of detail."""
+
+import re
+from typing import NamedTuple
+
+from tifffile import TiffFile, TiffPage, TiffPageSeries
+
+from tensortool.core.resources import Note
+from tensortool.errors import FormatError
+from tensortool.formats.options import ReadOptions
+
+_ONE_PAGE = "--frame reads one page of this file as it is"
+
+
+class Chosen(NamedTuple):
+    pages: list[TiffPage]
+    # The page whose tags describe them: the first of the finest level.
+    base: TiffPage
+    # What the file declares that they make up, and its number among those.
+    series: TiffPageSeries | None = None
+    number: int = 0
+
+
+def choose(file: TiffFile, pages: list[TiffPage], options: ReadOptions, note: Note) -> Chosen:
+    """`pages` are those that are not flagged as thumbnails or masks."""
+    declared = _declared_series(file, options)
+    if options.frame is not None and options.key is None:
+        # Frames count the file's pages, whatever they belong to.
+        return Chosen(pages, pages[0], declared[0] if len(declared) == 1 else None)
+    if len(declared) > 1 or (file.is_ome and declared):
+        number, level = _parse_key(declared, options.key)
+        levels = declared[number].levels
+        base, series = _pages_of(levels[0]), levels[_checked(level, len(levels))]
+        return Chosen(_pages_of(series) if level else base, base[0], series, number)
+    pages = _without_thumbnails(pages, note)
+    if options.key and options.key.isdigit() and len(pages) == 1 and (others := _overviews(file)):
+        level = _checked(int(options.key), len(others) + 1)
+        return Chosen([[*pages, *others][level]], pages[0])
+    return Chosen(pages, pages[0], declared[0] if declared else None)
+
+
+def _declared_series(file: TiffFile, options: ReadOptions) -> list[TiffPageSeries]:
+    if not (file.is_ome or file.is_imagej or file.is_shaped or file.is_stk):
+        return []
+    series = file.series
+    if file.is_ome and series[0].kind not in ("ome", "imagej", "shaped"):
+        if options.frame is not None:
+            return []
+        _refuse_ome(file.ome_metadata or "")
+    # A stack that was written a page at a time declares each page by itself.
+    if series[0].kind == "shaped" and len(series) > 1 and all(map(_is_one_page, series)):
+        is_alike = len({each.shape for each in series}) == 1
+        return series if options.key and not is_alike else []
+    return series if series[0].kind in ("ome", "shaped") else series[:1]
+
+
+def _is_one_page(series: TiffPageSeries) -> bool:
+    return series.size == series.keyframe.size
+
+
+def _refuse_ome(description: str) -> None:
+    if "BinaryOnly" in description or "<UUID" in description:
+        raise FormatError(
+            "it is one of a set of OME-TIFF files, and holds only a part of the image",
+            hint=f"join the set first, as bfconvert does; {_ONE_PAGE}",
+        )
+    raise FormatError("its OME-XML is damaged, or contradicts its pages", hint=_ONE_PAGE)
+
+
+def _parse_key(series: list[TiffPageSeries], key: str | None) -> tuple[int, int]:
+    """Return the series and the level. A lone number is the level, if there is one series."""
+    if len(series) == 1:
+        has_levels = len(series[0].levels) > 1
+        return 0, int(key.removeprefix("0/")) if key and has_levels and re.fullmatch(
+            r"(0/)?\d+", key
+        ) else 0
+    numbers = {each.name: number for number, each in enumerate(series) if each.name}
+    numbers |= {str(number): number for number in range(len(series))}
+    if key in numbers:
+        return numbers[key], 0
+    name, _, level = (key or "").rpartition("/")
+    if name in numbers and level.isdigit():
+        return numbers[name], int(level)
+    listed = (
+        f"{number} ({each.name!r}, {each.shape})" if each.name else f"{number} {each.shape}"
+        for number, each in enumerate(series[:20])
+    )
+    raise FormatError(
+        f"it holds {len(series)} series" if key is None else f"it holds no series {key!r}",
+        hint=f"pick one with --key: {', '.join(listed)}",
+    )
+
+
+def _checked(level: int, count: int) -> int:
+    if level >= count:
+        raise FormatError(f"it has no level {level}", hint=f"--key takes 0 to {count - 1} here")
+    return level
+
+
+def _pages_of(series: TiffPageSeries) -> list[TiffPage]:
+    if series.is_truncated:
+        return [series.keyframe]
+    pages = [page.aspage() for page in series if page is not None]
+    if len(pages) < len(series):
+        raise FormatError(
+            f"its description declares {len(series)} planes, but it holds {len(pages)} of them",
+            hint=_ONE_PAGE,
+        )
+    return pages
+
+
+def _overviews(file: TiffFile) -> list[TiffPage]:
+    pages = (page.aspage() for page in (*file.pages, *(file.pages.first.pages or ())))
+    reduced = [page for page in pages if page.is_reduced and not page.is_mask]
+    return sorted(reduced, key=lambda page: -page.imagewidth)
+
+
+def _without_thumbnails(pages: list[TiffPage], note: Note) -> list[TiffPage]:
+    """Leave out last pages that are plainly small copies of the first, though no flag says so."""
+    first, *others = pages
+
+    def is_thumbnail(page: TiffPage) -> bool:
+        scale = page.imagewidth / max(first.imagewidth, 1)
+        return scale <= 0.5 and abs(page.imagelength - scale * first.imagelength) <= 1
+
+    if not others or not all(map(is_thumbnail, others)):
+        return pages
+    note("the small pages after the first are taken for thumbnails; --frame reads one of them")
+    return [first]
