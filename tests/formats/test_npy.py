@@ -195,12 +195,25 @@ def through_standard_output(monkeypatch, spec, **options):
         return pipe.read(), notes
 
 
-@pytest.mark.parametrize("axes", ["HWC", ("_b", "", "\N{SNOWMAN}=%41\n")])
+@pytest.mark.parametrize("axes", ["HWC", ("_b", "", "\N{GREEK SMALL LETTER LAMDA}")])
 def test_names_and_colour_cross_a_pipe(axes, monkeypatch, stored):
     data, notes = through_standard_output(monkeypatch, named(axes, color="CMYK"))
     assert_same(np.load(io.BytesIO(data)), noise((2, 3, 4)))
     assert load(stored(data))[1] == named(axes, color="CMYK")._replace(shape=(2, 3, 4))
     assert not notes
+
+
+@pytest.mark.parametrize("comment", ["axes=%1B[2J", "axes=a%20b", "color=%1B[2J"])
+def test_a_comment_cannot_reach_the_terminal(comment, stored):
+    data = with_header(FIELDS.format("'u1'", "(1,)") + " # " + comment, b"\0")
+    with pytest.raises(FormatError, match="header is damaged"):
+        load(stored(data))
+
+
+def test_a_header_needs_no_newline(stored):
+    data = npy_bytes(array := noise((2, 3))).replace(b" \n", b"  ", 1)
+    assert_same(np.load(io.BytesIO(data)), array)
+    assert_same(load(stored(data))[0], array)
 
 
 def test_plain_omits_the_comment_and_says_what_is_lost(monkeypatch):

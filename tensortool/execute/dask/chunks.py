@@ -17,6 +17,9 @@ from tensortool.core.spec import ArraySpec
 
 Chunks = tuple[tuple[int, ...], ...]
 
+# A smaller chunk takes less time to compute than its task takes to schedule.
+_LEAST_CHUNK_BYTES = 2 << 20
+
 
 class Piece(NamedTuple):
     """The part of one input chunk that an output chunk needs."""
@@ -33,12 +36,20 @@ def chunk_bytes() -> int:
 
 
 def output_chunks(chunks: Chunks, spec: ArraySpec, result: ArraySpec, least: Shape) -> Chunks:
-    """Scale the chunks with their axes, halving what would outgrow both them and Dask's aim."""
+    """Scale the chunks with their axes, within a floor and both their own size and Dask's aim."""
     largest = [max(extents) for extents in chunks]
-    limit = max(math.prod(largest) * spec.dtype.itemsize, chunk_bytes())
+    in_bytes = math.prod(largest) * spec.dtype.itemsize
+    limit, floor = max(in_bytes, chunk_bytes()), min(in_bytes, _LEAST_CHUNK_BYTES)
     changed = [a for a, n in enumerate(result.shape) if n != spec.shape[a] or least[a] > 1]
     for axis in changed:
         largest[axis] = max(-(-largest[axis] * result.shape[axis] // spec.shape[axis]), least[axis])
+    # A task of a steep shrink gathers far more than it makes, and that must stay small too.
+    most_made = chunk_bytes() // 4 * result.nbytes // spec.nbytes
+    while 2 * math.prod(largest) * result.dtype.itemsize <= min(floor, most_made):
+        if not (growable := [axis for axis in changed if largest[axis] < result.shape[axis]]):
+            break
+        shortest = min(growable, key=lambda axis: largest[axis] / max(chunks[axis]))
+        largest[shortest] = min(2 * largest[shortest], result.shape[shortest])
     while math.prod(largest) * result.dtype.itemsize > limit:
         if not (shrinkable := [axis for axis in changed if largest[axis] > least[axis]]):
             break

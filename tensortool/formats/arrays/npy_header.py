@@ -99,8 +99,6 @@ def _read_exactly(stream: Stream, count: int) -> bytes:
 
 
 def _parse(text: str) -> Header:
-    if not text.endswith("\n"):  # a wrong length would shift every value
-        raise ValueError
     try:
         fields = ast.literal_eval(text)
     except SyntaxError:
