@@ -11,7 +11,7 @@ from tensortool.core.resources import Note
 from tensortool.errors import FileError
 from tensortool.formats.io.output import Output
 from tensortool.formats.reading import open_input
-from tensortool.formats.registry import Format
+from tensortool.formats.registry import Format, format_named, format_of_suffix
 
 
 class OpenFiles(contextlib.ExitStack):
@@ -23,9 +23,17 @@ class OpenFiles(contextlib.ExitStack):
         self._inputs: dict[str, Iterator[Input]] = {}
         self._outputs: dict[str, Output] = {}
 
+    @property
+    def _keeps_mask(self) -> bool:
+        """Whether the output is a TIFF of the input's own values."""
+        write = self.job.write
+        format = format_named(write.format) if write.format else format_of_suffix(self.files.output)
+        return bool(format and format.name == "tiff" and not (write.dtype or write.shades))
+
     def inputs(self, path: str) -> Iterator[Input]:
         if path not in self._inputs:
-            self._inputs[path] = self.enter_context(open_input(path, self.job.read, self._note))
+            options = self.job.read._replace(applies_mask=self._keeps_mask)
+            self._inputs[path] = self.enter_context(open_input(path, options, self._note))
         return self._inputs[path]
 
     def output(self, path: str, format: Format | None) -> Output:

@@ -67,7 +67,8 @@ def _transform_arrays(job: Job, files: Files, resources: Resources, executor: Ex
                 tuple([each.then(*planned.reading) for each in inputs]), planned.steps
             )
             before, after = planned.spec, _write(pipeline, planned, opened, resources, executor)
-            first = first or Change(before.shape, str(before.dtype), after.shape, str(after.dtype))
+            old, new = (spec.storage.masked_dtype or str(spec.dtype) for spec in (before, after))
+            first = first or Change(before.shape, old, after.shape, new)
             count += 1
         opened.commit()
     return Outcome(files, change=first, arrays=count, is_shaded=job.write.shades)

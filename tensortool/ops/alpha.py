@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensortool.core.resources import Note
-from tensortool.core.spec import CMYK, PREMULTIPLIED, Array, ArraySpec, DType
+from tensortool.core.spec import ALPHA, CMYK, PREMULTIPLIED, Array, ArraySpec, DType
 from tensortool.errors import ShapeError
 from tensortool.ops.pointwise import Pixelwise, convert
 
@@ -20,6 +20,8 @@ def alpha_axis(spec: ArraySpec) -> int | None:
     axis = spec.axis_named("C")
     if axis is None or spec.color == PREMULTIPLIED:
         return None
+    if spec.channels and len(spec.channels) == spec.shape[axis]:
+        return axis if spec.channels[-1].role == ALPHA else None
     return axis if spec.shape[axis] in ((5,) if spec.color == CMYK else (2, 4)) else None
 
 

@@ -1,6 +1,7 @@
 """From an array of any layout to the sink of an image format."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from tensortool.formats.images.arranging import Arrangement
 from tensortool.formats.images.fitting import Change, Fitting
 from tensortool.formats.images.picture import Abilities, encoding_errors
 from tensortool.formats.io.output import Output
+from tensortool.formats.meaning import Meaning, note_losses
 from tensortool.formats.options import WriteOptions
 from tensortool.formats.registry import Format
 from tensortool.formats.source import EncodedSink
@@ -28,8 +30,14 @@ def create_sink(
 ) -> Sink:
     """Return a sink for `spec`, having refused or noted what the format cannot hold of it."""
     codec = format.load()
+    if hasattr(codec, "create_sink"):
+        return cast(Sink, codec.create_sink(output, spec, options, note))
     abilities: Abilities = codec.ABILITIES[format.name]
     options = options._replace(format=format.name)
+    if spec.storage.flavor and spec.names and spec.names[-3:] == ("C", "H", "W"):
+        # A microscope's channels are pictures of their own, and not red, green and blue.
+        spec = spec._replace(names=(*spec.names[:-3], None, "H", "W"))
+    note_losses(spec, format.name.upper(), Meaning.RESOLUTION, note)
     arrangement = Arrangement.for_image(spec, note)
 
     def encode(pixels: Array) -> None:
@@ -38,11 +46,8 @@ def create_sink(
 
     with encoding_errors(format.name, spec.shape):
         fitting = Fitting(spec, arrangement, abilities, options, note)
-        if hasattr(codec, "create_sink"):
-            sink: Sink = codec.create_sink(output, fitting.spec, options)
-        else:
-            sink = EncodedSink(fitting.spec, encode)
-    if fitting.expands_palette and sink.chunks == fitting.spec.shape:
+    sink = EncodedSink(fitting.spec, encode)
+    if fitting.expands_palette:
         check_memory("the expanded result", fitting.spec.nbytes, options.max_memory)
     return PictureSink(sink, format.name, spec, arrangement, fitting.changes)
 
