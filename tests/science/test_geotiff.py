@@ -1,0 +1,223 @@
+"""GeoTIFFs are made and read back by GDAL."""
+
+import json
+
+import numpy as np
+import pytest
+import rasterio
+import tifffile
+from affine import Affine
+from rasterio.control import GroundControlPoint
+from rasterio.enums import ColorInterp
+from rasterio.rpc import RPC
+
+import tensortool as tt
+
+NORTH_UP = Affine(30, 0, 500000, 0, -30, 4000000)
+ROTATED = NORTH_UP * Affine.rotation(20)
+# Each resize of 12 x 16, and the step and offset of its columns and of its rows.
+RESIZES = {
+    "--size 5,7": ((16 / 7, 9 / 14), (12 / 5, 7 / 10)),
+    "--scale-factor 0.3": ((1 / 0.3, 0.7 / 0.6),) * 2,
+    "--size 5,7 --align-corners": ((15 / 6, 0), (11 / 4, 0)),
+}
+
+pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+
+
+def create(path, bands=None, transform=NORTH_UP, crs="EPSG:32633", **profile):
+    bands = np.arange(192, dtype="f4").reshape(1, 12, 16) if bands is None else bands
+    count, height, width = bands.shape
+    file = rasterio.open(
+        path, "w", "GTiff", width, height, count, crs, transform, bands.dtype, **profile
+    )
+    file.write(bands)
+    return file
+
+
+def moved(transform, columns, rows):
+    (sx, tx), (sy, ty) = columns, rows
+    return transform * Affine(sx, 0, tx + (1 - sx) / 2, 0, sy, ty + (1 - sy) / 2)
+
+
+@pytest.mark.parametrize("kind", ["Area", "Point"])
+@pytest.mark.parametrize("transform", [NORTH_UP, ROTATED])
+@pytest.mark.parametrize("resize", RESIZES)
+def test_a_result_lies_where_the_input_lay(cli, resize, transform, kind):
+    with create("a.tif", transform=transform, nodata=-9999) as file:
+        file.update_tags(AREA_OR_POINT=kind)
+    result = cli(f"upsample a.tif {resize} --mode bilinear -o b.tif")
+    assert (result.status, result.stderr) == (0, "")
+    with rasterio.open("b.tif") as file:
+        assert file.transform.almost_equals(moved(transform, *RESIZES[resize]), 1e-7)
+        assert (file.crs, file.nodata, file.tags()["AREA_OR_POINT"]) == ("EPSG:32633", -9999, kind)
+
+
+@pytest.mark.parametrize(
+    "convention",
+    [
+        "torch",
+        "pillow",
+        "opencv",
+        "onnx",
+        "onnxruntime",
+        "tensorflow",
+        "tensorflow-1",
+        "scipy",
+        "skimage",
+        "torch-float",
+    ],
+)
+@pytest.mark.parametrize("size", ["--size 17,23", "--scale-factor 1.3"])
+def test_every_convention_tells_where_its_outputs_lie(cli, convention, size):
+    create("a.tif", np.broadcast_to(np.arange(16, dtype="f4"), (1, 12, 16))).close()
+    assert (
+        cli(f"upsample a.tif {size} --mode bilinear --convention {convention} -o b.tif").status == 0
+    )
+    with rasterio.open("b.tif") as file:
+        columns = (np.array(file.xy([0] * 12, range(4, 16))[0]) - 500000) / 30 - 0.5
+        np.testing.assert_allclose(file.read(1)[5, 4:16], columns, atol=1e-4)
+
+
+def test_a_pool_of_a_slice(cli):
+    create("a.tif", nodata=-1).close()
+    cli("adaptive-maxpool a.tif --slice H=10:2:-2,W=4: --output-size 2,3 -o b.tif")
+    with rasterio.open("b.tif") as file:
+        assert file.transform.almost_equals(moved(NORTH_UP, (4, 5.5), (-4, 9)))
+
+
+def test_control_points_and_a_camera_model_follow(cli):
+    points = [GroundControlPoint(r, c, 10 + c, 50 - r) for r, c in [(0, 0), (12, 4), (6, 16)]]
+    one = [1.0] + [0.0] * 19
+    rpc = RPC(0, 1, 50, 1, one, one, 5.5, 6, 10, 1, one, one, 7.5, 8)
+    create("a.tif", transform=None, crs="EPSG:4326", gcps=points, rpcs=rpc).close()
+    cli("upsample a.tif --size 6,4 -o b.tif")
+    with rasterio.open("b.tif") as file:
+        assert [(p.row, p.col, p.x) for p in file.gcps[0]] == [(0, 0, 10), (6, 1, 14), (3, 4, 26)]
+        model = file.rpcs
+        assert (model.line_off, model.line_scale, model.samp_off, model.samp_scale) == (
+            2.5,
+            3,
+            1.5,
+            2,
+        )
+    assert "needs coordinates" in cli("upsample a.tif --spacing 1 -o c.tif").stderr
+
+
+def test_bands_keep_their_meaning_but_not_their_statistics(cli):
+    with create("a.tif", np.ones((4, 12, 16), "u2"), photometric="rgb") as file:
+        file.scales, file.offsets = (1, 2, 3, 0.5), (0, 0, 0, -1)
+        file.set_band_description(4, "near <infrared> µ")
+        file.update_tags(1, STATISTICS_MEAN=1)
+    cli("upsample a.tif --scale-factor 2 -o b.tif")
+    cli("upsample a.tif --scale-factor 2 --slice C=3 -o c.tif")
+    with rasterio.open("b.tif") as file, rasterio.open("c.tif") as last:
+        assert file.colorinterp[::3] == (ColorInterp.red, ColorInterp.undefined)
+        assert (file.scales, file.offsets) == ((1, 2, 3, 0.5), (0, 0, 0, -1))
+        assert not file.tags(1)
+        assert (last.descriptions, last.scales) == (("near <infrared> µ",), (0.5,))
+
+
+def test_a_palette_and_two_bit_classes(cli):
+    classes = np.arange(192, dtype="u1").reshape(1, 12, 16) % 4
+    create("a.tif", classes, nbits=2).close()
+    np.testing.assert_array_equal(tt.load("a.tif"), classes[0])
+    with create("b.tif", classes) as file:
+        file.write_colormap(1, {1: (9, 8, 7, 255)})
+    cli("upsample b.tif --scale-factor 2 -o c.tif")
+    with rasterio.open("c.tif") as file:
+        assert (file.colormap(1)[1], file.res) == ((9, 8, 7, 255), (15, 15))
+
+
+@pytest.mark.parametrize(
+    ("hole", "profile"),
+    [
+        (np.nan, {"compress": "lerc"}),
+        (np.nan, {"compress": "lerc_deflate", "tiled": True, "blockxsize": 32, "blockysize": 32}),
+        (-3.4e38, {"sparse_ok": True, "blockysize": 4, "nodata": -3.4e38}),
+    ],
+)
+def test_holes_that_are_not_stored(tmp_path, hole, profile):
+    values = np.ones((1, 12, 16), "f4")
+    values[:, :4] = hole
+    create(tmp_path / "a.tif", values, **profile).close()
+    np.testing.assert_array_equal(tt.load(tmp_path / "a.tif"), values[0])
+
+
+def test_a_mask_is_resized_and_keeps_its_pixels_out(cli):
+    values = np.full((3, 12, 16), 200, "u1")
+    values[..., :5] = 0
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True), create("a.tif", values) as file:
+        file.write_mask(values[0] > 0)
+    assert cli("upsample a.tif --size 6,8 --mode area -o b.tif").stderr == ""
+    with rasterio.open("b.tif") as file:
+        assert (file.dtypes[0], file.nodata) == ("uint8", None)
+        assert file.dataset_mask()[0].tolist() == [0] * 2 + [255] * 6
+        assert file.read(1)[0].tolist() == [0] * 2 + [200] * 6
+    assert "mask" in cli("upsample a.tif --size 6,8 -o b.npy").stderr
+
+
+def test_overviews_are_levels(cli):
+    with create("a.tif") as file:
+        file.build_overviews([2, 4])
+    assert (tt.load("a.tif").shape, tt.load("a.tif", key="2").spacing) == ((12, 16), (120, 120))
+    assert "--key takes 0 to 2" in cli("info a.tif --key 3").stderr
+
+
+@pytest.mark.parametrize("memory", ["1G", "256K"])
+@pytest.mark.parametrize(("kind", "dtype"), [("lzw", "i2"), ("zstd", "f4"), ("packbits", "u1")])
+def test_compression_is_kept(cli, kind, dtype, memory):
+    values = (np.arange(90000).reshape(1, 300, 300) % 99).astype(dtype)
+    create("a.tif", values, compress=kind, predictor=3 if dtype == "f4" else 2).close()
+    cli(f"upsample a.tif --scale-factor 1 --max-memory {memory} -o b.tif")
+    cli("upsample a.tif --scale-factor 1 --compression 0 -o c.tif")
+    with rasterio.open("b.tif") as kept, rasterio.open("c.tif") as plain:
+        assert (kept.compression.name, plain.compression, kept.transform) == (kind, None, NORTH_UP)
+        np.testing.assert_array_equal(kept.read(), values)
+
+
+def test_like_fills_what_lies_beyond(cli):
+    create("a.tif").close()
+    grid = NORTH_UP * Affine.translation(-1.75, 2) * Affine.scale(0.5, 1)
+    create("grid.tif", np.zeros((1, 3, 7), "u1"), grid).close()
+    cli("upsample a.tif --like grid.tif --mode bilinear --fill -1 -o b.tif")
+    with rasterio.open("b.tif") as file:
+        assert file.transform == grid
+        assert file.read(1)[0].tolist() == [-1, -1, -1, 32, 32, 32.5, 33]
+    assert "different grids" in cli("compare b.tif a.tif").stderr
+    assert "different grids" not in cli("compare b.tif grid.tif").stderr
+
+
+@pytest.mark.parametrize(
+    ("other", "cause"),
+    [
+        ({"crs": "EPSG:32632"}, "reference systems differ: EPSG:32633 and EPSG:32632"),
+        ({"transform": ROTATED}, "directions differ"),
+        ({"transform": NORTH_UP * Affine.scale(1, -1)}, "y is flipped"),
+    ],
+)
+def test_like_refuses_another_world(cli, other, cause):
+    create("a.tif").close()
+    create("grid.tif", **other).close()
+    assert cause in cli("upsample a.tif --like grid.tif -o b.tif").stderr
+
+
+def test_tags_that_contradict_each_other(cli):
+    tags = [(33550, (30, 30, 0)), (33922, (0, 0, 0, 5, 5, 0)), (34264, tuple(np.eye(4).flat))]
+    extra = [(tag, "d", len(value), value) for tag, value in tags]
+    tifffile.imwrite("a.tif", np.zeros((4, 4), "u1"), extratags=extra)
+    assert "contradicts its pixel scale" in cli("info a.tif").stderr
+
+
+def test_info_shows_the_grid_and_a_loss_is_said(cli):
+    create("a.tif", nodata=-9999).close()
+    (shown,) = json.loads(cli("info a.tif --json").stdout)
+    expected = {
+        "spacing": [30, 30],
+        "origin": [3999985, 500015],
+        "unit": ["m", "m"],
+        "nodata": -9999,
+    }
+    assert expected.items() <= shown.items()
+    lost = cli("upsample a.tif --scale-factor 2 -o b.npy").stderr
+    assert "spacing, position, reference system and no-data value" in lost

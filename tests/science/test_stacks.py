@@ -1,0 +1,167 @@
+"""Microscopes' stacks are made and read back by tifffile and zarr."""
+
+import struct
+from pathlib import Path
+
+import nibabel
+import numpy as np
+import pytest
+import tifffile
+import zarr
+
+import tensortool as tt
+
+STACK = np.random.default_rng(0).random((2, 3, 2, 16, 20), "f4")
+CHANNELS = ["DAPI", "GFP"]
+
+
+def create_ome(path, **metadata):
+    sizes = {"PhysicalSizeX": 0.25, "PhysicalSizeY": 0.25, "PhysicalSizeZ": 2, "TimeIncrement": 5}
+    metadata |= sizes | {"axes": "TZCYX", "Channel": {"Name": CHANNELS}}
+    tifffile.imwrite(path, STACK, ome=True, metadata=metadata)
+
+
+def ome_pixels(path):
+    with tifffile.TiffFile(path) as file:
+        return file.series[0].axes, tifffile.xml2dict(file.ome_metadata)["OME"]["Image"]["Pixels"]
+
+
+@pytest.mark.parametrize("options", ["", "--max-memory 64K", "--max-memory 64K --compression 1"])
+def test_ome_tiff_keeps_its_axes_sizes_and_names(cli, options):
+    create_ome("a.ome.tif")
+    assert (
+        cli(f"upsample a.ome.tif --size 6,32,10 --mode trilinear {options} -o b.tif").stderr == ""
+    )
+    axes, pixels = ome_pixels("b.tif")
+    assert (axes, [each["Name"] for each in pixels["Channel"]]) == ("TZCYX", CHANNELS)
+    assert [pixels[f"PhysicalSize{axis}"] for axis in "ZYX"] == [1, 0.125, 0.5]
+    assert (pixels["TimeIncrement"], pixels["PhysicalSizeXUnit"]) == (5, "µm")
+    expected = tt.interpolate(STACK, (6, 32, 10), mode="trilinear", axes=(1, 3, 4))
+    np.testing.assert_array_equal(tifffile.imread("b.tif"), expected)
+
+
+@pytest.mark.parametrize("options", ["", "--max-memory 16K"])
+def test_imagej_stays_imagej(cli, options):
+    said = {"axes": "TZCYX", "unit": "um", "spacing": 2, "finterval": 5, "Labels": CHANNELS * 6}
+    tifffile.imwrite("a.tif", STACK, imagej=True, resolution=(4, 4), metadata=said)
+    assert cli(f"upsample a.tif --scale-factor 0.5 {options} -o b.tif").stderr == ""
+    with tifffile.TiffFile("b.tif") as file:
+        assert (file.series[0].axes, file.pages[0].resolution) == (said.pop("axes"), (2, 2))
+        assert said.items() <= file.imagej_metadata.items()
+        np.testing.assert_array_equal(file.asarray(), STACK[..., ::2, ::2])
+
+
+def test_slices_are_resized_only_when_asked_for(tmp_path):
+    create_ome(tmp_path / "a.tif")
+    x = tt.load(tmp_path / "a.tif")
+    assert (x.names, x.spacing) == (tuple("TZCHW"), (5, 2, None, 0.25, 0.25))
+    assert tt.interpolate(x, scale_factor=2).shape == (2, 3, 2, 32, 40)
+    assert tt.interpolate(x, spacing=1).shape == (2, 6, 2, 4, 5)
+    assert tt.interpolate(x, spacing=1, mode="bilinear").shape == (2, 3, 2, 4, 5)
+    assert tt.interpolate(x, 7, axes="N2").shape == (2, 7, 2, 16, 20)
+
+
+def test_a_crop_is_put_back_in_its_place(cli):
+    create_ome("a.tif")
+    cli("upsample a.tif --slice Z=1:,W=4:8 --scale-factor 1 -o crop.tif")
+    cli("upsample crop.tif --like a.tif -o back.tif")
+    expected = np.zeros_like(STACK)
+    expected[:, 1:, ..., 4:8] = STACK[:, 1:, ..., 4:8]
+    np.testing.assert_array_equal(tifffile.imread("back.tif"), expected)
+
+
+def test_several_series_need_a_key_and_have_levels(cli):
+    with tifffile.TiffWriter("a.tif", ome=True) as file:
+        file.write(STACK[0, 0, 0], metadata={"Name": "label"})
+        file.write(STACK[1, 0], subifds=1, metadata={"axes": "CYX", "PhysicalSizeX": 3})
+        file.write(STACK[1, 0, :, ::2, ::2], subfiletype=1)
+    assert "it holds 2 series" in cli("upsample a.tif --size 4 -o b.tif").stderr
+    np.testing.assert_array_equal(tt.load("a.tif", key="label"), STACK[0, 0, 0])
+    level = tt.load("a.tif", key="1/1")
+    np.testing.assert_array_equal(level, STACK[1, 0, :, ::2, ::2])
+    assert level.spacing == (None, None, 6)
+
+
+def test_a_stack_written_page_by_page_is_one_array(tmp_path):
+    for plane in STACK[0, :, 0]:
+        tifffile.imwrite(tmp_path / "a.tif", plane, append=True)
+    np.testing.assert_array_equal(tt.load(tmp_path / "a.tif"), STACK[0, :, 0])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('PlaneCount="12"/>', '><UUID FileName="b.tif">urn:uuid:0</UUID></TiffData>', "a set of"),
+        ('SizeT="2"', 'SizeT="3"', "declares 18 planes, but it holds 12"),
+        ('SizeX="20"', 'SizeX="21"', "contradicts its pages"),
+    ],
+)
+def test_a_part_of_an_image_is_refused(cli, old, new, cause):
+    create_ome("a.tif")
+    tifffile.tiffcomment("a.tif", tifffile.tiffcomment("a.tif").replace(old, new).encode())
+    assert cause in cli("info a.tif").stderr
+
+
+def test_metamorph_has_one_page_for_all_planes(tmp_path):
+    planes, per_plane = STACK[0, :, 0], struct.pack("<6I", 2, 1, 2451545, 0, 2451545, 0)
+    tags = [(33628, 4, 2, (0, 1)), (33629, 5, 9, per_plane * 3)]
+    tifffile.imwrite(path := tmp_path / "a.tif", planes[0], extratags=tags, metadata=None)
+    # These tags count their entries, and not their numbers.
+    data = path.read_bytes().replace(
+        struct.pack("<HHI", 33629, 5, 9), struct.pack("<HHI", 33629, 5, 3)
+    )
+    data = data.replace(struct.pack("<HHI", 33628, 4, 2), struct.pack("<HHI", 33628, 4, 1))
+    path.write_bytes(data + planes[1:].tobytes())
+    np.testing.assert_array_equal(stack := tt.load(path), planes)
+    assert (stack.names, stack.spacing[0]) == (tuple("ZHW"), 2)
+
+
+def test_conversions_keep_what_both_hold(cli):
+    create_ome("a.tif")
+    assert cli("upsample a.tif --scale-factor 0.5 -o b.ome.zarr").stderr == ""
+    group = zarr.open_group("b.ome.zarr")
+    (image,) = group.attrs["ome"]["multiscales"]
+    assert [axis["name"] for axis in image["axes"]] == list("tczyx")
+    assert image["axes"][2] == {"name": "z", "type": "space", "unit": "micrometer"}
+    assert image["datasets"][0]["coordinateTransformations"][0]["scale"] == [5, 1, 2, 0.5, 0.5]
+    np.testing.assert_array_equal(group["0"], STACK[..., ::2, ::2].swapaxes(1, 2))
+    assert "channel names" in cli("upsample b.ome.zarr --scale-factor 1 -o c.nii").stderr
+    volume = nibabel.load("c.nii")
+    assert (volume.shape, volume.header.get_zooms()) == ((10, 8, 3, 2, 2), (0.5, 0.5, 2, 5, 1))
+    cli("upsample c.nii --scale-factor 1 -o d.tif")
+    axes, pixels = ome_pixels("d.tif")
+    assert (axes, pixels["PhysicalSizeZ"], pixels["PhysicalSizeZUnit"]) == ("ZTCYX", 2, "µm")
+
+
+def test_ome_zarr_gives_its_finest_level(cli):
+    def level(path, size):
+        changes = [
+            {"type": "scale", "scale": [size] * 2},
+            {"type": "translation", "translation": [7, 9]},
+        ]
+        return {"path": path, "coordinateTransformations": changes}
+
+    axes = [{"name": name, "type": "space", "unit": "nanometer"} for name in "yx"]
+    image = {"version": "0.4", "axes": axes, "datasets": [level("s0", 4), level("s1", 8)]}
+    group = zarr.create_group("a.zarr", zarr_format=2, attributes={"multiscales": [image]})
+    group["s0"], group["s1"] = STACK[0, 0, 0], STACK[0, 0, 0, ::2, ::2]
+    assert tt.load("a.zarr", key="s1").spacing == (8, 8)
+    for _ in range(2):
+        assert cli("upsample a.zarr --size 8,5 -o b.zarr --overwrite").status == 0
+    (written,) = zarr.open_group("b.zarr").attrs["ome"]["multiscales"]
+    scale, translation = written["datasets"][0]["coordinateTransformations"]
+    assert (scale["scale"], translation["translation"]) == ([8, 16], [9, 15])
+
+
+def test_a_plain_store_keeps_its_names_for_the_axes(cli):
+    zarr.create_array("a.zarr", data=STACK[0, :, 0].T.copy(), dimension_names=("y", "x", "band"))
+    cli("upsample a.zarr --scale-factor 2 -o b.zarr")
+    result = zarr.open_array("b.zarr")
+    assert (result.shape, result.metadata.dimension_names) == ((40, 32, 3), ("y", "x", "band"))
+    assert tt.load("a.zarr", slice={"y": 0, "band": 1}).shape == (16,)
+
+
+@pytest.mark.parametrize("start", [b"CDF\1", b"\x89HDF\r\n\x1a\n"])
+def test_netcdf_and_hdf5_are_pointed_to_xarray(cli, start):
+    Path("a.nc").write_bytes(start + bytes(200))
+    assert "tensortool.xarray" in cli("info a.nc").stderr
