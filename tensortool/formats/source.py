@@ -1,13 +1,16 @@
 """What formats share: a source and a sink for codecs that work on a whole array, and errors."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from tensortool.core.boxes import Box
 from tensortool.core.pipeline import Access, Sink, Source
 from tensortool.core.resources import describe_size
 from tensortool.core.spec import Array, ArraySpec
 from tensortool.errors import FormatError, TensorToolError, TooLargeError
+
+
+class LostPixelsError(ValueError):
+    """Damage that has spared some of a picture."""
 
 
 class DecodedSource(Source):
@@ -38,14 +41,19 @@ class EncodedSink(Sink):
         self._encode(values)
 
 
-@contextlib.contextmanager
-def library_errors(failure: str) -> Iterator[None]:
-    """Explain whatever a codec raises: on bad data, they raise errors of every class."""
-    try:
-        yield
-    except (TensorToolError, BrokenPipeError):
-        raise
-    except MemoryError as error:
-        raise TooLargeError(f"{failure}: there is no room in memory") from error
-    except Exception as error:
-        raise FormatError(f"{failure}: {str(error) or type(error).__name__}") from error
+class library_errors:  # a generator would take three times as long, several times for each file
+    """Explains whatever a codec raises: on bad data, they raise errors of every class."""
+
+    def __init__(self, failure: str) -> None:
+        self._failure = failure
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if not isinstance(error, Exception) or isinstance(error, TensorToolError | BrokenPipeError):
+            return
+        if isinstance(error, MemoryError):
+            raise TooLargeError(f"{self._failure}: there is no room in memory") from error
+        hint = "--lenient takes what can be decoded" if isinstance(error, LostPixelsError) else None
+        raise FormatError(f"{self._failure}: {str(error) or type(error).__name__}", hint) from error

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import functools
+import io
 import os
 import stat
 import sys
@@ -12,13 +13,14 @@ from typing import BinaryIO, Self
 from tensortool.core.resources import describe_size
 from tensortool.errors import FileError, OptionError
 from tensortool.formats.io.stream import DESCRIPTOR_PATHS, file_status, widen_pipe
-from tensortool.formats.io.temporary import Temporary, uninterrupted
+from tensortool.formats.io.temporary import Temporary, Uninterrupted, copy_permissions
 from tensortool.formats.options import STANDARD_STREAM
 
 # Writes bytes at a position.
 WriteAt = Callable[[int, memoryview], None]
 
 _LARGE = 1 << 20  # a smaller output is not worth asking the file system about
+_SUPERSEDED = "its temporary has been removed, perhaps by another run that writes the same output"
 
 
 class Output:
@@ -47,11 +49,11 @@ class Output:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if self._temporary is not None:
-            self._temporary.remove()
         if self.path != STANDARD_STREAM:
-            with contextlib.suppress(OSError):  # `commit` has reported it, or nothing is kept
+            with contextlib.suppress(OSError):  # it is unbuffered, so no write is left to fail
                 self._file.close()
+        if self._temporary is not None:
+            self._temporary.discard()
 
     @property
     def is_staged(self) -> bool:
@@ -96,17 +98,18 @@ class Output:
             self._size = self._file.truncate(self._expected_size)
         return os.path.abspath(self._temporary.path)
 
-    def commit(self, indices: "Output | None" = None) -> None:
+    def commit(self, indices: "Output | None" = None, sync: bool = False) -> None:
         """Put the output in place, with its index map if it has one.
 
         The old values go first and the new ones come last, so that wherever the process dies,
-        values that exist match the index map beside them.
+        values that exist match the index map beside them. With `sync` the content is on the disk
+        first, so that a power cut cannot take both an input and the output that replaces it.
         """
         outputs = [self] if indices is None else [indices, self]
         for output in outputs:
-            output._finish()
+            output._finish(sync)
         staged = [(output.path, output._temporary) for output in outputs if output._temporary]
-        with uninterrupted(temporary for _, temporary in staged):
+        with Uninterrupted([temporary for _, temporary in staged]):
             if indices is not None and self._temporary is not None:
                 with write_errors(self.path):
                     self._temporary.displace()
@@ -126,26 +129,29 @@ class Output:
         return getattr(file, "raw", file)
 
     def _open(self) -> BinaryIO:
-        replaced = None
-        with contextlib.suppress(FileNotFoundError):
+        replaced, is_link = None, False
+        try:
+            is_link = stat.S_ISLNK(os.lstat(self.path).st_mode)
             replaced = os.stat(self.path)
+        except FileNotFoundError:
+            pass
         if replaced is not None:
             if not stat.S_ISREG(replaced.st_mode) or self.path.startswith(DESCRIPTOR_PATHS):
                 return open(self.path, "ab", buffering=0)
             if not os.access(self.path, os.W_OK):
                 raise OSError(errno.EACCES, "it is write-protected")
-        is_link = os.path.islink(self.path)
         self._temporary = Temporary(os.path.realpath(self.path) if is_link else self.path)
+        assert self._temporary.descriptor is not None
         if replaced is not None:
-            _copy_permissions(replaced, self._temporary.descriptor)
-        return open(self._temporary.descriptor, "wb", buffering=0)
+            copy_permissions(replaced, self._temporary.descriptor)
+        return io.FileIO(self._temporary.descriptor, "w", closefd=False)
 
-    def _finish(self) -> None:
+    def _finish(self, sync: bool) -> None:
         assert self._size >= self._expected_size, "fewer bytes were written than announced"
-        if self.is_staged:
-            # Network file systems report failed writes on closing. Closing a copy keeps the lock.
+        if self._temporary is not None:
+            self._file.close()
             with write_errors(self.path):
-                os.close(os.dup(self._file.fileno()))
+                self._temporary.close(sync)
 
 
 @contextlib.contextmanager
@@ -188,24 +194,25 @@ def _write_at(path: str, descriptor: int, position: int, data: memoryview) -> No
             data, position = data[count:], position + count
 
 
-def _copy_permissions(status: os.stat_result, descriptor: int) -> None:
-    with contextlib.suppress(OSError):  # only root may give a file away
-        os.fchown(descriptor, status.st_uid, status.st_gid)
-    with contextlib.suppress(OSError):  # not every file system has modes
-        os.fchmod(descriptor, status.st_mode & 0o777)
-
-
 def _describe(path: str) -> str:
     return "standard output" if path == STANDARD_STREAM else repr(path)
 
 
-@contextlib.contextmanager
-def write_errors(path: str) -> Iterator[None]:
-    """Explain a failure to write as one of the output at `path`."""
-    try:
-        yield
-    except (BrokenPipeError, FileError):  # a closed pipe is no failure, and ends silently
-        raise
-    except OSError as error:
-        cause = "its folder does not exist" if error.errno == errno.ENOENT else error.strerror
-        raise FileError(f"cannot write {_describe(path)}: {cause}") from error
+class write_errors:  # a generator would take three times as long, several times for each file
+    """Explains a failure to write as one of the output at `path`."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        # A closed pipe is no failure, and ends silently.
+        if not isinstance(error, OSError) or isinstance(error, BrokenPipeError | FileError):
+            return
+        cause = error.strerror
+        if error.errno == errno.ENOENT:
+            has_folder = os.path.isdir(os.path.dirname(os.path.realpath(self._path)))
+            cause = _SUPERSEDED if has_folder else "its folder does not exist"
+        raise FileError(f"cannot write {_describe(self._path)}: {cause}") from error

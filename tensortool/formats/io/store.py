@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import io
 import os
 import shutil
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from typing import BinaryIO
 
 from tensortool.errors import OptionError
 from tensortool.formats.io.output import Output, write_errors
-from tensortool.formats.io.temporary import Temporary, uninterrupted
+from tensortool.formats.io.temporary import Temporary, Uninterrupted, clear_store_folder
 from tensortool.formats.options import STANDARD_STREAM
 
 
@@ -35,15 +36,11 @@ class StoreOutput(Output):
         destination = os.path.realpath(self.path)
         self._check_replaceable(destination)
         self._temporary = temporary = _TemporaryStore(destination)
-        self._file = open(temporary.descriptor, "wb", buffering=0)  # noqa: SIM115
-        try:
-            self.root = temporary.make_root()
-        except BaseException:
-            self.__exit__()
-            raise
-        return self._file
+        self.root = temporary.root
+        return io.BytesIO()  # a store has no bytes of its own
 
-    def _finish(self) -> None:
+    def _finish(self, sync: bool) -> None:
+        super()._finish(sync)
         # A directory may have appeared there while the job ran.
         with write_errors(self.path):
             self._check_replaceable(os.path.realpath(self.path))
@@ -67,48 +64,42 @@ def put(root: Path, key: str, data: memoryview) -> None:
             (root / folder).mkdir(exist_ok=True)
         (root / key).write_bytes(data)
     except OSError:
-        with uninterrupted([]):  # Ctrl-C removes the root, and that is no failure to report
+        with Uninterrupted([]):  # Ctrl-C removes the root, and that is no failure to report
             raise
 
 
 class _TemporaryStore(Temporary):
-    """A hidden directory beside the temporary file, which stays empty and serves as its lock.
+    """A hidden directory, which holds the new store.
 
     One directory cannot be renamed over another. So the old store first moves in here, and goes
     back unless the new one takes its place; after `kill -9`, the next run sees to that.
     """
 
     @property
-    def _folder(self) -> Path:
-        return Path(self.path).with_suffix(".store.partial")
+    def root(self) -> Path:
+        return Path(self.path, "new")
 
-    def make_root(self) -> Path:
-        root = self._folder / "new"
-        with uninterrupted([self]):
-            self._clear()
-            root.mkdir(parents=True)
-        return root
+    def close(self, sync: bool) -> None:
+        os.stat(self.root)  # if a later run has removed it, fail before anything is displaced
+        if sync:
+            for path in filter(Path.is_file, self.root.rglob("*")):
+                with open(path, "r+b") as file:
+                    os.fsync(file.fileno())
 
     def displace(self) -> None:
         if os.path.isdir(self.destination):
             with contextlib.suppress(OSError):  # not every file system has modes
-                shutil.copymode(self.destination, self._folder / "new")
+                shutil.copymode(self.destination, self.root)
         with contextlib.suppress(FileNotFoundError):
-            os.rename(self.destination, self._folder / "old")
+            os.rename(self.destination, Path(self.path, "old"))
 
     def rename(self) -> None:
         self.displace()
-        os.rename(self._folder / "new", self.destination)
+        os.rename(self.root, self.destination)
+
+    def _create(self) -> None:
+        os.mkdir(self.path)
+        self.root.mkdir()
 
     def _delete(self) -> None:
-        self._clear()
-        super()._delete()
-
-    def _clear(self) -> None:
-        new, old = self._folder / "new", self._folder / "old"
-        if new.exists():
-            if old.exists() and not os.path.lexists(self.destination):
-                old.rename(self.destination)
-            # Under another name, it gets no more files from writers that are still running.
-            new.rename(self._folder / f"discarded-{os.urandom(4).hex()}")
-        shutil.rmtree(self._folder, ignore_errors=True)
+        clear_store_folder(self.path, self.destination)

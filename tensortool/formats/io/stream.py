@@ -32,12 +32,16 @@ def widen_pipe(file: BinaryIO) -> None:
             fcntl.fcntl(file.fileno(), fcntl.F_SETPIPE_SZ, CHUNK)
 
 
+def _unreadable(error: OSError) -> FileError:
+    return FileError(f"cannot be read: {error.strerror or error}")
+
+
 @contextlib.contextmanager
 def _read_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise FileError(f"cannot be read: {error.strerror or error}") from error
+        raise _unreadable(error) from error
 
 
 class Stream:
@@ -52,8 +56,10 @@ class Stream:
 
     def peek(self, count: int) -> bytes:
         if len(self._peeked) < count:
-            with _read_errors():
+            try:
                 self._peeked += self.file.read(count - len(self._peeked))
+            except OSError as error:
+                raise _unreadable(error) from error
         return self._peeked[:count]
 
     def read(self, count: int) -> bytes:
@@ -95,7 +101,8 @@ class Stream:
     def read_rest(self, max_memory: int) -> bytes:
         if self.size is not None:
             check_memory("the file", self.size - self.position, max_memory)
-            self.advance_to(self.position)
+            if self.size > CHUNK:  # joining the rest to what was peeked would copy it
+                self.advance_to(self.position)
             return self.read(self.size - self.position)
         rest = io.BytesIO()
         while chunk := self.read(CHUNK):
@@ -113,19 +120,24 @@ class Stream:
 
 @contextlib.contextmanager
 def open_stream(path: str) -> Iterator[Stream]:
-    with contextlib.ExitStack() as stack:
-        if path != STANDARD_STREAM:
-            with _read_errors():
-                file: BinaryIO = stack.enter_context(open(path, "rb"))
-        elif sys.stdin is None:
-            raise FileError("cannot be read: it is closed")
-        else:
-            file = sys.stdin.buffer
-        status = file_status(file)
-        if status and stat.S_ISFIFO(status.st_mode):
-            widen_pipe(file)
-        if status is None or not stat.S_ISREG(status.st_mode):
-            yield Stream(file)
-        else:
-            is_named = path != STANDARD_STREAM and not path.startswith(DESCRIPTOR_PATHS)
-            yield Stream(file, status.st_size, path if is_named else None)
+    if path != STANDARD_STREAM:
+        try:
+            # With a size for the buffer, Python does not ask whether the file is a terminal.
+            file: BinaryIO = open(path, "rb", io.DEFAULT_BUFFER_SIZE)  # noqa: SIM115
+        except OSError as error:
+            raise _unreadable(error) from error
+        with file:
+            yield _stream_of(file, None if path.startswith(DESCRIPTOR_PATHS) else path)
+    elif sys.stdin is None:
+        raise FileError("cannot be read: it is closed")
+    else:
+        yield _stream_of(sys.stdin.buffer, None)
+
+
+def _stream_of(file: BinaryIO, path: str | None) -> Stream:
+    status = file_status(file)
+    if status and stat.S_ISREG(status.st_mode):
+        return Stream(file, status.st_size, path)
+    if status and stat.S_ISFIFO(status.st_mode):
+        widen_pipe(file)
+    return Stream(file)

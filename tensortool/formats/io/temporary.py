@@ -1,84 +1,133 @@
 """The hidden file in which an output waits, beside its destination, until it is whole.
 
-Its name follows from the destination's, and its writer holds a lock on it. A later run therefore
-finds what a killed one left behind, can tell that nobody owns it, and removes it.
+There are no locks, which network file systems lack or enforce. A name is never used twice, so a
+writer can only publish its own bytes. It begins with a hash of the destination's name, so a new
+writer finds the temporaries of earlier ones and removes them, without asking whether they were
+killed. One that is still running then writes its file again, from the descriptor that it holds.
 """
 
 import contextlib
-import fcntl
-import itertools
 import os
+import sys
 import threading
+import time
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
 
 from tensortool.errors import FileError
 
+_PREFIX, _SUFFIX = ".tensortool-", ".partial"
+_NEW_FILE = os.O_RDWR | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+_COPY_SIZE = 1 << 20
+# A listing is trusted for a few hundred times as long as it takes to make.
+_SECONDS_PER_ENTRY = 200e-6
+_MOST_LISTINGS = 1024
+
 _live: dict[str, "Temporary"] = {}
+_listings: dict[str, tuple[float, list[str]]] = {}  # by folder: until when, and its temporaries
 _stopped = threading.Event()
 # Hold this around `remove_all` to park the threads that would create or rename, not fail them.
 renaming = threading.RLock()
 
 
 class Temporary:
-    """A new, locked file. The caller closes `descriptor`, after renaming or removing it."""
+    """A new file, open as `descriptor` until it is closed or removed."""
+
+    descriptor: int | None = None
 
     def __init__(self, destination: str) -> None:
         self.destination = destination
         self.busy = threading.RLock()  # held while names change, for `remove_all` to wait on
-        for slot in itertools.count():
-            with uninterrupted([self]):
-                if self._claim(f"{_stem(destination)}-{slot}.partial"):
-                    break
+        remove_leftovers(destination)
+        self.path = _new_path(destination)
+        # Listed before it exists, so that there is no moment at which an interrupt would miss it.
+        _live[self.path] = self
+        try:
+            with Uninterrupted([self]):
+                self._create()
+        except BaseException:
+            self.remove()
+            raise
+
+    def close(self, sync: bool) -> None:
+        """End the writing. Network file systems report failed writes only now."""
+        if not os.access(self.path, os.F_OK):
+            self._write_again()
+        descriptor, self.descriptor = self.descriptor, None
+        assert descriptor is not None
+        try:
+            if sync:
+                os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
     def displace(self) -> None:
-        """Take what is at the destination out of sight. Call this inside `uninterrupted`."""
+        """Take what is at the destination out of sight. Call this inside `Uninterrupted`."""
         with contextlib.suppress(FileNotFoundError):
             os.unlink(self.destination)
 
     def rename(self) -> None:
-        """Call this inside `uninterrupted`."""
+        """Call this inside `Uninterrupted`."""
         os.replace(self.path, self.destination)
-        _live.pop(self.path, None)
+        del _live[self.path]
 
     def remove(self) -> None:
-        with self.busy:
-            if _live.get(self.path) is self:
-                with contextlib.suppress(OSError):  # must not hide the failure that led here
+        """Take the name away, unless it has become the destination's."""
+        if self.path in _live:
+            with self.busy, contextlib.suppress(OSError):  # must not hide what led here
+                try:
                     self._delete()
-                _live.pop(self.path, None)
+                finally:
+                    _live.pop(self.path, None)
+
+    def discard(self) -> None:
+        """Close and remove. Unlike `remove`, this is only for the writer's own thread."""
+        descriptor, self.descriptor = self.descriptor, None
+        if descriptor is not None:
+            with contextlib.suppress(OSError):
+                os.close(descriptor)
+        self.remove()
+
+    def _create(self) -> None:
+        self.descriptor = os.open(self.path, _NEW_FILE, 0o666)
 
     def _delete(self) -> None:
         os.unlink(self.path)
 
-    def _claim(self, path: str) -> bool:
-        self.path = path
-        # Listed before it exists, so that there is no moment at which an interrupt would miss it.
-        if _live.setdefault(path, self) is not self:
-            return False
-        is_claimed = False
-        try:
-            if not _stopped.is_set():
-                is_claimed = self._create() or (_remove_if_abandoned(path) and self._create())
-        finally:
-            if not is_claimed:
-                _live.pop(path, None)
-        return is_claimed
-
-    def _create(self) -> bool:
-        try:
-            self.descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
-        except FileExistsError:
-            return False
-        if _lock(self.descriptor, self.path):
-            return True
-        os.close(self.descriptor)
-        return False
+    def _write_again(self) -> None:
+        """Copy the content, whose name another writer has removed, to a new name."""
+        assert self.descriptor is not None
+        with open(self.descriptor, "rb") as nameless:
+            self.descriptor = None
+            with Uninterrupted([self]):
+                old_path, self.path = self.path, _new_path(self.destination)
+                _live[self.path] = self
+                del _live[old_path]
+                self._create()
+            assert self.descriptor is not None
+            copy_permissions(os.fstat(nameless.fileno()), self.descriptor)
+            nameless.seek(0)
+            with open(self.descriptor, "wb", closefd=False) as copy:
+                copy.writelines(iter(lambda: nameless.read(_COPY_SIZE), b""))
 
 
-def _stem(destination: str) -> str:
-    folder, name = os.path.split(destination)
-    return os.path.join(folder, f".tensortool-{zlib.crc32(os.fsencode(name)):08x}")
+class Uninterrupted:
+    """Runs a block wholly before `remove_all` gets to these temporaries, or not at all."""
+
+    def __init__(self, temporaries: Sequence[Temporary]) -> None:
+        self._temporaries = temporaries
+
+    def __enter__(self) -> None:
+        for temporary in self._temporaries:
+            temporary.busy.acquire()
+        if _stopped.is_set():
+            self.__exit__()
+            with renaming:
+                raise FileError("the job was interrupted")
+
+    def __exit__(self, *exception: object) -> None:
+        for temporary in self._temporaries:
+            temporary.busy.release()
 
 
 def remove_all() -> None:
@@ -88,37 +137,69 @@ def remove_all() -> None:
         temporary.remove()
 
 
-@contextlib.contextmanager
-def uninterrupted(temporaries: Iterable[Temporary]) -> Iterator[None]:
-    """Run a block wholly before `remove_all` gets to these temporaries, or not at all."""
-    with contextlib.ExitStack() as locks:
-        for temporary in temporaries:
-            locks.enter_context(temporary.busy)
-        if not _stopped.is_set():
-            yield
-            return
-    with renaming:
-        raise FileError("the job was interrupted")
+def remove_leftovers(destination: str) -> None:
+    """Remove the temporaries that other processes have made for this destination."""
+    folder, name = os.path.split(destination)
+    listed = _temporaries_in(folder)
+    if not listed:
+        return
+    stem = _stem(name)
+    ours = {os.path.basename(path) for path in list(_live)}
+    for entry in listed:
+        if entry.startswith(stem) and entry not in ours:
+            path = os.path.join(folder, entry)
+            with contextlib.suppress(OSError):  # it has gone, or is not ours to remove
+                if os.path.isdir(path):
+                    # In one step, so that its writer can never publish a part of it.
+                    os.rename(path, claimed := _new_path(destination))
+                    clear_store_folder(claimed, destination)
+                else:
+                    os.unlink(path)
 
 
-def _remove_if_abandoned(path: str) -> bool:
-    with contextlib.suppress(OSError):  # not ours to remove: the next slot will do
-        descriptor = os.open(path, os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK)
-        try:
-            if _lock(descriptor, path):
-                os.unlink(path)
-                return True
-        finally:
-            os.close(descriptor)
-    return False
+def clear_store_folder(folder: str, destination: str) -> None:
+    """Delete a store's temporary. The store that it displaced, and never replaced, goes back."""
+    import shutil
+
+    new, old = os.path.join(folder, "new"), os.path.join(folder, "old")
+    if os.path.exists(new):
+        if os.path.exists(old) and not os.path.lexists(destination):
+            os.rename(old, destination)
+        # Under another name, it gets no more files from writers that are still running.
+        os.rename(new, os.path.join(folder, "discarded"))
+    shutil.rmtree(folder, ignore_errors=True)
 
 
-def _lock(descriptor: int, path: str) -> bool:
-    """Take the lock, and tell whether `path` is now ours alone."""
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        return os.path.samestat(os.fstat(descriptor), os.lstat(path))
-    except (BlockingIOError, FileNotFoundError):
-        return False
-    except OSError:  # some cluster file systems have no locks
-        return True
+def copy_permissions(status: os.stat_result, descriptor: int) -> None:
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError):  # only root may give a file away
+            os.fchown(descriptor, status.st_uid, status.st_gid)
+        with contextlib.suppress(OSError):  # not every file system has modes
+            os.fchmod(descriptor, status.st_mode & 0o777)
+
+
+def _temporaries_in(folder: str) -> list[str]:
+    """List a folder, but so seldom that a job of many files still takes time in proportion."""
+    now = time.monotonic()
+    trusted_until, names = _listings.get(folder, (now, []))
+    if now < trusted_until:
+        return names
+    names, count = [], 0
+    with contextlib.suppress(OSError), os.scandir(folder or os.curdir) as entries:
+        for entry in entries:
+            count += 1
+            if entry.name.startswith(_PREFIX) and entry.name.endswith(_SUFFIX):
+                names.append(entry.name)
+    if len(_listings) >= _MOST_LISTINGS:
+        _listings.clear()
+    _listings[folder] = now + count * _SECONDS_PER_ENTRY, names
+    return names
+
+
+def _stem(name: str) -> str:
+    return f"{_PREFIX}{zlib.crc32(os.fsencode(name)):08x}-"
+
+
+def _new_path(destination: str) -> str:
+    folder, name = os.path.split(destination)
+    return os.path.join(folder, _stem(name) + os.urandom(8).hex() + _SUFFIX)
