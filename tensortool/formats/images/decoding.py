@@ -36,6 +36,8 @@ def _decode(picture: Picture, format: Format) -> Array:
     shape, dtype = picture.spec.shape, picture.spec.dtype
     with decoding_errors(format.name):
         pixels = picture.decode()
+        if pixels.shape == shape and pixels.dtype == dtype:
+            return pixels
         lengths = tuple([length for length in shape if length != 1])
         if pixels.squeeze().shape != lengths or pixels.dtype != dtype:
             raise ValueError(

@@ -12,6 +12,8 @@ from tensortool.errors import FormatError
 from tensortool.formats.images import palette
 from tensortool.formats.images.arranging import Arrangement, named_plane
 from tensortool.formats.images.picture import UINT8, UINT16, Abilities
+from tensortool.formats.images.tags import resolution_of
+from tensortool.formats.losses import fit_tags
 from tensortool.formats.options import WriteOptions
 
 # From pixels whose last axis holds all their channels to new ones.
@@ -34,7 +36,8 @@ class Fitting:
         options: WriteOptions,
         note: Note,
     ) -> None:
-        self.spec = spec._replace(shape=arrangement.forwards(spec.shape, 1), names=None)
+        arranged = spec.with_rulers_of(arrangement.axes)
+        self.spec = arranged._replace(shape=arrangement.forwards(spec.shape, 1), names=None)
         self.changes: list[Change] = []
         self.expands_palette = False
         self._can, self._options, self._note = abilities, options, note
@@ -53,6 +56,9 @@ class Fitting:
             self._drop_profile()
         options.note_idle_settings(self._name, abilities.settings, note)
         abilities.check(self.spec)
+        self.spec = fit_tags(self.spec, self._name, abilities.tags, note)
+        if "resolution" not in abilities.tags and resolution_of(self.spec):
+            note(f"{self._name} cannot hold the resolution, so it is dropped")
 
     def _change(self, change: Change, channels: int | None = None, **fields: Any) -> None:
         """Add a change, with what it does to the number of channels and to the rest of the spec."""

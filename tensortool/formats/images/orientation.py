@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tensortool.core.coordinates import Coordinates
 from tensortool.core.pipeline import Step
 from tensortool.core.resources import Note
 from tensortool.core.spec import Array, ArraySpec
@@ -48,7 +49,15 @@ class _Pack(Pointwise):
     def describe(self, spec: ArraySpec) -> ArraySpec:
         assert spec.names is not None
         before, after = spec.names[: self.row_axis], spec.names[self.row_axis + 2 :]
-        return spec._replace(names=(*before, "H", "W", *after))
+        spec = spec._replace(names=(*before, "H", "W", *after))
+        if spec.coordinates is None or not spec.coordinates.is_resolution:
+            return spec
+        # Dots per inch have no direction or origin to be turned.
+        down, across = spec.coordinates.rulers[self.row_axis : self.row_axis + 2]
+        assert down is not None
+        assert across is not None
+        dots = 1 / abs(across.spacing), 1 / abs(down.spacing)
+        return spec._replace(coordinates=Coordinates.of_resolution(spec.names or (), *dots))
 
     def apply(self, values: Array, note: Note) -> Array:
         # A strip of one channel at a time is five times as fast as a plain copy.

@@ -47,7 +47,7 @@ class ExpandPalette(Pixelwise):
         return cls(rank, channels(palette), palette)
 
     def describe(self, spec: ArraySpec) -> ArraySpec:
-        return spec._replace(
+        return spec.with_rulers_of([*range(len(spec.shape)), None])._replace(
             shape=(*spec.shape, self.channels),
             dtype=np.dtype(np.uint8),
             names=spec.names and (*spec.names, "C"),

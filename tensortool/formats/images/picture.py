@@ -13,7 +13,7 @@ from tensortool.core.spec import Array, ArraySpec, DType
 from tensortool.errors import FormatError
 from tensortool.formats.io.stream import Stream
 from tensortool.formats.options import ReadOptions
-from tensortool.formats.source import library_errors
+from tensortool.formats.source import LostPixelsError, library_errors
 
 UINT8 = np.dtype(np.uint8)
 UINT16 = np.dtype(np.uint16)
@@ -49,6 +49,7 @@ class Abilities(NamedTuple):
     palette: Literal["opaque", "one transparent", "any"] | None = None
     frames: Literal["pages", "animation"] | None = None
     icc_profile: bool = False
+    tags: tuple[str, ...] = ()  # of "resolution", and the colour tags and metadata in `losses`
     bits: Sequence[int] = ()  # the depths between 8 and 16 that it can record
     settings: tuple[str, ...] = ()  # which of quality and compression it takes
     max_side: int = 2**31 - 1
@@ -63,13 +64,19 @@ def encoding_errors(format_name: str, shape: Shape) -> AbstractContextManager[No
     return library_errors(f"cannot encode shape {shape} as {format_name.upper()}")
 
 
+def tolerate(damage: str, format_name: str, options: ReadOptions, note: Note) -> None:
+    """Refuse a picture that has lost pixels, unless the user asked for what is left of it."""
+    if not options.lenient:
+        raise LostPixelsError(damage)
+    note(f"a {format_name} file is damaged, and only a part of its pixels may be right")
+
+
 def picture_spec(
     frames: int, height: int, width: int, channels: int, dtype: DType = UINT8
 ) -> ArraySpec:
     """Describe an image, and name its axes. A lone frame or channel gets no axis."""
-    lengths = {"N": frames, "H": height, "W": width, "C": channels}
-    kept = {name: length for name, length in lengths.items() if length != 1 or name in "HW"}
-    return ArraySpec(tuple(kept.values()), dtype, tuple(kept))
+    kept = slice(frames == 1, 3 if channels == 1 else 4)
+    return ArraySpec((frames, height, width, channels)[kept], dtype, ("N", "H", "W", "C")[kept])
 
 
 def chosen_frames(count: int, frame: int | None) -> range:

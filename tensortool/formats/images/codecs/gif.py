@@ -1,12 +1,15 @@
 """GIF, still or animated. A frame of up to 256 colours is written exactly."""
 
 import io
+import re
+import struct
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from PIL import GifImagePlugin, Image
 
-from tensortool.core.resources import Note
+from tensortool.core.resources import Note, check_memory
 from tensortool.core.spec import Array, ArraySpec
 from tensortool.formats.images import palette, pillow
 from tensortool.formats.images.picture import Abilities, Encoded, Picture, picture_spec
@@ -15,10 +18,16 @@ from tensortool.formats.options import ReadOptions, WriteOptions
 
 ABILITIES = {
     "gif": Abilities(
-        channels=(1, 3, 4), palette="one transparent", frames="animation", max_side=65535
+        channels=(1, 3, 4),
+        palette="one transparent",
+        frames="animation",
+        tags=("text",),
+        max_side=65535,
     )
 }
 _TRAILER = b";"
+_BLOCK = re.compile(rb"[!,;]")  # an extension, a frame or the trailer
+_SCREEN, _FRAME = struct.Struct("<6xHHB2x"), struct.Struct("<4HB")
 _TICK = 10  # milliseconds
 _MAX_COUNT = 0xFFFF
 _CLEAR_AFTER = 2  # the disposal that keeps a frame from showing through the next
@@ -26,6 +35,9 @@ _CLEAR_AFTER = 2  # the disposal that keeps a frame from showing through the nex
 
 def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
     data = stream.read_rest(options.max_memory)
+    # Pillow makes room for a frame as soon as it meets one, whatever size the header declares.
+    areas = list(_canvas_areas(data))
+    check_memory("a frame", max(areas, default=0) * (4 if areas[1:] else 1), options.max_memory)
     image = GifImagePlugin.GifImageFile(io.BytesIO(data))
     if not data.rstrip(b"\0").endswith(_TRAILER):  # a cut inside a frame fails in decoding
         note("a GIF file does not end with its end marker, so later frames may be missing")
@@ -34,8 +46,32 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
     repeats = image.info.get("loop")
     plays = 1 if repeats is None else repeats and repeats + 1
     if image.n_frames > 1 and image.mode == "L":
-        return _grey_if_possible(pillow.open_picture(_InColor(io.BytesIO(data)), options, plays))
-    return pillow.open_picture(image, options, plays)
+        return _grey_if_possible(
+            pillow.open_picture(_InColor(io.BytesIO(data)), options, note, plays)
+        )
+    return pillow.open_picture(image, options, note, plays)
+
+
+def _canvas_areas(data: bytes) -> Iterator[int]:
+    """Yield, for each frame, the pixels of the least canvas that holds it and those before."""
+    width, height, flags = _SCREEN.unpack_from(data)
+    position = _SCREEN.size + _table_size(flags)
+    while (block := _BLOCK.search(data, position)) and block[0] != _TRAILER:
+        position = block.end()
+        if block[0] == b",":
+            if position + _FRAME.size > len(data):
+                return
+            left, top, frame_width, frame_height, flags = _FRAME.unpack_from(data, position)
+            width, height = max(width, left + frame_width), max(height, top + frame_height)
+            yield width * height
+            position += _FRAME.size + _table_size(flags)
+        position += 1  # the size of a code, or the kind of an extension
+        while position < len(data) and data[position]:
+            position += data[position] + 1
+
+
+def _table_size(flags: int) -> int:
+    return 6 << (flags & 7) if flags & 0x80 else 0
 
 
 class _InColor(GifImagePlugin.GifImageFile):
@@ -70,11 +106,17 @@ def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) ->
         if colors is not None and 0 in colors[3::4]:
             settings |= {"transparency": colors[3::4].index(0), "disposal": _CLEAR_AFTER}
         if not parts:
-            parts += GifImagePlugin.getheader(image, info=settings | _looping(spec))[0]
+            parts += GifImagePlugin.getheader(image, info=settings | _description(spec))[0]
         elif frame.shape[-1] > 1:
             settings["include_color_table"] = True
         parts += GifImagePlugin.getdata(image, **settings)
     return [b"".join([*parts, _TRAILER])]
+
+
+def _description(spec: ArraySpec) -> dict[str, Any]:
+    text = spec.metadata.text if spec.metadata else ()
+    comment = "\n".join(words if key == "Comment" else f"{key}: {words}" for key, words in text)
+    return {"comment": comment.encode(errors="surrogateescape"), **_looping(spec)}
 
 
 def _looping(spec: ArraySpec) -> dict[str, int]:

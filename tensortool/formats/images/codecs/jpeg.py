@@ -1,20 +1,23 @@
-"""JPEG. Pillow reads the headers; simplejpeg decodes, because it alone reports damaged data."""
+"""JPEG, through simplejpeg, which alone among the libraries reports damaged data."""
 
 import io
-import re
+import struct
 
 import numpy as np
 import simplejpeg  # type: ignore[import-untyped]
-from PIL import Image, JpegImagePlugin
 
 from tensortool.core.resources import Note
 from tensortool.core.spec import CMYK, Array, ArraySpec
-from tensortool.formats.images import pillow
+from tensortool.formats.images.codecs import jpeg_segments as jpeg
+from tensortool.formats.images.codecs.jpeg_tags import read_tags, with_tags
 from tensortool.formats.images.picture import (
+    UINT8,
+    UINT16,
     Abilities,
     Encoded,
     Picture,
     chosen_frames,
+    partial_bits,
     picture_spec,
     read_one_picture,
 )
@@ -32,6 +35,7 @@ ABILITIES = {
         channels=(1, 3),
         colors=(CMYK,),
         icc_profile=True,
+        tags=("resolution", "EXIF", "XMP", "text"),
         settings=("quality",),
         max_side=65500,
         check=_check_inks,
@@ -40,76 +44,67 @@ ABILITIES = {
 _COLOR_SPACES = {1: "GRAY", 3: "RGB", 4: "CMYK"}
 _DEFAULT_QUALITY = 95
 _FULL_CHROMA_QUALITY = 90  # from here up, colour is not subsampled
-_END_MARKER = b"\xff\xd9"
-_ICC_SEGMENT_SIZE = 65519
-_SLACK = 8  # bytes that some cameras leave after the last block
+_FRAME = struct.Struct(">BHHB")  # depth, height, width and channels
 
 
 def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
     data = read_one_picture(stream, b"\xff\xd9\xff\xd8\xff", options, note)
     if options.frame:
         data = _later_picture(data, options.frame)
-    image = JpegImagePlugin.JpegImageFile(io.BytesIO(data))
-    spec = picture_spec(1, image.height, image.width, image.layers)
-    color = CMYK if image.mode == "CMYK" else None
-    spec = spec._replace(color=color, icc_profile=image.info.get("icc_profile"))
-    orientation = pillow.orientation_in(image.info.get("exif"))
-    return Picture(spec, lambda: _decode(data, image, note), orientation)
+    header = jpeg.header(data)
+    frames = [content for marker, content in header if marker in jpeg.FRAMES]
+    if not frames:
+        raise ValueError("it lacks its header")
+    bits, height, width, channels = _FRAME.unpack_from(frames[0])
+    if channels not in _COLOR_SPACES or not 8 <= bits <= 16:
+        raise ValueError(f"it has {channels} channels of {bits} bits")
+    spec = picture_spec(1, height, width, channels, UINT8 if bits == 8 else UINT16)
+    if channels == 4 or bits > 8:
+        spec = spec._replace(color=CMYK if channels == 4 else None, bits=partial_bits(bits))
+    picture = Picture(spec, lambda: _decode(data, channels, options, note))
+    return read_tags(picture, header, data, options, note)
 
 
 def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) -> Encoded:
     pixels = np.ascontiguousarray(frames[0])
-    height, width, channels = pixels.shape
+    channels = pixels.shape[-1]
     quality = options.quality or _DEFAULT_QUALITY
     if spec.color == CMYK:
-        image = Image.frombytes("CMYK", (width, height), pixels.tobytes())
-        return pillow.save([image], "JPEG", quality=quality, icc_profile=spec.icc_profile)
+        return [with_tags(_encode_inks(pixels, quality), spec, note)]
     subsampling = "Gray" if channels == 1 else "444" if quality >= _FULL_CHROMA_QUALITY else "420"
     data = simplejpeg.encode_jpeg(pixels, quality, _COLOR_SPACES[channels], subsampling, False)
-    return [_with_profile(data, spec.icc_profile) if spec.icc_profile else data]
+    return [with_tags(data, spec, note)]
+
+
+def _encode_inks(pixels: Array, quality: int) -> bytes:
+    from PIL import Image
+
+    file = io.BytesIO()
+    Image.frombytes("CMYK", pixels.shape[1::-1], pixels.tobytes()).save(
+        file, "JPEG", quality=quality
+    )
+    return file.getvalue()
 
 
 def _later_picture(data: bytes, frame: int) -> bytes:
     """Return one of the further pictures of an MPO file."""
+    from PIL import JpegImagePlugin
+
     image = JpegImagePlugin.jpeg_factory(io.BytesIO(data))
     chosen_frames(getattr(image, "n_frames", 1), frame)
     image.seek(frame)
     return data[image.tile[0].offset :]
 
 
-def _decode(data: bytes, image: JpegImagePlugin.JpegImageFile, note: Note) -> Array:
+def _decode(data: bytes, channels: int, options: ReadOptions, note: Note) -> Array:
+    def decode_strictly(data: bytes) -> Array:
+        pixels: Array = simplejpeg.decode_jpeg(data, _COLOR_SPACES[channels], strict=True)
+        # Adobe's programs, and so all others, store ink inverted.
+        return np.invert(pixels, out=pixels) if channels == 4 else pixels
+
     try:
-        pixels: Array = simplejpeg.decode_jpeg(data, _COLOR_SPACES[image.layers], strict=True)
-    except ValueError as error:
-        if _loses_pixels(str(error), data):
-            raise
-        # Pillow takes odd sampling factors and sloppy headers, and still refuses a short file.
-        pixels = np.asarray(image)
-        if "extraneous" in str(error):
-            note("a JPEG file has stray bytes between its parts; they are skipped")
-        return pixels
-    # Adobe's programs, and so all others, store ink inverted.
-    return np.invert(pixels, out=pixels) if image.mode == "CMYK" else pixels
+        return decode_strictly(data)
+    except ValueError:
+        from tensortool.formats.images.codecs.jpeg_salvage import salvage
 
-
-def _loses_pixels(complaint: str, data: bytes) -> bool:
-    """Tell libjpeg's complaints about the picture from those about its wrapping."""
-    stray = re.search(r"(\d+) extraneous bytes before marker 0x(..)", complaint)
-    if stray is None:
-        return complaint.startswith(("Corrupt JPEG data", "Premature end", "Inconsistent progr"))
-    count, marker = int(stray[1]), int(stray[2], 16)
-    if marker == _END_MARKER[1]:  # padding repeats one byte; anything else is data left unread
-        return count > _SLACK and len(set(data[: data.rfind(_END_MARKER)][-count:])) > 1
-    return count > _SLACK and 0xD0 <= marker <= 0xD7  # a restart marker, inside the picture
-
-
-def _with_profile(data: bytes, profile: bytes) -> bytes:
-    """Insert an ICC profile, as numbered APP2 segments, after the opening JFIF segment."""
-    starts = range(0, len(profile), _ICC_SEGMENT_SIZE)
-    end_of_jfif = 4 + int.from_bytes(data[4:6])
-    parts = [data[:end_of_jfif]]
-    for number, start in enumerate(starts, 1):
-        content = b"ICC_PROFILE\0" + bytes([number, len(starts)])
-        content += profile[start : start + _ICC_SEGMENT_SIZE]
-        parts += [b"\xff\xe2", (len(content) + 2).to_bytes(2), content]
-    return b"".join([*parts, data[end_of_jfif:]])
+        return salvage(data, decode_strictly, options, note)

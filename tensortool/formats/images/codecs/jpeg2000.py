@@ -7,7 +7,8 @@ import imagecodecs
 import numpy as np
 
 from tensortool.core.resources import Note
-from tensortool.core.spec import CMYK, Array, ArraySpec
+from tensortool.core.spec import CMYK, Array, ArraySpec, Metadata
+from tensortool.formats.images import tags
 from tensortool.formats.images.picture import (
     Abilities,
     Encoded,
@@ -23,12 +24,20 @@ from tensortool.formats.options import ReadOptions, WriteOptions
 _CODESTREAM = Abilities(
     ("uint8", "uint16", "int8", "int16"), bits=range(9, 16), settings=("quality",)
 )
-ABILITIES = {"j2k": _CODESTREAM, "jp2": _CODESTREAM._replace(colors=(CMYK,), icc_profile=True)}
+ABILITIES = {
+    "j2k": _CODESTREAM,
+    "jp2": _CODESTREAM._replace(
+        colors=(CMYK,), icc_profile=True, tags=("resolution", "EXIF", "XMP")
+    ),
+}
 _CODESTREAM_START = b"\xff\x4f"
 _SIZE_SEGMENT = struct.Struct(">8x4I16xHB")  # far corner, near corner, components, first depth
 _NAMED_SPACE, _PROFILE = b"\1\0\0", b"\2\0\0"  # how a colr box begins
-_SPACES = {12: CMYK, 14: "CIELab"}
+_LAB = "CIELab"
+_SPACES = {12: CMYK, 14: _LAB}
 _EXIF_UUID = b"JpgTiffExif->JP2"
+_XMP_UUID = bytes.fromhex("be7acfcb97a942e89c71999491e3afac")
+_RESOLUTION = struct.Struct(">4H2b")  # dots per metre, down and across: ratios, then powers of ten
 _LOSSLESS = 100
 
 
@@ -46,16 +55,20 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
         channels, depth = boxes[b"pclr"][2:4]
     signed, bits = depth >= 0x80, (depth & 0x7F) + 1
     dtype = np.dtype(f"{'i' if signed else 'u'}{1 if bits <= 8 else 2 if bits <= 16 else 4}")
+    color, profile = _color(bytes(boxes.get(b"colr", b"")))
 
     def decode() -> Array:
-        pixels: Array = imagecodecs.jpeg2k_decode(data, planar=False)
+        # Some versions of imagecodecs convert Lab, unless they are shown only the codestream.
+        coded = bytes(boxes[b"jp2c"]) if color == _LAB else data
+        pixels: Array = imagecodecs.jpeg2k_decode(coded, planar=False)
         return scale_to_uint8(pixels, (1 << bits) - 1) if bits < 8 and not signed else pixels
 
     spec = picture_spec(1, bottom - upper, right - left, channels, dtype)
-    color, profile = _color(bytes(boxes.get(b"colr", b"")))
     used = None if signed else partial_bits(bits)
     spec = spec._replace(color=color, bits=used, icc_profile=profile)
-    return Picture(spec, decode, _orientation(top))
+    attached = {bytes(box[:16]): bytes(box[16:]) for kind, box in top if kind == b"uuid"}
+    metadata = Metadata(attached.get(_EXIF_UUID), attached.get(_XMP_UUID))
+    return tags.tagged(Picture(spec, decode), metadata, options, _resolution(boxes.get(b"res ")))
 
 
 def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) -> Encoded:
@@ -69,7 +82,7 @@ def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) ->
         bitspersample=spec.bits,
         reversible=is_lossless,
     )
-    return [_with_profile(data, spec.icc_profile) if spec.icc_profile else data]
+    return [_with_tags(data, spec) if options.format == "jp2" else data]
 
 
 def _boxes(data: memoryview) -> Iterator[tuple[bytes, memoryview]]:
@@ -93,18 +106,31 @@ def _color(colr: bytes) -> tuple[str | None, bytes | None]:
     return CMYK if profile[16:20] == b"CMYK" else None, profile
 
 
-def _with_profile(data: bytes | bytearray, profile: bytes) -> bytes:
+def _resolution(box: memoryview | None) -> tuple[float, float] | None:
+    kinds = dict(_boxes(box)) if box else {}
+    content = kinds.get(b"resd") or kinds.get(b"resc")  # for display, or as captured
+    if content is None or len(content) != _RESOLUTION.size:
+        return None
+    y, y_per, x, x_per, y_power, x_power = _RESOLUTION.unpack(content)
+    return tags.per_inch(x_per and x / x_per * 10**x_power, y_per and y / y_per * 10**y_power)
+
+
+def _resolution_box(dots_per_inch: tuple[float, float]) -> bytes:
+    # An inch is 254e-4 metres.
+    x, y = (tags.whole_dots(dots, 0xFFFF) for dots in dots_per_inch)
+    return _box(b"resc", _RESOLUTION.pack(y, 254, x, 254, 4, 4))
+
+
+def _with_tags(data: bytes | bytearray, spec: ArraySpec) -> bytes:
     boxes: dict[bytes, bytes | memoryview] = dict(_boxes(memoryview(data)))
-    header = dict(_boxes(memoryview(boxes[b"jp2h"])))
-    header[b"colr"] = memoryview(_PROFILE + profile)
+    header: dict[bytes, bytes | memoryview] = dict(_boxes(memoryview(boxes[b"jp2h"])))
+    if spec.icc_profile:
+        header[b"colr"] = _PROFILE + spec.icc_profile
+    if resolution := tags.resolution_of(spec):
+        header[b"res "] = _resolution_box(resolution)
     boxes[b"jp2h"] = b"".join(_box(kind, content) for kind, content in header.items())
-    return b"".join(_box(kind, content) for kind, content in boxes.items())
-
-
-def _orientation(boxes: list[tuple[bytes, memoryview]]) -> int:
-    for kind, content in boxes:
-        if kind == b"uuid" and content[: len(_EXIF_UUID)] == _EXIF_UUID:
-            from tensortool.formats.images.pillow import orientation_in
-
-            return orientation_in(bytes(content[len(_EXIF_UUID) :]))
-    return 1
+    block, xmp, _ = spec.metadata or Metadata()
+    attached = [
+        (b"uuid", uuid + tag) for uuid, tag in ((_EXIF_UUID, block), (_XMP_UUID, xmp)) if tag
+    ]
+    return b"".join(_box(kind, content) for kind, content in [*boxes.items(), *attached])

@@ -1,7 +1,5 @@
 """PNG and animated PNG, decoded by libpng, which keeps 16 bits where Pillow does not."""
 
-import contextlib
-import zlib
 from itertools import islice
 
 import imagecodecs
@@ -12,6 +10,7 @@ from tensortool.core.spec import Array
 from tensortool.formats.images import palette
 from tensortool.formats.images.codecs import png_chunks as png
 from tensortool.formats.images.codecs.png_frames import Frame, find_frames, play
+from tensortool.formats.images.codecs.png_tags import read_tags
 from tensortool.formats.images.codecs.png_writing import encode as encode
 from tensortool.formats.images.picture import (
     UINT8,
@@ -21,6 +20,7 @@ from tensortool.formats.images.picture import (
     chosen_frames,
     picture_spec,
     read_one_picture,
+    tolerate,
 )
 from tensortool.formats.io.stream import Stream
 from tensortool.formats.options import ReadOptions
@@ -31,32 +31,43 @@ ABILITIES = {
         palette="any",
         frames="animation",
         icc_profile=True,
+        tags=("resolution", "CICP", "gamma", "chromaticities", "EXIF", "XMP", "text"),
         settings=("compression",),
     )
 }
 _DEPTHS = {png.GREY: (1, 2, 4, 8, 16), png.INDEXED: (1, 2, 4, 8)}  # the other types: 8 and 16
-_TEXT_EXIF = b"Raw profile type exif\0"  # ImageMagick's way, from before the eXIf chunk
-_MAX_INFLATED = 1 << 26
 _MAX_SIDE = 1_000_000  # libpng's own limit, which imagecodecs does not lift
 
 
 def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
-    file = _File(read_one_picture(stream, b"IEND\xaeB`\x82" + png.SIGNATURE, options, note))
+    data = read_one_picture(stream, b"IEND\xaeB`\x82" + png.SIGNATURE, options, note)
+    file = _File(data, options, note)
     chosen = chosen_frames(len(file.frames) or 1, options.frame)
     spec = picture_spec(len(chosen), file.height, file.width, file.channels, file.dtype)
-    spec = spec._replace(palette=file.palette, icc_profile=file.icc_profile(note))
+    if file.palette is not None:
+        spec = spec._replace(palette=file.palette)
     if len(chosen) > 1:
         durations = tuple(frame.duration for frame in file.frames)
         spec = spec._replace(durations=durations, plays=file.plays)
-    return Picture(spec, lambda: file.decode(chosen), file.orientation())
+    picture = Picture(spec, lambda: file.decode(chosen))
+    return read_tags(picture, file.chunks, options, note) if file.has_tags else picture
 
 
 class _File:
-    def __init__(self, data: bytes) -> None:
-        self._data = data
-        self._chunks = list(png.split(data))
-        self._named = dict(self._chunks)
-        if b"IDAT" not in self._named or self._chunks[0][0] != b"IHDR":
+    def __init__(self, data: bytes, options: ReadOptions, note: Note) -> None:
+        self._data, self._options, self._note = data, options, note
+        self.chunks, damaged, self._has_end = png.split(data)
+        self._named = dict(self.chunks)
+        self.has_tags = not png.PIXEL_KINDS.issuperset(self._named)
+        if not (self._has_end or b"IDAT" in self._named):
+            raise ValueError("it is truncated")
+        for kind in damaged:
+            name = ascii(kind)[1:]
+            if kind in png.PIXEL_KINDS:
+                self._tolerate(f"its {name} chunk fails its checksum")
+            else:
+                note(f"the {name} chunk of a PNG file fails its checksum, so it is dropped")
+        if b"IDAT" not in self._named or self.chunks[0][0] != b"IHDR":
             raise ValueError("it lacks its header or its pixels")
         self._header = png.HEADER.unpack(self._named[b"IHDR"])
         self.width, self.height, self._depth, color_type = self._header[:4]
@@ -78,11 +89,21 @@ class _File:
     def decode(self, chosen: range) -> Array:
         if max(self.width, self.height) > _MAX_SIDE:
             raise ValueError(f"libpng reads at most {_MAX_SIDE} pixels a side")
-        if not self.frames and self.palette is None:
-            return imagecodecs.png_decode(self._data)
-        if not self.frames:
-            data = [content for kind, content in self._chunks if kind == b"IDAT"]
-            return self._decode_part(self.width, self.height, data)
+        pixels = self._decode_frames(chosen) if self.frames else self._decode_still()
+        if not (self._has_end or self._options.lenient):
+            self._note("a PNG file lacks its end marker, but all its pixels are there")
+        return pixels
+
+    def _decode_still(self) -> Array:
+        if self.palette is None:
+            try:
+                return imagecodecs.png_decode(self._data)
+            except imagecodecs.PngError:
+                pass  # the fault may lie in a chunk that the pixels do not need
+        data = [content for kind, content in self.chunks if kind == b"IDAT"]
+        return self._decode_part(self.width, self.height, data)
+
+    def _decode_frames(self, chosen: range) -> Array:
         canvas = np.zeros((self.height, self.width, self.channels), self.dtype)
         shown = play(self.frames, canvas, lambda f: self._decode_part(f.width, f.height, f.data))
         stack = np.empty((len(chosen), *canvas.shape), self.dtype)
@@ -98,57 +119,28 @@ class _File:
         as_indices = self.palette is not None
         color_type = png.GREY if as_indices else self._header[3]
         header = png.HEADER.pack(width, height, self._depth, color_type, *self._header[4:])
-        colors = [c for c in self._chunks if c[0] in (b"PLTE", b"tRNS") and not as_indices]
+        colors = [c for c in self.chunks if c[0] in (b"PLTE", b"tRNS") and not as_indices]
         file = png.join([(b"IHDR", header), *colors, *((b"IDAT", part) for part in data)])
-        pixels: Array = imagecodecs.png_decode(file)
+        pixels = np.zeros(picture_spec(1, height, width, self.channels).shape, self.dtype)
+        try:
+            imagecodecs.png_decode(file, out=pixels)
+        except imagecodecs.PngError as error:
+            self._tolerate(str(error) if self._has_end else "it is truncated")
         return pixels >> (8 - self._depth) if as_indices else pixels
 
-    def icc_profile(self, note: Note) -> bytes | None:
-        if b"iCCP" not in self._named:
-            return None
-        profile = _inflate_after_keyword(self._named[b"iCCP"])
-        if not profile:
-            note("the ICC profile of a PNG file is damaged, so it is dropped")
-        return profile or None
-
-    def orientation(self) -> int:
-        exif = bytes(self._named.get(b"eXIf", b"")) or self._text_exif()
-        if not exif:
-            return 1
-        from tensortool.formats.images.pillow import orientation_in
-
-        return orientation_in(exif)
-
-    def _text_exif(self) -> bytes:
-        for kind, content in self._chunks:
-            if kind in (b"tEXt", b"zTXt") and content[: len(_TEXT_EXIF)] == _TEXT_EXIF:
-                plain = kind == b"tEXt"
-                text = (
-                    bytes(content[len(_TEXT_EXIF) :]) if plain else _inflate_after_keyword(content)
-                )
-                with contextlib.suppress(ValueError):  # damaged EXIF counts as upright
-                    return bytes.fromhex(b"".join(text.split()[2:]).decode())
-        return b""
+    def _tolerate(self, damage: str) -> None:
+        tolerate(damage, "PNG", self._options, self._note)
 
     def _animation(self) -> tuple[list[Frame], int]:
         if b"acTL" not in self._named:
             return [], 0
-        frames = find_frames(self._chunks)
+        frames = find_frames(self.chunks)
         declared, plays = png.ANIMATION.unpack(self._named[b"acTL"])
         if declared != len(frames):
-            raise ValueError(f"it declares {declared} frames, but holds {len(frames)}")
+            self._tolerate(f"it declares {declared} frames, but holds {len(frames)}")
         return frames, plays
 
     def _frames_keep_indices(self) -> bool:
         """Tell whether frames only overwrite each other. Clearing and blending make new colours."""
         has_alpha = b"tRNS" in self._named
         return not any(frame.disposal or (frame.blends and has_alpha) for frame in self.frames)
-
-
-def _inflate_after_keyword(content: memoryview) -> bytes:
-    """Return what a chunk holds compressed, or nothing if that is damaged."""
-    compressed = bytes(content).partition(b"\0")[2][1:]
-    inflater = zlib.decompressobj()
-    with contextlib.suppress(zlib.error):
-        inflated = inflater.decompress(compressed, _MAX_INFLATED)
-    return inflated if inflater.eof else b""

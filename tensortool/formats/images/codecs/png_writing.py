@@ -1,7 +1,6 @@
 """Write PNG with libdeflate, which takes under half of libpng's time for the same size."""
 
 import itertools
-import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +11,7 @@ from tensortool.core.resources import Note
 from tensortool.core.spec import Array, ArraySpec
 from tensortool.formats.images import palette
 from tensortool.formats.images.codecs import png_chunks as png
+from tensortool.formats.images.codecs.png_tags import tag_chunks
 from tensortool.formats.images.picture import Encoded
 from tensortool.formats.options import WriteOptions
 
@@ -33,8 +33,8 @@ def _description(frames: Array, spec: ArraySpec) -> _Chunks:
     count, height, width, channels = frames.shape
     color_type = _COLOR_TYPES[channels] if spec.palette is None else png.INDEXED
     yield b"IHDR", png.HEADER.pack(width, height, 8 * frames.itemsize, color_type, 0, 0, 0)
-    if spec.icc_profile:
-        yield b"iCCP", b"ICC profile\0\0" + zlib.compress(spec.icc_profile)
+    if spec.icc_profile or spec.color_tags or spec.coordinates or spec.metadata:
+        yield from tag_chunks(spec)
     if spec.palette is not None:
         entries = palette.entries(spec.palette, int(frames.max()) + 1)
         yield b"PLTE", entries[:, :3].tobytes()

@@ -12,7 +12,7 @@ import re
 import netpbmfile
 import numpy as np
 
-from tensortool.core.resources import Note
+from tensortool.core.resources import Note, check_memory
 from tensortool.core.spec import Array, ArraySpec
 from tensortool.errors import FormatError
 from tensortool.formats.images.picture import (
@@ -24,6 +24,7 @@ from tensortool.formats.images.picture import (
     partial_bits,
     picture_spec,
     scale_to_uint8,
+    tolerate,
 )
 from tensortool.formats.io.stream import Stream
 from tensortool.formats.options import ReadOptions, WriteOptions
@@ -47,7 +48,7 @@ _BITMAP_KINDS = ("P1", "P4")
 class _Frame:
     """One header and its samples. Several may follow each other."""
 
-    def __init__(self, data: bytes, position: int) -> None:
+    def __init__(self, data: bytes, position: int, options: ReadOptions, note: Note) -> None:
         opening = _OPENING.match(data, position)
         if opening is None:
             raise ValueError("it has data that its header does not account for")
@@ -64,7 +65,9 @@ class _Frame:
         start = numbers - len(magic) + _header_length(file)
         self.end = len(data) if self._kind in _TEXT_KINDS else start + self._binary_size()
         if self.end > len(data):
-            raise ValueError("it is truncated")
+            tolerate("it is truncated", "PNM", options, note)
+            check_memory("the picture", self.end, options.max_memory)
+            data = data.ljust(self.end, b"\0")
         if data[start - 1 : start + 1] == b"\r\n" and self.end + 1 == len(data):
             start, self.end = start + 1, self.end + 1  # a header with Windows line ends
         self._samples = memoryview(data)[start : self.end]
@@ -107,9 +110,9 @@ def _header_length(file: netpbmfile.NetpbmFile) -> int:
 
 def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
     data = stream.read_rest(options.max_memory)
-    found = [_Frame(data, 0)]
+    found = [_Frame(data, 0, options, note)]
     while not _BLANK.match(data, found[-1].end):
-        found.append(_Frame(data, found[-1].end))
+        found.append(_Frame(data, found[-1].end, options, note))
     frames = [found[number] for number in chosen_frames(len(found), options.frame)]
     first = frames[0]
     if any((frame.shape, frame.maximum) != (first.shape, first.maximum) for frame in frames):

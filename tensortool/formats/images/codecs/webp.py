@@ -16,6 +16,7 @@ ABILITIES = {
         channels=(3, 4),
         frames="animation",
         icc_profile=True,
+        tags=("EXIF", "XMP"),
         settings=("quality", "compression"),
         max_side=16383,
     )
@@ -25,7 +26,7 @@ _FAST_LEVEL = 1
 
 def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
     image = WebPImagePlugin.WebPImageFile(io.BytesIO(stream.read_rest(options.max_memory)))
-    return pillow.open_picture(image, options, plays=image.info["loop"])
+    return pillow.open_picture(image, options, note, plays=image.info["loop"])
 
 
 def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) -> Encoded:
@@ -41,6 +42,7 @@ def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) ->
         icc_profile=spec.icc_profile,
         duration=pillow.whole_durations(spec),
         loop=spec.plays,
+        **pillow.metadata_settings(spec),
         **settings,
     )
     if len(frames) > 1:

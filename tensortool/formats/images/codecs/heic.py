@@ -1,0 +1,49 @@
+"""HEIC photographs, through libheif. They are only read: the encoders are patented or GPL."""
+
+import numpy as np
+import pi_heif
+
+from tensortool.core.resources import Note
+from tensortool.core.spec import PREMULTIPLIED, Array, Metadata
+from tensortool.formats.images import tags
+from tensortool.formats.images.picture import (
+    UINT8,
+    UINT16,
+    Picture,
+    chosen_frames,
+    partial_bits,
+    picture_spec,
+)
+from tensortool.formats.io.stream import Stream
+from tensortool.formats.options import ReadOptions
+
+
+def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
+    data = stream.read_rest(options.max_memory)
+    file = pi_heif.open_heif(data, convert_hdr_to_8bit=False, hdr_to_16bit=False)
+    chosen_frames(len(file), options.frame)
+    image = file[file.primary_index if options.frame is None else options.frame]
+    info, (width, height), bands = image.info, image.size, image.mode.partition(";")[0]
+    bits, nclx = info["bit_depth"], info.get("nclx_profile")
+    spec = picture_spec(1, height, width, len(bands), UINT16 if bits > 8 else UINT8)._replace(
+        bits=partial_bits(bits),
+        color=PREMULTIPLIED if bands.endswith("a") else None,
+        icc_profile=info.get("icc_profile"),
+        color_tags=nclx
+        and tags.cicp_tags(nclx["color_primaries"], nclx["transfer_characteristics"]),
+    )
+    attachments = {
+        tags.GAIN_MAP: tags.has_brand(data, b"tmap") or any("gainmap" in k for k in info["aux"]),
+        "a depth map": info["depth_images"],
+        tags.OTHER_PICTURES: len(file) > 1 and options.frame is None,
+    }
+    spec = tags.leaving_out(spec, *(part for part, is_there in attachments.items() if is_there))
+    if options.ignore_orientation:
+        note("--ignore-orientation has no effect on HEIC, whose decoder turns the picture")
+
+    def decode() -> Array:
+        return np.asarray(image)
+
+    picture = tags.tagged(Picture(spec, decode), Metadata(info["exif"], info.get("xmp")), options)
+    # libheif applies the container's rotation, which the EXIF only repeats.
+    return picture._replace(orientation=1)

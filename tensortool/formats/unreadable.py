@@ -1,0 +1,60 @@
+"""Formats that tensortool knows of and cannot read, so that a message can name them."""
+
+import re
+from collections import Counter
+from typing import NamedTuple
+
+
+class Kind(NamedTuple):
+    name: str
+    suffixes: str
+    magic: bytes | None = None
+
+
+KINDS = (
+    Kind("JPEG XL", ".jxl", rb"\xff\x0a|\0\0\0\x0cJXL "),
+    Kind("JPEG XR", ".jxr .wdp", rb"II\xbc"),
+    Kind(
+        "camera raw",
+        ".dng .cr2 .cr3 .crw .nef .arw .orf .raf .rw2 .pef .srw",
+        rb"....ftypcrx |FUJIFILM|II(?:R[OS]|U\0)|II\x1a\0\0\0HEAP",
+    ),
+    Kind("video", ".mp4 .mov .m4v .mkv .webm .avi", rb"....ftyp|\x1aE\xdf\xa3|RIFF....AVI "),
+    Kind("Photoshop", ".psd .psb", rb"8BPS"),
+    Kind("GIMP", ".xcf", rb"gimp xcf"),
+    Kind("Radiance HDR", ".hdr", rb"#\?(?:RADIANCE|RGBE)"),
+    Kind("QOI", ".qoi", rb"qoif"),
+    Kind("DDS", ".dds", rb"DDS "),
+    Kind("PAM", ".pam", rb"P7\s"),
+    Kind("Targa", ".tga"),
+    Kind("icon", ".ico .icns", rb"\0\0\1\0[^\0]\0|icns"),
+    Kind("SVG", ".svg", rb"(?:<\?xml.*)?<svg"),
+    Kind("PDF", ".pdf", rb"%PDF"),
+    Kind("DICOM", ".dcm", rb".{128}DICM"),
+    Kind("NRRD", ".nrrd", rb"NRRD000"),
+    Kind("FITS", ".fits .fit", rb"SIMPLE  ="),
+    Kind("MATLAB", ".mat", rb"MATLAB "),
+    Kind("HDF5", ".h5 .hdf5", rb"\x89HDF"),
+    Kind("NetCDF", ".nc", rb"CDF[\1\2\5]"),
+    Kind("pickle", ".pkl .pickle .pt .pth", rb"\x80[\2-\5]"),
+    Kind("compressed", ".gz .bz2 .xz .zst", rb"\x1f\x8b|BZh|\xfd7zXZ|\x28\xb5\x2f\xfd"),
+)
+_MOST_LISTED = 8
+
+
+def kind_of_content(start: bytes) -> str | None:
+    found = (kind for kind in KINDS if kind.magic and re.match(kind.magic, start, re.DOTALL))
+    return next((kind.name for kind in found), None)
+
+
+def describe_kinds(suffixes: Counter[str]) -> str:
+    """Spell a count of files by suffix, as in `2 JPEG XL, 40 .txt`. Known kinds come first."""
+    names = {suffix: kind.name for kind in KINDS for suffix in kind.suffixes.split()}
+    counts: Counter[str] = Counter()
+    for suffix, count in suffixes.items():
+        counts[names.get(suffix.lower(), suffix.lower() or "with no suffix")] += count
+    ranked = sorted(counts, key=lambda name: (name not in names.values(), -counts[name]))
+    parts = [f"{counts[name]:,} {name}" for name in ranked[:_MOST_LISTED]]
+    if others := sum(counts[name] for name in ranked[_MOST_LISTED:]):
+        parts.append(f"{others:,} others")
+    return ", ".join(parts)
