@@ -5,6 +5,7 @@ import os
 import sys
 
 from tensortool.formats.io import interrupts
+from tensortool.formats.io.standard import prepare_standard_streams
 
 
 def main() -> None:
@@ -13,6 +14,7 @@ def main() -> None:
     # Imports make many objects and no garbage. Looking for some would take a tenth of a command.
     gc.set_threshold(100_000)
     interrupts.exit_on_signals()
+    prepare_standard_streams()
 
     from tensortool.cli.main import program
 

@@ -4,6 +4,7 @@ import fnmatch
 import itertools
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -40,6 +41,8 @@ class Selection:
         self.unreadable: list[tuple[str, FileError]] = []
         self.ignored_files = 0
         self.ignored_folders = 0
+        # Of the files that were passed over only because no format has their suffix.
+        self.unknown_suffixes: Counter[str] = Counter()
         # Whether a recursive walk would have gone further.
         self.stopped_at_folders = False
         self._filters = filters
@@ -117,6 +120,8 @@ class Selection:
                 self._add_file(entry.path, name, format.is_recent)
             else:
                 self.ignored_files += 1
+                if kind == "file" and not (is_hidden or _matches(name, filters.exclude)):
+                    self.unknown_suffixes[os.path.splitext(entry.name)[1]] += 1
         return folders
 
 

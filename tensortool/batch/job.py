@@ -18,6 +18,8 @@ class Job(NamedTuple):
     write: WriteOptions
     # The outputs are named after the inputs, in folders that are made as needed.
     mirrors: bool
+    # Whether an output may be its own input.
+    may_replace: bool = False
 
 
 class Files(NamedTuple):

@@ -133,7 +133,7 @@ class Paths(NamedTuple):
         if not self.mirrors:
             return lambda name: output
         if self.format is None:
-            return functools.partial(os.path.join, output)
+            return functools.partial(_mirror, output)
         return functools.partial(_place, output, "." + self.format.lower().lstrip("."))
 
     def _index_place(self) -> Callable[[str], str | None]:
@@ -163,6 +163,14 @@ def _files_by_stem(folder: str) -> dict[str, list[str]]:
     for file in filter(format_of_suffix, os.listdir(folder) if os.path.isdir(folder) else ()):
         files.setdefault(os.path.splitext(file)[0], []).append(file)
     return files
+
+
+def _mirror(folder: str, name: str) -> str:
+    """Keep an input's name, unless its format is one that is never written."""
+    format = format_of_suffix(name)
+    if format and format.written_as:
+        return _place(folder, "." + format.written_as, name)
+    return os.path.join(folder, name)
 
 
 def _place(folder: str, suffix: str, name: str) -> str:

@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 
+from tensortool.batch.claiming import is_same_file
 from tensortool.batch.job import Files, Job
 from tensortool.batch.naming import make_folder
 from tensortool.core.pipeline import Input
@@ -22,10 +23,15 @@ class OpenFiles(contextlib.ExitStack):
         self.job, self.files, self._note = job, files, note
         self._inputs: dict[str, Iterator[Input]] = {}
         self._outputs: dict[str, Output] = {}
+        # Then the output is all that is left, so it keeps the metadata and is synced.
+        self._replaces_input = job.may_replace and is_same_file(files.output, files.input)
 
     def inputs(self, path: str) -> Iterator[Input]:
         if path not in self._inputs:
-            self._inputs[path] = self.enter_context(open_input(path, self.job.read, self._note))
+            options = self.job.read
+            if self._replaces_input:
+                options = options._replace(keep_metadata=True)
+            self._inputs[path] = self.enter_context(open_input(path, options, self._note))
         return self._inputs[path]
 
     def output(self, path: str, format: Format | None) -> Output:
@@ -50,4 +56,5 @@ class OpenFiles(contextlib.ExitStack):
         files, outputs = self.files, self._outputs
         if files.peaks:
             outputs[files.peaks].commit()
-        outputs[files.output].commit(outputs[files.indices_out] if files.indices_out else None)
+        indices = outputs[files.indices_out] if files.indices_out else None
+        outputs[files.output].commit(indices, sync=self._replaces_input)

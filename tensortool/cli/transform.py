@@ -39,12 +39,13 @@ def run_transform(operator: Operator, options: Options) -> None:
         collect(ReadOptions, options, keeps_labels=operator.keeps_labels),
         collect(WriteOptions, options, layout=options["output_layout"]),
         paths.mirrors,
+        options["overwrite"],
     )
     if job.write.colormap is not None:
         from tensortool.ops.shading import colors
 
         colors(job.write.colormap)  # A name that does not exist fails the job, not each file.
-    selection = _select(paths, options)
+    selection = _select(paths, options, reporter)
     files, logs = paths.files(selection.ranked()), filter(None, [paths.report])
     planned = plan_outputs(files, collect(Replacing, options), job.mirrors, logs)
     for text in planned.notes:
@@ -81,7 +82,7 @@ def _check_streams(paths: Paths, options: Options) -> None:
         )
 
 
-def _select(paths: Paths, options: Options) -> Selection:
+def _select(paths: Paths, options: Options, reporter: Reporter) -> Selection:
     others = (paths.output, paths.indices_out, paths.indices_in, paths.size_from)
     selection = Selection(collect(Filters, options), filter(None, others))
     if not paths.mirrors:
@@ -94,6 +95,11 @@ def _select(paths: Paths, options: Options) -> Selection:
         selection.add_named(path)
     if paths.files_from:
         selection.add_listed(read_list(paths.files_from, options["null"]))
+    if selection.unknown_suffixes:
+        from tensortool.formats.unreadable import describe_kinds
+
+        kinds = describe_kinds(selection.unknown_suffixes)
+        reporter.note(f"files of kinds that tensortool does not read are left out: {kinds}")
     if paths.inputs and not (selection.inputs or selection.unreadable):
         raise FileError(
             f"found nothing to transform in {', '.join(paths.inputs[:3])}" + _ignored(selection),

@@ -36,6 +36,8 @@ def load(
     slice: Mapping[Any, int | builtins.slice] | None = None,
     palette: PaletteChoice | None = None,
     ignore_orientation: bool = False,
+    lenient: bool = False,
+    keep_metadata: bool = False,
     max_memory: int = DEFAULT_MAX_MEMORY,
 ) -> Named:
     """Read an array or an image of any format, as the commands do. Their notes are warnings.
@@ -48,6 +50,8 @@ def load(
         slice: The part to read: an index or a slice for any axes, by name or number.
         palette: "expand" gives a palette image's colours instead of its indices.
         ignore_orientation: Do not apply the EXIF orientation.
+        lenient: Take what can be decoded of a damaged picture.
+        keep_metadata: Read a picture's EXIF, XMP and text too, for `save` to write.
         max_memory: The most bytes to hold. A larger array is refused before it is read.
     """
     _check_palette(palette)
@@ -59,6 +63,8 @@ def load(
         palette=palette,
         keeps_labels=True,
         ignore_orientation=ignore_orientation,
+        lenient=lenient,
+        keep_metadata=keep_metadata,
         max_memory=max_memory,
     )
     notes: list[str] = []

@@ -19,6 +19,7 @@ from tensortool.core.resources import Note
 from tensortool.errors import FormatError, OptionError
 from tensortool.formats.io.output import Output
 from tensortool.formats.io.stream import Stream
+from tensortool.formats.losses import note_array_losses
 from tensortool.formats.options import STANDARD_STREAM, ReadOptions, WriteOptions
 
 if TYPE_CHECKING:
@@ -42,6 +43,8 @@ class Format(NamedTuple):
     extra: str | None = None
     # Whether release 1.0.0 passed it over in directories, whose jobs it must then never fail.
     is_recent: bool = False
+    # For a format that is only read: the one that its files become in a mirrored tree.
+    written_as: str | None = None
 
     @property
     def is_image(self) -> bool:
@@ -55,7 +58,7 @@ class Format(NamedTuple):
             if self.extra is None:
                 raise
             raise FormatError(
-                f"the {self.name} format needs a library that cannot be imported: {error}",
+                f"the {self.name.upper()} format needs a library that cannot be imported: {error}",
                 hint=f"run pip install '.[{self.extra}]' in tensortool's source folder",
             ) from error
 
@@ -77,6 +80,7 @@ class Format(NamedTuple):
             encoding = _module("images.encoding")
             return cast("Sink", encoding.create_sink(self, output, spec, options, note))
         options.note_idle_settings(self.name, self.load().SETTINGS, note)
+        note_array_losses(spec, self.name.upper(), note)
         return self.create_exact(output, spec, options, note)
 
     def channel_axis(self, spec: ArraySpec, note: Note) -> int | None:
@@ -98,7 +102,7 @@ class Format(NamedTuple):
         return cast("Sink", create(output, spec, options, note))
 
 
-MAGIC_LENGTH = 32
+MAGIC_LENGTH = 132
 FORMATS = (
     Format("npy", (".npy",), rb"\x93NUMPY", "arrays.npy", holds_index_maps=True),
     Format("npz", (".npz",), rb"PK\x03\x04|PK\x05\x06", "arrays.npz", holds_index_maps=True),
@@ -114,7 +118,7 @@ FORMATS = (
         holds_index_maps=True,
     ),
     Format("webp", (".webp",), rb"RIFF....WEBP", "images.codecs.webp"),
-    Format("avif", (".avif", ".avifs"), rb"....ftyp(....)*avi[fs]", "images.codecs.avif"),
+    Format("avif", (".avif", ".avifs"), rb"....ftyp(....){0,8}avi[fs]", "images.codecs.avif"),
     Format("bmp", (".bmp",), rb"BM.{12}[\x0c-\x7c]\0\0\0", "images.codecs.bmp"),
     Format("gif", (".gif",), rb"GIF8[79]a", "images.codecs.gif"),
     Format("pnm", (".pnm",), rb"P[1-6][\s#]", "images.codecs.pnm"),
@@ -124,6 +128,16 @@ FORMATS = (
     Format("pfm", (".pfm",), rb"P[Ff]\s", "images.codecs.pnm"),
     Format("jp2", (".jp2", ".jpf", ".jpx"), rb"\0\0\0\x0cjP  \r\n\x87\n", "images.codecs.jpeg2000"),
     Format("j2k", (".j2k", ".j2c"), rb"\xff\x4f\xff\x51", "images.codecs.jpeg2000"),
+    Format(
+        "heic",
+        (".heic", ".heif", ".hif"),
+        rb"....ftyp(....){0,8}(hei[cxms]|hev[cx])",
+        "images.codecs.heic",
+        extra="heic",
+        is_recent=True,
+        written_as="png",
+    ),
+    Format("exr", (".exr",), rb"v/1\x01", "images.codecs.exr", extra="exr", is_recent=True),
     Format(
         "zarr",
         (".zarr",),
@@ -137,7 +151,7 @@ FORMATS = (
 )
 NPY = FORMATS[0]
 BY_SUFFIX = {suffix: format for format in FORMATS for suffix in format.suffixes}
-FORMAT_NAMES = tuple(format.name for format in FORMATS)
+FORMAT_NAMES = tuple(format.name for format in FORMATS if not format.written_as)
 
 
 def format_of_content(start: bytes) -> Format:
@@ -147,9 +161,14 @@ def format_of_content(start: bytes) -> Format:
             return format
     if not start:
         raise FormatError("it is empty")
+    from tensortool.formats.unreadable import kind_of_content
+
+    hint = f"the formats are {', '.join(format.name for format in FORMATS)}"
+    if kind := kind_of_content(start):
+        raise FormatError(f"its format is {kind}, which tensortool does not read", hint)
     raise FormatError(
         f"it is neither an array nor an image in a known format: it starts with {start[:16]!r}",
-        hint=f"the formats are {', '.join(FORMAT_NAMES)}",
+        hint,
     )
 
 
@@ -189,6 +208,16 @@ def format_of_suffix(path: str) -> Format | None:
 
 def output_format(path: str, requested: str | None = None, fallback: str | None = None) -> Format:
     """Choose what to write: `--format`, else by the suffix, else `fallback` or `.npy`."""
+    format = _chosen_format(path, requested, fallback)
+    if format.written_as:
+        raise OptionError(
+            f"{format.name.upper()} is read, but not written",
+            hint=f"write .{format.written_as}, .jpg or .avif",
+        )
+    return format
+
+
+def _chosen_format(path: str, requested: str | None, fallback: str | None) -> Format:
     if requested is not None:
         return format_named(requested)
     if path == STANDARD_STREAM:
@@ -196,7 +225,7 @@ def output_format(path: str, requested: str | None = None, fallback: str | None 
     if format := format_of_suffix(path):
         return format
     if fallback is not None:
-        return format_named(fallback)
+        return format_named(format_named(fallback).written_as or fallback)
     if _suffix(path):
         raise OptionError(
             f"the suffix of {path!r} names no format",

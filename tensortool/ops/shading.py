@@ -54,6 +54,7 @@ class Colormap(Normalize):
                 names=spec.names and (*(None if name == "C" else name for name in spec.names), "C"),
                 color=None,
                 icc_profile=None,
+                color_tags=None,
             )
         )
 

@@ -68,6 +68,7 @@ reading = stack(
         "kept where values are only copied.",
     ),
     _read("--ignore-orientation", is_flag=True, help="Do not apply the EXIF orientation."),
+    _read("--lenient", is_flag=True, help="Take what can be decoded of a damaged picture."),
     _read(
         "--max-memory",
         type=parameters.memory,
@@ -124,6 +125,7 @@ writing = stack(
         metavar="N",
         help="Of a lossless format, from 0 (fast) to 9 (small).",
     ),
+    _write("--keep-metadata", is_flag=True, help="Carry a picture's EXIF, XMP and text."),
     _write("--plain", is_flag=True, help="Send no axis names through a pipe."),
     _write("--overwrite", is_flag=True, help="Allow replacing an input, or files in a directory."),
 )
