@@ -55,7 +55,7 @@ def _only(record: Tags, kinds: tuple[str, ...], held: Container[str]) -> Tags | 
 def _unusual(tags: ColorTags | None) -> list[str]:
     if tags is None:
         return []
-    given = tags.cicp, tags.gamma and (tags.gamma,), tags.chromaticities
+    given = tags.cicp, (tags.gamma,) if tags.gamma else None, tags.chromaticities
     return [
         kind
         for kind, numbers, usual in zip(COLOR_TAGS, given, _SRGB, strict=True)

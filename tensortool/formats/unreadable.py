@@ -27,7 +27,7 @@ KINDS = (
     Kind("DDS", ".dds", rb"DDS "),
     Kind("PAM", ".pam", rb"P7\s"),
     Kind("Targa", ".tga"),
-    Kind("icon", ".ico .icns", rb"\0\0\1\0[^\0]\0|icns"),
+    Kind("icon", ".ico .icns", rb"\0\0\x01\0[^\0]\0|icns"),
     Kind("SVG", ".svg", rb"(?:<\?xml.*)?<svg"),
     Kind("PDF", ".pdf", rb"%PDF"),
     Kind("DICOM", ".dcm", rb".{128}DICM"),
@@ -35,8 +35,8 @@ KINDS = (
     Kind("FITS", ".fits .fit", rb"SIMPLE  ="),
     Kind("MATLAB", ".mat", rb"MATLAB "),
     Kind("HDF5", ".h5 .hdf5", rb"\x89HDF"),
-    Kind("NetCDF", ".nc", rb"CDF[\1\2\5]"),
-    Kind("pickle", ".pkl .pickle .pt .pth", rb"\x80[\2-\5]"),
+    Kind("NetCDF", ".nc", rb"CDF[\x01\x02\x05]"),
+    Kind("pickle", ".pkl .pickle .pt .pth", rb"\x80[\x02-\x05]"),
     Kind("compressed", ".gz .bz2 .xz .zst", rb"\x1f\x8b|BZh|\xfd7zXZ|\x28\xb5\x2f\xfd"),
 )
 _MOST_LISTED = 8

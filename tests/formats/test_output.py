@@ -149,6 +149,34 @@ def test_two_writers_of_one_file_do_not_disturb_each_other(tmp_path):
     assert contents(tmp_path) == {"a": b"first"}
 
 
+def test_a_writer_never_publishes_the_bytes_of_a_later_one(tmp_path):
+    with Output(tmp_path / "a") as first:
+        first.write(b"first")
+        run_script('o = Output("a"); o.write(b"half"); os._exit(1)', tmp_path)
+        assert list(contents(tmp_path).values()) == [b"half"]
+        first.write(b", whole")
+        first.commit()
+    assert (tmp_path / "a").read_bytes() == b"first, whole"
+
+
+def test_every_leftover_of_an_output_is_removed_and_no_other(tmp_path):
+    run_script('held = [Output(name) for name in "aaab"]; os._exit(1)', tmp_path)
+    assert len(contents(tmp_path)) == 4
+    put(tmp_path / "a")
+    assert sorted(contents(tmp_path).values()) == [b"", b"new"]
+
+
+def test_a_large_folder_is_not_listed_for_each_output(tmp_path, monkeypatch):
+    listed, scandir = [], os.scandir
+    for number in range(50):
+        (tmp_path / str(number)).touch()
+    monkeypatch.setattr(os, "scandir", lambda path: listed.append(path) or scandir(path))
+    monkeypatch.setattr("time.monotonic", lambda: 0.0)
+    for name in "abc":
+        put(tmp_path / name)
+    assert len(listed) == 1
+
+
 def test_an_interrupt_removes_every_thread_s_temporary_and_allows_no_more(tmp_path):
     script = """
 outputs = []

@@ -20,7 +20,7 @@ def test_output_format(arguments, name):
     assert output_format(*arguments).name == name
 
 
-@pytest.mark.parametrize("arguments", [["a.txt"], ["a.png", "heic"]])
+@pytest.mark.parametrize("arguments", [["a.txt"], ["a.png", "jxl"]])
 def test_an_unknown_format_lists_the_known(arguments):
     with pytest.raises(OptionError, match="npy, npz, png"):
         output_format(*arguments)

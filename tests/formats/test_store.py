@@ -108,6 +108,15 @@ def test_a_late_writer_cannot_bring_a_discarded_store_back(tmp_path):
     assert contents(tmp_path) == OLD
 
 
+def test_a_store_that_a_later_run_has_removed_is_never_published(tmp_path):
+    with staged("a") as earlier:
+        put(earlier.root, "marker", b"earlier")
+        assert status_of("output.commit(); output.__exit__()") == 0
+        with pytest.raises(FileError, match="another run"):
+            earlier.commit()
+    assert contents(tmp_path) == NEW
+
+
 def test_an_interrupt_during_writing_leaves_the_old_store(tmp_path):
     script = """
 interrupts.exit_on_signals()

@@ -75,8 +75,9 @@ def picture_spec(
     frames: int, height: int, width: int, channels: int, dtype: DType = UINT8
 ) -> ArraySpec:
     """Describe an image, and name its axes. A lone frame or channel gets no axis."""
-    kept = slice(frames == 1, 3 if channels == 1 else 4)
-    return ArraySpec((frames, height, width, channels)[kept], dtype, ("N", "H", "W", "C")[kept])
+    first, end = int(frames == 1), 3 if channels == 1 else 4
+    shape, names = (frames, height, width, channels), ("N", "H", "W", "C")
+    return ArraySpec(shape[first:end], dtype, names[first:end])
 
 
 def chosen_frames(count: int, frame: int | None) -> range:

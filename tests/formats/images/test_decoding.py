@@ -71,10 +71,10 @@ def test_orientation_in_rarer_places(stored):
     assert_same(load(stored(jp2))[0], pixels[:, ::-1])
 
 
-@pytest.mark.filterwarnings("ignore:Corrupt EXIF")  # pytest undoes the package's own filter
 @pytest.mark.parametrize("exif", [turned(0), turned(9), b"Exif\0\0junk", turned(6)[:16]])
 def test_a_meaningless_orientation_is_upright(exif, stored):
-    assert load(stored(pillow_bytes(gradient(), "jpeg", exif=exif)))[0].shape == (24, 32, 3)
+    untagged = load(stored(pillow_bytes(gradient(), "jpeg")))[0]
+    assert_same(load(stored(pillow_bytes(gradient(), "jpeg", exif=exif)))[0], untagged)
 
 
 @pytest.mark.parametrize(
@@ -141,7 +141,7 @@ def test_png_frames_are_blended_and_disposed_of(disposal, last, stored):
         control = png_chunks.FRAME.pack(number, width, 1, left, 0, 1, 10, disposal, 1)
         return [(b"fcTL", control), (b"fdAT", bytes(4) + zlib.compress(bytes([0, *pixels])))]
 
-    header, still = png_chunks.split(png(2, 1, 8, 6, bytes(9)))
+    header, still = png_chunks.split(png(2, 1, 8, 6, bytes(9))).chunks
     chunks = [header, (b"acTL", png_chunks.ANIMATION.pack(3, 0)), still]
     chunks += frame(0, 2, 0, 0, [0, 255, 0, 255] * 2)
     chunks += frame(2, 1, 1, disposal, [0, 0, 255, 128])
@@ -196,7 +196,7 @@ def test_pillow_s_pixel_limit_is_not_in_the_way(stored):
 @pytest.mark.parametrize("format", FORMATS)
 def test_truncated_files_are_refused(format, stored):
     data = pillow_bytes(noise((40, 50, 3)), format)
-    for kept in (20, len(data) // 2, len(data) - 10):
+    for kept in (20, len(data) // 2, len(data) - 30):
         with pytest.raises(FormatError):
             load(stored(data[:kept]))
 

@@ -27,7 +27,8 @@ class Segment(NamedTuple):
 
 def header(data: bytes) -> list[tuple[int, bytes]]:
     """Return the marker and content of each segment before the first scan."""
-    found, position = [], len(START)
+    found: list[tuple[int, bytes]] = []
+    position = len(START)
     while match := _MARKER.search(data, position):
         start = match.end()
         marker = data[start - 1]

@@ -36,6 +36,8 @@ ABILITIES = {
     )
 }
 _DEPTHS = {png.GREY: (1, 2, 4, 8, 16), png.INDEXED: (1, 2, 4, 8)}  # the other types: 8 and 16
+# Some of imagecodecs' messages are read from freed memory, and so are not even text.
+_DECODING_ERRORS = (imagecodecs.PngError, UnicodeDecodeError)
 _MAX_SIDE = 1_000_000  # libpng's own limit, which imagecodecs does not lift
 
 
@@ -98,7 +100,7 @@ class _File:
         if self.palette is None:
             try:
                 return imagecodecs.png_decode(self._data)
-            except imagecodecs.PngError:
+            except _DECODING_ERRORS:
                 pass  # the fault may lie in a chunk that the pixels do not need
         data = [content for kind, content in self.chunks if kind == b"IDAT"]
         return self._decode_part(self.width, self.height, data)
@@ -124,8 +126,8 @@ class _File:
         pixels = np.zeros(picture_spec(1, height, width, self.channels).shape, self.dtype)
         try:
             imagecodecs.png_decode(file, out=pixels)
-        except imagecodecs.PngError as error:
-            self._tolerate(str(error) if self._has_end else "it is truncated")
+        except _DECODING_ERRORS:
+            self._tolerate("its image data is broken" if self._has_end else "it is truncated")
         return pixels >> (8 - self._depth) if as_indices else pixels
 
     def _tolerate(self, damage: str) -> None:

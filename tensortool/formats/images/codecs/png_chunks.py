@@ -41,7 +41,7 @@ def split(data: bytes) -> Contents:
         if is_sound or kind in PIXEL_KINDS:
             chunks.append(chunk)
         position = end + 4
-    return Contents(chunks, damaged, True)
+    return Contents(chunks, damaged, position + 12 <= len(data))
 
 
 def join(chunks: list[tuple[bytes, bytes | memoryview]]) -> bytes:

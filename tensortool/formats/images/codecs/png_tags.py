@@ -79,7 +79,9 @@ def _text_chunk(keyword: str, words: bytes) -> tuple[bytes, bytes]:
 def _color_tags(numbers: dict[bytes, tuple[int, ...]], is_srgb: bool) -> ColorTags | None:
     gamma, corners = ([n / _ONE for n in numbers.get(kind, ())] for kind in (b"gAMA", b"cHRM"))
     cicp = numbers.get(b"cICP", tags.SRGB if is_srgb else None)
-    found = ColorTags(cicp and (cicp[0], cicp[1]), sum(gamma) or None, tuple(corners) or None)
+    found = ColorTags(
+        (cicp[0], cicp[1]) if cicp else None, sum(gamma) or None, tuple(corners) or None
+    )
     return found if any(found) else None
 
 
