@@ -19,7 +19,6 @@ from tensortool.core.resources import Note
 from tensortool.errors import FormatError, OptionError
 from tensortool.formats.io.output import Output
 from tensortool.formats.io.stream import Stream
-from tensortool.formats.losses import note_array_losses
 from tensortool.formats.options import STANDARD_STREAM, ReadOptions, WriteOptions
 
 if TYPE_CHECKING:
@@ -80,7 +79,7 @@ class Format(NamedTuple):
             encoding = _module("images.encoding")
             return cast("Sink", encoding.create_sink(self, output, spec, options, note))
         options.note_idle_settings(self.name, self.load().SETTINGS, note)
-        note_array_losses(spec, self.name.upper(), note)
+        _module("losses").note_array_losses(spec, self.name.upper(), note)
         return self.create_exact(output, spec, options, note)
 
     def channel_axis(self, spec: ArraySpec, note: Note) -> int | None:

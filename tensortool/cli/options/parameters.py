@@ -71,7 +71,7 @@ def _index(text: str) -> int | tuple[int | None, ...]:
 
 def memory(text: str) -> int:
     """Read `4GiB`, `512M` or a number of bytes. Every unit is a power of 1024."""
-    match = re.fullmatch(r"(\d+\.?\d*|\.\d+) *([kmgt]?)(?:i?b?)", text.strip().lower())
+    match = re.fullmatch(r"(\d+(?:\.\d*)?|\.\d+) *([kmgt]?)(?:i?b?)", text.strip().lower())
     size = float(match[1]) * (1 << _POWERS[match[2]]) if match else 0
     if not 1 <= size < math.inf:
         raise ValueError(f"{text!r} is not an amount of memory, such as 512MiB or 8GiB")
