@@ -3,11 +3,13 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from tensortool.core import forks as _forks
 from tensortool.errors import TensorToolError
 
 if TYPE_CHECKING:
-    from tensortool import nn
+    from tensortool import functional, nn
     from tensortool.formats.files import load, save
+    from tensortool.formats.prepare import prepare
     from tensortool.ops.adaptive_max_pool import adaptive_max_pool
     from tensortool.ops.flatten import flatten
     from tensortool.ops.interpolate import interpolate
@@ -15,18 +17,22 @@ if TYPE_CHECKING:
     from tensortool.ops.named import Named
     from tensortool.ops.unflatten import unflatten
     from tensortool.plan.conventions.onnx import Onnx
+    from tensortool.plan.conventions.onnxruntime import OnnxRuntime
 
 __version__ = "1.0.0"
 __all__ = [
     "Named",
     "Onnx",
+    "OnnxRuntime",
     "TensorToolError",
     "adaptive_max_pool",
     "flatten",
+    "functional",
     "interpolate",
     "load",
     "max_unpool",
     "nn",
+    "prepare",
     "save",
     "unflatten",
 ]
@@ -35,19 +41,22 @@ __all__ = [
 _HOMES = {
     "Named": "ops.named",
     "Onnx": "plan.conventions.onnx",
+    "OnnxRuntime": "plan.conventions.onnxruntime",
     "adaptive_max_pool": "ops.adaptive_max_pool",
     "flatten": "ops.flatten",
     "interpolate": "ops.interpolate",
     "load": "formats.files",
     "max_unpool": "ops.max_unpool",
+    "prepare": "formats.prepare",
     "save": "formats.files",
     "unflatten": "ops.unflatten",
 }
+_forks.wait_for_imports_before_forks()
 
 
 def _import_on_first_use(name: str) -> Any:
-    if name == "nn":
-        return importlib.import_module("tensortool.nn")
+    if name in ("functional", "nn"):
+        return importlib.import_module(f"tensortool.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'tensortool' has no attribute {name!r}")
     globals()[name] = getattr(importlib.import_module(f"tensortool.{_HOMES[name]}"), name)

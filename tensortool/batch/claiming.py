@@ -12,7 +12,7 @@ from tensortool.errors import FileError, OptionError
 from tensortool.formats.failures import input_name
 from tensortool.formats.io.stream import file_status
 from tensortool.formats.options import STANDARD_STREAM
-from tensortool.formats.registry import is_stored
+from tensortool.formats.registry import is_store, is_stored
 
 
 class Replacing(NamedTuple):
@@ -26,6 +26,8 @@ class Outputs(NamedTuple):
     pending: list[Files]
     finished: list[Files]
     notes: list[str]
+    # If so, no file may be run twice.
+    replaces_inputs: bool = False
 
 
 def plan_outputs(
@@ -44,7 +46,8 @@ def plan_outputs(
         if STANDARD_STREAM in files.written:
             _check_standard_output(files)
         found = [path for path in files.written if is_stored(path)]
-        if replacing.skip_existing and len(found) == len(files.written):
+        kept = len(files.written) - (mirrors and files.output == os.devnull)
+        if replacing.skip_existing and len(found) == kept:
             places.check_not_input(files)
             planned.finished.append(files)
             continue
@@ -60,7 +63,7 @@ def plan_outputs(
             f"{existing[0]}{more} already",
             hint="pass --overwrite to replace, or --skip-existing to write only what is missing",
         )
-    return planned
+    return planned._replace(replaces_inputs=places.replaces_inputs)
 
 
 class _Places:
@@ -68,6 +71,7 @@ class _Places:
 
     def __init__(self) -> None:
         self.notes: list[str] = []
+        self.replaces_inputs = False
         self._readers: dict[str, str] = {}
         self._writers: dict[str, str] = {}
         self._real_folder = functools.lru_cache(maxsize=1024)(os.path.realpath)
@@ -83,7 +87,7 @@ class _Places:
             if self._place(other) == self._place(files.input):
                 return False
             if files.is_optional:
-                self.notes.append(f"left out {files.input}: {other} is written to {output}")
+                self.notes.append(f"left out {files.input}: {other} has the same output, {output}")
                 return False
             raise FileError(
                 f"{other} and {files.input} would both be written to {output}",
@@ -100,7 +104,8 @@ class _Places:
                 f"{path} is an input, and would also be the output of {files.input}",
                 hint="write to another directory",
             )
-        if not overwrite and any(is_same_file(path, read) for read in files.read):
+        self.replaces_inputs |= any(is_same_file(path, read) for read in files.read)
+        if self.replaces_inputs and not overwrite:
             raise FileError(
                 f"{path} is an input, and would be replaced",
                 hint="name another output, or pass --overwrite",
@@ -149,11 +154,13 @@ def _is_stream(path: str) -> bool:
 
 
 def is_same_file(output: str, read: str) -> bool:
-    """Tell whether replacing `output` would replace `read`, which may lie inside a store."""
+    """Tell whether replacing `output` would change `read`. Either may lie inside a store."""
     if not is_stored(output):
         return False
-    is_inside = os.path.realpath(read).startswith(os.path.realpath(output) + os.sep)
-    return (is_inside and read != STANDARD_STREAM) or _is_file(os.stat(output), read)
+    if read != STANDARD_STREAM and (is_store(output) or is_store(read)):
+        places = os.path.realpath(output), os.path.realpath(read)
+        return os.path.commonpath(places) in places
+    return _is_file(os.stat(output), read)
 
 
 def _is_file(status: os.stat_result, read: str) -> bool:

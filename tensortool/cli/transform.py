@@ -12,9 +12,10 @@ import click
 from tensortool.backends.devices import Choice
 from tensortool.batch.claiming import Outputs, Replacing, is_same_file, plan_outputs
 from tensortool.batch.finding import Filters, Found, Selection, read_list
-from tensortool.batch.job import Files, Job, Outcome, Runner
-from tensortool.batch.local import DeviceChooser, run_here
+from tensortool.batch.job import Batch, Files, Job, Outcome, Runner
+from tensortool.batch.local import DeviceChooser, local_runner
 from tensortool.batch.naming import Paths
+from tensortool.batch.transform import transform_file
 from tensortool.cli.command import FAILED, check_piped_input
 from tensortool.cli.display.messages import Reporter, counted, printable
 from tensortool.cli.display.tally import Tally, describe
@@ -28,7 +29,9 @@ from tensortool.ops.operator import Operator
 Options = Mapping[str, Any]
 
 
-def run_transform(operator: Operator, options: Options) -> None:
+def run_transform(
+    operator: Operator, options: Options, work: Callable[..., Outcome] = transform_file
+) -> None:
     operator.check()
     reporter, paths = Reporter(), collect(Paths, options)
     paths.check()
@@ -41,13 +44,24 @@ def run_transform(operator: Operator, options: Options) -> None:
         paths.mirrors,
         options["overwrite"],
     )
+    if job.write.overlay is not None or job.write.opacity is not None:
+        from tensortool.formats.overlay import check_overlay
+
+        check_overlay(job.write)
     if job.write.colormap is not None:
         from tensortool.ops.shading import colors
 
         colors(job.write.colormap)  # A name that does not exist fails the job, not each file.
     selection = _select(paths, options, reporter)
-    files, logs = paths.files(selection.ranked()), filter(None, [paths.report])
-    planned = plan_outputs(files, collect(Replacing, options), job.mirrors, logs)
+    replacing, gather = collect(Replacing, options), None
+    if paths.gathers:
+        from tensortool.batch.rows import plan_rows, run_gathering
+
+        planned = plan_rows(paths, selection.inputs, replacing)
+        gather = functools.partial(run_gathering, planned.pending, job.write)
+    else:
+        files, logs = paths.files(selection.ranked()), filter(None, [paths.report])
+        planned = plan_outputs(files, replacing, job.mirrors, logs)
     for text in planned.notes:
         reporter.note(text)
     if options["dry_run"]:
@@ -55,10 +69,11 @@ def run_transform(operator: Operator, options: Options) -> None:
         return
     if planned.pending:
         paths.make_folders()
-    if job.mirrors:
-        _run_many(job, planned, selection, options, reporter)
+    batch = Batch(functools.partial(work, job), fail_fast=options["fail_fast"])
+    if job.mirrors or gather:
+        _run_many(batch, planned, selection, options, reporter, gather)
     else:
-        _run_one(job, planned, options, reporter)
+        _run_one(batch, planned, options, reporter)
 
 
 def _check_streams(paths: Paths, options: Options) -> None:
@@ -68,8 +83,8 @@ def _check_streams(paths: Paths, options: Options) -> None:
         raise OptionError(f"{paths.report} is one of the job's inputs, and cannot be its report")
     if paths.mirrors:
         return
-    (source,) = paths.inputs or (STANDARD_STREAM,)
-    if not paths.inputs:
+    source, *_ = paths.inputs or (STANDARD_STREAM,)
+    if not (paths.inputs or paths.files_from):
         check_piped_input()
     if paths.size_from == STANDARD_STREAM and STANDARD_STREAM in (source, paths.indices_in):
         raise OptionError("--size-from cannot share standard input")
@@ -83,9 +98,10 @@ def _check_streams(paths: Paths, options: Options) -> None:
 
 
 def _select(paths: Paths, options: Options, reporter: Reporter) -> Selection:
-    others = (paths.output, paths.indices_out, paths.indices_in, paths.size_from)
-    selection = Selection(collect(Filters, options), filter(None, others))
-    if not paths.mirrors:
+    others = (paths.output, paths.indices_out, paths.indices_in, paths.size_from, paths.overlay)
+    filters = collect(Filters, options, sorts_by_path=paths.gathers)
+    selection = Selection(filters, filter(None, others))
+    if not (paths.mirrors or paths.gathers):
         (path,) = paths.inputs or (STANDARD_STREAM,)
         if options["dry_run"] and path != STANDARD_STREAM and not os.path.exists(path):
             raise FileError(f"{path}: there is no such file")
@@ -122,14 +138,14 @@ def _list(planned: Outputs, selection: Selection, reporter: Reporter) -> None:
     click.get_current_context().exit(FAILED if selection.unreadable else 0)
 
 
-def _run_one(job: Job, planned: Outputs, options: Options, reporter: Reporter) -> None:
+def _run_one(batch: Batch, planned: Outputs, options: Options, reporter: Reporter) -> None:
     outcomes = [Outcome(files, skipped=True) for files in planned.finished]
     with _report(options) as add_to_report:
         with (
             reporter.progress() as progress,
-            _runner(planned.pending, options, reporter, progress) as run,
+            _runner(planned, options, reporter, progress, by_band=True) as run,
         ):
-            run(job, planned.pending, outcomes.append)
+            run(batch, planned.pending, outcomes.append)
         (outcome,) = outcomes
         add_to_report(outcome)
     if outcome.error:
@@ -138,10 +154,15 @@ def _run_one(job: Job, planned: Outputs, options: Options, reporter: Reporter) -
 
 
 def _run_many(
-    job: Job, planned: Outputs, selection: Selection, options: Options, reporter: Reporter
+    batch: Batch,
+    planned: Outputs,
+    selection: Selection,
+    options: Options,
+    reporter: Reporter,
+    gather: Callable[..., None] | None,
 ) -> None:
     with (
-        _runner(planned.pending, options, reporter) as run,
+        _runner(planned, options, reporter) as run,
         _report(options) as add_to_report,
         reporter.progress("file", delay=0) as progress,
     ):
@@ -151,19 +172,20 @@ def _run_many(
         for files in planned.finished:
             tally.record(Outcome(files, skipped=True))
         progress(0, len(planned.pending))
-        stops = options["fail_fast"]
+        stops = batch.fail_fast
         supply = itertools.takewhile(lambda _: not (stops and tally.failed), planned.pending)
-        run(job, supply, tally.finish)
+        (functools.partial(gather, run) if gather else run)(batch, supply, tally.finish)
     reporter.summary(tally.summary() + _ignored(selection))
     click.get_current_context().exit(FAILED if tally.failed else 0)
 
 
 @contextlib.contextmanager
 def _runner(
-    files: list[Files],
+    planned: Outputs,
     options: Options,
     reporter: Reporter,
     progress: Progress = ignore,
+    by_band: bool = False,
 ) -> Iterator[Runner]:
     def tell(choice: Choice) -> None:
         reporter.detail(f"device {choice.device}: {choice.reason}")
@@ -176,12 +198,13 @@ def _runner(
         device = DeviceChooser(resources.device, tell)
         if resources.device != "auto":
             device(0)  # A missing device fails the job, not each file.
-        yield functools.partial(run_here, resources, device)
+        with local_runner(resources, device, planned.pending, not planned.replaces_inputs) as run:
+            yield run
     else:
-        from tensortool.batch.cluster.files import connected, run_remotely
+        from tensortool.batch.cluster.files import connected, run_by_band, run_by_file
 
-        with connected(options["scheduler"], files) as connection:
-            yield functools.partial(run_remotely, connection, resources)
+        with connected(options["scheduler"], planned.pending) as connection:
+            yield functools.partial(run_by_band if by_band else run_by_file, connection, resources)
 
 
 @contextlib.contextmanager

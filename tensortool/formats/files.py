@@ -14,7 +14,7 @@ from tensortool.backends.devices import is_on_gpu
 from tensortool.core.axes import check_names, parse_names
 from tensortool.core.resources import DEFAULT_MAX_MEMORY, Resources
 from tensortool.core.spec import ArraySpec, DTypeLike
-from tensortool.errors import DTypeError, FormatError, OptionError
+from tensortool.errors import DTypeError, FormatError, OptionError, OptionTypeError
 from tensortool.execute.run import read
 from tensortool.formats.failures import naming_file_in_errors
 from tensortool.formats.options import PaletteChoice, ReadOptions, WriteOptions
@@ -24,6 +24,7 @@ from tensortool.formats.writing import write_array
 from tensortool.ops import arguments
 from tensortool.ops.axis_options import AxisOptions
 from tensortool.ops.named import Named, unwrap, wrap
+from tensortool.ops.nodata import NoData, as_nodata
 from tensortool.ops.slicing import index_of
 
 
@@ -35,6 +36,7 @@ def load(
     layout: Iterable[str] | None = None,
     slice: Mapping[Any, int | builtins.slice] | None = None,
     palette: PaletteChoice | None = None,
+    nodata: NoData | None = None,
     ignore_orientation: bool = False,
     lenient: bool = False,
     keep_metadata: bool = False,
@@ -49,12 +51,18 @@ def load(
         layout: A name for each axis, as in "HWC", instead of the file's own.
         slice: The part to read: an index or a slice for any axes, by name or number.
         palette: "expand" gives a palette image's colours instead of its indices.
+        nodata: The value that marks holes, or "none", instead of the file's own.
         ignore_orientation: Do not apply the EXIF orientation.
         lenient: Take what can be decoded of a damaged picture.
         keep_metadata: Read a picture's EXIF, XMP and text too, for `save` to write.
         max_memory: The most bytes to hold. A larger array is refused before it is read.
     """
     _check_palette(palette)
+    if not isinstance(slice, Mapping | None):
+        raise OptionTypeError(
+            f"`slice` maps axes to indices, as in {{'T': 0}}; it is not {slice!r}"
+        )
+    max_memory = arguments.integer(max_memory, "`max_memory`, in bytes,")
     indices = tuple((arguments.axis(axis), index_of(at)) for axis, at in (slice or {}).items())
     axes = AxisOptions(_names(layout), slice=indices)
     options = ReadOptions(
@@ -62,6 +70,7 @@ def load(
         frame=arguments.optional_integer(frame, "the frame"),
         palette=palette,
         keeps_labels=True,
+        nodata=None if nodata is None else as_nodata(nodata),
         ignore_orientation=ignore_orientation,
         lenient=lenient,
         keep_metadata=keep_metadata,

@@ -138,6 +138,17 @@ FORMATS = (
     ),
     Format("exr", (".exr",), rb"v/1\x01", "images.codecs.exr", extra="exr", is_recent=True),
     Format(
+        "nii",
+        (".nii",),
+        rb"\x5c\x01\0\0|\0\0\x01\x5c|\x1c\x02\0\0|\0\0\x02\x1c",
+        "arrays.nifti",
+        is_recent=True,
+    ),
+    Format("nii.gz", (".nii.gz",), rb"\x1f\x8b", "arrays.nifti", is_recent=True),
+    Format(
+        "safetensors", (".safetensors",), rb"....\0\0\0\0\{", "arrays.safetensors", is_recent=True
+    ),
+    Format(
         "zarr",
         (".zarr",),
         None,
@@ -160,6 +171,12 @@ def format_of_content(start: bytes) -> Format:
             return format
     if not start:
         raise FormatError("it is empty")
+    if re.match(rb"CDF[\1\2\5]|\x89HDF\r\n", start):
+        raise FormatError(
+            f"it is {'NetCDF' if start.startswith(b'CDF') else 'HDF5 or NetCDF'}, "
+            "which the command does not read",
+            hint="open it with xarray in Python, and resize it with tensortool.xarray",
+        )
     from tensortool.formats.unreadable import kind_of_content
 
     hint = f"the formats are {', '.join(format.name for format in FORMATS)}"
@@ -249,6 +266,13 @@ def _module(name: str) -> ModuleType:
     return importlib.import_module(f"tensortool.formats.{name}")
 
 
+def stem(path: str) -> str:
+    """Return a path without its suffix, which may have two parts, as `.nii.gz` has."""
+    return path[: -len(".nii.gz")] if _suffix(path) == ".nii.gz" else os.path.splitext(path)[0]
+
+
 def _suffix(path: str) -> str:
+    if path.lower().endswith(".nii.gz"):
+        return ".nii.gz"
     _, dot, ending = path.rpartition("/")[2].rpartition(".")
     return dot + ending if dot else ""

@@ -5,11 +5,13 @@ from typing import Any, SupportsIndex, Unpack, overload
 
 from tensortool.core.resources import Device
 from tensortool.core.spec import Array, DTypeLike
-from tensortool.errors import OptionError
+from tensortool.errors import OptionError, OptionTypeError
 from tensortool.ops import arrays
-from tensortool.ops.arguments import Axes, Sizes
+from tensortool.ops.arguments import Axes, Sizes, axis
 from tensortool.ops.modes import MODES, Mode
-from tensortool.ops.named import HostArray, Kind, apply
+from tensortool.ops.named import HostArray, Kind, Named, apply
+from tensortool.ops.nodata import NoData
+from tensortool.ops.pitfalls import picture_axes
 from tensortool.ops.resize import Resize
 from tensortool.plan.resize import Convention
 
@@ -17,8 +19,15 @@ from tensortool.plan.resize import Convention
 class _Keywords(arrays.Keywords, total=False):
     convention: str | Convention
     out: Any
+    spacing: float | Sequence[float] | None
+    like: Named | None
+    fill: float | None
     short_side: SupportsIndex | None
+    long_side: SupportsIndex | None
     premultiply_alpha: bool
+    labels: bool
+    argmax: SupportsIndex | str | None
+    nodata: NoData | None
 
 
 @overload
@@ -68,17 +77,25 @@ def interpolate(
     device: Device = "auto",
     threads: int | None = None,
     out: Any = None,
+    spacing: float | Sequence[float] | None = None,
+    like: Named | None = None,
+    fill: float | None = None,
     short_side: SupportsIndex | None = None,
+    long_side: SupportsIndex | None = None,
     premultiply_alpha: bool = False,
     dtype: DTypeLike | None = None,
+    labels: bool = False,
+    argmax: SupportsIndex | str | None = None,
+    nodata: NoData | None = None,
 ) -> Any:
     """Resize one to three axes of `x`, as `torch.nn.functional.interpolate` does.
 
     Args:
-        x: An array, a `Named` array, or anything that `numpy.asarray` takes.
+        x: An array, a `Named` array, a Pillow image, or anything that `numpy.asarray` takes.
         size: The new length of every axis, or of each; `None` as an entry keeps that axis.
         scale_factor: Instead of `size`, what to multiply the lengths by; they are rounded down.
-        mode: nearest, nearest-exact, linear, bilinear, trilinear, cubic, bicubic, area or lanczos.
+        mode: nearest, nearest-exact, linear, bilinear, trilinear, cubic, bicubic, area,
+            average or lanczos.
         align_corners: Line up the centres of the corner samples, not their outer edges.
         recompute_scale_factor: Space the samples by the rounded size, not by `scale_factor`.
         antialias: Widen the filter when shrinking, so that every sample counts.
@@ -90,10 +107,19 @@ def interpolate(
         device: "cpu", "cuda", or "auto" for where `x` lives.
         threads: The most CPU threads to use. The result does not depend on it.
         out: An array of the result's shape and type to write into.
+        spacing: Instead of `size`, the new distance between the samples of an array that `load`
+            gave, in its own unit.
+        like: Instead of `size`, another such array, onto whose grid to resample.
+        fill: The value where that grid lies beyond `x`, if `x` has no no-data value. By default 0.
         short_side: Instead of `size`, the new length of the shortest of the axes; the others
             keep their proportion.
+        long_side: The same for the longest. With `short_side`, the most that it may become.
         premultiply_alpha: Weight colours by the last channel of the axis named C.
         dtype: The result's type. The work is done in one that holds it and that of `x`.
+        labels: Take the values as labels: the one with the most weight under the filter wins.
+        argmax: An axis of class scores, to replace with the index of the first maximum.
+        nodata: The value that marks holes, which are kept out of their neighbours. By default
+            that of a loaded file, which "none" turns off. A masked array's mask marks them too.
     """
     if not isinstance(mode, str) or mode not in MODES:
         raise OptionError(f"there is no mode {mode!r}", hint=f"use one of {', '.join(MODES)}")
@@ -110,5 +136,24 @@ def interpolate(
         short_side,
         premultiply_alpha,
         dtype,
+        labels,
+        long_side,
     )
-    return apply(resize, x, resize.dtype, device, threads, out)[0]
+    if axes is None and resize.axis_count in (None, 2) and resize.own_axes is None:
+        resize = resize._replace(axes=plane) if (plane := picture_axes(x)) else resize
+    operator: Any = resize
+    if spacing is not None or like is not None or fill is not None:
+        from tensortool.ops.regrid import Regrid
+
+        if not isinstance(like, Named | None):
+            raise OptionTypeError(
+                f"`like` is what tensortool.load gives, not {type(like).__name__}"
+            )
+        operator = Regrid.of(resize, spacing, like is not None, fill)._replace(
+            like=like and like._spec
+        )
+    if argmax is not None:
+        from tensortool.ops.argmax import ToLabels
+
+        operator = ToLabels(operator, axis(argmax))
+    return apply(operator, x, resize.dtype, device, threads, out, nodata)[0]

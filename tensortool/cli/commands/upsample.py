@@ -14,6 +14,7 @@ from tensortool.plan.conventions import CONVENTION_NAMES, convention_named
 
 _size = functools.partial(option, group="Size (give one)")
 _filter = functools.partial(option, group="Filter")
+_labels = functools.partial(option, group="Labels")
 
 
 @command(
@@ -30,6 +31,10 @@ _filter = functools.partial(option, group="Filter")
         (
             "Resample a volume",
             "tensortool upsample scan.npy --size 32,64,64 --mode trilinear -o resampled.npy",
+        ),
+        (
+            "Give a CT voxels of 1 mm",
+            "tensortool upsample ct.nii.gz --spacing 1 --mode trilinear -o fine.nii.gz",
         ),
         (
             "Prepare a data set",
@@ -57,10 +62,28 @@ _filter = functools.partial(option, group="Filter")
     help="The new length of the shortest axis; the others keep their proportion.",
 )
 @_size(
+    "--long-side",
+    type=click.IntRange(1),
+    metavar="N",
+    help="The same for the longest axis. With --short-side, the most that it may become.",
+)
+@_size(
     "--size-from",
     type=options.PATH,
     metavar="FILE",
     help="Take the lengths from this file, or from each input's namesake in this directory.",
+)
+@_size(
+    "--spacing",
+    type=parameters.factors,
+    metavar="S[,S]",
+    help="The new distance between samples, in the file's own unit.",
+)
+@_size(
+    "--like",
+    type=options.PATH,
+    metavar="FILE",
+    help="Resample onto the grid of this file, or of each input's namesake in this directory.",
 )
 @_filter(
     "--mode",
@@ -74,6 +97,12 @@ _filter = functools.partial(option, group="Filter")
     "--recompute-scale-factor",
     is_flag=True,
     help="Space the samples by the rounded size, not by the scale factor.",
+)
+@_filter(
+    "--fill",
+    type=float,
+    metavar="V",
+    help="The value where the grid of --like lies beyond an input with no no-data value.",
 )
 @_filter("--premultiply-alpha", is_flag=True, help="Weight colours by alpha, to avoid halos.")
 @_filter(
@@ -89,21 +118,45 @@ _filter = functools.partial(option, group="Filter")
     metavar="NAME=VALUE",
     help="An attribute of ONNX's Resize. May be repeated.",
 )
+@_labels(
+    "--labels",
+    is_flag=True,
+    help="Take the values as labels: the one with the most weight under the filter wins.",
+)
+@_labels(
+    "--argmax",
+    type=parameters.axis,
+    metavar="AXIS",
+    help="Resize class scores, and write the index of the first maximum along this axis.",
+)
+@_labels(
+    "--palette-from",
+    type=options.PATH,
+    metavar="FILE",
+    help="Colour the labels with the palette of this picture.",
+)
 @options.axis_choice
 @options.transform
 def upsample(**given: Any) -> None:
     """Resize arrays and images, up or down.
 
     Resizes one to three axes as torch.nn.functional.interpolate does. An INPUT is a file, a
-    directory, or - for standard input, which is also read when there is none.
+    directory, or - for standard input, which is also read when there is none. This command is
+    also called resize.
     """
     from tensortool.cli.transform import run_transform
     from tensortool.ops.axis_options import check_axes
     from tensortool.ops.resize import Resize
 
-    ways = [given[name] for name in ("size", "scale_factor", "short_side", "size_from")]
-    if ways.count(None) != len(ways) - 1:
-        raise OptionError("give one of --size, --scale-factor, --short-side and --size-from")
+    ways = [given[name] for name in ("size", "scale_factor", "size_from", "spacing", "like")]
+    ways.append(given["short_side"] or given["long_side"])
+    if ways.count(None) == len(ways) and given["overlay"]:
+        given["size_from"] = given["overlay"]
+    elif ways.count(None) != len(ways) - 1:
+        raise OptionError(
+            "give one of --size, --scale-factor, --short-side or --long-side, --size-from, "
+            "--spacing and --like"
+        )
     resize = Resize.of(
         # The file of --size-from replaces this with its sizes.
         1 if given["size_from"] else given["size"],
@@ -114,8 +167,23 @@ def upsample(**given: Any) -> None:
         antialias=given["antialias"],
         convention=convention_named(given["convention"], given["attribute"]),
         short_side=given["short_side"],
+        long_side=given["long_side"],
         premultiply_alpha=given["premultiply_alpha"],
         dtype=given["dtype"],
+        labels=given["labels"],
     )
-    check_axes(given["axes"], resize)
-    run_transform(resize, given)
+    operator: Any = resize
+    if (given["spacing"], given["like"], given["fill"]) != (None, None, None):
+        from tensortool.ops.regrid import Regrid
+
+        operator = Regrid.of(resize, given["spacing"], given["like"] is not None, given["fill"])
+        # Such a file is found and read for each input as that of --size-from is.
+        given["size_from"] = given["like"]
+    check_axes(given["axes"], operator)
+    if given["argmax"] is not None or given["palette_from"] is not None:
+        from tensortool.formats.palette_from import read_palette
+        from tensortool.ops.argmax import ToLabels
+
+        palette = None if given["palette_from"] is None else read_palette(given["palette_from"])
+        operator = ToLabels(operator, given["argmax"], palette)
+    run_transform(operator, given)
