@@ -27,7 +27,7 @@ def fit_tags(spec: ArraySpec, format_name: str, held: Container[str], note: Note
     if spec.left_out:
         keepable = [kind for kind in spec.left_out if kind in METADATA and kind in held]
         advice = f"; --keep-metadata carries the {_listed(keepable)}" if keepable else ""
-        note(f"the output lacks what the input also holds: {_listed(spec.left_out)}{advice}")
+        note(f"left out of the output: {_listed(spec.left_out)}{advice}")
     tags, metadata = spec.color_tags, spec.metadata
     return spec._replace(
         color_tags=tags and _only(tags, COLOR_TAGS, held),

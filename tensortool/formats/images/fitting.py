@@ -12,8 +12,8 @@ from tensortool.errors import FormatError
 from tensortool.formats.images import palette
 from tensortool.formats.images.arranging import Arrangement, named_plane
 from tensortool.formats.images.picture import UINT8, UINT16, Abilities
-from tensortool.formats.images.tags import resolution_of
 from tensortool.formats.losses import fit_tags
+from tensortool.formats.meaning import note_losses
 from tensortool.formats.options import WriteOptions
 
 # From pixels whose last axis holds all their channels to new ones.
@@ -57,8 +57,7 @@ class Fitting:
         options.note_idle_settings(self._name, abilities.settings, note)
         abilities.check(self.spec)
         self.spec = fit_tags(self.spec, self._name, abilities.tags, note)
-        if "resolution" not in abilities.tags and resolution_of(self.spec):
-            note(f"{self._name} cannot hold the resolution, so it is dropped")
+        note_losses(spec, self._name, abilities.meaning, note)
 
     def _change(self, change: Change, channels: int | None = None, **fields: Any) -> None:
         """Add a change, with what it does to the number of channels and to the rest of the spec."""
@@ -144,7 +143,7 @@ class Fitting:
             self._change(lambda pixels: pixels * np.uint8(255), dtype=UINT8)
         dtype = self.spec.dtype
         is_deep = dtype == UINT16 and self.spec.bits in self._can.bits
-        if is_deep or dtype.name in self._can.dtypes:
+        if is_deep or dtype in self._can.dtypes:
             return
         fixes = f"round with --dtype {self._can.dtypes[0]}, scale with --normalize minmax or LO,HI"
         others = ".png, .tif or .npy" if dtype in (UINT8, UINT16) else ".tif or .npy"

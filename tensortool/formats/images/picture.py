@@ -12,6 +12,7 @@ from tensortool.core.resources import Note, ignore
 from tensortool.core.spec import Array, ArraySpec, DType
 from tensortool.errors import FormatError
 from tensortool.formats.io.stream import Stream
+from tensortool.formats.meaning import Meaning
 from tensortool.formats.options import ReadOptions
 from tensortool.formats.source import LostPixelsError, library_errors
 
@@ -49,7 +50,8 @@ class Abilities(NamedTuple):
     palette: Literal["opaque", "one transparent", "any"] | None = None
     frames: Literal["pages", "animation"] | None = None
     icc_profile: bool = False
-    tags: tuple[str, ...] = ()  # of "resolution", and the colour tags and metadata in `losses`
+    tags: tuple[str, ...] = ()  # of the colour tags and metadata, as `losses` names them
+    meaning: Meaning = Meaning.NOTHING
     bits: Sequence[int] = ()  # the depths between 8 and 16 that it can record
     settings: tuple[str, ...] = ()  # which of quality and compression it takes
     max_side: int = 2**31 - 1

@@ -56,7 +56,7 @@ def tagged(
         spec = leaving_out(spec, *metadata_kinds(metadata))
     elif any(metadata):
         spec = spec._replace(metadata=metadata._replace(xmp=xmp and _without_stale(xmp)))
-    return Picture(spec, picture.decode, orientation)
+    return picture._replace(spec=spec, orientation=orientation)
 
 
 def leaving_out(spec: ArraySpec, *parts: str) -> ArraySpec:

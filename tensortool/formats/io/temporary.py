@@ -38,8 +38,12 @@ class Temporary:
     def __init__(self, destination: str) -> None:
         self.destination = destination
         self.busy = threading.RLock()  # held while names change, for `remove_all` to wait on
-        remove_leftovers(destination)
-        self.path = _new_path(destination)
+        folder, name = os.path.split(destination)
+        self._stem = f"{_PREFIX}{zlib.crc32(os.fsencode(name)):08x}-"
+        self._start = destination.removesuffix(name) + self._stem
+        if listed := _temporaries_in(folder):
+            self._remove_earlier(folder, listed)
+        self.path = self._new_path()
         # Listed before it exists, so that there is no moment at which an interrupt would miss it.
         _live[self.path] = self
         try:
@@ -94,13 +98,30 @@ class Temporary:
     def _delete(self) -> None:
         os.unlink(self.path)
 
+    def _new_path(self) -> str:
+        return self._start + os.urandom(8).hex() + _SUFFIX
+
+    def _remove_earlier(self, folder: str, listed: list[str]) -> None:
+        """Remove the temporaries that other processes have made for this destination."""
+        for name in listed:
+            if not name.startswith(self._stem) or any(own.endswith(name) for own in list(_live)):
+                continue
+            path = os.path.join(folder, name)
+            with contextlib.suppress(OSError):  # it has gone, or is not ours to remove
+                if os.path.isdir(path):
+                    # In one step, so that its writer can never publish a part of it.
+                    os.rename(path, claimed := self._new_path())
+                    clear_store_folder(claimed, self.destination)
+                else:
+                    os.unlink(path)
+
     def _write_again(self) -> None:
         """Copy the content, whose name another writer has removed, to a new name."""
         assert self.descriptor is not None
         with open(self.descriptor, "rb") as nameless:
             self.descriptor = None
             with Uninterrupted([self]):
-                old_path, self.path = self.path, _new_path(self.destination)
+                old_path, self.path = self.path, self._new_path()
                 _live[self.path] = self
                 del _live[old_path]
                 self._create()
@@ -135,26 +156,6 @@ def remove_all() -> None:
     _stopped.set()
     for temporary in list(_live.values()):
         temporary.remove()
-
-
-def remove_leftovers(destination: str) -> None:
-    """Remove the temporaries that other processes have made for this destination."""
-    folder, name = os.path.split(destination)
-    listed = _temporaries_in(folder)
-    if not listed:
-        return
-    stem = _stem(name)
-    ours = {os.path.basename(path) for path in list(_live)}
-    for entry in listed:
-        if entry.startswith(stem) and entry not in ours:
-            path = os.path.join(folder, entry)
-            with contextlib.suppress(OSError):  # it has gone, or is not ours to remove
-                if os.path.isdir(path):
-                    # In one step, so that its writer can never publish a part of it.
-                    os.rename(path, claimed := _new_path(destination))
-                    clear_store_folder(claimed, destination)
-                else:
-                    os.unlink(path)
 
 
 def clear_store_folder(folder: str, destination: str) -> None:
@@ -194,12 +195,3 @@ def _temporaries_in(folder: str) -> list[str]:
         _listings.clear()
     _listings[folder] = now + count * _SECONDS_PER_ENTRY, names
     return names
-
-
-def _stem(name: str) -> str:
-    return f"{_PREFIX}{zlib.crc32(os.fsencode(name)):08x}-"
-
-
-def _new_path(destination: str) -> str:
-    folder, name = os.path.split(destination)
-    return os.path.join(folder, _stem(name) + os.urandom(8).hex() + _SUFFIX)

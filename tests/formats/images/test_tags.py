@@ -56,7 +56,7 @@ def test_resolution_turns_with_the_picture_and_survives_a_palette(cli):
 
 def test_a_format_without_resolution_says_so(cli):
     photograph("in", dpi=(300, 300))
-    assert "cannot hold the resolution" in cli(f"{COPY} in -o out.webp").stderr
+    assert "cannot hold the input's resolution" in cli(f"{COPY} in -o out.webp").stderr
 
 
 @pytest.mark.parametrize("bits", [8, 10])

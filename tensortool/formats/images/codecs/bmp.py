@@ -11,9 +11,10 @@ from tensortool.core.spec import Array, ArraySpec
 from tensortool.formats.images import pillow, tags
 from tensortool.formats.images.picture import Abilities, Encoded, Picture
 from tensortool.formats.io.stream import Stream
+from tensortool.formats.meaning import Meaning
 from tensortool.formats.options import ReadOptions, WriteOptions
 
-ABILITIES = {"bmp": Abilities(channels=(1, 3, 4), palette="opaque", tags=("resolution",))}
+ABILITIES = {"bmp": Abilities(channels=(1, 3, 4), palette="opaque", meaning=Meaning.RESOLUTION)}
 _GREY_DEPTHS = {"1": 1, "L": 8}
 _OS2_HEADER_SIZE = 12
 _RESOLUTION_OFFSET, _MOST_DOTS = 38, 2**31 - 1

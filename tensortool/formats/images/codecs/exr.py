@@ -18,6 +18,7 @@ from tensortool.formats.images.picture import (
     picture_spec,
 )
 from tensortool.formats.io.stream import Stream
+from tensortool.formats.meaning import Meaning
 from tensortool.formats.options import ReadOptions, WriteOptions
 
 ABILITIES = {
@@ -26,7 +27,8 @@ ABILITIES = {
         channels=range(1, 1025),
         colors=(PREMULTIPLIED,),
         settings=("compression",),
-        tags=("gamma", "chromaticities", "resolution", "text"),
+        tags=("gamma", "chromaticities", "text"),
+        meaning=Meaning.RESOLUTION | Meaning.CHANNEL_NAMES | Meaning.BAND_ROLES,
     )
 }
 _DTYPES = {"HALF": "float16", "FLOAT": "float32", "UINT": "uint32"}
@@ -80,6 +82,8 @@ def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) ->
         header["xDensity"] = resolution[0]
         header["pixelAspectRatio"] = resolution[1] / resolution[0]
     names = _channel_names(spec)
+    if names != sorted(names, key=_rank):
+        note("EXR orders channels by their names, so they will be read in another order")
     if "A" in names and spec.color != PREMULTIPLIED:
         note("programs take EXR's colours as multiplied by alpha; these are written unchanged")
     planes = {name: np.ascontiguousarray(frames[0, ..., n]) for n, name in enumerate(names)}
@@ -119,4 +123,7 @@ def _channel_names(spec: ArraySpec) -> list[str]:
     given = [channel.name for channel in spec.channels or () if channel.name]
     if len(set(given)) == count:
         return given
-    return list(_USUAL_NAMES.get(count) or (f"C{number:04}" for number in range(count)))
+    is_data = count in (2, 4) and spec.channels and spec.channels[-1].role != "alpha"
+    if count in _USUAL_NAMES and not is_data:
+        return list(_USUAL_NAMES[count])
+    return [f"C{number:04}" for number in range(count)]

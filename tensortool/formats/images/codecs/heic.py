@@ -1,4 +1,4 @@
-"""HEIC photographs, through libheif. They are only read: the encoders are patented or GPL."""
+"""HEIC photographs, through libheif. They are only read, since its encoder is under the GPL."""
 
 import numpy as np
 import pi_heif

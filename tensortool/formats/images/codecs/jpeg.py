@@ -22,6 +22,7 @@ from tensortool.formats.images.picture import (
     read_one_picture,
 )
 from tensortool.formats.io.stream import Stream
+from tensortool.formats.meaning import Meaning
 from tensortool.formats.options import ReadOptions, WriteOptions
 
 
@@ -35,7 +36,8 @@ ABILITIES = {
         channels=(1, 3),
         colors=(CMYK,),
         icc_profile=True,
-        tags=("resolution", "EXIF", "XMP", "text"),
+        tags=("EXIF", "XMP", "text"),
+        meaning=Meaning.RESOLUTION,
         settings=("quality",),
         max_side=65500,
         check=_check_inks,

@@ -19,6 +19,7 @@ from tensortool.formats.images.picture import (
     scale_to_uint8,
 )
 from tensortool.formats.io.stream import Stream
+from tensortool.formats.meaning import Meaning
 from tensortool.formats.options import ReadOptions, WriteOptions
 
 _CODESTREAM = Abilities(
@@ -27,7 +28,7 @@ _CODESTREAM = Abilities(
 ABILITIES = {
     "j2k": _CODESTREAM,
     "jp2": _CODESTREAM._replace(
-        colors=(CMYK,), icc_profile=True, tags=("resolution", "EXIF", "XMP")
+        colors=(CMYK,), icc_profile=True, tags=("EXIF", "XMP"), meaning=Meaning.RESOLUTION
     ),
 }
 _CODESTREAM_START = b"\xff\x4f"

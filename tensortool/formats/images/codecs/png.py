@@ -23,6 +23,7 @@ from tensortool.formats.images.picture import (
     tolerate,
 )
 from tensortool.formats.io.stream import Stream
+from tensortool.formats.meaning import Meaning
 from tensortool.formats.options import ReadOptions
 
 ABILITIES = {
@@ -31,7 +32,8 @@ ABILITIES = {
         palette="any",
         frames="animation",
         icc_profile=True,
-        tags=("resolution", "CICP", "gamma", "chromaticities", "EXIF", "XMP", "text"),
+        tags=("CICP", "gamma", "chromaticities", "EXIF", "XMP", "text"),
+        meaning=Meaning.RESOLUTION,
         settings=("compression",),
     )
 }
