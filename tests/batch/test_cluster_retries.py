@@ -1,25 +1,42 @@
-"""Which items fail when workers die."""
+"""Which items fail when the workers of a real scheduler die."""
 
-import itertools
+import logging
 
-import numpy as np
-import pytest
+import dask
+from distributed import Client, LocalCluster, get_worker
+from distributed.core import Status
 
-from tensortool.batch.cluster import connection as cluster
+from tensortool.batch.cluster.connection import Cluster
+from tensortool.batch.groups import LostWorkersError
+from tests.batch.dask_processes import wait_until
+
+POISON = 20
 
 
-@pytest.mark.parametrize("poison", [0, 40])
-def test_an_item_that_kills_its_workers_fails_alone(poison, monkeypatch):
+def spell_or_die(number):
+    """To the scheduler, a worker whose connection breaks has died. Threads start much faster."""
+    if number == POISON:
+        worker = get_worker()
+        worker.loop.add_callback(worker.batched_stream.comm.abort)
+        wait_until(lambda: worker.status != Status.running)
+    return str(number)
+
+
+def test_an_item_that_kills_its_workers_fails_alone():
     """Dask blames every task that a dead worker held, even those that had not started."""
-
-    def run(_, function, tasks, most_at_once=3):
-        tasks = iter(tasks)
-        while held := list(itertools.islice(tasks, most_at_once)):
-            died = poison in np.concatenate([np.ravel(task) for task in held])
-            yield from ((t, cluster.LostWorkersError("") if died else function(t)) for t in held)
-
-    monkeypatch.setattr(cluster.Cluster, "run", run)
-    monkeypatch.setattr(cluster.Cluster, "count_threads", lambda _: 1)
-    results = sorted(cluster.Cluster(None).map(str, range(100)))
-    assert isinstance(results.pop(poison)[1], cluster.LostWorkersError)
-    assert results == [(n, str(n)) for n in range(100) if n != poison]
+    private = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 0}),
+        LocalCluster(
+            n_workers=5,
+            threads_per_worker=1,
+            processes=False,
+            scheduler_kwargs={"dashboard": False},
+            silence_logs=logging.CRITICAL,
+            **private,
+        ) as local,
+        Client(local, set_as_default=False) as client,
+    ):
+        results = sorted(Cluster(client).map(spell_or_die, range(60)))
+    assert isinstance(results.pop(POISON)[1], LostWorkersError)
+    assert results == [(n, str(n)) for n in range(60) if n != POISON]

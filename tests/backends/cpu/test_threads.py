@@ -74,16 +74,18 @@ def test_for_each_visits_every_item_once_even_when_nested():
 
 
 def test_for_each_raises_a_workers_error_and_stops():
-    supply = iter(range(10**9))
+    supply, caller, failing = iter(range(500)), threading.current_thread(), threading.Event()
 
     def fail_off_the_main_thread(_item):
         if threading.current_thread() is not caller:
+            failing.set()
             raise KeyError
+        assert failing.wait(60)
+        time.sleep(0.01)  # lets the other thread finish failing
 
-    caller = threading.current_thread()
     with pytest.raises(KeyError):
         threads.for_each(fail_off_the_main_thread, supply, 2)
-    assert next(supply) < 10**9 - 1
+    assert len(list(supply)) > 250
 
 
 def test_an_interrupted_wait_still_outlasts_the_workers():
