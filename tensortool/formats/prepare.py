@@ -1,5 +1,6 @@
 """Preparing pictures for a model from Python: files, Pillow images and arrays."""
 
+import functools
 import os
 import warnings
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from typing import Any, Literal, SupportsIndex
 import numpy as np
 
 from tensortool.backends.devices import is_on_gpu
+from tensortool.core.pipeline import Step
 from tensortool.core.resources import Device, Resources
 from tensortool.core.spec import CMYK, Array, ArraySpec, DTypeLike
 from tensortool.core.threads import for_each, thread_count
@@ -112,7 +114,7 @@ def prepare(
     if isinstance(x, list | tuple):
         result = _batch(x, operator, reading, resources)
     else:
-        result = np.require(_prepared(x, operator, reading, resources), requirements="CWO")
+        result = np.require(_prepared(x, operator, reading, resources), requirements=("C", "W", "O"))
     for note in dict.fromkeys(notes):
         warnings.warn(note, stacklevel=2)
     return result
@@ -143,7 +145,8 @@ def _prepared(x: Any, operator: Prepare, reading: ReadOptions, resources: Resour
         with naming_file_in_errors(os.fspath(x)), open_input(x, reading, resources.note) as inputs:
             input = next(inputs)
             return _run(read(input, resources), input.spec, operator, resources)
-    return _run(*(_pixels(x, operator) if is_pillow_image(x) else unwrap(x)), operator, resources)
+    array, spec = _pixels(x, operator) if is_pillow_image(x) else unwrap(x)
+    return _run(array, spec, operator, resources)
 
 
 def _run(array: Any, spec: ArraySpec | None, operator: Prepare, resources: Resources) -> Array:
@@ -153,8 +156,15 @@ def _run(array: Any, spec: ArraySpec | None, operator: Prepare, resources: Resou
     if spec and spec.palette is not None and not operator.keeps_labels:
         expand = ExpandPalette.of(spec.palette, array.ndim)
         array, spec = expand.apply(array, resources.note), expand.describe(spec)
-    steps, _ = arrays.steps_for(operator, array.shape, array.dtype, spec, None)
+    shape, dtype = array.shape, array.dtype.newbyteorder("=")
+    spec = spec._replace(shape=shape, dtype=dtype) if spec else ArraySpec(shape, dtype)
+    steps = _steps(operator, spec)
     return np.asarray(arrays.run(steps, (array,), resources.device, resources.threads)[0])
+
+
+@functools.lru_cache(maxsize=256)
+def _steps(operator: Prepare, spec: ArraySpec) -> tuple[Step, ...]:
+    return operator.steps(spec)
 
 
 def _pixels(image: Any, operator: Prepare) -> tuple[Array, ArraySpec]:

@@ -17,7 +17,7 @@ _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 class Windows(NamedTuple):
-    """Along one axis, cell `i` pooled what lies from `i * stride + start` to `i * stride + stop`."""
+    """On one axis, cell `i` pooled what lies from `i * stride + start` to `i * stride + stop`."""
 
     stride: float
     start: float
@@ -50,7 +50,7 @@ class CheckWindows(Step):
         if arrays[1].size and self._has_strays(arrays[1]):
             resources.note(
                 f"some indices lie far from the windows that a pool of shape {self.plane} would "
-                "have, so that may not be the size that was pooled; --size-from takes it from a file"
+                "have; if that is not what was pooled, --size-from takes the size from a file"
             )
         return arrays
 

@@ -104,9 +104,7 @@ def one_picture(convention):
 
 
 def show(job, ours, theirs, unit, target):
-    print(
-        f"{job}: {ours:.2f} {unit} against {theirs:.2f} {unit}, {theirs / ours:.1f}x (target {target}x)"
-    )
+    print(f"{job}: {ours:.2f} against {theirs:.2f} {unit}, {theirs / ours:.1f}x (target {target}x)")
 
 
 if __name__ == "__main__":

@@ -152,7 +152,7 @@ def _compare_trees(root_a: str, root_b: str, as_json: bool, shared: dict[str, An
         *(list_tree(root, shared["recursive"], reporter.note, fail) for root in (root_a, root_b))
     )
     # Only words and figures are kept, since a comparison may hold its inputs.
-    documents, rows = [], []
+    documents, rows = list[dict[str, Any]](), []
     for name, (path_a, path_b) in paired.items():
         try:
             pair = _compare_files(path_a, path_b, None, shared, reporter.note)

@@ -6,7 +6,6 @@ NumPy interface has no bfloat16 and would hold a whole tensor at once.
 
 import math
 import re
-import shutil
 import tempfile
 from collections.abc import Iterator
 from typing import NamedTuple, NoReturn
@@ -21,7 +20,7 @@ from tensortool.core.spec import Array, ArraySpec
 from tensortool.errors import FormatError, OptionError
 from tensortool.formats.arrays.common import choose_members
 from tensortool.formats.arrays.raw import RawSource
-from tensortool.formats.io.stream import Stream, open_stream
+from tensortool.formats.io.stream import CHUNK, Stream, open_stream
 from tensortool.formats.options import ReadOptions
 from tensortool.formats.source import library_errors
 from tensortool.ops.pointwise import Pointwise
@@ -54,7 +53,8 @@ def open_arrays(stream: Stream, options: ReadOptions, note: Note) -> Iterator[In
     if stream.path is None or stream.size is None or stream.position:
         # The library opens only files.
         with tempfile.NamedTemporaryFile() as copy:
-            shutil.copyfileobj(stream, copy)
+            while chunk := stream.read(CHUNK):
+                copy.write(chunk)
             copy.flush()
             with open_stream(copy.name) as stored:
                 yield from open_arrays(stored, options, note)

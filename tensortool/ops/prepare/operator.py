@@ -1,5 +1,6 @@
 """The operator of `prepare`: colour, resize, crop, padding, scaling and layout, in that order."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from tensortool.core.axes import Names, parse_names
+from tensortool.core.boxes import Shape, box_shape
 from tensortool.core.pipeline import Step, result_of
 from tensortool.core.resources import Note
 from tensortool.core.spec import ArraySpec, DType
@@ -75,7 +77,7 @@ class Prepare(NamedTuple):
             _reals(mean, "a mean"),
             _reals(std, "a deviation"),
             arguments.optional_dtype(FLOAT32 if dtype is None and not labels else dtype),
-            parse_names(layout) if isinstance(layout, str) else layout and tuple(layout),
+            parse_names(layout) if isinstance(layout, str) else tuple(layout or ()) or None,
         )
 
     @property
@@ -96,29 +98,17 @@ class Prepare(NamedTuple):
         self._check_per_channel()
 
     def steps(self, spec: ArraySpec) -> tuple[Step, ...]:
-        chain = _Chain(spec)
-        chain.add(*self._naming_steps(spec))
-        source, plane = chain.spec, chain.axes(PLANE)
-        if self.color is not None:
-            chain.add(*mixing_steps(source, *chain.axes("C"), self.color))
+        steps = self._color_steps(spec)
+        (spec,) = result_of(steps, (spec,))
+        plane = _axes(spec, PLANE)
         if self.resize is not None:
-            chain.add(*self.resize._replace(axes=plane).steps(chain.spec))
+            resizing = self.resize._replace(axes=plane).steps(spec)
+            steps, (spec,) = steps + resizing, result_of(resizing, (spec,))
         if self.crop is not None:
             sizes = dict(zip(plane, self.crop, strict=True))
-            box = centre_box(chain.spec.shape, sizes, self.crop_rounding == "down")
-            chain = _Chain(spec).add(*only_for(box, chain.steps))
-        if self.color is not None:
-            chain.add(*choosing_steps(chain.spec, *chain.axes("C"), self.color))
-        # The layout is a view, which the first step that copies then makes real at no extra cost.
-        chain.add(Transpose.to_layout(self.layout or _channels_first(chain.spec), chain.spec))
-        if self.pad is not None:
-            sizes = dict(zip(chain.axes(PLANE), self.pad, strict=True))
-            chain.add(Pad.around(chain.spec, sizes, self.fill or (0,)))
-        if self.color is not None and self._is_float:
-            chain.add(Standardize(*chain.axes("C"), CHANNELS[self.color], self.mean, self.std))
-        if self.dtype is not None:
-            chain.add(*conversion(chain.spec.dtype, self.dtype))
-        return chain.steps
+            box = centre_box(spec.shape, sizes, self.crop_rounding == "down")
+            steps, spec = only_for(box, steps), spec._replace(shape=box_shape(box))
+        return steps + _finishing_steps(self, spec.shape, spec.dtype, spec.names)
 
     def for_file(
         self, spec: ArraySpec, options: AxisOptions, size_from: ArraySpec | None, note: Note
@@ -134,13 +124,13 @@ class Prepare(NamedTuple):
         return self._replace(resize=resize), names
 
     @property
-    def _is_float(self) -> bool:
+    def is_float(self) -> bool:
         return self.dtype is not None and self.dtype.kind == "f"
 
     def _note_losses(self, spec: ArraySpec, note: Note) -> None:
         if self.dtype == np.uint8 and spec.dtype != np.uint8:
             note(f"{spec.dtype} values are clipped to uint8; only a float --dtype scales them")
-        if self._is_float and spec.nodata is not None and not math.isnan(spec.nodata):
+        if self.is_float and spec.nodata is not None and not math.isnan(spec.nodata):
             note(f"the no-data value, {spec.nodata:g}, is scaled like any other")
         last = spec.channels[-1] if spec.channels and len(spec.channels) in (2, 4) else None
         if last and last.role != "alpha" and spec.color is None:
@@ -157,33 +147,60 @@ class Prepare(NamedTuple):
                 )
         if not all(map(math.isfinite, (*(self.mean or ()), *(self.std or ())))):
             raise OptionError("means and deviations must be finite")
-        if self.std is not None and not np.array(self.std, FLOAT32).all():
+        if self.std is not None and not all(map(np.float32, self.std)):
             raise OptionError(
                 "a deviation of 0 cannot be divided by",
                 hint="give --std 1 for a channel that is not to be divided",
             )
-        if (self.mean or self.std) and not self._is_float:
+        if (self.mean or self.std) and not self.is_float:
             raise OptionError(
                 f"a mean and a deviation need a float type, not {self.dtype}",
                 hint="give --dtype float32, or leave them out",
             )
 
-    def _naming_steps(self, spec: ArraySpec) -> tuple[Step, ...]:
-        """Name the axes, and see that a picture has one for its channels, and a mask none."""
+    def _color_steps(self, spec: ArraySpec) -> tuple[Step, ...]:
+        """Name the axes, and give a picture the channels to resize, and a mask none."""
         names, rank = picture_names(spec), len(spec.shape)
-        steps = () if names == spec.names else (Rename(names),)
-        spec = spec._replace(names=names)
+        steps: tuple[Step, ...] = ()
+        if names != spec.names:
+            steps, spec = (Rename(names),), spec._replace(names=names)
         arguments.check_not_empty(spec.shape, range(rank))
         if self.color is None:
-            return (*steps, *_dropping_channel(spec))
+            return *steps, *_dropping_channel(spec)
         if spec.palette is not None:
             raise OptionError("a palette's indices are no colours", hint="--labels keeps them")
-        if spec.dtype.kind != "f" and spec.dtype.name not in ("uint8", "uint16"):
+        if spec.dtype.kind != "f" and spec.dtype.char not in "BH":
             raise DTypeError(
                 f"a picture is uint8, uint16 or a float, not {spec.dtype}",
                 hint="convert it first, or give --labels if it is a mask",
             )
-        return steps if "C" in names else (*steps, AddChannel(rank, 1))
+        if "C" not in names:
+            return *steps, AddChannel(rank, 1)
+        return *steps, *mixing_steps(spec, names.index("C"), self.color)
+
+
+@functools.lru_cache(maxsize=256)
+def _finishing_steps(
+    options: Prepare, shape: Shape, dtype: DType, names: Names | None
+) -> tuple[Step, ...]:
+    """Return the steps after the crop. Cached, since there pictures of all sizes are alike."""
+    spec, steps = ArraySpec(shape, dtype, names), list[Step]()
+
+    def add(*more: Step) -> ArraySpec:
+        steps.extend(more)
+        return result_of(more, (spec,))[0]
+
+    if options.color is not None:
+        spec = add(*choosing_steps(spec, _axes(spec, "C")[0], options.color))
+    # The layout is a view, which the first step that copies then makes real at no extra cost.
+    spec = add(Transpose.to_layout(options.layout or _channels_first(spec), spec))
+    if options.pad is not None:
+        sizes = dict(zip(_axes(spec, PLANE), options.pad, strict=True))
+        spec = add(Pad.around(spec, sizes, options.fill or (0,)))
+    if options.color is not None and options.is_float:
+        (axis,) = _axes(spec, "C")
+        spec = add(Standardize(axis, spec.shape[axis], options.mean, options.std))
+    return *steps, *conversion(spec.dtype, spec.dtype if options.dtype is None else options.dtype)
 
 
 def picture_names(spec: ArraySpec) -> Names:
@@ -218,20 +235,8 @@ def check_same_row(row: ArraySpec, first: ArraySpec) -> None:
         )
 
 
-class _Chain:
-    """Steps, and the spec of what they make."""
-
-    def __init__(self, spec: ArraySpec) -> None:
-        self.spec = spec
-        self.steps: tuple[Step, ...] = ()
-
-    def add(self, *steps: Step) -> Self:
-        (self.spec,) = result_of(steps, (self.spec,))
-        self.steps += steps
-        return self
-
-    def axes(self, names: Sequence[str]) -> tuple[int, ...]:
-        return tuple(map((self.spec.names or ()).index, names))
+def _axes(spec: ArraySpec, names: Sequence[str]) -> tuple[int, ...]:
+    return tuple(map((spec.names or ()).index, names))
 
 
 def _dropping_channel(spec: ArraySpec) -> tuple[Step, ...]:
