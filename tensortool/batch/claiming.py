@@ -14,6 +14,8 @@ from tensortool.formats.io.stream import file_status
 from tensortool.formats.options import STANDARD_STREAM
 from tensortool.formats.registry import is_store, is_stored
 
+_QUESTIONS_BEFORE_LISTING = 32
+
 
 class Replacing(NamedTuple):
     overwrite: bool = False
@@ -45,7 +47,7 @@ def plan_outputs(
     for files in list(filter(places.claim, all_files)):
         if STANDARD_STREAM in files.written:
             _check_standard_output(files)
-        found = [path for path in files.written if is_stored(path)]
+        found = [path for path in files.written if places.may_exist(path) and is_stored(path)]
         kept = len(files.written) - (mirrors and files.output == os.devnull)
         if replacing.skip_existing and len(found) == kept:
             places.check_not_input(files)
@@ -74,7 +76,7 @@ class _Places:
         self.replaces_inputs = False
         self._readers: dict[str, str] = {}
         self._writers: dict[str, str] = {}
-        self._real_folder = functools.lru_cache(maxsize=1024)(os.path.realpath)
+        self._folder = functools.lru_cache(maxsize=1024)(_Folder)
 
     def claim(self, files: Files) -> bool:
         """Record an input's files. Return False if it has been given before, or must give way."""
@@ -127,14 +129,41 @@ class _Places:
         if not _is_stream(path) and (is_used or is_piped_in):
             raise OptionError(f"{path} is one of the job's inputs or outputs")
 
+    def may_exist(self, path: str) -> bool:
+        return not self._folder(path[: _name_start(path)]).is_empty
+
     def _place(self, path: str) -> str:
         if path == STANDARD_STREAM:
             return path
         path = path.rstrip(os.sep) or path
-        if os.path.islink(path):
+        start = _name_start(path)
+        folder = self._folder(path[:start])
+        if folder.may_hold_links() and os.path.islink(path):
             return os.path.realpath(path)
-        folder, name = os.path.split(path)
-        return os.path.join(self._real_folder(folder), name)
+        return folder.real + path[start:]
+
+
+class _Folder:
+    """One listing of a folder, once it proves popular, saves asking about each of its files."""
+
+    def __init__(self, path: str) -> None:
+        self.real = os.path.join(os.path.realpath(path), "")
+        self.is_empty, self._has_links, self._questions = False, True, 0
+
+    def may_hold_links(self) -> bool:
+        self._questions += 1
+        if self._questions == _QUESTIONS_BEFORE_LISTING:
+            try:
+                with os.scandir(self.real) as entries:
+                    kinds = {entry.is_symlink() for entry in entries}
+            except OSError as error:
+                kinds = set() if isinstance(error, FileNotFoundError) else {True}
+            self.is_empty, self._has_links = not kinds, True in kinds
+        return self._has_links
+
+
+def _name_start(path: str) -> int:
+    return max(path.rfind("/"), path.rfind(os.sep)) + 1
 
 
 def _check_standard_output(files: Files) -> None:

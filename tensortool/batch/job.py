@@ -1,9 +1,11 @@
 """What a job is, which files it touches, and how each turned out. All of it can be pickled."""
 
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from tensortool.core.resources import Resources
+from tensortool.core.spec import ArraySpec
 from tensortool.errors import TensorToolError
 from tensortool.execute.run import Executor
 from tensortool.formats.options import ReadOptions, WriteOptions
@@ -20,6 +22,8 @@ class Job(NamedTuple):
     write: WriteOptions
     # The outputs are named after the inputs, in folders that are made as needed.
     mirrors: bool
+    # Whether a decoder may shrink a picture before the resize does.
+    draft: bool = False
 
 
 class Files(NamedTuple):
@@ -54,6 +58,14 @@ class Change(NamedTuple):
     input_dtype: str
     output_shape: tuple[int, ...]
     output_dtype: str
+
+    @classmethod
+    def of(cls, before: ArraySpec, after: ArraySpec) -> "Change":
+        return cls(before.shape, _spell(before.dtype), after.shape, _spell(after.dtype))
+
+
+# NumPy takes a dozen Python calls to spell a type.
+_spell = functools.cache(str)
 
 
 class Outcome(NamedTuple):

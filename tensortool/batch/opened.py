@@ -1,6 +1,7 @@
 """The open files of one input."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Iterator
 
@@ -31,9 +32,15 @@ class OpenFiles(contextlib.ExitStack):
     def output(self, path: str, format: Format | None) -> Output:
         """With no format, the output is text."""
         if path not in self._outputs:
-            if self.job.mirrors:
+            begin = format.open_output if format else functools.partial(Output, is_text=True)
+            try:
+                output = begin(path)
+            except FileError:
+                # Trying first spares all but the first file of a folder a look at that folder.
+                if not self.job.mirrors:
+                    raise
                 make_folder(os.path.dirname(path))
-            output = Output(path, is_text=True) if format is None else format.open_output(path)
+                output = begin(path)
             self._outputs[path] = self.enter_context(output)
         return self._outputs[path]
 

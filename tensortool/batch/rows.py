@@ -9,6 +9,7 @@ from tensortool.batch.finding import Found
 from tensortool.batch.job import Batch, Change, Done, Files, Job, Outcome, Runner
 from tensortool.batch.naming import Paths
 from tensortool.batch.planning import plan_steps, read_size_from
+from tensortool.batch.transform import pipeline_of
 from tensortool.core import boxes
 from tensortool.core.memory import ArraySink
 from tensortool.core.pipeline import Pipeline, Sink
@@ -124,7 +125,7 @@ def _transform(
     with open_input(files.input, job.read, resources.note) as inputs:
         input = next(inputs)
         planned = plan_steps(job.operator, job.axes, input.spec, size_from)
-        pipeline = Pipeline((input.then(*planned.reading),), planned.steps)
+        pipeline = pipeline_of(job, (input,), planned, resources.note)
         (after,), before = pipeline.specs, planned.spec
         for text in planned.notes:
             resources.note(text)
@@ -134,7 +135,7 @@ def _transform(
         )
         if next(inputs, None) is not None:
             raise FormatError("it holds several arrays, and has only one row")
-    change = Change(before.shape, str(before.dtype), after.shape, str(after.dtype))
+    change = Change.of(before, after)
     return Outcome(files, change=change, arrays=1, result=result)
 
 

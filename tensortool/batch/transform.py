@@ -10,7 +10,7 @@ from tensortool.batch.job import Change, Files, Job, Outcome
 from tensortool.batch.opened import OpenFiles
 from tensortool.batch.planning import Planned, plan_steps, read_size_from
 from tensortool.core.pipeline import Input, Pipeline
-from tensortool.core.resources import Resources
+from tensortool.core.resources import Note, Resources
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import TensorToolError
 from tensortool.execute.run import Executor, execute
@@ -31,6 +31,8 @@ def transform_file(
     `transform` replaces the writing of the input's own outputs.
     """
     transform = transform or _transform_arrays
+    if job.read.threads != resources.threads:
+        job = job._replace(read=job.read._replace(threads=resources.threads))
     started = time.perf_counter()
     notes: dict[str, None] = {}
 
@@ -63,14 +65,23 @@ def _transform_arrays(job: Job, files: Files, resources: Resources, executor: Ex
                 from tensortool.batch.index_maps import with_index_map
 
                 inputs = with_index_map(input, opened, resources)
-            pipeline = Pipeline(
-                tuple([each.then(*planned.reading) for each in inputs]), planned.steps
-            )
+            pipeline = pipeline_of(job, inputs, planned, resources.note)
             before, after = planned.spec, _write(pipeline, planned, opened, resources, executor)
-            first = first or Change(before.shape, str(before.dtype), after.shape, str(after.dtype))
+            first = first or Change.of(before, after)
             count += 1
         opened.commit()
     return Outcome(files, change=first, arrays=count, is_shaded=job.write.shades)
+
+
+def pipeline_of(job: Job, inputs: tuple[Input, ...], planned: Planned, note: Note) -> Pipeline:
+    if job.draft:
+        from tensortool.batch.drafts import drafted
+
+        if pipeline := drafted(inputs[0], planned, note):
+            return pipeline
+    if planned.reading:
+        inputs = tuple([each.then(*planned.reading) for each in inputs])
+    return Pipeline(inputs, planned.steps)
 
 
 def _write(

@@ -42,6 +42,7 @@ def run_transform(
         collect(ReadOptions, options, keeps_labels=operator.keeps_labels),
         collect(WriteOptions, options, layout=options["output_layout"]),
         paths.mirrors,
+        options.get("draft", False),
     )
     if job.write.overlay is not None or job.write.opacity is not None:
         from tensortool.formats.overlay import check_overlay
