@@ -174,6 +174,8 @@ class Input(NamedTuple):
     key: str | None = None
     # A picklable way for another process to open the same input, if there is one.
     reopen: Callable[[], AbstractContextManager["Input"]] | None = None
+    # The same picture with its sides divided by 2, 4 or 8, where that is quicker to decode.
+    draft: Callable[[int], "Input"] | None = None
 
     @property
     def spec(self) -> ArraySpec:

@@ -21,6 +21,7 @@ class ReadOptions(NamedTuple):
     lenient: bool = False  # take what can be decoded of a damaged picture, with a note
     keep_metadata: bool = False  # read EXIF, XMP and text, for the output to carry
     max_memory: int = DEFAULT_MAX_MEMORY
+    threads: int | None = None  # the most that a decoder may use
 
 
 class WriteOptions(NamedTuple):

@@ -105,6 +105,7 @@ _per_channel = functools.partial(option, type=parameters.factors, metavar="V[,V,
 @_per_channel("--std", group="Values", help="What to divide by after that.")
 @_values("--labels", is_flag=True, help="The input is a mask: keep its values and type, as H,W.")
 @options.axis_names
+@options.draft
 @options.transform
 def prepare(**given: Any) -> None:
     """Turn pictures into a model's input.

@@ -114,6 +114,7 @@ _labels = functools.partial(option, group="Labels")
     help="Colour the labels with the palette of this picture.",
 )
 @options.axis_choice
+@options.draft
 @options.transform
 def upsample(**given: Any) -> None:
     """Resize arrays and images, up or down.

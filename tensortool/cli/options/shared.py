@@ -47,6 +47,9 @@ axis_choice = stack(
 )
 
 _read = functools.partial(option, group="Reading")
+draft = _read(
+    "--draft", is_flag=True, help="Let the JPEG decoder shrink first. Values differ a little."
+)
 reading = stack(
     _read("--key", metavar="NAME", help="The array to read, in a .npz file or a Zarr group."),
     _read(

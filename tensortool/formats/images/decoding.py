@@ -19,6 +19,13 @@ def open_image(format: Format, stream: Stream, options: ReadOptions, note: Note)
         spec = picture.spec
         if min(spec.shape, default=1) < 1:  # this also trips over a length that is no number
             raise ValueError("it has no pixels")
+    return _as_input(picture, format, options, note)
+
+
+def _as_input(
+    picture: Picture | BandedPicture, format: Format, options: ReadOptions, note: Note
+) -> Input:
+    spec = picture.spec
     if isinstance(picture, BandedPicture):
         source, steps = picture.source, picture.steps
     else:
@@ -29,7 +36,9 @@ def open_image(format: Format, stream: Stream, options: ReadOptions, note: Note)
         steps += upright(spec, picture.orientation)
     if spec.palette is not None and not _keeps_palette(options, note):
         steps += (ExpandPalette.of(spec.palette, len(spec.shape)),)
-    return Input(source, steps, format.name)
+    shrink = picture.draft if isinstance(picture, Picture) else None
+    draft = shrink and (lambda divisor: _as_input(shrink(divisor), format, options, note))
+    return Input(source, steps, format.name, draft=draft)
 
 
 def _decode(picture: Picture, format: Format) -> Array:

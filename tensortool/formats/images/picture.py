@@ -29,6 +29,7 @@ class Picture(NamedTuple):
     spec: ArraySpec
     decode: Callable[[], Array]  # axes of length 1 may be missing or extra
     orientation: int = 1
+    draft: Callable[[int], "Picture"] | None = None  # as in `Input`
 
 
 class BandedPicture(NamedTuple):
