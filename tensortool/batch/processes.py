@@ -24,9 +24,11 @@ from tensortool.formats.io import interrupts
 
 # Enough that a worker has its next task while the parent takes in its last.
 _TASKS_PER_WORKER = 3
-# The parent spends under a millisecond on a group, so many workers need longer groups.
-_GROUP_SECONDS = 0.05
-_GROUP_SECONDS_PER_WORKER = 0.005
+# A group costs the parent about a millisecond, so many workers need longer groups.
+_GROUP_SECONDS = 0.25
+_GROUP_SECONDS_PER_WORKER = 0.01
+# Outcomes that are wanted in order may carry arrays, which --max-memory does not count.
+_ORDERED_GROUP_SECONDS = 0.05
 _PROBE_SECONDS = 2
 
 
@@ -61,7 +63,8 @@ class ProcessPool(Workers, contextlib.AbstractContextManager["ProcessPool"]):
         run_on_workers(self, run, files, done, batch.in_order)
 
     def group_seconds(self) -> float:
-        return max(_GROUP_SECONDS, _GROUP_SECONDS_PER_WORKER * self._count)
+        least = _ORDERED_GROUP_SECONDS if self._in_order else _GROUP_SECONDS
+        return max(least, _GROUP_SECONDS_PER_WORKER * self._count)
 
     def run(
         self, function: Callable[[Task], Result], tasks: Iterable[Task], most_at_once: int = 0
