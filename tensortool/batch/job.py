@@ -24,6 +24,8 @@ class Job(NamedTuple):
     mirrors: bool
     # Whether a decoder may shrink a picture before the resize does.
     draft: bool = False
+    # Whether an output may be its own input.
+    may_replace: bool = False
 
 
 class Files(NamedTuple):
