@@ -110,6 +110,7 @@ class _Pair(NamedTuple):
 def _compare_files(
     path_a: str, path_b: str, diff: str | None, shared: dict[str, Any], note: Note
 ) -> _Pair:
+    from tensortool.core import grids
     from tensortool.inspection.comparison import Comparison, Tolerance
     from tensortool.inspection.operands import check_one_pipe, open_operand
     from tensortool.ops.axis_options import AxisOptions
@@ -123,6 +124,8 @@ def _compare_files(
             open_operand(path_a, reading, choice, note) as a,
             open_operand(path_b, reading, choice, note) as b,
         ):
+            if difference := grids.difference(a.spec, b.spec):
+                note(f"the two lie on different grids: {difference}")
             if a.spec.palette != b.spec.palette:
                 note("palette indices are compared; --palette expand compares the colours")
             if a.spec.shape == b.spec.shape:

@@ -47,6 +47,9 @@ axis_choice = stack(
 )
 
 _read = functools.partial(option, group="Reading")
+draft = _read(
+    "--draft", is_flag=True, help="Let the JPEG decoder shrink first. Values differ a little."
+)
 reading = stack(
     _read("--key", metavar="NAME", help="The array to read, in a .npz file or a Zarr group."),
     _read(
@@ -74,6 +77,7 @@ reading = stack(
         help="The value that marks holes, which are not data. By default the file's own.",
     ),
     _read("--ignore-orientation", is_flag=True, help="Do not apply the EXIF orientation."),
+    _read("--lenient", is_flag=True, help="Take what can be decoded of a damaged picture."),
     _read(
         "--max-memory",
         type=parameters.memory,
@@ -123,6 +127,7 @@ writing = stack(
         metavar="N",
         help="Of a lossless format, from 0 (fast) to 9 (small).",
     ),
+    _write("--keep-metadata", is_flag=True, help="Carry a picture's EXIF, XMP and text."),
     _write("--plain", is_flag=True, help="Send no axis names through a pipe."),
     _write("--overwrite", is_flag=True, help="Allow replacing an input, or files in a directory."),
 )
