@@ -112,7 +112,7 @@ def prepare(
     notes: list[str] = []
     resources = Resources(device, threads, note=notes.append)
     if isinstance(x, list | tuple):
-        result = _batch(x, operator, reading, resources)
+        result = _batch(x, operator.for_rows(), reading, resources)
     else:
         result = np.require(_prepared(x, operator, reading, resources), requirements=("C", "W", "O"))
     for note in dict.fromkeys(notes):

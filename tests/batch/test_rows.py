@@ -36,6 +36,9 @@ def saved(array):
 def test_a_directory_is_one_batch_sorted_by_path(cli, expected):
     assert cli(f"prepare in -r {SIZES} -o batch.npy").status == 0
     assert Path("batch.npy").read_bytes() == saved(expected)
+    for layout in ("HWC", "NHWC"):
+        assert cli(f"prepare in -r {SIZES} --output-layout {layout} -o batch.npy").status == 0
+        assert np.array_equal(np.load("batch.npy"), expected.transpose(0, 2, 3, 1))
 
 
 def test_arguments_and_lists_keep_their_order_and_their_repeats(cli, expected):
@@ -87,6 +90,7 @@ def test_unequal_shapes_fail_the_batch_and_keep_the_old_one(cli, expected):
         ("-o batch.png", "only as .npy"),
         ("-o in/x.npy", "one of the job's inputs"),
         ("-o b.npy --report b.npy", "both the output and the report"),
+        ("16 -o b.npy", "write sizes with commas"),
         ("-o b.npy --normalize minmax", "a file for each"),
     ],
 )

@@ -142,7 +142,10 @@ def prepare(**given: Any) -> None:
     )
     if not given["labels"]:
         given["palette"] = given["palette"] or "expand"
-    if given["format"] is None and options.collect(Paths, given, may_gather=True).mirrors:
-        given["format"] = "npy"
+    paths = options.collect(Paths, given, may_gather=True)
+    if paths.mirrors:
+        given["format"] = given["format"] or "npy"
+    elif paths.gathers:
+        operator = operator.for_rows()
     work = transform_and_place if given["report"] else transform_file
     run_transform(operator, given | {"may_gather": True}, work)

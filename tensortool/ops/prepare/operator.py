@@ -84,6 +84,12 @@ class Prepare(NamedTuple):
     def keeps_labels(self) -> bool:
         return self.color is None
 
+    def for_rows(self) -> Self:
+        """The layout of a batch may begin with N, its rows."""
+        return (
+            self._replace(layout=self.layout[1:]) if self.layout and self.layout[0] == "N" else self
+        )
+
     def check(self) -> None:
         if self.resize is not None:
             if self.resize.axis_count not in (None, 2):
