@@ -53,6 +53,8 @@ class Paths(NamedTuple):
             raise OptionError("a path is empty", hint="is a shell variable unset?")
         if self.format is not None:
             format_named(self.format)
+        if self.gathers and (hint := self._stray_input_hint()):
+            raise OptionError("one of the inputs does not exist", hint)
         if self.mirrors:
             self._check_mirror()
         else:
