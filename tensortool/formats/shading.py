@@ -2,22 +2,43 @@
 
 import numpy as np
 
-from tensortool.core.pipeline import Step, result_of
-from tensortool.core.resources import Note
-from tensortool.core.spec import Array, ArraySpec
+from tensortool.core.boxes import Box
+from tensortool.core.pipeline import Access, Pipeline, Step, result_of
+from tensortool.core.resources import Note, Resources
+from tensortool.core.spec import Array, Arrays, ArraySpec
 from tensortool.errors import ShapeError
+from tensortool.execute.run import scan
 from tensortool.formats.options import WriteOptions
 from tensortool.formats.registry import Format
 from tensortool.ops.nodata import nodata_of
 from tensortool.ops.reshape import Rename
-from tensortool.ops.shading import Colormap, Normalize, finite_range, has_holes
+from tensortool.ops.shading import Colormap, Normalize, extremes, finite_range, has_holes
 from tensortool.ops.slicing import Slice
+
+
+def is_better_made_twice(pipeline: Pipeline, resources: Resources) -> bool:
+    """Tell whether results are too large to hold beside their picture, and can be made again."""
+    can_reread = all(each.source.access is not Access.FORWARD for each in pipeline.inputs)
+    return can_reread and pipeline.specs[0].nbytes > resources.max_memory // 8
+
+
+def telling_values(pipeline: Pipeline, resources: Resources) -> Array:
+    """Run a pipeline, and keep just what decides its shading: the extremes, and any one hole."""
+    spec = pipeline.specs[0]
+    kept, nodata = np.empty(0, spec.dtype), nodata_of(spec)
+
+    def look(box: Box, arrays: Arrays) -> None:
+        nonlocal kept
+        kept = extremes(np.concatenate([kept, extremes(arrays[0], nodata)]), nodata)
+
+    scan(pipeline, look, resources)
+    return kept
 
 
 def shading_steps(
     spec: ArraySpec, values: Array | None, format: Format, options: WriteOptions, note: Note
 ) -> tuple[Step, ...]:
-    """`values` is the whole array where the steps depend on it, and None in a rehearsal."""
+    """`values` are all values or the telling ones, and None where none are needed or known."""
     if spec.palette is not None:
         note("the palette is dropped: --normalize and --colormap take the indices as values")
     dtype = np.dtype(options.dtype or format.default_dtype())

@@ -16,7 +16,7 @@ from tensortool.core.spec import Arrays, ArraySpec, Specs
 from tensortool.core.threads import for_each, thread_count
 
 # The most elements that a tile may put between its steps. Fewer would spend the time in Python.
-TILE_ELEMENTS = 1 << 20
+TILE_ELEMENTS = 1 << 21
 # A value and its weight, in floats.
 _ELEMENT_BYTES = 8
 # Starting a run of outputs costs about as much as this many of them.
@@ -110,8 +110,8 @@ def _tile(chain: Chain, shape: Shape, most_elements: int) -> Shape:
 
     def cost_per_output(block: Shape) -> float:
         cut = max(axis for axis, extent in enumerate(block) if extent < shape[axis])
-        moved = sum(map(math.prod, chain._blocks(block)))
-        return moved / math.prod(block) * (1 + _RUN_COST / math.prod(block[cut:]))
+        read = math.prod(chain.typical_input(block))
+        return read / math.prod(block) * (1 + _RUN_COST / math.prod(block[cut:]))
 
     tile = shape
     while chain.elements(tile) > most_elements:

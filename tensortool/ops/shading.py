@@ -84,15 +84,27 @@ class Colormap(Normalize):
         return block[:-1]
 
 
-def finite_range(values: Array, nodata: float | None = None) -> Limits:
-    """Return the least and the greatest value that is finite and no hole, or zeros if none is."""
-    low, high = math.inf, -math.inf
+def extremes(values: Array, nodata: float | None) -> Array:
+    """Return a few of the values, which have the same finite range, and a hole if they do."""
+    found = [np.empty(0, values.dtype)]
     for block in _blocks(values):
         part = values[block]
-        usable = np.isfinite(part) & ~is_missing(part, nodata)
-        if (part := part if usable.all() else part[usable]).size:
-            low, high = min(low, float(part.min())), max(high, float(part.max()))
-    return (low, high) if low <= high else (0, 0)
+        missing = is_missing(part, nodata)
+        if not (usable := np.isfinite(part) & ~missing).all():
+            found.append(part[missing][:1].copy())
+            part = part[usable]
+        if part.size:
+            found.append(np.array([part.min(), part.max()]))
+    few = np.sort(np.concatenate(found))
+    missing = is_missing(few, nodata)
+    return np.concatenate([few[~missing][:1], few[~missing][-1:], few[missing][:1]])
+
+
+def finite_range(values: Array, nodata: float | None = None) -> Limits:
+    """Return the least and the greatest value that is finite and no hole, or zeros if none is."""
+    few = extremes(values, nodata)
+    ends = few[~is_missing(few, nodata)]
+    return (float(ends[0]), float(ends[1])) if ends.size else (0, 0)
 
 
 def has_holes(values: Array, nodata: float | None = None) -> bool:

@@ -30,7 +30,6 @@ Table = tuple[Array, Array]
 def vote(plan: "Vote", source: Array, labels: Array, threads: int | None) -> None:
     source = source.astype(labels.dtype, copy=False)
     samplers, size = plan.filter.samplers, labels.itemsize
-    kernel = loader.function(1, "vote.vote", size)
     # The kernel has three axes. Each takes a resized one, with the kept axes after it.
     *_, rows, columns = 0, *sorted(samplers)
     groups = slice(0, rows), slice(rows, columns), slice(columns, None)
@@ -56,7 +55,8 @@ def vote(plan: "Vote", source: Array, labels: Array, threads: int | None) -> Non
             *(slot_count - 1, _as_int64(sign), plan.nodata is not None, _as_int64(nodata)),
         )
         record = array.array("q", flatten(poll))
-        kernel(record.buffer_info()[0])
+        layout = "pairs" if _is_in_pairs(tables[-1][0], size) else "any"
+        loader.function(1, "vote.vote", size, layout)(record.buffer_info()[0])
 
     row = math.prod(labels.shape[columns:])
     most_in_row = ROW_TAPS // samplers[columns].reach
@@ -93,6 +93,11 @@ def _joined(tables: Sequence[Table]) -> Table:
         offsets = (offsets[:, None, :, None] + inner_offsets[:, None]).reshape(shape)
         weights = (weights[:, None, :, None] * inner_weights[:, None]).reshape(shape)
     return np.ascontiguousarray(offsets), np.ascontiguousarray(weights)
+
+
+def _is_in_pairs(offsets: Array, element_size: int) -> bool:
+    """Tell whether a row is halved, which is common enough for loads of its own."""
+    return len(offsets) == 2 and bool((np.diff(offsets.T.ravel()) == element_size).all())
 
 
 def _zeros(words: int) -> Array:

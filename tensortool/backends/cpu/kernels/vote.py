@@ -6,7 +6,7 @@ without a branch. The others are counted in a hash table, at one cost however ma
 
 from tensortool.backends.cpu.compile.compiler import inline
 from tensortool.backends.cpu.kernels.sweep import Kernel
-from tensortool.backends.cpu.primitives.arithmetic import multiply_add, select, splat
+from tensortool.backends.cpu.primitives.arithmetic import multiply, multiply_add, select, splat
 from tensortool.backends.cpu.primitives.core import Vector
 from tensortool.backends.cpu.primitives.memory import (
     load,
@@ -21,6 +21,7 @@ from tensortool.backends.cpu.primitives.tallies import (
     gather,
     lanes_below,
     load_bits,
+    load_pairs,
     load_real,
     lowest_bit,
     splat_real,
@@ -80,16 +81,17 @@ def _winner(poll: Poll, used: int, centre: int) -> int:
     return centre if at_centre >= most - TIE else best
 
 
-def vote(element_size: int) -> Kernel:
-    """Labels are compared as bits, so one kernel serves all types of a size."""
+def vote(element_size: int, layout: str) -> Kernel:
+    """Labels are compared as bits, so one kernel serves all types of a size.
+
+    `layout` is "pairs" if each output of a row reads the next two elements, and else "any".
+    """
     labels, one_label = (Vector(f"uint{8 * element_size}", lanes) for lanes in (LANES, 1))
     reals = labels.of("float64")
 
     @inline
-    def contested(poll: Poll, lines: int, column: int, row_start: int) -> int:
-        """Return a bit for each output from `column` on whose centre may lose."""
-        columns, centres = poll.columns, load(labels, row_start, column)
-        share = splat_real(reals, 0.0)
+    def share_of_any(poll: Poll, lines: int, column: int, centres: Vector) -> Vector:
+        columns, share = poll.columns, splat_real(reals, 0.0)
         for tap in range(columns.taps):
             at, down = tap * columns.length + column, splat_real(reals, 0.0)
             for line in range(lines):
@@ -97,11 +99,32 @@ def vote(element_size: int) -> Kernel:
                 weight = load_one(reals, poll.lines, 2 * line + 1)
                 down = add_where(down, weight, equal(found, centres))
             share = multiply_add(down, load(reals, columns.weights, at), share)
+        return share
+
+    @inline
+    def share_of_pairs(poll: Poll, lines: int, column: int, centres: Vector) -> Vector:
+        columns = poll.columns
+        offset, left = load_integer(columns.offsets, column), splat_real(reals, 0.0)
+        right = left
+        for line in range(lines):
+            firsts, seconds = load_pairs(labels, load_integer(poll.lines, 2 * line) + offset)
+            weight = load_one(reals, poll.lines, 2 * line + 1)
+            left = add_where(left, weight, equal(firsts, centres))
+            right = add_where(right, weight, equal(seconds, centres))
+        share = multiply(left, load(reals, columns.weights, column))
+        return multiply_add(right, load(reals, columns.weights, columns.length + column), share)
+
+    share_of = share_of_pairs if layout == "pairs" else share_of_any
+
+    @inline
+    def contested(poll: Poll, lines: int, column: int, row_start: int) -> int:
+        """Return a bit for each output from `column` on whose centre may lose."""
+        centres = load(labels, row_start, column)
         enough = splat_real(reals, (1 - TIE) / 2)
         if poll.has_nodata:
             is_hole = equal(centres, splat(labels, poll.nodata))
             enough = select(is_hole, splat_real(reals, 1 - TIE), enough)
-        return lanes_below(share, enough)
+        return lanes_below(share_of(poll, lines, column, centres), enough)
 
     @inline
     def count(poll: Poll, lines: int, column: int, row_start: int) -> None:

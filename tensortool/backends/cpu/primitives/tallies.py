@@ -4,6 +4,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 
 from tensortool.backends.cpu.primitives.core import (
     I32,
@@ -16,6 +17,8 @@ from tensortool.backends.cpu.primitives.core import (
     nothing,
     pointer,
     primitive,
+    shuffle,
+    vector_at,
 )
 
 _REAL = ir.DoubleType()
@@ -33,6 +36,15 @@ def gather(builder: Any, kind: Vector, address: Value, table: Value, first: Valu
         at = pointer(builder, builder.add(address.llvm, builder.load(entry)), kind.llvm.element)
         lanes = builder.insert_element(lanes, builder.load(at, align=1), I32(lane))
     return lanes
+
+
+@primitive(lambda kind, _address: types.UniTuple(kind, 2))
+def load_pairs(builder: Any, kind: Vector, address: Value) -> Any:
+    """Load a pair of neighbours for each lane, and return the first and the second of them."""
+    pairs = Vector(kind.element.name, 2 * kind.lanes)
+    both = builder.load(vector_at(builder, address.llvm, pairs), align=1)
+    sides = [shuffle(builder, both, both, list(range(side, pairs.lanes, 2))) for side in (0, 1)]
+    return cgutils.pack_array(builder, sides)
 
 
 @primitive(like_first)
