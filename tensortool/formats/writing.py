@@ -31,9 +31,14 @@ def write(
     # A heat map has other axes than its index map, so they cannot be made side by side.
     if _shades_by_values(spec, options) or (indices is not None and options.colormap):
         _rehearse(spec, format, options)
-        first, *others = hold(pipeline, resources, executor).inputs
-        pipeline, index_maps, executor = Pipeline((first,)), Pipeline(tuple(others)), execute
-        values = read(first, resources)
+        from tensortool.formats.shading import is_better_made_twice, telling_values
+
+        if indices is None and is_better_made_twice(pipeline, resources):
+            values = telling_values(pipeline, resources)
+        else:
+            first, *others = hold(pipeline, resources, executor).inputs
+            pipeline, index_maps, executor = Pipeline((first,)), Pipeline(tuple(others)), execute
+            values = read(first, resources)
     pipeline = pipeline.then(*_finishing_steps(spec, values, format, options, note))
     specs = pipeline.specs
     sinks = [format.create(output, specs[0], options, note)]
