@@ -127,9 +127,10 @@ class Pool(NamedTuple):
         plan, nodata = self.plan(spec.shape, work, axes), nodata_of(spec)
         if nodata is None:
             return *conversion(spec.dtype, work), plan
-        from tensortool.ops.holes import LowerHoles, RestoreHoles
+        from tensortool.ops.holes import LowerHoles
 
-        return *conversion(spec.dtype, work, nodata), LowerHoles(nodata), plan, RestoreHoles(nodata)
+        pooling = LowerHoles(nodata), plan, LowerHoles(nodata, undoes=True)
+        return *conversion(spec.dtype, work, nodata), *pooling
 
     def for_file(
         self, spec: ArraySpec, options: AxisOptions, size_from: ArraySpec | None, note: Note

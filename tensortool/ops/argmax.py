@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from tensortool.backends.devices import is_on_gpu
 from tensortool.core.axes import Axis, Names, find_axis
 from tensortool.core.boxes import Box, Shape
 from tensortool.core.pipeline import Backend, Step, result_of
@@ -12,6 +13,7 @@ from tensortool.core.resources import Note, Resources
 from tensortool.core.spec import Array, Arrays, ArraySpec, DType, Specs
 from tensortool.errors import DTypeError, OptionError, ShapeError
 from tensortool.ops.arguments import check_not_empty
+from tensortool.ops.arrays import dtype_of
 from tensortool.ops.axis_options import AxisOptions
 from tensortool.ops.chain import Chain
 from tensortool.ops.holes import LowerHoles, lowest
@@ -97,6 +99,11 @@ class Argmax(Step):
     def run(
         self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
     ) -> Arrays:
+        if is_on_gpu(arrays[0]):
+            from tensortool.backends.cuda import pointwise
+
+            hole = lowest(dtype_of(arrays[0])) if self.has_holes else None
+            return pointwise.argmax(arrays[0], self.axis, self.dtype, hole)
         scores = on_host(arrays[0])
         pool = plan_pool(scores.shape, scores.dtype, {self.axis: 1}, with_indices=True)
         best, indices = (a.squeeze(self.axis) for a in pool.run((scores,), backend, resources))

@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +15,11 @@ from tensortool.core.pipeline import Backend, Step, result_of
 from tensortool.core.resources import Resources
 from tensortool.core.spec import Arrays, ArraySpec, Specs
 from tensortool.core.threads import for_each, thread_count
+from tensortool.ops.arrays import dtype_of
 
 # The most elements that a tile may put between its steps. Fewer would spend the time in Python.
 TILE_ELEMENTS = 1 << 21
+GPU_TILE_ELEMENTS = 1 << 26
 # A value and its weight, in floats.
 _ELEMENT_BYTES = 8
 # Starting a run of outputs costs about as much as this many of them.
@@ -35,23 +38,30 @@ class Chain(Step):
     def run(
         self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
     ) -> Arrays:
-        if not isinstance(arrays[0], np.ndarray):
+        specs = self.result(tuple(ArraySpec(tuple(a.shape), dtype_of(a)) for a in arrays))
+        shape, on_host = specs[0].shape, isinstance(arrays[0], np.ndarray)
+        is_for_gpu = not on_host or resources.device == "cuda"
+        most = GPU_TILE_ELEMENTS if is_for_gpu else TILE_ELEMENTS
+        if 0 in shape or (tile := _tile(self, shape, most)) == shape:
             return self._run_tile(arrays, backend, resources)
-        specs = self.result(tuple(ArraySpec(a.shape, a.dtype.newbyteorder("=")) for a in arrays))
-        shape = specs[0].shape
-        if 0 in shape or (tile := _tile(self, shape, TILE_ELEMENTS)) == shape:
-            return self._run_tile(arrays, backend, resources)
-        if out is None or np.may_share_memory(out[0], arrays[0]):
-            out = tuple(allocate(shape, spec.dtype) for spec in specs)
-        results, one_thread = out, resources._replace(threads=1)
+        if on_host:
+            if out is None or np.may_share_memory(out[0], arrays[0]):
+                out = tuple(allocate(shape, spec.dtype) for spec in specs)
+            results, paste = out, _paste
+        else:
+            from tensortool.backends.cuda.pointwise import empty, paste
+
+            results = tuple(empty(arrays[0], shape, spec.dtype) for spec in specs)
+        one_thread = resources._replace(threads=1)
 
         def fill(box: Box) -> None:
             inputs, part = _cropped(self, tuple((side.start, side.stop) for side in box))
             made = part._run_tile(tuple(a[inputs] for a in arrays), backend, one_thread)
             for result, values in zip(results, made, strict=True):
-                result[box] = values
+                paste(values, result, box)
 
-        for_each(fill, boxes.cover(boxes.whole(shape), tile), thread_count(resources.threads))
+        workers = 1 if is_for_gpu else thread_count(resources.threads)
+        for_each(fill, boxes.cover(boxes.whole(shape), tile), workers)
         return results
 
     def covering(self, box: Box) -> Box:
@@ -96,6 +106,10 @@ class Chain(Step):
         for step in self.steps:
             arrays = step.run(arrays, backend, resources)
         return arrays
+
+
+def _paste(tile: Any, array: Any, box: Box) -> None:
+    array[box] = tile
 
 
 @functools.lru_cache(maxsize=1024)

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tensortool.backends.devices import is_on_gpu
 from tensortool.core.boxes import Shape
-from tensortool.core.pipeline import Step
-from tensortool.core.resources import Note
-from tensortool.core.spec import Array, ArraySpec, DType
+from tensortool.core.pipeline import Backend, Step
+from tensortool.core.resources import Note, Resources
+from tensortool.core.spec import Array, Arrays, ArraySpec, DType, Specs
 from tensortool.errors import DTypeError
+from tensortool.ops.arrays import dtype_of
 from tensortool.ops.nodata import NoData, holds, integer_range, is_valid, nodata_of
-from tensortool.ops.pointwise import Pointwise
+from tensortool.ops.pointwise import Pointwise, on_host
 
 
 @dataclass(frozen=True)
@@ -45,48 +47,44 @@ def declaring(nodata: NoData, spec: ArraySpec, only_copied: bool, note: Note) ->
 
 
 @dataclass(frozen=True)
-class LowerHoles(Pointwise):
+class LowerHoles(Step):
     """Makes holes the type's lowest value. To free that, the lower values move one step up.
 
     Of integers, they are those below the no-data value; of floats, the negative ones.
     """
 
     nodata: float
+    # Whether to undo that, after the maximum has been found.
+    undoes: bool = False
 
-    def apply(self, values: Array, note: Note) -> Array:
-        lowered = _moved(values, values < _pivot(values.dtype, self.nodata), up=True)
-        np.copyto(lowered, lowest(values.dtype), where=~is_valid(values, self.nodata))
-        return lowered
+    def result(self, specs: Specs) -> Specs:
+        return specs
+
+    def run(
+        self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
+    ) -> Arrays:
+        values, *others = arrays
+        dtype = dtype_of(values).newbyteorder("=")
+        old, new, step = self.nodata, lowest(dtype), 1
+        if self.undoes:
+            old, new, step = new, old, -1
+        last = self.nodata
+        if dtype.kind == "f":
+            # The bits of a negative float count downwards.
+            last, step = -float(np.finfo(dtype).smallest_subnormal), -step
+        if is_on_gpu(values):
+            from tensortool.backends.cuda import pointwise
+
+            return pointwise.move(values, old, new, last, step), *others
+        values = on_host(values)
+        bits, chosen = values.view(f"u{dtype.itemsize}"), values <= dtype.type(last)
+        moved = (bits + chosen if step > 0 else bits - chosen).view(dtype)
+        np.copyto(moved, dtype.type(new), where=~is_valid(values, old))
+        return moved, *others
 
     def working_bytes(self, block: Shape) -> int:
-        return 2 * math.prod(block)
+        return 3 * math.prod(block)
 
 
-@dataclass(frozen=True)
-class RestoreHoles(Pointwise):
-    """Undoes `LowerHoles`."""
-
-    nodata: float
-
-    def apply(self, values: Array, note: Note) -> Array:
-        pivot = _pivot(values.dtype, self.nodata)
-        restored = _moved(
-            values, values < 0 if values.dtype.kind == "f" else values <= pivot, False
-        )
-        np.copyto(restored, values.dtype.type(self.nodata), where=values == lowest(values.dtype))
-        return restored
-
-
-def lowest(dtype: DType) -> Array:
-    return np.array(-np.inf if dtype.kind == "f" else integer_range(dtype)[0], dtype)
-
-
-def _pivot(dtype: DType, nodata: float) -> Array:
-    return np.array(0 if dtype.kind == "f" else nodata, dtype)
-
-
-def _moved(values: Array, chosen: Array, up: bool) -> Array:
-    """Step the chosen values to their neighbours. The bits of a negative float count downwards."""
-    bits = values.view(f"u{values.itemsize}")
-    moved: Array = bits + chosen if up != (values.dtype.kind == "f") else bits - chosen
-    return moved.view(values.dtype)
+def lowest(dtype: DType) -> float:
+    return -math.inf if dtype.kind == "f" else integer_range(dtype)[0]

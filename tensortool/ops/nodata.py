@@ -72,14 +72,15 @@ def mark_holes(result: Array, exact: Array, valid: Array, nodata: float) -> Arra
     """
     hole = result.dtype.type(nodata)
     if not math.isnan(nodata) and (colliding := valid & (result == hole)).any():
-        below, above = _neighbours(hole, result.dtype)
+        below, above = neighbours(nodata, result.dtype)
         result[colliding] = np.where(exact[colliding] < nodata, below, above)
     np.copyto(result, hole, where=~valid)
     return result
 
 
-def _neighbours(hole: np.generic, dtype: DType) -> Array:
+def neighbours(nodata: float, dtype: DType) -> Array:
     """Return the values below and above. At an end of the type's range, they are the same."""
+    hole = dtype.type(nodata)
     if dtype.kind == "f":
         ends = np.array([np.finfo(dtype).min, np.finfo(dtype).max], dtype)
         both = np.nextafter(hole, ends)

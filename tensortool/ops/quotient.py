@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tensortool.backends.devices import is_on_gpu
 from tensortool.core.boxes import Box, Shape
 from tensortool.core.pipeline import Backend, Step
 from tensortool.core.resources import Note, Resources, ignore
@@ -13,7 +14,7 @@ from tensortool.core.spec import Array, Arrays, ArraySpec, DType, Specs
 from tensortool.ops.alpha import Premultiply, Unpremultiply, divide
 from tensortool.ops.chain import Chain
 from tensortool.ops.labels import Planner
-from tensortool.ops.nodata import is_valid, mark_holes
+from tensortool.ops.nodata import is_valid, mark_holes, neighbours
 from tensortool.ops.pointwise import Convert, conversion, convert, on_host
 from tensortool.plan.centres import beside, plan_centres
 from tensortool.plan.passes import Plan
@@ -82,6 +83,10 @@ class Weigh(Step):
     def run(
         self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
     ) -> Arrays:
+        if is_on_gpu(arrays[0]):
+            from tensortool.backends.cuda import pointwise
+
+            return pointwise.weigh(arrays[0], self.nodata)
         values = on_host(arrays[0])
         valid = is_valid(values, self.nodata).view(_VALIDITY)
         # As bits, NaN times 0 is 0. `where` would mispredict a branch at every edge of a hole.
@@ -137,6 +142,12 @@ class Divide(Step):
     def run(
         self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
     ) -> Arrays:
+        if is_on_gpu(arrays[0]):
+            from tensortool.backends.cuda import pointwise
+
+            # NaN has no neighbours, and would not be found in the cache of kernels.
+            below, above = np.nan_to_num(neighbours(self.nodata, self.dtype)).tolist()
+            return pointwise.divide(arrays, self.dtype, self.nodata, (below, above), LEAST_WEIGHT)
         sums, weights, *others = arrays
         valid = (others[0] if others else weights) > 0
         if linear := others[1:]:

@@ -30,6 +30,7 @@ Table = tuple[Array, Array]
 def vote(plan: "Vote", source: Array, labels: Array, threads: int | None) -> None:
     source = source.astype(labels.dtype, copy=False)
     samplers, size = plan.filter.samplers, labels.itemsize
+    kernel = loader.function(2, "vote.vote", size)
     # The kernel has three axes. Each takes a resized one, with the kept axes after it.
     *_, rows, columns = 0, *sorted(samplers)
     groups = slice(0, rows), slice(rows, columns), slice(columns, None)
@@ -55,8 +56,7 @@ def vote(plan: "Vote", source: Array, labels: Array, threads: int | None) -> Non
             *(slot_count - 1, _as_int64(sign), plan.nodata is not None, _as_int64(nodata)),
         )
         record = array.array("q", flatten(poll))
-        layout = "pairs" if _is_in_pairs(tables[-1][0], size) else "any"
-        loader.function(1, "vote.vote", size, layout)(record.buffer_info()[0])
+        kernel(record.buffer_info()[0], _is_in_pairs(tables[-1][0], size))
 
     row = math.prod(labels.shape[columns:])
     most_in_row = ROW_TAPS // samplers[columns].reach

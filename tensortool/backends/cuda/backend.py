@@ -23,7 +23,7 @@ _host_lock = threading.Lock()
 def apply(
     plan: Plan, source: Any, threads: int | None, out: tuple[Any, ...] | None = None
 ) -> tuple[Any, ...]:
-    with _queue_for(source) as queue:
+    with queue_for(source) as queue:
         if not is_on_gpu(source):
             return HostBackend.of(queue).apply(plan, source, threads, out)
         if any(array.__cuda_array_interface__["data"][1] for array in out or ()):
@@ -41,7 +41,7 @@ def apply(
 def unpool(
     plan: UnpoolPlan, values: Any, indices: Any, threads: int | None, onto: Any = None
 ) -> Any:
-    with _queue_for(values) as queue:
+    with queue_for(values) as queue:
         if not is_on_gpu(values):
             return HostBackend.of(queue).unpool(plan, values, indices, threads, onto)
         target = None if onto is None else queue.view(onto)
@@ -49,7 +49,7 @@ def unpool(
 
 
 def vote(plan: Vote, source: Any, labels: Any, threads: int | None) -> None:
-    with _queue_for(source) as queue:
+    with queue_for(source) as queue:
         if is_on_gpu(source):
             resident.vote(queue, plan, View.of(source), View.of(labels))
         else:
@@ -57,7 +57,7 @@ def vote(plan: Vote, source: Any, labels: Any, threads: int | None) -> None:
 
 
 @contextlib.contextmanager
-def _queue_for(array: Any) -> Iterator[Queue]:
+def queue_for(array: Any) -> Iterator[Queue]:
     on_gpu = is_on_gpu(array)
     try:
         queue = queue_of(array) if on_gpu else Queue(runtime.current_device())

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tensortool as tt
+from tensortool.ops import chain
 from tests.backends.cuda.arrays import GpuArray, assert_matches_cpu, assert_same_bits
 from tests.support.holes import patches, with_holes
 
@@ -19,15 +20,35 @@ RESIZES = [
     (with_holes((5, 4), "f4", np.nan), {"size": (7, 6), "mode": "bicubic", "nodata": np.nan}),
     (patches((5, 6), [4, 5, 6], "u1"), {"size": (4, 3), "mode": "bilinear", "nodata": 5}),
     (HOLES, {"size": (7, 5), "mode": "bilinear", "argmax": 0}),
+    (HOLES, {"size": (2, 3), "mode": "area", "argmax": 0, "nodata": -1}),
+    (patches((5, 4), [0, 1, np.nan], "f4"), {"size": 7, "axes": 0, "argmax": 1}),
 ]
 
 
 @pytest.mark.parametrize(("x", "options"), RESIZES)
 def test_resizes(x, options):
     assert_matches_cpu(tt.interpolate, x, **options)
-    if options.get("labels"):
-        assert_same_bits(tt.interpolate(GpuArray(x), **options), tt.interpolate(x, **options))
+    assert_same_bits(tt.interpolate(GpuArray(x), **options), tt.interpolate(x, **options))
 
 
-def test_a_pool():
-    assert_matches_cpu(tt.adaptive_max_pool, HOLES, output_size=3, return_indices=True, nodata=-1)
+@pytest.mark.parametrize(
+    ("values", "dtype", "nodata"), [([-np.inf, -2, 0], "f4", np.nan), ([0, 6, 255], "u1", 7)]
+)
+def test_a_pool(values, dtype, nodata):
+    x = patches((30,), [*values, nodata], dtype)
+    options = {"output_size": 15, "return_indices": True, "nodata": nodata}
+    assert_matches_cpu(tt.adaptive_max_pool, x, **options)
+    expected = tt.adaptive_max_pool(x, **options)
+    assert_same_bits(tt.adaptive_max_pool(GpuArray(x), **options), expected)
+
+
+def test_scores_on_a_gpu_are_enlarged_in_tiles(monkeypatch):
+    class Sliceable(GpuArray):
+        def __getitem__(self, box):
+            return GpuArray(scores[box])
+
+    scores, options = HOLES.copy(), {"size": (8, 9), "mode": "bilinear", "argmax": 0}
+    monkeypatch.setattr(chain, "GPU_TILE_ELEMENTS", 70)
+    assert_same_bits(
+        tt.interpolate(Sliceable(scores), **options), tt.interpolate(scores, **options)
+    )

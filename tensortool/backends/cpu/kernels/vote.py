@@ -4,8 +4,9 @@ A label with half of the weight cannot lose, which settles nearly all windows, e
 without a branch. The others are counted in a hash table, at one cost however many labels exist.
 """
 
+from collections.abc import Callable
+
 from tensortool.backends.cpu.compile.compiler import inline
-from tensortool.backends.cpu.kernels.sweep import Kernel
 from tensortool.backends.cpu.primitives.arithmetic import multiply, multiply_add, select, splat
 from tensortool.backends.cpu.primitives.core import Vector
 from tensortool.backends.cpu.primitives.memory import (
@@ -81,10 +82,10 @@ def _winner(poll: Poll, used: int, centre: int) -> int:
     return centre if at_centre >= most - TIE else best
 
 
-def vote(element_size: int, layout: str) -> Kernel:
+def vote(element_size: int) -> Callable[[int, int], int]:
     """Labels are compared as bits, so one kernel serves all types of a size.
 
-    `layout` is "pairs" if each output of a row reads the next two elements, and else "any".
+    Its second argument says whether each output of a row reads the next two elements.
     """
     labels, one_label = (Vector(f"uint{8 * element_size}", lanes) for lanes in (LANES, 1))
     reals = labels.of("float64")
@@ -114,17 +115,19 @@ def vote(element_size: int, layout: str) -> Kernel:
         share = multiply(left, load(reals, columns.weights, column))
         return multiply_add(right, load(reals, columns.weights, columns.length + column), share)
 
-    share_of = share_of_pairs if layout == "pairs" else share_of_any
-
     @inline
-    def contested(poll: Poll, lines: int, column: int, row_start: int) -> int:
+    def contested(poll: Poll, lines: int, column: int, row_start: int, in_pairs: int) -> int:
         """Return a bit for each output from `column` on whose centre may lose."""
         centres = load(labels, row_start, column)
+        if in_pairs:
+            share = share_of_pairs(poll, lines, column, centres)
+        else:
+            share = share_of_any(poll, lines, column, centres)
         enough = splat_real(reals, (1 - TIE) / 2)
         if poll.has_nodata:
             is_hole = equal(centres, splat(labels, poll.nodata))
             enough = select(is_hole, splat_real(reals, 1 - TIE), enough)
-        return lanes_below(share_of(poll, lines, column, centres), enough)
+        return lanes_below(share, enough)
 
     @inline
     def count(poll: Poll, lines: int, column: int, row_start: int) -> None:
@@ -140,7 +143,7 @@ def vote(element_size: int, layout: str) -> Kernel:
         centre = load_bits(one_label, row_start + column * element_size)
         store(row_start, column, splat(one_label, _winner(poll, used, centre)))
 
-    def kernel(address: int) -> int:
+    def kernel(address: int, in_pairs: int) -> int:
         poll = load_record(Poll, address, 0)
         length, row_start = poll.columns.length, poll.labels
         for plane in range(poll.planes.length):
@@ -152,7 +155,8 @@ def vote(element_size: int, layout: str) -> Kernel:
                     else:
                         # The last vector overlaps the one before it rather than pass the end.
                         column = min(done, length - LANES)
-                        left = contested(poll, lines, column, row_start) & -1 << done - column
+                        left = contested(poll, lines, column, row_start, in_pairs)
+                        left &= -1 << (done - column)
                     while left:
                         count(poll, lines, column + lowest_bit(left), row_start)
                         left &= left - 1

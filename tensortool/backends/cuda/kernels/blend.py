@@ -22,7 +22,7 @@ def blend(form: Form, source: DType, work: DType, target: DType) -> Kernel:
         # Unlike 0.0, this leaves the sign of a zero product as it is.
         return real(-0.0)
 
-    rule = Rule(real, start, runtime.multiply_add, _unrounded, _conversion(work, target))
+    rule = Rule(real, start, runtime.multiply_add, _unrounded, conversion(work, target))
     return Kernel(summing(rule, form), (source, work), (target,))
 
 
@@ -31,7 +31,7 @@ def _unrounded(total: Any, axis: Axis) -> Any:
     return total
 
 
-def _conversion(work: DType, target: DType) -> Callable[[Any], Any]:
+def conversion(work: DType, target: DType) -> Callable[[Any], Any]:
     real, output = work.type, target.type
     if target.kind == "f":
         return runtime.inline(lambda value: output(value))
