@@ -25,7 +25,8 @@ def lanczos(distance: Floats) -> Floats:
 
 def normalised(weight: Floats, count: np.ndarray) -> Floats:
     """Keep the first `count[i]` weights of each row, scaled to sum to one."""
-    weight = np.where(np.arange(weight.shape[1]) < count[:, None], weight, 0)
+    by_tap = np.where(np.arange(weight.shape[1])[:, None] < count, weight.T, 0)
     # A running sum adds from left to right, as the libraries that we match do.
-    total = weight.cumsum(axis=1)[:, -1:]
-    return weight / np.where(total == 0, 1, total)
+    total = sum(by_tap[1:], by_tap[0]) if len(by_tap) < len(count) else by_tap.cumsum(axis=0)[-1]
+    by_tap /= np.where(total == 0, 1, total)
+    return by_tap.T

@@ -23,7 +23,7 @@ class Taps(NamedTuple):
     # Shape (outputs, taps), in any memory order. A lone column weighs all of a row's taps.
     weight: np.ndarray | None = None
     step: int = 1
-    # Integer weights are fixed point, with this many bits after the point.
+    # Integer weights are fixed point, with this many bits after the point, and zero past `count`.
     shift: int = 0
 
     @property
@@ -109,13 +109,26 @@ def picks(index: Integers) -> Taps:
     return Taps(index, np.ones_like(index))
 
 
-def merge_clamped(taps: Taps, in_length: int) -> Taps:
-    """Add up the weights of taps that clamp to one edge sample, so that none lies outside."""
+def in_fixed_point(taps: Taps, shift: int, dtype: type[np.integer[Any]]) -> Taps:
+    """Round the weights to `shift` bits after the point, half away from zero."""
+    assert taps.weight is not None
+    rounded = taps.weight * 2.0**shift
+    rounded += np.copysign(0.5, rounded)
+    return Taps(taps.first, taps.count, rounded.astype(dtype), taps.step, shift)
+
+
+def merge_clamped(taps: Taps, in_length: int) -> tuple[Taps, float]:
+    """Add up the weights of taps that clamp to one edge sample, so that none lies outside.
+
+    Also return the largest weight, counting every running sum on the way to a total.
+    """
     assert taps.weight is not None
     outputs, width = taps.weight.shape
-    index = (taps.first[:, None] + np.arange(width) * taps.step).clip(0, in_length - 1)
-    first = index[:, 0].copy()
-    slot = index - first[:, None] + np.arange(outputs)[:, None] * width
-    weight = np.bincount(slot.ravel(), taps.weight.ravel(), outputs * width)
-    count = taps.last.clip(0, in_length - 1) - first + 1
-    return Taps(first, count, weight.reshape(outputs, width))
+    index = taps.first + np.arange(width)[:, None] * taps.step
+    np.minimum(np.maximum(index, 0, out=index), in_length - 1, out=index)
+    first, weight, largest = index[0], np.zeros(outputs * width), 0.0
+    slots = index + (np.arange(0, weight.size, width) - first)
+    for slot, term in zip(slots, taps.weight.T, strict=True):
+        weight[slot] = total = weight[slot] + term
+        largest = max(largest, float(total[total.argmax()]))
+    return Taps(first, index[-1] - first + 1, weight.reshape(outputs, width)), largest

@@ -19,7 +19,7 @@ from tensortool.plan.resize import (
     plan_float,
     plan_picks,
 )
-from tensortool.plan.taps import Floats, Sampler, Taps
+from tensortool.plan.taps import Floats, Sampler, Taps, in_fixed_point
 
 MODES = ("nearest", "linear", "cubic", "lanczos", "area")
 WEIGHT_BITS = 22
@@ -111,7 +111,4 @@ class FixedPoint(Sampler):
         return self.exact.reach
 
     def taps(self, start: int, stop: int) -> Taps:
-        taps = self.exact.taps(start, stop)
-        assert taps.weight is not None
-        rounded = taps.weight * 2**WEIGHT_BITS + np.copysign(0.5, taps.weight)
-        return taps._replace(weight=rounded.astype(np.int32), shift=WEIGHT_BITS)
+        return in_fixed_point(self.exact.taps(start, stop), WEIGHT_BITS, np.int32)

@@ -21,7 +21,7 @@ from tensortool.plan.resize import (
     plan_float,
     plan_picks,
 )
-from tensortool.plan.taps import Floats, Sampler, Taps, merge_clamped, picks
+from tensortool.plan.taps import Floats, Sampler, Taps, in_fixed_point, merge_clamped, picks
 from tensortool.plan.windows import Means
 
 Real = type[np.float32] | type[np.float64]
@@ -119,7 +119,7 @@ class Stepped(Sampler):
         if max(self.in_length, self.out_length) <= LONGEST_FLOAT32_AXIS:
             coordinate = coordinate.astype(np.float32, copy=False)
         sample: Floats = np.floor(coordinate)
-        return sample.clip(-1, self.in_length - 1, out=sample)
+        return sample.clip(-1.0, self.in_length - 1.0, out=sample)
 
 
 @dataclass(frozen=True)
@@ -158,7 +158,7 @@ class Interpolating(Stepped):
         fraction.clip(lowest, np.inf, out=fraction)
         sample = self.floor(fraction)
         fraction -= sample
-        return sample.astype(np.int64), fraction.clip(0, 1, out=fraction)
+        return sample.astype(np.int64), fraction.clip(0.0, 1.0, out=fraction)
 
 
 class Linear(Interpolating):
@@ -173,7 +173,7 @@ class Linear(Interpolating):
         if self.in_length == self.out_length:
             weight = np.tile(np.array([1, 0], self.real), (stop - start, 1))
             return Taps(np.arange(start, stop), count, weight, step=0)
-        first, fraction = self.locate(start, stop, lowest=0)
+        first, fraction = self.locate(start, stop, lowest=0.0)
         return Taps(first, count, np.array([1 - fraction, fraction]).T)
 
 
@@ -185,7 +185,7 @@ class Cubic(Interpolating):
         return 4
 
     def taps(self, start: int, stop: int) -> Taps:
-        sample, fraction = self.locate(start, stop, lowest=-1)
+        sample, fraction = self.locate(start, stop, lowest=-1.0)
         offsets: Floats = np.array([[-1], [0], [1], [2]], self.real)
         weight = filters.cubic(offsets - fraction, a=-0.75)
         return Taps(sample - 1, np.full(stop - start, 4), weight.T)
@@ -208,13 +208,15 @@ class Antialiased(Stepped):
 
     def taps(self, start: int, stop: int) -> Taps:
         centre = self.coordinates(start, stop, 0.5)
-        first = np.maximum(_round(centre - self.support), 0)
-        end = np.minimum(_round(centre + self.support), self.in_length)
+        support = self.support
+        first = np.maximum(_round(centre - support), 0)
+        end = np.minimum(_round(centre + support), self.in_length)
         count = np.minimum(end - first, self.reach)
-        sample = (first[:, None] + np.arange(count.max())).astype(self.real)
-        distance = (sample - centre[:, None] + 0.5) * (1 / max(self.step, 1))
+        # NumPy is fastest along the outputs, so they are innermost.
+        sample = (first + np.arange(count.max())[:, None]).astype(self.real)
+        distance = (sample - centre + 0.5) * (1 / max(self.step, 1))
         _, weigh = ANTIALIAS_FILTERS[self.mode]
-        return Taps(first, count, filters.normalised(weigh(distance), count))
+        return Taps(first, count, filters.normalised(weigh(distance).T, count))
 
 
 def _round(coordinate: Floats) -> np.ndarray:
@@ -235,24 +237,26 @@ class FixedPoint(Sampler):
         return self.exact.span(start, stop)
 
     def taps(self, start: int, stop: int) -> Taps:
-        taps, weight = _merged(self.exact, start, stop)
-        whole = stop - start == self.out_length
-        largest = weight.max() if whole else _largest_weight(self.exact)
-        shift = next(bits for bits in range(22, -1, -1) if largest * 2**bits + 0.5 < 2**15)
-        rounded = weight * 2**shift + np.copysign(0.5, weight)
-        return taps._replace(weight=rounded.astype(np.int16), shift=shift)
+        taps, largest = _merged(self.exact, start, stop)
+        if stop - start != self.out_length:
+            largest = _largest_weight(self.exact)
+        shift = 22
+        while largest * 2**shift + 0.5 >= 2**15:
+            shift -= 1
+        return in_fixed_point(taps, shift, np.int16)
 
 
-def _merged(sampler: Sampler, start: int, stop: int) -> tuple[Taps, Floats]:
+def _merged(sampler: Sampler, start: int, stop: int) -> tuple[Taps, float]:
+    """Return taps that lie inside the axis, and the weight that sets their scale."""
     taps = sampler.taps(start, stop)
     if isinstance(sampler, Interpolating):
-        taps = merge_clamped(taps, sampler.in_length)
+        return merge_clamped(taps, sampler.in_length)
     assert taps.weight is not None
-    return taps, taps.weight
+    return taps, float(taps.weight.max())
 
 
 @functools.lru_cache
 def _largest_weight(sampler: Sampler) -> float:
     length, rows = sampler.out_length, max(1, (1 << 16) // sampler.reach)
     runs = ((start, min(start + rows, length)) for start in range(0, length, rows))
-    return max(float(_merged(sampler, *run)[1].max()) for run in runs)
+    return max(_merged(sampler, *run)[1] for run in runs)

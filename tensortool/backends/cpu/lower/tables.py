@@ -83,7 +83,8 @@ def _kernel_table(taps: Taps, in_length: int, work: DType) -> KernelTable:
     record = Table(*addresses, row_stride, tap_stride, taps.step, taps.shift, 0, 0, _NO_SHUFFLES)
     is_inside = bool(taps.step and first[0] >= 0 and first[-1] + count[-1] <= in_length)
     taps = Taps(first, count, weight, taps.step, taps.shift)
-    return KernelTable(taps, in_length, int(count.min()), int(count.max()), is_inside, record)
+    fewest, most = int(count[count.argmin()]), int(count[count.argmax()])
+    return KernelTable(taps, in_length, fewest, most, is_inside, record)
 
 
 def _in_pairs(taps: Taps, in_length: int) -> Taps:
@@ -93,12 +94,16 @@ def _in_pairs(taps: Taps, in_length: int) -> Taps:
     where after would be past the end of the axis.
     """
     assert taps.weight is not None
-    most = int(taps.count.max())
+    first, outputs, most = taps.first, len(taps.first), int(taps.count.max())
     width = most + most % 2
-    before = (taps.first + width - in_length).clip(0, np.maximum(taps.first, 0))
-    before = np.minimum(before, width - taps.count)
-    tap, count = np.arange(width), taps.count[:, None]
-    weight = np.zeros((len(count), width), taps.weight.dtype)
-    given = taps.weight[:, :most][tap[:most] < count]
-    weight[(tap >= before[:, None]) & (tap < before[:, None] + count)] = given
-    return taps._replace(first=taps.first - before, count=np.full(len(count), width), weight=weight)
+    weight = np.zeros((outputs, width), taps.weight.dtype)
+    weight[:, :most] = taps.weight[:, :most]
+    if first[-1] + width > in_length:
+        late = np.arange(first.searchsorted(in_length - width, "right"), outputs)
+        room = np.minimum(np.maximum(first[late], 0), width - taps.count[late])
+        before = np.minimum(first[late] + (width - in_length), room)
+        # Negative positions wrap round to the zeros at the end of a row.
+        weight[late] = weight[late[:, None], np.arange(width) - before[:, None]]
+        first = first.copy()
+        first[late] -= before
+    return Taps(first, np.full(outputs, width), weight, taps.step, taps.shift)
