@@ -1,4 +1,4 @@
-"""The one thread pool, shared by kernels, bands and directory jobs.
+"""The one thread pool, shared by bands, blocks and directory jobs.
 
 A caller always works too, and never waits for a thread that has not started. So calls may nest,
 and come from any thread, without deadlock.
@@ -35,9 +35,9 @@ def thread_count(threads: int | None) -> int:
     return min(threads or usable_cores(), MOST_THREADS)
 
 
-def workers_for(work_bytes: int, threads: int | None) -> int:
+def workers_for(work_bytes: int, threads: int | None, bytes_each: int = BYTES_PER_WORKER) -> int:
     """Return how many threads repay their start on a job that reads and writes this much."""
-    useful = work_bytes // BYTES_PER_WORKER
+    useful = work_bytes // bytes_each
     return 1 if useful < 2 else min(useful, thread_count(threads))
 
 

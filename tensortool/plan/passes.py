@@ -30,6 +30,9 @@ class Arithmetic(Enum):
     # first, which makes that hold over a whole window in row-major order.
     MAX = "max"
 
+    # Enum hashes in Python, which a tiny call notices.
+    __hash__ = object.__hash__
+
 
 class Pass(NamedTuple):
     axis: int

@@ -124,6 +124,8 @@ def merge_clamped(taps: Taps, in_length: int) -> tuple[Taps, float]:
     """
     assert taps.weight is not None
     outputs, width = taps.weight.shape
+    if taps.step and taps.first[0] >= 0 and taps.first[-1] + width <= in_length:
+        return taps, float(taps.weight.max())
     index = taps.first + np.arange(width)[:, None] * taps.step
     np.minimum(np.maximum(index, 0, out=index), in_length - 1, out=index)
     first, weight, largest = index[0], np.zeros(outputs * width), 0.0

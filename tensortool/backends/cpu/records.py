@@ -3,7 +3,8 @@
 Fields that name a buffer or a record hold its address. Strides count elements, not bytes.
 """
 
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple
 
 # Elements that a kernel works on at once: four 256-bit registers of float32, or one of uint8.
 LANES = 32
@@ -13,6 +14,7 @@ SHUFFLED_ROWS = 8
 CACHE_LINE = 64
 # Bytes between two threads' tile counters, which keeps them on cache lines of their own.
 COUNTER_SPACING = 128
+FIELD_BYTES = 8
 
 
 class Shuffles(NamedTuple):
@@ -39,6 +41,8 @@ class Table(NamedTuple):
     index_stride: int
     index_origin: int
     shuffles: Shuffles
+    # For `gathered`: the channel of each element of a row, from the first on, as int32.
+    channels: int = 0
 
 
 class Block(NamedTuple):
@@ -103,22 +107,17 @@ class Side(NamedTuple):
     strip_indices: int = 0
 
 
-class Cut(NamedTuple):
-    """How one dimension of one buffer is divided among tiles."""
-
-    # A start and a stop for each position along the dimension.
-    ranges: int
-    stride: int
-
-
 class Dimension(NamedTuple):
     """One dimension, as an instruction sees it."""
 
     # Tile number `t` is at position `t // period % positions`.
     period: int
     positions: int
-    source: Cut
-    target: Cut
+    # For either buffer: a start and a stop for each position, and the stride.
+    source_ranges: int
+    source_stride: int
+    target_ranges: int
+    target_stride: int
     role: int
 
 
@@ -147,6 +146,34 @@ class Header(NamedTuple):
     tile_count: int
 
 
+class Job(NamedTuple):
+    """One run of a program. In memory a `Helper`'s address follows for every worker but the first,
+    and then each worker's tile counter."""
+
+    # The kernel that each worker calls with this record and its own number.
+    kernel: int
+    header: int
+    source: int
+    values: int
+    indices: int
+    # Each worker has `scratch_bytes` of it.
+    scratch: int
+    scratch_bytes: int
+    workers: int
+
+
+class Helper(NamedTuple):
+    """A thread that waits in machine code, and the work that it is offered."""
+
+    job: int
+    worker: int
+    # Two of the interpreter's locks, released as signals, and its functions for them.
+    offered: int
+    finished: int
+    acquire: int
+    release: int
+
+
 class Scatter(NamedTuple):
     """An unpool of planes x samples x channels, into the flat indices from `start` to `stop`."""
 
@@ -164,9 +191,17 @@ class Scatter(NamedTuple):
     stop: int
 
 
-def flatten(record: tuple[object, ...]) -> list[int]:
+JOB_BYTES = FIELD_BYTES * len(Job._fields)
+
+
+def flatten(record: tuple[Any, ...]) -> list[int]:
     """List a record's fields as they lie in memory."""
-    fields: list[int] = []
-    for field in record:
-        fields += flatten(field) if isinstance(field, tuple) else [field]  # type: ignore[list-item]
+    fields = list(record)
+    for position in _nested_last_first(type(record)):
+        fields[position : position + 1] = flatten(record[position])
     return fields
+
+
+@functools.cache
+def _nested_last_first(record: type) -> list[int]:
+    return [at for at, kind in enumerate(record.__annotations__.values()) if kind is not int][::-1]

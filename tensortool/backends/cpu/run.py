@@ -1,13 +1,15 @@
 """Running a plan: as one program where that is possible, and otherwise in parts."""
 
 import functools
+import math
+from typing import NamedTuple
 
 import numpy as np
 
 from tensortool.backends.cpu.buffers import allocate
 from tensortool.backends.cpu.lower.program import Program
 from tensortool.backends.cpu.lower.tables import is_worth_keeping
-from tensortool.backends.cpu.lower.tiling import MOST_SCRATCH_BYTES
+from tensortool.backends.cpu.lower.tiling import MOST_SCRATCH_BYTES, TILES_PER_WORKER
 from tensortool.backends.cpu.recent import Recent
 from tensortool.backends.cpu.records import LANES
 from tensortool.backends.cpu.scatter import unpool
@@ -22,14 +24,25 @@ from tensortool.plan.windows import Means
 MOST_TABLE_BYTES = 4 << 20
 # Arrays that the kernels cannot use as they lie are copied in bands of this size.
 COPIED_BYTES = 4 << 20
-# Work is shared evenly once each thread gets this many tiles.
-TILES_PER_WORKER = 4
+# A program is tuned once its runs read and write this much in all, which repays the effort.
+TUNING_BYTES = 8 << 20
+# A tuned program is worth cutting up so finely that a helper gets only this much.
+BYTES_PER_HELPER = 128 << 10
 # Cutting a plan pays only if what lies between its parts is this many times less than its input.
 LEAST_SHRINKAGE = 16
 # Reading a piece of a window this large takes a few times as long as merging its maxima.
 LEAST_PIECE_BYTES = 4 << 20
 
-_programs: Recent[Program] = Recent(capacity=32 << 20)
+
+class _Lowered(NamedTuple):
+    program: Program
+    # After this many runs it is lowered again, to be tuned.
+    most_runs: float
+    # If its tiles are too few or too large: the threads that its parts would have.
+    workers_for_parts: int
+
+
+_programs: Recent[_Lowered] = Recent(capacity=32 << 20)
 
 
 def apply(plan: Plan, source: np.ndarray, threads: int | None, out: Arrays | None = None) -> Arrays:
@@ -51,9 +64,9 @@ class _Cpu:
 
 
 def _fill(plan: Plan, source: np.ndarray, targets: Arrays, threads: int | None) -> None:
-    key = (plan, source.dtype, source.strides, *[target.strides for target in targets])
-    program = _programs.get(key)
-    if program is None:
+    key = (plan, threads, source.dtype, source.strides, *[target.strides for target in targets])
+    lowered = _programs.get(key)
+    if lowered is None or lowered.program.runs >= lowered.most_runs:
         if not plan.passes:
             return _fill_unchanged(plan, source, targets, threads)
         if (block := plan.block_for_tables(MOST_TABLE_BYTES)) != plan.out_shape:
@@ -62,15 +75,26 @@ def _fill(plan: Plan, source: np.ndarray, targets: Arrays, threads: int | None) 
         target_strides, *others = {_usable_strides(target) for target in targets}
         if source_strides is None or target_strides is None or others:
             return _fill_through_copies(plan, source, targets, threads)
-        program = Program(plan, source_strides, target_strides)
-        if is_worth_keeping(plan.samplers.values(), program.nbytes):
-            _programs.put(key, program, program.nbytes)
+        lowered = _lower(plan, source_strides, target_strides, threads, lowered is not None)
+        if is_worth_keeping(plan.samplers.values(), lowered.program.nbytes):
+            _programs.put(key, lowered, lowered.program.nbytes)
 
-    workers = workers_for(program.work_bytes, threads)
+    program, _, workers = lowered
+    if not (workers and _fill_in_parts(plan, source, targets, workers)):
+        program.run(source, targets)
+
+
+def _lower(
+    plan: Plan, source_strides: Shape, target_strides: Shape, threads: int | None, recurs: bool
+) -> _Lowered:
+    work_bytes = plan.in_bytes + plan.out_bytes
+    is_tuned, workers = recurs or work_bytes >= TUNING_BYTES, workers_for(work_bytes, threads)
+    sharing = workers_for(work_bytes, threads, BYTES_PER_HELPER) if is_tuned else workers
+    program = Program(plan, source_strides, target_strides, sharing, is_tuned)
     is_coarse = workers > 1 and program.tile_count < TILES_PER_WORKER * workers
     is_bulky = program.scratch_bytes > 2 * MOST_SCRATCH_BYTES
-    if not ((is_coarse or is_bulky) and _fill_in_parts(plan, source, targets, workers)):
-        program.run(source, targets, min(workers, program.tile_count))
+    most_runs = math.inf if is_tuned else TUNING_BYTES / work_bytes
+    return _Lowered(program, most_runs, workers if is_coarse or is_bulky else 0)
 
 
 def _fill_unchanged(plan: Plan, source: np.ndarray, targets: Arrays, threads: int | None) -> None:

@@ -138,7 +138,7 @@ class Nearest(Stepped):
             return picks(np.arange(start, stop) * self.in_length // self.out_length)
         if self.exact and not self.small:
             coordinate = self.coordinates(start, stop, 0.5, -0.5)
-            coordinate.clip(0, np.inf, out=coordinate)
+            coordinate.clip(0.0, np.inf, out=coordinate)
             coordinate += 0.5
         else:
             coordinate = self.coordinates(start, stop, 0.5 if self.exact else 0.0)

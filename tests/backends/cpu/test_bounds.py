@@ -60,7 +60,7 @@ def check_fenced(plan, source, fences, monkeypatch):
     expected = cpu.apply(plan, source, 1)
     for at_end in (False, True):
 
-        def fenced_scratch(size, at_end=at_end):
+        def fenced_scratch(size, _workers, at_end=at_end):
             return fences[3].array((size,), np.uint8, at_end).ctypes.data, None
 
         out = tuple(
@@ -114,8 +114,13 @@ def test_steep_shrinks_of_colour_pixels(channels, fences, monkeypatch):
         assert np.array_equal(cpu.apply(plan, source, 1)[0].transpose(2, 0, 1), planes)
 
 
-@pytest.mark.parametrize("dtype", ["uint8", "float32", "float64"])
-@pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic"])
+@pytest.mark.parametrize(
+    ("mode", "dtype"),
+    [
+        *itertools.product(["nearest"], ["uint8", "float32", "float64"]),
+        *itertools.product(["bilinear", "bicubic"], ["uint8"]),
+    ],
+)
 def test_shuffling_stays_inside_and_gives_the_bits_of_transposing(mode, dtype, fences, monkeypatch):
     for shape, size in jobs():
         plan = Resize.of(size, mode=mode).plan(shape, np.dtype(dtype), (0, 1))
@@ -124,9 +129,55 @@ def test_shuffling_stays_inside_and_gives_the_bits_of_transposing(mode, dtype, f
         with monkeypatch.context() as patch:
             patch.setattr(choice, "FEWEST_SHUFFLED_ROWS", 0)
             patch.setattr(choice, "FEWEST_SHUFFLED_ELEMENTS", 0)
+            patch.setattr(run, "TUNING_BYTES", 0)
             patch.setattr(run, "_programs", Recent(0))
             assert np.array_equal(cpu.apply(plan, source, 1), transposed)
             check_fenced(plan, source, fences, monkeypatch)
+
+
+def check_beside_sweeps(plan, source, fences, monkeypatch, **settings):
+    """Check the bounds of the kernels chosen, and that these settings of `choice` change no bit."""
+    check_fenced(plan, source, fences, monkeypatch)
+    (chosen,) = cpu.apply(plan, source, 1)
+    with monkeypatch.context() as patch:
+        for name, value in settings.items():
+            patch.setattr(choice, name, value)
+        patch.setattr(run, "_programs", Recent(0))
+        oracle.assert_identical(chosen, cpu.apply(plan, source, 1)[0])
+
+
+@pytest.mark.parametrize(
+    ("mode", "dtype"),
+    [("bilinear", "float32"), ("bicubic", "float32"), ("bicubic", "float64"), ("area", "uint8")],
+)
+def test_gathering_stays_inside_and_gives_the_bits_of_the_sweep(mode, dtype, fences, monkeypatch):
+    signals = [((1, n, 1 + n % 3), (1, 8 + n % 23)) for n in range(8, 700, 11)]
+    many_channels = [((9, 7, channels), (9, 11)) for channels in (15, 17, 31)]
+    for shape, size in [*jobs(), *signals, *many_channels]:
+        plan = Resize.of(size, mode=mode).plan(shape, np.dtype(dtype), (0, 1))
+        source = noise(shape, dtype, awkward=shape[1] % 3 == 0)
+        check_beside_sweeps(plan, source, fences, monkeypatch, _gathering=lambda _: None)
+
+
+def test_equal_windows_of_a_signal_folded_into_rows(fences, monkeypatch):
+    for size, window, channels in itertools.product((8, 33, 70), (8, 21, 100), (1, 3)):
+        source = noise((2, size * window, channels), "float32")
+        plan = Resize.of(size, mode="area").plan(source.shape, source.dtype, (1,))
+        check_fenced(plan, source, fences, monkeypatch)
+        many_rows = tt.interpolate(np.tile(source, (4, 1, 1)), size, mode="area", axes=1)
+        oracle.assert_identical(cpu.apply(plan, source, 1)[0], many_rows[:2])
+
+
+def test_weights_in_halves_give_the_bits_of_whole_ones(fences, monkeypatch):
+    for shape, size in jobs():
+        resize = Resize.of(size, mode="bicubic", convention="pillow")
+        plan, source = resize.plan(shape, np.dtype("uint8"), (0, 1)), noise(shape, "uint8")
+        check_beside_sweeps(plan, source, fences, monkeypatch, _has=lambda _: False)
+
+
+def test_an_address_is_that_which_numpy_gives():
+    for array in np.zeros((4, 6))[1:, ::-2], np.frombuffer(b"read-only", np.uint8):
+        assert buffers.address_of(array) == array.ctypes.data
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float32", "float64"])

@@ -19,6 +19,6 @@ from tensortool.backends.cpu import buffers
 )
 def test_scratch_is_far_smaller_than_the_image(shape, dtype, call, monkeypatch):
     asked, scratch = [], buffers.scratch
-    monkeypatch.setattr(buffers, "scratch", lambda size: asked.append(size) or scratch(size))
+    monkeypatch.setattr(buffers, "scratch", lambda size, n: asked.append(size) or scratch(size, n))
     call(np.zeros(shape, dtype))
     assert max(asked) < 6 << 20

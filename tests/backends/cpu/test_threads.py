@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tensortool as tt
-from tensortool.backends.cpu.lower import program
+from tensortool.backends.cpu import team
 from tensortool.core import threads
 from tests.support.cases import noise
 
@@ -25,6 +25,24 @@ def test_calls_from_many_threads_do_not_disturb_each_other():
     with ThreadPoolExecutor(6) as pool:
         for size, result in zip(sizes, pool.map(resized, sizes), strict=True):
             assert np.array_equal(result, expected[size])
+
+
+def test_helpers_that_spin_or_sleep_give_the_bits_of_one_thread():
+    expected = tt.interpolate(IMAGE[0], (90, 700), mode="bicubic", threads=1)
+    for call in range(300):
+        time.sleep(0.002 * (call % 10 == 0))
+        result = tt.interpolate(IMAGE[0], (90, 700), mode="bicubic", threads=2 + call % 3)
+        assert np.array_equal(result, expected)
+
+
+def test_the_caller_does_it_all_if_no_thread_can_start(monkeypatch):
+    def refuse(_thread):
+        raise RuntimeError("can't create new thread at interpreter shutdown")
+
+    expected = resized(600)
+    monkeypatch.setattr(team, "_idle", [])
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    assert np.array_equal(resized(600), expected)
 
 
 def _resize_and_count_threads(size):
@@ -51,14 +69,13 @@ def test_a_forked_child_gets_threads_of_its_own():
     ids=["one plane", "one mean", "one window", "one window of a signal"],
 )
 def test_one_large_plane_or_window_is_shared_among_all_threads(call, monkeypatch):
-    offered, run_on_threads = [], threads.run_on_threads
+    offered = []
 
-    def record(work, workers):
-        offered.append(workers)
-        run_on_threads(work, workers)
+    def recording(share):
+        return lambda work, workers: (offered.append(workers), share(work, workers))
 
-    for module in (program, threads):
-        monkeypatch.setattr(module, "run_on_threads", record)
+    monkeypatch.setattr(team, "run", recording(team.run))
+    monkeypatch.setattr(threads, "run_on_threads", recording(threads.run_on_threads))
     call(np.ones((2100, 2100), np.float32))
     assert offered[0] == 4
 

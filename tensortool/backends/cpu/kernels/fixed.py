@@ -31,27 +31,33 @@ def weighted_sum(weight_type: str, lanes: int) -> Kernel:
     return sweeping(combine, lanes)
 
 
-def paired_sum(known_pairs: int) -> Kernel:
-    """The same for AVX2, where taps come in pairs, lie inside the axis and have int16 weights.
+def paired_sum(known_pairs: int, halves: int, register_bytes: int) -> Kernel:
+    """The same for AVX2 and AVX-512, where taps come in pairs and lie inside the axis.
 
-    `known_pairs` is how many pairs every output has, or 0 to ask the table.
+    `known_pairs` is how many pairs every output has, or 0 to ask the table. A weight is one int16,
+    or two `halves` as `tables.in_halves` lays them out.
     """
     levels, sums = pairs.BYTES, pairs.BYTES.of("int32")
+    register = Vector("int32", register_bytes // 4)
 
     @inline
     def combine(sweep: Sweep, window: Window, read: int, write: int) -> None:
-        total = splat(sums, 1 << sweep.table.shift >> 1)
+        total, high = splat(sums, 1 << sweep.table.shift >> 1), splat(sums, 0)
         offset, end, pair = read + window.offset, read + end_offset(window), window.weights >> 1
         last_pair = pair + known_pairs - 1
         while True:
             first = load(levels, sweep.source.values, offset)
             second = load(levels, sweep.source.values, offset + window.stride)
-            weights = load_one(pairs.WORDS, sweep.table.weights, pair)
+            weights = load_one(register, sweep.table.weights, halves * pair)
             total = pairs.multiply_add_pairs(first, second, weights, total)
+            if halves == 2:
+                weights = load_one(register, sweep.table.weights, 2 * pair + 1)
+                high = pairs.multiply_add_pairs(first, second, weights, high)
             offset += 2 * window.stride
             if pair == last_pair if known_pairs else offset >= end:
                 break
             pair += 1
-        store(sweep.target.values, write, pairs.pack(shift_right(total, sweep.table.shift)))
+        total = shift_right(multiply_add(high, splat(sums, 1 << 16), total), sweep.table.shift)
+        store(sweep.target.values, write, pairs.pack(total, register))
 
     return sweeping(combine, levels.lanes)

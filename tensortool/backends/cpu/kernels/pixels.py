@@ -3,13 +3,16 @@
 One load brings four taps of every channel, so a steep shrink need not transpose its input.
 """
 
+from typing import Any
+
+from tensortool.backends.cpu.compile.compiler import inline
 from tensortool.backends.cpu.kernels.sweep import Kernel
 from tensortool.backends.cpu.primitives.arithmetic import shift_right, splat
 from tensortool.backends.cpu.primitives.core import Vector
 from tensortool.backends.cpu.primitives.memory import load_integer, load_one, load_record
-from tensortool.backends.cpu.primitives.pairs import multiply_add_shorts, pack
+from tensortool.backends.cpu.primitives.pairs import WORDS, multiply_add_shorts, pack
 from tensortool.backends.cpu.primitives.pixels import pair_loader, store_pixels
-from tensortool.backends.cpu.records import PIECE_BYTES, SHUFFLED_ROWS, Sweep
+from tensortool.backends.cpu.records import PIECE_BYTES, SHUFFLED_ROWS, Sweep, Table
 
 
 def paired_sum(channels: int) -> Kernel:
@@ -19,6 +22,10 @@ def paired_sum(channels: int) -> Kernel:
     first_two, next_two = pair_loader(channels, 0), pair_loader(channels, 2 * channels)
     # A window's last load ends where the window does, so that it stays inside the row.
     last_but_two, last_two = (pair_loader(channels, PIECE_BYTES - n * channels) for n in (4, 2))
+
+    @inline
+    def weigh(samples: Any, table: Table, pair: int, total: Any) -> Any:
+        return multiply_add_shorts(samples, load_one(sums, table.weights, pair), total, WORDS)
 
     def kernel(address: int) -> int:
         sweep = load_record(Sweep, address, 0)
@@ -34,22 +41,19 @@ def paired_sum(channels: int) -> Kernel:
                 total = splat(sums, 1 << table.shift >> 1)
                 while end - offset > 4 * channels:
                     first, second = first_two(read, offset), next_two(read, offset)
-                    total = multiply_add_shorts(first, load_one(sums, table.weights, pair), total)
-                    total = multiply_add_shorts(
-                        second, load_one(sums, table.weights, pair + 1), total
-                    )
+                    total = weigh(second, table, pair + 1, weigh(first, table, pair, total))
                     offset, pair = offset + 4 * source.sample_stride, pair + 2
                 first, second = (
                     last_but_two(read, end - PIECE_BYTES),
                     last_two(read, end - PIECE_BYTES),
                 )
                 if end - offset == 4 * channels:
-                    total = multiply_add_shorts(first, load_one(sums, table.weights, pair), total)
+                    total = weigh(first, table, pair, total)
                     pair += 1
-                total = multiply_add_shorts(second, load_one(sums, table.weights, pair), total)
+                total = weigh(second, table, pair, total)
 
                 levels, place = (
-                    pack(shift_right(total, table.shift)),
+                    pack(shift_right(total, table.shift), WORDS),
                     (output - target.start) * channels,
                 )
                 if output + 1 < target.stop:

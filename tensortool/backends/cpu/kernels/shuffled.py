@@ -1,4 +1,4 @@
-"""Picks and weighted sums along rows as they lie, several rows at a time (see `shuffles`).
+"""Picks and fixed-point sums along rows as they lie, several rows at a time (see `shuffles`).
 
 With up to four taps this costs less than transposing. The arithmetic is that of the sweeps.
 """
@@ -9,7 +9,7 @@ from typing import Any
 from tensortool.backends.cpu.compile.compiler import inline
 from tensortool.backends.cpu.kernels.sweep import Kernel
 from tensortool.backends.cpu.primitives import pairs
-from tensortool.backends.cpu.primitives.arithmetic import multiply, multiply_add, shift_right, splat
+from tensortool.backends.cpu.primitives.arithmetic import shift_right, splat
 from tensortool.backends.cpu.primitives.core import Vector
 from tensortool.backends.cpu.primitives.memory import load_integer, load_record
 from tensortool.backends.cpu.primitives.rows import (
@@ -18,65 +18,43 @@ from tensortool.backends.cpu.primitives.rows import (
     shuffle_rows,
     store_rows,
 )
-from tensortool.backends.cpu.records import PIECE_BYTES, SHUFFLED_ROWS, Sweep, Table
+from tensortool.backends.cpu.records import FIELD_BYTES, PIECE_BYTES, SHUFFLED_ROWS, Sweep, Table
 
 Rows = tuple[int, int, int]
 
-_REGISTER_BYTES = 2 * PIECE_BYTES
-_STARTS_BYTES = 2 * 8
+
+def copy(element_size: int, pieces: int, register_bytes: int) -> Kernel:
+    samples = _sampler(Vector("uint8", SHUFFLED_ROWS * register_bytes), pieces, register_bytes)
+    return _along_rows(samples, element_size, register_bytes)
 
 
-def copy(element_size: int, pieces: int) -> Kernel:
-    samples = _sampler(_for_all_rows("uint8"), pieces)
-    return _along_rows(samples, element_size, _REGISTER_BYTES)
-
-
-def weighted_sum(element: str, slots: int, pieces: int) -> Kernel:
-    values = _for_all_rows(element)
-    samples = _sampler(values, pieces)
-
-    @inline
-    def weights(table: Table, slot: int) -> Any:
-        return load_for_each_row(values, table.shuffles.weights + slot * _REGISTER_BYTES)
-
-    @inline
-    def combine(table: Table, rows: Rows, group: int) -> Any:
-        first = group * slots
-        total = multiply(samples(table, rows, first), weights(table, first))
-        for slot in range(first + 1, first + slots):
-            total = multiply_add(samples(table, rows, slot), weights(table, slot), total)
-        return total
-
-    return _along_rows(combine, values.element.itemsize, _REGISTER_BYTES)
-
-
-def paired_sum(slots: int, pieces: int) -> Kernel:
-    shorts, sums = _for_all_rows("int16"), _for_all_rows("int32")
-    samples = _sampler(shorts, pieces)
+def paired_sum(slots: int, pieces: int, register_bytes: int) -> Kernel:
+    register = Vector("int32", register_bytes // 4)
+    sums = Vector("int32", SHUFFLED_ROWS * register.lanes)
+    shorts = Vector("int16", 2 * sums.lanes)
+    samples = _sampler(shorts, pieces, register_bytes)
 
     @inline
     def combine(table: Table, rows: Rows, group: int) -> Any:
         total = splat(sums, 1 << table.shift >> 1)
         for slot in range(group * slots, (group + 1) * slots):
-            weights = load_for_each_row(shorts, table.shuffles.weights + slot * _REGISTER_BYTES)
-            total = pairs.multiply_add_shorts(samples(table, rows, slot), weights, total)
-        return pairs.pack_in_order(shift_right(total, table.shift))
+            weights = load_for_each_row(shorts, table.shuffles.weights + slot * register_bytes)
+            total = pairs.multiply_add_shorts(samples(table, rows, slot), weights, total, register)
+        return pairs.pack_in_order(shift_right(total, table.shift), register)
 
-    return _along_rows(combine, 1, sums.lanes // SHUFFLED_ROWS)
-
-
-def _for_all_rows(element: str) -> Vector:
-    return Vector(element, SHUFFLED_ROWS * _REGISTER_BYTES // Vector(element, 1).element.itemsize)
+    return _along_rows(combine, 1, register.lanes)
 
 
-def _sampler(kind: Vector, pieces: int) -> Callable[[Table, Rows, int], Any]:
+def _sampler(kind: Vector, pieces: int, register_bytes: int) -> Callable[[Table, Rows, int], Any]:
+    starts_bytes = register_bytes // PIECE_BYTES * FIELD_BYTES
+
     @inline
     def samples(table: Table, rows: Rows, slot: int) -> Any:
-        starts = table.shuffles.starts + slot * pieces * _STARTS_BYTES
-        masks = table.shuffles.masks + slot * pieces * _REGISTER_BYTES
+        starts = table.shuffles.starts + slot * pieces * starts_bytes
+        masks = table.shuffles.masks + slot * pieces * register_bytes
         found = shuffle_rows(kind, rows, starts, masks)
         if pieces == 2:
-            rest = shuffle_rows(kind, rows, starts + _STARTS_BYTES, masks + _REGISTER_BYTES)
+            rest = shuffle_rows(kind, rows, starts + starts_bytes, masks + register_bytes)
             found = merge(found, rest)
         return found
 

@@ -8,14 +8,16 @@ from tensortool.backends.cpu.primitives.memory import call, load_integer, load_r
 from tensortool.backends.cpu.records import (
     AXIS,
     COUNTER_SPACING,
+    FIELD_BYTES,
+    JOB_BYTES,
     ROWS,
     RUN,
     Ahead,
     Block,
-    Cut,
     Dimension,
     Header,
     Instruction,
+    Job,
     Side,
     Sweep,
 )
@@ -25,21 +27,15 @@ def runner() -> Callable[..., int]:
     return _run_tiles
 
 
-def _run_tiles(
-    address: int,
-    source: int,
-    values: int,
-    indices: int,
-    scratch: int,
-    counters: int,
-    worker: int,
-    workers: int,
-) -> int:
+def _run_tiles(address: int, worker: int) -> int:
     """Work through this worker's share of the tiles, then help with the others' shares.
 
     Shares are contiguous, so that two threads seldom fault in the same page of the output.
     """
-    header = load_record(Header, address, 0)
+    job = load_record(Job, address, 0)
+    header, workers = load_record(Header, job.header, 0), job.workers
+    scratch = job.scratch + worker * job.scratch_bytes
+    counters = address + JOB_BYTES + (workers - 1) * FIELD_BYTES
     for helped in range(worker, worker + workers):
         share = helped % workers
         first, end = (
@@ -52,7 +48,7 @@ def _run_tiles(
                 break
             for number in range(header.instruction_count):
                 instruction = load_record(Instruction, header.instructions, number)
-                _run_instruction(instruction, tile, source, values, indices, scratch)
+                _run_instruction(instruction, tile, job.source, job.values, job.indices, scratch)
     return 0
 
 
@@ -66,11 +62,12 @@ def _run_instruction(
         rows, run, read, write, remaining = 1, 1, 0, 0, number
         samples = outputs = (0, 0)
         for position in range(instruction.rank):
-            dimension = load_record(
-                Dimension, instruction.dimensions, instruction.rank - 1 - position
-            )
+            dimension = load_record(Dimension, instruction.dimensions, position)
             place = tile // dimension.period % dimension.positions
-            reads, writes = _range(dimension.source, place), _range(dimension.target, place)
+            reads, writes = (
+                _range(dimension.source_ranges, place),
+                _range(dimension.target_ranges, place),
+            )
             extent, index = writes[1] - writes[0], 0
             if dimension.role == AXIS:
                 samples, outputs = reads, writes
@@ -81,8 +78,8 @@ def _run_instruction(
             else:
                 remaining, index = remaining // extent, remaining % extent
             # The caller's arrays hold all tiles; scratch memory holds only this one.
-            read += (index + reads[0] * (instruction.source.values < 0)) * dimension.source.stride
-            write += (index + writes[0] * (instruction.target.values < 0)) * dimension.target.stride
+            read += (index + reads[0] * (instruction.source.values < 0)) * dimension.source_stride
+            write += (index + writes[0] * (instruction.target.values < 0)) * dimension.target_stride
         if remaining:
             return
         sweep = Sweep(
@@ -101,8 +98,8 @@ def _run_instruction(
 
 
 @inline
-def _range(cut: Cut, place: int) -> tuple[int, int]:
-    return load_integer(cut.ranges, 2 * place), load_integer(cut.ranges, 2 * place + 1)
+def _range(ranges: int, place: int) -> tuple[int, int]:
+    return load_integer(ranges, 2 * place), load_integer(ranges, 2 * place + 1)
 
 
 @inline

@@ -1,11 +1,13 @@
 """Choosing the kernel for a pass. Every choice gives the same bits; the limits were measured."""
 
+import functools
 import math
 from typing import NamedTuple
 
 from tensortool.backends.cpu.compile import loader, target
 from tensortool.backends.cpu.lower.passes import LoweredPass
-from tensortool.backends.cpu.lower.shuffles import Shuffled, shuffles_for
+from tensortool.backends.cpu.lower.shuffles import shuffles_for
+from tensortool.backends.cpu.lower.tables import OwnTable, by_element, in_halves
 from tensortool.backends.cpu.lower.tile_pass import TilePass
 from tensortool.backends.cpu.records import LANES
 from tensortool.core.spec import DType
@@ -20,8 +22,12 @@ MANY_TAPS = 16
 LONG_RUN = 256
 # Shuffling beats transposing up to this many taps, in arrays large enough to repay its tables.
 MOST_SHUFFLED_TAPS = 4
-FEWEST_SHUFFLED_ROWS = 256
-FEWEST_SHUFFLED_ELEMENTS = 1 << 17
+FEWEST_SHUFFLED_ROWS = 128
+FEWEST_SHUFFLED_ELEMENTS = 1 << 16
+# Gathering beats transposing up to this many taps, and a scalar loop up to this step.
+MOST_GATHERED_TAPS = 4
+WIDEST_GATHERED_STEP = 8
+GATHERED_ROWS = 8
 # What the two buffers of a transposed pass should take together, and what one may.
 STRIP_BYTES = 24 << 10
 MOST_STRIP_BYTES = 2 << 20
@@ -32,17 +38,17 @@ class KernelChoice(NamedTuple):
     # For a transposed pass: outputs at a time, and the elements of its two buffers.
     strip_outputs: int = 0
     strip_elements: tuple[int, int] = (0, 0)
-    shuffled: Shuffled | None = None
+    table: OwnTable | None = None
 
 
-def choose(tile_pass: TilePass) -> KernelChoice:
+def choose(tile_pass: TilePass, is_tuned: bool) -> KernelChoice:
     choice = _running(tile_pass)
     if tile_pass.run < LANES and tile_pass.is_packed:
-        choice = _scanning(tile_pass)
+        choice = _scanning(tile_pass) or _gathering(tile_pass)
         if choice is None and tile_pass.rows >= FEWEST_ROWS:
-            choice = _by_pixels(tile_pass) or _shuffling(tile_pass) or _transposing(tile_pass)
-    lanes = next(count for count in (LANES, 8, 1) if count <= tile_pass.run)
-    return choice or KernelChoice(_sweep(tile_pass, lanes))
+            shuffling = _by_pixels(tile_pass) or (is_tuned and _shuffling(tile_pass))
+            choice = shuffling or _transposing(tile_pass)
+    return choice or _sweep(tile_pass, next(n for n in (LANES, 8, 1) if n <= tile_pass.run))
 
 
 def _running(tile_pass: TilePass) -> KernelChoice | None:
@@ -64,6 +70,25 @@ def _scanning(tile_pass: TilePass) -> KernelChoice | None:
     return KernelChoice(loader.address("maximum.along", *types))
 
 
+def _gathering(tile_pass: TilePass) -> KernelChoice | None:
+    arithmetic, axis, table, *_ = tile_pass.lowered
+    source, result, work, run = tile_pass.source, tile_pass.target, tile_pass.work, tile_pass.run
+    # Samples are converted once for each tap, which for float16 takes too long.
+    if arithmetic is not Arithmetic.FLOAT or source.dtype.char == "e" or not _has("avx2"):
+        return None
+    rows = GATHERED_ROWS if tile_pass.rows >= FEWEST_ROWS else 1
+    lanes = _register_bytes() // work.itemsize
+    is_near = table.in_length <= WIDEST_GATHERED_STEP * table.out_length
+    pays = is_near and (rows == 1 or table.most_taps <= MOST_GATHERED_TAPS)
+    fits = min(source.cuts[axis].least, result.cuts[axis].least) * run >= lanes
+    # A place in a row has to fit 32 bits.
+    if not (pays and fits and table.in_length * run < 2**30):
+        return None
+    types = source.dtype.name, work.name, result.dtype.name
+    kernel = loader.address("gathered.weighted_sum", *types, lanes, rows)
+    return KernelChoice(kernel, table=by_element(table, run))
+
+
 def _by_pixels(tile_pass: TilePass) -> KernelChoice | None:
     table = tile_pass.lowered.table
     if tile_pass.run == 3:
@@ -82,23 +107,24 @@ def _shuffling(tile_pass: TilePass) -> KernelChoice | None:
     rows = elements // (table.out_length * tile_pass.run)
     is_large = elements >= FEWEST_SHUFFLED_ELEMENTS and rows >= FEWEST_SHUFFLED_ROWS
     has_few_taps = table.fewest_taps == table.most_taps <= MOST_SHUFFLED_TAPS
-    converts = not tile_pass.source.dtype == tile_pass.work == tile_pass.target.dtype
-    suits_pairs = _suits_pairs(tile_pass.lowered)
-    has_kernel = arithmetic in (Arithmetic.PICK, Arithmetic.FLOAT) or suits_pairs
-    if converts or not (is_large and has_few_taps and has_kernel and target.current().has("avx2")):
+    has_kernel = arithmetic is Arithmetic.PICK or _suits_pairs(tile_pass.lowered)
+    if not (is_large and has_few_taps and has_kernel and _has("avx2")):
         return None
     ranges = tile_pass.source.cuts[axis].ranges, tile_pass.target.cuts[axis].ranges
-    shuffled = shuffles_for(table, *ranges, tile_pass.run, tile_pass.work.itemsize)
+    # A pick gains nothing from wider registers.
+    size, register = (
+        tile_pass.work.itemsize,
+        32 if arithmetic is Arithmetic.PICK else _register_bytes(),
+    )
+    shuffled = shuffles_for(table, *ranges, tile_pass.run, size, register)
     if shuffled is None:
         return None
-    slots, pieces = shuffled.slots, shuffled.pieces
     if arithmetic is Arithmetic.PICK:
-        kernel = loader.address("shuffled.copy", tile_pass.work.itemsize, pieces)
-    elif arithmetic is Arithmetic.FLOAT:
-        kernel = loader.address("shuffled.weighted_sum", tile_pass.work.name, slots, pieces)
+        kernel = loader.address("shuffled.copy", size, shuffled.pieces, register)
     else:
-        kernel = loader.address("shuffled.paired_sum", slots, pieces)
-    return KernelChoice(kernel, shuffled=shuffled)
+        kernel = loader.address("shuffled.paired_sum", shuffled.slots, shuffled.pieces, register)
+    record = table.record._replace(shuffles=shuffled.record)
+    return KernelChoice(kernel, table=OwnTable(record, shuffled.arrays))
 
 
 def _transposing(tile_pass: TilePass) -> KernelChoice | None:
@@ -106,7 +132,8 @@ def _transposing(tile_pass: TilePass) -> KernelChoice | None:
     column = tile_pass.run * LANES
     if samples * column * tile_pass.source.element_size > MOST_STRIP_BYTES:
         return None
-    return KernelChoice(_sweep(tile_pass, LANES), outputs, (samples * column, outputs * column))
+    sweep = _sweep(tile_pass, LANES)
+    return KernelChoice(sweep.kernel, outputs, (samples * column, outputs * column), sweep.table)
 
 
 def _strip_extent(tile_pass: TilePass) -> tuple[int, int]:
@@ -127,7 +154,18 @@ def _strip_extent(tile_pass: TilePass) -> tuple[int, int]:
     return outputs, min(advance + table.most_taps, table.in_length)
 
 
-def _sweep(tile_pass: TilePass, lanes: int) -> int:
+def _sweep(tile_pass: TilePass, lanes: int) -> KernelChoice:
+    arithmetic, _, table, *_ = tile_pass.lowered
+    has_pairs = arithmetic is Arithmetic.FIXED and table.is_inside and _has("avx2")
+    if not (has_pairs and lanes == LANES):
+        return KernelChoice(_portable_sweep(tile_pass, lanes))
+    is_short, pairs = _suits_pairs(tile_pass.lowered), table.most_taps // 2
+    known_pairs, halves = pairs if is_short and pairs <= 2 else 0, 1 if is_short else 2
+    kernel = loader.address("fixed.paired_sum", known_pairs, halves, _register_bytes())
+    return KernelChoice(kernel, table=None if is_short else in_halves(table))
+
+
+def _portable_sweep(tile_pass: TilePass, lanes: int) -> int:
     arithmetic, _, table, _, in_order = tile_pass.lowered
     source, result = tile_pass.source, tile_pass.target
     if arithmetic is Arithmetic.PICK:
@@ -142,17 +180,23 @@ def _sweep(tile_pass: TilePass, lanes: int) -> int:
         taps = table.most_taps if is_known else "inside" if table.is_inside else "any"
         types = source.dtype.name, tile_pass.work.name, result.dtype.name
         return loader.address("blend.weighted_sum", *types, taps, lanes)
-    if lanes == LANES and _suits_pairs(tile_pass.lowered):
-        pairs = table.most_taps // 2
-        return loader.address("fixed.paired_sum", pairs if pairs <= 2 else 0)
     assert table.taps.weight is not None
     return loader.address("fixed.weighted_sum", table.taps.weight.dtype.name, lanes)
 
 
 def _suits_pairs(lowered: LoweredPass) -> bool:
     weight = lowered.table.taps.weight
-    is_short = weight is not None and weight.dtype == "int16"
-    return is_short and lowered.table.is_inside and target.current().has("avx2")
+    is_short = weight is not None and weight.dtype.char == "h"
+    return is_short and lowered.table.is_inside and _has("avx2")
+
+
+@functools.cache
+def _has(feature: str) -> bool:
+    return target.current().has(feature)
+
+
+def _register_bytes() -> int:
+    return 64 if _has("avx512bw") else 32
 
 
 def _comparable(dtype: DType) -> str:

@@ -4,11 +4,12 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tensortool.backends.cpu.lower.tables import KernelTable, table_of, without_skipped
+from tensortool.backends.cpu.lower.tables import KernelTable, as_picks, table_of, without_skipped
 from tensortool.backends.cpu.records import LANES
 from tensortool.core.boxes import Shape
 from tensortool.plan.passes import Arithmetic, Pass, Plan
 from tensortool.plan.taps import Sampler, Taps
+from tensortool.plan.windows import Means
 
 # Main memory keeps up with about this many rows that are read side by side.
 MOST_ROWS_AT_ONCE = 16
@@ -67,10 +68,11 @@ def lower(plan: Plan, source_strides: Shape, target_strides: Shape) -> LoweredPl
         axis = _Axis(*sides, by_axis.get(position))
         if axis.length == 1 and axis.planned is None:
             continue
-        if axes and (joined := _joined(plan, axes[-1], axis)):
-            axes[-1] = joined
-        else:
-            axes.append(axis)
+        for part in _folded(plan, axis):
+            if axes and (joined := _joined(plan, axes[-1], part)):
+                axes[-1] = joined
+            else:
+                axes.append(part)
 
     found = {
         a.planned.axis: (dimension, a.planned) for dimension, a in enumerate(axes) if a.planned
@@ -81,12 +83,33 @@ def lower(plan: Plan, source_strides: Shape, target_strides: Shape) -> LoweredPl
     ]
     lengths, source, target, _ = zip(*axes, strict=True)
     shapes = [lengths]
-    passes = _skipping_unread_rows(plan, _pooling_rows_first(plan, passes, lengths))
+    if plan.arithmetic is Arithmetic.FIXED:
+        passes = _skipping_unread_rows(plan, [_simplified(plan, each) for each in passes])
+    elif plan.index_origin is not None:
+        passes = _pooling_rows_first(passes, lengths)
     for each in passes:
         shape = list(shapes[-1])
         shape[each.dimension] = each.table.out_length
         shapes.append(tuple(shape))
     return LoweredPlan(shapes, passes, source, target)
+
+
+def _folded(plan: Plan, axis: _Axis) -> tuple[_Axis, ...]:
+    """Where rows are too few to fill the lanes, make a row of each of many long, equal windows."""
+    length, source_stride, target_stride, planned = axis
+    if planned is None or type(planned.sampler) is not Means:
+        return (axis,)
+    outputs = planned.sampler.out_length
+    window, rest = divmod(length, outputs)
+    if (
+        rest
+        or min(window, outputs) < LANES // 4
+        or math.prod(plan.in_shape) // length >= LANES // 4
+    ):
+        return (axis,)
+    mean = planned._replace(sampler=Means(window, 1))
+    rows = _Axis(outputs, window * source_stride, target_stride, None)
+    return rows, _Axis(window, source_stride, target_stride, mean)
 
 
 def _joined(plan: Plan, outer: _Axis, inner: _Axis) -> _Axis | None:
@@ -111,26 +134,32 @@ def _joined(plan: Plan, outer: _Axis, inner: _Axis) -> _Axis | None:
     return None
 
 
-def _pooling_rows_first(plan: Plan, passes: list[LoweredPass], shape: Shape) -> list[LoweredPass]:
+def _pooling_rows_first(passes: list[LoweredPass], shape: Shape) -> list[LoweredPass]:
     """Where an index map can settle ties, shrink the outer axes before the costly innermost."""
     inner, outer = passes[0], passes[-1]
     rows, run = outer.table, math.prod(shape[inner.dimension :])
     shrinks = rows.in_length >= 2 * rows.out_length and rows.most_taps <= MOST_ROWS_AT_ONCE
-    if plan.index_origin is None or not (
-        shrinks and outer.dimension < inner.dimension and run >= 2 * LANES
-    ):
+    if not (shrinks and outer.dimension < inner.dimension and run >= 2 * LANES):
         return passes
     return [outer, *(each._replace(in_order=False) for each in passes[-2::-1])]
 
 
+def _simplified(plan: Plan, fixed: LoweredPass) -> LoweredPass:
+    table = fixed.table
+    picked = table.in_length % table.out_length == 0 and as_picks(table, plan.work_dtype)
+    return LoweredPass(Arithmetic.PICK, fixed.dimension, picked) if picked else fixed
+
+
 def _skipping_unread_rows(plan: Plan, passes: list[LoweredPass]) -> list[LoweredPass]:
     """Fixed point must filter rows first; spare it those that the second pass never reads."""
-    if plan.arithmetic is not Arithmetic.FIXED or len(passes) != 2:
+    if len(passes) != 2:
         return passes
     across, down = passes
     is_sparse = 4 * down.table.most_taps * down.table.out_length < 3 * down.table.in_length
     if down.dimension > across.dimension or not is_sparse:
         return passes
+    if down.arithmetic is Arithmetic.PICK:
+        return [down, across]
     picked, dense = without_skipped(down.table, plan.work_dtype)
     picking = LoweredPass(Arithmetic.PICK, down.dimension, picked)
     return [picking, across, down._replace(table=dense)]

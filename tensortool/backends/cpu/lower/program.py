@@ -1,13 +1,13 @@
 """A plan, lowered to the records that the tile kernel runs."""
 
 import array
-import ctypes
 import math
-from itertools import pairwise
+from collections.abc import Iterable
+from itertools import chain, pairwise
 
 import numpy as np
 
-from tensortool.backends.cpu import buffers
+from tensortool.backends.cpu import buffers, team
 from tensortool.backends.cpu.buffers import address_of, aligned
 from tensortool.backends.cpu.compile import loader
 from tensortool.backends.cpu.lower.choice import choose
@@ -15,9 +15,6 @@ from tensortool.backends.cpu.lower.passes import lower
 from tensortool.backends.cpu.lower.tile_pass import Buffer, TilePass
 from tensortool.backends.cpu.lower.tiling import Cuts, cut_tiles
 from tensortool.backends.cpu.records import (
-    COUNTER_SPACING,
-    ROWS,
-    Cut,
     Dimension,
     Header,
     Instruction,
@@ -26,7 +23,6 @@ from tensortool.backends.cpu.records import (
 )
 from tensortool.core.boxes import Shape
 from tensortool.core.spec import INDEX_DTYPE, DType
-from tensortool.core.threads import run_on_threads
 from tensortool.plan.passes import Plan
 
 # The offsets of a tile's values and of its indices in scratch memory.
@@ -37,19 +33,25 @@ _RECORD_BYTES = 8192
 
 
 class Program:
-    """Runs one plan on any arrays with the given strides, from any number of threads at once."""
+    """Runs one plan on any arrays with the given strides, from any number of threads at once.
 
-    def __init__(self, plan: Plan, source_strides: Shape, target_strides: Shape) -> None:
+    It is cut up for this many `workers`. Unless `is_tuned`, it has no tables that only save time.
+    """
+
+    def __init__(
+        self, plan: Plan, source_strides: Shape, target_strides: Shape, workers: int, is_tuned: bool
+    ) -> None:
+        self.is_tuned, self.runs = is_tuned, 0
         lowered = lower(plan, source_strides, target_strides)
-        levels = cut_tiles(lowered, plan.work_dtype.itemsize)
+        levels = cut_tiles(lowered, plan.work_dtype.itemsize, workers)
         final_index = None if plan.index_origin is None else INDEX_DTYPE
         tiles = [
             Buffer(levels[0], lowered.source_strides, plan.in_dtype, None),
             *(Buffer(c, _packed(c), plan.work_dtype, _inner_index(plan)) for c in levels[1:-1]),
             Buffer(levels[-1], lowered.target_strides, plan.out_dtype, final_index),
         ]
-        self.work_bytes = plan.in_bytes + plan.out_bytes
         self.tile_count = math.prod(len(cut.ranges) for cut in levels[-1])
+        self.workers = min(workers, self.tile_count)
         self.nbytes = _RECORD_BYTES + sum(each.table.nbytes for each in lowered.passes)
         self.scratch_bytes = 0
         # The records hold bare addresses; this list keeps what they point at alive.
@@ -61,49 +63,46 @@ class Program:
         for each, pair, at in zip(lowered.passes, pairwise(tiles), pairwise(places), strict=True):
             tile_pass = TilePass.of(each, *pair, plan.work_dtype)
             instructions.append(self._instruction(tile_pass, *at, plan.index_origin or 0))
-        header = Header(self._store(*instructions), len(instructions), self.tile_count)
+        header = Header(
+            self._store(*map(flatten, instructions)), len(instructions), self.tile_count
+        )
         self._header = self._store(header)
-        self._run_tiles = loader.function(8, "tiles.runner")
+        self._runner = loader.address("tiles.runner")
 
-    def run(self, source: np.ndarray, targets: tuple[np.ndarray, ...], workers: int) -> None:
-        counters = ctypes.create_string_buffer(COUNTER_SPACING * workers)
-
-        def work(worker: int) -> None:
-            scratch, _alive = buffers.scratch(self.scratch_bytes)
-            values = address_of(targets[0])
-            indices = address_of(targets[1]) if len(targets) > 1 else 0
-            arrays = address_of(source), values, indices, scratch, ctypes.addressof(counters)
-            self._run_tiles(self._header, *arrays, worker, workers)
-
-        if workers == 1:
-            work(0)
-        else:
-            run_on_threads(work, workers)
+    def run(self, source: np.ndarray, targets: tuple[np.ndarray, ...]) -> None:
+        self.runs += 1
+        scratch, _alive = buffers.scratch(self.scratch_bytes, self.workers)
+        indices = address_of(targets[1]) if len(targets) > 1 else 0
+        arrays = address_of(source), address_of(targets[0]), indices
+        team.run((self._runner, self._header, *arrays, scratch, self.scratch_bytes), self.workers)
 
     def _instruction(
         self, tile_pass: TilePass, read: Place, written: Place, index_origin: int
     ) -> Instruction:
         lowered, before, after, _, roles, *_ = tile_pass
-        kernel, strip_outputs, strip_elements, shuffled = choose(tile_pass)
+        kernel, strip_outputs, strip_elements, own = choose(tile_pass, self.is_tuned)
         source = self._side(tile_pass, before, read, strip_elements[0], "transpose.to_columns")
         target = self._side(tile_pass, after, written, strip_elements[1], "transpose.to_rows")
-        table = lowered.table.record._replace(
-            index_stride=lowered.index_stride,
-            index_origin=index_origin if written is CALLERS_ARRAY else 0,
-        )
-        if shuffled:
-            table = table._replace(shuffles=shuffled.record)
-            self._alive.append(shuffled)
-            self.nbytes += sum(each.nbytes for each in shuffled.arrays)
+        table = own.record if own else lowered.table.record
+        if lowered.index_stride or index_origin:
+            origin = index_origin if written is CALLERS_ARRAY else 0
+            table = table._replace(index_stride=lowered.index_stride, index_origin=origin)
+        if own:
+            self._alive.append(own)
+            self.nbytes += sum(each.nbytes for each in own.arrays)
         dimensions = self._store(*_dimensions(before, after, roles))
         return Instruction(kernel, table, source, target, dimensions, len(roles), strip_outputs)
 
     def _side(
         self, tile_pass: TilePass, tile: Buffer, place: Place, strip_size: int, transpose: str
     ) -> Side:
-        rows = max((at for at, role in enumerate(tile_pass.roles) if role == ROWS), default=0)
         sizes = tile.dtype.itemsize, tile.index_size
-        fields = [*place, *sizes, tile.strides[rows], tile.strides[tile_pass.lowered.dimension]]
+        fields = [
+            *place,
+            *sizes,
+            tile.strides[tile_pass.row_dimension],
+            tile.strides[tile_pass.lowered.dimension],
+        ]
         if strip_size:
             fields += [size and loader.address(transpose, size) for size in sizes]
             fields += self._reserve(tile, strip_size)
@@ -115,29 +114,28 @@ class Program:
         self.scratch_bytes = aligned(indices + elements * tile.index_size)
         return values, indices
 
-    def _store(self, *records: tuple[object, ...]) -> int:
-        fields = array.array("q", flatten(records))
+    def _store(self, *records: Iterable[int]) -> int:
+        fields = array.array("q", [*chain(*records)])
         self._alive.append(fields)
         return fields.buffer_info()[0]
 
 
 def _dimensions(source: Buffer, target: Buffer, roles: list[int]) -> list[Dimension]:
-    positions = [len(cut.ranges) for cut in target.cuts]
-    return [
-        Dimension(
-            math.prod(positions[number + 1 :]),
-            positions[number],
-            Cut(address_of(source.cuts[number].ranges), source.strides[number]),
-            Cut(address_of(target.cuts[number].ranges), target.strides[number]),
-            role,
-        )
-        for number, role in enumerate(roles)
-    ]
+    """List them from the innermost outwards."""
+    dimensions, period = [], 1
+    for number in range(len(roles) - 1, -1, -1):
+        read, written = source.cuts[number], target.cuts[number]
+        sides = read.address, source.strides[number], written.address, target.strides[number]
+        dimensions.append(Dimension(period, len(written.ranges), *sides, roles[number]))
+        period *= len(written.ranges)
+    return dimensions
 
 
 def _packed(cuts: list[Cuts]) -> Shape:
-    extents = [cut.most for cut in cuts]
-    return tuple(math.prod(extents[number + 1 :]) for number in range(len(cuts)))
+    strides = [1]
+    for cut in cuts[:0:-1]:
+        strides.append(strides[-1] * cut.most)
+    return tuple(strides[::-1])
 
 
 def _inner_index(plan: Plan) -> DType | None:

@@ -1,8 +1,8 @@
 """Tables that let a pass with few taps run along rows as they lie, by shuffling bytes.
 
 A *group* is a register's worth of neighbouring outputs, and a *slot* is one tap of a group, or
-one pair of taps in fixed point. Each half of the register takes the samples of a slot from 16
-bytes of the row or, failing that, from two such *pieces*.
+one pair of taps in fixed point. Each 16-byte *part* of the register takes the samples of a slot
+from 16 bytes of the row or, failing that, from two such *pieces*.
 """
 
 from typing import NamedTuple
@@ -28,17 +28,22 @@ class Shuffled(NamedTuple):
 
 
 def shuffles_for(
-    table: KernelTable, samples: Integers, outputs: Integers, run: int, size: int
+    table: KernelTable,
+    samples: Integers,
+    outputs: Integers,
+    run: int,
+    size: int,
+    register_bytes: int,
 ) -> Shuffled | None:
     """Build the tables for tiles with these ranges, if shuffling can and should do the pass.
 
     Elements are `size` bytes long, and there are `run` of them to a sample.
     """
     taps = table.taps
-    is_paired = taps.weight is not None and taps.weight.dtype.kind == "i"
+    is_paired, parts = taps.weight is not None, register_bytes // PIECE_BYTES
     # Fixed point widens each sample to 16 bits, and puts two taps side by side.
     lane_size, taps_per_slot = (2, 2) if is_paired else (size, 1)
-    width, piece = 2 * PIECE_BYTES // (lane_size * taps_per_slot), PIECE_BYTES // size
+    width, piece = register_bytes // (lane_size * taps_per_slot), PIECE_BYTES // size
     # Transposing costs the more, the more samples there are to an output; shuffling does not.
     affordable = SHUFFLES_LIKE_A_TRANSPOSE * max(table.in_length / table.out_length, 1)
     most_pieces = affordable * size / (table.most_taps * lane_size)
@@ -53,7 +58,7 @@ def shuffles_for(
     output, channel = np.divmod(start + np.arange(width)[:, None], run)
     tap = np.arange(table.most_taps)[:, None, None]
     sample = (taps.first[output] + tap * taps.step).clip(0, table.in_length - 1)
-    wanted = _by_half((sample - samples[tile, 0]) * run + channel, taps_per_slot)
+    wanted = _by_part((sample - samples[tile, 0]) * run + channel, taps_per_slot, parts)
     covered = _cover(wanted, piece, (samples[:, 1] - samples[:, 0])[tile] * run)
     if covered is None or covered[0].shape[1] > most_pieces:
         return None
@@ -63,7 +68,7 @@ def shuffles_for(
     weights = np.empty(0)
     if taps.weight is not None:
         each_tap = np.broadcast_to(taps.weight, (table.out_length, table.most_taps))
-        weights = _by_half(each_tap.T[:, output], taps_per_slot)
+        weights = _by_part(each_tap.T[:, output], taps_per_slot, parts)
     lookup = np.zeros(table.out_length, np.int64)
     lookup[outputs[:, 0]] = first_groups
     arrays = lookup, *(np.ascontiguousarray(each.T) for each in (starts * size, masks, weights))
@@ -80,17 +85,17 @@ def _groups(ranges: Integers, width: int) -> tuple[Integers, Integers, Integers]
     return first_groups, tile, np.minimum(start, ranges[tile, 1] - width)
 
 
-def _by_half(table: np.ndarray, taps_per_slot: int) -> np.ndarray:
-    """Rearrange [tap, element, group] as [lane, half, slot, group]; NumPy likes groups last."""
+def _by_part(table: np.ndarray, taps_per_slot: int, parts: int) -> np.ndarray:
+    """Rearrange [tap, element, group] as [lane, part, slot, group]; NumPy likes groups last."""
     taps, width, groups = table.shape
-    split = table.reshape(taps // taps_per_slot, taps_per_slot, 2, width // 2, groups)
-    return split.transpose(3, 1, 2, 0, 4).reshape(-1, 2, taps // taps_per_slot, groups)
+    split = table.reshape(taps // taps_per_slot, taps_per_slot, parts, width // parts, groups)
+    return split.transpose(3, 1, 2, 0, 4).reshape(-1, parts, taps // taps_per_slot, groups)
 
 
 def _cover(wanted: Integers, piece: int, row_length: Integers) -> tuple[Integers, Integers] | None:
     """Return where each piece starts, and each lane's place in it, or -1 if in the other piece.
 
-    The results have an axis for the pieces after that for the halves. No piece leaves its row.
+    The results have an axis for the pieces after that for the parts. No piece leaves its row.
     """
     lower = np.minimum(wanted.min(axis=0), row_length - piece)
     in_lower = wanted - lower

@@ -7,7 +7,7 @@ import numpy as np
 
 from tensortool.backends.cpu.buffers import address_of
 from tensortool.backends.cpu.recent import Recent
-from tensortool.backends.cpu.records import Shuffles, Table
+from tensortool.backends.cpu.records import LANES, Shuffles, Table
 from tensortool.core.spec import DType
 from tensortool.plan.taps import Cropped, Integers, Sampler, Taps, picks
 
@@ -42,6 +42,13 @@ class KernelTable(NamedTuple):
         return spans
 
 
+class OwnTable(NamedTuple):
+    """A table rearranged for one kernel, and the arrays that its record points at."""
+
+    record: Table
+    arrays: tuple[np.ndarray, ...]
+
+
 MOST_KEPT_OF_A_BAND = 512 << 10
 _NO_SHUFFLES = Shuffles(0, 0, 0, 0)
 _recent: Recent[KernelTable] = Recent(capacity=32 << 20)
@@ -70,13 +77,56 @@ def without_skipped(table: KernelTable, work: DType) -> tuple[KernelTable, Kerne
     return picked, _kernel_table(taps._replace(first=first), len(wanted), work)
 
 
+def as_picks(table: KernelTable, work: DType) -> KernelTable | None:
+    """Simplify fixed-point taps that each copy a sample, as a shrink by an odd ratio does."""
+    first, _, weight, step, shift = table.taps
+    if weight is None or weight[0].max() != 1 << shift or np.count_nonzero(weight) > len(first):
+        return None
+    if (weight.max(axis=1) != 1 << shift).any():
+        return None
+    index = (first + weight.argmax(axis=1) * step).clip(0, table.in_length - 1)
+    return _kernel_table(picks(index), table.in_length, work)
+
+
+def by_element(table: KernelTable, run: int) -> OwnTable:
+    """Repeat each output's taps for its `run` channels, and put each tap's weights side by side."""
+    assert table.taps.weight is not None
+    columns = table.taps.first, table.taps.count, table.taps.weight.T
+    first, count, weight = (
+        np.ascontiguousarray(each) if run == 1 else each.repeat(run, axis=-1) for each in columns
+    )
+    channels = np.arange(run + LANES, dtype=np.int32) % run
+    record = table.record._replace(
+        firsts=address_of(first),
+        counts=address_of(count),
+        weights=address_of(weight),
+        weight_row_stride=1,
+        weight_tap_stride=len(first) if len(weight) > 1 else 0,
+        channels=address_of(channels),
+    )
+    return OwnTable(record, (first, count, weight, channels))
+
+
+def in_halves(table: KernelTable) -> OwnTable:
+    """Split each pair of int32 weights into a pair of low and a pair of high int16."""
+    assert table.taps.weight is not None
+    pairs = table.taps.weight.reshape(-1, 2)
+    low = pairs.astype(np.int16)
+    halves = np.empty((len(pairs), 2), np.int32)
+    halves[:, :1] = low.view(np.int32)
+    halves[:, 1:] = ((pairs - low) >> 16).astype(np.int16).view(np.int32)
+    return OwnTable(table.record._replace(weights=address_of(halves)), (halves,))
+
+
 def _kernel_table(taps: Taps, in_length: int, work: DType) -> KernelTable:
     if taps.weight is not None and work.kind != "f":
         taps = _in_pairs(taps, in_length)
     first, count = (np.ascontiguousarray(column, np.int64) for column in (taps.first, taps.count))
     weight, weights, row_stride, tap_stride = taps.weight, 0, 0, 0
     if weight is not None:
-        weight = weight.astype(work, copy=False) if work.kind == "f" else weight
+        if work.kind == "f":
+            # A sweep reads a long window's weights fastest if they lie together.
+            weight = weight.astype(work, "C" if weight.shape[1] > 4 else "K", copy=False)
         weights, row_stride = address_of(weight), weight.strides[0] // weight.itemsize
         tap_stride = weight.strides[1] // weight.itemsize if weight.shape[1] > 1 else 0
     addresses = address_of(first), address_of(count), weights

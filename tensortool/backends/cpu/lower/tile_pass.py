@@ -1,6 +1,5 @@
 """One pass over one tile: how its dimensions make up the rows and runs that kernels take."""
 
-import math
 from typing import NamedTuple
 
 from tensortool.backends.cpu.lower.passes import LoweredPass
@@ -26,6 +25,9 @@ class Buffer(NamedTuple):
     def element_size(self) -> int:
         return self.dtype.itemsize + self.index_size
 
+    def has_packed(self, axis: int, run: int) -> bool:
+        return self.strides[axis] == run or self.cuts[axis].most == 1
+
 
 class TilePass(NamedTuple):
     """All that the choice of a pass's kernel depends on."""
@@ -35,6 +37,8 @@ class TilePass(NamedTuple):
     target: Buffer
     work: DType
     roles: list[int]
+    # The innermost of those that make up the rows.
+    row_dimension: int
     # The most rows, and the shortest run, of any tile.
     rows: int
     run: int
@@ -45,13 +49,16 @@ class TilePass(NamedTuple):
     def of(cls, lowered: LoweredPass, source: Buffer, target: Buffer, work: DType) -> "TilePass":
         axis = lowered.dimension
         roles = _roles(axis, source, target)
-        cuts = list(zip(target.cuts, roles, strict=True))
-        rows = math.prod(cut.most for cut, role in cuts if role == ROWS)
-        run = math.prod(cut.least for cut, role in cuts if role == RUN)
-        is_packed = run == math.prod(cut.most for cut, role in cuts if role == RUN) and all(
-            side.strides[axis] == run or side.cuts[axis].most == 1 for side in (source, target)
+        row_dimension, rows, run, longest_run = 0, 1, 1, 1
+        for dimension, cut in enumerate(target.cuts):
+            if roles[dimension] == ROWS:
+                row_dimension, rows = dimension, rows * cut.most
+            elif roles[dimension] == RUN:
+                run, longest_run = run * cut.least, longest_run * cut.most
+        is_packed = (
+            run == longest_run and source.has_packed(axis, run) and target.has_packed(axis, run)
         )
-        return cls(lowered, source, target, work, roles, rows, run, is_packed)
+        return cls(lowered, source, target, work, roles, row_dimension, rows, run, is_packed)
 
 
 def _roles(axis: int, source: Buffer, target: Buffer) -> list[int]:
@@ -62,9 +69,10 @@ def _roles(axis: int, source: Buffer, target: Buffer) -> list[int]:
 
     def continues(outer: int) -> bool:
         inner = outer + 1
-        return cuts[inner].least == cuts[inner].most and all(
-            side.strides[outer] == side.strides[inner] * cuts[inner].most
-            for side in (source, target)
+        return (
+            cuts[inner].least == cuts[inner].most
+            and source.strides[outer] == source.strides[inner] * cuts[inner].most
+            and target.strides[outer] == target.strides[inner] * cuts[inner].most
         )
 
     def claim(role: int, innermost: int) -> None:

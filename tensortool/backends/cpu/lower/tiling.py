@@ -1,10 +1,12 @@
 """Cutting a plan into tiles that go through all their passes while they are in the L2 cache."""
 
+import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
 
+from tensortool.backends.cpu.buffers import address_of
 from tensortool.backends.cpu.lower.passes import LoweredPlan
 from tensortool.backends.cpu.records import LANES
 from tensortool.core.boxes import Shape
@@ -14,6 +16,10 @@ from tensortool.plan.taps import Integers
 SCRATCH_BYTES = 320 << 10
 TILE_BYTES = 1 << 20
 ROW_TILE_BYTES = 4 << 20
+# A job for one thread is not worth cutting up if it holds no more than this between passes.
+LONE_SCRATCH_BYTES = 512 << 10
+# Work is shared evenly once each thread gets this many tiles.
+TILES_PER_WORKER = 4
 # Neighbouring tiles both compute the samples they share: at most one in this many.
 OVERLAP_RATIO = 12
 # Hardware prefetching needs runs about this long, which is worth up to this much scratch memory.
@@ -27,26 +33,29 @@ class Cuts(NamedTuple):
     ranges: Integers
     least: int
     most: int
+    # That of `ranges`.
+    address: int
 
     @classmethod
     def of(cls, ranges: Integers) -> "Cuts":
         extents = (ranges[:, 1] - ranges[:, 0]).tolist()
-        return cls(ranges, min(extents), max(extents))
-
-    @classmethod
-    def whole(cls, length: int) -> "Cuts":
-        return cls(np.array([[0, length]]), length, length)
+        return cls(ranges, min(extents), max(extents), address_of(ranges))
 
 
-def cut_tiles(plan: LoweredPlan, element_size: int) -> list[list[Cuts]]:
+@functools.lru_cache(maxsize=4096)
+def _uncut(length: int) -> Cuts:
+    return Cuts.of(np.array([[0, length]]))
+
+
+def cut_tiles(plan: LoweredPlan, element_size: int, workers: int) -> list[list[Cuts]]:
     """Return the cuts of every dimension before each pass, and after the last."""
-    extents = _tile_shape(plan, element_size)
+    extents = _tile_shape(plan, element_size, workers)
     levels = [list(map(_cut_outputs, plan.shapes[-1], extents))]
     for each in reversed(plan.passes):
         cuts = list(levels[0])
         ranges = cuts[each.dimension].ranges
         if len(ranges) == 1:
-            cuts[each.dimension] = Cuts.whole(each.table.in_length)
+            cuts[each.dimension] = _uncut(each.table.in_length)
         else:
             cuts[each.dimension] = Cuts.of(each.table.spans(ranges))
         levels.insert(0, cuts)
@@ -57,22 +66,26 @@ def _cut_outputs(length: int, extent: int) -> Cuts:
     # A short last tile joins its neighbour, so that its runs are long enough for vectors too.
     count = max((length + extent - 1 - extent // 4) // extent, 1)
     if count == 1:
-        return Cuts.whole(length)
+        return _uncut(length)
     ranges = np.arange(count)[:, None] * extent + (0, extent)
     ranges[-1, 1] = length
     return Cuts.of(ranges)
 
 
-def _tile_shape(plan: LoweredPlan, element_size: int) -> list[int]:
+def _tile_shape(plan: LoweredPlan, element_size: int, workers: int) -> list[int]:
     """Shorten the dimensions from the outermost inwards until a tile fits."""
     tile = list(plan.shapes[-1])
+    sizes = [math.prod(shape) * element_size for shape in plan.shapes]
+    if workers == 1 and max(sizes) <= TILE_BYTES and sum(sizes[1:-1]) <= LONE_SCRATCH_BYTES:
+        return tile
+    share_bytes = TILE_BYTES if workers == 1 else max(sizes) // (TILES_PER_WORKER * workers) + 1
     transposed = _first_transposed_pass(plan)
     for dimension, length in enumerate(tile):
         boxes = _boxes(plan, tile)
         sizes = [math.prod(box) * element_size for box in boxes]
         # Cutting rows shorter costs speed, so it is not done just to share work more evenly.
         is_row = dimension >= max(each.dimension for each in plan.passes)
-        most_bytes = ROW_TILE_BYTES if is_row else TILE_BYTES
+        most_bytes = ROW_TILE_BYTES if is_row else min(TILE_BYTES, share_bytes)
         excess = max(max(sizes) / most_bytes, max(sizes[1:-1], default=0) / SCRATCH_BYTES)
         if excess <= 1:
             break

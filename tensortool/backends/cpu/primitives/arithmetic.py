@@ -36,6 +36,21 @@ def add(builder: Any, first: Value, second: Value) -> Any:
 
 
 @primitive(like_first)
+def clamp(builder: Any, vector: Value, highest: Value) -> Any:
+    """Keep signed integers from 0 to `highest`."""
+    kind, lanes = vector.type, vector.llvm
+    for name, bound in (("smax", kind.constant(0)), ("smin", highest.llvm)):
+        lanes = call_intrinsic(builder, f"{name}.{kind.suffix}", kind.llvm, lanes, bound)
+    return lanes
+
+
+@primitive(lambda vector: vector.of("int32"))
+def low_words(builder: Any, vector: Value) -> Any:
+    """Narrow int64 lanes that are known to fit."""
+    return builder.trunc(vector.llvm, vector.type.of("int32").llvm)
+
+
+@primitive(like_first)
 def multiply(builder: Any, first: Value, second: Value) -> Any:
     """Multiply floats."""
     return builder.fmul(first.llvm, second.llvm)

@@ -46,6 +46,11 @@ def load_integer(builder: Any, address: Value, offset: Value) -> Any:
 
 
 @primitive(nothing)
+def store_integer(builder: Any, address: Value, offset: Value, integer: Value) -> None:
+    builder.store(integer.llvm, pointer(builder, address.llvm, I64, offset.llvm), align=1)
+
+
+@primitive(nothing)
 def prefetch(builder: Any, address: Value) -> None:
     """Start loading a cache line. Any address will do: a prefetch never faults."""
     line, read, keep, data = pointer(builder, address.llvm, ir.IntType(8)), I32(0), I32(2), I32(1)
@@ -85,3 +90,10 @@ def call(builder: Any, kernel: Value, record: Value) -> Any:
     argument = builder.ptrtoint(cgutils.alloca_once_value(builder, record.llvm), I64)
     function = builder.inttoptr(kernel.llvm, ir.FunctionType(I64, [I64]).as_pointer())
     return builder.call(function, [argument])
+
+
+@primitive(an_integer)
+def call_with(builder: Any, function: Value, first: Value, second: Value) -> Any:
+    """Call a C function of up to two integers or pointers, and return its `int`."""
+    callee = builder.inttoptr(function.llvm, ir.FunctionType(I32, [I64, I64]).as_pointer())
+    return builder.sext(builder.call(callee, [first.llvm, second.llvm]), I64)

@@ -1,4 +1,4 @@
-"""AVX2's way to weigh bytes in fixed point: two taps per multiplication."""
+"""x86's way to weigh bytes in fixed point: two taps per multiplication."""
 
 from typing import Any
 
@@ -13,57 +13,79 @@ from tensortool.backends.cpu.primitives.core import (
     split,
 )
 
-# One register, seen as each element type.
-BYTES, SHORTS, WORDS = Vector("uint8", 32), Vector("int16", 16), Vector("int32", 8)
+# One register of AVX2. A `register` is `WORDS`, or twice as many for AVX-512.
+BYTES, WORDS = Vector("uint8", 32), Vector("int32", 8)
 
 
 @primitive(lambda _first, _second, _weights, total: total)
 def multiply_add_pairs(
     builder: Any, first: Value, second: Value, weights: Value, total: Value
 ) -> Any:
-    """`first * w0 + second * w1 + total`, where each of the `WORDS` weights is two int16."""
-    factors = builder.bitcast(weights.llvm, SHORTS.llvm)
+    """`first * w0 + second * w1 + total`, where each lane of `weights` is two int16."""
+    shorts = Vector("int16", 2 * weights.type.lanes).llvm
+    if weights.type == WORDS:
+        halves = interleave(builder, first.llvm, second.llvm)
+        samples = [
+            pairs for half in halves for pairs in interleave(builder, half, BYTES.constant(0))
+        ]
+    else:
+        samples = [
+            *interleave(builder, *(builder.zext(tap.llvm, shorts) for tap in (first, second)))
+        ]
+    factors = builder.bitcast(weights.llvm, shorts)
     products = [
-        _multiply_pairs(builder, builder.bitcast(pairs, SHORTS.llvm), factors)
-        for half in interleave(builder, first.llvm, second.llvm)
-        for pairs in interleave(builder, half, BYTES.constant(0))
+        _multiply_pairs(builder, builder.bitcast(each, shorts), factors) for each in samples
     ]
     return builder.add(concatenate(builder, *products), total.llvm)
 
 
-@primitive(lambda _total: BYTES)
-def pack(builder: Any, total: Value) -> Any:
+@primitive(lambda _total, _register: BYTES)
+def pack(builder: Any, total: Value, register: Vector) -> Any:
     """Saturate sums from `multiply_add_pairs` to bytes, which undoes the order it left them in."""
-    return _pack(builder, total.llvm)
+    if register == WORDS:
+        return _pack(builder, total.llvm)
+    kind, halves = BYTES.of("int16"), split(builder, total.llvm, 2)
+    shorts = call_intrinsic(builder, "x86.avx512.packssdw.512", kind.llvm, *halves)
+    for name, bound in (("smax", 0), ("smin", 255)):
+        limit = kind.constant(bound)
+        shorts = call_intrinsic(builder, f"{name}.{kind.suffix}", kind.llvm, shorts, limit)
+    return builder.trunc(shorts, BYTES.llvm)
 
 
-@primitive(lambda _samples, _weights, total: total)
-def multiply_add_shorts(builder: Any, samples: Value, weights: Value, total: Value) -> Any:
+@primitive(lambda _samples, _weights, total, _register: total)
+def multiply_add_shorts(
+    builder: Any, samples: Value, weights: Value, total: Value, register: Vector
+) -> Any:
     """Multiply int16 lanes, and add each two neighbouring products to a lane of `total`."""
-    count = samples.type.lanes // SHORTS.lanes
+    count = total.type.lanes // register.lanes
     factors = builder.bitcast(weights.llvm, samples.type.llvm)
     registers = split(builder, samples.llvm, count), split(builder, factors, count)
     products = [_multiply_pairs(builder, *both) for both in zip(*registers, strict=True)]
     return builder.add(concatenate(builder, *products), total.llvm)
 
 
-@primitive(lambda total: total.of("uint8"))
-def pack_in_order(builder: Any, total: Value) -> Any:
+@primitive(lambda total, _register: total.of("uint8"))
+def pack_in_order(builder: Any, total: Value, register: Vector) -> Any:
     """Saturate int32 lanes to bytes."""
-    order = [4 * word + byte for word in (0, 4, 1, 5, 2, 6, 3, 7) for byte in range(4)]
-    parts = split(builder, total.llvm, total.type.lanes // BYTES.lanes)
-    packed = [_pack(builder, part) for part in parts]
-    return concatenate(builder, *(shuffle(builder, each, each, order) for each in packed))
+    order = [word for source in range(4) for word in range(source, register.lanes, 4)]
+    parts = split(builder, total.llvm, total.type.lanes // (4 * register.lanes))
+    packed = [builder.bitcast(_pack(builder, part), register.llvm) for part in parts]
+    words = concatenate(builder, *(shuffle(builder, each, each, order) for each in packed))
+    return builder.bitcast(words, total.type.of("uint8").llvm)
 
 
 def _multiply_pairs(builder: Any, first: Any, second: Any) -> Any:
-    return call_intrinsic(builder, "x86.avx2.pmadd.wd", WORDS.llvm, first, second)
+    sums = Vector("int32", first.type.count // 2)
+    name = "x86.avx2.pmadd.wd" if sums == WORDS else "x86.avx512.pmaddw.d.512"
+    return call_intrinsic(builder, name, sums.llvm, first, second)
 
 
 def _pack(builder: Any, sums: Any) -> Any:
-    words = split(builder, sums, 4)
+    """Saturate four registers into one, in which they take turns four bytes at a time."""
+    words, size = split(builder, sums, 4), sums.type.count
+    name = "x86.avx2.{}" if size == BYTES.lanes else "x86.avx512.{}.512"
     shorts = [
-        call_intrinsic(builder, "x86.avx2.packssdw", SHORTS.llvm, *pair)
+        call_intrinsic(builder, name.format("packssdw"), Vector("int16", size // 2).llvm, *pair)
         for pair in (words[:2], words[2:])
     ]
-    return call_intrinsic(builder, "x86.avx2.packuswb", BYTES.llvm, *shorts)
+    return call_intrinsic(builder, name.format("packuswb"), Vector("uint8", size).llvm, *shorts)

@@ -1,4 +1,4 @@
-"""Vectors that hold one register from each of several rows, filled by AVX2's byte shuffle.
+"""Vectors that hold one register from each of several rows, filled by x86's byte shuffle.
 
 `rows` is always as in `core.row_address`.
 """
@@ -21,14 +21,21 @@ from tensortool.backends.cpu.primitives.core import (
 )
 from tensortool.backends.cpu.records import PIECE_BYTES, SHUFFLED_ROWS
 
-_PIECE, _REGISTER = Vector("uint8", PIECE_BYTES), Vector("uint8", 2 * PIECE_BYTES)
+_PIECE = Vector("uint8", PIECE_BYTES)
+_SHUFFLES = {32: "x86.avx2.pshuf.b", 64: "x86.avx512.pshuf.b.512"}
+
+
+def _register(kind: Vector) -> Vector:
+    return Vector("uint8", kind.lanes * kind.element.itemsize // SHUFFLED_ROWS)
 
 
 @primitive(like_first)
 def shuffle_rows(builder: Any, kind: Vector, rows: Value, starts: Value, mask: Value) -> Any:
-    """Fill each row's register from the pieces at two byte offsets, as the mask says."""
-    offsets = [builder.load(pointer(builder, starts.llvm, I64, I64(half))) for half in range(2)]
-    picks = builder.load(vector_at(builder, mask.llvm, _REGISTER), align=1)
+    """Fill each part of each row's register from the piece at a byte offset, as the mask says."""
+    register = _register(kind)
+    parts = range(register.lanes // PIECE_BYTES)
+    offsets = [builder.load(pointer(builder, starts.llvm, I64, I64(part))) for part in parts]
+    picks = builder.load(vector_at(builder, mask.llvm, register), align=1)
     registers = []
     for row in range(SHUFFLED_ROWS):
         address = row_address(builder, rows, row)
@@ -36,22 +43,22 @@ def shuffle_rows(builder: Any, kind: Vector, rows: Value, starts: Value, mask: V
             builder.load(vector_at(builder, builder.add(address, offset), _PIECE), align=1)
             for offset in offsets
         ]
-        both = concatenate(builder, *pieces)
-        registers.append(call_intrinsic(builder, "x86.avx2.pshuf.b", _REGISTER.llvm, both, picks))
+        operands = concatenate(builder, *pieces), picks
+        registers.append(
+            call_intrinsic(builder, _SHUFFLES[register.lanes], register.llvm, *operands)
+        )
     return builder.bitcast(concatenate(builder, *registers), kind.llvm)
 
 
 @primitive(like_first)
 def merge(builder: Any, first: Value, second: Value) -> Any:
-    """Join two vectors of which one is zero in every lane."""
-    bits = first.type.of(f"uint{8 * first.type.element.itemsize}").llvm
-    joined = builder.or_(builder.bitcast(first.llvm, bits), builder.bitcast(second.llvm, bits))
-    return builder.bitcast(joined, first.type.llvm)
+    """Join two vectors of integers, of which one is zero in every lane."""
+    return builder.or_(first.llvm, second.llvm)
 
 
 @primitive(like_first)
 def load_for_each_row(builder: Any, kind: Vector, address: Value) -> Any:
-    register = builder.load(vector_at(builder, address.llvm, _REGISTER), align=1)
+    register = builder.load(vector_at(builder, address.llvm, _register(kind)), align=1)
     return builder.bitcast(concatenate(builder, *[register] * SHUFFLED_ROWS), kind.llvm)
 
 
