@@ -7,9 +7,12 @@ from tensortool.core.resources import Device
 from tensortool.core.spec import Array, DTypeLike
 from tensortool.errors import OptionError
 from tensortool.ops import arrays
-from tensortool.ops.arguments import Axes, Sizes
+from tensortool.ops.arguments import Axes, Sizes, axis
 from tensortool.ops.modes import MODES, Mode
 from tensortool.ops.named import HostArray, Kind, apply
+from tensortool.ops.nodata import NoData
+from tensortool.ops.operator import Operator
+from tensortool.ops.pitfalls import picture_axes
 from tensortool.ops.resize import Resize
 from tensortool.plan.resize import Convention
 
@@ -18,7 +21,11 @@ class _Keywords(arrays.Keywords, total=False):
     convention: str | Convention
     out: Any
     short_side: SupportsIndex | None
+    long_side: SupportsIndex | None
     premultiply_alpha: bool
+    labels: bool
+    argmax: SupportsIndex | str | None
+    nodata: NoData | None
 
 
 @overload
@@ -69,16 +76,21 @@ def interpolate(
     threads: int | None = None,
     out: Any = None,
     short_side: SupportsIndex | None = None,
+    long_side: SupportsIndex | None = None,
     premultiply_alpha: bool = False,
     dtype: DTypeLike | None = None,
+    labels: bool = False,
+    argmax: SupportsIndex | str | None = None,
+    nodata: NoData | None = None,
 ) -> Any:
     """Resize one to three axes of `x`, as `torch.nn.functional.interpolate` does.
 
     Args:
-        x: An array, a `Named` array, or anything that `numpy.asarray` takes.
+        x: An array, a `Named` array, a Pillow image, or anything that `numpy.asarray` takes.
         size: The new length of every axis, or of each; `None` as an entry keeps that axis.
         scale_factor: Instead of `size`, what to multiply the lengths by; they are rounded down.
-        mode: nearest, nearest-exact, linear, bilinear, trilinear, cubic, bicubic, area or lanczos.
+        mode: nearest, nearest-exact, linear, bilinear, trilinear, cubic, bicubic, area,
+            average or lanczos.
         align_corners: Line up the centres of the corner samples, not their outer edges.
         recompute_scale_factor: Space the samples by the rounded size, not by `scale_factor`.
         antialias: Widen the filter when shrinking, so that every sample counts.
@@ -92,8 +104,13 @@ def interpolate(
         out: An array of the result's shape and type to write into.
         short_side: Instead of `size`, the new length of the shortest of the axes; the others
             keep their proportion.
+        long_side: The same for the longest. With `short_side`, the most that it may become.
         premultiply_alpha: Weight colours by the last channel of the axis named C.
         dtype: The result's type. The work is done in one that holds it and that of `x`.
+        labels: Take the values as labels: the one with the most weight under the filter wins.
+        argmax: An axis of class scores, to replace with the index of the first maximum.
+        nodata: The value that marks holes, which are kept out of their neighbours. By default
+            that of a loaded file, which "none" turns off. A masked array's mask marks them too.
     """
     if not isinstance(mode, str) or mode not in MODES:
         raise OptionError(f"there is no mode {mode!r}", hint=f"use one of {', '.join(MODES)}")
@@ -110,5 +127,14 @@ def interpolate(
         short_side,
         premultiply_alpha,
         dtype,
+        labels,
+        long_side,
     )
-    return apply(resize, x, resize.dtype, device, threads, out)[0]
+    if axes is None and resize.axis_count in (None, 2) and resize.own_axes is None:
+        resize = resize._replace(axes=plane) if (plane := picture_axes(x)) else resize
+    operator: Operator = resize
+    if argmax is not None:
+        from tensortool.ops.argmax import ToLabels
+
+        operator = ToLabels(resize, axis(argmax))
+    return apply(operator, x, resize.dtype, device, threads, out, nodata)[0]

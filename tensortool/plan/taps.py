@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensortool.core.coordinates import Placement
+
 Integers = np.ndarray[Any, np.dtype[np.int64]]
 Floats = np.ndarray[Any, np.dtype[np.floating[Any]]]
 
@@ -45,6 +47,11 @@ class Sampler(ABC):
     @abstractmethod
     def reach(self) -> int:
         """An upper bound on the number of taps of one output."""
+
+    @property
+    def placement(self) -> Placement:
+        """Where the outputs lie among the samples. By default they span the same extent."""
+        return Placement(self.in_length / max(self.out_length, 1))
 
     @property
     def row_bytes(self) -> int:
@@ -86,6 +93,11 @@ class Cropped(Sampler):
     @property
     def row_bytes(self) -> int:
         return self.whole.row_bytes
+
+    @property
+    def placement(self) -> Placement:
+        step, shift = self.whole.placement
+        return Placement(step, shift + step * self.out_start - self.in_start)
 
     def taps(self, start: int, stop: int) -> Taps:
         taps = self.whole.taps(start + self.out_start, stop + self.out_start)

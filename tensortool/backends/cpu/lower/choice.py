@@ -1,6 +1,5 @@
 """Choosing the kernel for a pass. Every choice gives the same bits; the limits were measured."""
 
-import functools
 import math
 from typing import NamedTuple
 
@@ -190,7 +189,6 @@ def _suits_pairs(lowered: LoweredPass) -> bool:
     return is_short and lowered.table.is_inside and _has("avx2")
 
 
-@functools.cache
 def _has(feature: str) -> bool:
     return target.current().has(feature)
 
