@@ -33,6 +33,23 @@ class Taps(NamedTuple):
         return self.first + (self.count - 1) * self.step
 
 
+class Ramp(NamedTuple):
+    """The rule behind a linear table, for a back end to apply where a table would be used once.
+
+    Output `o` lies at `step * (o + before) + after`, rounded to `real` and no less than 0. Its
+    taps are the floor of that in `floored`, no more than `last`, and the next sample.
+    """
+
+    step: float
+    before: float
+    after: float
+    last: int
+    real: str
+    floored: str
+    # The number of the first sample at hand.
+    origin: int = 0
+
+
 @dataclass(frozen=True)
 class Sampler(ABC):
     """The geometry of one axis. It holds no table, so it is cheap to hash and to pickle.
@@ -57,6 +74,11 @@ class Sampler(ABC):
     def row_bytes(self) -> int:
         """Roughly what building the table takes per output: a few float64 arrays of taps."""
         return 32 * self.reach
+
+    @property
+    def ramp(self) -> Ramp | None:
+        """The rule that gives the same taps as `taps`, if there is one."""
+        return None
 
     @abstractmethod
     def taps(self, start: int, stop: int) -> Taps:
@@ -98,6 +120,14 @@ class Cropped(Sampler):
     def placement(self) -> Placement:
         step, shift = self.whole.placement
         return Placement(step, shift + step * self.out_start - self.in_start)
+
+    @property
+    def ramp(self) -> Ramp | None:
+        if (ramp := self.whole.ramp) is None:
+            return None
+        return ramp._replace(
+            before=ramp.before + self.out_start, origin=ramp.origin + self.in_start
+        )
 
     def taps(self, start: int, stop: int) -> Taps:
         taps = self.whole.taps(start + self.out_start, stop + self.out_start)

@@ -174,6 +174,19 @@ class Helper(NamedTuple):
     release: int
 
 
+class Signal(NamedTuple):
+    """One row of `length` samples, from which to make the elements from `start` to `stop`."""
+
+    source: int
+    target: int
+    length: int
+    channels: int
+    start: int
+    stop: int
+    # As float64: a `Ramp`'s step, before, after, last and origin, then 0.5 / channels.
+    ramp: int
+
+
 class Scatter(NamedTuple):
     """An unpool of planes x samples x channels, into the flat indices from `start` to `stop`."""
 

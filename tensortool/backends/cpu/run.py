@@ -13,6 +13,7 @@ from tensortool.backends.cpu.lower.tiling import MOST_SCRATCH_BYTES, TILES_PER_W
 from tensortool.backends.cpu.recent import Recent
 from tensortool.backends.cpu.records import LANES
 from tensortool.backends.cpu.scatter import unpool
+from tensortool.backends.cpu.signals import fill_signals
 from tensortool.backends.cpu.voting import vote
 from tensortool.core.boxes import Box, Shape, cover, largest_block, whole
 from tensortool.core.spec import Arrays
@@ -71,6 +72,8 @@ def _fill(plan: Plan, source: np.ndarray, targets: Arrays, threads: int | None) 
     if lowered is None or lowered.program.runs >= lowered.most_runs:
         if not plan.passes:
             return _fill_unchanged(plan, source, targets, threads)
+        if fill_signals(plan, source, targets[0], threads):
+            return None
         if (block := plan.block_for_tables(MOST_TABLE_BYTES)) != plan.out_shape:
             return _fill_blocks(plan, source, targets, threads, block)
         source_strides = _usable_strides(source) if source.dtype.isnative else None

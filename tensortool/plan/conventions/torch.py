@@ -22,7 +22,7 @@ from tensortool.plan.resize import (
     plan_float,
     plan_picks,
 )
-from tensortool.plan.taps import Floats, Sampler, Taps, in_fixed_point, merge_clamped, picks
+from tensortool.plan.taps import Floats, Ramp, Sampler, Taps, in_fixed_point, merge_clamped, picks
 from tensortool.plan.windows import Means
 
 Real = type[np.float32] | type[np.float64]
@@ -148,11 +148,14 @@ class Stepped(Sampler):
             exact += after
         return exact.astype(self.real, copy=False)
 
+    @property
+    def floored(self) -> Real:
+        """To find a coordinate's sample, PyTorch rounds even a float64 one to float32 first."""
+        is_short = max(self.in_length, self.out_length) <= LONGEST_FLOAT32_AXIS
+        return np.float32 if is_short else self.real
+
     def floor(self, coordinate: Floats) -> Floats:
-        """Find the sample at a coordinate; PyTorch rounds even a float64 one to float32 first."""
-        if max(self.in_length, self.out_length) <= LONGEST_FLOAT32_AXIS:
-            coordinate = coordinate.astype(np.float32, copy=False)
-        sample: Floats = np.floor(coordinate)
+        sample: Floats = np.floor(coordinate.astype(self.floored, copy=False))
         return sample.clip(-1.0, self.in_length - 1.0, out=sample)
 
 
@@ -190,10 +193,13 @@ class Interpolating(Stepped):
         spanning = super().placement
         return Placement.centred(spanning.step, 0) if self.align_corners else spanning
 
+    @property
+    def offsets(self) -> tuple[float, float]:
+        return (0.0, 0.0) if self.align_corners else (0.5, -0.5)
+
     def locate(self, start: int, stop: int, lowest: float) -> tuple[np.ndarray, Floats]:
         """Return the sample before each output, and how far past it the output lies."""
-        offsets = (0.0, 0.0) if self.align_corners else (0.5, -0.5)
-        fraction = self.coordinates(start, stop, *offsets)
+        fraction = self.coordinates(start, stop, *self.offsets)
         fraction.clip(lowest, np.inf, out=fraction)
         sample = self.floor(fraction)
         fraction -= sample
@@ -210,6 +216,13 @@ class Linear(Interpolating):
     @property
     def reach(self) -> int:
         return 2
+
+    @property
+    def ramp(self) -> Ramp | None:
+        if self.in_length == self.out_length:
+            return None
+        types = self.real.__name__, self.floored.__name__
+        return Ramp(self.step, *self.offsets, self.in_length - 1, *types)
 
     def taps(self, start: int, stop: int) -> Taps:
         count = np.full(stop - start, 2)

@@ -10,7 +10,7 @@ import pytest
 
 import tensortool as tt
 from tensortool.backends import cpu
-from tensortool.backends.cpu import buffers, run
+from tensortool.backends.cpu import buffers, run, signals
 from tensortool.backends.cpu.lower import choice
 from tensortool.backends.cpu.recent import Recent
 from tensortool.ops.adaptive_max_pool import Pool
@@ -157,6 +157,29 @@ def test_gathering_stays_inside_and_gives_the_bits_of_the_sweep(mode, dtype, fen
         plan = Resize.of(size, mode=mode).plan(shape, np.dtype(dtype), (0, 1))
         source = noise(shape, dtype, awkward=shape[1] % 3 == 0)
         check_beside_sweeps(plan, source, fences, monkeypatch, _gathering=lambda _: None)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "start", "length"),
+    [("float32", 0, 0), ("float64", 0, 0), ("int16", 10**6, 4 * 10**6), ("float32", 2**33, 2**40)],
+)
+def test_a_ramp_gives_the_bits_of_its_table(dtype, start, length, fences, monkeypatch):
+    """With a `length`, in a band of so long an axis, which begins at the output `start`."""
+    for case, factor in enumerate(np.geomspace(0.04, 9, 60).tolist()):
+        shape = (2, length or 900 + case, (1, 2, 3, 19)[case % 4])
+        resize = Resize.of(None, factor, "linear", align_corners=case % 3 == 0)
+        plan = resize.plan(shape, np.dtype(dtype), (1,))
+        if length:
+            outputs = slice(start // 9, start // 9 + 400)
+            _, plan = plan.crop((slice(0, 2), outputs, slice(0, shape[2])))
+        source = noise(plan.in_shape, dtype, awkward=case % 5 == 0)
+        (expected,) = cpu.apply(plan, source, 1)
+        with monkeypatch.context() as patch:
+            patch.setattr(signals, "FEWEST_OUTPUTS", 32)
+            patch.setattr(signals, "PIECE", 100)
+            patch.setattr(run, "_programs", Recent(0))
+            oracle.assert_identical(cpu.apply(plan, source, 1)[0], expected)
+            check_fenced(plan, source, fences, monkeypatch)
 
 
 def test_equal_windows_of_a_signal_folded_into_rows(fences, monkeypatch):

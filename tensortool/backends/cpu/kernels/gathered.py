@@ -4,6 +4,7 @@ This needs no transposing, so it serves a single long row too. The table has a r
 element (see `tables.by_element`). The arithmetic is that of `blend`.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from tensortool.backends.cpu.compile.compiler import inline
@@ -38,14 +39,9 @@ def _clamped(sample: int, last: int) -> int:
     return min(max(sample, 0), last)
 
 
-def weighted_sum(source: str, work: str, target: str, lanes: int, rows: int) -> Kernel:
-    """Make `lanes` elements of each of `rows` rows at a time. No row may be shorter than that.
-
-    The lanes fill one register of AVX2 or AVX-512.
-    """
-    stored, exact, rounded = (Vector(element, lanes * rows) for element in (source, work, target))
-    weights, words, longs = (Vector(element, lanes) for element in (work, "int32", "int64"))
-    read_size, write_size = stored.element.itemsize, rounded.element.itemsize
+def gatherer(stored: Vector, exact: Vector, lanes: int) -> Callable[..., Any]:
+    """Make the function that fetches the elements at some places in each row."""
+    words = Vector("int32", lanes)
 
     @inline
     def piece(read: Rows, places: Any, start: int) -> Any:
@@ -62,6 +58,19 @@ def weighted_sum(source: str, work: str, target: str, lanes: int, rows: int) -> 
             start = min(start + lanes, length - lanes)
             found = select_rows(is_further, piece(read, places, start), found)
         return found
+
+    return samples_at
+
+
+def weighted_sum(source: str, work: str, target: str, lanes: int, rows: int) -> Kernel:
+    """Make `lanes` elements of each of `rows` rows at a time. No row may be shorter than that.
+
+    The lanes fill one register of AVX2 or AVX-512.
+    """
+    stored, exact, rounded = (Vector(element, lanes * rows) for element in (source, work, target))
+    weights, words, longs = (Vector(element, lanes) for element in (work, "int32", "int64"))
+    samples_at = gatherer(stored, exact, lanes)
+    read_size, write_size = stored.element.itemsize, rounded.element.itemsize
 
     def kernel(address: int) -> int:
         sweep = load_record(Sweep, address, 0)

@@ -76,7 +76,7 @@ def _gathering(tile_pass: TilePass) -> KernelChoice | None:
     if arithmetic is not Arithmetic.FLOAT or source.dtype.char == "e" or not _has("avx2"):
         return None
     rows = GATHERED_ROWS if tile_pass.rows >= FEWEST_ROWS else 1
-    lanes = _register_bytes() // work.itemsize
+    lanes = register_bytes() // work.itemsize
     is_near = table.in_length <= WIDEST_GATHERED_STEP * table.out_length
     pays = is_near and (rows == 1 or table.most_taps <= MOST_GATHERED_TAPS)
     fits = min(source.cuts[axis].least, result.cuts[axis].least) * run >= lanes
@@ -113,7 +113,7 @@ def _shuffling(tile_pass: TilePass) -> KernelChoice | None:
     # A pick gains nothing from wider registers.
     size, register = (
         tile_pass.work.itemsize,
-        32 if arithmetic is Arithmetic.PICK else _register_bytes(),
+        32 if arithmetic is Arithmetic.PICK else register_bytes(),
     )
     shuffled = shuffles_for(table, *ranges, tile_pass.run, size, register)
     if shuffled is None:
@@ -160,7 +160,7 @@ def _sweep(tile_pass: TilePass, lanes: int) -> KernelChoice:
         return KernelChoice(_portable_sweep(tile_pass, lanes))
     is_short, pairs = _suits_pairs(tile_pass.lowered), table.most_taps // 2
     known_pairs, halves = pairs if is_short and pairs <= 2 else 0, 1 if is_short else 2
-    kernel = loader.address("fixed.paired_sum", known_pairs, halves, _register_bytes())
+    kernel = loader.address("fixed.paired_sum", known_pairs, halves, register_bytes())
     return KernelChoice(kernel, table=None if is_short else in_halves(table))
 
 
@@ -193,7 +193,7 @@ def _has(feature: str) -> bool:
     return target.current().has(feature)
 
 
-def _register_bytes() -> int:
+def register_bytes() -> int:
     return 64 if _has("avx512bw") else 32
 
 

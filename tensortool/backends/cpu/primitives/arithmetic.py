@@ -31,17 +31,42 @@ def negative_zero(_builder: Any, kind: Vector) -> Any:
 
 @primitive(like_first)
 def add(builder: Any, first: Value, second: Value) -> Any:
-    """Add integers."""
-    return builder.add(first.llvm, second.llvm)
+    return (builder.fadd if first.type.element.kind == "f" else builder.add)(
+        first.llvm, second.llvm
+    )
+
+
+@primitive(like_first)
+def subtract(builder: Any, first: Value, second: Value) -> Any:
+    """Subtract floats."""
+    return builder.fsub(first.llvm, second.llvm)
+
+
+@primitive(like_first)
+def floor(builder: Any, vector: Value) -> Any:
+    """Not for `generic`, where LLVM would call a library."""
+    return call_intrinsic(builder, f"floor.{vector.type.suffix}", vector.type.llvm, vector.llvm)
 
 
 @primitive(like_first)
 def clamp(builder: Any, vector: Value, highest: Value) -> Any:
-    """Keep signed integers from 0 to `highest`."""
+    """Keep floats or signed integers from 0 to `highest`."""
     kind, lanes = vector.type, vector.llvm
-    for name, bound in (("smax", kind.constant(0)), ("smin", highest.llvm)):
-        lanes = call_intrinsic(builder, f"{name}.{kind.suffix}", kind.llvm, lanes, bound)
+    compare = builder.fcmp_ordered if kind.element.kind == "f" else builder.icmp_signed
+    for inside, bound in ((">", kind.constant(0)), ("<", highest.llvm)):
+        lanes = builder.select(compare(inside, lanes, bound), lanes, bound)
     return lanes
+
+
+@primitive(like_first)
+def lane_numbers(_builder: Any, kind: Vector) -> Any:
+    return ir.Constant(kind.llvm, list(range(kind.lanes)))
+
+
+@primitive(an_integer)
+def lane(builder: Any, vector: Value, number: Value) -> Any:
+    """Return one of the lanes of signed integers."""
+    return builder.sext(builder.extract_element(vector.llvm, number.llvm), I64)
 
 
 @primitive(lambda vector: vector.of("int32"))
