@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tensortool.backends.cpu import run
 from tensortool.backends.cpu.compile import loader, target
 from tensortool.backends.cpu.compile.specialisation import Specialisation
 from tensortool.core.boxes import Shape
@@ -40,10 +41,13 @@ _TYPES = (*_COMMON_TYPES, "uint16", "int16", "float16", "float64")
 def rehearse(level: str, is_common: bool) -> list[Specialisation]:
     """Return the kernels of the jobs at any level. The process is of no other use afterwards."""
     kernels = loader.rehearse(target.LEVELS[level])
-    for job in _common_jobs() if is_common else _all_jobs():
-        # Not every convention has every mode and type, and a rehearsal's indices are garbage.
-        with contextlib.suppress(OptionError, DTypeError, ShapeError, IndexError):
-            job(device="cpu", threads=2)
+    # As a job first runs on one thread, and as it does on two once it is tuned.
+    for threads, tuning_bytes in (1, run.TUNING_BYTES), (2, 0):
+        run.TUNING_BYTES = tuning_bytes
+        for job in _common_jobs() if is_common else _all_jobs():
+            # Not every convention has every mode and type, and a rehearsal's indices are garbage.
+            with contextlib.suppress(OptionError, DTypeError, ShapeError, IndexError):
+                job(device="cpu", threads=threads)
     return sorted(kernels, key=lambda kernel: kernel.name)
 
 
