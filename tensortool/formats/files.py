@@ -38,6 +38,8 @@ def load(
     palette: PaletteChoice | None = None,
     nodata: NoData | None = None,
     ignore_orientation: bool = False,
+    lenient: bool = False,
+    keep_metadata: bool = False,
     max_memory: int = DEFAULT_MAX_MEMORY,
 ) -> Named:
     """Read an array or an image of any format, as the commands do. Their notes are warnings.
@@ -51,6 +53,8 @@ def load(
         palette: "expand" gives a palette image's colours instead of its indices.
         nodata: The value that marks holes, or "none", instead of the file's own.
         ignore_orientation: Do not apply the EXIF orientation.
+        lenient: Take what can be decoded of a damaged picture.
+        keep_metadata: Read a picture's EXIF, XMP and text too, for `save` to write.
         max_memory: The most bytes to hold. A larger array is refused before it is read.
     """
     _check_palette(palette)
@@ -68,6 +72,8 @@ def load(
         keeps_labels=True,
         nodata=None if nodata is None else as_nodata(nodata),
         ignore_orientation=ignore_orientation,
+        lenient=lenient,
+        keep_metadata=keep_metadata,
         max_memory=max_memory,
     )
     notes: list[str] = []

@@ -16,6 +16,7 @@ from tensortool.errors import OptionError, TensorToolError
 from tensortool.formats.options import STANDARD_STREAM, ReadOptions
 
 if TYPE_CHECKING:
+    from tensortool.core.spec import ArraySpec
     from tensortool.inspection.summary import Summary
 
 HEADINGS = ("file", "format", "shape", "axes", "type", "min", "max", "mean", "NaN", "inf")
@@ -38,6 +39,7 @@ HEADINGS = ("file", "format", "shape", "axes", "type", "min", "max", "mean", "Na
 @click.argument("paths", nargs=-1, type=options.PATH, metavar="[FILE]...")
 @option("--preview", is_flag=True, group="Result", help="Draw each as a picture or a heat map.")
 @options.json
+@option("-r", "--recursive", is_flag=True, group="Result", help="Go into subdirectories.")
 @options.axis_names
 @options.reading
 @options.verbosity("Print no notes.")
@@ -45,8 +47,12 @@ def info(paths: tuple[str, ...], preview: bool, as_json: bool, **shared: Any) ->
     """Show the shape, type and range of arrays and images.
 
     The range and the mean are of the finite values. With no FILE, or with -, reads standard
-    input; each array of a stream, a .npz file or a Zarr group gets a row.
+    input. Each file of a directory gets a row, and so does each array of a stream, a .npz or
+    safetensors file or a Zarr group.
     """
+    from tensortool.batch.finding import is_folder
+    from tensortool.inspection.trees import list_tree
+
     if preview and as_json:
         raise OptionError("--preview draws in the terminal, so it cannot go with --json")
     if not paths:
@@ -54,19 +60,28 @@ def info(paths: tuple[str, ...], preview: bool, as_json: bool, **shared: Any) ->
     reporter = Reporter()
     summaries: list[Summary] = []
     show = _print_preview if preview else summaries.append
-    failures = 0
-    for path in paths or [STANDARD_STREAM]:
-        try:
-            for summary in _summaries(path, preview, shared, reporter):
-                show(summary)
-        except TensorToolError as error:
-            reporter.error(error)
-            failures += 1
+    errors: list[TensorToolError] = []
+
+    def fail(error: TensorToolError) -> None:
+        reporter.error(error)
+        errors.append(error)
+
+    for given in paths or [STANDARD_STREAM]:
+        is_tree = given != STANDARD_STREAM and is_folder(given)
+        tree = (
+            list_tree(given, shared["recursive"], reporter.note, fail) if is_tree else {"": given}
+        )
+        for path in tree.values():
+            try:
+                for summary in _summaries(path, preview, shared, reporter):
+                    show(summary)
+            except TensorToolError as error:
+                fail(error)
     if as_json:
         results.print_json([_as_document(summary) for summary in summaries])
     elif summaries:
         _print_table(summaries)
-    click.get_current_context().exit(FAILED if failures else 0)
+    click.get_current_context().exit(FAILED if errors else 0)
 
 
 def _summaries(
@@ -94,6 +109,10 @@ def _as_document(summary: "Summary") -> dict[str, Any]:
         "shape": summary.spec.shape,
         "axes": summary.spec.names,
         "dtype": str(summary.spec.dtype),
+        "spacing": summary.spec.spacing,
+        "origin": summary.spec.origin,
+        "unit": summary.spec.unit,
+        "nodata": summary.spec.nodata,
         "min": statistics.least,
         "max": statistics.greatest,
         "mean": statistics.mean,
@@ -107,6 +126,20 @@ def _print_table(summaries: list["Summary"]) -> None:
     headings = HEADINGS if has_infinities else HEADINGS[:-1]
     rows = (_row(summary)[: len(headings)] for summary in summaries)
     results.print_table(headings, rows, numeric=HEADINGS[5:], folded=0)
+    if placed := [summary for summary in summaries if any(_place(summary.spec))]:
+        click.echo()
+        rows = ([_row(s)[0], *(cell or NOTHING for cell in _place(s.spec))] for s in placed)
+        results.print_table(("file", "spacing", "origin", "unit", "no-data"), rows, (), folded=0)
+
+
+def _place(spec: "ArraySpec") -> list[str]:
+    """Write the spacing, origin, unit and no-data value. A picture's dpi is not worth a row."""
+    nodata = "" if spec.nodata is None else f"{spec.nodata:.10g}"
+    if not (spec.spacing and spec.origin and spec.coordinates) or spec.coordinates.is_resolution:
+        return ["", "", "", nodata]
+    spacing = ",".join(NOTHING if each is None else f"{each:.6g}" for each in spec.spacing)
+    origin = ",".join(NOTHING if each is None else f"{each:.8g}" for each in spec.origin)
+    return [spacing, origin, ",".join(dict.fromkeys(filter(None, spec.unit or ()))), nodata]
 
 
 def _row(summary: "Summary") -> list[str]:
