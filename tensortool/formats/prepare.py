@@ -41,6 +41,7 @@ def prepare(
     antialias: bool | None = None,
     align_corners: bool | None = None,
     recompute_scale_factor: bool | None = None,
+    resize_in_float: bool = False,
     convention: str | Convention = "torch",
     color: Literal["rgb", "bgr", "gray"] | None = None,
     crop: Sizes | None = None,
@@ -69,6 +70,7 @@ def prepare(
         antialias: By default on, if the mode and the convention can.
         align_corners: As for `interpolate`.
         recompute_scale_factor: As for `interpolate`.
+        resize_in_float: Do not round the resized picture to its own type.
         convention: Whose resize to reproduce. "pillow" is torchvision's for Pillow images.
         color: The result's channels; "rgb" by default.
         crop: The height and width to keep of the centre, after the resize.
@@ -79,7 +81,8 @@ def prepare(
         std: What to divide each by after that.
         labels: `x` is a mask: keep its values and its type, with no axis for channels.
         dtype: The result's type; float32 by default. Only floats are scaled.
-        output_layout: The order of a picture's axes; "CHW" by default.
+        output_layout: The order of a picture's axes; "CHW" by default. "NCHW" gives a batch of
+            one, and "HW" a grey picture with no axis for its channel.
         frame: The one frame to read of a file that has several.
         ignore_orientation: Do not apply a file's EXIF orientation.
         device: Where to resize: "cpu" or "cuda".
@@ -97,7 +100,18 @@ def prepare(
         convention=convention,
     )
     operator = Prepare.of(
-        resize, color, crop, crop_rounding, pad, fill, mean, std, dtype, output_layout, labels
+        resize,
+        color,
+        crop,
+        crop_rounding,
+        pad,
+        fill,
+        mean,
+        std,
+        dtype,
+        output_layout,
+        labels,
+        resize_in_float,
     )
     operator.check()
     reading = ReadOptions(

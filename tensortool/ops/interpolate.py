@@ -96,9 +96,10 @@ def interpolate(
         antialias: Widen the filter when shrinking, so that every sample counts.
         axes: The axes to resize, by number or name. By default those named D, H, W or L,
             or else the last ones.
-        convention: Whose arithmetic to reproduce: "torch", "pillow", "pillow-11", "opencv",
-            "onnx", or an `Onnx` object that holds the attributes of a Resize node. If it has
-            a mode, that replaces "nearest".
+        convention: Whose arithmetic to reproduce: "torch", "torch-float", "pillow", "pillow-11",
+            "opencv", "onnx", "onnxruntime", "tensorflow", "tensorflow-1", "scipy" or "skimage".
+            Or an `Onnx` or `OnnxRuntime` object that holds the attributes of a Resize node.
+            If that has a mode, it replaces "nearest".
         device: "cpu", "cuda", or "auto" for where `x` lives.
         threads: The most CPU threads to use. The result does not depend on it.
         out: An array of the result's shape and type to write into.

@@ -72,6 +72,11 @@ _per_channel = functools.partial(option, type=parameters.factors, metavar="V[,V,
     help="Space the samples by the rounded size, not by the scale factor.",
 )
 @_filter(
+    "--resize-in-float",
+    is_flag=True,
+    help="Do not round the resized picture to its own type, as in TensorFlow or after ToTensor.",
+)
+@_filter(
     "--convention",
     default="torch",
     metavar="NAME",
@@ -136,7 +141,10 @@ def prepare(**given: Any) -> None:
     )
     steps = ("color", "crop", "crop_rounding", "pad", "fill", "mean", "std", "dtype", "labels")
     operator = Prepare.of(
-        resize, layout=given["output_layout"], **{name: given[name] for name in steps}
+        resize,
+        layout=given["output_layout"],
+        resize_in_float=given["resize_in_float"],
+        **{name: given[name] for name in steps},
     )
     if not given["labels"]:
         given["palette"] = given["palette"] or "expand"

@@ -15,8 +15,9 @@ from tensortool.ops import arguments
 from tensortool.ops.arguments import Sizes
 from tensortool.ops.axis_options import MOST_CHANNELS, AxisOptions
 from tensortool.ops.pointwise import conversion
-from tensortool.ops.prepare.color import CHANNELS, AddChannel, choosing_steps, mixing_steps
+from tensortool.ops.prepare.color import CHANNELS, AddChannel, choosing_steps, mixing_steps, white
 from tensortool.ops.prepare.framing import Pad, centre_box, only_for
+from tensortool.ops.prepare.layout import lone_axis_steps, own_order
 from tensortool.ops.prepare.standardize import FLOAT32, Standardize
 from tensortool.ops.reshape import Rename
 from tensortool.ops.resize import Resize
@@ -47,6 +48,7 @@ class Prepare(NamedTuple):
     # None keeps the input's.
     dtype: DType | None = FLOAT32
     layout: Names | None = None
+    resize_in_float: bool = False
 
     @classmethod
     def of(
@@ -62,6 +64,7 @@ class Prepare(NamedTuple):
         dtype: Any,
         layout: str | Sequence[str] | None,
         labels: bool,
+        resize_in_float: bool = False,
     ) -> "Prepare":
         if labels and any(option is not None for option in (color, mean, std)):
             raise OptionError("labels have no colour, mean or deviation", hint="leave those out")
@@ -76,6 +79,7 @@ class Prepare(NamedTuple):
             _reals(std, "a deviation"),
             arguments.optional_dtype(FLOAT32 if dtype is None and not labels else dtype),
             parse_names(layout) if isinstance(layout, str) else layout and tuple(layout),
+            bool(resize_in_float),
         )
 
     @property
@@ -93,6 +97,8 @@ class Prepare(NamedTuple):
             raise OptionError(f"the crop's rounding is even or down, not {self.crop_rounding!r}")
         if self.fill is not None and self.pad is None:
             raise OptionError("there is a fill, but nothing to fill", hint="give --pad too")
+        if self.resize_in_float and self.keeps_labels:
+            raise OptionError("labels cannot be resized in float", hint="leave that option out")
         self._check_per_channel()
 
     def steps(self, spec: ArraySpec) -> tuple[Step, ...]:
@@ -101,6 +107,8 @@ class Prepare(NamedTuple):
         source, plane = chain.spec, chain.axes(PLANE)
         if self.color is not None:
             chain.add(*mixing_steps(source, *chain.axes("C"), self.color))
+        if self.resize_in_float:
+            chain.add(*conversion(chain.spec.dtype, FLOAT32))
         if self.resize is not None:
             chain.add(*self.resize._replace(axes=plane).steps(chain.spec))
         if self.crop is not None:
@@ -110,15 +118,17 @@ class Prepare(NamedTuple):
         if self.color is not None:
             chain.add(*choosing_steps(chain.spec, *chain.axes("C"), self.color))
         # The layout is a view, which the first step that copies then makes real at no extra cost.
-        chain.add(Transpose.to_layout(self.layout or _channels_first(chain.spec), chain.spec))
+        layout = self.layout or _channels_first(chain.spec)
+        chain.add(Transpose.to_layout(own_order(layout, chain.spec), chain.spec))
         if self.pad is not None:
             sizes = dict(zip(chain.axes(PLANE), self.pad, strict=True))
             chain.add(Pad.around(chain.spec, sizes, self.fill or (0,)))
         if self.color is not None and self._is_float:
-            chain.add(Standardize(*chain.axes("C"), CHANNELS[self.color], self.mean, self.std))
+            scaling = self.mean, self.std, white(source.dtype)
+            chain.add(Standardize(chain.axes("C")[0], CHANNELS[self.color], *scaling))
         if self.dtype is not None:
             chain.add(*conversion(chain.spec.dtype, self.dtype))
-        return chain.steps
+        return chain.add(*lone_axis_steps(layout, chain.spec)).steps
 
     def for_file(
         self, spec: ArraySpec, options: AxisOptions, size_from: ArraySpec | None, note: Note

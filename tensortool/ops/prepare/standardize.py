@@ -7,7 +7,6 @@ import numpy as np
 from tensortool.core.resources import Note
 from tensortool.core.spec import Array, ArraySpec
 from tensortool.ops.pointwise import Pixelwise
-from tensortool.ops.prepare.color import white
 
 FLOAT32 = np.dtype(np.float32)
 
@@ -21,6 +20,8 @@ class Standardize(Pixelwise):
 
     mean: tuple[float, ...] | None
     std: tuple[float, ...] | None
+    # The picture's full intensity, which becomes 1.
+    white: int
 
     def describe(self, spec: ArraySpec) -> ArraySpec:
         return spec._replace(dtype=FLOAT32, bits=None, icc_profile=None, nodata=None)
@@ -28,7 +29,7 @@ class Standardize(Pixelwise):
     def apply(self, values: Array, note: Note) -> Array:
         result = values.astype(FLOAT32, order="C")
         per_channel = (-1, *(1,) * (values.ndim - self.axis - 1))
-        result /= white(values.dtype)
+        result /= self.white
         if self.mean is not None:
             result -= np.array(self.mean, FLOAT32).reshape(per_channel)
         if self.std is not None:
