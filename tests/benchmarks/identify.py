@@ -26,6 +26,15 @@ def bicubic_by_factor(factors):
     return lambda x: tt.interpolate(x, scale_factor=factors, mode="bicubic", axes=(0, 1))
 
 
+def normalised(picture):
+    scaled = (picture / np.float32(255) - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    return scaled.astype(np.float32).transpose(2, 0, 1)[None]
+
+
+def evaluation_crop(picture):
+    return normalised(pillow_resize(picture, (256, 256), "bicubic")[16:240, 16:240])
+
+
 CASES = {
     "Pillow Lanczos": (np.uint8, lambda x: pillow_resize(x, SIZE, "lanczos")),
     "Pillow bicubic to 224": (np.uint8, lambda x: pillow_resize(x, (224, 224), "bicubic")),
@@ -33,6 +42,9 @@ CASES = {
     "OpenCV bicubic": (np.float32, lambda x: opencv_resize(x, SIZE, "bicubic")),
     "Uneven scale factors": (np.float32, bicubic_by_factor((0.91234, 1.10573))),
     "Cropped, so nothing fits": (np.float32, lambda x: opencv_resize(x[9:], SIZE, "bilinear")),
+    "Model input, cropped to 224": (np.uint8, evaluation_crop),
+    "Model input, large": (np.uint8, lambda x: normalised(opencv_resize(x, SIZE, "bilinear"))),
+    "Model input, flipped, so nothing fits": (np.uint8, lambda x: evaluation_crop(x[::-1])),
     "Flat, so everything fits": (np.float32, None),
 }
 

@@ -13,12 +13,12 @@ from tensortool.core.resources import Resources
 from tensortool.formats.options import STANDARD_STREAM, ReadOptions
 
 if TYPE_CHECKING:
-    from tensortool.inspection.identify.identification import Identification
+    from tensortool.inspection.identify.findings import Findings
 
 RUNNERS_UP = 4
 
 NOTHING_FITS = (
-    "OUTPUT may also have been cropped, transposed, sharpened, normalised, weighted by alpha, "
+    "OUTPUT may also have been cropped off centre, flipped, sharpened, weighted by alpha, "
     "or saved as JPEG."
 )
 
@@ -27,6 +27,7 @@ NOTHING_FITS = (
     "identify",
     examples=[
         ("Find out what made a thumbnail", "tensortool identify photo.png thumbnail.png"),
+        ("Find a model's preprocessing", "tensortool identify photo.jpg pixel_values.npy"),
         (
             "Get the options for a script",
             "tensortool identify before.npy after.npy --layout NCHW --json |\n"
@@ -44,13 +45,13 @@ NOTHING_FITS = (
 def identify(input_path: str, output_path: str, as_json: bool, **shared: Any) -> None:
     """Find the resize that turned one array into another.
 
-    Tries the modes and options of PyTorch, Pillow, OpenCV and ONNX, with the size of OUTPUT and
-    with scale factors that give it. Ranks them by error, and prints the command that
-    reproduces OUTPUT from INPUT.
+    Tries the modes and options of every convention, with the size of OUTPUT and with scale
+    factors that give it. OUTPUT may be a model's input: channels first, BGR, normalised, and
+    cropped or padded. Prints the library call, and the upsample or prepare command that
+    reproduces OUTPUT from INPUT. --layout and --slice are for INPUT.
     """
-    from tensortool.core.pipeline import result_of
     from tensortool.execute.run import read
-    from tensortool.inspection.identify import identification
+    from tensortool.inspection.identify import identification, reading
     from tensortool.inspection.operands import check_one_pipe, open_operand
     from tensortool.ops.axis_options import AxisOptions
 
@@ -58,35 +59,27 @@ def identify(input_path: str, output_path: str, as_json: bool, **shared: Any) ->
     reporter = Reporter()
     reporter.announce_compiles()
     choice = options.collect(AxisOptions, shared)
-    reading = options.collect(ReadOptions, shared, keeps_labels=True)
+    how = options.collect(ReadOptions, shared, keeps_labels=True)
     resources = options.collect(Resources, shared, note=reporter.note)
-    # --slice picks the part of INPUT that was resized.
-    with open_operand(output_path, reading, AxisOptions(), reporter.note) as output:
-        target = read(output.input, resources)
-    with open_operand(
-        input_path, reading, choice if choice.slice else AxisOptions(), reporter.note
-    ) as input:
-        source, spec, names = read(input.input, resources), input.spec, input.spec.names
-    if spec.palette is not None and reading.palette is None:
-        # Left to itself, upsample would go by the mode, whatever OUTPUT holds.
-        reading = reading._replace(palette="expand" if target.ndim > source.ndim else "keep")
-        if reading.palette == "expand":
-            source, names = identification.in_colour(source, spec)
-    if not choice.slice:
-        spec = spec._replace(shape=source.shape, names=names)
-        names = result_of(choice.reading_steps(spec), (spec,))[0].names
-    found = identification.identify(source, target, choice, names, resources.threads)
-    found = found.with_options(_reading_options(reading))
+    with open_operand(output_path, how, AxisOptions(), reporter.note) as output:
+        target, names = read(output.input, resources), output.spec.names
+    with open_operand(input_path, how, AxisOptions(), reporter.note) as stored:
+        input, words = reading.resized_part(stored, output.spec, how, choice, reporter.note)
+        source = read(input, resources)
+    found = identification.identify(source, input.spec, target, names, choice, resources.threads)
+    found = found.with_options(words)
     if as_json:
         results.print_json(_as_document(found))
     else:
         _print_report(found, input_path, output_path)
 
 
-def _as_document(found: "Identification") -> dict[str, Any]:
+def _as_document(found: "Findings") -> dict[str, Any]:
     matches = [
         {
+            "command": explanation.command,
             "options": shlex.join(explanation.options),
+            "call": explanation.call,
             "max_error": explanation.error.largest,
             "mean_error": explanation.error.mean,
             "non_finite_mismatches": explanation.error.non_finite_mismatches,
@@ -94,32 +87,57 @@ def _as_document(found: "Identification") -> dict[str, Any]:
         }
         for explanation in found.explanations
     ]
-    return {"matches": matches, "indistinguishable": found.ties, "tolerance": found.tolerance}
+    return {
+        "matches": matches,
+        "indistinguishable": found.ties,
+        "tolerance": found.tolerance,
+        "very_close": found.is_very_close,
+        "border": found.border,
+    }
 
 
-def _print_report(found: "Identification", input_path: str, output_path: str) -> None:
+def _print_report(found: "Findings", input_path: str, output_path: str) -> None:
     shown = found.explanations[: found.ties + RUNNERS_UP]
     headings = ["", "max error", "mean error", "options"]
     rows = [
         [
             "*" if rank < found.ties else "",
-            results.number(error.largest, 3) if not error.non_finite_mismatches else "NaN",
-            results.number(error.mean, 3),
-            results.command_line(words),
+            results.number(each.error.largest, 3)
+            if not each.error.non_finite_mismatches
+            else "NaN",
+            results.number(each.error.mean, 3),
+            results.command_line(each.options),
         ]
-        for rank, (words, error, _) in enumerate(shown)
+        for rank, each in enumerate(shown)
     ]
     results.print_table(headings, rows, numeric=headings[1:3])
+    if calls := _calls(found):
+        click.echo("\nIn the library's own words:\n  " + "\n  ".join(calls))
     click.echo(f"\n{_verdict(found)}")
+    best, input = shown[0], _file_argument(input_path)
     output = ["-o", f"reproduced{_suffix(output_path)}"]
-    input = _file_argument(input_path)
-    click.echo(results.command_line(["tensortool", "upsample", input, *shown[0].options, *output]))
+    click.echo(results.command_line(["tensortool", best.command, input, *best.options, *output]))
 
 
-def _verdict(found: "Identification") -> str:
+def _calls(found: "Findings") -> list[str]:
+    """Give one call for each convention among the matches that fit, or for a near miss."""
+    count = found.ties or int(found.is_very_close or found.border is not None)
+    calls: dict[str, str] = {}
+    for each in found.explanations[:count]:
+        if each.call:
+            calls.setdefault(each.options[each.options.index("--convention") + 1], each.call)
+    return list(dict.fromkeys(calls.values()))
+
+
+def _verdict(found: "Findings") -> str:
+    if found.border:
+        depth = "1 sample" if found.border == 1 else f"{found.border} samples"
+        return f"Only the border differs, {depth} deep. This reproduces the rest of OUTPUT:"
+    if found.is_very_close:
+        return "This does not reproduce OUTPUT, but is very close, and far closer than other modes:"
     if not found.ties:
         return f"Nothing fits. {NOTHING_FITS}\nThe closest is:"
-    how = "to within rounding" if found.explanations[0].error.largest else "exactly"
+    how = "to within rounding" if found.error.largest else "exactly"
     if found.ties == 1:
         return f"This reproduces OUTPUT {how}:"
     return (
@@ -130,14 +148,6 @@ def _verdict(found: "Identification") -> str:
 
 def _file_argument(path: str) -> str:
     return f"./{path}" if path.startswith("-") and path != STANDARD_STREAM else path
-
-
-def _reading_options(reading: ReadOptions) -> list[str]:
-    words = []
-    for name in ("key", "frame", "palette"):
-        if (value := getattr(reading, name)) is not None:
-            words += [f"--{name}", str(value)]
-    return words + ["--ignore-orientation"] * reading.ignore_orientation
 
 
 def _suffix(output_path: str) -> str:

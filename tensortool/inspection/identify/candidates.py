@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from tensortool.core.axes import Names
 from tensortool.core.boxes import Shape
 from tensortool.core.spec import DType
 from tensortool.ops.resize import Resize
@@ -55,6 +56,11 @@ class Candidate(NamedTuple):
 
 def spell_numbers(numbers: Iterable[float]) -> str:
     return ",".join(str(number).removesuffix(".0") for number in numbers)
+
+
+def spell_layout(names: Names) -> str:
+    are_letters = all(name and len(name) == 1 and name.isupper() for name in names)
+    return ("" if are_letters else ",").join(map(str, names))
 
 
 def usual(size: Shape, dtype: DType) -> list[Candidate]:

@@ -1,8 +1,8 @@
-"""Which `upsample` command turns one array into another."""
+"""Which `upsample` or `prepare` command turns one array into another."""
 
 import contextlib
-from collections.abc import Iterator
-from typing import NamedTuple
+import functools
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -10,65 +10,73 @@ from tensortool.core.axes import MOST_AXES, Names
 from tensortool.core.boxes import Shape
 from tensortool.core.spec import Array, ArraySpec, DType
 from tensortool.errors import ShapeError
-from tensortool.formats.images import palette
-from tensortool.inspection.identify.candidates import Candidate
-from tensortool.inspection.identify.search import count_ties, search
-from tensortool.inspection.identify.trial import Error, Trial
+from tensortool.inspection.identify.candidates import Candidate, spell_numbers
+from tensortool.inspection.identify.findings import Findings, Ranking
+from tensortool.inspection.identify.model_input import Pair, search_model_input
+from tensortool.inspection.identify.search import Match, is_far_below, search_factors, search_sizes
+from tensortool.inspection.identify.trial import Trial
 from tensortool.ops import arguments
 from tensortool.ops.axis_options import AxisOptions
 from tensortool.ops.resize import Resize
-from tensortool.ops.slicing import Index
-
-
-class Explanation(NamedTuple):
-    # The arguments of `upsample`, apart from its files.
-    options: list[str]
-    error: Error
-    fits: bool
-
-
-class Identification(NamedTuple):
-    # Best first.
-    explanations: list[Explanation]
-    # How many of the first fit equally well. 0 when nothing fits.
-    ties: int
-    tolerance: float
-
-    def with_options(self, words: list[str]) -> "Identification":
-        longer = [each._replace(options=each.options + words) for each in self.explanations]
-        return self._replace(explanations=longer)
-
-
-def in_colour(indices: Array, spec: ArraySpec) -> tuple[Array, Names | None]:
-    """Expand a palette image that has been read already, since a pipe cannot be read again."""
-    assert spec.palette is not None
-    return palette.expand(indices, spec.palette), spec.names and (*spec.names, "C")
 
 
 def identify(
-    source: Array, target: Array, choice: AxisOptions, names: Names | None, threads: int | None
-) -> Identification:
+    source: Array,
+    spec: ArraySpec,
+    target: Array,
+    target_names: Names | None,
+    choice: AxisOptions,
+    threads: int | None,
+) -> Findings:
+    """Search the plain resizes and those of `prepare`, the quickest and likeliest first."""
     for array in (source, target):
         arguments.numeric(array.dtype)
         if not array.size:
             raise ShapeError(f"an array of shape {array.shape} has no values to go by")
-    results = []
-    for axes in _axis_readings(source.shape, target.shape, choice, names):
-        for dtype in _result_types(source, target):
-            trial = Trial(source, target, axes, dtype, threads)
-            matches = search(trial)
-            explanations = [
-                Explanation(
-                    _options(candidate, trial, source, choice, names), error, trial.fits(error)
-                )
-                for candidate, error in matches
-            ]
-            results.append(
-                Identification(explanations, count_ties(trial, matches), trial.tolerance)
-            )
-            if results[-1].ties and (dtype.kind == "f" or not matches[0].error.largest):
-                return results[-1]
-    return min(results, key=lambda result: (not result.ties, result.explanations[0].error))
+    pair = None if choice.axes else Pair.of(source, spec, target, target_names, threads)
+    try:
+        readings = _axis_readings(source.shape, target.shape, choice, spec.names)
+    except ShapeError:
+        if pair is None:
+            raise
+        return search_model_input(pair).findings()
+    trials = [
+        Trial(source, target, axes, dtype, threads)
+        for axes in readings
+        for dtype in _result_types(source, target)
+    ]
+
+    def resized(search: Callable[[Trial], list[Match]]) -> Ranking:
+        return _best_resize(trials, search, functools.partial(_options, spec, choice))
+
+    if pair is not None and pair.moves_channels:
+        # The shapes could also be a volume's, but only a fit would make that believable.
+        prepared = search_model_input(pair)
+        is_volume = not prepared.fits and (volume := resized(search_sizes)).fits
+        return (volume if is_volume else prepared).findings()
+    if pair is None or resized(search_sizes).fits:
+        return resized(search_factors).findings()
+    prepared = search_model_input(pair)
+    if prepared.fits:
+        return prepared.findings()
+    plain = resized(search_factors)
+    # A scale, an offset and a crop can always be bent a little closer.
+    is_prepared = not plain.fits and is_far_below(prepared.nearest.error, plain.nearest.error)
+    return (prepared if is_prepared else plain).findings()
+
+
+def _best_resize(
+    trials: list[Trial],
+    search: Callable[[Trial], list[Match]],
+    options: Callable[[Trial, Candidate], list[str]],
+) -> Ranking:
+    rankings = []
+    for trial in trials:
+        ranking = Ranking(trial, search(trial), "upsample", functools.partial(options, trial))
+        if ranking.fits and (trial.dtype.kind == "f" or not ranking.error.largest):
+            return ranking
+        rankings.append(ranking)
+    return min(rankings, key=lambda ranking: (not ranking.fits, ranking.error))
 
 
 def _result_types(source: Array, target: Array) -> Iterator[DType]:
@@ -118,25 +126,13 @@ def _chosen_axes(
     return None
 
 
-def _options(
-    candidate: Candidate, trial: Trial, source: Array, choice: AxisOptions, names: Names | None
-) -> list[str]:
-    words = candidate.size_options(trial.size) + candidate.filter_options(len(trial.size))
-    if choice.layout is not None:
-        letters = all(len(name) == 1 and name.isupper() for name in choice.layout)
-        words += ["--layout", ("" if letters else ",").join(choice.layout)]
-    if choice.slice:
-        words += ["--slice", ",".join(f"{axis}={_spelt(index)}" for axis, index in choice.slice)]
+def _options(spec: ArraySpec, choice: AxisOptions, trial: Trial, candidate: Candidate) -> list[str]:
+    size = trial.size
+    words = candidate.size_options(size) + candidate.filter_options(len(size))
     # The size of a single axis is written as a lone number, which upsample takes for all axes.
-    written = Resize.of(trial.size if len(trial.size) > 1 else 1, mode=words[3])
-    if _chosen_axes(written, source.shape, choice, names) != trial.axes:
-        words += ["--axes", ",".join(map(str, trial.axes))]
-    if trial.dtype != source.dtype:
+    written = Resize.of(size if len(size) > 1 else 1, mode=candidate.how.mode_for(len(size)))
+    if _chosen_axes(written, spec.shape, choice, spec.names) != trial.axes:
+        words += ["--axes", spell_numbers(trial.axes)]
+    if trial.dtype != spec.dtype:
         words += ["--dtype", str(trial.dtype)]
     return words
-
-
-def _spelt(index: Index) -> str:
-    if isinstance(index, int):
-        return str(index)
-    return ":".join("" if bound is None else str(bound) for bound in index).removesuffix(":")

@@ -22,10 +22,18 @@ class Match(NamedTuple):
     error: Error
 
 
-def search(trial: Trial) -> list[Match]:
-    """Return the closest resizes, best first."""
-    sized = trial.possible(candidates.usual(trial.size, trial.dtype))
-    matches = _measure_best(trial, sized)
+def sized_candidates(trial: Trial) -> list[Candidate]:
+    return trial.possible(candidates.usual(trial.size, trial.dtype))
+
+
+def search_sizes(trial: Trial) -> list[Match]:
+    """Return the closest resizes to the target's size, best first."""
+    return _measure_best(trial, sized_candidates(trial))
+
+
+def search_factors(trial: Trial) -> list[Match]:
+    """Add to those the scale factors that give that size, and do much better."""
+    sized, matches = sized_candidates(trial), search_sizes(trial)
     if not matches or _is_as_good_as_exact(trial, matches[0].error):
         return matches
     best = matches[0].error
@@ -37,39 +45,28 @@ def search(trial: Trial) -> list[Match]:
     if scaled and not trial.fits(min(best, found[0].error)):
         found += _measure_best(trial, _with_tuned_factors(trial, scaled))
     # A free parameter can always be bent a little closer, so it must explain much more.
-    better = [match for match in dict.fromkeys(found) if _is_far_below(match.error, best)]
+    better = [match for match in dict.fromkeys(found) if is_far_below(match.error, best)]
     return sorted(matches + _simplest_factors(better), key=lambda match: match.error)
-
-
-def count_ties(trial: Trial, matches: list[Match]) -> int:
-    """Count the leading matches that fit, and that the data cannot tell from the first."""
-    best = matches[0].error
-
-    def is_tied(error: Error) -> bool:
-        is_close = error.largest == best.largest and error.mean <= 1.1 * best.mean
-        return trial.fits(error) and (trial.dtype.kind == "f" or is_close)
-
-    return sum(1 for _ in itertools.takewhile(is_tied, (match.error for match in matches)))
 
 
 def _is_as_good_as_exact(trial: Trial, error: Error) -> bool:
     return trial.fits(error) if trial.dtype.kind == "f" else error == EXACT
 
 
-def _is_far_below(error: Error, other: Error) -> bool:
+def is_far_below(error: Error, other: Error) -> bool:
     if error.non_finite_mismatches != other.non_finite_mismatches:
         return error < other
     return error.mean < other.mean / 2
 
 
-def _closeness(trial: Trial, candidate: Candidate) -> tuple[int, float]:
+def closeness_of(trial: Trial, candidate: Candidate) -> tuple[int, float]:
     """Rank by the mean, which unlike the largest error falls steadily towards a match."""
     estimate = trial.estimate(candidate)
     return estimate.non_finite_mismatches, estimate.mean
 
 
 def _measure_best(trial: Trial, options: list[Candidate]) -> list[Match]:
-    ranked = sorted(options, key=functools.partial(_closeness, trial))
+    ranked = sorted(options, key=functools.partial(closeness_of, trial))
     fitting = [candidate for candidate in ranked if trial.fits(trial.estimate(candidate))]
     chosen = {*fitting[:_MOST_MEASURED], *ranked[:_RUNNERS_UP]}
     matches = [Match(c, trial.measure(c)) for c in dict.fromkeys(options) if c in chosen]
@@ -84,7 +81,7 @@ def _with_simple_factors(trial: Trial, sized: list[Candidate]) -> list[Candidate
 
 def _with_tuned_factors(trial: Trial, scaled: list[Candidate]) -> list[Candidate]:
     """Tune the best of each mode roughly, then the best of all finely."""
-    closeness = functools.partial(_closeness, trial)
+    closeness = functools.partial(closeness_of, trial)
 
     def relatives(tuned: Candidate) -> list[Candidate]:
         """The factors that suit one filter suit those like it, and one of them may be better."""
@@ -109,7 +106,7 @@ def _tune(trial: Trial, best: Candidate, groups: list[list[int]], places: int) -
         assert best.factors is not None
         nearby = factors.neighbours(best.factors, group, digits, trial.in_lengths, trial.size)
         rivals = trial.possible(best._replace(factors=other) for other in nearby)
-        best = min([best, *rivals], key=functools.partial(_closeness, trial))
+        best = min([best, *rivals], key=functools.partial(closeness_of, trial))
     return best
 
 

@@ -1,5 +1,7 @@
 """Measuring how well a resize turns one array into another."""
 
+import bisect
+import functools
 import math
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -7,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensortool.backends import devices
-from tensortool.core.boxes import Box
+from tensortool.core.boxes import Box, Shape
 from tensortool.core.spec import Array, DType
 from tensortool.errors import DTypeError, ShapeError
 from tensortool.inspection.distance import distance
@@ -27,6 +29,10 @@ _PROBE_DEPTH = 3
 _PROBE_SITES = 64
 # Arrays of up to this many values take no longer whole than in parts.
 _SMALL = 1 << 16
+# A border is no more than this share of each side.
+_WIDEST_BORDER = 1 / 8
+
+Pairs = Iterable[tuple[Array, Array]]
 
 
 class Error(NamedTuple):
@@ -40,21 +46,26 @@ class Error(NamedTuple):
 class Trial:
     """Resizes `source` along `axes` into `dtype`, and compares the result with `target`."""
 
+    # False where the source is only cropped or padded, so that no filter is at work.
+    resizes = True
+
     def __init__(
         self, source: Array, target: Array, axes: tuple[int, ...], dtype: DType, threads: int | None
     ) -> None:
         self.axes = axes
         self.dtype = dtype
         self.in_lengths = tuple(source.shape[axis] for axis in axes)
-        self.size = tuple(target.shape[axis] for axis in axes)
+        self.size: Shape = tuple(target.shape[axis] for axis in axes)
         self._source = np.ascontiguousarray(source, np.result_type(source, dtype))
         self._target = np.ascontiguousarray(target)
         self._threads = threads
-        self.tolerance = _tolerance(self._target, dtype)
-        self._probes = self._choose_probes()
         self._plans: dict[Candidate, Plan | None] = {}
         self._estimates: dict[Plan, Error] = {}
         self._errors: dict[Plan, Error] = {}
+
+    @functools.cached_property
+    def tolerance(self) -> float:
+        return tolerance_of(self._target, self.dtype)
 
     def possible(self, candidates: Iterable[Candidate]) -> list[Candidate]:
         """Keep those that take this input and give the target's shape."""
@@ -70,18 +81,46 @@ class Trial:
         if plan not in self._estimates:
             pairs = []
             for box in self._probes:
-                inputs, part = plan.crop(box)
-                pairs.append((self._apply(part, self._source[inputs]), self._target[box].ravel()))
-            self._estimates[plan] = _error(pairs)
+                inputs, part = plan.crop(self._in_result(box))
+                pairs.append((self._apply(part, self._source[inputs]), self._target[box]))
+            self._estimates[plan] = self._estimated_error(pairs)
         return self._estimates[plan]
 
     def measure(self, candidate: Candidate) -> Error:
         plan = self._plan(candidate)
         assert plan is not None
         if plan not in self._errors:
-            result, target = self._apply(plan, self._source), self._target.ravel()
-            self._errors[plan] = _error(zip(blocks_of(result), blocks_of(target), strict=True))
+            result, target = (blocks_of(each.ravel()) for each in self._in_full(candidate))
+            self._errors[plan] = error_of(zip(result, target, strict=True))
         return self._errors[plan]
+
+    def border(self, candidate: Candidate) -> int | None:
+        """Return the width of the border, if the result misses there and nowhere else."""
+        result, target = self._in_full(candidate)
+        misses = (distance(result, target) > self.tolerance) | (np.isnan(result) ^ np.isnan(target))
+        widths = range(1, int(min(misses.shape[axis] for axis in self.axes) * _WIDEST_BORDER) + 1)
+
+        def fits_within(width: int) -> bool:
+            inside = [slice(None)] * misses.ndim
+            for axis in self.axes:
+                inside[axis] = slice(width, -width)
+            return not misses[tuple(inside)].any()
+
+        narrowest = bisect.bisect_left(widths, True, key=fits_within)
+        return widths[narrowest] if narrowest < len(widths) else None
+
+    def _in_full(self, candidate: Candidate) -> tuple[Array, Array]:
+        """Return the whole result, and what it should be."""
+        plan = self._plan(candidate)
+        assert plan is not None
+        return self._apply(plan, self._source), self._target
+
+    def _in_result(self, box: Box) -> Box:
+        """Find a box of the target in the result of the resize."""
+        return box
+
+    def _estimated_error(self, pairs: Pairs) -> Error:
+        return error_of(pairs)
 
     def _plan(self, candidate: Candidate) -> Plan | None:
         if candidate not in self._plans:
@@ -92,15 +131,16 @@ class Trial:
                 )
             except (ShapeError, DTypeError):
                 return None
-            if plan.out_shape == self._target.shape:
+            if tuple(plan.out_shape[axis] for axis in self.axes) == self.size:
                 self._plans[candidate] = plan
         return self._plans[candidate]
 
     def _apply(self, plan: Plan, source: Array) -> Array:
         (result,) = devices.backend("cpu").apply(plan, source, self._threads)
-        return convert(result, self.dtype).ravel()
+        return convert(result, self.dtype)
 
-    def _choose_probes(self) -> list[Box]:
+    @functools.cached_property
+    def _probes(self) -> list[Box]:
         """Take the busiest part, and two opposite corners, which tell a shift from a step."""
         most_outputs, most_samples = _PROBE_SIDE[len(self.axes)]
         shape = self._target.shape
@@ -125,7 +165,7 @@ class Trial:
             return min(float(np.nansum(np.abs(np.diff(values, axis=a)))) for a in self.axes)
 
 
-def _tolerance(target: Array, dtype: DType) -> float:
+def tolerance_of(target: Array, dtype: DType) -> float:
     """Return how far from `target` the library that made it may be from our copy of it."""
     if dtype.kind != "f":
         # Between labels, or the two values of a mask, one level is all the difference there is.
@@ -137,7 +177,7 @@ def _tolerance(target: Array, dtype: DType) -> float:
     return FLOAT_TOLERANCE * statistics.span + 2 * float(np.finfo(dtype).eps) * magnitude
 
 
-def _error(pairs: Iterable[tuple[Array, Array]]) -> Error:
+def error_of(pairs: Pairs) -> Error:
     mismatches, largest, total, count = 0, 0.0, 0.0, 0
     for result, target in pairs:
         gaps = distance(result, target)

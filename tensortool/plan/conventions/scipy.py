@@ -33,7 +33,7 @@ class SciPy(Convention):
         return [(self, Filter(mode)) for mode in ORDERS]
 
     def call(self, how: Filter, size: Shape, factors: tuple[float, ...] | None) -> str:
-        zoom = f"np.divide({size}, x.shape)"
+        zoom = f"np.divide({size} + x.shape[{len(size)}:], x.shape)"
         return f'scipy.ndimage.zoom(x, {zoom}, order={ORDERS[how.mode]}, mode="mirror")'
 
     def check(self, how: Filter) -> None:
