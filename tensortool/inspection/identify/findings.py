@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tensortool.inspection.identify.candidates import Candidate
-from tensortool.inspection.identify.search import Match, sized_candidates
+from tensortool.inspection.identify.search import Match
 from tensortool.inspection.identify.trial import Error, Trial
 
 # A match is very close when the other modes' mean errors are this many times its own.
@@ -62,7 +62,7 @@ class Ranking(NamedTuple):
     @property
     def nearest(self) -> Match:
         """The best by the mean error, which a few wrong samples do not spoil."""
-        return min(self.matches, key=lambda m: (m.error.non_finite_mismatches, m.error.mean))
+        return min(self.matches, key=lambda match: match.error.on_average)
 
     def findings(self) -> Findings:
         if self.fits:
@@ -102,10 +102,10 @@ class Ranking(NamedTuple):
     def _stands_out(self, match: Match) -> bool:
         """Compare with the best of each other mode, since most filters have near twins."""
         best_of: dict[str, float] = {}
-        for candidate in sized_candidates(self.trial):
-            mode, mean = candidate.how.mode, self.trial.estimate(candidate).mean
+        for candidate in self.trial.candidates:
+            mode, mean = candidate.how.mode, self.trial.glance(candidate).mean
             best_of[mode] = min(best_of.get(mode, mean), mean)
         rest = [mean for mode, mean in best_of.items() if mode != match.candidate.how.mode]
-        own = max(match.error.mean, self.trial.estimate(match.candidate).mean)
+        own = max(match.error.mean, self.trial.glance(match.candidate).mean)
         is_finite = not match.error.non_finite_mismatches
         return is_finite and bool(rest) and _FAR_BETTER * own < statistics.median(rest)

@@ -34,6 +34,7 @@ _SCOUTS = [
     Candidate(convention_named("torch"), Filter("nearest-exact")),
     Candidate(convention_named("tensorflow-1"), Filter("linear")),
 ]
+_MOST_IN_FLOAT = 40
 _HWC = ("H", "W", "C")
 
 
@@ -86,25 +87,26 @@ def search_model_input(pair: Pair) -> Ranking:
     pictures = {color: _first(pair.run(Prepare(color=color, dtype=None))) for color in colors}
     framings = guess_framings(pictures[colors[0]], _first(pair.target))
 
-    def scouted(trial: FramedTrial) -> float:
-        return min(trial.estimate(scout).mean for scout in _SCOUTS)
+    def framed(color: str, framing: Framing) -> FramedTrial:
+        return FramedTrial(pair, pictures[color], color, framing)
 
-    # Any order of the channels shows where the picture is.
-    trials = [FramedTrial(pair, pictures[colors[0]], colors[0], each) for each in framings]
-    likeliest = min(trials, key=scouted)
-    others = (FramedTrial(pair, pictures[c], c, likeliest.framing) for c in colors[1:])
-    if (recolored := min([likeliest, *others], key=scouted)) is not likeliest:
-        color = recolored.color
-        likeliest = min(
-            (FramedTrial(pair, pictures[color], color, f) for f in framings), key=scouted
-        )
-    variants = [likeliest]
-    if likeliest.resizes and likeliest.dtype.kind != "f" and pair.target.dtype.kind == "f":
-        color = likeliest.color
-        variants.append(FramedTrial(pair, pictures[color], color, likeliest.framing, True))
-    trial = min(variants, key=lambda trial: trial.estimate(trial.likeliest).mean)
+    # Any order of the channels shows roughly where the picture is.
+    trial = min((framed(colors[0], framing) for framing in framings), key=_scouted)
+    recolored = min([trial, *(framed(color, trial.framing) for color in colors[1:])], key=_scouted)
+    if recolored is not trial:
+        trial = min((framed(recolored.color, framing) for framing in framings), key=_scouted)
+    if trial.resizes and trial.dtype.kind != "f" and pair.target.dtype.kind == "f":
+        in_float = FramedTrial(pair, pictures[trial.color], trial.color, trial.framing, True)
+        # Rounding hardly changes which filters come close.
+        close = search.shortlist(trial, trial.candidates, _MOST_IN_FLOAT)
+        in_float.candidates = [c for c in close if c.convention.is_distinct_for(in_float.dtype)]
+        trial = min(trial, in_float, key=lambda each: each.estimate(each.likeliest).mean)
     matches = search.search_sizes(trial)
     return Ranking(trial, matches[: None if trial.resizes else 1], "prepare", trial.options)
+
+
+def _scouted(trial: Trial) -> float:
+    return min(trial.estimate(scout).mean for scout in search.shortlist(trial, _SCOUTS, 2))
 
 
 class FramedTrial(Trial):
@@ -122,7 +124,7 @@ class FramedTrial(Trial):
 
     @functools.cached_property
     def likeliest(self) -> Candidate:
-        return min(search.sized_candidates(self), key=lambda each: self.estimate(each).mean)
+        return min(search.shortlist(self, self.candidates), key=lambda c: self.estimate(c).mean)
 
     @functools.cached_property
     def tolerance(self) -> float:

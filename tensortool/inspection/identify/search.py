@@ -9,9 +9,14 @@ from tensortool.inspection.identify.candidates import Candidate
 from tensortool.inspection.identify.trial import Error, Trial
 
 EXACT = Error(0, 0, 0)
-# Besides those that fit on the probes, this many of the best are measured in full.
-_RUNNERS_UP = 10
+# This many of those that fit on the probes are measured in full, and else this many of the best.
 _MOST_MEASURED = 80
+_RUNNERS_UP = 10
+# An array of more values than this gets half as many of either.
+_LARGE = 1 << 20
+# Besides those that fit at a glance, this many of the best are tried on all the probes.
+_SHORTLIST = 16
+_MOST_TUNED = 6
 # A factor is tuned until the far edge is placed to this many decimals of a sample.
 _ROUGH_PLACES = 1
 _FINE_PLACES = 5
@@ -22,18 +27,14 @@ class Match(NamedTuple):
     error: Error
 
 
-def sized_candidates(trial: Trial) -> list[Candidate]:
-    return trial.possible(candidates.usual(trial.size, trial.dtype))
-
-
 def search_sizes(trial: Trial) -> list[Match]:
     """Return the closest resizes to the target's size, best first."""
-    return _measure_best(trial, sized_candidates(trial))
+    return _measure(trial, _ranked(trial, trial.candidates), trial.candidates)
 
 
 def search_factors(trial: Trial) -> list[Match]:
     """Add to those the scale factors that give that size, and do much better."""
-    sized, matches = sized_candidates(trial), search_sizes(trial)
+    sized, matches = trial.candidates, search_sizes(trial)
     if not matches or _is_as_good_as_exact(trial, matches[0].error):
         return matches
     best = matches[0].error
@@ -41,9 +42,15 @@ def search_factors(trial: Trial) -> list[Match]:
     # These shift or stretch the usual grid a little, so they would lead the tuning astray.
     rare = candidates.rare(trial.dtype)
     variants = _with_simple_factors(trial, rare) + trial.possible(rare)
-    found = _measure_best(trial, scaled + variants)
-    if scaled and not trial.fits(min(best, found[0].error)):
-        found += _measure_best(trial, _with_tuned_factors(trial, scaled))
+    ranked = _ranked(trial, scaled + variants)
+    found = _measure(trial, [c for c in ranked if trial.fits(trial.estimate(c))], scaled + variants)
+    if scaled and not trial.fits(min([best, *(match.error for match in found)])):
+        tuned = _with_tuned_factors(trial, scaled)
+        ranked = sorted(ranked + _ranked(trial, tuned), key=functools.partial(_closeness, trial))
+        scaled += tuned
+    # What does no better on the probes than a size did is not worth measuring.
+    rival = min(_closeness(trial, match.candidate) for match in matches)
+    found += _measure(trial, [c for c in ranked if _closeness(trial, c) < rival], scaled + variants)
     # A free parameter can always be bent a little closer, so it must explain much more.
     better = [match for match in dict.fromkeys(found) if is_far_below(match.error, best)]
     return sorted(matches + _simplest_factors(better), key=lambda match: match.error)
@@ -59,16 +66,31 @@ def is_far_below(error: Error, other: Error) -> bool:
     return error.mean < other.mean / 2
 
 
-def closeness_of(trial: Trial, candidate: Candidate) -> tuple[int, float]:
-    """Rank by the mean, which unlike the largest error falls steadily towards a match."""
-    estimate = trial.estimate(candidate)
-    return estimate.non_finite_mismatches, estimate.mean
+def _closeness(trial: Trial, candidate: Candidate) -> tuple[int, float]:
+    return trial.estimate(candidate).on_average
 
 
-def _measure_best(trial: Trial, options: list[Candidate]) -> list[Match]:
-    ranked = sorted(options, key=functools.partial(closeness_of, trial))
+def shortlist(trial: Trial, options: list[Candidate], count: int = _SHORTLIST) -> list[Candidate]:
+    """Keep, in their order, the candidates that look best at a glance."""
+    best = set(_by_glance(trial, options)[:count])
+    return [candidate for candidate in options if candidate in best]
+
+
+def _by_glance(trial: Trial, options: list[Candidate]) -> list[Candidate]:
+    return sorted(options, key=lambda candidate: trial.glance(candidate).on_average)
+
+
+def _ranked(trial: Trial, options: list[Candidate]) -> list[Candidate]:
+    """Return the plausible candidates, from the closest on the probes."""
+    count = _SHORTLIST + sum(trial.fits(trial.glance(candidate)) for candidate in options)
+    return sorted(shortlist(trial, options, count), key=functools.partial(_closeness, trial))
+
+
+def _measure(trial: Trial, ranked: list[Candidate], options: list[Candidate]) -> list[Match]:
+    """Measure the first of `ranked` in full. Equal ones stay in the order of `options`."""
     fitting = [candidate for candidate in ranked if trial.fits(trial.estimate(candidate))]
-    chosen = {*fitting[:_MOST_MEASURED], *ranked[:_RUNNERS_UP]}
+    share = 2 if trial.values > _LARGE else 1
+    chosen = {*fitting[: _MOST_MEASURED // share], *ranked[: _RUNNERS_UP // share]}
     matches = [Match(c, trial.measure(c)) for c in dict.fromkeys(options) if c in chosen]
     return sorted(matches, key=lambda match: match.error)
 
@@ -81,20 +103,22 @@ def _with_simple_factors(trial: Trial, sized: list[Candidate]) -> list[Candidate
 
 def _with_tuned_factors(trial: Trial, scaled: list[Candidate]) -> list[Candidate]:
     """Tune the best of each mode roughly, then the best of all finely."""
-    closeness = functools.partial(closeness_of, trial)
+    closeness = functools.partial(_closeness, trial)
 
     def relatives(tuned: Candidate) -> list[Candidate]:
         """The factors that suit one filter suit those like it, and one of them may be better."""
         return trial.possible(dict.fromkeys(c._replace(factors=tuned.factors) for c in scaled))
 
     each = [[position] for position in range(len(trial.axes))]
-    starts = {
-        (c.convention.name, c.how.mode): c for c in sorted(scaled, key=closeness, reverse=True)
-    }
-    rough = min((_tune(trial, c, each, _ROUGH_PLACES) for c in starts.values()), key=closeness)
-    best = min(relatives(rough), key=closeness)
+    kinds: dict[tuple[str, str], list[Candidate]] = {}
+    for candidate in _by_glance(trial, scaled):
+        kinds.setdefault((candidate.convention.name, candidate.how.mode), []).append(candidate)
+    starts = sorted((min(kind[:4], key=closeness) for kind in kinds.values()), key=closeness)
+    tuned = (_tune(trial, start, each, _ROUGH_PLACES) for start in starts[:_MOST_TUNED])
+    best = min(shortlist(trial, relatives(min(tuned, key=closeness))), key=closeness)
     together = _tune(trial, best, [list(range(len(trial.axes)))], _FINE_PLACES)
-    return [*relatives(together), *relatives(_tune(trial, together, each, _FINE_PLACES))]
+    apart = _tune(trial, together, each, _FINE_PLACES)
+    return list(dict.fromkeys(relatives(together) + relatives(apart)))
 
 
 def _tune(trial: Trial, best: Candidate, groups: list[list[int]], places: int) -> Candidate:
@@ -106,7 +130,7 @@ def _tune(trial: Trial, best: Candidate, groups: list[list[int]], places: int) -
         assert best.factors is not None
         nearby = factors.neighbours(best.factors, group, digits, trial.in_lengths, trial.size)
         rivals = trial.possible(best._replace(factors=other) for other in nearby)
-        best = min([best, *rivals], key=functools.partial(closeness_of, trial))
+        best = min([best, *rivals], key=functools.partial(_closeness, trial))
     return best
 
 

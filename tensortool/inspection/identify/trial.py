@@ -13,7 +13,7 @@ from tensortool.core.boxes import Box, Shape
 from tensortool.core.spec import Array, DType
 from tensortool.errors import DTypeError, ShapeError
 from tensortool.inspection.distance import distance
-from tensortool.inspection.identify.candidates import Candidate
+from tensortool.inspection.identify.candidates import Candidate, usual
 from tensortool.inspection.statistics import Statistics, blocks_of
 from tensortool.ops.pointwise import convert
 from tensortool.plan.passes import Plan
@@ -42,6 +42,11 @@ class Error(NamedTuple):
     largest: float
     mean: float
 
+    @property
+    def on_average(self) -> tuple[int, float]:
+        """A key by the mean, which unlike the largest error falls steadily towards a match."""
+        return self.non_finite_mismatches, self.mean
+
 
 class Trial:
     """Resizes `source` along `axes` into `dtype`, and compares the result with `target`."""
@@ -58,14 +63,20 @@ class Trial:
         self.size: Shape = tuple(target.shape[axis] for axis in axes)
         self._source = np.ascontiguousarray(source, np.result_type(source, dtype))
         self._target = np.ascontiguousarray(target)
+        self.values = target.size
         self._threads = threads
         self._plans: dict[Candidate, Plan | None] = {}
-        self._estimates: dict[Plan, Error] = {}
+        self._estimates: dict[tuple[Plan, int], Error] = {}
         self._errors: dict[Plan, Error] = {}
 
     @functools.cached_property
     def tolerance(self) -> float:
         return tolerance_of(self._target, self.dtype)
+
+    @functools.cached_property
+    def candidates(self) -> list[Candidate]:
+        """The usual resizes to the target's size."""
+        return self.possible(usual(self.size, self.dtype))
 
     def possible(self, candidates: Iterable[Candidate]) -> list[Candidate]:
         """Keep those that take this input and give the target's shape."""
@@ -74,17 +85,13 @@ class Trial:
     def fits(self, error: Error) -> bool:
         return not error.non_finite_mismatches and error.largest <= self.tolerance
 
+    def glance(self, candidate: Candidate) -> Error:
+        """Return the error in one small box, which is enough to rule out most candidates."""
+        return self._error_in(candidate, 1)
+
     def estimate(self, candidate: Candidate) -> Error:
         """Return the error in a few small boxes, which is quick and never overstates the worst."""
-        plan = self._plan(candidate)
-        assert plan is not None
-        if plan not in self._estimates:
-            pairs = []
-            for box in self._probes:
-                inputs, part = plan.crop(self._in_result(box))
-                pairs.append((self._apply(part, self._source[inputs]), self._target[box]))
-            self._estimates[plan] = self._estimated_error(pairs)
-        return self._estimates[plan]
+        return self._error_in(candidate, len(self._probes))
 
     def measure(self, candidate: Candidate) -> Error:
         plan = self._plan(candidate)
@@ -108,6 +115,17 @@ class Trial:
 
         narrowest = bisect.bisect_left(widths, True, key=fits_within)
         return widths[narrowest] if narrowest < len(widths) else None
+
+    def _error_in(self, candidate: Candidate, probes: int) -> Error:
+        plan = self._plan(candidate)
+        assert plan is not None
+        if (plan, probes) not in self._estimates:
+            pairs = []
+            for box in self._probes[:probes]:
+                inputs, part = plan.crop(self._in_result(box))
+                pairs.append((self._apply(part, self._source[inputs]), self._target[box]))
+            self._estimates[plan, probes] = self._estimated_error(pairs)
+        return self._estimates[plan, probes]
 
     def _in_full(self, candidate: Candidate) -> tuple[Array, Array]:
         """Return the whole result, and what it should be."""
