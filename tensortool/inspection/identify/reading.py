@@ -1,4 +1,4 @@
-"""The part of INPUT that was resized, and the options with which another command reads just that."""
+"""The part of INPUT that was resized, and the options with which a command reads just that."""
 
 from tensortool.core.pipeline import Input
 from tensortool.core.resources import Note
