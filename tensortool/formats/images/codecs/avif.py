@@ -8,6 +8,7 @@ from PIL import AvifImagePlugin
 
 from tensortool.core.resources import Note, check_memory
 from tensortool.core.spec import Array, ArraySpec
+from tensortool.core.threads import thread_count
 from tensortool.errors import FormatError
 from tensortool.formats.images import pillow, tags
 from tensortool.formats.images.picture import UINT16, Abilities, Encoded, Picture
@@ -42,6 +43,8 @@ _HIGH_DEPTH, _TWELVE_BITS = 0x40, 0x20  # flags in the third byte of the av1C bo
 
 def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
     data = stream.read_rest(options.max_memory)
+    # Pillow takes the decoder's threads only from here. A job gives all its files the same.
+    AvifImagePlugin.DEFAULT_MAX_THREADS = thread_count(options.threads)
     image = AvifImagePlugin.AvifImageFile(io.BytesIO(data))
     picture = pillow.open_picture(image, options, note)
     picture = picture._replace(spec=_with_color_tags(picture.spec, data))
@@ -83,6 +86,7 @@ def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) ->
             pixels,
             quality,
             speed=_SPEED,
+            max_threads=thread_count(options.threads),
             bitspersample=spec.bits,
             primaries=primaries,
             transfer=transfer,
@@ -93,6 +97,7 @@ def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) ->
         "AVIF",
         quality=quality,
         speed=_SPEED,
+        max_threads=thread_count(options.threads),
         subsampling="4:0:0" if frames.shape[-1] == 1 else "4:4:4",
         icc_profile=spec.icc_profile,
         duration=pillow.whole_durations(spec),

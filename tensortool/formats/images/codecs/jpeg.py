@@ -9,6 +9,7 @@ import simplejpeg  # type: ignore[import-untyped]
 from tensortool.core.resources import Note
 from tensortool.core.spec import CMYK, Array, ArraySpec
 from tensortool.formats.images.codecs import jpeg_segments as jpeg
+from tensortool.formats.images.codecs.jpeg_draft import with_drafts
 from tensortool.formats.images.codecs.jpeg_tags import read_tags, with_tags
 from tensortool.formats.images.picture import (
     UINT8,
@@ -62,7 +63,7 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
     if channels == 4 or bits > 8:
         spec = spec._replace(color=CMYK if channels == 4 else None, bits=partial_bits(bits))
     picture = Picture(spec, lambda: _decode(data, channels, options, note))
-    return read_tags(picture, header, data, options, note)
+    return with_drafts(read_tags(picture, header, data, options, note), data)
 
 
 def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) -> Encoded:
