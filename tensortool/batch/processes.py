@@ -88,6 +88,7 @@ class ProcessPool(Workers, contextlib.AbstractContextManager["ProcessPool"]):
         try:
             return self._executor.submit(call)
         except BrokenExecutor as error:
+            interrupts.stop_if_exiting()
             self._running.close()
             # Python 3.11 never answers a task that arrives just as its pool breaks.
             for future in itertools.filterfalse(Future.done, pending):

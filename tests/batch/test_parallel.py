@@ -8,7 +8,7 @@ import time
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import AvifImagePlugin, Image
 
 from tests.cli.arrays import noise
 
@@ -93,3 +93,19 @@ def test_encoded_files_wait_for_memory_before_they_are_read(cli, monkeypatch):
     result = cli("upsample in -o out --size 2 --threads 4 --max-memory", limit)
     assert result.status == 0, result.stderr
     assert crowd.most == 1
+
+
+@pytest.mark.parametrize("suffix", ["avif", "tif"])
+def test_codecs_start_no_threads_beyond_the_limit(cli, monkeypatch, suffix):
+    asked, save = [], Image.Image.save
+
+    def watched(image, *arguments, **options):
+        asked.append(options["max_threads"])
+        save(image, *arguments, **options)
+
+    Image.fromarray(noise(600, 600, dtype=np.uint8)).save(f"in.{suffix}", compression="tiff_lzw")
+    monkeypatch.setattr(Image.Image, "save", watched)
+    monkeypatch.setattr(threading.Thread, "start", lambda _: pytest.fail("a thread was started"))
+    monkeypatch.setattr(AvifImagePlugin, "DEFAULT_MAX_THREADS", 0)
+    assert cli(f"upsample in.{suffix} --size 32 --threads 1 -o out.{suffix}").status == 0
+    assert suffix == "tif" or [*asked, AvifImagePlugin.DEFAULT_MAX_THREADS] == [1, 1]

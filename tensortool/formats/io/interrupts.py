@@ -37,6 +37,12 @@ def exit_after(wait: Callable[[], object]) -> None:
     _watch(status)
 
 
+def stop_if_exiting() -> None:
+    """Never return if a signal is ending the process, which explains whatever has just failed."""
+    with temporary.renaming:
+        pass
+
+
 @contextlib.contextmanager
 def on_interrupt(cleanup: Callable[[], object]) -> Iterator[None]:
     """Call `cleanup`, from another thread, if a signal ends the process within this block."""

@@ -8,7 +8,7 @@ import simplejpeg  # type: ignore[import-untyped]
 from tensortool.core.spec import Array
 from tensortool.formats.images.picture import UINT8, Picture
 
-_COLOR_SPACES = {(): "GRAY", (3,): "RGB", (4,): "CMYK"}
+_COLOR_SPACES: dict[tuple[int, ...], str] = {(): "GRAY", (3,): "RGB", (4,): "CMYK"}
 
 
 def with_drafts(picture: Picture, data: bytes) -> Picture:
@@ -16,17 +16,19 @@ def with_drafts(picture: Picture, data: bytes) -> Picture:
 
     def draft(divisor: int) -> Picture:
         height, width, *channels = picture.spec.shape
-        shape = -(-height // divisor), -(-width // divisor), *channels
+        # The decoder rounds up. Dropping a sample that is mostly padding keeps the proportions.
+        rows, columns = ((length + divisor // 2) // divisor for length in (height, width))
         return picture._replace(
-            spec=picture.spec._replace(shape=shape),
-            decode=lambda: _decode(picture, data, shape, divisor),
+            spec=picture.spec._replace(shape=(rows, columns, *channels)),
+            decode=lambda: _decode(picture, data, divisor)[:rows, :columns],
         )
 
     return picture._replace(draft=draft) if picture.spec.dtype == UINT8 else picture
 
 
-def _decode(picture: Picture, data: bytes, shape: tuple[int, ...], divisor: int) -> Array:
-    space, (height, width) = _COLOR_SPACES[shape[2:]], shape[:2]
+def _decode(picture: Picture, data: bytes, divisor: int) -> Array:
+    space = _COLOR_SPACES[picture.spec.shape[2:]]
+    height, width = (-(-length // divisor) for length in picture.spec.shape[:2])
     with contextlib.suppress(ValueError):
         pixels: Array = simplejpeg.decode_jpeg(
             data, space, min_height=height, min_width=width, strict=True

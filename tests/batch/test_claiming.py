@@ -1,0 +1,30 @@
+"""Claims in folders large enough to be listed, instead of being asked about file by file."""
+
+import os
+
+import pytest
+
+from tensortool.batch.claiming import Replacing, plan_outputs
+from tensortool.batch.job import Files
+from tensortool.errors import FileError
+
+FILES = [Files(f"in/{number}.npy", f"out/{number}.npy") for number in range(100)]
+
+
+@pytest.fixture(autouse=True)
+def folders(cli):
+    os.mkdir("in")
+    os.mkdir("out")
+    for files in FILES:
+        open(files.input, "w").close()
+
+
+def test_a_late_output_that_exists_is_found():
+    open("out/99.npy", "w").close()
+    assert plan_outputs(FILES, Replacing(skip_existing=True), True).finished == FILES[99:]
+
+
+def test_a_late_link_to_another_input_is_found():
+    os.symlink("../in/0.npy", "out/99.npy")
+    with pytest.raises(FileError, match="is an input, and would also be the output"):
+        plan_outputs(FILES, Replacing(overwrite=True), True)
