@@ -12,6 +12,7 @@ from tensortool.execute.run import Executor, execute, hold, read
 from tensortool.formats.io.output import Output
 from tensortool.formats.options import WriteOptions
 from tensortool.formats.registry import Format, index_map_format, output_format
+from tensortool.formats.stored_order import in_stored_order
 from tensortool.ops.pointwise import conversion
 from tensortool.ops.transpose import Transpose
 
@@ -31,9 +32,14 @@ def write(
     # A heat map has other axes than its index map, so they cannot be made side by side.
     if _shades_by_values(spec, options) or (indices is not None and options.colormap):
         _rehearse(spec, format, options)
-        first, *others = hold(pipeline, resources, executor).inputs
-        pipeline, index_maps, executor = Pipeline((first,)), Pipeline(tuple(others)), execute
-        values = read(first, resources)
+        from tensortool.formats.shading import is_better_made_twice, telling_values
+
+        if indices is None and is_better_made_twice(pipeline, resources):
+            values = telling_values(pipeline, resources)
+        else:
+            first, *others = hold(pipeline, resources, executor).inputs
+            pipeline, index_maps, executor = Pipeline((first,)), Pipeline(tuple(others)), execute
+            values = read(first, resources)
     pipeline = pipeline.then(*_finishing_steps(spec, values, format, options, note))
     specs = pipeline.specs
     sinks = [format.create(output, specs[0], options, note)]
@@ -48,7 +54,7 @@ def write(
         if indices is output:
             # As one chunk it is complete, and so written, only after the last of the values.
             sinks[1].chunks = specs[1].shape
-    executor(pipeline, sinks, resources)
+    executor(*in_stored_order(pipeline, sinks), resources)
     return specs[0]
 
 

@@ -25,12 +25,29 @@ class Taps(NamedTuple):
     # Shape (outputs, taps), in any memory order. A lone column weighs all of a row's taps.
     weight: np.ndarray | None = None
     step: int = 1
-    # Integer weights are fixed point, with this many bits after the point.
+    # Integer weights are fixed point, with this many bits after the point, and zero past `count`.
     shift: int = 0
 
     @property
     def last(self) -> Integers:
         return self.first + (self.count - 1) * self.step
+
+
+class Ramp(NamedTuple):
+    """The rule behind a linear table, for a back end to apply where a table would be used once.
+
+    Output `o` lies at `step * (o + before) + after`, rounded to `real` and no less than 0. Its
+    taps are the floor of that in `floored`, no more than `last`, and the next sample.
+    """
+
+    step: float
+    before: float
+    after: float
+    last: int
+    real: str
+    floored: str
+    # The number of the first sample at hand.
+    origin: int = 0
 
 
 @dataclass(frozen=True)
@@ -57,6 +74,11 @@ class Sampler(ABC):
     def row_bytes(self) -> int:
         """Roughly what building the table takes per output: a few float64 arrays of taps."""
         return 32 * self.reach
+
+    @property
+    def ramp(self) -> Ramp | None:
+        """The rule that gives the same taps as `taps`, if there is one."""
+        return None
 
     @abstractmethod
     def taps(self, start: int, stop: int) -> Taps:
@@ -99,6 +121,14 @@ class Cropped(Sampler):
         step, shift = self.whole.placement
         return Placement(step, shift + step * self.out_start - self.in_start)
 
+    @property
+    def ramp(self) -> Ramp | None:
+        if (ramp := self.whole.ramp) is None:
+            return None
+        return ramp._replace(
+            before=ramp.before + self.out_start, origin=ramp.origin + self.in_start
+        )
+
     def taps(self, start: int, stop: int) -> Taps:
         taps = self.whole.taps(start + self.out_start, stop + self.out_start)
         return taps._replace(first=taps.first - self.in_start)
@@ -121,13 +151,28 @@ def picks(index: Integers) -> Taps:
     return Taps(index, np.ones_like(index))
 
 
-def merge_clamped(taps: Taps, in_length: int) -> Taps:
-    """Add up the weights of taps that clamp to one edge sample, so that none lies outside."""
+def in_fixed_point(taps: Taps, shift: int, dtype: type[np.integer[Any]]) -> Taps:
+    """Round the weights to `shift` bits after the point, half away from zero."""
+    assert taps.weight is not None
+    rounded = taps.weight * 2.0**shift
+    rounded += np.copysign(0.5, rounded)
+    return Taps(taps.first, taps.count, rounded.astype(dtype), taps.step, shift)
+
+
+def merge_clamped(taps: Taps, in_length: int) -> tuple[Taps, float]:
+    """Add up the weights of taps that clamp to one edge sample, so that none lies outside.
+
+    Also return the largest weight, counting every running sum on the way to a total.
+    """
     assert taps.weight is not None
     outputs, width = taps.weight.shape
-    index = (taps.first[:, None] + np.arange(width) * taps.step).clip(0, in_length - 1)
-    first = index[:, 0].copy()
-    slot = index - first[:, None] + np.arange(outputs)[:, None] * width
-    weight = np.bincount(slot.ravel(), taps.weight.ravel(), outputs * width)
-    count = taps.last.clip(0, in_length - 1) - first + 1
-    return Taps(first, count, weight.reshape(outputs, width))
+    if taps.step and taps.first[0] >= 0 and taps.first[-1] + width <= in_length:
+        return taps, float(taps.weight.max())
+    index = taps.first + np.arange(width)[:, None] * taps.step
+    np.minimum(np.maximum(index, 0, out=index), in_length - 1, out=index)
+    first, weight, largest = index[0], np.zeros(outputs * width), 0.0
+    slots = index + (np.arange(0, weight.size, width) - first)
+    for slot, term in zip(slots, taps.weight.T, strict=True):
+        weight[slot] = total = weight[slot] + term
+        largest = max(largest, float(total[total.argmax()]))
+    return Taps(first, index[-1] - first + 1, weight.reshape(outputs, width)), largest

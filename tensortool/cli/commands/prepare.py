@@ -110,6 +110,7 @@ _per_channel = functools.partial(option, type=parameters.factors, metavar="V[,V,
 @_per_channel("--std", group="Values", help="What to divide by after that.")
 @_values("--labels", is_flag=True, help="The input is a mask: keep its values and type, as H,W.")
 @options.axis_names
+@options.draft
 @options.transform
 def prepare(**given: Any) -> None:
     """Turn pictures into a model's input.
@@ -138,6 +139,7 @@ def prepare(**given: Any) -> None:
         align_corners=given["align_corners"] or None,
         recompute_scale_factor=given["recompute_scale_factor"],
         convention=convention_named(given["convention"], given["attribute"]),
+        labels=given["labels"],
     )
     steps = ("color", "crop", "crop_rounding", "pad", "fill", "mean", "std", "dtype", "labels")
     operator = Prepare.of(
@@ -148,7 +150,10 @@ def prepare(**given: Any) -> None:
     )
     if not given["labels"]:
         given["palette"] = given["palette"] or "expand"
-    if given["format"] is None and options.collect(Paths, given, may_gather=True).mirrors:
-        given["format"] = "npy"
+    paths = options.collect(Paths, given, may_gather=True)
+    if paths.mirrors:
+        given["format"] = given["format"] or "npy"
+    elif paths.gathers:
+        operator = operator.for_rows()
     work = transform_and_place if given["report"] else transform_file
     run_transform(operator, given | {"may_gather": True}, work)

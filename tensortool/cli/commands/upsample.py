@@ -33,6 +33,10 @@ _labels = functools.partial(option, group="Labels")
             "tensortool upsample scan.npy --size 32,64,64 --mode trilinear -o resampled.npy",
         ),
         (
+            "Give a CT voxels of 1 mm",
+            "tensortool upsample ct.nii.gz --spacing 1 --mode trilinear -o fine.nii.gz",
+        ),
+        (
             "Prepare a data set",
             "tensortool upsample photos/ -r --short-side 256 --mode bilinear --antialias -o small/",
         ),
@@ -69,6 +73,18 @@ _labels = functools.partial(option, group="Labels")
     metavar="FILE",
     help="Take the lengths from this file, or from each input's namesake in this directory.",
 )
+@_size(
+    "--spacing",
+    type=parameters.factors,
+    metavar="S[,S]",
+    help="The new distance between samples, in the file's own unit.",
+)
+@_size(
+    "--like",
+    type=options.PATH,
+    metavar="FILE",
+    help="Resample onto the grid of this file, or of each input's namesake in this directory.",
+)
 @_filter(
     "--mode",
     type=click.Choice(MODES, case_sensitive=False),
@@ -81,6 +97,12 @@ _labels = functools.partial(option, group="Labels")
     "--recompute-scale-factor",
     is_flag=True,
     help="Space the samples by the rounded size, not by the scale factor.",
+)
+@_filter(
+    "--fill",
+    type=float,
+    metavar="V",
+    help="The value where the grid of --like lies beyond an input with no no-data value.",
 )
 @_filter("--premultiply-alpha", is_flag=True, help="Weight colours by alpha, to avoid halos.")
 @_filter(
@@ -114,6 +136,7 @@ _labels = functools.partial(option, group="Labels")
     help="Colour the labels with the palette of this picture.",
 )
 @options.axis_choice
+@options.draft
 @options.transform
 def upsample(**given: Any) -> None:
     """Resize arrays and images, up or down.
@@ -126,13 +149,14 @@ def upsample(**given: Any) -> None:
     from tensortool.ops.axis_options import check_axes
     from tensortool.ops.resize import Resize
 
-    ways = [given[name] for name in ("size", "scale_factor", "size_from")]
+    ways = [given[name] for name in ("size", "scale_factor", "size_from", "spacing", "like")]
     ways.append(given["short_side"] or given["long_side"])
     if ways.count(None) == len(ways) and given["overlay"]:
         given["size_from"] = given["overlay"]
     elif ways.count(None) != len(ways) - 1:
         raise OptionError(
-            "give one of --size, --scale-factor, --short-side or --long-side, and --size-from"
+            "give one of --size, --scale-factor, --short-side or --long-side, --size-from, "
+            "--spacing and --like"
         )
     resize = Resize.of(
         # The file of --size-from replaces this with its sizes.
@@ -149,11 +173,18 @@ def upsample(**given: Any) -> None:
         dtype=given["dtype"],
         labels=given["labels"],
     )
-    check_axes(given["axes"], resize)
-    if given["argmax"] is None and given["palette_from"] is None:
-        return run_transform(resize, given)
-    from tensortool.formats.palette_from import read_palette
-    from tensortool.ops.argmax import ToLabels
+    operator: Any = resize
+    if (given["spacing"], given["like"], given["fill"]) != (None, None, None):
+        from tensortool.ops.regrid import Regrid
 
-    palette = None if given["palette_from"] is None else read_palette(given["palette_from"])
-    return run_transform(ToLabels(resize, given["argmax"], palette), given)
+        operator = Regrid.of(resize, given["spacing"], given["like"] is not None, given["fill"])
+        # Such a file is found and read for each input as that of --size-from is.
+        given["size_from"] = given["like"]
+    check_axes(given["axes"], operator)
+    if given["argmax"] is not None or given["palette_from"] is not None:
+        from tensortool.formats.palette_from import read_palette
+        from tensortool.ops.argmax import ToLabels
+
+        palette = None if given["palette_from"] is None else read_palette(given["palette_from"])
+        operator = ToLabels(operator, given["argmax"], palette)
+    run_transform(operator, given)

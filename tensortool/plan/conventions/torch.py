@@ -22,7 +22,7 @@ from tensortool.plan.resize import (
     plan_float,
     plan_picks,
 )
-from tensortool.plan.taps import Floats, Sampler, Taps, merge_clamped, picks
+from tensortool.plan.taps import Floats, Ramp, Sampler, Taps, in_fixed_point, merge_clamped, picks
 from tensortool.plan.windows import Means
 
 Real = type[np.float32] | type[np.float64]
@@ -148,12 +148,15 @@ class Stepped(Sampler):
             exact += after
         return exact.astype(self.real, copy=False)
 
+    @property
+    def floored(self) -> Real:
+        """To find a coordinate's sample, PyTorch rounds even a float64 one to float32 first."""
+        is_short = max(self.in_length, self.out_length) <= LONGEST_FLOAT32_AXIS
+        return np.float32 if is_short else self.real
+
     def floor(self, coordinate: Floats) -> Floats:
-        """Find the sample at a coordinate; PyTorch rounds even a float64 one to float32 first."""
-        if max(self.in_length, self.out_length) <= LONGEST_FLOAT32_AXIS:
-            coordinate = coordinate.astype(np.float32, copy=False)
-        sample: Floats = np.floor(coordinate)
-        return sample.clip(-1, self.in_length - 1, out=sample)
+        sample: Floats = np.floor(coordinate.astype(self.floored, copy=False))
+        return sample.clip(-1.0, self.in_length - 1.0, out=sample)
 
 
 @dataclass(frozen=True)
@@ -172,7 +175,7 @@ class Nearest(Stepped):
             return picks(np.arange(start, stop) * self.in_length // self.out_length)
         if self.exact and not self.small:
             coordinate = self.coordinates(start, stop, 0.5, -0.5)
-            coordinate.clip(0, np.inf, out=coordinate)
+            coordinate.clip(0.0, np.inf, out=coordinate)
             coordinate += 0.5
         else:
             coordinate = self.coordinates(start, stop, 0.5 if self.exact else 0.0)
@@ -190,14 +193,17 @@ class Interpolating(Stepped):
         spanning = super().placement
         return Placement.centred(spanning.step, 0) if self.align_corners else spanning
 
+    @property
+    def offsets(self) -> tuple[float, float]:
+        return (0.0, 0.0) if self.align_corners else (0.5, -0.5)
+
     def locate(self, start: int, stop: int, lowest: float) -> tuple[np.ndarray, Floats]:
         """Return the sample before each output, and how far past it the output lies."""
-        offsets = (0.0, 0.0) if self.align_corners else (0.5, -0.5)
-        fraction = self.coordinates(start, stop, *offsets)
+        fraction = self.coordinates(start, stop, *self.offsets)
         fraction.clip(lowest, np.inf, out=fraction)
         sample = self.floor(fraction)
         fraction -= sample
-        return sample.astype(np.int64), fraction.clip(0, 1, out=fraction)
+        return sample.astype(np.int64), fraction.clip(0.0, 1.0, out=fraction)
 
 
 class Linear(Interpolating):
@@ -211,12 +217,19 @@ class Linear(Interpolating):
     def reach(self) -> int:
         return 2
 
+    @property
+    def ramp(self) -> Ramp | None:
+        if self.in_length == self.out_length:
+            return None
+        types = self.real.__name__, self.floored.__name__
+        return Ramp(self.step, *self.offsets, self.in_length - 1, *types)
+
     def taps(self, start: int, stop: int) -> Taps:
         count = np.full(stop - start, 2)
         if self.in_length == self.out_length:
             weight = np.tile(np.array([1, 0], self.real), (stop - start, 1))
             return Taps(np.arange(start, stop), count, weight, step=0)
-        first, fraction = self.locate(start, stop, lowest=0)
+        first, fraction = self.locate(start, stop, lowest=0.0)
         return Taps(first, count, np.array([1 - fraction, fraction]).T)
 
 
@@ -228,7 +241,7 @@ class Cubic(Interpolating):
         return 4
 
     def taps(self, start: int, stop: int) -> Taps:
-        sample, fraction = self.locate(start, stop, lowest=-1)
+        sample, fraction = self.locate(start, stop, lowest=-1.0)
         offsets: Floats = np.array([[-1], [0], [1], [2]], self.real)
         weight = filters.cubic(offsets - fraction, a=-0.75)
         return Taps(sample - 1, np.full(stop - start, 4), weight.T)
@@ -251,13 +264,15 @@ class Antialiased(Stepped):
 
     def taps(self, start: int, stop: int) -> Taps:
         centre = self.coordinates(start, stop, 0.5)
-        first = np.maximum(_round(centre - self.support), 0)
-        end = np.minimum(_round(centre + self.support), self.in_length)
+        support = self.support
+        first = np.maximum(_round(centre - support), 0)
+        end = np.minimum(_round(centre + support), self.in_length)
         count = np.minimum(end - first, self.reach)
-        sample = (first[:, None] + np.arange(count.max())).astype(self.real)
-        distance = (sample - centre[:, None] + 0.5) * (1 / max(self.step, 1))
+        # NumPy is fastest along the outputs, so they are innermost.
+        sample = (first + np.arange(count.max())[:, None]).astype(self.real)
+        distance = (sample - centre + 0.5) * (1 / max(self.step, 1))
         _, weigh = ANTIALIAS_FILTERS[self.mode]
-        return Taps(first, count, filters.normalised(weigh(distance), count))
+        return Taps(first, count, filters.normalised(weigh(distance).T, count))
 
 
 def _round(coordinate: Floats) -> np.ndarray:
@@ -282,24 +297,26 @@ class FixedPoint(Sampler):
         return self.exact.span(start, stop)
 
     def taps(self, start: int, stop: int) -> Taps:
-        taps, weight = _merged(self.exact, start, stop)
-        whole = stop - start == self.out_length
-        largest = weight.max() if whole else _largest_weight(self.exact)
-        shift = next(bits for bits in range(22, -1, -1) if largest * 2**bits + 0.5 < 2**15)
-        rounded = weight * 2**shift + np.copysign(0.5, weight)
-        return taps._replace(weight=rounded.astype(np.int16), shift=shift)
+        taps, largest = _merged(self.exact, start, stop)
+        if stop - start != self.out_length:
+            largest = _largest_weight(self.exact)
+        shift = 22
+        while largest * 2**shift + 0.5 >= 2**15:
+            shift -= 1
+        return in_fixed_point(taps, shift, np.int16)
 
 
-def _merged(sampler: Sampler, start: int, stop: int) -> tuple[Taps, Floats]:
+def _merged(sampler: Sampler, start: int, stop: int) -> tuple[Taps, float]:
+    """Return taps that lie inside the axis, and the weight that sets their scale."""
     taps = sampler.taps(start, stop)
     if isinstance(sampler, Interpolating):
-        taps = merge_clamped(taps, sampler.in_length)
+        return merge_clamped(taps, sampler.in_length)
     assert taps.weight is not None
-    return taps, taps.weight
+    return taps, float(taps.weight.max())
 
 
 @functools.lru_cache
 def _largest_weight(sampler: Sampler) -> float:
     length, rows = sampler.out_length, max(1, (1 << 16) // sampler.reach)
     runs = ((start, min(start + rows, length)) for start in range(0, length, rows))
-    return max(float(_merged(sampler, *run)[1].max()) for run in runs)
+    return max(_merged(sampler, *run)[1] for run in runs)
