@@ -17,8 +17,9 @@ from tensortool.ops import arguments
 from tensortool.ops.arguments import Sizes
 from tensortool.ops.axis_options import MOST_CHANNELS, AxisOptions
 from tensortool.ops.pointwise import conversion
-from tensortool.ops.prepare.color import CHANNELS, AddChannel, choosing_steps, mixing_steps
+from tensortool.ops.prepare.color import CHANNELS, AddChannel, choosing_steps, mixing_steps, white
 from tensortool.ops.prepare.framing import Pad, centre_box, only_for
+from tensortool.ops.prepare.layout import lone_axis_steps, own_order
 from tensortool.ops.prepare.standardize import FLOAT32, Standardize
 from tensortool.ops.reshape import Rename
 from tensortool.ops.resize import Resize
@@ -49,6 +50,7 @@ class Prepare(NamedTuple):
     # None keeps the input's.
     dtype: DType | None = FLOAT32
     layout: Names | None = None
+    resize_in_float: bool = False
 
     @classmethod
     def of(
@@ -64,6 +66,7 @@ class Prepare(NamedTuple):
         dtype: Any,
         layout: str | Sequence[str] | None,
         labels: bool,
+        resize_in_float: bool = False,
     ) -> "Prepare":
         if labels and any(option is not None for option in (color, mean, std)):
             raise OptionError("labels have no colour, mean or deviation", hint="leave those out")
@@ -78,6 +81,7 @@ class Prepare(NamedTuple):
             _reals(std, "a deviation"),
             arguments.optional_dtype(FLOAT32 if dtype is None and not labels else dtype),
             parse_names(layout) if isinstance(layout, str) else tuple(layout or ()) or None,
+            bool(resize_in_float),
         )
 
     @property
@@ -101,10 +105,14 @@ class Prepare(NamedTuple):
             raise OptionError(f"the crop's rounding is even or down, not {self.crop_rounding!r}")
         if self.fill is not None and self.pad is None:
             raise OptionError("there is a fill, but nothing to fill", hint="give --pad too")
+        if self.resize_in_float and self.keeps_labels:
+            raise OptionError("labels cannot be resized in float", hint="leave that option out")
         self._check_per_channel()
 
     def steps(self, spec: ArraySpec) -> tuple[Step, ...]:
-        steps = self._color_steps(spec)
+        steps, top = self._color_steps(spec), white(spec.dtype)
+        if self.resize_in_float:
+            steps += conversion(spec.dtype, FLOAT32)
         (spec,) = result_of(steps, (spec,))
         plane = _axes(spec, PLANE)
         if self.resize is not None:
@@ -114,7 +122,7 @@ class Prepare(NamedTuple):
             sizes = dict(zip(plane, self.crop, strict=True))
             box = centre_box(spec.shape, sizes, self.crop_rounding == "down")
             steps, spec = only_for(box, steps), spec._replace(shape=box_shape(box))
-        return steps + _finishing_steps(self, spec.shape, spec.dtype, spec.names)
+        return steps + _finishing_steps(self, spec.shape, spec.dtype, spec.names, top)
 
     def for_file(
         self, spec: ArraySpec, options: AxisOptions, size_from: ArraySpec | None, note: Note
@@ -187,7 +195,7 @@ class Prepare(NamedTuple):
 
 @functools.lru_cache(maxsize=256)
 def _finishing_steps(
-    options: Prepare, shape: Shape, dtype: DType, names: Names | None
+    options: Prepare, shape: Shape, dtype: DType, names: Names | None, top: int
 ) -> tuple[Step, ...]:
     """Return the steps after the crop. Cached, since there pictures of all sizes are alike."""
     spec, steps = ArraySpec(shape, dtype, names), list[Step]()
@@ -199,13 +207,15 @@ def _finishing_steps(
     if options.color is not None:
         spec = add(*choosing_steps(spec, _axes(spec, "C")[0], options.color))
     # The layout is a view, which the first step that copies then makes real at no extra cost.
-    spec = add(Transpose.to_layout(options.layout or _channels_first(spec), spec))
+    layout = options.layout or _channels_first(spec)
+    spec = add(Transpose.to_layout(own_order(layout, spec), spec))
     if options.pad is not None:
         sizes = dict(zip(_axes(spec, PLANE), options.pad, strict=True))
         spec = add(Pad.around(spec, sizes, options.fill or (0,)))
     if options.color is not None and options.is_float:
         (axis,) = _axes(spec, "C")
-        spec = add(Standardize(axis, spec.shape[axis], options.mean, options.std))
+        spec = add(Standardize(axis, spec.shape[axis], options.mean, options.std, top))
+    spec = add(*lone_axis_steps(layout, spec))
     return *steps, *conversion(spec.dtype, spec.dtype if options.dtype is None else options.dtype)
 
 
