@@ -53,6 +53,8 @@ class Paths(NamedTuple):
             raise OptionError("a path is empty", hint="is a shell variable unset?")
         if self.format is not None:
             format_named(self.format)
+        if self.gathers and (hint := self._stray_input_hint()):
+            raise OptionError("one of the inputs does not exist", hint)
         if self.mirrors:
             self._check_mirror()
         else:
@@ -172,7 +174,7 @@ class Paths(NamedTuple):
         if not self.mirrors or output == os.devnull:
             return lambda name: output
         if self.format is None:
-            return functools.partial(os.path.join, output)
+            return functools.partial(_mirror, output)
         return functools.partial(_place, output, "." + self.format.lower().lstrip("."))
 
     def _index_place(self) -> Callable[[str], str | None]:
@@ -202,6 +204,14 @@ def _files_by_stem(folder: str) -> dict[str, list[str]]:
     for file in filter(format_of_suffix, os.listdir(folder) if os.path.isdir(folder) else ()):
         files.setdefault(stem(file), []).append(file)
     return files
+
+
+def _mirror(folder: str, name: str) -> str:
+    """Keep an input's name, unless its format is one that is never written."""
+    format = format_of_suffix(name)
+    if format and format.written_as:
+        return _place(folder, "." + format.written_as, name)
+    return os.path.join(folder, name)
 
 
 def _place(folder: str, suffix: str, name: str) -> str:

@@ -42,6 +42,8 @@ def run_transform(
         collect(ReadOptions, options, keeps_labels=operator.keeps_labels),
         collect(WriteOptions, options, layout=options["output_layout"]),
         paths.mirrors,
+        options.get("draft", False),
+        options["overwrite"],
     )
     if job.write.overlay is not None or job.write.opacity is not None:
         from tensortool.formats.overlay import check_overlay
@@ -51,7 +53,7 @@ def run_transform(
         from tensortool.ops.shading import colors
 
         colors(job.write.colormap)  # A name that does not exist fails the job, not each file.
-    selection = _select(paths, options)
+    selection = _select(paths, options, reporter)
     replacing, gather = collect(Replacing, options), None
     if paths.gathers:
         from tensortool.batch.rows import plan_rows, run_gathering
@@ -96,7 +98,7 @@ def _check_streams(paths: Paths, options: Options) -> None:
         )
 
 
-def _select(paths: Paths, options: Options) -> Selection:
+def _select(paths: Paths, options: Options, reporter: Reporter) -> Selection:
     others = (paths.output, paths.indices_out, paths.indices_in, paths.size_from, paths.overlay)
     filters = collect(Filters, options, sorts_by_path=paths.gathers)
     selection = Selection(filters, filter(None, others))
@@ -110,6 +112,11 @@ def _select(paths: Paths, options: Options) -> Selection:
         selection.add_named(path)
     if paths.files_from:
         selection.add_listed(read_list(paths.files_from, options["null"]))
+    if selection.unknown_suffixes:
+        from tensortool.formats.unreadable import describe_kinds
+
+        kinds = describe_kinds(selection.unknown_suffixes)
+        reporter.note(f"files of kinds that tensortool does not read are left out: {kinds}")
     if paths.inputs and not (selection.inputs or selection.unreadable):
         raise FileError(
             f"found nothing to transform in {', '.join(paths.inputs[:3])}" + _ignored(selection),

@@ -1,5 +1,6 @@
 """The operator of `prepare`: colour, resize, crop, padding, scaling and layout, in that order."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from tensortool.core.axes import Names, parse_names
+from tensortool.core.boxes import Shape, box_shape
 from tensortool.core.pipeline import Step, result_of
 from tensortool.core.resources import Note
 from tensortool.core.spec import ArraySpec, DType
@@ -15,8 +17,9 @@ from tensortool.ops import arguments
 from tensortool.ops.arguments import Sizes
 from tensortool.ops.axis_options import MOST_CHANNELS, AxisOptions
 from tensortool.ops.pointwise import conversion
-from tensortool.ops.prepare.color import CHANNELS, AddChannel, choosing_steps, mixing_steps
+from tensortool.ops.prepare.color import CHANNELS, AddChannel, choosing_steps, mixing_steps, white
 from tensortool.ops.prepare.framing import Pad, centre_box, only_for
+from tensortool.ops.prepare.layout import lone_axis_steps, own_order
 from tensortool.ops.prepare.standardize import FLOAT32, Standardize
 from tensortool.ops.reshape import Rename
 from tensortool.ops.resize import Resize
@@ -47,6 +50,7 @@ class Prepare(NamedTuple):
     # None keeps the input's.
     dtype: DType | None = FLOAT32
     layout: Names | None = None
+    resize_in_float: bool = False
 
     @classmethod
     def of(
@@ -62,6 +66,7 @@ class Prepare(NamedTuple):
         dtype: Any,
         layout: str | Sequence[str] | None,
         labels: bool,
+        resize_in_float: bool = False,
     ) -> "Prepare":
         if labels and any(option is not None for option in (color, mean, std)):
             raise OptionError("labels have no colour, mean or deviation", hint="leave those out")
@@ -75,12 +80,19 @@ class Prepare(NamedTuple):
             _reals(mean, "a mean"),
             _reals(std, "a deviation"),
             arguments.optional_dtype(FLOAT32 if dtype is None and not labels else dtype),
-            parse_names(layout) if isinstance(layout, str) else layout and tuple(layout),
+            parse_names(layout) if isinstance(layout, str) else tuple(layout or ()) or None,
+            bool(resize_in_float),
         )
 
     @property
     def keeps_labels(self) -> bool:
         return self.color is None
+
+    def for_rows(self) -> Self:
+        """The layout of a batch may begin with N, its rows."""
+        return (
+            self._replace(layout=self.layout[1:]) if self.layout and self.layout[0] == "N" else self
+        )
 
     def check(self) -> None:
         if self.resize is not None:
@@ -93,32 +105,24 @@ class Prepare(NamedTuple):
             raise OptionError(f"the crop's rounding is even or down, not {self.crop_rounding!r}")
         if self.fill is not None and self.pad is None:
             raise OptionError("there is a fill, but nothing to fill", hint="give --pad too")
+        if self.resize_in_float and self.keeps_labels:
+            raise OptionError("labels cannot be resized in float", hint="leave that option out")
         self._check_per_channel()
 
     def steps(self, spec: ArraySpec) -> tuple[Step, ...]:
-        chain = _Chain(spec)
-        chain.add(*self._naming_steps(spec))
-        source, plane = chain.spec, chain.axes(PLANE)
-        if self.color is not None:
-            chain.add(*mixing_steps(source, *chain.axes("C"), self.color))
+        steps, top = self._color_steps(spec), white(spec.dtype)
+        if self.resize_in_float:
+            steps += conversion(spec.dtype, FLOAT32)
+        (spec,) = result_of(steps, (spec,))
+        plane = _axes(spec, PLANE)
         if self.resize is not None:
-            chain.add(*self.resize._replace(axes=plane).steps(chain.spec))
+            resizing = self.resize._replace(axes=plane).steps(spec)
+            steps, (spec,) = steps + resizing, result_of(resizing, (spec,))
         if self.crop is not None:
             sizes = dict(zip(plane, self.crop, strict=True))
-            box = centre_box(chain.spec.shape, sizes, self.crop_rounding == "down")
-            chain = _Chain(spec).add(*only_for(box, chain.steps))
-        if self.color is not None:
-            chain.add(*choosing_steps(chain.spec, *chain.axes("C"), self.color))
-        # The layout is a view, which the first step that copies then makes real at no extra cost.
-        chain.add(Transpose.to_layout(self.layout or _channels_first(chain.spec), chain.spec))
-        if self.pad is not None:
-            sizes = dict(zip(chain.axes(PLANE), self.pad, strict=True))
-            chain.add(Pad.around(chain.spec, sizes, self.fill or (0,)))
-        if self.color is not None and self._is_float:
-            chain.add(Standardize(*chain.axes("C"), CHANNELS[self.color], self.mean, self.std))
-        if self.dtype is not None:
-            chain.add(*conversion(chain.spec.dtype, self.dtype))
-        return chain.steps
+            box = centre_box(spec.shape, sizes, self.crop_rounding == "down")
+            steps, spec = only_for(box, steps), spec._replace(shape=box_shape(box))
+        return steps + _finishing_steps(self, spec.shape, spec.dtype, spec.names, top)
 
     def for_file(
         self, spec: ArraySpec, options: AxisOptions, size_from: ArraySpec | None, note: Note
@@ -134,13 +138,13 @@ class Prepare(NamedTuple):
         return self._replace(resize=resize), names
 
     @property
-    def _is_float(self) -> bool:
+    def is_float(self) -> bool:
         return self.dtype is not None and self.dtype.kind == "f"
 
     def _note_losses(self, spec: ArraySpec, note: Note) -> None:
         if self.dtype == np.uint8 and spec.dtype != np.uint8:
             note(f"{spec.dtype} values are clipped to uint8; only a float --dtype scales them")
-        if self._is_float and spec.nodata is not None and not math.isnan(spec.nodata):
+        if self.is_float and spec.nodata is not None and not math.isnan(spec.nodata):
             note(f"the no-data value, {spec.nodata:g}, is scaled like any other")
         last = spec.channels[-1] if spec.channels and len(spec.channels) in (2, 4) else None
         if last and last.role != "alpha" and spec.color is None:
@@ -157,33 +161,62 @@ class Prepare(NamedTuple):
                 )
         if not all(map(math.isfinite, (*(self.mean or ()), *(self.std or ())))):
             raise OptionError("means and deviations must be finite")
-        if self.std is not None and not np.array(self.std, FLOAT32).all():
+        if self.std is not None and not all(map(np.float32, self.std)):
             raise OptionError(
                 "a deviation of 0 cannot be divided by",
                 hint="give --std 1 for a channel that is not to be divided",
             )
-        if (self.mean or self.std) and not self._is_float:
+        if (self.mean or self.std) and not self.is_float:
             raise OptionError(
                 f"a mean and a deviation need a float type, not {self.dtype}",
                 hint="give --dtype float32, or leave them out",
             )
 
-    def _naming_steps(self, spec: ArraySpec) -> tuple[Step, ...]:
-        """Name the axes, and see that a picture has one for its channels, and a mask none."""
+    def _color_steps(self, spec: ArraySpec) -> tuple[Step, ...]:
+        """Name the axes, and give a picture the channels to resize, and a mask none."""
         names, rank = picture_names(spec), len(spec.shape)
-        steps = () if names == spec.names else (Rename(names),)
-        spec = spec._replace(names=names)
+        steps: tuple[Step, ...] = ()
+        if names != spec.names:
+            steps, spec = (Rename(names),), spec._replace(names=names)
         arguments.check_not_empty(spec.shape, range(rank))
         if self.color is None:
-            return (*steps, *_dropping_channel(spec))
+            return *steps, *_dropping_channel(spec)
         if spec.palette is not None:
             raise OptionError("a palette's indices are no colours", hint="--labels keeps them")
-        if spec.dtype.kind != "f" and spec.dtype.name not in ("uint8", "uint16"):
+        if spec.dtype.kind != "f" and spec.dtype.char not in "BH":
             raise DTypeError(
                 f"a picture is uint8, uint16 or a float, not {spec.dtype}",
                 hint="convert it first, or give --labels if it is a mask",
             )
-        return steps if "C" in names else (*steps, AddChannel(rank, 1))
+        if "C" not in names:
+            return *steps, AddChannel(rank, 1)
+        return *steps, *mixing_steps(spec, names.index("C"), self.color)
+
+
+@functools.lru_cache(maxsize=256)
+def _finishing_steps(
+    options: Prepare, shape: Shape, dtype: DType, names: Names | None, top: int
+) -> tuple[Step, ...]:
+    """Return the steps after the crop. Cached, since there pictures of all sizes are alike."""
+    spec, steps = ArraySpec(shape, dtype, names), list[Step]()
+
+    def add(*more: Step) -> ArraySpec:
+        steps.extend(more)
+        return result_of(more, (spec,))[0]
+
+    if options.color is not None:
+        spec = add(*choosing_steps(spec, _axes(spec, "C")[0], options.color))
+    # The layout is a view, which the first step that copies then makes real at no extra cost.
+    layout = options.layout or _channels_first(spec)
+    spec = add(Transpose.to_layout(own_order(layout, spec), spec))
+    if options.pad is not None:
+        sizes = dict(zip(_axes(spec, PLANE), options.pad, strict=True))
+        spec = add(Pad.around(spec, sizes, options.fill or (0,)))
+    if options.color is not None and options.is_float:
+        (axis,) = _axes(spec, "C")
+        spec = add(Standardize(axis, spec.shape[axis], options.mean, options.std, top))
+    spec = add(*lone_axis_steps(layout, spec))
+    return *steps, *conversion(spec.dtype, spec.dtype if options.dtype is None else options.dtype)
 
 
 def picture_names(spec: ArraySpec) -> Names:
@@ -218,20 +251,8 @@ def check_same_row(row: ArraySpec, first: ArraySpec) -> None:
         )
 
 
-class _Chain:
-    """Steps, and the spec of what they make."""
-
-    def __init__(self, spec: ArraySpec) -> None:
-        self.spec = spec
-        self.steps: tuple[Step, ...] = ()
-
-    def add(self, *steps: Step) -> Self:
-        (self.spec,) = result_of(steps, (self.spec,))
-        self.steps += steps
-        return self
-
-    def axes(self, names: Sequence[str]) -> tuple[int, ...]:
-        return tuple(map((self.spec.names or ()).index, names))
+def _axes(spec: ArraySpec, names: Sequence[str]) -> tuple[int, ...]:
+    return tuple(map((spec.names or ()).index, names))
 
 
 def _dropping_channel(spec: ArraySpec) -> tuple[Step, ...]:
