@@ -122,7 +122,7 @@ def test_a_palette_and_two_bit_classes(cli):
     classes = np.arange(192, dtype="u1").reshape(1, 12, 16) % 4
     create("a.tif", classes, nbits=2).close()
     np.testing.assert_array_equal(tt.load("a.tif"), classes[0])
-    with create("b.tif", classes) as file:
+    with create("b.tif", classes, photometric="palette") as file:
         file.write_colormap(1, {1: (9, 8, 7, 255)})
     cli("upsample b.tif --scale-factor 2 -o c.tif")
     with rasterio.open("c.tif") as file:

@@ -1,6 +1,7 @@
 """`tensortool upsample`."""
 
 import functools
+import os
 from typing import Any
 
 import click
@@ -8,7 +9,7 @@ import click
 from tensortool.cli.command import command, option
 from tensortool.cli.options import parameters
 from tensortool.cli.options import shared as options
-from tensortool.errors import OptionError
+from tensortool.errors import FileError, OptionError
 from tensortool.ops.modes import MODES
 from tensortool.plan.conventions import CONVENTION_NAMES, convention_named
 
@@ -178,6 +179,8 @@ def upsample(**given: Any) -> None:
         from tensortool.ops.regrid import Regrid
 
         operator = Regrid.of(resize, given["spacing"], given["like"] is not None, given["fill"])
+        if given["like"] not in (None, "-") and not os.path.exists(given["like"]):
+            raise FileError(f"--like {given['like']}: there is no such file or directory")
         # Such a file is found and read for each input as that of --size-from is.
         given["size_from"] = given["like"]
     check_axes(given["axes"], operator)

@@ -1,6 +1,9 @@
+import zlib
+
 import numpy as np
 import pytest
 import tifffile
+from PIL import Image
 
 from tensortool.core.boxes import whole
 from tensortool.core.spec import ArraySpec
@@ -99,9 +102,48 @@ def test_a_truncated_stack_never_loses_pages_silently(settings, path):
 
 
 def test_colours_that_would_be_misread_are_refused(path):
-    tifffile.imwrite(path, noise((8, 8, 3)), photometric="ycbcr", subsampling=(1, 1))
+    tifffile.imwrite(path, noise((8, 8, 3), "uint16"), photometric="ycbcr", subsampling=(1, 1))
     with pytest.raises(FormatError, match="YCBCR"):
         load(path)
+
+
+@pytest.mark.parametrize(("mode", "shown"), [("YCbCr", "RGB"), ("PA", "RGBA")])
+def test_colours_that_tifffile_leaves_as_stored(mode, shown, path):
+    image = Image.frombytes(mode, (8, 6), noise((6, 8, 3)).tobytes())
+    if mode == "PA":
+        image.putpalette(noise((256, 3)).tobytes())
+    image.save(path, "tiff", compression="tiff_lzw")
+    with Image.open(path) as stored:
+        assert_same(load(path)[0], np.asarray(stored.convert(shown)))
+
+
+def test_an_orientation_as_a_byte_and_a_thumbnail_with_no_flag(path):
+    pixels, notes = noise((8, 12)), []
+    with tifffile.TiffWriter(path) as file:
+        file.write(pixels, metadata=None, extratags=[(274, "B", 1, 8)])
+        file.write(pixels[::4, ::4], metadata=None)
+    assert_same(load(path, notes)[0], np.rot90(pixels))
+    assert "thumbnails" in notes[0]
+
+
+def test_resolution_follows_a_resize_and_text_is_kept_on_request(cli):
+    Image.new("1", (8, 6)).save("a.tif", dpi=(204, 98), compression="group4", artist="Ann")
+    assert "--keep-metadata" in cli("upsample a.tif --scale-factor 2 -o b.tif").stderr
+    assert not cli("upsample a.tif --scale-factor 2 --keep-metadata -o c.tif").stderr
+    with Image.open("c.tif") as result:
+        assert (result.info["dpi"], result.tag_v2[315]) == ((408, 196), "Ann")
+        assert result.info["compression"] == "tiff_adobe_deflate"
+
+
+def test_a_short_strip_is_refused_unless_that_is_lenient(path):
+    pixels, notes = noise((8, 8)), []
+    half = iter([zlib.compress(pixels[:4].tobytes())])
+    tifffile.imwrite(path, half, shape=(8, 8), dtype="u1", compression="zlib")
+    with pytest.raises(FormatError, match="strip"):
+        load(path)
+    pixels[4:] = 0
+    assert_same(load(path, notes, lenient=True)[0], pixels)
+    assert "damaged" in notes[0]
 
 
 @pytest.mark.parametrize(
@@ -126,7 +168,7 @@ def test_frames_one_pixel_wide_stay_frames(shape, path):
     [
         ((20, 30, 2), {}, "HWC"),
         ((20, 30, 7), {"axes": "YXC"}, "HWC"),
-        ((20, 30, 2), {"axes": "ZYX"}, "NHW"),
+        ((20, 30, 2), {"axes": "ZYX"}, "ZHW"),
         ((20, 30, 7), {}, "NHW"),
     ],
 )

@@ -76,13 +76,13 @@ def test_an_index_map_is_written_and_read_in_bands(cli):
 @pytest.fixture
 def segment_reads(monkeypatch):
     """Count how often each segment of each page is fetched to be decoded."""
-    counts, stored = collections.Counter(), sources._Segments._stored
+    counts, stored = collections.Counter(), sources._Segments._segment
 
     def counted(self, number):
         counts[self._page.index, number] += 1
         return stored(self, number)
 
-    monkeypatch.setattr(sources._Segments, "_stored", counted)
+    monkeypatch.setattr(sources._Segments, "_segment", counted)
     return counts
 
 

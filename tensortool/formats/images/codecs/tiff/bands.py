@@ -63,7 +63,7 @@ def usual_channels(count: int) -> tuple[Channel, ...]:
     return tuple(map(Channel, _USUAL.get(count, (None,) * count)))
 
 
-def tags_for(spec: ArraySpec, text: tuple[tuple[str, str], ...] = ()) -> list[Tag]:
+def tags_for(spec: ArraySpec, text: tuple[tuple[str, str], ...]) -> list[Tag]:
     """Return GDAL's tags for what TIFF's own do not say."""
     tags: list[Tag] = []
     if spec.nodata is not None:
@@ -84,7 +84,7 @@ def tags_for(spec: ArraySpec, text: tuple[tuple[str, str], ...] = ()) -> list[Ta
         for attributes, value in items:
             # GDAL escapes a value once more than XML needs.
             ElementTree.SubElement(root, "Item", attributes).text = escape(value)
-        tags.append((_METADATA, "s", 0, ElementTree.tostring(root, "unicode").encode(), False))
+        tags.append((_METADATA, "s", 0, ElementTree.tostring(root, "utf-8"), False))
     return tags
 
 

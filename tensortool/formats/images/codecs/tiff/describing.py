@@ -8,6 +8,7 @@ from tensortool.core.coordinates import Coordinates, Placement
 from tensortool.core.spec import ArraySpec
 from tensortool.formats.images.codecs.tiff import bands, geo, microscopy
 from tensortool.formats.images.codecs.tiff.compression import storage_of
+from tensortool.formats.images.codecs.tiff.descriptive import with_metadata
 from tensortool.formats.images.codecs.tiff.series import Chosen
 from tensortool.formats.options import ReadOptions
 
@@ -29,6 +30,7 @@ def with_meaning(spec: ArraySpec, found: Chosen, page: TiffPage, options: ReadOp
         coordinates=_resolution(tagged, names),
         storage=storage_of(page),
     )
+    spec = with_metadata(spec, tagged, options)
     if geo.is_geotiff(tagged):
         plane = geo.read_coordinates(tagged)
         axes = map({"H": 0, "W": 1}.get, map(str, names))

@@ -40,6 +40,7 @@ ABILITIES = {
         palette="opaque",
         frames="pages",
         icc_profile=True,
+        tags=("resolution", "XMP", "text"),
         settings=("compression",),
     )
 }
