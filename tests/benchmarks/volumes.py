@@ -22,7 +22,8 @@ import SimpleITK as sitk
 
 image = sitk.ReadImage(sys.argv[1])
 size = [round(n * spacing) for n, spacing in zip(image.GetSize(), image.GetSpacing())]
-origin = image.TransformContinuousIndexToPhysicalPoint([(1 / s - 1) / 2 for s in image.GetSpacing()])
+first = [(1 / spacing - 1) / 2 for spacing in image.GetSpacing()]
+origin = image.TransformContinuousIndexToPhysicalPoint(first)
 result = sitk.Resample(
     image, size, sitk.Transform(), sitk.sitkLinear, origin, (1, 1, 1), image.GetDirection()
 )

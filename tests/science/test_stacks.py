@@ -104,11 +104,11 @@ def test_a_part_of_an_image_is_refused(cli, old, new, cause):
 
 def test_metamorph_has_one_page_for_all_planes(tmp_path):
     planes, per_plane = STACK[0, :, 0], struct.pack("<6I", 2, 1, 2451545, 0, 2451545, 0)
-    tags = [(33628, 4, 2, (0, 1)), (33629, 5, 9, per_plane * 3)]
+    tags = [(33628, 4, 2, (0, 1)), (33629, 5, 18, per_plane * 3)]
     tifffile.imwrite(path := tmp_path / "a.tif", planes[0], extratags=tags, metadata=None)
     # These tags count their entries, and not their numbers.
     data = path.read_bytes().replace(
-        struct.pack("<HHI", 33629, 5, 9), struct.pack("<HHI", 33629, 5, 3)
+        struct.pack("<HHI", 33629, 5, 18), struct.pack("<HHI", 33629, 5, 3)
     )
     data = data.replace(struct.pack("<HHI", 33628, 4, 2), struct.pack("<HHI", 33628, 4, 1))
     path.write_bytes(data + planes[1:].tobytes())

@@ -1,4 +1,4 @@
-"""Pages whose colours tifffile does not turn into RGB: YCbCr, old-style JPEG, indices with alpha."""
+"""Colours that tifffile does not turn into RGB: YCbCr, old-style JPEG, indices with alpha."""
 
 from dataclasses import dataclass
 
