@@ -9,9 +9,9 @@ PREFIX = b"Exif\0\0"
 _BYTE_ORDERS = {b"II": "<", b"MM": ">"}
 _ENTRY_SIZE = 12
 _INTEGERS = {1: "B", 3: "H", 4: "I", 8: "h", 9: "i"}  # by TIFF's number for the type
-_RATIONAL = 5
+_ASCII, _RATIONAL = 2, 5
 _ORIENTATION, _X_RESOLUTION, _Y_RESOLUTION, _RESOLUTION_UNIT = 0x112, 0x11A, 0x11B, 0x128
-_PHOTO_DIRECTORY = 0x8769
+_PHOTO_DIRECTORY, _CAPTURE_DATE = 0x8769, 0x9003
 _THUMBNAIL_SPANS = ((0x201, 0x202), (0x111, 0x117))  # start and length, as JPEG or as a strip
 _UNITS_PER_INCH = {2: 1.0, 3: 2.54}
 _STALE = frozenset(
@@ -49,6 +49,14 @@ class Exif:
     def is_descriptive(self) -> bool:
         """Whether it holds anything but what goes stale."""
         return not _STALE.issuperset(self._main)
+
+    @property
+    def capture_date(self) -> bytes:
+        photo = self._directory(int(self._number(self._main, _PHOTO_DIRECTORY)))
+        return self._text(photo, _CAPTURE_DATE)
+
+    def text(self, tag: int) -> bytes:
+        return self._text(self._main, tag)
 
     def without_stale(self) -> bytes:
         """Return the block without the size, orientation, resolution and thumbnail."""
@@ -91,6 +99,13 @@ class Exif:
             denominator = self._read("I", ratio + 4)
             return denominator and self._read("I", ratio) / denominator
         return self._read(_INTEGERS[kind], value) if kind in _INTEGERS else 0
+
+    def _text(self, entries: dict[int, int], tag: int) -> bytes:
+        if tag not in entries or self._read("H", entries[tag] + 2) != _ASCII:
+            return b""
+        length, value = self._read("I", entries[tag] + 4), entries[tag] + 8
+        start = value if length <= 4 else self._read("I", value)
+        return self._data[start : start + length].rstrip(b"\0")
 
     def _read(self, kind: str, position: int) -> int:
         try:

@@ -49,14 +49,18 @@ def tagged(
             block = exif.without_stale()
     if resolution and all(0 < dots < math.inf for dots in resolution):
         spec = spec._replace(coordinates=Coordinates.of_resolution(spec.names or (), *resolution))
+    spec = with_metadata(spec, Metadata(block or None, xmp or None, text), options)
+    return picture._replace(spec=spec, orientation=orientation)
+
+
+def with_metadata(spec: ArraySpec, metadata: Metadata, options: ReadOptions) -> ArraySpec:
+    """Keep the metadata if the user asked for that, and otherwise record that it is left out."""
+    xmp = metadata.xmp
     if xmp and re.search(rb"Camera:(?:MotionPhoto|MicroVideo)\W{1,3}1", xmp):
         spec = leaving_out(spec, MOTION)
-    metadata = Metadata(block or None, xmp or None, text)
-    if not options.keep_metadata:
-        spec = leaving_out(spec, *metadata_kinds(metadata))
-    elif any(metadata):
-        spec = spec._replace(metadata=metadata._replace(xmp=xmp and _without_stale(xmp)))
-    return picture._replace(spec=spec, orientation=orientation)
+    if not (options.keep_metadata and any(metadata)):
+        return leaving_out(spec, *metadata_kinds(metadata))
+    return spec._replace(metadata=metadata._replace(xmp=xmp and _without_stale(xmp)))
 
 
 def leaving_out(spec: ArraySpec, *parts: str) -> ArraySpec:

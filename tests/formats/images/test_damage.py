@@ -36,7 +36,7 @@ HARMLESS = {
     "no end": (lambda data: data[:-2], "lacks its end marker"),
     "half an end": (lambda data: data[:-1], "lacks its end marker"),
     "junk at the end": (lambda data: data[:-2] + bytes(range(200)) + END, "may be damaged"),
-    "junk in the header": (before(b"\xff\xc4", b"\0\1\2"), None),
+    "junk in the header": (before(b"\xff\xc4", b"\0\1\2"), "stray bytes"),
     "empty profile": (before(b"\xff\xdb", b"\xff\xe2\0\x10ICC_PROFILE\0\1\1"), None),
     "half a profile": (before(b"\xff\xdb", b"\xff\xe2\0\x11ICC_PROFILE\0\1\2x"), "ICC profile"),
     "short JFIF": (lambda data: data[:2] + b"\xff\xe0\0\x07JFIF\0" + data[20:], None),

@@ -37,10 +37,10 @@ def dpi_of(path):
 
 
 @pytest.mark.parametrize("source", ["jpeg", "png", "bmp"])
-@pytest.mark.parametrize("target", ["jpeg", "png", "bmp", "jp2"])
+@pytest.mark.parametrize("target", ["jpeg", "png", "bmp", "jp2", "tiff"])
 def test_resolution_follows_a_resize(source, target, cli):
     photograph("in", source, dpi=(204, 98))
-    assert cli(f"upsample in --scale-factor 2,0.5 -q -o out.{target}").status == 0
+    assert cli(f"upsample in --scale-factor 2,0.5 -o out.{target}").stderr == ""
     assert dpi_of(f"out.{target}") == (102, 196)
     assert cli(f"{COPY} out.{target} -o again.png").status == 0
     assert dpi_of("again.png") == (102, 196)
@@ -119,6 +119,17 @@ def test_metadata_in_jpeg_2000_and_where_it_cannot_go(cli):
     for suffix in ("bmp", "npy"):
         result = cli(f"{COPY} in --keep-metadata -o out.{suffix}")
         assert "cannot hold the input's EXIF and XMP" in result.stderr
+
+
+def test_tiff_keeps_the_date_and_copyright_on_request(cli):
+    photograph("in", exif=dated(), xmp=XMP)
+    assert "only the date" in cli(f"{COPY} in --keep-metadata -o a.tif").stderr
+    assert "note" not in cli(f"{COPY} a.tif --overwrite -o a.tif").stderr
+    with Image.open("a.tif") as image:
+        assert (image.tag_v2[306], image.tag_v2[33432]) == (DATE, "Someone")
+        assert b'dc:rights="Someone"' in image.info["xmp"]
+    assert "--keep-metadata carries the XMP and text" in cli(f"{COPY} a.tif -o b.tif").stderr
+    assert b"Someone" not in Path("b.tif").read_bytes()
 
 
 def test_text_stays_text(cli):

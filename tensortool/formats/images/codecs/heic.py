@@ -5,6 +5,7 @@ import pi_heif
 
 from tensortool.core.resources import Note
 from tensortool.core.spec import PREMULTIPLIED, Array, Metadata
+from tensortool.core.threads import thread_count
 from tensortool.formats.images import tags
 from tensortool.formats.images.picture import (
     UINT8,
@@ -20,6 +21,7 @@ from tensortool.formats.options import ReadOptions
 
 def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
     data = stream.read_rest(options.max_memory)
+    pi_heif.options.DECODE_THREADS = thread_count(options.threads)  # the same for a whole job
     file = pi_heif.open_heif(data, convert_hdr_to_8bit=False, hdr_to_16bit=False)
     chosen_frames(len(file), options.frame)
     image = file[file.primary_index if options.frame is None else options.frame]

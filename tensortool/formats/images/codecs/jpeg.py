@@ -107,7 +107,7 @@ def _decode(data: bytes, channels: int, options: ReadOptions, note: Note) -> Arr
 
     try:
         return decode_strictly(data)
-    except ValueError:
+    except ValueError as error:
         from tensortool.formats.images.codecs.jpeg_salvage import salvage
 
-        return salvage(data, decode_strictly, options, note)
+        return salvage(data, str(error), decode_strictly, options, note)

@@ -27,7 +27,11 @@ _SLACK = 8  # bytes that some cameras leave after the last block
 
 
 def salvage(
-    data: bytes, decode_strictly: Callable[[bytes], Array], options: ReadOptions, note: Note
+    data: bytes,
+    complaint: str,
+    decode_strictly: Callable[[bytes], Array],
+    options: ReadOptions,
+    note: Note,
 ) -> Array:
     segments = list(jpeg.split(data))
     has_end = segments[-1].marker == jpeg.END[1]
@@ -43,8 +47,9 @@ def salvage(
         if damage := _damage(str(error), segments, frame, pixels):
             tolerate(damage if has_end else "it is truncated", "JPEG", options, note)
             return pixels
-        if "extraneous" in str(error):
-            note("a JPEG file has stray bytes after its pixels, so it may be damaged")
+        complaint += str(error)
+    if "extraneous" in complaint:
+        note("a JPEG file has stray bytes between its parts, so it may be damaged")
     if not has_end:
         note("a JPEG file lacks its end marker, but all its pixels are there")
     return pixels
