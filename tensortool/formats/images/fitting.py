@@ -13,7 +13,6 @@ from tensortool.formats.images import palette
 from tensortool.formats.images.arranging import Arrangement, named_plane
 from tensortool.formats.images.picture import UINT8, UINT16, Abilities
 from tensortool.formats.losses import fit_tags
-from tensortool.formats.meaning import note_losses
 from tensortool.formats.options import WriteOptions
 
 # From pixels whose last axis holds all their channels to new ones.
@@ -57,7 +56,6 @@ class Fitting:
         options.note_idle_settings(self._name, abilities.settings, note)
         abilities.check(self.spec)
         self.spec = fit_tags(self.spec, self._name, abilities.tags, note)
-        note_losses(spec, self._name, abilities.meaning, note)
 
     def _change(self, change: Change, channels: int | None = None, **fields: Any) -> None:
         """Add a change, with what it does to the number of channels and to the rest of the spec."""

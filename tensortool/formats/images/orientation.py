@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensortool.core.coordinates import Coordinates
+from tensortool.core.coordinates import INCH, Coordinates
 from tensortool.core.pipeline import Step
 from tensortool.core.resources import Note
 from tensortool.core.spec import Array, ArraySpec
@@ -50,12 +50,10 @@ class _Pack(Pointwise):
         assert spec.names is not None
         before, after = spec.names[: self.row_axis], spec.names[self.row_axis + 2 :]
         spec = spec._replace(names=(*before, "H", "W", *after))
-        if spec.coordinates is None or not spec.coordinates.is_resolution:
+        down, across = spec.rulers[self.row_axis : self.row_axis + 2]
+        if not (down and across and down.unit == across.unit == INCH):
             return spec
         # Dots per inch have no direction or origin to be turned.
-        down, across = spec.coordinates.rulers[self.row_axis : self.row_axis + 2]
-        assert down is not None
-        assert across is not None
         dots = 1 / abs(across.spacing), 1 / abs(down.spacing)
         return spec._replace(coordinates=Coordinates.of_resolution(spec.names or (), *dots))
 
