@@ -86,7 +86,7 @@ def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) ->
             pixels,
             quality,
             speed=_SPEED,
-            max_threads=thread_count(options.threads),
+            numthreads=thread_count(options.threads),
             bitspersample=spec.bits,
             primaries=primaries,
             transfer=transfer,
