@@ -13,6 +13,10 @@ Integers = np.ndarray[Any, np.dtype[np.int64]]
 Floats = np.ndarray[Any, np.dtype[np.floating[Any]]]
 
 
+# Up to this size, a whole table takes less time than building a few parts of it.
+SHORT_TABLE_BYTES = 256 << 10
+
+
 class Taps(NamedTuple):
     """The samples that a run of outputs reads along one axis.
 
@@ -76,6 +80,10 @@ class Sampler(ABC):
         return 32 * self.reach
 
     @property
+    def is_short(self) -> bool:
+        return self.out_length * self.row_bytes <= SHORT_TABLE_BYTES
+
+    @property
     def ramp(self) -> Ramp | None:
         """The rule that gives the same taps as `taps`, if there is one."""
         return None
@@ -130,7 +138,7 @@ class Cropped(Sampler):
         )
 
     def taps(self, start: int, stop: int) -> Taps:
-        taps = self.whole.taps(start + self.out_start, stop + self.out_start)
+        taps = _rows(self.whole, start + self.out_start, stop + self.out_start)
         return taps._replace(first=taps.first - self.in_start)
 
     def span(self, start: int, stop: int) -> tuple[int, int]:
@@ -141,9 +149,27 @@ class Cropped(Sampler):
 @functools.lru_cache(maxsize=4096)
 def _span(sampler: Sampler, start: int, stop: int) -> tuple[int, int]:
     """Cached, because every plane of a batch is cut into the same bands."""
-    ends = sampler.taps(start, start + 1).first[0], sampler.taps(stop - 1, stop).last[0]
+    if sampler.is_short:
+        taps = _whole_table(sampler)
+        ends = taps.first[start], taps.last[stop - 1]
+    else:
+        ends = sampler.taps(start, start + 1).first[0], sampler.taps(stop - 1, stop).last[0]
     first, last = (min(max(int(end), 0), sampler.in_length - 1) for end in ends)
     return first, last + 1
+
+
+def _rows(sampler: Sampler, start: int, stop: int) -> Taps:
+    if not sampler.is_short:
+        return sampler.taps(start, stop)
+    first, count, weight, step, shift = _whole_table(sampler)
+    rows = slice(start, stop)
+    weight = None if weight is None else weight[rows].copy("K")
+    return Taps(first[rows], count[rows], weight, step, shift)
+
+
+@functools.lru_cache(maxsize=16)
+def _whole_table(sampler: Sampler) -> Taps:
+    return sampler.taps(0, sampler.out_length)
 
 
 def picks(index: Integers) -> Taps:

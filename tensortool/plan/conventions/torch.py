@@ -294,7 +294,7 @@ class FixedPoint(Sampler):
         return self.exact.placement
 
     def span(self, start: int, stop: int) -> tuple[int, int]:
-        return self.exact.span(start, stop)
+        return super().span(start, stop) if self.is_short else self.exact.span(start, stop)
 
     def taps(self, start: int, stop: int) -> Taps:
         taps, largest = _merged(self.exact, start, stop)
