@@ -4,6 +4,7 @@ Run `python -m tests.benchmarks.prepare`, with `--short` for a tenth of the file
 """
 
 import argparse
+import functools
 import subprocess
 import sys
 import tempfile
@@ -91,16 +92,19 @@ def one_picture(convention):
     script["torch"].set_num_threads(1)
     random = np.random.default_rng(0)
     options = {"short_side": 256, "crop": 224, "mean": MEAN, "std": STD, "threads": 1}
+    arrays = [random.integers(0, 256, (375 + n, 500 - n, 3), np.uint8) for n in range(-40, 41)]
+    ours = median_ms(functools.partial(tt.prepare, convention=convention, **options), arrays)
+    theirs = median_ms(script["transform"], map(Image.fromarray, arrays))
+    show(f"one decoded picture, {convention}", ours, theirs, "ms", target=2)
+
+
+def median_ms(function, pictures):
     times = []
-    for step in range(-40, 41):
-        array = random.integers(0, 256, (375 + step, 500 - step, 3), np.uint8)
-        image = Image.fromarray(array)
-        marks = [time.thread_time()]
-        tt.prepare(array, convention=convention, **options)
-        marks.append(time.thread_time())
-        script["transform"](image)
-        times.append(np.diff([*marks, time.thread_time()]) * 1000)
-    show(f"one decoded picture, {convention}", *np.median(times, axis=0), "ms", target=2)
+    for picture in list(pictures):
+        started = time.thread_time()
+        function(picture)
+        times.append(time.thread_time() - started)
+    return 1000 * np.median(times)
 
 
 def show(job, ours, theirs, unit, target):
