@@ -12,7 +12,7 @@ from tensortool.core.pipeline import Backend, Step, result_of
 from tensortool.core.resources import Note, Resources
 from tensortool.core.spec import Array, Arrays, ArraySpec, DType, Specs
 from tensortool.errors import DTypeError, OptionError, ShapeError
-from tensortool.ops.arguments import check_not_empty
+from tensortool.ops.arguments import check_not_empty, entries
 from tensortool.ops.arrays import dtype_of
 from tensortool.ops.axis_options import AxisOptions
 from tensortool.ops.chain import Chain
@@ -38,8 +38,11 @@ class ToLabels(NamedTuple):
 
     def check(self) -> None:
         self.resize.check()
-        if self.argmax is not None and self.resize.labels:
-            raise OptionError("argmax takes scores, which cannot also be labels", hint="give one")
+        if self.argmax is not None and (self.resize.labels or self.resize.premultiply_alpha):
+            raise OptionError(
+                "argmax takes scores, which are neither labels nor colours with alpha",
+                hint="leave out --labels and --premultiply-alpha",
+            )
         if self.argmax is None and not self.keeps_labels:
             raise OptionError(
                 f"--palette-from colours labels, which mode {self.resize.mode} would blend",
@@ -63,11 +66,7 @@ class ToLabels(NamedTuple):
         axis, steps = find_axis(self.argmax, rank, spec.names), resize.steps(spec)
         check_not_empty(spec.shape, [axis])
         (scores,) = result_of(steps, (spec,))
-        if axis in resize.choose_axes(rank, resize.axes, spec.names) and (
-            not isinstance(resize.size, tuple)
-            or scores.shape[axis] != spec.shape[axis]
-            or None not in resize.size
-        ):
+        if scores.shape[axis] != spec.shape[axis] or axis in _resampled_axes(resize, spec):
             raise ShapeError(
                 f"axis {self.argmax} is resized, so it cannot hold the classes of argmax",
                 hint="give the axis of the classes, or choose others to resize with --axes",
@@ -75,6 +74,20 @@ class ToLabels(NamedTuple):
         nodata = nodata_of(scores)
         lowering = () if nodata is None else (LowerHoles(nodata),)
         return (Chain((*steps, *lowering, Argmax(axis, spec.shape[axis], nodata is not None))),)
+
+
+def _resampled_axes(resize: Resize, spec: ArraySpec) -> list[int]:
+    """Leave out the axes that are only listed: as none, with a factor of 1, or by a convention."""
+    if resize.own_axes is not None:
+        return []
+    axes = resize.choose_axes(len(spec.shape), resize.axes, spec.names)
+    sizes, factors = (entries(given, len(axes)) for given in (resize.size, resize.scale_factor))
+    is_listed = isinstance(resize.size, tuple)
+    return [
+        axis
+        for axis, size, factor in zip(axes, sizes, factors, strict=True)
+        if factor != 1 and not (is_listed and size is None)
+    ]
 
 
 @dataclass(frozen=True)
@@ -93,8 +106,9 @@ class Argmax(Step):
     def result(self, specs: Specs) -> Specs:
         (labels,) = Slice.of([(self.axis, 0)], specs[0]).result(specs[:1])
         nodata = np.iinfo(self.dtype).max if self.has_holes else None
-        meaning = {"palette": None, "bits": None, "channels": None, "color": None}
-        return (labels._replace(dtype=self.dtype, nodata=nodata, icc_profile=None, **meaning),)
+        # What the scores meant does not hold for labels, but where they lie does.
+        bare = ArraySpec(labels.shape, self.dtype, labels.names, nodata=nodata)
+        return (bare._replace(coordinates=labels.coordinates, storage=labels.storage),)
 
     def run(
         self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None

@@ -83,8 +83,9 @@ def neighbours(nodata: float, dtype: DType) -> Array:
     hole = dtype.type(nodata)
     if dtype.kind == "f":
         ends = np.array([np.finfo(dtype).min, np.finfo(dtype).max], dtype)
-        both = np.nextafter(hole, ends)
+        both: Array = np.nextafter(hole, ends)
     else:
         low, high = integer_range(dtype)
         both = np.array([max(hole.item() - 1, low), min(hole.item() + 1, high)], dtype)
-    return np.where(both == hole, both[::-1], both)
+    both[both == hole] = both[::-1][both == hole]
+    return both

@@ -7,7 +7,7 @@ import numpy as np
 from tensortool.core.boxes import Box, Shape
 from tensortool.core.pipeline import Backend, Step
 from tensortool.core.resources import Resources
-from tensortool.core.spec import Arrays, Specs
+from tensortool.core.spec import Array, Arrays, Specs
 from tensortool.plan.passes import Plan
 
 
@@ -49,6 +49,6 @@ class Vote(Step):
         return 2 * self.filter.working_bytes(block)
 
 
-def _is_plain_room(room: object, source: object) -> bool:
+def _is_plain_room(room: Array, source: Array) -> bool:
     is_contiguous = isinstance(room, np.ndarray) and room.flags.c_contiguous
-    return is_contiguous and not np.may_share_memory(room, source)  # type: ignore[arg-type]
+    return is_contiguous and not np.may_share_memory(room, source)

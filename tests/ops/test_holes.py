@@ -11,6 +11,7 @@ from tensortool.errors import DTypeError, OptionError, OptionTypeError
 from tensortool.ops import chain
 from tensortool.ops.quotient import LEAST_WEIGHT
 from tests.support.holes import patches, with_holes
+from tests.test_docs import ROOT, code
 
 FILTERS = [
     {"mode": "area"},
@@ -160,6 +161,13 @@ def test_a_masked_array_may_use_every_value_and_have_names():
     x = np.ma.MaskedArray(np.arange(257).astype("u1"), np.arange(257) == 256)
     result = tt.interpolate(tt.Named(x, "L"), 514, mode="average").array
     assert result.tolist() == x.repeat(2).tolist()
+
+
+def test_the_manuals_examples():
+    names = {}
+    for example in code((ROOT / "docs/holes-and-labels.md").read_text(), "python"):
+        exec(example, names)
+    assert "labels" in names
 
 
 def test_refusals():

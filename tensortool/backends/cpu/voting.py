@@ -48,12 +48,20 @@ def vote(plan: "Vote", source: Array, labels: Array, threads: int | None) -> Non
         tables = [_joined(axes[group]) for group in groups]
         lines = len(tables[0][0]) * len(tables[1][0])
         scratch = [_zeros(words) for words in (2 * lines, 2 * slot_count, distinct + 1)]
+        voters = [Voters(address_of(at), address_of(weights), *at.shape) for at, weights in tables]
         poll = Poll(
-            address_of(source),
-            address_of(labels[box]),
-            *(Voters(address_of(at), address_of(weights), *at.shape) for at, weights in tables),
-            *map(address_of, scratch),
-            *(slot_count - 1, _as_int64(sign), plan.nodata is not None, _as_int64(nodata)),
+            source=address_of(source),
+            labels=address_of(labels[box]),
+            planes=voters[0],
+            rows=voters[1],
+            columns=voters[2],
+            lines=address_of(scratch[0]),
+            slots=address_of(scratch[1]),
+            used=address_of(scratch[2]),
+            last_slot=slot_count - 1,
+            sign=_as_int64(sign),
+            has_nodata=plan.nodata is not None,
+            nodata=_as_int64(nodata),
         )
         record = array.array("q", flatten(poll))
         kernel(record.buffer_info()[0], _is_in_pairs(tables[-1][0], size))

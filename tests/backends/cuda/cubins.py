@@ -19,12 +19,13 @@ from numba import cuda
 
 from tensortool.backends.cuda import driver
 from tensortool.backends.cuda.grid import spread
-from tensortool.backends.cuda.kernels import unpool
+from tensortool.backends.cuda.kernels import holes, unpool
 from tensortool.backends.cuda.kernels.blend import blend
 from tensortool.backends.cuda.kernels.fixed import fixed
 from tensortool.backends.cuda.kernels.maximum import maximum
 from tensortool.backends.cuda.kernels.pick import pick
 from tensortool.backends.cuda.kernels.sums import WIDTHS, Form
+from tensortool.backends.cuda.kernels.vote import vote
 from tensortool.plan.resize import float_for
 
 ARCHITECTURES = (75, 80, 90)
@@ -58,11 +59,25 @@ def variants():
     yield maximum, 0, F4, False, False
     for dtype, merges in itertools.product([np.dtype(bool), *NUMBERS], (False, True)):
         yield maximum, 2, dtype, merges, True
+    yield from hole_variants()
+
+
+def hole_variants():
+    for depth, dtype in zip(itertools.cycle((1, 2, 3)), [np.dtype(bool), *NUMBERS[:8]]):
+        yield vote, depth, dtype, None if depth == 2 else 1
+    for dtype, count in zip(NUMBERS, itertools.cycle((2, 3, 5))):
+        nodata, work = np.nan if dtype == F4 else 5, float_for(dtype)
+        yield holes.weigh, dtype, nodata
+        yield holes.divide, (work, work, U1, work, work)[:count], dtype, nodata, (4, 6), 0.4
+        yield holes.move, dtype, nodata, 0, 5, -1
+        yield holes.argmax, dtype, U1, None if count == 2 else 0
 
 
 def wide_variants():
     """Yield the largest form of each kernel, to compile for arrays that need 64-bit offsets."""
     yield pick, 3, U4
+    yield vote, 3, U4, 0
+    yield holes.argmax, F4, U2, None
     yield unpool.unpool, unpool.claim, U4
     yield maximum, 3, F8, True, True
     for slides in (False, True):
@@ -79,7 +94,7 @@ def to_ptx(kernel, index, architecture):
         return cuda.compile_ptx(spread(kernel.work), driver.signature(kernel, index), cc=cc)[0]
 
 
-def faults_in_ptx(ptx, kernel):
+def faults_in_ptx(ptx, kernel, family):
     if ".entry" not in ptx:
         yield "no entry point"
     if ".f64" in ptx and F8 not in kernel.inputs + kernel.outputs:
@@ -89,7 +104,8 @@ def faults_in_ptx(ptx, kernel):
     if re.search(r"\bcall\b", ptx):
         yield "a call that was not inlined"
     # It would be fused or not as the compiler sees fit, and forms would differ in their bits.
-    if re.search(r"\b(mul|add)\.f(32|64)\b", ptx):
+    # A vote's sums are only compared, with room for rounding.
+    if re.search(r"\b(mul|add)\.f(32|64)\b", ptx) and family is not vote:
         yield "float arithmetic outside a fused multiply-add"
 
 
@@ -111,7 +127,7 @@ def main():
             kernel, faults = family(*arguments), []
             for architecture in ARCHITECTURES:
                 ptx = to_ptx(kernel, index, architecture)
-                faults += faults_in_ptx(ptx, kernel)
+                faults += faults_in_ptx(ptx, kernel, family)
                 faults += faults_in_cubin(ptx, architecture, ptxas, Path(folder))
             if faults:
                 failures += 1

@@ -59,7 +59,7 @@ def _add_vote(poll: Poll, label: int, weight: float, used: int) -> int:
     slot = (label * _SPREAD >> 32) & poll.last_slot
     while load_real(poll.slots, 2 * slot + 1) > 0 and load_integer(poll.slots, 2 * slot) != label:
         slot = (slot + 1) & poll.last_slot
-    total = load_real(poll.slots, 2 * slot + 1)
+    total: float = load_real(poll.slots, 2 * slot + 1)
     store_number(poll.slots, 2 * slot, label)
     store_number(poll.slots, 2 * slot + 1, total + weight)
     store_number(poll.used, used, slot)
@@ -92,7 +92,8 @@ def vote(element_size: int) -> Callable[[int, int], int]:
 
     @inline
     def share_of_any(poll: Poll, lines: int, column: int, centres: Vector) -> Vector:
-        columns, share = poll.columns, splat_real(reals, 0.0)
+        columns = poll.columns
+        share: Vector = splat_real(reals, 0.0)
         for tap in range(columns.taps):
             at, down = tap * columns.length + column, splat_real(reals, 0.0)
             for line in range(lines):
@@ -112,8 +113,9 @@ def vote(element_size: int) -> Callable[[int, int], int]:
             weight = load_one(reals, poll.lines, 2 * line + 1)
             left = add_where(left, weight, equal(firsts, centres))
             right = add_where(right, weight, equal(seconds, centres))
-        share = multiply(left, load(reals, columns.weights, column))
-        return multiply_add(right, load(reals, columns.weights, columns.length + column), share)
+        share: Vector = multiply(left, load(reals, columns.weights, column))
+        share = multiply_add(right, load(reals, columns.weights, columns.length + column), share)
+        return share
 
     @inline
     def contested(poll: Poll, lines: int, column: int, row_start: int, in_pairs: int) -> int:
@@ -127,7 +129,8 @@ def vote(element_size: int) -> Callable[[int, int], int]:
         if poll.has_nodata:
             is_hole = equal(centres, splat(labels, poll.nodata))
             enough = select(is_hole, splat_real(reals, 1 - TIE), enough)
-        return lanes_below(share, enough)
+        short: int = lanes_below(share, enough)
+        return short
 
     @inline
     def count(poll: Poll, lines: int, column: int, row_start: int) -> None:
