@@ -36,8 +36,12 @@ def _as_input(
         steps += upright(spec, picture.orientation)
     if spec.palette is not None and not _keeps_palette(options, note):
         steps += (ExpandPalette.of(spec.palette, len(spec.shape)),)
-    shrink = picture.draft if isinstance(picture, Picture) else None
-    draft = shrink and (lambda divisor: _as_input(shrink(divisor), format, options, note))
+    if isinstance(picture, BandedPicture) or (shrink := picture.draft) is None:
+        return Input(source, steps, format.name)
+
+    def draft(divisor: int) -> Input:
+        return _as_input(shrink(divisor), format, options, note)
+
     return Input(source, steps, format.name, draft=draft)
 
 
