@@ -37,7 +37,8 @@ def identify(cli):
         errors = [(m["non_finite_mismatches"], m["max_error"]) for m in found["matches"]]
         assert errors == sorted(errors)
         best = found["matches"][0]
-        assert cli("upsample", "in.npy", *shlex.split(best["options"]), "-o", "re.npy").status == 0
+        words = shlex.split(best["options"])
+        assert cli(best["command"], "in.npy", *words, "-o", "re.npy").status == 0
         error = np.nanmax(np.abs(np.load("re.npy").astype(float) - target))
         assert error == best["max_error"]
         return [match["options"] for match in found["matches"][: found["indistinguishable"]]]
@@ -134,6 +135,29 @@ def test_axes_and_types(cli, identify, shape, made_with, given):
     cli("upsample", "source.npy", "--mode", "cubic", *made_with.split(), "-o", "made.npy")
     assert identify(image(shape=shape), np.load("made.npy"), *given.split())
     assert np.array_equal(np.load("re.npy"), np.load("made.npy"))
+
+
+@pytest.mark.parametrize(
+    ("given", "part"),
+    [
+        ("--layout THWC --slice T=1,W=-40:", np.s_[1, :, -40:]),
+        ("--slice 0=0,1=::-1,3=2", np.s_[0, ::-1, :, 2]),
+    ],
+)
+def test_layout_and_slice_are_for_the_input(identify, given, part):
+    source = image(shape=(2, *SHAPE, 3))
+    target = pillow_resize(np.ascontiguousarray(source[part]), SIZE, "lanczos")
+    assert identify(source, target, *given.split())[0].endswith(given)
+
+
+def test_a_slice_of_a_palette_images_colours(cli):
+    picture = Image.fromarray(image()).quantize(64)
+    picture.save("in.png")
+    target = pillow_resize(np.asarray(picture.convert("RGB"))[..., 1], SIZE, "lanczos")
+    np.save("out.npy", target)
+    line = cli("identify in.png out.npy --slice C=1").stdout.decode().splitlines()[-1]
+    cli(*shlex.split(line)[1:])
+    assert np.array_equal(np.load("reproduced.npy"), target)
 
 
 def test_bytes_converted_to_floats_afterwards(identify):

@@ -134,7 +134,7 @@ def _verdict(found: "Findings") -> str:
         depth = "1 sample" if found.border == 1 else f"{found.border} samples"
         return f"Only the border differs, {depth} deep. This reproduces the rest of OUTPUT:"
     if found.is_very_close:
-        return "This does not reproduce OUTPUT, but is very close, and far closer than other modes:"
+        return "Nothing fits, but this is very close, and far closer than the other modes:"
     if not found.ties:
         return f"Nothing fits. {NOTHING_FITS}\nThe closest is:"
     how = "to within rounding" if found.error.largest else "exactly"

@@ -29,6 +29,7 @@ def resized_part(
     words = _axis_words(choice) + _reading_words(reading)
     if spec.nodata is not None:
         note("no-data is taken for an ordinary value, as the libraries take it")
+    if spec.nodata is not None or reading.nodata is not None:
         words += ["--nodata", "none"]
     return input, words
 
@@ -45,7 +46,8 @@ def _reading_words(reading: ReadOptions) -> list[str]:
     for name in ("key", "frame", "palette"):
         if (value := getattr(reading, name)) is not None:
             words += [f"--{name}", str(value)]
-    return words + ["--ignore-orientation"] * reading.ignore_orientation
+    words += ["--ignore-orientation"] * reading.ignore_orientation
+    return words + ["--lenient"] * reading.lenient
 
 
 def _spelt(index: Index) -> str:

@@ -113,8 +113,10 @@ class Trial:
                 inside[axis] = slice(width, -width)
             return not misses[tuple(inside)].any()
 
+        # Another rule for the edges shows in the outermost samples; stray errors need not.
+        at_edge = any(misses.take([0, -1], axis).any() for axis in self.axes)
         narrowest = bisect.bisect_left(widths, True, key=fits_within)
-        return widths[narrowest] if narrowest < len(widths) else None
+        return widths[narrowest] if at_edge and narrowest < len(widths) else None
 
     def _error_in(self, candidate: Candidate, probes: int) -> Error:
         plan = self._plan(candidate)

@@ -4,9 +4,14 @@ import pickle
 import subprocess
 import sys
 
+import cv2
 import dask.array
 import numpy as np
+import PIL.Image
 import pytest
+import scipy.ndimage
+import skimage.transform
+import torch
 from click.testing import CliRunner
 
 import tensortool as tt
@@ -125,6 +130,26 @@ def test_a_ramp_shows_where_a_sampler_says_that_its_outputs_lie(name, factors):
         # Picks that start from the first sample count as half-pixel, and so lag behind.
         tolerance = placement.step / 2 + 0.5 if candidate.how.mode == "nearest" else 0.05
         assert max(abs(half.mean()) for half in np.array_split(errors, 2)) < tolerance, candidate
+
+
+@pytest.mark.parametrize("name", ["torch", "torch-float", "pillow", "opencv", "scipy", "skimage"])
+def test_the_call_that_a_convention_names_gives_its_result(name):
+    picture, size = noise(np.random.default_rng(1), (21, 30, 3), np.uint8), (13, 41)
+    libraries = {"torch": torch, "PIL": PIL, "cv2": cv2, "scipy": scipy, "skimage": skimage}
+    for candidate in usual(size, picture.dtype):
+        if candidate.convention.name != name:
+            continue
+        is_float = name == "skimage" or (name, candidate.how.mode) == ("torch", "area")
+        x = array = picture.astype(np.float32) if is_float else picture
+        plan = candidate.resize(size).plan(array.shape, array.dtype, (0, 1))
+        if name == "pillow":
+            x = PIL.Image.fromarray(array)
+        elif name.startswith("torch"):
+            x = torch.from_numpy(array).permute(2, 0, 1)[None].contiguous()
+        result = eval(candidate.call(size), {"x": x, "np": np, **libraries})
+        result = result[0].permute(1, 2, 0) if name.startswith("torch") else result
+        (ours,) = backend("cpu").apply(plan, array, 1)
+        assert np.abs(np.asarray(result).astype(float) - ours).max() <= 1, candidate
 
 
 def test_names():

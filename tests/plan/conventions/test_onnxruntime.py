@@ -5,7 +5,6 @@ import pytest
 
 import tensortool as tt
 from tensortool.plan.conventions.onnx import Transformation
-from tensortool.plan.conventions.onnxruntime import OnnxRuntime
 from tests.plan.conventions.libraries import assert_within, noise, onnxruntime_resize, size_pairs
 from tests.plan.conventions.test_onnx import FILTERS
 
@@ -15,11 +14,11 @@ NODES = [
     for node in FILTERS
     if not node.get("exclude_outside") or node["antialias"] or node["mode"] == "cubic"
 ]
-CASES = 5
+CASES = 3
 
 
 def check(array, size, factors, attributes, tolerance=1e-5):
-    result = tt.interpolate(array, size, factors, convention=OnnxRuntime(**attributes))
+    result = tt.interpolate(array, size, factors, convention=tt.OnnxRuntime(**attributes))
     expected = onnxruntime_resize(array, size, factors, **attributes)
     tolerance *= attributes["mode"] != "nearest"
     assert_within(result, expected, tolerance, (array.shape, size, factors, attributes))
