@@ -86,7 +86,9 @@ def run(
 
 
 def _is_lazy(x: Any) -> bool:
-    return type(x) is not np.ndarray and type(x).__module__.startswith("dask.array")
+    if type(x) is np.ndarray:
+        return False
+    return any(kind.__module__.startswith("dask.array") for kind in type(x).__mro__)
 
 
 def _check_out(steps: tuple[Step, ...], array: Any, out: Any) -> None:

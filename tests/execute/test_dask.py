@@ -1,5 +1,6 @@
 """Dask arrays, however they are chunked, give the bits that NumPy arrays give."""
 
+import os
 import subprocess
 import sys
 
@@ -169,3 +170,31 @@ def test_unknown_chunk_sizes_are_refused():
 def test_dask_is_imported_only_for_dask_arrays():
     script = "import sys, tensortool as tt; tt.unflatten([1], 0, [1]); print('dask' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script]) == b"False\n"
+
+
+def test_a_subclass_stays_lazy():
+    class Volume(da.Array):
+        pass
+
+    def refuse(chunk):
+        raise AssertionError("computed")
+
+    x = da.ones((8, 8), chunks=4).map_blocks(refuse, meta=np.empty((0, 0)))
+    assert tt.interpolate(Volume(x.dask, x.name, x.chunks, x.dtype), 5).shape == (5, 5)
+
+
+def test_query_planning_gives_the_same():
+    """Dask reads the setting as it is imported."""
+    script = """
+import dask.array as da, numpy as np, tensortool as tt
+assert da.array_expr_enabled()
+x = np.random.default_rng(0).random((40, 50))
+lazy = da.from_array(x, chunks=9) + 0
+pooled = tt.adaptive_max_pool(tt.interpolate(tt.interpolate(lazy, 45), 45), 2, True)
+values, indices = tt.adaptive_max_pool(tt.interpolate(x, 45), 2, True)
+assert (pooled[1].compute() == indices).all()
+sparse = tt.max_unpool(values, indices, output_size=45)
+assert ((tt.max_unpool(*pooled, output_size=45) + 1).compute() == sparse + 1).all()
+"""
+    env = os.environ | {"DASK_ARRAY__QUERY_PLANNING": "True"}
+    subprocess.run([sys.executable, "-c", script], env=env, check=True)

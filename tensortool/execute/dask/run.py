@@ -9,15 +9,16 @@ from typing import Any
 import dask
 import dask.array
 import numpy as np
+from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import Task, TaskRef
+from dask.task_spec import Alias, Task, TaskRef
 
 from tensortool.backends.devices import backend_for
 from tensortool.core import boxes
 from tensortool.core.boxes import Box, box_shape
 from tensortool.core.pipeline import Reduction, Step
 from tensortool.core.resources import Resources
-from tensortool.core.spec import Arrays, ArraySpec, Specs
+from tensortool.core.spec import Arrays, ArraySpec, DType, Specs
 from tensortool.execute.dask import other_axes
 from tensortool.execute.dask.chunks import Chunks, Piece, chunk_bytes, output_chunks, pieces_read
 
@@ -76,9 +77,10 @@ class _Layer:
         self, step: Step, inputs: LazyArrays, results: Specs, resources: Resources
     ) -> None:
         self._step, self._inputs, self._results, self._resources = step, inputs, results, resources
-        identity = step, resources.device, chunk_bytes(), [array.name for array in inputs]
+        self._input_names = list(map(_key_name, inputs))
+        identity = step, resources.device, chunk_bytes(), self._input_names
         self._name = f"{type(step).__name__.lower()}-{dask.tokenize.tokenize(identity)}"
-        self._tasks: dict[Any, Task] = {}
+        self._tasks: dict[Any, Task | Alias] = {}
 
     def build(
         self, chunks: Chunks, reads: Iterable[other_axes.Read], reduction: Reduction | None
@@ -88,13 +90,24 @@ class _Layer:
                 self._add_gathering(position, box, pieces)
             else:
                 self._add_reducing(position, box, pieces, reduction)
-        graph = HighLevelGraph.from_collections(self._name, self._tasks, self._inputs)
-        array = functools.partial(dask.array.Array, graph, self._name, chunks)
         metas = [np.empty((0,) * len(chunks), spec.dtype) for spec in self._results]
         if len(metas) == 1:
-            return (array(meta=metas[0]),)
-        pairs = array(dtype=object)
+            return (self._as_array(chunks, metas[0].dtype),)
+        pairs = self._as_array(chunks, np.dtype(object))
         return tuple(pairs.map_blocks(operator.getitem, n, meta=m) for n, m in enumerate(metas))
+
+    def _as_array(self, chunks: Chunks, dtype: DType) -> Any:
+        """Rebuild a blank array around the tasks, as `persist` does.
+
+        That works with and without Dask's query planning, whose arrays have no such constructor.
+        """
+        shape = tuple(map(sum, chunks))
+        blank = dask.array.empty(shape, chunks=chunks, dtype=dtype, name=f"result-{self._name}")
+        for key in flatten(blank.__dask_keys__()):
+            self._tasks[key] = Alias(key, (self._name, *key[1:]))
+        graph = HighLevelGraph.from_collections(_key_name(blank), self._tasks, self._inputs)
+        rebuild, arguments = blank.__dask_postpersist__()
+        return rebuild(graph, *arguments)
 
     def _add_gathering(self, position: Key, box: Box, pieces: list[Piece]) -> None:
         needs, fetched = zip(*map(self._fetch, pieces), strict=True)
@@ -109,7 +122,7 @@ class _Layer:
             self._add(
                 (f"partial-{self._name}", *position, *piece.position),
                 functools.partial(_prepare, reduction, self._resources, box, piece),
-                [(array.name, *piece.position) for array in self._inputs],
+                [(name, *piece.position) for name in self._input_names],
             )
             for piece in pieces
         ]
@@ -118,7 +131,7 @@ class _Layer:
 
     def _fetch(self, piece: Piece) -> tuple[list[Key], Piece]:
         """Return the keys of a piece's chunks or of cuttings from them, and its place in those."""
-        first, keys = self._inputs[0], [(array.name, *piece.position) for array in self._inputs]
+        first, keys = self._inputs[0], [(name, *piece.position) for name in self._input_names]
         size = math.prod(map(operator.getitem, first.chunks, piece.position))
         if (size - 2 * boxes.size(piece.in_chunk)) * first.dtype.itemsize < _WORTH_A_TASK_BYTES:
             return keys, piece
@@ -130,6 +143,11 @@ class _Layer:
     def _add(self, key: Key, function: Callable[..., Any], needs: list[Key]) -> Key:
         self._tasks[key] = Task(key, function, *map(TaskRef, needs))
         return key
+
+
+def _key_name(array: Any) -> str:
+    """With query planning this is not `array.name`."""
+    return str(next(flatten(array.__dask_keys__()))[0])
 
 
 def _cut(box: Box, chunk: Any) -> Any:
