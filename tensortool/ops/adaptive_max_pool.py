@@ -125,11 +125,16 @@ class Pool(NamedTuple):
         axes = self.choose_axes(len(spec.shape), self.axes, spec.names)
         work = arguments.holding_both(spec.dtype, self.dtype)
         plan, nodata = self.plan(spec.shape, work, axes), nodata_of(spec)
+        pooling: tuple[Step, ...] = (plan,)
+        if _stretches_rows_that_shrink(plan):
+            from tensortool.ops.repeated_windows import with_repeated_windows
+
+            pooling = with_repeated_windows(plan)
         if nodata is None:
-            return *conversion(spec.dtype, work), plan
+            return *conversion(spec.dtype, work), *pooling
         from tensortool.ops.holes import LowerHoles
 
-        pooling = LowerHoles(nodata), plan, LowerHoles(nodata, undoes=True)
+        pooling = LowerHoles(nodata), *pooling, LowerHoles(nodata, undoes=True)
         return *conversion(spec.dtype, work, nodata), *pooling
 
     def for_file(
@@ -147,3 +152,8 @@ class Pool(NamedTuple):
         plan = plan_pool(shape, arguments.numeric(dtype), sizes, self.return_indices)
         arguments.check_addressable(plan.out_shape)
         return plan
+
+
+def _stretches_rows_that_shrink(plan: Plan) -> bool:
+    growth = [each.sampler.out_length / each.sampler.in_length for each in plan.passes]
+    return len(growth) > 1 and growth[0] > 4 and 0 < min(growth) < 1

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 
 import tensortool as tt
+from tests.support import oracle
 from tests.support.cases import noise
 
 
@@ -124,3 +125,14 @@ def test_an_output_size_alone_inverts_an_adaptive_pool_of_a_named_image():
 def test_bad_unpools(indices, options, words):
     with pytest.raises(tt.TensorToolError, match=words):
         tt.max_unpool([1.0, 2.0], indices, **options)
+
+
+@pytest.mark.parametrize("size", [(1, 100), (3, 29), (8, 64)])
+def test_far_more_windows_than_columns(size):
+    x = np.random.default_rng(0).choice(
+        np.float32([0, -0.0, 1, np.nan]), (2, 9, 7), p=[0.4, 0.4, 0.15, 0.05]
+    )
+    values, indices = tt.adaptive_max_pool(x, size, True)
+    expected_values, expected_indices = oracle.adaptive_max_pool(x, (1, 2), size)
+    assert values.tobytes() == expected_values.tobytes()
+    np.testing.assert_array_equal(indices, expected_indices)

@@ -17,7 +17,7 @@ from tensortool.backends.devices import backend_for
 from tensortool.core import boxes
 from tensortool.core.boxes import Box, box_shape
 from tensortool.core.pipeline import Reduction, Step
-from tensortool.core.resources import Resources
+from tensortool.core.resources import Resources, ignore
 from tensortool.core.spec import Arrays, ArraySpec, DType, Specs
 from tensortool.execute.dask import other_axes
 from tensortool.execute.dask.chunks import Chunks, Piece, chunk_bytes, output_chunks, pieces_read
@@ -102,7 +102,9 @@ class _Layer:
         That works with and without Dask's query planning, whose arrays have no such constructor.
         """
         shape = tuple(map(sum, chunks))
-        blank = dask.array.empty(shape, chunks=chunks, dtype=dtype, name=f"result-{self._name}")
+        # Its function is never called, and only makes its keys differ from any other array's.
+        unique, meta = functools.partial(ignore, self._name), np.empty((0,) * len(shape), dtype)
+        blank = dask.array.empty(shape, chunks=chunks).map_blocks(unique, meta=meta)
         for key in flatten(blank.__dask_keys__()):
             self._tasks[key] = Alias(key, (self._name, *key[1:]))
         graph = HighLevelGraph.from_collections(_key_name(blank), self._tasks, self._inputs)
