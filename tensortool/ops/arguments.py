@@ -83,11 +83,14 @@ def entries(value: PerAxis[T], count: int = 1) -> tuple[T, ...]:
 
 def entry_count(*values: object) -> int | None:
     """Return the number of axes that these per-axis options call for, if any is a tuple."""
-    counts = {len(value) for value in values if isinstance(value, tuple)}
-    if len(counts) > 1:
-        given = " and ".join(str(value) for value in values if isinstance(value, tuple))
-        raise OptionError(f"{given} are for different numbers of axes")
-    return counts.pop() if counts else None
+    count = None
+    for value in values:
+        if isinstance(value, tuple):
+            if count not in (None, len(value)):
+                given = " and ".join(str(each) for each in values if isinstance(each, tuple))
+                raise OptionError(f"{given} are for different numbers of axes")
+            count = len(value)
+    return count
 
 
 def check_at_least(value: PerAxis[int | None], least: int, what: str) -> None:

@@ -2,20 +2,22 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, TypedDict
 
 import numpy as np
 
-from tensortool.backends import devices
+from tensortool.backends import cpu, devices
 from tensortool.core.boxes import Shape
 from tensortool.core.pipeline import Step, result_of
 from tensortool.core.resources import Device, Resources
-from tensortool.core.spec import ArraySpec, DType, DTypeLike, Specs
+from tensortool.core.spec import Arrays, ArraySpec, DType, DTypeLike, Specs
 from tensortool.errors import DTypeError, OptionError, ShapeError
 from tensortool.execute import memory
 from tensortool.ops.arguments import Axes, check_at_least, optional_integer
 from tensortool.ops.operator import Operator
 from tensortool.ops.pointwise import conversion
+from tensortool.plan.passes import Plan
 
 
 class Keywords(TypedDict, total=False):
@@ -63,6 +65,26 @@ def steps_for(
         values = result_of(steps, (spec,))[0]
         steps += conversion(values.dtype, to, values.nodata)
     return steps, result_of(steps, (spec,))
+
+
+def run_tiny(
+    operator: Operator, x: Any, to: DType | None, device: Device, threads: int | None
+) -> Arrays | None:
+    """Run a tiny NumPy array's plan directly: the general route takes longer than the work."""
+    if type(x) is not np.ndarray or x.nbytes > cpu.TINY_BYTES or not x.flags.c_contiguous:
+        return None
+    has_threads = threads is None or (type(threads) is int and threads > 0)
+    bound = has_threads and device in ("auto", "cpu") and _bound(operator, x.shape, x.dtype, to)
+    return bound(x) if bound else None
+
+
+@functools.lru_cache(maxsize=128, typed=True)
+def _bound(
+    operator: Operator, shape: Shape, dtype: DType, to: DType | None
+) -> Callable[[np.ndarray], Arrays] | None:
+    steps, specs = steps_for(operator, shape, dtype, None, to)
+    is_plain = len(steps) == 1 and dtype.isnative and specs[0].names is None
+    return cpu.bind(steps[0]) if is_plain and type(steps[0]) is Plan else None
 
 
 def run(

@@ -1,4 +1,4 @@
-"""The jobs that the kernel benchmark times: 18 typical ones, and any number drawn at random."""
+"""The jobs that the kernel benchmark times: 18 large, 30 everyday, and more drawn at random."""
 
 import math
 from typing import NamedTuple
@@ -14,6 +14,7 @@ class Job(NamedTuple):
     size: tuple
     antialias: bool = False
     channels_last: bool = False
+    convention: str = "torch"
 
     @property
     def axes(self):
@@ -24,11 +25,12 @@ class Job(NamedTuple):
         layout = " HWC" if self.channels_last else ""
         shape, size = (",".join(map(str, lengths)) for lengths in (self.shape, self.size))
         antialias = ", antialias" if self.antialias and self.operation != "lanczos" else ""
-        return f"{self.dtype}{layout} {self.operation}{antialias} {shape} → {size}"
+        convention = "" if self.convention == "torch" else f", {self.convention}"
+        return f"{self.dtype}{layout} {self.operation}{antialias} {shape} → {size}{convention}"
 
 
-def photo(operation, shape, size, antialias=False):
-    return Job(operation, "uint8", shape, size, antialias, channels_last=True)
+def photo(operation, shape, size, antialias=False, convention="torch"):
+    return Job(operation, "uint8", shape, size, antialias, True, convention)
 
 
 TYPICAL = [
@@ -51,6 +53,60 @@ TYPICAL = [
     Job("pool+indices", "float32", (2, 8, 96, 96, 96), (20, 20, 20)),
     Job("unpool", "float32", (8, 64, 128, 128), (256, 256)),
 ]
+
+
+EVERYDAY = [
+    photo("bilinear", (1080, 1920, 3), (360, 640)),
+    photo("bilinear", (1080, 1920, 3), (360, 640), convention="opencv"),
+    photo("bilinear", (480, 640, 3), (224, 224)),
+    photo("bilinear", (720, 1280, 3), (384, 640)),
+    photo("bilinear", (2160, 3840, 3), (1080, 1920)),
+    photo("area", (2160, 3840, 3), (1080, 1920)),
+    photo("area", (1080, 1920, 3), (270, 480)),
+    photo("area", (3000, 4000, 3), (384, 512)),
+    photo("area", (1080, 1920, 3), (384, 640), convention="opencv"),
+    photo("bicubic", (1080, 1920, 3), (224, 224)),
+    photo("nearest", (1024, 2048, 1), (512, 1024)),
+    photo("bilinear", (480, 640, 3), (1080, 1440)),
+    photo("bicubic", (32, 32, 3), (224, 224)),
+    photo("bilinear", (1080, 1920, 1), (540, 960)),
+    Job("area", "uint16", (2048, 2048, 1), (1024, 1024), channels_last=True),
+    Job("bilinear", "uint16", (2048, 2048, 1), (1500, 1500), channels_last=True),
+    Job("bicubic", "int16", (512, 512, 1), (1024, 1024), channels_last=True),
+    Job("bilinear", "float32", (480, 640, 1), (240, 320), channels_last=True),
+    Job("bilinear", "float32", (720, 1280, 3), (384, 640), channels_last=True),
+    Job("bilinear", "float32", (436, 1024, 2), (384, 768), channels_last=True),
+    Job("area", "float32", (1080, 1920, 3), (540, 960), channels_last=True),
+    photo("bilinear", (375, 500, 3), (256, 341), antialias=True),
+    photo("bicubic", (375, 500, 3), (256, 341), True, "pillow"),
+    photo("bicubic", (1200, 1800, 3), (256, 384), True, "pillow"),
+    photo("lanczos", (3000, 4000, 3), (768, 1024), True, "pillow"),
+    Job("bilinear", "uint8", (1, 3, 375, 500), (224, 224), antialias=True),
+    Job("bilinear", "float16", (1, 64, 128, 128), (256, 256)),
+    Job("trilinear", "int16", (1, 1, 130, 512, 512), (325, 358, 358)),
+    Job("linear", "float32", (1, 1, 4410000), (1600000,)),
+    Job("area", "float32", (1, 2, 480000), (1000,)),
+]
+
+
+def like_everyday(seed):
+    """Draw the everyday pictures' ratios and filters at other sizes, channel counts and types."""
+    random, jobs = np.random.default_rng(seed), []
+    for job in filter(lambda job: job.channels_last, EVERYDAY):
+        size = tuple(round(n * random.uniform(0.6, 1.2)) for n in job.size)
+        plane = (new * n // old for n, old, new in zip(job.shape, job.size, size, strict=False))
+        types = ["uint8"] if job.antialias else ["uint8", "uint16", "int16", "float32", "float64"]
+        shape, dtype = (*plane, int(random.integers(1, 5))), str(random.choice(types))
+        jobs.append(job._replace(shape=shape, size=size, dtype=dtype))
+    return jobs
+
+
+def never_seen(random, count, **options):
+    """Draw pictures of 150 to 640 a side, as in a data set, to be given a short side of 256."""
+    return [
+        photo("bilinear", (*plane, 3), tuple(256 * n // min(plane) for n in plane), **options)
+        for plane in random.integers(150, 641, (count, 2)).tolist()
+    ]
 
 
 def drawn(seed):

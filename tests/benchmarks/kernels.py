@@ -1,9 +1,10 @@
 """Time the public functions beside their peers and the memory floor.
 
-python -m tests.benchmarks.kernels [--part NAME]... [--seed N] [--write]
+python -m tests.benchmarks.kernels [--part NAME]... [--seed N] [--rounds N] [--write]
 """
 
 import functools
+import math
 import operator
 import os
 import statistics
@@ -35,7 +36,7 @@ def checked_inputs(job):
             results, oracle.adaptive_max_pool(x, job.axes, job.size), strict=False
         ):
             oracle.assert_identical(ours, theirs)
-    else:
+    elif job.convention == "torch":
         options = {"mode": job.operation, "antialias": job.antialias}
         oracle.assert_resized(
             result, oracle.interpolate(x, job.axes, job.size, **options), x, job.operation
@@ -43,14 +44,14 @@ def checked_inputs(job):
     return inputs
 
 
-def race(jobs):
+def race(jobs, rounds):
     """Return a table of times, and each job's speed-up over its fastest peer."""
     makers = {"tensortool": peers.tensortool, **peers.PEERS, "Floor": peers.floor}
     rows, ratios = [], {}
     for job in jobs:
         inputs = checked_inputs(job)
         times = best_times(
-            {name: run for name, make in makers.items() if (run := make(job, *inputs))}
+            {name: run for name, make in makers.items() if (run := make(job, *inputs))}, rounds
         )
         ratios[job] = (
             min(times[name] for name in peers.PEERS if name in times) / times["tensortool"]
@@ -90,14 +91,28 @@ def small_calls():
         inputs = checked_inputs(job)
         times = best_times({make: make(job, *inputs) for make in (peers.tensortool, peers.pytorch)})
         rows.append([str(job), *(f"{seconds * 1e6:.0f}" for seconds in times.values())])
-
-    unseen = [np.zeros((376 + n, 499 - n, 3), np.uint8) for n in range(50)]
-    medians = (
-        statistics.median(timeit.timeit(make(jobs[-1], image), number=1) for image in unseen)
-        for make in (peers.tensortool, peers.pytorch)
-    )
-    rows.append(["the same, on a shape not seen before", *(f"{s * 1e6:.0f}" for s in medians)])
     return page.table(["Case (µs)", "tensortool", "torch"], rows)
+
+
+def never_seen():
+    """Time first calls on one thread. The slowest hundredth, which may compile, is left out."""
+    random, rows = np.random.default_rng(0), []
+    pixels = random.integers(0, 256, 640 * 640 * 3, np.uint8)
+    for name, options in {
+        "bilinear": {},
+        "antialiased": {"antialias": True},
+        "`pillow` convention": {"antialias": True, "convention": "pillow"},
+    }.items():
+        times = []
+        for job in cases.never_seen(random, 500, **options):
+            x = pixels[: math.prod(job.shape)].reshape(job.shape)
+            ours, theirs = (make(job, x, threads=1) for make in (peers.tensortool, peers.pytorch))
+            times.append([timeit.timeit(run, number=1) for run in (ours, ours, theirs)])
+        first, again, torch = np.sort(times, axis=0)[:-5].mean(axis=0) * 1e6
+        rows.append(
+            [name, *(f"{t:.0f}" for t in (first, again, torch)), f"**{torch / first:.2f}x**"]
+        )
+    return page.table(["Case (µs)", "First call", "Second call", "torch", "Speed-up"], rows)
 
 
 def thread_scaling():
@@ -149,15 +164,28 @@ def extra_bytes(call):
     return peak - sum((result if result.base is None else result.base).nbytes for result in results)
 
 
-TABLES = {"avx2": held_to_avx2, "small": small_calls, "threads": thread_scaling, "growth": growth}
-PARTS = ["typical", "random", *TABLES]
+RACES = {
+    "typical": lambda _seed: cases.TYPICAL,
+    "random": cases.drawn,
+    "everyday": lambda _seed: cases.EVERYDAY,
+    "everyday-random": cases.like_everyday,
+}
+TABLES = {
+    "avx2": held_to_avx2,
+    "small": small_calls,
+    "never-seen": never_seen,
+    "threads": thread_scaling,
+    "growth": growth,
+}
+PARTS = [*RACES, *TABLES]
 
 
 @click.command(help=__doc__)
 @click.option("--part", "parts", type=click.Choice(PARTS), multiple=True, help="[default: all]")
 @click.option("--seed", default=0, help="Which random cases to draw.")
+@click.option("--rounds", default=9, help="The bursts that each contender gets in a race.")
 @click.option("--write", is_flag=True, help="Put the tables and the chart in docs/performance.md.")
-def main(parts, seed, write):
+def main(parts, seed, rounds, write):
     vectors = next(
         (name for name in ("avx512f", "avx2", "neon") if target.current().has(name)), "generic"
     )
@@ -166,7 +194,7 @@ def main(parts, seed, write):
         if part in TABLES:
             text = TABLES[part]()
         else:
-            text, ratios = race(cases.TYPICAL if part == "typical" else cases.drawn(seed))
+            text, ratios = race(RACES[part](seed), rounds)
             if write and part == "typical":
                 page.draw_chart(ratios)
         print(text, end="\n\n", flush=True)

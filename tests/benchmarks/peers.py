@@ -27,8 +27,8 @@ _rust_pool = ResizerThreadPool(CORES)
 
 def inputs(job):
     random = np.random.default_rng(0)
-    if job.dtype == "uint8":
-        return (random.integers(0, 256, job.shape, np.uint8),)
+    if "int" in job.dtype:
+        return (random.integers(0, np.iinfo(job.dtype).max + 1, job.shape, job.dtype),)
     if job.operation == "unpool":
         unpooled = random.random((*job.shape[:2], *job.size), job.dtype)
         return tt.adaptive_max_pool(unpooled, job.shape[2:], return_indices=True)
@@ -41,11 +41,12 @@ def tensortool(job, x, *indices, threads=None):
         return lambda: tt.max_unpool(x, *indices, output_size=job.size, **where)
     if job.operation.startswith("pool"):
         return lambda: tt.adaptive_max_pool(x, job.size, job.operation != "pool", **where)
-    return lambda: tt.interpolate(x, job.size, mode=job.operation, antialias=job.antialias, **where)
+    how = {"mode": job.operation, "antialias": job.antialias, "convention": job.convention}
+    return lambda: tt.interpolate(x, job.size, **how, **where)
 
 
-def pytorch(job, x, *indices):
-    torch.set_num_threads(CORES)
+def pytorch(job, x, *indices, threads=CORES):
+    torch.set_num_threads(threads)
     x = torch.from_numpy(x)
     if job.channels_last:
         x = x[None].movedim(-1, 1)
@@ -55,7 +56,10 @@ def pytorch(job, x, *indices):
     if job.operation.startswith("pool"):
         pool = getattr(F, f"adaptive_max_pool{len(job.size)}d")
         return lambda: pool(x, job.size, return_indices=job.operation != "pool")
-    return lambda: F.interpolate(x, job.size, mode=job.operation, antialias=job.antialias)
+    how = {"mode": job.operation, "antialias": job.antialias}
+    if x.is_floating_point() or (job.dtype == "uint8" and job.operation != "area"):
+        return lambda: F.interpolate(x, job.size, **how)
+    return lambda: F.interpolate(x.float(), job.size, **how).round_().to(x.dtype)
 
 
 def opencv(job, x, *_):
@@ -66,7 +70,8 @@ def opencv(job, x, *_):
         "area": cv2.INTER_AREA,
     }
     too_many_channels = job.channels_last and job.shape[-1] > 128
-    if job.operation not in flags or job.antialias or too_many_channels:
+    is_flat = len(job.size) == 2 and job.dtype != "float16"
+    if job.operation not in flags or job.antialias or too_many_channels or not is_flat:
         return None
     size, flag = job.size[::-1], flags[job.operation]
     if job.channels_last:

@@ -2,12 +2,13 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from tensortool.backends.cpu.buffers import allocate
-from tensortool.backends.cpu.lower.program import Program
+from tensortool.backends.cpu.lower.program import Program, packed_strides
 from tensortool.backends.cpu.lower.tables import is_worth_keeping
 from tensortool.backends.cpu.lower.tiling import MOST_SCRATCH_BYTES, TILES_PER_WORKER
 from tensortool.backends.cpu.recent import Recent
@@ -26,6 +27,8 @@ from tensortool.plan.windows import Means
 MOST_TABLE_BYTES = 4 << 20
 # Arrays that the kernels cannot use as they lie are copied in bands of this size.
 COPIED_BYTES = 4 << 20
+# Up to this size, finding a plan's program takes as long as running it.
+TINY_BYTES = 32 << 10
 # A program is tuned once its runs read and write this much in all, which repays the effort.
 TUNING_BYTES = 8 << 20
 # A tuned program is worth cutting up so finely that a helper gets only this much.
@@ -56,6 +59,21 @@ def apply(plan: Plan, source: np.ndarray, threads: int | None, out: Arrays | Non
     if out[0].size:
         _fill(plan, source, out, threads)
     return out
+
+
+def bind(plan: Plan) -> Callable[[np.ndarray], Arrays] | None:
+    """If the plan is tiny, return an `apply` for contiguous arrays that looks nothing up."""
+    if not (plan.passes and plan.out_bytes and plan.in_bytes + plan.out_bytes <= TINY_BYTES):
+        return None
+    shape, dtypes = plan.out_shape, plan.out_dtypes
+    program = Program(plan, packed_strides(plan.in_shape), packed_strides(shape), 1, False)
+
+    def bound(source: np.ndarray) -> Arrays:
+        out = tuple([np.empty(shape, dtype) for dtype in dtypes])
+        program.run(source, out)
+        return out
+
+    return bound
 
 
 class _Cpu:

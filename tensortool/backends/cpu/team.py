@@ -19,16 +19,17 @@ os.register_at_fork(after_in_child=_idle.clear)
 
 def run(job: tuple[int, ...], workers: int) -> None:
     """Run the `Job` that has these fields before `workers`."""
+    if workers == 1:
+        record = array.array("q", (*job, 1, 0))
+        loader.function(2, "tiles.runner")(record.buffer_info()[0], 0)
+        return
     helpers: list[int] = []
     try:
         while len(helpers) < workers - 1 and (helper := _idle_helper()):
             helpers.append(helper)
         record = array.array("q", (*job, 1 + len(helpers), *helpers))
         record.frombytes(bytes(COUNTER_SPACING * workers))
-        if helpers:
-            loader.function(1, "team.leader")(record.buffer_info()[0])
-        else:
-            loader.function(2, "tiles.runner")(record.buffer_info()[0], 0)
+        loader.function(1, "team.leader")(record.buffer_info()[0])
     finally:
         _idle.extend(helpers)
 

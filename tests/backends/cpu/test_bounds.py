@@ -198,6 +198,15 @@ def test_weights_in_halves_give_the_bits_of_whole_ones(fences, monkeypatch):
         check_beside_sweeps(plan, source, fences, monkeypatch, _has=lambda _: False)
 
 
+def test_tiny_arrays_give_the_same_on_the_direct_route():
+    x = noise((2, 1, 9, 7), "float32")
+    for given in x, x.astype(">f4"), np.asfortranarray(x), x[::-1], x[:0]:
+        for size in (16, 16), (9, 7), (1, 1):
+            direct = tt.interpolate(given, size, mode="bicubic")
+            general = tt.interpolate(given, size, mode="bicubic", out=np.empty_like(direct))
+            oracle.assert_identical(direct, general)
+
+
 def test_an_address_is_that_which_numpy_gives():
     for array in np.zeros((4, 6))[1:, ::-2], np.frombuffer(b"read-only", np.uint8):
         assert buffers.address_of(array) == array.ctypes.data

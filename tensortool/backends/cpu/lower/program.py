@@ -2,7 +2,7 @@
 
 import array
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import chain, pairwise
 
 import numpy as np
@@ -47,7 +47,7 @@ class Program:
         final_index = None if plan.index_origin is None else INDEX_DTYPE
         tiles = [
             Buffer(levels[0], lowered.source_strides, plan.in_dtype, None),
-            *(Buffer(c, _packed(c), plan.work_dtype, _inner_index(plan)) for c in levels[1:-1]),
+            *[_inner_tile(plan, cuts) for cuts in levels[1:-1]],
             Buffer(levels[-1], lowered.target_strides, plan.out_dtype, final_index),
         ]
         self.tile_count = math.prod(len(cut.ranges) for cut in levels[-1])
@@ -131,11 +131,16 @@ def _dimensions(source: Buffer, target: Buffer, roles: list[int]) -> list[Dimens
     return dimensions
 
 
-def _packed(cuts: list[Cuts]) -> Shape:
+def packed_strides(shape: Sequence[int]) -> Shape:
     strides = [1]
-    for cut in cuts[:0:-1]:
-        strides.append(strides[-1] * cut.most)
+    for length in shape[:0:-1]:
+        strides.append(strides[-1] * length)
     return tuple(strides[::-1])
+
+
+def _inner_tile(plan: Plan, cuts: list[Cuts]) -> Buffer:
+    strides = packed_strides([cut.most for cut in cuts])
+    return Buffer(cuts, strides, plan.work_dtype, _inner_index(plan))
 
 
 def _inner_index(plan: Plan) -> DType | None:
