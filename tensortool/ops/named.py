@@ -13,7 +13,7 @@ from tensortool.core.axes import Names, check_names
 from tensortool.core.resources import Device
 from tensortool.core.spec import Array, ArraySpec, DType
 from tensortool.errors import OptionTypeError, ShapeError
-from tensortool.ops.arrays import as_array, dtype_of, run, steps_for
+from tensortool.ops.arrays import as_array, dtype_of, run, run_tiny, steps_for
 from tensortool.ops.operator import Operator
 
 
@@ -109,6 +109,8 @@ def apply(
     nodata: Any = None,
 ) -> list[Any]:
     """Return an operator's results for any kind of array, converted `to` a type if one is given."""
+    if out is None and nodata is None and (results := run_tiny(operator, x, to, device, threads)):
+        return list(results)
     array, spec = unwrap(x)
     given = x.array if isinstance(x, Named) else x
     if (is_masked := _is_masked(given)) or nodata is not None:
