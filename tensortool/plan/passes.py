@@ -13,7 +13,7 @@ from tensortool.core.resources import Resources
 from tensortool.core.spec import INDEX_DTYPE, Array, Arrays, ArraySpec, DType, Specs
 from tensortool.plan.reductions import RunningMaxima, RunningSums
 from tensortool.plan.taps import Sampler
-from tensortool.plan.windows import Means, Windows
+from tensortool.plan.windows import Means, Windows, cut_windows
 
 
 class Arithmetic(Enum):
@@ -173,6 +173,14 @@ class Plan(NamedTuple):
         )
         # Only a single pass can carry an index map on.
         return head, *tail.split(fits if self.index_origin is None else lambda _: False)
+
+    def in_pieces(self, longest: int) -> tuple["Plan", ...]:
+        """Cut a pool's outermost windows: one plan pools the pieces, and the next their maxima."""
+        *inner, outer = self.passes
+        pieces, joins = cut_windows(outer.sampler, longest)
+        first = self._replace(passes=(*inner, outer._replace(sampler=pieces)))
+        maxima = ArraySpec(first.out_shape, first.out_dtype)
+        return first, self.along(outer.axis, joins, maxima, self.out_dtype)
 
     def reduction(self) -> Reduction | None:
         """Maxima can be built up over any axes, but a sum keeps its bits only along one."""

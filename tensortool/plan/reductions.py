@@ -15,7 +15,6 @@ from tensortool.core.boxes import Box, box_shape
 from tensortool.core.pipeline import Backend, Reduction, Step
 from tensortool.core.resources import Resources
 from tensortool.core.spec import Array, Arrays, ArraySpec, DType
-from tensortool.core.threads import for_each
 from tensortool.plan.taps import Sampler, Taps
 from tensortool.plan.windows import ListedWindows, Windows
 
@@ -23,30 +22,15 @@ _ONE_THREAD = Resources(threads=1)
 
 
 def reduce_in_memory(
-    reduction: Reduction,
-    source: Array,
-    out: Arrays,
-    backend: Backend,
-    piece_size: int,
-    workers: int = 1,
+    reduction: Reduction, source: Array, out: Arrays, backend: Backend, piece_size: int
 ) -> None:
     """Fill `out` from an array that is at hand, in pieces of at most `piece_size` elements."""
     box, block = boxes.whole(out[0].shape), boxes.block_of(source.shape, piece_size)
     pieces = [piece for inputs in reduction.inputs(box) for piece in boxes.cover(inputs, block)]
-    prepared: dict[int, Arrays] = {}
-
-    def prepare(number: int) -> None:
-        piece = pieces[number]
-        prepared[number] = reduction.prepare(box, piece, (source[piece],), backend, 1)
-
-    # Threads work ahead. A lone one does not, so that it holds one prepared piece at a time.
-    if workers > 1:
-        for_each(prepare, range(len(pieces)), workers)
     running = reduction.start(box, out)
-    for number, piece in enumerate(pieces):
-        if number not in prepared:
-            prepare(number)
-        reduction.add(box, piece, prepared.pop(number), running, backend)
+    for piece in pieces:
+        prepared = reduction.prepare(box, piece, (source[piece],), backend, 1)
+        reduction.add(box, piece, prepared, running, backend)
     reduction.finish(running, out, backend)
 
 

@@ -54,3 +54,13 @@ class ListedWindows(Sampler):
     def taps(self, start: int, stop: int) -> Taps:
         first = np.array(self.starts[start:stop], np.int64)
         return Taps(first, np.array(self.stops[start:stop], np.int64) - first)
+
+
+def cut_windows(windows: Sampler, longest: int) -> tuple[ListedWindows, ListedWindows]:
+    """Return pieces of at most `longest` samples, and the windows counted in those pieces."""
+    taps, length = windows.taps(0, windows.out_length), windows.in_length
+    bounds = taps.first.tolist(), (taps.last + 1).tolist()
+    edges = sorted({*bounds[0], *bounds[1], *range(0, length, longest)})
+    pieces = ListedWindows(length, len(edges) - 1, tuple(edges[:-1]), tuple(edges[1:]))
+    starts, stops = (tuple(map(edges.index, each)) for each in bounds)
+    return pieces, ListedWindows(pieces.out_length, windows.out_length, starts, stops)

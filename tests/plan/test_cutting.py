@@ -56,7 +56,7 @@ def test_running_maxima(sizes, with_indices, piece_size):
     source = ties()
     plan = plan_pool(SHAPE, source.dtype, sizes, with_indices)
     out = room_for(plan)
-    reduce_in_memory(plan.reduction(), source, out, cpu, piece_size, workers=2)
+    reduce_in_memory(plan.reduction(), source, out, cpu, piece_size)
     assert_is_whole(out, plan, source)
 
 

@@ -20,7 +20,6 @@ from tensortool.core.boxes import Box, Shape, cover, largest_block, whole
 from tensortool.core.spec import Arrays
 from tensortool.core.threads import for_each, workers_for
 from tensortool.plan.passes import Arithmetic, Pass, Plan, run_chain
-from tensortool.plan.reductions import reduce_in_memory
 from tensortool.plan.windows import Means
 
 # Tables larger than this are built piece by piece, on all threads.
@@ -35,8 +34,8 @@ TUNING_BYTES = 8 << 20
 BYTES_PER_HELPER = 128 << 10
 # Cutting a plan pays only if what lies between its parts is this many times less than its input.
 LEAST_SHRINKAGE = 16
-# Reading a piece of a window this large takes a few times as long as merging its maxima.
-LEAST_PIECE_BYTES = 4 << 20
+# An axis of long windows is pooled in at least this many pieces.
+WINDOW_PIECES = 16
 
 
 class _Lowered(NamedTuple):
@@ -181,21 +180,19 @@ def _fill_through_copies(
 
 def _fill_in_parts(plan: Plan, source: np.ndarray, targets: Arrays, workers: int) -> bool:
     """Cut up a plan whose windows are too long for good tiles. Return whether that would pay."""
-    parts, most_between = _single_passes(plan), plan.in_bytes // LEAST_SHRINKAGE
-    splits = len(parts) > 1 and parts[0].out_bytes <= most_between
-    # The pieces of a sum must be added one after another, so only a pool gains from them.
-    shrinks_pool = plan.arithmetic is Arithmetic.MAX and plan.out_bytes <= most_between
-    pieces = min(max(workers, 2), plan.in_bytes // LEAST_PIECE_BYTES) if shrinks_pool else 0
-    # Pieces keep short rows joined as one window, so they are faster if each thread gets one.
-    if pieces >= max(workers if splits else 0, 2) and (reduction := plan.reduction()):
-        reduce_in_memory(reduction, source, targets, _Cpu(), -(-source.size // pieces), workers)
-    elif splits:
+    parts = _parts(plan, workers)
+    if parts:
         run_chain(parts, source, targets, _Cpu(), workers)
-    else:
-        return False
-    return True
+    return bool(parts)
 
 
 @functools.lru_cache
-def _single_passes(plan: Plan) -> tuple[Plan, ...]:
-    return plan.split(fits=lambda part: len(part.passes) == 1)
+def _parts(plan: Plan, workers: int) -> tuple[Plan, ...]:
+    ways = [plan.split(fits=lambda part: len(part.passes) == 1)]
+    outer = plan.passes[-1].sampler
+    longest = -(-outer.in_length // max(WINDOW_PIECES, 2 * TILES_PER_WORKER * workers))
+    # The pieces of a sum must be added one after another, so only a pool gains from them.
+    if plan.arithmetic is Arithmetic.MAX and outer.reach > longest:
+        ways.insert(0, plan.in_pieces(longest))
+    most_between = plan.in_bytes // LEAST_SHRINKAGE
+    return next((way for way in ways if len(way) > 1 and way[0].out_bytes <= most_between), ())

@@ -10,6 +10,7 @@ import pytest
 import tensortool as tt
 from tensortool.backends.cpu import team
 from tensortool.core import threads
+from tests.support import oracle
 from tests.support.cases import noise
 
 IMAGE = noise((3, 400, 500), "float32")
@@ -78,6 +79,16 @@ def test_one_large_plane_or_window_is_shared_among_all_threads(call, monkeypatch
     monkeypatch.setattr(threads, "run_on_threads", recording(threads.run_on_threads))
     call(np.ones((2100, 2100), np.float32))
     assert offered[0] == 4
+
+
+@pytest.mark.parametrize("size", [(1, 1), (3, 2), (7, 1)])
+def test_long_windows_pooled_in_pieces_keep_their_ties_and_nans(size):
+    x = np.random.default_rng(0).integers(0, 3, (1000, 400)).astype("f4")
+    x[[3, 333, 334, 900], [5, 7, 2, 399]] = np.nan
+    for given in x, np.nan_to_num(x):
+        pooled = tt.adaptive_max_pool(given, size, return_indices=True, threads=3)
+        for ours, theirs in zip(pooled, oracle.adaptive_max_pool(given, (0, 1), size), strict=True):
+            oracle.assert_identical(ours, theirs)
 
 
 def test_for_each_visits_every_item_once_even_when_nested():
