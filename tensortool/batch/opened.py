@@ -13,7 +13,7 @@ from tensortool.core.resources import Note
 from tensortool.errors import FileError
 from tensortool.formats.io.output import Output
 from tensortool.formats.reading import open_input
-from tensortool.formats.registry import Format
+from tensortool.formats.registry import Format, format_named, format_of_suffix
 
 
 class OpenFiles(contextlib.ExitStack):
@@ -27,9 +27,16 @@ class OpenFiles(contextlib.ExitStack):
         # Then the output is all that is left, so it keeps the metadata and is synced.
         self._replaces_input = job.may_replace and is_same_file(files.output, files.input)
 
+    @property
+    def _keeps_mask(self) -> bool:
+        """Whether the output is a TIFF of the input's own values."""
+        write = self.job.write
+        format = format_named(write.format) if write.format else format_of_suffix(self.files.output)
+        return bool(format and format.name == "tiff" and not (write.dtype or write.shades))
+
     def inputs(self, path: str) -> Iterator[Input]:
         if path not in self._inputs:
-            options = self.job.read
+            options = self.job.read._replace(applies_mask=self._keeps_mask)
             if self._replaces_input:
                 options = options._replace(keep_metadata=True)
             self._inputs[path] = self.enter_context(open_input(path, options, self._note))

@@ -30,7 +30,7 @@ Table = tuple[Array, Array]
 def vote(plan: "Vote", source: Array, labels: Array, threads: int | None) -> None:
     source = source.astype(labels.dtype, copy=False)
     samplers, size = plan.filter.samplers, labels.itemsize
-    kernel = loader.function(1, "vote.vote", size)
+    kernel = loader.function(2, "vote.vote", size)
     # The kernel has three axes. Each takes a resized one, with the kept axes after it.
     *_, rows, columns = 0, *sorted(samplers)
     groups = slice(0, rows), slice(rows, columns), slice(columns, None)
@@ -48,15 +48,23 @@ def vote(plan: "Vote", source: Array, labels: Array, threads: int | None) -> Non
         tables = [_joined(axes[group]) for group in groups]
         lines = len(tables[0][0]) * len(tables[1][0])
         scratch = [_zeros(words) for words in (2 * lines, 2 * slot_count, distinct + 1)]
+        voters = [Voters(address_of(at), address_of(weights), *at.shape) for at, weights in tables]
         poll = Poll(
-            address_of(source),
-            address_of(labels[box]),
-            *(Voters(address_of(at), address_of(weights), *at.shape) for at, weights in tables),
-            *map(address_of, scratch),
-            *(slot_count - 1, _as_int64(sign), plan.nodata is not None, _as_int64(nodata)),
+            source=address_of(source),
+            labels=address_of(labels[box]),
+            planes=voters[0],
+            rows=voters[1],
+            columns=voters[2],
+            lines=address_of(scratch[0]),
+            slots=address_of(scratch[1]),
+            used=address_of(scratch[2]),
+            last_slot=slot_count - 1,
+            sign=_as_int64(sign),
+            has_nodata=plan.nodata is not None,
+            nodata=_as_int64(nodata),
         )
         record = array.array("q", flatten(poll))
-        kernel(record.buffer_info()[0])
+        kernel(record.buffer_info()[0], _is_in_pairs(tables[-1][0], size))
 
     row = math.prod(labels.shape[columns:])
     most_in_row = ROW_TAPS // samplers[columns].reach
@@ -93,6 +101,11 @@ def _joined(tables: Sequence[Table]) -> Table:
         offsets = (offsets[:, None, :, None] + inner_offsets[:, None]).reshape(shape)
         weights = (weights[:, None, :, None] * inner_weights[:, None]).reshape(shape)
     return np.ascontiguousarray(offsets), np.ascontiguousarray(weights)
+
+
+def _is_in_pairs(offsets: Array, element_size: int) -> bool:
+    """Tell whether a row is halved, which is common enough for loads of its own."""
+    return len(offsets) == 2 and bool((np.diff(offsets.T.ravel()) == element_size).all())
 
 
 def _zeros(words: int) -> Array:

@@ -4,9 +4,10 @@ A label with half of the weight cannot lose, which settles nearly all windows, e
 without a branch. The others are counted in a hash table, at one cost however many labels exist.
 """
 
+from collections.abc import Callable
+
 from tensortool.backends.cpu.compile.compiler import inline
-from tensortool.backends.cpu.kernels.sweep import Kernel
-from tensortool.backends.cpu.primitives.arithmetic import multiply_add, select, splat
+from tensortool.backends.cpu.primitives.arithmetic import multiply, multiply_add, select, splat
 from tensortool.backends.cpu.primitives.core import Vector
 from tensortool.backends.cpu.primitives.memory import (
     load,
@@ -21,6 +22,7 @@ from tensortool.backends.cpu.primitives.tallies import (
     gather,
     lanes_below,
     load_bits,
+    load_pairs,
     load_real,
     lowest_bit,
     splat_real,
@@ -57,7 +59,7 @@ def _add_vote(poll: Poll, label: int, weight: float, used: int) -> int:
     slot = (label * _SPREAD >> 32) & poll.last_slot
     while load_real(poll.slots, 2 * slot + 1) > 0 and load_integer(poll.slots, 2 * slot) != label:
         slot = (slot + 1) & poll.last_slot
-    total = load_real(poll.slots, 2 * slot + 1)
+    total: float = load_real(poll.slots, 2 * slot + 1)
     store_number(poll.slots, 2 * slot, label)
     store_number(poll.slots, 2 * slot + 1, total + weight)
     store_number(poll.used, used, slot)
@@ -80,16 +82,18 @@ def _winner(poll: Poll, used: int, centre: int) -> int:
     return centre if at_centre >= most - TIE else best
 
 
-def vote(element_size: int) -> Kernel:
-    """Labels are compared as bits, so one kernel serves all types of a size."""
+def vote(element_size: int) -> Callable[[int, int], int]:
+    """Labels are compared as bits, so one kernel serves all types of a size.
+
+    Its second argument says whether each output of a row reads the next two elements.
+    """
     labels, one_label = (Vector(f"uint{8 * element_size}", lanes) for lanes in (LANES, 1))
     reals = labels.of("float64")
 
     @inline
-    def contested(poll: Poll, lines: int, column: int, row_start: int) -> int:
-        """Return a bit for each output from `column` on whose centre may lose."""
-        columns, centres = poll.columns, load(labels, row_start, column)
-        share = splat_real(reals, 0.0)
+    def share_of_any(poll: Poll, lines: int, column: int, centres: Vector) -> Vector:
+        columns = poll.columns
+        share: Vector = splat_real(reals, 0.0)
         for tap in range(columns.taps):
             at, down = tap * columns.length + column, splat_real(reals, 0.0)
             for line in range(lines):
@@ -97,11 +101,36 @@ def vote(element_size: int) -> Kernel:
                 weight = load_one(reals, poll.lines, 2 * line + 1)
                 down = add_where(down, weight, equal(found, centres))
             share = multiply_add(down, load(reals, columns.weights, at), share)
+        return share
+
+    @inline
+    def share_of_pairs(poll: Poll, lines: int, column: int, centres: Vector) -> Vector:
+        columns = poll.columns
+        offset, left = load_integer(columns.offsets, column), splat_real(reals, 0.0)
+        right = left
+        for line in range(lines):
+            firsts, seconds = load_pairs(labels, load_integer(poll.lines, 2 * line) + offset)
+            weight = load_one(reals, poll.lines, 2 * line + 1)
+            left = add_where(left, weight, equal(firsts, centres))
+            right = add_where(right, weight, equal(seconds, centres))
+        share: Vector = multiply(left, load(reals, columns.weights, column))
+        share = multiply_add(right, load(reals, columns.weights, columns.length + column), share)
+        return share
+
+    @inline
+    def contested(poll: Poll, lines: int, column: int, row_start: int, in_pairs: int) -> int:
+        """Return a bit for each output from `column` on whose centre may lose."""
+        centres = load(labels, row_start, column)
+        if in_pairs:
+            share = share_of_pairs(poll, lines, column, centres)
+        else:
+            share = share_of_any(poll, lines, column, centres)
         enough = splat_real(reals, (1 - TIE) / 2)
         if poll.has_nodata:
             is_hole = equal(centres, splat(labels, poll.nodata))
             enough = select(is_hole, splat_real(reals, 1 - TIE), enough)
-        return lanes_below(share, enough)
+        short: int = lanes_below(share, enough)
+        return short
 
     @inline
     def count(poll: Poll, lines: int, column: int, row_start: int) -> None:
@@ -117,7 +146,7 @@ def vote(element_size: int) -> Kernel:
         centre = load_bits(one_label, row_start + column * element_size)
         store(row_start, column, splat(one_label, _winner(poll, used, centre)))
 
-    def kernel(address: int) -> int:
+    def kernel(address: int, in_pairs: int) -> int:
         poll = load_record(Poll, address, 0)
         length, row_start = poll.columns.length, poll.labels
         for plane in range(poll.planes.length):
@@ -129,7 +158,8 @@ def vote(element_size: int) -> Kernel:
                     else:
                         # The last vector overlaps the one before it rather than pass the end.
                         column = min(done, length - LANES)
-                        left = contested(poll, lines, column, row_start) & -1 << done - column
+                        left = contested(poll, lines, column, row_start, in_pairs)
+                        left &= -1 << (done - column)
                     while left:
                         count(poll, lines, column + lowest_bit(left), row_start)
                         left &= left - 1

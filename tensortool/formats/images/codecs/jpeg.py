@@ -9,6 +9,7 @@ import simplejpeg  # type: ignore[import-untyped]
 from tensortool.core.resources import Note
 from tensortool.core.spec import CMYK, Array, ArraySpec
 from tensortool.formats.images.codecs import jpeg_segments as jpeg
+from tensortool.formats.images.codecs.jpeg_draft import with_drafts
 from tensortool.formats.images.codecs.jpeg_tags import read_tags, with_tags
 from tensortool.formats.images.picture import (
     UINT8,
@@ -22,6 +23,7 @@ from tensortool.formats.images.picture import (
     read_one_picture,
 )
 from tensortool.formats.io.stream import Stream
+from tensortool.formats.meaning import Meaning
 from tensortool.formats.options import ReadOptions, WriteOptions
 
 
@@ -35,7 +37,8 @@ ABILITIES = {
         channels=(1, 3),
         colors=(CMYK,),
         icc_profile=True,
-        tags=("resolution", "EXIF", "XMP", "text"),
+        tags=("EXIF", "XMP", "text"),
+        meaning=Meaning.RESOLUTION,
         settings=("quality",),
         max_side=65500,
         check=_check_inks,
@@ -62,7 +65,7 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
     if channels == 4 or bits > 8:
         spec = spec._replace(color=CMYK if channels == 4 else None, bits=partial_bits(bits))
     picture = Picture(spec, lambda: _decode(data, channels, options, note))
-    return read_tags(picture, header, data, options, note)
+    return with_drafts(read_tags(picture, header, data, options, note), data)
 
 
 def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) -> Encoded:
@@ -104,7 +107,7 @@ def _decode(data: bytes, channels: int, options: ReadOptions, note: Note) -> Arr
 
     try:
         return decode_strictly(data)
-    except ValueError:
+    except ValueError as error:
         from tensortool.formats.images.codecs.jpeg_salvage import salvage
 
-        return salvage(data, decode_strictly, options, note)
+        return salvage(data, str(error), decode_strictly, options, note)
