@@ -61,6 +61,14 @@ def test_slices_are_resized_only_when_asked_for(tmp_path):
     assert tt.interpolate(x, 7, axes="N2").shape == (2, 7, 2, 16, 20)
 
 
+@pytest.mark.parametrize("shape", [(5, 6), (5, 6, 2), (5, 6, 3), (5, 6, 7), (2, 5, 6, 4)])
+def test_a_picture_named_as_ome_tiff_keeps_its_shape(tmp_path, shape):
+    pixels = np.arange(np.prod(shape), dtype="u1").reshape(shape)
+    tt.save(tmp_path / "a.ome.tif", tt.Named(pixels, {2: "HW", 3: "HWC", 4: "NHWC"}[len(shape)]))
+    np.testing.assert_array_equal(tt.load(tmp_path / "a.ome.tif"), pixels)
+    assert ome_pixels(tmp_path / "a.ome.tif")[1]["SizeX"] == 6
+
+
 def test_a_crop_is_put_back_in_its_place(cli):
     create_ome("a.tif")
     cli("upsample a.tif --slice Z=1:,W=4:8 --scale-factor 1 -o crop.tif")

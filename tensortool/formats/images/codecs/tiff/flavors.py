@@ -69,8 +69,7 @@ def _stack(spec: ArraySpec) -> tuple[Arrangement, str] | None:
     if (plane := named_plane(spec)) is None or spec.names is None or not spec.size:
         return None
     last = len(spec.shape) - 1
-    is_pixel = spec.names[last] == "C" and (not spec.channels or spec.channels[0].role == "red")
-    samples = last if is_pixel and spec.shape[last] in (3, 4) else None
+    samples = last if spec.names[-3:] == ("H", "W", "C") else None
     frames = [axis for axis in range(last + 1) if axis not in (*plane, samples)]
     taken = [_LETTERS.get(spec.names[axis] or "") for axis in frames]
     spare = (letter for letter in "ZTC" if letter not in taken)
@@ -85,8 +84,9 @@ def _imagej_place(frame: tuple[str, int | None]) -> int:
 
 
 def _fits_imagej(spec: ArraySpec, arrangement: Arrangement) -> bool:
-    types = _IMAGEJ_TYPES if arrangement.axes[-1] is None else ("uint8",)
-    return spec.dtype.name in types
+    if arrangement.axes[-1] is None:
+        return spec.dtype.name in _IMAGEJ_TYPES
+    return spec.dtype.name == "uint8" and spec.shape[-1] == 3 and spec.channels is None
 
 
 def _with(
