@@ -42,6 +42,9 @@ class Vote(Step):
         inputs, filter = self.filter.crop(box)
         return inputs, Vote(filter, self.centres.crop(box)[1], self.nodata)
 
+    def transposed(self, order: list[int]) -> "Vote":
+        return Vote(self.filter.transposed(order), self.centres.transposed(order), self.nodata)
+
     def typical_input(self, block: Shape) -> Shape:
         return self.filter.typical_input(block)
 
