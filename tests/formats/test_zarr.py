@@ -113,7 +113,7 @@ def test_a_key_picks_an_array_of_a_group(version):
     ("settings", "names"),
     [
         ({"dimension_names": ["y", None]}, ("y", None)),
-        ({"zarr_format": 2, "attributes": {"_ARRAY_DIMENSIONS": ["y", "x"]}}, ("y", "x")),
+        ({"zarr_format": 2, "attributes": {"_ARRAY_DIMENSIONS": ["y", "x"]}}, ("H", "W")),
         ({"dimension_names": ["x", "x"]}, None),
         ({"dimension_names": ["a b", "x"]}, None),
         ({"attributes": {"_ARRAY_DIMENSIONS": "yx"}}, None),

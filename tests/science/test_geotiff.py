@@ -14,7 +14,7 @@ from rasterio.rpc import RPC
 import tensortool as tt
 
 NORTH_UP = Affine(30, 0, 500000, 0, -30, 4000000)
-ROTATED = NORTH_UP * Affine.rotation(20)
+ROTATED = NORTH_UP @ Affine.rotation(20)
 # Each resize of 12 x 16, and the step and offset of its columns and of its rows.
 RESIZES = {
     "--size 5,7": ((16 / 7, 9 / 14), (12 / 5, 7 / 10)),
@@ -37,7 +37,7 @@ def create(path, bands=None, transform=NORTH_UP, crs="EPSG:32633", **profile):
 
 def moved(transform, columns, rows):
     (sx, tx), (sy, ty) = columns, rows
-    return transform * Affine(sx, 0, tx + (1 - sx) / 2, 0, sy, ty + (1 - sy) / 2)
+    return transform @ Affine(sx, 0, tx + (1 - sx) / 2, 0, sy, ty + (1 - sy) / 2)
 
 
 @pytest.mark.parametrize("kind", ["Area", "Point"])
@@ -178,7 +178,7 @@ def test_compression_is_kept(cli, kind, dtype, memory):
 
 def test_like_fills_what_lies_beyond(cli):
     create("a.tif").close()
-    grid = NORTH_UP * Affine.translation(-1.75, 2) * Affine.scale(0.5, 1)
+    grid = NORTH_UP @ Affine.translation(-1.75, 2) @ Affine.scale(0.5, 1)
     create("grid.tif", np.zeros((1, 3, 7), "u1"), grid).close()
     cli("upsample a.tif --like grid.tif --mode bilinear --fill -1 -o b.tif")
     with rasterio.open("b.tif") as file:
@@ -193,7 +193,7 @@ def test_like_fills_what_lies_beyond(cli):
     [
         ({"crs": "EPSG:32632"}, "reference systems differ: EPSG:32633 and EPSG:32632"),
         ({"transform": ROTATED}, "directions differ"),
-        ({"transform": NORTH_UP * Affine.scale(1, -1)}, "y is flipped"),
+        ({"transform": NORTH_UP @ Affine.scale(1, -1)}, "y is flipped"),
     ],
 )
 def test_like_refuses_another_world(cli, other, cause):

@@ -18,7 +18,9 @@ from tensortool.core.spec import ArraySpec
 Chunks = tuple[tuple[int, ...], ...]
 
 # A smaller chunk takes less time to compute than its task takes to schedule.
-_LEAST_CHUNK_BYTES = 2 << 20
+_LEAST_CHUNK_BYTES = 512 << 10
+# Chunks under this size were not cut for speed, so their grid is kept.
+_TINY_CHUNK_BYTES = 4 << 10
 
 
 class Piece(NamedTuple):
@@ -39,7 +41,8 @@ def output_chunks(chunks: Chunks, spec: ArraySpec, result: ArraySpec, least: Sha
     """Scale the chunks with their axes, within a floor and both their own size and Dask's aim."""
     largest = [max(extents) for extents in chunks]
     in_bytes = math.prod(largest) * spec.dtype.itemsize
-    limit, floor = max(in_bytes, chunk_bytes()), min(in_bytes, _LEAST_CHUNK_BYTES)
+    limit = max(in_bytes, chunk_bytes())
+    floor = 0 if in_bytes < _TINY_CHUNK_BYTES else min(in_bytes, _LEAST_CHUNK_BYTES)
     changed = [a for a, n in enumerate(result.shape) if n != spec.shape[a] or least[a] > 1]
     for axis in changed:
         largest[axis] = max(-(-largest[axis] * result.shape[axis] // spec.shape[axis]), least[axis])
