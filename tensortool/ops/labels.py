@@ -28,7 +28,8 @@ def label_step(spec: ArraySpec, plan: Planner) -> Step:
     filter = plan(np.dtype(np.float64), None)
     if filter.arithmetic is Arithmetic.PICK:
         return plan(dtype, None)
-    guide = plan(dtype, "nearest-exact")
+    # Only `area` may give an empty result.
+    guide = plan(dtype, "nearest-exact") if filter.out_bytes else filter
     centres = plan_centres(filter, guide if guide.arithmetic is Arithmetic.PICK else filter, dtype)
     if not filter.passes:
         return centres

@@ -81,6 +81,10 @@ def test_a_palette_keeps_its_indices(cli):
         assert "--labels" in blended.stderr
 
 
+def test_an_empty_result():
+    assert tt.interpolate(np.ones(4, "u1"), 0, mode="area", labels=True).shape == (0,)
+
+
 def test_refusals():
     with pytest.raises(DTypeError, match="labels are integers"):
         tt.interpolate(np.ones((4, 4)), 2, mode="area", labels=True)
