@@ -54,9 +54,9 @@ def identify(
         prepared = search_model_input(pair)
         is_volume = not prepared.fits and (volume := resized(search_sizes)).fits
         return (volume if is_volume else prepared).findings()
-    if pair is None or resized(search_sizes).fits:
+    if pair is None or (sized := resized(search_sizes)).fits:
         return resized(search_factors).findings()
-    prepared = search_model_input(pair)
+    prepared = search_model_input(pair, sized.trial.estimate(sized.nearest.candidate).mean)
     if prepared.fits:
         return prepared.findings()
     plain = resized(search_factors)

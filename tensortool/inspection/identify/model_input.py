@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -80,8 +81,11 @@ class Pair(NamedTuple):
         return result
 
 
-def search_model_input(pair: Pair) -> Ranking:
-    """Settle the colours and the framing first, and then try every filter within those."""
+def search_model_input(pair: Pair, rival: float = math.inf) -> Ranking:
+    """Settle the colours and the framing first, and then try every filter within those.
+
+    `rival` is the mean error of a plain resize. If no scout does better, the search ends there.
+    """
     is_gray = pair.target.shape[2] == 1
     colors = ["gray"] if is_gray else ["rgb", "bgr"]
     pictures = {color: _first(pair.run(Prepare(color=color, dtype=None))) for color in colors}
@@ -95,6 +99,8 @@ def search_model_input(pair: Pair) -> Ranking:
     recolored = min([trial, *(framed(color, trial.framing) for color in colors[1:])], key=_scouted)
     if recolored is not trial:
         trial = min((framed(recolored.color, framing) for framing in framings), key=_scouted)
+    if _scouted(trial) > rival:
+        trial.candidates = _SCOUTS
     if trial.resizes and trial.dtype.kind != "f" and pair.target.dtype.kind == "f":
         in_float = FramedTrial(pair, pictures[trial.color], trial.color, trial.framing, True)
         # Rounding hardly changes which filters come close.

@@ -16,7 +16,7 @@ _RUNNERS_UP = 10
 _LARGE = 1 << 20
 # Besides those that fit at a glance, this many of the best are tried on all the probes.
 _SHORTLIST = 16
-_MOST_TUNED = 6
+_MOST_TUNED = 4
 # A factor is tuned until the far edge is placed to this many decimals of a sample.
 _ROUGH_PLACES = 1
 _FINE_PLACES = 5
@@ -110,9 +110,11 @@ def _with_tuned_factors(trial: Trial, scaled: list[Candidate]) -> list[Candidate
         return trial.possible(dict.fromkeys(c._replace(factors=tuned.factors) for c in scaled))
 
     each = [[position] for position in range(len(trial.axes))]
-    kinds: dict[tuple[str, str], list[Candidate]] = {}
+    kinds: dict[tuple[str, bool], list[Candidate]] = {}
     for candidate in _by_glance(trial, scaled):
-        kinds.setdefault((candidate.convention.name, candidate.how.mode), []).append(candidate)
+        # Attributes may give a mode another grid, whose best factors are others.
+        has_attributes = bool(candidate.convention.spell())
+        kinds.setdefault((candidate.how.mode, has_attributes), []).append(candidate)
     starts = sorted((min(kind[:4], key=closeness) for kind in kinds.values()), key=closeness)
     tuned = (_tune(trial, start, each, _ROUGH_PLACES) for start in starts[:_MOST_TUNED])
     best = min(shortlist(trial, relatives(min(tuned, key=closeness))), key=closeness)

@@ -67,6 +67,8 @@ class Trial:
         self._threads = threads
         self._plans: dict[Candidate, Plan | None] = {}
         self._estimates: dict[tuple[Plan, int], Error] = {}
+        # What a glance computed, for an estimate to go on from.
+        self._glanced: dict[Plan, list[tuple[Array, Array]]] = {}
         self._errors: dict[Plan, Error] = {}
 
     @functools.cached_property
@@ -122,11 +124,13 @@ class Trial:
         plan = self._plan(candidate)
         assert plan is not None
         if (plan, probes) not in self._estimates:
-            pairs = []
-            for box in self._probes[:probes]:
+            pairs = self._glanced.pop(plan, [])
+            for box in self._probes[len(pairs) : probes]:
                 inputs, part = plan.crop(self._in_result(box))
                 pairs.append((self._apply(part, self._source[inputs]), self._target[box]))
             self._estimates[plan, probes] = self._estimated_error(pairs)
+            if probes < len(self._probes):
+                self._glanced[plan] = pairs
         return self._estimates[plan, probes]
 
     def _in_full(self, candidate: Candidate) -> tuple[Array, Array]:
