@@ -29,7 +29,7 @@ _GROUP_SECONDS = 0.25
 _GROUP_SECONDS_PER_WORKER = 0.01
 # Outcomes that are wanted in order may carry arrays, which --max-memory does not count.
 _ORDERED_GROUP_SECONDS = 0.05
-_PROBE_SECONDS = 2
+_PROBE_SECONDS = 1
 
 
 class _Shared(NamedTuple):
@@ -37,6 +37,7 @@ class _Shared(NamedTuple):
 
     gates: Gates
     has_failed: ctypes.c_bool
+    has_compiled: ctypes.c_bool
 
 
 # Only in a worker.
@@ -79,6 +80,8 @@ class ProcessPool(Workers, contextlib.AbstractContextManager["ProcessPool"]):
             # Results that are wanted in order must not pile up behind a slow one.
             awaited = [next(iter(pending))] if self._in_order else list(pending)
             finished, _ = wait(awaited, _PROBE_SECONDS, FIRST_COMPLETED)
+            if self._shared.has_compiled.value and notices.on_compile:
+                notices.on_compile()
             if not finished:
                 self._submit(int, pending)  # This finds out whether the pool has broken.
             for future in finished:
@@ -100,11 +103,11 @@ class ProcessPool(Workers, contextlib.AbstractContextManager["ProcessPool"]):
         context = _context()
         # New each time, since a dead worker may have held a gate.
         gates = Gates.of(self._resources.max_memory, self._count, context)
-        shared = _Shared(gates, context.RawValue(ctypes.c_bool))
+        self._shared = _Shared(gates, *(context.RawValue(ctypes.c_bool) for _ in range(2)))
         lifeline, ours = context.Pipe(duplex=False)
         others = set(multiprocessing.active_children())
         self._executor = ProcessPoolExecutor(
-            self._count, context, _start_worker, (shared, lifeline, ours)
+            self._count, context, _start_worker, (self._shared, lifeline, ours)
         )
 
         def end_workers() -> None:
@@ -138,7 +141,8 @@ def _result(future: Future[Result]) -> Result | LostWorkersError:
 
 def _start_worker(shared: _Shared, lifeline: Connection, parents_end: Connection) -> None:
     global _shared
-    _shared, notices.on_compile = shared, None
+    _shared = shared
+    notices.on_compile = functools.partial(setattr, shared.has_compiled, "value", True)
     # Ctrl-C reaches every process of a terminal, and is the parent's to answer.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     interrupts.exit_on_signals()

@@ -33,7 +33,14 @@ _OTHERS = (
 )
 _FACTORS = (3, 2, 1.3, 0.7, 0.5, 1 / 3, 0.25, 0.1)
 _COMMON_FILTERS = (("nearest", False), ("linear", False), ("linear", True), ("cubic", False))
-_FILTERS = (*_COMMON_FILTERS, ("cubic", True), ("area", False), ("lanczos", True))
+_FILTERS = (
+    *_COMMON_FILTERS,
+    ("cubic", True),
+    ("area", False),
+    ("average", False),
+    ("lanczos", True),
+)
+_COVERING_FILTERS = (("linear", False), ("area", False), ("average", False))
 _COMMON_TYPES = ("uint8", "float32")
 _TYPES = (*_COMMON_TYPES, "uint16", "int16", "float16", "float64")
 
@@ -66,8 +73,12 @@ def _all_jobs() -> Iterator[Job]:
             yield from _resizes(shape, axes, dtype, _FILTERS, convention=convention)
         for dtype, result in itertools.permutations(_COMMON_TYPES):
             yield from _resizes(shape, axes, dtype, _FILTERS, dtype=result)
+        for dtype in ("uint8", "int16", "float32"):
+            yield from _resizes(shape, axes, dtype, _COVERING_FILTERS, nodata=1)
         for dtype in ("int32", "int64"):
             yield from _resizes(shape, axes, dtype, _FILTERS[:1])
+    for (shape, axes), dtype in itertools.product((_PLANES[1], _OTHERS[2]), ("uint8", "uint16")):
+        yield from _resizes(shape, axes, dtype, _COVERING_FILTERS, labels=True)
 
 
 def _resizes(
