@@ -6,7 +6,6 @@ from tensortool.core.spec import ArraySpec, Metadata
 from tensortool.formats.images import tags
 from tensortool.formats.images.codecs.tiff import bands
 from tensortool.formats.images.codecs.tiff.geo import Tag
-from tensortool.formats.images.picture import Picture
 from tensortool.formats.options import ReadOptions
 
 # By PNG's keywords where it has one. Any other text becomes an item of GDAL's.
@@ -30,7 +29,7 @@ def with_metadata(spec: ArraySpec, page: TiffPage, options: ReadOptions) -> Arra
     xmp = page.tags.valueof(_XMP)
     metadata = Metadata(None, xmp if isinstance(xmp, bytes) else None, text + bands.read_text(page))
     spec = tags.leaving_out(spec, *(name for tag, name in _NOT_CARRIED.items() if tag in page.tags))
-    return tags.tagged(Picture(spec, page.asarray), metadata, options).spec
+    return tags.with_metadata(spec, metadata, options)
 
 
 def tags_for(spec: ArraySpec) -> list[Tag]:

@@ -26,7 +26,6 @@ from tensortool.formats.images.codecs.tiff.series import choose
 from tensortool.formats.images.codecs.tiff.sources import pages_source, raw_source, seekable
 from tensortool.formats.images.codecs.tiff.writing import EXACT_AXES
 from tensortool.formats.images.picture import UINT8, BandedPicture, chosen_frames, decoding_errors
-from tensortool.formats.images.tiff_metadata import with_metadata
 from tensortool.formats.io.stream import Stream
 from tensortool.formats.options import ReadOptions
 from tensortool.formats.source import DecodedSource
@@ -62,7 +61,7 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> BandedPict
     if _pages_are_rows(spec, described):
         note("its pages are read as the rows of one picture, H,W,C; --layout NHW makes them frames")
         spec = spec._replace(names=("H", "W", "C"))
-    spec = with_metadata(with_meaning(spec, found, first, options), first, options)
+    spec = with_meaning(spec, found, first, options)
 
     if needs_libtiff(first):
         whole = DecodedSource(spec, lambda: _decode_whole(pages, spec))

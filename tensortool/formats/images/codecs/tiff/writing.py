@@ -24,7 +24,6 @@ from tensortool.formats.images.codecs.tiff.sinks import (
 from tensortool.formats.images.encoding import PictureSink
 from tensortool.formats.images.fitting import Fitting
 from tensortool.formats.images.picture import Abilities, encoding_errors
-from tensortool.formats.images.tiff_metadata import metadata_tags
 from tensortool.formats.io.output import Output
 from tensortool.formats.meaning import note_losses
 from tensortool.formats.options import WriteOptions
@@ -41,7 +40,7 @@ ABILITIES = {
         palette="opaque",
         frames="pages",
         icc_profile=True,
-        tags=("resolution", "EXIF", "XMP", "text"),
+        tags=("XMP", "text"),
         settings=("compression",),
     )
 }
@@ -70,7 +69,6 @@ def create_sink(output: Output, spec: ArraySpec, options: WriteOptions, note: No
         note_losses(spec, flavor.name, flavor.holds, note)
         pages = fitting.spec
         settings = _color_settings(pages) | flavor.settings(pages)
-        settings["extratags"] += metadata_tags(pages, note)
         if unmasked and nodata is not None:
             sink: Sink = EncodedSink(
                 pages, functools.partial(_write_masked, output, pages, nodata, settings, options)
