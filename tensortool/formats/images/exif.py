@@ -13,6 +13,7 @@ _ASCII, _RATIONAL = 2, 5
 _ORIENTATION, _X_RESOLUTION, _Y_RESOLUTION, _RESOLUTION_UNIT = 0x112, 0x11A, 0x11B, 0x128
 _PHOTO_DIRECTORY, _CAPTURE_DATE = 0x8769, 0x9003
 _THUMBNAIL_SPANS = ((0x201, 0x202), (0x111, 0x117))  # start and length, as JPEG or as a strip
+_TEXT = {"Make": 0x10F, "Source": 0x110, "DateTime": 0x132, "Author": 0x13B, "Copyright": 0x8298}
 _UNITS_PER_INCH = {2: 1.0, 3: 2.54}
 _STALE = frozenset(
     (
@@ -50,13 +51,12 @@ class Exif:
         """Whether it holds anything but what goes stale."""
         return not _STALE.issuperset(self._main)
 
-    @property
-    def capture_date(self) -> bytes:
+    def as_text(self) -> dict[str, str]:
+        """Return who took the picture, when and with what, for a format that holds only text."""
+        found = {keyword: self._text(self._main, tag) for keyword, tag in _TEXT.items()}
         photo = self._directory(int(self._number(self._main, _PHOTO_DIRECTORY)))
-        return self._text(photo, _CAPTURE_DATE)
-
-    def text(self, tag: int) -> bytes:
-        return self._text(self._main, tag)
+        found["DateTime"] = self._text(photo, _CAPTURE_DATE) or found["DateTime"]
+        return {key: text.decode(errors="replace") for key, text in found.items() if text}
 
     def without_stale(self) -> bytes:
         """Return the block without the size, orientation, resolution and thumbnail."""

@@ -11,6 +11,7 @@ from tensortool.core.spec import LAB, OFFSET_LAB, PREMULTIPLIED, Array, ArraySpe
 from tensortool.errors import FormatError
 from tensortool.formats.images import palette
 from tensortool.formats.images.arranging import Arrangement, named_plane
+from tensortool.formats.images.exif import Exif
 from tensortool.formats.images.picture import UINT8, UINT16, Abilities
 from tensortool.formats.losses import fit_tags
 from tensortool.formats.options import WriteOptions
@@ -55,6 +56,7 @@ class Fitting:
             self._drop_profile()
         options.note_idle_settings(self._name, abilities.settings, note)
         abilities.check(self.spec)
+        self._fit_exif()
         self.spec = fit_tags(self.spec, self._name, abilities.tags, note)
 
     def _change(self, change: Change, channels: int | None = None, **fields: Any) -> None:
@@ -176,6 +178,14 @@ class Fitting:
                 f"{self._name} cannot hold {channels} channels",
                 hint="write .tif or .npy, or name the axes with --layout",
             )
+
+    def _fit_exif(self) -> None:
+        metadata, held = self.spec.metadata, self._can.tags
+        if metadata and metadata.exif and "EXIF" not in held and "text" in held:
+            self._note(f"{self._name} keeps only the date, camera, author and copyright of EXIF")
+            text = Exif(metadata.exif).as_text() | dict(metadata.text)
+            metadata = metadata._replace(exif=None, text=tuple(text.items()))
+            self.spec = self.spec._replace(metadata=metadata)
 
     def _drop_alpha(self, pixels: Array) -> Array:
         if (pixels[..., -1] != _opaque(pixels)).any():
