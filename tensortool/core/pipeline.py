@@ -185,16 +185,19 @@ class Input(NamedTuple):
         return self._replace(steps=self.steps + steps)
 
 
-class Pipeline(NamedTuple):
-    """Inputs of one shape, and the steps that take them side by side."""
+class Pipeline:
+    """Inputs of one shape, and the steps that take them side by side. It is never changed."""
 
-    inputs: tuple[Input, ...]
-    steps: tuple[Step, ...] = ()
+    def __init__(self, inputs: tuple[Input, ...], steps: tuple[Step, ...] = ()) -> None:
+        self.inputs, self.steps = inputs, steps
+        self._specs: Specs | None = None
 
     @property
     def specs(self) -> Specs:
-        """Describe the results."""
-        return result_of(self.steps, tuple([input.spec for input in self.inputs]))
+        """Describe the results. Every stage of a job asks, so the answer is kept."""
+        if self._specs is None:
+            self._specs = result_of(self.steps, tuple([input.spec for input in self.inputs]))
+        return self._specs
 
     @property
     def nbytes(self) -> int:
@@ -203,4 +206,4 @@ class Pipeline(NamedTuple):
         return sum([spec.nbytes for spec in (*stored, *self.specs)])
 
     def then(self, *steps: Step) -> "Pipeline":
-        return Pipeline(self.inputs, self.steps + steps)
+        return Pipeline(self.inputs, self.steps + steps) if steps else self
