@@ -12,7 +12,7 @@ from tensortool.batch.planning import plan_steps, read_size_from
 from tensortool.batch.transform import pipeline_of
 from tensortool.core import boxes
 from tensortool.core.memory import ArraySink
-from tensortool.core.pipeline import Pipeline, Sink
+from tensortool.core.pipeline import Sink
 from tensortool.core.resources import Resources, check_memory, ignore
 from tensortool.core.spec import Array, ArraySpec
 from tensortool.errors import FileError, FormatError, OptionError, ShapeError

@@ -128,7 +128,9 @@ def prepare(
     if isinstance(x, list | tuple):
         result = _batch(x, operator.for_rows(), reading, resources)
     else:
-        result = np.require(_prepared(x, operator, reading, resources), requirements=("C", "W", "O"))
+        result = np.require(
+            _prepared(x, operator, reading, resources), requirements=("C", "W", "O")
+        )
     for note in dict.fromkeys(notes):
         warnings.warn(note, stacklevel=2)
     return result
