@@ -11,9 +11,9 @@ from tensortool.core.spec import LAB, OFFSET_LAB, PREMULTIPLIED, Array, ArraySpe
 from tensortool.errors import FormatError
 from tensortool.formats.images import palette
 from tensortool.formats.images.arranging import Arrangement, named_plane
+from tensortool.formats.images.exif import Exif
 from tensortool.formats.images.picture import UINT8, UINT16, Abilities
 from tensortool.formats.losses import fit_tags
-from tensortool.formats.meaning import note_losses
 from tensortool.formats.options import WriteOptions
 
 # From pixels whose last axis holds all their channels to new ones.
@@ -56,8 +56,8 @@ class Fitting:
             self._drop_profile()
         options.note_idle_settings(self._name, abilities.settings, note)
         abilities.check(self.spec)
+        self._fit_exif()
         self.spec = fit_tags(self.spec, self._name, abilities.tags, note)
-        note_losses(spec, self._name, abilities.meaning, note)
 
     def _change(self, change: Change, channels: int | None = None, **fields: Any) -> None:
         """Add a change, with what it does to the number of channels and to the rest of the spec."""
@@ -178,6 +178,14 @@ class Fitting:
                 f"{self._name} cannot hold {channels} channels",
                 hint="write .tif or .npy, or name the axes with --layout",
             )
+
+    def _fit_exif(self) -> None:
+        metadata, held = self.spec.metadata, self._can.tags
+        if metadata and metadata.exif and "EXIF" not in held and "text" in held:
+            self._note(f"{self._name} keeps only the date, camera, author and copyright of EXIF")
+            text = Exif(metadata.exif).as_text() | dict(metadata.text)
+            metadata = metadata._replace(exif=None, text=tuple(text.items()))
+            self.spec = self.spec._replace(metadata=metadata)
 
     def _drop_alpha(self, pixels: Array) -> Array:
         if (pixels[..., -1] != _opaque(pixels)).any():
