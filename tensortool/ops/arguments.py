@@ -101,6 +101,11 @@ def check_at_least(value: PerAxis[int | None], least: int, what: str) -> None:
 
 def numeric(dtype: DType) -> DType:
     """Return `dtype` in native byte order, if the kernels take it."""
+    if dtype.kind == "V" and dtype.itemsize == 2 and dtype.names is None:
+        raise DTypeError(
+            f"elements of type {dtype}, which is probably bfloat16, cannot be resized or pooled",
+            hint="save them as float32, or in a .safetensors file",
+        )
     if dtype.kind not in "biuf" or dtype.itemsize > 8:
         raise DTypeError(
             f"elements of type {dtype} cannot be resized or pooled",
