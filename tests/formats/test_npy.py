@@ -265,3 +265,8 @@ heavy = {{"PIL", "imagecodecs", "tifffile", "cmap", "zipfile", "tempfile", "logg
 assert not heavy & set(sys.modules), heavy & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_two_bytes_of_no_type_are_named_as_bfloat16(cli):
+    np.save("a.npy", np.zeros(4, "V2"))
+    assert "bfloat16" in cli("upsample a.npy --size 2 -o b.npy").stderr
