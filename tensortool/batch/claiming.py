@@ -45,10 +45,11 @@ def plan_outputs(
     all_files, places = list(all_files), _Places()
     planned, existing = Outputs([], [], places.notes), []
     for files in list(filter(places.claim, all_files)):
-        if STANDARD_STREAM in files.written:
+        written = files.written
+        if STANDARD_STREAM in written:
             _check_standard_output(files)
-        found = [path for path in files.written if places.may_exist(path) and is_stored(path)]
-        kept = len(files.written) - (mirrors and files.output == os.devnull)
+        found = [path for path in written if places.may_exist(path) and is_stored(path)]
+        kept = len(written) - (mirrors and files.output == os.devnull)
         if replacing.skip_existing and len(found) == kept:
             places.check_not_input(files)
             planned.finished.append(files)

@@ -2,13 +2,14 @@
 
 import functools
 from dataclasses import dataclass
-from typing import Any
 
 from tensortool.batch.planning import Planned
 from tensortool.core.coordinates import Placement
 from tensortool.core.pipeline import Backend, Input, Pipeline, Step, result_of
 from tensortool.core.resources import Note, Resources
 from tensortool.core.spec import Arrays, ArraySpec, Specs
+from tensortool.ops.operator import Operator
+from tensortool.ops.prepare.operator import Prepare
 from tensortool.ops.resize import Resize
 
 # What JPEG's decoder can do quickly.
@@ -37,11 +38,10 @@ def drafted(input: Input, planned: Planned, note: Note) -> Pipeline | None:
     """Return the job's pipeline from a draft of the input, if one can serve."""
     if input.draft is None:
         return None
-    # An operator either is a resize or holds one.
-    operator: Any = planned.operator
-    resize = getattr(operator, "resize", operator)
+    operator = planned.operator
+    resize = operator.resize if isinstance(operator, Prepare) else operator
     if not isinstance(resize, Resize) or resize.labels or planned.reading:
-        note("--draft is only for resizing whole pictures, without --labels, --layout or --slice")
+        note("--draft has no effect here: it is for a plain resize of a whole picture")
         return None
     spec = planned.spec
     (result,) = result_of(resize.steps(spec), (spec,))
@@ -54,7 +54,7 @@ def drafted(input: Input, planned: Planned, note: Note) -> Pipeline | None:
 
 @functools.lru_cache(maxsize=256)
 def _steps(
-    operator: Any, resize: Resize, whole: ArraySpec, draft: ArraySpec, result: ArraySpec
+    operator: Operator, resize: Resize, whole: ArraySpec, draft: ArraySpec, result: ArraySpec
 ) -> tuple[Step, ...]:
     axes = resize.choose_axes(len(whole.shape), resize.axes, whole.names)
     to_size = resize._replace(
@@ -65,6 +65,6 @@ def _steps(
         short_side=None,
         long_side=None,
     )
-    operator = to_size if operator is resize else operator._replace(resize=to_size)
+    operator = operator._replace(resize=to_size) if isinstance(operator, Prepare) else to_size
     stretch = _Stretch((whole.shape[0] / draft.shape[0], whole.shape[1] / draft.shape[1]))
     return stretch, *operator.steps(*stretch.result((draft,)))

@@ -63,7 +63,12 @@ class Change(NamedTuple):
 
     @classmethod
     def of(cls, before: ArraySpec, after: ArraySpec) -> "Change":
-        return cls(before.shape, before.storage.masked_dtype or _spell(before.dtype), after.shape, after.storage.masked_dtype or _spell(after.dtype))
+        return cls(
+            before.shape,
+            before.storage.masked_dtype or _spell(before.dtype),
+            after.shape,
+            after.storage.masked_dtype or _spell(after.dtype),
+        )
 
 
 # NumPy takes a dozen Python calls to spell a type.

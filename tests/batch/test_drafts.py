@@ -57,6 +57,14 @@ def test_a_draft_is_at_least_twice_the_result(cli, decoded, mode, orientation, s
     assert decoded == [height, 601]
 
 
+@pytest.mark.parametrize("options", ["--spacing 1", "--size 20 --argmax C"])
+def test_other_resamplings_ignore_it_and_say_so(cli, decoded, options):
+    Image.new("RGB", (400, 300)).save("in.jpg", dpi=(254, 254))
+    result = cli(f"upsample in.jpg --mode bilinear --draft -o y.npy {options}")
+    assert (result.status, decoded) == (0, [300])
+    assert "no effect" in result.stderr
+
+
 def test_prepare_reports_the_place_of_the_whole_picture(cli, decoded):
     save_photo()
     line = "prepare in.jpg in.jpg --short-side 64 --crop 48 --dtype uint8 --threads 1"

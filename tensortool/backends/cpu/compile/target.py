@@ -5,7 +5,7 @@ import os
 import platform
 from typing import Any, NamedTuple
 
-from numpy._core import _multiarray_umath
+from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 from tensortool.errors import OptionError
 
@@ -53,7 +53,7 @@ def assume(level: Target) -> None:
 def runnable() -> Target:
     """Return the level that TENSORTOOL_CPU names, or else this processor's highest."""
     # NumPy has asked the processor already. Loading LLVM to ask would take longer than a small job.
-    present = _multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
+    present = _multiarray_umath.__cpu_features__
     names = [name for name, level in LEVELS.items() if all(map(present.get, level.needs))]
     wanted = os.environ.get("TENSORTOOL_CPU") or names[-1]
     if wanted not in names:
