@@ -10,7 +10,7 @@ from tensortool.cli.main import COMMANDS, program
 
 PAGE = Path(__file__).parents[2] / "docs" / "commands.md"
 MARK = "<!-- The rest is generated: python -m tests.cli.reference -->\n"
-TRANSFORMS = COMMANDS[:5]
+TRANSFORMS = COMMANDS[: COMMANDS.index("info")]
 
 
 def page():
