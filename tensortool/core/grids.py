@@ -42,14 +42,15 @@ def rulers_in_terms_of(ours: Coordinates, theirs: Coordinates) -> dict[str, Rule
         if scale is None:
             raise ShapeError(f"the units differ: {ruler.unit} and {other.unit}")
         if other.spacing * ruler.spacing < 0:
-            raise ShapeError(f"the axes' directions differ: {ruler.name} is flipped", hint=_FLIP)
+            hint = f"reverse that axis, as in --slice {_USUAL_AXES.get(ruler.name, 'T')}=::-1"
+            raise ShapeError(f"the axes' directions differ: {ruler.name} is flipped", hint)
         edge = float(edges[SPACE.index(ruler.name)]) if ruler.name in SPACE else other.edge
         rulers[ruler.name] = ruler._replace(spacing=other.spacing * scale, edge=edge * scale)
     return rulers
 
 
 _REORIENT = "tensortool does not rotate; reorient one of them first"
-_FLIP = "reverse that axis, as --slice H=::-1 does"
+_USUAL_AXES = {"x": "W", "y": "H", "z": "D"}
 
 
 def placement_on(ruler: Ruler, other: Ruler, length: int) -> Placement:

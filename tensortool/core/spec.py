@@ -69,7 +69,7 @@ class Storage(NamedTuple):
     # A lossless one of TIFF's, by its number.
     compression: int | None = None
     has_predictor: bool = False
-    # Of a TIFF whose mask is read as no-data, for which its values may have a wider type.
+    # The values' own type, where a mask is read as no-data and that needs a wider one.
     masked_dtype: str | None = None
     # Pairs of our name for an axis and the file's, such as H and y.
     axis_names: tuple[tuple[str, str], ...] = ()

@@ -66,17 +66,19 @@ class Resize(NamedTuple):
         labels: bool = False,
         long_side: SupportsIndex | None = None,
     ) -> "Resize":
-        """With no mode, take that of the convention, or else nearest."""
+        """With no mode, take that of the convention, or else a nearest one."""
         if isinstance(convention, str):
             convention = convention_named(convention)
         elif not isinstance(convention, Convention):
             raise OptionTypeError(f"a convention is a name or an Onnx object, not {convention!r}")
         if scale_factor is not None:
             scale_factor = per_axis(scale_factor, arguments.real, "a scale factor")
+        # PyTorch's nearest picks up to half a sample early, which moves labels off their picture.
+        nearest = "nearest-exact" if labels and convention is TORCH else "nearest"
         return cls(
             per_axis(size, arguments.optional_integer, "a size"),
             scale_factor,
-            mode or convention.mode or "nearest",
+            mode or convention.mode or nearest,
             None if align_corners is None else bool(align_corners),
             bool(recompute_scale_factor),
             bool(antialias) or convention.antialias,

@@ -144,17 +144,29 @@ def test_holes_that_are_not_stored(tmp_path, hole, profile):
     np.testing.assert_array_equal(tt.load(tmp_path / "a.tif"), values[0])
 
 
-def test_a_mask_is_resized_and_keeps_its_pixels_out(cli):
+def create_masked(path):
+    """Five columns are masked, and the last two are a valid 0."""
     values = np.full((3, 12, 16), 200, "u1")
-    values[..., :5] = 0
-    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True), create("a.tif", values) as file:
-        file.write_mask(values[0] > 0)
-    assert cli("upsample a.tif --size 6,8 --mode area -o b.tif").stderr == ""
+    values[..., :5], values[..., -2:] = 7, 0
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True), create(path, values) as file:
+        file.write_mask(values[0] != 7)
+
+
+@pytest.mark.parametrize("dtype", [None, "uint8", "int16", "float32"])
+def test_a_mask_is_resized_and_keeps_its_pixels_out(cli, dtype):
+    create_masked("a.tif")
+    option = f"--dtype {dtype}" if dtype else ""
+    assert cli(f"upsample a.tif --size 6,8 --mode area {option} -o b.tif").stderr == ""
     with rasterio.open("b.tif") as file:
-        assert (file.dtypes[0], file.nodata) == ("uint8", None)
+        assert (file.dtypes[0], file.nodata) == (dtype or "uint8", None)
         assert file.dataset_mask()[0].tolist() == [0] * 2 + [255] * 6
-        assert file.read(1)[0].tolist() == [0] * 2 + [200] * 6
-    assert "mask" in cli("upsample a.tif --size 6,8 -o b.npy").stderr
+        assert file.read(1)[0].tolist() == [0] * 2 + [200] * 5 + [0]
+
+
+@pytest.mark.parametrize("job", ["upsample -o b.npy", "prepare --no-antialias -o b.tif"])
+def test_a_mask_that_is_left_out_is_noted(cli, job):
+    create_masked("a.tif")
+    assert "left out of the output: its mask" in cli(f"{job} a.tif --size 6,8").stderr
 
 
 def test_overviews_are_levels(cli):

@@ -137,3 +137,32 @@ def test_damage_is_refused(cli, damage, cause):
     Path("a.nii").write_bytes(damage(Path("a.nii").read_bytes()))
     assert cause in cli("upsample a.nii --scale-factor 1 -o b.nii").stderr
     assert not Path("b.nii").exists()
+
+
+def test_labels_with_no_mode_come_back_where_they_were(cli):
+    labels = np.random.default_rng(0).integers(0, 9, SHAPE, "u1")
+    create("a.nii", labels)
+    cli("upsample a.nii --spacing 0.25,0.25,0.5 --labels -o fine.nii")
+    fine = nibabel.load("fine.nii")
+    centres = np.zeros(fine.shape, "u1")
+    centres[1::3, 1::3, 2::5] = np.asarray(fine.dataobj)[1::3, 1::3, 2::5]
+    nibabel.Nifti1Image(centres, None, fine.header).to_filename("centres.nii")
+    cli("upsample centres.nii --spacing 0.75,0.75,2.5 --labels -o back.nii")
+    np.testing.assert_array_equal(nibabel.load("back.nii").dataobj, labels)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "a.nii --like bad.nii -o b.nii",
+        "a.nii --like missing.nii -o b.nii",
+        "a.nii --like missing.nii -o out/",
+        "- --like - -o b.nii",
+    ],
+)
+def test_errors_about_the_file_of_like_name_that_flag(cli, arguments):
+    create("a.nii")
+    Path("bad.nii").write_text("not a volume")
+    errors = cli(f"upsample {arguments}").stderr
+    assert "--like " in errors
+    assert "--size-from" not in errors

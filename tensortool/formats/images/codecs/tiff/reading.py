@@ -12,7 +12,6 @@ from tensortool.core.pipeline import Step, result_of
 from tensortool.core.resources import Note
 from tensortool.core.spec import Array, ArraySpec
 from tensortool.formats.images.arranging import MAX_CHANNELS
-from tensortool.formats.images.codecs.tiff import masks
 from tensortool.formats.images.codecs.tiff import pages as tiff_pages
 from tensortool.formats.images.codecs.tiff.colors import (
     ExpandBesideAlpha,
@@ -22,11 +21,13 @@ from tensortool.formats.images.codecs.tiff.colors import (
 from tensortool.formats.images.codecs.tiff.describing import with_meaning
 from tensortool.formats.images.codecs.tiff.geo import is_geotiff
 from tensortool.formats.images.codecs.tiff.levels import level_steps
+from tensortool.formats.images.codecs.tiff.masks import MaskedSource, mask_of
 from tensortool.formats.images.codecs.tiff.series import choose
 from tensortool.formats.images.codecs.tiff.sources import pages_source, raw_source, seekable
 from tensortool.formats.images.codecs.tiff.writing import EXACT_AXES
 from tensortool.formats.images.picture import UINT8, BandedPicture, chosen_frames, decoding_errors
 from tensortool.formats.io.stream import Stream
+from tensortool.formats.masks import has_room, with_holes
 from tensortool.formats.options import ReadOptions
 from tensortool.formats.source import DecodedSource
 from tensortool.ops.reshape import Reshape
@@ -76,11 +77,11 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> BandedPict
     if spec.palette is not None and first.samplesperpixel > 1:
         levels = (ExpandBesideAlpha(len(spec.shape) - 1, 4, spec.palette),)
         (spec,) = result_of(levels, (spec,))
-    if count == 1 and (mask := masks.mask_of(first)) is not None:
+    if count == 1 and (mask := mask_of(first)) is not None:
         is_plain = not levels and spec.palette is None and spec.nodata is None
-        if options.applies_mask and options.nodata is None and is_plain:
+        if options.applies_mask and options.nodata is None and is_plain and has_room(spec.dtype):
             plane = pages_source(stream, [mask], ArraySpec(mask.shape, UINT8))
-            spec, source = masks.with_holes(spec), masks.MaskedSource(source, plane)
+            spec, source = with_holes(spec), MaskedSource(source, plane)
         else:
             source.spec = source.spec._replace(left_out=(*spec.left_out, "its mask"))
     return BandedPicture(spec, source, steps + levels, tiff_pages.orientation(first))

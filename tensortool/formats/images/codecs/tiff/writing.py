@@ -10,9 +10,10 @@ import tifffile
 from tensortool.core.pipeline import Sink
 from tensortool.core.resources import Note, check_memory
 from tensortool.core.spec import ALPHA, CMYK, LAB, OFFSET_LAB, PREMULTIPLIED, Array, ArraySpec
+from tensortool.formats import masks
 from tensortool.formats.images import palette
 from tensortool.formats.images.arranging import Arrangement
-from tensortool.formats.images.codecs.tiff import bands, masks
+from tensortool.formats.images.codecs.tiff import bands
 from tensortool.formats.images.codecs.tiff.compression import Compression
 from tensortool.formats.images.codecs.tiff.flavors import flavor_for
 from tensortool.formats.images.codecs.tiff.sinks import (

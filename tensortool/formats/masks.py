@@ -1,0 +1,67 @@
+"""A file's mask. While a job runs, masked pixels are no-data in a type with room for that."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensortool.core.boxes import Shape
+from tensortool.core.resources import Note
+from tensortool.core.spec import Array, ArraySpec, DType
+from tensortool.ops.nodata import is_valid
+from tensortool.ops.pointwise import Pointwise, convert
+
+
+def has_room(dtype: DType) -> bool:
+    """Tell whether some type holds all of this one's numbers, and a value for holes besides."""
+    return dtype.kind == "f" or (dtype.kind in "iu" and dtype.itemsize < 8)
+
+
+def with_holes(spec: ArraySpec) -> ArraySpec:
+    """Return the spec in which masked pixels are a value that no other pixel has."""
+    dtype, hole = _roomy(spec.dtype)
+    storage = spec.storage._replace(masked_dtype=spec.dtype.name)
+    return spec._replace(dtype=dtype, nodata=hole, storage=storage)
+
+
+def without_holes(spec: ArraySpec) -> ArraySpec | None:
+    """Undo `with_holes`, if it was done and the values still have its type."""
+    own = spec.storage.masked_dtype
+    if own is None or spec.nodata is None or spec.dtype != _roomy(np.dtype(own))[0]:
+        return None
+    return spec._replace(dtype=np.dtype(own), nodata=None)
+
+
+def split(pixels: Array, nodata: float, dtype: DType) -> tuple[Array, Array]:
+    """Return pixels of H, W and C in their own type, and the mask that is True where they are."""
+    valid = is_valid(pixels, nodata)
+    return convert(np.where(valid, pixels, 0), dtype), np.asarray(valid.any(axis=-1))
+
+
+@dataclass(frozen=True)
+class ConvertMasked(Pointwise):
+    """Changes the type of masked values, whose holes then need none of that type's numbers."""
+
+    dtype: DType
+    nodata: float
+
+    def describe(self, spec: ArraySpec) -> ArraySpec:
+        return with_holes(spec._replace(dtype=self.dtype))
+
+    def apply(self, values: Array, note: Note) -> Array:
+        roomy, hole = _roomy(self.dtype)
+        result = convert(values, self.dtype).astype(roomy)
+        np.copyto(result, hole, where=~is_valid(values, self.nodata))
+        return result
+
+    def working_bytes(self, block: Shape) -> int:
+        # The converted values, a copy in floats to round them, and the mask.
+        return (self.dtype.itemsize + 5) * math.prod(block)
+
+
+def _roomy(dtype: DType) -> tuple[DType, float]:
+    """Return the type that masked values are held in, and its value for holes."""
+    if dtype.kind == "f":
+        return dtype, math.nan
+    wider = np.dtype(f"i{2 * dtype.itemsize}")
+    return wider, int(np.iinfo(wider).min)
