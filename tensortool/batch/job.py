@@ -26,6 +26,8 @@ class Job(NamedTuple):
     draft: bool = False
     # Whether an output may be its own input.
     may_replace: bool = False
+    # The option that named the file of `Files.size_from`, for errors.
+    size_flag: str = "--size-from"
 
 
 class Files(NamedTuple):

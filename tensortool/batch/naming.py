@@ -32,6 +32,8 @@ class Paths(NamedTuple):
     overlay: str | None = None
     # Whether the command can send the results of many inputs to one file or stream.
     may_gather: bool = False
+    # The option that gave `size_from`.
+    size_flag: str = "--size-from"
 
     @property
     def has_many_inputs(self) -> bool:
@@ -112,7 +114,7 @@ class Paths(NamedTuple):
         return {
             "--indices": self.indices_in,
             "--overlay": self.overlay,
-            "--size-from": self.size_from,
+            self.size_flag: self.size_from,
         }
 
     @property

@@ -28,15 +28,16 @@ class OpenFiles(contextlib.ExitStack):
         self._replaces_input = job.may_replace and is_same_file(files.output, files.input)
 
     @property
-    def _keeps_mask(self) -> bool:
-        """Whether the output is a TIFF of the input's own values."""
+    def _holds_mask(self) -> bool:
         write = self.job.write
         format = format_named(write.format) if write.format else format_of_suffix(self.files.output)
-        return bool(format and format.name == "tiff" and not (write.dtype or write.shades))
+        return bool(format and format.holds_masks and not write.shades)
 
     def inputs(self, path: str) -> Iterator[Input]:
         if path not in self._inputs:
-            options = self.job.read._replace(applies_mask=self._keeps_mask)
+            options = self.job.read
+            if options.applies_mask and not self._holds_mask:
+                options = options._replace(applies_mask=False)
             if self._replaces_input:
                 options = options._replace(keep_metadata=True)
             self._inputs[path] = self.enter_context(open_input(path, options, self._note))

@@ -4,11 +4,11 @@ import contextlib
 import functools
 from typing import NamedTuple
 
+from tensortool.batch.job import Job
 from tensortool.core.pipeline import Step, result_of
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import TensorToolError
 from tensortool.formats.failures import input_name, naming_file_in_errors
-from tensortool.formats.options import ReadOptions
 from tensortool.formats.reading import first_specs
 from tensortool.formats.registry import is_stored
 from tensortool.ops.axis_options import AxisOptions
@@ -43,10 +43,10 @@ def plan_steps(
     return Planned(reading, spec, operator, operator.steps(spec), tuple(notes))
 
 
-def read_size_from(path: str, options: ReadOptions) -> ArraySpec:
+def read_size_from(path: str, job: Job) -> ArraySpec:
     """--key and --frame are for the input, and for this file only if it has that part too."""
-    options = options._replace(nodata=None)
-    with naming_file_in_errors(f"--size-from {input_name(path)}"):
+    options = job.read._replace(nodata=None)
+    with naming_file_in_errors(f"{job.size_flag} {input_name(path)}"):
         if (options.key, options.frame) != (None, None) and is_stored(path):
             with contextlib.suppress(TensorToolError):
                 return first_specs(path, options, 1)[0]

@@ -39,11 +39,12 @@ def run_transform(
     job = Job(
         operator,
         collect(AxisOptions, options),
-        collect(ReadOptions, options, keeps_labels=operator.keeps_labels),
+        collect(ReadOptions, {"applies_mask": True, **options}, keeps_labels=operator.keeps_labels),
         collect(WriteOptions, options, layout=options["output_layout"]),
         paths.mirrors,
         options.get("draft", False),
         options["overwrite"],
+        paths.size_flag,
     )
     if job.write.overlay is not None or job.write.opacity is not None:
         from tensortool.formats.overlay import check_overlay
@@ -88,7 +89,7 @@ def _check_streams(paths: Paths, options: Options) -> None:
     if not (paths.inputs or paths.files_from):
         check_piped_input()
     if paths.size_from == STANDARD_STREAM and STANDARD_STREAM in (source, paths.indices_in):
-        raise OptionError("--size-from cannot share standard input")
+        raise OptionError(f"{paths.size_flag} cannot share standard input")
     data = (paths.output or STANDARD_STREAM, paths.indices_out)
     writers = (STANDARD_STREAM in data, paths.peaks, paths.report)
     if writers[0] + writers.count(STANDARD_STREAM) > 1:

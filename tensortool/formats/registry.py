@@ -36,6 +36,8 @@ class Format(NamedTuple):
     module: str
     # Whether it keeps int64 values of any shape exactly.
     holds_index_maps: bool = False
+    # Whether it can mark holes with a mask, beside the values.
+    holds_masks: bool = False
     # A store is a directory that is one input or output. Any of these files marks it as such.
     markers: tuple[str, ...] = ()
     # The optional dependencies that it needs.
@@ -115,6 +117,7 @@ FORMATS = (
         rb"II[*+]\0|MM\0[*+]",
         "images.codecs.tiff",
         holds_index_maps=True,
+        holds_masks=True,
     ),
     Format("webp", (".webp",), rb"RIFF....WEBP", "images.codecs.webp"),
     Format("avif", (".avif", ".avifs"), rb"....ftyp(....){0,8}avi[fs]", "images.codecs.avif"),

@@ -7,8 +7,9 @@ import numpy as np
 from tensortool.core.memory import ArraySource
 from tensortool.core.pipeline import Input, Pipeline, Sink, Step, result_of
 from tensortool.core.resources import Note, Resources, ignore
-from tensortool.core.spec import Array, ArraySpec
+from tensortool.core.spec import Array, ArraySpec, DType
 from tensortool.execute.run import Executor, execute, hold, read
+from tensortool.formats import masks
 from tensortool.formats.io.output import Output
 from tensortool.formats.options import WriteOptions
 from tensortool.formats.registry import Format, index_map_format, output_format
@@ -91,7 +92,7 @@ def _finishing_steps(
 
         steps = shading_steps(spec, values, format, options, note)
     else:
-        steps = conversion(spec.dtype, np.dtype(options.dtype or spec.dtype), spec.nodata)
+        steps = _conversion(spec, np.dtype(options.dtype)) if options.dtype else ()
     if options.layout is None:
         return steps
     picture_axes = [name for name in ("H", "W", "C") if name in options.layout]
@@ -105,6 +106,12 @@ def _finishing_steps(
             "a .npy file or a Zarr store keeps any --output-layout"
         )
     return *steps, Transpose.to_layout(options.layout, result_of(steps, (spec,))[0])
+
+
+def _conversion(spec: ArraySpec, dtype: DType) -> tuple[Step, ...]:
+    if spec.storage.masked_dtype and spec.nodata is not None and masks.has_room(dtype):
+        return (masks.ConvertMasked(dtype, spec.nodata),)
+    return conversion(spec.dtype, dtype, spec.nodata)
 
 
 def _following_layout(indices: ArraySpec, options: WriteOptions) -> tuple[Step, ...]:

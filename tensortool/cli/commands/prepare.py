@@ -148,6 +148,7 @@ def prepare(**given: Any) -> None:
         resize_in_float=given["resize_in_float"],
         **{name: given[name] for name in steps},
     )
+    given["applies_mask"] = False  # a model takes every pixel
     if not given["labels"]:
         given["palette"] = given["palette"] or "expand"
     paths = options.collect(Paths, given, may_gather=True)

@@ -1,7 +1,6 @@
 """`tensortool upsample`."""
 
 import functools
-import os
 from typing import Any
 
 import click
@@ -9,7 +8,7 @@ import click
 from tensortool.cli.command import command, option
 from tensortool.cli.options import parameters
 from tensortool.cli.options import shared as options
-from tensortool.errors import FileError, OptionError
+from tensortool.errors import OptionError
 from tensortool.ops.modes import MODES
 from tensortool.plan.conventions import CONVENTION_NAMES, convention_named
 
@@ -90,7 +89,7 @@ _labels = functools.partial(option, group="Labels")
     "--mode",
     type=click.Choice(MODES, case_sensitive=False),
     metavar="MODE",
-    help=f"One of {', '.join(MODES)}. By default nearest.",
+    help=f"One of {', '.join(MODES)}. By default nearest, or for labels nearest-exact.",
 )
 @_filter("--antialias", is_flag=True, help="Widen the filter when shrinking.")
 @_filter("--align-corners", is_flag=True, help="Line up the centres of the corner samples.")
@@ -153,7 +152,7 @@ def upsample(**given: Any) -> None:
     ways = [given[name] for name in ("size", "scale_factor", "size_from", "spacing", "like")]
     ways.append(given["short_side"] or given["long_side"])
     if ways.count(None) == len(ways) and given["overlay"]:
-        given["size_from"] = given["overlay"]
+        given["size_from"], given["size_flag"] = given["overlay"], "--overlay"
     elif ways.count(None) != len(ways) - 1:
         raise OptionError(
             "give one of --size, --scale-factor, --short-side or --long-side, --size-from, "
@@ -179,10 +178,8 @@ def upsample(**given: Any) -> None:
         from tensortool.ops.regrid import Regrid
 
         operator = Regrid.of(resize, given["spacing"], given["like"] is not None, given["fill"])
-        if given["like"] not in (None, "-") and not os.path.exists(given["like"]):
-            raise FileError(f"--like {given['like']}: there is no such file or directory")
         # Such a file is found and read for each input as that of --size-from is.
-        given["size_from"] = given["like"]
+        given["size_from"], given["size_flag"] = given["like"], "--like"
     check_axes(given["axes"], operator)
     if given["argmax"] is not None or given["palette_from"] is not None:
         from tensortool.formats.palette_from import read_palette
