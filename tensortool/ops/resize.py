@@ -10,7 +10,7 @@ import numpy as np
 
 from tensortool.core.axes import Axis, Names, choose_axes
 from tensortool.core.boxes import Shape
-from tensortool.core.pipeline import Step
+from tensortool.core.pipeline import Step, result_of
 from tensortool.core.resources import Note
 from tensortool.core.spec import ArraySpec, DType
 from tensortool.errors import OptionError, OptionTypeError, ShapeError
@@ -154,7 +154,11 @@ class Resize(NamedTuple):
         if self.labels:
             from tensortool.ops.labels import label_step
 
-            return (label_step(spec, planner),)
+            # Many NIfTI files keep their labels as floats.
+            is_float = spec.dtype.kind == "f"
+            dtype = self.dtype if is_float and self.dtype is not None else spec.dtype
+            rounding = conversion(spec.dtype, dtype, spec.nodata)
+            return *rounding, label_step(result_of(rounding, (spec,))[0], planner)
         work = arguments.holding_both(spec.dtype, self.dtype)
         channels = alpha_axis(spec) if self.premultiply_alpha else None
         if (nodata := nodata_of(spec)) is not None and not self.keeps_labels:

@@ -129,6 +129,23 @@ def test_a_palette_and_two_bit_classes(cli):
         assert (file.colormap(1)[1], file.res) == ((9, 8, 7, 255), (15, 15))
 
 
+def test_a_colour_table_that_was_added_to_a_grey_band(cli):
+    with create("a.tif", np.ones((1, 12, 16), "u1")) as file:
+        file.write_colormap(1, {1: (9, 8, 7, 255)})
+    cli("upsample a.tif --scale-factor 2 -o b.tif")
+    with rasterio.open("b.tif") as file:
+        assert (file.colormap(1)[1], file.read().max()) == ((9, 8, 7, 255), 1)
+    assert "its colour table" in cli("upsample a.tif --size 8 --mode area -o c.tif").stderr
+
+
+def test_normalized_values_lose_their_scale(cli):
+    with create("a.tif", np.ones((1, 12, 16), "u2")) as file:
+        file.scales, file.offsets, file.descriptions = [0.1], [5], ["heat"]
+    cli("upsample a.tif --size 8 --normalize 0,2 -o b.tif")
+    with rasterio.open("b.tif") as file:
+        assert (file.scales, file.offsets, file.descriptions) == ((1,), (0,), ("heat",))
+
+
 @pytest.mark.parametrize(
     ("hole", "profile"),
     [

@@ -166,3 +166,18 @@ def test_errors_about_the_file_of_like_name_that_flag(cli, arguments):
     errors = cli(f"upsample {arguments}").stderr
     assert "--like " in errors
     assert "--size-from" not in errors
+
+
+def test_save_compresses_by_the_suffix(tmp_path):
+    create(tmp_path / "a.nii")
+    tt.save(tmp_path / "b.nii.gz", tt.load(tmp_path / "a.nii"))
+    saved = nibabel.load(tmp_path / "b.nii.gz")
+    np.testing.assert_array_equal(saved.dataobj, world_sum(SHAPE, AFFINE))
+
+
+def test_float_labels_take_an_integer_dtype(cli):
+    labels = np.random.default_rng(0).integers(0, 9, SHAPE, "u1")
+    create("a.nii", labels.astype("f4"))
+    cli("upsample a.nii --scale-factor 3 --mode trilinear --labels --dtype uint8 -o b.nii")
+    fine = np.asarray(nibabel.load("b.nii").dataobj)
+    np.testing.assert_array_equal(fine[1::3, 1::3, 1::3], labels, strict=True)

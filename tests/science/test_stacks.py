@@ -173,3 +173,11 @@ def test_a_plain_store_keeps_its_names_for_the_axes(cli):
 def test_netcdf_and_hdf5_are_pointed_to_xarray(cli, start):
     Path("a.nc").write_bytes(start + bytes(200))
     assert "tensortool.xarray" in cli("info a.nc").stderr
+
+
+@pytest.mark.parametrize("axes", ["ZCYX", "CZYX"])
+def test_the_channels_of_a_stack_are_frames_of_a_png(cli, axes):
+    stack = (STACK[0, :2] * 255).astype("u1")
+    tifffile.imwrite("a.tif", stack, ome=True, metadata={"axes": axes})
+    cli("upsample a.tif --scale-factor 1 -o b.png")
+    np.testing.assert_array_equal(tt.load("b.png"), stack.reshape(4, 16, 20))

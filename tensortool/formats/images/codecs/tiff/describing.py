@@ -9,6 +9,7 @@ from tensortool.core.spec import ArraySpec
 from tensortool.formats.images.codecs.tiff import bands, geo, microscopy
 from tensortool.formats.images.codecs.tiff.compression import storage_of
 from tensortool.formats.images.codecs.tiff.descriptive import with_metadata
+from tensortool.formats.images.codecs.tiff.pages import color_table
 from tensortool.formats.images.codecs.tiff.series import Chosen
 from tensortool.formats.options import ReadOptions
 
@@ -34,7 +35,7 @@ def with_meaning(spec: ArraySpec, found: Chosen, page: TiffPage, options: ReadOp
     if geo.is_geotiff(tagged):
         plane = geo.read_coordinates(tagged)
         axes = map({"H": 0, "W": 1}.get, map(str, names))
-        spec = spec._replace(coordinates=plane.of_axes(axes))
+        spec = _with_color_table(spec._replace(coordinates=plane.of_axes(axes)), page, options)
     elif kind == "ome" or (kind == "shaped" and file.is_ome):
         spec = microscopy.describe_ome(spec, file, found.number)
     elif kind == "imagej":
@@ -45,6 +46,17 @@ def with_meaning(spec: ArraySpec, found: Chosen, page: TiffPage, options: ReadOp
         spec = spec._replace(storage=spec.storage._replace(flavor=microscopy.NAMED_STACK))
     steps = tagged.imagelength / page.imagelength, tagged.imagewidth / page.imagewidth
     return spec.moved({names.index(n): Placement(s) for n, s in zip("HW", steps, strict=True)})
+
+
+def _with_color_table(spec: ArraySpec, page: TiffPage, options: ReadOptions) -> ArraySpec:
+    """GDAL leaves a band marked as grey if it gets its colours after its values."""
+    if spec.palette is not None or (table := color_table(page)) is None:
+        return spec
+    # A blend of such values is still a blend of greys, as other readers of TIFF have it.
+    is_wanted = options.keeps_labels or options.palette
+    if is_wanted and page.samplesperpixel == 1 and spec.dtype.name == "uint8":
+        return spec._replace(palette=table)
+    return spec._replace(left_out=(*spec.left_out, "its colour table"))
 
 
 def _resolution(page: TiffPage, names: tuple[str | None, ...]) -> Coordinates | None:

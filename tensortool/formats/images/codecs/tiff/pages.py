@@ -105,7 +105,11 @@ def orientation(page: TiffPage) -> int:
 
 
 def _palette(page: TiffPage) -> bytes | None:
-    if page.photometric != PHOTOMETRIC.PALETTE or page.colormap is None:
+    return color_table(page) if page.photometric == PHOTOMETRIC.PALETTE else None
+
+
+def color_table(page: TiffPage) -> bytes | None:
+    if page.colormap is None:
         return None
     colors: Array = page.colormap.T
     if colors.max() > 255:  # it should be 16-bit, but some programs write 8
