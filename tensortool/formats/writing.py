@@ -28,7 +28,7 @@ def write(
 ) -> ArraySpec:
     """Run a pipeline into outputs, which the caller then commits. Return what was written."""
     format, note = output_format(output.path, options.format), resources.note
-    options = options._replace(threads=resources.threads)
+    options = options._replace(format=format.name, threads=resources.threads)
     spec, values, index_maps = pipeline.specs[0], None, Pipeline(())
     # A heat map has other axes than its index map, so they cannot be made side by side.
     if _shades_by_values(spec, options) or (indices is not None and options.colormap):

@@ -22,7 +22,7 @@ def label_step(spec: ArraySpec, plan: Planner) -> Step:
     if dtype.kind == "f":
         raise DTypeError(
             f"labels are integers or bool, but these values are {dtype}",
-            hint="convert them to an integer type first; --argmax makes labels of class scores",
+            hint="round them with an integer --dtype; --argmax makes labels of class scores",
         )
     # In float32, rounding would decide the ties.
     filter = plan(np.dtype(np.float64), None)

@@ -11,7 +11,7 @@ import numpy as np
 from tensortool.core.boxes import Box, Shape, block_of, cover, whole
 from tensortool.core.pipeline import Step
 from tensortool.core.resources import Note
-from tensortool.core.spec import Array, ArraySpec, DType
+from tensortool.core.spec import Array, ArraySpec, Channel, DType
 from tensortool.errors import DTypeError, OptionError
 from tensortool.ops.nodata import is_missing
 from tensortool.ops.pointwise import Pointwise, convert
@@ -36,7 +36,11 @@ class Normalize(Pointwise):
         if spec.dtype.kind not in "biuf":
             raise DTypeError(f"--normalize and --colormap take real numbers, not {spec.dtype}")
         nodata = math.nan if self.nodata is not None and self.dtype.kind == "f" else None
-        return spec._replace(dtype=self.dtype, palette=None, bits=None, nodata=nodata)
+        # A band's scale, offset and unit were those of its old values.
+        channels = spec.channels and tuple(Channel(c.role, c.name) for c in spec.channels)
+        return spec._replace(
+            dtype=self.dtype, palette=None, bits=None, nodata=nodata, channels=channels
+        )
 
     def apply(self, values: Array, note: Note) -> Array:
         if self.dtype.kind != "f" and has_holes(values, self.nodata):

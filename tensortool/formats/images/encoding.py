@@ -34,9 +34,9 @@ def create_sink(
         return cast(Sink, codec.create_sink(output, spec, options, note))
     abilities: Abilities = codec.ABILITIES[format.name]
     options = options._replace(format=format.name)
-    if spec.storage.flavor and spec.names and spec.names[-3:] == ("C", "H", "W"):
+    if spec.storage.flavor and spec.names and spec.names[-2:] == ("H", "W"):
         # A microscope's channels are pictures of their own, and not red, green and blue.
-        spec = spec._replace(names=(*spec.names[:-3], None, "H", "W"))
+        spec = spec._replace(names=tuple(None if name == "C" else name for name in spec.names))
     note_losses(spec, format.name.upper(), abilities.meaning, note)
     arrangement = Arrangement.for_image(spec, note)
 
