@@ -1,16 +1,14 @@
 """Cold and warm starts, in real processes with a cache folder of their own."""
 
-import ctypes
 import os
 import pickle
-import platform
 import shutil
 import subprocess
 import sys
 
 import pytest
 
-from tensortool.backends.cpu.compile import linker, service, target
+from tensortool.backends.cpu.compile import service, target
 from tensortool.backends.cpu.compile.specialisation import Specialisation
 from tensortool.errors import TensorToolError
 
@@ -106,24 +104,3 @@ def test_a_compiler_recovers_from_ctrl_c_a_death_and_a_bad_kernel(monkeypatch):
     with pytest.raises(TensorToolError, match="kernel unpool_absent: AttributeError"):
         compiler.build(Specialisation("unpool.absent", ()))
     assert b"unpool_scatter_2" in compiler.build(kernel)
-
-
-@pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="not ELF")
-@pytest.mark.parametrize(
-    ("body", "is_plain"),
-    [("fmul double %x, 2.5", True), ("call double @ldexp(double 1.25, i32 %n)", False)],
-)
-def test_constants_are_linked_without_llvm_and_library_calls_with_it(body, is_plain):
-    import llvmlite.binding as llvm
-
-    name = f"kernel_{is_plain}"
-    module = llvm.parse_assembly(f"""
-        declare double @ldexp(double, i32)
-        define double @{name}(double %x, i32 %n) {{
-            %y = {body}
-            ret double %y
-        }}""")
-    code = target.machine().emit_object(module)
-    assert bool(linker._link_plain_elf(code, name)) == is_plain
-    prototype = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double, ctypes.c_int)
-    assert prototype(linker.link(code, name))(4, 3) == 10

@@ -4,21 +4,10 @@ import ctypes
 import functools
 import mmap
 import os
-import struct
 import threading
 from typing import Any
 
-from tensortool.backends.cpu.compile import target
-
-# From the ELF specification and its x86-64 supplement.
-_MAGIC, _X86_64 = b"\x7fELF\x02\x01", 62
-_HEADER = struct.Struct("<6s12xH20xQ12xH")  # magic, machine, sections' offset, their count
-_SECTION = struct.Struct("<4xIQ8xQQII16x")  # type, flags, offset, size, link, info
-_SYMBOL = struct.Struct("<I2xHQ8x")  # name, section, value
-_RELOCATION = struct.Struct("<QIIq")  # offset, type, symbol, addend
-_SYMBOL_TABLE, _RELOCATIONS, _UNWINDING = 2, 4, 0x70000001
-_WRITABLE = 1
-_ABSOLUTE_64 = 1
+from tensortool.backends.cpu.compile import elf, target
 
 _llvm_lock = threading.Lock()
 # A child forked in the middle of a call would inherit LLVM's own lock held.
@@ -37,35 +26,15 @@ def _link_plain_elf(code: bytes, name: str) -> int | None:
 
     Loading LLVM for so little would take a fifth of a small command's time.
     """
-    magic, machine, start, count = _HEADER.unpack_from(code)
-    if (magic, machine) != (_MAGIC, _X86_64):
+    layout = elf.plain_layout(code, name)
+    if layout is None:
         return None
-    sections = [_SECTION.unpack_from(code, start + n * _SECTION.size) for n in range(count)]
-    kinds, flags, offsets, sizes, links, patched = zip(*sections, strict=True)
-
-    def entries(layout: struct.Struct, section: int) -> list[tuple[int, ...]]:
-        return list(layout.iter_unpack(code[offsets[section] : offsets[section] + sizes[section]]))
-
-    table = kinds.index(_SYMBOL_TABLE)
-    symbols, patches = entries(_SYMBOL, table), {}
-    for section in range(count):
-        if kinds[section] == _RELOCATIONS and kinds[patched[section]] != _UNWINDING:
-            for offset, kind, symbol, addend in entries(_RELOCATION, section):
-                _, home, value = symbols[symbol]
-                if kind != _ABSOLUTE_64 or not 0 < home < count or flags[home] & _WRITABLE:
-                    return None
-                patches[offsets[patched[section]] + offset] = offsets[home] + value + addend
-    (entry,) = (
-        offsets[home] + value
-        for text, home, value in symbols
-        if code.startswith(f"{name}\0".encode(), offsets[links[table]] + text)
-    )
-    base = _map(code, patches)
-    return base and base + entry
+    base = _map(code, layout.patches)
+    return base and base + layout.entry
 
 
 def _map(code: bytes, patches: dict[int, int]) -> int | None:
-    """Map the whole file, whose sections lie aligned. Each patch is a place and what it points at.
+    """Copy a file to memory that can be run but not written, and return its address.
 
     A `mmap.mmap` would be unmapped as Python exits, while other threads may still run a kernel.
     """
