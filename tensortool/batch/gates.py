@@ -1,6 +1,5 @@
 """Keeping the files in flight within --max-memory, on threads or in processes."""
 
-import contextlib
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -94,7 +93,7 @@ class Gates(NamedTuple):
 
 def _encoded_size(path: str) -> int:
     """Return the size of a file that is read whole before it is decoded."""
-    if not path.lower().endswith(".npy"):
-        with contextlib.suppress(OSError):  # opening it will give the cause
-            return os.stat(path).st_size
-    return 0
+    try:
+        return 0 if path.lower().endswith(".npy") else os.stat(path).st_size
+    except OSError:  # opening it will give the cause
+        return 0

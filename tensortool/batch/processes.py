@@ -126,7 +126,10 @@ class ProcessPool(Workers, contextlib.AbstractContextManager["ProcessPool"]):
 def _context() -> BaseContext:
     """A fork spares each worker its imports, but is safe only if no other thread holds a lock."""
     others = {thread.name for thread in threading.enumerate()} - {"MainThread", interrupts.THREAD}
-    return multiprocessing.get_context("spawn" if others or sys.platform != "linux" else "fork")
+    if sys.platform == "linux" and not others:
+        return multiprocessing.get_context("fork")
+    interrupts.prepare_to_spawn()
+    return multiprocessing.get_context("spawn")
 
 
 def _result(future: Future[Result]) -> Result | LostWorkersError:

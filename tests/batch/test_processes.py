@@ -61,6 +61,30 @@ def test_a_file_that_kills_its_worker_fails_alone():
     assert sorted(line["input"] for line in read_report()) == sorted(map(str, Path().glob("in/*")))
 
 
+@on_linux
+def test_a_crash_costs_a_batch_only_its_own_row(cli):
+    os.mkdir("in")
+    for number in range(80):
+        np.save(f"in/{number:03}", np.full((2, 2, 3), number, np.uint8))
+    job = "prepare in --layout HWC --size 2,2 --dtype uint8 -o all.npy --threads 2"
+    line = [sys.executable, "-c", CRASHING, *job.split()]
+    result = subprocess.run(line, env=environment(), capture_output=True, text=True)
+    assert result.stderr.count("error") == 1
+    assert np.load("all.npy")[:, 0, 0, 0].tolist() == [n for n in range(80) if n != 77]
+
+
+def test_spawning_workers_leaves_the_signals_to_their_thread():
+    script = """if True:
+        import signal, sys
+        from tensortool.batch import processes
+        processes.interrupts.exit_on_signals()
+        blocked, sys.platform = signal.pthread_sigmask(signal.SIG_BLOCK, ()), "darwin"
+        processes._context().Lock()
+        assert signal.pthread_sigmask(signal.SIG_BLOCK, ()) == blocked
+    """
+    subprocess.run([sys.executable, "-c", script], env=environment(), check=True)
+
+
 def is_running(pid):
     with contextlib.suppress(OSError):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"

@@ -50,6 +50,7 @@ def precompile(root: str, levels: Sequence[str], is_common: bool, resources: Res
 
 
 def _rehearse(levels: Sequence[str], is_common: bool, threads: int) -> list[list[Specialisation]]:
+    interrupts.prepare_to_spawn()
     context = multiprocessing.get_context("spawn")
     count = min(threads, len(levels))
     with ProcessPoolExecutor(count, context, _end_with_parent, max_tasks_per_child=1) as pool:

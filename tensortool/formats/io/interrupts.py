@@ -12,6 +12,7 @@ from tensortool.formats.io import temporary
 THREAD = "tensortool-interrupts"
 
 _cleanups: list[Callable[[], object]] = []
+os.register_at_fork(after_in_child=_cleanups.clear)
 
 
 def exit_on_signals() -> None:
@@ -24,6 +25,15 @@ def exit_on_signals() -> None:
     signals = {number for number in wanted if signal.getsignal(number) != signal.SIG_IGN}
     signal.pthread_sigmask(signal.SIG_BLOCK, signals)
     _watch(lambda: 128 + signal.sigwait(signals))
+
+
+def prepare_to_spawn() -> None:
+    """Start multiprocessing's tracker, and block again the signals that doing so unblocks."""
+    from multiprocessing import resource_tracker
+
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    resource_tracker.ensure_running()
+    signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
 
 
 def exit_after(wait: Callable[[], object]) -> None:

@@ -104,3 +104,10 @@ def test_a_compiler_recovers_from_ctrl_c_a_death_and_a_bad_kernel(monkeypatch):
     with pytest.raises(TensorToolError, match="kernel unpool_absent: AttributeError"):
         compiler.build(Specialisation("unpool.absent", ()))
     assert b"unpool_scatter_2" in compiler.build(kernel)
+
+
+def test_a_program_that_embeds_python_is_not_started_as_the_compiler(monkeypatch):
+    monkeypatch.setattr(sys, "executable", "/usr/bin/uwsgi")
+    monkeypatch.setattr(service, "_build", lambda kernel: b"built here")
+    kernel = Specialisation("unpool.scatter", (2,))
+    assert service.Compiler(target.current()).build(kernel) == b"built here"

@@ -1,5 +1,6 @@
 """Putting an object file into executable memory."""
 
+import contextlib
 import ctypes
 import functools
 import mmap
@@ -9,10 +10,18 @@ from typing import Any
 
 from tensortool.backends.cpu.compile import elf, target
 
-_llvm_lock = threading.Lock()
+_llvm_lock = threading.RLock()
+
+
+def _after_fork() -> None:
+    # A fork that waited for this module's import never took the lock.
+    with contextlib.suppress(RuntimeError):
+        _llvm_lock.release()
+
+
 # A child forked in the middle of a call would inherit LLVM's own lock held.
 os.register_at_fork(
-    before=_llvm_lock.acquire, after_in_parent=_llvm_lock.release, after_in_child=_llvm_lock.release
+    before=_llvm_lock.acquire, after_in_parent=_after_fork, after_in_child=_after_fork
 )
 
 

@@ -12,6 +12,7 @@ import importlib
 import os
 import pickle
 import queue
+import signal
 import subprocess
 import sys
 import threading
@@ -33,8 +34,8 @@ class Compiler:
         self._process: subprocess.Popen[bytes] | None = None
 
     def build(self, kernel: Specialisation) -> bytes:
-        if not sys.executable or getattr(sys, "frozen", False):
-            return _build(kernel)  # An embedded Python has no interpreter to start.
+        if not _has_interpreter():
+            return _build(kernel)
         if self._process is None or self._process.poll() is not None:
             self.close()
             self._process = _start(self._level)
@@ -73,6 +74,12 @@ def shared(level: target.Target) -> Compiler:
     return compiler
 
 
+def _has_interpreter() -> bool:
+    """Where Python is embedded, as in uWSGI or QGIS, the executable may be the host program."""
+    program = os.path.basename(sys.executable or "")
+    return program.lower().startswith("python") and not getattr(sys, "frozen", False)
+
+
 def _start(level: target.Target) -> "subprocess.Popen[bytes]":
     settings = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
     settings |= {"NUMBA_CPU_NAME": level.processor, "NUMBA_CPU_FEATURES": ""}
@@ -94,6 +101,7 @@ def _receive(pipe: IO[bytes]) -> object:
 
 def serve(level: str) -> None:
     """Answer each request with machine code or an error's text, until the caller has gone."""
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())  # The command's mask is inherited.
     gc.set_threshold(100_000)
     target.assume(target.LEVELS[level])
     answers = os.dup(1)
