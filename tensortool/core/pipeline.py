@@ -179,7 +179,7 @@ class Input(NamedTuple):
 
     @property
     def spec(self) -> ArraySpec:
-        return result_of(self.steps, (self.source.spec,))[0]
+        return result_of(self.steps, (self.source.spec,))[0] if self.steps else self.source.spec
 
     def then(self, *steps: Step) -> "Input":
         return self._replace(steps=self.steps + steps)
@@ -191,6 +191,7 @@ class Pipeline:
     def __init__(self, inputs: tuple[Input, ...], steps: tuple[Step, ...] = ()) -> None:
         self.inputs, self.steps = inputs, steps
         self._specs: Specs | None = None
+        self._nbytes: int | None = None
 
     @property
     def specs(self) -> Specs:
@@ -202,8 +203,10 @@ class Pipeline:
     @property
     def nbytes(self) -> int:
         """Count all that is read and written."""
-        stored = [input.source.spec for input in self.inputs]
-        return sum([spec.nbytes for spec in (*stored, *self.specs)])
+        if self._nbytes is None:
+            stored = [input.source.spec for input in self.inputs]
+            self._nbytes = sum([spec.nbytes for spec in (*stored, *self.specs)])
+        return self._nbytes
 
     def then(self, *steps: Step) -> "Pipeline":
         return Pipeline(self.inputs, self.steps + steps) if steps else self

@@ -164,10 +164,15 @@ BY_SUFFIX = {suffix: format for format in FORMATS for suffix in format.suffixes}
 FORMAT_NAMES = tuple(format.name for format in FORMATS if not format.written_as)
 
 
+@functools.cache
+def _pattern(magic: bytes) -> re.Pattern[bytes]:
+    return re.compile(magic, re.DOTALL)
+
+
 def format_of_content(start: bytes) -> Format:
     """Recognise a file by its first bytes."""
     for format in FORMATS:
-        if format.magic and re.match(format.magic, start, re.DOTALL):
+        if format.magic and _pattern(format.magic).match(start):
             return format
     if not start:
         raise FormatError("it is empty")

@@ -28,6 +28,8 @@ _listings: dict[str, tuple[float, list[str]]] = {}  # by folder: until when, and
 _stopped = threading.Event()
 # Hold this around `remove_all` to park the threads that would create or rename, not fail them.
 renaming = threading.RLock()
+# A worker that is forked in the middle of a job must not remove its parent's outputs as it ends.
+os.register_at_fork(after_in_child=_live.clear)
 
 
 class Temporary:
