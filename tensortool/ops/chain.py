@@ -4,11 +4,10 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from tensortool.backends.cpu.buffers import allocate
+from tensortool.backends.memory import empty, paste
 from tensortool.core import boxes
 from tensortool.core.boxes import Box, Shape, box_shape
 from tensortool.core.pipeline import Backend, Step, result_of
@@ -44,25 +43,19 @@ class Chain(Step):
         most = GPU_TILE_ELEMENTS if is_for_gpu else TILE_ELEMENTS
         if 0 in shape or (tile := _tile(self, shape, most)) == shape:
             return self._run_tile(arrays, backend, resources)
-        if on_host:
-            if out is None or np.may_share_memory(out[0], arrays[0]):
-                out = tuple(allocate(shape, spec.dtype) for spec in specs)
-            results, paste = out, _paste
-        else:
-            from tensortool.backends.cuda.pointwise import empty, paste
-
-            results = tuple(empty(arrays[0], shape, spec.dtype) for spec in specs)
+        if out is None or not on_host or np.may_share_memory(out[0], arrays[0]):
+            out = tuple(empty(arrays[0], shape, spec.dtype) for spec in specs)
         one_thread = resources._replace(threads=1)
 
         def fill(box: Box) -> None:
             inputs, part = _cropped(self, tuple((side.start, side.stop) for side in box))
             made = part._run_tile(tuple(a[inputs] for a in arrays), backend, one_thread)
-            for result, values in zip(results, made, strict=True):
+            for result, values in zip(out, made, strict=True):
                 paste(values, result, box)
 
         workers = 1 if is_for_gpu else thread_count(resources.threads)
         for_each(fill, boxes.cover(boxes.whole(shape), tile), workers)
-        return results
+        return out
 
     def covering(self, box: Box) -> Box:
         return self.steps[-1].covering(box)
@@ -106,10 +99,6 @@ class Chain(Step):
         for step in self.steps:
             arrays = step.run(arrays, backend, resources)
         return arrays
-
-
-def _paste(tile: Any, array: Any, box: Box) -> None:
-    array[box] = tile
 
 
 @functools.lru_cache(maxsize=1024)

@@ -1,6 +1,6 @@
 """`nodata=` and masked arrays, for the Python functions.
 
-A mask becomes a no-data value that the data cannot have, and the result's holes become its mask.
+A mask becomes a no-data value that the data does not have, and the result's holes become its mask.
 """
 
 import functools
@@ -14,7 +14,7 @@ from tensortool.errors import DTypeError, ShapeError
 from tensortool.ops.arguments import numeric
 from tensortool.ops.arrays import dtype_of, run, steps_for
 from tensortool.ops.holes import Declare
-from tensortool.ops.nodata import as_nodata, integer_range, is_valid, nodata_of
+from tensortool.ops.nodata import as_nodata, integer_range, is_valid, neighbours, nodata_of
 from tensortool.ops.operator import Operator
 from tensortool.ops.pointwise import convert
 
@@ -38,11 +38,14 @@ def run_masked(
     own, is_lazy = numeric(array.dtype), not isinstance(array, np.ndarray)
     if is_lazy or spec.nodata is not None or np.ma.is_masked(array):
         wide, hole = _room_for_holes(own)
-        fill = functools.partial(_fill, nodata=nodata_of(spec))
+        while not is_lazy and wide == own and (np.ma.getdata(array) == hole).any():
+            hole = neighbours(hole, wide)[0].item()
+        fill = functools.partial(_fill, dtype=wide, hole=hole, nodata=nodata_of(spec))
         plain = array.map_blocks(fill, meta=_empty(array, wide)) if is_lazy else fill(array)
+        spec = spec._replace(nodata=hole)
     else:
-        wide, hole, plain = own, None, np.asarray(array)
-    steps, specs = steps_for(operator, plain.shape, wide, spec._replace(nodata=hole), None)
+        wide, plain = own, np.asarray(array)
+    steps, specs = steps_for(operator, plain.shape, wide, spec, None)
     values, *others = run(steps, (plain,), device, threads)
     dtype = to or (own if specs[0].dtype == wide else specs[0].dtype)
     template = array._meta if is_lazy else array
@@ -53,24 +56,26 @@ def run_masked(
     return results, (specs[0]._replace(dtype=dtype, nodata=None), *specs[1:])
 
 
-def _room_for_holes(dtype: DType) -> tuple[DType, float | None]:
-    """Return a type that holds `dtype`, and a value of it that lies beyond or at its very end."""
+def _room_for_holes(dtype: DType) -> tuple[DType, float]:
+    """Return a type that holds `dtype`, and a value of it that is beyond `dtype` or else rare.
+
+    The ends of a range are not rare: they are what others clip to, and mark their own holes with.
+    """
     if dtype.kind == "f":
         wide = np.promote_types(dtype, np.float32)
-        return wide, float(np.finfo(wide).min)
+        return wide, float(np.finfo(wide).min / 9 * 7)
     wide = dtype if dtype.itemsize == 8 else np.dtype(f"i{2 * dtype.itemsize}")
-    return wide, integer_range(wide)[wide.kind == "u"]
+    return wide, integer_range(wide)[wide.kind == "u"] // 9 * 7
 
 
-def _fill(masked: Array, nodata: float | None) -> Array:
+def _fill(masked: Array, dtype: DType, hole: float, nodata: float | None) -> Array:
     data, valid = np.ma.getdata(masked), ~np.ma.getmaskarray(masked)
-    wide, hole = _room_for_holes(numeric(data.dtype))
     if nodata is not None:
         valid &= is_valid(data, nodata)
-    plain = np.array(data, wide)
+    plain = np.array(data, dtype)
     if (valid & (plain == hole)).any():
         raise DTypeError(
-            f"a masked array of {data.dtype} cannot have {hole} among its unmasked values",
+            f"a Dask array's mask is held as the value {hole}, which this one has unmasked",
             hint="fill it with a value that it does not have, and give that as nodata",
         )
     plain[~valid] = hole
