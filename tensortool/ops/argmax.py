@@ -1,100 +1,54 @@
 """`--argmax` and `--palette-from`: from class scores to a label map, and its colours."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
 
 import numpy as np
 
 from tensortool.backends.devices import is_on_gpu
-from tensortool.core.axes import Axis, Names, find_axis
+from tensortool.core.axes import Axis, find_axis
 from tensortool.core.boxes import Box, Shape
 from tensortool.core.pipeline import Backend, Step, result_of
 from tensortool.core.resources import Note, Resources
 from tensortool.core.spec import Array, Arrays, ArraySpec, DType, Specs
-from tensortool.errors import DTypeError, OptionError, ShapeError
-from tensortool.ops.arguments import check_not_empty, entries
+from tensortool.errors import DTypeError, ShapeError
+from tensortool.ops.arguments import check_not_empty
 from tensortool.ops.arrays import dtype_of
-from tensortool.ops.axis_options import AxisOptions
 from tensortool.ops.chain import Chain
 from tensortool.ops.holes import LowerHoles, lowest
-from tensortool.ops.nodata import nodata_of
-from tensortool.ops.pointwise import Pointwise, on_host
-from tensortool.ops.regrid import Regrid
-from tensortool.ops.resize import Resize
+from tensortool.ops.nodata import holds, nodata_of
+from tensortool.ops.pointwise import Pointwise, conversion, on_host
 from tensortool.ops.slicing import Slice
 from tensortool.plan.passes import plan_pool
 
 
-class ToLabels(NamedTuple):
-    """The `Operator` of a resize whose result is a label map."""
-
-    resize: Resize | Regrid
-    # The axis of the classes, if the input holds scores.
-    argmax: Axis | None
-    palette: bytes | None = None
-
-    @property
-    def _filter(self) -> Resize:
-        return self.resize.resize if isinstance(self.resize, Regrid) else self.resize
-
-    @property
-    def keeps_labels(self) -> bool:
-        return self.resize.keeps_labels
-
-    def check(self) -> None:
-        self.resize.check()
-        if self.argmax is not None and (self._filter.labels or self._filter.premultiply_alpha):
-            raise OptionError(
-                "argmax takes scores, which are neither labels nor colours with alpha",
-                hint="leave out --labels and --premultiply-alpha",
-            )
-        if self.argmax is None and not self.keeps_labels:
-            raise OptionError(
-                f"--palette-from colours labels, which mode {self._filter.mode} would blend",
-                hint="add --labels, or --argmax for class scores",
-            )
-
-    def steps(self, spec: ArraySpec) -> tuple[Step, ...]:
-        steps = self.resize.steps(spec) if self.argmax is None else self._classifying(spec)
-        return steps if self.palette is None else (*steps, Paint(self.palette))
-
-    def for_file(
-        self, spec: ArraySpec, options: AxisOptions, size_from: ArraySpec | None, note: Note
-    ) -> tuple[Self, Names | None]:
-        resize, names = self.resize.for_file(spec, options, size_from, note)
-        return self._replace(resize=resize), names
-
-    def _classifying(self, spec: ArraySpec) -> tuple[Step, ...]:
-        assert self.argmax is not None
-        # A type that is asked for is that of the labels, and not of the scores.
-        resize, rank = self._filter._replace(dtype=None), len(spec.shape)
-        whole = self.resize._replace(resize=resize) if isinstance(self.resize, Regrid) else resize
-        axis, steps = find_axis(self.argmax, rank, spec.names), whole.steps(spec)
-        check_not_empty(spec.shape, [axis])
-        (scores,) = result_of(steps, (spec,))
-        is_chosen = whole is resize and axis in _resampled_axes(resize, spec)
-        if is_chosen or scores.shape[axis] != spec.shape[axis]:
-            raise ShapeError(
-                f"axis {self.argmax} is resized, so it cannot hold the classes of argmax",
-                hint="give the axis of the classes, or choose others to resize with --axes",
-            )
-        nodata = nodata_of(scores)
-        lowering = () if nodata is None else (LowerHoles(nodata),)
-        return (Chain((*steps, *lowering, Argmax(axis, spec.shape[axis], nodata is not None))),)
-
-
-def _resampled_axes(resize: Resize, spec: ArraySpec) -> list[int]:
-    """Leave out the axes that are only listed: as none, with a factor of 1, or by a convention."""
-    if resize.own_axes is not None:
-        return []
-    axes = resize.choose_axes(len(spec.shape), resize.axes, spec.names)
-    sizes, factors = (entries(given, len(axes)) for given in (resize.size, resize.scale_factor))
-    is_listed = isinstance(resize.size, tuple)
-    return [
-        axis
-        for axis, size, factor in zip(axes, sizes, factors, strict=True)
-        if factor != 1 and not (is_listed and size is None)
-    ]
+def argmax_steps(
+    spec: ArraySpec,
+    resizing: tuple[Step, ...],
+    resized: list[int],
+    classes: Axis,
+    dtype: DType | None,
+) -> tuple[Step, ...]:
+    """Return the steps from scores to labels of `dtype`, given those that resize the scores."""
+    axis = find_axis(classes, len(spec.shape), spec.names)
+    check_not_empty(spec.shape, [axis])
+    (scores,), count = result_of(resizing, (spec,)), spec.shape[axis]
+    if axis in resized or scores.shape[axis] != count:
+        raise ShapeError(
+            f"axis {classes} is resized, so it cannot hold the classes of argmax",
+            hint="give the axis of the classes, or choose others to resize with --axes",
+        )
+    nodata = nodata_of(scores)
+    lowering = () if nodata is None else (LowerHoles(nodata),)
+    argmax = Argmax(axis, count, nodata is not None)
+    chain = Chain((*resizing, *lowering, argmax))
+    if dtype is None:
+        return (chain,)
+    if not holds(dtype, argmax.greatest):
+        raise DTypeError(
+            f"{dtype} cannot tell {count} classes{' and holes' * argmax.has_holes} apart",
+            hint=f"leave the type out, which gives {argmax.dtype}",
+        )
+    return chain, *conversion(argmax.dtype, dtype, chain.result((spec,))[0].nodata)
 
 
 @dataclass(frozen=True)
@@ -107,8 +61,13 @@ class Argmax(Step):
     has_holes: bool
 
     @property
+    def greatest(self) -> int:
+        """The least that the labels' type must hold."""
+        return self.count - 1 + self.has_holes
+
+    @property
     def dtype(self) -> DType:
-        return np.min_scalar_type(self.count - 1 + self.has_holes)
+        return np.min_scalar_type(self.greatest)
 
     def result(self, specs: Specs) -> Specs:
         (labels,) = Slice.of([(self.axis, 0)], specs[0]).result(specs[:1])

@@ -7,10 +7,11 @@ from tensortool.core.resources import Device
 from tensortool.core.spec import Array, DTypeLike
 from tensortool.errors import OptionError, OptionTypeError
 from tensortool.ops import arrays
-from tensortool.ops.arguments import Axes, Sizes, axis
+from tensortool.ops.arguments import Axes, Sizes
 from tensortool.ops.modes import MODES, Mode
 from tensortool.ops.named import HostArray, Kind, Named, apply
 from tensortool.ops.nodata import NoData
+from tensortool.ops.operator import Operator
 from tensortool.ops.pitfalls import picture_axes
 from tensortool.ops.resize import Resize
 from tensortool.plan.resize import Convention
@@ -139,10 +140,11 @@ def interpolate(
         dtype,
         labels,
         long_side,
+        argmax,
     )
     if axes is None and resize.axis_count in (None, 2) and resize.own_axes is None:
         resize = resize._replace(axes=plane) if (plane := picture_axes(x)) else resize
-    operator: Any = resize
+    operator: Operator = resize
     if spacing is not None or like is not None or fill is not None:
         from tensortool.ops.regrid import Regrid
 
@@ -153,8 +155,4 @@ def interpolate(
         operator = Regrid.of(resize, spacing, like is not None, fill)._replace(
             like=like and like._spec
         )
-    if argmax is not None:
-        from tensortool.ops.argmax import ToLabels
-
-        operator = ToLabels(operator, axis(argmax))
     return apply(operator, x, resize.dtype, device, threads, out, nodata)[0]

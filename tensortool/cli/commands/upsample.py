@@ -173,7 +173,12 @@ def upsample(**given: Any) -> None:
         premultiply_alpha=given["premultiply_alpha"],
         dtype=given["dtype"],
         labels=given["labels"],
+        argmax=given["argmax"],
     )
+    if given["palette_from"] is not None:
+        from tensortool.formats.palette_from import read_palette
+
+        resize = resize._replace(palette=read_palette(given["palette_from"]))
     operator: Any = resize
     if (given["spacing"], given["like"], given["fill"]) != (None, None, None):
         from tensortool.ops.regrid import Regrid
@@ -184,10 +189,4 @@ def upsample(**given: Any) -> None:
         # Such a file is found and read for each input as that of --size-from is.
         given["size_from"] = given["like"]
     check_axes(given["axes"], operator)
-    if given["argmax"] is not None or given["palette_from"] is not None:
-        from tensortool.formats.palette_from import read_palette
-        from tensortool.ops.argmax import ToLabels
-
-        palette = None if given["palette_from"] is None else read_palette(given["palette_from"])
-        operator = ToLabels(operator, given["argmax"], palette)
     run_transform(operator, given)
