@@ -40,7 +40,7 @@ def drafted(input: Input, planned: Planned, note: Note) -> Pipeline | None:
         return None
     operator = planned.operator
     resize = operator.resize if isinstance(operator, Prepare) else operator
-    if not isinstance(resize, Resize) or resize.labels or planned.reading:
+    if not isinstance(resize, Resize) or _gives_labels(resize) or planned.reading:
         note("--draft has no effect here: it is for a plain resize of a whole picture")
         return None
     spec = planned.spec
@@ -50,6 +50,10 @@ def drafted(input: Input, planned: Planned, note: Note) -> Pipeline | None:
         return None
     draft = input.draft(next(divisor for divisor in _DIVISORS if divisor <= room))
     return Pipeline((draft,), _steps(operator, resize, spec, draft.spec, result))
+
+
+def _gives_labels(resize: Resize) -> bool:
+    return resize.labels or resize.argmax is not None
 
 
 @functools.lru_cache(maxsize=256)

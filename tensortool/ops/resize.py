@@ -48,6 +48,9 @@ class Resize(NamedTuple):
     labels: bool = False
     long_side: int | None = None
     is_mode_default: bool = False
+    argmax: Axis | None = None
+    # The colours that the resulting labels are given.
+    palette: bytes | None = None
 
     @classmethod
     def of(
@@ -65,6 +68,7 @@ class Resize(NamedTuple):
         dtype: Any = None,
         labels: bool = False,
         long_side: SupportsIndex | None = None,
+        argmax: SupportsIndex | str | None = None,
     ) -> "Resize":
         """With no mode, take that of the convention, or else nearest."""
         if isinstance(convention, str):
@@ -88,6 +92,7 @@ class Resize(NamedTuple):
             bool(labels),
             long_side=arguments.optional_integer(long_side, "the long side"),
             is_mode_default=not (mode or convention.mode),
+            argmax=None if argmax is None else arguments.axis(argmax),
         )
 
     @property
@@ -135,6 +140,16 @@ class Resize(NamedTuple):
             )
         if self.labels and self.premultiply_alpha:
             raise OptionError("labels are not blended, so they cannot be premultiplied by alpha")
+        if self.argmax is not None and (self.labels or self.premultiply_alpha):
+            raise OptionError(
+                "argmax takes scores, which are neither labels nor colours with alpha",
+                hint="leave out --labels and --premultiply-alpha",
+            )
+        if self.palette is not None and self.argmax is None and not self.keeps_labels:
+            raise OptionError(
+                f"--palette-from colours labels, which mode {self.mode} would blend",
+                hint="add --labels, or --argmax for class scores",
+            )
 
     def choose_axes(
         self, rank: int, axes: tuple[Axis, ...] | None, names: Names | None
@@ -148,6 +163,19 @@ class Resize(NamedTuple):
 
     def steps(self, spec: ArraySpec) -> tuple[Step, ...]:
         axes = self.choose_axes(len(spec.shape), self.axes, spec.names)
+        if self.argmax is None and self.palette is None:
+            return self._resizing(spec, axes)
+        from tensortool.ops.argmax import Paint, argmax_steps
+
+        if self.argmax is None:
+            steps = self._resizing(spec, axes)
+        else:
+            # A type that is asked for is that of the labels, and not of the scores.
+            scores = self._replace(dtype=None)._resizing(spec, axes)
+            steps = argmax_steps(spec, scores, self._asked_to_change(axes), self.argmax, self.dtype)
+        return steps if self.palette is None else (*steps, Paint(self.palette))
+
+    def _resizing(self, spec: ArraySpec, axes: tuple[int, ...]) -> tuple[Step, ...]:
         planner = functools.partial(self._plan_in_mode, spec.shape, axes)
         if self.labels:
             from tensortool.ops.labels import label_step
@@ -212,6 +240,16 @@ class Resize(NamedTuple):
                 self.convention.check(Filter(mode, None, False))
                 other = self._replace(mode=mode, align_corners=None, antialias=False)
         return other.plan(shape, dtype, axes)
+
+    def _asked_to_change(self, axes: tuple[int, ...]) -> list[int]:
+        """Leave out axes that are only listed: as none, with a factor of 1, or by a convention."""
+        sizes, factors = entries(self.size, len(axes)), entries(self.scale_factor, len(axes))
+        is_listed = isinstance(self.size, tuple)
+        return [
+            axis
+            for axis, size, factor in zip(axes, sizes, factors, strict=True)
+            if self.own_axes is None and factor != 1 and not (is_listed and size is None)
+        ]
 
     @property
     def _least_size(self) -> int:
