@@ -5,10 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from tensortool.core.pipeline import Step
-from tensortool.core.spec import ArraySpec, DType
+from tensortool.core.resources import Note
+from tensortool.core.spec import Array, ArraySpec, DType
 from tensortool.errors import DTypeError
 from tensortool.ops.arguments import numeric
-from tensortool.ops.nodata import nodata_of
+from tensortool.ops.nodata import is_valid, nodata_in, nodata_of
+from tensortool.ops.pointwise import Convert
 from tensortool.plan.centres import plan_centres
 from tensortool.plan.passes import Arithmetic, Plan
 from tensortool.plan.vote import Vote
@@ -17,7 +19,31 @@ from tensortool.plan.vote import Vote
 Planner = Callable[[DType, str | None], Plan]
 
 
-def label_step(spec: ArraySpec, plan: Planner) -> Step:
+def label_steps(spec: ArraySpec, plan: Planner, dtype: DType | None) -> tuple[Step, ...]:
+    """Return the steps that resize labels, and give them a `dtype` if one is asked for."""
+    choice, nodata = _choice(spec, plan), nodata_of(spec)
+    if dtype is None or dtype == spec.dtype:
+        return (choice,)
+    return choice, _ConvertLabels(dtype, nodata, nodata_in(dtype, nodata))
+
+
+class _ConvertLabels(Convert):
+    """Refuses to saturate, which would make one label of several."""
+
+    def apply(self, values: Array, note: Note) -> Array:
+        result = super().apply(values, note)
+        changed = result != values
+        if self.nodata is not None:
+            changed &= is_valid(values, self.nodata)
+        if changed.any():
+            raise DTypeError(
+                f"label {values[changed][0]} cannot be kept in {self.dtype}",
+                hint="choose a wider type, or leave the type out",
+            )
+        return result
+
+
+def _choice(spec: ArraySpec, plan: Planner) -> Step:
     dtype = numeric(spec.dtype)
     if dtype.kind == "f":
         raise DTypeError(

@@ -8,23 +8,22 @@ import pytest
 from PIL import Image
 
 import tensortool as tt
-from tensortool.errors import ShapeError
+from tensortool.errors import DTypeError, ShapeError
 from tensortool.ops import chain
 from tests.support.holes import patches
 
 
 @pytest.mark.parametrize(
-    ("shape", "axis", "axes", "scores", "labels"),
+    ("shape", "axis", "axes", "labels"),
     [
-        ((5, 9, 11), 0, (1, 2), "f4", "u1"),
-        ((9, 11, 300), -1, (0, 1), "f4", "u2"),
-        ((2, 256, 4, 4), 1, (2, 3), "u1", "u1"),
+        ((5, 9, 11), 0, (1, 2), "u1"),
+        ((9, 11, 300), -1, (0, 1), "u2"),
+        ((2, 256, 4, 4), 1, (2, 3), "u1"),
     ],
 )
-def test_the_first_maximum_of_the_resized_scores(shape, axis, axes, scores, labels, monkeypatch):
-    x = patches(shape, [0, 1, 2, 200], scores)
-    if scores == "f4":
-        x.flat[::37] = np.nan
+def test_the_first_maximum_of_the_resized_scores(shape, axis, axes, labels, monkeypatch):
+    x = patches(shape, [0, 1, 2, 200], "f4")
+    x.flat[: x.size // 2 : 37] = np.nan
     options = {"size": (20, 17), "mode": "bilinear", "axes": axes}
     expected = tt.interpolate(x, **options).argmax(axis).astype(labels)
     monkeypatch.setattr(chain, "TILE_ELEMENTS", expected.size * shape[axis] // 5)
@@ -46,6 +45,14 @@ def test_the_enlarged_scores_are_never_held():
 def test_a_hole_never_wins_and_only_holes_give_one():
     x = np.array([[9, 9, 2], [1, 9, 9]], "f4")
     assert tt.interpolate(x, 3, axes=1, argmax=0, nodata=9).tolist() == [1, 255, 0]
+
+
+def test_integer_scores_give_labels_of_any_type_that_tells_the_classes_apart():
+    x = np.eye(300, dtype="u1")[:, -1:]
+    labels = tt.interpolate(x, 1, axes=1, argmax=0, dtype="i2")
+    np.testing.assert_array_equal(labels, np.array([299], "i2"), strict=True)
+    with pytest.raises(DTypeError, match="uint8 cannot tell 300 classes apart"):
+        tt.interpolate(x, 1, axes=1, argmax=0, dtype="u1")
 
 
 def test_names_follow_and_a_resized_axis_is_refused():

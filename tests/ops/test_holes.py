@@ -9,6 +9,7 @@ import pytest
 import tensortool as tt
 from tensortool.errors import DTypeError, OptionError, OptionTypeError
 from tensortool.ops import chain
+from tensortool.ops.masked import _room_for_holes
 from tensortool.ops.quotient import LEAST_WEIGHT
 from tests.support.holes import patches, with_holes
 from tests.test_docs import ROOT, code
@@ -39,12 +40,35 @@ def warped(x, size, resampling, nodata):
 @pytest.mark.parametrize("size", [(20, 25), (17, 13), (61, 83)])
 @pytest.mark.parametrize(
     ("resampling", "options"),
-    [("average", {"mode": "average"}), ("bilinear", {"mode": "bilinear", "antialias": True})],
+    [
+        ("nearest", {"mode": "nearest-exact"}),
+        ("average", {"mode": "average"}),
+        ("bilinear", {"mode": "bilinear", "antialias": True}),
+    ],
 )
 def test_results_are_those_of_gdals_warper(resampling, options, size, nodata):
     x = with_holes((40, 50), "f4", nodata)
     actual = tt.interpolate(x, size, nodata=nodata, **options)
     np.testing.assert_allclose(actual, warped(x, size, resampling, nodata), rtol=2e-5)
+
+
+@pytest.mark.parametrize("size", [(20, 25), (17, 13)])
+@pytest.mark.parametrize("mode", ["cubic", "lanczos"])
+def test_negative_lobes_shrink_as_gdals_do_where_enough_weight_is_left(mode, size):
+    x, options = with_holes((40, 50), "f4", -1), {"mode": mode, "antialias": True}
+    actual, expected = tt.interpolate(x, size, nodata=-1, **options), warped(x, size, mode, -1)
+    np.testing.assert_array_equal(actual == -1, expected == -1)
+    is_steady = tt.interpolate((x != -1).astype("f4"), size, **options) > LEAST_WEIGHT
+    assert is_steady.mean() > 0.8
+    np.testing.assert_allclose(actual[is_steady], expected[is_steady], atol=2e-4)
+
+
+def test_a_majority_is_gdals_mode():
+    # With two labels, only holes can make a tie in windows of 5 x 5.
+    x = patches((40, 50), [3, 8], "u1")
+    x[10:25, 15:35] = 0
+    actual = tt.interpolate(x, (8, 10), mode="average", labels=True, nodata=0)
+    np.testing.assert_array_equal(actual, warped(x, (8, 10), "mode", 0))
 
 
 @pytest.mark.parametrize(("shape", "size"), [((10,), (4,)), ((3,), (7,)), ((4, 5, 6), (3, 7, 4))])
@@ -90,12 +114,12 @@ def test_tiles_change_nothing(options, monkeypatch):
 @pytest.mark.parametrize(
     ("values", "nodata", "options", "expected"),
     [
-        (np.array([-1, 1], "f4"), 0, {}, 1e-45),
-        (np.array([4, 6, 5, 5], "u1"), 5, {}, 6),
+        (np.array([-1, 1, 0], "f4"), 0, {}, 1e-45),
+        (np.array([4, 6, 5], "u1"), 5, {}, 6),
         (np.array([4, 4, 6, 4, 6], "u1"), 5, {}, 4),
-        (np.array([-3, -5], "f4"), 0, {"dtype": "u1"}, 1),
-        (np.array([300, 500], "f4"), 255, {"dtype": "u1"}, 254),
-        (np.array([0, 0], "f4"), math.nan, {"dtype": "u1"}, 1),
+        (np.array([-3, -5, 0], "f4"), 0, {"dtype": "u1"}, 1),
+        (np.array([300, 500, 255], "f4"), 255, {"dtype": "u1"}, 254),
+        (np.array([0, 0, 0], "f4"), math.nan, {"dtype": "u1"}, 1),
     ],
 )
 def test_a_valid_result_is_never_written_as_a_hole(values, nodata, options, expected):
@@ -104,14 +128,14 @@ def test_a_valid_result_is_never_written_as_a_hole(values, nodata, options, expe
 
 
 def test_nan_is_a_hole_only_when_that_is_said():
-    x = np.array([1, np.nan, -9, 3], "f4")
-    np.testing.assert_array_equal(tt.interpolate(x, 2, mode="area"), [np.nan, -3])
+    x = np.array([1, 1, np.nan, -9, 3, 3], "f4")
+    np.testing.assert_array_equal(tt.interpolate(x, 2, mode="area"), [np.nan, -1])
     np.testing.assert_array_equal(tt.interpolate(x, 2, mode="area", nodata=-9), [np.nan, 3])
-    np.testing.assert_array_equal(tt.interpolate(x, 2, mode="area", nodata=np.nan), [1, -3])
+    np.testing.assert_array_equal(tt.interpolate(x, 2, mode="area", nodata=np.nan), [1, -1])
 
 
 def test_holes_and_alpha_both_weigh():
-    pixels = np.array([[10, 1], [40, 2], [-9, -9], [70, 0], *[[-9, -9]] * 4], "f4")
+    pixels = np.array([[10, 1], [40, 2], [70, 0], *[[-9, -9]] * 7], "f4")
     options = {"mode": "area", "nodata": -9, "premultiply_alpha": True}
     result = tt.interpolate(tt.Named(pixels, "LC"), 2, **options)
     np.testing.assert_allclose(result.array, [[30, 1], [-9, -9]], rtol=1e-6)
@@ -140,27 +164,44 @@ def test_a_hole_never_wins_a_pool(dtype, values, nodata):
 @pytest.mark.parametrize(
     ("dtype", "function", "options"),
     [
-        ("f4", tt.interpolate, {"mode": "bilinear"}),
+        ("f4", tt.interpolate, {"mode": "linear"}),
+        ("f4", tt.interpolate, {"mode": "nearest"}),
         ("u1", tt.interpolate, {"mode": "average"}),
-        ("u1", tt.interpolate, {"mode": "nearest"}),
-        ("u1", tt.interpolate, {"mode": "area", "labels": True}),
-        ("u1", tt.adaptive_max_pool, {}),
+        ("u4", tt.interpolate, {"mode": "area", "labels": True}),
+        ("f4", tt.adaptive_max_pool, {}),
     ],
 )
 def test_a_mask_marks_holes(dtype, function, options, is_lazy):
-    x = with_holes((12, 20), dtype, 200)
+    x = with_holes((240,), dtype, 200)
     masked = np.ma.masked_equal(x, 200)
-    result = function(dask.array.from_array(masked, 7) if is_lazy else masked, (8, 15), **options)
+    result = function(dask.array.from_array(masked, 70) if is_lazy else masked, 75, **options)
     result = result.compute(scheduler="sync") if is_lazy else result
-    expected = function(x, (8, 15), nodata=200, **options)
+    expected = function(x, 75, nodata=200, **options)
     np.testing.assert_array_equal(result.mask, expected == 200)
     np.testing.assert_array_equal(result.filled(200), expected, strict=True)
 
 
 def test_a_masked_array_may_use_every_value_and_have_names():
     x = np.ma.MaskedArray(np.arange(257).astype("u1"), np.arange(257) == 256)
-    result = tt.interpolate(tt.Named(x, "L"), 514, mode="average").array
-    assert result.tolist() == x.repeat(2).tolist()
+    result = tt.interpolate(tt.Named(x.repeat(3), "L"), 257, mode="average").array
+    assert result.tolist() == x.tolist()
+
+
+@pytest.mark.parametrize("is_lazy", [False, True])
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i8", "u8"])
+def test_a_masked_array_may_hold_the_ends_of_its_type(dtype, is_lazy):
+    limits = np.finfo(dtype) if dtype[0] == "f" else np.iinfo(dtype)
+    x = np.ma.masked_equal(np.array([limits.min, 1, limits.max], dtype), 1)
+    result = tt.interpolate(dask.array.from_array(x) if is_lazy else x, 6)
+    assert dask.compute(result, scheduler="sync")[0].tolist() == x.repeat(2).tolist()
+
+
+def test_the_value_that_stands_for_a_mask_is_never_taken_for_a_hole():
+    _, stand_in = _room_for_holes(np.dtype("i8"))
+    x = np.ma.masked_equal([stand_in, 1, stand_in - 1], 1)
+    assert tt.interpolate(x, 6).tolist() == x.repeat(2).tolist()
+    with pytest.raises(DTypeError, match="has unmasked"):
+        tt.interpolate(dask.array.from_array(x), 6).compute(scheduler="sync")
 
 
 def test_the_manuals_examples():

@@ -36,9 +36,9 @@ def test_the_heaviest_label_wins(shape, size, options, nodata):
 @pytest.mark.parametrize("dtype", ["bool", "i1", "u1", ">i2", "u2", "i4", "u4", "i8", "u8"])
 def test_ties_go_to_the_centre_and_then_to_the_smallest(dtype):
     ends = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    x = patches((15, 33), [*ends, ends[1] - 1, 1, 0], dtype)[::-1]
-    actual = tt.interpolate(x, (5, 11), mode="area", labels=True)
-    np.testing.assert_array_equal(actual, by_indicators(x, (5, 11), mode="area"))
+    x = patches((495,), [*ends, ends[1] - 1, 1, 0], dtype)[::-1]
+    actual = tt.interpolate(x, 55, mode="area", labels=True)
+    np.testing.assert_array_equal(actual, by_indicators(x, (55,), mode="area"))
 
 
 def test_every_sample_may_have_its_own_label():
@@ -77,8 +77,15 @@ def test_a_palette_keeps_its_indices(cli):
         assert out.getpalette() == list(range(24))
         np.testing.assert_array_equal(out, by_indicators(x, (18, 30), mode="bilinear"))
     for choice in ("", "--palette keep"):
-        blended = cli(f"upsample in.png --size 18,30 --mode bilinear {choice} -o out.png")
+        blended = cli(f"upsample in.png --size 12,20 --mode bilinear {choice} -o out.png")
         assert "--labels" in blended.stderr
+
+
+def test_a_type_that_would_merge_labels_is_refused():
+    x, options = np.array([3, 3, 300, 300], "u2"), {"mode": "area", "labels": True, "dtype": "u1"}
+    assert tt.interpolate(x, 2, nodata=300, **options).tolist() == [3, 255]
+    with pytest.raises(DTypeError, match="label 300 cannot be kept in uint8"):
+        tt.interpolate(x, 2, **options)
 
 
 def test_an_empty_result():
