@@ -178,9 +178,9 @@ class Resize(NamedTuple):
     def _resizing(self, spec: ArraySpec, axes: tuple[int, ...]) -> tuple[Step, ...]:
         planner = functools.partial(self._plan_in_mode, spec.shape, axes)
         if self.labels:
-            from tensortool.ops.labels import label_step
+            from tensortool.ops.labels import label_steps
 
-            return (label_step(spec, planner),)
+            return label_steps(spec, planner, self.dtype)
         work = arguments.holding_both(spec.dtype, self.dtype)
         channels = alpha_axis(spec) if self.premultiply_alpha else None
         if (nodata := nodata_of(spec)) is not None and not self.keeps_labels:
