@@ -48,16 +48,16 @@ def test_a_hole_never_wins_and_only_holes_give_one():
 
 
 def test_integer_scores_give_labels_of_any_type_that_tells_the_classes_apart():
-    x = np.eye(300, dtype="u1")[:, -1:]
-    labels = tt.interpolate(x, 1, axes=1, argmax=0, dtype="i2")
-    np.testing.assert_array_equal(labels, np.array([299], "i2"), strict=True)
+    x = np.eye(300, dtype="u1")[:, -2:]
+    labels = tt.interpolate(x, 2, axes=1, argmax=0, dtype="i2")
+    np.testing.assert_array_equal(labels, np.array([298, 299], "i2"), strict=True)
     with pytest.raises(DTypeError, match="uint8 cannot tell 300 classes apart"):
-        tt.interpolate(x, 1, axes=1, argmax=0, dtype="u1")
+        tt.interpolate(x, 2, axes=1, argmax=0, dtype="u1")
 
 
 def test_names_follow_and_a_resized_axis_is_refused():
     x = tt.Named(np.ones((3, 4, 5), "f4"), "CHW")
-    assert tt.interpolate(x, 8, argmax="C").names == ("H", "W")
+    assert tt.interpolate(x, 3, argmax="C").names == ("H", "W")
     for size in (8, (4, 5)):
         with pytest.raises(ShapeError, match="is resized"):
             tt.interpolate(x, size, argmax="H")

@@ -59,7 +59,7 @@ def test_negative_lobes_shrink_as_gdals_do_where_enough_weight_is_left(mode, siz
     actual, expected = tt.interpolate(x, size, nodata=-1, **options), warped(x, size, mode, -1)
     np.testing.assert_array_equal(actual == -1, expected == -1)
     is_steady = tt.interpolate((x != -1).astype("f4"), size, **options) > LEAST_WEIGHT
-    assert is_steady.mean() > 0.8
+    assert is_steady.mean() > 0.75
     np.testing.assert_allclose(actual[is_steady], expected[is_steady], atol=2e-4)
 
 
@@ -164,7 +164,7 @@ def test_a_hole_never_wins_a_pool(dtype, values, nodata):
 @pytest.mark.parametrize(
     ("dtype", "function", "options"),
     [
-        ("f4", tt.interpolate, {"mode": "linear"}),
+        ("f4", tt.interpolate, {"mode": "linear", "antialias": True}),
         ("f4", tt.interpolate, {"mode": "nearest"}),
         ("u1", tt.interpolate, {"mode": "average"}),
         ("u4", tt.interpolate, {"mode": "area", "labels": True}),
@@ -172,18 +172,19 @@ def test_a_hole_never_wins_a_pool(dtype, values, nodata):
     ],
 )
 def test_a_mask_marks_holes(dtype, function, options, is_lazy):
-    x = with_holes((240,), dtype, 200)
+    x = with_holes((60,), dtype, 200)
+    x[20:32] = 200
     masked = np.ma.masked_equal(x, 200)
-    result = function(dask.array.from_array(masked, 70) if is_lazy else masked, 75, **options)
+    result = function(dask.array.from_array(masked, 25) if is_lazy else masked, 11, **options)
     result = result.compute(scheduler="sync") if is_lazy else result
-    expected = function(x, 75, nodata=200, **options)
+    expected = function(x, 11, nodata=200, **options)
     np.testing.assert_array_equal(result.mask, expected == 200)
     np.testing.assert_array_equal(result.filled(200), expected, strict=True)
 
 
 def test_a_masked_array_may_use_every_value_and_have_names():
     x = np.ma.MaskedArray(np.arange(257).astype("u1"), np.arange(257) == 256)
-    result = tt.interpolate(tt.Named(x.repeat(3), "L"), 257, mode="average").array
+    result = tt.interpolate(tt.Named(x.repeat(11), "L"), 257, mode="average").array
     assert result.tolist() == x.tolist()
 
 

@@ -53,7 +53,7 @@ def test_argmax_is_that_of_the_regridded_scores(cli, size, band_bytes):
 
 @pytest.mark.parametrize("size", ["--spacing 20", "--like grid.tif"])
 def test_the_heaviest_label_wins_on_another_grid(cli, size):
-    create("in.tif", (LABELS == np.arange(3)[:, None, None]).astype("f4")).close()
+    create("in.tif", (np.arange(3)[:, None, None] == LABELS).astype("f4")).close()
     weights, transform = written(cli, f"{size} --mode bilinear")
     create("in.tif", LABELS).close()
     labels, own = written(cli, f"{size} --mode bilinear --labels")

@@ -26,7 +26,9 @@ def filter_matrix(length, size, mode, antialias=False, align_corners=False):
         covered = (np.minimum((sample + 1) * size, (output + 1) * length) - starts).clip(0)
         weights = covered if mode == "average" else covered > 0
     else:
-        centre = output * (length - 1) / (size - 1) if align_corners else (output + 0.5) * step - 0.5
+        centre = (
+            output * (length - 1) / (size - 1) if align_corners else (output + 0.5) * step - 0.5
+        )
         weights = (1 - abs(sample - centre) / (max(step, 1) if antialias else 1)).clip(0)
     return weights / weights.sum(axis=1, keepdims=True)
 
