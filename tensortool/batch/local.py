@@ -1,7 +1,6 @@
 """Running a batch on this machine: on threads or, for many small files, in processes."""
 
 import contextlib
-import ctypes
 import functools
 import itertools
 import os
@@ -9,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from tensortool.backends.devices import Choice, choose_device
+from tensortool.batch import heap
 from tensortool.batch.gates import Gates
 from tensortool.batch.job import Batch, Done, Files, Runner
 from tensortool.core.resources import DEFAULT_MAX_MEMORY, Device, Resources
@@ -19,10 +19,7 @@ FEWEST_FILES = 64
 FEWEST_FILES_PER_PROCESS = 4
 # Files this large spend their time in codecs and kernels, which release the GIL.
 LARGE_FILE_BYTES = 16 << 20
-# Windows cannot wait for more.
-MOST_PROCESSES = 61 if os.name == "nt" else 256
-
-_M_ARENA_MAX = -8
+MOST_PROCESSES = 256
 
 
 class DeviceChooser:
@@ -93,11 +90,5 @@ def _run_on_threads(
 
     # It slows a job of JPEGs by a tenth, so it is only for those who have asked to save memory.
     if workers > 1 and resources.max_memory < DEFAULT_MAX_MEMORY:
-        _share_one_heap()
+        heap.share_among_threads()
     for_each(run, with_turns(), workers)
-
-
-def _share_one_heap() -> None:
-    """Stop glibc from keeping what each thread has freed, up to 64 MiB, for that thread alone."""
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_ARENA_MAX, 1)

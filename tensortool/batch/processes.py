@@ -15,6 +15,7 @@ from multiprocessing.context import BaseContext
 from typing import Any, NamedTuple
 
 from tensortool.backends.cpu.compile import notices
+from tensortool.batch import heap
 from tensortool.batch.gates import Gates
 from tensortool.batch.groups import LostWorkersError, Result, Task, Workers
 from tensortool.batch.job import Batch, Done, Files, Outcome
@@ -30,6 +31,8 @@ _GROUP_SECONDS_PER_WORKER = 0.01
 # Outcomes that are wanted in order may carry arrays, which --max-memory does not count.
 _ORDERED_GROUP_SECONDS = 0.05
 _PROBE_SECONDS = 1
+# Freed memory that the workers may keep between files, as a share of --max-memory.
+_SPARE_SHARE = 1 / 4
 
 
 class _Shared(NamedTuple):
@@ -106,8 +109,9 @@ class ProcessPool(Workers, contextlib.AbstractContextManager["ProcessPool"]):
         self._shared = _Shared(gates, *(context.RawValue(ctypes.c_bool) for _ in range(2)))
         lifeline, ours = context.Pipe(duplex=False)
         others = set(multiprocessing.active_children())
+        spare = int(self._resources.max_memory * _SPARE_SHARE) // self._count
         self._executor = ProcessPoolExecutor(
-            self._count, context, _start_worker, (self._shared, lifeline, ours)
+            self._count, context, _start_worker, (self._shared, spare, lifeline, ours)
         )
 
         def end_workers() -> None:
@@ -142,9 +146,12 @@ def _result(future: Future[Result]) -> Result | LostWorkersError:
         )
 
 
-def _start_worker(shared: _Shared, lifeline: Connection, parents_end: Connection) -> None:
+def _start_worker(
+    shared: _Shared, spare: int, lifeline: Connection, parents_end: Connection
+) -> None:
     global _shared
     _shared = shared
+    heap.keep_at_most(spare)
     notices.on_compile = functools.partial(setattr, shared.has_compiled, "value", True)
     # Ctrl-C reaches every process of a terminal, and is the parent's to answer.
     signal.signal(signal.SIGINT, signal.SIG_IGN)

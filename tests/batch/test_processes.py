@@ -5,6 +5,7 @@ import functools
 import json
 import multiprocessing
 import os
+import platform
 import signal
 import subprocess
 import sys
@@ -157,6 +158,26 @@ def test_workers_share_the_memory_limit_and_keep_the_order(method, monkeypatch):
     times = np.ravel(sorted(outcome.result for outcome in spans))
     assert len(times) == 60
     assert (np.diff(times) >= 0).all()
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def memory_kept(files, _resources, _executor):
+    before = resident_bytes()
+    for _ in range(3):
+        np.ones(24 << 20, np.uint8)
+    return Outcome(files, result=resident_bytes() - before)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators have other habits")
+def test_a_worker_gives_back_the_memory_that_the_next_one_needs(monkeypatch):
+    monkeypatch.setattr(processes, "_context", lambda: multiprocessing.get_context("spawn"))
+    outcomes = []
+    with processes.ProcessPool(Resources(max_memory=32 << 20), 1) as pool:
+        pool.run_files(Batch(memory_kept), FILES[:1], outcomes.append)
+    assert outcomes[0].result < 8 << 20
 
 
 def test_threads_keep_the_order_too():
