@@ -6,7 +6,7 @@ from tensortool.plan.taps import Floats
 
 
 def triangle(distance: Floats) -> Floats:
-    weight: Floats = np.maximum(1 - np.abs(distance), 0)
+    weight: Floats = np.maximum(1.0 - np.abs(distance), 0.0)
     return weight
 
 
@@ -25,8 +25,11 @@ def lanczos(distance: Floats) -> Floats:
 
 def normalised(weight: Floats, count: np.ndarray) -> Floats:
     """Keep the first `count[i]` weights of each row, scaled to sum to one."""
-    by_tap = np.where(np.arange(weight.shape[1])[:, None] < count, weight.T, 0)
-    # A running sum adds from left to right, as the libraries that we match do.
-    total = sum(by_tap[1:], by_tap[0]) if len(by_tap) < len(count) else by_tap.cumsum(axis=0)[-1]
-    by_tap /= np.where(total == 0, 1, total)
+    by_tap = weight.T.copy()
+    np.putmask(by_tap, np.arange(len(by_tap))[:, None] >= count, 0)
+    # The libraries that we match add from left to right. So does NumPy, except down a lone column.
+    total = np.add.reduce(by_tap) if len(count) > 1 else by_tap.cumsum(axis=0)[-1]
+    if np.count_nonzero(total) < len(total):
+        total[total == 0] = 1
+    by_tap /= total
     return by_tap.T

@@ -192,13 +192,20 @@ def merge_clamped(taps: Taps, in_length: int) -> tuple[Taps, float]:
     """
     assert taps.weight is not None
     outputs, width = taps.weight.shape
-    if taps.step and taps.first[0] >= 0 and taps.first[-1] + width <= in_length:
-        return taps, float(taps.weight.max())
-    index = taps.first + np.arange(width)[:, None] * taps.step
+    first = taps.first
+    if taps.step and first.item(0) >= 0 and first.item(-1) + width <= in_length:
+        return taps, largest_of(taps.weight)
+    index = first + np.arange(width)[:, None] * taps.step
     np.minimum(np.maximum(index, 0, out=index), in_length - 1, out=index)
     first, weight, largest = index[0], np.zeros(outputs * width), 0.0
     slots = index + (np.arange(0, weight.size, width) - first)
     for slot, term in zip(slots, taps.weight.T, strict=True):
         weight[slot] = total = weight[slot] + term
-        largest = max(largest, float(total[total.argmax()]))
+        largest = max(largest, largest_of(total))
     return Taps(first, index[-1] - first + 1, weight.reshape(outputs, width)), largest
+
+
+def largest_of(values: np.ndarray) -> float:
+    """On a short table, `max` takes several times longer."""
+    flat = values.ravel("K")
+    return float(flat.item(flat.argmax()))

@@ -22,7 +22,16 @@ from tensortool.plan.resize import (
     plan_float,
     plan_picks,
 )
-from tensortool.plan.taps import Floats, Ramp, Sampler, Taps, in_fixed_point, merge_clamped, picks
+from tensortool.plan.taps import (
+    Floats,
+    Ramp,
+    Sampler,
+    Taps,
+    in_fixed_point,
+    largest_of,
+    merge_clamped,
+    picks,
+)
 from tensortool.plan.windows import Means
 
 Real = type[np.float32] | type[np.float64]
@@ -156,7 +165,7 @@ class Stepped(Sampler):
 
     def floor(self, coordinate: Floats) -> Floats:
         sample: Floats = np.floor(coordinate.astype(self.floored, copy=False))
-        return sample.clip(-1.0, self.in_length - 1.0, out=sample)
+        return _clip_rising(sample, -1.0, self.in_length - 1.0)
 
 
 @dataclass(frozen=True)
@@ -174,8 +183,7 @@ class Nearest(Stepped):
         if self.small and not self.exact and self.out_length / self.in_length in (1, 2):
             return picks(np.arange(start, stop) * self.in_length // self.out_length)
         if self.exact and not self.small:
-            coordinate = self.coordinates(start, stop, 0.5, -0.5)
-            coordinate.clip(0.0, np.inf, out=coordinate)
+            coordinate = _clip_rising(self.coordinates(start, stop, 0.5, -0.5), 0.0, math.inf)
             coordinate += 0.5
         else:
             coordinate = self.coordinates(start, stop, 0.5 if self.exact else 0.0)
@@ -199,8 +207,7 @@ class Interpolating(Stepped):
 
     def locate(self, start: int, stop: int, lowest: float) -> tuple[np.ndarray, Floats]:
         """Return the sample before each output, and how far past it the output lies."""
-        fraction = self.coordinates(start, stop, *self.offsets)
-        fraction.clip(lowest, np.inf, out=fraction)
+        fraction = _clip_rising(self.coordinates(start, stop, *self.offsets), lowest, math.inf)
         sample = self.floor(fraction)
         fraction -= sample
         return sample.astype(np.int64), fraction.clip(0.0, 1.0, out=fraction)
@@ -269,10 +276,20 @@ class Antialiased(Stepped):
         end = np.minimum(_round(centre + support), self.in_length)
         count = np.minimum(end - first, self.reach)
         # NumPy is fastest along the outputs, so they are innermost.
-        sample = (first + np.arange(count.max())[:, None]).astype(self.real)
-        distance = (sample - centre + 0.5) * (1 / max(self.step, 1))
+        distance = (first + np.arange(count.item(count.argmax()))[:, None]).astype(self.real)
+        distance -= centre
+        distance += 0.5
+        if self.step > 1:
+            distance *= 1 / self.step
         _, weigh = ANTIALIAS_FILTERS[self.mode]
         return Taps(first, count, filters.normalised(weigh(distance).T, count))
+
+
+def _clip_rising(values: Floats, low: float, high: float) -> Floats:
+    """Clip in place values that never fall. Mostly their two ends show that none needs it."""
+    if values.size and (values.item(0) < low or values.item(-1) > high):
+        values.clip(low, high, out=values)
+    return values
 
 
 def _round(coordinate: Floats) -> np.ndarray:
@@ -312,7 +329,7 @@ def _merged(sampler: Sampler, start: int, stop: int) -> tuple[Taps, float]:
     if isinstance(sampler, Interpolating):
         return merge_clamped(taps, sampler.in_length)
     assert taps.weight is not None
-    return taps, float(taps.weight.max())
+    return taps, largest_of(taps.weight)
 
 
 @functools.lru_cache

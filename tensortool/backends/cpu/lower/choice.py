@@ -149,8 +149,8 @@ def _strip_extent(tile_pass: TilePass) -> tuple[int, int]:
         return result.cuts[axis].most, source.cuts[axis].most
     outputs = outputs // 8 * 8 or max(outputs, 1)
     first = table.taps.first
-    advance = int((first[outputs - 1 :] - first[: len(first) - outputs + 1]).max())
-    return outputs, min(advance + table.most_taps, table.in_length)
+    advances = first[outputs - 1 :] - first[: len(first) - outputs + 1]
+    return outputs, min(advances.item(advances.argmax()) + table.most_taps, table.in_length)
 
 
 def _sweep(tile_pass: TilePass, lanes: int) -> KernelChoice:

@@ -17,15 +17,12 @@ class KernelTable(NamedTuple):
 
     taps: Taps
     in_length: int
+    out_length: int
     fewest_taps: int
     most_taps: int
     # Whether the taps of each output are distinct samples, none of them clamped.
     is_inside: bool
     record: Table
-
-    @property
-    def out_length(self) -> int:
-        return len(self.taps.first)
 
     @property
     def nbytes(self) -> int:
@@ -111,18 +108,25 @@ def in_halves(table: KernelTable) -> OwnTable:
     """Split each pair of int32 weights into a pair of low and a pair of high int16."""
     assert table.taps.weight is not None
     pairs = table.taps.weight.reshape(-1, 2)
-    low = pairs.astype(np.int16)
-    halves = np.empty((len(pairs), 2), np.int32)
-    halves[:, :1] = low.view(np.int32)
-    halves[:, 1:] = ((pairs - low) >> 16).astype(np.int16).view(np.int32)
+    # The low half is signed, so the high half is rounded to nearest.
+    low, high = pairs.astype(np.int16), ((pairs + (1 << 15)) >> 16).astype(np.int16)
+    halves = np.empty_like(pairs)
+    halves[:, :1], halves[:, 1:] = low.view(np.int32), high.view(np.int32)
     return OwnTable(table.record._replace(weights=address_of(halves)), (halves,))
 
 
 def _kernel_table(taps: Taps, in_length: int, work: DType) -> KernelTable:
-    if taps.weight is not None and work.kind != "f":
-        taps = _in_pairs(taps, in_length)
-    first, count = (np.ascontiguousarray(column, np.int64) for column in (taps.first, taps.count))
-    weight, weights, row_stride, tap_stride = taps.weight, 0, 0, 0
+    first, count, weight, step, shift = taps
+    first, count = np.ascontiguousarray(first, np.int64), np.ascontiguousarray(count, np.int64)
+    most = count.item(count.argmax())
+    if weight is not None and work.kind != "f":
+        first, weight = _in_pairs(first, count, weight[:, :most], in_length)
+        fewest = most = weight.shape[1]
+        count = np.empty_like(first)
+        count.fill(most)
+    else:
+        fewest = count.item(count.argmin())
+    weights = row_stride = tap_stride = 0
     if weight is not None:
         if work.kind == "f":
             # A sweep reads a long window's weights fastest if they lie together.
@@ -130,30 +134,31 @@ def _kernel_table(taps: Taps, in_length: int, work: DType) -> KernelTable:
         weights, row_stride = address_of(weight), weight.strides[0] // weight.itemsize
         tap_stride = weight.strides[1] // weight.itemsize if weight.shape[1] > 1 else 0
     addresses = address_of(first), address_of(count), weights
-    record = Table(*addresses, row_stride, tap_stride, taps.step, taps.shift, 0, 0, _NO_SHUFFLES)
-    is_inside = bool(taps.step and first[0] >= 0 and first[-1] + count[-1] <= in_length)
-    taps = Taps(first, count, weight, taps.step, taps.shift)
-    fewest, most = int(count[count.argmin()]), int(count[count.argmax()])
-    return KernelTable(taps, in_length, fewest, most, is_inside, record)
+    record = Table(*addresses, row_stride, tap_stride, step, shift, 0, 0, _NO_SHUFFLES)
+    is_inside = step != 0 and first.item(0) >= 0 and first.item(-1) + count.item(-1) <= in_length
+    taps = Taps(first, count, weight, step, shift)
+    return KernelTable(taps, in_length, len(first), fewest, most, is_inside, record)
 
 
-def _in_pairs(taps: Taps, in_length: int) -> Taps:
+def _in_pairs(
+    first: Integers, count: Integers, weight: np.ndarray, in_length: int
+) -> tuple[Integers, np.ndarray]:
     """Give all outputs one even number of taps, so that the loop over them is predictable.
 
     The added taps weigh zero, which on floats would spread NaN. They go before the others
     where after would be past the end of the axis.
     """
-    assert taps.weight is not None
-    first, outputs, most = taps.first, len(taps.first), int(taps.count.max())
+    stop, most = weight.shape
     width = most + most % 2
-    weight = np.zeros((outputs, width), taps.weight.dtype)
-    weight[:, :most] = taps.weight[:, :most]
-    if first[-1] + width > in_length:
-        late = np.arange(first.searchsorted(in_length - width, "right"), outputs)
-        room = np.minimum(np.maximum(first[late], 0), width - taps.count[late])
-        before = np.minimum(first[late] + (width - in_length), room)
-        # Negative positions wrap round to the zeros at the end of a row.
-        weight[late] = weight[late[:, None], np.arange(width) - before[:, None]]
-        first = first.copy()
-        first[late] -= before
-    return Taps(first, np.full(outputs, width), weight, taps.step, taps.shift)
+    moved, padded = first.copy(), np.zeros((stop, width), weight.dtype)
+    padded[:, :most] = weight
+    # Only the last few samples can start a window that passes the end.
+    while stop and (sample := first.item(stop - 1)) + width > in_length:
+        rows = slice(int(first[:stop].searchsorted(sample)), stop)
+        before = min(sample + width - in_length, sample, width - count.item(stop - 1))
+        if before > 0:
+            padded[rows, :before] = 0
+            padded[rows, before:] = weight[rows, : width - before]
+            moved[rows] = sample - before
+        stop = rows.start
+    return moved, padded

@@ -44,7 +44,8 @@ class Cuts(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def _uncut(length: int) -> Cuts:
-    return Cuts.of(np.array([[0, length]]))
+    ranges = np.array([[0, length]])
+    return Cuts(ranges, length, length, address_of(ranges))
 
 
 def cut_tiles(plan: LoweredPlan, element_size: int, workers: int) -> list[list[Cuts]]:
