@@ -3,7 +3,7 @@
 import functools
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, SupportsIndex
 
 import numpy as np
@@ -125,8 +125,8 @@ def prepare(
     )
     notes: list[str] = []
     resources = Resources(device, threads, note=notes.append)
-    if isinstance(x, list | tuple):
-        result = _batch(x, operator.for_rows(), reading, resources)
+    if isinstance(x, list | tuple | Iterator):
+        result = _batch(list(x), operator.for_rows(), reading, resources)
     else:
         result = np.require(
             _prepared(x, operator, reading, resources), requirements=("C", "W", "O")
@@ -161,6 +161,8 @@ def _prepared(x: Any, operator: Prepare, reading: ReadOptions, resources: Resour
         with naming_file_in_errors(os.fspath(x)), open_input(x, reading, resources.note) as inputs:
             input = next(inputs)
             return _run(read(input, resources), input.spec, operator, resources)
+    if isinstance(pixels := getattr(x, "array", x), np.ndarray) and hasattr(pixels, "mask"):
+        resources.note("the array's mask is ignored; its `filled` gives those pixels a value")
     array, spec = _pixels(x, operator) if is_pillow_image(x) else unwrap(x)
     return _run(array, spec, operator, resources)
 
@@ -174,6 +176,7 @@ def _run(array: Any, spec: ArraySpec | None, operator: Prepare, resources: Resou
         array, spec = expand.apply(array, resources.note), expand.describe(spec)
     shape, dtype = array.shape, array.dtype.newbyteorder("=")
     spec = spec._replace(shape=shape, dtype=dtype) if spec else ArraySpec(shape, dtype)
+    operator.note_pitfalls(spec, resources.note)
     steps = _steps(operator, spec)
     return np.asarray(arrays.run(steps, (array,), resources.device, resources.threads)[0])
 

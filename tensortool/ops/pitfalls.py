@@ -57,19 +57,30 @@ def is_pillow_image(x: object) -> bool:
     return pillow is not None and isinstance(x, pillow.Image)
 
 
-def picture_axes(x: Any) -> tuple[int, int] | None:
-    """Return a Pillow image's height and width. Of a bare array that looks like one, only warn."""
-    if not isinstance(x, np.ndarray):
-        return (0, 1) if is_pillow_image(x) else None
-    shape = x.shape
+def warn_of_palette(x: Any) -> None:
+    """For a function that computes with the values of `x`."""
+    if is_pillow_image(x) and x.mode in ("P", "PA"):
+        warnings.warn(
+            "a palette's indices are taken as values; convert the image to RGB for its colours",
+            stacklevel=3,
+        )
+
+
+def warn_of_channels_last(x: Any) -> None:
+    """For a function that is about to transform the last axes of `x`, though it named none."""
+    if isinstance(x, np.ndarray):
+        shape = x.shape
+    elif is_pillow_image(x):
+        shape = (x.height, x.width, len(x.getbands())) if len(x.getbands()) > 1 else ()
+    else:
+        return
     if (
         len(shape) in (3, 4)
         and shape[-1] <= MOST_CHANNELS
         and min(shape[-3:-1]) >= LEAST_IMAGE_SIDE
     ):
         warnings.warn(
-            f"shape {shape} looks channels-last, but its last axis is resized, as in PyTorch; "
+            f"shape {shape} looks channels-last, but its last axis is transformed, as in PyTorch; "
             "pass axes=(-3, -2) for its height and width, or other `axes` to silence this",
             stacklevel=3,
         )
-    return None

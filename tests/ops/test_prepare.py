@@ -149,3 +149,33 @@ def test_errors_say_what_to_give(cli, options, status, advice):
     result = cli(f"prepare in.png {options}")
     assert (result.status, result.stdout) == (status, b"")
     assert re.search(advice, result.stderr, re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "advice"),
+    [("mean", 123.7, "divide --mean and --std by 255"), ("dtype", "int8", "clipped to int8")],
+)
+def test_options_that_do_not_suit_the_picture_get_a_note(cli, name, value, advice):
+    picture("RGB").save("in.png")
+    assert advice in cli(f"prepare in.png --{name} {value} -o x.npy").stderr
+    with pytest.warns(UserWarning, match=advice):
+        tt.prepare(picture("RGB"), **{name: value})
+
+
+def test_a_mask_is_not_ignored_in_silence():
+    with pytest.warns(UserWarning, match="mask is ignored"):
+        tt.prepare(np.ma.masked_less(picture("RGB"), 9))
+
+
+def test_an_iterator_makes_a_batch():
+    pictures = [picture("RGB"), picture("L")]
+    np.testing.assert_array_equal(tt.prepare(iter(pictures)), tt.prepare(pictures), strict=True)
+
+
+def test_other_functions_warn_where_they_would_misread_a_pillow_image():
+    with pytest.warns(UserWarning, match="palette's indices"):
+        tt.interpolate(picture("P"), (8, 8), mode="bilinear")
+    with pytest.warns(UserWarning, match="palette's indices"):
+        tt.adaptive_max_pool(picture("P"), (8, 8))
+    with pytest.warns(UserWarning, match="looks channels-last"):
+        tt.adaptive_max_pool(picture("RGB"), (8, 8))

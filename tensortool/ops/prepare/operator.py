@@ -128,8 +128,7 @@ class Prepare(NamedTuple):
         self, spec: ArraySpec, options: AxisOptions, size_from: ArraySpec | None, note: Note
     ) -> tuple[Self, Names | None]:
         names = picture_names(spec)
-        if self.color is not None:
-            self._note_losses(spec, note)
+        self.note_pitfalls(spec, note)
         if self.resize is None:
             return self, names
         # Alpha is dropped, so nothing need be said of it.
@@ -141,9 +140,19 @@ class Prepare(NamedTuple):
     def is_float(self) -> bool:
         return self.dtype is not None and self.dtype.kind == "f"
 
-    def _note_losses(self, spec: ArraySpec, note: Note) -> None:
-        if self.dtype == np.uint8 and spec.dtype != np.uint8:
-            note(f"{spec.dtype} values are clipped to uint8; only a float --dtype scales them")
+    def note_pitfalls(self, spec: ArraySpec, note: Note) -> None:
+        """Say where the options lose something of this picture, or seem meant for another."""
+        if self.color is None:
+            return
+        if not (self.dtype is None or self.is_float or np.can_cast(spec.dtype, self.dtype)):
+            note(
+                f"{spec.dtype} values are clipped to {self.dtype}; only a float --dtype scales them"
+            )
+        if self.mean and max(self.mean) > 1 and spec.dtype.kind == "u":
+            note(
+                "the mean is above 1, but is subtracted from values scaled to 0..1; "
+                f"divide --mean and --std by {white(spec.dtype)}"
+            )
         if self.is_float and spec.nodata is not None and not math.isnan(spec.nodata):
             note(f"the no-data value, {spec.nodata:g}, is scaled like any other")
         last = spec.channels[-1] if spec.channels and len(spec.channels) in (2, 4) else None
