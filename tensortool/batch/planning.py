@@ -4,6 +4,7 @@ import contextlib
 import functools
 from typing import NamedTuple
 
+from tensortool.batch.job import Files
 from tensortool.core.pipeline import Step, result_of
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import TensorToolError
@@ -43,10 +44,13 @@ def plan_steps(
     return Planned(reading, spec, operator, operator.steps(spec), tuple(notes))
 
 
-def read_size_from(path: str, options: ReadOptions) -> ArraySpec:
+def read_size_from(files: Files, options: ReadOptions) -> ArraySpec | None:
     """--key and --frame are for the input, and for this file only if it has that part too."""
+    if not (path := files.size_from):
+        return None
     options = options._replace(nodata=None)
-    with naming_file_in_errors(f"--size-from {input_name(path)}"):
+    option = "--overlay" if path == files.overlay else "--size-from"
+    with naming_file_in_errors(f"{option} {input_name(path)}"):
         if (options.key, options.frame) != (None, None) and is_stored(path):
             with contextlib.suppress(TensorToolError):
                 return first_specs(path, options, 1)[0]

@@ -121,7 +121,7 @@ def _transform(
     deliver: Deliver, job: Job, files: Files, resources: Resources, executor: Executor
 ) -> Outcome:
     """Take an input's one array through the job's steps, to no file of its own."""
-    size_from = read_size_from(files.size_from, job.read) if files.size_from else None
+    size_from = read_size_from(files, job.read)
     with open_input(files.input, job.read, resources.note) as inputs:
         input = next(inputs)
         planned = plan_steps(job.operator, job.axes, input.spec, size_from)

@@ -52,7 +52,7 @@ def transform_file(
 
 
 def _transform_arrays(job: Job, files: Files, resources: Resources, executor: Executor) -> Outcome:
-    size_from = read_size_from(files.size_from, job.read) if files.size_from else None
+    size_from = read_size_from(files, job.read)
     first, count = None, 0
     with OpenFiles(job, files, resources.note) as opened:
         for input in opened.inputs(files.input):

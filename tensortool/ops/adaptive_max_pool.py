@@ -14,6 +14,7 @@ from tensortool.ops.arrays import Keywords
 from tensortool.ops.axis_options import AxisOptions
 from tensortool.ops.named import HostArray, Kind, apply
 from tensortool.ops.nodata import NoData, nodata_of
+from tensortool.ops.pitfalls import warn_of_channels_last, warn_of_palette
 from tensortool.ops.pointwise import conversion
 from tensortool.plan.passes import Plan, plan_pool
 
@@ -75,6 +76,9 @@ def adaptive_max_pool(
         nodata: The value that marks holes, which never win. A masked array's mask does too.
     """
     pool = Pool.of(output_size, return_indices, axes, dtype)
+    if axes is None and pool.axis_count in (None, 2):
+        warn_of_channels_last(x)
+    warn_of_palette(x)
     results = apply(pool, x, pool.dtype, device, threads, nodata=nodata)
     return tuple(results) if return_indices else results[0]
 

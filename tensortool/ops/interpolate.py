@@ -11,7 +11,7 @@ from tensortool.ops.arguments import Axes, Sizes, axis
 from tensortool.ops.modes import MODES, Mode
 from tensortool.ops.named import HostArray, Kind, Named, apply
 from tensortool.ops.nodata import NoData
-from tensortool.ops.pitfalls import picture_axes
+from tensortool.ops.pitfalls import is_pillow_image, warn_of_channels_last, warn_of_palette
 from tensortool.ops.resize import Resize
 from tensortool.plan.resize import Convention
 
@@ -141,7 +141,12 @@ def interpolate(
         long_side,
     )
     if axes is None and resize.axis_count in (None, 2) and resize.own_axes is None:
-        resize = resize._replace(axes=plane) if (plane := picture_axes(x)) else resize
+        if is_pillow_image(x):
+            resize = resize._replace(axes=(0, 1))
+        else:
+            warn_of_channels_last(x)
+    if not resize.keeps_labels:
+        warn_of_palette(x)
     operator: Any = resize
     if spacing is not None or like is not None or fill is not None:
         from tensortool.ops.regrid import Regrid
