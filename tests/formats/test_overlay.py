@@ -63,6 +63,7 @@ def test_each_map_lies_over_its_namesake(cli, photo):
         ("--size 9 --colormap gray --overlay - -o x.png", "cannot be a pipe"),
         ("--size 9 --colormap gray --overlay photo.png -o photo.png", "would be replaced"),
         ("--size 9 --colormap gray --overlay none.png -o x.png", "--overlay none.png"),
+        ("--colormap gray --overlay none.png -o x.png", "--overlay none.png"),
     ],
 )
 def test_refusals(cli, photo, options, advice):

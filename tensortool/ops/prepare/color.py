@@ -119,7 +119,7 @@ class Straighten(Recolor):
 
 def white(dtype: np.dtype) -> int:
     """Return the value of full intensity in a picture of this type."""
-    return int(np.iinfo(dtype).max) if dtype.kind == "u" else 1
+    return 256**dtype.itemsize - 1 if dtype.kind == "u" else 1
 
 
 def _widened(values: Array) -> Array:
