@@ -79,7 +79,6 @@ class Format(NamedTuple):
             encoding = _module("images.encoding")
             return cast("Sink", encoding.create_sink(self, output, spec, options, note))
         options.note_idle_settings(self.name, self.load().SETTINGS, note)
-        _module("losses").note_array_losses(spec, self.name.upper(), note)
         return self.create_exact(output, spec, options, note)
 
     def channel_axis(self, spec: ArraySpec, note: Note) -> int | None:

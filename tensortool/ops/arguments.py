@@ -102,10 +102,10 @@ def check_at_least(value: PerAxis[int | None], least: int, what: str) -> None:
 def numeric(dtype: DType) -> DType:
     """Return `dtype` in native byte order, if the kernels take it."""
     if dtype.kind not in "biuf" or dtype.itemsize > 8:
-        raise DTypeError(
-            f"elements of type {dtype} cannot be resized or pooled",
-            hint="the types that can are bool, integers, float16, float32 and float64",
-        )
+        hint = "the types that can are bool, integers, float16, float32 and float64"
+        if dtype.str[1:] == "V2" and dtype.names is None:
+            hint = "this is likely bfloat16, which NumPy saves so; convert it to float32 first"
+        raise DTypeError(f"elements of type {dtype} cannot be resized or pooled", hint)
     return np.dtype(f"{dtype.kind}{dtype.itemsize}")
 
 

@@ -12,7 +12,7 @@ from tensortool.formats.arrays.npy_header import MAGIC, build_header, read_heade
 from tensortool.formats.arrays.raw import RawSink, RawSource
 from tensortool.formats.io.output import Output
 from tensortool.formats.io.stream import Stream
-from tensortool.formats.meaning import Meaning
+from tensortool.formats.meaning import TAGS, Meaning
 from tensortool.formats.options import ReadOptions, WriteOptions
 from tensortool.ops.transpose import Transpose
 
@@ -83,6 +83,6 @@ def create_sink(output: Output, spec: ArraySpec, options: WriteOptions, note: No
     header = build_header(spec, annotated)
     held = Meaning.NOTHING
     if annotated:
-        held = ~Meaning.NOTHING if records_fit(spec) else Meaning.NO_DATA_VALUE
+        held = ~TAGS if records_fit(spec) else Meaning.NO_DATA_VALUE
     note_dropped(spec, ".npy", note, held, keeps_color=annotated)
     return RawSink(output, spec, header)

@@ -10,7 +10,7 @@ from tensortool.core.spec import ArraySpec
 from tensortool.formats.images.arranging import Arrangement, named_plane
 from tensortool.formats.images.codecs.tiff import descriptive, geo, microscopy
 from tensortool.formats.images.codecs.tiff.sinks import Settings
-from tensortool.formats.meaning import Meaning
+from tensortool.formats.meaning import TAGS, Meaning
 
 _BANDS = Meaning.NO_DATA_VALUE | Meaning.CHANNEL_NAMES | Meaning.BAND_ROLES | Meaning.BAND_SCALES
 _STACK = _BANDS | Meaning.RESOLUTION | Meaning.SPACING | Meaning.POSITION | Meaning.TIME_STEP
@@ -60,7 +60,7 @@ def flavor_for(spec: ArraySpec, path: str, note: Note) -> Flavor:
             return Flavor("OME-TIFF", arrangement, _STACK, _with(microscopy.ome_settings, letters))
     arrangement = Arrangement.for_image(spec, note)
     if is_geo and set(arrangement.axes[-3:-1]) <= {a for a, r in enumerate(spec.rulers) if r}:
-        return Flavor("GeoTIFF", arrangement, ~Meaning.NOTHING, _geo_settings)
+        return Flavor("GeoTIFF", arrangement, ~TAGS, _geo_settings)
     return Flavor("TIFF", arrangement, _BANDS | Meaning.RESOLUTION, _picture_settings)
 
 

@@ -17,6 +17,7 @@ from tensortool.formats.arrays.raw import RawSource
 from tensortool.formats.images.codecs.tiff import segments
 from tensortool.formats.images.picture import decoding_errors
 from tensortool.formats.io.stream import Stream
+from tensortool.formats.source import LostPixelsError
 from tensortool.ops.nodata import nodata_of
 
 _ONLY = slice(0, 1)  # the side of a box on an axis of length 1
@@ -106,9 +107,9 @@ class _Segments(Source):
             if count < size:
                 raise ValueError("it is truncated")
             return segments.decode(self._page, number, data)
-        except (ValueError, RuntimeError):
+        except (ValueError, RuntimeError) as error:
             if self._tolerate is None:
-                raise
+                raise LostPixelsError(error) from error
             self._tolerate("a TIFF file is damaged, and only a part of its pixels may be right")
             return segments.salvage(self._page, self.chunks[1:], data[:count])
 

@@ -25,7 +25,7 @@ from tensortool.formats.images.encoding import PictureSink
 from tensortool.formats.images.fitting import Fitting
 from tensortool.formats.images.picture import Abilities, encoding_errors
 from tensortool.formats.io.output import Output
-from tensortool.formats.meaning import note_losses
+from tensortool.formats.meaning import Meaning
 from tensortool.formats.options import WriteOptions
 from tensortool.formats.source import EncodedSink
 
@@ -39,8 +39,7 @@ ABILITIES = {
         colors=(CMYK, LAB, OFFSET_LAB, PREMULTIPLIED),
         palette="opaque",
         frames="pages",
-        icc_profile=True,
-        tags=("XMP", "text"),
+        meaning=Meaning.ICC_PROFILE | Meaning.XMP | Meaning.TEXT,
         settings=("compression",),
     )
 }
@@ -65,8 +64,8 @@ def create_sink(output: Output, spec: ArraySpec, options: WriteOptions, note: No
     flavor = flavor_for(spec, output.path, note)
     with encoding_errors("tiff", spec.shape):
         options = options._replace(format="tiff")
-        fitting = Fitting(spec, flavor.arrangement, ABILITIES["tiff"], options, note)
-        note_losses(spec, flavor.name, flavor.holds, note)
+        abilities = ABILITIES["tiff"]._replace(meaning=ABILITIES["tiff"].meaning | flavor.holds)
+        fitting = Fitting(spec, flavor.arrangement, flavor.name, abilities, options, note)
         pages = fitting.spec
         settings = _color_settings(pages) | flavor.settings(pages)
         if unmasked and nodata is not None:
