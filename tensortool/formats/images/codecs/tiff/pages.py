@@ -12,6 +12,7 @@ from tensortool.errors import FormatError
 from tensortool.formats.images import palette
 from tensortool.formats.images.codecs.tiff.colors import needs_libtiff
 from tensortool.formats.images.picture import UINT8, partial_bits, picture_spec
+from tensortool.formats.source import LostPixelsError
 
 _COLORS: dict[int, str | None] = {
     PHOTOMETRIC.MINISWHITE: None,
@@ -65,8 +66,10 @@ def check_readable(pages: list[TiffPage], lenient: bool = False) -> None:
     for page in pages:
         offsets, sizes = page.dataoffsets, page.databytecounts
         end = max(map(operator.add, offsets, sizes), default=file_size + 1)
-        if (end > file_size and not lenient) or len(offsets) < math.prod(page.chunked):
+        if len(offsets) < math.prod(page.chunked):
             raise ValueError("it is truncated")
+        if end > file_size and not lenient:
+            raise LostPixelsError("it is truncated")
     if first.dtype is None:
         raise ValueError(f"it has samples of {first.bitspersample} bits")
     is_jpeg = first.compression == COMPRESSION.JPEG and first.shaped[0] == 1
