@@ -159,6 +159,23 @@ def test_a_writer_never_publishes_the_bytes_of_a_later_one(tmp_path):
     assert (tmp_path / "a").read_bytes() == b"first, whole"
 
 
+def test_a_temporary_may_be_taken_away_at_the_last_moment(tmp_path, monkeypatch):
+    replace, synced = os.replace, []
+
+    def lose_it_first(source, destination):
+        monkeypatch.setattr(os, "replace", replace)
+        os.unlink(source)
+        replace(source, destination)
+
+    monkeypatch.setattr(os, "replace", lose_it_first)
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(os.fstat(descriptor).st_ino))
+    with Output(tmp_path / "a") as output:
+        output.write(b"whole")
+        output.commit(sync=True)
+    assert contents(tmp_path) == {"a": b"whole"}
+    assert synced[-1] == (tmp_path / "a").stat().st_ino
+
+
 def test_every_leftover_of_an_output_is_removed_and_no_other(tmp_path):
     run_script('held = [Output(name) for name in "aaab"]; os._exit(1)', tmp_path)
     assert len(contents(tmp_path)) == 4

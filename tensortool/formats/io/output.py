@@ -151,7 +151,7 @@ class Output:
         if self._temporary is not None:
             self._file.close()
             with write_errors(self.path):
-                self._temporary.close(sync)
+                self._temporary.finish(sync)
 
 
 @contextlib.contextmanager

@@ -79,7 +79,7 @@ class _TemporaryStore(Temporary):
     def root(self) -> Path:
         return Path(self.path, "new")
 
-    def close(self, sync: bool) -> None:
+    def finish(self, sync: bool) -> None:
         os.stat(self.root)  # if a later run has removed it, fail before anything is displaced
         if sync:
             for path in filter(Path.is_file, self.root.rglob("*")):

@@ -31,9 +31,10 @@ renaming = threading.RLock()
 
 
 class Temporary:
-    """A new file, open as `descriptor` until it is closed or removed."""
+    """A new file, open as `descriptor` until it is discarded."""
 
     descriptor: int | None = None
+    _is_synced = False
 
     def __init__(self, destination: str) -> None:
         self.destination = destination
@@ -53,17 +54,15 @@ class Temporary:
             self.remove()
             raise
 
-    def close(self, sync: bool) -> None:
-        """End the writing. Network file systems report failed writes only now."""
+    def finish(self, sync: bool) -> None:
+        """End the writing. The descriptor stays, as the name may yet be taken away."""
         if not os.access(self.path, os.F_OK):
             self._write_again()
-        descriptor, self.descriptor = self.descriptor, None
-        assert descriptor is not None
-        try:
-            if sync:
-                os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        assert self.descriptor is not None
+        self._is_synced = sync
+        if sync:
+            os.fsync(self.descriptor)
+        os.close(os.dup(self.descriptor))  # network file systems report failed writes on a close
 
     def displace(self) -> None:
         """Take what is at the destination out of sight. Call this inside `Uninterrupted`."""
@@ -72,7 +71,14 @@ class Temporary:
 
     def rename(self) -> None:
         """Call this inside `Uninterrupted`."""
-        os.replace(self.path, self.destination)
+        while True:
+            try:
+                os.replace(self.path, self.destination)
+                break
+            except FileNotFoundError:
+                if os.access(self.path, os.F_OK):
+                    raise
+                self.finish(self._is_synced)
         del _live[self.path]
 
     def remove(self) -> None:
