@@ -260,3 +260,13 @@ def test_a_stack_of_masks_keeps_its_labels(suffix, tmp_path):
     stack = noise((3, 9, 11)) % 4
     save(tmp_path / f"a.{suffix}", stack, named("NHW", palette=PALETTE))
     assert_same(load(tmp_path / f"a.{suffix}", keeps_labels=True)[0], stack)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2"])
+def test_a_png_near_the_memory_limit_is_compressed_in_bands(dtype, cli, monkeypatch):
+    monkeypatch.setattr("tensortool.formats.images.codecs.png_writing._CHUNK_SIZE", 10_000)
+    monkeypatch.setattr("imagecodecs.deflate_encode", None)
+    pixels = np.random.default_rng(0).integers(0, 256, (400, 500, 3), dtype)
+    np.save("in.npy", pixels)
+    assert cli("upsample in.npy --layout HWC --scale-factor 1 --max-memory 2M -o a.png").status == 0
+    assert_same(load("a.png")[0], pixels)

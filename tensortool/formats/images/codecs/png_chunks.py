@@ -45,8 +45,12 @@ def split(data: bytes) -> Contents:
 
 
 def join(chunks: list[tuple[bytes, bytes | memoryview]]) -> bytes:
+    return b"".join(file_parts(chunks))
+
+
+def file_parts(chunks: list[tuple[bytes, bytes | memoryview]]) -> list[bytes | memoryview]:
     parts: list[bytes | memoryview] = [SIGNATURE]
     for kind, content in [*chunks, (b"IEND", b"")]:
         checksum = zlib.crc32(content, zlib.crc32(kind))
         parts += [len(content).to_bytes(4), kind, content, checksum.to_bytes(4)]
-    return b"".join(parts)
+    return parts

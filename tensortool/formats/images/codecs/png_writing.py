@@ -1,7 +1,9 @@
 """Write PNG with libdeflate, which takes under half of libpng's time for the same size."""
 
+import functools
 import itertools
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import imagecodecs
@@ -20,13 +22,18 @@ _FAST_LEVEL = 1
 _UP_FILTER = 2
 _CHUNK_SIZE = 1 << 20  # some readers refuse much larger chunks
 _MAX_DELAY_TERM = 0xFFFF
+_WORKING_COPIES = 4  # of a picture, while libdeflate compresses it whole
 
 _Chunks = Iterator[tuple[bytes, bytes | memoryview]]
+_Parts = Iterator[bytes | memoryview]
 
 
 def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) -> Encoded:
     level = _FAST_LEVEL if options.compression is None else options.compression
-    return [png.join([*_description(frames, spec), *_pixels(frames, spec, level)])]
+    has_room = _WORKING_COPIES * frames.nbytes <= options.max_memory
+    deflate = functools.partial(_deflate if has_room else _deflate_in_bands, level=level)
+    chunks = [*_description(frames, spec), *_pixels(frames, spec, deflate)]
+    return [png.join(chunks)] if has_room else png.file_parts(chunks)
 
 
 def _description(frames: Array, spec: ArraySpec) -> _Chunks:
@@ -44,18 +51,31 @@ def _description(frames: Array, spec: ArraySpec) -> _Chunks:
         yield b"acTL", png.ANIMATION.pack(count, spec.plays)
 
 
-def _pixels(frames: Array, spec: ArraySpec, level: int) -> _Chunks:
+def _pixels(frames: Array, spec: ArraySpec, deflate: Callable[[Array], _Parts]) -> _Chunks:
     sequence = itertools.count()
     for number, frame in enumerate(frames):
         if spec.durations:
             height, width, _ = frame.shape
             delay = _delay(spec.durations[number])
             yield b"fcTL", png.FRAME.pack(next(sequence), width, height, 0, 0, *delay, 0, 0)
-        rows: Any = _filtered(frame)  # its annotations leave out arrays, which it takes
-        compressed = memoryview(imagecodecs.deflate_encode(rows, level))
-        for start in range(0, len(compressed), _CHUNK_SIZE):
-            part = compressed[start : start + _CHUNK_SIZE]
+        for part in filter(None, deflate(frame)):
             yield (b"fdAT", next(sequence).to_bytes(4) + part) if number else (b"IDAT", part)
+
+
+def _deflate(frame: Array, level: int) -> _Parts:
+    rows: Any = _filtered(frame)  # its annotations leave out arrays, which it takes
+    compressed = memoryview(imagecodecs.deflate_encode(rows, level))
+    for start in range(0, len(compressed), _CHUNK_SIZE):
+        yield compressed[start : start + _CHUNK_SIZE]
+
+
+def _deflate_in_bands(frame: Array, level: int) -> _Parts:
+    """This is slower, but makes no copy of the frame."""
+    compressor, height = zlib.compressobj(level), max(1, _CHUNK_SIZE // frame[0].nbytes)
+    for top in range(0, len(frame), height):
+        above = min(top, 1)  # the filter needs the row before
+        yield compressor.compress(_filtered(frame[top - above : top + height])[above:].data)
+    yield compressor.flush()
 
 
 def _filtered(frame: Array) -> Array:
