@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from tensortool.errors import OptionError
@@ -39,3 +40,9 @@ def test_a_name_without_a_dot_has_no_suffix():
 def test_index_maps_are_refused_where_they_would_change(suffix):
     with pytest.raises(OptionError, match="would alter"):
         index_map_format(f"indices.{suffix}")
+
+
+def test_two_raw_bytes_are_named_as_bfloat16(cli):
+    np.save("in.npy", np.zeros((2, 3), "V2"))
+    result = cli("upsample in.npy --size 4 -o out.npy")
+    assert (result.status, "likely bfloat16" in result.stderr) == (1, True)

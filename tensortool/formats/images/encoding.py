@@ -13,7 +13,6 @@ from tensortool.formats.images.arranging import Arrangement
 from tensortool.formats.images.fitting import Change, Fitting
 from tensortool.formats.images.picture import Abilities, encoding_errors
 from tensortool.formats.io.output import Output
-from tensortool.formats.meaning import note_losses
 from tensortool.formats.options import WriteOptions
 from tensortool.formats.registry import Format
 from tensortool.formats.source import EncodedSink
@@ -37,7 +36,6 @@ def create_sink(
     if spec.storage.flavor and spec.names and spec.names[-3:] == ("C", "H", "W"):
         # A microscope's channels are pictures of their own, and not red, green and blue.
         spec = spec._replace(names=(*spec.names[:-3], None, "H", "W"))
-    note_losses(spec, format.name.upper(), abilities.meaning, note)
     arrangement = Arrangement.for_image(spec, note)
 
     def encode(pixels: Array) -> None:
@@ -45,7 +43,7 @@ def create_sink(
         output.write_whole(codec.encode(frames, fitting.spec, options, note))
 
     with encoding_errors(format.name, spec.shape):
-        fitting = Fitting(spec, arrangement, abilities, options, note)
+        fitting = Fitting(spec, arrangement, format.name.upper(), abilities, options, note)
     sink = EncodedSink(fitting.spec, encode)
     if fitting.expands_palette:
         check_memory("the expanded result", fitting.spec.nbytes, options.max_memory)

@@ -13,7 +13,7 @@ from tensortool.formats.images import palette
 from tensortool.formats.images.arranging import Arrangement, named_plane
 from tensortool.formats.images.exif import Exif
 from tensortool.formats.images.picture import UINT8, UINT16, Abilities
-from tensortool.formats.losses import fit_tags
+from tensortool.formats.meaning import Meaning, note_losses, with_tags
 from tensortool.formats.options import WriteOptions
 
 # From pixels whose last axis holds all their channels to new ones.
@@ -32,6 +32,7 @@ class Fitting:
         self,
         spec: ArraySpec,
         arrangement: Arrangement,
+        format_name: str,
         abilities: Abilities,
         options: WriteOptions,
         note: Note,
@@ -41,7 +42,7 @@ class Fitting:
         self.changes: list[Change] = []
         self.expands_palette = False
         self._can, self._options, self._note = abilities, options, note
-        self._name = str(options.format).upper()
+        self._name, self._held = format_name, abilities.meaning
         frame_count = math.prod(self.spec.shape[:-3])
         if frame_count > 1:
             self._check_frames(frame_count, spec)
@@ -52,12 +53,11 @@ class Fitting:
         self._fit_dtype()
         self._fit_bits()
         self._fit_channels()
-        if not abilities.icc_profile:
-            self._drop_profile()
         options.note_idle_settings(self._name, abilities.settings, note)
         abilities.check(self.spec)
         self._fit_exif()
-        self.spec = fit_tags(self.spec, self._name, abilities.tags, note)
+        note_losses(spec._replace(metadata=self.spec.metadata), self._name, self._held, note)
+        self.spec = with_tags(self.spec, self._held)
 
     def _change(self, change: Change, channels: int | None = None, **fields: Any) -> None:
         """Add a change, with what it does to the number of channels and to the rest of the spec."""
@@ -180,8 +180,8 @@ class Fitting:
             )
 
     def _fit_exif(self) -> None:
-        metadata, held = self.spec.metadata, self._can.tags
-        if metadata and metadata.exif and "EXIF" not in held and "text" in held:
+        metadata, held = self.spec.metadata, self._held
+        if metadata and metadata.exif and Meaning.EXIF not in held and Meaning.TEXT in held:
             self._note(f"{self._name} keeps only the date, camera, author and copyright of EXIF")
             text = Exif(metadata.exif).as_text() | dict(metadata.text)
             metadata = metadata._replace(exif=None, text=tuple(text.items()))
@@ -197,9 +197,8 @@ class Fitting:
         return pixels[..., :-1]
 
     def _drop_profile(self) -> None:
-        if self.spec.icc_profile:
-            self._note(f"{self._name} cannot hold this ICC profile, so it is dropped")
-            self.spec = self.spec._replace(icc_profile=None)
+        """A profile is for one colour model, so it cannot follow the pixels into another."""
+        self._held &= ~Meaning.ICC_PROFILE
 
 
 def _divide_by_alpha(pixels: Array) -> Array:

@@ -50,8 +50,6 @@ class Abilities(NamedTuple):
     colors: tuple[str, ...] = ()  # besides grey and RGB
     palette: Literal["opaque", "one transparent", "any"] | None = None
     frames: Literal["pages", "animation"] | None = None
-    icc_profile: bool = False
-    tags: tuple[str, ...] = ()  # of the colour tags and metadata, as `losses` names them
     meaning: Meaning = Meaning.NOTHING
     bits: Sequence[int] = ()  # the depths between 8 and 16 that it can record
     settings: tuple[str, ...] = ()  # which of quality and compression it takes
@@ -71,7 +69,8 @@ def tolerate(damage: str, format_name: str, options: ReadOptions, note: Note) ->
     """Refuse a picture that has lost pixels, unless the user asked for what is left of it."""
     if not options.lenient:
         raise LostPixelsError(damage)
-    note(f"a {format_name} file is damaged, and only a part of its pixels may be right")
+    article = "an" if format_name[0] in "AEIOU" else "a"
+    note(f"{article} {format_name} file is damaged, and only a part of its pixels may be right")
 
 
 def picture_spec(

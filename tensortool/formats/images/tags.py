@@ -7,7 +7,7 @@ from tensortool.core.coordinates import Coordinates
 from tensortool.core.spec import ArraySpec, ColorTags, Metadata
 from tensortool.formats.images.exif import Exif
 from tensortool.formats.images.picture import Picture
-from tensortool.formats.losses import metadata_kinds
+from tensortool.formats.meaning import metadata_kinds
 from tensortool.formats.options import ReadOptions
 
 GAIN_MAP = "an HDR gain map"

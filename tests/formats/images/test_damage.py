@@ -111,7 +111,7 @@ def test_a_whole_png_is_read(data, remark, stored):
     assert [remark in note for note in notes] == ([True] if remark else [])
 
 
-@pytest.mark.parametrize("format", ["png", "jpeg", "gif", "ppm", "bmp"])
+@pytest.mark.parametrize("format", ["png", "jpeg", "gif", "ppm", "bmp", "tiff"])
 def test_lenient_reading_keeps_the_rows_before_a_cut(format, stored):
     data, notes = pillow_bytes(PIXELS, format), []
     whole, path = load(stored(data))[0], stored(data[: len(data) * 2 // 3])

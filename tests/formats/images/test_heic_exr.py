@@ -121,3 +121,17 @@ def test_a_damaged_exr_is_refused_with_nothing_on_standard_output(stored, capfd)
         with pytest.raises(FormatError, match="EXR"):
             load(stored(data[:kept]))
     assert capfd.readouterr().out == ""
+
+
+@pytest.mark.parametrize(
+    ("order", "spared"), [("INCREASING_Y", np.s_[:32]), ("DECREASING_Y", np.s_[-32:])]
+)
+def test_lenient_reading_keeps_an_exr_s_rows_before_a_cut(order, spared, cli):
+    values = np.random.default_rng(0).random((96, 20), np.float32)
+    header = {"type": OpenEXR.scanlineimage, "lineOrder": getattr(OpenEXR, order)}
+    OpenEXR.File(header, {"Y": values}).write("whole.exr")
+    data, command = Path("whole.exr").read_bytes(), "upsample - --scale-factor 1 -o out.npy"
+    cut = data[: len(data) * 2 // 3]
+    assert "--lenient" in cli(command, stdin=cut).stderr
+    assert "an EXR file is damaged" in cli(command, "--lenient", stdin=cut).stderr
+    np.testing.assert_array_equal(np.load("out.npy")[spared], values[spared])

@@ -59,6 +59,15 @@ def test_a_format_without_resolution_says_so(cli):
     assert "cannot hold the input's resolution" in cli(f"{COPY} in -o out.webp").stderr
 
 
+@pytest.mark.parametrize("target", ["gif", "npy", "npz", "nii", "zarr"])
+def test_all_that_an_output_lacks_is_one_note(target, cli):
+    grey = Image.fromarray(gradient()[..., 0])
+    grey.save("in", "jpeg", dpi=(300, 300), exif=dated(), icc_profile=b"a profile")
+    (said,) = cli(f"{COPY} in -o out.{target}").stderr.splitlines()
+    assert ("ICC profile" in said, "EXIF" in said) == (True, True)
+    assert ("resolution" in said) == (target != "nii")
+
+
 @pytest.mark.parametrize("bits", [8, 10])
 def test_hdr_avif_keeps_its_cicp(bits, cli):
     pixels = gradient().astype("u1" if bits == 8 else "u2")

@@ -13,6 +13,7 @@ from tensortool.errors import FormatError
 from tensortool.formats.images import pillow, tags
 from tensortool.formats.images.picture import UINT16, Abilities, Encoded, Picture
 from tensortool.formats.io.stream import Stream
+from tensortool.formats.meaning import Meaning
 from tensortool.formats.options import ReadOptions, WriteOptions
 
 
@@ -25,8 +26,7 @@ ABILITIES = {
     "avif": Abilities(
         channels=(1, 3, 4),
         frames="animation",
-        icc_profile=True,
-        tags=("CICP", "EXIF", "XMP"),
+        meaning=Meaning.ICC_PROFILE | Meaning.CICP | Meaning.EXIF | Meaning.XMP,
         settings=("quality",),
         bits=(10, 12),
         max_side=32768,

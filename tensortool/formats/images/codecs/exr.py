@@ -1,5 +1,6 @@
 """OpenEXR: named channels of linear light, or of any data. It is written losslessly."""
 
+import contextlib
 import io
 from typing import Any
 
@@ -16,19 +17,20 @@ from tensortool.formats.images.picture import (
     Picture,
     chosen_frames,
     picture_spec,
+    tolerate,
 )
 from tensortool.formats.io.stream import Stream
 from tensortool.formats.meaning import Meaning
 from tensortool.formats.options import ReadOptions, WriteOptions
 
+_TAGS = Meaning.GAMMA | Meaning.CHROMATICITIES | Meaning.TEXT
 ABILITIES = {
     "exr": Abilities(
         ("float32", "float16", "uint32"),
         channels=range(1, 1025),
         colors=(PREMULTIPLIED,),
         settings=("compression",),
-        tags=("gamma", "chromaticities", "text"),
-        meaning=Meaning.RESOLUTION | Meaning.CHANNEL_NAMES | Meaning.BAND_ROLES,
+        meaning=_TAGS | Meaning.RESOLUTION | Meaning.CHANNEL_NAMES | Meaning.BAND_ROLES,
     )
 }
 _DTYPES = {"HALF": "float16", "FLOAT": "float32", "UINT": "uint32"}
@@ -55,10 +57,22 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
     (left, top), (right, bottom) = (map(int, corner) for corner in header["dataWindow"])
     plane = bottom - top + 1, right - left + 1
 
+    def read_rows(pixels: Array, start: int, stop: int) -> None:
+        channels = file.channels(names, scanLine1=top + start, scanLine2=top + stop - 1)
+        for number, samples in enumerate(channels):
+            rows = np.frombuffer(samples, dtypes[number]).reshape(-1, plane[1])
+            pixels[start:stop, :, number] = rows
+
     def decode() -> Array:
-        pixels = np.empty((*plane, len(names)), spec.dtype)
-        for number, samples in enumerate(file.channels(names)):
-            pixels[..., number] = np.frombuffer(samples, dtypes[number]).reshape(plane)
+        pixels = np.zeros((*plane, len(names)), spec.dtype)
+        try:
+            read_rows(pixels, 0, plane[0])
+        except OSError as error:
+            tolerate(str(error), "EXR", options, note)
+            rows = range(plane[0])
+            with contextlib.suppress(OSError):  # the library prints each failure, so stop at one
+                for row in rows[::-1] if header["lineOrder"] == OpenEXR.DECREASING_Y else rows:
+                    read_rows(pixels, row, row + 1)
         return pixels
 
     spec = _described(picture_spec(1, *plane, len(names), np.result_type(*dtypes)), names, header)

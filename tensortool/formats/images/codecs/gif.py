@@ -14,6 +14,7 @@ from tensortool.core.spec import Array, ArraySpec
 from tensortool.formats.images import palette, pillow
 from tensortool.formats.images.picture import Abilities, Encoded, Picture, picture_spec
 from tensortool.formats.io.stream import Stream
+from tensortool.formats.meaning import Meaning
 from tensortool.formats.options import ReadOptions, WriteOptions
 
 ABILITIES = {
@@ -21,7 +22,7 @@ ABILITIES = {
         channels=(1, 3, 4),
         palette="one transparent",
         frames="animation",
-        tags=("text",),
+        meaning=Meaning.TEXT,
         max_side=65535,
     )
 }

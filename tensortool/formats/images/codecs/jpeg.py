@@ -23,7 +23,7 @@ from tensortool.formats.images.picture import (
     read_one_picture,
 )
 from tensortool.formats.io.stream import Stream
-from tensortool.formats.meaning import Meaning
+from tensortool.formats.meaning import METADATA, Meaning
 from tensortool.formats.options import ReadOptions, WriteOptions
 
 
@@ -36,9 +36,7 @@ ABILITIES = {
     "jpeg": Abilities(
         channels=(1, 3),
         colors=(CMYK,),
-        icc_profile=True,
-        tags=("EXIF", "XMP", "text"),
-        meaning=Meaning.RESOLUTION,
+        meaning=Meaning.RESOLUTION | Meaning.ICC_PROFILE | METADATA,
         settings=("quality",),
         max_side=65500,
         check=_check_inks,

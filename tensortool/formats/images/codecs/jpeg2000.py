@@ -28,7 +28,8 @@ _CODESTREAM = Abilities(
 ABILITIES = {
     "j2k": _CODESTREAM,
     "jp2": _CODESTREAM._replace(
-        colors=(CMYK,), icc_profile=True, tags=("EXIF", "XMP"), meaning=Meaning.RESOLUTION
+        colors=(CMYK,),
+        meaning=Meaning.RESOLUTION | Meaning.ICC_PROFILE | Meaning.EXIF | Meaning.XMP,
     ),
 }
 _CODESTREAM_START = b"\xff\x4f"

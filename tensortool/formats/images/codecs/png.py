@@ -23,7 +23,7 @@ from tensortool.formats.images.picture import (
     tolerate,
 )
 from tensortool.formats.io.stream import Stream
-from tensortool.formats.meaning import Meaning
+from tensortool.formats.meaning import TAGS, Meaning
 from tensortool.formats.options import ReadOptions
 
 ABILITIES = {
@@ -31,9 +31,7 @@ ABILITIES = {
         ("uint8", "uint16"),
         palette="any",
         frames="animation",
-        icc_profile=True,
-        tags=("CICP", "gamma", "chromaticities", "EXIF", "XMP", "text"),
-        meaning=Meaning.RESOLUTION,
+        meaning=Meaning.RESOLUTION | TAGS,
         settings=("compression",),
     )
 }

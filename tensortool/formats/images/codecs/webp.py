@@ -9,14 +9,14 @@ from tensortool.core.spec import Array, ArraySpec
 from tensortool.formats.images import pillow
 from tensortool.formats.images.picture import Abilities, Encoded, Picture
 from tensortool.formats.io.stream import Stream
+from tensortool.formats.meaning import Meaning
 from tensortool.formats.options import ReadOptions, WriteOptions
 
 ABILITIES = {
     "webp": Abilities(
         channels=(3, 4),
         frames="animation",
-        icc_profile=True,
-        tags=("EXIF", "XMP"),
+        meaning=Meaning.ICC_PROFILE | Meaning.EXIF | Meaning.XMP,
         settings=("quality", "compression"),
         max_side=16383,
     )
