@@ -107,10 +107,10 @@ def numeric(dtype: DType) -> DType:
             hint="save them as float32, or in a .safetensors file",
         )
     if dtype.kind not in "biuf" or dtype.itemsize > 8:
-        hint = "the types that can are bool, integers, float16, float32 and float64"
-        if dtype.str[1:] == "V2" and dtype.names is None:
-            hint = "this is likely bfloat16, which NumPy saves so; convert it to float32 first"
-        raise DTypeError(f"elements of type {dtype} cannot be resized or pooled", hint)
+        raise DTypeError(
+            f"elements of type {dtype} cannot be resized or pooled",
+            hint="the types that can are bool, integers, float16, float32 and float64",
+        )
     return np.dtype(f"{dtype.kind}{dtype.itemsize}")
 
 
