@@ -45,4 +45,4 @@ def test_index_maps_are_refused_where_they_would_change(suffix):
 def test_two_raw_bytes_are_named_as_bfloat16(cli):
     np.save("in.npy", np.zeros((2, 3), "V2"))
     result = cli("upsample in.npy --size 4 -o out.npy")
-    assert (result.status, "likely bfloat16" in result.stderr) == (1, True)
+    assert (result.status, "probably bfloat16" in result.stderr) == (1, True)
