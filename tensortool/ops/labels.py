@@ -1,16 +1,19 @@
 """`--labels`: resizing a map of classes or instances, whose numbers must not be blended."""
 
+import math
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
+from tensortool.core.boxes import Shape
 from tensortool.core.pipeline import Step
 from tensortool.core.resources import Note
 from tensortool.core.spec import Array, ArraySpec, DType
 from tensortool.errors import DTypeError
 from tensortool.ops.arguments import numeric
 from tensortool.ops.nodata import is_valid, nodata_in, nodata_of
-from tensortool.ops.pointwise import Convert
+from tensortool.ops.pointwise import Pointwise, conversion, convert
 from tensortool.plan.centres import plan_centres
 from tensortool.plan.passes import Arithmetic, Plan
 from tensortool.plan.vote import Vote
@@ -20,27 +23,35 @@ Planner = Callable[[DType, str | None], Plan]
 
 
 def label_steps(spec: ArraySpec, plan: Planner, dtype: DType | None) -> tuple[Step, ...]:
-    """Return the steps that resize labels, and give them a `dtype` if one is asked for."""
+    """Return the steps that resize labels, for a result that is to become `dtype`."""
     choice, nodata = _choice(spec, plan), nodata_of(spec)
     if dtype is None or dtype == spec.dtype:
         return (choice,)
-    return choice, _ConvertLabels(dtype, nodata, nodata_in(dtype, nodata))
+    # A wider type comes at once, since a fill may need it.
+    wider = dtype if np.can_cast(spec.dtype, dtype) else spec.dtype
+    return choice, CheckLabels(dtype, nodata), *conversion(spec.dtype, wider, nodata)
 
 
-class _ConvertLabels(Convert):
-    """Refuses to saturate, which would make one label of several."""
+@dataclass(frozen=True)
+class CheckLabels(Pointwise):
+    """Refuses labels that `dtype` would saturate or round, which makes one label of several."""
+
+    dtype: DType
+    nodata: float | None
 
     def apply(self, values: Array, note: Note) -> Array:
-        result = super().apply(values, note)
-        changed = result != values
-        if self.nodata is not None:
-            changed &= is_valid(values, self.nodata)
-        if changed.any():
+        labels = values if self.nodata is None else values[is_valid(values, self.nodata)]
+        if (lost := convert(convert(labels, self.dtype), labels.dtype) != labels).any():
             raise DTypeError(
-                f"label {values[changed][0]} cannot be kept in {self.dtype}",
+                f"label {labels[lost][0]} cannot be kept in {self.dtype}",
                 hint="choose a wider type, or leave the type out",
             )
-        return result
+        if (hole := nodata_in(self.dtype, self.nodata)) is not None and (labels == hole).any():
+            note(f"label {hole} would be a hole in {self.dtype}, so it joins the next label")
+        return values
+
+    def working_bytes(self, block: Shape) -> int:
+        return 3 * 8 * math.prod(block)
 
 
 def _choice(spec: ArraySpec, plan: Planner) -> Step:
