@@ -79,7 +79,6 @@ class Format(NamedTuple):
             encoding = _module("images.encoding")
             return cast("Sink", encoding.create_sink(self, output, spec, options, note))
         options.note_idle_settings(self.name, self.load().SETTINGS, note)
-        _module("losses").note_array_losses(spec, self.name.upper(), note)
         return self.create_exact(output, spec, options, note)
 
     def channel_axis(self, spec: ArraySpec, note: Note) -> int | None:
@@ -164,10 +163,15 @@ BY_SUFFIX = {suffix: format for format in FORMATS for suffix in format.suffixes}
 FORMAT_NAMES = tuple(format.name for format in FORMATS if not format.written_as)
 
 
+@functools.cache
+def _pattern(magic: bytes) -> re.Pattern[bytes]:
+    return re.compile(magic, re.DOTALL)
+
+
 def format_of_content(start: bytes) -> Format:
     """Recognise a file by its first bytes."""
     for format in FORMATS:
-        if format.magic and re.match(format.magic, start, re.DOTALL):
+        if format.magic and _pattern(format.magic).match(start):
             return format
     if not start:
         raise FormatError("it is empty")
