@@ -5,6 +5,7 @@ import functools
 import json
 import multiprocessing
 import os
+import platform
 import signal
 import subprocess
 import sys
@@ -59,6 +60,30 @@ def test_a_file_that_kills_its_worker_fails_alone():
     assert sorted(os.listdir("out")) == [f"{n:03}.npy" for n in range(COUNT) if n != 77]
     assert np.load("out/078.npy").tolist() == [[78, 78], [78, 78]]
     assert sorted(line["input"] for line in read_report()) == sorted(map(str, Path().glob("in/*")))
+
+
+@on_linux
+def test_a_crash_costs_a_batch_only_its_own_row(cli):
+    os.mkdir("in")
+    for number in range(80):
+        np.save(f"in/{number:03}", np.full((2, 2, 3), number, np.uint8))
+    job = "prepare in --layout HWC --size 2,2 --dtype uint8 -o all.npy --threads 2"
+    line = [sys.executable, "-c", CRASHING, *job.split()]
+    result = subprocess.run(line, env=environment(), capture_output=True, text=True)
+    assert result.stderr.count("error") == 1
+    assert np.load("all.npy")[:, 0, 0, 0].tolist() == [n for n in range(80) if n != 77]
+
+
+def test_spawning_workers_leaves_the_signals_to_their_thread():
+    script = """if True:
+        import signal, sys
+        from tensortool.batch import processes
+        processes.interrupts.exit_on_signals()
+        blocked, sys.platform = signal.pthread_sigmask(signal.SIG_BLOCK, ()), "darwin"
+        processes._context().Lock()
+        assert signal.pthread_sigmask(signal.SIG_BLOCK, ()) == blocked
+    """
+    subprocess.run([sys.executable, "-c", script], env=environment(), check=True)
 
 
 def is_running(pid):
@@ -133,6 +158,26 @@ def test_workers_share_the_memory_limit_and_keep_the_order(method, monkeypatch):
     times = np.ravel(sorted(outcome.result for outcome in spans))
     assert len(times) == 60
     assert (np.diff(times) >= 0).all()
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def memory_kept(files, _resources, _executor):
+    before = resident_bytes()
+    for _ in range(3):
+        np.ones(24 << 20, np.uint8)
+    return Outcome(files, result=resident_bytes() - before)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators have other habits")
+def test_a_worker_gives_back_the_memory_that_the_next_one_needs(monkeypatch):
+    monkeypatch.setattr(processes, "_context", lambda: multiprocessing.get_context("spawn"))
+    outcomes = []
+    with processes.ProcessPool(Resources(max_memory=32 << 20), 1) as pool:
+        pool.run_files(Batch(memory_kept), FILES[:1], outcomes.append)
+    assert outcomes[0].result < 8 << 20
 
 
 def test_threads_keep_the_order_too():
