@@ -43,7 +43,8 @@ def interpolate(
     """
     named, chosen = _as_named(x, axes)
     if (like := keywords.get("like")) is not None:
-        keywords["like"], _ = _as_named(like, chosen and [x.dims[axis] for axis in chosen])
+        dimensions = [x.dims[axis] for axis in chosen] if chosen else None
+        keywords["like"], _ = _as_named(like, dimensions)
     if isinstance(dimension := keywords.get("argmax"), str):
         keywords["argmax"] = _position(x, dimension)
     return _as_data_array(interpolate_array(named, *args, axes=chosen, **keywords), named, x)

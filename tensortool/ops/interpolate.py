@@ -158,6 +158,6 @@ def interpolate(
                 f"`like` is what tensortool.load gives, not {type(like).__name__}"
             )
         operator = Regrid.of(resize, spacing, like is not None, fill)._replace(
-            like=like and like._spec
+            like=None if like is None else like._spec
         )
     return apply(operator, x, resize.dtype, device, threads, out, nodata)[0]

@@ -26,7 +26,8 @@ _FAST_LEVEL = 1
 
 def inflated(stream: Stream) -> Stream:
     """Return what a gzip stream holds, as a pipe. Its checksum is tested at its end."""
-    return Stream(cast(BinaryIO, igzip.IGzipFile(fileobj=cast(Any, _Reader(stream)), mode="rb")))
+    file: BinaryIO = cast(Any, igzip.IGzipFile)(fileobj=_Reader(stream), mode="rb")
+    return Stream(file)
 
 
 class _Reader:

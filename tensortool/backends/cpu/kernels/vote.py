@@ -113,8 +113,9 @@ def vote(element_size: int) -> Callable[[int, int], int]:
             weight = load_one(reals, poll.lines, 2 * line + 1)
             left = add_where(left, weight, equal(firsts, centres))
             right = add_where(right, weight, equal(seconds, centres))
-        share: Vector = multiply(left, load(reals, columns.weights, column))
-        share = multiply_add(right, load(reals, columns.weights, columns.length + column), share)
+        first = multiply(left, load(reals, columns.weights, column))
+        second_weights = load(reals, columns.weights, columns.length + column)
+        share: Vector = multiply_add(right, second_weights, first)
         return share
 
     @inline

@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 from tifffile import COMPRESSION, PREDICTOR, TIFF, TiffPage
@@ -13,7 +14,7 @@ from tensortool.core.spec import Array
 
 def decode(page: TiffPage, number: int, data: memoryview) -> Array:
     with page.parent.filehandle.lock:  # tifffile may read tags as it makes the decoder
-        decoder: Callable[..., tuple[Array, Shape, Shape]] = page.decode
+        decoder = cast("Callable[..., tuple[Array, Shape, Shape]]", page.decode)
     segment, _, _ = decoder(data, number, jpegtables=page.jpegtables, jpegheader=page.jpegheader)
     if page.compression == COMPRESSION.LERC and segment.dtype.kind == "f":
         return _with_lerc_holes(segment, data)
@@ -56,7 +57,7 @@ def _with_lerc_holes(segment: Array, data: memoryview) -> Array:
     """LERC keeps NaN in a mask, which tifffile passes over."""
     import imagecodecs
 
-    _, valid = imagecodecs.lerc_decode(data, masks=True)
+    _, valid = imagecodecs.lerc_decode(bytes(data), masks=True)
     if valid is None:
         return segment
     # There is one mask for all samples, or one for each.

@@ -48,6 +48,7 @@ EXACT_AXES = "tensortool_axes"  # the key, in the description, that marks an arr
 
 _MODELS = {CMYK: ("separated", 4), LAB: ("cielab", 3), OFFSET_LAB: ("icclab", 3)}
 _MASK_SETTINGS: Settings = {
+    "append": "force",
     "photometric": "mask",
     "subfiletype": 4,
     "compression": "zlib",
@@ -181,7 +182,7 @@ def _write_whole(
     tifffile.imwrite(file, pixels.reshape(settings["shape"]), **settings)
     if mask is not None:
         file.seek(0)
-        tifffile.imwrite(file, mask, append="force", **_MASK_SETTINGS)
+        tifffile.imwrite(file, mask, **_MASK_SETTINGS)
     output.write_whole([file.getbuffer()])
 
 
