@@ -182,9 +182,10 @@ class Resize(NamedTuple):
         if self.labels:
             from tensortool.ops.labels import label_steps
 
-            # Many NIfTI files keep their labels as floats.
-            is_float = spec.dtype.kind == "f"
-            dtype = self.dtype if is_float and self.dtype is not None else spec.dtype
+            dtype = spec.dtype
+            if dtype.kind == "f" and self.dtype is not None and self.dtype.kind != "f":
+                # Many NIfTI files keep labels as floats. Room to spare lets one too large be seen.
+                dtype = np.dtype(np.int32 if self.dtype.itemsize < 4 else np.int64)
             rounding = conversion(spec.dtype, dtype, spec.nodata)
             return *rounding, *label_steps(result_of(rounding, (spec,))[0], planner, self.dtype)
         work = arguments.holding_both(spec.dtype, self.dtype)

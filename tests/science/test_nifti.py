@@ -181,3 +181,6 @@ def test_float_labels_take_an_integer_dtype(cli):
     cli("upsample a.nii --scale-factor 3 --mode trilinear --labels --dtype uint8 -o b.nii")
     fine = np.asarray(nibabel.load("b.nii").dataobj)
     np.testing.assert_array_equal(fine[1::3, 1::3, 1::3], labels, strict=True)
+    create("many.nii", labels + np.float32(300))
+    assert "uint8" in cli("upsample many.nii --size 8 --labels --dtype uint8 -o c.nii").stderr
+    assert not Path("c.nii").exists()
