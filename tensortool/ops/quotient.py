@@ -17,7 +17,7 @@ from tensortool.ops.labels import Planner
 from tensortool.ops.nodata import is_valid, mark_holes, neighbours
 from tensortool.ops.pointwise import Convert, conversion, convert, on_host
 from tensortool.plan.centres import beside, plan_centres
-from tensortool.plan.passes import Plan
+from tensortool.plan.passes import Arithmetic, Plan
 from tensortool.plan.resize import float_for
 
 # Below this share of the weight, dividing by it would magnify a filter's negative lobes.
@@ -32,7 +32,7 @@ def quotient_steps(
     """Return the steps that blend around holes, into `work`. `alpha` is an axis of channels."""
     real = float_for(work)
     sums = plan(real, None)
-    if not sums.passes:
+    if not sums.passes or sums.arithmetic is Arithmetic.PICK:
         return *conversion(spec.dtype, work, nodata), plan(work, None)
     if alpha is None:
         return (Chain(_quotient(spec.dtype, nodata, work, mode, plan)),)

@@ -110,7 +110,7 @@ class Resize(NamedTuple):
 
     @property
     def keeps_labels(self) -> bool:
-        return self.labels or self.mode.startswith("nearest")
+        return self.labels or not self.convention.blends(self.filter)
 
     def check(self) -> None:
         if (self.size, self.scale_factor, self.side).count(None) != 2:

@@ -72,7 +72,7 @@ def plan_centres(plan: Plan, guide: Plan, dtype: DType) -> Plan:
     samplers = {
         axis: given[axis]
         if guide.arithmetic is Arithmetic.PICK and axis in given
-        else Centres(each.in_length, each.out_length, given.get(axis, each))
+        else Centres(each.in_length, each.out_length, given.get(axis, each).peaked)
         for axis, each in plan.samplers.items()
     }
     return Plan(Arithmetic.PICK, plan.in_shape, beside(plan, samplers).passes, dtype, dtype, dtype)

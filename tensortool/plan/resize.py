@@ -65,6 +65,10 @@ class Convention(ABC):
     def plan(self, how: Filter, shape: Shape, dtype: DType, axes: list[ResizedAxis]) -> Plan:
         """Plan a resize of `axes`, which are in the array's order."""
 
+    def blends(self, how: Filter) -> bool:
+        """Tell whether an output may mix samples, rather than copy one."""
+        return not how.mode.startswith("nearest")
+
     def with_attributes(self, attributes: Sequence[str]) -> "Convention":
         """Return the convention with attributes that are written as `NAME=VALUE`."""
         raise OptionError(
@@ -92,8 +96,8 @@ class Convention(ABC):
         return False
 
     @abstractmethod
-    def call(self, how: Filter, size: Shape, factors: tuple[float, ...] | None) -> str:
-        """Write the library's own call that resizes `x` to `size`, or by `factors` if given."""
+    def call(self, how: Filter, size: Shape, factors: tuple[float, ...] | None) -> str | None:
+        """Write the library's own call that resizes `x` to `size` or by `factors`, if any does."""
 
 
 def float_for(dtype: DType) -> DType:

@@ -88,6 +88,11 @@ class Sampler(ABC):
         """The rule that gives the same taps as `taps`, if there is one."""
         return None
 
+    @property
+    def peaked(self) -> "Sampler":
+        """A filter over the same points, whose heaviest tap is the sample under each."""
+        return self
+
     @abstractmethod
     def taps(self, start: int, stop: int) -> Taps:
         """Build the table of outputs `start` to `stop`; a row is the same in any range."""

@@ -20,8 +20,8 @@ def resize_of(mode: str | None, antialias: bool | None, **options: Any) -> Resiz
     if resize.convention.mode is not None:  # the attributes of an ONNX node say it all
         return resize
     resize = resize._replace(mode=mode or "bilinear")
-    if antialias is None:
-        # Nearest modes cannot antialias, and nor can OpenCV.
+    if antialias is None and resize.convention.blends(resize.filter):
+        # Not every library can antialias every filter.
         with contextlib.suppress(OptionError):
             resize.convention.check(resize.filter._replace(antialias=True))
             return resize._replace(antialias=True)

@@ -44,7 +44,7 @@ class Torch(Convention):
     name = "torch"
 
     def candidates(self, size: Shape) -> Iterator[tuple[Convention, Filter]]:
-        for mode in ("nearest", "nearest-exact", "area", "lanczos"):
+        for mode in ("nearest", "nearest-exact", "area", "average", "lanczos"):
             yield self, Filter(mode)
         for mode in ("linear", "cubic"):
             for align_corners in (None, True):
@@ -52,9 +52,11 @@ class Torch(Convention):
                 yield self, Filter(mode, align_corners, antialias=True)
 
     def heeds_factors(self, how: Filter) -> bool:
-        return how.mode != "area" and not how.align_corners
+        return how.mode not in ("area", "average") and not how.align_corners
 
-    def call(self, how: Filter, size: Shape, factors: tuple[float, ...] | None) -> str:
+    def call(self, how: Filter, size: Shape, factors: tuple[float, ...] | None) -> str | None:
+        if how.mode == "average":
+            return None
         words = [f"scale_factor={factors}" if factors else str(size)]
         words += [f'mode="{how.mode_for(len(size))}"']
         words += ["align_corners=True"] * bool(how.align_corners)
