@@ -33,7 +33,7 @@ class Candidate(NamedTuple):
             convention=self.convention,
         )
 
-    def call(self, size: Shape) -> str:
+    def call(self, size: Shape) -> str | None:
         return self.convention.call(self.how, size, self.factors)
 
     def size_options(self, size: Shape) -> list[str]:
@@ -65,7 +65,9 @@ def spell_layout(names: Names) -> str:
 
 def usual(size: Shape, dtype: DType) -> list[Candidate]:
     """List every way to resize to a size; of equal ones, the likelier comes first."""
-    return [Candidate(*each) for family in _conventions(dtype) for each in family.candidates(size)]
+    found = (Candidate(*each) for family in _conventions(dtype) for each in family.candidates(size))
+    # What a library can do is likelier than what only tensortool can.
+    return sorted(found, key=lambda candidate: candidate.call(size) is None)
 
 
 def rare(dtype: DType) -> list[Candidate]:

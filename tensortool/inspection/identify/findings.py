@@ -17,7 +17,7 @@ class Explanation(NamedTuple):
     # The subcommand, and its arguments apart from the files.
     command: str
     options: list[str]
-    # The resize as its library spells it, or None if nothing is resized.
+    # The resize as its library spells it, or None if nothing is resized or no library has it.
     call: str | None
     error: Error
     fits: bool

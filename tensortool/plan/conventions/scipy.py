@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -81,6 +81,11 @@ class Spline(Sampler):
     def placement(self) -> Placement:
         # A lone sample has no corners to align, and fills the whole extent.
         return super().placement if self.half or not self.step else Placement.centred(self.step, 0)
+
+    @property
+    def peaked(self) -> Sampler:
+        # Near an edge, a wide Gaussian and its mirror image peak between their centres.
+        return replace(self, sigma=0)
 
     @property
     def blur_radius(self) -> int:

@@ -24,6 +24,9 @@ class ScikitImage(SciPy):
         common.check_offered("scikit-image", how, ORDERS)
         common.check_corners_not_aligned("scikit-image", how)
 
+    def blends(self, how: Filter) -> bool:
+        return how.antialias or super().blends(how)
+
     def _spline(self, how: Filter, in_length: int, out_length: int) -> Spline:
         step = in_length / out_length
         sigma = max(step - 1, 0) / 2 if how.antialias else 0

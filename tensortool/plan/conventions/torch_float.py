@@ -22,9 +22,9 @@ class TorchInFloat(Torch):
     def is_distinct_for(self, dtype: DType) -> bool:
         return dtype == np.uint8
 
-    def call(self, how: Filter, size: Shape, factors: tuple[float, ...] | None) -> str:
-        in_float = super().call(how, size, factors).replace("(x,", "(x.float(),", 1)
-        return f"{in_float}.clamp(0, 255).round()"
+    def call(self, how: Filter, size: Shape, factors: tuple[float, ...] | None) -> str | None:
+        call = super().call(how, size, factors)
+        return call and call.replace("(x,", "(x.float(),", 1) + ".clamp(0, 255).round()"
 
     def plan(self, how: Filter, shape: Shape, dtype: DType, axes: list[ResizedAxis]) -> Plan:
         if dtype != np.uint8 or how.mode not in ANTIALIAS_FILTERS:
