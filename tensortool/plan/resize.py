@@ -87,6 +87,10 @@ class Convention(ABC):
         """Tell whether it is worth trying on this type, or only repeats another convention."""
         return True
 
+    def stand_in(self, how: Filter) -> "Convention":
+        """Return a near twin among the candidates: where that is far off, so is this."""
+        return self
+
     def rare_candidates(self) -> Iterable[tuple["Convention", Filter]]:
         """List those that move the usual grid a little, to be tried when no other is exact."""
         return ()
