@@ -8,6 +8,7 @@ import pytest
 import torch
 from PIL import Image
 
+import tensortool as tt
 from tests.plan.conventions import libraries
 from tests.plan.conventions.libraries import noise, onnx_resize, opencv_resize, pillow_resize
 
@@ -61,7 +62,7 @@ def test_pillow(identify, mode, name, resize):
 def test_opencv(identify, mode, dtype):
     best = identify(image(dtype), opencv_resize(image(dtype), SIZE, mode))
     assert f"--size 35,46 --mode {mode} --convention opencv" in best
-    assert all(mode.removesuffix("-exact") in options for options in best)
+    assert all(mode.removesuffix("-exact") in each.replace("average", "area") for each in best)
 
 
 @pytest.mark.parametrize(
@@ -93,6 +94,22 @@ def test_onnx(identify, mode, attributes):
     best = identify(source, onnx_resize(source, (21, 37), mode=mode, **attributes))
     ending = "".join(f" --attribute {name}={value}" for name, value in attributes.items())
     assert any(options.endswith(f"{mode} --convention onnx{ending}") for options in best)
+
+
+def test_onnxruntime_where_the_reference_gives_another_length(identify):
+    source, options = image(np.float32, (10,)), {"mode": "cubic", "scale_factor": 2.3}
+    node = tt.OnnxRuntime(cubic_coeff_a=-0.5, coordinate_transformation_mode="asymmetric")
+    best = identify(source, tt.interpolate(source, convention=node, **options))
+    assert any("onnxruntime" in each and "cubic_coeff_a=-0.5" in each for each in best)
+
+
+def test_average_comes_after_the_libraries_that_have_it(identify):
+    volume = image(np.float32, (9, 10, 11))
+    best = identify(volume, tt.interpolate(volume, (5, 4, 7), mode="average"))
+    assert best == ["--size 5,4,7 --mode average --convention torch"]
+    best = identify(volume[0], tt.interpolate(volume[0], (4, 7), mode="average"))
+    assert "--mode area" in best[0]
+    assert "--size 4,7 --mode average --convention torch" in best
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from scipy import ndimage
 from skimage import transform
 
 import tensortool as tt
+from tensortool.inspection.identify import identification
 from tests.cli.test_identify import torch_resize
 from tests.plan.conventions.libraries import noise, opencv_resize, pillow_resize
 
@@ -53,6 +54,18 @@ def identify(cli):
         return found
 
     return run
+
+
+@pytest.fixture
+def one_search(monkeypatch):
+    """Let a test ask for the same findings as JSON and as text, and search only once."""
+    search, found = identification.identify, []
+
+    def once(*arguments):
+        found[:] = found or [search(*arguments)]
+        return found[0]
+
+    monkeypatch.setattr(identification, "identify", once)
 
 
 def fitting(found):
@@ -140,7 +153,7 @@ def test_a_sliced_input(identify):
     assert fitting(found)[0].endswith(f"{IMAGENET} --slice H=7:")
 
 
-def test_only_the_border_differs(identify, cli):
+def test_only_the_border_differs(identify, cli, one_search):
     # For these lengths a rounding error puts SciPy's last sample outside, where it reads 0.
     source = photo()[:60, :, 0]
     target = ndimage.zoom(source.astype(np.float32), (52 / 60, 0.5))
@@ -151,7 +164,7 @@ def test_only_the_border_differs(identify, cli):
     assert b"Only the border differs, 1 sample deep" in cli("identify in.png out.npy").stdout
 
 
-def test_very_close(identify, cli):
+def test_very_close(identify, cli, one_search):
     source = noise(np.random.default_rng(2), (60, 70, 3), np.uint8)
     target = opencv_resize(source, (41, 37), "bicubic")
     target[::3, ::2] ^= 2

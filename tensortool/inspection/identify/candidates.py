@@ -1,5 +1,6 @@
 """The resizes that `identify` tries, and how each is written as options."""
 
+import functools
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -22,6 +23,10 @@ class Candidate(NamedTuple):
     @property
     def heeds_factors(self) -> bool:
         return self.convention.heeds_factors(self.how)
+
+    @property
+    def stand_in(self) -> "Candidate":
+        return Candidate(self.convention.stand_in(self.how), self.how, self.factors)
 
     def resize(self, size: Shape) -> Resize:
         return Resize.of(
@@ -63,6 +68,7 @@ def spell_layout(names: Names) -> str:
     return ("" if are_letters else ",").join(map(str, names))
 
 
+@functools.lru_cache(maxsize=4)
 def usual(size: Shape, dtype: DType) -> list[Candidate]:
     """List every way to resize to a size; of equal ones, the likelier comes first."""
     found = (Candidate(*each) for family in _conventions(dtype) for each in family.candidates(size))
@@ -70,6 +76,7 @@ def usual(size: Shape, dtype: DType) -> list[Candidate]:
     return sorted(found, key=lambda candidate: candidate.call(size) is None)
 
 
+@functools.cache
 def rare(dtype: DType) -> list[Candidate]:
     return [Candidate(*each) for family in _conventions(dtype) for each in family.rare_candidates()]
 

@@ -60,6 +60,10 @@ class Ranking(NamedTuple):
         return self.trial.fits(self.error)
 
     @property
+    def is_exact(self) -> bool:
+        return self.trial.is_exact(self.error)
+
+    @property
     def nearest(self) -> Match:
         """The best by the mean error, which a few wrong samples do not spoil."""
         return min(self.matches, key=lambda match: match.error.on_average)

@@ -54,7 +54,9 @@ def identify(
         prepared = search_model_input(pair)
         is_volume = not prepared.fits and (volume := resized(search_sizes)).fits
         return (volume if is_volume else prepared).findings()
-    if pair is None or (sized := resized(search_sizes)).fits:
+    if (sized := resized(search_sizes)).is_exact:
+        return sized.findings()
+    if pair is None or sized.fits:
         return resized(search_factors).findings()
     prepared = search_model_input(pair, sized.trial.estimate(sized.nearest.candidate).mean)
     if prepared.fits:
@@ -73,7 +75,7 @@ def _best_resize(
     rankings = []
     for trial in trials:
         ranking = Ranking(trial, search(trial), "upsample", functools.partial(options, trial))
-        if ranking.fits and (trial.dtype.kind == "f" or not ranking.error.largest):
+        if ranking.is_exact:
             return ranking
         rankings.append(ranking)
     return min(rankings, key=lambda ranking: (not ranking.fits, ranking.error))

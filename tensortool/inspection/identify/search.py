@@ -8,7 +8,6 @@ from tensortool.inspection.identify import candidates, factors
 from tensortool.inspection.identify.candidates import Candidate
 from tensortool.inspection.identify.trial import Error, Trial
 
-EXACT = Error(0, 0, 0)
 # This many of those that fit on the probes are measured in full, and else this many of the best.
 _MOST_MEASURED = 80
 _RUNNERS_UP = 10
@@ -34,18 +33,19 @@ def search_sizes(trial: Trial) -> list[Match]:
 
 def search_factors(trial: Trial) -> list[Match]:
     """Add to those the scale factors that give that size, and do much better."""
-    sized, matches = trial.candidates, search_sizes(trial)
-    if not matches or _is_as_good_as_exact(trial, matches[0].error):
+    matches = search_sizes(trial)
+    if not matches or trial.is_exact(matches[0].error):
         return matches
     best = matches[0].error
-    scaled = _with_simple_factors(trial, sized)
+    usual = candidates.usual(trial.size, trial.dtype)
+    scaled = _with_simple_factors(trial, usual)
     # These shift or stretch the usual grid a little, so they would lead the tuning astray.
     rare = candidates.rare(trial.dtype)
-    variants = _with_simple_factors(trial, rare) + trial.possible(rare)
+    variants = _with_simple_factors(trial, rare) + trial.plausible(rare)
     ranked = _ranked(trial, scaled + variants)
     found = _measure(trial, [c for c in ranked if trial.fits(trial.estimate(c))], scaled + variants)
     if scaled and not trial.fits(min([best, *(match.error for match in found)])):
-        tuned = _with_tuned_factors(trial, scaled)
+        tuned = _with_tuned_factors(trial, scaled, usual)
         ranked = sorted(ranked + _ranked(trial, tuned), key=functools.partial(_closeness, trial))
         scaled += tuned
     # What does no better on the probes than a size did is not worth measuring.
@@ -54,10 +54,6 @@ def search_factors(trial: Trial) -> list[Match]:
     # A free parameter can always be bent a little closer, so it must explain much more.
     better = [match for match in dict.fromkeys(found) if is_far_below(match.error, best)]
     return sorted(matches + _simplest_factors(better), key=lambda match: match.error)
-
-
-def _is_as_good_as_exact(trial: Trial, error: Error) -> bool:
-    return trial.fits(error) if trial.dtype.kind == "f" else error == EXACT
 
 
 def is_far_below(error: Error, other: Error) -> bool:
@@ -98,16 +94,18 @@ def _measure(trial: Trial, ranked: list[Candidate], options: list[Candidate]) ->
 def _with_simple_factors(trial: Trial, sized: list[Candidate]) -> list[Candidate]:
     filters = [candidate for candidate in sized if candidate.heeds_factors]
     guesses = factors.guesses(trial.in_lengths, trial.size)
-    return trial.possible(c._replace(factors=guess) for guess in guesses for c in filters)
+    return trial.plausible(c._replace(factors=guess) for guess in guesses for c in filters)
 
 
-def _with_tuned_factors(trial: Trial, scaled: list[Candidate]) -> list[Candidate]:
+def _with_tuned_factors(
+    trial: Trial, scaled: list[Candidate], sized: list[Candidate]
+) -> list[Candidate]:
     """Tune the best of each mode roughly, then the best of all finely."""
     closeness = functools.partial(_closeness, trial)
 
     def relatives(tuned: Candidate) -> list[Candidate]:
         """The factors that suit one filter suit those like it, and one of them may be better."""
-        return trial.possible(dict.fromkeys(c._replace(factors=tuned.factors) for c in scaled))
+        return trial.plausible(c._replace(factors=tuned.factors) for c in sized if c.heeds_factors)
 
     each = [[position] for position in range(len(trial.axes))]
     kinds: dict[tuple[str, bool], list[Candidate]] = {}
@@ -127,7 +125,7 @@ def _tune(trial: Trial, best: Candidate, groups: list[list[int]], places: int) -
     """Find the factors a digit at a time. The axes of a group share theirs."""
     most_digits = len(str(max(trial.in_lengths) - 1)) + places
     for digits, group in itertools.product(range(2, most_digits + 1), groups):
-        if _is_as_good_as_exact(trial, trial.estimate(best)):
+        if trial.is_exact(trial.estimate(best)):
             break
         assert best.factors is not None
         nearby = factors.neighbours(best.factors, group, digits, trial.in_lengths, trial.size)

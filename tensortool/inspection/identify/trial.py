@@ -29,6 +29,8 @@ _PROBE_DEPTH = 3
 _PROBE_SITES = 64
 # Arrays of up to this many values take no longer whole than in parts.
 _SMALL = 1 << 16
+# The twins of this many stand-ins are tried.
+_CLOSEST_STAND_INS = 4
 # A border is no more than this share of each side.
 _WIDEST_BORDER = 1 / 8
 
@@ -78,14 +80,27 @@ class Trial:
     @functools.cached_property
     def candidates(self) -> list[Candidate]:
         """The usual resizes to the target's size."""
-        return self.possible(usual(self.size, self.dtype))
+        return self.plausible(usual(self.size, self.dtype))
 
     def possible(self, candidates: Iterable[Candidate]) -> list[Candidate]:
         """Keep those that take this input and give the target's shape."""
         return [candidate for candidate in candidates if self._plan(candidate)]
 
+    def plausible(self, candidates: Iterable[Candidate]) -> list[Candidate]:
+        """Keep the possible ones, but for those whose stand-in is far off at a glance."""
+        twins = {candidate: candidate.stand_in for candidate in candidates}
+        stand_ins = self.possible(dict.fromkeys(s for c, s in twins.items() if s != c))
+        errors = {each: self.glance(each).on_average for each in stand_ins}
+        limit = max(sorted(errors.values())[:_CLOSEST_STAND_INS], default=(0, 0))
+        far = {each for each, error in errors.items() if error > limit}
+        return self.possible(c for c, each in twins.items() if c == each or each not in far)
+
     def fits(self, error: Error) -> bool:
         return not error.non_finite_mismatches and error.largest <= self.tolerance
+
+    def is_exact(self, error: Error) -> bool:
+        """Tell whether no search could do better. Floats that fit differ only by rounding."""
+        return self.fits(error) and (self.dtype.kind == "f" or not error.largest)
 
     def glance(self, candidate: Candidate) -> Error:
         """Return the error in one small box, which is enough to rule out most candidates."""
@@ -126,12 +141,17 @@ class Trial:
         if (plan, probes) not in self._estimates:
             pairs = self._glanced.pop(plan, [])
             for box in self._probes[len(pairs) : probes]:
-                inputs, part = plan.crop(self._in_result(box))
-                pairs.append((self._apply(part, self._source[inputs]), self._target[box]))
+                pairs.append((self._in_box(plan, self._in_result(box)), self._target[box]))
             self._estimates[plan, probes] = self._estimated_error(pairs)
             if probes < len(self._probes):
                 self._glanced[plan] = pairs
         return self._estimates[plan, probes]
+
+    def _in_box(self, plan: Plan, box: Box) -> Array:
+        if self._source.size <= _SMALL and math.prod(plan.out_shape) <= _SMALL:
+            return self._apply(plan, self._source)[box]
+        inputs, part = plan.crop(box)
+        return self._apply(part, self._source[inputs])
 
     def _in_full(self, candidate: Candidate) -> tuple[Array, Array]:
         """Return the whole result, and what it should be."""

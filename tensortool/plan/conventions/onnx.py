@@ -100,6 +100,12 @@ class Onnx(Convention):
                 if node.heeds_factors(how):
                     yield dataclasses.replace(node, keep_aspect_ratio_policy=policy), how
 
+    def stand_in(self, how: Filter) -> Convention:
+        """A blend hardly depends on the edges, the cubic's constant or the precision."""
+        if how.mode == "nearest":
+            return self
+        return _plain_node(self.coordinate_transformation_mode, self.keep_aspect_ratio_policy)
+
     def heeds_factors(self, how: Filter) -> bool:
         is_spaced_by_scale = how.antialias or self.coordinate_transformation_mode != "align_corners"
         return is_spaced_by_scale and self.keep_aspect_ratio_policy == "stretch"
@@ -185,6 +191,11 @@ class Onnx(Convention):
             min(grid.scale, 1) if how.antialias else 1,
         )
         return Blended(grid.in_length, grid.out_length, curve, grid, self.exclude_outside)
+
+
+@functools.cache
+def _plain_node(transformation: Transformation, policy: AspectPolicy) -> Onnx:
+    return Onnx(coordinate_transformation_mode=transformation, keep_aspect_ratio_policy=policy)
 
 
 class Grid(NamedTuple):

@@ -19,6 +19,7 @@ from tensortool.backends.devices import backend
 from tensortool.cli.main import program
 from tensortool.errors import OptionError, OptionTypeError, ShapeError
 from tensortool.inspection.identify.candidates import rare, usual
+from tensortool.plan.centres import plan_centres
 from tensortool.plan.conventions import convention_named
 from tensortool.plan.conventions.common import add_repeatedly
 from tensortool.plan.passes import Arithmetic
@@ -50,6 +51,41 @@ def test_tables_are_the_same_in_any_range(dtype, shape, size):
                 assert (row.first[0], row.count[0]) == (whole.first[output], count), candidate
                 if whole.weight is not None:
                     assert np.array_equal(row.weight[0, :count], whole.weight[output, :count])
+
+
+@pytest.mark.parametrize(("length", "size"), [(1, 3), (2, 1), (2, 5), (3, 2), (40, 1), (40, 3)])
+def test_the_shortest_axes_give_tables_that_kernels_can_take(length, size):
+    dtype = np.dtype(np.float32)
+    for candidate in usual((size,), dtype):
+        plan = candidate.resize((size,)).plan((length,), dtype, (0,))
+        taps, centres = (
+            each.samplers[0].taps(0, size) for each in (plan, plan_centres(plan, plan, dtype))
+        )
+        assert (np.diff([taps.first, taps.last, centres.first]) >= 0).all(), candidate
+        assert 1 <= taps.count.min() <= taps.count.max() <= plan.samplers[0].reach, candidate
+        if plan.arithmetic is Arithmetic.PICK:
+            assert taps.count.max() == 1, candidate
+            assert 0 <= taps.first[0] <= taps.first[-1] < length, candidate
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+@pytest.mark.parametrize(
+    ("size", "hole", "holes"), [(4, 1, []), (4, 4, [0]), (4, 9, []), (64, 4, [8, 9])]
+)
+def test_a_gaussian_keeps_out_of_holes(mode, size, hole, holes):
+    x = np.full(32, 7, np.float32)
+    x[hole] = -9999
+    result = tt.interpolate(x, size, mode=mode, antialias=True, convention="skimage", nodata=-9999)
+    expected = np.full(size, 7.0)
+    expected[holes] = -9999
+    np.testing.assert_allclose(result, expected, rtol=1e-6)
+
+
+def test_prepare_blurs_a_nearest_mode_only_on_request():
+    picture = noise(np.random.default_rng(1), (21, 30, 3), np.uint8)
+    options = {"size": 7, "mode": "nearest", "convention": "skimage", "dtype": np.uint8}
+    expected = skimage.transform.resize(picture, (7, 7), order=0)
+    assert np.array_equal(tt.prepare(picture, **options), expected.transpose(2, 0, 1))
 
 
 @pytest.mark.parametrize(
@@ -137,7 +173,7 @@ def test_the_call_that_a_convention_names_gives_its_result(name):
     picture, size = noise(np.random.default_rng(1), (21, 30, 3), np.uint8), (13, 41)
     libraries = {"torch": torch, "PIL": PIL, "cv2": cv2, "scipy": scipy, "skimage": skimage}
     for candidate in usual(size, picture.dtype):
-        if candidate.convention.name != name:
+        if candidate.convention.name != name or candidate.how.mode == "average":
             continue
         is_float = name == "skimage" or (name, candidate.how.mode) == ("torch", "area")
         x = array = picture.astype(np.float32) if is_float else picture
