@@ -15,6 +15,8 @@ _RUNNERS_UP = 10
 _LARGE = 1 << 20
 # Besides those that fit at a glance, this many of the best are tried on all the probes.
 _SHORTLIST = 16
+# If one of this many guesses at the scale factors is exact, no others are tried.
+_LIKELIEST_FACTORS = 2
 _MOST_TUNED = 4
 # A factor is tuned until the far edge is placed to this many decimals of a sample.
 _ROUGH_PLACES = 1
@@ -37,7 +39,24 @@ def search_factors(trial: Trial) -> list[Match]:
     if not matches or trial.is_exact(matches[0].error):
         return matches
     best = matches[0].error
+    found = _exact_by_likeliest_factors(trial) or _closest_by_any_factors(trial, matches)
+    # A free parameter can always be bent a little closer, so it must explain much more.
+    better = [match for match in dict.fromkeys(found) if is_far_below(match.error, best)]
+    return sorted(matches + _simplest_factors(better), key=lambda match: match.error)
+
+
+def _exact_by_likeliest_factors(trial: Trial) -> list[Match]:
     usual = candidates.usual(trial.size, trial.dtype)
+    scaled = _with_simple_factors(trial, usual, _LIKELIEST_FACTORS)
+    if not any(trial.is_exact(trial.glance(candidate)) for candidate in scaled):
+        return []
+    found = _measure(trial, _ranked(trial, scaled), scaled)
+    return found if trial.is_exact(found[0].error) else []
+
+
+def _closest_by_any_factors(trial: Trial, matches: list[Match]) -> list[Match]:
+    """Return those that are worth measuring, given the `matches` by size."""
+    usual, best = candidates.usual(trial.size, trial.dtype), matches[0].error
     scaled = _with_simple_factors(trial, usual)
     # These shift or stretch the usual grid a little, so they would lead the tuning astray.
     rare = candidates.rare(trial.dtype)
@@ -50,10 +69,8 @@ def search_factors(trial: Trial) -> list[Match]:
         scaled += tuned
     # What does no better on the probes than a size did is not worth measuring.
     rival = min(_closeness(trial, match.candidate) for match in matches)
-    found += _measure(trial, [c for c in ranked if _closeness(trial, c) < rival], scaled + variants)
-    # A free parameter can always be bent a little closer, so it must explain much more.
-    better = [match for match in dict.fromkeys(found) if is_far_below(match.error, best)]
-    return sorted(matches + _simplest_factors(better), key=lambda match: match.error)
+    closer = [candidate for candidate in ranked if _closeness(trial, candidate) < rival]
+    return found + _measure(trial, closer, scaled + variants)
 
 
 def is_far_below(error: Error, other: Error) -> bool:
@@ -91,9 +108,11 @@ def _measure(trial: Trial, ranked: list[Candidate], options: list[Candidate]) ->
     return sorted(matches, key=lambda match: match.error)
 
 
-def _with_simple_factors(trial: Trial, sized: list[Candidate]) -> list[Candidate]:
+def _with_simple_factors(
+    trial: Trial, sized: list[Candidate], most: int | None = None
+) -> list[Candidate]:
     filters = [candidate for candidate in sized if candidate.heeds_factors]
-    guesses = factors.guesses(trial.in_lengths, trial.size)
+    guesses = factors.guesses(trial.in_lengths, trial.size)[:most]
     return trial.plausible(c._replace(factors=guess) for guess in guesses for c in filters)
 
 

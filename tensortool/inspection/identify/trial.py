@@ -93,7 +93,10 @@ class Trial:
         errors = {each: self.glance(each).on_average for each in stand_ins}
         limit = max(sorted(errors.values())[:_CLOSEST_STAND_INS], default=(0, 0))
         far = {each for each, error in errors.items() if error > limit}
-        return self.possible(c for c, each in twins.items() if c == each or each not in far)
+        near = {c: (c.convention.name, s) for c, s in twins.items() if c == s or s not in far}
+        # The twins in one convention give one shape, so the first answers for them all.
+        firsts = {kind: candidate for candidate, kind in reversed(near.items())}
+        return self.possible(c for c, kind in near.items() if self._plan(firsts[kind]))
 
     def fits(self, error: Error) -> bool:
         return not error.non_finite_mismatches and error.largest <= self.tolerance
