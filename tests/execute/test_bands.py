@@ -71,7 +71,7 @@ def test_long_signals_whose_table_repeats(seed, cli, band_bytes):
     size = int(rng.choice([900, 1800, 2400, 7200, 14400]))
     mode = str(rng.choice([*cases.SHARP_MODES, *cases.FILTER_MODES, "pool"]))
     kind, options = rng.choice(["file", "pipe"]), {"size": size, "axes": axes, "threads": 2}
-    # Too small for the whole table, and large enough for many of its periods.
+    # Too small for the whole table.
     band_bytes((9000 if x.itemsize == 1 else 18000) * x.size // 3600)
     if mode == "pool":
         values, indices = tt.adaptive_max_pool(x, size, True, axes=axes)
