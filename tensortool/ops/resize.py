@@ -10,7 +10,7 @@ import numpy as np
 
 from tensortool.core.axes import Axis, Names, choose_axes
 from tensortool.core.boxes import Shape
-from tensortool.core.pipeline import Step
+from tensortool.core.pipeline import Step, result_of
 from tensortool.core.resources import Note
 from tensortool.core.spec import ArraySpec, DType
 from tensortool.errors import OptionError, OptionTypeError, ShapeError
@@ -70,17 +70,19 @@ class Resize(NamedTuple):
         long_side: SupportsIndex | None = None,
         argmax: SupportsIndex | str | None = None,
     ) -> "Resize":
-        """With no mode, take that of the convention, or else nearest."""
+        """With no mode, take that of the convention, or else a nearest one."""
         if isinstance(convention, str):
             convention = convention_named(convention)
         elif not isinstance(convention, Convention):
             raise OptionTypeError(f"a convention is a name or an Onnx object, not {convention!r}")
         if scale_factor is not None:
             scale_factor = per_axis(scale_factor, arguments.real, "a scale factor")
+        # PyTorch's nearest picks up to half a sample early, which moves labels off their picture.
+        nearest = "nearest-exact" if labels and convention is TORCH else "nearest"
         return cls(
             per_axis(size, arguments.optional_integer, "a size"),
             scale_factor,
-            mode or convention.mode or "nearest",
+            mode or convention.mode or nearest,
             None if align_corners is None else bool(align_corners),
             bool(recompute_scale_factor),
             bool(antialias) or convention.antialias,
@@ -180,7 +182,11 @@ class Resize(NamedTuple):
         if self.labels:
             from tensortool.ops.labels import label_steps
 
-            return label_steps(spec, planner, self.dtype)
+            # Many NIfTI files keep their labels as floats.
+            is_float = spec.dtype.kind == "f"
+            dtype = self.dtype if is_float and self.dtype is not None else spec.dtype
+            rounding = conversion(spec.dtype, dtype, spec.nodata)
+            return *rounding, *label_steps(result_of(rounding, (spec,))[0], planner, self.dtype)
         work = arguments.holding_both(spec.dtype, self.dtype)
         channels = alpha_axis(spec) if self.premultiply_alpha else None
         if (nodata := nodata_of(spec)) is not None and not self.keeps_labels:
