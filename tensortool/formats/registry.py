@@ -36,6 +36,8 @@ class Format(NamedTuple):
     module: str
     # Whether it keeps int64 values of any shape exactly.
     holds_index_maps: bool = False
+    # Whether it can mark holes with a mask, beside the values.
+    holds_masks: bool = False
     # A store is a directory that is one input or output. Any of these files marks it as such.
     markers: tuple[str, ...] = ()
     # The optional dependencies that it needs.
@@ -79,7 +81,6 @@ class Format(NamedTuple):
             encoding = _module("images.encoding")
             return cast("Sink", encoding.create_sink(self, output, spec, options, note))
         options.note_idle_settings(self.name, self.load().SETTINGS, note)
-        _module("losses").note_array_losses(spec, self.name.upper(), note)
         return self.create_exact(output, spec, options, note)
 
     def channel_axis(self, spec: ArraySpec, note: Note) -> int | None:
@@ -115,6 +116,7 @@ FORMATS = (
         rb"II[*+]\0|MM\0[*+]",
         "images.codecs.tiff",
         holds_index_maps=True,
+        holds_masks=True,
     ),
     Format("webp", (".webp",), rb"RIFF....WEBP", "images.codecs.webp"),
     Format("avif", (".avif", ".avifs"), rb"....ftyp(....){0,8}avi[fs]", "images.codecs.avif"),
@@ -164,10 +166,15 @@ BY_SUFFIX = {suffix: format for format in FORMATS for suffix in format.suffixes}
 FORMAT_NAMES = tuple(format.name for format in FORMATS if not format.written_as)
 
 
+@functools.cache
+def _pattern(magic: bytes) -> re.Pattern[bytes]:
+    return re.compile(magic, re.DOTALL)
+
+
 def format_of_content(start: bytes) -> Format:
     """Recognise a file by its first bytes."""
     for format in FORMATS:
-        if format.magic and re.match(format.magic, start, re.DOTALL):
+        if format.magic and _pattern(format.magic).match(start):
             return format
     if not start:
         raise FormatError("it is empty")

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensortool.core.axes import Axis, Names, choose_axes
 from tensortool.core.boxes import Shape
-from tensortool.core.pipeline import Step
+from tensortool.core.pipeline import Step, result_of
 from tensortool.core.resources import Note
 from tensortool.core.spec import ArraySpec, DType
 from tensortool.errors import OptionError, OptionTypeError, ShapeError
@@ -48,6 +48,9 @@ class Resize(NamedTuple):
     labels: bool = False
     long_side: int | None = None
     is_mode_default: bool = False
+    argmax: Axis | None = None
+    # The colours that the resulting labels are given.
+    palette: bytes | None = None
 
     @classmethod
     def of(
@@ -65,18 +68,21 @@ class Resize(NamedTuple):
         dtype: Any = None,
         labels: bool = False,
         long_side: SupportsIndex | None = None,
+        argmax: SupportsIndex | str | None = None,
     ) -> "Resize":
-        """With no mode, take that of the convention, or else nearest."""
+        """With no mode, take that of the convention, or else a nearest one."""
         if isinstance(convention, str):
             convention = convention_named(convention)
         elif not isinstance(convention, Convention):
             raise OptionTypeError(f"a convention is a name or an Onnx object, not {convention!r}")
         if scale_factor is not None:
             scale_factor = per_axis(scale_factor, arguments.real, "a scale factor")
+        # PyTorch's nearest picks up to half a sample early, which moves labels off their picture.
+        nearest = "nearest-exact" if labels and convention is TORCH else "nearest"
         return cls(
             per_axis(size, arguments.optional_integer, "a size"),
             scale_factor,
-            mode or convention.mode or "nearest",
+            mode or convention.mode or nearest,
             None if align_corners is None else bool(align_corners),
             bool(recompute_scale_factor),
             bool(antialias) or convention.antialias,
@@ -88,6 +94,7 @@ class Resize(NamedTuple):
             bool(labels),
             long_side=arguments.optional_integer(long_side, "the long side"),
             is_mode_default=not (mode or convention.mode),
+            argmax=None if argmax is None else arguments.axis(argmax),
         )
 
     @property
@@ -135,6 +142,16 @@ class Resize(NamedTuple):
             )
         if self.labels and self.premultiply_alpha:
             raise OptionError("labels are not blended, so they cannot be premultiplied by alpha")
+        if self.argmax is not None and (self.labels or self.premultiply_alpha):
+            raise OptionError(
+                "argmax takes scores, which are neither labels nor colours with alpha",
+                hint="leave out --labels and --premultiply-alpha",
+            )
+        if self.palette is not None and self.argmax is None and not self.keeps_labels:
+            raise OptionError(
+                f"--palette-from colours labels, which mode {self.mode} would blend",
+                hint="add --labels, or --argmax for class scores",
+            )
 
     def choose_axes(
         self, rank: int, axes: tuple[Axis, ...] | None, names: Names | None
@@ -148,11 +165,28 @@ class Resize(NamedTuple):
 
     def steps(self, spec: ArraySpec) -> tuple[Step, ...]:
         axes = self.choose_axes(len(spec.shape), self.axes, spec.names)
+        if self.argmax is None and self.palette is None:
+            return self._resizing(spec, axes)
+        from tensortool.ops.argmax import Paint, argmax_steps
+
+        if self.argmax is None:
+            steps = self._resizing(spec, axes)
+        else:
+            # A type that is asked for is that of the labels, and not of the scores.
+            scores = self._replace(dtype=None)._resizing(spec, axes)
+            steps = argmax_steps(spec, scores, self._asked_to_change(axes), self.argmax, self.dtype)
+        return steps if self.palette is None else (*steps, Paint(self.palette))
+
+    def _resizing(self, spec: ArraySpec, axes: tuple[int, ...]) -> tuple[Step, ...]:
         planner = functools.partial(self._plan_in_mode, spec.shape, axes)
         if self.labels:
-            from tensortool.ops.labels import label_step
+            from tensortool.ops.labels import label_steps
 
-            return (label_step(spec, planner),)
+            # Many NIfTI files keep their labels as floats.
+            is_float = spec.dtype.kind == "f"
+            dtype = self.dtype if is_float and self.dtype is not None else spec.dtype
+            rounding = conversion(spec.dtype, dtype, spec.nodata)
+            return *rounding, *label_steps(result_of(rounding, (spec,))[0], planner, self.dtype)
         work = arguments.holding_both(spec.dtype, self.dtype)
         channels = alpha_axis(spec) if self.premultiply_alpha else None
         if (nodata := nodata_of(spec)) is not None and not self.keeps_labels:
@@ -212,6 +246,16 @@ class Resize(NamedTuple):
                 self.convention.check(Filter(mode, None, False))
                 other = self._replace(mode=mode, align_corners=None, antialias=False)
         return other.plan(shape, dtype, axes)
+
+    def _asked_to_change(self, axes: tuple[int, ...]) -> list[int]:
+        """Leave out axes that are only listed: as none, with a factor of 1, or by a convention."""
+        sizes, factors = entries(self.size, len(axes)), entries(self.scale_factor, len(axes))
+        is_listed = isinstance(self.size, tuple)
+        return [
+            axis
+            for axis, size, factor in zip(axes, sizes, factors, strict=True)
+            if self.own_axes is None and factor != 1 and not (is_listed and size is None)
+        ]
 
     @property
     def _least_size(self) -> int:

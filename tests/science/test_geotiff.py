@@ -129,6 +129,23 @@ def test_a_palette_and_two_bit_classes(cli):
         assert (file.colormap(1)[1], file.res) == ((9, 8, 7, 255), (15, 15))
 
 
+def test_a_colour_table_that_was_added_to_a_grey_band(cli):
+    with create("a.tif", np.ones((1, 12, 16), "u1")) as file:
+        file.write_colormap(1, {1: (9, 8, 7, 255)})
+    cli("upsample a.tif --scale-factor 2 -o b.tif")
+    with rasterio.open("b.tif") as file:
+        assert (file.colormap(1)[1], file.read().max()) == ((9, 8, 7, 255), 1)
+    assert "its colour table" in cli("upsample a.tif --size 8 --mode area -o c.tif").stderr
+
+
+def test_normalized_values_lose_their_scale(cli):
+    with create("a.tif", np.ones((1, 12, 16), "u2")) as file:
+        file.scales, file.offsets, file.descriptions = [0.1], [5], ["heat"]
+    cli("upsample a.tif --size 8 --normalize 0,2 -o b.tif")
+    with rasterio.open("b.tif") as file:
+        assert (file.scales, file.offsets, file.descriptions) == ((1,), (0,), ("heat",))
+
+
 @pytest.mark.parametrize(
     ("hole", "profile"),
     [
@@ -144,17 +161,29 @@ def test_holes_that_are_not_stored(tmp_path, hole, profile):
     np.testing.assert_array_equal(tt.load(tmp_path / "a.tif"), values[0])
 
 
-def test_a_mask_is_resized_and_keeps_its_pixels_out(cli):
+def create_masked(path):
+    """Five columns are masked, and the last two are a valid 0."""
     values = np.full((3, 12, 16), 200, "u1")
-    values[..., :5] = 0
-    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True), create("a.tif", values) as file:
-        file.write_mask(values[0] > 0)
-    assert cli("upsample a.tif --size 6,8 --mode area -o b.tif").stderr == ""
+    values[..., :5], values[..., -2:] = 7, 0
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True), create(path, values) as file:
+        file.write_mask(values[0] != 7)
+
+
+@pytest.mark.parametrize("dtype", [None, "uint8", "int16", "float32"])
+def test_a_mask_is_resized_and_keeps_its_pixels_out(cli, dtype):
+    create_masked("a.tif")
+    option = f"--dtype {dtype}" if dtype else ""
+    assert cli(f"upsample a.tif --size 6,8 --mode area {option} -o b.tif").stderr == ""
     with rasterio.open("b.tif") as file:
-        assert (file.dtypes[0], file.nodata) == ("uint8", None)
+        assert (file.dtypes[0], file.nodata) == (dtype or "uint8", None)
         assert file.dataset_mask()[0].tolist() == [0] * 2 + [255] * 6
-        assert file.read(1)[0].tolist() == [0] * 2 + [200] * 6
-    assert "mask" in cli("upsample a.tif --size 6,8 -o b.npy").stderr
+        assert file.read(1)[0].tolist() == [0] * 2 + [200] * 5 + [0]
+
+
+@pytest.mark.parametrize("job", ["upsample -o b.npy", "prepare --no-antialias -o b.tif"])
+def test_a_mask_that_is_left_out_is_noted(cli, job):
+    create_masked("a.tif")
+    assert "left out of the output: its mask" in cli(f"{job} a.tif --size 6,8").stderr
 
 
 def test_overviews_are_levels(cli):
