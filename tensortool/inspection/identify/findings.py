@@ -17,7 +17,7 @@ class Explanation(NamedTuple):
     # The subcommand, and its arguments apart from the files.
     command: str
     options: list[str]
-    # The resize as its library spells it, or None if nothing is resized.
+    # The resize as its library spells it, or None if nothing is resized or no library has it.
     call: str | None
     error: Error
     fits: bool
@@ -58,6 +58,10 @@ class Ranking(NamedTuple):
     @property
     def fits(self) -> bool:
         return self.trial.fits(self.error)
+
+    @property
+    def is_exact(self) -> bool:
+        return self.trial.is_exact(self.error)
 
     @property
     def nearest(self) -> Match:
