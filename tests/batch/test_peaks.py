@@ -45,10 +45,10 @@ def test_a_table_too_long_to_write_at_once(peak_table):
     assert_point_at_values(peak_table(array, "--size", "4,3", "--axes", "1,2"), array, 1400 * 12)
 
 
-def test_names_stay_text(cli):
-    # --layout refuses the name "=1,2", but the header of a piped array can carry it.
+def test_no_name_from_a_header_becomes_a_formula(cli):
+    # The name "=1,2", which --layout would refuse too.
     comment = b" # axes=%3D1%2C2"
     data = npy_bytes(np.float32([1, 2])).replace(b"}" + b" " * len(comment), b"}" + comment)
     result = cli("adaptive-maxpool --size 1 --axes 0 --peaks - -o out.npy", stdin=data)
-    header = next(csv.reader(result.stdout.decode().splitlines()))
-    assert header == ["cell_=1,2", "value", "peak_=1,2"]
+    assert (result.status, result.stdout) == (1, b"")
+    assert "header is damaged" in result.stderr
