@@ -165,6 +165,6 @@ def test_a_heat_map_leaves_its_index_map_as_it_is(dtype, cli, band_bytes):
 
 def test_an_image_says_that_it_keeps_its_own_layout(cli):
     np.save("x.npy", np.zeros((8, 9, 3), np.uint8))
-    words = "upsample x.npy --layout HWC --size 5 -o o.png --output-layout"
+    words = "upsample x.npy --layout HWC --size 5 --mode area -o o.png --output-layout"
     assert "always ends with the axes H,W,C" in cli(words, "CHW").stderr
     assert cli(words, "HWC").stderr == ""
