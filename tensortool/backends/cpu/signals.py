@@ -9,7 +9,6 @@ import numpy as np
 
 from tensortool.backends.cpu.buffers import address_of
 from tensortool.backends.cpu.compile import loader, target
-from tensortool.backends.cpu.lower.choice import register_bytes
 from tensortool.backends.cpu.records import LANES, Signal
 from tensortool.core.threads import for_each, workers_for
 from tensortool.plan.passes import Arithmetic, Plan
@@ -33,7 +32,7 @@ def fill_signals(plan: Plan, source: np.ndarray, result: np.ndarray, threads: in
     if ramp is None or not _suits(plan, source, result):
         return False
     types = plan.in_dtype.name, plan.work_dtype.name, plan.out_dtype.name, ramp.real, ramp.floored
-    lanes = register_bytes() // plan.work_dtype.itemsize
+    lanes = target.current().register_bytes // plan.work_dtype.itemsize
     kernel = _Kernel(loader.address("signal.linear", *types, lanes))
     channels = math.prod(plan.in_shape[axis + 1 :])
     numbers = ramp.step, ramp.before, ramp.after, ramp.last, ramp.origin, 0.5 / channels

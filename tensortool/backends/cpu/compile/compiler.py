@@ -27,6 +27,12 @@ def inline(function: F) -> F:
 
 def build(name: str, kernel: Callable[..., int]) -> bytes:
     """Compile a function of integers to an object file, as the symbol `name`."""
+    machine = target.machine()
+    return bytes(machine.emit_object(standalone_module(name, kernel, machine)))
+
+
+def standalone_module(name: str, kernel: Callable[..., int], machine: Any) -> Any:
+    """Return LLVM's code for the kernel, optimised for `machine`, with nothing of Numba's left."""
     signature = numba.int64(*[numba.int64] * len(inspect.signature(kernel).parameters))
     compiled = numba.cfunc(signature, **_OPTIONS)(kernel)
 
@@ -36,11 +42,11 @@ def build(name: str, kernel: Callable[..., int]) -> bytes:
             symbol.name = name
         elif not symbol.is_declaration:
             symbol.linkage = "internal"
-    machine = target.machine()
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
     _optimise(module, machine)
     needed = [f.name for f in module.functions if f.is_declaration and f.name[:5] != "llvm."]
     assert not needed, f"kernel {name} can raise or allocate: it calls {needed}"
-    return bytes(machine.emit_object(module))
+    return module
 
 
 @functools.cache

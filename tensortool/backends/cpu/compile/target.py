@@ -23,6 +23,20 @@ class Target(NamedTuple):
     def has(self, feature: str) -> bool:
         return feature in self.features
 
+    @property
+    def shuffles_bytes(self) -> bool:
+        """Whether one instruction reorders 16 bytes as a table in a register says."""
+        return self.has("avx2") or self.has("neon")
+
+    @property
+    def converts_halves(self) -> bool:
+        """Whether instructions convert between float16 and float32."""
+        return self.has("f16c") or self.has("neon")
+
+    @property
+    def register_bytes(self) -> int:
+        return 64 if self.has("avx512bw") else 32 if self.has("avx2") else 16
+
 
 _AVX2 = ("sse4.1", "avx", "avx2", "fma", "f16c")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
@@ -31,8 +45,9 @@ _X86 = (
     Target("avx2", "x86-64-v3", _AVX2, ("AVX2", "FMA3", "F16C")),
     Target("avx512", "x86-64-v4", _AVX512, ("AVX2", "FMA3", "F16C", "AVX512_SKX")),
 )
-_ARM = (Target("generic", "generic", ("neon",)),)
-_BY_MACHINE = {"x86_64": _X86, "amd64": _X86, "aarch64": _ARM, "arm64": _ARM}
+# Every 64-bit ARM processor has NEON, and the kernels need no more.
+ARM = Target("generic", "generic", ("neon",))
+_BY_MACHINE = {"x86_64": _X86, "amd64": _X86, "aarch64": (ARM,), "arm64": (ARM,)}
 # This architecture's, from the lowest up.
 LEVELS = {level.name: level for level in _BY_MACHINE.get(platform.machine().lower(), _X86[:1])}
 

@@ -14,7 +14,7 @@ from tensortool.backends.cpu.primitives.arithmetic import (
 from tensortool.backends.cpu.primitives.conversion import convert
 from tensortool.backends.cpu.primitives.core import Vector
 from tensortool.backends.cpu.primitives.memory import load, load_one, store
-from tensortool.backends.cpu.records import LANES, Sweep
+from tensortool.backends.cpu.records import Sweep
 
 
 def across(
@@ -61,9 +61,9 @@ def across(
     return sweeping(combine, lanes)
 
 
-def along(element: str, written_index: str | None) -> Kernel:
-    """Pool one contiguous window at a time, as a first pass. Each is at least `LANES` long."""
-    values, value = Vector(element, LANES), Vector(element, 1)
+def along(element: str, written_index: str | None, lanes: int) -> Kernel:
+    """Pool one contiguous window at a time, as a first pass. Each is at least `lanes` long."""
+    values, value = Vector(element, lanes), Vector(element, 1)
     written, indexed = value.of(written_index or "int32"), written_index is not None
 
     @inline
@@ -73,12 +73,12 @@ def along(element: str, written_index: str | None) -> Kernel:
         best = load_one(values, source, read + winner)
         while done < end:
             # Seeing some samples twice changes no winner.
-            sample = min(done, end - LANES)
+            sample = min(done, end - lanes)
             candidates = load(values, source, read + sample)
             if any_lane(beats(candidates, best)):
                 winner = sample + winning_lane(candidates)
                 best = load_one(values, source, read + winner)
-            done += LANES
+            done += lanes
         store(sweep.target.values, write, load(value, source, read + winner))
         if indexed:
             share = (sweep.source.start + winner) * sweep.table.index_stride

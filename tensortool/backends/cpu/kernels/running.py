@@ -16,7 +16,7 @@ from tensortool.backends.cpu.primitives.memory import (
     load_record,
     store,
 )
-from tensortool.backends.cpu.records import LANES, Sweep, Table
+from tensortool.backends.cpu.records import Sweep, Table
 
 # Measured: 5 and 12 rows are both slower.
 BATCH = 8
@@ -28,9 +28,9 @@ def _end(table: Table, output: int) -> int:
     return end
 
 
-def weighted_sum(source: str, work: str) -> Kernel:
-    """For taps inside the axis, runs of `LANES` or more, and a target of the work type."""
-    stored, exact = Vector(source, LANES), Vector(work, LANES)
+def weighted_sum(source: str, work: str, lanes: int) -> Kernel:
+    """For taps inside the axis, runs of `lanes` or more, and a target of the work type."""
+    stored, exact = Vector(source, lanes), Vector(work, lanes)
 
     @inline
     def add(sweep: Sweep, output: int, start: int, stop: int, read: int, write: int) -> None:
@@ -59,12 +59,12 @@ def weighted_sum(source: str, work: str) -> Kernel:
                     oldest += 1
                 while newest < target.stop and load_integer(table.firsts, newest) < start + BATCH:
                     newest += 1
-                for column in range(0, sweep.run - LANES + 1, LANES):
+                for column in range(0, sweep.run - lanes + 1, lanes):
                     for output in range(oldest, newest):
                         add(sweep, output, start, start + BATCH, read + column, write + column)
-            if sweep.run % LANES:
+            if sweep.run % lanes:
                 # The last vector overlaps the one before it, so it is summed afresh.
-                column = sweep.run - LANES
+                column = sweep.run - lanes
                 for output in range(target.start, target.stop):
                     add(sweep, output, source.start, source.stop, read + column, write + column)
         return 0

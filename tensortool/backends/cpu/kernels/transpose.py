@@ -6,6 +6,7 @@ repeats its last one, whose copies are computed alike and written back to the sa
 
 from collections.abc import Callable
 
+from tensortool.backends.cpu.compile import target
 from tensortool.backends.cpu.compile.compiler import inline
 from tensortool.backends.cpu.kernels.sweep import Kernel
 from tensortool.backends.cpu.primitives.core import Vector
@@ -16,7 +17,7 @@ from tensortool.backends.cpu.records import LANES, Strip
 
 def to_columns(element_size: int) -> Kernel:
     side = 16 // element_size
-    blocks = _mover(element_size, 2 * side, side, inward=True)
+    blocks = _mover(element_size, _squares_at_once() * side, side, inward=True)
     singles = _mover(element_size, 1, 1, inward=True)
 
     def kernel(address: int) -> int:
@@ -28,17 +29,23 @@ def to_columns(element_size: int) -> Kernel:
 
 def to_rows(element_size: int) -> Kernel:
     side = 16 // element_size
-    blocks = _mover(element_size, side, 2 * side, inward=False)
+    width = _squares_at_once() * side
+    blocks = _mover(element_size, side, width, inward=False)
     squares = _mover(element_size, side, side, inward=False)
     singles = _mover(element_size, 1, 1, inward=False)
 
     def kernel(address: int) -> int:
         strip = load_record(Strip, address, 0)
-        if strip.column_count >= 2 * side:
+        if strip.column_count >= width:
             return blocks(strip)
         return squares(strip) if strip.column_count >= side else singles(strip)
 
     return kernel
+
+
+def _squares_at_once() -> int:
+    """A square has rows of 16 bytes. Two of them would spill unless a register holds both rows."""
+    return min(target.current().register_bytes // 16, 2)
 
 
 def _mover(size: int, height: int, width: int, inward: bool) -> Callable[[Strip], int]:

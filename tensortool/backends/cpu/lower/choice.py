@@ -30,6 +30,8 @@ GATHERED_ROWS = 8
 # What the two buffers of a transposed pass should take together, and what one may.
 STRIP_BYTES = 24 << 10
 MOST_STRIP_BYTES = 2 << 20
+# NEON's registers hold the totals of `LANES` outputs, and their next samples, up to this size.
+MOST_NEON_LANE_BYTES = 5
 
 
 class KernelChoice(NamedTuple):
@@ -56,7 +58,8 @@ def _running(tile_pass: TilePass) -> KernelChoice | None:
     is_long = table.most_taps >= MANY_TAPS and table.is_inside and tile_pass.run >= LONG_RUN
     if not (is_long and arithmetic is Arithmetic.FLOAT and result.dtype == work):
         return None
-    return KernelChoice(loader.address("running.weighted_sum", source.dtype.name, work.name))
+    types = source.dtype.name, work.name
+    return KernelChoice(loader.address("running.weighted_sum", *types, _most_lanes(tile_pass)))
 
 
 def _scanning(tile_pass: TilePass) -> KernelChoice | None:
@@ -66,7 +69,7 @@ def _scanning(tile_pass: TilePass) -> KernelChoice | None:
     if not (is_first_pool and tile_pass.run == 1 and table.fewest_taps >= shortest):
         return None
     types = _comparable(tile_pass.source.dtype), _name(tile_pass.target.index_dtype)
-    return KernelChoice(loader.address("maximum.along", *types))
+    return KernelChoice(loader.address("maximum.along", *types, _most_lanes(tile_pass)))
 
 
 def _gathering(tile_pass: TilePass) -> KernelChoice | None:
@@ -76,7 +79,7 @@ def _gathering(tile_pass: TilePass) -> KernelChoice | None:
     if arithmetic is not Arithmetic.FLOAT or source.dtype.char == "e" or not _has("avx2"):
         return None
     rows = GATHERED_ROWS if tile_pass.rows >= FEWEST_ROWS else 1
-    lanes = register_bytes() // work.itemsize
+    lanes = target.current().register_bytes // work.itemsize
     is_near = table.in_length <= WIDEST_GATHERED_STEP * table.out_length
     pays = is_near and (rows == 1 or table.most_taps <= MOST_GATHERED_TAPS)
     fits = min(source.cuts[axis].least, result.cuts[axis].least) * run >= lanes
@@ -95,7 +98,7 @@ def _by_pixels(tile_pass: TilePass) -> KernelChoice | None:
         pays = 10 <= table.most_taps <= 3 * table.in_length / table.out_length
     else:
         pays = tile_pass.run == 4 and table.most_taps >= 6
-    if not (pays and _suits_pairs(tile_pass.lowered)):
+    if not (pays and _suits_pairs(tile_pass.lowered) and _has("avx2")):
         return None
     return KernelChoice(loader.address("pixels.paired_sum", tile_pass.run))
 
@@ -107,14 +110,13 @@ def _shuffling(tile_pass: TilePass) -> KernelChoice | None:
     is_large = elements >= FEWEST_SHUFFLED_ELEMENTS and rows >= FEWEST_SHUFFLED_ROWS
     has_few_taps = table.fewest_taps == table.most_taps <= MOST_SHUFFLED_TAPS
     has_kernel = arithmetic is Arithmetic.PICK or _suits_pairs(tile_pass.lowered)
-    if not (is_large and has_few_taps and has_kernel and _has("avx2")):
+    if not (is_large and has_few_taps and has_kernel and target.current().shuffles_bytes):
         return None
     ranges = tile_pass.source.cuts[axis].ranges, tile_pass.target.cuts[axis].ranges
-    # A pick gains nothing from wider registers.
-    size, register = (
-        tile_pass.work.itemsize,
-        32 if arithmetic is Arithmetic.PICK else register_bytes(),
-    )
+    size, register = tile_pass.work.itemsize, target.current().register_bytes
+    if arithmetic is Arithmetic.PICK:
+        # It gains nothing from wider registers.
+        register = min(register, 32)
     shuffled = shuffles_for(table, *ranges, tile_pass.run, size, register)
     if shuffled is None:
         return None
@@ -157,10 +159,12 @@ def _sweep(tile_pass: TilePass, lanes: int) -> KernelChoice:
     arithmetic, _, table, *_ = tile_pass.lowered
     has_pairs = arithmetic is Arithmetic.FIXED and table.is_inside and _has("avx2")
     if not (has_pairs and lanes == LANES):
-        return KernelChoice(_portable_sweep(tile_pass, lanes))
+        return KernelChoice(_portable_sweep(tile_pass, min(lanes, _most_lanes(tile_pass))))
     is_short, pairs = _suits_pairs(tile_pass.lowered), table.most_taps // 2
     known_pairs, halves = pairs if is_short and pairs <= 2 else 0, 1 if is_short else 2
-    kernel = loader.address("fixed.paired_sum", known_pairs, halves, register_bytes())
+    kernel = loader.address(
+        "fixed.paired_sum", known_pairs, halves, target.current().register_bytes
+    )
     return KernelChoice(kernel, table=None if is_short else in_halves(table))
 
 
@@ -186,15 +190,16 @@ def _portable_sweep(tile_pass: TilePass, lanes: int) -> int:
 def _suits_pairs(lowered: LoweredPass) -> bool:
     weight = lowered.table.taps.weight
     is_short = weight is not None and weight.dtype.char == "h"
-    return is_short and lowered.table.is_inside and _has("avx2")
+    return is_short and lowered.table.is_inside
+
+
+def _most_lanes(tile_pass: TilePass) -> int:
+    lane_bytes = tile_pass.work.itemsize + tile_pass.target.index_size
+    return LANES // 2 if lane_bytes > MOST_NEON_LANE_BYTES and _has("neon") else LANES
 
 
 def _has(feature: str) -> bool:
     return target.current().has(feature)
-
-
-def register_bytes() -> int:
-    return 64 if _has("avx512bw") else 32
 
 
 def _comparable(dtype: DType) -> str:

@@ -1,13 +1,15 @@
 """Conversions between element types.
 
-None relies on an instruction that older processors lack: LLVM would call a helper function
-there, and a cached kernel has no library to find it in.
+None relies on an instruction that its level lacks: LLVM would call a helper function
+instead, and a cached kernel has no library to find it in.
 """
 
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 
+from tensortool.backends.cpu.compile import target
 from tensortool.backends.cpu.primitives.core import Value, Vector, call_intrinsic, primitive
 
 
@@ -40,7 +42,17 @@ def _convert(builder: Any, vector: Value, kind: Vector) -> Any:
         return (builder.sitofp if old.kind == "i" else builder.uitofp)(vector.llvm, kind.llvm)
     if new.itemsize > old.itemsize:
         return (builder.sext if old.kind == "i" else builder.zext)(vector.llvm, kind.llvm)
-    return builder.trunc(_clip(builder, builder.icmp_signed, vector, new), kind.llvm)
+    return saturate(builder, vector, kind)
+
+
+def saturate(builder: Any, vector: Value, kind: Vector) -> Any:
+    """Narrow signed integers by halving their width, since that is what processors can do."""
+    while vector.type != kind:
+        size = vector.type.element.itemsize // 2
+        narrow = kind.of(f"int{8 * size}") if size > kind.element.itemsize else kind
+        clipped = _clip(builder, builder.icmp_signed, vector, narrow.element)
+        vector = Value(narrow, builder.trunc(clipped, narrow.llvm))
+    return vector.llvm
 
 
 def _clip(builder: Any, compare: Any, vector: Value, into: np.dtype[Any]) -> Any:
@@ -75,10 +87,17 @@ _EXTRA_BITS, _EXTRA_BIAS = 13, 112 << 23
 _HALF_SIGN, _HALF_INFINITY, _HALF_NAN, _HALF_LEAST_NORMAL = 0x8000, 0x7C00, 0x7E00, 0x0400
 # The last bit of 0.5 in float32 is worth as much as that of a subnormal float16.
 _POINT_FIVE = 0x3F000000
+_SINGLE_NAN = 0x7FC00000
+
+
+def _halves(kind: Vector) -> Any:
+    return ir.VectorType(ir.HalfType(), kind.lanes)
 
 
 def _widen_half(builder: Any, vector: Value) -> Any:
     single, word = vector.type.of("float32"), vector.type.of("int32")
+    if target.current().converts_halves:
+        return builder.fpext(builder.bitcast(vector.llvm, _halves(single)), single.llvm)
     number = word.constant
     bits = builder.zext(vector.llvm, word.llvm)
     sign = builder.shl(builder.and_(bits, number(_HALF_SIGN)), number(16))
@@ -99,6 +118,12 @@ def _narrow_to_half(builder: Any, lanes: Any, kind: Vector) -> Any:
     single, word = kind.of("float32"), kind.of("int32")
     number = word.constant
     bits = builder.bitcast(lanes, word.llvm)
+    is_nan = builder.fcmp_unordered("uno", lanes, lanes)
+    if target.current().converts_halves:
+        # The processor would keep a NaN's payload.
+        plain_nan = builder.or_(builder.and_(bits, number(-1 << 31)), number(_SINGLE_NAN))
+        lanes = builder.select(is_nan, builder.bitcast(plain_nan, single.llvm), lanes)
+        return builder.bitcast(builder.fptrunc(lanes, _halves(kind)), kind.llvm)
     sign = builder.and_(builder.lshr(bits, number(16)), number(_HALF_SIGN))
     size = builder.and_(bits, number(0x7FFFFFFF))
 
@@ -112,7 +137,7 @@ def _narrow_to_half(builder: Any, lanes: Any, kind: Vector) -> Any:
     for condition, value in (
         (builder.icmp_signed("<", normal, number(_HALF_LEAST_NORMAL)), subnormal),
         (builder.icmp_signed(">", normal, number(_HALF_INFINITY)), number(_HALF_INFINITY)),
-        (builder.fcmp_unordered("uno", lanes, lanes), number(_HALF_NAN)),
+        (is_nan, number(_HALF_NAN)),
     ):
         half = builder.select(condition, value, half)
     return builder.trunc(builder.or_(half, sign), kind.llvm)

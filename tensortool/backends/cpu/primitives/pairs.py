@@ -1,7 +1,12 @@
-"""x86's way to weigh bytes in fixed point: two taps per multiplication."""
+"""Weighing bytes in fixed point two taps at a time, as one instruction of x86 does.
+
+`multiply_add_shorts` and `pack_in_order` also serve NEON; the rest needs AVX2.
+"""
 
 from typing import Any
 
+from tensortool.backends.cpu.compile import target
+from tensortool.backends.cpu.primitives.conversion import saturate
 from tensortool.backends.cpu.primitives.core import (
     Value,
     Vector,
@@ -46,10 +51,7 @@ def pack(builder: Any, total: Value, register: Vector) -> Any:
         return _pack(builder, total.llvm)
     kind, halves = BYTES.of("int16"), split(builder, total.llvm, 2)
     shorts = call_intrinsic(builder, "x86.avx512.packssdw.512", kind.llvm, *halves)
-    for name, bound in (("smax", 0), ("smin", 255)):
-        limit = kind.constant(bound)
-        shorts = call_intrinsic(builder, f"{name}.{kind.suffix}", kind.llvm, shorts, limit)
-    return builder.trunc(shorts, BYTES.llvm)
+    return saturate(builder, Value(kind, shorts), BYTES)
 
 
 @primitive(lambda _samples, _weights, total, _register: total)
@@ -67,6 +69,8 @@ def multiply_add_shorts(
 @primitive(lambda total, _register: total.of("uint8"))
 def pack_in_order(builder: Any, total: Value, register: Vector) -> Any:
     """Saturate int32 lanes to bytes."""
+    if target.current().has("neon"):
+        return saturate(builder, total, total.type.of("uint8"))
     order = [word for source in range(4) for word in range(source, register.lanes, 4)]
     parts = split(builder, total.llvm, total.type.lanes // (4 * register.lanes))
     packed = [builder.bitcast(_pack(builder, part), register.llvm) for part in parts]
@@ -76,6 +80,12 @@ def pack_in_order(builder: Any, total: Value, register: Vector) -> Any:
 
 def _multiply_pairs(builder: Any, first: Any, second: Any) -> Any:
     sums = Vector("int32", first.type.count // 2)
+    if target.current().has("neon"):
+        # LLVM makes this two widening multiplications and a pairwise addition.
+        wide = Vector("int32", first.type.count).llvm
+        products = builder.mul(builder.sext(first, wide), builder.sext(second, wide))
+        even, odd = ([*range(start, wide.count, 2)] for start in (0, 1))
+        return builder.add(*(shuffle(builder, products, products, lanes) for lanes in (even, odd)))
     name = "x86.avx2.pmadd.wd" if sums == WORDS else "x86.avx512.pmaddw.d.512"
     return call_intrinsic(builder, name, sums.llvm, first, second)
 

@@ -1,10 +1,11 @@
-"""Vectors that hold one register from each of several rows, filled by x86's byte shuffle.
+"""Vectors that hold one register from each of several rows, filled by a byte shuffle.
 
 `rows` is always as in `core.row_address`.
 """
 
 from typing import Any
 
+from tensortool.backends.cpu.compile import target
 from tensortool.backends.cpu.primitives.core import (
     I64,
     Value,
@@ -43,11 +44,18 @@ def shuffle_rows(builder: Any, kind: Vector, rows: Value, starts: Value, mask: V
             builder.load(vector_at(builder, builder.add(address, offset), _PIECE), align=1)
             for offset in offsets
         ]
-        operands = concatenate(builder, *pieces), picks
-        registers.append(
-            call_intrinsic(builder, _SHUFFLES[register.lanes], register.llvm, *operands)
-        )
+        registers.append(_look_up(builder, pieces, picks))
     return builder.bitcast(concatenate(builder, *registers), kind.llvm)
+
+
+def _look_up(builder: Any, pieces: list[Any], picks: Any) -> Any:
+    """Each piece is the table for its part of `picks`. A pick of 0x80 gives zero."""
+    if not target.current().has("neon"):
+        name = _SHUFFLES[picks.type.count]
+        return call_intrinsic(builder, name, picks.type, concatenate(builder, *pieces), picks)
+    parts = zip(pieces, split(builder, picks, len(pieces)), strict=True)
+    name = f"aarch64.neon.tbl1.{_PIECE.suffix}"
+    return concatenate(builder, *(call_intrinsic(builder, name, _PIECE.llvm, *p) for p in parts))
 
 
 @primitive(like_first)
