@@ -1,8 +1,14 @@
-"""Draw the sample inputs from formulas: `python samples/generate.py`."""
+"""Draw the sample inputs from formulas: `python samples/generate.py`, with the `test` extra.
+
+No sample is made with tensortool, so each is a file as another program writes it.
+"""
 
 from pathlib import Path
 
+import nibabel
 import numpy as np
+import rasterio
+import safetensors.numpy
 from PIL import Image
 
 FOLDER = Path(__file__).parent
@@ -10,6 +16,13 @@ HEIGHT, WIDTH, OVERSAMPLING = 240, 320, 4
 HORIZON = 0.52  # lengths are in picture widths, with y pointing down
 SKY, SUN, MOUNTAIN, LAKE, FOREST, BALLOON = range(6)
 LABEL_COLORS = ["#1d2440", "#ffc53d", "#8e6fd8", "#2f9fe0", "#3fb873", "#f0524d"]
+# Parts of the picture that stand for a data set: left, top, right and bottom.
+PHOTOS = {
+    "lake/dusk": (0, 60, 320, 240),
+    "lake/shore": (0, 80, 130, 240),
+    "sky/balloon": (30, 0, 250, 150),
+}
+NO_DATA = -32768
 
 
 def rgb(code):
@@ -106,8 +119,30 @@ def feature_map(picture):
     return np.ascontiguousarray(features / features.max(), np.float32)
 
 
-def chest_volume():
-    """A chest phantom in Hounsfield units, as D,H,W."""
+def attention():
+    """The weights of 14 by 14 patches, in one row, with peaks on the balloon and the sun."""
+    y, x = np.mgrid[:14, :14]
+    balloon, sun = np.hypot(y - 2.4, x - 3.8), np.hypot(y - 5.3, x - 8.7)
+    weights = np.exp(-(balloon**2) / 3) + 0.7 * np.exp(-(sun**2) / 1.5)
+    return (weights / weights.sum()).astype(np.float32).ravel()
+
+
+def position_embeddings():
+    """A class token, then 14 by 14 tokens of 16 channels: waves along the rows and the columns."""
+    angles = np.indices((14, 14)).reshape(2, -1).T[..., None] / 2 ** np.arange(4)
+    tokens = np.stack([np.sin(angles), np.cos(angles)], axis=-1).reshape(196, 16)
+    return np.vstack([np.zeros(16), tokens])[None].astype(np.float32)
+
+
+def model_input(image):
+    """Resize, crop and normalise as torchvision does, to 1,3,64,64."""
+    pixels = np.asarray(image.resize((96, 72), Image.Resampling.BICUBIC))[4:68, 16:80]
+    mean, std = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+    return np.ascontiguousarray(((pixels / np.float32(255) - mean) / std).transpose(2, 0, 1)[None])
+
+
+def chest():
+    """A chest phantom in Hounsfield units, and the label of each voxel's tissue, both as D,H,W."""
     z, y, x = np.ogrid[-1:1:24j, -1:1:64j, -1:1:64j]
     mirrored = abs(x)
     body = np.hypot(x / 0.92, y / 0.68) + 0 * z
@@ -121,24 +156,74 @@ def chest_volume():
         (np.hypot(x, y - 0.38) / 0.11, 800),
         (np.hypot(np.hypot(x + 0.42, y - 0.1), z / 2) / 0.06, 60),
     ]
-    volume = np.full(body.shape, -1000.0)
-    for distance, density in tissues:
+    volume, labels = np.full(body.shape, -1000.0), np.zeros(body.shape, np.uint8)
+    for label, (distance, density) in enumerate(tissues, 1):
         volume += np.clip((1 - distance) * 14 + 0.5, 0, 1) * (density - volume)
-    return np.rint(volume + np.random.default_rng(0).normal(0, 8, volume.shape)).astype(np.int16)
+        labels[np.broadcast_to(distance < 1, body.shape)] = label
+    noise = np.random.default_rng(0).normal(0, 8, volume.shape)
+    return np.rint(volume + noise).astype(np.int16), labels
 
 
-def main():
+def island():
+    """Heights in metres, with no data at sea and in a few voids of the survey."""
+    random = np.random.default_rng(8)
+    y, x = np.ogrid[-1:1:180j, -1:1:240j]
+    heights = 900 * (0.8 - np.hypot(x, y))
+    for count in (5, 11, 23, 47):
+        bumps = Image.fromarray(random.normal(0, 600 / count, (count, count)).astype(np.float32))
+        heights += np.asarray(bumps.resize((240, 180), Image.Resampling.BICUBIC))
+    for center_y, center_x in random.uniform(-0.4, 0.4, (5, 2)):
+        heights[np.hypot(y - center_y, x - center_x) < 0.05] = 0
+    return np.where(heights > 0, np.ceil(heights), NO_DATA).astype(np.int16)
+
+
+def save_pictures():
     canvas = Canvas()
     for paint in (paint_sky, paint_mountains, paint_lake, paint_forest, paint_balloon):
         paint(canvas)
     picture = np.rint(block_means(canvas.colors, OVERSAMPLING)).astype(np.uint8)
-    Image.fromarray(picture).save(FOLDER / "picture.png", optimize=True)
+    image = Image.fromarray(picture)
+    image.save(FOLDER / "picture.png", optimize=True)
     centers = slice(OVERSAMPLING // 2, None, OVERSAMPLING)
     mask = Image.fromarray(canvas.labels[centers, centers])
     mask.putpalette(bytes.fromhex("".join(code[1:] for code in LABEL_COLORS)))
     mask.save(FOLDER / "mask.png")
+    for name, box in PHOTOS.items():
+        for whole, path in ((image, f"photos/{name}.jpg"), (mask, f"masks/{name}.png")):
+            (FOLDER / path).parent.mkdir(parents=True, exist_ok=True)
+            whole.crop(box).save(FOLDER / path, quality=90)
+    image.resize((117, 88)).save(FOLDER / "thumbnail.png", optimize=True)
+    np.save(FOLDER / "pixel_values.npy", model_input(image))
     np.save(FOLDER / "features.npy", feature_map(picture))
-    np.save(FOLDER / "volume.npy", chest_volume())
+    shares = block_means(np.eye(len(LABEL_COLORS))[np.asarray(mask)], 8)
+    np.save(FOLDER / "scores.npy", np.ascontiguousarray(shares.transpose(2, 0, 1), np.float32))
+
+
+def save_scan():
+    volume, labels = chest()
+    np.save(FOLDER / "volume.npy", volume)
+    affine = nibabel.affines.from_matvec(np.diag([-2.5, -2.5, 5]), [78.75, 78.75, -57.5])
+    for name, voxels in (("ct", volume), ("organs", labels)):
+        scan = nibabel.Nifti1Image(voxels.T, affine)
+        scan.header.set_xyzt_units("mm")
+        scan.to_filename(FOLDER / f"{name}.nii.gz")
+
+
+def save_raster():
+    heights = island()
+    place = {"crs": "EPSG:32633", "transform": rasterio.Affine(30, 0, 500_000, 0, -30, 4_000_000)}
+    storage = {"dtype": "int16", "nodata": NO_DATA, "compress": "deflate", "predictor": 2}
+    size = *heights.shape[::-1], 1
+    with rasterio.open(FOLDER / "dem.tif", "w", "GTiff", *size, **place, **storage) as raster:
+        raster.write(heights, 1)
+
+
+def main():
+    save_pictures()
+    save_scan()
+    save_raster()
+    np.save(FOLDER / "attention.npy", attention())
+    safetensors.numpy.save_file({"pos_embed": position_embeddings()}, FOLDER / "model.safetensors")
 
 
 if __name__ == "__main__":
