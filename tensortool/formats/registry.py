@@ -7,6 +7,7 @@ That of a store also has `open_output`. Image formats are codecs, and share the 
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import os
@@ -148,7 +149,12 @@ FORMATS = (
     ),
     Format("nii.gz", (".nii.gz",), rb"\x1f\x8b", "arrays.nifti", is_recent=True),
     Format(
-        "safetensors", (".safetensors",), rb"....\0\0\0\0\{", "arrays.safetensors", is_recent=True
+        "safetensors",
+        (".safetensors",),
+        rb"....\0\0\0\0\{",
+        "arrays.safetensors",
+        is_recent=True,
+        written_as="npy",
     ),
     Format(
         "zarr",
@@ -196,7 +202,7 @@ def format_of_content(start: bytes) -> Format:
 
 
 def format_of_store(path: str) -> Format | None:
-    """Recognise a directory that is one input, by the files in it."""
+    """Recognise a directory that can be opened as a store, by the files in it."""
     if path != STANDARD_STREAM and os.path.isdir(path):
         for format in FORMATS:
             if any(os.path.isfile(os.path.join(path, marker)) for marker in format.markers):
@@ -205,7 +211,24 @@ def format_of_store(path: str) -> Format | None:
 
 
 def is_store(path: str) -> bool:
-    return format_of_store(path) is not None
+    """Tell a directory that is one input or output from a folder of them.
+
+    Zarr makes a group of any folder that it writes to. One that also holds pictures or arrays of
+    other formats is still a folder, unless it is named like a store.
+    """
+    if format_of_store(path) is None:
+        return False
+    # An array is never a folder, and may have a million chunks to list.
+    if format_of_suffix(path) or os.path.isfile(os.path.join(path, ".zarray")):
+        return True
+    with contextlib.suppress(OSError), os.scandir(path) as entries:
+        return not any(map(is_input_file, entries))
+    return True
+
+
+def is_input_file(entry: os.DirEntry[str]) -> bool:
+    """Tell whether a file in a directory is named as one of a known format, and is not hidden."""
+    return not entry.name.startswith(".") and bool(format_of_suffix(entry.name)) and entry.is_file()
 
 
 def is_stored(path: str) -> bool:
@@ -235,7 +258,7 @@ def output_format(path: str, requested: str | None = None, fallback: str | None 
     if format.written_as:
         raise OptionError(
             f"{format.name.upper()} is read, but not written",
-            hint=f"write .{format.written_as}, .jpg or .avif",
+            hint=f"write .{format.written_as}, or another format",
         )
     return format
 

@@ -56,7 +56,7 @@ def test_position_embeddings_are_resized_in_a_pipe(cli, tensors, band_bytes):
     [
         ("", "pick one with --key: 'bool'"),
         ("--key float8_e4m3fn", "NumPy does not have"),
-        ("--key pos -o out.safetensors", "only read"),
+        ("--key pos -o out.safetensors", "read, but not written"),
     ],
 )
 def test_refusals(cli, tensors, options, advice):

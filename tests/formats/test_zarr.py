@@ -224,6 +224,23 @@ def test_impossible_outputs_are_refused(output, cause, cli):
     assert os.listdir() == ["in.npy"]
 
 
+def test_a_group_with_files_of_its_own_is_a_folder(cli):
+    zarr.create_group("data").create_array("inner", data=ARRAY)
+    np.save("data/outer.npy", ARRAY)
+    assert cli(f"{DOUBLE} data -o out").status == 0
+    assert sorted(os.listdir("out")) == ["inner", "outer.npy"]
+
+
+@pytest.mark.parametrize("other", ["outer.npy", "photos/outer.npy"])
+def test_files_in_a_store_are_noted_and_never_replaced(other, cli):
+    np.save("x.npy", ARRAY)
+    assert cli(f"{DOUBLE} x.npy --layout HW -o a.ome.zarr").status == 0
+    os.renames("x.npy", f"a.ome.zarr/{other}")
+    assert f"leaves out '{Path(other).parts[0]}'" in cli("info a.ome.zarr").stderr
+    np.save("x.npy", ARRAY)
+    assert "is a group" in cli(f"{DOUBLE} x.npy -o a.ome.zarr --overwrite").stderr
+
+
 @pytest.mark.parametrize("files", ["in.zarr -o out.npy", "in.npy -o out.zarr"])
 def test_a_missing_extra_is_named(files):
     make()

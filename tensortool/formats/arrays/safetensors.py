@@ -8,7 +8,7 @@ import math
 import re
 import tempfile
 from collections.abc import Iterator
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 import numpy as np
 import safetensors
@@ -17,7 +17,7 @@ from tensortool.core.boxes import Shape
 from tensortool.core.pipeline import Input
 from tensortool.core.resources import Note
 from tensortool.core.spec import Array, ArraySpec
-from tensortool.errors import FormatError, OptionError
+from tensortool.errors import FormatError
 from tensortool.formats.arrays.common import choose_members
 from tensortool.formats.arrays.raw import RawSource
 from tensortool.formats.io.stream import CHUNK, Stream, open_stream
@@ -25,7 +25,6 @@ from tensortool.formats.options import ReadOptions
 from tensortool.formats.source import library_errors
 from tensortool.ops.pointwise import Pointwise
 
-SETTINGS = ()
 # NumPy's letter for each kind of element. A bfloat16 is read as its bits.
 _KINDS = {"BOOL": "b", "U": "u", "I": "i", "F": "f", "C": "c", "BF": "u"}
 
@@ -72,12 +71,6 @@ def open_arrays(stream: Stream, options: ReadOptions, note: Note) -> Iterator[In
                 f"tensor {key!r} is {tensors[key].dtype}, a type that NumPy does not have",
                 hint="convert it with PyTorch first",
             )
-
-
-def create_sink(*_: object) -> NoReturn:
-    raise OptionError(
-        "safetensors files are only read", hint="write .npy, with -o or with --format npy"
-    )
 
 
 def _read_header(path: str, size: int) -> dict[str, _Tensor]:

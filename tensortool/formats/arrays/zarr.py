@@ -32,7 +32,7 @@ from tensortool.formats.io.output import write_errors
 from tensortool.formats.io.store import StoreOutput, put
 from tensortool.formats.meaning import Meaning
 from tensortool.formats.options import ReadOptions, WriteOptions
-from tensortool.formats.registry import is_store
+from tensortool.formats.registry import format_of_store, is_input_file, is_store
 from tensortool.formats.source import library_errors
 from tensortool.formats.stored_order import TransposedSink
 from tensortool.ops.transpose import Transpose
@@ -89,10 +89,23 @@ def open_arrays(path: str, options: ReadOptions, note: Note) -> Iterator[Input]:
     quietly = warnings.catch_warnings(action="ignore", category=ZarrUserWarning)
     with library_errors(_UNREADABLE), quietly:
         root = zarr.open(LocalStore(path, read_only=True), mode="r")
+        if isinstance(root, zarr.Group) and not options.key and (others := _non_members(path)):
+            more = f" and {len(others) - 1:,} more" if others[1:] else ""
+            note(f"it is read as a Zarr group, which leaves out {others[0]!r}{more} in its folder")
         arrays = _choose_arrays(root, options) if isinstance(root, zarr.Group) else [root]
         specs = [_describe(array, root) for array in arrays]
     for array, spec in zip(arrays, specs, strict=True):
         yield Input(ZarrSource(array, spec, path), key=array.path or None)
+
+
+def _non_members(group: str) -> list[str]:
+    """Name the pictures, arrays and plain folders that lie in a group's directory."""
+
+    def is_plain_folder(entry: os.DirEntry[str]) -> bool:
+        return entry.is_dir() and not (entry.name.startswith(".") or format_of_store(entry.path))
+
+    with os.scandir(group) as entries:
+        return sorted(each.name for each in entries if is_input_file(each) or is_plain_folder(each))
 
 
 def _choose_arrays(group: zarr.Group, options: ReadOptions) -> "list[zarr.Array[Any]]":
@@ -187,7 +200,7 @@ class _StagedStore(LocalStore):
 
 
 def open_output(path: str) -> StoreOutput:
-    if is_store(path) and _holds_other_stores(path):
+    if is_store(path) and _holds_more_than_an_array(path):
         raise FileError(
             f"{os.fspath(path)} is a group, and replacing it would lose all that it holds",
             hint="write to another store, or remove this one first",
@@ -195,12 +208,13 @@ def open_output(path: str) -> StoreOutput:
     return StoreOutput(path, is_store)
 
 
-def _holds_other_stores(path: str) -> bool:
-    """An OME-Zarr image of one level, as is written here, holds no more than an array does."""
-    members = [member.name for member in Path(path).iterdir() if is_store(str(member))]
-    if members == [ome_zarr.LEVEL]:
-        with contextlib.suppress(FormatError), library_errors(_UNREADABLE):
-            return ome_zarr.levels(zarr.open_group(path, mode="r").attrs) != members
+def _holds_more_than_an_array(path: str) -> bool:
+    """An OME-Zarr image of one level, as is written here, counts as an array."""
+    members = [member.name for member in Path(path).iterdir() if format_of_store(str(member))]
+    with contextlib.suppress(FormatError), library_errors(_UNREADABLE):
+        if isinstance(root := zarr.open(LocalStore(path, read_only=True), mode="r"), zarr.Group):
+            is_image = members == ome_zarr.levels(root.attrs) == [ome_zarr.LEVEL]
+            return bool(_non_members(path) or (members and not is_image))
     return bool(members)
 
 
