@@ -23,6 +23,7 @@ from tensortool.cli.options.shared import collect
 from tensortool.core.resources import Progress, Resources, ignore
 from tensortool.errors import FileError, OptionError
 from tensortool.formats.options import STANDARD_STREAM, ReadOptions, WriteOptions
+from tensortool.formats.sidecars import note_sidecars
 from tensortool.ops.axis_options import AxisOptions
 from tensortool.ops.operator import Operator
 
@@ -55,6 +56,7 @@ def run_transform(
 
         colors(job.write.colormap)  # A name that does not exist fails the job, not each file.
     selection = _select(paths, options, reporter)
+    note_sidecars([found.path for found in selection.inputs], reporter.note)
     replacing, gather = collect(Replacing, options), None
     if paths.gathers:
         from tensortool.batch.rows import plan_rows, run_gathering

@@ -16,14 +16,16 @@ from tensortool.core.resources import DEFAULT_MAX_MEMORY, Resources
 from tensortool.core.spec import ArraySpec, DTypeLike
 from tensortool.errors import DTypeError, FormatError, OptionError, OptionTypeError
 from tensortool.execute.run import read
+from tensortool.formats import masks
 from tensortool.formats.failures import naming_file_in_errors
 from tensortool.formats.options import PaletteChoice, ReadOptions, WriteOptions
 from tensortool.formats.reading import open_input
 from tensortool.formats.registry import output_format
+from tensortool.formats.sidecars import note_sidecars
 from tensortool.formats.writing import write_array
 from tensortool.ops import arguments
 from tensortool.ops.axis_options import AxisOptions
-from tensortool.ops.named import Named, unwrap, wrap
+from tensortool.ops.named import Named, masked_array_in, unwrap, wrap
 from tensortool.ops.nodata import NoData, as_nodata
 from tensortool.ops.slicing import index_of
 
@@ -43,6 +45,8 @@ def load(
     max_memory: int = DEFAULT_MAX_MEMORY,
 ) -> Named:
     """Read an array or an image of any format, as the commands do. Their notes are warnings.
+
+    The `array` of a TIFF file with a mask is a masked array.
 
     Args:
         path: A file, or a Zarr store.
@@ -70,6 +74,7 @@ def load(
         frame=arguments.optional_integer(frame, "the frame"),
         palette=palette,
         keeps_labels=True,
+        applies_mask=True,
         nodata=None if nodata is None else as_nodata(nodata),
         ignore_orientation=ignore_orientation,
         lenient=lenient,
@@ -83,9 +88,10 @@ def load(
         array = read(input, Resources(max_memory=max_memory, note=notes.append))
         if next(inputs, None) is not None:
             raise FormatError("it holds several arrays", hint="call numpy.load on the open file")
+    note_sidecars([os.fspath(path)], notes.append)
     _warn(notes)
     spec = input.spec._replace(names=input.spec.names or (None,) * array.ndim)
-    named: Named = wrap(np.require(array, requirements=("C", "W")), spec)
+    named: Named = wrap(*masks.to_masked_array(np.require(array, requirements=("C", "W")), spec))
     return named
 
 
@@ -142,12 +148,28 @@ def save(
     spec = (known or ArraySpec((), array.dtype))._replace(shape=array.shape, dtype=array.dtype)
     spec = spec._replace(names=spec.names if any(spec.names or ()) else None)
     notes: list[str] = []
-    with output_format(os.fspath(path), format).open_output(path) as output:
+    chosen = output_format(os.fspath(path), format)
+    if (masked := masked_array_in(x)) is not None:
+        if chosen.holds_masks and not options.shades and _is_one_mask(masked, spec):
+            array, spec = masks.from_masked_array(masked, spec)
+        else:
+            spec = spec._replace(left_out=(*spec.left_out, "its mask"))
+    with chosen.open_output(path) as output:
         write_array(
             output, array, spec, options, Resources(max_memory=sys.maxsize, note=notes.append)
         )
         output.commit()
     _warn(notes)
+
+
+def _is_one_mask(masked: Any, spec: ArraySpec) -> bool:
+    """Tell whether a file's mask, one plane for all channels, can stand for an array's."""
+    is_picture = len(spec.shape) == 2 or spec.names == ("H", "W", "C")
+    is_plain = spec.nodata is None and spec.palette is None and masks.has_room(spec.dtype)
+    if not (is_picture and is_plain and isinstance(masked, np.ndarray)):
+        return False
+    mask = np.atleast_3d(np.ma.getmaskarray(masked))
+    return bool((mask == mask[..., :1]).all())
 
 
 def _names(layout: Iterable[str] | None) -> tuple[str, ...] | None:

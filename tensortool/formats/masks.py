@@ -29,7 +29,23 @@ def without_holes(spec: ArraySpec) -> ArraySpec | None:
     own = spec.storage.masked_dtype
     if own is None or spec.nodata is None or spec.dtype != _roomy(np.dtype(own))[0]:
         return None
-    return spec._replace(dtype=np.dtype(own), nodata=None)
+    storage = spec.storage._replace(masked_dtype=None)
+    return spec._replace(dtype=np.dtype(own), nodata=None, storage=storage)
+
+
+def to_masked_array(values: Array, spec: ArraySpec) -> tuple[Array, ArraySpec]:
+    """Turn the holes that stand for a file's mask, if there are any, into NumPy's mask."""
+    if (own := without_holes(spec)) is None:
+        return values, spec
+    assert spec.nodata is not None
+    valid = is_valid(values, spec.nodata)
+    return np.ma.MaskedArray(np.where(valid, values, 0).astype(own.dtype), ~valid), own
+
+
+def from_masked_array(masked: Array, spec: ArraySpec) -> tuple[Array, ArraySpec]:
+    """The inverse of `to_masked_array`. The type must have room for holes."""
+    spec = with_holes(spec)
+    return np.ma.filled(masked.astype(spec.dtype), spec.nodata), spec
 
 
 def split(pixels: Array, nodata: float, dtype: DType) -> tuple[Array, Array]:

@@ -17,7 +17,7 @@ class ReadOptions(NamedTuple):
     palette: PaletteChoice | None = None
     keeps_labels: bool = False  # the operation only copies values; decides when `palette` is None
     ignore_orientation: bool = False
-    applies_mask: bool = False  # read a file's mask as no-data, for an output that holds one
+    applies_mask: bool = False  # read a file's mask as no-data, as `masks.py` describes
     nodata: float | Literal["none"] | None = None  # instead of the file's own
     lenient: bool = False  # take what can be decoded of a damaged picture, with a note
     keep_metadata: bool = False  # read EXIF, XMP and text, for the output to carry

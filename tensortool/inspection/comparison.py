@@ -14,6 +14,7 @@ from tensortool.core.spec import Array, Arrays, ArraySpec
 from tensortool.errors import DTypeError
 from tensortool.execute.run import scan
 from tensortool.formats.io.output import Output
+from tensortool.formats.masks import without_holes
 from tensortool.formats.options import WriteOptions
 from tensortool.formats.registry import output_format
 from tensortool.formats.writing import write_array
@@ -47,7 +48,7 @@ class Comparison:
         self._pipeline = Pipeline((a, b))
         self._tolerance = tolerance
         self._shape, self._names = a.spec.shape, a.spec.names or b.spec.names
-        self._dtypes = {a.spec.dtype, b.spec.dtype}
+        self._dtypes = {(without_holes(spec) or spec).dtype for spec in (a.spec, b.spec)}
         self.is_numeric = all(dtype.kind in NUMERIC_KINDS for dtype in self._dtypes)
         self.size = math.prod(self._shape)
         self.differing = 0

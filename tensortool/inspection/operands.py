@@ -10,6 +10,7 @@ from tensortool.core.resources import Note
 from tensortool.core.spec import Array, ArraySpec
 from tensortool.errors import FormatError, OptionError
 from tensortool.formats.failures import input_name, naming_file_in_errors
+from tensortool.formats.masks import without_holes
 from tensortool.formats.options import STANDARD_STREAM, ReadOptions
 from tensortool.formats.reading import open_input
 from tensortool.ops.axis_options import AxisOptions
@@ -23,7 +24,8 @@ class Operand(NamedTuple):
 
     @property
     def spec(self) -> ArraySpec:
-        return self.input.spec
+        """With the file's own type, also where a mask is read as holes in a wider one."""
+        return without_holes(self.input.spec) or self.input.spec
 
 
 @contextlib.contextmanager

@@ -8,8 +8,10 @@ from tensortool.core.axes import Names
 from tensortool.core.boxes import Box, Shape
 from tensortool.core.resources import ignore
 from tensortool.core.spec import PREMULTIPLIED, Array, ArraySpec
+from tensortool.formats.masks import without_holes
 from tensortool.ops.axis_options import MOST_CHANNELS
 from tensortool.ops.nodata import is_missing, nodata_of
+from tensortool.ops.pointwise import convert
 from tensortool.ops.shading import Colormap, Normalize, has_holes
 
 # A height and a width, in pixels.
@@ -55,7 +57,7 @@ class Thumbnail:
 
     def __init__(self, spec: ArraySpec, is_image: bool, room: Room) -> None:
         self._palette, self._is_image, shape = spec.palette, is_image, spec.shape
-        self._nodata = nodata_of(spec)
+        self._nodata, self._dtype = nodata_of(spec), (without_holes(spec) or spec).dtype
         rows, columns, channels = picture_axes(shape, spec.names)
         is_colour = spec.color in (None, PREMULTIPLIED)
         if channels is not None and (shape[channels] > MOST_CHANNELS or not is_colour):
@@ -111,8 +113,8 @@ class Thumbnail:
             palette = np.frombuffer(self._palette, np.uint8).reshape(-1, 4)
             return palette.take(samples[..., 0], axis=0, mode="clip")
         uint8 = np.dtype(np.uint8)
-        if samples.dtype == uint8 and (channels > 2 or self._is_image):
-            return samples
+        if self._dtype == uint8 and (channels > 2 or self._is_image):
+            return convert(samples, uint8)
         if self._nodata is not None:
             samples = np.where(is_missing(samples, self._nodata), np.nan, samples)
         if channels > 2:

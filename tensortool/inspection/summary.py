@@ -9,6 +9,7 @@ from tensortool.core.resources import Resources
 from tensortool.core.spec import Arrays, ArraySpec
 from tensortool.execute.run import scan
 from tensortool.formats.failures import input_name, naming_file_in_errors
+from tensortool.formats.masks import without_holes
 from tensortool.formats.options import ReadOptions
 from tensortool.formats.reading import open_input
 from tensortool.formats.registry import format_named
@@ -23,6 +24,7 @@ class Summary(NamedTuple):
     format: str | None
     key: str | None
     spec: ArraySpec
+    has_mask: bool
     statistics: Statistics
     thumbnail: Thumbnail | None
 
@@ -33,7 +35,7 @@ def summarise_input(
     """Sum up each array of an input. Given `room`, also make a thumbnail that fits in it."""
     with (
         naming_file_in_errors(input_name(path)),
-        open_input(path, options, resources.note) as inputs,
+        open_input(path, options._replace(applies_mask=True), resources.note) as inputs,
     ):
         for input in inputs:
             yield _summarise(path, input.then(*axes.reading_steps(input.spec)), room, resources)
@@ -52,4 +54,5 @@ def _summarise(path: str, input: Input, room: Room | None, resources: Resources)
         if room is not None:
             thumbnail = Thumbnail(spec, format_named(str(input.format)).is_image, room)
         scan(Pipeline((input,)), look, resources)
-    return Summary(path, input.format, input.key, spec, statistics, thumbnail)
+    own = without_holes(spec)
+    return Summary(path, input.format, input.key, own or spec, bool(own), statistics, thumbnail)

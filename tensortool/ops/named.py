@@ -83,6 +83,12 @@ def unwrap(x: Any) -> tuple[Any, ArraySpec | None]:
     return (as_array(x.array), x._spec) if isinstance(x, Named) else (as_array(x), None)
 
 
+def masked_array_in(x: Any) -> Any:
+    """Return the masked array that `x` is or names, whose mask `unwrap` drops, or else None."""
+    array = x.array if isinstance(x, Named) else x
+    return array if _is_masked(array) else None
+
+
 def _is_masked(x: Any) -> bool:
     """Tell whether `x` is a masked array, or a Dask array of them. `numpy.ma` is slow to import."""
     if type(x) is np.ndarray or "numpy.ma" not in sys.modules:
@@ -111,14 +117,13 @@ def apply(
     """Return an operator's results for any kind of array, converted `to` a type if one is given."""
     if out is None and nodata is None and (results := run_tiny(operator, x, to, device, threads)):
         return list(results)
-    array, spec = unwrap(x)
-    given = x.array if isinstance(x, Named) else x
-    if (is_masked := _is_masked(given)) or nodata is not None:
+    (array, spec), masked = unwrap(x), masked_array_in(x)
+    if masked is not None or nodata is not None:
         from tensortool.ops.masked import declared, run_masked
 
         spec = declared(array, spec, nodata)
-        if is_masked:
-            return list(map(wrap, *run_masked(operator, given, spec, to, device, threads, out)))
+        if masked is not None:
+            return list(map(wrap, *run_masked(operator, masked, spec, to, device, threads, out)))
     if spec is not None and spec.palette is not None and not operator.keeps_labels:
         warnings.warn(
             "a palette's indices are taken as values; load with palette='expand' for its colours",
@@ -132,4 +137,5 @@ def view(operator: Operator, x: Any) -> Any:
     """Apply an operator that only reshapes, which every kind of array can do for itself."""
     array, spec = unwrap(x)
     _, (result,) = steps_for(operator, array.shape, dtype_of(array), spec, None)
-    return wrap(array.reshape(result.shape), result)
+    masked = masked_array_in(x)
+    return wrap((array if masked is None else masked).reshape(result.shape), result)

@@ -1,6 +1,7 @@
 """GeoTIFFs are made and read back by GDAL."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -184,6 +185,59 @@ def test_a_mask_is_resized_and_keeps_its_pixels_out(cli, dtype):
 def test_a_mask_that_is_left_out_is_noted(cli, job):
     create_masked("a.tif")
     assert "left out of the output: its mask" in cli(f"{job} a.tif --size 6,8").stderr
+
+
+def test_info_and_compare_pass_over_masked_pixels(cli):
+    create_masked("a.tif")
+    (row,) = json.loads(cli("info a.tif --slice W=:14 --json").stdout)
+    assert [row[key] for key in ("dtype", "nodata", "min", "max")] == ["uint8", None, 200, 200]
+    assert row["nodata_count"] == 3 * 12 * 5
+    assert b"mask" in cli("info a.tif --preview").stdout
+    cli("upsample a.tif --scale-factor 1 -o b.tif")  # which has zeros under its mask
+    report = json.loads(cli("compare a.tif b.tif --json").stdout)
+    assert (report["same"], report["a"]["dtype"], report["psnr_peak"]) == (True, "uint8", 255)
+    assert cli("compare a.tif b.tif --nodata none").status == 1
+
+
+def test_a_mask_is_loaded_and_saved_as_that_of_a_masked_array(cli):
+    create_masked("a.tif")
+    x = tt.load("a.tif")
+    assert (x.array.dtype, x.array[0, :, 0].tolist()) == ("u1", [None] * 5 + [200] * 9 + [0] * 2)
+    assert tt.flatten(x).array.count() == x.array.count()
+    tt.save("b.tif", tt.interpolate(x, (6, 8), mode="area"))
+    cli("upsample a.tif --size 6,8 --mode area -o c.tif")
+    assert Path("b.tif").read_bytes() == Path("c.tif").read_bytes()
+    assert tt.load("a.tif", nodata="none").array[0, 0, 0] == 7
+    with pytest.warns(UserWarning, match="left out of the output: its mask"):
+        tt.save("b.npy", x)
+
+
+def test_a_mask_that_cannot_be_applied_is_noted(cli):
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True), create("a.tif", nodata=3) as file:
+        file.write_mask(np.eye(12, 16, dtype=bool))
+    assert "masked pixels count as data" in cli("info a.tif").stderr
+
+
+@pytest.mark.parametrize("others", [0, 20])
+@pytest.mark.parametrize(
+    ("sidecar", "text", "is_noted"),
+    [
+        ("a.tfw", "30\n0\n0\n-30\n0\n0\n", True),
+        ("a.TIFW", "30\n0\n0\n-30\n0\n0\n", True),
+        ("a.tif.aux.xml", "<PAMDataset><GeoTransform>0,1,0,0,0,-1</GeoTransform>", True),
+        ("a.tif.aux.xml", "<PAMDataset><PAMRasterBand><Histograms>", False),
+        ("another.tfw", "30\n0\n0\n-30\n0\n0\n", False),
+    ],
+)
+def test_coordinates_beside_a_file_are_noted(cli, recwarn, sidecar, text, is_noted, others):
+    Path("in").mkdir()
+    for name in ("a", *range(others)):
+        tifffile.imwrite(f"in/{name}.tif", np.zeros((4, 4), "u1"))
+    Path("in", sidecar).write_text(text)
+    for words in ("upsample in --size 2 -o out", "info in", "upsample in/a.tif --size 2 -o b.tif"):
+        assert ("are not read" in cli(words).stderr) == is_noted
+    tt.load("in/a.tif")
+    assert any("are not read" in str(each.message) for each in recwarn) == is_noted
 
 
 def test_overviews_are_levels(cli):

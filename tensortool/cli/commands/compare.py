@@ -116,7 +116,7 @@ def _compare_files(
     from tensortool.ops.axis_options import AxisOptions
 
     check_one_pipe(path_a, path_b)
-    reading = options.collect(ReadOptions, shared, keeps_labels=True)
+    reading = options.collect(ReadOptions, shared, keeps_labels=True, applies_mask=True)
     choice = options.collect(AxisOptions, shared)
     resources, comparison = options.collect(Resources, shared, note=note), None
     with contextlib.nullcontext() if diff is None else _open_diff(diff, path_a, path_b) as output:

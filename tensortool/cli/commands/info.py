@@ -14,9 +14,9 @@ from tensortool.core.axes import spell_names
 from tensortool.core.resources import Resources
 from tensortool.errors import OptionError, TensorToolError
 from tensortool.formats.options import STANDARD_STREAM, ReadOptions
+from tensortool.formats.sidecars import note_sidecars
 
 if TYPE_CHECKING:
-    from tensortool.core.spec import ArraySpec
     from tensortool.inspection.summary import Summary
 
 HEADINGS = ("file", "format", "shape", "axes", "type", "min", "max", "mean", "NaN", "inf")
@@ -71,6 +71,7 @@ def info(paths: tuple[str, ...], preview: bool, as_json: bool, **shared: Any) ->
         tree = (
             list_tree(given, shared["recursive"], reporter.note, fail) if is_tree else {"": given}
         )
+        note_sidecars(tree.values(), reporter.note)
         for path in tree.values():
             try:
                 for summary in _summaries(path, preview, shared, reporter):
@@ -116,6 +117,7 @@ def _as_document(summary: "Summary") -> dict[str, Any]:
         "min": statistics.least,
         "max": statistics.greatest,
         "mean": statistics.mean,
+        "nodata_count": statistics.nodata_count,
         "nan_count": statistics.nan_count,
         "inf_count": statistics.inf_count,
     }
@@ -126,15 +128,16 @@ def _print_table(summaries: list["Summary"]) -> None:
     headings = HEADINGS if has_infinities else HEADINGS[:-1]
     rows = (_row(summary)[: len(headings)] for summary in summaries)
     results.print_table(headings, rows, numeric=HEADINGS[5:], folded=0)
-    if placed := [summary for summary in summaries if any(_place(summary.spec))]:
+    if placed := [summary for summary in summaries if any(_place(summary))]:
         click.echo()
-        rows = ([_row(s)[0], *(cell or NOTHING for cell in _place(s.spec))] for s in placed)
+        rows = ([_row(s)[0], *(cell or NOTHING for cell in _place(s))] for s in placed)
         results.print_table(("file", "spacing", "origin", "unit", "no-data"), rows, (), folded=0)
 
 
-def _place(spec: "ArraySpec") -> list[str]:
+def _place(summary: "Summary") -> list[str]:
     """Write the spacing, origin, unit and no-data value. A picture's dpi is not worth a row."""
-    nodata = "" if spec.nodata is None else f"{spec.nodata:.10g}"
+    spec = summary.spec
+    nodata = "mask" * summary.has_mask if spec.nodata is None else f"{spec.nodata:.10g}"
     if not (spec.spacing and spec.origin and spec.coordinates) or spec.coordinates.is_resolution:
         return ["", "", "", nodata]
     spacing = ",".join(NOTHING if each is None else f"{each:.6g}" for each in spec.spacing)

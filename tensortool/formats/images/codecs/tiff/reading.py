@@ -79,10 +79,13 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> BandedPict
         (spec,) = result_of(levels, (spec,))
     if count == 1 and (mask := mask_of(first)) is not None:
         is_plain = not levels and spec.palette is None and spec.nodata is None
-        if options.applies_mask and options.nodata is None and is_plain and has_room(spec.dtype):
+        is_wanted = options.applies_mask and options.nodata is None
+        if is_wanted and is_plain and has_room(spec.dtype):
             plane = pages_source(stream, [mask], ArraySpec(mask.shape, UINT8))
             spec, source = with_holes(spec), MaskedSource(source, plane)
         else:
+            if is_wanted:
+                note("its mask cannot be applied to such values, so masked pixels count as data")
             source.spec = source.spec._replace(left_out=(*spec.left_out, "its mask"))
     return BandedPicture(spec, source, steps + levels, tiff_pages.orientation(first))
 
