@@ -1,7 +1,7 @@
 # Gives a script `uv`, which can make an environment for any Python on this machine.
 
 if [[ ! -x .venv-uv/bin/uv ]]; then
-    .venv/bin/python -m venv --clear .venv-uv
+    python3 -m venv --clear .venv-uv
     .venv-uv/bin/pip install --quiet uv
 fi
 

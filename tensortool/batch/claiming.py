@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from tensortool.batch import spelling
 from tensortool.batch.job import Files
 from tensortool.errors import FileError, OptionError
 from tensortool.formats.failures import input_name
@@ -77,23 +78,30 @@ class _Places:
         self.replaces_inputs = False
         self._readers: dict[str, str] = {}
         self._writers: dict[str, str] = {}
+        # By folded path: the first to be given, and any real paths that proved to be other files.
+        self._first: dict[str, str] = {}
+        self._namesakes: dict[str, list[str]] = {}
         self._folder = functools.lru_cache(maxsize=1024)(_Folder)
 
     def claim(self, files: Files) -> bool:
         """Record an input's files. Return False if it has been given before, or must give way."""
-        outputs = [self._place(path) for path in files.written if not _is_stream(path)]
-        if len(set(outputs)) < len(outputs):
+        paths = [path for path in files.written if not _is_stream(path)]
+        outputs = dict(zip(map(self._place, paths), paths, strict=True))
+        if len(outputs) < len(paths):
             raise OptionError(f"two of the outputs {' and '.join(files.written)} are one file")
-        for output in outputs:
+        for output, path in outputs.items():
             if (other := self._writers.get(output)) is None:
                 continue
             if self._place(other) == self._place(files.input):
                 return False
+            real = self._real(path)
             if files.is_optional:
-                self.notes.append(f"left out {files.input}: {other} has the same output, {output}")
+                self.notes.append(f"left out {files.input}: {other} has the same output, {real}")
                 return False
+            first = self._real(self._first.get(output, path))
+            alike = "" if first == real else f", which this disk does not tell from {first}"
             raise FileError(
-                f"{other} and {files.input} would both be written to {output}",
+                f"{other} and {files.input} would both be written to {real}{alike}",
                 hint="leave one out with --exclude, or run them into different directories",
             )
         self._writers.update(dict.fromkeys(outputs, files.input))
@@ -129,13 +137,26 @@ class _Places:
         is_piped_in = STANDARD_STREAM in self._readers and is_same_file(path, STANDARD_STREAM)
         if not _is_stream(path) and (is_used or is_piped_in):
             raise OptionError(f"{path} is one of the job's inputs or outputs")
+        self._writers[place] = path
 
     def may_exist(self, path: str) -> bool:
         return not self._folder(path[: _name_start(path)]).is_empty
 
     def _place(self, path: str) -> str:
+        """Return a key that is the same for all spellings of one file."""
         if path == STANDARD_STREAM:
             return path
+        real = self._real(path)
+        key = spelling.folded(real)
+        first = self._first.setdefault(key, path)
+        if first == path or spelling.are_one(self._real(first), real):
+            return key
+        namesakes = self._namesakes.setdefault(key, [])
+        if not (same := [other for other in namesakes if spelling.are_one(other, real)]):
+            namesakes.append(real)
+        return "\0" + (same[0] if same else real)
+
+    def _real(self, path: str) -> str:
         path = path.rstrip(os.sep) or path
         start = _name_start(path)
         folder = self._folder(path[:start])
@@ -188,9 +209,14 @@ def is_same_file(output: str, read: str) -> bool:
     if not is_stored(output):
         return False
     if read != STANDARD_STREAM and (is_store(output) or is_store(read)):
-        places = os.path.realpath(output), os.path.realpath(read)
-        return os.path.commonpath(places) in places
+        return _lies_in(output, read) or _lies_in(read, output)
     return _is_file(os.stat(output), read)
+
+
+def _lies_in(path: str, store: str) -> bool:
+    store = os.path.realpath(store)
+    start = os.sep.join(os.path.realpath(path).split(os.sep)[: store.count(os.sep) + 1])
+    return spelling.folded(start) == spelling.folded(store) and spelling.are_one(start, store)
 
 
 def _is_file(status: os.stat_result, read: str) -> bool:

@@ -153,14 +153,23 @@ def read_list(path: str, null: bool) -> list[str]:
 def _names_in_tree(paths: list[str]) -> Iterator[str]:
     """Paths below the working directory keep their folders; others lose those they all share."""
     paths = list(map(os.path.normpath, paths))
-    outside = {
-        path: os.path.abspath(path)
-        for path in paths
-        if os.path.isabs(path) or path.partition(os.sep)[0] == os.pardir
-    }
+    outside = {path: os.path.abspath(path) for path in paths if _is_outside(path)}
     folders = {path if is_folder(path) else os.path.dirname(path) for path in outside.values()}
-    shared = len(os.path.commonpath(list(folders))) if folders else 0
-    return (outside[path][shared:].lstrip(os.sep) if path in outside else path for path in paths)
+    try:
+        shared = len(os.path.commonpath(list(folders)))
+    except ValueError:  # there are none, or they are on several drives, which become folders
+        shared = 0
+    names = {path: _without_drive(whole[shared:]) for path, whole in outside.items()}
+    return (names.get(path, path) for path in paths)
+
+
+def _without_drive(path: str) -> str:
+    drive, rest = os.path.splitdrive(path)
+    return (drive.replace(":", "") + rest).lstrip(os.sep)
+
+
+def _is_outside(path: str) -> bool:
+    return path.partition(os.sep)[0] in ("", os.pardir) or bool(os.path.splitdrive(path)[0])
 
 
 def _kind(entry: os.DirEntry[str]) -> str:
@@ -179,8 +188,8 @@ def _format_of(entry: os.DirEntry[str]) -> Format | None:
 def _matches(name: str, patterns: tuple[str, ...]) -> bool:
     """A pattern with a slash is for the end of the path in the tree, and any other for the name."""
     for pattern in patterns:
-        ending = pattern.removeprefix("**/").removeprefix("./").strip("/")
-        path = name if "/" in ending else os.path.basename(name)
+        ending = pattern.replace(os.sep, "/").removeprefix("**/").removeprefix("./").strip("/")
+        path = name.replace(os.sep, "/") if "/" in ending else os.path.basename(name)
         if fnmatch.fnmatchcase(f"/{path}", f"*/{ending}"):
             return True
     return False

@@ -1,6 +1,6 @@
 """Limiting the freed memory that glibc keeps, which --max-memory could not otherwise count."""
 
-import ctypes
+from tensortool.core import system
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 # Left to itself, glibc raises the size of the blocks that it keeps from the first to the second.
@@ -9,16 +9,11 @@ _LEAST_BLOCK, _LARGEST_BLOCK = 128 << 10, 32 << 20
 
 def share_among_threads() -> None:
     """Stop it from keeping what each thread has freed, up to 64 MiB, for that thread alone."""
-    _set(_M_ARENA_MAX, 1)
+    system.set_malloc_option(_M_ARENA_MAX, 1)
 
 
 def keep_at_most(size: int) -> None:
     """Have this process give back what it frees beyond about `size`, for others to use."""
     if (block := max(size // 2, _LEAST_BLOCK)) < _LARGEST_BLOCK:
-        _set(_M_MMAP_THRESHOLD, block)
-        _set(_M_TRIM_THRESHOLD, 2 * block)
-
-
-def _set(option: int, value: int) -> None:
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(option, value)
+        system.set_malloc_option(_M_MMAP_THRESHOLD, block)
+        system.set_malloc_option(_M_TRIM_THRESHOLD, 2 * block)

@@ -6,11 +6,9 @@ import functools
 import itertools
 import multiprocessing
 import signal
-import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessPoolExecutor, wait
-from multiprocessing.connection import Connection
 from multiprocessing.context import BaseContext
 from typing import Any, NamedTuple
 
@@ -20,6 +18,7 @@ from tensortool.batch.gates import Gates
 from tensortool.batch.groups import LostWorkersError, Result, Task, Workers
 from tensortool.batch.job import Batch, Done, Files, Outcome
 from tensortool.batch.remote import run_on_workers
+from tensortool.core import system
 from tensortool.core.resources import Resources, ignore
 from tensortool.formats.io import interrupts
 
@@ -52,7 +51,7 @@ class ProcessPool(Workers, contextlib.AbstractContextManager["ProcessPool"]):
 
     def __init__(self, resources: Resources, count: int) -> None:
         self._resources = resources._replace(device="cpu", threads=1, note=ignore, progress=ignore)
-        self._count = count
+        self._count = min(count, system.MOST_PROCESSES)
         self._in_order = False
         self._running = contextlib.ExitStack()
         self._start()
@@ -123,17 +122,18 @@ class ProcessPool(Workers, contextlib.AbstractContextManager["ProcessPool"]):
         self._running.callback(lifeline.close)
         self._running.callback(self._executor.shutdown, cancel_futures=True)
         self._running.callback(ours.close)
-        # Forks happen on the first task, and must come before a progress bar has a thread.
-        self._executor.submit(int)
+        # Now, because forks must come before a progress bar has a thread. The first task starts
+        # all of them, but only one spawned worker.
+        is_fork = context.get_start_method() == "fork"
+        with contextlib.nullcontext() if is_fork else system.spawning():
+            for _ in range(1 if is_fork else self._count):
+                self._executor.submit(int)
 
 
 def _context() -> BaseContext:
     """A fork spares each worker its imports, but is safe only if no other thread holds a lock."""
     others = {thread.name for thread in threading.enumerate()} - {"MainThread", interrupts.THREAD}
-    if sys.platform == "linux" and not others:
-        return multiprocessing.get_context("fork")
-    interrupts.prepare_to_spawn()
-    return multiprocessing.get_context("spawn")
+    return multiprocessing.get_context("fork" if system.FORKS_SAFELY and not others else "spawn")
 
 
 def _result(future: Future[Result]) -> Result | LostWorkersError:
@@ -146,9 +146,7 @@ def _result(future: Future[Result]) -> Result | LostWorkersError:
         )
 
 
-def _start_worker(
-    shared: _Shared, spare: int, lifeline: Connection, parents_end: Connection
-) -> None:
+def _start_worker(shared: _Shared, spare: int, lifeline: Any, parents_end: Any) -> None:
     global _shared
     _shared = shared
     heap.keep_at_most(spare)

@@ -4,20 +4,20 @@ The child would inherit half a module and its lock, and wait for ever on its fir
 """
 
 import _imp
-import os
 import sys
 import threading
 import time
 from types import FrameType
+
+from tensortool.core import system
 
 # An import may itself be waiting for the thread that forks.
 _PATIENCE_SECONDS = 30
 
 
 def wait_for_imports_before_forks() -> None:
-    if hasattr(os, "register_at_fork"):
-        release = _imp.release_lock
-        os.register_at_fork(before=_hold_imports, after_in_parent=release, after_in_child=release)
+    release = _imp.release_lock
+    system.at_fork(before=_hold_imports, after_in_parent=release, after_in_child=release)
 
 
 def _hold_imports() -> None:

@@ -6,12 +6,12 @@ and come from any thread, without deadlock.
 
 import contextlib
 import itertools
-import os
 import threading
 from collections.abc import Callable, Iterable
 from queue import SimpleQueue
 from typing import TypeVar
 
+from tensortool.core import system
 from tensortool.core.quota import cores_by_quota
 
 T = TypeVar("T")
@@ -24,12 +24,12 @@ BYTES_PER_WORKER = 512 << 10
 # The inbox of each thread that waits for work.
 _idle: list[SimpleQueue["_Offer"]] = []
 # A child inherits this list but none of the threads.
-os.register_at_fork(after_in_child=_idle.clear)
+system.at_fork(after_in_child=_idle.clear)
 
 
 def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, cores_by_quota() or cores or 1)
+    cores = system.allowed_cores()
+    return min(cores, cores_by_quota() or cores)
 
 
 def thread_count(threads: int | None) -> int:

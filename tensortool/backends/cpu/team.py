@@ -5,16 +5,16 @@ As in `core.threads`, the caller always works too, so calls may come from any th
 
 import array
 import ctypes
-import os
 import threading
 
 from tensortool.backends.cpu.compile import loader
 from tensortool.backends.cpu.records import COUNTER_SPACING, Helper
+from tensortool.core import system
 
 # The record of each helper that no caller is using.
 _idle: list[int] = []
 # A child inherits this list but none of the threads.
-os.register_at_fork(after_in_child=_idle.clear)
+system.at_fork(after_in_child=_idle.clear)
 
 
 def run(job: tuple[int, ...], workers: int) -> None:

@@ -13,6 +13,7 @@ from tensortool.backends.cpu.compile import cache, target
 from tensortool.backends.cpu.compile.service import Compiler
 from tensortool.backends.cpu.compile.specialisation import Specialisation
 from tensortool.batch.precompile.jobs import rehearse
+from tensortool.core import system
 from tensortool.core.resources import Resources
 from tensortool.core.threads import for_each, thread_count
 from tensortool.errors import FileError
@@ -50,11 +51,13 @@ def precompile(root: str, levels: Sequence[str], is_common: bool, resources: Res
 
 
 def _rehearse(levels: Sequence[str], is_common: bool, threads: int) -> list[list[Specialisation]]:
-    interrupts.prepare_to_spawn()
     context = multiprocessing.get_context("spawn")
     count = min(threads, len(levels))
-    with ProcessPoolExecutor(count, context, _end_with_parent, max_tasks_per_child=1) as pool:
-        return list(pool.map(rehearse, levels, itertools.repeat(is_common)))
+    with contextlib.ExitStack() as running:
+        with system.spawning():
+            pool = ProcessPoolExecutor(count, context, _end_with_parent, max_tasks_per_child=1)
+            found = running.enter_context(pool).map(rehearse, levels, itertools.repeat(is_common))
+        return list(found)
 
 
 def _end_with_parent() -> None:

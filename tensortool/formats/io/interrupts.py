@@ -2,17 +2,17 @@
 
 import contextlib
 import os
-import signal
 import threading
 from collections.abc import Callable, Iterator
 
+from tensortool.core import system
 from tensortool.formats.io import temporary
 
 # The name of the threads that wait to end the process. They hold no lock meanwhile.
 THREAD = "tensortool-interrupts"
 
 _cleanups: list[Callable[[], object]] = []
-os.register_at_fork(after_in_child=_cleanups.clear)
+system.at_fork(after_in_child=_cleanups.clear)
 
 
 def exit_on_signals() -> None:
@@ -20,31 +20,18 @@ def exit_on_signals() -> None:
 
     A handler would run only on the main thread, which may be in a codec for many seconds.
     """
-    wanted = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-    # What the caller ignores, as nohup does, stays ignored.
-    signals = {number for number in wanted if signal.getsignal(number) != signal.SIG_IGN}
-    signal.pthread_sigmask(signal.SIG_BLOCK, signals)
-    _watch(lambda: 128 + signal.sigwait(signals))
-
-
-def prepare_to_spawn() -> None:
-    """Start multiprocessing's tracker, and block again the signals that doing so unblocks."""
-    from multiprocessing import resource_tracker
-
-    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, ())
-    resource_tracker.ensure_running()
-    signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+    system.on_signals(lambda number: _exit(128 + number), THREAD)
 
 
 def exit_after(wait: Callable[[], object]) -> None:
     """End the process as a signal would, once `wait` has returned on a thread of its own."""
 
-    def status() -> int:
+    def watch() -> None:
         with contextlib.suppress(OSError):
             wait()
-        return 1
+        _exit(1)
 
-    _watch(status)
+    threading.Thread(target=watch, name=THREAD, daemon=True).start()
 
 
 def stop_if_exiting() -> None:
@@ -61,10 +48,6 @@ def on_interrupt(cleanup: Callable[[], object]) -> Iterator[None]:
         yield
     finally:
         _cleanups.remove(cleanup)
-
-
-def _watch(wait_for_status: Callable[[], int]) -> None:
-    threading.Thread(target=lambda: _exit(wait_for_status()), name=THREAD, daemon=True).start()
 
 
 def _exit(status: int) -> None:

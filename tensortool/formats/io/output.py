@@ -10,10 +10,11 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import BinaryIO, Self
 
+from tensortool.core import system
 from tensortool.core.resources import describe_size
 from tensortool.errors import FileError, OptionError
-from tensortool.formats.io.stream import DESCRIPTOR_PATHS, file_status, widen_pipe
-from tensortool.formats.io.temporary import Temporary, Uninterrupted, copy_permissions
+from tensortool.formats.io.stream import DESCRIPTOR_PATHS, file_status
+from tensortool.formats.io.temporary import Temporary, Uninterrupted
 from tensortool.formats.options import STANDARD_STREAM
 
 # Writes bytes at a position.
@@ -38,7 +39,7 @@ class Output:
         self._size = 0
         with write_errors(self.path):
             self._file = self._open_standard() if self.path == STANDARD_STREAM else self._open()
-        if not (is_text or self.is_staged) and self._file.isatty():
+        if not (is_text or self.is_staged) and system.is_terminal(self._file):
             self.__exit__()
             raise OptionError(
                 "binary data is not written to a terminal",
@@ -65,16 +66,17 @@ class Output:
         status = file_status(self._file) if size >= _LARGE else None
         if status is None or not stat.S_ISREG(status.st_mode):
             return
-        disk = os.fstatvfs(self._file.fileno())
-        free = disk.f_bavail * disk.f_frsize
-        if disk.f_blocks and size > free:  # some network file systems report no sizes
+        free = system.free_space(self._file.fileno(), self._temporary and self._temporary.path)
+        if free is not None and size > free:
             raise FileError(
                 f"cannot write {_describe(self.path)}: it needs {describe_size(size)}, "
                 f"but the disk has {describe_size(free)} free",
                 hint="make room, or write to another disk",
             )
         if self.is_staged:
-            _allocate(self._file.fileno(), self._size, size)
+            # So that the next output's check sees it as taken. It also spares ext4 a flush on
+            # replacing the old file: 0.04 s against 0.3 s for 800 MB.
+            system.allocate(self._file.fileno(), self._size, size)
 
     def write(self, data: bytes | bytearray | memoryview) -> None:
         with write_errors(self.path):
@@ -124,7 +126,7 @@ class Output:
         status = file_status(file)
         if status and (stat.S_ISFIFO(status.st_mode) or stat.S_ISSOCK(status.st_mode)):
             self.is_standard_pipe = True
-            widen_pipe(file)
+            system.widen_pipe(file.fileno())
         # Past the buffer, nothing is left for the interpreter to fail on as it exits.
         return getattr(file, "raw", file)
 
@@ -136,6 +138,8 @@ class Output:
         except FileNotFoundError:
             pass
         if replaced is not None:
+            if stat.S_ISDIR(replaced.st_mode):
+                raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
             if not stat.S_ISREG(replaced.st_mode) or self.path.startswith(DESCRIPTOR_PATHS):
                 return open(self.path, "ab", buffering=0)
             if not os.access(self.path, os.W_OK):
@@ -143,7 +147,7 @@ class Output:
         self._temporary = Temporary(os.path.realpath(self.path) if is_link else self.path)
         assert self._temporary.descriptor is not None
         if replaced is not None:
-            copy_permissions(replaced, self._temporary.descriptor)
+            system.copy_permissions(replaced, self._temporary.descriptor)
         return io.FileIO(self._temporary.descriptor, "w", closefd=False)
 
     def _finish(self, sync: bool) -> None:
@@ -158,24 +162,12 @@ class Output:
 def open_shared(path: str) -> Iterator[WriteAt]:
     """Give a function that writes at any position of another process's temporary."""
     with write_errors(path):
-        descriptor = os.open(path, os.O_WRONLY)
+        descriptor = system.open_descriptor(path, os.O_WRONLY)
     try:
         yield functools.partial(_write_at, path, descriptor)
     finally:
         with write_errors(path):
             os.close(descriptor)
-
-
-def _allocate(descriptor: int, start: int, size: int) -> None:
-    """Claim the space now, so that the next output's check sees it as taken.
-
-    It also spares ext4 a flush on replacing the old file: 0.04 s against 0.3 s for 800 MB.
-    `os.posix_fallocate` would touch every block where the file system cannot do this.
-    """
-    if sys.platform == "linux":
-        import ctypes
-
-        ctypes.CDLL(None).fallocate(descriptor, 0, ctypes.c_long(start), ctypes.c_long(size))
 
 
 def _write_all(file: BinaryIO, data: bytes | bytearray | memoryview) -> None:
@@ -190,7 +182,7 @@ def _write_all(file: BinaryIO, data: bytes | bytearray | memoryview) -> None:
 def _write_at(path: str, descriptor: int, position: int, data: memoryview) -> None:
     with write_errors(path):
         while data:
-            count = os.pwrite(descriptor, data, position)
+            count = system.write_at(descriptor, position, data)
             data, position = data[count:], position + count
 
 

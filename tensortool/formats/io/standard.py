@@ -1,11 +1,14 @@
 """Standard streams that wait for a slow partner, and that can spell any name."""
 
+import errno
 import io
 import os
 import select
 import stat
 import sys
 from typing import Any
+
+from tensortool.core import system
 
 
 class _Pipe(io.FileIO):
@@ -20,8 +23,13 @@ class _Pipe(io.FileIO):
         return count
 
     def write(self, data: Any) -> int:
-        while (count := super().write(data)) is None:
-            select.select([], [self], [])
+        try:
+            while (count := super().write(data)) is None:
+                select.select([], [self], [])
+        except OSError as error:
+            if system.is_closed_pipe(error):
+                raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE)) from None
+            raise
         return count
 
 

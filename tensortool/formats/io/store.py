@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
+from tensortool.core import system
 from tensortool.errors import OptionError
 from tensortool.formats.io.output import Output, write_errors
 from tensortool.formats.io.temporary import Temporary, Uninterrupted, clear_store_folder
@@ -59,6 +60,8 @@ def put(root: Path, key: str, data: memoryview) -> None:
 
     It never makes `root` itself, so a late writer cannot bring back a store that was discarded.
     """
+    with Uninterrupted([]):  # Windows cannot remove a store while files in it keep being opened
+        pass
     try:
         for folder in reversed(Path(key).parents[:-1]):
             (root / folder).mkdir(exist_ok=True)
@@ -91,11 +94,11 @@ class _TemporaryStore(Temporary):
             with contextlib.suppress(OSError):  # not every file system has modes
                 shutil.copymode(self.destination, self.root)
         with contextlib.suppress(FileNotFoundError):
-            os.rename(self.destination, Path(self.path, "old"))
+            system.replace(self.destination, Path(self.path, "old"))
 
     def rename(self) -> None:
         self.displace()
-        os.rename(self.root, self.destination)
+        system.replace(self.root, self.destination)
 
     def _create(self) -> None:
         os.mkdir(self.path)

@@ -1,7 +1,6 @@
 """The bytes of one input: a file, or a pipe that can only go forward."""
 
 import contextlib
-import fcntl
 import io
 import os
 import stat
@@ -9,6 +8,7 @@ import sys
 from collections.abc import Iterator
 from typing import BinaryIO, cast
 
+from tensortool.core import system
 from tensortool.core.resources import check_memory
 from tensortool.errors import FileError
 from tensortool.formats.options import STANDARD_STREAM
@@ -23,13 +23,6 @@ def file_status(file: BinaryIO) -> os.stat_result | None:
         return os.fstat(file.fileno())
     except io.UnsupportedOperation:
         return None
-
-
-def widen_pipe(file: BinaryIO) -> None:
-    """Ask for a larger pipe buffer, so that the two ends take turns less often."""
-    if sys.platform == "linux":
-        with contextlib.suppress(OSError):  # only a matter of speed
-            fcntl.fcntl(file.fileno(), fcntl.F_SETPIPE_SZ, CHUNK)
 
 
 def _unreadable(error: OSError) -> FileError:
@@ -82,11 +75,9 @@ class Stream:
         """Like `read_into`, from anywhere in a file. Several threads may call it at once."""
         filled = 0
         with _read_errors():
-            while filled < len(buffer):
-                # Some systems refuse a single transfer of 2 GiB or more.
-                part = buffer[filled : filled + (1 << 30)]
-                if not (count := os.preadv(self.file.fileno(), [part], position + filled)):
-                    break
+            while filled < len(buffer) and (
+                count := system.read_at(self.file.fileno(), position + filled, buffer[filled:])
+            ):
                 filled += count
         return filled
 
@@ -139,5 +130,5 @@ def _stream_of(file: BinaryIO, path: str | None) -> Stream:
     if status and stat.S_ISREG(status.st_mode):
         return Stream(file, status.st_size, path)
     if status and stat.S_ISFIFO(status.st_mode):
-        widen_pipe(file)
+        system.widen_pipe(file.fileno())
     return Stream(file)

@@ -8,16 +8,16 @@ killed. One that is still running then writes its file again, from the descripto
 
 import contextlib
 import os
-import sys
 import threading
 import time
 import zlib
 from collections.abc import Sequence
 
+from tensortool.core import system
 from tensortool.errors import FileError
 
 _PREFIX, _SUFFIX = ".tensortool-", ".partial"
-_NEW_FILE = os.O_RDWR | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+_NEW_FILE = os.O_RDWR | os.O_CREAT | os.O_EXCL
 _COPY_SIZE = 1 << 20
 # A listing is trusted for a few hundred times as long as it takes to make.
 _SECONDS_PER_ENTRY = 200e-6
@@ -29,7 +29,7 @@ _stopped = threading.Event()
 # Hold this around `remove_all` to park the threads that would create or rename, not fail them.
 renaming = threading.RLock()
 # A worker that is forked in the middle of a job must not remove its parent's outputs as it ends.
-os.register_at_fork(after_in_child=_live.clear)
+system.at_fork(after_in_child=_live.clear)
 
 
 class Temporary:
@@ -75,7 +75,7 @@ class Temporary:
         """Call this inside `Uninterrupted`."""
         while True:
             try:
-                os.replace(self.path, self.destination)
+                system.replace(self.path, self.destination)
                 break
             except FileNotFoundError:
                 if os.access(self.path, os.F_OK):
@@ -101,7 +101,7 @@ class Temporary:
         self.remove()
 
     def _create(self) -> None:
-        self.descriptor = os.open(self.path, _NEW_FILE, 0o666)
+        self.descriptor = system.open_descriptor(self.path, _NEW_FILE)
 
     def _delete(self) -> None:
         os.unlink(self.path)
@@ -134,7 +134,7 @@ class Temporary:
                 del _live[old_path]
                 self._create()
             assert self.descriptor is not None
-            copy_permissions(os.fstat(nameless.fileno()), self.descriptor)
+            system.copy_permissions(os.fstat(nameless.fileno()), self.descriptor)
             nameless.seek(0)
             with open(self.descriptor, "wb", closefd=False) as copy:
                 copy.writelines(iter(lambda: nameless.read(_COPY_SIZE), b""))
@@ -173,18 +173,10 @@ def clear_store_folder(folder: str, destination: str) -> None:
     new, old = os.path.join(folder, "new"), os.path.join(folder, "old")
     if os.path.exists(new):
         if os.path.exists(old) and not os.path.lexists(destination):
-            os.rename(old, destination)
+            system.replace(old, destination)
         # Under another name, it gets no more files from writers that are still running.
-        os.rename(new, os.path.join(folder, "discarded"))
+        system.replace(new, os.path.join(folder, "discarded"))
     shutil.rmtree(folder, ignore_errors=True)
-
-
-def copy_permissions(status: os.stat_result, descriptor: int) -> None:
-    if sys.platform != "win32":
-        with contextlib.suppress(OSError):  # only root may give a file away
-            os.fchown(descriptor, status.st_uid, status.st_gid)
-        with contextlib.suppress(OSError):  # not every file system has modes
-            os.fchmod(descriptor, status.st_mode & 0o777)
 
 
 def _temporaries_in(folder: str) -> list[str]:

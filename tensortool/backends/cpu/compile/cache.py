@@ -1,14 +1,14 @@
 """Compiled kernels on disk. The cache is disposable: any fault in it only costs a compile."""
 
 import contextlib
-import fcntl
 import functools
 import os
-import platform
 import sys
 import time
 import zlib
 from collections.abc import Iterator
+
+from tensortool.core import system
 
 _CPU = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 # Kernels that came with this installation, for all of its users. Whoever can write here can
@@ -21,7 +21,9 @@ _PATIENCE_SECONDS = 60
 
 
 def folder() -> str:
-    """Return the user's own cache folder."""
+    """Return the user's own cache folder, which XDG_CACHE_HOME moves on every system."""
+    if root := os.environ.get("XDG_CACHE_HOME", "").strip():
+        return os.path.join(root, "tensortool")
     import platformdirs
 
     return platformdirs.user_cache_dir("tensortool", appauthor=False)
@@ -35,7 +37,8 @@ def read(level: str, name: str) -> bytes | None:
 def read_from(root: str, level: str, name: str) -> bytes | None:
     try:
         with open(os.path.join(root, generation(level), f"{name}.o"), "rb") as file:
-            if root != INSTALLED and not _is_private(os.fstat(file.fileno())):
+            # An entry is run as code.
+            if root != INSTALLED and not system.is_private(os.fstat(file.fileno())):
                 return None
             checksum, code = file.read(_DIGEST_SIZE), file.read()
     except OSError:
@@ -71,12 +74,10 @@ def turn_to_compile(level: str, name: str) -> Iterator[None]:
     with contextlib.ExitStack() as held:
         with contextlib.suppress(OSError):
             path = os.path.join(make_folder(folder(), level), f"{name}.lock")
-            lock = held.enter_context(open(path, "ab"))
+            lock = held.enter_context(open(path, "ab", opener=system.open_descriptor)).fileno()
             for _ in range(50 * _PATIENCE_SECONDS):
-                with contextlib.suppress(BlockingIOError):
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    # Closing would not do: a fork may have copied the descriptor.
-                    held.callback(fcntl.flock, lock, fcntl.LOCK_UN)
+                if system.try_lock(lock):
+                    held.callback(system.unlock, lock)
                     held.callback(_remove, path)
                     break
                 time.sleep(0.02)
@@ -85,17 +86,12 @@ def turn_to_compile(level: str, name: str) -> Iterator[None]:
 
 def generation(level: str) -> str:
     """Name the folder for a level's kernels, as this version of the package defines them."""
-    return f"{sys.platform}-{platform.machine()}-{level}-{_fingerprint()}"
+    return f"{sys.platform}-{system.MACHINE}-{level}-{_fingerprint()}"
 
 
 def _remove(path: str) -> None:
     with contextlib.suppress(OSError):
         os.unlink(path)
-
-
-def _is_private(status: os.stat_result) -> bool:
-    """An entry is run as code, so it must be one that no other user could have written."""
-    return status.st_uid in (os.geteuid(), 0) and not status.st_mode & 0o022
 
 
 def _checksum(level: str, name: str, code: bytes) -> bytes:
@@ -105,7 +101,7 @@ def _checksum(level: str, name: str, code: bytes) -> bytes:
 @functools.cache
 def _fingerprint() -> str:
     """Numba's version is no part of it: the code needs no Numba, and a wheel may outlive one."""
-    names = ["compile/compiler.py", "compile/target.py", "records.py"]
+    names = ["compile/compiler.py", "compile/target.py", "records.py", "../../plan/filters.py"]
     for part in ("kernels", "primitives"):
         names += [f"{part}/{name}" for name in sorted(os.listdir(os.path.join(_CPU, part)))]
     sources = []

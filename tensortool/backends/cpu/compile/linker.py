@@ -3,12 +3,11 @@
 import contextlib
 import ctypes
 import functools
-import mmap
-import os
 import threading
 from typing import Any
 
 from tensortool.backends.cpu.compile import elf, target
+from tensortool.core import system
 
 _llvm_lock = threading.RLock()
 
@@ -20,9 +19,7 @@ def _after_fork() -> None:
 
 
 # A child forked in the middle of a call would inherit LLVM's own lock held.
-os.register_at_fork(
-    before=_llvm_lock.acquire, after_in_parent=_after_fork, after_in_child=_after_fork
-)
+system.at_fork(before=_llvm_lock.acquire, after_in_parent=_after_fork, after_in_child=_after_fork)
 
 
 def link(code: bytes, name: str) -> int:
@@ -38,26 +35,14 @@ def _link_plain_elf(code: bytes, name: str) -> int | None:
     layout = elf.plain_layout(code, name)
     if layout is None:
         return None
-    base = _map(code, layout.patches)
+
+    def fill(base: int) -> None:
+        ctypes.memmove(base, code, len(code))
+        for place, offset in layout.patches.items():
+            ctypes.c_uint64.from_address(base + place).value = base + offset
+
+    base = system.map_code(len(code), fill)
     return base and base + layout.entry
-
-
-def _map(code: bytes, patches: dict[int, int]) -> int | None:
-    """Copy a file to memory that can be run but not written, and return its address.
-
-    A `mmap.mmap` would be unmapped as Python exits, while other threads may still run a kernel.
-    """
-    libc, size = ctypes.CDLL(None), ctypes.c_size_t(len(code))
-    libc.mmap.restype = ctypes.c_ssize_t
-    access, kind = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
-    base: int = libc.mmap(None, size, access, kind, -1, ctypes.c_long(0))
-    if base == -1:
-        return None
-    ctypes.memmove(base, code, len(code))
-    for place, offset in patches.items():
-        ctypes.c_uint64.from_address(base + place).value = base + offset
-    failed = libc.mprotect(ctypes.c_void_p(base), size, mmap.PROT_READ | mmap.PROT_EXEC)
-    return None if failed else base
 
 
 def _link_with_llvm(code: bytes, name: str) -> int:

@@ -3,12 +3,12 @@
 import contextlib
 import ctypes
 import functools
-import os
 import threading
 from collections.abc import Callable
 
 from tensortool.backends.cpu.compile import cache, linker, notices, target
 from tensortool.backends.cpu.compile.specialisation import Option, Specialisation
+from tensortool.core import system
 
 _addresses: dict[Specialisation, int] = {}
 _lock = threading.Lock()
@@ -75,4 +75,4 @@ def _renew_lock() -> None:
     _lock = threading.Lock()
 
 
-os.register_at_fork(after_in_child=_renew_lock)
+system.at_fork(after_in_child=_renew_lock)

@@ -12,7 +12,6 @@ import importlib
 import os
 import pickle
 import queue
-import signal
 import subprocess
 import sys
 import threading
@@ -21,6 +20,7 @@ from typing import IO
 
 from tensortool.backends.cpu.compile import target
 from tensortool.backends.cpu.compile.specialisation import Specialisation
+from tensortool.core import system
 from tensortool.errors import TensorToolError
 
 _START = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as s; s.serve(sys.argv[1])"
@@ -45,7 +45,7 @@ class Compiler:
         try:
             process.stdin.write(pickle.dumps(kernel))
             answer = _receive(process.stdout)
-        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+        except (EOFError, OSError, pickle.UnpicklingError):
             answer = f"the compiler ended with status {process.wait()}"
         except BaseException:
             self.close()  # Its answer would be taken for the next kernel's.
@@ -70,7 +70,7 @@ def shared(level: target.Target) -> Compiler:
     """Return a compiler that is kept, since starting one takes as long as a kernel."""
     compiler = Compiler(level)
     atexit.register(compiler.close)
-    os.register_at_fork(after_in_child=compiler.close)
+    system.at_fork(after_in_child=compiler.close)
     return compiler
 
 
@@ -89,7 +89,7 @@ def _start(level: target.Target) -> "subprocess.Popen[bytes]":
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         env=settings | {"OPENBLAS_NUM_THREADS": "1"},
-        start_new_session=True,  # Ctrl-C is the caller's to answer.
+        **system.DETACHED,  # Ctrl-C is the caller's to answer.
     )
 
 
@@ -101,14 +101,17 @@ def _receive(pipe: IO[bytes]) -> object:
 
 def serve(level: str) -> None:
     """Answer each request with machine code or an error's text, until the caller has gone."""
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())  # The command's mask is inherited.
+    system.unblock_signals()
     gc.set_threshold(100_000)
     target.assume(target.LEVELS[level])
-    answers = os.dup(1)
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # A stray print must not pass for an answer.
+    # A stray print must not pass for an answer. And on Windows, a library that looks at standard
+    # input as it loads would wait for our read of it to end.
+    questions, answers, nowhere = os.dup(0), os.dup(1), os.open(os.devnull, os.O_RDWR)
+    os.dup2(nowhere, 0)
+    os.dup2(nowhere, 1)
     requests: queue.SimpleQueue[Specialisation] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(requests,), daemon=True).start()
-    with contextlib.suppress(BrokenPipeError), open(answers, "wb") as pipe:
+    threading.Thread(target=_listen, args=(questions, requests), daemon=True).start()
+    with contextlib.suppress(OSError), open(answers, "wb") as pipe:
         while True:
             kernel = requests.get()
             try:
@@ -121,11 +124,12 @@ def serve(level: str) -> None:
             pipe.flush()
 
 
-def _listen(requests: queue.SimpleQueue[Specialisation]) -> None:
+def _listen(descriptor: int, requests: queue.SimpleQueue[Specialisation]) -> None:
     """On a thread, so that the process ends with its caller even in the middle of a kernel."""
     try:
-        while True:
-            requests.put(pickle.load(sys.stdin.buffer))
+        with open(descriptor, "rb") as pipe:
+            while True:
+                requests.put(pickle.load(pipe))
     finally:
         os._exit(0)
 

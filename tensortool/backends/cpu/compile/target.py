@@ -2,11 +2,11 @@
 
 import functools
 import os
-import platform
 from typing import Any, NamedTuple
 
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
+from tensortool.core import system
 from tensortool.errors import OptionError
 
 
@@ -19,6 +19,7 @@ class Target(NamedTuple):
     features: tuple[str, ...] = ()
     # NumPy's names for what a processor must have.
     needs: tuple[str, ...] = ()
+    code_model: str = "jitdefault"
 
     def has(self, feature: str) -> bool:
         return feature in self.features
@@ -46,10 +47,11 @@ _X86 = (
     Target("avx512", "x86-64-v4", _AVX512, ("AVX2", "FMA3", "F16C", "AVX512_SKX")),
 )
 # Every 64-bit ARM processor has NEON, and the kernels need no more.
-ARM = Target("generic", "generic", ("neon",))
+# The large code model would rebuild the addresses of constants inside their loops.
+ARM = Target("generic", "generic", ("neon",), code_model="small")
 _BY_MACHINE = {"x86_64": _X86, "amd64": _X86, "aarch64": (ARM,), "arm64": (ARM,)}
 # This architecture's, from the lowest up.
-LEVELS = {level.name: level for level in _BY_MACHINE.get(platform.machine().lower(), _X86[:1])}
+LEVELS = {level.name: level for level in _BY_MACHINE.get(system.MACHINE, _X86[:1])}
 
 _assumed: Target | None = None
 
@@ -86,5 +88,5 @@ def machine() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-        cpu=current().processor, opt=3, jit=True
+        cpu=current().processor, opt=3, codemodel=current().code_model, jit=True
     )
