@@ -1,0 +1,84 @@
+"""Runs the same jobs here and through `.ci/on`, and fails unless they give the same bytes.
+
+python -m tests.platforms.check arm|windows
+"""
+
+import io
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from tests.platforms.results import noise
+
+ROOT = Path(__file__).parents[2]
+COMMAND = ("-m", "tensortool")
+# The command falls back on threads where it can start no processes. Here it must not.
+WITHOUT_THREADS = (
+    "-c",
+    "from tensortool.__main__ import main; from tensortool.batch import local;"
+    "del local._run_on_threads; main()",
+)
+ENLARGE = ("--scale-factor", "3", "--mode", "bicubic")
+
+
+def table(python, folder):
+    lines = python("-m", "tests.platforms.results").decode().splitlines()
+    return dict(line.split("\t") for line in lines)
+
+
+def first_job(python, folder):
+    python(*COMMAND, "upsample", "samples/picture.png", *ENLARGE, "-o", folder / "enlarged.png")
+    return {"enlarged.png": (folder / "enlarged.png").read_bytes()}
+
+
+def directory_job(python, folder):
+    inputs, outputs = folder / "in", folder / "out"
+    (inputs / "deep").mkdir(parents=True)
+    for number, pixels in enumerate(noise((80, 40, 50, 3), "uint8")):
+        Image.fromarray(pixels).save(inputs / ("deep" * (number % 2)) / f"{number}.png")
+    python(*WITHOUT_THREADS, "upsample", inputs, "-r", *ENLARGE, "--threads", "2", "-o", outputs)
+    written = {str(path.relative_to(outputs)): path for path in outputs.rglob("*")}
+    return {name: path.read_bytes() for name, path in written.items() if path.is_file()}
+
+
+def pipe(python, folder):
+    """A stream in text mode would stop at the first byte, and change the others."""
+    pixels = noise((40, 50, 3), "uint8")
+    pixels[0, 0] = list(b"\x1a\r\n")
+    np.save(stream := io.BytesIO(), pixels)
+    options = (*ENLARGE, "--layout", "HWC")
+    return {"output": python(*COMMAND, "upsample", *options, stdin=2 * stream.getvalue())}
+
+
+def runner(*interpreter):
+    def python(*arguments, stdin=b""):
+        command = [*interpreter, *arguments]
+        done = subprocess.run(command, cwd=ROOT, input=stdin, stdout=subprocess.PIPE, check=True)
+        return done.stdout
+
+    return python
+
+
+def main(platform):
+    here, there = runner(sys.executable), runner(ROOT / ".ci/on", platform)
+    print(there(*COMMAND, "doctor").decode(), flush=True)
+    failed = False
+    for job in (table, first_job, directory_job, pipe):
+        started = time.monotonic()
+        with tempfile.TemporaryDirectory() as ours, tempfile.TemporaryDirectory() as theirs:
+            expected, found = job(here, Path(ours)), job(there, Path(theirs))
+        assert expected
+        wrong = sorted(name for name in expected | found if expected.get(name) != found.get(name))
+        verdict = f"DIFFERENT: {', '.join(wrong)}" if wrong else f"{len(found)} the same"
+        print(f"{job.__name__}: {verdict} ({time.monotonic() - started:.0f} s)", flush=True)
+        failed |= bool(wrong)
+    return failed
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
