@@ -9,8 +9,9 @@ from collections.abc import Iterable, Sequence
 from tensortool.core.boxes import Box
 from tensortool.core.pipeline import Pipeline, Sink, Step
 from tensortool.core.spec import Array, ArraySpec
+from tensortool.formats.arrays.raw import RawSink
 from tensortool.ops.pointwise import Pixelwise, Pointwise
-from tensortool.ops.reshape import Rename
+from tensortool.ops.reshape import Rename, Reshape
 from tensortool.ops.slicing import Slice
 from tensortool.ops.transpose import Transpose
 
@@ -33,9 +34,15 @@ class TransposedSink(Sink):
 
 
 def in_stored_order(pipeline: Pipeline, sinks: Sequence[Sink]) -> tuple[Pipeline, Sequence[Sink]]:
-    """Return a job with the same results, whose transpositions cancel where they can."""
-    match pipeline.inputs, sinks:
-        case [input], [TransposedSink() as transposed]:
+    """Return a job that writes the same bytes, with less transposing and reshaping."""
+    match pipeline.inputs, pipeline.steps, sinks:
+        case _, [Reshape(), *later], [RawSink(in_order=False) as raw] if all(
+            map(_ignores_axes, later)
+        ):
+            # An input's chunk is no box of the flattened array, so bands could not follow it.
+            pipeline = Pipeline(pipeline.inputs, tuple(later))
+            raw.reshape(pipeline.specs[0].shape)
+        case [input], _, [TransposedSink() as transposed]:
             steps = postponing_transposes(
                 (*input.steps, *pipeline.steps, Transpose(transposed.order))
             )
@@ -55,6 +62,10 @@ def postponing_transposes(steps: Iterable[Step]) -> tuple[Step, ...]:
     return tuple(s for s in done if not (isinstance(s, Transpose) and s.changes_nothing))
 
 
+def _ignores_axes(step: Step) -> bool:
+    return isinstance(step, Pointwise) and not isinstance(step, Pixelwise)
+
+
 def _swapped(transpose: Transpose, step: Step) -> list[Step] | None:
     """Return steps that do what these two do in turn, and that end with the transposition."""
     order = transpose.order
@@ -68,6 +79,6 @@ def _swapped(transpose: Transpose, step: Step) -> list[Step] | None:
             kept = [a for a, each in zip(order, positions, strict=True) if isinstance(each, range)]
             remaining = Transpose(tuple(map(sorted(kept).index, kept)))
             return [Slice(tuple(positions[axis] for axis in back)), remaining]
-        case Pointwise() if not isinstance(step, Pixelwise):
+        case _ if _ignores_axes(step):
             return [step, transpose]
     return [step.transposed(back), transpose] if hasattr(step, "transposed") else None

@@ -31,6 +31,8 @@ def decodings(monkeypatch):
         ((64, 192, 192), (64, 32, 32), "upsample --size 32,96,96 --mode trilinear"),
         ((1024, 2304), (1024, 64), "adaptive-maxpool --size 7,7"),
         ((1024, 2304), (1024, 64), "upsample --scale-factor 0.9 --mode bicubic"),
+        ((1024, 2304), (1024, 64), "flatten"),
+        ((64, 192, 192), (64, 32, 32), "flatten --dtype int32"),
     ],
 )
 def test_no_chunk_is_decoded_again_and_again(shape, chunks, words, cli, decodings):
@@ -46,7 +48,7 @@ def test_no_chunk_is_decoded_again_and_again(shape, chunks, words, cli, decoding
 
 def test_a_note_says_when_the_limit_forces_it(cli):
     zarr.create_array("x.zarr", data=np.ones((1024, 2304), np.uint16), chunks=(1024, 256))
-    assert "--max-memory would help" in cli("flatten x.zarr --max-memory 2M -o a.npy").stderr
+    assert "--max-memory would help" in cli("flatten x.zarr --max-memory 2M").stderr
     assert cli("flatten x.zarr -o a.npy").stderr == ""
 
 

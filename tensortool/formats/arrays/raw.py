@@ -122,6 +122,10 @@ class RawSink(Sink):
         self._write_header()
         return functools.partial(_open_shared_sink, self._output.share(), self._offset, self._spec)
 
+    def reshape(self, shape: Shape) -> None:
+        """Take boxes of another shape of as many values, which has the same bytes."""
+        self._spec = self._spec._replace(shape=shape)
+
     def _write_header(self) -> None:
         if self._unwritten_header:
             self._output.write(self._unwritten_header)
