@@ -56,4 +56,4 @@ def overlay_step(heat: ArraySpec, options: WriteOptions, note: Note) -> Step:
     frames = tuple(axis for axis in range(len(heat.shape) - 1) if axis not in plane)
     photo = np.broadcast_to(np.expand_dims(photo, frames), (*heat.shape[:-1], 3))
     opacity = DEFAULT_OPACITY if options.opacity is None else options.opacity
-    return Overlay(photo, opacity, heat.shape[-1])
+    return Overlay(axis=-1, channels=3, in_channels=heat.shape[-1], photo=photo, opacity=opacity)

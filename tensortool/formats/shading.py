@@ -38,7 +38,7 @@ def telling_values(pipeline: Pipeline, resources: Resources) -> Array:
 def shading_steps(
     spec: ArraySpec, values: Array | None, format: Format, options: WriteOptions, note: Note
 ) -> tuple[Step, ...]:
-    """`values` are all values or the telling ones, and None where none are needed or known."""
+    """Return the steps for an array. `values` are all of its values, their `extremes`, or None."""
     if spec.palette is not None:
         note("the palette is dropped: --normalize and --colormap take the indices as values")
     dtype = np.dtype(options.dtype or format.default_dtype())
@@ -48,10 +48,11 @@ def shading_steps(
         limits = "minmax"
     if limits == "minmax":
         limits = (0, 0) if values is None else finite_range(values, nodata)
+    normalize = Normalize(limits, dtype, nodata)
     if options.colormap is None:
-        return (Normalize(limits, dtype, nodata=nodata),)
+        return (normalize,)
     has_alpha = values is not None and has_holes(values, nodata)
-    colormap = Colormap(limits, dtype, options.colormap, has_alpha, nodata=nodata)
+    colormap = Colormap.of(options.colormap, normalize, has_alpha)
     steps = *_dropping_channel(spec, format.channel_axis(spec, note)), colormap
     (heat,) = result_of(steps, (spec,))
     if options.overlay is not None:

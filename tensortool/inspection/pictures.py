@@ -117,17 +117,14 @@ class Thumbnail:
             return convert(samples, uint8)
         if self._nodata is not None:
             samples = np.where(is_missing(samples, self._nodata), np.nan, samples)
-        if channels > 2:
-            return Normalize(_telling_range(samples[..., :3]), uint8).apply(
-                samples[..., :3], ignore
-            )
-        samples = samples[..., 0]
-        heat_map = Colormap(_telling_range(samples), uint8, "viridis", has_holes(samples))
-        return heat_map.apply(samples, ignore)
+        samples = samples[..., :3] if channels > 2 else samples[..., 0]
+        scale = Normalize(_range_without_outliers(samples), uint8)
+        step = scale if channels > 2 else Colormap.of("viridis", scale, has_holes(samples))
+        return step.apply(samples, ignore)
 
 
-def _telling_range(samples: Array) -> tuple[float, float]:
-    """Return the range of the values, without outliers that would leave all the rest one colour."""
+def _range_without_outliers(samples: Array) -> tuple[float, float]:
+    """Leave out the outer 1% at each end, if that would make all the rest look one colour."""
     finite = np.sort(samples[np.isfinite(samples)])
     if not finite.size:
         return 0, 0

@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from tensortool.core.resources import Note, Resources
 from tensortool.core.spec import Array, Arrays, ArraySpec, DType, Specs
 from tensortool.errors import DTypeError
 from tensortool.ops.nodata import holds, integer_range, is_valid, mark_holes, nodata_in, nodata_of
+
+T = TypeVar("T")
 
 
 class Pointwise(Step):
@@ -52,7 +55,48 @@ class Pixelwise(Pointwise):
     channels: int
 
     def covering(self, box: Box) -> Box:
-        return (*box[: self.axis], slice(0, self.channels), *box[self.axis + 1 :])
+        return _with_entry(box, self.axis, slice(0, self.channels))
+
+
+@dataclass(frozen=True)
+class Recolor(Pixelwise):
+    """Makes the `channels` of each pixel from another number of them."""
+
+    in_channels: int
+
+    def describe(self, spec: ArraySpec) -> ArraySpec:
+        shape = _with_entry(spec.shape, self.axis, self.channels)
+        return spec._replace(shape=shape, color=None, channels=None)
+
+    def crop(self, box: Box) -> tuple[Box, Step]:
+        return _with_entry(box, self.axis, slice(0, self.in_channels)), self
+
+    def typical_input(self, block: Shape) -> Shape:
+        return _with_entry(block, self.axis, self.in_channels)
+
+
+class AddChannels(Pixelwise):
+    """Makes a pixel of each value, along a new last axis named C."""
+
+    def describe(self, spec: ArraySpec) -> ArraySpec:
+        names = spec.names and (*(None if name == "C" else name for name in spec.names), "C")
+        spec = spec.with_rulers_of((*range(len(spec.shape)), None))
+        return spec._replace(shape=(*spec.shape, self.channels), names=names)
+
+    def crop(self, box: Box) -> tuple[Box, Step]:
+        return box[:-1], self
+
+    def typical_input(self, block: Shape) -> Shape:
+        return block[:-1]
+
+
+def _with_entry(per_axis: tuple[T, ...], axis: int, entry: T) -> tuple[T, ...]:
+    return (*per_axis[:axis], entry, *per_axis[axis:][1:])
+
+
+def white(dtype: DType) -> int:
+    """Return the value of full intensity, and of opaque alpha, in a picture of this type."""
+    return np.iinfo(dtype).max if dtype.kind in "iu" else 1
 
 
 @dataclass(frozen=True)

@@ -3,18 +3,17 @@
 import functools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from tensortool.core.boxes import Box, Shape, block_of, cover, whole
-from tensortool.core.pipeline import Step
+from tensortool.core.boxes import block_of, cover, whole
 from tensortool.core.resources import Note
 from tensortool.core.spec import Array, ArraySpec, Channel, DType
 from tensortool.errors import DTypeError, OptionError
 from tensortool.ops.nodata import is_missing
-from tensortool.ops.pointwise import Pointwise, convert
+from tensortool.ops.pointwise import AddChannels, Pointwise, convert, white
 
 # The values that become the least and the greatest level.
 Limits = tuple[float, float]
@@ -30,7 +29,7 @@ class Normalize(Pointwise):
     limits: Limits
     dtype: DType
     # Holes are shaded as NaN is.
-    nodata: float | None = field(default=None, kw_only=True)
+    nodata: float | None = None
 
     def describe(self, spec: ArraySpec) -> ArraySpec:
         if spec.dtype.kind not in "biuf":
@@ -50,47 +49,33 @@ class Normalize(Pointwise):
 
 
 @dataclass(frozen=True)
-class Colormap(Normalize):
-    """Gives each value a colour, along a new last axis. With alpha, holes are transparent."""
+class Colormap(AddChannels):
+    """Gives each value a colour. With four channels, holes are transparent."""
 
     name: str
-    has_alpha: bool
+    # Says which values get the first and the last colour, and the colours' type.
+    scale: Normalize
+
+    @classmethod
+    def of(cls, name: str, scale: Normalize, has_alpha: bool) -> "Colormap":
+        return cls(-1, 3 + has_alpha, name, scale)
 
     def describe(self, spec: ArraySpec) -> ArraySpec:
-        return (
-            super()
-            .describe(spec)
-            ._replace(
-                shape=(*spec.shape, 3 + self.has_alpha),
-                names=spec.names and (*(None if name == "C" else name for name in spec.names), "C"),
-                color=None,
-                icc_profile=None,
-                color_tags=None,
-                nodata=None,
-            )
-        )
+        spec = super().describe(self.scale.describe(spec))
+        return spec._replace(color=None, icc_profile=None, color_tags=None, nodata=None)
 
     def apply(self, values: Array, note: Note) -> Array:
-        table = _rescale(colors(self.name)[:, : 3 + self.has_alpha], (0, 1), self.dtype)
-        heat = np.empty((*values.shape, table.shape[1]), self.dtype)
+        table = _rescale(colors(self.name)[:, : self.channels], (0, 1), self.scale.dtype)
+        heat = np.empty((*values.shape, self.channels), table.dtype)
         for block in _blocks(values):
-            table.take(_rescale(values[block], self.limits, _UINT8), 0, heat[block], "clip")
-            if self.has_alpha:
-                heat[block][is_missing(values[block], self.nodata)] = 0
+            table.take(_rescale(values[block], self.scale.limits, _UINT8), 0, heat[block], "clip")
+            if self.channels == 4:
+                heat[block][is_missing(values[block], self.scale.nodata)] = 0
         return heat
-
-    def covering(self, box: Box) -> Box:
-        return (*box[:-1], slice(0, 3 + self.has_alpha))
-
-    def crop(self, box: Box) -> tuple[Box, Step]:
-        return box[:-1], self
-
-    def typical_input(self, block: Shape) -> Shape:
-        return block[:-1]
 
 
 def extremes(values: Array, nodata: float | None) -> Array:
-    """Return a few of the values, which have the same finite range, and a hole if they do."""
+    """Return the least and the greatest finite value, and then one hole if there is any."""
     found = [np.empty(0, values.dtype)]
     for block in _blocks(values):
         part = values[block]
@@ -136,7 +121,7 @@ def colors(name: str) -> Array:
 def _rescale(values: Array, limits: Limits, dtype: DType, nodata: float | None = None) -> Array:
     """Map `limits` onto 0 and the type's greatest value, which is 1 for floats, and clip."""
     low, high = limits
-    top = float(np.iinfo(dtype).max) if dtype.kind in "iu" else 1.0
+    top = float(white(dtype))
     half_span = (high / 2 - low / 2) or 0.5  # halved, so that no difference overflows
     result = np.empty(values.shape, dtype)
     with np.errstate(over="ignore"):

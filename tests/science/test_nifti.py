@@ -32,6 +32,13 @@ def world_sum(shape, affine):
     return nibabel.affines.apply_affine(affine, indices).sum(-1).astype("f4")
 
 
+def test_a_heat_map_of_a_volume_has_its_colours_last(cli):
+    create("a.nii", np.arange(24, dtype="u1").reshape(2, 3, 4))
+    for output in ("b.nii", "b.npy"):
+        assert cli(f"upsample a.nii --scale-factor 1 --colormap magma -o {output}").status == 0
+    np.testing.assert_array_equal(nibabel.load("b.nii").dataobj[:, :, :, 0], np.load("b.npy"))
+
+
 @pytest.mark.parametrize("suffix", [".nii", ".nii.gz"])
 @pytest.mark.parametrize(
     "resize",

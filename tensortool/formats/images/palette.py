@@ -4,11 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensortool.core.boxes import Box, Shape
-from tensortool.core.pipeline import Step
 from tensortool.core.resources import Note
 from tensortool.core.spec import Array, ArraySpec
-from tensortool.ops.pointwise import Pixelwise
+from tensortool.ops.pointwise import AddChannels
 
 _OPAQUE_BLACK = (0, 0, 0, 255)
 
@@ -37,7 +35,7 @@ def expand(indices: Array, palette: bytes) -> Array:
 
 
 @dataclass(frozen=True)
-class ExpandPalette(Pixelwise):
+class ExpandPalette(AddChannels):
     """Replaces each index with its colour, along a new last axis."""
 
     palette: bytes
@@ -47,22 +45,10 @@ class ExpandPalette(Pixelwise):
         return cls(rank, channels(palette), palette)
 
     def describe(self, spec: ArraySpec) -> ArraySpec:
-        return spec.with_rulers_of([*range(len(spec.shape)), None])._replace(
-            shape=(*spec.shape, self.channels),
-            dtype=np.dtype(np.uint8),
-            names=spec.names and (*spec.names, "C"),
-            palette=None,
-            bits=None,
-        )
+        return super().describe(spec)._replace(dtype=np.dtype(np.uint8), palette=None, bits=None)
 
     def apply(self, values: Array, note: Note) -> Array:
         return expand(values, self.palette)
-
-    def crop(self, box: Box) -> tuple[Box, Step]:
-        return box[:-1], self
-
-    def typical_input(self, block: Shape) -> Shape:
-        return block[:-1]
 
 
 def fits(palette: bytes, ability: str | None) -> bool:

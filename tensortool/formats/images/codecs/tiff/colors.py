@@ -5,12 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from tifffile import COMPRESSION, PHOTOMETRIC, TiffPage
 
-from tensortool.core.boxes import Box, Shape
-from tensortool.core.pipeline import Step
 from tensortool.core.resources import Note
 from tensortool.core.spec import Array, ArraySpec
 from tensortool.formats.images import palette
-from tensortool.ops.pointwise import Pixelwise
+from tensortool.ops.pointwise import Recolor
 
 
 def needs_libtiff(page: TiffPage) -> bool:
@@ -39,19 +37,13 @@ def decode_with_libtiff(pages: list[TiffPage]) -> Array:
 
 
 @dataclass(frozen=True)
-class ExpandBesideAlpha(Pixelwise):
+class ExpandBesideAlpha(Recolor):
     """Replaces pixels of an index and alpha with red, green, blue and alpha."""
 
     palette: bytes
 
     def describe(self, spec: ArraySpec) -> ArraySpec:
-        return spec._replace(shape=(*spec.shape[:-1], self.channels), palette=None, channels=None)
+        return super().describe(spec)._replace(palette=None)
 
     def apply(self, values: Array, note: Note) -> Array:
         return np.concatenate([palette.expand(values[..., 0], self.palette), values[..., 1:]], -1)
-
-    def crop(self, box: Box) -> tuple[Box, Step]:
-        return (*box[:-1], slice(0, 2)), self
-
-    def typical_input(self, block: Shape) -> Shape:
-        return (*block[:-1], 2)

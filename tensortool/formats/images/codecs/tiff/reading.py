@@ -75,7 +75,7 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> BandedPict
     # In a GeoTIFF, values are data and not greys.
     levels = () if is_geotiff(found.base) else level_steps(first, spec)
     if spec.palette is not None and first.samplesperpixel > 1:
-        levels = (ExpandBesideAlpha(len(spec.shape) - 1, 4, spec.palette),)
+        levels = (ExpandBesideAlpha(axis=-1, channels=4, in_channels=2, palette=spec.palette),)
         (spec,) = result_of(levels, (spec,))
     if count == 1 and (mask := mask_of(first)) is not None:
         is_plain = not levels and spec.palette is None and spec.nodata is None
