@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from tensortool.plan.conventions.onnx import Onnx
     from tensortool.plan.conventions.onnxruntime import OnnxRuntime
 
-__version__ = "1.0.0"
+__version__ = "1.1.0"
 __all__ = [
     "Named",
     "Onnx",

@@ -1,4 +1,4 @@
-"""Draw docs/images/overlay.png: a picture, a coarse map, and the one laid over the other."""
+"""Draws docs/images/overlay.png: `python docs/figures/overlay.py`."""
 
 import subprocess
 import sys
@@ -11,14 +11,9 @@ from PIL import Image
 ROOT = Path(__file__).parents[2]
 PICTURE = ROOT / "samples" / "picture.png"
 
-# A made-up attention map, with its peaks on the balloon and the sun.
-y, x = np.mgrid[:9, :12]
-attention = np.exp(-(np.hypot(y - 1.3, x - 3.2) ** 2) / 2) + 0.7 * np.exp(
-    -(np.hypot(y - 3.2, x - 7.4) ** 2)
-)
-panels = [np.asarray(Image.open(PICTURE).convert("RGB"))]
+panels = [np.asarray(Image.open(PICTURE))]
 with tempfile.TemporaryDirectory() as folder:
-    np.save(Path(folder, "map.npy"), attention)
+    np.save(Path(folder, "map.npy"), np.load(ROOT / "samples" / "attention.npy").reshape(14, 14))
     for options in (["--size-from", PICTURE], ["--mode", "bicubic", "--overlay", PICTURE]):
         command = ["tensortool", "upsample", "map.npy", "--colormap", "turbo", "-o", "panel.png"]
         subprocess.run([sys.executable, "-m", *command, *options], cwd=folder, check=True)

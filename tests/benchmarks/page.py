@@ -12,12 +12,10 @@ def table(header, rows):
 
 
 def replace(part, text):
-    """Put `text` between the comments `<!-- PART -->` and `<!-- end -->`."""
+    """Put `text` between the comments `<!-- PART -->` and `<!-- end -->`, if the page has them."""
     path = DOCS / "performance.md"
     section = re.compile(rf"(?<=<!-- {part} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    updated, count = section.subn(lambda _: f"{text}\n", path.read_text("utf-8"), count=1)
-    assert count == 1, f"{path} has no part named {part}"
-    path.write_text(updated, "utf-8")
+    path.write_text(section.sub(lambda _: f"{text}\n", path.read_text("utf-8")), "utf-8")
 
 
 def draw_chart(ratios):

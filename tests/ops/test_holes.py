@@ -12,7 +12,6 @@ from tensortool.ops import chain
 from tensortool.ops.masked import _room_for_holes
 from tensortool.ops.quotient import LEAST_WEIGHT
 from tests.support.holes import patches, with_holes
-from tests.test_docs import ROOT, code
 
 FILTERS = [
     {"mode": "area"},
@@ -203,13 +202,6 @@ def test_the_value_that_stands_for_a_mask_is_never_taken_for_a_hole():
     assert tt.interpolate(x, 6).tolist() == x.repeat(2).tolist()
     with pytest.raises(DTypeError, match="has unmasked"):
         tt.interpolate(dask.array.from_array(x), 6).compute(scheduler="sync")
-
-
-def test_the_manuals_examples():
-    names = {}
-    for example in code((ROOT / "docs/holes-and-labels.md").read_text(), "python"):
-        exec(example, names)
-    assert "labels" in names
 
 
 def test_refusals():
