@@ -21,7 +21,8 @@ def main() -> None:
     from tensortool.cli.main import program
 
     try:
-        program(prog_name="tensortool")
+        # Click would expand the patterns of --include and --exclude too.
+        program(prog_name="tensortool", windows_expand_args=False)
     finally:
         _drop_unwritable_output()
         gc.freeze()  # Nor is there any need to look as the process ends.

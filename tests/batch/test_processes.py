@@ -94,8 +94,9 @@ def is_running(pid):
 
 @on_linux
 @pytest.mark.usefixtures("inputs")
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
-def test_no_worker_outlives_the_command(number, status):
+@pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGKILL", -9)])
+def test_no_worker_outlives_the_command(name, status):
+    number = signal.Signals[name]
     os.mkfifo("stalled.npy")
     with started(f"{FOLD} stalled.npy") as process, open("stalled.npy", "wb", 0) as stalled:
         stalled.write(Path("in/000.npy").read_bytes()[:-8])

@@ -2,12 +2,13 @@
 
 import contextlib
 import os
-import pty
 import shlex
 import signal
 import subprocess
 import sys
 import time
+
+from tests.support.posix import skip_without_posix
 
 COMMAND = [sys.executable, "-m", "tensortool"]
 PATIENCE = 120
@@ -34,6 +35,7 @@ def started(line, env=None, **settings):
 
 def shell(script):
     """Run a bash script in which `tensortool` is the command."""
+    skip_without_posix("bash")
     preamble = f'set -eo pipefail; tensortool() {{ {shlex.join(COMMAND)} "$@"; }}\n'
     return subprocess.run(
         ["bash", "-c", preamble + script],
@@ -46,7 +48,8 @@ def shell(script):
 
 def on_terminal(line, streams=("stderr",), meanwhile=lambda process, shown: None, **variables):
     """Return the exit status and all that was shown on a terminal that these streams are on."""
-    ours, theirs = pty.openpty()
+    skip_without_posix("a pseudo-terminal")
+    ours, theirs = os.openpty()
     env = environment(TERM="xterm", COLUMNS="100", **variables)
     with (
         started(line, env, **dict.fromkeys(streams, theirs)) as process,

@@ -1,7 +1,6 @@
 """Signals, kill -9 and full disks, with real processes."""
 
 import os
-import resource
 import signal
 from pathlib import Path
 
@@ -49,10 +48,9 @@ def test_a_signal_ends_a_stalled_write_and_keeps_the_old_output(number, status):
     assert (os.listdir(), Path("out.npy").read_text()) == (["out.npy"], "earlier")
 
 
-@pytest.mark.parametrize(
-    ("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
-)
-def test_a_job_that_is_stopped_while_replacing_outputs_can_be_resumed(cli, number, status):
+@pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGKILL", -9)])
+def test_a_job_that_is_stopped_while_replacing_outputs_can_be_resumed(cli, name, status):
+    number = signal.Signals[name]
     make_inputs(300)
     assert cli(f"{POOL} 8").status == 0
     for path in sorted(Path("out").iterdir())[::2]:
@@ -115,6 +113,8 @@ def test_a_full_disk_leaves_whole_pairs(cli):
     Path("out/0.npy").unlink()
 
     def room_for_the_values_only():
+        import resource
+
         resource.setrlimit(resource.RLIMIT_FSIZE, (1500, 1500))
 
     with started(f"{POOL} 16 --overwrite", preexec_fn=room_for_the_values_only) as process:

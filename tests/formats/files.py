@@ -4,6 +4,7 @@ import io
 import os
 import threading
 from contextlib import contextmanager, suppress
+from unittest import mock
 
 import numpy as np
 from PIL import Image
@@ -103,13 +104,17 @@ def piped(data):
     reader, writer = os.pipe()
 
     def feed():
-        with suppress(BrokenPipeError), open(writer, "wb") as file:
+        with suppress(OSError), open(writer, "wb") as file:
             file.write(data)
 
     thread = threading.Thread(target=feed)
     thread.start()
     try:
-        yield f"/dev/fd/{reader}"
+        if os.name == "posix":
+            yield f"/dev/fd/{reader}"
+        else:
+            with open(reader, closefd=False) as stdin, mock.patch("sys.stdin", stdin):
+                yield "-"
     finally:
         os.close(reader)
         thread.join()

@@ -1,5 +1,4 @@
 import os
-import pty
 import signal
 import subprocess
 import sys
@@ -11,7 +10,7 @@ from tensortool.formats.io.output import Output
 from tensortool.formats.io.temporary import Temporary
 
 PRELUDE = """
-import os, resource, signal, sys, threading
+import os, signal, sys, threading
 from tensortool.errors import FileError
 from tensortool.formats.io import temporary
 from tensortool.formats.io.output import Output
@@ -79,7 +78,7 @@ def test_impossible_destinations(name, cause, tmp_path):
 
 
 def test_a_terminal_is_refused(monkeypatch):
-    controller, terminal = pty.openpty()
+    controller, terminal = os.openpty()
     with open(controller, "rb"), open(terminal, "w") as file:
         monkeypatch.setattr(sys, "stdout", file)
         with pytest.raises(OptionError, match="terminal"):
@@ -103,6 +102,7 @@ def test_an_output_too_large_for_the_disk_is_refused_at_once(tmp_path):
 
 def test_a_short_write_is_an_error(tmp_path):
     script = """
+import resource
 resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
 with Output("a") as output:
     output.write(bytes(101))

@@ -36,7 +36,7 @@ HEADINGS = ("file", "format", "shape", "axes", "type", "min", "max", "mean", "Na
         ),
     ],
 )
-@click.argument("paths", nargs=-1, type=options.PATH, metavar="[FILE]...")
+@options.input_paths("paths", "[FILE]...")
 @option("--preview", is_flag=True, group="Result", help="Draw each as a picture or a heat map.")
 @options.json
 @option("-r", "--recursive", is_flag=True, group="Result", help="Go into subdirectories.")

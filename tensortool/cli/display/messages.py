@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from tensortool.core import system
 from tensortool.core.resources import Progress
 from tensortool.errors import TensorToolError
 
@@ -40,7 +41,7 @@ class Reporter:
         self._name = context.command_path
         self._quiet = bool(context.params.get("quiet"))
         self.is_verbose = bool(context.params.get("verbose"))
-        self._on_terminal = sys.stderr is not None and sys.stderr.isatty()
+        self._on_terminal = sys.stderr is not None and system.is_terminal(sys.stderr)
         self._colored = self._on_terminal and not os.environ.get("NO_COLOR")
         self._said: set[str] = set()
         self._lock = threading.RLock()

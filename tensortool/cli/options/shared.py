@@ -8,6 +8,7 @@ import click
 
 from tensortool.cli.command import F, option, stack
 from tensortool.cli.options import parameters
+from tensortool.core import system
 from tensortool.core.resources import DEFAULT_MAX_MEMORY, describe_size
 from tensortool.formats.registry import FORMAT_NAMES
 
@@ -17,8 +18,24 @@ DTYPES = (
     *("bool", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64"),
     *("float16", "float32", "float64"),
 )
+
+
+class _Path(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        return system.native_path(value)
+
+
 # Completes file names in a shell. Whether a file can be opened is for the job to find out.
-PATH = click.Path(readable=False)
+PATH = _Path()
+
+
+def input_paths(name: str, metavar: str) -> Callable[[F], F]:
+    """The argument for any number of inputs."""
+
+    def expand(_ctx: object, _param: object, paths: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple([found for path in paths for found in system.expand_wildcards(path)])
+
+    return click.argument(name, nargs=-1, type=PATH, metavar=metavar, callback=expand)
 
 
 def collect(record: type[R], values: Mapping[str, Any], **others: Any) -> R:
@@ -210,7 +227,7 @@ def verbosity(
 
 
 transform = stack(
-    click.argument("inputs", nargs=-1, type=PATH, metavar="[INPUT]..."),
+    input_paths("inputs", "[INPUT]..."),
     reading,
     writing,
     drawing,

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 
+from tensortool.core import system
 from tensortool.core.boxes import Box
 from tensortool.core.pipeline import Sink
 from tensortool.core.spec import Array, ArraySpec
@@ -32,7 +33,10 @@ class Rows:
         """Close the gaps between these rows, which are in ascending order, and drop all others."""
         # A header leaves room for the first axis to change, so its length stays the same.
         header, size = build_header(self._stacked(len(rows))), self._row.nbytes
-        with write_errors(self._output.path), open(self._output.share(), "r+b") as file:
+        with (
+            write_errors(self._output.path),
+            open(self._output.share(), "r+b", opener=system.open_descriptor) as file,
+        ):
             file.write(header)
             for new, old in enumerate(rows):
                 for start in range(0, size if new != old else 0, _COPY_BYTES):

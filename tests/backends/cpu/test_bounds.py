@@ -4,6 +4,7 @@ import ctypes
 import itertools
 import math
 import mmap
+import os
 
 import numpy as np
 import pytest
@@ -29,7 +30,13 @@ class Fenced:
         self.pages = np.frombuffer(mmap.mmap(-1, ROOM + 2 * mmap.PAGESIZE), np.uint8)
         for offset in (0, mmap.PAGESIZE + ROOM):
             fence = ctypes.c_void_p(self.pages.ctypes.data + offset)
-            assert ctypes.CDLL(None).mprotect(fence, mmap.PAGESIZE, 0) == 0
+            if os.name == "nt":
+                no_access, before = 1, ctypes.byref(ctypes.c_ulong())
+                assert ctypes.windll.kernel32.VirtualProtect(
+                    fence, mmap.PAGESIZE, no_access, before
+                )
+            else:
+                assert ctypes.CDLL(None).mprotect(fence, mmap.PAGESIZE, 0) == 0
 
     def array(self, shape, dtype, at_end):
         size = math.prod(shape) * np.dtype(dtype).itemsize

@@ -11,12 +11,12 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import tifffile
 
-from tensortool.core import boxes
+from tensortool.core import boxes, system
 from tensortool.core.boxes import Box
 from tensortool.core.pipeline import Sink
 from tensortool.core.spec import Array, ArraySpec
@@ -37,12 +37,20 @@ def contiguous_sink(output: Output, spec: ArraySpec, settings: Settings) -> Sink
     path, page_count = output.share(), math.prod(spec.shape[:-3])
     output.reserve(spec.nbytes)  # to fail before the tags of any page are written
     bigtiff = _needs_bigtiff(spec, spec.nbytes, page_count)
-    with write_errors(output.path):
+    with write_errors(output.path), _emptied(path) as file:
         # Given no data, tifffile leaves a hole between the first page's tags and the others'.
-        hole = tifffile.imwrite(path, bigtiff=bigtiff, returnoffset=True, **settings)
+        hole = tifffile.imwrite(file, bigtiff=bigtiff, returnoffset=True, **settings)
         assert hole is not None
-        with open(path, "rb") as file:
-            return RawSink(output, spec, header=file.read(hole[0]))
+        file.seek(0)
+        header = file.read(hole[0])
+    return RawSink(output, spec, header=header)
+
+
+def _emptied(path: str) -> BinaryIO:
+    """Open an output's temporary for tifffile, in a way that lets Ctrl-C remove it."""
+    file = open(path, "r+b", opener=system.open_descriptor)  # noqa: SIM115
+    file.truncate()
+    return file
 
 
 class _SegmentSink(Sink):
@@ -145,10 +153,10 @@ class CompressedSink(_SegmentSink):
         for_each(compress, boxes.cover(box, self.chunks), workers_for(values.nbytes, self._threads))
 
     def finish(self) -> None:
-        with write_errors(self._output.path):
+        with write_errors(self._output.path), _emptied(self._path) as file:
             bigtiff = _needs_bigtiff(self._spec, self._spool.tell(), self._count)
             settings = self._settings | self._compression.settings
-            tifffile.imwrite(self._path, self._spooled(), bigtiff=bigtiff, **settings)
+            tifffile.imwrite(file, self._spooled(), bigtiff=bigtiff, **settings)
         self._close_spool()
 
     def _spooled(self) -> Iterator[bytes]:
