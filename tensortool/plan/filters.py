@@ -1,5 +1,8 @@
 """Filter functions: the weight of a sample at a given distance."""
 
+import functools
+from collections.abc import Callable
+
 import numpy as np
 
 from tensortool.plan.taps import Floats
@@ -21,6 +24,14 @@ def cubic(distance: Floats, a: float) -> Floats:
 def lanczos(distance: Floats) -> Floats:
     """Three lobes on either side."""
     return np.where(np.abs(distance) < 3, np.sinc(distance) * np.sinc(distance / 3), 0)
+
+
+# The radius and the function of each filter with which PyTorch and Pillow antialias.
+BY_MODE: dict[str, tuple[int, Callable[[Floats], Floats]]] = {
+    "linear": (1, triangle),
+    "cubic": (2, functools.partial(cubic, a=-0.5)),
+    "lanczos": (3, lanczos),
+}
 
 
 def normalised(weight: Floats, count: np.ndarray) -> Floats:

@@ -10,7 +10,7 @@ from tensortool.core.boxes import Shape
 from tensortool.core.coordinates import Placement
 from tensortool.core.spec import DType
 from tensortool.plan import filters
-from tensortool.plan.conventions.torch import ANTIALIAS_FILTERS, Torch
+from tensortool.plan.conventions.torch import Torch
 from tensortool.plan.passes import Pass, Plan
 from tensortool.plan.resize import Filter, ResizedAxis, plan_float, plan_picks
 from tensortool.plan.taps import Floats, Sampler, Taps, picks
@@ -83,7 +83,7 @@ class Filtered(Placed):
 
     @property
     def is_mean(self) -> bool:
-        return self.how.mode not in ANTIALIAS_FILTERS
+        return self.how.mode not in filters.BY_MODE
 
     @property
     def width(self) -> float:
@@ -93,7 +93,7 @@ class Filtered(Placed):
     def support(self) -> float:
         if self.is_mean:
             return (self.at.step + 1) / 2
-        return ANTIALIAS_FILTERS[self.how.mode][0] * self.width
+        return filters.BY_MODE[self.how.mode][0] * self.width
 
     @property
     def reach(self) -> int:
@@ -113,7 +113,7 @@ class Filtered(Placed):
         if self.is_mean:
             covered: Floats = np.minimum(self.support - abs(distance), min(self.at.step, 1))
             return covered
-        _, weigh = ANTIALIAS_FILTERS[self.how.mode]
+        _, weigh = filters.BY_MODE[self.how.mode]
         if self.how.mode == "cubic" and not self.how.antialias:
             weigh = functools.partial(filters.cubic, a=-0.75)
         return weigh(distance / self.width)

@@ -11,7 +11,7 @@ from tensortool.core.coordinates import Placement
 
 Integers = np.ndarray[Any, np.dtype[np.int64]]
 Floats = np.ndarray[Any, np.dtype[np.floating[Any]]]
-
+Real = type[np.float32] | type[np.float64]
 
 # Up to this size, a whole table takes less time than building a few parts of it.
 SHORT_TABLE_BYTES = 256 << 10
@@ -35,23 +35,6 @@ class Taps(NamedTuple):
     @property
     def last(self) -> Integers:
         return self.first + (self.count - 1) * self.step
-
-
-class Ramp(NamedTuple):
-    """The rule behind a linear table, for a back end to apply where a table would be used once.
-
-    Output `o` lies at `step * (o + before) + after`, rounded to `real` and no less than 0. Its
-    taps are the floor of that in `floored`, no more than `last`, and the next sample.
-    """
-
-    step: float
-    before: float
-    after: float
-    last: int
-    real: str
-    floored: str
-    # The number of the first sample at hand.
-    origin: int = 0
 
 
 @dataclass(frozen=True)
@@ -84,11 +67,6 @@ class Sampler(ABC):
         return self.out_length * self.row_bytes <= SHORT_TABLE_BYTES
 
     @property
-    def ramp(self) -> Ramp | None:
-        """The rule that gives the same taps as `taps`, if there is one."""
-        return None
-
-    @property
     def peaked(self) -> "Sampler":
         """A filter over the same points, whose heaviest tap is the sample under each."""
         return self
@@ -100,6 +78,13 @@ class Sampler(ABC):
     def span(self, start: int, stop: int) -> tuple[int, int]:
         """Return the half-open range of samples that these outputs read."""
         return _span(self, start, stop)
+
+    def ends(self, start: int, stop: int) -> tuple[int, int]:
+        """Return the first tap and the last of these outputs, which may lie outside the axis."""
+        if self.is_short:
+            taps = _whole_table(self)
+            return taps.first.item(start), taps.last.item(stop - 1)
+        return self.taps(start, start + 1).first.item(), self.taps(stop - 1, stop).last.item()
 
     def typical_span(self, outputs: int) -> int:
         """Estimate, without building a table, how many samples adjacent outputs read."""
@@ -134,14 +119,6 @@ class Cropped(Sampler):
         step, shift = self.whole.placement
         return Placement(step, shift + step * self.out_start - self.in_start)
 
-    @property
-    def ramp(self) -> Ramp | None:
-        if (ramp := self.whole.ramp) is None:
-            return None
-        return ramp._replace(
-            before=ramp.before + self.out_start, origin=ramp.origin + self.in_start
-        )
-
     def taps(self, start: int, stop: int) -> Taps:
         taps = _rows(self.whole, start + self.out_start, stop + self.out_start)
         return taps._replace(first=taps.first - self.in_start)
@@ -151,16 +128,21 @@ class Cropped(Sampler):
         return first - self.in_start, end - self.in_start
 
 
+def uncropped(sampler: Sampler) -> tuple[Sampler, int, int]:
+    """Return the whole axis's sampler, and the numbers there of the first sample and output."""
+    in_start = out_start = 0
+    while type(sampler) is Cropped:
+        in_start, out_start = in_start + sampler.in_start, out_start + sampler.out_start
+        sampler = sampler.whole
+    return sampler, in_start, out_start
+
+
 @functools.lru_cache(maxsize=4096)
 def _span(sampler: Sampler, start: int, stop: int) -> tuple[int, int]:
     """Cached, because every plane of a batch is cut into the same bands."""
-    if sampler.is_short:
-        taps = _whole_table(sampler)
-        ends = taps.first[start], taps.last[stop - 1]
-    else:
-        ends = sampler.taps(start, start + 1).first[0], sampler.taps(stop - 1, stop).last[0]
-    first, last = (min(max(int(end), 0), sampler.in_length - 1) for end in ends)
-    return first, last + 1
+    first, last = sampler.ends(start, stop)
+    highest = sampler.in_length - 1
+    return min(max(first, 0), highest), min(max(last, 0), highest) + 1
 
 
 def _rows(sampler: Sampler, start: int, stop: int) -> Taps:
@@ -180,37 +162,3 @@ def _whole_table(sampler: Sampler) -> Taps:
 def picks(index: Integers) -> Taps:
     """Make the table in which each output is a copy of one sample."""
     return Taps(index, np.ones_like(index))
-
-
-def in_fixed_point(taps: Taps, shift: int, dtype: type[np.integer[Any]]) -> Taps:
-    """Round the weights to `shift` bits after the point, half away from zero."""
-    assert taps.weight is not None
-    rounded = taps.weight * 2.0**shift
-    rounded += np.copysign(0.5, rounded)
-    return Taps(taps.first, taps.count, rounded.astype(dtype), taps.step, shift)
-
-
-def merge_clamped(taps: Taps, in_length: int) -> tuple[Taps, float]:
-    """Add up the weights of taps that clamp to one edge sample, so that none lies outside.
-
-    Also return the largest weight, counting every running sum on the way to a total.
-    """
-    assert taps.weight is not None
-    outputs, width = taps.weight.shape
-    first = taps.first
-    if taps.step and first.item(0) >= 0 and first.item(-1) + width <= in_length:
-        return taps, largest_of(taps.weight)
-    index = first + np.arange(width)[:, None] * taps.step
-    np.minimum(np.maximum(index, 0, out=index), in_length - 1, out=index)
-    first, weight, largest = index[0], np.zeros(outputs * width), 0.0
-    slots = index + (np.arange(0, weight.size, width) - first)
-    for slot, term in zip(slots, taps.weight.T, strict=True):
-        weight[slot] = total = weight[slot] + term
-        largest = max(largest, largest_of(total))
-    return Taps(first, index[-1] - first + 1, weight.reshape(outputs, width)), largest
-
-
-def largest_of(values: np.ndarray) -> float:
-    """On a short table, `max` takes several times longer."""
-    flat = values.ravel("K")
-    return float(flat.item(flat.argmax()))

@@ -11,7 +11,9 @@ from tensortool.backends.cpu.buffers import address_of
 from tensortool.backends.cpu.compile import loader, target
 from tensortool.backends.cpu.records import LANES, Signal
 from tensortool.core.threads import for_each, workers_for
+from tensortool.plan.formulas import Formulated, Interpolation
 from tensortool.plan.passes import Arithmetic, Plan
+from tensortool.plan.taps import uncropped
 
 # Shorter tables are kept for the next call, and more rows repay theirs.
 FEWEST_OUTPUTS = 1 << 15
@@ -28,14 +30,18 @@ _Kernel = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
 def fill_signals(plan: Plan, source: np.ndarray, result: np.ndarray, threads: int | None) -> bool:
     """Run the plan if it is one linear pass along such rows, and return whether it was."""
     axis, sampler, _ = plan.passes[0]
-    ramp = sampler.ramp if sampler.out_length >= FEWEST_OUTPUTS else None
-    if ramp is None or not _suits(plan, source, result):
+    if sampler.out_length < FEWEST_OUTPUTS:
         return False
-    types = plan.in_dtype.name, plan.work_dtype.name, plan.out_dtype.name, ramp.real, ramp.floored
+    whole, in_start, out_start = uncropped(sampler)
+    formula = whole.formula if isinstance(whole, Formulated) else None
+    is_linear = isinstance(formula, Interpolation) and formula.mode == "linear"
+    if not (formula and is_linear and _suits(plan, source, result)):
+        return False
+    types = plan.in_dtype.name, plan.work_dtype.name, plan.out_dtype.name
     lanes = target.current().register_bytes // plan.work_dtype.itemsize
-    kernel = _Kernel(loader.address("signal.linear", *types, lanes))
+    kernel = _Kernel(loader.address("signal.linear", *types, lanes, *formula.options))
     channels = math.prod(plan.in_shape[axis + 1 :])
-    numbers = ramp.step, ramp.before, ramp.after, ramp.last, ramp.origin, 0.5 / channels
+    numbers = 0.5 / channels, in_start, out_start, *formula.numbers
     rule, elements = array.array("d", numbers), sampler.out_length * channels
     count = max(elements // PIECE, 1)
 

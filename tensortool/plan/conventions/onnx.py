@@ -17,10 +17,9 @@ from tensortool.core.coordinates import Placement
 from tensortool.core.spec import DType
 from tensortool.errors import OptionError, ShapeError
 from tensortool.plan.conventions import common
-from tensortool.plan.conventions.torch import Real
 from tensortool.plan.passes import Pass, Plan
 from tensortool.plan.resize import Convention, Filter, ResizedAxis, plan_float, plan_picks
-from tensortool.plan.taps import Floats, Integers
+from tensortool.plan.taps import Floats, Integers, Real
 
 Mode = Literal["nearest", "linear", "cubic"]
 Transformation = Literal[

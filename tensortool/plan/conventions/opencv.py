@@ -12,10 +12,9 @@ from tensortool.core.spec import DType
 from tensortool.errors import OptionError
 from tensortool.plan.conventions import common
 from tensortool.plan.conventions.common import Curve
-from tensortool.plan.conventions.torch import Real
 from tensortool.plan.passes import Pass, Plan
 from tensortool.plan.resize import Convention, Filter, ResizedAxis, plan_float, plan_picks
-from tensortool.plan.taps import Floats, Sampler, Taps
+from tensortool.plan.taps import Floats, Real, Sampler, Taps
 
 MODES = ("nearest", "nearest-exact", "linear", "cubic", "area")
 # Area leaves out a sample of which an output covers no more than this.

@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import numpy as np
 
 from tensortool.core.boxes import Shape
+from tensortool.core.coordinates import Placement
 from tensortool.core.spec import DType
 from tensortool.plan import filters
 from tensortool.plan.conventions import common
-from tensortool.plan.conventions.torch import Antialiased
+from tensortool.plan.fixed_point import FixedPoint
+from tensortool.plan.formulas import Antialiasing, Formulated
 from tensortool.plan.passes import Pass, Plan
 from tensortool.plan.resize import (
     Convention,
@@ -20,7 +21,7 @@ from tensortool.plan.resize import (
     plan_float,
     plan_picks,
 )
-from tensortool.plan.taps import Floats, Sampler, Taps, in_fixed_point
+from tensortool.plan.taps import Floats, Sampler, Taps
 
 # Pillow's name for each.
 MODES = {
@@ -30,7 +31,6 @@ MODES = {
     "lanczos": "LANCZOS",
     "area": "BOX",
 }
-WEIGHT_BITS = 22
 
 
 class Pillow(Convention):
@@ -63,7 +63,7 @@ class Pillow(Convention):
         return plan_fixed(
             shape,
             [
-                Pass(a.axis, FixedPoint(a.in_length, a.out_length, _blender(a, how)))
+                Pass(a.axis, FixedPoint(a.in_length, a.out_length, _blender(a, how), "int32"))
                 for a in changed
             ],
         )
@@ -85,7 +85,8 @@ def _blender(axis: ResizedAxis, how: Filter) -> Sampler:
         return Box(axis.in_length, axis.out_length)
     # PyTorch took its antialiased filters from Pillow, which works in float64 throughout.
     step = axis.in_length / axis.out_length
-    return Antialiased(axis.in_length, axis.out_length, step, np.float64, step, how.mode)
+    formula = Antialiasing.of(how.mode, np.float64, step, axis.in_length)
+    return Formulated(axis.in_length, axis.out_length, formula, Placement(step))
 
 
 class Centred(common.Picker):
@@ -115,17 +116,3 @@ class Box(Sampler):
         # Rounding can leave a sample on the border in the window, yet give it no weight.
         inside = (distance > -0.5) & (distance <= 0.5)
         return Taps(first, count, filters.normalised(inside.astype(np.float64), count))
-
-
-@dataclass(frozen=True)
-class FixedPoint(Sampler):
-    """Another sampler's weights as int32, rounded half away from zero."""
-
-    exact: Sampler
-
-    @property
-    def reach(self) -> int:
-        return self.exact.reach
-
-    def taps(self, start: int, stop: int) -> Taps:
-        return in_fixed_point(self.exact.taps(start, stop), WEIGHT_BITS, np.int32)

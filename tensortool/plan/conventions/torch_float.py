@@ -6,7 +6,8 @@ import numpy as np
 
 from tensortool.core.boxes import Shape
 from tensortool.core.spec import DType
-from tensortool.plan.conventions.torch import ANTIALIAS_FILTERS, Torch
+from tensortool.plan import filters
+from tensortool.plan.conventions.torch import Torch
 from tensortool.plan.passes import Plan
 from tensortool.plan.resize import Convention, Filter, ResizedAxis
 
@@ -17,7 +18,7 @@ class TorchInFloat(Torch):
     name = "torch-float"
 
     def candidates(self, size: Shape) -> Iterator[tuple[Convention, Filter]]:
-        return (each for each in super().candidates(size) if each[1].mode in ANTIALIAS_FILTERS)
+        return (each for each in super().candidates(size) if each[1].mode in filters.BY_MODE)
 
     def is_distinct_for(self, dtype: DType) -> bool:
         return dtype == np.uint8
@@ -27,7 +28,7 @@ class TorchInFloat(Torch):
         return call and call.replace("(x,", "(x.float(),", 1) + ".clamp(0, 255).round()"
 
     def plan(self, how: Filter, shape: Shape, dtype: DType, axes: list[ResizedAxis]) -> Plan:
-        if dtype != np.uint8 or how.mode not in ANTIALIAS_FILTERS:
+        if dtype != np.uint8 or how.mode not in filters.BY_MODE:
             return super().plan(how, shape, dtype, axes)
         plan = super().plan(how, shape, np.dtype(np.float32), axes)
         return plan._replace(in_dtype=dtype, out_dtype=dtype)

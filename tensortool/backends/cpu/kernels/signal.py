@@ -1,8 +1,9 @@
-"""Linear interpolation of one long row, with its taps worked out in registers from a `Ramp`."""
+"""Linear interpolation of one long row, with its taps worked out in registers by its formula."""
 
 from typing import Any
 
 from tensortool.backends.cpu.compile.compiler import inline
+from tensortool.backends.cpu.compile.specialisation import Option
 from tensortool.backends.cpu.kernels.gathered import gatherer
 from tensortool.backends.cpu.kernels.sweep import Kernel
 from tensortool.backends.cpu.primitives.arithmetic import (
@@ -19,26 +20,15 @@ from tensortool.backends.cpu.primitives.arithmetic import (
 from tensortool.backends.cpu.primitives.conversion import convert
 from tensortool.backends.cpu.primitives.core import Vector
 from tensortool.backends.cpu.primitives.memory import load_one, load_record, store
-from tensortool.backends.cpu.records import Signal
+from tensortool.backends.cpu.primitives.tracing import tap_formula
+from tensortool.backends.cpu.records import FIELD_BYTES, Signal
 
 
-def linear(source: str, work: str, target: str, real: str, floored: str, lanes: int) -> Kernel:
+def linear(source: str, work: str, target: str, lanes: int, *formula: Option) -> Kernel:
     """The lanes, of type `work`, fill one register of AVX2 or AVX-512."""
     stored, exact, rounded = (Vector(element, lanes) for element in (source, work, target))
-    reals, floors, doubles, words = map(exact.of, (real, floored, "float64", "int32"))
-    samples_at = gatherer(stored, exact, lanes)
-
-    @inline
-    def locate(ramp: int, outputs: Any) -> tuple[Any, Any]:
-        """Return the sample before each output, and how far past it the output lies."""
-        step, before = load_one(doubles, ramp, 0), load_one(doubles, ramp, 1)
-        after, last = load_one(doubles, ramp, 2), load_one(doubles, ramp, 3)
-        coordinate = convert(add(multiply(add(outputs, before), step), after), reals)
-        sample = clamp(convert(floor(convert(coordinate, floors)), doubles), last)
-        fraction = clamp(
-            subtract(coordinate, convert(sample, reals)), convert(splat(words, 1), reals)
-        )
-        return convert(subtract(sample, load_one(doubles, ramp, 4)), words), fraction
+    doubles, words = exact.of("float64"), exact.of("int32")
+    samples_at, tap_of = gatherer(stored, exact, lanes), tap_formula(*formula)
 
     @inline
     def tap(signal: Signal, samples: Any, channels: Any) -> Any:
@@ -49,7 +39,9 @@ def linear(source: str, work: str, target: str, real: str, floored: str, lanes: 
 
     def kernel(address: int) -> int:
         signal = load_record(Signal, address, 0)
-        share, one = load_one(doubles, signal.ramp, 5), splat(words, 1)
+        share, one = load_one(doubles, signal.ramp, 0), splat(words, 1)
+        in_start, out_start = load_one(doubles, signal.ramp, 1), load_one(doubles, signal.ramp, 2)
+        numbers = signal.ramp + 3 * FIELD_BYTES
         for start in range(signal.start, signal.stop, lanes):
             # The last vector overlaps the one before it rather than pass the end.
             offset = min(start, signal.stop - lanes)
@@ -60,8 +52,10 @@ def linear(source: str, work: str, target: str, real: str, floored: str, lanes: 
             channels = multiply_add(
                 convert(outputs, words), splat(words, -signal.channels), elements
             )
-            first, fraction = locate(signal.ramp, outputs)
-            rest = subtract(convert(one, reals), fraction)
+            outputs = add(outputs, out_start)
+            sample, _, rest, _ = tap_of(numbers, outputs, convert(splat(words, 0), doubles))
+            _, _, fraction, _ = tap_of(numbers, outputs, convert(one, doubles))
+            first = convert(subtract(sample, in_start), words)
             total = multiply(tap(signal, first, channels), convert(rest, exact))
             total = multiply_add(
                 tap(signal, add(first, one), channels), convert(fraction, exact), total

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensortool.backends.cpu.buffers import address_of
+from tensortool.backends.cpu.lower.taps import kernel_taps
 from tensortool.backends.cpu.recent import Recent
 from tensortool.backends.cpu.records import LANES, Shuffles, Table
 from tensortool.core.spec import DType
@@ -54,7 +55,7 @@ _recent: Recent[KernelTable] = Recent(capacity=32 << 20)
 def table_of(sampler: Sampler, work: DType) -> KernelTable:
     if table := _recent.get((sampler, work)):
         return table
-    table = _kernel_table(sampler.taps(0, sampler.out_length), sampler.in_length, work)
+    table = _kernel_table(kernel_taps(sampler), sampler.in_length, work)
     if is_worth_keeping([sampler], table.nbytes):
         _recent.put((sampler, work), table, table.nbytes)
     return table
@@ -117,48 +118,21 @@ def in_halves(table: KernelTable) -> OwnTable:
 
 def _kernel_table(taps: Taps, in_length: int, work: DType) -> KernelTable:
     first, count, weight, step, shift = taps
-    first, count = np.ascontiguousarray(first, np.int64), np.ascontiguousarray(count, np.int64)
-    most = count.item(count.argmax())
     if weight is not None and work.kind != "f":
-        first, weight = _in_pairs(first, count, weight[:, :most], in_length)
-        fewest = most = weight.shape[1]
-        count = np.empty_like(first)
-        count.fill(most)
+        fewest = most = row_stride = weight.shape[1]
+        weights, tap_stride = address_of(weight), 1
     else:
-        fewest = count.item(count.argmin())
-    weights = row_stride = tap_stride = 0
-    if weight is not None:
-        if work.kind == "f":
+        first, count = np.ascontiguousarray(first, np.int64), np.ascontiguousarray(count, np.int64)
+        # On a short table, `min` and `max` take several times longer.
+        fewest, most = count.item(count.argmin()), count.item(count.argmax())
+        weights = row_stride = tap_stride = 0
+        if weight is not None:
             # A sweep reads a long window's weights fastest if they lie together.
             weight = weight.astype(work, "C" if weight.shape[1] > 4 else "K", copy=False)
-        weights, row_stride = address_of(weight), weight.strides[0] // weight.itemsize
-        tap_stride = weight.strides[1] // weight.itemsize if weight.shape[1] > 1 else 0
+            weights, row_stride = address_of(weight), weight.strides[0] // weight.itemsize
+            tap_stride = weight.strides[1] // weight.itemsize if weight.shape[1] > 1 else 0
+        taps = Taps(first, count, weight, step, shift)
     addresses = address_of(first), address_of(count), weights
     record = Table(*addresses, row_stride, tap_stride, step, shift, 0, 0, _NO_SHUFFLES)
     is_inside = step != 0 and first.item(0) >= 0 and first.item(-1) + count.item(-1) <= in_length
-    taps = Taps(first, count, weight, step, shift)
     return KernelTable(taps, in_length, len(first), fewest, most, is_inside, record)
-
-
-def _in_pairs(
-    first: Integers, count: Integers, weight: np.ndarray, in_length: int
-) -> tuple[Integers, np.ndarray]:
-    """Give all outputs one even number of taps, so that the loop over them is predictable.
-
-    The added taps weigh zero, which on floats would spread NaN. They go before the others
-    where after would be past the end of the axis.
-    """
-    stop, most = weight.shape
-    width = most + most % 2
-    moved, padded = first.copy(), np.zeros((stop, width), weight.dtype)
-    padded[:, :most] = weight
-    # Only the last few samples can start a window that passes the end.
-    while stop and (sample := first.item(stop - 1)) + width > in_length:
-        rows = slice(int(first[:stop].searchsorted(sample)), stop)
-        before = min(sample + width - in_length, sample, width - count.item(stop - 1))
-        if before > 0:
-            padded[rows, :before] = 0
-            padded[rows, before:] = weight[rows, : width - before]
-            moved[rows] = sample - before
-        stop = rows.start
-    return moved, padded

@@ -1,0 +1,122 @@
+"""Compiling the formulas of `plan.formulas`, by running them on lanes that emit code.
+
+The code rounds wherever NumPy would, so both give the same bits.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba import from_dtype, types
+from numba.core import cgutils
+
+from tensortool.backends.cpu.compile import target
+from tensortool.backends.cpu.compile.specialisation import Option
+from tensortool.backends.cpu.primitives.core import (
+    I64,
+    Value,
+    Vector,
+    broadcast,
+    call_intrinsic,
+    like_first,
+    pointer,
+    primitive,
+)
+from tensortool.plan import formulas
+
+
+class _Lanes(np.lib.mixins.NDArrayOperatorsMixin):
+    """Stands for an array in a formula or, if `is_weak`, for a Python float."""
+
+    def __init__(self, builder: Any, kind: Vector, llvm: Any, is_weak: bool = False) -> None:
+        self.builder, self.kind, self.llvm, self.is_weak = builder, kind, llvm, is_weak
+
+    def astype(self, element: Any) -> "_Lanes":
+        kind = self.kind.of(np.dtype(element).name)
+        widens = kind.element.itemsize > self.kind.element.itemsize
+        resize = self.builder.fpext if widens else self.builder.fptrunc
+        return _Lanes(self.builder, kind, resize(self.llvm, kind.llvm))
+
+    def __array_ufunc__(self, ufunc: np.ufunc, _method: str, *operands: Any) -> "_Lanes":  # type: ignore[override]
+        kind, values = self._promoted(operands)
+        result = _OPERATIONS[ufunc](self.builder, kind, *values)
+        return _Lanes(self.builder, kind if result.type == kind.llvm else kind.of("bool"), result)
+
+    def __array_function__(self, function: Any, _types: Any, operands: Any, _keywords: Any) -> Any:
+        assert function is np.where, f"{function.__name__} cannot be compiled"
+        mask, *choices = operands
+        if isinstance(mask, bool):
+            return choices[not mask]
+        kind, values = self._promoted(choices)
+        return _Lanes(self.builder, kind, self.builder.select(mask.llvm, *values))
+
+    def _promoted(self, operands: Any) -> tuple[Vector, list[Any]]:
+        """As in NumPy, Python's numbers take the type of the arrays that they meet."""
+        arrays = [x.kind.element for x in operands if isinstance(x, _Lanes) and not x.is_weak]
+        kind = self.kind.of(np.result_type(*arrays).name)
+        return kind, [_as_lanes(x, kind) for x in operands]
+
+
+def _as_lanes(operand: Any, kind: Vector) -> Any:
+    if isinstance(operand, _Lanes):
+        return operand.astype(kind.element).llvm
+    return kind.constant(float(operand))
+
+
+def _floor(builder: Any, kind: Vector, x: Any) -> Any:
+    if target.current().has("sse4.1") or target.current().has("neon"):
+        return call_intrinsic(builder, f"floor.{kind.suffix}", kind.llvm, x)
+    # Without the instruction LLVM would call a library.
+    whole = builder.sitofp(builder.fptosi(x, kind.of("int64").llvm), kind.llvm)
+    is_above = builder.fcmp_ordered(">", whole, x)
+    return builder.select(is_above, builder.fsub(whole, kind.constant(1)), whole)
+
+
+_OPERATIONS: dict[np.ufunc, Callable[..., Any]] = {
+    np.add: lambda b, _, x, y: b.fadd(x, y),
+    np.subtract: lambda b, _, x, y: b.fsub(x, y),
+    np.multiply: lambda b, _, x, y: b.fmul(x, y),
+    np.less: lambda b, _, x, y: b.fcmp_ordered("<", x, y),
+    np.equal: lambda b, _, x, y: b.fcmp_ordered("==", x, y),
+    np.minimum: lambda b, _, x, y: b.select(b.fcmp_ordered("<", x, y), x, y),
+    np.maximum: lambda b, _, x, y: b.select(b.fcmp_ordered(">", x, y), x, y),
+    np.absolute: lambda b, kind, x: call_intrinsic(b, f"fabs.{kind.suffix}", kind.llvm, x),
+    np.floor: _floor,
+}
+
+
+def tap_formula(name: str, *options: Option) -> Callable[..., Any]:
+    """Make the primitive `(numbers, outputs, taps)` for a formula with these `options`.
+
+    It takes the address of the formula's numbers and gives the fields of a `Tap`, all as float64.
+    """
+    formula = getattr(formulas, name)
+
+    @primitive(lambda _numbers, outputs, _taps: types.UniTuple(outputs, len(formulas.Tap._fields)))
+    def tap(builder: Any, numbers: Value, outputs: Value, taps: Value) -> Any:
+        kind = outputs.type
+
+        def number(position: int) -> _Lanes:
+            loaded = builder.load(pointer(builder, numbers.llvm, kind.llvm.element, I64(position)))
+            # So that what does not depend on the tap moves out of the loop over them.
+            loaded.set_metadata("invariant.load", builder.module.add_metadata([]))
+            return _Lanes(builder, kind, broadcast(builder, loaded, kind.lanes), is_weak=True)
+
+        traced = formula(*options, *map(number, range(len(formula._fields) - len(options))))
+        fields = traced.tap(_Lanes(builder, kind, outputs.llvm), _Lanes(builder, kind, taps.llvm))
+        return cgutils.pack_array(builder, [_as_lanes(field, kind) for field in fields])
+
+    return tap
+
+
+@primitive(like_first)
+def share_of(builder: Any, weight: Value, total: Value) -> Any:
+    """Divide floats, unless the total is zero."""
+    is_zero = builder.fcmp_ordered("==", total.llvm, total.type.constant(0))
+    return builder.select(is_zero, weight.llvm, builder.fdiv(weight.llvm, total.llvm))
+
+
+@primitive(lambda kind, _address: types.CPointer(from_dtype(kind.element)))
+def elements_at(builder: Any, kind: Vector, address: Value) -> Any:
+    """Give a pointer that can be indexed, for a loop that takes one element at a time."""
+    return pointer(builder, address.llvm, kind.llvm.element)
