@@ -1,5 +1,7 @@
 """Which axes an operator transforms."""
 
+import functools
+
 from tensortool.errors import OptionError, ShapeError
 
 Axis = int | str
@@ -79,6 +81,7 @@ def spatial_axes(names: Names | None) -> tuple[int, ...]:
     return tuple(axis for axis, name in enumerate(names or ()) if name in SPATIAL_NAMES)
 
 
+@functools.lru_cache
 def choose_axes(
     rank: int,
     axes: tuple[Axis, ...] | None,

@@ -1,5 +1,6 @@
 """Turning what callers pass into plain, hashable values, or saying what is wrong with it."""
 
+import functools
 import math
 import numbers
 import operator
@@ -99,6 +100,7 @@ def check_at_least(value: PerAxis[int | None], least: int, what: str) -> None:
             raise OptionError(f"{what} must be at least {least}, not {entry}")
 
 
+@functools.cache
 def numeric(dtype: DType) -> DType:
     """Return `dtype` in native byte order, if the kernels take it."""
     if dtype.kind == "V" and dtype.itemsize == 2 and dtype.names is None:
@@ -126,5 +128,5 @@ def check_not_empty(shape: Shape, axes: Iterable[int]) -> None:
 
 
 def check_addressable(shape: Sequence[float]) -> None:
-    if math.prod(length or 1 for length in shape) > MOST_ELEMENTS:
+    if math.prod(filter(None, shape)) > MOST_ELEMENTS:
         raise TooLargeError(f"a result of shape {tuple(shape)} is too large to exist")

@@ -77,7 +77,8 @@ class Plan(NamedTuple):
 
     @property
     def out_bytes(self) -> int:
-        return math.prod(self.out_shape) * sum(dtype.itemsize for dtype in self.out_dtypes)
+        index_size = 0 if self.index_origin is None else INDEX_DTYPE.itemsize
+        return math.prod(self.out_shape) * (self.out_dtype.itemsize + index_size)
 
     def result(self, specs: Specs) -> Specs:
         values = specs[0]._replace(shape=self.out_shape, dtype=self.out_dtype)

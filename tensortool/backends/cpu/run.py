@@ -91,14 +91,14 @@ def _fill(plan: Plan, source: np.ndarray, targets: Arrays, threads: int | None) 
             return _fill_unchanged(plan, source, targets, threads)
         if fill_signals(plan, source, targets[0], threads):
             return None
-        if (block := plan.block_for_tables(MOST_TABLE_BYTES)) != plan.out_shape:
+        if (block := plan.block_for_tables(MOST_TABLE_BYTES)) != targets[0].shape:
             return _fill_blocks(plan, source, targets, threads, block)
         source_strides = _usable_strides(source) if source.dtype.isnative else None
-        target_strides, *others = {_usable_strides(target) for target in targets}
+        target_strides, *others = set(map(_usable_strides, targets))
         if source_strides is None or target_strides is None or others:
             return _fill_through_copies(plan, source, targets, threads)
         lowered = _lower(plan, source_strides, target_strides, threads, lowered is not None)
-        if is_worth_keeping(plan.samplers.values(), lowered.program.nbytes):
+        if is_worth_keeping((each.sampler for each in plan.passes), lowered.program.nbytes):
             _programs.put(key, lowered, lowered.program.nbytes)
 
     program, _, workers = lowered
@@ -129,6 +129,8 @@ def _fill_unchanged(plan: Plan, source: np.ndarray, targets: Arrays, threads: in
 
 def _usable_strides(array: np.ndarray) -> Shape | None:
     """Return strides in elements, if the array is in C order, with gaps only after long runs."""
+    if array.flags.c_contiguous:
+        return packed_strides(array.shape)
     strides, extent = [], 1
     for length, stride in zip(array.shape[::-1], array.strides[::-1], strict=True):
         elements, rest = divmod(stride, array.itemsize) if length > 1 else (extent, 0)

@@ -60,45 +60,49 @@ class _WholeRows(Sampler):
 
 
 def lower(plan: Plan, source_strides: Shape, target_strides: Shape) -> LoweredPlan:
-    by_axis = {each.axis: each for each in plan.passes}
-    axes: list[_Axis] = []
-    for position, sides in enumerate(
-        zip(plan.in_shape, source_strides, target_strides, strict=True)
-    ):
-        axis = _Axis(*sides, by_axis.get(position))
-        if axis.length == 1 and axis.planned is None:
-            continue
-        for part in _folded(plan, axis):
-            if axes and (joined := _joined(plan, axes[-1], part)):
-                axes[-1] = joined
-            else:
-                axes.append(part)
-
-    found = {
-        a.planned.axis: (dimension, a.planned) for dimension, a in enumerate(axes) if a.planned
-    }
-    passes = [
-        LoweredPass(plan.arithmetic, dimension, table_of(sampler, plan.work_dtype), index_stride)
-        for dimension, (_, sampler, index_stride) in (found[a] for a in by_axis if a in found)
-    ]
-    lengths, source, target, _ = zip(*axes, strict=True)
-    shapes = [lengths]
+    lengths, source, target, planned = zip(
+        *_dimensions(plan, source_strides, target_strides), strict=True
+    )
+    passes = []
+    for axis, _, _ in plan.passes:
+        # The outer one of two pooled axes may have been joined to the inner.
+        for dimension, each in enumerate(planned):
+            if each and each.axis == axis:
+                table = table_of(each.sampler, plan.work_dtype)
+                passes.append(LoweredPass(plan.arithmetic, dimension, table, each.index_stride))
+                break
     if plan.arithmetic is Arithmetic.FIXED:
         passes = _skipping_unread_rows(plan, [_simplified(plan, each) for each in passes])
     elif plan.index_origin is not None:
         passes = _pooling_rows_first(passes, lengths)
+    shapes, shape = [lengths], list(lengths)
     for each in passes:
-        shape = list(shapes[-1])
         shape[each.dimension] = each.table.out_length
         shapes.append(tuple(shape))
     return LoweredPlan(shapes, passes, source, target)
 
 
+def _dimensions(plan: Plan, source_strides: Shape, target_strides: Shape) -> list[_Axis]:
+    planned: list[Pass | None] = [None] * len(plan.in_shape)
+    for each in plan.passes:
+        planned[each.axis] = each
+    axes: list[_Axis] = []
+    for axis in map(_Axis, plan.in_shape, source_strides, target_strides, planned):
+        if axis.planned is None and axis.length == 1:
+            continue
+        is_mean = axis.planned and type(axis.planned.sampler) is Means
+        for part in _folded(plan, axis) if is_mean else (axis,):
+            if axes and (joined := _joined(plan, axes[-1], part)):
+                axes[-1] = joined
+            else:
+                axes.append(part)
+    return axes
+
+
 def _folded(plan: Plan, axis: _Axis) -> tuple[_Axis, ...]:
     """Where rows are too few to fill the lanes, make a row of each of many long, equal windows."""
     length, source_stride, target_stride, planned = axis
-    if planned is None or type(planned.sampler) is not Means:
-        return (axis,)
+    assert planned is not None
     outputs = planned.sampler.out_length
     window, rest = divmod(length, outputs)
     if (

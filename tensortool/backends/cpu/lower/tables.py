@@ -24,11 +24,7 @@ class KernelTable(NamedTuple):
     # Whether the taps of each output are distinct samples, none of them clamped.
     is_inside: bool
     record: Table
-
-    @property
-    def nbytes(self) -> int:
-        weight = self.taps.weight
-        return 2 * self.taps.first.nbytes + (0 if weight is None else weight.nbytes)
+    nbytes: int
 
     def spans(self, ranges: Integers) -> Integers:
         """Return the start and stop of the samples read, for each start and stop of outputs."""
@@ -135,4 +131,5 @@ def _kernel_table(taps: Taps, in_length: int, work: DType) -> KernelTable:
     addresses = address_of(first), address_of(count), weights
     record = Table(*addresses, row_stride, tap_stride, step, shift, 0, 0, _NO_SHUFFLES)
     is_inside = step != 0 and first.item(0) >= 0 and first.item(-1) + count.item(-1) <= in_length
-    return KernelTable(taps, in_length, len(first), fewest, most, is_inside, record)
+    nbytes = 2 * first.nbytes + (0 if weight is None else weight.nbytes)
+    return KernelTable(taps, in_length, len(first), fewest, most, is_inside, record, nbytes)

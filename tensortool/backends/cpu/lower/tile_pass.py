@@ -15,18 +15,12 @@ class Buffer(NamedTuple):
     cuts: list[Cuts]
     strides: Shape
     dtype: DType
-    index_dtype: DType | None
-
-    @property
-    def index_size(self) -> int:
-        return 0 if self.index_dtype is None else self.index_dtype.itemsize
+    index_dtype: DType | None = None
+    index_size: int = 0
 
     @property
     def element_size(self) -> int:
         return self.dtype.itemsize + self.index_size
-
-    def has_packed(self, axis: int, run: int) -> bool:
-        return self.strides[axis] == run or self.cuts[axis].most == 1
 
 
 class TilePass(NamedTuple):
@@ -44,46 +38,38 @@ class TilePass(NamedTuple):
     run: int
     # Whether all tiles have that run, with no gap between the runs of a row.
     is_packed: bool
+    # A pass down the rows that is made on the way, from `source`.
+    down: LoweredPass | None = None
 
     @classmethod
     def of(cls, lowered: LoweredPass, source: Buffer, target: Buffer, work: DType) -> "TilePass":
-        axis = lowered.dimension
-        roles = _roles(axis, source, target)
-        row_dimension, rows, run, longest_run = 0, 1, 1, 1
-        for dimension, cut in enumerate(target.cuts):
-            if roles[dimension] == ROWS:
-                row_dimension, rows = dimension, rows * cut.most
-            elif roles[dimension] == RUN:
-                run, longest_run = run * cut.least, longest_run * cut.most
+        """Make the run, and then the rows, of as many dimensions as lie evenly in both buffers."""
+        axis, cuts, read, written = lowered.dimension, target.cuts, source.strides, target.strides
+        roles = [LOOP] * len(cuts)
+        roles[axis] = AXIS
+
+        inner, run, longest = len(cuts) - 1, 1, 1
+        while inner > axis and read[inner] == written[inner] == run == longest:
+            roles[inner], cut = RUN, cuts[inner]
+            inner, run, longest = inner - 1, run * cut.least, longest * cut.most
         is_packed = (
-            run == longest_run and source.has_packed(axis, run) and target.has_packed(axis, run)
-        )
-        return cls(lowered, source, target, work, roles, row_dimension, rows, run, is_packed)
-
-
-def _roles(axis: int, source: Buffer, target: Buffer) -> list[int]:
-    """Make the run, and then the rows, of as many dimensions as lie evenly in both buffers."""
-    cuts = target.cuts
-    roles = [LOOP] * len(cuts)
-    roles[axis] = AXIS
-
-    def continues(outer: int) -> bool:
-        inner = outer + 1
-        return (
-            cuts[inner].least == cuts[inner].most
-            and source.strides[outer] == source.strides[inner] * cuts[inner].most
-            and target.strides[outer] == target.strides[inner] * cuts[inner].most
+            run == longest
+            and (read[axis] == run or source.cuts[axis].most == 1)
+            and (written[axis] == run or cuts[axis].most == 1)
         )
 
-    def claim(role: int, innermost: int) -> None:
-        roles[innermost] = role
-        for dimension in range(innermost - 1, -1, -1):
-            if roles[dimension] != LOOP or not continues(dimension):
+        # Rows are best taken from outside the axis, and otherwise from between it and the run.
+        for row in (*range(axis - 1, -1, -1), *range(inner, axis, -1)):
+            if cuts[row].most > 1:
                 break
-            roles[dimension] = role
-
-    if roles[-1] == LOOP and source.strides[-1] == target.strides[-1] == 1:
-        claim(RUN, len(roles) - 1)
-    if free := [d for d, role in enumerate(roles) if role == LOOP and cuts[d].most > 1]:
-        claim(ROWS, max([d for d in free if d < axis] or free))
-    return roles
+        else:
+            return cls(lowered, source, target, work, roles, 0, 1, run, is_packed)
+        outer, fewest, rows = row, 1, 1
+        while (
+            outer not in (-1, axis)
+            and fewest == rows
+            and (read[outer], written[outer]) == (read[row] * rows, written[row] * rows)
+        ):
+            roles[outer], cut = ROWS, cuts[outer]
+            outer, fewest, rows = outer - 1, fewest * cut.least, rows * cut.most
+        return cls(lowered, source, target, work, roles, row, rows, run, is_packed)

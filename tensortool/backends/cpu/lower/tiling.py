@@ -35,22 +35,28 @@ class Cuts(NamedTuple):
     most: int
     # That of `ranges`.
     address: int
+    positions: int
 
     @classmethod
     def of(cls, ranges: Integers) -> "Cuts":
         extents = (ranges[:, 1] - ranges[:, 0]).tolist()
-        return cls(ranges, min(extents), max(extents), address_of(ranges))
+        return cls(ranges, min(extents), max(extents), address_of(ranges), len(ranges))
 
 
 @functools.lru_cache(maxsize=4096)
 def _uncut(length: int) -> Cuts:
     ranges = np.array([[0, length]])
-    return Cuts(ranges, length, length, address_of(ranges))
+    return Cuts(ranges, length, length, address_of(ranges), 1)
 
 
 def cut_tiles(plan: LoweredPlan, element_size: int, workers: int) -> list[list[Cuts]]:
     """Return the cuts of every dimension before each pass, and after the last."""
-    extents = _tile_shape(plan, element_size, workers)
+    sizes = list(map(math.prod, plan.shapes))
+    largest, between = max(sizes) * element_size, sum(sizes[1:-1]) * element_size
+    if workers == 1 and largest <= TILE_BYTES and between <= LONE_SCRATCH_BYTES:
+        return [list(map(_uncut, shape)) for shape in plan.shapes]
+    share_bytes = TILE_BYTES if workers == 1 else largest // (TILES_PER_WORKER * workers) + 1
+    extents = _tile_shape(plan, element_size, share_bytes)
     levels = [list(map(_cut_outputs, plan.shapes[-1], extents))]
     for each in reversed(plan.passes):
         cuts = list(levels[0])
@@ -73,13 +79,9 @@ def _cut_outputs(length: int, extent: int) -> Cuts:
     return Cuts.of(ranges)
 
 
-def _tile_shape(plan: LoweredPlan, element_size: int, workers: int) -> list[int]:
+def _tile_shape(plan: LoweredPlan, element_size: int, share_bytes: int) -> list[int]:
     """Shorten the dimensions from the outermost inwards until a tile fits."""
     tile = list(plan.shapes[-1])
-    sizes = [math.prod(shape) * element_size for shape in plan.shapes]
-    if workers == 1 and max(sizes) <= TILE_BYTES and sum(sizes[1:-1]) <= LONE_SCRATCH_BYTES:
-        return tile
-    share_bytes = TILE_BYTES if workers == 1 else max(sizes) // (TILES_PER_WORKER * workers) + 1
     transposed = _first_transposed_pass(plan)
     for dimension, length in enumerate(tile):
         boxes = _boxes(plan, tile)
