@@ -13,6 +13,8 @@ from tensortool.errors import ShapeError
 _DIRECTION_TOLERANCE = 1e-4
 # Grids that are nowhere further apart than this share of a sample count as one.
 _SAMPLE_TOLERANCE = 1e-3
+_REORIENT = "tensortool does not rotate; reorient one of them first"
+_USUAL_AXES = {"x": "W", "y": "H", "z": "D"}
 
 
 def measured_axes(spec: ArraySpec) -> dict[int, Ruler]:
@@ -47,10 +49,6 @@ def rulers_in_terms_of(ours: Coordinates, theirs: Coordinates) -> dict[str, Rule
         edge = float(edges[SPACE.index(ruler.name)]) if ruler.name in SPACE else other.edge
         rulers[ruler.name] = ruler._replace(spacing=other.spacing * scale, edge=edge * scale)
     return rulers
-
-
-_REORIENT = "tensortool does not rotate; reorient one of them first"
-_USUAL_AXES = {"x": "W", "y": "H", "z": "D"}
 
 
 def placement_on(ruler: Ruler, other: Ruler, length: int) -> Placement:

@@ -19,7 +19,7 @@ def has_room(dtype: DType) -> bool:
 
 def with_holes(spec: ArraySpec) -> ArraySpec:
     """Return the spec in which masked pixels are a value that no other pixel has."""
-    dtype, hole = _roomy(spec.dtype)
+    dtype, hole = _type_and_hole(spec.dtype)
     storage = spec.storage._replace(masked_dtype=spec.dtype.name)
     return spec._replace(dtype=dtype, nodata=hole, storage=storage)
 
@@ -27,7 +27,7 @@ def with_holes(spec: ArraySpec) -> ArraySpec:
 def without_holes(spec: ArraySpec) -> ArraySpec | None:
     """Undo `with_holes`, if it was done and the values still have its type."""
     own = spec.storage.masked_dtype
-    if own is None or spec.nodata is None or spec.dtype != _roomy(np.dtype(own))[0]:
+    if own is None or spec.nodata is None or spec.dtype != _type_and_hole(np.dtype(own))[0]:
         return None
     storage = spec.storage._replace(masked_dtype=None)
     return spec._replace(dtype=np.dtype(own), nodata=None, storage=storage)
@@ -65,8 +65,8 @@ class ConvertMasked(Pointwise):
         return with_holes(spec._replace(dtype=self.dtype))
 
     def apply(self, values: Array, note: Note) -> Array:
-        roomy, hole = _roomy(self.dtype)
-        result = convert(values, self.dtype).astype(roomy)
+        wider, hole = _type_and_hole(self.dtype)
+        result = convert(values, self.dtype).astype(wider)
         np.copyto(result, hole, where=~is_valid(values, self.nodata))
         return result
 
@@ -75,7 +75,7 @@ class ConvertMasked(Pointwise):
         return (self.dtype.itemsize + 5) * math.prod(block)
 
 
-def _roomy(dtype: DType) -> tuple[DType, float]:
+def _type_and_hole(dtype: DType) -> tuple[DType, float]:
     """Return the type that masked values are held in, and its value for holes."""
     if dtype.kind == "f":
         return dtype, math.nan

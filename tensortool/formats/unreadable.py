@@ -5,39 +5,39 @@ from collections import Counter
 from typing import NamedTuple
 
 
-class Kind(NamedTuple):
+class FileKind(NamedTuple):
     name: str
     suffixes: str
     magic: bytes | None = None
 
 
 KINDS = (
-    Kind("JPEG XL", ".jxl", rb"\xff\x0a|\0\0\0\x0cJXL "),
-    Kind("JPEG XR", ".jxr .wdp", rb"II\xbc"),
-    Kind(
+    FileKind("JPEG XL", ".jxl", rb"\xff\x0a|\0\0\0\x0cJXL "),
+    FileKind("JPEG XR", ".jxr .wdp", rb"II\xbc"),
+    FileKind(
         "camera raw",
         ".dng .cr2 .cr3 .crw .nef .arw .orf .raf .rw2 .pef .srw",
         rb"....ftypcrx |FUJIFILM|II(?:R[OS]|U\0)|II\x1a\0\0\0HEAP",
     ),
-    Kind("video", ".mp4 .mov .m4v .mkv .webm .avi", rb"....ftyp|\x1aE\xdf\xa3|RIFF....AVI "),
-    Kind("Photoshop", ".psd .psb", rb"8BPS"),
-    Kind("GIMP", ".xcf", rb"gimp xcf"),
-    Kind("Radiance HDR", ".hdr", rb"#\?(?:RADIANCE|RGBE)"),
-    Kind("QOI", ".qoi", rb"qoif"),
-    Kind("DDS", ".dds", rb"DDS "),
-    Kind("PAM", ".pam", rb"P7\s"),
-    Kind("Targa", ".tga"),
-    Kind("icon", ".ico .icns", rb"\0\0\x01\0[^\0]\0|icns"),
-    Kind("SVG", ".svg", rb"(?:<\?xml.*)?<svg"),
-    Kind("PDF", ".pdf", rb"%PDF"),
-    Kind("DICOM", ".dcm", rb".{128}DICM"),
-    Kind("NRRD", ".nrrd", rb"NRRD000"),
-    Kind("FITS", ".fits .fit", rb"SIMPLE  ="),
-    Kind("MATLAB", ".mat", rb"MATLAB "),
-    Kind("HDF5", ".h5 .hdf5", rb"\x89HDF"),
-    Kind("NetCDF", ".nc", rb"CDF[\x01\x02\x05]"),
-    Kind("pickle", ".pkl .pickle .pt .pth", rb"\x80[\x02-\x05]"),
-    Kind("compressed", ".gz .bz2 .xz .zst", rb"\x1f\x8b|BZh|\xfd7zXZ|\x28\xb5\x2f\xfd"),
+    FileKind("video", ".mp4 .mov .m4v .mkv .webm .avi", rb"....ftyp|\x1aE\xdf\xa3|RIFF....AVI "),
+    FileKind("Photoshop", ".psd .psb", rb"8BPS"),
+    FileKind("GIMP", ".xcf", rb"gimp xcf"),
+    FileKind("Radiance HDR", ".hdr", rb"#\?(?:RADIANCE|RGBE)"),
+    FileKind("QOI", ".qoi", rb"qoif"),
+    FileKind("DDS", ".dds", rb"DDS "),
+    FileKind("PAM", ".pam", rb"P7\s"),
+    FileKind("Targa", ".tga"),
+    FileKind("icon", ".ico .icns", rb"\0\0\x01\0[^\0]\0|icns"),
+    FileKind("SVG", ".svg", rb"(?:<\?xml.*)?<svg"),
+    FileKind("PDF", ".pdf", rb"%PDF"),
+    FileKind("DICOM", ".dcm", rb".{128}DICM"),
+    FileKind("NRRD", ".nrrd", rb"NRRD000"),
+    FileKind("FITS", ".fits .fit", rb"SIMPLE  ="),
+    FileKind("MATLAB", ".mat", rb"MATLAB "),
+    FileKind("HDF5", ".h5 .hdf5", rb"\x89HDF"),
+    FileKind("NetCDF", ".nc", rb"CDF[\x01\x02\x05]"),
+    FileKind("pickle", ".pkl .pickle .pt .pth", rb"\x80[\x02-\x05]"),
+    FileKind("compressed", ".gz .bz2 .xz .zst", rb"\x1f\x8b|BZh|\xfd7zXZ|\x28\xb5\x2f\xfd"),
 )
 _MOST_LISTED = 8
 

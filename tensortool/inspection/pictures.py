@@ -8,6 +8,7 @@ from tensortool.core.axes import Names
 from tensortool.core.boxes import Box, Shape
 from tensortool.core.resources import ignore
 from tensortool.core.spec import PREMULTIPLIED, Array, ArraySpec
+from tensortool.formats.images import palette
 from tensortool.formats.masks import without_holes
 from tensortool.ops.axis_options import MOST_CHANNELS
 from tensortool.ops.nodata import is_missing, nodata_of
@@ -110,8 +111,7 @@ class Thumbnail:
     def _colors(self, samples: Array) -> Array:
         channels = samples.shape[-1]
         if self._palette is not None:
-            palette = np.frombuffer(self._palette, np.uint8).reshape(-1, 4)
-            return palette.take(samples[..., 0], axis=0, mode="clip")
+            return palette.entries(self._palette).take(samples[..., 0], axis=0, mode="clip")
         uint8 = np.dtype(np.uint8)
         if self._dtype == uint8 and (channels > 2 or self._is_image):
             return convert(samples, uint8)

@@ -1,12 +1,12 @@
 """The files of a directory that `info` and `compare` look at."""
 
 import collections
-import os
 from collections.abc import Callable, Iterable
 
 from tensortool.batch.finding import Filters, Selection
 from tensortool.core.resources import Note
 from tensortool.errors import FileError, TensorToolError
+from tensortool.formats.registry import stem
 
 # The path of each file, by its name within the directory.
 Tree = dict[str, str]
@@ -39,9 +39,9 @@ def pair_trees(a: Tree, b: Tree) -> tuple[dict[str, tuple[str, str]], list[str],
     """
     partners = {name: name for name in a if name in b}
     stems_a, stems_b = (_by_stem(name for name in tree if name not in partners) for tree in (a, b))
-    for stem, names in stems_a.items():
-        if len(names) == len(stems_b[stem]) == 1:
-            partners[names[0]] = stems_b[stem][0]
+    for shared, names in stems_a.items():
+        if len(names) == len(stems_b[shared]) == 1:
+            partners[names[0]] = stems_b[shared][0]
     pairs = {name: (a[name], b[partners[name]]) for name in a if name in partners}
     return pairs, sorted(a.keys() - partners), sorted(b.keys() - partners.values())
 
@@ -49,5 +49,5 @@ def pair_trees(a: Tree, b: Tree) -> tuple[dict[str, tuple[str, str]], list[str],
 def _by_stem(names: Iterable[str]) -> dict[str, list[str]]:
     groups = collections.defaultdict(list)
     for name in names:
-        groups[os.path.splitext(name)[0]].append(name)
+        groups[stem(name)].append(name)
     return groups

@@ -13,6 +13,12 @@ from tensortool.ops.slicing import Index, Slice
 
 MOST_CHANNELS = 4
 LEAST_IMAGE_SIDE = 16
+_RANK_3_READINGS = {
+    1: "three unnamed axes are read as N,C,L, so only the last is transformed; "
+    "--layout CHW or --layout DHW changes that",
+    2: "three unnamed axes are read as C,H,W, so the last two are transformed; "
+    "--layout NCL or --layout DHW changes that",
+}
 
 
 class CountsAxes(Protocol):
@@ -70,14 +76,6 @@ class AxisOptions(NamedTuple):
             note(f"the input's own axes are {spell_names(own)}, so --layout has C transformed")
 
 
-_RANK_3_READINGS = {
-    1: "three unnamed axes are read as N,C,L, so only the last is transformed; "
-    "--layout CHW or --layout DHW changes that",
-    2: "three unnamed axes are read as C,H,W, so the last two are transformed; "
-    "--layout NCL or --layout DHW changes that",
-}
-
-
 def check_axes(axes: tuple[Axis, ...] | None, operator: CountsAxes) -> None:
     """Refuse an --axes that no input could make right."""
     if axes is None:
@@ -89,12 +87,18 @@ def check_axes(axes: tuple[Axis, ...] | None, operator: CountsAxes) -> None:
         raise OptionError(f"the sizes or the mode call for {wanted}, but --axes has {len(axes)}")
 
 
+def looks_channels_last(shape: Shape) -> bool:
+    """Tell whether a shape is plainly that of a picture, or a batch of them, as H,W,C."""
+    has_plane = len(shape) in (3, 4) and min(shape[-3:-1]) >= LEAST_IMAGE_SIDE
+    return has_plane and shape[-1] <= MOST_CHANNELS
+
+
 def guess_image(shape: Shape, note: Note) -> Names | None:
     """Name the axes of a bare array that looks like an image with its channels last."""
     if len(shape) not in (3, 4) or shape[-1] > MOST_CHANNELS or min(shape[-3:-1]) <= MOST_CHANNELS:
         return None
     last, first = "NHWC"[-len(shape) :], "NCHW"[-len(shape) :]
-    if min(shape[-3:-1]) < LEAST_IMAGE_SIDE:
+    if not looks_channels_last(shape):
         raise ShapeError(
             f"shape {shape} is ambiguous: its channels could come last or before the height",
             hint=f"say which, with --layout {last} or --layout {first}",

@@ -9,7 +9,8 @@ import numpy as np
 
 from tensortool.backends.memory import empty, paste
 from tensortool.core import boxes
-from tensortool.core.boxes import Box, Shape, box_shape
+from tensortool.core.blocks import covering_block
+from tensortool.core.boxes import Box, Shape
 from tensortool.core.pipeline import Backend, Step, result_of
 from tensortool.core.resources import Resources
 from tensortool.core.spec import Arrays, ArraySpec, Specs
@@ -109,7 +110,7 @@ def _cropped(chain: Chain, bounds: tuple[tuple[int, int], ...]) -> tuple[Box, Ch
 @functools.lru_cache(maxsize=256)
 def _tile(chain: Chain, shape: Shape, most_elements: int) -> Shape:
     """Halve the outputs until they fit, each time along the axis where that wastes the least."""
-    least = box_shape(chain.covering(boxes.whole((1,) * len(shape))))
+    least = covering_block(chain, (1,) * len(shape))
 
     def cost_per_output(block: Shape) -> float:
         cut = max(axis for axis, extent in enumerate(block) if extent < shape[axis])

@@ -10,7 +10,7 @@ from tensortool.core.spec import Array, ArraySpec
 from tensortool.errors import ShapeError
 from tensortool.ops import arguments
 from tensortool.ops.axis_options import AxisOptions
-from tensortool.ops.named import HostArray, Kind, Named, view
+from tensortool.ops.named import HostArray, Kind, Named, reshaped
 from tensortool.ops.reshape import Reshape
 
 Dim = SupportsIndex | str
@@ -35,7 +35,7 @@ def flatten(x: Any, start_dim: Dim = 0, end_dim: Dim = -1, *, name: str | None =
         end_dim: The last axis to join.
         name: The name of the joined axis, which makes the result a `Named` array.
     """
-    return view(Flatten(arguments.axis(start_dim), arguments.axis(end_dim), name), x)
+    return reshaped(Flatten(arguments.axis(start_dim), arguments.axis(end_dim), name), x)
 
 
 class Flatten(NamedTuple):

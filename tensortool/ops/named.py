@@ -133,7 +133,7 @@ def apply(
     return list(map(wrap, run(steps, (array,), device, threads, out), specs))
 
 
-def view(operator: Operator, x: Any) -> Any:
+def reshaped(operator: Operator, x: Any) -> Any:
     """Apply an operator that only reshapes, which every kind of array can do for itself."""
     array, spec = unwrap(x)
     _, (result,) = steps_for(operator, array.shape, dtype_of(array), spec, None)

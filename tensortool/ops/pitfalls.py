@@ -10,7 +10,7 @@ import numpy as np
 from tensortool.core.boxes import Shape
 from tensortool.core.resources import Note
 from tensortool.core.spec import ArraySpec
-from tensortool.ops.axis_options import LEAST_IMAGE_SIDE, MOST_CHANNELS
+from tensortool.ops.axis_options import looks_channels_last
 
 # A length this close below a whole number was meant to be that number.
 _NEAR_MISS = 0.005
@@ -74,11 +74,7 @@ def warn_of_channels_last(x: Any) -> None:
         shape = (x.height, x.width, len(x.getbands())) if len(x.getbands()) > 1 else ()
     else:
         return
-    if (
-        len(shape) in (3, 4)
-        and shape[-1] <= MOST_CHANNELS
-        and min(shape[-3:-1]) >= LEAST_IMAGE_SIDE
-    ):
+    if looks_channels_last(shape):
         warnings.warn(
             f"shape {shape} looks channels-last, but its last axis is transformed, as in PyTorch; "
             "pass axes=(-3, -2) for its height and width, or other `axes` to silence this",

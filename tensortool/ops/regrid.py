@@ -12,13 +12,16 @@ from tensortool.core.boxes import Box
 from tensortool.core.coordinates import Placement, Ruler
 from tensortool.core.pipeline import Backend, Step, result_of
 from tensortool.core.resources import Note, Resources
-from tensortool.core.spec import Arrays, ArraySpec, DType, Specs
+from tensortool.core.spec import Arrays, ArraySpec, Specs
 from tensortool.errors import DTypeError, OptionError, ShapeError
 from tensortool.ops import arguments
 from tensortool.ops.arguments import PerAxis, entries
 from tensortool.ops.axis_options import AxisOptions
+from tensortool.ops.nodata import holds
 from tensortool.ops.resize import TORCH, Resize
 from tensortool.plan.placed import Placing
+
+_SIZE_HINT = "GeoTIFF, NIfTI, OME and ImageJ files have them; for others, give a size"
 
 
 class Target(NamedTuple):
@@ -70,7 +73,7 @@ class Regrid(NamedTuple):
         resize, flag = self.resize, self._flag
         if self.spacing is not None and not all(0 < s < math.inf for s in entries(self.spacing)):
             raise OptionError(f"a spacing must be above 0 and finite: {self.spacing}")
-        self._counted(self.axis_count).check()
+        self._resize_of_axes(self.axis_count).check()
         if self.spacing is None and resize.recompute_scale_factor:
             raise OptionError("--like has no scale factor to recompute")
         if not resize.recompute_scale_factor and (
@@ -87,7 +90,7 @@ class Regrid(NamedTuple):
     def steps(self, spec: ArraySpec) -> tuple[Step, ...]:
         targets = self._targets(spec)
         axes, size = tuple(targets), tuple(target.length for target in targets.values())
-        resize = self._counted(None)._replace(size=size, axes=axes)
+        resize = self._resize_of_axes(None)._replace(size=size, axes=axes)
         if self._keeps_extent:
             return resize.steps(spec)
         placements = tuple(target.placement for target in targets.values())
@@ -101,8 +104,10 @@ class Regrid(NamedTuple):
             covered[places[target.ruler.name]] = slice(inside.start, max(inside.start, inside.stop))
         rulers = tuple(target.ruler for target in targets.values())
         if tuple(covered) == boxes.whole(result.shape):
-            return *steps, OnGrid(rulers)
-        return *steps, OnGrid(rulers, tuple((s.start, s.stop) for s in covered), self._fill(result))
+            return *steps, FinishGrid(rulers)
+        return *steps, FinishGrid(
+            rulers, tuple((s.start, s.stop) for s in covered), self._fill(result)
+        )
 
     def for_file(
         self, spec: ArraySpec, options: AxisOptions, size_from: ArraySpec | None, note: Note
@@ -131,7 +136,7 @@ class Regrid(NamedTuple):
         is_area = self.resize.mode == "area"
         return self.spacing is not None and (self.resize.recompute_scale_factor or is_area)
 
-    def _counted(self, count: int | None) -> Resize:
+    def _resize_of_axes(self, count: int | None) -> Resize:
         size = (1,) * count if count else 1
         return self.resize._replace(size=size, recompute_scale_factor=False)
 
@@ -182,7 +187,7 @@ class Regrid(NamedTuple):
         elif axes is None and has_slices and spec.axis_named(SLICES) in measured:
             count = count or min(len(spatial_axes(spec.names)) + 1, MOST_AXES)
         rulers = {}
-        for axis in self._counted(count).choose_axes(len(spec.shape), axes, spec.names):
+        for axis in self._resize_of_axes(count).choose_axes(len(spec.shape), axes, spec.names):
             if (ruler := spec.rulers[axis]) is None:
                 label = (spec.names and spec.names[axis]) or axis
                 raise ShapeError(f"axis {label} has no coordinates", hint="choose with --axes")
@@ -192,7 +197,7 @@ class Regrid(NamedTuple):
     def _fill(self, result: ArraySpec) -> float:
         if result.nodata is not None:
             return result.nodata
-        if self.fill is not None and not _holds(result.dtype, self.fill):
+        if self.fill is not None and not holds(result.dtype, self.fill):
             raise DTypeError(
                 f"{result.dtype} cannot hold the fill value {self.fill:g}",
                 hint="choose another, or a --dtype that can",
@@ -200,16 +205,8 @@ class Regrid(NamedTuple):
         return self.fill or 0
 
 
-_SIZE_HINT = "GeoTIFF, NIfTI, OME and ImageJ files have them; for others, give a size"
-
-
-def _holds(dtype: DType, value: float) -> bool:
-    with np.errstate(invalid="ignore", over="ignore"):
-        return dtype.kind == "f" or bool(np.array(value).astype(dtype) == value)
-
-
 @dataclass(frozen=True)
-class OnGrid(Step):
+class FinishGrid(Step):
     """Gives results the very rulers that were asked for, and fills what lies beyond the input."""
 
     rulers: tuple[Ruler, ...]

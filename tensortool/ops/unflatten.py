@@ -12,7 +12,7 @@ from tensortool.core.spec import Array, ArraySpec
 from tensortool.errors import OptionError, OptionTypeError, ShapeError
 from tensortool.ops import arguments
 from tensortool.ops.axis_options import AxisOptions
-from tensortool.ops.named import HostArray, Kind, Named, view
+from tensortool.ops.named import HostArray, Kind, Named, reshaped
 from tensortool.ops.reshape import Reshape
 
 NamedSizes = Sequence[tuple[str | None, SupportsIndex]]
@@ -39,7 +39,7 @@ def unflatten(x: Any, dim: SupportsIndex | str, sizes: SplitSizes) -> Any:
         sizes: The new lengths, of which one may be -1 to have it inferred; or `(name, length)`
             pairs, which make the result a `Named` array.
     """
-    return view(Split.of(dim, sizes), x)
+    return reshaped(Split.of(dim, sizes), x)
 
 
 class Split(NamedTuple):

@@ -13,7 +13,7 @@ from tensortool.ops import arguments
 from tensortool.ops.arguments import Axes, PerAxis, Sizes, entries, per_axis
 from tensortool.ops.axis_options import LEAST_IMAGE_SIDE, AxisOptions
 from tensortool.ops.size_from import differing_axes, sizes_from
-from tensortool.ops.unpool_check import CheckWindows, Windows
+from tensortool.ops.unpool_check import CheckWindows, WindowBounds
 from tensortool.plan.unpool import UnpoolPlan
 
 Lengths = SupportsIndex | Sequence[SupportsIndex]
@@ -153,11 +153,11 @@ class Unpool(NamedTuple):
         options = self.kernel_size, self.stride or self.kernel_size, self.padding
         return tuple(entries(option, count)[position] for option in options)
 
-    def _windows(self, pooled: int, length: int, position: int, count: int) -> Windows:
+    def _windows(self, pooled: int, length: int, position: int, count: int) -> WindowBounds:
         if self.kernel_size is None:
-            return Windows.plausible(pooled, length)
+            return WindowBounds.plausible(pooled, length)
         kernel, stride, padding = self._kernel(position, count)
-        return Windows(stride, -padding, kernel - padding)
+        return WindowBounds(stride, -padding, kernel - padding)
 
     def _is_batch_of_signals(self, shape: Shape) -> bool:
         """Recognise PyTorch's `max_unpool1d(x, indices, k, output_size=(N, C, L))`."""

@@ -16,7 +16,7 @@ _SAMPLES = 2048
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
-class Windows(NamedTuple):
+class WindowBounds(NamedTuple):
     """On one axis, cell `i` pooled what lies from `i * stride + start` to `i * stride + stop`."""
 
     stride: float
@@ -24,7 +24,7 @@ class Windows(NamedTuple):
     stop: float
 
     @classmethod
-    def plausible(cls, cells: int, length: int) -> "Windows":
+    def plausible(cls, cells: int, length: int) -> "WindowBounds":
         """Allow for an adaptive pool, and for the usual overlaps and padding of any other."""
         stride = length / max(cells, 1)
         margin = max(stride / 2, 2)
@@ -37,7 +37,7 @@ class CheckWindows(Step):
 
     axes: tuple[int, ...]
     plane: Shape
-    windows: tuple[Windows, ...]
+    windows: tuple[WindowBounds, ...]
     # Where the arrays lie among all the cells.
     corner: Shape
 

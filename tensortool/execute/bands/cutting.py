@@ -15,7 +15,7 @@ _WORTHWHILE_SAVING = 0.12
 _GAPS_PER_BAND = 16
 
 
-class Grid(NamedTuple):
+class BandGrid(NamedTuple):
     """An array is cut into regions, and each region into bands, both in C order.
 
     Usually there is one region. There are more where C order would come back to each chunk of a
@@ -36,7 +36,7 @@ class Grid(NamedTuple):
 
 def choose_grid(
     reader: Reader, chunks: Sequence[Shape], in_order: bool, resources: Resources
-) -> Grid:
+) -> BandGrid:
     """Cut what a reader gives, for sinks with these chunks, which may need C order."""
     shape, unit = reader.shape, shared_unit(reader, chunks)
 
@@ -55,7 +55,7 @@ def choose_grid(
     else:
         two_bands = boxes.block_of(region, 2 * math.prod(band))
         reader.reserve(tuple(map(max, two_bands, slab if is_whole else region)))
-    return Grid(region, band)
+    return BandGrid(region, band)
 
 
 def shared_unit(reader: Reader, chunks: Sequence[Shape]) -> Shape:

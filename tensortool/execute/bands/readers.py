@@ -1,6 +1,5 @@
 """Readers give any box of an array: straight from a source, or through a step from another."""
 
-import bisect
 import functools
 import math
 import operator
@@ -9,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tensortool.core import boxes
+from tensortool.core.blocks import covering_block, image_of
 from tensortool.core.boxes import Box, Shape, box_shape
 from tensortool.core.memory import view
 from tensortool.core.pipeline import Source, Step
@@ -95,30 +95,15 @@ class StepReader(Reader):
         return compute
 
     def cost(self, block: Shape) -> Cost:
-        made = self._covering(block)
+        made = covering_block(self._step, block)
         own = self.nbytes(made) + self._step.working_bytes(made)
         return self._reader.cost(self._step.typical_input(made)).plus(Cost(own, own))
 
     def unit(self) -> Shape:
-        """Along each axis, go as far as the first unit of the input reaches."""
-        inputs, one = self._reader.unit(), self._covering((1,) * len(self.shape))
-        least = tuple(map(max, inputs, self._step.typical_input(one)))
-
-        def outgrows_unit(axis: int, extent: int) -> bool:
-            block = (*one[:axis], extent, *one[axis + 1 :])
-            return any(map(operator.gt, self._step.typical_input(block), least))
-
-        extents = (
-            bisect.bisect(range(1, n + 1), False, key=functools.partial(outgrows_unit, axis))
-            for axis, n in enumerate(self.shape)
-        )
-        return tuple(map(max, extents, one))
+        return image_of(self._step, self._reader.unit(), self.shape)
 
     def reserve(self, block: Shape) -> None:
-        self._reader.reserve(self._step.typical_input(self._covering(block)))
-
-    def _covering(self, block: Shape) -> Shape:
-        return box_shape(self._step.covering(boxes.whole(block)))
+        self._reader.reserve(self._step.typical_input(covering_block(self._step, block)))
 
 
 class SideBySide(Reader):

@@ -5,7 +5,8 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 
 from tensortool.core import boxes
-from tensortool.core.boxes import Box, Shape, box_shape
+from tensortool.core.blocks import covering_block
+from tensortool.core.boxes import Box, Shape
 from tensortool.core.pipeline import Access, Pipeline, Sink, Source, Step
 from tensortool.core.resources import Resources
 from tensortool.core.spec import Arrays
@@ -145,7 +146,7 @@ class _Builder:
         """Tell whether a step can gather the input of each band at once, and rarely twice."""
         resources, stepped = self._resources, StepReader(reader, step)
         one = (1,) * len(stepped.shape)
-        if (least := box_shape(step.covering(boxes.whole(one)))) != one:
+        if (least := covering_block(step, one)) != one:
             return stepped.cost(boxes.slab(least, stepped.shape)).held <= resources.band_bytes
         window, room = step.typical_input(one), resources.wide_band_bytes // 2
         cost = stepped.cost(one)

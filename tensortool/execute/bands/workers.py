@@ -18,7 +18,7 @@ from tensortool.core.resources import Resources
 from tensortool.core.spec import Array, Arrays, DType, Specs
 from tensortool.core.threads import for_each
 
-Band = TypeVar("Band")
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _CACHE_LINE = 64
@@ -50,9 +50,9 @@ class Worker:
 
 def run_in_turns(
     workers: list[Worker],
-    bands: Iterable[Band],
-    read: Callable[[Band, Worker], Callable[[], Result]],
-    write: Callable[[Band, Result], object],
+    bands: Iterable[Item],
+    read: Callable[[Item, Worker], Callable[[], Result]],
+    write: Callable[[Item, Result], object],
     reads_in_order: bool,
 ) -> None:
     """Read each band, call what that returns to compute it, and write the results in order.
@@ -61,7 +61,7 @@ def run_in_turns(
     """
     turns, idle = _Turns(), list(workers)
 
-    def work(numbered: tuple[int, Band]) -> None:
+    def work(numbered: tuple[int, Item]) -> None:
         number, band = numbered
         worker = idle.pop()
         try:

@@ -32,13 +32,20 @@ class Piece(NamedTuple):
     in_array: Box
 
 
+# The position and the box of an output chunk, with the pieces that it reads.
+OutputChunk = tuple[Shape, Box, list[Piece]]
+
+
 def chunk_bytes() -> int:
     """Return the size that Dask is configured to aim for."""
     return int(parse_bytes(dask.config.get("array.chunk-size")))
 
 
 def output_chunks(chunks: Chunks, spec: ArraySpec, result: ArraySpec, least: Shape) -> Chunks:
-    """Scale the chunks with their axes, within a floor and both their own size and Dask's aim."""
+    """Scale the chunks with their axes, and then enlarge tiny ones and halve huge ones.
+
+    `least` is the smallest block that the step can make.
+    """
     largest = [max(extents) for extents in chunks]
     in_bytes = math.prod(largest) * spec.dtype.itemsize
     limit = max(in_bytes, chunk_bytes())
@@ -64,10 +71,8 @@ def output_chunks(chunks: Chunks, spec: ArraySpec, result: ArraySpec, least: Sha
     )
 
 
-def pieces_read(
-    step: Step, chunks: Chunks, out_chunks: Chunks
-) -> Iterator[tuple[Shape, Box, list[Piece]]]:
-    """Give the position and the box of each output chunk, with the pieces that it reads."""
+def pieces_read(step: Step, chunks: Chunks, out_chunks: Chunks) -> Iterator[OutputChunk]:
+    """Find what each output chunk reads, for a step whose axes are those of its input."""
     per_axis = [
         [
             (number, side, list(_read(step, len(chunks), axis, side, have)))

@@ -15,12 +15,20 @@ from dask.task_spec import Alias, Task, TaskRef
 
 from tensortool.backends.devices import backend_for
 from tensortool.core import boxes
+from tensortool.core.blocks import covering_block
 from tensortool.core.boxes import Box, box_shape
 from tensortool.core.pipeline import Reduction, Step
 from tensortool.core.resources import Resources, ignore
 from tensortool.core.spec import Arrays, ArraySpec, DType, Specs
 from tensortool.execute.dask import other_axes
-from tensortool.execute.dask.chunks import Chunks, Piece, chunk_bytes, output_chunks, pieces_read
+from tensortool.execute.dask.chunks import (
+    Chunks,
+    OutputChunk,
+    Piece,
+    chunk_bytes,
+    output_chunks,
+    pieces_read,
+)
 
 Key = tuple[Any, ...]
 LazyArrays = tuple[Any, ...]
@@ -49,7 +57,7 @@ def _add_step(step: Step, arrays: LazyArrays, resources: Resources) -> LazyArray
         out_chunks = other_axes.output_chunks(step, chunks, results[0])
         return layer.build(out_chunks, other_axes.pieces_read(step, chunks, out_chunks), None)
     one = (1,) * len(chunks)
-    least = box_shape(step.covering(boxes.whole(one)))
+    least = covering_block(step, one)
 
     def fits(part: Step) -> bool:
         window = zip(part.typical_input(one), chunks, strict=True)
@@ -83,7 +91,7 @@ class _Layer:
         self._tasks: dict[Any, Task | Alias] = {}
 
     def build(
-        self, chunks: Chunks, reads: Iterable[other_axes.Read], reduction: Reduction | None
+        self, chunks: Chunks, reads: Iterable[OutputChunk], reduction: Reduction | None
     ) -> LazyArrays:
         for position, box, pieces in reads:
             if reduction is None:

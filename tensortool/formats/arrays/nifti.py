@@ -5,13 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensortool.core.boxes import Box
 from tensortool.core.pipeline import Input, Sink, Step
 from tensortool.core.resources import Note
 from tensortool.core.spec import Array, ArraySpec, DType
 from tensortool.formats.arrays import gzipped, nifti_header
 from tensortool.formats.arrays.common import note_dropped
-from tensortool.formats.arrays.raw import RawSink, RawSource
+from tensortool.formats.arrays.raw import DecompressedSource, RawSink
 from tensortool.formats.io.output import Output
 from tensortool.formats.io.stream import Stream
 from tensortool.formats.options import ReadOptions, WriteOptions
@@ -24,26 +23,16 @@ SETTINGS = ("compression",)
 _UNREADABLE = "the NIfTI file is damaged or unsupported"
 
 
-class _Voxels(RawSource):
+class _Voxels(DecompressedSource):
     """The values as they are stored, with the first axis innermost."""
 
     description = "a compressed or piped NIfTI file"
+    failure = _UNREADABLE
 
     def __init__(self, stream: Stream, offset: int, spec: ArraySpec, stored_dtype: DType) -> None:
         super().__init__(stream, offset, spec, stored_dtype)
         if stream.size is not None and stream.size < offset + spec.nbytes:
             raise self._truncated(stream.size)
-
-    def read(self, box: Box, out: Array | None = None) -> Array:
-        with library_errors(_UNREADABLE):
-            return super().read(box, out)
-
-    def verify(self) -> None:
-        """Check any values that were inflated: their checksum comes only at the end."""
-        if self._stream.position > self._offset:
-            with library_errors(_UNREADABLE):
-                self._advance_to(self._offset + self.spec.nbytes)
-                self._stream.read(1)
 
 
 @dataclass(frozen=True)

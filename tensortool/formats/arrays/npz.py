@@ -8,13 +8,13 @@ from typing import BinaryIO, cast
 
 from numpy.lib import format as numpy_format
 
-from tensortool.core.boxes import Box
 from tensortool.core.pipeline import Input, Sink
 from tensortool.core.resources import Note
 from tensortool.core.spec import Array, ArraySpec
 from tensortool.errors import FormatError
 from tensortool.formats.arrays.common import choose_members, note_dropped
 from tensortool.formats.arrays.npy import NpySource
+from tensortool.formats.arrays.raw import DecompressedSource
 from tensortool.formats.io.output import Output
 from tensortool.formats.io.stream import Stream
 from tensortool.formats.options import ReadOptions, WriteOptions
@@ -24,25 +24,16 @@ SETTINGS = ("compression",)
 _UNREADABLE = "the .npz file is damaged or unsupported"
 
 
-class _MemberSource(NpySource):
+class _MemberSource(DecompressedSource, NpySource):
     """A `.npy` array that is decompressed as it is read."""
 
     description = "a .npz file"
+    failure = _UNREADABLE
 
     def __init__(self, archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> None:
         with library_errors(_UNREADABLE):
             super().__init__(Stream(cast(BinaryIO, archive.open(entry))))
         self.check_end(entry.file_size)
-
-    def read(self, box: Box, out: Array | None = None) -> Array:
-        with library_errors(_UNREADABLE):
-            return super().read(box, out)
-
-    def verify(self) -> None:
-        """Check any values that were read: their checksum is only tested at the member's end."""
-        if self._stream.position > self._offset:
-            with library_errors(_UNREADABLE):
-                self.skip_rest()
 
 
 def open_arrays(stream: Stream, options: ReadOptions, note: Note) -> Iterator[Input]:

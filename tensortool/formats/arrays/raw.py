@@ -16,6 +16,7 @@ from tensortool.core.spec import Array, ArraySpec, DType
 from tensortool.errors import FormatError
 from tensortool.formats.io.output import Output, WriteAt, open_shared
 from tensortool.formats.io.stream import Stream
+from tensortool.formats.source import library_errors
 
 # A read of less than this costs about the same.
 _CHUNK_BYTES = 8 << 10
@@ -93,6 +94,24 @@ class RawSource(Source):
 
     def _truncated(self, end: int) -> FormatError:
         return FormatError(f"it is truncated: it ends at byte {end}, before its last value")
+
+
+class DecompressedSource(RawSource):
+    """The same for a stream that a library may be decompressing, and checks only at its end."""
+
+    # How an error of that library is introduced.
+    failure: str
+
+    def read(self, box: Box, out: Array | None = None) -> Array:
+        with library_errors(self.failure):
+            return super().read(box, out)
+
+    def verify(self) -> None:
+        """If any values were read, go on to the end, where their checksum is tested."""
+        if self._stream.position > self._offset:
+            with library_errors(self.failure):
+                self._advance_to(self._offset + self.spec.nbytes)
+                self._stream.read(1)
 
 
 class RawSink(Sink):

@@ -6,10 +6,9 @@ from tensortool.core.boxes import Shape
 from tensortool.core.resources import Note
 from tensortool.core.spec import Array, ArraySpec
 from tensortool.errors import ShapeError
+from tensortool.ops.axis_options import MOST_CHANNELS
 
 T = TypeVar("T")
-
-MAX_CHANNELS = 4
 
 
 class Arrangement(NamedTuple):
@@ -57,11 +56,11 @@ def channel_axis(spec: ArraySpec, note: Note) -> int | None:
     if named_plane(spec) or spec.palette is not None:
         return None
     first, last = len(shape) - 3, len(shape) - 1
-    if shape[first] <= MAX_CHANNELS:
-        if shape[first] > 1 and shape[last] <= MAX_CHANNELS:
+    if shape[first] <= MOST_CHANNELS:
+        if shape[first] > 1 and shape[last] <= MOST_CHANNELS:
             note("the axes are written as C,H,W; --layout HWC puts the channels last")
         return first
-    return last if shape[last] <= MAX_CHANNELS else None
+    return last if shape[last] <= MOST_CHANNELS else None
 
 
 def named_plane(spec: ArraySpec) -> tuple[int, int] | None:

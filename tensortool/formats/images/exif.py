@@ -6,6 +6,9 @@ Blocks are edited in place. Pillow would rebuild them, and so break the offsets 
 import struct
 
 PREFIX = b"Exif\0\0"
+# EXIF shares these with TIFF: the tags of text, by PNG's keywords, and the units of resolution.
+TEXT_TAGS = {"Make": 271, "Source": 272, "DateTime": 306, "Author": 315, "Copyright": 33432}
+UNITS_PER_INCH = {2: 1.0, 3: 2.54}
 _BYTE_ORDERS = {b"II": "<", b"MM": ">"}
 _ENTRY_SIZE = 12
 _INTEGERS = {1: "B", 3: "H", 4: "I", 8: "h", 9: "i"}  # by TIFF's number for the type
@@ -13,8 +16,6 @@ _ASCII, _RATIONAL = 2, 5
 _ORIENTATION, _X_RESOLUTION, _Y_RESOLUTION, _RESOLUTION_UNIT = 0x112, 0x11A, 0x11B, 0x128
 _PHOTO_DIRECTORY, _CAPTURE_DATE = 0x8769, 0x9003
 _THUMBNAIL_SPANS = ((0x201, 0x202), (0x111, 0x117))  # start and length, as JPEG or as a strip
-_TEXT = {"Make": 0x10F, "Source": 0x110, "DateTime": 0x132, "Author": 0x13B, "Copyright": 0x8298}
-_UNITS_PER_INCH = {2: 1.0, 3: 2.54}
 _STALE = frozenset(
     (
         *(_ORIENTATION, _X_RESOLUTION, _Y_RESOLUTION, _RESOLUTION_UNIT),
@@ -42,7 +43,7 @@ class Exif:
     @property
     def resolution(self) -> tuple[float, float]:
         """Dots per inch, across and down; 0 where it is not given."""
-        scale = _UNITS_PER_INCH.get(int(self._number(self._main, _RESOLUTION_UNIT)) or 2, 0)
+        scale = UNITS_PER_INCH.get(int(self._number(self._main, _RESOLUTION_UNIT)) or 2, 0)
         x, y = (self._number(self._main, tag) for tag in (_X_RESOLUTION, _Y_RESOLUTION))
         return x * scale, y * scale
 
@@ -53,7 +54,7 @@ class Exif:
 
     def as_text(self) -> dict[str, str]:
         """Return who took the picture, when and with what, for a format that holds only text."""
-        found = {keyword: self._text(self._main, tag) for keyword, tag in _TEXT.items()}
+        found = {keyword: self._text(self._main, tag) for keyword, tag in TEXT_TAGS.items()}
         photo = self._directory(int(self._number(self._main, _PHOTO_DIRECTORY)))
         found["DateTime"] = self._text(photo, _CAPTURE_DATE) or found["DateTime"]
         return {key: text.decode(errors="replace") for key, text in found.items() if text}

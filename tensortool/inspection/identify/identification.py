@@ -8,6 +8,7 @@ import numpy as np
 
 from tensortool.core.axes import MOST_AXES, Names
 from tensortool.core.boxes import Shape
+from tensortool.core.resources import ignore
 from tensortool.core.spec import Array, ArraySpec, DType
 from tensortool.errors import ShapeError
 from tensortool.inspection.identify.candidates import Candidate, spell_numbers
@@ -124,7 +125,7 @@ def _chosen_axes(
 ) -> tuple[int, ...] | None:
     """Return the axes that `upsample` would take without --axes, or None if it would refuse."""
     with contextlib.suppress(ShapeError):
-        return choice._replace(axes=None).choose(resize, shape, names, lambda text: None)[0]
+        return choice._replace(axes=None).choose(resize, shape, names, ignore)[0]
     return None
 
 

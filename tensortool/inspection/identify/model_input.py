@@ -21,6 +21,7 @@ from tensortool.inspection.identify.trial import Error, Pairs, Trial, error_of, 
 from tensortool.ops.prepare.color import white
 from tensortool.ops.prepare.operator import Prepare, picture_names
 from tensortool.ops.prepare.resizing import SIZE_OPTIONS, resize_of
+from tensortool.ops.prepare.standardize import FLOAT32
 from tensortool.plan.conventions import convention_named
 from tensortool.plan.resize import Filter
 
@@ -121,7 +122,7 @@ class FramedTrial(Trial):
     def __init__(
         self, pair: Pair, picture: Array, color: str, framing: Framing, in_float: bool = False
     ) -> None:
-        dtype = np.dtype(np.float32) if in_float else picture.dtype
+        dtype = FLOAT32 if in_float else picture.dtype
         super().__init__(picture, _first(pair.target)[framing.filled], (0, 1), dtype, pair.threads)
         self.size, self.color, self.framing = framing.size, color, framing
         self.resizes = self.size != self.in_lengths
@@ -223,9 +224,14 @@ def _first(frames: Array) -> Array:
 
 
 def _antialiases_by_default(candidate: Candidate) -> bool:
+    """Tell whether `prepare` would antialias unasked, and whether that changes this filter."""
     sizes = dict.fromkeys(SIZE_OPTIONS) | {"size": 1}
     resize = resize_of(candidate.how.mode, None, convention=candidate.convention, **sizes)
-    return resize is not None and resize.antialias
+    assert resize is not None
+    smooth, plain = (
+        each.plan((8, 8), FLOAT32, (0, 1)) for each in (resize, resize._replace(antialias=False))
+    )
+    return smooth != plain
 
 
 def _per_channel(values: Array, default: float) -> tuple[float, ...] | None:

@@ -37,7 +37,10 @@ def resized_part(
 def _axis_words(choice: AxisOptions) -> list[str]:
     words = [] if choice.layout is None else ["--layout", spell_layout(choice.layout)]
     if choice.slice:
-        words += ["--slice", ",".join(f"{axis}={_spelt(index)}" for axis, index in choice.slice)]
+        words += [
+            "--slice",
+            ",".join(f"{axis}={_spell_index(index)}" for axis, index in choice.slice),
+        ]
     return words
 
 
@@ -50,7 +53,7 @@ def _reading_words(reading: ReadOptions) -> list[str]:
     return words + ["--lenient"] * reading.lenient
 
 
-def _spelt(index: Index) -> str:
+def _spell_index(index: Index) -> str:
     if isinstance(index, int):
         return str(index)
     return ":".join("" if bound is None else str(bound) for bound in index).removesuffix(":")

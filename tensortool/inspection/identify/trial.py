@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensortool.backends import devices
-from tensortool.core.boxes import Box, Shape
+from tensortool.core.boxes import Box, Shape, whole
 from tensortool.core.spec import Array, DType
 from tensortool.errors import DTypeError, ShapeError
 from tensortool.inspection.distance import distance
@@ -192,7 +192,7 @@ class Trial:
         most_outputs, most_samples = _PROBE_SIDE[len(self.axes)]
         shape = self._target.shape
         if max(self._source.size, self._target.size) <= _SMALL:
-            return [tuple(slice(0, length) for length in shape)]
+            return [whole(shape)]
         sides = [min(length, _PROBE_DEPTH) for length in shape]
         for axis, in_length in zip(self.axes, self.in_lengths, strict=True):
             wanted = min(most_outputs, max(most_samples * shape[axis] // in_length, 4))

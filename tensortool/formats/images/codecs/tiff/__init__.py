@@ -2,7 +2,7 @@
 
 `reading` finds the array that the `pages` of a `series` make up, `describing` adds what their tags
 say, and `sources` decodes it. `writing` chooses the tags of one of the `flavors` and the layout,
-and `sinks` fills a large file. `geo`, `microscopy` and `bands` translate tags both ways.
+and `sinks` fills a large file. `geo`, `microscopy` and `channels` translate tags both ways.
 """
 
 from tensortool.formats.images.codecs.tiff.reading import open_picture

@@ -2,21 +2,23 @@
 
 import math
 
-from tifffile import RESUNIT, TiffPage
+from tifffile import TiffPage
 
 from tensortool.core.coordinates import Coordinates, Placement
 from tensortool.core.spec import ArraySpec
-from tensortool.formats.images.codecs.tiff import bands, geo, microscopy
+from tensortool.formats.images import tags
+from tensortool.formats.images.codecs.tiff import channels, geo, microscopy
 from tensortool.formats.images.codecs.tiff.compression import storage_of
-from tensortool.formats.images.codecs.tiff.descriptive import with_metadata
+from tensortool.formats.images.codecs.tiff.metadata import with_metadata
 from tensortool.formats.images.codecs.tiff.pages import color_table
-from tensortool.formats.images.codecs.tiff.series import Chosen
+from tensortool.formats.images.codecs.tiff.series import ChosenPages
+from tensortool.formats.images.exif import UNITS_PER_INCH
 from tensortool.formats.options import ReadOptions
 
-_PER_INCH: dict[int, float] = {RESUNIT.INCH: 1, RESUNIT.CENTIMETER: 2.54}
 
-
-def with_meaning(spec: ArraySpec, found: Chosen, page: TiffPage, options: ReadOptions) -> ArraySpec:
+def with_meaning(
+    spec: ArraySpec, found: ChosenPages, page: TiffPage, options: ReadOptions
+) -> ArraySpec:
     """Describe pages like `page`. A coarser level takes its tags from the finest."""
     is_level = found.base not in found.pages
     tagged = (
@@ -26,8 +28,8 @@ def with_meaning(spec: ArraySpec, found: Chosen, page: TiffPage, options: ReadOp
     )
     file, names, kind = page.parent, spec.names or (), found.series and found.series.kind
     spec = spec._replace(
-        nodata=bands.read_nodata(tagged),
-        channels=bands.read_channels(tagged),
+        nodata=channels.read_nodata(tagged),
+        channels=channels.read_channels(tagged),
         coordinates=_resolution(tagged, names),
         storage=storage_of(page),
     )
@@ -56,14 +58,14 @@ def _with_color_table(spec: ArraySpec, page: TiffPage, options: ReadOptions) -> 
     is_wanted = options.keeps_labels or options.palette
     if is_wanted and page.samplesperpixel == 1 and spec.dtype.name == "uint8":
         return spec._replace(palette=table)
-    return spec._replace(left_out=(*spec.left_out, "its colour table"))
+    return tags.leaving_out(spec, "its colour table")
 
 
 def _resolution(page: TiffPage, names: tuple[str | None, ...]) -> Coordinates | None:
     if not ("XResolution" in page.tags and "YResolution" in page.tags):
         return None
     try:
-        across, down = (dots * _PER_INCH[page.resolutionunit] for dots in page.resolution)
+        across, down = (dots * UNITS_PER_INCH[page.resolutionunit] for dots in page.resolution)
     except (KeyError, TypeError, ValueError, ZeroDivisionError):  # no unit, or a damaged tag
         return None
     # Many programs write 1 for "not known".

@@ -8,7 +8,7 @@ from tensortool.core.coordinates import INCH
 from tensortool.core.resources import Note
 from tensortool.core.spec import ArraySpec
 from tensortool.formats.images.arranging import Arrangement, named_plane
-from tensortool.formats.images.codecs.tiff import descriptive, geo, microscopy
+from tensortool.formats.images.codecs.tiff import geo, metadata, microscopy
 from tensortool.formats.images.codecs.tiff.sinks import Settings
 from tensortool.formats.meaning import TAGS, Meaning
 
@@ -101,7 +101,7 @@ def _with(
 
 
 def _picture_settings(spec: ArraySpec) -> Settings:
-    settings: Settings = {"extratags": descriptive.tags_for(spec)}
+    settings: Settings = {"extratags": metadata.tags_for(spec)}
     rows, columns = spec.rulers[-3:-1]
     if rows and columns and rows.unit == columns.unit == INCH:
         dots = 1 / abs(columns.spacing), 1 / abs(rows.spacing)
@@ -114,4 +114,4 @@ def _geo_settings(spec: ArraySpec) -> Settings:
     assert spec.coordinates is not None
     assert rows is not None
     assert columns is not None
-    return {"extratags": geo.tags_for(spec.coordinates, rows, columns) + descriptive.tags_for(spec)}
+    return {"extratags": geo.tags_for(spec.coordinates, rows, columns) + metadata.tags_for(spec)}

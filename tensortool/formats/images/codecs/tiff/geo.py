@@ -22,6 +22,7 @@ _IN_METRES = (*range(32601, 32761), 3857)
 # Where an RPC model has the offset, the scale and the two polynomials of lines and of samples.
 _RPC_PARTS = {"y": (2, 7, slice(12, 52)), "x": (3, 8, slice(52, 92))}
 _RPC_LENGTH = 92
+_MEND = "keep the one that is right, as gdal_edit does"
 
 
 def is_geotiff(page: TiffPage) -> bool:
@@ -129,9 +130,6 @@ def _affine(page: TiffPage, points: np.ndarray) -> np.ndarray | None:
                 "its ModelTransformation tag contradicts its pixel scale and tie point", hint=_MEND
             )
     return transformed if scaled is None else scaled
-
-
-_MEND = "keep the one that is right, as gdal_edit does"
 
 
 def _system(keys: dict[int, Any]) -> str | None:

@@ -10,6 +10,7 @@ from tifffile import TiffFile, TiffPage
 from tensortool.core import units
 from tensortool.core.coordinates import PIXEL, SPACE, Coordinates, Ruler
 from tensortool.core.spec import ArraySpec, Channel
+from tensortool.formats.images import tags
 
 OME, IMAGEJ = "ome-tiff", "imagej"
 # A stack whose description, in tifffile's own form, names the axes and no more.
@@ -39,7 +40,7 @@ def describe_ome(spec: ArraySpec, file: TiffFile, series: int) -> ArraySpec:
             )
     names = [channel.get("Name") for channel in pixels.findall("{*}Channel")]
     if any(root.find(f"{{*}}{part}") is not None for part in _OTHER_OME_PARTS):
-        spec = spec._replace(left_out=(*spec.left_out, "OME's record of the experiment"))
+        spec = tags.leaving_out(spec, "OME's record of the experiment")
     return _described(spec, OME, rulers, names)
 
 
@@ -59,7 +60,7 @@ def describe_imagej(spec: ArraySpec, file: TiffFile, page: TiffPage) -> ArraySpe
     # Labels are of planes. They name the channels if they repeat with those.
     is_periodic = isinstance(labels, list) and labels[count:] == labels[:-count]
     if {"LUTs", "ROI", "Overlays"} & set(said):
-        spec = spec._replace(left_out=(*spec.left_out, "ImageJ's colour tables and overlays"))
+        spec = tags.leaving_out(spec, "ImageJ's colour tables and overlays")
     return _described(spec, IMAGEJ, rulers, labels[:count] if labels and is_periodic else [])
 
 

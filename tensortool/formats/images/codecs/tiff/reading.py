@@ -11,7 +11,7 @@ from tensortool.core.axes import check_names
 from tensortool.core.pipeline import Step, result_of
 from tensortool.core.resources import Note
 from tensortool.core.spec import Array, ArraySpec
-from tensortool.formats.images.arranging import MAX_CHANNELS
+from tensortool.formats.images import tags
 from tensortool.formats.images.codecs.tiff import pages as tiff_pages
 from tensortool.formats.images.codecs.tiff.colors import (
     ExpandBesideAlpha,
@@ -20,7 +20,7 @@ from tensortool.formats.images.codecs.tiff.colors import (
 )
 from tensortool.formats.images.codecs.tiff.describing import with_meaning
 from tensortool.formats.images.codecs.tiff.geo import is_geotiff
-from tensortool.formats.images.codecs.tiff.levels import level_steps
+from tensortool.formats.images.codecs.tiff.intensities import intensity_steps
 from tensortool.formats.images.codecs.tiff.masks import MaskedSource, mask_of
 from tensortool.formats.images.codecs.tiff.series import choose
 from tensortool.formats.images.codecs.tiff.sources import pages_source, raw_source, seekable
@@ -30,10 +30,9 @@ from tensortool.formats.io.stream import Stream
 from tensortool.formats.masks import has_room, with_holes
 from tensortool.formats.options import ReadOptions
 from tensortool.formats.source import DecodedSource
+from tensortool.ops.axis_options import looks_channels_last
 from tensortool.ops.reshape import Reshape
 from tensortool.ops.transpose import Transpose
-
-_LEAST_SIDE = 16  # of something that is plainly a picture
 
 
 def open_picture(stream: Stream, options: ReadOptions, note: Note) -> BandedPicture:
@@ -73,12 +72,12 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> BandedPict
     else:
         source = raw_source(stream, first, stored, skipped=frames.start)
     # In a GeoTIFF, values are data and not greys.
-    levels = () if is_geotiff(found.base) else level_steps(first, spec)
+    recoloring = () if is_geotiff(found.base) else intensity_steps(first, spec)
     if spec.palette is not None and first.samplesperpixel > 1:
-        levels = (ExpandBesideAlpha(axis=-1, channels=4, in_channels=2, palette=spec.palette),)
-        (spec,) = result_of(levels, (spec,))
+        recoloring = (ExpandBesideAlpha(axis=-1, channels=4, in_channels=2, palette=spec.palette),)
+        (spec,) = result_of(recoloring, (spec,))
     if count == 1 and (mask := mask_of(first)) is not None:
-        is_plain = not levels and spec.palette is None and spec.nodata is None
+        is_plain = not recoloring and spec.palette is None and spec.nodata is None
         is_wanted = options.applies_mask and options.nodata is None
         if is_wanted and is_plain and has_room(spec.dtype):
             plane = pages_source(stream, [mask], ArraySpec(mask.shape, UINT8))
@@ -86,8 +85,8 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> BandedPict
         else:
             if is_wanted:
                 note("its mask cannot be applied to such values, so masked pixels count as data")
-            source.spec = source.spec._replace(left_out=(*spec.left_out, "its mask"))
-    return BandedPicture(spec, source, steps + levels, tiff_pages.orientation(first))
+            source.spec = tags.leaving_out(source.spec, "its mask")
+    return BandedPicture(spec, source, steps + recoloring, tiff_pages.orientation(first))
 
 
 def _decode_whole(pages: list[TiffPage], spec: ArraySpec) -> Array:
@@ -138,7 +137,7 @@ def _pages_are_rows(spec: ArraySpec, described: dict[str, Any]) -> bool:
         return False
     if "axes" in described:
         return described["axes"] in ("YXC", "YXS")
-    return min(spec.shape[:2]) >= _LEAST_SIDE and spec.shape[2] <= MAX_CHANNELS
+    return looks_channels_last(spec.shape)
 
 
 def _as_stored(spec: ArraySpec, page: TiffPage, count: int) -> tuple[ArraySpec, tuple[Step, ...]]:

@@ -12,7 +12,7 @@ from tensortool.formats.options import ReadOptions
 _ONE_PAGE = "--frame reads one page of this file as it is"
 
 
-class Chosen(NamedTuple):
+class ChosenPages(NamedTuple):
     pages: list[TiffPage]
     # The page whose tags describe them: the first of the finest level.
     base: TiffPage
@@ -21,22 +21,22 @@ class Chosen(NamedTuple):
     number: int = 0
 
 
-def choose(file: TiffFile, pages: list[TiffPage], options: ReadOptions, note: Note) -> Chosen:
+def choose(file: TiffFile, pages: list[TiffPage], options: ReadOptions, note: Note) -> ChosenPages:
     """`pages` are those that are not flagged as thumbnails or masks."""
     declared = _declared_series(file, options)
     if options.frame is not None and options.key is None:
         # Frames count the file's pages, whatever they belong to.
-        return Chosen(pages, pages[0], declared[0] if len(declared) == 1 else None)
+        return ChosenPages(pages, pages[0], declared[0] if len(declared) == 1 else None)
     if len(declared) > 1 or (file.is_ome and declared):
         number, level = _parse_key(declared, options.key)
         levels = declared[number].levels
         base, series = _pages_of(levels[0]), levels[_checked(level, len(levels))]
-        return Chosen(_pages_of(series) if level else base, base[0], series, number)
+        return ChosenPages(_pages_of(series) if level else base, base[0], series, number)
     pages = _without_thumbnails(pages, note)
     if options.key and options.key.isdigit() and len(pages) == 1 and (others := _overviews(file)):
         level = _checked(int(options.key), len(others) + 1)
-        return Chosen([[*pages, *others][level]], pages[0])
-    return Chosen(pages, pages[0], declared[0] if declared else None)
+        return ChosenPages([[*pages, *others][level]], pages[0])
+    return ChosenPages(pages, pages[0], declared[0] if declared else None)
 
 
 def _declared_series(file: TiffFile, options: ReadOptions) -> list[TiffPageSeries]:
@@ -70,10 +70,8 @@ def _refuse_ome(description: str) -> None:
 def _parse_key(series: list[TiffPageSeries], key: str | None) -> tuple[int, int]:
     """Return the series and the level. A lone number is the level, if there is one series."""
     if len(series) == 1:
-        has_levels = len(series[0].levels) > 1
-        return 0, int(key.removeprefix("0/")) if key and has_levels and re.fullmatch(
-            r"(0/)?\d+", key
-        ) else 0
+        match = re.fullmatch(r"(?:0/)?(\d+)", key or "")
+        return 0, int(match[1]) if match and len(series[0].levels) > 1 else 0
     numbers = {each.name: number for number, each in enumerate(series) if each.name}
     numbers |= {str(number): number for number in range(len(series))}
     if key in numbers:

@@ -13,7 +13,7 @@ from tensortool.core.spec import ALPHA, CMYK, LAB, OFFSET_LAB, PREMULTIPLIED, Ar
 from tensortool.formats import masks
 from tensortool.formats.images import palette
 from tensortool.formats.images.arranging import Arrangement
-from tensortool.formats.images.codecs.tiff import bands
+from tensortool.formats.images.codecs.tiff.channels import RGB, usual_channels
 from tensortool.formats.images.codecs.tiff.compression import Compression
 from tensortool.formats.images.codecs.tiff.flavors import flavor_for
 from tensortool.formats.images.codecs.tiff.sinks import (
@@ -92,8 +92,8 @@ def _color_settings(spec: ArraySpec) -> Settings:
     """Return the keywords that say what the samples of frames, H, W and C are."""
     color, channels = spec.color, spec.shape[-1]
     is_described = len(spec.channels or ()) == channels
-    roles = [c.role for c in (is_described and spec.channels) or bands.usual_channels(channels)]
-    plain = ("rgb", 3) if tuple(roles[:3]) == bands.RGB else ("minisblack", 1)
+    roles = [c.role for c in (is_described and spec.channels) or usual_channels(channels)]
+    plain = ("rgb", 3) if tuple(roles[:3]) == RGB else ("minisblack", 1)
     photometric, base = _MODELS.get(color or "", plain)
     if channels < base:
         raise ValueError(f"{color} has {base} channels, not {channels}")

@@ -12,10 +12,10 @@ from tensortool.formats.images.picture import scale_to_uint8
 from tensortool.ops.pointwise import Pixelwise, Pointwise
 
 
-def level_steps(page: TiffPage, spec: ArraySpec) -> tuple[Step, ...]:
+def intensity_steps(page: TiffPage, spec: ArraySpec) -> tuple[Step, ...]:
     """Return the steps for a picture of such pages. Signed and float samples are left alone."""
-    has_levels = spec.dtype.kind == "u" and page.photometric != PHOTOMETRIC.PALETTE
-    if not has_levels or not isinstance(page.bitspersample, int):
+    is_intensity = spec.dtype.kind == "u" and page.photometric != PHOTOMETRIC.PALETTE
+    if not is_intensity or not isinstance(page.bitspersample, int):
         return ()
     maximum = (1 << page.bitspersample) - 1
     steps: list[Step] = []

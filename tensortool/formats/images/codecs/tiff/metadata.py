@@ -4,19 +4,13 @@ from tifffile import TiffPage
 
 from tensortool.core.spec import ArraySpec, Metadata
 from tensortool.formats.images import tags
-from tensortool.formats.images.codecs.tiff import bands
+from tensortool.formats.images.codecs.tiff import channels
 from tensortool.formats.images.codecs.tiff.geo import Tag
+from tensortool.formats.images.exif import TEXT_TAGS
 from tensortool.formats.options import ReadOptions
 
 # By PNG's keywords where it has one. Any other text becomes an item of GDAL's.
-_TEXT = {
-    "Title": 269,
-    "Make": 271,
-    "Source": 272,
-    "DateTime": 306,
-    "Author": 315,
-    "Copyright": 33432,
-}
+_TEXT = {"Title": 269, **TEXT_TAGS}
 _XMP = 700
 _NOT_CARRIED = {34665: "a TIFF's EXIF", 34853: "a TIFF's GPS tags", 33723: "IPTC"}
 
@@ -27,7 +21,9 @@ def with_metadata(spec: ArraySpec, page: TiffPage, options: ReadOptions) -> Arra
         found["Description"] = page.description
     text = tuple((key, each) for key, each in found.items() if each and isinstance(each, str))
     xmp = page.tags.valueof(_XMP)
-    metadata = Metadata(None, xmp if isinstance(xmp, bytes) else None, text + bands.read_text(page))
+    metadata = Metadata(
+        None, xmp if isinstance(xmp, bytes) else None, text + channels.read_text(page)
+    )
     spec = tags.leaving_out(spec, *(name for tag, name in _NOT_CARRIED.items() if tag in page.tags))
     return tags.with_metadata(spec, metadata, options)
 
@@ -39,4 +35,4 @@ def tags_for(spec: ArraySpec) -> list[Tag]:
     for keyword, value in dict(text).items():
         if keyword in _TEXT:
             own.append((_TEXT[keyword], "s", 0, value.encode(errors="surrogateescape"), True))
-    return own + bands.tags_for(spec, tuple(item for item in text if item[0] not in _TEXT))
+    return own + channels.tags_for(spec, tuple(item for item in text if item[0] not in _TEXT))
