@@ -1,7 +1,8 @@
 """Where an array's samples lie in the world, and how steps move them.
 
-Each axis has a ruler, and a step changes only the rulers. Everything else, such as a rotation or a
-camera model, is expressed in the rulers' readings, and so stays true.
+Each axis has a ruler, whose reading at a sample is its position, such as 12.5 mm.
+A step changes only the rulers. Everything else, such as a rotation or a camera model, takes the
+readings as its input, and so stays true.
 """
 
 from collections.abc import Iterable, Mapping

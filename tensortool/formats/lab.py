@@ -1,4 +1,7 @@
-"""TIFF's Lab keeps signed a and b in unsigned samples, where blending them makes false colours."""
+"""Making Lab colours fit to be blended.
+
+TIFF keeps the signed a and b in unsigned samples, where the mean of -1 and 1 would be 128.
+"""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,7 @@
-"""A file's mask. While a job runs, masked pixels are no-data in a type with room for that."""
+"""A file's mask, which a job carries as a no-data value that no pixel can have.
+
+Masked uint8, for example, becomes int16 with holes of -32768. Floats have NaN for that.
+"""
 
 import math
 from dataclasses import dataclass
@@ -18,7 +21,7 @@ def has_room(dtype: DType) -> bool:
 
 
 def with_holes(spec: ArraySpec) -> ArraySpec:
-    """Return the spec in which masked pixels are a value that no other pixel has."""
+    """Return the spec in which masked pixels are holes. It remembers the values' own type."""
     dtype, hole = _type_and_hole(spec.dtype)
     storage = spec.storage._replace(masked_dtype=spec.dtype.name)
     return spec._replace(dtype=dtype, nodata=hole, storage=storage)

@@ -32,7 +32,10 @@ def check_overlay(options: WriteOptions) -> None:
 
 
 def overlay_step(heat: ArraySpec, options: WriteOptions, note: Note) -> Step:
-    """The photograph is stretched to the map's size, and lies under each of its frames."""
+    """Read the photograph, and return the step that lays each frame of a heat map over it.
+
+    The photograph is stretched to the map's size.
+    """
     assert options.overlay is not None
     if len(heat.shape) < 3 or not heat.size:
         raise ShapeError(f"a map of shape {heat.shape[:-1]} has no height and width to overlay")

@@ -42,7 +42,7 @@ class EncodedSink(Sink):
 
 
 class library_errors:  # a generator would take three times as long, several times for each file
-    """Explains whatever a codec raises: on bad data, they raise errors of every class."""
+    """Turns any error of a codec into a `FormatError`. On bad data, they raise every class."""
 
     def __init__(self, failure: str) -> None:
         self._failure = failure

@@ -39,9 +39,10 @@ class Worst(NamedTuple):
 
 
 class Comparison:
-    """NaN equals NaN. A NaN beside a number differs, and has no part in the errors.
+    """Counts and measures the differences between two inputs of one shape.
 
-    A hole counts as NaN, unless the other array has the very same value there.
+    NaN equals NaN. A NaN beside a number differs, and has no part in the errors. A hole counts as
+    NaN, unless the other array has the very same value there.
     """
 
     def __init__(self, a: Input, b: Input, tolerance: Tolerance) -> None:

@@ -22,9 +22,9 @@ def blocks_of(values: Array) -> Iterator[Array]:
 
 
 class Statistics:
-    """Range and mean are of the finite values; those of complex numbers, of their magnitudes.
+    """The range and mean of the finite values so far, and counts of NaN, infinities and holes.
 
-    Holes are only counted.
+    Complex numbers count by their magnitudes.
     """
 
     def __init__(self, nodata: float | None = None) -> None:

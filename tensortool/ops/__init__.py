@@ -1,1 +1,1 @@
-"""The operators: each checks its options, makes a plan and hands it to a back end."""
+"""The operators, which turn options into steps, their Python functions, and most of the steps."""

@@ -71,7 +71,7 @@ class AxisOptions(NamedTuple):
         return axes, names
 
     def note_transformed_channels(self, own: Names | None, note: Note) -> None:
-        """A --layout that is meant for a directory's arrays applies to its pictures too."""
+        """Say if --layout calls an input's channels spatial, as CHW does for a picture's."""
         if own and self.axes is None and "C" in (own[axis] for axis in spatial_axes(self.layout)):
             note(f"the input's own axes are {spell_names(own)}, so --layout has C transformed")
 

@@ -48,9 +48,10 @@ def declaring(nodata: NoData, spec: ArraySpec, only_copied: bool, note: Note) ->
 
 @dataclass(frozen=True)
 class LowerHoles(Step):
-    """Makes holes the type's lowest value. To free that, the lower values move one step up.
+    """Makes holes the type's lowest value, so that any valid value beats them in a maximum.
 
-    Of integers, they are those below the no-data value; of floats, the negative ones.
+    To free that value, those that could equal it move one step up: of integers, the ones below the
+    no-data value; of floats, the negative ones. With no-data 2, uint8 0, 1, 2, 3 become 1, 2, 0, 3.
     """
 
     nodata: float

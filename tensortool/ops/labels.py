@@ -55,6 +55,7 @@ class CheckLabels(Pointwise):
 
 
 def _choice(spec: ArraySpec, plan: Planner) -> Step:
+    """Return the step that chooses each output's label: a pick for nearest modes, or a vote."""
     dtype = numeric(spec.dtype)
     if dtype.kind == "f":
         raise DTypeError(

@@ -19,7 +19,7 @@ _SAME_PROPORTION = 0.05
 
 
 def note_aliasing(spec: ArraySpec, before: Shape, after: Shape, note: Note) -> None:
-    """For a resize that is nearest only because no mode was given."""
+    """Say that a photograph is shrunk with the default mode, which skips most of its pixels."""
     channels = spec.axis_named("C")
     is_photograph = channels is not None and spec.shape[channels] in (3, 4)
     if is_photograph and spec.dtype.kind == "u" and math.prod(after) < math.prod(before):
@@ -30,6 +30,7 @@ def note_aliasing(spec: ArraySpec, before: Shape, after: Shape, note: Note) -> N
 
 
 def note_near_misses(lengths: Shape, factors: tuple[float, ...], note: Note) -> None:
+    """Say that a factor gives one sample too few, as 0.333 does of 3."""
     for length, factor in zip(lengths, factors, strict=True):
         if (exact := length * factor) % 1 > 1 - _NEAR_MISS:
             note(
@@ -39,7 +40,7 @@ def note_near_misses(lengths: Shape, factors: tuple[float, ...], note: Note) -> 
 
 
 def note_swapped_sides(before: Shape, after: Shape, note: Note) -> None:
-    """For sizes from another file, which may have been turned upright when this one was not."""
+    """Say that --size-from gives a portrait's size to a landscape, or the reverse."""
     if len(before) != 2 or 0 in (*before, *after):
         return
     old, new = before[0] / before[1], after[0] / after[1]
@@ -52,13 +53,13 @@ def note_swapped_sides(before: Shape, after: Shape, note: Note) -> None:
 
 
 def is_pillow_image(x: object) -> bool:
-    """Whoever has such an image has imported Pillow, so we need not."""
+    """Tell whether `x` is a Pillow image, without importing Pillow."""
     pillow = sys.modules.get("PIL.Image")
     return pillow is not None and isinstance(x, pillow.Image)
 
 
 def warn_of_palette(x: Any) -> None:
-    """For a function that computes with the values of `x`."""
+    """Warn that the values of a Pillow image are indices, which are about to be computed with."""
     if is_pillow_image(x) and x.mode in ("P", "PA"):
         warnings.warn(
             "a palette's indices are taken as values; convert the image to RGB for its colours",
@@ -67,7 +68,7 @@ def warn_of_palette(x: Any) -> None:
 
 
 def warn_of_channels_last(x: Any) -> None:
-    """For a function that is about to transform the last axes of `x`, though it named none."""
+    """Warn that the last axis of `x`, which is about to be transformed, looks like channels."""
     if isinstance(x, np.ndarray):
         shape = x.shape
     elif is_pillow_image(x):

@@ -47,7 +47,7 @@ def quotient_steps(
 
 
 class _Restore(Convert):
-    """Gives holes their own value back, which is nothing to tell the user."""
+    """Turns NaN back into the array's own no-data value, without the note that `Convert` gives."""
 
     def apply(self, values: Array, note: Note) -> Array:
         return super().apply(values, ignore)
@@ -56,6 +56,8 @@ class _Restore(Convert):
 def _quotient(
     dtype: DType, nodata: float, work: DType, mode: str, plan: Planner
 ) -> tuple[Step, ...]:
+    """Return the steps that blend the valid values and their weights alike, and divide the two."""
+
     def of_both(each: Plan) -> list[tuple[int, Plan]]:
         each = each._replace(out_dtype=each.work_dtype)
         return [(0, each._replace(in_dtype=dtype)), (1, each._replace(in_dtype=_VALIDITY))]

@@ -40,7 +40,7 @@ class Target(NamedTuple):
 
 
 class Regrid(NamedTuple):
-    """An `Operator`. `resize` has the filter and the axes; its own size is not used."""
+    """The `Operator` for a spacing or a grid. `resize` has the filter and the axes, but no size."""
 
     resize: Resize
     # With no spacing, the grid is that of `like`, which a command finds for each file.
@@ -137,6 +137,7 @@ class Regrid(NamedTuple):
         return self.spacing is not None and (self.resize.recompute_scale_factor or is_area)
 
     def _resize_of_axes(self, count: int | None) -> Resize:
+        """Return the resize with a dummy size for `count` axes, to check it and to choose those."""
         size = (1,) * count if count else 1
         return self.resize._replace(size=size, recompute_scale_factor=False)
 
@@ -207,7 +208,7 @@ class Regrid(NamedTuple):
 
 @dataclass(frozen=True)
 class FinishGrid(Step):
-    """Gives results the very rulers that were asked for, and fills what lies beyond the input."""
+    """Sets the rulers that were asked for, free of rounding, and fills what is beyond the input."""
 
     rulers: tuple[Ruler, ...]
     # The start and stop, on each axis, of what the input covers. None if that is everything.

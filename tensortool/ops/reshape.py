@@ -83,7 +83,7 @@ class Reshape(Step):
         return box[: self.axis], box[self.axis : end], box[end:]
 
     def _describe(self, spec: ArraySpec) -> ArraySpec:
-        """No ruler measures an axis that is split or merged, unless only 1s join or leave it."""
+        """Describe a result. An axis keeps its ruler if only axes of length 1 join or leave it."""
         end = self.axis + len(self.old_lengths)
         old = {spec.shape[axis]: axis for axis in range(self.axis, end) if spec.shape[axis] > 1}
         new = [old.get(length) if len(old) == 1 else None for length in self.new_lengths]

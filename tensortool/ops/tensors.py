@@ -48,7 +48,7 @@ def _call(torch: Any, function: Callable[..., Any], count: int, *inputs: Any) ->
 
 @functools.cache
 def _without_gradient(torch: Any) -> Any:
-    """Inference outside `no_grad` works, while training fails instead of learning nothing."""
+    """Return an autograd function that fails in `backward`, so that only training is refused."""
 
     class WithoutGradient(torch.autograd.Function):  # type: ignore[misc]
         @staticmethod

@@ -110,7 +110,7 @@ class Split(NamedTuple):
         return tuple(length // known if size == -1 else size for size in self.sizes)
 
     def _advice(self, axis: int, length: int, known: int) -> str | None:
-        """Name -1 only where it can work. What is left over is often a class token."""
+        """Suggest -1 where that can work, and a --slice where a class token may be left over."""
         others = [known // size for size in self.sizes if size > 0]
         if -1 not in self.sizes and known and any(length % other == 0 for other in others):
             inferring = "write -1 for one size to have it inferred"

@@ -20,7 +20,7 @@ Lengths = SupportsIndex | Sequence[SupportsIndex]
 
 
 class Unpool(NamedTuple):
-    """An `Operator`. `max_unpool` explains the options, and `of` takes them as it does."""
+    """The `Operator` of `max_unpool`, whose options `of` takes."""
 
     kernel_size: PerAxis[int] | None
     stride: PerAxis[int] | None

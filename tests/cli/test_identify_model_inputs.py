@@ -79,7 +79,7 @@ def test_torchvision_on_a_pillow_image(cli):
     *report, line = cli("identify in.png out.npy").stdout.decode().splitlines()
     assert "  x.resize((54, 40), PIL.Image.BICUBIC)" in report
     assert report[-1].endswith("reproduces OUTPUT exactly:")
-    assert line.startswith("tensortool prepare in.png --short-side 40 --mode bicubic")
+    assert line.startswith("tensortool prepare in.png --short-side 40 --mode bicubic --convention")
     assert line.endswith(f"--crop 32 {IMAGENET} --output-layout NCHW -o reproduced.npy")
     cli(*shlex.split(line)[1:])
     assert np.array_equal(np.load("reproduced.npy"), target)

@@ -32,6 +32,7 @@ def test_info_lists_a_directory(cli):
 def test_trees_are_paired_by_name_whatever_the_suffix(cli):
     os.remove("b/one.npy")
     Image.fromarray(X).save("b/one.png")
+    os.rename("b/three.npy", "b/three.nii.gz")
     assert cli("compare a b") == (0, b"result  3 same\n", "")
 
 

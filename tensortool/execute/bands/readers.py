@@ -31,6 +31,8 @@ class Cost(NamedTuple):
 
 
 class Reader(ABC):
+    """Gives boxes of one or more arrays of one shape, and says what fetching them costs."""
+
     specs: Specs
     # Whether boxes must be fetched one at a time, each knowing those that come later.
     in_order = False

@@ -49,7 +49,7 @@ class Reducer:
 
 
 class _Survey:
-    """Which outputs each piece of some inputs affects, as far as that is known.
+    """Remembers which outputs each piece of the input affects, so that others can skip it.
 
     The first band of an unpooled plane reads all of its indices. Later ones read only their own.
     """

@@ -1,4 +1,8 @@
-"""Joining a pipeline's sources, steps and sinks into stages, and running them."""
+"""Joining a pipeline's sources, steps and sinks into stages, and running them.
+
+A stage is the steps that one band goes through at once. Most jobs have one. Where a band would need
+too much input, a stage ends, and the next one reads its results as it would read a pipe.
+"""
 
 import functools
 import math

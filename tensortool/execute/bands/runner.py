@@ -22,7 +22,7 @@ _MOST_WORKERS = 8
 
 
 class BandRunner:
-    """What would not fit in memory is refused when it is made, before any work."""
+    """Cuts one stage into bands and runs them. It refuses, at once, a band that is too large."""
 
     def __init__(
         self, reader: Reader, resources: Resources, chunks: Sequence[Shape], in_order: bool

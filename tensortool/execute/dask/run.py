@@ -1,4 +1,4 @@
-"""Building the graph of steps."""
+"""Building the Dask graph that applies steps to lazy arrays."""
 
 import functools
 import math
@@ -156,7 +156,7 @@ class _Layer:
 
 
 def _key_name(array: Any) -> str:
-    """With query planning this is not `array.name`."""
+    """Return the name in an array's keys. With Dask's query planning, that is not `array.name`."""
     return str(next(flatten(array.__dask_keys__()))[0])
 
 

@@ -89,7 +89,7 @@ def _ruler(name: str, spacing: float, edge: float, unit: str | None) -> Ruler:
 
 
 def _printable(text: str) -> str:
-    """Text from a header is shown in the terminal, which would obey an escape sequence."""
+    """Refuse text with control characters, which a terminal would obey when it is shown."""
     if not str.isprintable(text):
         raise ValueError
     return text

@@ -54,7 +54,7 @@ class RawSource(Source):
         return out
 
     def _without_short_gaps(self, box: Box) -> Box:
-        """Widen only between the runs of a box: what lies around it may be another band's."""
+        """Widen a box over the gaps between its runs, where reading is faster than skipping."""
         extents, whole = box_shape(box), boxes.whole(self.spec.shape)
         longest_gap = _GAP_BYTES // self.spec.dtype.itemsize
         for axis in range(len(box)):

@@ -146,7 +146,7 @@ def _describe(array: "zarr.Array[Any]", root: "zarr.Group | zarr.Array[Any]") ->
 
 
 def _nodata(array: "zarr.Array[Any]") -> float | None:
-    """JSON has no NaN or infinity, so those are text."""
+    """Read the no-data attribute. JSON has no NaN or infinity, so those are text."""
     value = array.attrs.get(_NODATA)
     if value in ("nan", "inf", "-inf"):
         value = float(value)

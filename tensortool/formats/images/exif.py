@@ -28,7 +28,7 @@ _STALE = frozenset(
 
 
 class Exif:
-    """One block. Like viewers, this takes whatever is damaged as absent."""
+    """Reads and edits one EXIF block. Like viewers, it takes whatever is damaged as absent."""
 
     def __init__(self, block: bytes) -> None:
         self._data = block.removeprefix(PREFIX)

@@ -69,7 +69,7 @@ def leaving_out(spec: ArraySpec, *parts: str) -> ArraySpec:
 
 
 def cicp_tags(primaries: int, transfer: int) -> ColorTags | None:
-    """Return None for what encoders write when they have not been told anything."""
+    """Return CICP numbers as colour tags, or None for those that encoders write by default."""
     is_default = primaries in (SRGB[0], UNSPECIFIED) and transfer in (SRGB[1], UNSPECIFIED)
     return None if is_default else ColorTags(cicp=(primaries, transfer))
 

@@ -104,7 +104,7 @@ class Ranking(NamedTuple):
         return sum(1 for _ in itertools.takewhile(is_tied, self.matches))
 
     def _stands_out(self, match: Match) -> bool:
-        """Compare with the best of each other mode, since most filters have near twins."""
+        """Tell whether a match is far better than the best of most other modes."""
         best_of: dict[str, float] = {}
         for candidate in self.trial.candidates:
             mode, mean = candidate.how.mode, self.trial.glance(candidate).mean

@@ -69,7 +69,7 @@ def guess_framings(picture: Array, target: Array) -> list[Framing]:
 
 
 def _paddings(shape: Shape, target: Array) -> Iterator[Framing]:
-    """Go by the plain border and, as a picture may have its own, by the proportions too."""
+    """Yield the paddings that fit the target's plain border, and the picture's proportions."""
     frame = target.shape[:2]
     is_picture = (target != target[-1, -1]).any(axis=-1)
     if not is_picture.any():

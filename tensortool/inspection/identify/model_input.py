@@ -135,7 +135,7 @@ class FramedTrial(Trial):
 
     @functools.cached_property
     def tolerance(self) -> float:
-        """A picture that was rounded before it was scaled may be one level off."""
+        """Allow one level more where the picture was rounded before it was scaled."""
         tolerance = tolerance_of(self._target, self._target.dtype)
         if self._is_scaled and self.resizes and self.dtype.kind != "f":
             level = 1 / (self._white * min(self._operator.std or (1,)))

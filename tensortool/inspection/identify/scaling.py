@@ -44,7 +44,7 @@ def mean_and_deviation(levels: Array, values: Array, white: int) -> tuple[float,
 
 
 def _roundings(mean: float, std: float, white: int) -> Iterator[tuple[float, float]]:
-    """People write these for values from 0 to 1, or else in levels."""
+    """Give a mean and a deviation with ever more digits, as shares of white and as levels."""
     for digits in range(_MOST_DIGITS + max(-int(np.log10(std)), 0)):
         for unit, places in ((1, digits), (white, digits - 2)):
             with np.errstate(over="ignore"):

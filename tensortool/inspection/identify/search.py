@@ -34,7 +34,7 @@ def search_sizes(trial: Trial) -> list[Match]:
 
 
 def search_factors(trial: Trial) -> list[Match]:
-    """Add to those the scale factors that give that size, and do much better."""
+    """Return the matches of `search_sizes`, with any scale factors that do much better."""
     matches = search_sizes(trial)
     if not matches or trial.is_exact(matches[0].error):
         return matches

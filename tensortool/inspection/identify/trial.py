@@ -38,7 +38,10 @@ Pairs = Iterable[tuple[Array, Array]]
 
 
 class Error(NamedTuple):
-    """Lower sorts first. Where either array is not finite, only that is compared."""
+    """How far a result is from the target. Tuples sort from the best.
+
+    Places where only one of the two is finite are counted, and have no part in the distances.
+    """
 
     non_finite_mismatches: int
     largest: float
@@ -87,7 +90,10 @@ class Trial:
         return [candidate for candidate in candidates if self._plan(candidate)]
 
     def plausible(self, candidates: Iterable[Candidate]) -> list[Candidate]:
-        """Keep the possible ones, but for those whose stand-in is far off at a glance."""
+        """Keep the possible ones, unless their stand-in is far off at a glance.
+
+        One stand-in answers for many candidates with nearly its values, which are its twins.
+        """
         twins = {candidate: candidate.stand_in for candidate in candidates}
         stand_ins = self.possible(dict.fromkeys(s for c, s in twins.items() if s != c))
         errors = {each: self.glance(each).on_average for each in stand_ins}

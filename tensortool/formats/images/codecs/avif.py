@@ -107,7 +107,7 @@ def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) ->
 
 
 def _with_color_tags(spec: ArraySpec, data: bytes) -> ArraySpec:
-    """Pillow tells none of this."""
+    """Add the CICP numbers, and note the HDR parts, which Pillow does not tell."""
     header = data[: data.find(b"mdat")]
     if (box := header.find(_CICP_BOX)) >= 0:
         cicp = _CICP.unpack_from(header, box + len(_CICP_BOX))

@@ -76,9 +76,10 @@ def _table_size(flags: int) -> int:
 
 
 class _InColor(GifImagePlugin.GifImageFile):
-    """After a grey first frame, Pillow would take every frame's indices for levels of grey.
+    """Reads every frame through its palette, though the first one's is grey.
 
-    Pillow has no public switch for that, so a test watches that this private method still acts.
+    Pillow would take all later indices for levels of grey. It has no public switch for that, so a
+    test watches that this private method still acts.
     """
 
     def _is_palette_needed(self, p: bytes) -> bool:
@@ -121,7 +122,7 @@ def _description(spec: ArraySpec) -> dict[str, Any]:
 
 
 def _looping(spec: ArraySpec) -> dict[str, int]:
-    """GIF counts the repeats after the first play, and plays once if it has no count."""
+    """Return the loop count. GIF counts the repeats after the first play, and 0 is for ever."""
     if spec.durations is None or spec.plays == 1:
         return {}
     return {"loop": min(max(spec.plays - 1, 0), _MAX_COUNT)}

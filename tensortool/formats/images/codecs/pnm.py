@@ -103,7 +103,7 @@ class _Frame:
 
 
 def _header_length(file: netpbmfile.NetpbmFile) -> int:
-    """Stop at the first line end. netpbmfile goes on into a PFM whose first bytes look blank."""
+    """Count up to the header's last line end. netpbmfile also skips samples that look blank."""
     blanks = file.header[len(file.header.rstrip()) :]
     return file.dataoffset - len(blanks.lstrip(" \t")[1:])
 

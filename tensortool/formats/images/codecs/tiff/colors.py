@@ -12,7 +12,7 @@ from tensortool.ops.pointwise import Recolor
 
 
 def needs_libtiff(page: TiffPage) -> bool:
-    """Only tifffile's JPEG decoder converts YCbCr, and only that of interleaved samples."""
+    """Tell whether a page is YCbCr that tifffile leaves so: any but interleaved JPEG."""
     is_jpeg = page.compression == COMPRESSION.JPEG and page.shaped[0] == 1
     is_ycbcr = page.photometric == PHOTOMETRIC.YCBCR and page.samplesperpixel == 3
     return is_ycbcr and not is_jpeg and page.bitspersample == 8

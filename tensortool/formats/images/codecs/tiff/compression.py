@@ -26,7 +26,7 @@ class Compression(NamedTuple):
 
     @classmethod
     def of(cls, spec: ArraySpec, options: WriteOptions) -> "Compression | None":
-        """`--compression` means deflate. Without it, a TIFF's own kind is kept."""
+        """Choose deflate for `--compression`, or else the input's own kind, or None for none."""
         if options.compression is not None:
             return (
                 cls(COMPRESSION.ADOBE_DEFLATE, options.compression) if options.compression else None

@@ -51,7 +51,7 @@ def with_meaning(
 
 
 def _with_color_table(spec: ArraySpec, page: TiffPage, options: ReadOptions) -> ArraySpec:
-    """GDAL leaves a band marked as grey if it gets its colours after its values."""
+    """Take a GeoTIFF's colour table as its palette, though GDAL has left the band marked grey."""
     if spec.palette is not None or (table := color_table(page)) is None:
         return spec
     # A blend of such values is still a blend of greys, as other readers of TIFF have it.

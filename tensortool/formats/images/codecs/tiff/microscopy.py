@@ -155,5 +155,5 @@ def _rulers(spec: ArraySpec, letters: str) -> dict[str, Ruler]:
 
 
 def _edge(ruler: Ruler) -> float:
-    """These formats have no negative sizes, so a flipped axis is measured the other way."""
+    """Return where an axis starts, measured backwards if it is flipped: sizes must be positive."""
     return ruler.edge * math.copysign(1, ruler.spacing)

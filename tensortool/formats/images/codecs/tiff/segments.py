@@ -54,7 +54,7 @@ def _inflated(page: TiffPage, data: memoryview, size: int) -> bytes | memoryview
 
 
 def _with_lerc_holes(segment: Array, data: memoryview) -> Array:
-    """LERC keeps NaN in a mask, which tifffile passes over."""
+    """Put NaN back into a segment. LERC keeps it in a mask, which tifffile passes over."""
     import imagecodecs
 
     _, valid = imagecodecs.lerc_decode(bytes(data), masks=True)

@@ -22,7 +22,7 @@ class ChosenPages(NamedTuple):
 
 
 def choose(file: TiffFile, pages: list[TiffPage], options: ReadOptions, note: Note) -> ChosenPages:
-    """`pages` are those that are not flagged as thumbnails or masks."""
+    """Choose by --key and --frame among `pages`, which are not flagged as thumbnails or masks."""
     declared = _declared_series(file, options)
     if options.frame is not None and options.key is None:
         # Frames count the file's pages, whatever they belong to.

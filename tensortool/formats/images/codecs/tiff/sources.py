@@ -169,7 +169,7 @@ class _Stack(Source):
 
 
 class _HeldStream(Stream):
-    """What came through a pipe. A TIFF file points backwards as well as forwards, so it is held."""
+    """A piped TIFF file, held in memory because it points backwards as well as forwards."""
 
     def __init__(self, file: io.BytesIO) -> None:
         self._data = memoryview(file.getvalue())
