@@ -6,31 +6,13 @@ than most resizes, and would need all of a compressed file at once.
 
 from collections.abc import Iterable, Sequence
 
-from tensortool.core.boxes import Box
 from tensortool.core.pipeline import Pipeline, Sink, Step
-from tensortool.core.spec import Array, ArraySpec
+from tensortool.formats.arrays.common import TransposedSink
 from tensortool.formats.arrays.raw import RawSink
 from tensortool.ops.pointwise import Pixelwise, Pointwise
 from tensortool.ops.reshape import Rename, Reshape
 from tensortool.ops.slicing import Slice
 from tensortool.ops.transpose import Transpose
-
-
-class TransposedSink(Sink):
-    """Takes an array for a sink whose axis `i` is the array's axis `order[i]`."""
-
-    def __init__(self, sink: Sink, spec: ArraySpec, order: tuple[int, ...]) -> None:
-        self.sink, self.order = sink, order
-        if sink.in_order:
-            self.chunks = spec.shape
-        elif sink.chunks is not None:
-            self.chunks = tuple(sink.chunks[order.index(axis)] for axis in range(len(order)))
-
-    def write(self, box: Box, values: Array) -> None:
-        self.sink.write(tuple(box[axis] for axis in self.order), values.transpose(self.order))
-
-    def finish(self) -> None:
-        self.sink.finish()
 
 
 def in_stored_order(pipeline: Pipeline, sinks: Sequence[Sink]) -> tuple[Pipeline, Sequence[Sink]]:

@@ -1,11 +1,30 @@
-"""The rules that array formats share: which member `--key` picks, and what an output loses."""
+"""What array formats share: another order of axes, the member of `--key`, and notes of losses."""
 
 from collections.abc import Collection
 
+from tensortool.core.boxes import Box
+from tensortool.core.pipeline import Sink
 from tensortool.core.resources import Note
-from tensortool.core.spec import ArraySpec
+from tensortool.core.spec import Array, ArraySpec
 from tensortool.errors import FormatError
 from tensortool.formats.meaning import Meaning, note_losses
+
+
+class TransposedSink(Sink):
+    """Takes an array for a sink whose axis `i` is the array's axis `order[i]`."""
+
+    def __init__(self, sink: Sink, spec: ArraySpec, order: tuple[int, ...]) -> None:
+        self.sink, self.order = sink, order
+        if sink.in_order:
+            self.chunks = spec.shape
+        elif sink.chunks is not None:
+            self.chunks = tuple(sink.chunks[order.index(axis)] for axis in range(len(order)))
+
+    def write(self, box: Box, values: Array) -> None:
+        self.sink.write(tuple(box[axis] for axis in self.order), values.transpose(self.order))
+
+    def finish(self) -> None:
+        self.sink.finish()
 
 
 def choose_members(keys: Collection[str], key: str | None, every_member: bool) -> list[str]:

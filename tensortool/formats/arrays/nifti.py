@@ -9,13 +9,12 @@ from tensortool.core.pipeline import Input, Sink, Step
 from tensortool.core.resources import Note
 from tensortool.core.spec import Array, ArraySpec, DType
 from tensortool.formats.arrays import gzipped, nifti_header
-from tensortool.formats.arrays.common import note_dropped
+from tensortool.formats.arrays.common import TransposedSink, note_dropped
 from tensortool.formats.arrays.raw import DecompressedSource, RawSink
 from tensortool.formats.io.output import Output
 from tensortool.formats.io.stream import Stream
 from tensortool.formats.options import ReadOptions, WriteOptions
 from tensortool.formats.source import library_errors
-from tensortool.formats.stored_order import TransposedSink
 from tensortool.ops.pointwise import Pointwise
 from tensortool.ops.transpose import Transpose
 

@@ -27,14 +27,13 @@ from tensortool.core.resources import Note
 from tensortool.core.spec import Array, ArraySpec, Storage
 from tensortool.errors import DTypeError, FileError, FormatError, ShapeError, TensorToolError
 from tensortool.formats.arrays import ome_zarr
-from tensortool.formats.arrays.common import choose_members, note_dropped
+from tensortool.formats.arrays.common import TransposedSink, choose_members, note_dropped
 from tensortool.formats.io.output import write_errors
 from tensortool.formats.io.store import StoreOutput, put
 from tensortool.formats.meaning import Meaning
 from tensortool.formats.options import ReadOptions, WriteOptions
 from tensortool.formats.registry import format_of_store, is_input_file, is_store
 from tensortool.formats.source import library_errors
-from tensortool.formats.stored_order import TransposedSink
 from tensortool.ops.transpose import Transpose
 
 SETTINGS = ("compression",)

@@ -220,7 +220,7 @@ def _is_plain(source: Array, target: Array) -> bool:
 
 
 def _first(frames: Array) -> Array:
-    return np.ascontiguousarray(frames[(..., *(0,) * (frames.ndim - len(_HWC)))])
+    return np.ascontiguousarray(frames.reshape(*frames.shape[: len(_HWC)], -1)[..., 0])
 
 
 def _antialiases_by_default(candidate: Candidate) -> bool:
