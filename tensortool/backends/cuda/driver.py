@@ -1,43 +1,44 @@
-"""Everything that is asked of numba-cuda and of a real GPU.
+"""Everything that is asked of a real GPU.
 
-Kernels take bare pointers and have their signatures declared, which spares every launch
-Numba's typing of its arguments and its unpacking of arrays.
+Memory comes from numba-cuda. All else goes straight to the driver, since Numba's launches and
+context switches take many times as long as the driver's.
 """
 
+import contextlib
+import ctypes
 import functools
 import os
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
 import numpy as np
+from cuda.bindings import driver as api
 from numba import cuda
-from numba.cuda import libdevice, types
-from numba.cuda.cudadrv.driver import device_memset
-from numba.cuda.np.numpy_support import carray, from_dtype
-from numpy.typing import NDArray
+from numba.cuda import libdevice
+from numba.cuda.np.numpy_support import carray
 
-from tensortool.backends.cuda.grid import Kernel, spread
-from tensortool.backends.cuda.views import Strides, View
+from tensortool.backends.cuda import compiler
+from tensortool.backends.cuda.compiler import signature as signature
+from tensortool.backends.cuda.grid import Kernel
+from tensortool.backends.cuda.views import Bytes, Strides
 from tensortool.core.boxes import Shape
 from tensortool.core.spec import DType
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
 BLOCK_THREADS = 256
-# Numba warns of a smaller grid. Surplus threads return at once.
-LEAST_BLOCKS = 128
-
-# numba-cuda compiles nothing without this alias, which NumPy 2.5 dropped.
-vars(np).setdefault("row_stack", np.vstack)
 
 is_available = cuda.is_available
+
+_loading = threading.Lock()
+
+# OLD INTRINSICS
+Callee = TypeVar("Callee", bound=Callable[..., Any])
 ROUND_TO_EVEN = {np.float32: libdevice.rintf, np.float64: libdevice.rint}
 
 
-def inline(function: Function) -> Function:
+def inline(function: Callee) -> Callee:
     """Make a function callable from kernels."""
-    return cast(Function, cuda.jit(device=True, forceinline=True, lto=False)(function))
+    return cast(Callee, cuda.jit(device=True, forceinline=True, lto=False)(function))
 
 
 @inline
@@ -50,42 +51,61 @@ def atomic_max(pointer: Any, offset: Any, value: Any) -> None:
     cuda.atomic.max(carray(pointer, offset + 1), offset, value)
 
 
-def signature(kernel: Kernel, index: DType) -> Any:
-    def pointers(dtypes: tuple[DType, ...]) -> Any:
-        return types.Tuple([types.CPointer(from_dtype(dtype)) for dtype in dtypes])
+class Function:
+    """A kernel that is loaded on the current device. One thread at a time may launch it."""
 
-    table = types.CPointer(from_dtype(index))
-    return types.void(table, pointers(kernel.inputs), pointers(kernel.outputs))
+    def __init__(self, kernel: Kernel, index: DType) -> None:
+        entry, code = compiler.cubin(kernel, index, cuda.get_current_device().compute_capability)
+        module = _checked(api.cuModuleLoadData(code))
+        self._handle = _checked(api.cuModuleGetFunction(module, entry))
+        count = 1 + len(kernel.inputs) + len(kernel.outputs)
+        self._arguments = (ctypes.c_uint64 * count)()
+        # The driver takes the address of each argument.
+        self._places = ctypes.addressof(self._arguments) + 8 * np.arange(count, dtype=np.uint64)
+        self._first_place = self._places.ctypes.data
+
+    def launch(self, items: int, stream: int, addresses: tuple[int, ...]) -> None:
+        self._arguments[:] = addresses
+        grid = -(-items // BLOCK_THREADS), 1, 1, BLOCK_THREADS, 1, 1
+        _checked(api.cuLaunchKernel(self._handle, *grid, 0, stream, self._first_place, 0))
 
 
-@functools.cache
-def load(kernel: Kernel, index: DType, _device: int) -> Any:
-    """Compile a kernel for the current device, for tables of type `index`."""
-    # With nothing to link, link-time optimisation would only make the code differ from the
-    # code that the tests inspect.
-    return cuda.jit(signature(kernel, index), lto=False)(spread(kernel.work))
-
-
-def pointer(view: View, _dtype: DType) -> Any:
-    return view.address
-
-
-def launch(loaded: Any, items: int, stream: int, *arguments: Any) -> None:
-    blocks = max(-(-items // BLOCK_THREADS), LEAST_BLOCKS)
-    loaded[blocks, BLOCK_THREADS, _stream(stream)](*arguments)
+def load(kernel: Kernel, index: DType, device: int) -> Function:
+    """Return a kernel for tables of type `index`. Threads that ask together share one compile."""
+    with _loading:
+        return _load(kernel, index, device)
 
 
 def name() -> str:
-    device = cuda.get_current_device()
-    return "{} (sm_{}{})".format(os.fsdecode(device.name), *device.compute_capability)
+    with on_device(current_device()):
+        device = cuda.get_current_device()
+        return "{} (sm_{}{})".format(os.fsdecode(device.name), *device.compute_capability)
 
 
 def current_device() -> int:
-    return int(cuda.get_current_device().id)
+    has_context = int(_checked(api.cuCtxGetCurrent()))
+    return int(_checked(api.cuCtxGetDevice())) if has_context else 0
 
 
-def on_device(device: int) -> AbstractContextManager[Any]:
-    return cast(AbstractContextManager[Any], cuda.gpus[device])
+def device_of(address: int) -> int:
+    attribute = api.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    return int(_checked(api.cuPointerGetAttribute(attribute, address)))
+
+
+class _Context:
+    """A device's primary context. Numba's own switch to one would drop the caller's."""
+
+    def __init__(self, device: int) -> None:
+        self._handle = _checked(api.cuDevicePrimaryCtxRetain(_checked(api.cuDeviceGet(device))))
+
+    def __enter__(self) -> None:
+        _checked(api.cuCtxPushCurrent(self._handle))
+
+    def __exit__(self, *_: object) -> None:
+        _checked(api.cuCtxPopCurrent())
+
+
+on_device = functools.cache(_Context)
 
 
 def free_bytes() -> int:
@@ -93,35 +113,63 @@ def free_bytes() -> int:
 
 
 def empty(shape: Shape, strides: Strides, dtype: DType) -> Any:
-    return cuda.device_array(shape, dtype, tuple(stride * dtype.itemsize for stride in strides))
+    return cuda.device_array(shape, dtype, tuple([stride * dtype.itemsize for stride in strides]))
 
 
-def clear(view: View, stream: int) -> None:
-    """Zero a view without gaps."""
-    device_memset(_bytes(view), 0, len(view.addresses()), _stream(stream))
+def pinned(size: int) -> Bytes:
+    """Return host memory that the GPU can copy to and from while the host goes on."""
+    return cast(Bytes, cuda.pinned_array(size, np.uint8))
 
 
-def upload(array: NDArray[np.uint8], view: View, stream: int) -> None:
-    _bytes(view).copy_to_device(array, _stream(stream))
-    wait(stream)
+def new_stream() -> int:
+    """Return a stream that does not wait for the default one."""
+    return int(_checked(api.cuStreamCreate(api.CUstream_flags.CU_STREAM_NON_BLOCKING)))
 
 
-def download(view: View, array: NDArray[np.uint8], stream: int) -> None:
-    _bytes(view).copy_to_host(array, _stream(stream))
-    wait(stream)
+def clear(address: int, size: int, stream: int) -> None:
+    _checked(api.cuMemsetD8Async(address, 0, size, stream))
+
+
+def upload(array: Bytes, address: int, stream: int) -> None:
+    """Queue a copy. A pinned array must stay unchanged until that has run."""
+    _checked(api.cuMemcpyHtoDAsync(address, array.ctypes.data, array.size, stream))
+
+
+def download(address: int, array: Bytes, stream: int) -> None:
+    _checked(api.cuMemcpyDtoHAsync(array.ctypes.data, address, array.size, stream))
 
 
 def wait(stream: int) -> None:
-    _stream(stream).synchronize()
+    _checked(api.cuStreamSynchronize(stream))
 
 
-def _bytes(view: View) -> Any:
-    shape, data = (len(view.addresses()),), (view.address, False)
-    interface = {"version": 3, "shape": shape, "typestr": "|u1", "data": data}
-    return cuda.from_cuda_array_interface(interface, view.owner)
+def wait_for_device() -> None:
+    _checked(api.cuCtxSynchronize())
 
 
-@functools.lru_cache(maxsize=256)
-def _stream(handle: int) -> Any:
-    """Numba keeps a launch configuration for each stream object, so the objects are reused."""
-    return cuda.external_stream(handle)
+def is_capturing(stream: int) -> bool:
+    """Tell whether a stream's work is being recorded as a CUDA graph. The default's never is."""
+    return bool(stream and _checked(api.cuStreamIsCapturing(stream)))
+
+
+@contextlib.contextmanager
+def beside_capture() -> Iterator[None]:
+    """Let this thread allocate, and wait for streams of its own, while a graph is captured."""
+    relaxed = api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+    earlier = _checked(api.cuThreadExchangeStreamCaptureMode(relaxed))
+    try:
+        yield
+    finally:
+        _checked(api.cuThreadExchangeStreamCaptureMode(earlier))
+
+
+@functools.cache
+def _load(kernel: Kernel, index: DType, _device: int) -> Function:
+    return Function(kernel, index)
+
+
+def _checked(returned: tuple[Any, ...]) -> Any:
+    """Return the value, if any, that follows a driver call's status."""
+    if returned[0]:
+        raise RuntimeError(returned[0].name)
+    return returned[-1]

@@ -1,43 +1,29 @@
-"""Running plans on host arrays, in bands that fit the GPU's memory."""
+"""Running plans on host arrays, in bands that go through the GPU's lanes side by side."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import numpy as np
 
 from tensortool.backends.cuda import resident, unpooling
-from tensortool.backends.cuda.queues import Queue
+from tensortool.backends.cuda.lanes import LANES, Lane, lanes_of
 from tensortool.backends.cuda.runtime import runtime
 from tensortool.core.boxes import Box, cover, largest_block, whole
 from tensortool.core.spec import Array, Arrays
+from tensortool.core.threads import for_each, thread_count
 from tensortool.plan.passes import Plan, run_chain
 from tensortool.plan.reductions import reduce_in_memory
 from tensortool.plan.unpool import UnpoolPlan
 from tensortool.plan.vote import Vote
 
-# Larger transfers are no faster, and a strided input's band is first copied on the host.
-MOST_BAND_BYTES = 256 << 20
-# A band's input and results are a small part of what is free: between passes, uint8 values may
-# be held twice as float64.
-FREE_PER_BAND_BYTE = 20
-# A value with its index or its weight, or an unpool's result with the claim on it.
+# A value with its index or its weight.
 MOST_ELEMENT_BYTES = 16
 
 
-@dataclass(frozen=True)
 class HostBackend:
-    """The `Backend` of one call on host arrays."""
+    """The `Backend` of one call on host arrays, on the current GPU."""
 
-    queue: Queue
-    band_bytes: int
-
-    @classmethod
-    def of(cls, queue: Queue) -> "HostBackend":
-        return cls(queue, min(runtime.free_bytes() // FREE_PER_BAND_BYTE, MOST_BAND_BYTES))
-
-    @property
-    def band_elements(self) -> int:
-        return self.band_bytes // MOST_ELEMENT_BYTES
+    def __init__(self) -> None:
+        self._lanes = lanes_of(runtime.current_device())
 
     def apply(
         self, plan: Plan, source: Array, threads: int | None, out: Arrays | None = None
@@ -46,7 +32,7 @@ class HostBackend:
         if 0 not in plan.out_shape:
             if any(np.may_share_memory(source, result) for result in results):
                 source = source.copy()
-            self._fill(plan, source, results)
+            self._fill(plan, source, results, threads)
         return results
 
     def unpool(
@@ -57,32 +43,50 @@ class HostBackend:
         threads: int | None,
         onto: Array | None = None,
     ) -> Array:
-        return unpooling.on_host(self.queue, plan, values, indices, onto, self.band_elements)
+        # Values with their indices, and results with the claims on them.
+        elements = self._lanes.room_bytes // (2 * MOST_ELEMENT_BYTES)
+        with self._lanes.take() as lane:
+            return unpooling.on_host(lane, plan, values, indices, onto, elements)
 
     def vote(self, plan: Vote, source: Array, labels: Array, threads: int | None) -> None:
-        for outputs in self._bands(plan.filter):
+        def vote_band(lane: Lane, outputs: Box) -> None:
             inputs, band = plan.crop(outputs)
-            view = self.queue.upload(labels[outputs])
-            resident.vote(self.queue, band, self.queue.upload(source[inputs]), view)
-            self.queue.download(view, labels[outputs])
+            view = lane.upload(labels[outputs])
+            resident.vote(lane, band, lane.upload(source[inputs]), view)
+            lane.download(view, labels[outputs])
 
-    def _bands(self, plan: Plan) -> Iterator[Box]:
-        shape = plan.out_shape
-        block = largest_block(shape, lambda block: plan.footprint(block) <= self.band_bytes)
-        return cover(whole(shape), block)
+        self._for_each_band(vote_band, plan.filter, threads)
 
     def _fits(self, plan: Plan) -> bool:
         """Tell whether a band has room for at least one output."""
-        return plan.footprint((1,) * len(plan.in_shape)) <= self.band_bytes
+        return plan.footprint((1,) * len(plan.in_shape)) <= self._lanes.band_bytes
 
-    def _fill(self, plan: Plan, source: Array, out: Arrays) -> None:
+    def _fill(self, plan: Plan, source: Array, out: Arrays, threads: int | None) -> None:
         """Work band by band, after cutting the plan if even one output reads too much."""
         if not self._fits(plan) and (reduction := plan.reduction()):
-            return reduce_in_memory(reduction, source, out, self, self.band_elements)
+            elements = self._lanes.band_bytes // MOST_ELEMENT_BYTES
+            return reduce_in_memory(reduction, source, out, self, elements)
         if len(parts := plan.split(self._fits)) > 1:
-            return run_chain(parts, source, out, self, None)
-        for outputs in self._bands(plan):
+            return run_chain(parts, source, out, self, threads)
+
+        def fill_band(lane: Lane, outputs: Box) -> None:
             inputs, band = plan.crop(outputs)
-            views = resident.run(self.queue, band, self.queue.upload(source[inputs]))
+            views = resident.run(lane, band, lane.upload(source[inputs]))
             for view, result in zip(views, out, strict=True):
-                self.queue.download(view, result[outputs])
+                lane.download(view, result[outputs])
+
+        self._for_each_band(fill_band, plan, threads)
+
+    def _for_each_band(
+        self, work: Callable[[Lane, Box], None], plan: Plan, threads: int | None
+    ) -> None:
+        """Give each lane a thread, since one fills pinned memory slower than the bus empties it."""
+        most, shape = self._lanes.band_bytes, plan.out_shape
+        block = largest_block(shape, lambda block: plan.footprint(block) <= most)
+
+        def on_a_lane(outputs: Box) -> None:
+            with self._lanes.take() as lane:
+                work(lane, outputs)
+
+        workers = 1 if block == shape else min(LANES, thread_count(threads))
+        for_each(on_a_lane, cover(whole(shape), block), workers)

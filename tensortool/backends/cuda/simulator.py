@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import functools
 import math
-import sys
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -16,36 +15,34 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from tensortool.backends.cuda.grid import Kernel, spread
-from tensortool.backends.cuda.views import Strides, View, extent
+from tensortool.backends.cuda.views import Bytes, Strides
 from tensortool.core.boxes import Shape
+from tensortool.core.resources import ignore
 from tensortool.core.spec import DType
 
 # Each is a Python thread, so there are few; but enough that items do not run in order.
 THREADS = 3
-ROUND_TO_EVEN = {np.float32: np.rint, np.float64: np.rint}
+MEMORY_BYTES = 64 << 20
+_POISONED_BYTES = 1 << 20
 
-# The simulator runs one kernel at a time.
-_launching = threading.Lock()
-_updating = threading.Lock()
+# Work is done by the time that it has been queued, so there is nothing to wait for.
+wait = wait_for_device = ignore
+on_device = beside_capture = contextlib.nullcontext
 
 
 class Pointer:
-    """A pointer that refuses to leave its view, where a GPU would read or write at random."""
-
-    def __init__(self, view: View, dtype: DType) -> None:
-        self.memory = _bytes(view).view(dtype)
-        self.lowest = extent(view.shape, view.strides).start
+    def __init__(self, address: int, dtype: DType) -> None:
+        self.address, self.dtype = address, dtype
 
     def __getitem__(self, offset: int) -> Any:
-        return self.memory[self._position(offset)]
+        return self._element(offset)[0]
 
     def __setitem__(self, offset: int, value: Any) -> None:
-        self.memory[self._position(offset)] = value
+        self._element(offset)[0] = value
 
-    def _position(self, offset: int) -> int:
-        if offset < self.lowest:
-            raise IndexError(f"offset {offset} lies before the array")
-        return int(offset) - self.lowest
+    def _element(self, offset: int) -> NDArray[Any]:
+        size = self.dtype.itemsize
+        return _memory(self.address + int(offset) * size, size).view(self.dtype)
 
 
 class DeviceArray:
@@ -57,6 +54,77 @@ class DeviceArray:
 
     def copy_to_host(self) -> NDArray[Any]:
         return self.array.copy()
+
+
+class Function:
+    def __init__(self, kernel: Kernel, index: DType, _device: int) -> None:
+        # A GPU does not warn of infinities or NaN.
+        self._entry = cuda.jit(spread(np.errstate(all="ignore")(kernel.work)))
+        self._dtypes, self._inputs = (index, *kernel.inputs, *kernel.outputs), len(kernel.inputs)
+
+    def launch(self, _items: int, _stream: int, addresses: tuple[int, ...]) -> None:
+        table, *rest = map(Pointer, addresses, self._dtypes)
+        self._entry[1, THREADS](table, tuple(rest[: self._inputs]), tuple(rest[self._inputs :]))
+
+
+load = functools.cache(Function)
+
+
+def name() -> str:
+    return "the CUDA simulator"
+
+
+def current_device() -> int:
+    return 0
+
+
+def device_of(_address: int) -> int:
+    return 0
+
+
+def free_bytes() -> int:
+    return MEMORY_BYTES
+
+
+def empty(shape: Shape, strides: Strides, dtype: DType) -> DeviceArray:
+    memory = np.empty(math.prod(shape) * dtype.itemsize, np.uint8)
+    # Fresh host memory is often zero, which would hide an output that no thread writes.
+    memory[:_POISONED_BYTES] = 0xA5
+    byte_strides = tuple(stride * dtype.itemsize for stride in strides)
+    return DeviceArray(np.ndarray(shape, dtype, memory, strides=byte_strides))
+
+
+def pinned(size: int) -> Bytes:
+    return np.empty(size, np.uint8)
+
+
+def new_stream() -> int:
+    return 0
+
+
+def is_capturing(_stream: int) -> bool:
+    return False
+
+
+def clear(address: int, size: int, _stream: int) -> None:
+    _memory(address, size).fill(0)
+
+
+def upload(array: Bytes, address: int, _stream: int) -> None:
+    _memory(address, array.size)[:] = array
+
+
+def download(address: int, array: Bytes, _stream: int) -> None:
+    array[:] = _memory(address, array.size)
+
+
+def _memory(address: int, size: int) -> Bytes:
+    return np.frombuffer((ctypes.c_uint8 * size).from_address(address), np.uint8)
+
+
+# OLD INTRINSICS
+ROUND_TO_EVEN = {np.float32: np.rint, np.float64: np.rint}
+_updating = threading.Lock()
 
 
 def _fused_multiply_add(_context: Any, a: Any, b: Any, c: Any) -> Any:
@@ -79,61 +147,3 @@ def inline(function: Callable[..., Any]) -> Callable[..., Any]:
 def atomic_max(pointer: Pointer, offset: int, value: Any) -> None:
     with _updating:
         pointer[offset] = max(pointer[offset], value)
-
-
-@functools.cache
-def load(kernel: Kernel, _index: DType, _device: int) -> Any:
-    # A GPU does not warn of infinities or NaN.
-    return cuda.jit(spread(np.errstate(all="ignore")(kernel.work)))
-
-
-pointer = Pointer
-
-
-def launch(loaded: Any, _items: int, _stream: int, *arguments: Any) -> None:
-    with _launching:
-        loaded[1, THREADS](*arguments)
-
-
-def name() -> str:
-    return "the CUDA simulator"
-
-
-def current_device() -> int:
-    return 0
-
-
-on_device = contextlib.nullcontext
-
-
-def free_bytes() -> int:
-    return sys.maxsize
-
-
-def empty(shape: Shape, strides: Strides, dtype: DType) -> DeviceArray:
-    # Fresh host memory is often zero, which would hide an output that no thread writes.
-    memory = np.full(math.prod(shape) * dtype.itemsize, 0xA5, np.uint8)
-    byte_strides = tuple(stride * dtype.itemsize for stride in strides)
-    return DeviceArray(np.ndarray(shape, dtype, memory, strides=byte_strides))
-
-
-def clear(view: View, _stream: int) -> None:
-    _bytes(view).fill(0)
-
-
-def upload(array: NDArray[np.uint8], view: View, _stream: int) -> None:
-    _bytes(view)[:] = array
-
-
-def download(view: View, array: NDArray[np.uint8], _stream: int) -> None:
-    array[:] = _bytes(view)
-
-
-def wait(_stream: int) -> None:
-    """Simulated kernels have finished when their launch returns."""
-
-
-def _bytes(view: View) -> NDArray[np.uint8]:
-    addresses = view.addresses()
-    memory = (ctypes.c_uint8 * len(addresses)).from_address(addresses.start)
-    return np.frombuffer(memoryview(memory), np.uint8)

@@ -4,15 +4,15 @@ import ctypes
 import functools
 import importlib.util
 import os
-import sys
 
 import numpy as np
 
 from tensortool.backends.cuda.detection import is_simulated
+from tensortool.core import system
 from tensortool.errors import DeviceError
 from tensortool.plan.resize import plan_picks
 
-DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+DRIVER = system.CUDA_DRIVER
 INSTALL = (
     "run pip install '.[cuda13]' in tensortool's source folder (cuda12 for a driver before 580)"
 )

@@ -1,9 +1,11 @@
 """GPU memory as the kernels see it: an address, a shape and strides."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tensortool.core.boxes import Box, Shape, box_shape
 from tensortool.core.spec import DType
@@ -11,6 +13,12 @@ from tensortool.errors import DTypeError
 
 # In elements, and of any sign.
 Strides = tuple[int, ...]
+# A run of host memory.
+Bytes = NDArray[np.uint8]
+
+BYTE = np.dtype(np.uint8)
+# That of the driver's allocations, which arrays that share one keep.
+ALIGNMENT = 256
 
 
 class View(NamedTuple):
@@ -61,9 +69,51 @@ class View(NamedTuple):
             self.address + offsets.start * itemsize, self.address + offsets.stop * itemsize
         )
 
+    def may_repeat(self) -> bool:
+        """Tell whether two elements may have one address, as those of a broadcast array do."""
+        reach = 1
+        for stride, length in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
+            if length > 1 and stride < reach:
+                return 0 not in self.shape
+            reach += (length - 1) * stride
+        return False
+
     def overlaps(self, other: "View") -> bool:
         ours, theirs = self.addresses(), other.addresses()
         return ours.start < theirs.stop and theirs.start < ours.stop
+
+
+class BareArray:
+    """A view with just what the steps ask of an array: a shape, a type, and boxes of it."""
+
+    def __init__(self, view: View, stream: int | None = None, queue: Any = None) -> None:
+        self.view, self.stream = view, stream
+        self.shape, self.dtype, self.ndim = view.shape, view.dtype, len(view.shape)
+        # The queue whose memory this is, if the array is not a caller's.
+        self.queue = queue
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return {
+            "version": 3,
+            "data": (self.view.address, False),
+            "shape": self.shape,
+            "strides": tuple(stride * self.dtype.itemsize for stride in self.view.strides),
+            "typestr": self.dtype.str,
+            "stream": self.stream,
+        }
+
+    def __getitem__(self, box: Box) -> "BareArray":
+        return BareArray(self.view.crop(box)._replace(owner=self), self.stream, self.queue)
+
+
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def as_bytes(array: NDArray[Any]) -> Bytes:
+    """View an array that is in C order."""
+    return np.asarray(array).reshape(-1).view(BYTE)
 
 
 def extent(shape: Shape, strides: Strides) -> range:
@@ -74,6 +124,7 @@ def extent(shape: Shape, strides: Strides) -> range:
     return range(sum(min(end, 0) for end in ends), sum(max(end, 0) for end in ends) + 1)
 
 
+@functools.lru_cache(maxsize=1024)
 def dense_strides(shape: Shape, like: Strides | None = None) -> Strides:
     """Lay out `shape` without gaps, with its axes in the memory order of `like`, or in C order.
 

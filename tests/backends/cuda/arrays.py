@@ -1,24 +1,33 @@
 """Moving test data to the GPU and back, and comparing the two devices."""
 
+import contextlib
+
 import numpy as np
 
 from tensortool.backends.cuda.queues import Queue
 from tensortool.backends.cuda.runtime import runtime
 from tensortool.backends.cuda.views import View
+from tests import standin
 
 IS_SIMULATED = runtime.name() == "the CUDA simulator"
+IS_REAL = not (IS_SIMULATED or standin.IS_ACTIVE)
+
+
+@contextlib.contextmanager
+def default_queue(device=0):
+    with runtime.on_device(device):
+        yield Queue(device)
 
 
 class GpuArray:
     """A NumPy array, strides and all, known only by the CUDA array interface."""
 
-    def __init__(self, array, stream=None):
+    def __init__(self, array, stream=None, device=0):
         self.shape, self.dtype = array.shape, array.dtype
-        self.memory = base = array if array.base is None else array.base
-        address = array.ctypes.data
-        if not IS_SIMULATED:
-            self.memory = Queue(runtime.current_device()).upload(base)
-            address += self.memory.address - base.ctypes.data
+        base = array if array.base is None else array.base
+        with default_queue(device) as queue:
+            self.memory = queue.upload(base.ravel("K").view(np.uint8))
+        address = base.size and self.memory.address + array.ctypes.data - base.ctypes.data
         interface = {"data": (address, False), "stream": stream}
         self.__cuda_array_interface__ = array.__array_interface__ | interface
 
@@ -28,7 +37,8 @@ def to_host(array):
     addresses = view.addresses()
     memory = View(addresses.start, (len(addresses),), (1,), np.dtype(np.uint8), array)
     strides = [stride * view.dtype.itemsize for stride in view.strides]
-    copied = Queue(runtime.current_device()).download(memory)
+    with default_queue(runtime.device_of(view.address) if view.size else 0) as queue:
+        copied = queue.download(memory)
     return np.ndarray(view.shape, view.dtype, copied, view.address - addresses.start, strides)
 
 

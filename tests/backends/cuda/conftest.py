@@ -1,4 +1,7 @@
-"""These tests run on the simulator, or on a real GPU when TENSORTOOL_TEST_GPU is set."""
+"""These tests run on the simulator, or under `.ci/on cuda` on the stand-in driver.
+
+TENSORTOOL_TEST_GPU=1 runs them on a real GPU.
+"""
 
 import importlib
 import os
@@ -9,8 +12,10 @@ import numba
 import pytest
 
 from tensortool.backends.cuda import startup
+from tests import standin
 
-ENVIRONMENT = {"NUMBA_ENABLE_CUDASIM": "0" if os.environ.get("TENSORTOOL_TEST_GPU") else "1"}
+HAS_DRIVER = standin.IS_ACTIVE or os.environ.get("TENSORTOOL_TEST_GPU")
+ENVIRONMENT = {"NUMBA_ENABLE_CUDASIM": "0" if HAS_DRIVER else "1"}
 
 Launch = namedtuple("Launch", "kernel geometry stream")
 
@@ -33,6 +38,39 @@ def _cuda(monkeypatch):
     sys.setswitchinterval(2e-4)
     yield
     sys.setswitchinterval(interval)
+
+
+@pytest.fixture(autouse=True)
+def separate_allocations(request, monkeypatch):
+    """Let no two arrays share an allocation, so that the stand-in checks the bounds of each."""
+    if standin.IS_ACTIVE and "shared_allocations" not in request.fixturenames:
+        monkeypatch.setattr("tensortool.backends.cuda.lanes.Lane._find_room", lambda *_: None)
+        monkeypatch.setattr("tensortool.backends.cuda.launch.STORE_BYTES", 0)
+    monkeypatch.setattr("tensortool.backends.cuda.launch._stores", {})
+
+
+@pytest.fixture
+def shared_allocations():
+    """Leave tables and bands where the product puts them."""
+
+
+@pytest.fixture
+def gpu_bytes(monkeypatch, shared_allocations):
+    """Give a function that sets the GPU's free memory, and so the size of its lanes."""
+    from tensortool.backends.cuda import lanes
+
+    lanes._lanes_of.cache_clear()
+    yield lambda size: monkeypatch.setattr(lanes.runtime, "free_bytes", lambda: size)
+    lanes._lanes_of.cache_clear()
+
+
+@pytest.fixture
+def trace(tmp_path, monkeypatch, shared_allocations):
+    """Record the calls to the stand-in driver, also those of child processes."""
+    if not standin.IS_ACTIVE:
+        pytest.skip("needs the stand-in driver: .ci/on cuda")
+    monkeypatch.setenv("STANDIN_TRACE", str(tmp_path / "trace"))
+    return standin.Trace(tmp_path / "trace")
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.backends.cuda.arrays import IS_SIMULATED
+from tests.backends.cuda.arrays import IS_REAL
 from tests.support import oracle
 from tests.support.cases import CASES
 
@@ -13,5 +13,5 @@ def test_table(case):
     for pair in zip(result, on_cpu, strict=True) if type(result) is tuple else [(result, on_cpu)]:
         oracle.assert_identical(*pair)
     # A GPU machine has its own release of PyTorch, whose results may not be the ones we follow.
-    if IS_SIMULATED:
+    if not IS_REAL:
         case.check(result)

@@ -6,24 +6,23 @@ import numpy as np
 import pytest
 
 import tensortool as tt
-from tensortool.backends.cuda import host
-from tensortool.backends.cuda.runtime import runtime
+from tensortool.backends.cuda import lanes
 from tests.backends.cuda.arrays import assert_matches_cpu, assert_same_bits, ties
 from tests.support.cases import noise
 
-BAND_BYTES = 2500
+BAND_BYTES = 2560
 
 
 @pytest.fixture(autouse=True)
-def uploads(monkeypatch):
-    sizes, upload = [], runtime.upload
+def uploads(monkeypatch, gpu_bytes):
+    sizes, upload = [], lanes.Lane.upload
 
-    def record(array, *rest):
+    def record(lane, array):
         sizes.append(array.nbytes)
-        upload(array, *rest)
+        return upload(lane, array)
 
-    monkeypatch.setattr(runtime, "free_bytes", lambda: BAND_BYTES * host.FREE_PER_BAND_BYTE)
-    monkeypatch.setattr(runtime, "upload", record)
+    gpu_bytes(BAND_BYTES * lanes.FREE_PER_BAND_BYTE)
+    monkeypatch.setattr(lanes.Lane, "upload", record)
     return sizes
 
 

@@ -1,64 +1,40 @@
-"""PyTorch's and CuPy's arrays. Without a GPU, host memory stands in for theirs."""
+"""PyTorch's and CuPy's arrays, their streams, and CUDA graphs."""
 
-import contextlib
 import sys
-from types import SimpleNamespace
 
-import numpy as np
 import pytest
 import torch
 
 import tensortool as tt
+from tensortool.backends.cuda.runtime import runtime
 from tensortool.errors import DTypeError
-from tests.backends.cuda.arrays import IS_SIMULATED, GpuArray
+from tests.backends.cuda import imitations
+from tests.backends.cuda.arrays import IS_REAL, GpuArray, default_queue
 from tests.support.cases import noise
-
-STREAM = SimpleNamespace(cuda_stream=0x5EED, ptr=0x5EED)
-
-
-class CudaTensor(torch.Tensor):
-    is_cuda = True
-
-    @property
-    def __cuda_array_interface__(self):
-        with torch._C.DisableTorchFunctionSubclass():
-            return super().__cuda_array_interface__
-
-
-class CupyDevice(contextlib.nullcontext):
-    id = 0
-
-
-class CupyArray(np.ndarray):
-    device = CupyDevice()
-    __cuda_array_interface__ = np.ndarray.__array_interface__
-
-    def __new__(cls, shape, dtype, memptr, strides):
-        return super().__new__(cls, shape, dtype, memptr, strides=strides)
 
 
 @pytest.fixture
 def in_torch(monkeypatch):
     """Give a function that makes a CUDA tensor, and the stream that is current."""
-    if IS_SIMULATED:
-        monkeypatch.setattr(torch.cuda, "current_stream", lambda device: STREAM)
-        yield lambda x: torch.as_tensor(x).as_subclass(CudaTensor), STREAM.cuda_stream
+    if IS_REAL:
+        with torch.cuda.stream(stream := torch.cuda.Stream()):
+            yield lambda x: torch.as_tensor(x).cuda(), stream.cuda_stream
         return
-    with torch.cuda.stream(stream := torch.cuda.Stream()):
-        yield lambda x: torch.as_tensor(x).cuda(), stream.cuda_stream
+    stream = imitations.new_stream()
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: stream)
+    yield imitations.tensor, stream.cuda_stream
 
 
 @pytest.fixture
 def in_cupy(monkeypatch):
-    if IS_SIMULATED:
-        cuda = SimpleNamespace(get_current_stream=lambda: STREAM)
-        cupy = SimpleNamespace(ndarray=CupyArray, empty=np.empty, cuda=cuda)
-        monkeypatch.setitem(sys.modules, "cupy", cupy)
-        yield lambda x: x.view(cupy.ndarray), STREAM.ptr
+    if IS_REAL:
+        cupy = pytest.importorskip("cupy")
+        with cupy.cuda.Stream(non_blocking=True) as stream:
+            yield cupy.asarray, stream.ptr
         return
-    cupy = pytest.importorskip("cupy")
-    with cupy.cuda.Stream(non_blocking=True) as stream:
-        yield cupy.asarray, stream.ptr
+    stream = imitations.new_stream()
+    monkeypatch.setitem(sys.modules, "cupy", imitations.cupy(stream))
+    yield imitations.cupy_array, stream.ptr
 
 
 @pytest.mark.parametrize("library", ["in_torch", "in_cupy"])
@@ -72,6 +48,8 @@ def test_work_is_queued_on_the_current_stream(library, request, launches):
     x = noise((1, 4, 5, 3), "f4").transpose(0, 3, 1, 2)
     on_gpu = place(x)
     results = chain(on_gpu)
+    with default_queue():
+        runtime.wait(stream)
     assert {type(result) for result in results} == {type(on_gpu)}
     assert {launch.stream for launch in launches} == {stream}
     assert [result.tolist() for result in results] == [result.tolist() for result in chain(x)]
@@ -98,4 +76,4 @@ def test_gradients_are_not_dropped_silently(in_torch):
 def test_bfloat16_is_refused_by_name(in_torch):
     place, _ = in_torch
     with pytest.raises(DTypeError, match="bfloat16"):
-        tt.interpolate(place(noise((4,), "f4")).bfloat16(), 8)
+        tt.interpolate(place(torch.ones(4, dtype=torch.bfloat16)), 8)

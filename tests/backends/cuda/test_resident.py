@@ -5,12 +5,12 @@ import pytest
 
 import tensortool as tt
 from tensortool.backends.cuda import backend, resident
-from tensortool.backends.cuda.queues import Queue
 from tensortool.backends.cuda.runtime import runtime
-from tensortool.backends.cuda.views import View
+from tensortool.backends.cuda.views import BareArray, View
+from tensortool.core.boxes import whole
 from tensortool.errors import DeviceError, DTypeError, OptionError
 from tensortool.ops.adaptive_max_pool import Pool
-from tests.backends.cuda.arrays import GpuArray, assert_same_bits, ties, to_host
+from tests.backends.cuda.arrays import GpuArray, assert_same_bits, default_queue, ties, to_host
 from tests.support.cases import noise
 
 OPERATIONS = {
@@ -77,24 +77,29 @@ def test_a_stage_past_a_limit_takes_several_launches(
     assert len(launches) > 2
 
 
+def gigabytes_apart(rows):
+    """Return a view of rows of 2^30 bytes that begin with these. The rest is never touched."""
+    with default_queue() as queue:
+        memory = queue.empty((len(rows), 1 << 30), rows.dtype)
+        for number, row in enumerate(rows):
+            runtime.upload(row, memory.address + (number << 30), queue.stream)
+        queue.finish()
+    return memory
+
+
 def test_offsets_past_32_bits():
-    # Untouched pages of zeros take no memory.
-    x = np.zeros((5, 1 << 30), np.uint8)
-    corner = x[:, -40:]
-    corner[...] = noise(corner.shape, "u1")
+    x = noise((5, 40), "u1")
+    corner = BareArray(gigabytes_apart(x))[whole(x.shape)]
     for mode in ("nearest", "cubic"):
-        expected = tt.interpolate(corner.copy(), (9, 40), mode=mode)
-        assert_same_bits(tt.interpolate(GpuArray(corner), (9, 40), mode=mode), expected)
-    out = GpuArray(corner)
-    tt.interpolate(GpuArray(np.uint8([[1], [2], [3], [4], [5]])), (5, 40), out=out)
-    last_row = View.of(out).crop((slice(4, 5), slice(0, 40)))
-    assert (Queue(runtime.current_device()).download(last_row) == 5).all()
+        expected = tt.interpolate(x, (9, 40), mode=mode)
+        assert_same_bits(tt.interpolate(corner, (9, 40), mode=mode), expected)
+    tt.interpolate(GpuArray(np.uint8([[1], [2], [3], [4], [5]])), (5, 40), out=corner)
+    assert (to_host(corner[4:5, 0:40]) == 5).all()
 
 
 def test_an_axis_longer_than_32_bits():
-    x = np.zeros(5 << 30, np.uint8)
-    x[:: 1 << 30] = 1, 2, 3, 4, 5
-    assert to_host(tt.interpolate(GpuArray(x), 5)).tolist() == [1, 2, 3, 4, 5]
+    x = gigabytes_apart(np.uint8([[1], [2], [3], [4], [5]])).reshaped((5 << 30,))
+    assert to_host(tt.interpolate(BareArray(x), 5)).tolist() == [1, 2, 3, 4, 5]
 
 
 def test_indices_past_32_bits():
@@ -123,8 +128,8 @@ def test_memory_that_kernels_would_misread_is_refused(change, cause):
 
 def test_a_failure_of_the_gpu_is_a_device_error(monkeypatch):
     def fail(*_):
-        raise RuntimeError("CUDA_ERROR_OUT_OF_MEMORY")
+        raise RuntimeError("CUDA_ERROR_LAUNCH_FAILED")
 
-    monkeypatch.setattr(runtime, "empty", fail)
-    with pytest.raises(DeviceError, match="OUT_OF_MEMORY"):
+    monkeypatch.setattr(runtime, "upload", fail)
+    with pytest.raises(DeviceError, match="LAUNCH_FAILED"):
         tt.interpolate(noise((4,), "f4"), 8, device="cuda")
