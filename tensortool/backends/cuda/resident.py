@@ -8,17 +8,20 @@ from tensortool.backends.cuda.grid import MOST_ITEMS, Kernel
 from tensortool.backends.cuda.kernels import vote as votes
 from tensortool.backends.cuda.launch import Views, launch
 from tensortool.backends.cuda.queues import Queue
-from tensortool.backends.cuda.stages import Stage, choose_kernel, split_stages
+from tensortool.backends.cuda.stages import STORE_BYTES, WARP, Stage, choose_kernel, split_stages
 from tensortool.backends.cuda.tables import Geometry
 from tensortool.backends.cuda.views import Strides, View, dense_strides
 from tensortool.core.boxes import Box, Shape, block_of, cover, whole
 from tensortool.core.spec import DType
-from tensortool.plan.passes import Plan
+from tensortool.plan.passes import Arithmetic, Plan
 from tensortool.plan.resize import plan_picks
 from tensortool.plan.vote import Vote
 
 # An axis whose taps would take more to build is done in parts.
 MOST_TABLE_BYTES = 64 << 20
+
+# Where results go: its strides, and its address modulo `STORE_BYTES`, which is 0 for a new array.
+Room = tuple[Strides, int]
 
 
 class Launch(NamedTuple):
@@ -44,7 +47,9 @@ def run(queue: Queue, plan: Plan, source: View, out: View | None = None) -> View
 
     `out` is only for a plan with one result, and must not overlap the source.
     """
-    *earlier, last = _schedule(plan, source.strides, out and out.strides)
+    *earlier, last = _schedule(
+        plan, source.strides, out and (out.strides, out.address % STORE_BYTES)
+    )
     views: Views = (source,)
     for stage in earlier:
         views = _run_stage(queue, stage, views)
@@ -89,29 +94,34 @@ def _run_stage(
 
 
 @functools.lru_cache(maxsize=1024)
-def _schedule(plan: Plan, source: Strides, out: Strides | None) -> list[ScheduledStage]:
+def _schedule(plan: Plan, source: Strides, out: Room | None) -> list[ScheduledStage]:
     if 0 in plan.out_shape:
         return [ScheduledStage(plan.out_shape, dense_strides(plan.out_shape), plan.out_dtypes, ())]
     stages, scheduled, strides = split_stages(plan, source), [], source
     for stage in stages:
         shape = stage.plan.out_shape
-        target = out if out and stage is stages[-1] else dense_strides(shape, like=source)
-        launches = _launches(stage, strides, target)
-        scheduled.append(ScheduledStage(shape, target, stage.plan.out_dtypes, launches))
-        strides = target
+        room = out if out and stage is stages[-1] else (dense_strides(shape, like=source), 0)
+        launches = tuple(_launches(stage, strides, room))
+        strides = room[0]
+        scheduled.append(ScheduledStage(shape, strides, stage.plan.out_dtypes, launches))
     return scheduled
 
 
-def _launches(stage: Stage, source: Strides, target: Strides) -> tuple[Launch, ...]:
-    launches = []
+def _launches(stage: Stage, source: Strides, room: Room) -> Iterator[Launch]:
+    target, address = room
     for outputs in _launch_boxes(stage.plan):
         inputs, plan = stage.plan.crop(outputs)
-        kernel, geometry = choose_kernel(stage._replace(plan=plan), source, target)
-        launches.append(Launch(kernel, geometry, inputs, outputs))
-    return tuple(launches)
+        start = address + _offset(outputs, target) * plan.out_dtype.itemsize
+        kernel, geometry = choose_kernel(stage._replace(plan=plan), source, target, start)
+        yield Launch(kernel, geometry, inputs, outputs)
 
 
 def _launch_boxes(plan: Plan) -> Iterator[Box]:
     """Cover the outputs with boxes that keep to a launch's limits on items and on tables."""
-    block = block_of(plan.block_for_tables(MOST_TABLE_BYTES), MOST_ITEMS)
+    most_outputs = -(-MOST_ITEMS // WARP) if plan.arithmetic is Arithmetic.MAX else MOST_ITEMS
+    block = block_of(plan.block_for_tables(MOST_TABLE_BYTES), most_outputs)
     return cover(whole(plan.out_shape), block)
+
+
+def _offset(box: Box, strides: Strides) -> int:
+    return sum(side.start * stride for side, stride in zip(box, strides, strict=True))

@@ -21,11 +21,12 @@ from tensortool.backends.cuda import driver
 from tensortool.backends.cuda.grid import spread
 from tensortool.backends.cuda.kernels import holes, unpool
 from tensortool.backends.cuda.kernels.blend import blend
+from tensortool.backends.cuda.kernels.columns import WIDTHS, Form
 from tensortool.backends.cuda.kernels.fixed import fixed
 from tensortool.backends.cuda.kernels.maximum import maximum
 from tensortool.backends.cuda.kernels.pick import pick
-from tensortool.backends.cuda.kernels.sums import WIDTHS, Form
 from tensortool.backends.cuda.kernels.vote import vote
+from tensortool.backends.cuda.stages import most_lanes
 from tensortool.plan.resize import float_for
 
 ARCHITECTURES = (75, 80, 90)
@@ -34,31 +35,42 @@ BLOCK_REGISTERS = 65536
 U1, U2, U4, U8, I1, I2, I4, I8, F2, F4, F8 = NUMBERS = [
     np.dtype(code) for code in ("u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f2", "f4", "f8")
 ]
+
+
+def widest(form, dtype, work=F4):
+    """Give a form as many lanes as any launch does."""
+    return form._replace(lanes=most_lanes(form, work, dtype)) if form.width else form
+
+
 # A filter too wide to unroll is a stage by itself.
-FORMS = [Form(1, 0, False)] + [
-    Form(*fields) for fields in itertools.product((1, 2, 3), WIDTHS, (False, True))
+FORMS = [Form(1)] + [
+    Form(*fields) for fields in itertools.product((1, 2, 3), WIDTHS[1:], (False, True))
 ]
 
 
 def variants():
     """Yield every form of every kernel, and every kernel with every dtype in one of its forms."""
-    for depth, dtype in itertools.product(range(4), (U1, U2, U4, U8)):
-        yield pick, depth, dtype
+    for depth, (number, dtype) in itertools.product(range(4), enumerate((U1, U2, U4, U8))):
+        yield pick, widest(Form(depth, min(depth, 1), number % 2 == 0), dtype, dtype), dtype
     actions = unpool.scatter, unpool.verify, unpool.claim, unpool.settle
     for action, dtype in itertools.product(actions, (U1, U2, U4, U8)):
         yield unpool.unpool, action, dtype
     for form in FORMS:
-        yield fixed, form
-        yield blend, form, F4, F4, F4
-    forms = itertools.cycle([Form(0, 0, False), *reversed(FORMS)])
+        yield fixed, widest(form, U1)
+        yield blend, widest(form, F4), F4, F4, F4
+    forms = itertools.cycle([Form(0), *reversed(FORMS)])
     for dtype in NUMBERS:
         for work in dict.fromkeys((float_for(dtype), F8)):
-            yield blend, next(forms), dtype, work, dtype
-    for depth, merges, with_indices in itertools.product((1, 2, 3), *[(False, True)] * 2):
-        yield maximum, depth, F4, merges, with_indices
-    yield maximum, 0, F4, False, False
-    for dtype, merges in itertools.product([np.dtype(bool), *NUMBERS], (False, True)):
-        yield maximum, 2, dtype, merges, True
+            yield blend, widest(next(forms), dtype, work), dtype, work, dtype
+    for teams, merges, with_indices in zip(
+        [(1,), (32,), (1, 1), (4, 1), (1, 8), (1, 1, 1), (8, 1, 1), (1, 1, 32)],
+        itertools.cycle((False, True, True)),
+        itertools.cycle((False, True)),
+    ):
+        yield maximum, teams, F4, merges, with_indices
+    yield maximum, (), F4, False, False
+    for dtype, merges in zip([np.dtype(bool), *NUMBERS], itertools.cycle((False, True))):
+        yield maximum, (8, 1), dtype, merges, True
     yield from hole_variants()
 
 
@@ -75,15 +87,15 @@ def hole_variants():
 
 def wide_variants():
     """Yield the largest form of each kernel, to compile for arrays that need 64-bit offsets."""
-    yield pick, 3, U4
+    yield pick, widest(Form(3, 1), U1), U1
     yield vote, 3, U4, 0
     yield holes.argmax, F4, U2, None
     yield unpool.unpool, unpool.claim, U4
-    yield maximum, 3, F8, True, True
+    yield maximum, (32, 1, 1), F8, True, True
     for slides in (False, True):
-        yield fixed, Form(3, WIDTHS[-1], slides)
-        yield blend, Form(3, WIDTHS[-1], slides), F4, F4, F4
-        yield blend, Form(3, WIDTHS[-1], slides), F8, F8, F8
+        yield fixed, widest(Form(2, 2, slides), U1)
+        yield blend, widest(Form(3, 4, slides), F4), F4, F4, F4
+        yield blend, widest(Form(3, WIDTHS[-1], slides), F8, F8), F8, F8, F8
 
 
 def to_ptx(kernel, index, architecture):
@@ -109,9 +121,21 @@ def faults_in_ptx(ptx, kernel, family):
         yield "float arithmetic outside a fused multiply-add"
 
 
-def faults_in_cubin(ptx, architecture, ptxas, folder):
-    command = [ptxas, "-v", f"-arch=sm_{architecture}", "-o", folder / "kernel.cubin", "-"]
-    log = subprocess.run(command, input=ptx, text=True, capture_output=True, check=True).stderr
+def assemble(ptx, architecture, cubin):
+    """Write a cubin, and return ptxas's report on it."""
+    command = [
+        find_nvidia_binary_utility("ptxas"),
+        "-v",
+        f"-arch=sm_{architecture}",
+        "-o",
+        cubin,
+        "-",
+    ]
+    return subprocess.run(command, input=ptx, text=True, capture_output=True, check=True).stderr
+
+
+def faults_in_cubin(ptx, architecture, folder):
+    log = assemble(ptx, architecture, folder / "kernel.cubin")
     if set(re.findall(r"(\d+) bytes (?:spill|stack)", log)) != {"0"}:
         yield f"spills or local memory on sm_{architecture}"
     if int(re.search(r"Used (\d+) registers", log)[1]) * driver.BLOCK_THREADS > BLOCK_REGISTERS:
@@ -119,7 +143,6 @@ def faults_in_cubin(ptx, architecture, ptxas, folder):
 
 
 def main():
-    ptxas = find_nvidia_binary_utility("ptxas")
     jobs = [(I4, variant) for variant in variants()] + [(I8, v) for v in wide_variants()]
     failures = 0
     with tempfile.TemporaryDirectory() as folder:
@@ -128,7 +151,7 @@ def main():
             for architecture in ARCHITECTURES:
                 ptx = to_ptx(kernel, index, architecture)
                 faults += faults_in_ptx(ptx, kernel, family)
-                faults += faults_in_cubin(ptx, architecture, ptxas, Path(folder))
+                faults += faults_in_cubin(ptx, architecture, Path(folder))
             if faults:
                 failures += 1
                 print(f"{family.__name__}{tuple(arguments)}, {index} table: {'; '.join(faults)}")

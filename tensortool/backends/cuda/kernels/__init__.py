@@ -1,4 +1,4 @@
-"""The kernel families. Each function makes a `Kernel` for given types and a number of passes.
+"""The kernel families. Each function makes a `Kernel` for given types and a shape of loops.
 
-No thread waits for another or reads what another writes in the same launch.
+No thread reads what another writes in the same launch. Only a pool's teams wait for each other.
 """

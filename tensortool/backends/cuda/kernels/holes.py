@@ -11,8 +11,8 @@ import numpy as np
 
 from tensortool.backends.cuda.grid import Kernel, Pointer, Pointers, bits
 from tensortool.backends.cuda.kernels.blend import conversion
+from tensortool.backends.cuda.kernels.intrinsics import gpu
 from tensortool.backends.cuda.kernels.walk import CONSTANTS, Axes, Place, along, each_output
-from tensortool.backends.cuda.runtime import runtime
 from tensortool.core.spec import DType
 
 VALIDITY = np.dtype(np.uint8)
@@ -108,5 +108,5 @@ def _constant(dtype: DType, value: float) -> Any:
 def _hole_test(dtype: DType, nodata: float) -> Callable[[Any], Any]:
     hole = _constant(dtype, nodata)
     if nodata != nodata:
-        return runtime.inline(lambda value: value != value)
-    return runtime.inline(lambda value: value == hole)
+        return gpu.inline(lambda value: value != value)
+    return gpu.inline(lambda value: value == hole)

@@ -1,12 +1,18 @@
-"""Max pooling: a thread scans one window, or its share of a large one."""
+"""Max pooling: a team of neighbouring threads scans one window, or one share of a large one.
+
+Along one axis the members take turns, so that they read adjacent samples. Then they compare
+their maxima in registers.
+"""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tensortool.backends.cuda.grid import Kernel, Pointer, Pointers
+from tensortool.backends.cuda.kernels.intrinsics import gpu
 from tensortool.backends.cuda.kernels.walk import (
     CONSTANTS,
     Axes,
@@ -15,7 +21,6 @@ from tensortool.backends.cuda.kernels.walk import (
     along,
     each_output,
 )
-from tensortool.backends.cuda.runtime import runtime
 from tensortool.core.spec import INDEX_DTYPE, DType
 
 # The table's one constant.
@@ -27,68 +32,98 @@ Scan = Callable[[Pointer, Axes, Any, Pointers, Integer, Integer], tuple[Any, Any
 
 
 @functools.cache
-def maximum(depth: int, dtype: DType, merges: bool, with_indices: bool) -> Kernel:
-    """One that `merges` reads the maxima of shares, with their indices as a second input."""
+def maximum(teams: tuple[int, ...], dtype: DType, merges: bool, with_indices: bool) -> Kernel:
+    """`teams` holds the team's size for one pass, and 1 for the others.
+
+    A kernel that `merges` reads the maxima of shares, with their indices as a second input.
+    """
     dtype = np.dtype(np.uint8) if dtype.kind == "b" else dtype
     # float16 has no comparisons of its own on every GPU.
     key = np.float32 if dtype == np.float16 else dtype.type
-    scan = _nested(depth, key, merges)
+    scan, team = _nested(teams, key, merges), math.prod(teams)
+    is_best = _comparing(team, key)
 
     def pool(table: Pointer, axes: Axes, place: Place, inputs: Pointers, outputs: Pointers) -> None:
         value, index = scan(table, axes, place.rows, inputs, place.source, table[INDEX_ORIGIN])
-        outputs[0][place.target] = value
-        if with_indices:
-            outputs[-1][place.target] = index
+        if is_best(key(value), index):
+            outputs[0][place.target] = value
+            if with_indices:
+                outputs[-1][place.target] = index
 
     inputs = (dtype, INDEX_DTYPE) if merges else (dtype,)
-    return Kernel(each_output(pool), inputs, (dtype, INDEX_DTYPE) if with_indices else (dtype,))
+    outputs = (dtype, INDEX_DTYPE) if with_indices else (dtype,)
+    return Kernel(each_output(pool, team), inputs, outputs)
 
 
-@runtime.inline
+def _comparing(team: int, key: Any) -> Callable[[Any, Integer], Any]:
+    """Make the function that tells each member of a team whether it has found the maximum."""
+    if team == 1:
+        return gpu.inline(lambda value, index: True)
+    distances = tuple(1 << bit for bit in range(team.bit_length() - 1))
+    is_wide = np.dtype(key).itemsize == 8
+    word = key if issubclass(key, np.floating) else np.int64 if is_wide else np.int32
+
+    @gpu.inline
+    def is_best(value: Any, index: Integer) -> Any:
+        best, best_index = value, index
+        for distance in distances:
+            other = key(gpu.exchange(word(best), distance, team))
+            found = gpu.exchange(best_index, distance, team)
+            if _wins_in_any_order(other, found, best, best_index):
+                best, best_index = other, found
+        return best_index == index
+
+    return is_best
+
+
+@gpu.inline
 def _wins_in_order(value: Any, index: Integer, best: Any, best_index: Integer) -> Any:
     """The first maximum wins, or the last NaN."""
     return (value > best) | (value != value)
 
 
-@runtime.inline
+@gpu.inline
 def _wins_in_any_order(value: Any, index: Integer, best: Any, best_index: Integer) -> Any:
-    if value != value:
-        return (best == best) | (index > best_index)
-    return (value > best) | ((value == best) & (index < best_index))
+    is_later_nan = (value != value) & ((best == best) | (index > best_index))
+    return (value > best) | ((value == best) & (index < best_index)) | is_later_nan
 
 
-@runtime.inline
+@gpu.inline
 def _sample(
     table: Pointer, axes: Axes, rows: Any, inputs: Pointers, offset: Integer, index: Integer
 ) -> tuple[Any, Any]:
     return inputs[0][offset], index
 
 
-@runtime.inline
+@gpu.inline
 def _share(
     table: Pointer, axes: Axes, rows: Any, inputs: Pointers, offset: Integer, index: Integer
 ) -> tuple[Any, Any]:
     return inputs[0][offset], inputs[1][offset]
 
 
-def _nested(depth: int, key: Any, merges: bool) -> Scan:
-    """Make the function that scans the first `depth` axes of a window, which is never empty."""
-    if depth == 0:
+def _nested(teams: tuple[int, ...], key: Any, merges: bool) -> Scan:
+    """Make the function that scans a member's part of a window, which is never empty."""
+    if not teams:
         return _share if merges else _sample
-    inner, level = _nested(depth - 1, key, merges), depth - 1
+    inner, level, team = _nested(teams[:-1], key, merges), len(teams) - 1, teams[-1]
     wins = _wins_in_any_order if merges else _wins_in_order
 
-    @runtime.inline
+    @gpu.inline
     def scan(
         table: Pointer, axes: Axes, rows: Any, inputs: Pointers, offset: Integer, index: Integer
     ) -> tuple[Any, Any]:
         axis, row = axes[level], rows[level]
         first, count = table[along(axis.first_at, row, 1)], table[along(axis.count_at, row, 1)]
+        # Spare members repeat the last sample, which changes no maximum.
+        tap = min(type(count)(gpu.member(team)), along(count, 1, -1)) if team > 1 else 0
+        first = along(first, tap, 1)
         offset, index = along(offset, first, axis.stride), along(index, first, axis.index_stride)
         best, best_index = inner(table, axes, rows, inputs, offset, index)
-        for _ in range(along(count, 1, -1)):
-            offset = along(offset, axis.step, axis.stride)
-            index = along(index, axis.step, axis.index_stride)
+        left = along(count, tap, -1)
+        while left > team:
+            left = along(left, team, -1)
+            offset, index = along(offset, team, axis.stride), along(index, team, axis.index_stride)
             value, found = inner(table, axes, rows, inputs, offset, index)
             if wins(key(value), found, key(best), best_index):
                 best, best_index = value, found

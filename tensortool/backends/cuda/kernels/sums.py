@@ -1,13 +1,11 @@
-"""Weighted sums over one to three axes, for both the float and the fixed-point arithmetic.
-
-A fused kernel nests the passes and recomputes what a separate pass would have stored. Every value
-comes from the same operations in the same order, so all these kernels give the same bits.
-"""
+"""Weighted sums, for both the float and the fixed-point arithmetic."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tensortool.backends.cuda.grid import Pointer, Pointers, Work
+from tensortool.backends.cuda.kernels.columns import Filter, Form, columns
+from tensortool.backends.cuda.kernels.intrinsics import gpu
 from tensortool.backends.cuda.kernels.walk import (
     Axes,
     Axis,
@@ -15,30 +13,8 @@ from tensortool.backends.cuda.kernels.walk import (
     Place,
     along,
     each_output,
-    locate,
-    move,
-    read_axes,
     sample_offset,
 )
-from tensortool.backends.cuda.runtime import runtime
-
-# Up to these numbers of taps (linear, cubic, Lanczos), loops are unrolled. Taps past an output's
-# count are then loaded too, so that no load waits behind a branch, and left out of the sum.
-WIDTHS = (2, 4, 7)
-
-# Takes the table, its axes, the output's rows, the source and weights, and an offset.
-Evaluate = Callable[[Pointer, Axes, Any, Pointers, Integer], Any]
-
-
-class Form(NamedTuple):
-    """The shape of a kernel's loops."""
-
-    # How many passes it fuses.
-    depth: int
-    # One of `WIDTHS` that no pass exceeds, or 0 for any number of taps.
-    width: int
-    # Whether threads slide along the last pass's axis.
-    slides: bool
 
 
 class Rule(NamedTuple):
@@ -50,82 +26,62 @@ class Rule(NamedTuple):
     multiply_add: Callable[[Any, Any, Any], Any]
     finish: Callable[[Any, Axis], Any]
     to_output: Callable[[Any], Any]
+    # Whether a weight of zero adds nothing, whatever the value. With NaN or infinity it does.
+    ignores_zeros: bool
 
 
 def summing(rule: Rule, form: Form) -> Work:
-    if form.slides:
-        return _sliding(rule, form)
-    evaluate, to_output = _nested(rule, form.depth, form.width), rule.to_output
+    if form.width:
+        return columns(_unrolled(rule, form.width), form)
+    return _wide(rule) if form.depth else _converting(rule)
+
+
+def _unrolled(rule: Rule, width: int) -> Filter:
+    number, start, multiply_add, finish, to_output, ignores_zeros = rule
+    taps = tuple(range(width))
+
+    @gpu.inline
+    def weight_of(tap: int, at: Integer, axis: Axis, weights: Pointer) -> Any:
+        return weights[along(at, tap, axis.weight_stride)]
+
+    @gpu.inline
+    def read_weights(axis: Axis, row: Integer, table: Pointer, inputs: Pointers) -> Any:
+        weights = gpu.each(weight_of, taps, (along(axis.weight_at, row, 1), axis, inputs[1]))
+        return weights, table[along(axis.count_at, row, 1)]
+
+    @gpu.inline
+    def combine(values: tuple[Any, ...], counted: Any, axis: Axis) -> Any:
+        (weights, count), total = counted, start(axis)
+        for tap in range(width):
+            added = multiply_add(weights[tap], values[tap], total)
+            total = added if ignores_zeros or tap < count else total
+        return finish(total, axis)
+
+    return Filter(number, read_weights, combine, to_output)
+
+
+def _wide(rule: Rule) -> Work:
+    """One pass, with any number of taps."""
+    number, start, multiply_add, finish, to_output, _ = rule
 
     def add(table: Pointer, axes: Axes, place: Place, inputs: Pointers, outputs: Pointers) -> None:
-        value = evaluate(table, axes, place.rows, inputs, place.source)
-        outputs[0][place.target] = to_output(value)
+        axis, row = axes[0], place.rows[0]
+        position, left = table[along(axis.first_at, row, 1)], table[along(axis.count_at, row, 1)]
+        total, weight_at = start(axis), along(axis.weight_at, row, 1)
+        while left > 0:
+            value = inputs[0][sample_offset(place.source, axis, position)]
+            total = multiply_add(inputs[1][weight_at], number(value), total)
+            position, left = along(position, 1, axis.step), along(left, 1, -1)
+            weight_at = along(weight_at, 1, axis.weight_stride)
+        outputs[0][place.target] = to_output(finish(total, axis))
 
     return each_output(add)
 
 
-def _nested(rule: Rule, depth: int, width: int) -> Evaluate:
-    """Make the function that gives one value of the first `depth` passes."""
-    number, start, multiply_add, finish, _ = rule
+def _converting(rule: Rule) -> Work:
+    number, to_output = rule.number, rule.to_output
 
-    def load(table: Pointer, axes: Axes, rows: Any, inputs: Pointers, offset: Integer) -> Any:
-        return number(inputs[0][offset])
+    def put(table: Pointer, axes: Axes, place: Place, inputs: Pointers, outputs: Pointers) -> None:
+        outputs[0][place.target] = to_output(number(inputs[0][place.source]))
 
-    if depth == 0:
-        return runtime.inline(load)
-    earlier, level = _nested(rule, depth - 1, width), depth - 1
-
-    def add_up(table: Pointer, axes: Axes, rows: Any, inputs: Pointers, offset: Integer) -> Any:
-        axis, row = axes[level], rows[level]
-        first, count = table[along(axis.first_at, row, 1)], table[along(axis.count_at, row, 1)]
-        total, weights_at = start(axis), along(axis.weight_at, row, 1)
-        for tap in range(type(count)(width) if width else count):
-            sample = sample_offset(offset, axis, along(first, tap, axis.step))
-            weight = inputs[1][along(weights_at, tap, axis.weight_stride)]
-            added = multiply_add(weight, earlier(table, axes, rows, inputs, sample), total)
-            total = added if tap < count else total
-        return finish(total, axis)
-
-    return runtime.inline(add_up)
-
-
-def _sliding(rule: Rule, form: Form) -> Work:
-    """Enlarge along the last pass's axis, holding the earlier passes' latest values in registers.
-
-    Each of those is then computed once in a run, however many outputs use it.
-    """
-    number, start, multiply_add, finish, to_output = rule
-    level, width = form.depth - 1, form.width
-    earlier, blank = _nested(rule, level, width), (number(0),) * width
-
-    @runtime.inline
-    def weigh(table: Pointer, axis: Axis, row: Integer, weights: Pointer, held: Any) -> Any:
-        count = table[along(axis.count_at, row, 1)]
-        total, weights_at = start(axis), along(axis.weight_at, row, 1)
-        for tap in range(width):
-            weight = weights[along(weights_at, tap, axis.weight_stride)]
-            added = multiply_add(weight, held[tap], total)
-            total = added if tap < count else total
-        return finish(total, axis)
-
-    @runtime.inline
-    def slide(table: Pointer, item: Integer, inputs: Pointers, outputs: Pointers) -> None:
-        axes = read_axes(table)
-        place, dim, gap, span = locate(table, item)
-        axis, held = axes[level], blank
-        # The position after the last one held.
-        ahead = table[along(axis.first_at, place.rows[level], 1)]
-        for _ in range(span):
-            row = place.rows[level]
-            first = table[along(axis.first_at, row, 1)]
-            ahead = max(ahead, first)
-            for _ in range(width):
-                if ahead == along(first, width, 1):
-                    break
-                sample = sample_offset(place.source, axis, ahead)
-                value = earlier(table, axes, place.rows, inputs, sample)
-                held, ahead = held[1:] + (value,), along(ahead, 1, 1)  # noqa: RUF005
-            outputs[0][place.target] = to_output(weigh(table, axis, row, inputs[1], held))
-            place = move(place, dim, gap)
-
-    return slide
+    return each_output(put)

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from tensortool.backends.cuda.grid import Kernel, Pointer, Pointers, bits
+from tensortool.backends.cuda.kernels.intrinsics import gpu
 from tensortool.backends.cuda.kernels.walk import (
     CONSTANTS,
     Axes,
@@ -22,7 +23,6 @@ from tensortool.backends.cuda.kernels.walk import (
     Place,
     each_output,
 )
-from tensortool.backends.cuda.runtime import runtime
 from tensortool.core.spec import INDEX_DTYPE, DType
 
 # The table's constants: the whole plane's size, the band of it that the result holds, and the
@@ -46,7 +46,7 @@ def verify(value: Any, source: Integer, target: Integer, outputs: Pointers) -> N
 
 
 def claim(value: Any, source: Integer, target: Integer, outputs: Pointers) -> None:
-    runtime.atomic_max(outputs[1], target, np.int64(source))
+    gpu.atomic_max(outputs[1], target, np.int64(source))
 
 
 def settle(value: Any, source: Integer, target: Integer, outputs: Pointers) -> None:
@@ -60,7 +60,7 @@ def unpool(action: Action, dtype: DType) -> Kernel:
 
 @functools.cache
 def _unpool(action: Action, dtype: DType) -> Kernel:
-    act, reports = runtime.inline(action), action is scatter
+    act, reports = gpu.inline(action), action is scatter
 
     def put(table: Pointer, axes: Axes, place: Place, inputs: Pointers, outputs: Pointers) -> None:
         index, start = inputs[1][place.source], table[BAND_START]

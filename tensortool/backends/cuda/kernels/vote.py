@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensortool.backends.cuda.grid import Kernel, Pointer, Pointers
+from tensortool.backends.cuda.kernels.intrinsics import gpu
 from tensortool.backends.cuda.kernels.walk import (
     Axes,
     Place,
@@ -18,7 +19,6 @@ from tensortool.backends.cuda.kernels.walk import (
     each_output,
     sample_offset,
 )
-from tensortool.backends.cuda.runtime import runtime
 from tensortool.core.spec import DType
 from tensortool.plan.centres import TIE
 
@@ -31,7 +31,7 @@ def vote(depth: int, dtype: DType, nodata: int | None) -> Kernel:
     lowest, has_nodata = dtype.type(np.iinfo(dtype).min), nodata is not None
     hole = dtype.type(nodata or 0)
 
-    @runtime.inline
+    @gpu.inline
     def scan(table: Pointer, axes: Axes, place: Place, inputs: Pointers, label: Any) -> Any:
         """Return a label's weight, and the next larger label, or the same if there is none."""
         taps = type(place.source)(1)

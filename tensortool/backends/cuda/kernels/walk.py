@@ -4,7 +4,8 @@ An item is a run of outputs along one dimension, so that the divisions that loca
 Consecutive items are neighbours in memory, so a warp's accesses are coalesced.
 
 All integers have the table's type: int32, or int64 for arrays that need it. Numba widens every
-sum to 64 bits, and casting back with `type(x)(...)` lets the compiler keep to 32.
+sum to 64 bits, and casting back with `type(x)(...)` lets the compiler keep to 32. Hot loops use
+`while`, since a `range` costs four more instructions a turn.
 """
 
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensortool.backends.cuda.grid import ITEMS, Pointer, Pointers, Work
-from tensortool.backends.cuda.runtime import runtime
+from tensortool.backends.cuda.kernels.intrinsics import gpu
 from tensortool.core.axes import MOST_AXES
 
 Integer = Any
@@ -33,7 +34,7 @@ class Dim(NamedTuple):
 class Runs(NamedTuple):
     """Run `n` takes every `gap`th output from `n * spacing` on, for `span` places."""
 
-    # The items in one run's place: the product of the other dimensions.
+    # How many items lie side by side in each run, across the other dimensions.
     lines: Integer
     spacing: Integer
     gap: Integer
@@ -72,31 +73,30 @@ MOST_CONSTANTS = 4
 DIM_SIZE, AXIS_SIZE = len(Dim._fields), len(Axis._fields)
 
 # The parts of a table, in order. The taps follow the dimensions, which are innermost first.
-RANK = ITEMS + 1
-CONSTANTS = RANK + 1
+CONSTANTS = ITEMS + 1
 RUNS = CONSTANTS + MOST_CONSTANTS
 AXES = RUNS + len(Runs._fields)
 RUN_DIM = AXES + MOST_AXES * AXIS_SIZE
 DIMS = RUN_DIM + DIM_SIZE
 
 
-@runtime.inline
+@gpu.inline
 def along(start: Integer, steps: Integer, stride: Integer) -> Integer:
     return type(start)(start + steps * stride)
 
 
-@runtime.inline
+@gpu.inline
 def sample_offset(offset: Integer, axis: Axis, position: Integer) -> Integer:
     """Move to a sample on an axis; the edge sample stands for those beyond it."""
     return along(offset, min(max(position, type(position)(0)), axis.last), axis.stride)
 
 
-@runtime.inline
+@gpu.inline
 def read_dim(table: Pointer, at: Integer) -> Dim:
     return Dim(table[at], table[at + 1], table[at + 2], table[at + 3])
 
 
-@runtime.inline
+@gpu.inline
 def read_axis(table: Pointer, level: int) -> Axis:
     at = AXES + level * AXIS_SIZE
     return Axis(
@@ -112,12 +112,12 @@ def read_axis(table: Pointer, level: int) -> Axis:
     )
 
 
-@runtime.inline
+@gpu.inline
 def read_axes(table: Pointer) -> Axes:
     return read_axis(table, 0), read_axis(table, 1), read_axis(table, 2)
 
 
-@runtime.inline
+@gpu.inline
 def move(place: Place, dim: Dim, steps: Integer) -> Place:
     return Place(
         along(place.source, steps, dim.source_stride),
@@ -130,36 +130,43 @@ def move(place: Place, dim: Dim, steps: Integer) -> Place:
     )
 
 
-@runtime.inline
+@gpu.inline
 def divide(number: Integer, divisor: Integer) -> tuple[Integer, Integer]:
     """Divide in 32 bits, which items always fit; a GPU has no 64-bit division."""
     quotient = type(divisor)(np.uint32(number) // np.uint32(divisor))
     return quotient, type(divisor)(number - quotient * divisor)
 
 
-@runtime.inline
-def locate(table: Pointer, item: Integer) -> tuple[Place, Dim, Integer, Integer]:
-    """Return an item's first output, its dimension, the gap, and the places that it spans."""
+@gpu.inline
+def find_run(table: Pointer, item: Integer) -> tuple[Integer, Place, Dim, Integer, Integer]:
+    """Return an item's line, where its run starts on line 0, and the run's dim, gap and span."""
     runs = Runs(table[RUNS], table[RUNS + 1], table[RUNS + 2], table[RUNS + 3])
     zero = type(runs.lines)(0)
-    run, rest = divide(item, runs.lines)
-    run_dim, start = read_dim(table, RUN_DIM), along(zero, run, runs.spacing)
-    place = move(Place(zero, zero, (zero, zero, zero)), run_dim, start)
-    for number in range(table[RANK]):
-        dim = read_dim(table, DIMS + number * DIM_SIZE)
-        rest, coordinate = divide(rest, dim.length)
-        place = move(place, dim, coordinate)
-    return place, run_dim, runs.gap, min(runs.span, along(run_dim.length, start, -1))
+    run, line = divide(item, runs.lines)
+    dim, start = read_dim(table, RUN_DIM), along(zero, run, runs.spacing)
+    top = move(Place(zero, zero, (zero, zero, zero)), dim, start)
+    return line, top, dim, runs.gap, min(runs.span, along(dim.length, start, -1))
 
 
-def each_output(visit: Visit) -> Work:
-    """Make the work that visits the outputs of an item one by one."""
-    inlined = runtime.inline(visit)
+@gpu.inline
+def locate(table: Pointer, line: Integer, place: Place) -> Place:
+    """Move from line 0 to another. Lines are numbered through all dimensions but the run's."""
+    at = type(line)(DIMS)
+    while line > 0:
+        dim = read_dim(table, at)
+        line, coordinate = divide(line, dim.length)
+        place, at = move(place, dim, coordinate), along(at, 1, DIM_SIZE)
+    return place
 
-    @runtime.inline
+
+def each_output(visit: Visit, team: int = 1) -> Work:
+    """Make the work that visits a run's outputs one by one, with a `team` of items at each."""
+    inlined, shift = gpu.inline(visit), team.bit_length() - 1
+
+    @gpu.inline
     def work(table: Pointer, item: Integer, inputs: Pointers, outputs: Pointers) -> None:
-        axes = read_axes(table)
-        place, dim, gap, left = locate(table, item)
+        axes, (line, top, dim, gap, left) = read_axes(table), find_run(table, item >> shift)
+        place = locate(table, line, top)
         while left > 0:
             inlined(table, axes, place, inputs, outputs)
             place, left = move(place, dim, gap), along(left, gap, -1)
