@@ -91,10 +91,9 @@ def count(code, loops, form):
     """Return the instructions for a row of outputs, a source row, a dimension, and a thread."""
     (store,) = (at for at, each in enumerate(code) if "STG" in each)
     rows, _items = (loop for loop in loops if store in loop)
-    (advance,) = [loop for loop in loops if loop.start in rows and store not in loop] or [()]
-    # A pick has no inner loop, and is counted as if it read a source row for every row.
+    (advance,) = (loop for loop in loops if loop.start in rows and store not in loop)
     loads = sum("LDG" in code[at] for at in advance)
-    assert loads == (form.width > 1) * form.lanes * form.width ** (form.depth - 1), "unrolled"
+    assert loads == form.lanes * form.width ** (form.depth - 1), "the inner loop was unrolled"
     locating = sum(len(loop) for loop in loops if loop.stop <= rows.start)
     return len(rows) - len(advance), len(advance), locating, len(code) - len(rows) - locating
 

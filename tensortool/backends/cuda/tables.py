@@ -23,7 +23,7 @@ RUN_TAPS = 64
 LONGEST_RUN = 16
 # A thread first fills its registers for its columns, which long ones repay. They are shorter
 # only to give the GPU enough threads.
-COLUMN_LENGTHS = range(4, 65)
+COLUMN_LENGTHS = range(8, 65)
 # As many as the largest GPUs run at once.
 ENOUGH_THREADS = 1 << 18
 

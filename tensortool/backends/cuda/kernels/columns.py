@@ -189,9 +189,8 @@ def _sliding(how: Filter, form: Form, start: Callable[..., Any], evaluate: Evalu
             while ahead < along(first, width, 1):
                 offset = sample_offset(type(row)(0), axis, ahead)
                 lanes = gpu.each(advance, lanes, (offset, axes, inputs[0]))
-                ahead = along(ahead, 1, 1)
-                if width == 1:  # or the compiler unrolls a loop that never turns twice
-                    break
+                # The step is 1. If the compiler knew, it would unroll a loop that seldom repeats.
+                ahead = along(ahead, 1, axis.step)
             gpu.store(outputs[0], target, gpu.each(output, lanes, (weights, axis)))
             row, target = along(row, 1, 1), along(target, 1, dim.target_stride)
 
