@@ -2,7 +2,9 @@
 
 import contextlib
 import itertools
+import re
 import sys
+import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -19,6 +21,8 @@ Example = tuple[str, str]
 FAILED = 1
 WRONG_USAGE = 2
 CLOSED_PIPE = 141
+# `--help` only names the options under these headings, and `--help-all` describes them.
+BRIEF_GROUPS = ("Reading", "Writing", "Drawing", "Many files", "Running")
 
 
 class Option(click.Option):
@@ -33,6 +37,18 @@ class Option(click.Option):
         extra = super().get_help_extra(ctx)
         extra.pop("range", None)
         return extra
+
+
+class Argument(click.Argument):
+    """An argument that `--help` describes under a heading, as it does an option."""
+
+    def __init__(self, *args: Any, group: str, help: str, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.group = group
+        self._description = help
+
+    def get_help_record(self, ctx: click.Context) -> tuple[str, str]:
+        return self.make_metavar(ctx).strip("[]."), self._description
 
 
 def option(*names: str, **settings: Any) -> Callable[[F], F]:
@@ -60,6 +76,8 @@ class Command(click.Command):
         super().__init__(*args, **kwargs)
         self.examples = examples
         self.failure_status = failure_status
+        if any(getattr(parameter, "group", None) in BRIEF_GROUPS for parameter in self.params):
+            click.help_option("--help-all", help="Describe every option.", callback=_help_all)(self)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         with self._exit_on_error(ctx):
@@ -70,7 +88,7 @@ class Command(click.Command):
             try:
                 return super().invoke(ctx)
             finally:
-                # Once, for the subcommand, so that a failure is reported once.
+                # Only the subcommand flushes, or a closed output would be reported twice.
                 if ctx.parent and sys.stdout:
                     sys.stdout.flush()
 
@@ -79,16 +97,23 @@ class Command(click.Command):
         groups: dict[str, list[tuple[str, str]]] = {}
         heading = "Options"
         for parameter in self.get_params(ctx):
-            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
+            if record := parameter.get_help_record(ctx):
                 # Click's own options, such as --help, join the group before them.
                 heading = getattr(parameter, "group", heading)
                 groups.setdefault(heading, []).append(record)
         return groups
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for heading, records in self.option_groups(ctx).items():
-            with formatter.section(heading):
-                formatter.write_dl(records, col_max=26)
+        groups = self.option_groups(ctx)
+        brief = [] if ctx.meta.get("help_all") else [h for h in groups if h in BRIEF_GROUPS]
+        for heading, records in groups.items():
+            if heading not in brief:
+                with formatter.section(heading):
+                    formatter.write_dl(records, col_max=26)
+        if brief:
+            with formatter.section("Shared options, which --help-all describes"):
+                for heading in brief:
+                    formatter.write(_flags_only(heading, groups[heading], formatter.width))
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         # Written as they are, because a wrapped command cannot be pasted.
@@ -116,6 +141,20 @@ class Command(click.Command):
             failure = as_failure(error)
             Reporter().error(failure)
             ctx.exit(WRONG_USAGE if isinstance(failure, OptionError) else self.failure_status)
+
+
+def _help_all(ctx: click.Context, _param: click.Parameter, is_given: bool) -> None:
+    if is_given and not ctx.resilient_parsing:
+        ctx.meta["help_all"] = True
+        click.echo(ctx.get_help())
+        ctx.exit()
+
+
+def _flags_only(heading: str, records: list[tuple[str, str]], width: int) -> str:
+    flags = " ".join(re.findall(r"--[\w-]+", " ".join(spelling for spelling, _ in records)))
+    label = f"  {heading:12}"
+    lines = textwrap.wrap(flags, width - len(label), break_on_hyphens=False)
+    return label + f"\n{' ' * len(label)}".join(lines) + "\n"
 
 
 def command(

@@ -8,7 +8,7 @@ import click
 import tensortool
 from tensortool.cli.command import Command
 
-# Each is the function of that name, with _ for -, in the file of that name.
+# For example, max-unpool is the function max_unpool in commands/max_unpool.py.
 COMMANDS = (
     "upsample",
     "prepare",

@@ -4,8 +4,7 @@ import contextlib
 import functools
 import itertools
 import os
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import click
 
@@ -19,15 +18,13 @@ from tensortool.batch.transform import transform_file
 from tensortool.cli.command import FAILED, check_piped_input
 from tensortool.cli.display.messages import Reporter, counted, printable
 from tensortool.cli.display.tally import Tally, describe
-from tensortool.cli.options.shared import collect
+from tensortool.cli.options.shared import Options, collect
 from tensortool.core.resources import Progress, Resources, ignore
 from tensortool.errors import FileError, OptionError
 from tensortool.formats.options import STANDARD_STREAM, ReadOptions, WriteOptions
 from tensortool.formats.sidecars import note_sidecars
 from tensortool.ops.axis_options import AxisOptions
 from tensortool.ops.operator import Operator
-
-Options = Mapping[str, Any]
 
 
 def run_transform(

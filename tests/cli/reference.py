@@ -6,11 +6,12 @@ from pathlib import Path
 
 import click
 
+from tensortool.cli.command import BRIEF_GROUPS
 from tensortool.cli.main import COMMANDS, program
 
 PAGE = Path(__file__).parents[2] / "docs" / "commands.md"
 MARK = "<!-- The rest is generated: python -m tests.cli.reference -->\n"
-TRANSFORMS = COMMANDS[: COMMANDS.index("info")]
+SHARED = ("Files", "Axes", *BRIEF_GROUPS)
 
 
 def page():
@@ -20,11 +21,7 @@ def page():
         name: command.option_groups(click.Context(command, help_option_names=[]))
         for name, command in commands.items()
     }
-    shared = {
-        heading: rows
-        for heading, rows in groups[TRANSFORMS[0]].items()
-        if all(groups[name].get(heading) == rows for name in TRANSFORMS)
-    }
+    shared = {heading: groups["upsample"][heading] for heading in SHARED}
     parts = [PAGE.read_text().partition(MARK)[0] + MARK]
     for name, command in commands.items():
         parts += _command(name, command, groups[name], shared)
@@ -36,13 +33,21 @@ def page():
 
 def _command(name, command, groups, shared):
     usage = " ".join(command.collect_usage_pieces(click.Context(command)))
-    yield f"## {name}\n\n```\ntensortool {name} {usage}\n```\n"
+    yield f"## {name}\n\n`tensortool {name} {usage}`\n"
     yield _prose(inspect.cleandoc(command.help).replace("\b\n", "")) + "\n"
-    common = [heading for heading, rows in groups.items() if shared.get(heading) == rows]
-    if own := [row for heading, rows in groups.items() if heading not in common for row in rows]:
+    own, links = [], []
+    for heading, rows in groups.items():
+        link = f"(#{heading.lower().replace(' ', '-')})"
+        common = [row for row in rows if row in shared.get(heading, ())]
+        own += [row for row in rows if row not in common]
+        if common == shared.get(heading):
+            links.append(f"[{heading}]{link}")
+        else:
+            flags = (re.search(r"--[\w-]+", spelling)[0] for spelling, _ in common)
+            links += [f"[`{flag}`]{link}" for flag in flags if flag != "--help-all"]
+    if own:
         yield _table(own)
-    if common:
-        links = (f"[{heading}](#{heading.lower().replace(' ', '-')})" for heading in common)
+    if links:
         yield f"Shared options: {', '.join(links)}.\n"
     yield "```sh\n" + "\n".join(command.example_lines()) + "\n```\n"
 

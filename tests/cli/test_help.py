@@ -35,6 +35,14 @@ def test_help_has_groups_and_ends_with_examples_that_parse(cli, name):
                 program.get_command(None, words[0]).make_context(words[0], words[1:])
 
 
+def test_help_only_names_the_shared_options_and_help_all_describes_them(cli):
+    brief, full = (cli("upsample", flag).stdout.decode() for flag in ("--help", "--help-all"))
+    for parameter in upsample.upsample.params:
+        assert isinstance(parameter, click.Argument) or parameter.opts[-1] in brief
+    assert brief.index("--size") < brief.index("--output ") < brief.index("--skip-existing")
+    assert ("Keep finished outputs" in brief, "Keep finished outputs" in full) == (False, True)
+
+
 def test_choices_that_are_listed_without_numpy_are_the_real_ones():
     (device,) = (each for each in upsample.upsample.params if each.name == "device")
     assert (get_args(Mode), tuple(device.type.choices)) == (tuple(MODES), DEVICES)

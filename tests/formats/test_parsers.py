@@ -143,7 +143,7 @@ def test_exif_is_never_an_error_and_loses_its_orientation():
         (parameters.sizes, "none,224"),
         (parameters.factors, "0.5x0.5"),
         (parameters.split_sizes, "H=2,T=-1"),
-        (parameters.part, "T=1:9:2,0=2"),
+        (parameters.slices, "T=1:9:2,0=2"),
         (parameters.memory, "1.5GiB"),
     ],
 )

@@ -4,8 +4,7 @@ import functools
 from typing import Any
 
 from tensortool.cli.command import command, option
-from tensortool.cli.options import parameters
-from tensortool.cli.options import shared as options
+from tensortool.cli.options import parameters, shared
 
 _pool = functools.partial(option, group="Pool")
 
@@ -34,29 +33,28 @@ _pool = functools.partial(option, group="Pool")
 @_pool(
     "--indices",
     "indices_out",
-    type=options.PATH,
+    type=shared.PATH,
     metavar="PATH",
-    help="Write the int64 index map to this file or directory; - puts it after the values.",
+    help="Write the int64 index map to this file; - puts it after the values.",
 )
 @_pool(
     "--peaks",
-    type=options.PATH,
+    type=shared.PATH,
     metavar="FILE.csv",
-    help="Write a row for each window, with its maximum and the coordinates of that. "
+    help="Write a row for each window, with its maximum and where that lies. "
     "For the table alone, add -o /dev/null.",
 )
-@options.axis_choice
-@options.transform
-def adaptive_maxpool(output_size: int | tuple[int | None, ...], **given: Any) -> None:
+@shared.axis_choice
+@shared.transform
+def adaptive_maxpool(output_size: int | tuple[int | None, ...], **options: Any) -> None:
     """Keep the maximum of each window.
 
-    Pools one to three axes to a chosen size, as torch.nn.AdaptiveMaxPool2d and its kin do. An
-    INPUT is a file, a directory, or - for standard input, which is also read when there is none.
+    Pools one to three axes to a chosen size, as torch.nn.AdaptiveMaxPool2d and its kin do.
     """
     from tensortool.cli.transform import run_transform
     from tensortool.ops.adaptive_max_pool import Pool
     from tensortool.ops.axis_options import check_axes
 
-    pool = Pool.of(output_size, given["indices_out"] or given["peaks"], dtype=given["dtype"])
-    check_axes(given["axes"], pool)
-    run_transform(pool, given)
+    pool = Pool.of(output_size, options["indices_out"] or options["peaks"], dtype=options["dtype"])
+    check_axes(options["axes"], pool)
+    run_transform(pool, options)

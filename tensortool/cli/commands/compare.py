@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
@@ -11,7 +10,7 @@ from tensortool.cli.command import command, option
 from tensortool.cli.display import results
 from tensortool.cli.display.messages import Reporter
 from tensortool.cli.display.results import number
-from tensortool.cli.options import shared as options
+from tensortool.cli.options import parameters, shared
 from tensortool.core.resources import Note, Resources
 from tensortool.errors import OptionError, TensorToolError
 from tensortool.formats.io.output import Output
@@ -26,13 +25,9 @@ DIFFERENT = 1
 TROUBLE = 2
 
 
-def tolerance(text: str) -> float:
-    if not 0 <= float(text) < math.inf:
-        raise ValueError(f"{text} is not a finite number of at least 0")
-    return float(text)
-
-
-_tolerance = functools.partial(option, type=tolerance, default="0", metavar="X", group="Tolerance")
+_tolerance = functools.partial(
+    option, type=parameters.tolerance, default="0", metavar="X", group="Tolerance"
+)
 
 
 @command(
@@ -51,29 +46,29 @@ _tolerance = functools.partial(option, type=tolerance, default="0", metavar="X",
     ],
     failure_status=TROUBLE,
 )
-@click.argument("path_a", metavar="A", type=options.PATH)
-@click.argument("path_b", metavar="B", type=options.PATH)
-@_tolerance("--atol", help="Values differ when abs(a-b) > atol + rtol*abs(b). By default 0.")
-@_tolerance("--rtol", help="By default 0.")
+@click.argument("path_a", metavar="A", type=shared.PATH)
+@click.argument("path_b", metavar="B", type=shared.PATH)
+@_tolerance("--atol", help="The absolute tolerance. By default 0.")
+@_tolerance("--rtol", help="The tolerance relative to B, which is added to that. By default 0.")
 @option(
     "--diff",
-    type=options.PATH,
+    type=shared.PATH,
     metavar="FILE",
     group="Result",
     help="Draw abs(A-B) as a heat map, or save it as .npy.",
 )
-@options.json
+@shared.json
 @option(
     "-r",
     "--recursive/--no-recursive",
     default=True,
     group="Result",
-    help="Whether two directories are compared to any depth, as they are by default.",
+    help="Go into subdirectories. By default on.",
 )
-@options.axis_names
-@options.reading
-@options.verbosity("Print no table and no notes; the exit status answers.")
-def compare(path_a: str, path_b: str, diff: str | None, as_json: bool, **shared: Any) -> None:
+@shared.axis_names
+@shared.reading
+@shared.verbosity("Print no table and no notes; the exit status answers.")
+def compare(path_a: str, path_b: str, diff: str | None, as_json: bool, **options: Any) -> None:
     """Report how two arrays or images differ.
 
     Compares values, whatever their types and file formats; NaN equals NaN. Either input may be -
@@ -87,11 +82,11 @@ def compare(path_a: str, path_b: str, diff: str | None, as_json: bool, **shared:
             raise OptionError(f"only one of {path_a} and {path_b} is a directory")
         if diff is not None:
             raise OptionError("--diff draws one pair, so it takes two files")
-        click.get_current_context().exit(_compare_trees(path_a, path_b, as_json, shared))
-    a, b, comparison = pair = _compare_files(path_a, path_b, diff, shared, Reporter().note)
+        click.get_current_context().exit(_compare_trees(path_a, path_b, as_json, options))
+    a, b, comparison = pair = _compare_files(path_a, path_b, diff, options, Reporter().note)
     if as_json:
         results.print_json({"same": pair.is_same} | _as_document(a, b, comparison))
-    elif not shared["quiet"]:
+    elif not options["quiet"]:
         _print_report(a, b, comparison)
     click.get_current_context().exit(0 if pair.is_same else DIFFERENT)
 
@@ -108,7 +103,7 @@ class _Pair(NamedTuple):
 
 
 def _compare_files(
-    path_a: str, path_b: str, diff: str | None, shared: dict[str, Any], note: Note
+    path_a: str, path_b: str, diff: str | None, options: shared.Options, note: Note
 ) -> _Pair:
     from tensortool.core import grids
     from tensortool.inspection.comparison import Comparison, Tolerance
@@ -116,9 +111,9 @@ def _compare_files(
     from tensortool.ops.axis_options import AxisOptions
 
     check_one_pipe(path_a, path_b)
-    reading = options.collect(ReadOptions, shared, keeps_labels=True, applies_mask=True)
-    choice = options.collect(AxisOptions, shared)
-    resources, comparison = options.collect(Resources, shared, note=note), None
+    reading = shared.collect(ReadOptions, options, keeps_labels=True, applies_mask=True)
+    choice = shared.collect(AxisOptions, options)
+    resources, comparison = shared.collect(Resources, options, note=note), None
     with contextlib.nullcontext() if diff is None else _open_diff(diff, path_a, path_b) as output:
         with (
             open_operand(path_a, reading, choice, note) as a,
@@ -129,7 +124,7 @@ def _compare_files(
             if a.spec.palette != b.spec.palette:
                 note("palette indices are compared; --palette expand compares the colours")
             if a.spec.shape == b.spec.shape:
-                comparison = Comparison(a.input, b.input, options.collect(Tolerance, shared))
+                comparison = Comparison(a.input, b.input, shared.collect(Tolerance, options))
                 if output is not None:
                     comparison.keep_errors(reading.max_memory)
                 comparison.run(resources)
@@ -141,8 +136,8 @@ def _compare_files(
     return _Pair(a, b, comparison)
 
 
-def _compare_trees(root_a: str, root_b: str, as_json: bool, shared: dict[str, Any]) -> int:
-    """Compare the namesakes in two directories, sum up, and return the exit status."""
+def _compare_trees(root_a: str, root_b: str, as_json: bool, options: shared.Options) -> int:
+    """Compare the files of equal names in two directories, sum up, and return the exit status."""
     from tensortool.inspection.trees import list_tree, pair_trees
 
     reporter, errors = Reporter(), list[str]()
@@ -152,13 +147,13 @@ def _compare_trees(root_a: str, root_b: str, as_json: bool, shared: dict[str, An
         errors.append(str(error))
 
     paired, only_a, only_b = pair_trees(
-        *(list_tree(root, shared["recursive"], reporter.note, fail) for root in (root_a, root_b))
+        *(list_tree(root, options["recursive"], reporter.note, fail) for root in (root_a, root_b))
     )
     # Only words and figures are kept, since a comparison may hold its inputs.
     documents, rows = list[dict[str, Any]](), []
     for name, (path_a, path_b) in paired.items():
         try:
-            pair = _compare_files(path_a, path_b, None, shared, reporter.note)
+            pair = _compare_files(path_a, path_b, None, options, reporter.note)
         except TensorToolError as error:
             fail(error)
             continue
@@ -175,7 +170,7 @@ def _compare_trees(root_a: str, root_b: str, as_json: bool, shared: dict[str, An
     if as_json:
         lists = {"pairs": documents, "only_in_a": only_a, "only_in_b": only_b, "errors": errors}
         results.print_json({"same": status == 0} | lists)
-    elif not shared["quiet"]:
+    elif not options["quiet"]:
         rows += [(name, "only in A") for name in only_a] + [(name, "only in B") for name in only_b]
         if measured := [each for each in documents if each.get("max_error")]:
             worst = max(measured, key=lambda each: each["max_error"])

@@ -4,8 +4,7 @@ import functools
 from typing import Any
 
 from tensortool.cli.command import command, option
-from tensortool.cli.options import parameters
-from tensortool.cli.options import shared as options
+from tensortool.cli.options import parameters, shared
 
 _join = functools.partial(option, group="Join")
 _dim = functools.partial(_join, type=parameters.axis, metavar="AXIS")
@@ -28,15 +27,14 @@ _dim = functools.partial(_join, type=parameters.axis, metavar="AXIS")
 @_dim("--start-dim", default="0", help="The first axis to join, by number or name. By default 0.")
 @_dim("--end-dim", default="-1", help="The last axis to join. By default the last of all.")
 @_join("--name", metavar="NAME", help="The name of the joined axis.")
-@options.axis_names
-@options.transform
-def flatten(start_dim: int | str, end_dim: int | str, name: str | None, **given: Any) -> None:
+@shared.axis_names
+@shared.transform
+def flatten(start_dim: int | str, end_dim: int | str, name: str | None, **options: Any) -> None:
     """Join neighbouring axes into one.
 
-    Changes the shape and no value, as torch.flatten does. An INPUT is a file, a directory,
-    or - for standard input, which is also read when there is none.
+    Changes the shape and no value, as torch.flatten does.
     """
     from tensortool.cli.transform import run_transform
     from tensortool.ops.flatten import Flatten
 
-    run_transform(Flatten(start_dim, end_dim, name), given)
+    run_transform(Flatten(start_dim, end_dim, name), options)

@@ -8,7 +8,7 @@ import click
 from tensortool.cli.command import command
 from tensortool.cli.display import results
 from tensortool.cli.display.messages import Reporter
-from tensortool.cli.options import shared as options
+from tensortool.cli.options import shared
 from tensortool.core.resources import Resources
 from tensortool.formats.options import STANDARD_STREAM, ReadOptions
 
@@ -35,14 +35,14 @@ NOTHING_FITS = (
         ),
     ],
 )
-@click.argument("input_path", metavar="INPUT", type=options.PATH)
-@click.argument("output_path", metavar="OUTPUT", type=options.PATH)
-@options.json
-@options.axis_choice
-@options.reading
-@options.threads
-@options.verbosity("Print no notes.")
-def identify(input_path: str, output_path: str, as_json: bool, **shared: Any) -> None:
+@click.argument("input_path", metavar="INPUT", type=shared.PATH)
+@click.argument("output_path", metavar="OUTPUT", type=shared.PATH)
+@shared.json
+@shared.axis_choice
+@shared.reading
+@shared.threads
+@shared.verbosity("Print no notes.")
+def identify(input_path: str, output_path: str, as_json: bool, **options: Any) -> None:
     """Find the resize that turned one array into another.
 
     Tries the modes and options of every convention, with the size of OUTPUT and with scale
@@ -58,13 +58,15 @@ def identify(input_path: str, output_path: str, as_json: bool, **shared: Any) ->
     check_one_pipe(input_path, output_path)
     reporter = Reporter()
     reporter.announce_compiles()
-    choice = options.collect(AxisOptions, shared)
-    how = options.collect(ReadOptions, shared, keeps_labels=True)
-    resources = options.collect(Resources, shared, note=reporter.note)
-    with open_operand(output_path, how, AxisOptions(), reporter.note) as output:
+    choice = shared.collect(AxisOptions, options)
+    read_options = shared.collect(ReadOptions, options, keeps_labels=True)
+    resources = shared.collect(Resources, options, note=reporter.note)
+    with open_operand(output_path, read_options, AxisOptions(), reporter.note) as output:
         target, names = read(output.input, resources), output.spec.names
-    with open_operand(input_path, how, AxisOptions(), reporter.note) as stored:
-        input, words = reading.resized_part(stored, output.spec, how, choice, reporter.note)
+    with open_operand(input_path, read_options, AxisOptions(), reporter.note) as stored:
+        input, words = reading.resized_part(
+            stored, output.spec, read_options, choice, reporter.note
+        )
         source = read(input, resources)
     found = identification.identify(source, input.spec, target, names, choice, resources.threads)
     found = found.with_options(words)

@@ -9,7 +9,7 @@ from tensortool.cli.command import FAILED, check_piped_input, command, option
 from tensortool.cli.display import results
 from tensortool.cli.display.messages import Reporter
 from tensortool.cli.display.results import NOTHING, number
-from tensortool.cli.options import shared as options
+from tensortool.cli.options import shared
 from tensortool.core.axes import spell_names
 from tensortool.core.resources import Resources
 from tensortool.errors import OptionError, TensorToolError
@@ -36,19 +36,19 @@ HEADINGS = ("file", "format", "shape", "axes", "type", "min", "max", "mean", "Na
         ),
     ],
 )
-@options.input_paths("paths", "[FILE]...")
 @option("--preview", is_flag=True, group="Result", help="Draw each as a picture or a heat map.")
-@options.json
+@shared.json
 @option("-r", "--recursive", is_flag=True, group="Result", help="Go into subdirectories.")
-@options.axis_names
-@options.reading
-@options.verbosity("Print no notes.")
-def info(paths: tuple[str, ...], preview: bool, as_json: bool, **shared: Any) -> None:
+@shared.axis_names
+@shared.input_paths("paths", "[FILE]...")
+@shared.reading
+@shared.verbosity("Print no notes.")
+def info(paths: tuple[str, ...], preview: bool, as_json: bool, **options: Any) -> None:
     """Show the shape, type and range of arrays and images.
 
-    The range and the mean are of the finite values. With no FILE, or with -, reads standard
-    input. Each file of a directory gets a row, and so does each array of a stream, a .npz or
-    safetensors file or a Zarr group.
+    The range and the mean are of the finite values, or of complex ones' magnitudes. Each file of
+    a directory gets a row, and so does each array of a stream, a .npz or safetensors file or a
+    Zarr group. --preview draws the middle of any further axes, and may clip a few outliers.
     """
     from tensortool.batch.finding import is_folder
     from tensortool.inspection.trees import list_tree
@@ -69,12 +69,12 @@ def info(paths: tuple[str, ...], preview: bool, as_json: bool, **shared: Any) ->
     for given in paths or [STANDARD_STREAM]:
         is_tree = given != STANDARD_STREAM and is_folder(given)
         tree = (
-            list_tree(given, shared["recursive"], reporter.note, fail) if is_tree else {"": given}
+            list_tree(given, options["recursive"], reporter.note, fail) if is_tree else {"": given}
         )
         note_sidecars(tree.values(), reporter.note)
         for path in tree.values():
             try:
-                for summary in _summaries(path, preview, shared, reporter):
+                for summary in _summaries(path, preview, options, reporter):
                     show(summary)
             except TensorToolError as error:
                 fail(error)
@@ -86,19 +86,21 @@ def info(paths: tuple[str, ...], preview: bool, as_json: bool, **shared: Any) ->
 
 
 def _summaries(
-    path: str, preview: bool, shared: dict[str, Any], reporter: Reporter
+    path: str, preview: bool, options: shared.Options, reporter: Reporter
 ) -> Iterator["Summary"]:
     from tensortool.inspection.summary import summarise_input
     from tensortool.ops.axis_options import AxisOptions
 
-    room = None
+    preview_size = None
     if preview:
         from tensortool.cli.display import drawing
 
-        room = drawing.room(results.console())
-    reading = options.collect(ReadOptions, shared, keeps_labels=True, every_member=True)
-    resources = options.collect(Resources, shared, note=reporter.note)
-    return summarise_input(path, reading, options.collect(AxisOptions, shared), room, resources)
+        preview_size = drawing.most_pixels(results.console())
+    reading = shared.collect(ReadOptions, options, keeps_labels=True, every_member=True)
+    resources = shared.collect(Resources, options, note=reporter.note)
+    return summarise_input(
+        path, reading, shared.collect(AxisOptions, options), preview_size, resources
+    )
 
 
 def _as_document(summary: "Summary") -> dict[str, Any]:
@@ -128,13 +130,13 @@ def _print_table(summaries: list["Summary"]) -> None:
     headings = HEADINGS if has_infinities else HEADINGS[:-1]
     rows = (_row(summary)[: len(headings)] for summary in summaries)
     results.print_table(headings, rows, numeric=HEADINGS[5:], folded=0)
-    if placed := [summary for summary in summaries if any(_place(summary))]:
+    if placed := [summary for summary in summaries if any(_coordinate_cells(summary))]:
         click.echo()
-        rows = ([_row(s)[0], *(cell or NOTHING for cell in _place(s))] for s in placed)
+        rows = ([_row(s)[0], *(cell or NOTHING for cell in _coordinate_cells(s))] for s in placed)
         results.print_table(("file", "spacing", "origin", "unit", "no-data"), rows, (), folded=0)
 
 
-def _place(summary: "Summary") -> list[str]:
+def _coordinate_cells(summary: "Summary") -> list[str]:
     """Write the spacing, origin, unit and no-data value. A picture's dpi is not worth a row."""
     spec = summary.spec
     nodata = "mask" * summary.has_mask if spec.nodata is None else f"{spec.nodata:.10g}"

@@ -4,9 +4,7 @@ import functools
 from typing import Any
 
 from tensortool.cli.command import command, option
-from tensortool.cli.options import parameters
-from tensortool.cli.options import shared as options
-from tensortool.errors import OptionError
+from tensortool.cli.options import parameters, shared
 
 _unpool = functools.partial(option, group="Unpool")
 _window = functools.partial(_unpool, type=parameters.lengths)
@@ -29,40 +27,38 @@ _window = functools.partial(_unpool, type=parameters.lengths)
 @_unpool(
     "--indices",
     "indices_in",
-    type=options.PATH,
+    type=shared.PATH,
     required=True,
     metavar="PATH",
-    help="The index map, or a directory of them; - reads one after each array of a pipe.",
+    help="The index map; - reads one after each array of a pipe.",
 )
 @_unpool(
     "--output-size",
     "--size",
+    "size",
     type=parameters.sizes,
     metavar="H,W",
     help="The lengths before pooling. They are enough without a kernel size.",
 )
 @_unpool(
     "--size-from",
-    type=options.PATH,
+    type=shared.PATH,
     metavar="FILE",
-    help="Take the axes and their lengths from the file that was pooled, or a directory of them.",
+    help="Take the axes and their lengths from the file that was pooled.",
 )
 @_window("--kernel-size", metavar="K", help="The pool's window, from which the lengths follow.")
 @_window("--stride", metavar="S", help="The pool's stride. By default the kernel size.")
 @_window("--padding", metavar="P", default="0", help="The pool's padding.")
-@options.axis_choice
-@options.transform
-def max_unpool(**given: Any) -> None:
+@shared.axis_choice
+@shared.transform
+def max_unpool(**options: Any) -> None:
     """Put pooled values back in place, among zeros.
 
-    Inverts a max pool by its index map, as torch.nn.MaxUnpool2d and its kin do. An INPUT is a
-    file, a directory, or - for standard input, which is also read when there is none.
+    Inverts a max pool by its index map, as torch.nn.MaxUnpool2d and its kin do.
     """
     from tensortool.cli.transform import run_transform
     from tensortool.ops.unpool import Unpool
 
-    if given["size_from"] and given["output_size"] is not None:
-        raise OptionError("give either --output-size or --size-from")
-    # The file of --size-from replaces this with its sizes.
-    size = 1 if given["size_from"] else given["output_size"]
-    run_transform(Unpool.of(given["kernel_size"], given["stride"], given["padding"], size), given)
+    size = shared.size_or_placeholder(options, "--output-size")
+    unpool = Unpool.of(options["kernel_size"], options["stride"], options["padding"], size)
+    run_transform(unpool, options)

@@ -4,7 +4,7 @@ import functools
 
 from tensortool.cli.command import command, option
 from tensortool.cli.display.messages import Reporter, counted
-from tensortool.cli.options import shared as options
+from tensortool.cli.options import shared
 from tensortool.core.resources import Resources
 from tensortool.errors import OptionError
 
@@ -26,11 +26,13 @@ _kernels = functools.partial(option, group="Kernels")
     help="An instruction-set level, such as avx2. May be repeated. By default all of them.",
 )
 @_kernels("--common", is_flag=True, help="Only for everyday resizes of uint8 and float32.")
-@_kernels("--shared", is_flag=True, help="Write into the installation, for all of its users.")
-@options.threads
-@options.verbosity("Print only errors.")
+@_kernels(
+    "--shared", "is_shared", is_flag=True, help="Write into the installation, for all its users."
+)
+@shared.threads
+@shared.verbosity("Print only errors.")
 def precompile(
-    levels: tuple[str, ...], common: bool, shared: bool, threads: int | None, **_: bool
+    levels: tuple[str, ...], common: bool, is_shared: bool, threads: int | None, **_: bool
 ) -> None:
     """Fill the kernel cache, so that jobs need not compile.
 
@@ -48,7 +50,7 @@ def precompile(
             )
     # The highest first, since an interrupted run then serves the most machines.
     chosen = [level for level in reversed(target.LEVELS) if level in levels or not levels]
-    reporter, root = Reporter(), cache.INSTALLED if shared else cache.folder()
+    reporter, root = Reporter(), cache.INSTALLED if is_shared else cache.folder()
     reporter.status(f"finding the kernels for {', '.join(chosen)}")
     with reporter.progress("kernel", delay=0) as progress:
         filled = run.precompile(root, chosen, common, Resources("cpu", threads, progress=progress))

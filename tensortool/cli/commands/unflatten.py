@@ -3,8 +3,7 @@
 from typing import Any
 
 from tensortool.cli.command import command, option
-from tensortool.cli.options import parameters
-from tensortool.cli.options import shared as options
+from tensortool.cli.options import parameters, shared
 
 
 @command(
@@ -35,17 +34,16 @@ from tensortool.cli.options import shared as options
     required=True,
     metavar="SIZES",
     group="Split",
-    help="The new lengths, as 2,-1 or with names as B1=2,B2=2. One may be -1, to be inferred.",
+    help="The new lengths, as 2,-1 or with names as H=14,W=14. One may be -1, to be inferred.",
 )
-@options.axis_names
-@options.transform
-def unflatten(dim: int | str, sizes: tuple[Any, ...], **given: Any) -> None:
+@shared.axis_names
+@shared.transform
+def unflatten(dim: int | str, sizes: tuple[Any, ...], **options: Any) -> None:
     """Split one axis into several.
 
-    Changes the shape and no value, as torch.unflatten does. An INPUT is a file, a directory,
-    or - for standard input, which is also read when there is none.
+    Changes the shape and no value, as torch.unflatten does.
     """
     from tensortool.cli.transform import run_transform
     from tensortool.ops.unflatten import Split
 
-    run_transform(Split.of(dim, sizes), given)
+    run_transform(Split.of(dim, sizes), options)

@@ -16,8 +16,8 @@ MOST_COLUMNS = 100
 RAMP = " .:-=+*#%@"
 
 
-def room(console: Console) -> tuple[int, int]:
-    """Return the height and width in pixels, two to a character, that leave the table in view."""
+def most_pixels(console: Console) -> tuple[int, int]:
+    """Return the largest height and width that leave the table in view. A line is two pixels."""
     return 2 * max(console.height - 6, 8), min(console.width, MOST_COLUMNS)
 
 

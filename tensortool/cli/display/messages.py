@@ -34,7 +34,7 @@ def counted(count: int, noun: str) -> str:
 
 
 class Reporter:
-    """Speaks for the running command, by its --quiet and --verbose. Safe from any thread."""
+    """Prints the running command's messages, as its --quiet and --verbose allow. Thread-safe."""
 
     def __init__(self) -> None:
         context = click.get_current_context()
@@ -43,7 +43,7 @@ class Reporter:
         self.is_verbose = bool(context.params.get("verbose"))
         self._on_terminal = sys.stderr is not None and system.is_terminal(sys.stderr)
         self._colored = self._on_terminal and not os.environ.get("NO_COLOR")
-        self._said: set[str] = set()
+        self._notes: set[str] = set()
         self._lock = threading.RLock()
         self._bar: Bar | None = None
 
@@ -65,25 +65,27 @@ class Reporter:
     def note(self, text: str) -> None:
         """Say something that the user may not expect, once however often it happens."""
         with self._lock:
-            if not self._quiet and text not in self._said:
-                self._said.add(text)
+            if not self._quiet and text not in self._notes:
+                self._notes.add(text)
                 self._say(text, "note", "yellow")
 
     def status(self, text: str) -> None:
-        """Say what is happening or has been done, to someone who is watching."""
+        """Say what is happening or has been done, on a terminal or with --verbose."""
         if self.is_verbose or (self._on_terminal and not self._quiet):
             self._say(text)
 
     def summary(self, text: str) -> None:
-        """Say how a long job ended, also to a log."""
+        """Say how a long job ended, even where standard error is no terminal."""
         if not self._quiet:
             self._say(text)
 
     def detail(self, text: str) -> None:
+        """Say something only with --verbose."""
         if self.is_verbose:
             self._say(text)
 
     def announce_compiles(self) -> None:
+        """Explain the wait, once, if a kernel has to be compiled."""
         from tensortool.backends.cpu.compile import notices
 
         def announce() -> None:

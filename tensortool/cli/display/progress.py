@@ -24,7 +24,7 @@ class Bar:
 
 class _Console(Console):
     def show_cursor(self, show: bool = True) -> bool:
-        """Leave it be: a job that is killed or suspended could not bring it back."""
+        """Never hide the cursor, since a killed or suspended job could not show it again."""
         return False
 
 

@@ -64,7 +64,7 @@ def print_table(
 def print_json(document: Any) -> None:
     import json
 
-    click.echo(json.dumps(_strict(document), allow_nan=False))
+    click.echo(json.dumps(_for_json(document), allow_nan=False))
 
 
 def command_line(words: Iterable[str]) -> str:
@@ -73,7 +73,7 @@ def command_line(words: Iterable[str]) -> str:
 
 
 def _escaped(word: str) -> str:
-    # The added quote makes Python escape single ones, which leaves just what $'...' reads.
+    # With a double quote in it, repr always uses single ones, and escapes as a shell's $'...' does.
     return "$'" + repr(b'"' + os.fsencode(word)).removeprefix("b'\"")
 
 
@@ -84,12 +84,12 @@ def number(value: float | None, digits: int = 6) -> str:
     return str(value) if isinstance(value, int) else f"{value:.{digits}g}"
 
 
-def _strict(value: Any) -> Any:
+def _for_json(value: Any) -> Any:
     """Spell out what JSON cannot hold: infinity, and the bytes of a name that is not UTF-8."""
     if isinstance(value, str):
         return value.encode(errors="backslashreplace").decode()
     if isinstance(value, dict):
-        return {key: _strict(entry) for key, entry in value.items()}
+        return {key: _for_json(entry) for key, entry in value.items()}
     if isinstance(value, list | tuple):
-        return [_strict(entry) for entry in value]
+        return [_for_json(entry) for entry in value]
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value

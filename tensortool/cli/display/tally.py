@@ -13,6 +13,8 @@ from tensortool.formats.options import STANDARD_STREAM
 
 
 class Tally:
+    """Passes each file's outcome on to the messages, the report and the progress bar."""
+
     def __init__(
         self, total: int, reporter: Reporter, report: Callable[[Outcome], None], progress: Progress
     ) -> None:
@@ -30,6 +32,7 @@ class Tally:
         return self._counts["failed"]
 
     def record(self, outcome: Outcome) -> None:
+        """Count and report an outcome, without advancing the bar."""
         is_left_out = outcome.skipped and bool(outcome.notes)
         self._counts["left out" if is_left_out else outcome.status] += 1
         for note in outcome.notes:
@@ -41,7 +44,7 @@ class Tally:
         self._report(outcome)
 
     def finish(self, outcome: Outcome) -> None:
-        """Record one of the files that were to be run. Any thread may call it."""
+        """Record a file that was run, and advance the bar. Any thread may call it."""
         with self._lock:
             self.record(outcome)
             self._finished += 1
@@ -64,7 +67,7 @@ class Tally:
 
 
 def describe(outcome: Outcome) -> str:
-    """Give the shape and type before and after."""
+    """Say what happened to a file: its shape and type before and after, or why it was skipped."""
     files, change = outcome.files, outcome.change
     if change is None:
         return f"{input_name(files.input)} is skipped: {files.output} exists"

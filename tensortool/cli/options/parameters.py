@@ -53,7 +53,7 @@ def layout(text: str) -> tuple[str, ...]:
     return parse_names(text)
 
 
-def part(text: str) -> tuple[tuple[int | str, int | tuple[int | None, ...]], ...]:
+def slices(text: str) -> tuple[tuple[int | str, int | tuple[int | None, ...]], ...]:
     """Read `T=1:,head=2`: for any axes, an index or a slice as NumPy spells it."""
     return tuple(
         (axis(name), _index(index)) for name, index in map(assignment, split_entries(text))
@@ -88,6 +88,12 @@ def nodata(text: str) -> float | Literal["none"]:
         raise ValueError(f"{text!r} is not a number, nan or none") from None
 
 
+def tolerance(text: str) -> float:
+    if not 0 <= _real(text) < math.inf:
+        raise ValueError(f"{text} is not a finite number of at least 0")
+    return float(text)
+
+
 def value_range(text: str) -> Literal["minmax"] | tuple[float, float]:
     if text.lower() == "minmax":
         return "minmax"
@@ -106,7 +112,7 @@ def completing(names: Iterable[str]) -> Callable[[object, object, str], list[str
 
 
 def _per_axis(text: str, read: Callable[[str], T]) -> T | tuple[T, ...]:
-    """A lone number is for every axis; with a comma after it, it is for one."""
+    """Read `5` as one value for every axis, and `5,` or `5,7` as one for each."""
     crossed = re.split("[xX\N{MULTIPLICATION SIGN}]", text)
     if len(crossed) > 1 and all(crossed) and "," not in text:
         values = tuple(read(entry.strip()) for entry in crossed)

@@ -6,13 +6,16 @@ from typing import Any, TypeVar
 
 import click
 
-from tensortool.cli.command import F, option, stack
+from tensortool.cli.command import Argument, F, option, stack
 from tensortool.cli.options import parameters
 from tensortool.core import system
 from tensortool.core.resources import DEFAULT_MAX_MEMORY, describe_size
+from tensortool.errors import OptionError
 from tensortool.formats.registry import FORMAT_NAMES
 
 R = TypeVar("R")
+# The values of a command's options, by name.
+Options = Mapping[str, Any]
 
 DTYPES = (
     *("bool", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64"),
@@ -35,13 +38,31 @@ def input_paths(name: str, metavar: str) -> Callable[[F], F]:
     def expand(_ctx: object, _param: object, paths: tuple[str, ...]) -> tuple[str, ...]:
         return tuple([found for path in paths for found in system.expand_wildcards(path)])
 
-    return click.argument(name, nargs=-1, type=PATH, metavar=metavar, callback=expand)
+    return click.argument(
+        name,
+        cls=Argument,
+        nargs=-1,
+        type=PATH,
+        metavar=metavar,
+        callback=expand,
+        group="Files",
+        help="Files or directories. By default standard input, which - also names.",
+    )
 
 
-def collect(record: type[R], values: Mapping[str, Any], **others: Any) -> R:
+def collect(record: type[R], options: Options, **others: Any) -> R:
     """Make a named tuple from the options that are named like its fields."""
     fields = record._fields  # type: ignore[attr-defined]
-    return record(**{name: values[name] for name in fields if name in values} | others)
+    return record(**{name: options[name] for name in fields if name in options} | others)
+
+
+def size_or_placeholder(options: Options, flag: str) -> Any:
+    """Return the value of `flag`. With --size-from it is 1, until the job has read that file."""
+    if not options["size_from"]:
+        return options["size"]
+    if options["size"] is not None:
+        raise OptionError(f"give either {flag} or --size-from")
+    return 1
 
 
 json = option("--json", "as_json", is_flag=True, group="Result", help="Print JSON.")
@@ -64,14 +85,15 @@ axis_choice = stack(
 )
 
 _read = functools.partial(option, group="Reading")
-draft = _read(
-    "--draft", is_flag=True, help="Let the JPEG decoder shrink first. Values differ a little."
-)
 reading = stack(
-    _read("--key", metavar="NAME", help="The array to read, in a .npz file or a Zarr group."),
+    _read(
+        "--key",
+        metavar="NAME",
+        help="The array to read from a .npz file, a checkpoint, a Zarr group or a TIFF's series.",
+    ),
     _read(
         "--slice",
-        type=parameters.part,
+        type=parameters.slices,
         metavar="AXIS=A:B",
         help="Read only this part, as in T=1:,head=2. A lone index drops its axis.",
     ),
@@ -101,19 +123,12 @@ reading = stack(
         default=describe_size(DEFAULT_MAX_MEMORY),
         show_default=True,
         metavar="SIZE",
-        help="The most to hold in memory at once. A .npy, TIFF or Zarr array may be larger.",
+        help="The most to hold in memory at once. A .npy, TIFF, Zarr or NIfTI file may be larger.",
     ),
 )
 
 _write = functools.partial(option, group="Writing")
 writing = stack(
-    _write(
-        "-o",
-        "--output",
-        type=PATH,
-        metavar="PATH",
-        help="The file to write, or the directory for many inputs. By default standard output.",
-    ),
     _write(
         "--format",
         metavar="NAME",
@@ -136,16 +151,16 @@ writing = stack(
         "--quality",
         type=click.IntRange(1, 100),
         metavar="N",
-        help="Of a lossy format, from 1 to 100.",
+        help="The quality of a lossy format, from 1 to 100.",
     ),
     _write(
         "--compression",
         type=click.IntRange(0, 9),
         metavar="N",
-        help="Of a lossless format, from 0 (fast) to 9 (small).",
+        help="The effort of a lossless format, from 0 (fast) to 9 (small).",
     ),
     _write("--keep-metadata", is_flag=True, help="Carry a picture's EXIF, XMP and text."),
-    _write("--plain", is_flag=True, help="Send no axis names through a pipe."),
+    _write("--plain", is_flag=True, help="Send no axis names or coordinates through a pipe."),
     _write("--overwrite", is_flag=True, help="Allow replacing an input, or files in a directory."),
 )
 
@@ -162,10 +177,14 @@ drawing = stack(
         "--overlay",
         type=PATH,
         metavar="PHOTO",
-        help="Lay the heat map over this picture, or over each input's namesake in this directory. "
-        "Its size is the default size of upsample.",
+        help="Lay the heat map over this picture, whose size is then the default for upsample.",
     ),
-    _draw("--opacity", type=float, metavar="X", help="Of that map, from 0 to 1. By default 0.5."),
+    _draw(
+        "--opacity",
+        type=float,
+        metavar="X",
+        help="The heat map's share, from 0 to 1. By default 0.5.",
+    ),
 )
 
 _many = functools.partial(option, group="Many files")
@@ -198,7 +217,7 @@ many_files = stack(
 
 _run = functools.partial(option, group="Running")
 threads = _run(
-    "--threads", type=click.IntRange(1), metavar="N", help="By default one for each core."
+    "--threads", type=click.IntRange(1), metavar="N", help="The most cores to use. By default all."
 )
 computing = stack(
     _run(
@@ -228,6 +247,14 @@ def verbosity(
 
 transform = stack(
     input_paths("inputs", "[INPUT]..."),
+    option(
+        "-o",
+        "--output",
+        type=PATH,
+        metavar="PATH",
+        group="Files",
+        help="The file to write, or the directory for many inputs. By default standard output.",
+    ),
     reading,
     writing,
     drawing,
