@@ -4,6 +4,7 @@ python -m tests.platforms.check arm|windows
 """
 
 import io
+import signal
 import subprocess
 import sys
 import tempfile
@@ -13,6 +14,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from tests.cli.processes import PATIENCE, wait_until
 from tests.platforms.results import noise
 
 ROOT = Path(__file__).parents[2]
@@ -55,20 +57,41 @@ def pipe(python, folder):
     return {"output": python(*COMMAND, "upsample", *options, stdin=2 * stream.getvalue())}
 
 
-def runner(*interpreter):
-    def python(*arguments, stdin=b""):
-        command = [*interpreter, *arguments]
-        done = subprocess.run(command, cwd=ROOT, input=stdin, stdout=subprocess.PIPE, check=True)
-        return done.stdout
+def interrupt(python, folder):
+    """Ctrl-C while an output is half written, and the input has stalled."""
+    np.save(stream := io.BytesIO(), np.arange(1000))
+    (folder / "out.npy").write_text("earlier")
+    fold = ("unflatten", "--dim", "0", "--sizes", "2,-1", "-o", folder / "out.npy")
+    with python.start(*COMMAND, *fold, stderr=subprocess.STDOUT) as process:
+        process.stdin.write(stream.getvalue()[:-8])
+        process.stdin.flush()
+        wait_until(lambda: list(folder.glob("*.partial")))
+        process.send_signal(signal.SIGINT)
+        ending = {"status": process.wait(PATIENCE), "messages": process.stdout.read()}
+    return ending | {path.name: path.read_bytes() for path in folder.iterdir()}
 
-    return python
+
+class Python:
+    def __init__(self, *interpreter):
+        self._interpreter = interpreter
+
+    def start(self, *arguments, **settings):
+        pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
+        return subprocess.Popen([*self._interpreter, *arguments], cwd=ROOT, **pipes, **settings)
+
+    def __call__(self, *arguments, stdin=b""):
+        with self.start(*arguments) as process:
+            output, _ = process.communicate(stdin)
+        assert process.returncode == 0, output
+        return output
 
 
 def main(platform):
-    here, there = runner(sys.executable), runner(ROOT / ".ci/on", platform)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    here, there = Python(sys.executable), Python(ROOT / ".ci/on", platform)
     print(there(*COMMAND, "doctor").decode(), flush=True)
     failed = False
-    for job in (table, first_job, directory_job, pipe):
+    for job in (table, first_job, directory_job, pipe, interrupt):
         started = time.monotonic()
         with tempfile.TemporaryDirectory() as ours, tempfile.TemporaryDirectory() as theirs:
             expected, found = job(here, Path(ours)), job(there, Path(theirs))
