@@ -64,6 +64,8 @@ def is_sequence(value: Any) -> bool:
 
 
 def per_axis(value: Any, convert: Callable[[Any, str], T], what: str) -> PerAxis[T]:
+    if type(value) is tuple and convert is not real and set(map(type, value)) == {int}:
+        return value
     if not is_sequence(value):
         return convert(value, what)
     if len(value) == 0:

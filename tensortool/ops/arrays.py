@@ -51,7 +51,7 @@ def dtype_of(array: Any) -> DType:
     return array.dtype if isinstance(array.dtype, np.dtype) else devices.gpu_dtype(array)
 
 
-@functools.lru_cache(maxsize=4096, typed=True)
+@functools.lru_cache(maxsize=256, typed=True)
 def steps_for(
     operator: Operator, shape: Shape, dtype: DType, known: ArraySpec | None, to: DType | None
 ) -> tuple[tuple[Step, ...], Specs]:

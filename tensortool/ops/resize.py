@@ -99,7 +99,7 @@ class Resize(NamedTuple):
 
     @property
     def filter(self) -> Filter:
-        return Filter(MODES[self.mode][0], self.align_corners, self.antialias)
+        return _filter(self.mode, self.align_corners, self.antialias)
 
     @property
     def own_axes(self) -> tuple[int, ...] | None:
@@ -108,7 +108,8 @@ class Resize(NamedTuple):
     @property
     def axis_count(self) -> int | None:
         """The number of axes that the sizes or the mode call for, if they say."""
-        return arguments.entry_count(self.size, self.scale_factor) or MODES[self.mode][1]
+        given = self.size if self.scale_factor is None else self.scale_factor
+        return len(given) if isinstance(given, tuple) else MODES[self.mode][1]
 
     @property
     def side(self) -> int | None:
@@ -122,16 +123,17 @@ class Resize(NamedTuple):
     def check(self) -> None:
         if (self.size, self.scale_factor, self.side).count(None) != 2:
             raise OptionError("give either a size or a scale factor, or a short or long side")
-        check_sides(self.short_side, self.long_side)
+        if self.side is not None:
+            check_sides(self.short_side, self.long_side)
         if self.scale_factor is None:
             if self.recompute_scale_factor:
                 raise OptionError("the scale factor cannot be recomputed when a size is given")
             arguments.check_at_least(self.size, self._least_size, "a size")
         elif not all(0 < factor < math.inf for factor in entries(self.scale_factor)):
             raise OptionError(f"a scale factor must be above 0 and finite: {self.scale_factor}")
-        if MODES[self.mode][1] not in (None, self.axis_count):
+        if (named := MODES[self.mode][1]) and named != self.axis_count:
             raise OptionError(
-                f"mode {self.mode} resizes {MODES[self.mode][1]} axes, not {self.axis_count}",
+                f"mode {self.mode} resizes {named} axes, not {self.axis_count}",
                 hint=f"mode {self.filter.mode} takes one, two or three",
             )
         self.convention.check(self.filter)
@@ -156,12 +158,14 @@ class Resize(NamedTuple):
     def choose_axes(
         self, rank: int, axes: tuple[Axis, ...] | None, names: Names | None
     ) -> tuple[int, ...]:
-        axes = self.own_axes if axes is None else axes
-        if axes == self.own_axes == tuple(range(rank)) and rank == self.axis_count:
+        count = self.axis_count
+        own = self.convention.own_axes(count)
+        axes = own if axes is None else axes
+        if own and axes == own == tuple(range(rank)) and rank == count:
             # However many there are: the plan refuses to change more than three.
             return tuple(range(rank))
         is_planar = self.mode == "lanczos" or self.side is not None
-        return choose_axes(rank, axes, names, self.axis_count, 2 if is_planar else 1)
+        return choose_axes(rank, axes, names, count, 2 if is_planar else 1)
 
     def steps(self, spec: ArraySpec) -> tuple[Step, ...]:
         axes = self.choose_axes(len(spec.shape), self.axes, spec.names)
@@ -277,7 +281,7 @@ class Resize(NamedTuple):
 
     def _resized_axes(self, shape: Shape, axes: tuple[int, ...]) -> list[ResizedAxis]:
         arguments.check_not_empty(shape, axes)
-        lengths = tuple([shape[axis] for axis in axes])
+        lengths = tuple(map(shape.__getitem__, axes))
         targets = entries(self.size if self.scale_factor is None else self.scale_factor, len(axes))
         if self.side is not None:
             targets = fit_sides(lengths, self.short_side, self.long_side)
@@ -294,3 +298,8 @@ class Resize(NamedTuple):
             )
         from_factor = self.scale_factor is not None and not self.recompute_scale_factor
         return ResizedAxis(axis, length, math.floor(exact), target if from_factor else None)
+
+
+@functools.cache
+def _filter(mode: str, align_corners: bool | None, antialias: bool) -> Filter:
+    return Filter(MODES[mode][0], align_corners, antialias)

@@ -137,7 +137,7 @@ def uncropped(sampler: Sampler) -> tuple[Sampler, int, int]:
     return sampler, in_start, out_start
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=1024)
 def _span(sampler: Sampler, start: int, stop: int) -> tuple[int, int]:
     """Cached, because every plane of a batch is cut into the same bands."""
     first, last = sampler.ends(start, stop)

@@ -1,23 +1,27 @@
-"""A cache bounded by the bytes it holds, which `functools.lru_cache` cannot be."""
+"""A cache bounded by the bytes it holds as well, which `functools.lru_cache` alone cannot be."""
 
-from collections.abc import Hashable
+import functools
+from collections.abc import Callable
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
 
 class Recent(Generic[T]):
-    """Starts afresh when full. That needs no lock, so threads and forks are safe with it."""
+    """`slot(*key)` gives a list, which holds what was kept under that key or is empty.
 
-    def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
-        self._entries: dict[Hashable, T] = {}
-        self._size = 0
-        self.get = self._entries.get
+    It starts afresh after `capacity` bytes. That needs no lock, so threads and forks are safe.
+    """
 
-    def put(self, key: Hashable, value: T, size: int) -> None:
+    def __init__(self, capacity: int, entries: int = 256) -> None:
+        # With few entries, a run of new keys reuses memory and never wakes the garbage collector.
+        self._slots = functools.lru_cache(entries)(lambda *_key: [])
+        self.slot: Callable[..., list[T]] = self._slots
+        self._capacity, self._size = capacity, 0
+
+    def keep(self, slot: list[T], value: T, size: int) -> None:
+        slot[:] = (value,)
         self._size += size
         if self._size > self._capacity:
-            self._entries.clear()
-            self._size = size
-        self._entries[key] = value
+            self._slots.cache_clear()
+            self._size = 0

@@ -2,7 +2,9 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -47,12 +49,12 @@ class _Lowered(NamedTuple):
 
 
 _programs: Recent[_Lowered] = Recent(capacity=32 << 20)
+_STRIDES = operator.attrgetter("strides")
 
 
 def apply(plan: Plan, source: np.ndarray, threads: int | None, out: Arrays | None = None) -> Arrays:
     if out is None:
-        shape = plan.out_shape
-        out = tuple([allocate(shape, dtype) for dtype in plan.out_dtypes])
+        out = tuple(map(allocate, repeat(plan.out_shape), plan.out_dtypes))
     elif any(np.may_share_memory(source, target) for target in out):
         source = source.copy()
     if out[0].size:
@@ -68,7 +70,7 @@ def bind(plan: Plan) -> Callable[[np.ndarray], Arrays] | None:
     program = Program(plan, packed_strides(plan.in_shape), packed_strides(shape), 1, False)
 
     def bound(source: np.ndarray) -> Arrays:
-        out = tuple([np.empty(shape, dtype) for dtype in dtypes])
+        out = tuple(map(np.empty, repeat(shape), dtypes))
         program.run(source, out)
         return out
 
@@ -84,8 +86,8 @@ class _Cpu:
 
 
 def _fill(plan: Plan, source: np.ndarray, targets: Arrays, threads: int | None) -> None:
-    key = (plan, threads, source.dtype, source.strides, *[target.strides for target in targets])
-    lowered = _programs.get(key)
+    kept = _programs.slot(plan, threads, source.dtype, source.strides, *map(_STRIDES, targets))
+    lowered = kept[0] if kept else None
     if lowered is None or lowered.program.runs >= lowered.most_runs:
         if not plan.passes:
             return _fill_unchanged(plan, source, targets, threads)
@@ -97,9 +99,9 @@ def _fill(plan: Plan, source: np.ndarray, targets: Arrays, threads: int | None) 
         target_strides, *others = set(map(_usable_strides, targets))
         if source_strides is None or target_strides is None or others:
             return _fill_through_copies(plan, source, targets, threads)
-        lowered = _lower(plan, source_strides, target_strides, threads, lowered is not None)
+        lowered = _lower(plan, source_strides, target_strides, threads, bool(kept))
         if is_worth_keeping((each.sampler for each in plan.passes), lowered.program.nbytes):
-            _programs.put(key, lowered, lowered.program.nbytes)
+            _programs.keep(kept, lowered, lowered.program.nbytes)
 
     program, _, workers = lowered
     if not (workers and _fill_in_parts(plan, source, targets, workers)):

@@ -101,7 +101,8 @@ def _checksum(level: str, name: str, code: bytes) -> bytes:
 @functools.cache
 def _fingerprint() -> str:
     """Numba's version is no part of it: the code needs no Numba, and a wheel may outlive one."""
-    names = ["compile/compiler.py", "compile/target.py", "records.py", "../../plan/filters.py"]
+    names = ["compile/compiler.py", "compile/target.py", "records.py"]
+    names += ["../../plan/filters.py", "../../plan/formulas.py"]
     for part in ("kernels", "primitives"):
         names += [f"{part}/{name}" for name in sorted(os.listdir(os.path.join(_CPU, part)))]
     sources = []

@@ -10,7 +10,7 @@ from tensortool.backends.cpu.compile import cache, linker, notices, target
 from tensortool.backends.cpu.compile.specialisation import Option, Specialisation
 from tensortool.core import system
 
-_addresses: dict[Specialisation, int] = {}
+_addresses: dict[tuple[str, tuple[Option, ...]], int] = {}
 _lock = threading.Lock()
 # What has been asked for, in a process that only rehearses jobs.
 _rehearsed: set[Specialisation] | None = None
@@ -18,10 +18,9 @@ _rehearsed: set[Specialisation] | None = None
 
 def address(factory: str, *options: Option) -> int:
     """Load the kernel that `factory`, a "module.function" in `kernels`, makes from `options`."""
-    kernel = Specialisation(factory, options)
     if _rehearsed is None:
-        return _addresses.get(kernel) or _load(kernel)
-    _rehearsed.add(kernel)
+        return _addresses.get((factory, options)) or _load(Specialisation(factory, options))
+    _rehearsed.add(Specialisation(factory, options))
     # Any C function will do that ignores its arguments and needs no GIL.
     return ctypes.cast(ctypes.pythonapi.Py_IsInitialized, ctypes.c_void_p).value or 0
 

@@ -13,12 +13,17 @@ from tensortool.backends.cpu.primitives.arithmetic import (
     select,
     splat,
     subtract,
-    winning_lane,
 )
 from tensortool.backends.cpu.primitives.conversion import convert
 from tensortool.backends.cpu.primitives.core import Vector
-from tensortool.backends.cpu.primitives.memory import load, store
-from tensortool.backends.cpu.primitives.tracing import elements_at, share_of, tap_formula
+from tensortool.backends.cpu.primitives.memory import load, load_integer, store, store_integer
+from tensortool.backends.cpu.primitives.tracing import (
+    elements_at,
+    largest_lane,
+    share_of,
+    tap_formula,
+)
+from tensortool.backends.cpu.records import FIELD_BYTES
 from tensortool.plan.formulas import before_truncation
 
 _before_truncation = inline(before_truncation)
@@ -32,24 +37,23 @@ def _larger(first: Any, second: Any) -> Any:
 def evaluate(lanes: int, name: str, mode: str, real: str, *options: Option) -> Callable[..., int]:
     """Make the kernel that evaluates a formula for `lanes` or more outputs, from `start` on.
 
-    It fills `columns` with each output's first tap, less `origin`, and then with their counts;
-    `weights`, of type `real`, with `reach` rows of one tap each; and `largest` with each lane's
-    largest weight or peak. It returns the largest count.
+    It fills `columns` with each output's first tap, less `origin`, and then with their counts; and
+    `weights`, of type `real`, with `reach` rows of one tap each. It returns the largest count, and
+    stores the largest weight or peak as the float64 at `summary`, before the formula's numbers.
     """
     tap_of, is_normalised = tap_formula(name, mode, real, *options), name == "Antialiasing"
     doubles, reals, longs = (Vector(element, lanes) for element in ("float64", real, "int64"))
 
     def kernel(
-        numbers: int,
+        summary: int,
         start: int,
         outputs: int,
         reach: int,
         origin: int,
         columns: int,
         weights: int,
-        largest: int,
     ) -> int:
-        most = splat(longs, 0)
+        numbers, most = summary + FIELD_BYTES, splat(longs, 0)
         zero = heaviest = convert(most, doubles)
         for following in range(0, outputs, lanes):
             # The last vector overlaps the one before it rather than pass the end.
@@ -71,41 +75,43 @@ def evaluate(lanes: int, name: str, mode: str, real: str, *options: Option) -> C
                     kept = share_of(kept, total)
                     store(weights, place, kept)
                 heaviest = _larger(convert(kept, doubles), heaviest)
-        store(largest, 0, heaviest)
-        return lane(most, winning_lane(most))
+        store(summary, 0, largest_lane(heaviest))
+        return lane(largest_lane(most), 0)
 
     return kernel
 
 
 def in_pairs(weight_type: str) -> Callable[..., int]:
-    """Make the kernel that rounds float64 weights to fixed point, `width` of them to an output.
+    """Make the kernel that rounds weights to fixed point, an even number of them to each output.
 
-    The weights are given tap by tap, `stride` apart. Zeros fill up each output's, and go before
-    the others where after would be past the axis's end; `firsts` and `counts` change to match.
+    `exact_weights` has `taps` rows of float64, `stride` apart, with zeros past each count. Where
+    the even number would pass the end of the axis, an output starts earlier, with zeros.
     """
-    longs, doubles, integers = (Vector(element, 1) for element in ("int64", "float64", weight_type))
+    doubles, integers = Vector("float64", 1), Vector(weight_type, 1)
 
     def kernel(
-        firsts: int,
-        counts: int,
-        exact: int,
+        exact_firsts: int,
+        exact_weights: int,
         stride: int,
+        taps: int,
         outputs: int,
         length: int,
         shift: int,
-        width: int,
-        rounded: int,
+        firsts: int,
+        counts: int,
+        weights: int,
     ) -> int:
-        first, count = elements_at(longs, firsts), elements_at(longs, counts)
-        source, target = elements_at(doubles, exact), elements_at(integers, rounded)
+        exact, rounded = elements_at(doubles, exact_weights), elements_at(integers, weights)
+        width = taps + taps % 2
         for output in range(outputs):
-            moved = max(min(first[output], length - width), 0)
-            before, taps = first[output] - moved, count[output]
+            given = load_integer(exact_firsts, output)
+            first = max(min(given, length - width), 0)
+            store_integer(firsts, output, first)
+            store_integer(counts, output, width)
             for slot in range(width):
-                tap = slot - before
-                weight = source[tap * stride + output] if 0 <= tap < taps else 0.0
-                target[output * width + slot] = int(_before_truncation(weight, shift))
-            first[output], count[output] = moved, width
+                tap = first + slot - given
+                weight = exact[tap * stride + output] if 0 <= tap < taps else 0.0
+                rounded[output * width + slot] = int(_before_truncation(weight, shift))
         return 0
 
     return kernel

@@ -1,16 +1,20 @@
 """A plan's tables, in the form that the kernels read."""
 
+import array
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
+from tensortool.backends.cpu import buffers
 from tensortool.backends.cpu.buffers import address_of
-from tensortool.backends.cpu.lower.taps import kernel_taps
+from tensortool.backends.cpu.compile import loader
 from tensortool.backends.cpu.recent import Recent
-from tensortool.backends.cpu.records import LANES, Shuffles, Table
+from tensortool.backends.cpu.records import FIELD_BYTES, LANES, Shuffles, Table
 from tensortool.core.spec import DType
-from tensortool.plan.taps import Cropped, Integers, Sampler, Taps, picks
+from tensortool.plan.fixed_point import FixedPoint
+from tensortool.plan.formulas import Formula, Formulated
+from tensortool.plan.taps import Cropped, Integers, Sampler, Taps, picks, uncropped
 
 
 class KernelTable(NamedTuple):
@@ -43,17 +47,19 @@ class OwnTable(NamedTuple):
     arrays: tuple[np.ndarray, ...]
 
 
+# Compiled code evaluates a formula for this many outputs at a time.
+OUTPUTS_AT_ONCE = 8
 MOST_KEPT_OF_A_BAND = 512 << 10
 _NO_SHUFFLES = Shuffles(0, 0, 0, 0)
-_recent: Recent[KernelTable] = Recent(capacity=32 << 20)
+_recent: Recent[KernelTable] = Recent(capacity=32 << 20, entries=512)
 
 
 def table_of(sampler: Sampler, work: DType) -> KernelTable:
-    if table := _recent.get((sampler, work)):
-        return table
-    table = _kernel_table(kernel_taps(sampler), sampler.in_length, work)
+    if kept := _recent.slot(sampler, work):
+        return kept[0]
+    table = _compiled(sampler, work) or _by_numpy(sampler, work)
     if is_worth_keeping([sampler], table.nbytes):
-        _recent.put((sampler, work), table, table.nbytes)
+        _recent.keep(kept, table, table.nbytes)
     return table
 
 
@@ -112,24 +118,91 @@ def in_halves(table: KernelTable) -> OwnTable:
     return OwnTable(table.record._replace(weights=address_of(halves)), (halves,))
 
 
+def _compiled(sampler: Sampler, work: DType) -> KernelTable | None:
+    """Build the table in `kernels.tables`, if a formula gives it."""
+    whole, in_start, out_start = uncropped(sampler)
+    exact = whole.exact if type(whole) is FixedPoint else whole
+    outputs = sampler.out_length
+    # Lanczos needs a sine, which a kernel has no library to take from.
+    if (
+        type(exact) is not Formulated
+        or exact.formula.mode == "lanczos"
+        or outputs < OUTPUTS_AT_ONCE
+    ):
+        return None
+    formula = exact.formula
+    if type(whole) is not FixedPoint:
+        columns = np.empty((2, outputs), np.int64)
+        weights = np.empty((formula.reach, outputs), formula.real)
+        addresses = address_of(columns), address_of(weights)
+        most, _ = _evaluate(formula, out_start, outputs, in_start, *addresses)
+        taps = Taps(columns[0], columns[1], weights[:most].T)
+        return _kernel_table(taps, sampler.in_length, work)
+    # The scale depends on all of the axis, which is too much work for each band of a long one.
+    if whole is not sampler and not whole.is_short:
+        return None
+    row_bytes = whole.out_length * FIELD_BYTES
+    firsts, _alive = buffers.scratch((2 + formula.reach) * row_bytes, 1)
+    most, largest = _evaluate(
+        formula, 0, whole.out_length, in_start, firsts, firsts + 2 * row_bytes
+    )
+    firsts += out_start * FIELD_BYTES
+    rows = firsts, firsts + 2 * row_bytes, whole.out_length, most
+    return _in_pairs(sampler, rows, whole.shift_for(largest), whole.dtype)
+
+
+def _evaluate(
+    formula: Formula, start: int, outputs: int, origin: int, columns: int, weights: int
+) -> tuple[int, float]:
+    """Run `kernels.tables.evaluate`, and return the largest count and the largest weight."""
+    numbers = array.array("d", (0, *formula.numbers))
+    kernel = loader.function(7, "tables.evaluate", OUTPUTS_AT_ONCE, *formula.options)
+    most = kernel(numbers.buffer_info()[0], start, outputs, formula.reach, origin, columns, weights)
+    return most, numbers[0]
+
+
+def _by_numpy(sampler: Sampler, work: DType) -> KernelTable:
+    first, count, weight, _, shift = taps = sampler.taps(0, sampler.out_length)
+    if weight is None or work.kind == "f":
+        return _kernel_table(taps, sampler.in_length, work)
+    first = np.ascontiguousarray(first, np.int64)
+    weights = np.multiply(weight.T, 2.0**-shift, dtype=np.float64, order="C")
+    rows = address_of(first), address_of(weights), len(first), int(count.max())
+    return _in_pairs(sampler, rows, shift, weight.dtype.name)
+
+
+def _in_pairs(
+    sampler: Sampler, exact: tuple[int, int, int, int], shift: int, dtype: str
+) -> KernelTable:
+    """Give all outputs one even number of taps, so that the loop over them is predictable.
+
+    `exact` is the first four arguments of `kernels.tables.in_pairs`.
+    """
+    in_length, outputs, width = sampler.in_length, sampler.out_length, exact[3] + exact[3] % 2
+    first, count = np.empty(outputs, np.int64), np.empty(outputs, np.int64)
+    weight = np.empty((outputs, width), dtype)
+    addresses = address_of(first), address_of(count), address_of(weight)
+    loader.function(10, "tables.in_pairs", dtype)(*exact, outputs, in_length, shift, *addresses)
+    record = Table(*addresses, width, 1, 1, shift, 0, 0, _NO_SHUFFLES)
+    taps, nbytes = Taps(first, count, weight, 1, shift), 2 * first.nbytes + weight.nbytes
+    return KernelTable(taps, in_length, outputs, width, width, width <= in_length, record, nbytes)
+
+
 def _kernel_table(taps: Taps, in_length: int, work: DType) -> KernelTable:
     first, count, weight, step, shift = taps
-    if weight is not None and work.kind != "f":
-        fewest = most = row_stride = weight.shape[1]
-        weights, tap_stride = address_of(weight), 1
-    else:
-        first, count = np.ascontiguousarray(first, np.int64), np.ascontiguousarray(count, np.int64)
-        # On a short table, `min` and `max` take several times longer.
-        fewest, most = count.item(count.argmin()), count.item(count.argmax())
-        weights = row_stride = tap_stride = 0
-        if weight is not None:
+    first, count = np.ascontiguousarray(first, np.int64), np.ascontiguousarray(count, np.int64)
+    # On a short table, `min` and `max` take several times longer.
+    fewest, most = count.item(count.argmin()), count.item(count.argmax())
+    weights = row_stride = tap_stride = 0
+    if weight is not None:
+        if work.kind == "f":
             # A sweep reads a long window's weights fastest if they lie together.
             weight = weight.astype(work, "C" if weight.shape[1] > 4 else "K", copy=False)
-            weights, row_stride = address_of(weight), weight.strides[0] // weight.itemsize
-            tap_stride = weight.strides[1] // weight.itemsize if weight.shape[1] > 1 else 0
-        taps = Taps(first, count, weight, step, shift)
+        weights, row_stride = address_of(weight), weight.strides[0] // weight.itemsize
+        tap_stride = weight.strides[1] // weight.itemsize if weight.shape[1] > 1 else 0
     addresses = address_of(first), address_of(count), weights
     record = Table(*addresses, row_stride, tap_stride, step, shift, 0, 0, _NO_SHUFFLES)
     is_inside = step != 0 and first.item(0) >= 0 and first.item(-1) + count.item(-1) <= in_length
     nbytes = 2 * first.nbytes + (0 if weight is None else weight.nbytes)
+    taps = Taps(first, count, weight, step, shift)
     return KernelTable(taps, in_length, len(first), fewest, most, is_inside, record, nbytes)

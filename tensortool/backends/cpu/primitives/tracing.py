@@ -116,6 +116,14 @@ def share_of(builder: Any, weight: Value, total: Value) -> Any:
     return builder.select(is_zero, weight.llvm, builder.fdiv(weight.llvm, total.llvm))
 
 
+@primitive(lambda vector: Vector(vector.element.name, 1))
+def largest_lane(builder: Any, vector: Value) -> Any:
+    """Of floats or signed integers."""
+    kind = vector.type
+    reduction = f"vector.reduce.{'fmax' if kind.element.kind == 'f' else 'smax'}.{kind.suffix}"
+    return broadcast(builder, call_intrinsic(builder, reduction, kind.llvm.element, vector.llvm), 1)
+
+
 @primitive(lambda kind, _address: types.CPointer(from_dtype(kind.element)))
 def elements_at(builder: Any, kind: Vector, address: Value) -> Any:
     """Give a pointer that can be indexed, for a loop that takes one element at a time."""
