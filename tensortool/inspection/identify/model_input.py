@@ -18,7 +18,7 @@ from tensortool.inspection.identify.candidates import Candidate, spell_layout, s
 from tensortool.inspection.identify.findings import Ranking
 from tensortool.inspection.identify.framings import Framing, guess_framings
 from tensortool.inspection.identify.trial import Error, Pairs, Trial, error_of, tolerance_of
-from tensortool.ops.prepare.color import white
+from tensortool.ops.pointwise import white
 from tensortool.ops.prepare.operator import Prepare, picture_names
 from tensortool.ops.prepare.resizing import SIZE_OPTIONS, resize_of
 from tensortool.ops.prepare.standardize import FLOAT32

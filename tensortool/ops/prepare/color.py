@@ -1,15 +1,13 @@
 """From a picture's channels to a model's, with the results of Pillow's `convert`."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from tensortool.core.boxes import Box, Shape
 from tensortool.core.pipeline import Step
 from tensortool.core.resources import Note
 from tensortool.core.spec import CMYK, PREMULTIPLIED, Array, ArraySpec
 from tensortool.errors import ShapeError
-from tensortool.ops.pointwise import Pixelwise
+from tensortool.ops.pointwise import AddChannels, Recolor
+from tensortool.ops.pointwise import white as white
 from tensortool.ops.slicing import Slice
 
 # The number of channels of each choice of --color.
@@ -48,48 +46,28 @@ def choosing_steps(spec: ArraySpec, axis: int, color: str) -> tuple[Step, ...]:
     return steps if len(kept) == CHANNELS[color] else (*steps, Repeat(axis, CHANNELS[color], 1))
 
 
-class AddChannel(Pixelwise):
+class AddChannel(AddChannels):
     """Gives a grey picture a last axis for its one channel."""
-
-    def describe(self, spec: ArraySpec) -> ArraySpec:
-        spec = spec.with_rulers_of((*range(self.axis), None))
-        return spec._replace(shape=(*spec.shape, 1), names=spec.names and (*spec.names, "C"))
 
     def apply(self, values: Array, note: Note) -> Array:
         return values[..., None]
 
-    def crop(self, box: Box) -> tuple[Box, Step]:
-        return box[:-1], self
 
-    def typical_input(self, block: Shape) -> Shape:
-        return block[:-1]
-
-
-@dataclass(frozen=True)
-class Recolor(Pixelwise):
-    """Makes the `channels` of each pixel from another number of them."""
-
-    in_channels: int
+class _ToOtherModel(Recolor):
+    """A change of the colour model, for which the picture's profile no longer holds."""
 
     def describe(self, spec: ArraySpec) -> ArraySpec:
-        shape = (*spec.shape[: self.axis], self.channels, *spec.shape[self.axis + 1 :])
-        return spec._replace(shape=shape, color=None, icc_profile=None, channels=None)
-
-    def crop(self, box: Box) -> tuple[Box, Step]:
-        return (*box[: self.axis], slice(0, self.in_channels), *box[self.axis + 1 :]), self
-
-    def typical_input(self, block: Shape) -> Shape:
-        return (*block[: self.axis], self.in_channels, *block[self.axis + 1 :])
+        return super().describe(spec)._replace(icc_profile=None)
 
 
-class Repeat(Recolor):
+class Repeat(_ToOtherModel):
     """Makes colour of grey, without a copy."""
 
     def apply(self, values: Array, note: Note) -> Array:
         return np.broadcast_to(values, self.describe(ArraySpec(values.shape, values.dtype)).shape)
 
 
-class Luma(Recolor):
+class Luma(_ToOtherModel):
     """Makes grey of RGB."""
 
     def apply(self, values: Array, note: Note) -> Array:
@@ -98,7 +76,7 @@ class Luma(Recolor):
         return _divided(total, 1 << 16).astype(values.dtype)
 
 
-class InkToLight(Recolor):
+class InkToLight(_ToOtherModel):
     """Makes RGB of CMYK, with no profile."""
 
     def apply(self, values: Array, note: Note) -> Array:
@@ -107,7 +85,7 @@ class InkToLight(Recolor):
         return _divided((top - inks) * (top - black), top).astype(values.dtype)
 
 
-class Straighten(Recolor):
+class Straighten(_ToOtherModel):
     """Divides premultiplied colours by their alpha, and drops that."""
 
     def apply(self, values: Array, note: Note) -> Array:
@@ -115,11 +93,6 @@ class Straighten(Recolor):
         colors, alpha = np.split(values.astype(np.float64), [-1], self.axis)
         straight = np.divide(colors * top, alpha, out=np.zeros_like(colors), where=alpha > 0)
         return np.minimum(straight, top).astype(values.dtype)
-
-
-def white(dtype: np.dtype) -> int:
-    """Return the value of full intensity in a picture of this type."""
-    return 256**dtype.itemsize - 1 if dtype.kind == "u" else 1
 
 
 def _widened(values: Array) -> Array:

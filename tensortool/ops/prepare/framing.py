@@ -13,6 +13,7 @@ from tensortool.core.resources import Resources
 from tensortool.core.spec import Arrays, ArraySpec, Specs
 from tensortool.errors import ShapeError
 from tensortool.ops.arguments import check_addressable
+from tensortool.ops.nodata import holds, integer_range
 from tensortool.ops.slicing import Slice
 
 
@@ -107,12 +108,9 @@ class Pad(Step):
 
 
 def _check_fill(fill: tuple[float, ...], spec: ArraySpec) -> None:
-    if spec.dtype.kind == "f":
-        return
-    limits = None if spec.dtype.kind == "b" else np.iinfo(spec.dtype)
-    low, high = (limits.min, limits.max) if limits else (0, 1)
     for value in fill:
-        if not (low <= value <= high and value == int(value)):
+        if spec.dtype.kind != "f" and not holds(spec.dtype, value):
+            low, high = integer_range(spec.dtype)
             raise ShapeError(
                 f"the fill, {value:g}, is not a value of the picture's type, {spec.dtype}",
                 hint=f"give --fill a whole number from {low} to {high}",
