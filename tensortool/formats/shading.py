@@ -8,6 +8,7 @@ from tensortool.core.resources import Note, Resources
 from tensortool.core.spec import Array, Arrays, ArraySpec
 from tensortool.errors import ShapeError
 from tensortool.execute.run import scan
+from tensortool.formats.masks import without_holes
 from tensortool.formats.options import WriteOptions
 from tensortool.formats.registry import Format
 from tensortool.ops.nodata import nodata_of
@@ -43,7 +44,7 @@ def shading_steps(
         note("the palette is dropped: --normalize and --colormap take the indices as values")
     dtype = np.dtype(options.dtype or format.default_dtype())
     limits, nodata = options.normalize or (0, 255), nodata_of(spec)
-    if options.normalize is None and spec.dtype != np.uint8:
+    if options.normalize is None and (without_holes(spec) or spec).dtype != np.uint8:
         note("the colours run from the least value to the greatest; --normalize LO,HI fixes them")
         limits = "minmax"
     if limits == "minmax":

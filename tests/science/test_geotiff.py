@@ -218,6 +218,14 @@ def test_a_mask_that_cannot_be_applied_is_noted(cli):
     assert "masked pixels count as data" in cli("info a.tif").stderr
 
 
+def test_the_masks_of_a_stack_are_noted(cli):
+    with tifffile.TiffWriter("a.tif") as file:
+        for _ in range(2):
+            file.write(np.ones((6, 8), "u1"), metadata=None)
+            file.write(np.eye(6, 8, dtype=bool), photometric="mask", subfiletype=4, metadata=None)
+    assert "left out of the output: its mask" in cli("upsample a.tif --size 3 -o b.npy").stderr
+
+
 @pytest.mark.parametrize("others", [0, 20])
 @pytest.mark.parametrize(
     ("sidecar", "text", "is_noted"),

@@ -1,5 +1,6 @@
 """Work out which array a TIFF file's pages make up: a picture, a stack or an index map."""
 
+import functools
 import math
 import os
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 from tifffile import TiffFile, TiffPage, TiffPageSeries
 
 from tensortool.core.axes import check_names
-from tensortool.core.pipeline import Step, result_of
+from tensortool.core.pipeline import Source, Step, result_of
 from tensortool.core.resources import Note
 from tensortool.core.spec import Array, ArraySpec
 from tensortool.formats.images import tags
@@ -42,6 +43,7 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> BandedPict
     file = TiffFile(handle, name=name, _multifile=False, is_mmstack=False)
     file.filehandle.set_lock(True)
     pages = tiff_pages.full_pages(file)
+    may_have_mask = len(pages) < len(file.pages)
     described = file.shaped_metadata[0] if file.is_shaped and file.shaped_metadata else {}
     if EXACT_AXES in described:
         return _index_map(stream, pages, described)
@@ -64,27 +66,28 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> BandedPict
     spec = with_meaning(spec, found, first, options)
 
     if needs_libtiff(first):
-        whole = DecodedSource(spec, lambda: _decode_whole(pages, spec))
-        return BandedPicture(spec, whole, (), tiff_pages.orientation(first))
-    stored, steps = _as_stored(spec, first, len(frames))
-    if has_all_pages:
-        source = pages_source(stream, pages, stored, note if options.lenient else None)
+        source: Source = DecodedSource(spec, functools.partial(_decode_whole, pages, spec))
+        steps: tuple[Step, ...] = ()
     else:
-        source = raw_source(stream, first, stored, skipped=frames.start)
+        stored, steps = _as_stored(spec, first, len(frames))
+        if has_all_pages:
+            source = pages_source(stream, pages, stored, note if options.lenient else None)
+        else:
+            source = raw_source(stream, first, stored, skipped=frames.start)
     # In a GeoTIFF, values are data and not greys.
     recoloring = () if is_geotiff(found.base) else intensity_steps(first, spec)
     if spec.palette is not None and first.samplesperpixel > 1:
         recoloring = (ExpandBesideAlpha(axis=-1, channels=4, in_channels=2, palette=spec.palette),)
         (spec,) = result_of(recoloring, (spec,))
-    if count == 1 and (mask := mask_of(first)) is not None:
-        is_plain = not recoloring and spec.palette is None and spec.nodata is None
+    if may_have_mask and (mask := mask_of(first)) is not None:
+        is_plain = count == 1 and not recoloring and spec.palette is None and spec.nodata is None
         is_wanted = options.applies_mask and options.nodata is None
         if is_wanted and is_plain and has_room(spec.dtype):
             plane = pages_source(stream, [mask], ArraySpec(mask.shape, UINT8))
             spec, source = with_holes(spec), MaskedSource(source, plane)
         else:
             if is_wanted:
-                note("its mask cannot be applied to such values, so masked pixels count as data")
+                note("its mask cannot be applied to such a picture, so masked pixels count as data")
             source.spec = tags.leaving_out(source.spec, "its mask")
     return BandedPicture(spec, source, steps + recoloring, tiff_pages.orientation(first))
 
