@@ -34,6 +34,12 @@ BY_MODE: dict[str, tuple[int, Callable[[Floats], Floats]]] = {
 }
 
 
+def covered(sample: np.ndarray, left: Floats, right: Floats) -> Floats:
+    """Return how much of each sample in row `i` lies between `left[i]` and `right[i]`."""
+    share: Floats = np.minimum(sample + 1, right[:, None]) - np.maximum(sample, left[:, None])
+    return share.clip(0)
+
+
 def normalised(weight: Floats, count: np.ndarray) -> Floats:
     """Keep the first `count[i]` weights of each row, scaled to sum to one."""
     by_tap = weight.T.copy()

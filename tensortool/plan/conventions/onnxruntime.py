@@ -6,7 +6,8 @@ import numpy as np
 
 from tensortool.plan import filters
 from tensortool.plan.conventions.common import Curve
-from tensortool.plan.conventions.onnx import Blended, Grid, Onnx
+from tensortool.plan.conventions.onnx import Onnx
+from tensortool.plan.conventions.onnx_samplers import Blended, Grid
 from tensortool.plan.resize import Filter, ResizedAxis
 from tensortool.plan.taps import Floats, Taps
 

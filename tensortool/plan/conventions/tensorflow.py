@@ -202,7 +202,7 @@ class Area(Sampler):
         first = edges[:-1].astype(np.int64)
         count = (np.ceil(edges[1:]).astype(np.int64) - first).clip(1, self.reach)
         sample = first[:, None] + np.arange(count.max())
-        covered = (np.minimum(sample + 1, right) - np.maximum(sample, left)).clip(0)
+        covered = filters.covered(sample, edges[:-1], edges[1:])
         # The divisor is the step, so rounded edges leave a sum that is not quite one.
         is_within_one = (sample < left) & (sample + 1 > right)
         return Taps(first, count, np.where(is_within_one, 1, covered / self.step))
