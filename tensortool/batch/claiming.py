@@ -15,7 +15,8 @@ from tensortool.formats.io.stream import file_status
 from tensortool.formats.options import STANDARD_STREAM
 from tensortool.formats.registry import is_store, is_stored
 
-_QUESTIONS_BEFORE_LISTING = 32
+_STREAMS = (STANDARD_STREAM, os.devnull)
+_LOOKUPS_BEFORE_LISTING = 32
 
 
 class Replacing(NamedTuple):
@@ -42,7 +43,7 @@ def plan_outputs(
     """
     if all(replacing):
         raise OptionError("--overwrite and --skip-existing contradict each other")
-    # Listed first, so that they do not lie among the places and keep that memory from being freed.
+    # Allocated before the tables of `_Places`, so that their memory can be returned afterwards.
     all_files, places = list(all_files), _Places()
     planned, existing = Outputs([], [], places.notes), []
     for files in list(filter(places.claim, all_files)):
@@ -85,28 +86,35 @@ class _Places:
 
     def claim(self, files: Files) -> bool:
         """Record an input's files. Return False if it has been given before, or must give way."""
-        paths = [path for path in files.written if not _is_stream(path)]
-        outputs = dict(zip(map(self._place, paths), paths, strict=True))
-        if len(outputs) < len(paths):
-            raise OptionError(f"two of the outputs {' and '.join(files.written)} are one file")
-        for output, path in outputs.items():
-            if (other := self._writers.get(output)) is None:
+        outputs: dict[str, str] = {}
+        for path in files.written:
+            if path in _STREAMS:
                 continue
-            if self._place(other) == self._place(files.input):
+            if (place := self._place(path)) in outputs:
+                raise OptionError(f"two of the outputs {' and '.join(files.written)} are one file")
+            if place in self._writers:
+                self._check_second_writer(files, path, place)
                 return False
-            real = self._real(path)
-            if files.is_optional:
-                self.notes.append(f"left out {files.input}: {other} has the same output, {real}")
-                return False
-            first = self._real(self._first.get(output, path))
-            alike = "" if first == real else f", which this disk does not tell from {first}"
-            raise FileError(
-                f"{other} and {files.input} would both be written to {real}{alike}",
-                hint="leave one out with --exclude, or run them into different directories",
-            )
-        self._writers.update(dict.fromkeys(outputs, files.input))
-        self._readers.update(dict.fromkeys(map(self._place, files.read), files.input))
+            outputs[place] = files.input
+        self._writers.update(outputs)
+        for path in files.read:
+            self._readers[self._place(path)] = files.input
         return True
+
+    def _check_second_writer(self, files: Files, path: str, place: str) -> None:
+        """Refuse an input whose output is taken, unless it is a repeat or may be left out."""
+        other, real = self._writers[place], self._real(path)
+        if self._place(other) == self._place(files.input):
+            return
+        if files.is_optional:
+            self.notes.append(f"left out {files.input}: {other} has the same output, {real}")
+            return
+        first = self._real(self._first.get(place, path))
+        alike = "" if first == real else f", which this disk does not tell from {first}"
+        raise FileError(
+            f"{other} and {files.input} would both be written to {real}{alike}",
+            hint="leave one out with --exclude, or run them into different directories",
+        )
 
     def check_replaceable(self, path: str, files: Files, overwrite: bool) -> None:
         reader = self._readers.get(self._place(path), files.input)
@@ -135,7 +143,7 @@ class _Places:
         place = self._place(path)
         is_used = place in self._readers or place in self._writers
         is_piped_in = STANDARD_STREAM in self._readers and is_same_file(path, STANDARD_STREAM)
-        if not _is_stream(path) and (is_used or is_piped_in):
+        if path not in _STREAMS and (is_used or is_piped_in):
             raise OptionError(f"{path} is one of the job's inputs or outputs")
         self._writers[place] = path
 
@@ -166,15 +174,15 @@ class _Places:
 
 
 class _Folder:
-    """One listing of a folder, once it proves popular, saves asking about each of its files."""
+    """What is known of all files in a folder, from one listing once many have been looked up."""
 
     def __init__(self, path: str) -> None:
         self.real = os.path.join(os.path.realpath(path), "")
-        self.is_empty, self._has_links, self._questions = False, True, 0
+        self.is_empty, self._has_links, self._lookups = False, True, 0
 
     def may_hold_links(self) -> bool:
-        self._questions += 1
-        if self._questions == _QUESTIONS_BEFORE_LISTING:
+        self._lookups += 1
+        if self._lookups == _LOOKUPS_BEFORE_LISTING:
             try:
                 with os.scandir(self.real) as entries:
                     kinds = {entry.is_symlink() for entry in entries}
@@ -185,7 +193,7 @@ class _Folder:
 
 
 def _name_start(path: str) -> int:
-    return max(path.rfind("/"), path.rfind(os.sep)) + 1
+    return path.replace("/", os.sep).rfind(os.sep) + 1
 
 
 def _check_standard_output(files: Files) -> None:
@@ -198,10 +206,6 @@ def _check_standard_output(files: Files) -> None:
                 f"{input_name(path)} is the file that standard output is redirected to",
                 hint="to replace an input, name it with -o and pass --overwrite",
             )
-
-
-def _is_stream(path: str) -> bool:
-    return path == STANDARD_STREAM or path == os.devnull
 
 
 def is_same_file(output: str, read: str) -> bool:

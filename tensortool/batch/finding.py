@@ -6,6 +6,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from operator import attrgetter
 from typing import NamedTuple
 
 from tensortool.core.resources import DEFAULT_MAX_MEMORY
@@ -62,7 +63,7 @@ class Selection:
         """Return the inputs, the optional ones last. Where there are no others, all are needed."""
         if all(found.is_optional for found in self.inputs):
             return [found._replace(is_optional=False) for found in self.inputs]
-        return sorted(self.inputs, key=lambda found: found.is_optional)
+        return sorted(self.inputs, key=attrgetter("is_optional"))
 
     def _add_given(self, path: str, name: str) -> None:
         folders = itertools.accumulate(name.split(os.sep), os.path.join)
@@ -82,7 +83,7 @@ class Selection:
 
     def _add_file(self, path: str, name: str, is_optional: bool = False) -> None:
         include, exclude = self._filters.include, self._filters.exclude
-        if _matches(name, exclude) or (include and not _matches(name, include)):
+        if (exclude and _matches(name, exclude)) or (include and not _matches(name, include)):
             self.ignored_files += 1
         else:
             self.inputs.append(Found(path, name, is_optional))
@@ -97,7 +98,7 @@ class Selection:
                     self.ignored_folders += 1
                     continue
                 with os.scandir(folder) as entries:
-                    inner = self._take(sorted(entries, key=lambda entry: entry.name), name)
+                    inner = self._take(sorted(entries, key=attrgetter("name")), name)
             except OSError as error:
                 failure = FileError(f"{folder}: cannot be listed: {error.strerror}")
                 self.unreadable.append((folder, failure))
@@ -108,9 +109,9 @@ class Selection:
 
     def _take(self, entries: list[os.DirEntry[str]], folder_name: str) -> list[Found]:
         """Select the files among `entries`, and return the folders to go into."""
-        filters, folders = self._filters, []
+        filters, folders, prefix = self._filters, [], os.path.join(folder_name, "")
         for entry in entries:
-            name, is_hidden = os.path.join(folder_name, entry.name), entry.name.startswith(".")
+            name, is_hidden = prefix + entry.name, entry.name.startswith(".")
             kind = _kind(entry)
             if kind == "folder":
                 is_wanted = not (is_hidden or _matches(name, filters.exclude))

@@ -33,10 +33,10 @@ def with_index_map(values: Input, opened: OpenFiles, resources: Resources) -> tu
     files, path = opened.files, opened.files.indices_in
     assert path is not None
     if path == files.input:
-        values = _spooled(values, opened, resources)
+        values = _spooled(values, opened.reading, resources)
     elif not is_stored(files.input) and _may_be_from_same_pipe(path):
         # A pool puts its index map in place before it closes its end of the pipe.
-        values = _spooled(values, opened, resources)
+        values = _spooled(values, opened.reading, resources)
         if next(opened.inputs(files.input), None) is not None:
             raise FormatError(
                 f"it holds several arrays, but --indices {path} does not hold a map for each",

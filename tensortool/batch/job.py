@@ -47,12 +47,11 @@ class Files(NamedTuple):
 
     @property
     def read(self) -> list[str]:
-        paths = self.input, self.indices_in, self.size_from, self.overlay
-        return [path for path in paths if path]
+        return list(filter(None, (self.input, self.indices_in, self.size_from, self.overlay)))
 
     @property
     def written(self) -> list[str]:
-        return [path for path in (self.output, self.indices_out, self.peaks) if path]
+        return list(filter(None, (self.output, self.indices_out, self.peaks)))
 
 
 class Change(NamedTuple):

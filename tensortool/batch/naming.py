@@ -176,7 +176,7 @@ class Paths(NamedTuple):
         if not self.mirrors or output == os.devnull:
             return lambda name: output
         if self.format is None:
-            return functools.partial(_mirror, output)
+            return functools.partial(_mirror, os.path.join(output, ""))
         return functools.partial(_place, output, "." + self.format.lower().lstrip("."))
 
     def _index_place(self) -> Callable[[str], str | None]:
@@ -209,11 +209,11 @@ def _files_by_stem(folder: str) -> dict[str, list[str]]:
 
 
 def _mirror(folder: str, name: str) -> str:
-    """Keep an input's name, unless its format is one that is never written."""
+    """Keep an input's name, unless its format is never written. `folder` ends in a separator."""
     format = format_of_suffix(name)
     if format and format.written_as:
         return _place(folder, "." + format.written_as, name)
-    return os.path.join(folder, name)
+    return folder + name
 
 
 def _place(folder: str, suffix: str, name: str) -> str:

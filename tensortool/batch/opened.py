@@ -4,44 +4,54 @@ import contextlib
 import functools
 import os
 from collections.abc import Iterator
+from typing import Self
 
 from tensortool.batch.claiming import is_same_file
 from tensortool.batch.job import Files, Job
 from tensortool.batch.naming import make_folder
 from tensortool.core.pipeline import Input
-from tensortool.core.resources import Note
+from tensortool.core.resources import Resources
 from tensortool.errors import FileError
 from tensortool.formats.io.output import Output
+from tensortool.formats.options import ReadOptions
 from tensortool.formats.reading import open_input
 from tensortool.formats.registry import Format, format_named, format_of_suffix
 
 
-class OpenFiles(contextlib.ExitStack):
+class OpenFiles:
     """Opens each file when it is first needed, and once for a whole stream of arrays."""
 
-    def __init__(self, job: Job, files: Files, note: Note) -> None:
-        super().__init__()
-        self.job, self.files, self._note = job, files, note
+    def __init__(self, job: Job, files: Files, resources: Resources) -> None:
+        self.job, self.files, self._resources = job, files, resources
+        # What is being read. It is closed before a commit: Windows cannot replace an open file.
+        self.reading = contextlib.ExitStack()
         self._inputs: dict[str, Iterator[Input]] = {}
         self._outputs: dict[str, Output] = {}
         # Then the output is all that is left, so it keeps the metadata and is synced.
         self._replaces_input = job.may_replace and is_same_file(files.output, files.input)
 
-    @property
-    def _holds_mask(self) -> bool:
-        write = self.job.write
-        format = format_named(write.format) if write.format else format_of_suffix(self.files.output)
-        return bool(format and format.holds_masks and not write.shades)
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for output in self._outputs.values():
+            output.__exit__()
 
     def inputs(self, path: str) -> Iterator[Input]:
         if path not in self._inputs:
-            options = self.job.read
-            if options.applies_mask and not self._holds_mask:
-                options = options._replace(applies_mask=False)
-            if self._replaces_input:
-                options = options._replace(keep_metadata=True)
-            self._inputs[path] = self.enter_context(open_input(path, options, self._note))
+            options = _read_options(
+                self.job.read, self._resources.threads, self._uses_mask, self._replaces_input
+            )
+            opening = open_input(path, options, self._resources.note)
+            self._inputs[path] = self.reading.enter_context(opening)
         return self._inputs[path]
+
+    @property
+    def _uses_mask(self) -> bool:
+        """Whether the output shows an input's mask, or holds it."""
+        write = self.job.write
+        format = format_named(write.format) if write.format else format_of_suffix(self.files.output)
+        return write.shades or bool(format and format.holds_masks)
 
     def output(self, path: str, format: Format | None) -> Output:
         """With no format, the output is text."""
@@ -55,7 +65,7 @@ class OpenFiles(contextlib.ExitStack):
                     raise
                 make_folder(os.path.dirname(path))
                 output = begin(path)
-            self._outputs[path] = self.enter_context(output)
+            self._outputs[path] = output
         return self._outputs[path]
 
     def check_room_for_another(self) -> None:
@@ -73,3 +83,14 @@ class OpenFiles(contextlib.ExitStack):
             outputs[files.peaks].commit()
         indices = outputs[files.indices_out] if files.indices_out else None
         outputs[files.output].commit(indices, sync=self._replaces_input)
+
+
+@functools.lru_cache(maxsize=16)
+def _read_options(
+    options: ReadOptions, threads: int | None, uses_mask: bool, is_replaced: bool
+) -> ReadOptions:
+    return options._replace(
+        threads=threads,
+        applies_mask=options.applies_mask and uses_mask,
+        keep_metadata=options.keep_metadata or is_replaced,
+    )

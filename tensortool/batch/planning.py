@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tensortool.batch.job import Job
 from tensortool.core.pipeline import Step, result_of
-from tensortool.core.spec import ArraySpec
+from tensortool.core.spec import ArraySpec, Specs
 from tensortool.errors import TensorToolError
 from tensortool.formats.failures import input_name, naming_file_in_errors
 from tensortool.formats.reading import first_specs
@@ -25,6 +25,7 @@ class Planned(NamedTuple):
     # With its axes and sizes settled.
     operator: Operator
     steps: tuple[Step, ...]
+    results: Specs
     notes: tuple[str, ...]
 
 
@@ -40,11 +41,15 @@ def plan_steps(
     operator, names = operator.for_file(spec, options, size_from, notes.append)
     if names != spec.names:
         reading, spec = (*reading, Rename(names)), spec._replace(names=names)
-    return Planned(reading, spec, operator, operator.steps(spec), tuple(notes))
+    steps = operator.steps(spec)
+    return Planned(reading, spec, operator, steps, result_of(steps, (spec,)), tuple(notes))
 
 
 def read_size_from(path: str, job: Job) -> ArraySpec:
-    """--key and --frame are for the input, and for this file only if it has that part too."""
+    """Describe the file whose size the result takes.
+
+    --key and --frame are for the input, and for this file only if it has that part too.
+    """
     options = job.read._replace(nodata=None)
     with naming_file_in_errors(f"{job.size_flag} {input_name(path)}"):
         if (options.key, options.frame) != (None, None) and is_stored(path):

@@ -8,6 +8,7 @@ from tensortool.batch.claiming import Outputs, Replacing, plan_outputs
 from tensortool.batch.finding import Found
 from tensortool.batch.job import Batch, Change, Done, Files, Job, Outcome, Runner
 from tensortool.batch.naming import Paths
+from tensortool.batch.opened import OpenFiles
 from tensortool.batch.planning import plan_steps, read_size_from
 from tensortool.batch.transform import pipeline_of
 from tensortool.core import boxes
@@ -21,7 +22,6 @@ from tensortool.formats.arrays.common import note_dropped
 from tensortool.formats.arrays.rows import OpenRow, Rows
 from tensortool.formats.io.output import Output
 from tensortool.formats.options import STANDARD_STREAM, WriteOptions
-from tensortool.formats.reading import open_input
 from tensortool.formats.registry import NPY, is_stored, output_format
 from tensortool.ops.prepare.operator import BatchError, check_same_row
 
@@ -44,8 +44,6 @@ def plan_rows(paths: Paths, inputs: Iterable[Found], replacing: Replacing) -> Ou
     pending = [files._replace(row=row) for row, files in enumerate(paths.files(needed))]
     reads = [files._replace(output=os.devnull) for files in pending] if paths.output else pending
     plan_outputs(reads, replacing, mirrors=False, logs=filter(None, [output, paths.report]))
-    if paths.report and os.path.realpath(paths.report) == os.path.realpath(output):
-        raise OptionError(f"{output} cannot be both the output and the report")
     is_done = replacing.skip_existing and is_stored(output)
     return Outputs([] if is_done else pending, pending if is_done else [], [])
 
@@ -122,7 +120,8 @@ def _transform(
 ) -> Outcome:
     """Take an input's one array through the job's steps, to no file of its own."""
     size_from = read_size_from(files.size_from, job) if files.size_from else None
-    with open_input(files.input, job.read, resources.note) as inputs:
+    with OpenFiles(job, files, resources) as opened, opened.reading:
+        inputs = opened.inputs(files.input)
         input = next(inputs)
         planned = plan_steps(job.operator, job.axes, input.spec, size_from)
         pipeline = pipeline_of(job, (input,), planned, resources.note)

@@ -1,5 +1,6 @@
 """One input's way through a job: open it, find its steps, write the results, and commit them."""
 
+import functools
 import os
 import time
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from tensortool.core.spec import ArraySpec
 from tensortool.errors import TensorToolError
 from tensortool.execute.run import Executor, execute
 from tensortool.formats.failures import input_name, naming_file_in_errors
+from tensortool.formats.options import WriteOptions
 from tensortool.formats.registry import index_map_format, output_format
 from tensortool.formats.writing import write
 
@@ -31,8 +33,6 @@ def transform_file(
     `transform` replaces the writing of the input's own outputs.
     """
     transform = transform or _transform_arrays
-    if job.read.threads != resources.threads:
-        job = job._replace(read=job.read._replace(threads=resources.threads))
     started = time.perf_counter()
     notes: dict[str, None] = {}
 
@@ -54,21 +54,22 @@ def transform_file(
 def _transform_arrays(job: Job, files: Files, resources: Resources, executor: Executor) -> Outcome:
     size_from = read_size_from(files.size_from, job) if files.size_from else None
     first, count = None, 0
-    with OpenFiles(job, files, resources.note) as opened:
-        for input in opened.inputs(files.input):
-            opened.check_room_for_another()
-            planned = plan_steps(job.operator, job.axes, input.spec, size_from)
-            for text in planned.notes:
-                resources.note(text)
-            inputs: tuple[Input, ...] = (input,)
-            if files.indices_in:
-                from tensortool.batch.index_maps import with_index_map
+    with OpenFiles(job, files, resources) as opened:
+        with opened.reading:
+            for input in opened.inputs(files.input):
+                opened.check_room_for_another()
+                planned = plan_steps(job.operator, job.axes, input.spec, size_from)
+                for text in planned.notes:
+                    resources.note(text)
+                inputs: tuple[Input, ...] = (input,)
+                if files.indices_in:
+                    from tensortool.batch.index_maps import with_index_map
 
-                inputs = with_index_map(input, opened, resources)
-            pipeline = pipeline_of(job, inputs, planned, resources.note)
-            before, after = planned.spec, _write(pipeline, planned, opened, resources, executor)
-            first = first or Change.of(before, after)
-            count += 1
+                    inputs = with_index_map(input, opened, resources)
+                pipeline = pipeline_of(job, inputs, planned, resources.note)
+                before, after = planned.spec, _write(pipeline, planned, opened, resources, executor)
+                first = first or Change.of(before, after)
+                count += 1
         opened.commit()
     return Outcome(files, change=first, arrays=count, is_shaded=job.write.shades)
 
@@ -81,7 +82,7 @@ def pipeline_of(job: Job, inputs: tuple[Input, ...], planned: Planned, note: Not
             return pipeline
     if planned.reading:
         inputs = tuple([each.then(*planned.reading) for each in inputs])
-    return Pipeline(inputs, planned.steps)
+    return Pipeline(inputs, planned.steps, planned.results)
 
 
 def _write(
@@ -95,7 +96,7 @@ def _write(
     job, files = opened.job, opened.files
     fallback = pipeline.inputs[0].format if job.mirrors and files.output != os.devnull else None
     format = output_format(files.output, job.write.format, fallback)
-    options = job.write._replace(format=format.name, overlay=files.overlay)
+    options = _write_options(job.write, format.name, resources.threads, files.overlay)
     output = opened.output(files.output, format)
     indices = None
     if files.indices_out:
@@ -107,7 +108,14 @@ def _write(
         from tensortool.batch.index_maps import write_table
 
         pipeline, executor = write_table(pipeline, planned, opened, resources, executor), execute
-    written = write(pipeline, output, options, resources, indices, executor)
+    written = write(pipeline, output, format, options, resources, indices, executor)
     if options.shades:
         return pipeline.specs[0]._replace(dtype=np.dtype(options.dtype or planned.spec.dtype))
     return written
+
+
+@functools.lru_cache(maxsize=16)
+def _write_options(
+    options: WriteOptions, format: str, threads: int | None, overlay: str | None
+) -> WriteOptions:
+    return options._replace(format=format, threads=threads, overlay=overlay)

@@ -12,7 +12,7 @@ Box = tuple[slice, ...]
 
 
 def whole(shape: Shape) -> Box:
-    return tuple([slice(0, length) for length in shape])
+    return tuple(map(slice, (0,) * len(shape), shape))
 
 
 def box_shape(box: Iterable[slice]) -> Shape:

@@ -172,7 +172,7 @@ class Input(NamedTuple):
     # The name of the file's format, and the array's name within the file.
     format: str | None = None
     key: str | None = None
-    # A picklable way for another process to open the same input, if there is one.
+    # A picklable way for another process to open the same input, and read a part of it.
     reopen: Callable[[], AbstractContextManager["Input"]] | None = None
     # The same picture with its sides divided by 2, 4 or 8, where that is quicker to decode.
     draft: Callable[[int], "Input"] | None = None
@@ -186,11 +186,15 @@ class Input(NamedTuple):
 
 
 class Pipeline:
-    """Inputs of one shape, and the steps that take them side by side. It is never changed."""
+    """Inputs of one shape, and the steps that take them side by side. It is never changed.
 
-    def __init__(self, inputs: tuple[Input, ...], steps: tuple[Step, ...] = ()) -> None:
-        self.inputs, self.steps = inputs, steps
-        self._specs: Specs | None = None
+    `specs` are those of the results, if the caller knows them already.
+    """
+
+    def __init__(
+        self, inputs: tuple[Input, ...], steps: tuple[Step, ...] = (), specs: Specs | None = None
+    ) -> None:
+        self.inputs, self.steps, self._specs = inputs, steps, specs
         self._nbytes: int | None = None
 
     @property
@@ -204,8 +208,8 @@ class Pipeline:
     def nbytes(self) -> int:
         """Count all that is read and written."""
         if self._nbytes is None:
-            stored = [input.source.spec for input in self.inputs]
-            self._nbytes = sum([spec.nbytes for spec in (*stored, *self.specs)])
+            read = sum([input.source.spec.nbytes for input in self.inputs])
+            self._nbytes = read + sum([spec.nbytes for spec in self.specs])
         return self._nbytes
 
     def then(self, *steps: Step) -> "Pipeline":

@@ -17,9 +17,10 @@ Executor = Callable[[Pipeline, Sequence[Sink], Resources], None]
 def execute(pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources) -> None:
     """The `Executor` of this machine."""
     specs = pipeline.specs
-    for number, (sink, spec) in enumerate(zip(sinks, specs, strict=True)):
-        if _takes_whole(sink, spec):
-            _check_result(spec, resources, is_index_map=number > 0)
+    if pipeline.nbytes > resources.max_memory:
+        for number, (sink, spec) in enumerate(zip(sinks, specs, strict=True)):
+            if _takes_whole(sink, spec):
+                _check_result(spec, resources, is_index_map=number > 0)
     if needs_bands(pipeline, sinks, resources):
         # A small array is done before this would be imported.
         from tensortool.execute.bands.run import write_bands
@@ -73,6 +74,8 @@ def read(input: Input, resources: Resources) -> Array:
 
 def memory_needed(pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources) -> int:
     """Estimate the bytes that `execute` holds at once."""
+    if pipeline.nbytes <= resources.band_bytes:
+        return pipeline.nbytes
     held = [input.source.spec for input in pipeline.inputs if is_one_chunk(input.source)]
     for sink, spec in zip(sinks, pipeline.specs, strict=True):
         if isinstance(sink, ArraySink) or _takes_whole(sink, spec):

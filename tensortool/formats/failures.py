@@ -1,8 +1,5 @@
 """Turning whatever went wrong into an error that names the file and the cause."""
 
-import contextlib
-from collections.abc import Iterator
-
 from tensortool.errors import FileError, TensorToolError, TooLargeError
 from tensortool.formats.options import STANDARD_STREAM
 
@@ -29,17 +26,22 @@ def as_failure(error: Exception) -> TensorToolError:
     return failure
 
 
-@contextlib.contextmanager
-def naming_file_in_errors(name: str) -> Iterator[None]:
-    """Put `name` before the message of any error from this block."""
-    try:
-        yield
-    except BrokenPipeError:
-        raise
-    except Exception as error:
+class naming_file_in_errors:  # a generator would take three times as long, for each file
+    """Puts `name` before the message of any error from its block."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, frames: object) -> None:
+        if not isinstance(error, Exception) or isinstance(error, BrokenPipeError):
+            return
         import traceback
 
         # The failure outlives this file, and must not keep its arrays in memory.
         traceback.clear_frames(error.__traceback__)
         failure = as_failure(error)
-        raise type(failure)(f"{name}: {failure.message}", failure.hint) from failure.__cause__
+        message = f"{self._name}: {failure.message}"
+        raise type(failure)(message, failure.hint) from failure.__cause__

@@ -54,7 +54,8 @@ _TOLERANCE = 0.001
 def note_losses(spec: ArraySpec, format_name: str, held: Meaning, note: Note) -> None:
     """Say what the format cannot hold, and what of the input was never read."""
     clauses = []
-    if lost := [_spelled(part) for part in _meaning_of(spec) & ~held]:
+    if (meaning := _meaning_of(spec)) not in held:
+        lost = [_spelled(part) for part in meaning & ~held]
         clauses.append(f"{format_name} cannot hold the input's {_listed(lost)}, so that is dropped")
     if spec.left_out:
         clauses.append(f"left out of the output: {_listed(spec.left_out)}")

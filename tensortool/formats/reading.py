@@ -6,9 +6,10 @@ import itertools
 import os
 from collections.abc import Iterator
 
-from tensortool.core.pipeline import Access, Input
+from tensortool.core.pipeline import Access, Input, Source
 from tensortool.core.resources import Note, ignore
 from tensortool.core.spec import LAB, ArraySpec
+from tensortool.execute.run import is_one_chunk
 from tensortool.formats.arrays.npy_header import MAGIC
 from tensortool.formats.io.stream import open_stream
 from tensortool.formats.options import ReadOptions
@@ -46,10 +47,10 @@ def _completed(
 ) -> Iterator[Input]:
     """Add what is the same for every format. `path` is None if only this process can read it."""
     for position, found in enumerate(inputs):
-        reopen = None
-        if path and position == 0 and found.source.access is not Access.FORWARD:
-            reopen = functools.partial(_open_first, _absolute(path), options)
-        found = found._replace(format=format, reopen=reopen)
+        if found.format is None:
+            found = found._replace(format=format)
+        if path and position == 0 and _is_read_in_any_parts(found.source):
+            found = found._replace(reopen=functools.partial(_open_first, _absolute(path), options))
         if options.nodata is not None:
             from tensortool.ops.holes import declaring
 
@@ -59,6 +60,10 @@ def _completed(
 
             found = for_blending(found, options, note)
         yield found
+
+
+def _is_read_in_any_parts(source: Source) -> bool:
+    return not is_one_chunk(source) and source.access is not Access.FORWARD
 
 
 @contextlib.contextmanager

@@ -170,6 +170,8 @@ FORMATS = (
 NPY = FORMATS[0]
 BY_SUFFIX = {suffix: format for format in FORMATS for suffix in format.suffixes}
 FORMAT_NAMES = tuple(format.name for format in FORMATS if not format.written_as)
+_TWO_PARTS = ".nii.gz"  # the one suffix that has them
+_SEPARATORS = "/" + os.sep
 
 
 @functools.cache
@@ -247,9 +249,10 @@ def format_named(name: str) -> Format:
 
 
 def format_of_suffix(path: str) -> Format | None:
-    format = BY_SUFFIX.get(_suffix(path.rstrip("/")).lower())
+    name = path.rstrip(_SEPARATORS).lower()
+    format = BY_SUFFIX.get(_TWO_PARTS if name.endswith(_TWO_PARTS) else name[name.rfind(".") :])
     # Shells complete a store's name with a slash. After any other name it means a plain directory.
-    return format if format and (format.markers or not path.endswith("/")) else None
+    return format if format and (format.markers or path[-1] not in _SEPARATORS) else None
 
 
 def output_format(path: str, requested: str | None = None, fallback: str | None = None) -> Format:
@@ -272,7 +275,7 @@ def _chosen_format(path: str, requested: str | None, fallback: str | None) -> Fo
         return format
     if fallback is not None:
         return format_named(format_named(fallback).written_as or fallback)
-    if _suffix(path):
+    if "." in os.path.basename(path):
         raise OptionError(
             f"the suffix of {path!r} names no format",
             hint=f"change it, or pass --format with one of {', '.join(FORMAT_NAMES)}",
@@ -298,11 +301,5 @@ def _module(name: str) -> ModuleType:
 
 def stem(path: str) -> str:
     """Return a path without its suffix, which may have two parts, as `.nii.gz` has."""
-    return path[: -len(".nii.gz")] if _suffix(path) == ".nii.gz" else os.path.splitext(path)[0]
-
-
-def _suffix(path: str) -> str:
-    if path.lower().endswith(".nii.gz"):
-        return ".nii.gz"
-    _, dot, ending = path.rpartition("/")[2].rpartition(".")
-    return dot + ending if dot else ""
+    has_two_parts = path.lower().endswith(_TWO_PARTS)
+    return path[: -len(_TWO_PARTS)] if has_two_parts else os.path.splitext(path)[0]

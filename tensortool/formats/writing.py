@@ -21,14 +21,17 @@ from tensortool.ops.transpose import Transpose
 def write(
     pipeline: Pipeline,
     output: Output,
+    format: Format,
     options: WriteOptions,
     resources: Resources,
     indices: Output | None = None,
     executor: Executor = execute,
 ) -> ArraySpec:
-    """Run a pipeline into outputs, which the caller then commits. Return what was written."""
-    format, note = output_format(output.path, options.format), resources.note
-    options = options._replace(format=format.name, threads=resources.threads)
+    """Run a pipeline into outputs, which the caller then commits. Return what was written.
+
+    `options` must name the format, and have the threads of `resources`.
+    """
+    note = resources.note
     spec, values, index_maps = pipeline.specs[0], None, Pipeline(())
     # A heat map has other axes than its index map, so they cannot be made side by side.
     if _shades_by_values(spec, options) or (indices is not None and options.colormap):
@@ -43,7 +46,10 @@ def write(
             values = read(first, resources)
     pipeline = pipeline.then(*_finishing_steps(spec, values, format, options, note))
     specs = pipeline.specs
-    sinks = [format.create(output, specs[0], options, note)]
+    # Nothing can be lost of values that are thrown away.
+    sinks = [
+        format.create(output, specs[0], options, ignore if output.path == os.devnull else note)
+    ]
     if indices is not None and index_maps.inputs:
         index_maps = index_maps.then(*_following_layout(index_maps.specs[0], options))
         index_sink = _index_sink(indices, index_maps.specs[0], options, note)
@@ -63,7 +69,9 @@ def write_array(
     output: Output, array: Array, spec: ArraySpec, options: WriteOptions, resources: Resources
 ) -> None:
     """Write an array that is in memory already."""
-    write(Pipeline((Input(ArraySource(array, spec)),)), output, options, resources)
+    format = output_format(output.path, options.format)
+    options = options._replace(format=format.name, threads=resources.threads)
+    write(Pipeline((Input(ArraySource(array, spec)),)), output, format, options, resources)
 
 
 def _shades_by_values(spec: ArraySpec, options: WriteOptions) -> bool:

@@ -14,7 +14,7 @@ from tensortool.core.boxes import Box, Shape
 from tensortool.core.pipeline import Input, Pipeline, Sink, Step
 from tensortool.core.resources import Resources, ignore
 from tensortool.execute.bands.run import independent_block, write_bands
-from tensortool.execute.run import execute, is_one_chunk, needs_bands
+from tensortool.execute.run import execute, needs_bands
 
 # A task this large dwarfs Dask's cost for it, and is soon redone if its worker is lost.
 _MOST_BANDS_PER_TASK = 16
@@ -54,9 +54,7 @@ def execute_on(
 
 
 def _assign(pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources) -> _Assignment | None:
-    inputs = [
-        (i.reopen, i.steps) for i in pipeline.inputs if i.reopen and not is_one_chunk(i.source)
-    ]
+    inputs = [(input.reopen, input.steps) for input in pipeline.inputs if input.reopen]
     if len(inputs) < len(pipeline.inputs):
         return None
     shared = [share for sink in sinks if (share := sink.share())]

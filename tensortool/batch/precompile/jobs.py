@@ -52,8 +52,11 @@ def rehearse(level: str, is_common: bool) -> list[Specialisation]:
     for threads, tuning_bytes in (1, run.TUNING_BYTES), (2, 0):
         run.TUNING_BYTES = tuning_bytes
         for job in _common_jobs() if is_common else _all_jobs():
-            # Not every convention has every mode and type, and a rehearsal's indices are garbage.
-            with contextlib.suppress(OptionError, DTypeError, ShapeError, IndexError):
+            # Not every convention has every mode and type, and a rehearsal's values are garbage.
+            with (
+                contextlib.suppress(OptionError, DTypeError, ShapeError, IndexError),
+                np.errstate(all="ignore"),
+            ):
                 job(device="cpu", threads=threads)
     return sorted(kernels, key=lambda kernel: kernel.name)
 

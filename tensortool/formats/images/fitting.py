@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tensortool.core.resources import Note, ignore
+from tensortool.core.resources import Note
 from tensortool.core.spec import LAB, OFFSET_LAB, PREMULTIPLIED, Array, ArraySpec
 from tensortool.errors import FormatError
 from tensortool.formats.images import palette
@@ -15,9 +15,10 @@ from tensortool.formats.images.exif import Exif
 from tensortool.formats.images.picture import UINT8, UINT16, Abilities
 from tensortool.formats.meaning import Meaning, note_losses, with_tags
 from tensortool.formats.options import WriteOptions
+from tensortool.ops.pointwise import white
 
 # From pixels whose last axis holds all their channels to new ones.
-Change = Callable[[Array], Array]
+PixelChange = Callable[[Array, Note], Array]
 
 _DEFAULT_DURATION = 100.0
 
@@ -39,7 +40,7 @@ class Fitting:
     ) -> None:
         arranged = spec.with_rulers_of(arrangement.axes)
         self.spec = arranged._replace(shape=arrangement.forwards(spec.shape, 1), names=None)
-        self.changes: list[Change] = []
+        self.changes: list[PixelChange] = []
         self.expands_palette = False
         self._can, self._options, self._note = abilities, options, note
         self._name, self._held = format_name, abilities.meaning
@@ -59,7 +60,7 @@ class Fitting:
         note_losses(spec._replace(metadata=self.spec.metadata), self._name, self._held, note)
         self.spec = with_tags(self.spec, self._held)
 
-    def _change(self, change: Change, channels: int | None = None, **fields: Any) -> None:
+    def _change(self, change: PixelChange, channels: int | None = None, **fields: Any) -> None:
         """Add a change, with what it does to the number of channels and to the rest of the spec."""
         self.changes.append(change)
         shape = self.spec.shape
@@ -119,7 +120,7 @@ class Fitting:
             self.expands_palette = True
             channels = palette.channels(colors)
             self._change(
-                lambda pixels: palette.expand(pixels[..., 0], colors), channels, dtype=UINT8
+                lambda pixels, _: palette.expand(pixels[..., 0], colors), channels, dtype=UINT8
             )
 
     def _fit_color(self) -> None:
@@ -127,7 +128,8 @@ class Fitting:
         if color == OFFSET_LAB and LAB in self._can.colors and self.spec.dtype.kind == "u":
             from tensortool.formats.lab import toggle_offset
 
-            self._change(toggle_offset, color=LAB)  # few programs read the offset kind
+            # Few programs read the offset kind.
+            self._change(lambda pixels, _: toggle_offset(pixels), color=LAB)
         if color is None or color in self._can.colors:
             return
         if color != PREMULTIPLIED:
@@ -140,7 +142,7 @@ class Fitting:
 
     def _fit_dtype(self) -> None:
         if self.spec.dtype.kind == "b" and "uint8" in self._can.dtypes:
-            self._change(lambda pixels: pixels * np.uint8(255), dtype=UINT8)
+            self._change(lambda pixels, _: pixels * np.uint8(255), dtype=UINT8)
         dtype = self.spec.dtype
         is_deep = dtype == UINT16 and self.spec.bits in self._can.bits
         if is_deep or dtype in self._can.dtypes:
@@ -157,7 +159,7 @@ class Fitting:
         if bits is None:
             return
         if self.spec.dtype == UINT16 and bits in self._can.bits:
-            self._change(lambda pixels: np.minimum(pixels, (1 << bits) - 1))  # cubics overshoot
+            self._change(lambda pixels, _: np.minimum(pixels, (1 << bits) - 1))  # cubics overshoot
             return
         if self.spec.dtype == UINT16:
             self._note(f"{bits}-bit values are written unchanged in 16 bits, and may look dark")
@@ -171,7 +173,7 @@ class Fitting:
             channels -= 1
             self._change(self._drop_alpha, channels)
         if channels in (1, 2) and channels not in allowed and channels + 2 in allowed:
-            self._change(lambda grey: grey[..., [0, 0, 0, 1][: channels + 2]], channels + 2)
+            self._change(lambda grey, _: grey[..., [0, 0, 0, 1][: channels + 2]], channels + 2)
             self._drop_profile()
         elif channels not in allowed:
             raise FormatError(
@@ -187,13 +189,13 @@ class Fitting:
             metadata = metadata._replace(exif=None, text=tuple(text.items()))
             self.spec = self.spec._replace(metadata=metadata)
 
-    def _drop_alpha(self, pixels: Array) -> Array:
-        if (pixels[..., -1] != _opaque(pixels)).any():
+    def _drop_alpha(self, pixels: Array, note: Note) -> Array:
+        if (pixels[..., -1] != white(pixels.dtype)).any():
             raise FormatError(
                 f"{self._name} cannot hold an alpha channel, and this picture has transparency",
                 hint="write .png, .webp or .tif",
             )
-        self._note(f"{self._name} cannot hold an alpha channel; it was all opaque, and is dropped")
+        note(f"{self._name} cannot hold an alpha channel; it was all opaque, and is dropped")
         return pixels[..., :-1]
 
     def _drop_profile(self) -> None:
@@ -201,13 +203,9 @@ class Fitting:
         self._held &= ~Meaning.ICC_PROFILE
 
 
-def _divide_by_alpha(pixels: Array) -> Array:
+def _divide_by_alpha(pixels: Array, note: Note) -> Array:
     from tensortool.ops.alpha import Unpremultiply
 
     weighted = pixels.astype(np.float64)
-    weighted[..., :-1] *= _opaque(pixels)
-    return Unpremultiply(pixels.ndim - 1, pixels.shape[-1], pixels.dtype).apply(weighted, ignore)
-
-
-def _opaque(pixels: Array) -> int:
-    return np.iinfo(pixels.dtype).max if pixels.dtype.kind in "iu" else 1
+    weighted[..., :-1] *= white(pixels.dtype)
+    return Unpremultiply(pixels.ndim - 1, pixels.shape[-1], pixels.dtype).apply(weighted, note)

@@ -1,5 +1,6 @@
 """What a format's module tells the others: about one file, and about the format."""
 
+import functools
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Literal, NamedTuple
@@ -57,6 +58,7 @@ class Abilities(NamedTuple):
     check: Callable[[ArraySpec], None] = ignore  # refuses what these fields cannot express
 
 
+@functools.cache
 def decoding_errors(format_name: str) -> AbstractContextManager[None]:
     return library_errors(f"the {format_name.upper()} file is damaged or unsupported")
 

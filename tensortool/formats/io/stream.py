@@ -6,7 +6,7 @@ import os
 import stat
 import sys
 from collections.abc import Iterator
-from typing import BinaryIO, cast
+from typing import BinaryIO, Self, cast
 
 from tensortool.core import system
 from tensortool.core.resources import check_memory
@@ -46,6 +46,12 @@ class Stream:
         self.path = path  # by which another process could open the same file
         self.position = 0 if size is None else file.tell()
         self._peeked = b""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.file.close()
 
     def peek(self, count: int) -> bytes:
         if len(self._peeked) < count:
@@ -109,20 +115,18 @@ class Stream:
         return self.file
 
 
-@contextlib.contextmanager
-def open_stream(path: str) -> Iterator[Stream]:
-    if path != STANDARD_STREAM:
-        try:
-            # With a size for the buffer, Python does not ask whether the file is a terminal.
-            file: BinaryIO = open(path, "rb", io.DEFAULT_BUFFER_SIZE)  # noqa: SIM115
-        except OSError as error:
-            raise _unreadable(error) from error
-        with file:
-            yield _stream_of(file, None if path.startswith(DESCRIPTOR_PATHS) else path)
-    elif sys.stdin is None:
-        raise FileError("cannot be read: it is closed")
-    else:
-        yield _stream_of(sys.stdin.buffer, None)
+def open_stream(path: str) -> contextlib.AbstractContextManager[Stream]:
+    """Open a file or take standard input, which alone stays open after the `with` block."""
+    if path == STANDARD_STREAM:
+        if sys.stdin is None:
+            raise FileError("cannot be read: it is closed")
+        return contextlib.nullcontext(_stream_of(sys.stdin.buffer, None))
+    try:
+        # With a size for the buffer, Python does not ask whether the file is a terminal.
+        file = open(path, "rb", io.DEFAULT_BUFFER_SIZE)  # noqa: SIM115
+    except OSError as error:
+        raise _unreadable(error) from error
+    return _stream_of(file, None if path.startswith(DESCRIPTOR_PATHS) else path)
 
 
 def _stream_of(file: BinaryIO, path: str | None) -> Stream:

@@ -10,6 +10,8 @@ ANIMATION = struct.Struct(">II")  # frames, plays
 FRAME = struct.Struct(">5I2H2B")  # sequence, size, position, delay as a ratio, disposal, blending
 GREY, RGB, INDEXED, GREY_ALPHA, RGB_ALPHA = 0, 2, 3, 4, 6
 CHANNELS = {GREY: 1, RGB: 3, INDEXED: 1, GREY_ALPHA: 2, RGB_ALPHA: 4}
+_CHUNK_START = struct.Struct(">I4s")  # the length of its content, and its kind
+_END = b"\0\0\0\0IEND\xaeB`\x82"
 _CODED = (b"IDAT", b"fdAT")
 PIXEL_KINDS = frozenset((b"IHDR", b"PLTE", b"tRNS", b"acTL", b"fcTL", *_CODED))
 
@@ -27,21 +29,25 @@ class Contents(NamedTuple):
 
 def split(data: bytes) -> Contents:
     """Take a file apart. Pixel data that is cut short is kept, for the decoder to judge."""
-    view, position = memoryview(data), len(SIGNATURE)
+    view, position, size = memoryview(data), len(SIGNATURE), len(data)
     chunks: list[Chunk] = []
     damaged: list[bytes] = []
-    while (kind := data[position + 4 : position + 8]) != b"IEND":
-        end = position + 8 + int.from_bytes(view[position : position + 4])
-        chunk = kind, view[position + 8 : end]
-        if end + 4 > len(data):
-            return Contents([*chunks, chunk] if kind in _CODED else chunks, damaged, False)
-        is_sound = zlib.crc32(view[position + 4 : end]) == int.from_bytes(view[end : end + 4])
-        if not is_sound:
+    while (start := position + _CHUNK_START.size) <= size:
+        length, kind = _CHUNK_START.unpack_from(data, position)
+        if kind == b"IEND":
+            return Contents(chunks, damaged, position + len(_END) <= size)
+        end = start + length
+        content, position = view[start:end], end + 4
+        if position > size:
+            return Contents(
+                [*chunks, (kind, content)] if kind in _CODED else chunks, damaged, False
+            )
+        if zlib.crc32(content, zlib.crc32(kind)) != int.from_bytes(data[end:position]):
             damaged.append(kind)
-        if is_sound or kind in PIXEL_KINDS:
-            chunks.append(chunk)
-        position = end + 4
-    return Contents(chunks, damaged, position + 12 <= len(data))
+            if kind not in PIXEL_KINDS:
+                continue
+        chunks.append((kind, content))
+    return Contents(chunks, damaged, False)
 
 
 def join(chunks: list[tuple[bytes, bytes | memoryview]]) -> bytes:
@@ -50,7 +56,7 @@ def join(chunks: list[tuple[bytes, bytes | memoryview]]) -> bytes:
 
 def file_parts(chunks: list[tuple[bytes, bytes | memoryview]]) -> list[bytes | memoryview]:
     parts: list[bytes | memoryview] = [SIGNATURE]
-    for kind, content in [*chunks, (b"IEND", b"")]:
+    for kind, content in chunks:
         checksum = zlib.crc32(content, zlib.crc32(kind))
-        parts += [len(content).to_bytes(4), kind, content, checksum.to_bytes(4)]
-    return parts
+        parts += _CHUNK_START.pack(len(content), kind), content, checksum.to_bytes(4)
+    return [*parts, _END]
