@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from typing import cast
+from typing import BinaryIO, cast
 
 import numpy as np
 
@@ -115,4 +115,5 @@ def _spooled(input: Input, closing: contextlib.ExitStack, resources: Resources) 
         for box in boxes.cover(whole, band):
             file.write(source.read(box).data)
         file.flush()
-    return input._replace(source=RawSource(Stream(file, spec.nbytes), 0, spec, spec.dtype))
+    stream = Stream(cast(BinaryIO, file), spec.nbytes)
+    return input._replace(source=RawSource(stream, 0, spec, spec.dtype))

@@ -28,6 +28,8 @@ class Job(NamedTuple):
     may_replace: bool = False
     # The option that named the file of `Files.size_from`, for errors.
     size_flag: str = "--size-from"
+    # Whether an outcome's facts say where the input lies in its result.
+    reports_placement: bool = False
 
 
 class Files(NamedTuple):
@@ -55,7 +57,7 @@ class Files(NamedTuple):
 
 
 class Change(NamedTuple):
-    """An array before and after."""
+    """The shape and type of an input and of its result, as they are reported."""
 
     input_shape: tuple[int, ...]
     input_dtype: str
@@ -66,17 +68,19 @@ class Change(NamedTuple):
     def of(cls, before: ArraySpec, after: ArraySpec) -> "Change":
         return cls(
             before.shape,
-            before.storage.masked_dtype or _spell(before.dtype),
+            before.storage.masked_dtype or _type_name(before.dtype),
             after.shape,
-            after.storage.masked_dtype or _spell(after.dtype),
+            after.storage.masked_dtype or _type_name(after.dtype),
         )
 
 
-# NumPy takes a dozen Python calls to spell a type.
-_spell = functools.cache(str)
+# NumPy takes a dozen Python calls to name a type.
+_type_name = functools.cache(str)
 
 
 class Outcome(NamedTuple):
+    """How one input turned out."""
+
     files: Files
     error: TensorToolError | None = None
     skipped: bool = False

@@ -9,8 +9,7 @@ from tensortool.batch.finding import Found
 from tensortool.batch.job import Batch, Change, Done, Files, Job, Outcome, Runner
 from tensortool.batch.naming import Paths
 from tensortool.batch.opened import OpenFiles
-from tensortool.batch.planning import plan_steps, read_size_from
-from tensortool.batch.transform import pipeline_of
+from tensortool.batch.transform import facts_of, pipelines, transform_file
 from tensortool.core import boxes
 from tensortool.core.memory import ArraySink
 from tensortool.core.pipeline import Sink
@@ -50,7 +49,7 @@ def plan_rows(paths: Paths, inputs: Iterable[Found], replacing: Replacing) -> Ou
 
 def run_gathering(
     pending: Sequence[Files],
-    write: WriteOptions,
+    job: Job,
     run: Runner,
     batch: Batch,
     files: Iterable[Files],
@@ -59,7 +58,7 @@ def run_gathering(
     """With its first three arguments, a `Runner` that sends all results to their one output."""
     if not pending:
         return
-    if write.shades:
+    if job.write.shades:
         raise OptionError("--normalize and --colormap need a file for each input")
     # The place that was kept for each result so far. Their ranks are their rows.
     places: list[int] = []
@@ -73,12 +72,13 @@ def run_gathering(
         done(outcome)
 
     def run_with(deliver: Deliver, some: Iterable[Files], take: Done) -> None:
-        work = functools.partial(batch.work, transform=functools.partial(_transform, deliver))  # type: ignore[call-arg]
+        transform = functools.partial(_transform, deliver)
+        work = functools.partial(transform_file, job, transform=transform)
         run(batch._replace(work=work, in_order=True), some, take)
 
     with Output(pending[0].output) as output:
         if not output.is_staged:
-            run_with(_hand_back, files, functools.partial(_send, output, write, record))
+            run_with(_hand_back, files, functools.partial(_send, output, job.write, record))
         elif rows := _stack(output, len(pending), run_with, iter(files), record):
             if batch.fail_fast and len(places) < len(pending):
                 raise FileError(f"{output.path} is not written, because an input failed")
@@ -118,24 +118,18 @@ def _stack(
 def _transform(
     deliver: Deliver, job: Job, files: Files, resources: Resources, executor: Executor
 ) -> Outcome:
-    """Take an input's one array through the job's steps, to no file of its own."""
-    size_from = read_size_from(files.size_from, job) if files.size_from else None
+    """With `deliver`, the `Transform` that takes an input's one array to the shared output."""
     with OpenFiles(job, files, resources) as opened, opened.reading:
-        inputs = opened.inputs(files.input)
-        input = next(inputs)
-        planned = plan_steps(job.operator, job.axes, input.spec, size_from)
-        pipeline = pipeline_of(job, (input,), planned, resources.note)
-        (after,), before = pipeline.specs, planned.spec
-        for text in planned.notes:
-            resources.note(text)
-        note_dropped(after, ".npy", resources.note)
+        planned, pipeline = next(pipelines(opened, resources))
+        (spec,) = pipeline.specs
+        note_dropped(spec, ".npy", resources.note)
         result = deliver(
-            after, files.row, lambda sink: executor(pipeline, [sink], resources), resources
+            spec, files.row, lambda sink: executor(pipeline, [sink], resources), resources
         )
-        if next(inputs, None) is not None:
+        if next(opened.inputs(files.input), None) is not None:
             raise FormatError("it holds several arrays, and has only one row")
-    change = Change.of(before, after)
-    return Outcome(files, change=change, arrays=1, result=result)
+    change, facts = Change.of(planned.spec, spec), facts_of(job, pipeline)
+    return Outcome(files, change=change, arrays=1, result=result, facts=facts)
 
 
 def _hand_back(

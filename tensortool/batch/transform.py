@@ -3,15 +3,17 @@
 import functools
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
 from tensortool.batch.job import Change, Files, Job, Outcome
 from tensortool.batch.opened import OpenFiles
+from tensortool.batch.placement import placement
 from tensortool.batch.planning import Planned, plan_steps, read_size_from
 from tensortool.core.pipeline import Input, Pipeline
-from tensortool.core.resources import Note, Resources
+from tensortool.core.resources import Resources
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import TensorToolError
 from tensortool.execute.run import Executor, execute
@@ -20,19 +22,35 @@ from tensortool.formats.options import WriteOptions
 from tensortool.formats.registry import index_map_format, output_format
 from tensortool.formats.writing import write
 
+# Takes an input's arrays to their destination. It raises its failures.
+Transform = Callable[[Job, Files, Resources, Executor], Outcome]
+
+
+def write_outputs(job: Job, files: Files, resources: Resources, executor: Executor) -> Outcome:
+    """The `Transform` that gives an input outputs of its own."""
+    change, facts, count = None, None, 0
+    with OpenFiles(job, files, resources) as opened:
+        with opened.reading:
+            for planned, pipeline in pipelines(opened, resources):
+                result = _write(pipeline, planned, opened, resources, executor)
+                if count == 0:
+                    change, facts = Change.of(planned.spec, result), facts_of(job, pipeline)
+                count += 1
+        opened.commit()
+    return Outcome(files, change=change, arrays=count, is_shaded=job.write.shades, facts=facts)
+
 
 def transform_file(
     job: Job,
     files: Files,
     resources: Resources,
-    executor: Executor = execute,
-    transform: Callable[[Job, Files, Resources, Executor], Outcome] | None = None,
+    executor: Executor,
+    transform: Transform = write_outputs,
 ) -> Outcome:
-    """Transform every array of an input. A failure is returned; only a closed pipe is raised.
+    """With a job, the `Work` of a batch: it times a transform, and gathers its notes and failure.
 
-    `transform` replaces the writing of the input's own outputs.
+    Only a closed pipe is raised.
     """
-    transform = transform or _transform_arrays
     started = time.perf_counter()
     notes: dict[str, None] = {}
 
@@ -51,38 +69,33 @@ def transform_file(
     return outcome._replace(notes=tuple(notes), seconds=time.perf_counter() - started)
 
 
-def _transform_arrays(job: Job, files: Files, resources: Resources, executor: Executor) -> Outcome:
+def pipelines(opened: OpenFiles, resources: Resources) -> Iterator[tuple[Planned, Pipeline]]:
+    """Give the job's steps for each array of the input. Run them before asking for the next."""
+    job, files = opened.job, opened.files
     size_from = read_size_from(files.size_from, job) if files.size_from else None
-    first, count = None, 0
-    with OpenFiles(job, files, resources) as opened:
-        with opened.reading:
-            for input in opened.inputs(files.input):
-                opened.check_room_for_another()
-                planned = plan_steps(job.operator, job.axes, input.spec, size_from)
-                for text in planned.notes:
-                    resources.note(text)
-                inputs: tuple[Input, ...] = (input,)
-                if files.indices_in:
-                    from tensortool.batch.index_maps import with_index_map
+    for input in opened.inputs(files.input):
+        opened.check_room_for_another()
+        planned = plan_steps(job.operator, job.axes, input.spec, size_from)
+        for text in planned.notes:
+            resources.note(text)
+        inputs: tuple[Input, ...] = (input,)
+        if files.indices_in:
+            from tensortool.batch.index_maps import with_index_map
 
-                    inputs = with_index_map(input, opened, resources)
-                pipeline = pipeline_of(job, inputs, planned, resources.note)
-                before, after = planned.spec, _write(pipeline, planned, opened, resources, executor)
-                first = first or Change.of(before, after)
-                count += 1
-        opened.commit()
-    return Outcome(files, change=first, arrays=count, is_shaded=job.write.shades)
+            inputs = with_index_map(input, opened, resources)
+        draft = None
+        if job.draft:
+            from tensortool.batch.drafts import drafted
+
+            draft = drafted(input, planned, resources.note)
+        if planned.reading:
+            inputs = tuple([each.then(*planned.reading) for each in inputs])
+        yield planned, draft or Pipeline(inputs, planned.steps, planned.results)
 
 
-def pipeline_of(job: Job, inputs: tuple[Input, ...], planned: Planned, note: Note) -> Pipeline:
-    if job.draft:
-        from tensortool.batch.drafts import drafted
-
-        if pipeline := drafted(inputs[0], planned, note):
-            return pipeline
-    if planned.reading:
-        inputs = tuple([each.then(*planned.reading) for each in inputs])
-    return Pipeline(inputs, planned.steps, planned.results)
+def facts_of(job: Job, pipeline: Pipeline) -> dict[str, Any] | None:
+    """Return what an input's line of the report says besides its shapes and types."""
+    return placement(pipeline) if job.reports_placement else None
 
 
 def _write(

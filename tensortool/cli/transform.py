@@ -27,9 +27,7 @@ from tensortool.ops.axis_options import AxisOptions
 from tensortool.ops.operator import Operator
 
 
-def run_transform(
-    operator: Operator, options: Options, work: Callable[..., Outcome] = transform_file
-) -> None:
+def run_transform(operator: Operator, options: Options) -> None:
     operator.check()
     reporter, paths = Reporter(), collect(Paths, options)
     paths.check()
@@ -43,6 +41,7 @@ def run_transform(
         options.get("draft", False),
         options["overwrite"],
         paths.size_flag,
+        options.get("reports_placement", False),
     )
     if job.write.overlay is not None or job.write.opacity is not None:
         from tensortool.formats.overlay import check_overlay
@@ -59,7 +58,7 @@ def run_transform(
         from tensortool.batch.rows import plan_rows, run_gathering
 
         planned = plan_rows(paths, selection.inputs, replacing)
-        gather = functools.partial(run_gathering, planned.pending, job.write)
+        gather = functools.partial(run_gathering, planned.pending, job)
     else:
         files, logs = paths.files(selection.ranked()), filter(None, [paths.report])
         planned = plan_outputs(files, replacing, job.mirrors, logs)
@@ -70,7 +69,7 @@ def run_transform(
         return
     if planned.pending:
         paths.make_folders()
-    batch = Batch(functools.partial(work, job), fail_fast=options["fail_fast"])
+    batch = Batch(functools.partial(transform_file, job), fail_fast=options["fail_fast"])
     if job.mirrors or gather:
         _run_many(batch, planned, selection, options, reporter, gather)
     else:

@@ -17,14 +17,14 @@ from tensortool.ops.transpose import Transpose
 
 def in_stored_order(pipeline: Pipeline, sinks: Sequence[Sink]) -> tuple[Pipeline, Sequence[Sink]]:
     """Return a job that writes the same bytes, with less transposing and reshaping."""
-    match pipeline.inputs, pipeline.steps, sinks:
-        case _, [Reshape(), *later], [RawSink(in_order=False) as raw] if all(
+    match sinks, pipeline.inputs, pipeline.steps:
+        case [RawSink(in_order=False) as raw], _, [Reshape(), *later] if all(
             map(_ignores_axes, later)
         ):
             # An input's chunk is no box of the flattened array, so bands could not follow it.
             pipeline = Pipeline(pipeline.inputs, tuple(later))
             raw.reshape(pipeline.specs[0].shape)
-        case [input], _, [TransposedSink() as transposed]:
+        case [TransposedSink() as transposed], [input], _:
             steps = postponing_transposes(
                 (*input.steps, *pipeline.steps, Transpose(transposed.order))
             )

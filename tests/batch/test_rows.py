@@ -89,7 +89,7 @@ def test_unequal_shapes_fail_the_batch_and_keep_the_old_one(cli, expected):
     [
         ("-o batch.png", "only as .npy"),
         ("-o in/x.npy", "one of the job's inputs"),
-        ("-o b.npy --report b.npy", "both the output and the report"),
+        ("-o b.npy --report b.npy", "one of the job's inputs or outputs"),
         ("16 -o b.npy", "write sizes with commas"),
         ("-o b.npy --normalize minmax", "a file for each"),
     ],

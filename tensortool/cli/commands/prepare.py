@@ -75,8 +75,6 @@ def prepare(**options: Any) -> None:
     a .npy file each, and standard output a stream.
     """
     from tensortool.batch.naming import Paths
-    from tensortool.batch.placing import transform_and_place
-    from tensortool.batch.transform import transform_file
     from tensortool.cli.transform import run_transform
     from tensortool.ops.prepare.operator import Prepare
     from tensortool.ops.prepare.resizing import resize_of
@@ -97,4 +95,4 @@ def prepare(**options: Any) -> None:
         options["format"] = options["format"] or "npy"
     elif paths.gathers:
         operator = operator.for_rows()
-    run_transform(operator, options, transform_and_place if options["report"] else transform_file)
+    run_transform(operator, options | {"reports_placement": bool(options["report"])})

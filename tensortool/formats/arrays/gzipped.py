@@ -11,6 +11,7 @@ from tensortool.core.boxes import Box
 from tensortool.core.pipeline import Sink
 from tensortool.core.spec import Array, ArraySpec
 from tensortool.core.threads import for_each, workers_for
+from tensortool.formats.deflate import deflate
 from tensortool.formats.io.output import Output
 from tensortool.formats.io.stream import Stream
 from tensortool.formats.options import WriteOptions
@@ -21,7 +22,6 @@ _HEADER = MAGIC + b"\x08\0\0\0\0\0\0\xff"
 _LAST_BLOCK = b"\x03\0"
 _PIECE_BYTES = 512 << 10
 # ISA-L's. It is several times as fast as zlib's fastest level, and about as small.
-_FAST_LEVEL = 1
 
 
 def inflated(stream: Stream) -> Stream:
@@ -54,10 +54,10 @@ class GzipSink(Sink):
         data = np.ascontiguousarray(values, self._dtype).reshape(-1).view(np.uint8).data
         pieces = dict.fromkeys(range(0, len(data), _PIECE_BYTES), b"")
 
-        def deflate(start: int) -> None:
+        def deflate_piece(start: int) -> None:
             pieces[start] = self._deflate(data[start : start + _PIECE_BYTES])
 
-        for_each(deflate, list(pieces), workers_for(len(data), self._options.threads))
+        for_each(deflate_piece, list(pieces), workers_for(len(data), self._options.threads))
         self._checksum, self._size = isal_zlib.crc32(data, self._checksum), self._size + len(data)
         self._send(*pieces.values())
 
@@ -70,7 +70,7 @@ class GzipSink(Sink):
         self._unwritten = b""
 
     def _deflate(self, data: bytes | memoryview) -> bytes:
-        level = self._options.compression
-        library: Any = isal_zlib if level is None else zlib
-        compressor = library.compressobj(_FAST_LEVEL if level is None else level, wbits=-15)
-        return cast(bytes, compressor.compress(data) + compressor.flush(zlib.Z_SYNC_FLUSH))
+        if self._options.compression is None:
+            return deflate(memoryview(data), is_part=True)
+        compressor = zlib.compressobj(self._options.compression, wbits=-15)
+        return compressor.compress(data) + compressor.flush(zlib.Z_SYNC_FLUSH)

@@ -1,5 +1,6 @@
 """Arrange an array of any layout as frames, height, width and channels."""
 
+import functools
 from typing import NamedTuple, TypeVar
 
 from tensortool.core.boxes import Shape
@@ -39,9 +40,15 @@ class Arrangement(NamedTuple):
 
     def view(self, values: Array) -> Array:
         """Return the array, or any box of it, with the picture's axes."""
-        kept = [axis for axis in self.axes if axis is not None]
-        left_out = [axis for axis in range(values.ndim) if axis not in kept]
-        return values.transpose(left_out + kept).reshape(self.forwards(values.shape, 1))
+        order, shape = _transposition(self, values.shape)
+        return values.transpose(order).reshape(shape)
+
+
+@functools.lru_cache(maxsize=16)
+def _transposition(arrangement: Arrangement, shape: Shape) -> tuple[tuple[int, ...], Shape]:
+    kept = [axis for axis in arrangement.axes if axis is not None]
+    left_out = [axis for axis in range(len(shape)) if axis not in kept]
+    return (*left_out, *kept), arrangement.forwards(shape, 1)
 
 
 def channel_axis(spec: ArraySpec, note: Note) -> int | None:

@@ -16,8 +16,8 @@ from tensortool.errors import DTypeError, OptionError, ShapeError
 from tensortool.ops import arguments
 from tensortool.ops.arguments import Sizes
 from tensortool.ops.axis_options import MOST_CHANNELS, AxisOptions
-from tensortool.ops.pointwise import conversion
-from tensortool.ops.prepare.color import CHANNELS, AddChannel, choosing_steps, mixing_steps, white
+from tensortool.ops.pointwise import conversion, white
+from tensortool.ops.prepare.color import CHANNELS, AddChannel, choosing_steps, mixing_steps
 from tensortool.ops.prepare.framing import Pad, centre_box, only_for
 from tensortool.ops.prepare.layout import lone_axis_steps, own_order
 from tensortool.ops.prepare.standardize import FLOAT32, Standardize

@@ -1,8 +1,9 @@
 """PNG's container: a signature, then chunks that each carry a checksum."""
 
 import struct
-import zlib
 from typing import NamedTuple
+
+from isal.isal_zlib import crc32
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 HEADER = struct.Struct(">IIBBBBB")  # width, height, depth, colour type, and three methods
@@ -42,7 +43,7 @@ def split(data: bytes) -> Contents:
             return Contents(
                 [*chunks, (kind, content)] if kind in _CODED else chunks, damaged, False
             )
-        if zlib.crc32(content, zlib.crc32(kind)) != int.from_bytes(data[end:position]):
+        if crc32(content, crc32(kind)) != int.from_bytes(data[end:position]):
             damaged.append(kind)
             if kind not in PIXEL_KINDS:
                 continue
@@ -57,6 +58,6 @@ def join(chunks: list[tuple[bytes, bytes | memoryview]]) -> bytes:
 def file_parts(chunks: list[tuple[bytes, bytes | memoryview]]) -> list[bytes | memoryview]:
     parts: list[bytes | memoryview] = [SIGNATURE]
     for kind, content in chunks:
-        checksum = zlib.crc32(content, zlib.crc32(kind))
+        checksum = crc32(content, crc32(kind))
         parts += _CHUNK_START.pack(len(content), kind), content, checksum.to_bytes(4)
     return [*parts, _END]

@@ -78,7 +78,7 @@ def create_sink(output: Output, spec: ArraySpec, options: WriteOptions, note: No
             sink = _sink(output, pages, settings, options)
     if fitting.expands_palette and sink.chunks == pages.shape:
         check_memory("the expanded result", pages.nbytes, options.max_memory)
-    return PictureSink(sink, "tiff", spec, flavor.arrangement, fitting.changes)
+    return PictureSink(sink, "tiff", spec, flavor.arrangement, fitting.changes, note)
 
 
 def _with_matching_channels(spec: ArraySpec) -> ArraySpec:
