@@ -3,15 +3,17 @@
 from typing import Any, NamedTuple, get_args
 
 from tensortool.backends import cpu
-from tensortool.backends.cuda.detection import gpu_dtype, is_on_gpu, is_simulated
-from tensortool.core.pipeline import Backend
-from tensortool.core.resources import Device
+from tensortool.backends.cuda.detection import as_gpu_array, gpu_dtype, is_on_gpu, is_simulated
+from tensortool.backends.estimate import Work
+from tensortool.core.pipeline import Backend, Pipeline
+from tensortool.core.resources import Device, describe_size
+from tensortool.core.threads import thread_count
 from tensortool.errors import DeviceError, OptionError
 
 __all__ = [
     "DEVICES",
-    "LEAST_GPU_BYTES",
     "Choice",
+    "as_gpu_array",
     "backend",
     "backend_for",
     "choose_device",
@@ -20,9 +22,6 @@ __all__ = [
 ]
 
 DEVICES: tuple[Device, ...] = get_args(Device)
-
-# The job size from which `auto` takes a GPU. An estimate: docs/gpu.md gives the reasoning.
-LEAST_GPU_BYTES = 8 << 30
 
 
 class Choice(NamedTuple):
@@ -34,27 +33,26 @@ class Choice(NamedTuple):
     note: str | None = None
 
 
-def choose_device(requested: Device, work_bytes: int) -> Choice:
-    """Pick the device for a job that reads and writes `work_bytes` of host data in all."""
+def choose_device(
+    requested: Device, pipeline: Pipeline | None = None, threads: int | None = None, arrays: int = 1
+) -> Choice:
+    """Pick the device for a job of so many `arrays` like that of `pipeline`, or for a small one."""
     _check_name(requested)
     if requested == "cpu":
         return Choice("cpu", "it was asked for")
-    if requested == "auto" and work_bytes < LEAST_GPU_BYTES:
-        return Choice("cpu", f"a job under {LEAST_GPU_BYTES >> 30} GiB does not repay a GPU")
-    from tensortool.backends.cuda import startup
-
     if requested == "cuda":
+        from tensortool.backends.cuda import startup
+
         return Choice("cuda", f"it was asked for, and runs on {startup.try_out()}")
-    if is_simulated():
-        return Choice("cpu", "the CUDA simulator runs only when asked for")
-    try:
-        startup.find_gpu()
-    except DeviceError as error:
-        return Choice("cpu", error.message)
-    try:
-        return Choice("cuda", f"the job is large enough to repay starting {startup.try_out()}")
-    except DeviceError as error:
-        return Choice("cpu", "CUDA cannot start", note=f"using the CPU: {error}")
+    if pipeline is None:
+        return Choice("cpu", "small files do not repay starting a GPU")
+    work, cores = Work.of(pipeline, arrays), min(thread_count(threads), thread_count(None))
+    on_cpu, on_gpu = work.cpu_seconds(cores), work.gpu_seconds(cores)
+    estimate = (
+        f"{describe_size(work.nbytes)} and {work.taps:,} taps would take about {on_cpu:.3g} s "
+        f"on {cores} core{'s' * (cores > 1)} and {on_gpu:.3g} s on a GPU"
+    )
+    return _gpu_if_it_starts(estimate) if on_gpu < on_cpu else Choice("cpu", estimate)
 
 
 def backend(device: Device) -> Backend:
@@ -80,6 +78,21 @@ def backend_for(array: Any, device: Device) -> Backend:
             hint="leave the device out, or copy the array to the host first",
         )
     return backend("cuda")
+
+
+def _gpu_if_it_starts(estimate: str) -> Choice:
+    from tensortool.backends.cuda import startup
+
+    if is_simulated():
+        return Choice("cpu", "the CUDA simulator runs only when asked for")
+    try:
+        startup.find_gpu()
+    except DeviceError as error:
+        return Choice("cpu", error.message)
+    try:
+        return Choice("cuda", f"{estimate}, so it runs on {startup.try_out()}")
+    except DeviceError as error:
+        return Choice("cpu", "CUDA cannot start", note=f"using the CPU: {error}")
 
 
 def _check_name(device: Device) -> None:

@@ -20,6 +20,15 @@ def is_on_gpu(array: Any) -> bool:
     return getattr(array, "is_cuda", False) is True or hasattr(array, "__cuda_array_interface__")
 
 
+def as_gpu_array(array: Any) -> Any:
+    """Give an object that has only the array interface a shape, a type and slices."""
+    if hasattr(array, "shape") and hasattr(array, "dtype") and hasattr(array, "__getitem__"):
+        return array
+    from tensortool.backends.cuda.views import BareArray, View
+
+    return BareArray(View.of(array), array.__cuda_array_interface__.get("stream"))
+
+
 def gpu_dtype(array: Any) -> DType:
     """Return the element type of a GPU array whose library has types of its own."""
     try:

@@ -5,8 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from tensortool.backends.cuda import resident, unpooling
-from tensortool.backends.cuda.lanes import LANES, Lane, lanes_of
+from tensortool.backends.cuda.lanes import Lane, lanes_of
 from tensortool.backends.cuda.runtime import runtime
+from tensortool.backends.estimate import LANES
 from tensortool.core.boxes import Box, cover, largest_block, whole
 from tensortool.core.spec import Array, Arrays
 from tensortool.core.threads import for_each, thread_count

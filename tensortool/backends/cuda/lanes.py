@@ -17,11 +17,10 @@ import numpy as np
 from tensortool.backends.cuda.queues import OrderedQueue, Queue
 from tensortool.backends.cuda.runtime import runtime
 from tensortool.backends.cuda.views import BYTE, BareArray, Bytes, Strides, View, aligned
+from tensortool.backends.estimate import LANES
 from tensortool.core.boxes import Shape
 from tensortool.core.spec import Array, DType
 
-# One to fill on the host, and one for each of the GPU's upload, kernels and download.
-LANES = 4
 # A band's input and results together. Larger transfers are no faster.
 MOST_BAND_BYTES = 16 << 20
 # A lane's device memory also holds what lies between passes, such as uint8 values as float32.
