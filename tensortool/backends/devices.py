@@ -6,8 +6,8 @@ from tensortool.backends import cpu
 from tensortool.backends.cuda.detection import as_gpu_array, gpu_dtype, is_on_gpu, is_simulated
 from tensortool.backends.estimate import Work
 from tensortool.core.pipeline import Backend, Pipeline
-from tensortool.core.resources import Device, describe_size
-from tensortool.core.threads import thread_count
+from tensortool.core.resources import Device, Resources, describe_size
+from tensortool.core.threads import thread_count, usable_cores
 from tensortool.errors import DeviceError, OptionError
 
 __all__ = [
@@ -34,10 +34,10 @@ class Choice(NamedTuple):
 
 
 def choose_device(
-    requested: Device, pipeline: Pipeline | None = None, threads: int | None = None, arrays: int = 1
+    resources: Resources, pipeline: Pipeline | None = None, count: int = 1
 ) -> Choice:
-    """Pick the device for a job of so many `arrays` like that of `pipeline`, or for a small one."""
-    _check_name(requested)
+    """Pick the device for a job of `count` pipelines like this one. None stands for small ones."""
+    _check_name(requested := resources.device)
     if requested == "cpu":
         return Choice("cpu", "it was asked for")
     if requested == "cuda":
@@ -46,7 +46,7 @@ def choose_device(
         return Choice("cuda", f"it was asked for, and runs on {startup.try_out()}")
     if pipeline is None:
         return Choice("cpu", "small files do not repay starting a GPU")
-    work, cores = Work.of(pipeline, arrays), min(thread_count(threads), thread_count(None))
+    work, cores = Work.of(pipeline, count), min(thread_count(resources.threads), usable_cores())
     on_cpu, on_gpu = work.cpu_seconds(cores), work.gpu_seconds(cores)
     estimate = (
         f"{describe_size(work.nbytes)} and {work.taps:,} taps would take about {on_cpu:.3g} s "

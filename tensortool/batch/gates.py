@@ -68,9 +68,9 @@ class Gates(NamedTuple):
         return cls(*(MemoryGate(share, workers, context) for share in shares))
 
     def run(
-        self, work: Work, files: Files, resources: Resources, device: Callable[[int], Device]
+        self, work: Work, files: Files, resources: Resources, device: Callable[[Pipeline], Device]
     ) -> Outcome:
-        """Run one file, when there is room for it, on the device for its size."""
+        """Run one file, when there is room for it, on the device that suits it."""
         held = 0
 
         def execute_in_turn(pipeline: Pipeline, sinks: Sequence[Sink], given: Resources) -> None:
@@ -80,7 +80,7 @@ class Gates(NamedTuple):
             held = 0
             held = self.arrays.acquire(memory_needed(pipeline, sinks, given))
             if given.device == "auto":
-                given = given._replace(device=device(pipeline.nbytes))
+                given = given._replace(device=device(pipeline))
             execute(pipeline, sinks, given)
 
         encoded = self.encoded.acquire(_encoded_size(files.input))

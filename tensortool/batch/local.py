@@ -11,6 +11,7 @@ from tensortool.backends.devices import Choice, choose_device
 from tensortool.batch import heap
 from tensortool.batch.gates import Gates
 from tensortool.batch.job import Batch, Done, Files, Runner
+from tensortool.core.pipeline import Pipeline
 from tensortool.core.resources import DEFAULT_MAX_MEMORY, Device, Resources
 from tensortool.core.threads import for_each, thread_count
 
@@ -23,17 +24,17 @@ MOST_PROCESSES = 256
 
 
 class DeviceChooser:
-    """Chooses a job's device when first called, by the size of that work, and keeps to it."""
+    """Chooses a job's device by the first of its files, and keeps to it."""
 
-    def __init__(self, requested: Device, tell: Callable[[Choice], None]) -> None:
-        self._requested, self._tell = requested, tell
+    def __init__(self, resources: Resources, files: int, tell: Callable[[Choice], None]) -> None:
+        self._resources, self._files, self._tell = resources, files, tell
         self._choice: Choice | None = None
         self._lock = threading.Lock()
 
-    def __call__(self, work_bytes: int) -> Device:
+    def __call__(self, pipeline: Pipeline | None = None) -> Device:
         with self._lock:
             if self._choice is None:
-                self._choice = choose_device(self._requested, work_bytes)
+                self._choice = choose_device(self._resources, pipeline, self._files)
                 self._tell(self._choice)
             return self._choice.device
 
@@ -45,7 +46,7 @@ def local_runner(
     """Choose between threads and processes. After a crash, processes run some files again."""
     count = min(thread_count(resources.threads), MOST_PROCESSES)
     pool = None
-    if may_repeat and _are_many_and_small(files, count) and device(0) == "cpu":
+    if may_repeat and _are_many_and_small(files, count) and device() == "cpu":
         # Some sandboxes have no semaphores, or allow no more processes.
         with contextlib.suppress(ImportError, NotImplementedError, OSError):
             from tensortool.batch.processes import ProcessPool

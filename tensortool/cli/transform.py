@@ -195,9 +195,9 @@ def _runner(
     reporter.announce_compiles()
     resources = collect(Resources, options, note=reporter.note, progress=progress)
     if options["scheduler"] is None:
-        device = DeviceChooser(resources.device, tell)
+        device = DeviceChooser(resources, len(planned.pending), tell)
         if resources.device != "auto":
-            device(0)  # A missing device fails the job, not each file.
+            device()  # A missing device fails the job, not each file.
         with local_runner(resources, device, planned.pending, not planned.replaces_inputs) as run:
             yield run
     else:

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from tensortool.backends.devices import backend_for
+from tensortool.backends.memory import paste
+from tensortool.core.boxes import whole
 from tensortool.core.pipeline import Step
 from tensortool.core.resources import Resources
 
@@ -20,5 +22,5 @@ def run(
     *earlier, last = steps
     (values,) = last.run(run(earlier, arrays, resources), backend, resources, (out,))
     if values is not out:
-        out[...] = values
+        paste(values, out, whole(values.shape))
     return (out,)

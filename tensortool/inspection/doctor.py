@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import tensortool
-from tensortool.backends import devices
 from tensortool.backends.cpu.compile import cache, target
 from tensortool.backends.cuda import startup
+from tensortool.backends.cuda.detection import is_simulated
 from tensortool.core import threads
 from tensortool.core.resources import Device
 from tensortool.errors import DeviceError, TensorToolError
@@ -53,8 +53,7 @@ def examine() -> Iterator[Finding]:
     except DeviceError as error:
         yield Finding("gpu", error.message, is_fault=True)
         return
-    automatic = devices.choose_device("auto", devices.LEAST_GPU_BYTES).device == "cuda"
-    use = f"for jobs from {devices.LEAST_GPU_BYTES >> 30} GiB" if automatic else "only on request"
+    use = "only on request" if is_simulated() else "for jobs that it would speed up"
     yield Finding("gpu", f"{name}, used {use}")
     yield _self_check("cuda")
 

@@ -31,8 +31,10 @@ class Keywords(TypedDict, total=False):
 
 def as_array(x: Any) -> Any:
     """Leave Dask and GPU arrays where they are, and make a NumPy array of anything else."""
-    if type(x) is np.ndarray or devices.is_on_gpu(x):
+    if type(x) is np.ndarray:
         return x
+    if devices.is_on_gpu(x):
+        return devices.as_gpu_array(x)
     if not _is_lazy(x):
         try:
             return np.asarray(x)
@@ -118,6 +120,7 @@ def _check_out(steps: tuple[Step, ...], array: Any, out: Any) -> None:
         raise OptionError("a Dask array's result is lazy, so it cannot be written to `out`")
     if not (devices.is_on_gpu(out) if devices.is_on_gpu(array) else isinstance(out, np.ndarray)):
         raise DTypeError("`out` must be a NumPy array or, for an input on a GPU, an array there")
+    out = as_array(out)
     (result,) = result_of(steps, (ArraySpec(tuple(array.shape), dtype_of(array)),))
     if tuple(out.shape) != result.shape:
         raise ShapeError(f"`out` has shape {tuple(out.shape)}, but the result {result.shape}")

@@ -1,5 +1,6 @@
 import ctypes
 import importlib.util
+import re
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -10,8 +11,26 @@ import pytest
 import tensortool as tt
 from tensortool.backends import cpu, devices
 from tensortool.backends.cuda import startup
-from tensortool.backends.devices import LEAST_GPU_BYTES, choose_device
+from tensortool.backends.devices import choose_device
+from tensortool.backends.estimate import Work
+from tensortool.core.memory import ArraySource
+from tensortool.core.pipeline import Input, Pipeline
+from tensortool.core.resources import Resources
+from tensortool.core.spec import ArraySpec
 from tensortool.errors import DeviceError, OptionError
+from tensortool.ops.resize import Resize
+
+AUTO, CUDA = Resources("auto", threads=1), Resources("cuda")
+
+
+def job(shape, size, mode, antialias=False, labels=False):
+    spec = ArraySpec(shape, np.dtype(np.uint8))
+    resize = Resize.of(size, mode=mode, antialias=antialias, labels=labels)
+    source = ArraySource(np.broadcast_to(np.uint8(0), shape), spec)
+    return Pipeline((Input(source),), resize.steps(spec))
+
+
+HEAVY = job((100, 10000, 10000), (5000, 5000), "lanczos", antialias=True)
 
 
 @pytest.fixture
@@ -36,14 +55,14 @@ def machine(monkeypatch):
 
 
 def test_without_a_driver_auto_takes_the_cpu_quietly(machine):
-    choice = choose_device("auto", LEAST_GPU_BYTES)
+    choice = choose_device(AUTO, HEAVY)
     assert (choice.device, choice.note) == ("cpu", None)
     assert "no NVIDIA driver" in choice.reason
 
 
 def test_without_a_driver_cuda_says_what_to_install(machine):
     with pytest.raises(DeviceError, match=r"no NVIDIA driver.*cuda13.*cuda12"):
-        choose_device("cuda", 0)
+        choose_device(CUDA)
     with pytest.raises(DeviceError, match="no NVIDIA driver"):
         tt.interpolate(np.zeros(2), 4, device="cuda")
 
@@ -51,31 +70,60 @@ def test_without_a_driver_cuda_says_what_to_install(machine):
 @pytest.mark.parametrize(("status", "gpus"), [(100, 1), (0, 0)])
 def test_a_driver_may_offer_no_gpu(status, gpus, machine):
     machine(status, gpus)
-    assert choose_device("auto", LEAST_GPU_BYTES).note is None
+    assert choose_device(AUTO, HEAVY).note is None
     with pytest.raises(DeviceError, match="offers no GPU"):
-        choose_device("cuda", 0)
+        choose_device(CUDA)
 
 
 def test_auto_falls_back_with_a_note_when_cuda_cannot_start(machine):
     machine(0, gpus=1)
-    choice = choose_device("auto", LEAST_GPU_BYTES)
+    choice = choose_device(AUTO, HEAVY)
     assert choice.device == "cpu"
     assert "numba-cuda is not installed" in choice.note
 
 
-def test_auto_takes_a_working_gpu_only_for_a_large_job(machine, monkeypatch):
+@pytest.fixture
+def choose(machine, monkeypatch):
+    """Give a function that chooses on a machine with a working GPU and 64 cores."""
     machine(0, gpus=1)
     monkeypatch.setattr(startup, "try_out", lambda: "a fine GPU")
-    assert choose_device("auto", LEAST_GPU_BYTES - 1).device == "cpu"
-    assert choose_device("cpu", LEAST_GPU_BYTES).device == "cpu"
-    choice = choose_device("auto", LEAST_GPU_BYTES)
+    monkeypatch.setattr(devices, "usable_cores", lambda: 64)
+    return lambda pipeline, threads=2, count=1: choose_device(
+        Resources("auto", threads), pipeline, count
+    )
+
+
+def test_auto_takes_a_gpu_for_much_arithmetic_and_says_why(choose):
+    choice = choose(HEAVY)
     assert choice.device == "cuda"
-    assert "a fine GPU" in choice.reason
+    assert re.fullmatch(r"11.64 GiB and .* s on 2 cores and .* s on a GPU.*fine GPU", choice.reason)
+    assert choose_device(Resources("cpu"), HEAVY).device == "cpu"
+
+
+def test_many_cores_beat_a_gpu(choose):
+    choice = choose(HEAVY, threads=64)
+    assert (choice.device, "on 64 cores" in choice.reason) == ("cpu", True)
+
+
+def test_bytes_alone_do_not_repay_a_gpu(choose):
+    assert choose(job((10000, 10000, 10000), (5000, 5000), "nearest")).device == "cpu"
+
+
+def test_a_job_is_judged_by_all_of_its_files(choose):
+    one = job((1, 10000, 10000), (5000, 5000), "lanczos", antialias=True)
+    assert [choose(one, count=count).device for count in (1, 100)] == ["cpu", "cuda"]
+    tiny = job((1, 100, 100), (50, 50), "lanczos", antialias=True)
+    assert choose(tiny, count=10**7).device == "cpu"
+
+
+def test_taps_are_counted_pass_by_pass_and_inside_other_steps():
+    assert Work.of(job((3, 10, 10), (20, 20), "bilinear")).taps == 2 * (3 * 200 + 3 * 400)
+    assert Work.of(job((3, 10, 10), (20, 20), "bilinear", labels=True)).taps >= 3600
 
 
 def test_auto_never_takes_the_simulator(monkeypatch):
     monkeypatch.setenv("NUMBA_ENABLE_CUDASIM", "1")
-    assert choose_device("auto", LEAST_GPU_BYTES).device == "cpu"
+    assert choose_device(AUTO, HEAVY).device == "cpu"
 
 
 def test_in_python_auto_leaves_a_host_array_on_the_host():
@@ -84,16 +132,17 @@ def test_in_python_auto_leaves_a_host_array_on_the_host():
 
 def test_an_unknown_device_is_refused():
     with pytest.raises(OptionError, match="auto, cpu or cuda"):
-        choose_device("gpu", 0)
+        choose_device(Resources("gpu"))
 
 
 def test_looking_for_a_gpu_does_not_import_numba():
-    script = f"""
+    script = """
 import sys
 from tensortool.backends import devices
+from tests.backends.test_devices import AUTO, HEAVY
 from tensortool.backends.cuda import startup
 startup.DRIVER = "libno-such-driver.so"
-devices.choose_device("auto", {LEAST_GPU_BYTES})
+assert "no NVIDIA driver" in devices.choose_device(AUTO, HEAVY).reason
 sys.exit("numba" in sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)

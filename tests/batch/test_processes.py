@@ -182,7 +182,7 @@ def test_a_worker_gives_back_the_memory_that_the_next_one_needs(monkeypatch):
 
 
 def test_threads_keep_the_order_too():
-    outcomes, device = [], local.DeviceChooser("cpu", ignore)
+    outcomes, device = [], local.DeviceChooser(Resources("cpu"), 1, ignore)
     with local.local_runner(Resources(threads=3), device, FILES, may_repeat=True) as run:
         run(Batch(slow_first, in_order=True), FILES, outcomes.append)
     assert [outcome.result for outcome in outcomes] == list(range(30))

@@ -10,7 +10,7 @@ from tensortool.backends.cuda.host import HostBackend
 from tensortool.backends.cuda.queues import Queue, queue_of
 from tensortool.backends.cuda.runtime import runtime
 from tensortool.backends.cuda.views import View
-from tensortool.errors import DeviceError, OptionError, TensorToolError
+from tensortool.errors import DeviceError, TensorToolError
 from tensortool.plan.passes import Plan
 from tensortool.plan.unpool import UnpoolPlan
 from tensortool.plan.vote import Vote
@@ -26,7 +26,7 @@ def apply(
         view = View.of(source)
         if not out:
             return tuple([result.owner for result in resident.run(queue, plan, view)])
-        targets = [_writable(queue, array) for array in out]
+        targets = [queue.target(array) for array in out]
         if len(targets) == 1 and not targets[0].overlaps(view):
             resident.run(queue, plan, view, targets[0])
         else:
@@ -42,7 +42,7 @@ def unpool(
         with device_errors:
             return HostBackend().unpool(plan, values, indices, threads, onto)
     with queue_for(values) as queue:
-        target = None if onto is None else _writable(queue, onto)
+        target = None if onto is None else queue.target(onto)
         return unpooling.on_gpu(queue, plan, View.of(values), queue.view(indices), target).owner
 
 
@@ -75,15 +75,3 @@ class _DeviceErrors(contextlib.AbstractContextManager[None]):
 
 
 device_errors = _DeviceErrors()
-
-
-def _writable(queue: Queue, array: Any) -> View:
-    view = queue.view(array)
-    if array.__cuda_array_interface__["data"][1]:
-        raise OptionError("`out` is read-only")
-    if view.may_repeat():
-        raise OptionError(
-            f"the elements of `out` overlap, with strides of {view.strides}",
-            hint="pass an array that is not broadcast",
-        )
-    return view

@@ -9,14 +9,12 @@ import ctypes
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar, cast
+from collections.abc import Iterator
+from typing import Any, cast
 
 import numpy as np
 from cuda.bindings import driver as api
 from numba import cuda
-from numba.cuda import libdevice
-from numba.cuda.np.numpy_support import carray
 
 from tensortool.backends.cuda import compiler
 from tensortool.backends.cuda.compiler import signature as signature
@@ -30,25 +28,6 @@ BLOCK_THREADS = 256
 is_available = cuda.is_available
 
 _loading = threading.Lock()
-
-# OLD INTRINSICS
-Callee = TypeVar("Callee", bound=Callable[..., Any])
-ROUND_TO_EVEN = {np.float32: libdevice.rintf, np.float64: libdevice.rint}
-
-
-def inline(function: Callee) -> Callee:
-    """Make a function callable from kernels."""
-    return cast(Callee, cuda.jit(device=True, forceinline=True, lto=False)(function))
-
-
-@inline
-def multiply_add(a: Any, b: Any, c: Any) -> Any:
-    return cuda.fma(a, b, c)
-
-
-@inline
-def atomic_max(pointer: Any, offset: Any, value: Any) -> None:
-    cuda.atomic.max(carray(pointer, offset + 1), offset, value)
 
 
 class Function:

@@ -9,7 +9,7 @@ from tensortool.backends.cuda.runtime import runtime
 from tensortool.backends.cuda.views import BareArray, Strides, View, as_bytes, dense_strides
 from tensortool.core.boxes import Shape
 from tensortool.core.spec import Array, DType
-from tensortool.errors import DTypeError
+from tensortool.errors import DTypeError, OptionError
 
 DEFAULT_STREAM = 0
 
@@ -69,6 +69,18 @@ class Queue:
                 "the arrays of one call must belong to the same library, GPU and stream"
             )
         return View.of(array)
+
+    def target(self, array: Any) -> View:
+        """View an array that results are to be written to."""
+        view = self.view(array)
+        if array.__cuda_array_interface__["data"][1]:
+            raise OptionError("`out` is read-only")
+        if view.may_repeat():
+            raise OptionError(
+                f"the elements of `out` overlap, with strides of {view.strides}",
+                hint="pass an array that is not broadcast",
+            )
+        return view
 
 
 class OrderedQueue(Queue):

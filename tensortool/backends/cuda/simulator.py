@@ -4,14 +4,10 @@ import contextlib
 import ctypes
 import functools
 import math
-import threading
-from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
 from numba import cuda
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from tensortool.backends.cuda.grid import Kernel, spread
@@ -120,30 +116,3 @@ def download(address: int, array: Bytes, _stream: int) -> None:
 
 def _memory(address: int, size: int) -> Bytes:
     return np.frombuffer((ctypes.c_uint8 * size).from_address(address), np.uint8)
-
-
-# OLD INTRINSICS
-ROUND_TO_EVEN = {np.float32: np.rint, np.float64: np.rint}
-_updating = threading.Lock()
-
-
-def _fused_multiply_add(_context: Any, a: Any, b: Any, c: Any) -> Any:
-    return c(a, b, c), lambda _target, builder, _signature, arguments: builder.fma(*arguments)
-
-
-_fma = intrinsic(_fused_multiply_add)
-_compiled_fma = numba.njit(lambda a, b, c: _fma(a, b, c))
-
-
-def multiply_add(a: Any, b: Any, c: Any) -> Any:
-    """Round once, as a GPU does and NumPy does not."""
-    return type(c)(_compiled_fma(a, b, c))
-
-
-def inline(function: Callable[..., Any]) -> Callable[..., Any]:
-    return function
-
-
-def atomic_max(pointer: Pointer, offset: int, value: Any) -> None:
-    with _updating:
-        pointer[offset] = max(pointer[offset], value)

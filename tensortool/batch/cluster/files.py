@@ -64,7 +64,7 @@ def _run_from(folder: str, work: Work, resources: Resources, files: Files) -> Ou
 def _execute_on_best_device(
     pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources
 ) -> None:
-    device = choose_device(resources.device, pipeline.nbytes).device
+    device = choose_device(resources, pipeline).device
     execute(pipeline, sinks, resources._replace(device=device))
 
 

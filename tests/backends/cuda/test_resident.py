@@ -1,5 +1,7 @@
 """Arrays that are already on the GPU."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -58,6 +60,26 @@ def test_out_must_be_writable():
     out.__cuda_array_interface__["data"] = View.of(out).address, True
     with pytest.raises(OptionError, match="read-only"):
         tt.interpolate(GpuArray(noise((4,), "f4")), 8, out=out)
+
+
+@pytest.mark.parametrize("strides", [(0, 4), (4, 0), (4, 4)])
+def test_out_must_not_overlap_itself(strides):
+    out = GpuArray(noise((4, 6), "f4"))
+    out.__cuda_array_interface__["strides"] = strides
+    with pytest.raises(OptionError, match="overlap"):
+        tt.interpolate(GpuArray(noise((2, 3), "f4")), (4, 6), out=out)
+
+
+@pytest.mark.parametrize("options", [{}, {"mode": "average", "nodata": -1}])
+def test_the_array_interface_is_all_that_an_array_needs(options):
+    def bare(array):
+        return SimpleNamespace(__cuda_array_interface__=array.__cuda_array_interface__, base=array)
+
+    x, out = noise((4, 6), "f4"), bare(GpuArray(noise((2, 3), "f4")))
+    expected = tt.interpolate(x, (2, 3), **options)
+    assert_same_bits(tt.interpolate(bare(GpuArray(x)), (2, 3), **options), expected)
+    assert tt.interpolate(bare(GpuArray(x)), (2, 3), **options, out=out) is out
+    assert_same_bits(out, expected)
 
 
 def test_an_empty_result_launches_nothing(launches):

@@ -1,0 +1,85 @@
+"""What the GPU's work costs the host: `.ci/on cuda -m tests.benchmarks.gpu_host`.
+
+The stand-in driver skips kernels and copies. Its calls are cheaper than a real driver's, which
+adds a few microseconds to each launch. PyTorch's CUDA tensors are imitated by CPU tensors, and
+each result reuses one piece of memory, as PyTorch's allocator would.
+"""
+
+import functools
+import os
+import subprocess
+import sys
+import tempfile
+import timeit
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import tensortool as tt
+from tests import standin
+from tests.backends.cuda import imitations
+
+MOST_CALL_SECONDS = 40e-6
+MOST_ALLOCATIONS = 10
+SHAPE, LARGE_SHAPE = (2, 3, 256, 256), (10000, 10000)
+
+CALLS = {
+    "nearest": lambda x: tt.interpolate(x, scale_factor=2),
+    "bilinear": lambda x: tt.interpolate(x, (300, 400), mode="bilinear"),
+    "antialiased bicubic": lambda x: tt.interpolate(x, (50, 60), mode="bicubic", antialias=True),
+    "pool": lambda x: tt.adaptive_max_pool(x, (128, 128)),
+    "global pool with indices": lambda x: tt.adaptive_max_pool(x, (1, 1), True),
+}
+
+
+def verdict(figure, target):
+    return "meets" if figure <= target else "MISSES"
+
+
+def seconds(call):
+    call()
+    return min(timeit.repeat(call, number=100, repeat=30)) / 100
+
+
+def report_calls():
+    from numba import cuda
+
+    stream = imitations.new_stream()
+    torch.cuda.current_stream = lambda device: stream
+    tensor = imitations.tensor(np.zeros(SHAPE, np.float32))
+    imitations.CudaTensor.new_empty_strided = functools.cache(tensor.new_empty_strided)
+    array = cuda.device_array(SHAPE, np.float32)
+    print("| Warm call | Tensor, µs | | Numba array, µs |\n|---|--:|---|--:|")
+    for name, call in CALLS.items():
+        ours, numbas = (seconds(functools.partial(call, x)) for x in (tensor, array))
+        judged = f"{verdict(ours, MOST_CALL_SECONDS)} {MOST_CALL_SECONDS * 1e6:.0f}"
+        print(f"| {name} | {ours * 1e6:.1f} | {judged} | {numbas * 1e6:.1f} |")
+    allocation = seconds(lambda: cuda.device_array(SHAPE, np.float32))
+    print(f"Numba takes {allocation * 1e6:.1f} µs for each array that it makes.")
+
+
+def report_large_job(folder):
+    source, trace = folder / "large.npy", standin.Trace(folder / "trace")
+    np.lib.format.open_memmap(source, "w+", np.float32, LARGE_SHAPE)
+    command = [sys.executable, "-m", "tensortool", "upsample", source, "-o", folder / "out.npy"]
+    command += ["--scale-factor", "2", "--mode", "bicubic", "--device", "cuda"]
+    subprocess.run(command, check=True, env=os.environ | {"STANDIN_TRACE": str(trace.path)})
+    allocations, launches = len(trace.calls("cuMemAlloc")), trace.calls("cuLaunchKernel")
+    print(
+        f"A job of 2 GB: {allocations} device allocations "
+        f"({verdict(allocations, MOST_ALLOCATIONS)} {MOST_ALLOCATIONS}), "
+        f"{len(trace.calls('cuMemHostAlloc'))} pinned, {len(launches)} launches on "
+        f"{len({call.stream for call in launches})} streams, "
+        f"{len(trace.calls('cuCtxSynchronize'))} waits for the whole device."
+    )
+
+
+if __name__ == "__main__":
+    if not standin.IS_ACTIVE:
+        sys.exit(__doc__)
+    os.environ["STANDIN_SKIP"] = "1"
+    tt.interpolate(np.zeros(1, np.float32), 2, device="cuda")
+    report_calls()
+    with tempfile.TemporaryDirectory() as scratch:
+        report_large_job(Path(scratch))
