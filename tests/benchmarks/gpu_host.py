@@ -48,7 +48,7 @@ def report_calls():
     stream = imitations.new_stream()
     torch.cuda.current_stream = lambda device: stream
     tensor = imitations.tensor(np.zeros(SHAPE, np.float32))
-    imitations.CudaTensor.new_empty_strided = functools.cache(tensor.new_empty_strided)
+    tensor.new_empty_strided = functools.cache(tensor.new_empty_strided)
     array = cuda.device_array(SHAPE, np.float32)
     print("| Warm call | Tensor, µs | | Numba array, µs |\n|---|--:|---|--:|")
     for name, call in CALLS.items():

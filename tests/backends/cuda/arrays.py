@@ -9,7 +9,7 @@ from tensortool.backends.cuda.runtime import runtime
 from tensortool.backends.cuda.views import View
 from tests import standin
 
-IS_SIMULATED = runtime.name() == "the CUDA simulator"
+IS_SIMULATED = runtime.__name__.endswith("simulator")
 IS_REAL = not (IS_SIMULATED or standin.IS_ACTIVE)
 
 
