@@ -1,10 +1,12 @@
 """Choosing the device for a job or an array, and finding its back end."""
 
+import functools
 from typing import Any, NamedTuple, get_args
 
 from tensortool.backends import cpu
 from tensortool.backends.cuda.detection import as_gpu_array, gpu_dtype, is_on_gpu, is_simulated
 from tensortool.backends.estimate import Work
+from tensortool.core import system
 from tensortool.core.pipeline import Backend, Pipeline
 from tensortool.core.resources import Device, Resources, describe_size
 from tensortool.core.threads import thread_count, usable_cores
@@ -77,6 +79,13 @@ def backend_for(array: Any, device: Device) -> Backend:
             "the array is on a GPU, but the device is cpu",
             hint="leave the device out, or copy the array to the host first",
         )
+    return _started_cuda()
+
+
+@functools.cache
+def _started_cuda() -> Backend:
+    """Spare a call on a GPU array the checks of `backend`. CUDA does not survive a fork."""
+    system.at_fork(after_in_child=_started_cuda.cache_clear)
     return backend("cuda")
 
 

@@ -5,6 +5,7 @@
 It runs from a checkout, given PyTorch for CUDA, numba-cuda, click, rich and pytest. A time is the
 median of several bursts of calls, each waited for, so it includes the work that the host does
 for every call. Bandwidth counts the input and the results once, and a copy's reads and writes.
+It ends with this machine's constants for the estimate behind `--device auto`.
 """
 
 import importlib.util
@@ -14,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -24,13 +26,17 @@ import torch
 import torch.nn.functional as F
 
 import tensortool as tt
+from tensortool.core.resources import Resources
+from tensortool.core.spec import ArraySpec
 from tensortool.errors import DeviceError
+from tensortool.ops.resize import Resize
 
 LEAST_MEAN_SPEEDUP = 1.5
 LEAST_LARGE_WINDOW_SPEEDUP = 5
 LEAST_SHARE_OF_COPY = 0.7
 BURSTS, BURST_SECONDS = 5, 0.05
-HOST_SHAPE, HOST_RESIZES = (64, 3, 1024, 1024), [(1536, "bicubic"), (224, "lanczos")]
+HOST_SHAPE = (16, 3, 1024, 1024)
+MOSTLY_BYTES, MOSTLY_TAPS = ((1536, 1536), "nearest"), ((700, 700), "lanczos")
 
 
 class Case(NamedTuple):
@@ -126,23 +132,61 @@ def measure_copy():
 
 
 def check_many_outputs():
-    """More than 2^31 outputs, which the simulator has no time for."""
+    """More than 2^31 outputs, which only a real GPU has time for."""
     x = torch.randint(256, (3 << 10, 1 << 10), dtype=torch.uint8, device="cuda")
     large = tt.interpolate(x, scale_factor=32)
     assert all(torch.equal(large[at::32, at::32], x) for at in (0, 31))
     assert torch.equal(tt.adaptive_max_pool(large, tuple(x.shape)), x)
 
 
-def report_break_even(start_up, threshold):
-    """Print the size of host job from which the GPU repays its start-up."""
-    x = np.random.default_rng(0).random(HOST_SHAPE, np.float32)
-    for size, mode in HOST_RESIZES:
-        resize = partial(tt.interpolate, x, size, mode=mode)
-        cpu, cuda = (seconds(partial(resize, device=device)) for device in ("cpu", "cuda"))
-        gibibytes = start_up / (cpu - cuda) * (x.nbytes + resize().nbytes) / 2**30
-        pays = f"pays from {gibibytes:.1f} GiB" if cpu > cuda else "never pays"
-        print(f"Host array, {mode} to {size}: CPU {cpu:.3f} s, GPU {cuda:.3f} s, which {pays}")
-    print(f"Start-up takes {start_up:.1f} s; auto starts at {threshold >> 30} GiB")
+def host_seconds(call):
+    call()
+    return min(timeit.repeat(call, number=1, repeat=3))
+
+
+def host_resize(x, size, mode, device, threads):
+    """Return the seconds, the bytes and the taps of a resize from host memory to host memory."""
+    from tensortool.backends.estimate import count_taps
+
+    options = {"mode": mode, "antialias": mode == "lanczos"}
+    (plan,) = Resize.of(size, **options).steps(ArraySpec(x.shape, x.dtype))
+    out = np.empty(plan.out_shape, x.dtype)
+    call = partial(tt.interpolate, x, size, **options, device=device, threads=threads, out=out)
+    return host_seconds(call), x.nbytes + out.nbytes, count_taps(plan)
+
+
+def measure_cpu():
+    """Picking samples is all bytes, and what a wide filter takes beyond its bytes is its taps."""
+    x = np.ones(HOST_SHAPE, np.float32)
+    spent, moved, _ = host_resize(x, *MOSTLY_BYTES, "cpu", 1)
+    speeds = {"core_bytes": moved / spent}
+    spent, moved, taps = host_resize(x, *MOSTLY_TAPS, "cpu", 1)
+    return speeds | {"core_taps": taps / (spent - moved / speeds["core_bytes"])}
+
+
+def measure_gpu():
+    x, tiny = np.ones(HOST_SHAPE, np.float32), np.ones((8, 8), np.float32)
+    start = [sys.executable, "-c", "from tensortool.backends.cuda.startup import *; try_out()"]
+    plain = [sys.executable, "-c", "from tensortool.backends.cuda.startup import *"]
+    started, bare = (host_seconds(partial(subprocess.run, c, check=True)) for c in (start, plain))
+    speeds = {
+        "start_seconds": started - bare,
+        "call_seconds": host_resize(tiny, (9, 9), "bilinear", "cuda", 1)[0],
+    }
+    for name, threads in [("lane_bytes", 1), ("bus_bytes", None)]:
+        spent, moved, _ = host_resize(x, *MOSTLY_BYTES, "cuda", threads)
+        speeds[name] = moved / spent
+    size, mode = MOSTLY_TAPS
+    resident = partial(tt.interpolate, torch.as_tensor(x).cuda(), size, mode=mode, antialias=True)
+    return speeds | {"gpu_taps": host_resize(x, size, mode, "cuda", None)[2] / seconds(resident)}
+
+
+def report_speeds(measured):
+    from tensortool.backends.estimate import SPEEDS
+
+    print("\n| `Speeds` in backends/estimate.py | Assumed | Measured |\n|---|--:|--:|")
+    for name, speed in measured.items():
+        print(f"| {name} | {getattr(SPEEDS, name):.2g} | {speed:.2g} |")
 
 
 def report_targets(figures):
@@ -171,16 +215,16 @@ def borrow_platformdirs(folder):
 @click.pass_context
 def main(context, tests):
     if not torch.cuda.is_available():
+        report_speeds(measure_cpu())
         raise click.ClickException("PyTorch sees no GPU")
     borrow_platformdirs(context.with_resource(tempfile.TemporaryDirectory()))
     from tensortool.backends import devices
 
-    start = time.perf_counter()
     try:
-        print(f"Device cuda: {devices.choose_device('cuda', 0).reason}; torch {torch.__version__}")
+        choice = devices.choose_device(Resources("cuda"))
     except DeviceError as error:
         raise click.ClickException(str(error)) from error
-    start_up = time.perf_counter() - start
+    print(f"Device cuda: {choice.reason}; torch {torch.__version__}")
     if tests:
         command = [sys.executable, "-m", "pytest", "-q", "tests/backends/cuda"]
         if subprocess.run(command, env=os.environ | {"TENSORTOOL_TEST_GPU": "1"}).returncode:
@@ -192,7 +236,7 @@ def main(context, tests):
     figures = {case: measure(case, copy_rate) for case in ENLARGEMENTS + LARGE_WINDOWS + OTHERS}
     print()
     report_targets(figures)
-    report_break_even(start_up, devices.LEAST_GPU_BYTES)
+    report_speeds(measure_cpu() | measure_gpu())
 
 
 if __name__ == "__main__":

@@ -8,6 +8,8 @@ import numpy as np
 from tensortool.core.spec import DType
 from tensortool.errors import DTypeError
 
+_known_dtypes: dict[Any, DType] = {}
+
 
 def is_simulated() -> bool:
     return os.environ.get("NUMBA_ENABLE_CUDASIM") == "1"
@@ -31,10 +33,13 @@ def as_gpu_array(array: Any) -> Any:
 
 def gpu_dtype(array: Any) -> DType:
     """Return the element type of a GPU array whose library has types of its own."""
+    # Building the interface takes as long as a launch.
+    if array.dtype in _known_dtypes and not getattr(array, "requires_grad", False):
+        return _known_dtypes[array.dtype]
     try:
         dtype: DType = np.dtype(array.__cuda_array_interface__["typestr"])
     except (AttributeError, KeyError, RuntimeError) as error:
         raise DTypeError(f"the GPU array cannot be read: {error}") from error
     if dtype.kind == "V":
         raise DTypeError(f"{array.dtype} is not supported", hint="convert the array to float32")
-    return dtype
+    return _known_dtypes.setdefault(array.dtype, dtype)

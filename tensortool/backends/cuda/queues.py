@@ -1,5 +1,6 @@
 """Where work is queued: the device, the stream and the allocator of an array's own library."""
 
+import functools
 import sys
 from typing import Any
 
@@ -92,8 +93,7 @@ class OrderedQueue(Queue):
 
 class TorchQueue(OrderedQueue):
     def allocate(self, shape: Shape, strides: Strides, dtype: DType) -> tuple[Any, int]:
-        torch_dtype = getattr(sys.modules["torch"], dtype.name)
-        tensor = self.sample.new_empty_strided(shape, strides, dtype=torch_dtype)
+        tensor = self.sample.new_empty_strided(shape, strides, dtype=_torch_dtype(dtype))
         return tensor, tensor.data_ptr()
 
 
@@ -121,3 +121,8 @@ def queue_of(array: Any) -> Queue:
     address = interface["data"][0]
     device = runtime.device_of(address) if address else runtime.current_device()
     return Queue(device, interface.get("stream") or DEFAULT_STREAM)
+
+
+@functools.cache
+def _torch_dtype(dtype: DType) -> Any:
+    return getattr(sys.modules["torch"], dtype.name)

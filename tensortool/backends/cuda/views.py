@@ -37,11 +37,11 @@ class View(NamedTuple):
         address, byte_strides = interface["data"][0], interface.get("strides")
         if not dtype.isnative or interface.get("mask") is not None:
             raise DTypeError("a GPU array must have the native byte order and no mask")
-        if any(number % dtype.itemsize for number in (address, *(byte_strides or ()))):
+        if math.gcd(address, *(byte_strides or ())) % dtype.itemsize:
             raise DTypeError("the GPU array's elements are not aligned", hint="pass a copy")
         if byte_strides is None:
             return cls(address, shape, dense_strides(shape), dtype, array)
-        return cls(address, shape, tuple(s // dtype.itemsize for s in byte_strides), dtype, array)
+        return cls(address, shape, tuple([s // dtype.itemsize for s in byte_strides]), dtype, array)
 
     @property
     def size(self) -> int:
