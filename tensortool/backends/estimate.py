@@ -15,9 +15,9 @@ LANES = 4
 class Speeds(NamedTuple):
     """The estimate's constants. `python -m tests.benchmarks.gpu` prints a machine's own."""
 
-    # For each second, on one core of a server with AVX-512.
-    core_bytes: float = 7e9
-    core_taps: float = 10e9
+    # For each second, as measured on one core of a Sapphire Rapids server.
+    core_bytes: float = 6e9
+    core_taps: float = 16e9
     # The rest are guesses for a GPU on PCIe 4, since none has been timed.
     start_seconds: float = 2.0
     # What a call on a small host array takes.
@@ -45,7 +45,7 @@ class Work(NamedTuple):
         return cls(arrays * pipeline.nbytes, arrays * taps, arrays)
 
     def cpu_seconds(self, cores: int) -> float:
-        return (self.nbytes / SPEEDS.core_bytes + self.taps / SPEEDS.core_taps) / cores
+        return max(self.nbytes / SPEEDS.core_bytes, self.taps / SPEEDS.core_taps) / cores
 
     def gpu_seconds(self, cores: int) -> float:
         transfer = self.nbytes / min(SPEEDS.lane_bytes * min(cores, LANES), SPEEDS.bus_bytes)

@@ -30,7 +30,7 @@ def job(shape, size, mode, antialias=False, labels=False):
     return Pipeline((Input(source),), resize.steps(spec))
 
 
-HEAVY = job((100, 10000, 10000), (5000, 5000), "lanczos", antialias=True)
+HEAVY = job((1000, 10000, 10000), (5000, 5000), "lanczos", antialias=True)
 
 
 @pytest.fixture
@@ -96,7 +96,7 @@ def choose(machine, monkeypatch):
 def test_auto_takes_a_gpu_for_much_arithmetic_and_says_why(choose):
     choice = choose(HEAVY)
     assert choice.device == "cuda"
-    assert re.fullmatch(r"11.64 GiB and .* s on 2 cores and .* s on a GPU.*fine GPU", choice.reason)
+    assert re.fullmatch(r"116.4 GiB and .* s on 2 cores and .* s on a GPU.*fine GPU", choice.reason)
     assert choose_device(Resources("cpu"), HEAVY).device == "cpu"
 
 
@@ -111,7 +111,7 @@ def test_bytes_alone_do_not_repay_a_gpu(choose):
 
 def test_a_job_is_judged_by_all_of_its_files(choose):
     one = job((1, 10000, 10000), (5000, 5000), "lanczos", antialias=True)
-    assert [choose(one, count=count).device for count in (1, 100)] == ["cpu", "cuda"]
+    assert [choose(one, count=count).device for count in (1, 1000)] == ["cpu", "cuda"]
     tiny = job((1, 100, 100), (50, 50), "lanczos", antialias=True)
     assert choose(tiny, count=10**7).device == "cpu"
 

@@ -35,7 +35,7 @@ LEAST_MEAN_SPEEDUP = 1.5
 LEAST_LARGE_WINDOW_SPEEDUP = 5
 LEAST_SHARE_OF_COPY = 0.7
 BURSTS, BURST_SECONDS = 5, 0.05
-HOST_SHAPE = (16, 3, 1024, 1024)
+HOST_SHAPE = (64, 3, 1024, 1024)
 MOSTLY_BYTES, MOSTLY_TAPS = ((1536, 1536), "nearest"), ((700, 700), "lanczos")
 
 
@@ -156,16 +156,15 @@ def host_resize(x, size, mode, device, threads):
 
 
 def measure_cpu():
-    """Picking samples is all bytes, and what a wide filter takes beyond its bytes is its taps."""
-    x = np.ones(HOST_SHAPE, np.float32)
+    x = np.ones(HOST_SHAPE, np.uint8)
     spent, moved, _ = host_resize(x, *MOSTLY_BYTES, "cpu", 1)
     speeds = {"core_bytes": moved / spent}
-    spent, moved, taps = host_resize(x, *MOSTLY_TAPS, "cpu", 1)
-    return speeds | {"core_taps": taps / (spent - moved / speeds["core_bytes"])}
+    spent, _, taps = host_resize(x, *MOSTLY_TAPS, "cpu", 1)
+    return speeds | {"core_taps": taps / spent}
 
 
 def measure_gpu():
-    x, tiny = np.ones(HOST_SHAPE, np.float32), np.ones((8, 8), np.float32)
+    x, tiny = np.ones(HOST_SHAPE, np.uint8), np.ones((8, 8), np.uint8)
     start = [sys.executable, "-c", "from tensortool.backends.cuda.startup import *; try_out()"]
     plain = [sys.executable, "-c", "from tensortool.backends.cuda.startup import *"]
     started, bare = (host_seconds(partial(subprocess.run, c, check=True)) for c in (start, plain))
