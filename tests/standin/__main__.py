@@ -14,9 +14,10 @@ DRIVER = "libcuda.so.1"
 
 
 def main(folder, *arguments):
+    folder = Path(folder).absolute()
     source = "".join(f'#include "{path.name}"\n' for path in sorted(HERE.glob("*.c")))
-    driver = shared_library(source, Path(folder), DRIVER, "-O2", "-Wall", "-Wl,-Bsymbolic")
-    builder = shlex.join([sys.executable, "-S", "-m", "tests.standin.build", folder])
+    driver = shared_library(source, folder, DRIVER, "-O2", "-Wall", "-Wl,-Bsymbolic")
+    builder = shlex.join([sys.executable, "-S", "-m", "tests.standin.build", str(folder)])
     libraries = [str(driver.parent), *filter(None, [os.environ.get("LD_LIBRARY_PATH")])]
     os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(libraries)
     os.environ["STANDIN_BUILDER"] = f"cd {shlex.quote(str(HERE.parent.parent))} && {builder}"
