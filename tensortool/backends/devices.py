@@ -35,9 +35,7 @@ class Choice(NamedTuple):
     note: str | None = None
 
 
-def choose_device(
-    resources: Resources, pipeline: Pipeline | None = None, count: int = 1
-) -> Choice:
+def choose_device(resources: Resources, pipeline: Pipeline | None = None, count: int = 1) -> Choice:
     """Pick the device for a job of `count` pipelines like this one. None stands for small ones."""
     _check_name(requested := resources.device)
     if requested == "cpu":
