@@ -7,6 +7,7 @@ import pytest
 from tensortool.batch.claiming import Replacing, plan_outputs
 from tensortool.batch.job import Files
 from tensortool.errors import FileError
+from tests.support.posix import needs_posix
 
 FILES = [Files(f"in/{number}.npy", f"out/{number}.npy") for number in range(100)]
 
@@ -24,6 +25,7 @@ def test_a_late_output_that_exists_is_found():
     assert plan_outputs(FILES, Replacing(skip_existing=True), True).finished == FILES[99:]
 
 
+@needs_posix("symbolic links")
 def test_a_late_link_to_another_input_is_found():
     os.symlink("../in/0.npy", "out/99.npy")
     with pytest.raises(FileError, match="is an input, and would also be the output"):

@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 from tests.cli.arrays import noise
+from tests.support.posix import needs_posix
 
 ODD_NAMES = ["a b.npy", "100%s {0}.npy", "[red]x[bold].npy", "猫.npy", "-n.npy", "*.npy"]
 
@@ -56,12 +57,13 @@ def test_a_tree_is_mirrored(double, threads):
 )
 def test_selection(double, flags, written, passed_over):
     make("in/a.npy", "in/b_mask.npy", "in/sub/c.npy", "in/d.dat", "in/._a.npy", "in/.git/e.npy")
-    os.mkfifo("in/pipe.npy")
+    os.mkfifo("in/pipe.npy") if os.name == "posix" else Path("in/other").touch()
     result = double(f"in -o out {flags}")
     assert (result.status, tree()) == (0, written)
     assert f"skipped {passed_over}" in result.stderr
 
 
+@needs_posix("symbolic links")
 def test_links_are_followed_loops_end_and_the_output_is_not_read(double):
     make("in/a.npy", "elsewhere/b.npy")
     Path("in/loop").symlink_to(".")
@@ -176,6 +178,7 @@ def test_skip_existing_overwrite_and_dry_run(double):
     assert np.load("out/a.npy").shape == (8, 12)
 
 
+@needs_posix("symbolic links")
 def test_bad_files_are_named_and_the_rest_finished(double):
     make("in/a.npy", "in/z.npy", "out/z.npy")
     Path("in/[b]empty.png").touch()

@@ -10,6 +10,7 @@ import pytest
 import tensortool as tt
 from tests.cli.arrays import noise, to_bytes
 from tests.cli.processes import PATIENCE, shell, started, wait_until
+from tests.support.posix import needs_posix
 
 pytestmark = pytest.mark.usefixtures("cli")
 POOL = "adaptive-maxpool in -o out --indices maps --threads 2 --size"
@@ -36,6 +37,7 @@ def check_pairs(sizes):
     return len(outputs)
 
 
+@needs_posix("signals")
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
 def test_a_signal_ends_a_stalled_write_and_keeps_the_old_output(number, status):
     Path("out.npy").write_text("earlier")
@@ -48,6 +50,7 @@ def test_a_signal_ends_a_stalled_write_and_keeps_the_old_output(number, status):
     assert (os.listdir(), Path("out.npy").read_text()) == (["out.npy"], "earlier")
 
 
+@needs_posix("named pipes")
 @pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGKILL", -9)])
 def test_a_job_that_is_stopped_while_replacing_outputs_can_be_resumed(cli, name, status):
     number = signal.Signals[name]
@@ -67,6 +70,7 @@ def test_a_job_that_is_stopped_while_replacing_outputs_can_be_resumed(cli, name,
     assert check_pairs((4, 8)) == 300
 
 
+@needs_posix("signals")
 def test_a_signal_that_the_caller_ignores_stays_ignored():
     def nohup():
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
@@ -107,6 +111,7 @@ def test_what_kill_9_leaves_is_cleared_by_the_next_run(cli):
     assert os.listdir() == ["out.npy"]
 
 
+@needs_posix("signals")
 def test_a_full_disk_leaves_whole_pairs(cli):
     make_inputs(4)
     assert cli(f"{POOL} 2").status == 0

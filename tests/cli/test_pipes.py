@@ -13,6 +13,7 @@ from PIL import Image
 import tensortool as tt
 from tests.cli.arrays import from_bytes, noise, to_bytes
 from tests.cli.processes import PATIENCE, on_terminal, shell, started
+from tests.support.posix import needs_posix
 
 pytestmark = pytest.mark.usefixtures("cli")
 SPLIT = "unflatten --dim 0 --sizes 2,-1"
@@ -74,6 +75,7 @@ def test_large_values_are_never_unpooled_by_a_stale_index_map(joint):
         )
 
 
+@needs_posix("select on pipes")
 def test_an_unpool_does_not_wait_for_the_next_array_when_its_index_maps_are_there():
     Path("maps.npy").write_bytes(to_bytes(np.array([1]), np.array([0])))
     with started("max-unpool --indices maps.npy --size 2 --plain") as process:
@@ -157,6 +159,7 @@ def test_a_terminal_shows_progress_and_a_summary():
     assert re.search(r"1 file written in [\d.]+ s, 1 failed\r\n$", text)
 
 
+@needs_posix("named pipes")
 def test_a_bar_can_be_interrupted_and_never_hides_the_cursor():
     os.mkfifo("stalled.npy")
 

@@ -12,6 +12,7 @@ from PIL import Image
 from torch.nn import functional
 
 from tests.cli.arrays import from_bytes, noise, to_bytes
+from tests.support.posix import skip_without_posix
 
 BATCH = noise(2, 3, 10, 14)
 PHOTO = noise(20, 30, 3, dtype=np.uint8)
@@ -240,7 +241,9 @@ def test_a_failure_names_its_cause_and_changes_nothing(cli, line, status, cause)
     Path("text.npy").write_text("1 2 3\n")
     Path("two.npy").write_bytes(to_bytes(BATCH, BATCH))
     Path("out.npy").write_text("earlier")
-    Path("link.npy").symlink_to("x.npy")
+    if "link.npy" in line:
+        skip_without_posix("symbolic links")
+        Path("link.npy").symlink_to("x.npy")
     before = {path: path.read_bytes() for path in Path().iterdir()}
     result = cli(line)
     assert (result.status, result.stdout) == (status, b"")

@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+from tests.support.posix import needs_posix
+
 SCRIPT = """
 import os, signal, sys, threading, time
 import tensortool as tt
@@ -15,5 +17,6 @@ print(os.waitstatus_to_exitcode(os.wait()[1]))
 """
 
 
+@needs_posix("fork")
 def test_a_child_forked_during_a_first_use_can_use_the_package():
     assert subprocess.check_output([sys.executable, "-c", SCRIPT]) == b"4\n"

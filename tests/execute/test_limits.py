@@ -22,6 +22,7 @@ from tests.cli.processes import started
 from tests.execute.cases import assert_same_bits
 from tests.execute.harness import flags, input_of, output_of
 from tests.formats.files import npy_bytes, piped
+from tests.support.posix import needs_posix
 
 SMALL_BAND = 256 << 10
 ONE_MIB = "--max-memory", "1M"
@@ -175,6 +176,7 @@ def test_a_pipe_that_ends_early_leaves_no_output(cli):
     assert not os.listdir()
 
 
+@needs_posix("/dev/fd")
 def test_one_band_is_read_while_another_is_written(cli, band_bytes):
     x, both, bands = noise(600_000), threading.Barrier(2, timeout=60), itertools.count()
     expected = npy_bytes(x.reshape(2, -1))
@@ -257,6 +259,7 @@ def test_an_output_larger_than_the_disk_is_refused(cli):
     assert os.listdir() == ["x.npy"]
 
 
+@needs_posix("signals")
 def test_an_interrupt_ends_a_job_that_waits_for_its_pipe(tmp_path):
     line = "unflatten --dim 0 --sizes 2,-1 -o out.npy --threads 2 --max-memory 1M"
     with started(line, cwd=tmp_path) as job:

@@ -16,6 +16,7 @@ from tensortool.formats.arrays.npy_header import build_header
 from tensortool.formats.options import ReadOptions
 from tensortool.formats.reading import open_input
 from tests.formats.files import assert_same, load, load_all, named, noise, npy_bytes, piped, save
+from tests.support.posix import needs_posix
 
 ARRAYS = {
     "float32": noise((2, 3, 4), "float32"),
@@ -109,6 +110,7 @@ def test_only_the_first_array_of_a_named_file_can_be_reopened(stored):
         assert_same(again.source.read((slice(1, 3),)), noise(3)[1:])
 
 
+@needs_posix("/dev/fd")
 def test_an_array_arrives_while_the_pipe_is_still_open():
     reader, writer = os.pipe()
     os.write(writer, npy_bytes(noise(3)))

@@ -8,6 +8,7 @@ import pytest
 from tensortool.errors import FileError, OptionError
 from tensortool.formats.io.output import Output
 from tensortool.formats.io.temporary import Temporary
+from tests.support.posix import needs_posix
 
 PRELUDE = """
 import os, signal, sys, threading
@@ -54,6 +55,7 @@ def test_permissions_are_those_of_a_new_file_or_of_the_old_one(tmp_path):
     assert (tmp_path / "a").stat().st_mode & 0o777 == 0o640
 
 
+@needs_posix("symbolic links")
 def test_a_link_stays_and_its_target_is_written(tmp_path):
     (tmp_path / "link").symlink_to("target")
     for data in (b"first", b"second"):
@@ -62,6 +64,7 @@ def test_a_link_stays_and_its_target_is_written(tmp_path):
         assert (tmp_path / "target").read_bytes() == data
 
 
+@needs_posix("named pipes")
 def test_a_named_pipe_is_written_directly(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     reader = os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)
@@ -77,6 +80,7 @@ def test_impossible_destinations(name, cause, tmp_path):
         put(tmp_path / name)
 
 
+@needs_posix("a pseudo-terminal")
 def test_a_terminal_is_refused(monkeypatch):
     controller, terminal = os.openpty()
     with open(controller, "rb"), open(terminal, "w") as file:
@@ -100,6 +104,7 @@ def test_an_output_too_large_for_the_disk_is_refused_at_once(tmp_path):
     assert not contents(tmp_path)
 
 
+@needs_posix("resource limits")
 def test_a_short_write_is_an_error(tmp_path):
     script = """
 import resource
@@ -130,6 +135,7 @@ def test_values_never_stand_beside_the_wrong_index_map(tmp_path, monkeypatch):
     assert contents(tmp_path) == {"values": b"new", "indices": b"new"}
 
 
+@needs_posix("signals")
 def test_killed_runs_leave_one_temporary_and_a_rerun_none(tmp_path):
     script = 'output = Output("a"); output.write(b"part"); os.kill(os.getpid(), signal.SIGKILL)'
     for _ in range(2):

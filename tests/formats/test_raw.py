@@ -12,6 +12,7 @@ from tensortool.formats.options import ReadOptions, WriteOptions
 from tensortool.formats.reading import open_input
 from tensortool.formats.registry import NPY
 from tests.formats.files import assert_same, noise, npy_bytes, piped
+from tests.support.posix import needs_posix
 
 ARRAY = noise((4, 5, 6), "int32")
 SPEC = ArraySpec(ARRAY.shape, ARRAY.dtype)
@@ -53,6 +54,7 @@ def test_a_staged_file_takes_boxes_in_any_order(shared, tmp_path):
     assert (tmp_path / "a.npy").read_bytes() == npy_bytes(ARRAY)
 
 
+@needs_posix("/dev/fd")
 def test_a_pipe_gets_nothing_before_the_first_box():
     reader, writer = os.pipe()
     with Output(f"/dev/fd/{writer}") as output:

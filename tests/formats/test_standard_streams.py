@@ -11,10 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from tests.formats.files import assert_same, noise, npy_bytes
+from tests.support.posix import needs_posix
 
 COMMAND = [sys.executable, "-m", "tensortool"]
 
 
+@needs_posix("select on pipes")
 def test_pipes_that_do_not_block_are_waited_for():
     array = noise(3 << 20)
     data, (source, feed), (drain, target) = npy_bytes(array), os.pipe(), os.pipe()

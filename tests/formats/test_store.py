@@ -10,6 +10,7 @@ import pytest
 from tensortool.errors import FileError
 from tensortool.formats.io.output import Output
 from tensortool.formats.io.store import StoreOutput, put
+from tests.support.posix import needs_posix
 
 PRELUDE = """
 import os, signal
@@ -65,6 +66,7 @@ def test_a_store_is_replaced_only_by_commit_and_keeps_its_permissions(tmp_path):
     assert (tmp_path / "a").stat().st_mode & 0o777 == 0o750
 
 
+@needs_posix("symbolic links")
 def test_a_link_stays_and_its_target_is_replaced(tmp_path):
     (tmp_path / "link").symlink_to("a")
     with staged("link") as output:
@@ -117,6 +119,7 @@ def test_a_store_that_a_later_run_has_removed_is_never_published(tmp_path):
     assert contents(tmp_path) == NEW
 
 
+@needs_posix("signals")
 def test_an_interrupt_during_writing_leaves_the_old_store(tmp_path):
     script = """
 interrupts.exit_on_signals()
@@ -129,6 +132,7 @@ for count in range(10**6):
     assert contents(tmp_path) == OLD
 
 
+@needs_posix("signals")
 @pytest.mark.parametrize("last_act", ["pass", "output._temporary.displace()"])
 def test_the_next_run_cleans_up_after_a_killed_one(last_act, tmp_path):
     assert status_of(f"{last_act}; os.kill(os.getpid(), signal.SIGKILL)") == -signal.SIGKILL

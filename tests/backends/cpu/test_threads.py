@@ -12,6 +12,7 @@ from tensortool.backends.cpu import team
 from tensortool.core import threads
 from tests.support import oracle
 from tests.support.cases import noise
+from tests.support.posix import needs_posix
 
 IMAGE = noise((3, 400, 500), "float32")
 
@@ -50,6 +51,7 @@ def _resize_and_count_threads(size):
     return resized(size), threading.active_count()
 
 
+@needs_posix("fork")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_gets_threads_of_its_own():
     expected = resized(600)
