@@ -49,8 +49,8 @@ def choose_device(resources: Resources, pipeline: Pipeline | None = None, count:
     work, cores = Work.of(pipeline, count), min(thread_count(resources.threads), usable_cores())
     on_cpu, on_gpu = work.cpu_seconds(cores), work.gpu_seconds(cores)
     estimate = (
-        f"{describe_size(work.nbytes)} and {work.taps:,} taps would take about {on_cpu:.3g} s "
-        f"on {cores} core{'s' * (cores > 1)} and {on_gpu:.3g} s on a GPU"
+        f"{describe_size(work.nbytes)} and {work.taps:,} taps would take about {on_cpu:.2f} s "
+        f"on {cores} core{'s' * (cores > 1)} and {on_gpu:.2f} s on a GPU"
     )
     return _gpu_if_it_starts(estimate) if on_gpu < on_cpu else Choice("cpu", estimate)
 

@@ -44,7 +44,7 @@ class Function:
         self._first_place = self._places.ctypes.data
 
     def launch(self, items: int, stream: int, addresses: tuple[int, ...]) -> None:
-        self._arguments[:] = addresses
+        self._arguments[:] = list(addresses)
         grid = -(-items // BLOCK_THREADS), 1, 1, BLOCK_THREADS, 1, 1
         _checked(api.cuLaunchKernel(self._handle, *grid, 0, stream, self._first_place, 0))
 

@@ -115,4 +115,4 @@ def download(address: int, array: Bytes, _stream: int) -> None:
 
 
 def _memory(address: int, size: int) -> Bytes:
-    return np.frombuffer((ctypes.c_uint8 * size).from_address(address), np.uint8)
+    return np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(address)), np.uint8)
