@@ -226,6 +226,13 @@ def test_the_masks_of_a_stack_are_noted(cli):
     assert "left out of the output: its mask" in cli("upsample a.tif --size 3 -o b.npy").stderr
 
 
+def test_a_heat_map_is_transparent_under_a_mask(cli):
+    create_masked("a.tif")
+    job = "upsample a.tif --slice C=0 --scale-factor 1 --colormap gray -o b.npy"
+    assert "least value" not in cli(job).stderr
+    assert np.load("b.npy")[0, [0, 5, 15]].tolist() == [[0] * 4, [200] * 3 + [255], [0, 0, 0, 255]]
+
+
 @pytest.mark.parametrize("others", [0, 20])
 @pytest.mark.parametrize(
     ("sidecar", "text", "is_noted"),
