@@ -11,21 +11,13 @@ LANES = 32
 # A byte shuffle picks within this many bytes; this many rows share each load of its mask.
 PIECE_BYTES = 16
 SHUFFLED_ROWS = 8
+# This many rows share each load of a group's table, and are each made from at most this many.
+PERMUTED_ROWS = 4
+MOST_DOWN_TAPS = 12
 CACHE_LINE = 64
 # Bytes between two threads' tile counters, which keeps them on cache lines of their own.
 COUNTER_SPACING = 128
 FIELD_BYTES = 8
-
-
-class Shuffles(NamedTuple):
-    """The tables that `shuffles` describes."""
-
-    # For the first output of each tile, its first group.
-    first_groups: int
-    # For each slot: byte offsets of its pieces, their masks, and a register of weights.
-    starts: int
-    masks: int
-    weights: int
 
 
 class Table(NamedTuple):
@@ -40,9 +32,50 @@ class Table(NamedTuple):
     shift: int
     index_stride: int
     index_origin: int
-    shuffles: Shuffles
     # For `gathered`: the channel of each element of a row, from the first on, as int32.
     channels: int = 0
+    # For `permuted` and `shuffled`: a `Groups`.
+    groups: int = 0
+
+
+class Groups(NamedTuple):
+    """A table cut into groups of neighbouring outputs, each of which fills up to a register.
+
+    If the kernel also makes a pass down the rows, that pass's `Table` follows in memory.
+    """
+
+    # For the first output of each tile, and for the end of the axis: the next group's number.
+    first_groups: int
+    # For `permuted`, each `Group`. For `shuffled`, where in a row each piece of each slot begins.
+    starts: int
+    # Registers of places or masks, and of weights, for each of a group's `slot_count` slots.
+    slots: int
+    slot_count: int
+    # The registers of a window, or the pieces of a part; 0 for one piece that is near the others.
+    pieces: int
+    has_down: int
+
+
+class Group(NamedTuple):
+    """Outputs whose taps all lie in one window of a row. Places count elements within a tile."""
+
+    window: int
+    # Where the register is stored. At a row's end it moves back, and `kept` lanes change nothing.
+    offset: int
+    kept: int
+
+
+class Grouping(NamedTuple):
+    """The work of filling a `Groups`."""
+
+    table: Table
+    groups: int
+    # The start and stop of each tile's samples and outputs.
+    samples: int
+    outputs: int
+    tiles: int
+    run: int
+    register_bytes: int
 
 
 class Block(NamedTuple):
@@ -77,6 +110,10 @@ class Sweep(NamedTuple):
     rows: int
     run: int
     ahead: Ahead
+    # For a kernel that also makes a pass down the rows: which of those the two blocks hold.
+    first_read_row: int
+    end_of_read_rows: int
+    first_written_row: int
 
 
 class Strip(NamedTuple):
@@ -183,8 +220,8 @@ class Signal(NamedTuple):
     channels: int
     start: int
     stop: int
-    # As float64: a `Ramp`'s step, before, after, last and origin, then 0.5 / channels.
-    ramp: int
+    # As float64: 0.5 / channels, the numbers of the first sample and output, and the formula's own.
+    numbers: int
 
 
 class Scatter(NamedTuple):
@@ -232,6 +269,7 @@ class Poll(NamedTuple):
     nodata: int
 
 
+GROUPS_BYTES = FIELD_BYTES * len(Groups._fields)
 JOB_BYTES = FIELD_BYTES * len(Job._fields)
 
 

@@ -12,7 +12,7 @@ import pytest
 import tensortool as tt
 from tensortool.backends import cpu
 from tensortool.backends.cpu import buffers, run, signals
-from tensortool.backends.cpu.lower import choice
+from tensortool.backends.cpu.lower import choice, tiling
 from tensortool.backends.cpu.recent import Recent
 from tensortool.ops.adaptive_max_pool import Pool
 from tensortool.ops.max_unpool import Unpool
@@ -121,27 +121,6 @@ def test_steep_shrinks_of_colour_pixels(channels, fences, monkeypatch):
         assert np.array_equal(cpu.apply(plan, source, 1)[0].transpose(2, 0, 1), planes)
 
 
-@pytest.mark.parametrize(
-    ("mode", "dtype"),
-    [
-        *itertools.product(["nearest"], ["uint8", "float32", "float64"]),
-        *itertools.product(["bilinear", "bicubic"], ["uint8"]),
-    ],
-)
-def test_shuffling_stays_inside_and_gives_the_bits_of_transposing(mode, dtype, fences, monkeypatch):
-    for shape, size in jobs():
-        plan = Resize.of(size, mode=mode).plan(shape, np.dtype(dtype), (0, 1))
-        source = noise(shape, dtype)
-        transposed = cpu.apply(plan, source, 1)
-        with monkeypatch.context() as patch:
-            patch.setattr(choice, "FEWEST_SHUFFLED_ROWS", 0)
-            patch.setattr(choice, "FEWEST_SHUFFLED_ELEMENTS", 0)
-            patch.setattr(run, "TUNING_BYTES", 0)
-            patch.setattr(run, "_programs", Recent(0))
-            assert np.array_equal(cpu.apply(plan, source, 1), transposed)
-            check_fenced(plan, source, fences, monkeypatch)
-
-
 def check_beside_sweeps(plan, source, fences, monkeypatch, **settings):
     """Check the bounds of the kernels chosen, and that these settings of `choice` change no bit."""
     check_fenced(plan, source, fences, monkeypatch)
@@ -154,13 +133,12 @@ def check_beside_sweeps(plan, source, fences, monkeypatch, **settings):
 
 
 @pytest.mark.parametrize(
-    ("mode", "dtype"),
-    [("bilinear", "float32"), ("bicubic", "float32"), ("bicubic", "float64"), ("area", "uint8")],
+    ("mode", "dtype"), [("bilinear", "float32"), ("bicubic", "float64"), ("area", "uint8")]
 )
 def test_gathering_stays_inside_and_gives_the_bits_of_the_sweep(mode, dtype, fences, monkeypatch):
-    signals = [((1, n, 1 + n % 3), (1, 8 + n % 23)) for n in range(8, 700, 11)]
-    many_channels = [((9, 7, channels), (9, 11)) for channels in (15, 17, 31)]
-    for shape, size in [*jobs(), *signals, *many_channels]:
+    signals = [((1 + n % 2, n, 1 + n % 3), (1 + n % 2, 8 + n % 23)) for n in range(8, 700, 11)]
+    many_channels = [((2, 7, channels), (2, 11)) for channels in (15, 17, 31)]
+    for shape, size in [*signals, *many_channels]:
         plan = Resize.of(size, mode=mode).plan(shape, np.dtype(dtype), (0, 1))
         source = noise(shape, dtype, awkward=shape[1] % 3 == 0)
         check_beside_sweeps(plan, source, fences, monkeypatch, _gathering=lambda _: None)
@@ -189,6 +167,83 @@ def test_a_ramp_gives_the_bits_of_its_table(dtype, start, length, fences, monkey
             check_fenced(plan, source, fences, monkeypatch)
 
 
+ONLY_SWEEPS = {"fuse": lambda *_: None, "in_groups": lambda *_: None}
+
+
+def pictures(count=120):
+    """Rows from shorter than a register to many, at steps from a fifth to 12."""
+    random = np.random.default_rng(0)
+    for _ in range(count):
+        size = random.integers(1, (20, 90))
+        plane = np.ceil(size * np.exp(random.uniform(-1.6, 2.5, 2))).astype(int)
+        channels = random.choice([1, 1, 2, 3, 3, 4, 5, 15])
+        yield (2, *plane.tolist(), int(channels)), tuple(size.tolist())
+
+
+@pytest.mark.parametrize(
+    ("mode", "dtype", "convention"),
+    [
+        *itertools.product(["nearest"], ["uint8", "int16", "float32", "float64"], ["torch"]),
+        *itertools.product(["bilinear", "bicubic"], ["uint8", "float32"], ["torch"]),
+        ("area", "float64", "torch"),
+        ("area", "uint8", "torch"),
+        ("bicubic", "uint8", "pillow"),
+    ],
+)
+def test_groups_stay_inside_and_give_the_bits_of_the_sweep(
+    mode, dtype, convention, fences, monkeypatch
+):
+    monkeypatch.setattr(run, "TUNING_BYTES", 0)
+    for case, (shape, size) in enumerate(pictures()):
+        plan = Resize.of(size, mode=mode, convention=convention).plan(
+            shape, np.dtype(dtype), (1, 2)
+        )
+        with monkeypatch.context() as patch:
+            if case % 2:
+                cut_finely(patch)
+            if plan.in_bytes <= ROOM:
+                source = noise(shape, dtype, awkward=case % 3 == 0)
+                check_beside_sweeps(plan, source, fences, patch, **ONLY_SWEEPS)
+
+
+def cut_finely(patch):
+    """Make small arrays into several tiles, even along their rows."""
+    for name in "TILE_BYTES", "ROW_TILE_BYTES", "LEAST_RUN_BYTES":
+        patch.setattr(tiling, name, 4096)
+
+
+@pytest.mark.parametrize(
+    ("mode", "dtype", "channels"),
+    [
+        ("bilinear", "uint8", 1),
+        ("bilinear", "uint8", 3),
+        ("area", "uint8", 3),
+        ("area", "uint16", 4),
+        ("bilinear", "int16", 2),
+    ],
+)
+def test_halving_stays_inside_and_gives_the_bits_of_two_passes(
+    mode, dtype, channels, fences, monkeypatch
+):
+    limits, random = np.iinfo(dtype), np.random.default_rng(0)
+    for width in [*range(2, 150), 3000]:
+        # Both ends of the range and its middle, where sums would wrap or change their sign.
+        levels = np.array([limits.min, limits.max, (limits.min + limits.max) // 2])
+        shape = (2, 6 + width % 4, width, channels)
+        source = (random.choice(levels, shape) + random.integers(-3, 4, shape)).astype(dtype)
+        plan = Resize.of(None, 0.5, mode).plan(shape, source.dtype, (1, 2))
+        with monkeypatch.context() as patch:
+            cut_finely(patch)
+            check_beside_sweeps(plan, source, fences, patch, **ONLY_SWEEPS)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16"])
+def test_integers_shrunk_by_an_odd_ratio_are_the_middle_samples(dtype):
+    source = noise((45, 150, 3), dtype)
+    resized = tt.interpolate(source, (15, 30), mode="bilinear", axes=(0, 1), convention="opencv")
+    oracle.assert_identical(resized, source[1::3, 2::5])
+
+
 def test_equal_windows_of_a_signal_folded_into_rows(fences, monkeypatch):
     for size, window, channels in itertools.product((8, 33, 70), (8, 21, 100), (1, 3)):
         source = noise((2, size * window, channels), "float32")
@@ -202,7 +257,7 @@ def test_weights_in_halves_give_the_bits_of_whole_ones(fences, monkeypatch):
     for shape, size in jobs():
         resize = Resize.of(size, mode="bicubic", convention="pillow")
         plan, source = resize.plan(shape, np.dtype("uint8"), (0, 1)), noise(shape, "uint8")
-        check_beside_sweeps(plan, source, fences, monkeypatch, _has=lambda _: False)
+        check_beside_sweeps(plan, source, fences, monkeypatch, _has=lambda _: False, **ONLY_SWEEPS)
 
 
 def test_tiny_arrays_give_the_same_on_the_direct_route():

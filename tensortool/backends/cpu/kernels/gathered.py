@@ -1,7 +1,7 @@
-"""Weighted sums in floating point along rows as they lie, with neighbouring outputs in the lanes.
+"""Weighted sums in floating point along a few long rows, with neighbouring outputs in the lanes.
 
-This needs no transposing, so it serves a single long row too. The table has a row for each
-element (see `tables.by_element`). The arithmetic is that of `blend`.
+Unlike `permuted`, this takes any number of taps, and a table that is quick to make: it has a row
+for each element (see `tables.by_element`). The arithmetic is that of `blend`.
 """
 
 from collections.abc import Callable
@@ -17,21 +17,14 @@ from tensortool.backends.cpu.primitives.arithmetic import (
     low_words,
     multiply_add,
     negative_zero,
+    select,
     splat,
 )
 from tensortool.backends.cpu.primitives.conversion import convert
 from tensortool.backends.cpu.primitives.core import Vector
-from tensortool.backends.cpu.primitives.gathering import (
-    for_each_row,
-    load_rows,
-    permute_rows,
-    select_rows,
-    store_in_rows,
-)
-from tensortool.backends.cpu.primitives.memory import load, load_integer, load_record
+from tensortool.backends.cpu.primitives.gathering import permute, word_places
+from tensortool.backends.cpu.primitives.memory import load, load_integer, load_record, store
 from tensortool.backends.cpu.records import Sweep
-
-Rows = tuple[int, int, int]
 
 
 @inline
@@ -40,50 +33,41 @@ def _clamped(sample: int, last: int) -> int:
 
 
 def gatherer(stored: Vector, exact: Vector, lanes: int) -> Callable[..., Any]:
-    """Make the function that fetches the elements at some places in each row."""
+    """Make the function that fetches the elements at some places in a row."""
     words = Vector("int32", lanes)
 
     @inline
-    def piece(read: Rows, places: Any, start: int) -> Any:
-        samples = convert(load_rows(stored, read, start, places), exact)
-        return permute_rows(samples, add(places, splat(words, -start)))
+    def piece(row: int, places: Any, start: int) -> Any:
+        samples = convert(load(stored, row, start), exact)
+        return permute(samples, word_places(add(places, splat(words, -start)), exact))
 
     @inline
-    def samples_at(read: Rows, places: Any, start: int, stop: int, length: int) -> Any:
+    def samples_at(row: int, places: Any, start: int, stop: int, length: int) -> Any:
         """Go through the elements from `start` to `stop`; each lane keeps the one at its place."""
         start = min(start, length - lanes)
-        found = piece(read, places, start)
+        found = piece(row, places, start)
         while start + lanes < stop:
             is_further = beats(places, splat(words, start + lanes - 1))
             start = min(start + lanes, length - lanes)
-            found = select_rows(is_further, piece(read, places, start), found)
+            found = select(is_further, piece(row, places, start), found)
         return found
 
     return samples_at
 
 
-def weighted_sum(source: str, work: str, target: str, lanes: int, rows: int) -> Kernel:
-    """Make `lanes` elements of each of `rows` rows at a time. No row may be shorter than that.
-
-    The lanes fill one register of AVX2 or AVX-512.
-    """
-    stored, exact, rounded = (Vector(element, lanes * rows) for element in (source, work, target))
-    weights, words, longs = (Vector(element, lanes) for element in (work, "int32", "int64"))
-    samples_at = gatherer(stored, exact, lanes)
-    read_size, write_size = stored.element.itemsize, rounded.element.itemsize
+def weighted_sum(source: str, work: str, target: str, lanes: int) -> Kernel:
+    """The lanes fill one register, and no row may be shorter than that."""
+    stored, exact, rounded = (Vector(element, lanes) for element in (source, work, target))
+    words, longs = exact.of("int32"), exact.of("int64")
+    samples_at, size = gatherer(stored, exact, lanes), stored.element.itemsize
 
     def kernel(address: int) -> int:
         sweep = load_record(Sweep, address, 0)
         source, target, table, run = sweep.source, sweep.target, sweep.table, sweep.run
-        last, last_offset = (
-            source.stop - source.start - 1,
-            (target.stop - target.start) * run - lanes,
-        )
-        read_stride, write_stride = source.row_stride * read_size, target.row_stride * write_size
-        for row in range(0, sweep.rows, rows):
-            read = source.values + row * read_stride, read_stride, sweep.rows - 1 - row
-            written = target.values + row * write_stride, write_stride, sweep.rows - 1 - row
-            offset = 0
+        last = source.stop - source.start - 1
+        last_offset = (target.stop - target.start) * run - lanes
+        for row in range(sweep.rows):
+            read, offset = source.values + row * source.row_stride * size, 0
             while True:
                 element = weight = target.start * run + offset
                 firsts = low_words(load(longs, table.firsts, element))
@@ -101,10 +85,10 @@ def weighted_sum(source: str, work: str, target: str, lanes: int, rows: int) -> 
                     places = multiply_add(samples, splat(words, run), channels)
                     start, end = _clamped(lowest + moved, last), _clamped(highest + moved, last) + 1
                     found = samples_at(read, places, start * run, end * run, (last + 1) * run)
-                    factors = for_each_row(exact, load(weights, table.weights, weight))
-                    total = select_rows(is_live, multiply_add(found, factors, total), total)
+                    factors = load(exact, table.weights, weight)
+                    total = select(is_live, multiply_add(found, factors, total), total)
                     tap, weight = tap + 1, weight + table.weight_tap_stride
-                store_in_rows(written, offset, convert(total, rounded), firsts)
+                store(target.values, row * target.row_stride + offset, convert(total, rounded))
                 if offset == last_offset:
                     break
                 # The last vector overlaps the one before it rather than pass the end.

@@ -1,83 +1,151 @@
-"""Picks and fixed-point sums along rows as they lie, several rows at a time (see `shuffles`).
+"""Picks and fixed-point sums along rows as they lie, several rows at a time, by shuffling bytes.
 
-With up to four taps this costs less than transposing. The arithmetic is that of the sweeps.
+A *group* is a register's worth of neighbouring outputs, and a *slot* is one tap of a group, or
+one pair of taps in fixed point. Each 16-byte *part* of the register takes the samples of a slot
+from one or more *pieces*, which are 16 bytes of the row. With AVX-512, *near* pieces come from one
+load. A slot holds a register of masks for each piece, one that places near pieces, and its weights.
+The arithmetic is that of the sweeps.
 """
 
 from collections.abc import Callable
 from typing import Any
 
 from tensortool.backends.cpu.compile.compiler import inline
-from tensortool.backends.cpu.kernels.sweep import Kernel
+from tensortool.backends.cpu.kernels.grouping import sample_in
+from tensortool.backends.cpu.kernels.sweep import Kernel, read_ahead, write_ahead
 from tensortool.backends.cpu.primitives import pairs
-from tensortool.backends.cpu.primitives.arithmetic import shift_right, splat
+from tensortool.backends.cpu.primitives.arithmetic import multiply_add, shift_right, splat
 from tensortool.backends.cpu.primitives.core import Vector
-from tensortool.backends.cpu.primitives.memory import load_integer, load_record
+from tensortool.backends.cpu.primitives.memory import (
+    load_integer,
+    load_record,
+    local_memory,
+    store_integer,
+)
 from tensortool.backends.cpu.primitives.rows import (
     load_for_each_row,
     merge,
-    shuffle_rows,
+    shuffle_near,
+    shuffle_pieces,
     store_rows,
 )
-from tensortool.backends.cpu.records import FIELD_BYTES, PIECE_BYTES, SHUFFLED_ROWS, Sweep, Table
+from tensortool.backends.cpu.records import (
+    CACHE_LINE,
+    FIELD_BYTES,
+    GROUPS_BYTES,
+    PIECE_BYTES,
+    SHUFFLED_ROWS,
+    Groups,
+    Sweep,
+    Table,
+)
 
-Rows = tuple[int, int, int]
+# `combine(shift, groups, rows, group)`, where `rows` lists the addresses of the source's rows.
+Combine = Callable[[int, Groups, int, int], Any]
+_rows = local_memory(FIELD_BYTES * SHUFFLED_ROWS)
 
 
-def copy(element_size: int, pieces: int, register_bytes: int) -> Kernel:
-    samples = _sampler(Vector("uint8", SHUFFLED_ROWS * register_bytes), pieces, register_bytes)
-    return _along_rows(samples, element_size, register_bytes)
+def copy(element_size: int, register_bytes: int) -> Kernel:
+    samples = _sampler(Vector("uint8", SHUFFLED_ROWS * register_bytes), register_bytes, False)
+
+    @inline
+    def combine(_shift: int, groups: Groups, rows: int, group: int) -> Any:
+        return samples(groups, rows, group, groups.slots + group * groups.pieces * register_bytes)
+
+    return _along_rows(combine, element_size, register_bytes, prefetches=True)
 
 
-def paired_sum(slots: int, pieces: int, register_bytes: int) -> Kernel:
+def paired_sum(halves: int, register_bytes: int, is_near: bool) -> Kernel:
+    """A weight is one int16, or two `halves` as in `fixed.paired_sum`."""
     register = Vector("int32", register_bytes // 4)
     sums = Vector("int32", SHUFFLED_ROWS * register.lanes)
     shorts = Vector("int16", 2 * sums.lanes)
-    samples = _sampler(shorts, pieces, register_bytes)
+    samples = _sampler(shorts, register_bytes, is_near)
 
     @inline
-    def combine(table: Table, rows: Rows, group: int) -> Any:
-        total = splat(sums, 1 << table.shift >> 1)
-        for slot in range(group * slots, (group + 1) * slots):
-            weights = load_for_each_row(shorts, table.shuffles.weights + slot * register_bytes)
-            total = pairs.multiply_add_shorts(samples(table, rows, slot), weights, total, register)
-        return pairs.pack_in_order(shift_right(total, table.shift), register)
+    def weigh(found: Any, weights: int, total: Any) -> Any:
+        return pairs.multiply_add_shorts(found, load_for_each_row(shorts, weights), total, register)
 
-    return _along_rows(combine, 1, register.lanes)
+    @inline
+    def combine(shift: int, groups: Groups, rows: int, group: int) -> Any:
+        total, high = splat(sums, 1 << shift >> 1), splat(sums, 0)
+        masks_bytes = (2 if is_near else groups.pieces) * register_bytes
+        slot, end = group * groups.slot_count, (group + 1) * groups.slot_count
+        while True:
+            masks = groups.slots + slot * (masks_bytes + halves * register_bytes)
+            found = samples(groups, rows, slot, masks)
+            total = weigh(found, masks + masks_bytes, total)
+            if halves == 2:
+                high = weigh(found, masks + masks_bytes + register_bytes, high)
+            slot += 1
+            if slot == end:
+                break
+        total = multiply_add(high, splat(sums, 1 << 16), total)
+        return pairs.pack_in_order(shift_right(total, shift), register)
+
+    # At a narrow step memory keeps up with the arithmetic anyway.
+    return _along_rows(combine, 1, register.lanes, prefetches=not is_near)
 
 
-def _sampler(kind: Vector, pieces: int, register_bytes: int) -> Callable[[Table, Rows, int], Any]:
+def _sampler(kind: Vector, register_bytes: int, is_near: bool) -> Callable[..., Any]:
     starts_bytes = register_bytes // PIECE_BYTES * FIELD_BYTES
 
     @inline
-    def samples(table: Table, rows: Rows, slot: int) -> Any:
-        starts = table.shuffles.starts + slot * pieces * starts_bytes
-        masks = table.shuffles.masks + slot * pieces * register_bytes
-        found = shuffle_rows(kind, rows, starts, masks)
-        if pieces == 2:
-            rest = shuffle_rows(kind, rows, starts + starts_bytes, masks + register_bytes)
-            found = merge(found, rest)
+    def near(groups: Groups, rows: int, slot: int, masks: int) -> Any:
+        return shuffle_near(kind, rows, load_integer(groups.starts + slot * starts_bytes, 0), masks)
+
+    @inline
+    def apart(groups: Groups, rows: int, slot: int, masks: int) -> Any:
+        starts = groups.starts + slot * groups.pieces * starts_bytes
+        end = starts + groups.pieces * starts_bytes
+        found = shuffle_pieces(kind, rows, starts, masks)
+        while starts + starts_bytes < end:
+            starts, masks = starts + starts_bytes, masks + register_bytes
+            found = merge(found, shuffle_pieces(kind, rows, starts, masks))
         return found
 
-    return samples
+    return near if is_near else apart
 
 
-def _along_rows(combine: Callable[[Table, Rows, int], Any], size: int, group_bytes: int) -> Kernel:
-    """Make the kernel that stores `combine(table, rows, group)` for all of a target."""
+def _along_rows(combine: Combine, size: int, group_bytes: int, prefetches: bool) -> Kernel:
+    """Make the kernel that stores what `combine` gives for all of a target."""
 
     def kernel(address: int) -> int:
-        sweep = load_record(Sweep, address, 0)
+        sweep, rows = load_record(Sweep, address, 0), _rows()
         source, target = sweep.source, sweep.target
+        groups = load_record(Groups, sweep.table.groups, 0)
         last_offset = (target.stop - target.start) * sweep.run * size - group_bytes
         read_stride, write_stride = source.row_stride * size, target.row_stride * size
-        for row in range(0, sweep.rows, SHUFFLED_ROWS):
-            read = source.values + row * read_stride, read_stride, sweep.rows - 1 - row
-            written = target.values + row * write_stride, write_stride, sweep.rows - 1 - row
-            group, offset = load_integer(sweep.table.shuffles.first_groups, target.start), 0
+        read_each = (source.stop - source.start) * group_bytes // (target.stop - target.start) + 1
+        for start in range(0, sweep.rows, SHUFFLED_ROWS):
+            for row in range(SHUFFLED_ROWS):
+                read = _row_read(sweep, groups, min(start + row, sweep.rows - 1))
+                store_integer(rows, row, source.values + read * read_stride)
+            written = target.values + start * write_stride, write_stride, sweep.rows - 1 - start
+            group, offset, line, goal = load_integer(groups.first_groups, target.start), 0, 0, 0
             while True:
-                store_rows(written, offset, combine(sweep.table, read, group))
+                goal += read_each
+                while prefetches and line < goal:
+                    for row in range(SHUFFLED_ROWS):
+                        read_ahead(load_integer(rows, row) + line, CACHE_LINE)
+                    line += CACHE_LINE
+                if prefetches and offset % CACHE_LINE == 0:
+                    for row in range(SHUFFLED_ROWS):
+                        write_ahead(written[0] + row * write_stride + offset)
+                store_rows(written, offset, combine(sweep.table.shift, groups, rows, group))
                 if offset == last_offset:
                     break
                 group, offset = group + 1, min(offset + group_bytes, last_offset)
         return 0
 
     return kernel
+
+
+@inline
+def _row_read(sweep: Sweep, groups: Groups, row: int) -> int:
+    """A pass down the rows that comes first is a pick, which only says where they are."""
+    if not groups.has_down:
+        return row
+    down = load_record(Table, sweep.table.groups + GROUPS_BYTES, 0)
+    held = sweep.first_read_row, sweep.end_of_read_rows
+    return sample_in(held, down, sweep.first_written_row + row, 0)

@@ -35,13 +35,16 @@ def linear(source: str, work: str, target: str, lanes: int, *formula: Option) ->
         samples, run = clamp(samples, splat(words, signal.length - 1)), signal.channels
         places = multiply_add(samples, splat(words, run), channels)
         start, stop = lane(samples, 0) * run, (lane(samples, lanes - 1) + 1) * run
-        return samples_at((signal.source, 0, 0), places, start, stop, signal.length * run)
+        return samples_at(signal.source, places, start, stop, signal.length * run)
 
     def kernel(address: int) -> int:
         signal = load_record(Signal, address, 0)
-        share, one = load_one(doubles, signal.ramp, 0), splat(words, 1)
-        in_start, out_start = load_one(doubles, signal.ramp, 1), load_one(doubles, signal.ramp, 2)
-        numbers = signal.ramp + 3 * FIELD_BYTES
+        share, one = load_one(doubles, signal.numbers, 0), splat(words, 1)
+        in_start, out_start = (
+            load_one(doubles, signal.numbers, 1),
+            load_one(doubles, signal.numbers, 2),
+        )
+        numbers = signal.numbers + 3 * FIELD_BYTES
         for start in range(signal.start, signal.stop, lanes):
             # The last vector overlaps the one before it rather than pass the end.
             offset = min(start, signal.stop - lanes)

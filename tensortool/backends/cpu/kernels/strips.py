@@ -27,7 +27,7 @@ def sweep_transposed(instruction: Instruction, sweep: Sweep, scratch: int) -> No
             target = _strip_block(instruction.target, scratch, run, start, stop)
             _transpose(instruction.source, sweep, sweep.source, source, strip * LANES)
             ahead = _needed_next(instruction, sweep, source, target, strip * LANES)
-            call(instruction.kernel, Sweep(source, target, sweep.table, 1, run, ahead))
+            call(instruction.kernel, Sweep(source, target, sweep.table, 1, run, ahead, 0, 0, 0))
             _transpose(instruction.target, sweep, sweep.target, target, strip * LANES)
             start = stop
 

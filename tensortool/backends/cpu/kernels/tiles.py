@@ -3,8 +3,9 @@
 from collections.abc import Callable
 
 from tensortool.backends.cpu.compile.compiler import inline
+from tensortool.backends.cpu.kernels.grouping import tile_range
 from tensortool.backends.cpu.kernels.strips import sweep_transposed
-from tensortool.backends.cpu.primitives.memory import call, load_integer, load_record, take_number
+from tensortool.backends.cpu.primitives.memory import call, load_record, take_number
 from tensortool.backends.cpu.records import (
     AXIS,
     COUNTER_SPACING,
@@ -60,19 +61,19 @@ def _run_instruction(
     number = 0
     while True:
         rows, run, read, write, remaining = 1, 1, 0, 0, number
-        samples = outputs = (0, 0)
+        samples = outputs = read_rows = written_rows = (0, 0)
         for position in range(instruction.rank):
             dimension = load_record(Dimension, instruction.dimensions, position)
             place = tile // dimension.period % dimension.positions
             reads, writes = (
-                _range(dimension.source_ranges, place),
-                _range(dimension.target_ranges, place),
+                tile_range(dimension.source_ranges, place),
+                tile_range(dimension.target_ranges, place),
             )
             extent, index = writes[1] - writes[0], 0
             if dimension.role == AXIS:
                 samples, outputs = reads, writes
             elif dimension.role == ROWS:
-                rows *= extent
+                rows, read_rows, written_rows = rows * extent, reads, writes
             elif dimension.role == RUN:
                 run *= extent
             else:
@@ -89,17 +90,15 @@ def _run_instruction(
             rows,
             run,
             Ahead(0, 0, 0, 0, 0),
+            read_rows[0],
+            read_rows[1],
+            written_rows[0],
         )
         if instruction.strip_outputs:
             sweep_transposed(instruction, sweep, scratch)
         else:
             call(instruction.kernel, sweep)
         number += 1
-
-
-@inline
-def _range(ranges: int, place: int) -> tuple[int, int]:
-    return load_integer(ranges, 2 * place), load_integer(ranges, 2 * place + 1)
 
 
 @inline

@@ -1,13 +1,13 @@
 """Choosing the kernel for a pass. Every choice gives the same bits; the limits were measured."""
 
 import math
-from typing import NamedTuple
 
 from tensortool.backends.cpu.compile import loader, target
+from tensortool.backends.cpu.lower.fusing import fuse
+from tensortool.backends.cpu.lower.groups import in_groups
 from tensortool.backends.cpu.lower.passes import LoweredPass
-from tensortool.backends.cpu.lower.shuffles import shuffles_for
-from tensortool.backends.cpu.lower.tables import OwnTable, by_element, in_halves
-from tensortool.backends.cpu.lower.tile_pass import TilePass
+from tensortool.backends.cpu.lower.tables import by_element, in_halves
+from tensortool.backends.cpu.lower.tile_pass import KernelChoice, TilePass
 from tensortool.backends.cpu.records import LANES
 from tensortool.core.spec import DType
 from tensortool.plan.passes import Arithmetic
@@ -19,14 +19,8 @@ LONG_WINDOW = 512
 # From this many taps on, in runs this long, a window has more rows than memory keeps up with.
 MANY_TAPS = 16
 LONG_RUN = 256
-# Shuffling beats transposing up to this many taps, in arrays large enough to repay its tables.
-MOST_SHUFFLED_TAPS = 4
-FEWEST_SHUFFLED_ROWS = 128
-FEWEST_SHUFFLED_ELEMENTS = 1 << 16
-# Gathering beats transposing up to this many taps, and a scalar loop up to this step.
-MOST_GATHERED_TAPS = 4
+# Gathering beats a scalar loop up to this step.
 WIDEST_GATHERED_STEP = 8
-GATHERED_ROWS = 8
 # What the two buffers of a transposed pass should take together, and what one may.
 STRIP_BYTES = 24 << 10
 MOST_STRIP_BYTES = 2 << 20
@@ -34,21 +28,23 @@ MOST_STRIP_BYTES = 2 << 20
 MOST_NEON_LANE_BYTES = 5
 
 
-class KernelChoice(NamedTuple):
-    kernel: int
-    # For a transposed pass: outputs at a time, and the elements of its two buffers.
-    strip_outputs: int = 0
-    strip_elements: tuple[int, int] = (0, 0)
-    table: OwnTable | None = None
+def choose_all(passes: list[TilePass], is_tuned: bool) -> list[tuple[TilePass, KernelChoice]]:
+    """Return the passes with their kernels. Two that one kernel makes have become one."""
+    if not passes:
+        return []
+    if passes[1:] and (both := fuse(passes[0], passes[1], is_tuned)):
+        return [both, *choose_all(passes[2:], is_tuned)]
+    return [(passes[0], choose(passes[0], is_tuned)), *choose_all(passes[1:], is_tuned)]
 
 
 def choose(tile_pass: TilePass, is_tuned: bool) -> KernelChoice:
     choice = _running(tile_pass)
     if tile_pass.run < LANES and tile_pass.is_packed:
-        choice = _scanning(tile_pass) or _gathering(tile_pass)
-        if choice is None and tile_pass.rows >= FEWEST_ROWS:
-            shuffling = _by_pixels(tile_pass) or (is_tuned and _shuffling(tile_pass))
-            choice = shuffling or _transposing(tile_pass)
+        choice = _scanning(tile_pass) or in_groups(tile_pass, is_tuned)
+        if choice is None and tile_pass.rows < FEWEST_ROWS:
+            choice = _gathering(tile_pass)
+        elif choice is None:
+            choice = _by_pixels(tile_pass) or _transposing(tile_pass)
     return choice or _sweep(tile_pass, next(n for n in (LANES, 8, 1) if n <= tile_pass.run))
 
 
@@ -75,19 +71,16 @@ def _scanning(tile_pass: TilePass) -> KernelChoice | None:
 def _gathering(tile_pass: TilePass) -> KernelChoice | None:
     arithmetic, axis, table, *_ = tile_pass.lowered
     source, result, work, run = tile_pass.source, tile_pass.target, tile_pass.work, tile_pass.run
-    # Samples are converted once for each tap, which for float16 takes too long.
-    if arithmetic is not Arithmetic.FLOAT or source.dtype.char == "e" or not _has("avx2"):
+    if arithmetic is not Arithmetic.FLOAT or not _has("avx2"):
         return None
-    rows = GATHERED_ROWS if tile_pass.rows >= FEWEST_ROWS else 1
     lanes = target.current().register_bytes // work.itemsize
     is_near = table.in_length <= WIDEST_GATHERED_STEP * table.out_length
-    pays = is_near and (rows == 1 or table.most_taps <= MOST_GATHERED_TAPS)
     fits = min(source.cuts[axis].least, result.cuts[axis].least) * run >= lanes
     # A place in a row has to fit 32 bits.
-    if not (pays and fits and table.in_length * run < 2**30):
+    if not (is_near and fits and table.in_length * run < 2**30):
         return None
     types = source.dtype.name, work.name, result.dtype.name
-    kernel = loader.address("gathered.weighted_sum", *types, lanes, rows)
+    kernel = loader.address("gathered.weighted_sum", *types, lanes)
     return KernelChoice(kernel, table=by_element(table, run))
 
 
@@ -101,31 +94,6 @@ def _by_pixels(tile_pass: TilePass) -> KernelChoice | None:
     if not (pays and _suits_pairs(tile_pass.lowered) and _has("avx2")):
         return None
     return KernelChoice(loader.address("pixels.paired_sum", tile_pass.run))
-
-
-def _shuffling(tile_pass: TilePass) -> KernelChoice | None:
-    arithmetic, axis, table, *_ = tile_pass.lowered
-    elements = math.prod(int(cut.ranges[-1, 1]) for cut in tile_pass.target.cuts)
-    rows = elements // (table.out_length * tile_pass.run)
-    is_large = elements >= FEWEST_SHUFFLED_ELEMENTS and rows >= FEWEST_SHUFFLED_ROWS
-    has_few_taps = table.fewest_taps == table.most_taps <= MOST_SHUFFLED_TAPS
-    has_kernel = arithmetic is Arithmetic.PICK or _suits_pairs(tile_pass.lowered)
-    if not (is_large and has_few_taps and has_kernel and target.current().shuffles_bytes):
-        return None
-    ranges = tile_pass.source.cuts[axis].ranges, tile_pass.target.cuts[axis].ranges
-    size, register = tile_pass.work.itemsize, target.current().register_bytes
-    if arithmetic is Arithmetic.PICK:
-        # It gains nothing from wider registers.
-        register = min(register, 32)
-    shuffled = shuffles_for(table, *ranges, tile_pass.run, size, register)
-    if shuffled is None:
-        return None
-    if arithmetic is Arithmetic.PICK:
-        kernel = loader.address("shuffled.copy", size, shuffled.pieces, register)
-    else:
-        kernel = loader.address("shuffled.paired_sum", shuffled.slots, shuffled.pieces, register)
-    record = table.record._replace(shuffles=shuffled.record)
-    return KernelChoice(kernel, table=OwnTable(record, shuffled.arrays))
 
 
 def _transposing(tile_pass: TilePass) -> KernelChoice | None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tensortool.backends.cpu.lower.tables import KernelTable, as_picks, table_of, without_skipped
 from tensortool.backends.cpu.records import LANES
 from tensortool.core.boxes import Shape
+from tensortool.core.spec import DType
 from tensortool.plan.passes import Arithmetic, Pass, Plan
 from tensortool.plan.taps import Sampler, Taps
 from tensortool.plan.windows import Means
@@ -34,6 +35,8 @@ class LoweredPlan(NamedTuple):
     passes: list[LoweredPass]
     source_strides: Shape
     target_strides: Shape
+    # The type of the values between passes.
+    work: DType
 
 
 class _Axis(NamedTuple):
@@ -73,13 +76,16 @@ def lower(plan: Plan, source_strides: Shape, target_strides: Shape) -> LoweredPl
                 break
     if plan.arithmetic is Arithmetic.FIXED:
         passes = _skipping_unread_rows(plan, [_simplified(plan, each) for each in passes])
+    elif plan.arithmetic is Arithmetic.FLOAT and plan.in_dtype.kind in "iu":
+        passes = _picking_integers(plan, passes)
     elif plan.index_origin is not None:
         passes = _pooling_rows_first(passes, lengths)
     shapes, shape = [lengths], list(lengths)
     for each in passes:
         shape[each.dimension] = each.table.out_length
         shapes.append(tuple(shape))
-    return LoweredPlan(shapes, passes, source, target)
+    work = plan.in_dtype if passes[0].arithmetic is Arithmetic.PICK else plan.work_dtype
+    return LoweredPlan(shapes, passes, source, target, work)
 
 
 def _dimensions(plan: Plan, source_strides: Shape, target_strides: Shape) -> list[_Axis]:
@@ -148,10 +154,18 @@ def _pooling_rows_first(passes: list[LoweredPass], shape: Shape) -> list[Lowered
     return [outer, *(each._replace(in_order=False) for each in passes[-2::-1])]
 
 
-def _simplified(plan: Plan, fixed: LoweredPass) -> LoweredPass:
-    table = fixed.table
+def _simplified(plan: Plan, blend: LoweredPass) -> LoweredPass:
+    table = blend.table
     picked = table.in_length % table.out_length == 0 and as_picks(table, plan.work_dtype)
-    return LoweredPass(Arithmetic.PICK, fixed.dimension, picked) if picked else fixed
+    return LoweredPass(Arithmetic.PICK, blend.dimension, picked) if picked else blend
+
+
+def _picking_integers(plan: Plan, passes: list[LoweredPass]) -> list[LoweredPass]:
+    """Floats would spread NaN through a weight of zero, and long integers lose their last bits."""
+    if plan.in_dtype != plan.out_dtype or plan.in_dtype.itemsize > 2:
+        return passes
+    simplified = [_simplified(plan, each) for each in passes]
+    return simplified if all(each.arithmetic is Arithmetic.PICK for each in simplified) else passes
 
 
 def _skipping_unread_rows(plan: Plan, passes: list[LoweredPass]) -> list[LoweredPass]:

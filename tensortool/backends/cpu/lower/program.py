@@ -10,13 +10,13 @@ import numpy as np
 from tensortool.backends.cpu import buffers, team
 from tensortool.backends.cpu.buffers import address_of, aligned
 from tensortool.backends.cpu.compile import loader
-from tensortool.backends.cpu.lower.choice import choose
+from tensortool.backends.cpu.lower.choice import choose_all
 from tensortool.backends.cpu.lower.passes import lower
-from tensortool.backends.cpu.lower.tile_pass import Buffer, TilePass
+from tensortool.backends.cpu.lower.tile_pass import Buffer, KernelChoice, TilePass
 from tensortool.backends.cpu.lower.tiling import Cuts, cut_tiles
 from tensortool.backends.cpu.records import Header, Instruction, Side, flatten
 from tensortool.core.boxes import Shape
-from tensortool.core.spec import INDEX_DTYPE
+from tensortool.core.spec import INDEX_DTYPE, DType
 from tensortool.plan.passes import Plan
 
 # The offsets of a tile's values and of its indices in scratch memory.
@@ -39,16 +39,15 @@ class Program:
         self, plan: Plan, source_strides: Shape, target_strides: Shape, workers: int, is_tuned: bool
     ) -> None:
         lowered = lower(plan, source_strides, target_strides)
-        first, *inner, last = levels = cut_tiles(lowered, plan.work_dtype.itemsize, workers)
+        first, *inner, last = levels = cut_tiles(lowered, lowered.work.itemsize, workers)
         index = () if plan.index_origin is None else (INDEX_DTYPE, INDEX_DTYPE.itemsize)
         tiles = [
             Buffer(first, lowered.source_strides, plan.in_dtype),
-            *map(_inner_tile, repeat(plan), inner),
+            *map(_inner_tile, repeat(plan), repeat(lowered.work), inner),
             Buffer(last, lowered.target_strides, plan.out_dtype, *index),
         ]
-        tile_passes = list(
-            map(TilePass.of, lowered.passes, tiles, tiles[1:], repeat(plan.work_dtype))
-        )
+        passes = map(TilePass.of, lowered.passes, tiles, tiles[1:], repeat(lowered.work))
+        chosen = choose_all(list(passes), is_tuned)
         # Innermost first, as the dimensions are listed.
         self._positions = list(map(_POSITIONS, last[::-1]))
         *self._periods, self.tile_count = accumulate(self._positions, operator.mul, initial=1)
@@ -58,15 +57,15 @@ class Program:
         self._alive: list[object] = [lowered.passes, levels]
 
         read, instructions = CALLERS_ARRAY, []
-        for tile_pass in tile_passes:
+        for tile_pass, choice in chosen:
             tile = tile_pass.target
             if tile is tiles[-1]:
                 written, origin = CALLERS_ARRAY, plan.index_origin or 0
             else:
                 written, origin = self._reserve(tile, tile.cuts[0].most * tile.strides[0]), 0
-            instructions += flatten(self._instruction(tile_pass, read, written, origin))
+            instructions += flatten(self._instruction(tile_pass, choice, read, written, origin))
             read = written
-        header = Header(self._store(instructions), len(tile_passes), self.tile_count)
+        header = Header(self._store(instructions), len(chosen), self.tile_count)
         self._header, self._runner = self._store(header), loader.address("tiles.runner")
 
     def run(self, source: np.ndarray, targets: tuple[np.ndarray, ...]) -> None:
@@ -77,10 +76,15 @@ class Program:
         team.run((self._runner, self._header, *arrays, scratch, self.scratch_bytes), self.workers)
 
     def _instruction(
-        self, tile_pass: TilePass, read: Place, written: Place, index_origin: int
+        self,
+        tile_pass: TilePass,
+        choice: KernelChoice,
+        read: Place,
+        written: Place,
+        index_origin: int,
     ) -> Instruction:
         lowered, before, after, _, roles = tile_pass[:5]
-        kernel, strip_outputs, strip_elements, own = choose(tile_pass, self.is_tuned)
+        kernel, strip_outputs, strip_elements, own = choice
         source = self._side(tile_pass, before, read, strip_elements[0], "transpose.to_columns")
         target = self._side(tile_pass, after, written, strip_elements[1], "transpose.to_rows")
         table = lowered.table.record
@@ -135,11 +139,11 @@ def packed_strides(shape: Sequence[int]) -> Shape:
     return tuple(accumulate(shape[:0:-1], operator.mul, initial=1))[::-1]
 
 
-def _inner_tile(plan: Plan, cuts: list[Cuts]) -> Buffer:
+def _inner_tile(plan: Plan, work: DType, cuts: list[Cuts]) -> Buffer:
     """Between passes an index takes 32 bits if it can, which doubles the lanes in a register."""
     strides = packed_strides(list(map(_MOST, cuts)))
     if plan.index_origin is None:
-        return Buffer(cuts, strides, plan.work_dtype)
+        return Buffer(cuts, strides, work)
     bound = sum(each.sampler.in_length * each.index_stride for each in plan.passes)
     index = np.dtype(np.int32) if bound < 2**31 else INDEX_DTYPE
-    return Buffer(cuts, strides, plan.work_dtype, index, index.itemsize)
+    return Buffer(cuts, strides, work, index, index.itemsize)

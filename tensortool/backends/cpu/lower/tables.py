@@ -10,7 +10,7 @@ from tensortool.backends.cpu import buffers
 from tensortool.backends.cpu.buffers import address_of
 from tensortool.backends.cpu.compile import loader
 from tensortool.backends.cpu.recent import Recent
-from tensortool.backends.cpu.records import FIELD_BYTES, LANES, Shuffles, Table
+from tensortool.backends.cpu.records import FIELD_BYTES, LANES, Table
 from tensortool.core.spec import DType
 from tensortool.plan.fixed_point import FixedPoint
 from tensortool.plan.formulas import Formula, Formulated
@@ -50,7 +50,6 @@ class OwnTable(NamedTuple):
 # Compiled code evaluates a formula for this many outputs at a time.
 OUTPUTS_AT_ONCE = 8
 MOST_KEPT_OF_A_BAND = 512 << 10
-_NO_SHUFFLES = Shuffles(0, 0, 0, 0)
 _recent: Recent[KernelTable] = Recent(capacity=32 << 20, entries=512)
 
 
@@ -78,11 +77,12 @@ def without_skipped(table: KernelTable, work: DType) -> tuple[KernelTable, Kerne
 
 
 def as_picks(table: KernelTable, work: DType) -> KernelTable | None:
-    """Simplify fixed-point taps that each copy a sample, as a shrink by an odd ratio does."""
+    """Simplify taps that each copy a sample, as a shrink by an odd ratio does."""
     first, _, weight, step, shift = table.taps
     if weight is None or weight[0].max() != 1 << shift or np.count_nonzero(weight) > len(first):
         return None
-    if (weight.max(axis=1) != 1 << shift).any():
+    # A lone column weighs all of a row's taps.
+    if (weight.max(axis=1) != 1 << shift).any() or weight.shape[1] < table.most_taps:
         return None
     index = (first + weight.argmax(axis=1) * step).clip(0, table.in_length - 1)
     return _kernel_table(picks(index), table.in_length, work)
@@ -183,7 +183,7 @@ def _in_pairs(
     weight = np.empty((outputs, width), dtype)
     addresses = address_of(first), address_of(count), address_of(weight)
     loader.function(10, "tables.in_pairs", dtype)(*exact, outputs, in_length, shift, *addresses)
-    record = Table(*addresses, width, 1, 1, shift, 0, 0, _NO_SHUFFLES)
+    record = Table(*addresses, width, 1, 1, shift, 0, 0)
     taps, nbytes = Taps(first, count, weight, 1, shift), 2 * first.nbytes + weight.nbytes
     return KernelTable(taps, in_length, outputs, width, width, width <= in_length, record, nbytes)
 
@@ -201,7 +201,7 @@ def _kernel_table(taps: Taps, in_length: int, work: DType) -> KernelTable:
         weights, row_stride = address_of(weight), weight.strides[0] // weight.itemsize
         tap_stride = weight.strides[1] // weight.itemsize if weight.shape[1] > 1 else 0
     addresses = address_of(first), address_of(count), weights
-    record = Table(*addresses, row_stride, tap_stride, step, shift, 0, 0, _NO_SHUFFLES)
+    record = Table(*addresses, row_stride, tap_stride, step, shift, 0, 0)
     is_inside = step != 0 and first.item(0) >= 0 and first.item(-1) + count.item(-1) <= in_length
     nbytes = 2 * first.nbytes + (0 if weight is None else weight.nbytes)
     taps = Taps(first, count, weight, step, shift)

@@ -3,10 +3,19 @@
 from typing import NamedTuple
 
 from tensortool.backends.cpu.lower.passes import LoweredPass
+from tensortool.backends.cpu.lower.tables import OwnTable
 from tensortool.backends.cpu.lower.tiling import Cuts
 from tensortool.backends.cpu.records import AXIS, LOOP, ROWS, RUN
 from tensortool.core.boxes import Shape
 from tensortool.core.spec import DType
+
+
+class KernelChoice(NamedTuple):
+    kernel: int
+    # For a transposed pass: outputs at a time, and the elements of its two buffers.
+    strip_outputs: int = 0
+    strip_elements: tuple[int, int] = (0, 0)
+    table: OwnTable | None = None
 
 
 class Buffer(NamedTuple):
@@ -73,3 +82,10 @@ class TilePass(NamedTuple):
             roles[outer], cut = ROWS, cuts[outer]
             outer, fewest, rows = outer - 1, fewest * cut.least, rows * cut.most
         return cls(lowered, source, target, work, roles, row, rows, run, is_packed)
+
+    def with_down(self, down: LoweredPass, source: Buffer, target: Buffer) -> "TilePass":
+        """Return this pass along rows as one that also makes a pass down them."""
+        both = TilePass.of(self.lowered, source, target, self.work)
+        roles = [LOOP if role == ROWS else role for role in both.roles]
+        roles[down.dimension], rows = ROWS, target.cuts[down.dimension].most
+        return both._replace(roles=roles, row_dimension=down.dimension, rows=rows, down=down)

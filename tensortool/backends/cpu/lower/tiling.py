@@ -8,7 +8,8 @@ import numpy as np
 
 from tensortool.backends.cpu.buffers import address_of
 from tensortool.backends.cpu.lower.passes import LoweredPlan
-from tensortool.backends.cpu.records import LANES
+from tensortool.backends.cpu.lower.permutes import window_registers
+from tensortool.backends.cpu.records import LANES, PERMUTED_ROWS
 from tensortool.core.boxes import Shape
 from tensortool.plan.taps import Integers
 
@@ -98,7 +99,7 @@ def _tile_shape(plan: LoweredPlan, element_size: int, share_bytes: int) -> list[
         share = max(1 / excess, shortest / run_bytes)
         extent = max(int(length * share), _least_extent(plan, dimension))
         if transposed is not None and dimension < plan.passes[transposed].dimension:
-            extent = _in_whole_strips(plan, tile, dimension, extent, transposed)
+            extent = _in_whole_strips(plan, tile, dimension, extent, transposed, element_size)
         tile[dimension] = min(extent, length)
     return tile
 
@@ -129,15 +130,18 @@ def _first_transposed_pass(plan: LoweredPlan) -> int | None:
 
 
 def _in_whole_strips(
-    plan: LoweredPlan, tile: list[int], dimension: int, extent: int, transposed: int
+    plan: LoweredPlan, tile: list[int], dimension: int, extent: int, transposed: int, size: int
 ) -> int:
-    """Adjust an extent so that a transposed pass gets its rows in full strips of `LANES`."""
+    """Adjust an extent so that a pass along rows gets as many of them as it works on at once."""
+    along = plan.passes[transposed]
+    run = math.prod(plan.shapes[transposed][along.dimension + 1 :])
+    strip = PERMUTED_ROWS if window_registers(along, run, size) else LANES
     box = _boxes(plan, [*tile[:dimension], extent, *tile[dimension + 1 :]])[transposed]
     rows_each = math.prod(box[dimension + 1 : plan.passes[transposed].dimension])
-    if rows_each * box[dimension] >= 16 * LANES or (rows_each >= LANES and box[dimension] == 1):
+    if rows_each * box[dimension] >= 16 * strip or (rows_each >= strip and box[dimension] == 1):
         return extent
-    strips = max(round(rows_each * box[dimension] / LANES), 1)
-    rows = strips * LANES // rows_each
+    strips = max(round(rows_each * box[dimension] / strip), 1)
+    rows = strips * strip // rows_each
     for table in (s.table for s in plan.passes[transposed:] if s.dimension == dimension):
         rows = (rows - table.most_taps) * table.out_length // table.in_length + 1
     return max(rows, 1)

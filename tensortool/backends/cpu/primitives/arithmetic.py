@@ -69,6 +69,14 @@ def lane(builder: Any, vector: Value, number: Value) -> Any:
     return builder.sext(builder.extract_element(vector.llvm, number.llvm), I64)
 
 
+@primitive(an_integer)
+def lowest_lane(builder: Any, vector: Value) -> Any:
+    """Return the least of signed integers."""
+    kind = vector.type
+    name = f"vector.reduce.smin.{kind.suffix}"
+    return builder.sext(call_intrinsic(builder, name, kind.llvm.element, vector.llvm), I64)
+
+
 @primitive(lambda vector: vector.of("int32"))
 def low_words(builder: Any, vector: Value) -> Any:
     """Narrow int64 lanes that are known to fit."""

@@ -1,7 +1,4 @@
-"""Vectors that hold one register from each of several rows, with any element in any lane.
-
-`rows` is always as in `core.row_address`, and `places` has one int32 for each lane of a register.
-"""
+"""Putting any element of one or two registers in any lane, on processors that shuffle bytes."""
 
 from typing import Any
 
@@ -9,64 +6,59 @@ from tensortool.backends.cpu.primitives.core import (
     Value,
     Vector,
     call_intrinsic,
-    concatenate,
-    like_first,
-    nothing,
-    pointer,
     primitive,
-    row_address,
     shuffle,
     split,
 )
 
-_PERMUTES = {8: "x86.avx2.permps", 16: "x86.avx512.permvar.sf.512"}
+
+def _register_of(kind: Vector, places: Vector) -> Vector:
+    return Vector(kind.element.name, 4 * places.lanes // kind.element.itemsize)
 
 
-@primitive(like_first)
-def load_rows(builder: Any, kind: Vector, rows: Value, offset: Value, places: Value) -> Any:
-    """Load neighbouring elements of each row, as many as there are `places`."""
-    register, loaded = Vector(kind.element.name, places.type.lanes), []
-    for row in range(kind.lanes // register.lanes):
-        start = pointer(builder, row_address(builder, rows, row), kind.llvm.element, offset.llvm)
-        loaded.append(builder.load(builder.bitcast(start, register.llvm.as_pointer()), align=1))
-    return concatenate(builder, *loaded)
+@primitive(_register_of)
+def permute(builder: Any, window: Value, places: Value) -> Any:
+    """Fill a register with the 32-bit words at these places. One outside gives any value."""
+    register, lanes = _register_of(window.type, places.type), places.type.lanes
+    registers = split(builder, window.llvm, window.type.lanes // register.lanes)
+    look_up = {4: _with_neon, 8: _with_avx2, 16: _with_avx512}[lanes]
+    words = [builder.bitcast(each, places.type.of("float32").llvm) for each in registers]
+    return builder.bitcast(look_up(builder, words, places), register.llvm)
 
 
-@primitive(nothing)
-def store_in_rows(builder: Any, rows: Value, offset: Value, vector: Value, places: Value) -> None:
-    """The opposite of `load_rows`."""
-    registers = split(builder, vector.llvm, vector.type.lanes // places.type.lanes)
-    for row, register in enumerate(registers):
-        address = row_address(builder, rows, row)
-        start = pointer(builder, address, register.type.element, offset.llvm)
-        builder.store(register, builder.bitcast(start, register.type.as_pointer()), align=1)
+@primitive(lambda _places, kind: kind.of("bool"))
+def has_place(builder: Any, places: Value, kind: Vector) -> Any:
+    """Tell which lanes of a register of this kind have places that are not negative."""
+    integers = kind.of(f"int{8 * kind.element.itemsize}")
+    lanes = builder.bitcast(places.llvm, integers.llvm)
+    return builder.icmp_signed(">=", lanes, integers.constant(0))
 
 
-@primitive(like_first)
-def permute_rows(builder: Any, vector: Value, places: Value) -> Any:
-    """Reorder each row's register of floats, with AVX2 or AVX-512. Places wrap round."""
-    lanes, order = places.type.lanes, places.llvm
-    words = Vector("float32", lanes * vector.type.element.itemsize // 4)
-    if words.lanes > lanes:
-        low = builder.add(order, order)
-        high = builder.add(low, places.type.constant(1))
-        order = shuffle(builder, low, high, [n // 2 + n % 2 * lanes for n in range(words.lanes)])
-    name = _PERMUTES[words.lanes]
-    permuted = [
-        call_intrinsic(builder, name, words.llvm, builder.bitcast(register, words.llvm), order)
-        for register in split(builder, vector.llvm, vector.type.lanes // lanes)
-    ]
-    return builder.bitcast(concatenate(builder, *permuted), vector.type.llvm)
+@primitive(lambda places, kind: Vector("int32", places.lanes * kind.element.itemsize // 4))
+def word_places(builder: Any, places: Value, kind: Vector) -> Any:
+    """Turn the places of elements of this kind into those of their 32-bit words."""
+    if kind.element.itemsize == 4:
+        return places.llvm
+    lanes, low = places.type.lanes, builder.add(places.llvm, places.llvm)
+    high = builder.add(low, places.type.constant(1))
+    return shuffle(builder, low, high, [n // 2 + n % 2 * lanes for n in range(2 * lanes)])
 
 
-@primitive(lambda _mask, chosen, _other: chosen)
-def select_rows(builder: Any, mask: Value, chosen: Value, other: Value) -> Any:
-    """Choose the same lanes in every row."""
-    rows = chosen.type.lanes // mask.type.lanes
-    pairs = zip(split(builder, chosen.llvm, rows), split(builder, other.llvm, rows), strict=True)
-    return concatenate(builder, *(builder.select(mask.llvm, *pair) for pair in pairs))
+def _with_avx512(builder: Any, words: list[Any], places: Value) -> Any:
+    first, *rest = words
+    name = "x86.avx512.vpermi2var.ps.512" if rest else "x86.avx512.permvar.sf.512"
+    return call_intrinsic(builder, name, first.type, first, places.llvm, *rest)
 
 
-@primitive(like_first)
-def for_each_row(builder: Any, kind: Vector, register: Value) -> Any:
-    return concatenate(builder, *[register.llvm] * (kind.lanes // register.type.lanes))
+def _with_avx2(builder: Any, words: list[Any], places: Value) -> Any:
+    found = [call_intrinsic(builder, "x86.avx2.permps", w.type, w, places.llvm) for w in words]
+    is_in_second = builder.icmp_signed(">", places.llvm, places.type.constant(7))
+    return builder.select(is_in_second, found[-1], found[0])
+
+
+def _with_neon(builder: Any, words: list[Any], places: Value) -> Any:
+    piece, number = Vector("uint8", 16), places.type.constant
+    spelt = builder.add(builder.mul(places.llvm, number(0x04040404)), number(0x03020100))
+    operands = (builder.bitcast(each, piece.llvm) for each in (*words, spelt))
+    name = f"aarch64.neon.tbl{len(words)}.{piece.suffix}"
+    return call_intrinsic(builder, name, piece.llvm, *operands)

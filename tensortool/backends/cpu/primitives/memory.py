@@ -1,5 +1,6 @@
 """Unchecked access to memory by address. Offsets count elements, and nothing need be aligned."""
 
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -50,11 +51,31 @@ def store_integer(builder: Any, address: Value, offset: Value, integer: Value) -
     builder.store(integer.llvm, pointer(builder, address.llvm, I64, offset.llvm), align=1)
 
 
+def local_memory(size: int) -> Callable[[], int]:
+    """Make the primitive that returns the address of `size` bytes on the kernel's stack."""
+
+    @primitive(an_integer)
+    def reserve(builder: Any) -> Any:
+        return builder.ptrtoint(cgutils.alloca_once(builder, I64, size // 8), I64)
+
+    return reserve
+
+
 @primitive(nothing)
 def prefetch(builder: Any, address: Value) -> None:
-    """Start loading a cache line. Any address will do: a prefetch never faults."""
-    line, read, keep, data = pointer(builder, address.llvm, ir.IntType(8)), I32(0), I32(2), I32(1)
-    call_intrinsic(builder, "prefetch.p0", ir.VoidType(), line, read, keep, data)
+    """Start loading a cache line into L2. Any address will do: a prefetch never faults."""
+    _prefetch(builder, address, locality=2)
+
+
+@primitive(nothing)
+def prefetch_near(builder: Any, address: Value) -> None:
+    """The same, into L1."""
+    _prefetch(builder, address, locality=3)
+
+
+def _prefetch(builder: Any, address: Value, locality: int) -> None:
+    line, read, data = pointer(builder, address.llvm, ir.IntType(8)), I32(0), I32(1)
+    call_intrinsic(builder, "prefetch.p0", ir.VoidType(), line, read, I32(locality), data)
 
 
 @primitive(an_integer)

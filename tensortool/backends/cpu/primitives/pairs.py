@@ -74,8 +74,16 @@ def pack_in_order(builder: Any, total: Value, register: Vector) -> Any:
     order = [word for source in range(4) for word in range(source, register.lanes, 4)]
     parts = split(builder, total.llvm, total.type.lanes // (4 * register.lanes))
     packed = [builder.bitcast(_pack(builder, part), register.llvm) for part in parts]
-    words = concatenate(builder, *(shuffle(builder, each, each, order) for each in packed))
+    ordered = (shuffle(builder, each, each, order) for each in packed)
+    words = concatenate(builder, *(_kept_whole(builder, each, register) for each in ordered))
     return builder.bitcast(words, total.type.of("uint8").llvm)
+
+
+def _kept_whole(builder: Any, words: Any, register: Vector) -> Any:
+    """Stop LLVM from repeating a shuffle for each part of its result that is stored."""
+    reals = register.of("float32")
+    name, lanes = f"arithmetic.fence.{reals.suffix}", builder.bitcast(words, reals.llvm)
+    return builder.bitcast(call_intrinsic(builder, name, reals.llvm, lanes), register.llvm)
 
 
 def _multiply_pairs(builder: Any, first: Any, second: Any) -> Any:

@@ -1,11 +1,10 @@
 """Vectors that hold one register from each of several rows, filled by a byte shuffle.
 
-`rows` is always as in `core.row_address`.
+`listed` is the address of the rows' addresses, and `rows` is as in `core.row_address`.
 """
 
 from typing import Any
 
-from tensortool.backends.cpu.compile import target
 from tensortool.backends.cpu.primitives.core import (
     I64,
     Value,
@@ -23,7 +22,7 @@ from tensortool.backends.cpu.primitives.core import (
 from tensortool.backends.cpu.records import PIECE_BYTES, SHUFFLED_ROWS
 
 _PIECE = Vector("uint8", PIECE_BYTES)
-_SHUFFLES = {32: "x86.avx2.pshuf.b", 64: "x86.avx512.pshuf.b.512"}
+_SHUFFLES = {16: "aarch64.neon.tbl1.v16i8", 32: "x86.avx2.pshuf.b", 64: "x86.avx512.pshuf.b.512"}
 
 
 def _register(kind: Vector) -> Vector:
@@ -31,31 +30,42 @@ def _register(kind: Vector) -> Vector:
 
 
 @primitive(like_first)
-def shuffle_rows(builder: Any, kind: Vector, rows: Value, starts: Value, mask: Value) -> Any:
+def shuffle_pieces(builder: Any, kind: Vector, listed: Value, starts: Value, mask: Value) -> Any:
     """Fill each part of each row's register from the piece at a byte offset, as the mask says."""
     register = _register(kind)
-    parts = range(register.lanes // PIECE_BYTES)
-    offsets = [builder.load(pointer(builder, starts.llvm, I64, I64(part))) for part in parts]
-    picks = builder.load(vector_at(builder, mask.llvm, register), align=1)
-    registers = []
-    for row in range(SHUFFLED_ROWS):
-        address = row_address(builder, rows, row)
-        pieces = [
-            builder.load(vector_at(builder, builder.add(address, offset), _PIECE), align=1)
-            for offset in offsets
-        ]
+    offsets = _integers(builder, starts, register.lanes // PIECE_BYTES)
+    picks, registers = _load(builder, register, mask.llvm, I64(0)), []
+    for row in _integers(builder, listed, SHUFFLED_ROWS):
+        pieces = concatenate(builder, *(_load(builder, _PIECE, row, at) for at in offsets))
         registers.append(_look_up(builder, pieces, picks))
     return builder.bitcast(concatenate(builder, *registers), kind.llvm)
 
 
-def _look_up(builder: Any, pieces: list[Any], picks: Any) -> Any:
+@primitive(like_first)
+def shuffle_near(builder: Any, kind: Vector, listed: Value, start: Value, mask: Value) -> Any:
+    """The same with AVX-512, for pieces in one register, whose words the next mask places."""
+    register = _register(kind)
+    words = Vector("int32", register.lanes // 4)
+    picks, registers = _load(builder, register, mask.llvm, I64(0)), []
+    places = _load(builder, words, mask.llvm, I64(register.lanes))
+    for row in _integers(builder, listed, SHUFFLED_ROWS):
+        window = _load(builder, words, row, start.llvm)
+        pieces = call_intrinsic(builder, "x86.avx512.permvar.si.512", words.llvm, window, places)
+        registers.append(_look_up(builder, builder.bitcast(pieces, register.llvm), picks))
+    return builder.bitcast(concatenate(builder, *registers), kind.llvm)
+
+
+def _integers(builder: Any, address: Value, count: int) -> list[Any]:
+    return [builder.load(pointer(builder, address.llvm, I64, I64(n))) for n in range(count)]
+
+
+def _load(builder: Any, kind: Vector, address: Any, offset: Any) -> Any:
+    return builder.load(vector_at(builder, builder.add(address, offset), kind), align=1)
+
+
+def _look_up(builder: Any, pieces: Any, picks: Any) -> Any:
     """Each piece is the table for its part of `picks`. A pick of 0x80 gives zero."""
-    if not target.current().has("neon"):
-        name = _SHUFFLES[picks.type.count]
-        return call_intrinsic(builder, name, picks.type, concatenate(builder, *pieces), picks)
-    parts = zip(pieces, split(builder, picks, len(pieces)), strict=True)
-    name = f"aarch64.neon.tbl1.{_PIECE.suffix}"
-    return concatenate(builder, *(call_intrinsic(builder, name, _PIECE.llvm, *p) for p in parts))
+    return call_intrinsic(builder, _SHUFFLES[picks.type.count], picks.type, pieces, picks)
 
 
 @primitive(like_first)
@@ -72,7 +82,11 @@ def load_for_each_row(builder: Any, kind: Vector, address: Value) -> Any:
 
 @primitive(nothing)
 def store_rows(builder: Any, rows: Value, offset: Value, vector: Value) -> None:
-    kind = Vector(vector.type.element.name, vector.type.lanes // SHUFFLED_ROWS)
-    for row, part in enumerate(split(builder, vector.llvm, SHUFFLED_ROWS)):
+    """Store each row's part of a vector of bytes."""
+    # As words, since NEON would take a part of four bytes apart.
+    words = Vector("int32", vector.type.lanes // 4)
+    kind = Vector("int32", words.lanes // SHUFFLED_ROWS)
+    parts = split(builder, builder.bitcast(vector.llvm, words.llvm), SHUFFLED_ROWS)
+    for row, part in enumerate(parts):
         address = builder.add(row_address(builder, rows, row), offset.llvm)
         builder.store(part, vector_at(builder, address, kind), align=1)

@@ -1,0 +1,168 @@
+"""Weighted sums in floating point across rows as they lie, a `Group` of outputs at a time.
+
+A group's window is one or two registers, from which a permutation puts each tap in its lane. The
+window may itself be summed from several rows, so that a shrink makes both of its passes in one
+sweep through memory. For each tap a group has a *slot*: a register of int32 places, negative where
+an output has no such tap, and one of weights. The arithmetic is that of `blend`.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from tensortool.backends.cpu.compile import target as processor
+from tensortool.backends.cpu.compile.compiler import inline
+from tensortool.backends.cpu.kernels.grouping import sample_in
+from tensortool.backends.cpu.kernels.sweep import Kernel, read_ahead, write_ahead
+from tensortool.backends.cpu.primitives.arithmetic import (
+    beats,
+    lane_numbers,
+    multiply,
+    multiply_add,
+    select,
+    splat,
+)
+from tensortool.backends.cpu.primitives.conversion import convert
+from tensortool.backends.cpu.primitives.core import Vector
+from tensortool.backends.cpu.primitives.gathering import has_place, permute
+from tensortool.backends.cpu.primitives.memory import (
+    load,
+    load_integer,
+    load_one,
+    load_record,
+    local_memory,
+    store,
+    store_integer,
+)
+from tensortool.backends.cpu.records import (
+    FIELD_BYTES,
+    GROUPS_BYTES,
+    MOST_DOWN_TAPS,
+    PERMUTED_ROWS,
+    Group,
+    Groups,
+    Sweep,
+    Table,
+)
+
+# For each row being made: its number of taps, then the address and the weight of each.
+_LIST_BYTES = FIELD_BYTES * (1 + 2 * MOST_DOWN_TAPS)
+_lists = local_memory(PERMUTED_ROWS * _LIST_BYTES)
+
+
+def weighted_sum(
+    source: str, work: str, target: str, taps: int, registers: int, is_fused: bool
+) -> Kernel:
+    """`taps` is how many all outputs have, in both passes if it `is_fused`, or 0 if that varies.
+
+    No row of the source may be shorter than a window, nor one of the target than a register.
+    """
+    register_bytes = processor.current().register_bytes
+    words = Vector("int32", register_bytes // 4)
+    exact = Vector(work, register_bytes // Vector(work, 1).element.itemsize)
+    rounded, numbers = exact.of(target), exact.of("int32")
+    stored = Vector(source, registers * exact.lanes)
+    written_size = rounded.element.itemsize
+    list_rows, window_of = (_summed_rows if is_fused else _plain_rows)(stored, work, taps)
+
+    @inline
+    def slot(slots: int, tap: int) -> tuple[Any, Any]:
+        start = slots + 2 * tap * register_bytes
+        return load(words, start, 0), load(exact, start + register_bytes, 0)
+
+    @inline
+    def across(window: Any, slots: int, count: int) -> Any:
+        places, weights = slot(slots, 0)
+        total = multiply(permute(window, places), weights)
+        for tap in range(1, taps or count):
+            places, weights = slot(slots, tap)
+            more = multiply_add(permute(window, places), weights, total)
+            total = more if taps else select(has_place(places, exact), more, total)
+        return total
+
+    def kernel(address: int) -> int:
+        sweep = load_record(Sweep, address, 0)
+        groups, target = load_record(Groups, sweep.table.groups, 0), sweep.target
+        first = load_integer(groups.first_groups, target.start)
+        end, lists = load_integer(groups.first_groups, target.stop), _lists()
+        for start in range(0, sweep.rows, PERMUTED_ROWS):
+            rows = min(PERMUTED_ROWS, sweep.rows - start)
+            for row in range(rows):
+                list_rows(sweep, start + row, lists + row * _LIST_BYTES)
+            for number in range(first, end):
+                group = load_record(Group, groups.starts, number)
+                slots = groups.slots + number * (taps or groups.slot_count) * 2 * register_bytes
+                offset = start * target.row_stride + group.offset
+                for row in range(rows):
+                    window = window_of(lists + row * _LIST_BYTES, group.window)
+                    result = convert(across(window, slots, groups.slot_count), rounded)
+                    if group.kept:
+                        is_kept = beats(splat(numbers, group.kept), lane_numbers(numbers))
+                        result = select(is_kept, load(rounded, target.values, offset), result)
+                    store(target.values, offset, result)
+                    write_ahead(target.values + offset * written_size)
+                    offset += target.row_stride
+        return 0
+
+    return kernel
+
+
+def _loader(stored: Vector, work: str) -> Callable[[int, int], Any]:
+    exact, size = stored.of(work), stored.element.itemsize
+    window_bytes = stored.lanes * size
+
+    @inline
+    def samples(row: int, start: int) -> Any:
+        read_ahead(row + start * size, window_bytes)
+        return convert(load(stored, row, start), exact)
+
+    return samples
+
+
+def _plain_rows(stored: Vector, work: str, _taps: int) -> tuple[Callable[..., Any], ...]:
+    """Make the functions that list where a row comes from, and that fetch a window of it."""
+    samples, size = _loader(stored, work), stored.element.itemsize
+
+    @inline
+    def list_rows(sweep: Sweep, row: int, listed: int) -> None:
+        store_integer(listed, 0, sweep.source.values + row * sweep.source.row_stride * size)
+
+    @inline
+    def window_of(listed: int, start: int) -> Any:
+        return samples(load_integer(listed, 0), start)
+
+    return list_rows, window_of
+
+
+def _summed_rows(stored: Vector, work: str, taps: int) -> tuple[Callable[..., Any], ...]:
+    """The same, for rows that the pass down makes."""
+    samples, size = _loader(stored, work), stored.element.itemsize
+    exact, weight = stored.of(work), Vector(work, 1)
+
+    @inline
+    def list_rows(sweep: Sweep, row: int, listed: int) -> None:
+        down = load_record(Table, sweep.table.groups + GROUPS_BYTES, 0)
+        held, output = (sweep.first_read_row, sweep.end_of_read_rows), sweep.first_written_row + row
+        count = load_integer(down.counts, output)
+        store_integer(listed, 0, count)
+        for tap in range(count):
+            read = sample_in(held, down, output, tap)
+            at = output * down.weight_row_stride + tap * down.weight_tap_stride
+            entry = listed + (1 + 2 * tap) * FIELD_BYTES
+            store_integer(entry, 0, sweep.source.values + read * sweep.source.row_stride * size)
+            store(entry + FIELD_BYTES, 0, load(weight, down.weights, at))
+
+    @inline
+    def term(listed: int, tap: int, start: int) -> tuple[Any, Any]:
+        entry = listed + (1 + 2 * tap) * FIELD_BYTES
+        return samples(load_integer(entry, 0), start), load_one(exact, entry + FIELD_BYTES, 0)
+
+    @inline
+    def window_of(listed: int, start: int) -> Any:
+        found, factor = term(listed, 0, start)
+        total = multiply(found, factor)
+        for tap in range(1, taps or load_integer(listed, 0)):
+            found, factor = term(listed, tap, start)
+            total = multiply_add(found, factor, total)
+        return total
+
+    return list_rows, window_of

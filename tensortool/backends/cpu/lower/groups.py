@@ -1,0 +1,135 @@
+"""Choosing a kernel that works along rows as they lie, and building its table of groups."""
+
+import array
+import ctypes
+
+import numpy as np
+
+from tensortool.backends.cpu.buffers import address_of, aligned
+from tensortool.backends.cpu.compile import loader, target
+from tensortool.backends.cpu.lower.permutes import window_registers
+from tensortool.backends.cpu.lower.tables import OwnTable, in_halves
+from tensortool.backends.cpu.lower.tile_pass import KernelChoice, TilePass
+from tensortool.backends.cpu.records import (
+    CACHE_LINE,
+    FIELD_BYTES,
+    PERMUTED_ROWS,
+    PIECE_BYTES,
+    Group,
+    Table,
+)
+from tensortool.plan.passes import Arithmetic
+
+# Shuffling repays its table in one run from this many rows on.
+FEWEST_SHUFFLED_ROWS = 96
+# Transposing 16 bytes of samples costs about as much as this many shuffles.
+SHUFFLES_LIKE_A_TRANSPOSE = 4
+MOST_PIECES = 4
+# From this step on, the pieces of a group no longer lie in one register.
+WIDE_STEP = 4
+
+# Not `loader.function`, which would compile for this processor while rehearsing for another.
+_Kernel = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
+
+
+def in_groups(tile_pass: TilePass, is_tuned: bool) -> KernelChoice | None:
+    """For a packed pass whose runs are shorter than `LANES`."""
+    (arithmetic, _, table, *_), rows = tile_pass.lowered, tile_pass.rows
+    # A place in a row has to fit 32 bits.
+    is_short = table.in_length * tile_pass.run * tile_pass.work.itemsize < 2**30
+    if not (is_short and rows >= PERMUTED_ROWS and target.current().shuffles_bytes):
+        return None
+    if arithmetic is Arithmetic.FLOAT:
+        return _permuting(tile_pass)
+    has_kernel = arithmetic is Arithmetic.PICK or (
+        arithmetic is Arithmetic.FIXED and table.is_inside
+    )
+    rows *= tile_pass.target.cuts[tile_pass.row_dimension].positions
+    pays = is_tuned or rows >= FEWEST_SHUFFLED_ROWS
+    return _shuffling(tile_pass) if has_kernel and pays else None
+
+
+def _permuting(tile_pass: TilePass) -> KernelChoice | None:
+    lowered, source, result, work = tile_pass[:4]
+    register_bytes, table = target.current().register_bytes, lowered.table
+    registers = window_registers(lowered, tile_pass.run, work.itemsize)
+    if not (registers and _rows_hold(tile_pass, registers * register_bytes, register_bytes)):
+        return None
+    builder = loader.address("grouping.permutes", work.itemsize)
+    shape = register_bytes, table.most_taps, registers
+    count, _ = _build(builder, tile_pass, table.record, shape, 0, 0)
+    sizes = count * len(Group._fields), count * table.most_taps * 2 * register_bytes
+    _, own = _build(builder, tile_pass, table.record, shape, *sizes)
+
+    down = (tile_pass.down or lowered).table
+    is_known = table.fewest_taps == table.most_taps == down.fewest_taps == down.most_taps in (2, 4)
+    types = source.dtype.name, work.name, result.dtype.name
+    options = table.most_taps if is_known else 0, registers, tile_pass.down is not None
+    return KernelChoice(loader.address("permuted.weighted_sum", *types, *options), table=own)
+
+
+def _shuffling(tile_pass: TilePass) -> KernelChoice | None:
+    _, axis, table, *_ = tile_pass.lowered
+    size, register_bytes = tile_pass.work.itemsize, target.current().register_bytes
+    halves = 0 if table.taps.weight is None else table.taps.weight.itemsize // 2
+    if not halves:
+        # A pick gains nothing from the widest registers.
+        register_bytes = min(register_bytes, 32)
+    lanes, slots = register_bytes // (4 if halves else size), max(table.most_taps // 2, 1)
+    # Transposing costs the more, the more samples there are to an output; shuffling does not.
+    step = table.in_length / table.out_length
+    affordable = SHUFFLES_LIKE_A_TRANSPOSE * max(step, 1) / (4 * slots if halves else 1)
+    may_be_near = register_bytes == 64 and step < WIDE_STEP
+    tries = range(0 if may_be_near else 1, min(int(affordable), MOST_PIECES) + 1)
+    if not (tries and _rows_hold(tile_pass, register_bytes, lanes * size)):
+        return None
+
+    weights = in_halves(table) if halves == 2 else OwnTable(table.record, ())
+    builder = loader.address("masking.shuffles", size, halves)
+    groups = table.out_length * tile_pass.run // lanes + tile_pass.target.cuts[axis].positions
+    for pieces in tries:
+        starts = groups * slots * max(pieces, 1) * register_bytes // PIECE_BYTES
+        slot_bytes = groups * slots * ((pieces or 2) + halves) * register_bytes
+        shape = register_bytes, slots, pieces
+        fits, own = _build(builder, tile_pass, weights.record, shape, starts, slot_bytes)
+        if fits and halves:
+            kernel = loader.address("shuffled.paired_sum", halves, register_bytes, not pieces)
+            return KernelChoice(kernel, table=own)
+        if fits:
+            return KernelChoice(loader.address("shuffled.copy", size, register_bytes), table=own)
+    return None
+
+
+def _rows_hold(tile_pass: TilePass, read: int, written: int) -> bool:
+    """Tell whether the rows of every tile have this many bytes, in the work type."""
+    lowered, source, result, work = tile_pass[:4]
+    axis, size = lowered.dimension, tile_pass.run * work.itemsize
+    return source.cuts[axis].least * size >= read and result.cuts[axis].least * size >= written
+
+
+def _build(
+    builder: int,
+    tile_pass: TilePass,
+    table: Table,
+    shape: tuple[int, int, int],
+    start_count: int,
+    slot_bytes: int,
+) -> tuple[int, OwnTable]:
+    """Return what the builder does, and the table.
+
+    `shape` is a register's bytes, the slots and the pieces. Without `slot_bytes` it only counts.
+    """
+    axis, down = tile_pass.lowered.dimension, tile_pass.down
+    samples, outputs = tile_pass.source.cuts[axis], tile_pass.target.cuts[axis]
+    first_count, (register_bytes, *each_group) = tile_pass.lowered.table.out_length + 1, shape
+    memory = np.empty(
+        first_count + start_count + (slot_bytes + CACHE_LINE) // FIELD_BYTES, np.int64
+    )
+    firsts = address_of(memory)
+    starts = firsts + FIELD_BYTES * first_count
+    slots = slot_bytes and aligned(starts + FIELD_BYTES * start_count)
+    fields = firsts, starts, slots, *each_group, bool(down), *(down.table.record if down else ())
+    groups, tiles = np.array(fields), (samples.address, outputs.address, outputs.positions)
+    grouping = array.array("q", (*table, address_of(groups), *tiles, tile_pass.run, register_bytes))
+    result: int = _Kernel(builder)(grouping.buffer_info()[0])
+    return result, OwnTable(table._replace(groups=address_of(groups)), (groups, memory))
