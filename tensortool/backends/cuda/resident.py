@@ -4,9 +4,9 @@ import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tensortool.backends.cuda.grid import MOST_ITEMS, Kernel
+from tensortool.backends.cuda.grid import MOST_ITEMS
 from tensortool.backends.cuda.kernels import vote as votes
-from tensortool.backends.cuda.launch import Views, launch
+from tensortool.backends.cuda.launch import Launch, Views, launch
 from tensortool.backends.cuda.queues import Queue
 from tensortool.backends.cuda.stages import STORE_BYTES, WARP, Stage, choose_kernel, split_stages
 from tensortool.backends.cuda.tables import Geometry
@@ -24,22 +24,14 @@ MOST_TABLE_BYTES = 64 << 20
 Room = tuple[Strides, int]
 
 
-class Launch(NamedTuple):
-    """One start of a kernel, on a box of a stage's outputs."""
-
-    kernel: Kernel
-    geometry: Geometry
-    inputs: Box
-    outputs: Box
-
-
-class ScheduledStage(NamedTuple):
-    """A stage made ready to run: its results, and the launches that fill them."""
+class ReadyStage(NamedTuple):
+    """A stage's results, and the launches that fill them."""
 
     shape: Shape
     strides: Strides
     dtypes: tuple[DType, ...]
-    launches: tuple[Launch, ...]
+    # Each with the offsets of its box in the sources and in the results.
+    launches: tuple[tuple[Launch, int, int], ...] = ()
 
 
 def run(queue: Queue, plan: Plan, source: View, out: View | None = None) -> Views:
@@ -47,13 +39,18 @@ def run(queue: Queue, plan: Plan, source: View, out: View | None = None) -> View
 
     `out` is only for a plan with one result, and must not overlap the source.
     """
-    *earlier, last = _schedule(
-        plan, source.strides, out and (out.strides, out.address % STORE_BYTES)
-    )
-    views: Views = (source,)
-    for stage in earlier:
-        views = _run_stage(queue, stage, views)
-    return _run_stage(queue, last, views, out)
+    stages = _schedule(plan, source.strides, out and (out.strides, out.address % STORE_BYTES))
+    sources: Views = (source,)
+    for stage in stages:
+        shape, strides, dtypes, launches = stage
+        if out and stage is stages[-1]:
+            targets: Views = (out,)
+        else:
+            targets = tuple([queue.empty(shape, dtype, strides) for dtype in dtypes])
+        for each, read_at, write_at in launches:
+            each.start(queue, _addresses(sources, read_at), _addresses(targets, write_at))
+        sources = targets
+    return sources
 
 
 def vote(queue: Queue, plan: Vote, source: View, labels: View) -> None:
@@ -80,40 +77,33 @@ def in_c_order(queue: Queue, view: View) -> View:
     return copy(queue, view, queue.empty(view.shape, view.dtype))
 
 
-def _run_stage(
-    queue: Queue, stage: ScheduledStage, sources: Views, out: View | None = None
-) -> Views:
-    if out is None:
-        targets = tuple(queue.empty(stage.shape, dtype, stage.strides) for dtype in stage.dtypes)
-    else:
-        targets = (out,)
-    for kernel, geometry, inputs, outputs in stage.launches:
-        cropped_sources = tuple(view.crop(inputs) for view in sources)
-        launch(queue, kernel, geometry, cropped_sources, tuple(v.crop(outputs) for v in targets))
-    return targets
+def _addresses(views: Views, offset: int) -> tuple[int, ...]:
+    return tuple([view.address + offset * view.dtype.itemsize for view in views])
 
 
 @functools.lru_cache(maxsize=1024)
-def _schedule(plan: Plan, source: Strides, out: Room | None) -> list[ScheduledStage]:
+def _schedule(plan: Plan, source: Strides, out: Room | None) -> list[ReadyStage]:
+    """Do all that does not depend on addresses, so that a warm call only allocates and starts."""
     if 0 in plan.out_shape:
-        return [ScheduledStage(plan.out_shape, dense_strides(plan.out_shape), plan.out_dtypes, ())]
+        return [ReadyStage(plan.out_shape, dense_strides(plan.out_shape), plan.out_dtypes)]
     stages, scheduled, strides = split_stages(plan, source), [], source
     for stage in stages:
         shape = stage.plan.out_shape
         room = out if out and stage is stages[-1] else (dense_strides(shape, like=source), 0)
         launches = tuple(_launches(stage, strides, room))
         strides = room[0]
-        scheduled.append(ScheduledStage(shape, strides, stage.plan.out_dtypes, launches))
+        scheduled.append(ReadyStage(shape, strides, stage.plan.out_dtypes, launches))
     return scheduled
 
 
-def _launches(stage: Stage, source: Strides, room: Room) -> Iterator[Launch]:
+def _launches(stage: Stage, source: Strides, room: Room) -> Iterator[tuple[Launch, int, int]]:
     target, address = room
     for outputs in _launch_boxes(stage.plan):
         inputs, plan = stage.plan.crop(outputs)
-        start = address + _offset(outputs, target) * plan.out_dtype.itemsize
+        read_at, write_at = _offset(inputs, source), _offset(outputs, target)
+        start = address + write_at * plan.out_dtype.itemsize
         kernel, geometry = choose_kernel(stage._replace(plan=plan), source, target, start)
-        yield Launch(kernel, geometry, inputs, outputs)
+        yield Launch(kernel, geometry), read_at, write_at
 
 
 def _launch_boxes(plan: Plan) -> Iterator[Box]:

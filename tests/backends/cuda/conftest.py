@@ -76,16 +76,15 @@ def trace(tmp_path, monkeypatch, shared_allocations):
 @pytest.fixture
 def launches(monkeypatch):
     """Record the kernel, the geometry and the stream of every launch, planned afresh."""
-    from tensortool.backends.cuda import launch, resident, unpooling
+    from tensortool.backends.cuda import launch, resident
 
-    recorded = []
+    recorded, start = [], launch.Launch.start
 
-    def record(queue, kernel, geometry, *views):
-        recorded.append(Launch(kernel, geometry, queue.stream))
-        launch.launch(queue, kernel, geometry, *views)
+    def record(self, queue, *addresses):
+        recorded.append(Launch(self.kernel, self.geometry, queue.stream))
+        start(self, queue, *addresses)
 
-    monkeypatch.setattr(resident, "launch", record)
-    monkeypatch.setattr(unpooling, "launch", record)
+    monkeypatch.setattr(launch.Launch, "start", record)
     resident._schedule.cache_clear()
     yield recorded
     resident._schedule.cache_clear()

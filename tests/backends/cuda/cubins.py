@@ -17,7 +17,7 @@ import numpy as np
 from cuda.pathfinder import find_nvidia_binary_utility
 from numba import cuda
 
-from tensortool.backends.cuda import driver
+from tensortool.backends.cuda import compiler, driver
 from tensortool.backends.cuda.grid import spread
 from tensortool.backends.cuda.kernels import holes, unpool
 from tensortool.backends.cuda.kernels.blend import blend
@@ -103,7 +103,7 @@ def to_ptx(kernel, index, architecture):
     # Compiling a device function asks for the current device, which needs a driver.
     device = SimpleNamespace(compute_capability=cc)
     with mock.patch("numba.cuda.dispatcher.get_current_device", return_value=device):
-        return cuda.compile_ptx(spread(kernel.work), driver.signature(kernel, index), cc=cc)[0]
+        return cuda.compile_ptx(spread(kernel.work), compiler.signature(kernel, index), cc=cc)[0]
 
 
 def faults_in_ptx(ptx, kernel, family):
