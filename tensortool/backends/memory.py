@@ -4,7 +4,7 @@ from typing import Any
 
 from tensortool.backends.cpu.buffers import allocate
 from tensortool.backends.devices import is_on_gpu
-from tensortool.core.boxes import Box, Shape
+from tensortool.core.boxes import Shape
 from tensortool.core.spec import DType
 
 
@@ -17,11 +17,11 @@ def empty(like: Any, shape: Shape, dtype: DType) -> Any:
     return pointwise.empty(like, shape, dtype)
 
 
-def paste(tile: Any, array: Any, box: Box) -> None:
-    """Copy `tile` into a box of `array`, which lives in the same place."""
+def paste(tile: Any, array: Any, index: tuple[slice | int, ...]) -> None:
+    """Copy `tile` into a part of `array`, which lives in the same place."""
     if is_on_gpu(array):
         from tensortool.backends.cuda import pointwise
 
-        pointwise.paste(tile, array, box)
+        pointwise.paste(tile, array, index)
     else:
-        array[box] = tile
+        array[index] = tile

@@ -8,7 +8,9 @@ from typing import Any, Literal, SupportsIndex
 
 import numpy as np
 
-from tensortool.backends.devices import is_on_gpu
+from tensortool.backends import cpu
+from tensortool.backends.devices import backend_for, is_on_gpu
+from tensortool.backends.memory import empty, paste
 from tensortool.core.pipeline import Step
 from tensortool.core.resources import Device, Resources
 from tensortool.core.spec import CMYK, Array, ArraySpec, DTypeLike
@@ -59,11 +61,12 @@ def prepare(
     ignore_orientation: bool = False,
     device: Device = "auto",
     threads: int | None = None,
-) -> Array:
+) -> Any:
     """Turn a picture into a model's input, or a list of pictures into a batch.
 
     Args:
         x: A path, a Pillow image, an array with its channels last or first, or a list of these.
+            An array on a GPU gives one of its own library, without a copy to the host.
         size: The new height and width. With no size, factor or side, nothing is resized.
         scale_factor: Instead of `size`, what to multiply the lengths by.
         short_side: Instead of `size`, the new length of the shorter side.
@@ -87,7 +90,7 @@ def prepare(
             one, and "HW" a grey picture with no axis for its channel.
         frame: The one frame to read of a file that has several.
         ignore_orientation: Do not apply a file's EXIF orientation.
-        device: Where to resize: "cpu" or "cuda".
+        device: Where to resize: "cpu", "cuda", or "auto" for where `x` lives.
         threads: The most CPU threads to use. The result does not depend on it.
     """
     resize = resize_of(
@@ -128,9 +131,9 @@ def prepare(
     if isinstance(x, list | tuple | Iterator):
         result = _batch(list(x), operator.for_rows(), reading, resources)
     else:
-        result = np.require(
-            _prepared(x, operator, reading, resources), requirements=("C", "W", "O")
-        )
+        result = _prepared(x, operator, reading, resources)
+        if not is_on_gpu(result):
+            result = np.require(result, requirements=("C", "W", "O"))
     for note in dict.fromkeys(notes):
         warnings.warn(note, stacklevel=2)
     return result
@@ -142,17 +145,22 @@ def _batch(
     if not pictures:
         raise OptionError("the list of pictures is empty")
     first = _prepared(pictures[0], operator, reading, resources)
-    batch = np.empty((len(pictures), *first.shape), first.dtype)
-    batch[0] = first
+    spec, on_gpu = ArraySpec(tuple(first.shape), arrays.dtype_of(first)), is_on_gpu(first)
+    batch = empty(first, (len(pictures), *spec.shape), spec.dtype)
+    paste(first, batch, (0,))
 
     def fill(row: int) -> None:
         picture = pictures[row]
         values = _prepared(picture, operator, reading, resources._replace(threads=1))
         with naming_file_in_errors(os.fspath(picture) if _is_path(picture) else f"picture {row}"):
-            check_same_row(*(ArraySpec(each.shape, each.dtype) for each in (values, first)))
-        batch[row] = values
+            if is_on_gpu(values) != on_gpu:
+                raise DTypeError("a batch's pictures must all be on the host, or all on a GPU")
+            check_same_row(ArraySpec(tuple(values.shape), arrays.dtype_of(values)), spec)
+        paste(values, batch, (row,))
 
-    for_each(fill, range(1, len(batch)), min(thread_count(resources.threads), len(batch)))
+    # A library's current stream belongs to the calling thread.
+    workers = 1 if on_gpu else min(thread_count(resources.threads), len(pictures))
+    for_each(fill, range(1, len(pictures)), workers)
     return batch
 
 
@@ -168,17 +176,23 @@ def _prepared(x: Any, operator: Prepare, reading: ReadOptions, resources: Resour
 
 
 def _run(array: Any, spec: ArraySpec | None, operator: Prepare, resources: Resources) -> Array:
-    if is_on_gpu(array):
-        raise DTypeError("a picture on a GPU cannot be prepared", hint="copy it to the host first")
-    array = np.asarray(array)
+    if not (on_gpu := is_on_gpu(array)):
+        array = np.asarray(array)
     if spec and spec.palette is not None and not operator.keeps_labels:
-        expand = ExpandPalette.of(spec.palette, array.ndim)
-        array, spec = expand.apply(array, resources.note), expand.describe(spec)
-    shape, dtype = array.shape, array.dtype.newbyteorder("=")
+        expand = ExpandPalette.of(spec.palette, len(array.shape))
+        (array,), spec = expand.run((array,), cpu, resources), expand.describe(spec)
+    shape, dtype = tuple(array.shape), arrays.dtype_of(array).newbyteorder("=")
     spec = spec._replace(shape=shape, dtype=dtype) if spec else ArraySpec(shape, dtype)
     operator.note_pitfalls(spec, resources.note)
-    steps = _steps(operator, spec)
-    return np.asarray(arrays.run(steps, (array,), resources.device, resources.threads)[0])
+    run = functools.partial(
+        arrays.run, _steps(operator, spec), device=resources.device, threads=resources.threads
+    )
+    if not on_gpu:
+        return np.asarray(run((array,))[0])
+    backend_for(array, resources.device)  # to start CUDA, or say why it cannot
+    from tensortool.backends.cuda import chains
+
+    return chains.on_views(run, array)
 
 
 @functools.lru_cache(maxsize=256)

@@ -16,9 +16,11 @@ from tensortool.core.resources import Resources
 from tensortool.core.spec import Arrays, ArraySpec, Specs
 from tensortool.core.threads import for_each, thread_count
 from tensortool.ops.arrays import dtype_of
+from tensortool.ops.pointwise import Pointwise
 
 # The most elements that a tile may put between its steps. Fewer would spend the time in Python.
 TILE_ELEMENTS = 1 << 21
+# For an array that lives on a GPU.
 GPU_TILE_ELEMENTS = 1 << 26
 # A value and its weight, in floats.
 _ELEMENT_BYTES = 8
@@ -40,9 +42,10 @@ class Chain(Step):
     ) -> Arrays:
         specs = self.result(tuple(ArraySpec(tuple(a.shape), dtype_of(a)) for a in arrays))
         shape, on_host = specs[0].shape, isinstance(arrays[0], np.ndarray)
-        is_for_gpu = not on_host or resources.device == "cuda"
-        most = GPU_TILE_ELEMENTS if is_for_gpu else TILE_ELEMENTS
-        if 0 in shape or (tile := _tile(self, shape, most)) == shape:
+        most = TILE_ELEMENTS if on_host else GPU_TILE_ELEMENTS
+        if 0 in shape:
+            return self._run_steps(arrays, backend, resources)
+        if (tile := _tile(self, shape, most)) == shape:
             return self._run_tile(arrays, backend, resources)
         if out is None or not on_host or np.may_share_memory(out[0], arrays[0]):
             out = tuple(empty(arrays[0], shape, spec.dtype) for spec in specs)
@@ -54,7 +57,7 @@ class Chain(Step):
             for result, values in zip(out, made, strict=True):
                 paste(values, result, box)
 
-        workers = 1 if is_for_gpu else thread_count(resources.threads)
+        workers = thread_count(resources.threads) if on_host else 1
         for_each(fill, boxes.cover(boxes.whole(shape), tile), workers)
         return out
 
@@ -96,7 +99,23 @@ class Chain(Step):
             blocks.append(step.typical_input(blocks[-1]))
         return blocks
 
+    def _needs_host(self) -> bool:
+        return any(
+            step._needs_host() if isinstance(step, Chain) else isinstance(step, Pointwise)
+            for step in self.steps
+        )
+
     def _run_tile(self, arrays: Arrays, backend: Backend, resources: Resources) -> Arrays:
+        """Send a tile to a GPU once, unless one output reads more than that may have room for."""
+        run = functools.partial(self._run_steps, backend=backend, resources=resources)
+        is_sent = resources.device == "cuda" and isinstance(arrays[0], np.ndarray)
+        if not is_sent or self._needs_host() or arrays[0].size > GPU_TILE_ELEMENTS:
+            return run(arrays)
+        from tensortool.backends.cuda import chains
+
+        return chains.from_host(run, arrays)
+
+    def _run_steps(self, arrays: Arrays, backend: Backend, resources: Resources) -> Arrays:
         for step in self.steps:
             arrays = step.run(arrays, backend, resources)
         return arrays

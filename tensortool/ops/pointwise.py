@@ -3,22 +3,24 @@
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
+from tensortool.backends.devices import gpu_dtype, is_on_gpu
 from tensortool.core.boxes import Box, Shape
 from tensortool.core.pipeline import Backend, Step
 from tensortool.core.resources import Note, Resources
 from tensortool.core.spec import Array, Arrays, ArraySpec, DType, Specs
 from tensortool.errors import DTypeError
 from tensortool.ops.nodata import holds, integer_range, is_valid, mark_holes, nodata_in, nodata_of
+from tensortool.plan.resize import plan_float
 
 T = TypeVar("T")
 
 
 class Pointwise(Step):
-    """A change of the values on the host. An index map beside them passes through."""
+    """A change of the values, by NumPy. An index map beside them passes through."""
 
     def describe(self, spec: ArraySpec) -> ArraySpec:
         """Return the spec of the changed values."""
@@ -28,22 +30,26 @@ class Pointwise(Step):
     def apply(self, values: Array, note: Note) -> Array:
         """Return the changed values, leaving `values` as they are."""
 
+    def apply_on_gpu(self, values: Any, backend: Backend) -> Any:
+        """Do the same to an array on a GPU, which few steps can."""
+        raise DTypeError(
+            "this change to the values is made only on the host, and the array is on a GPU",
+            hint="make it with the array's own library, or copy the array to the host",
+        )
+
     def result(self, specs: Specs) -> Specs:
         return self.describe(specs[0]), *specs[1:]
 
     def run(
         self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
     ) -> Arrays:
+        if is_on_gpu(arrays[0]):
+            return self.apply_on_gpu(arrays[0], backend), *arrays[1:]
         return self.apply(on_host(arrays[0]), resources.note), *arrays[1:]
 
 
-def on_host(array: object) -> Array:
+def on_host(array: Array) -> Array:
     """Return an array in native byte order, for NumPy to work on."""
-    if not isinstance(array, np.ndarray):
-        raise DTypeError(
-            "the values of an array on a GPU cannot be converted",
-            hint="convert them with the array's own library",
-        )
     return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
@@ -125,6 +131,15 @@ class Convert(Pointwise):
             return result
         result = result.copy() if result is values else result
         return mark_holes(result, values, is_valid(values, self.nodata), self.new_nodata)
+
+    def apply_on_gpu(self, values: Any, backend: Backend) -> Any:
+        """A filter without passes converts through a float, which holds no 64-bit integer."""
+        source = gpu_dtype(values)
+        is_exact = source.kind == "f" or (source.kind in "iu" and source.itemsize < 8)
+        if self.nodata is not None or not is_exact or self.dtype.kind not in "iuf":
+            return super().apply_on_gpu(values, backend)
+        plan = plan_float(tuple(values.shape), source, ())._replace(out_dtype=self.dtype)
+        return backend.apply(plan, values, None)[0]
 
     def working_bytes(self, block: Shape) -> int:
         # Rounding works on a copy in floats.

@@ -1,18 +1,24 @@
 """The steps around a plan, for arrays that are on a GPU. On the host they are NumPy's work."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from tensortool.backends.cuda.backend import queue_for
 from tensortool.backends.cuda.grid import MOST_ITEMS, Kernel
+from tensortool.backends.cuda.kernels import channels
 from tensortool.backends.cuda.kernels import holes as kernels
-from tensortool.backends.cuda.launch import launch
+from tensortool.backends.cuda.launch import Views, launch
 from tensortool.backends.cuda.queues import Queue
 from tensortool.backends.cuda.resident import copy, in_c_order
 from tensortool.backends.cuda.tables import Geometry
-from tensortool.backends.cuda.views import View
-from tensortool.core.boxes import Box, Shape, block_of, box_shape, cover, whole
-from tensortool.core.spec import DType
+from tensortool.backends.cuda.views import BareArray, View
+from tensortool.core.boxes import Shape, block_of, box_shape, cover, whole
+from tensortool.core.spec import Array, DType
+from tensortool.plan.passes import Pass
+from tensortool.plan.taps import Sampler, Taps, picks
 
 
 def weigh(values: Any, nodata: float) -> tuple[Any, ...]:
@@ -46,14 +52,61 @@ def argmax(scores: Any, axis: int, labels: DType, nodata: float | None) -> tuple
         return _run(queue, kernel, (view,), (labels,), constants + view.strides[-1:])
 
 
+def standardize(values: Any, axis: int, numbers: Array) -> Any:
+    """Take a row of the full intensity, the mean and the deviation for each channel."""
+    with queue_for(values) as queue:
+        view = View.of(values)
+        target = queue.empty(view.shape, channels.FLOAT32)
+        _per_channel(queue, channels.standardize(view.dtype), (view,), target, axis, numbers)
+        return target.owner
+
+
+def filled(like: Any, shape: Shape, axis: int, fill: tuple[float, ...]) -> Any:
+    """Return a new array that holds one value, or one for each channel along `axis`."""
+    with queue_for(like) as queue:
+        target = queue.empty(shape, View.of(like).dtype)
+        _per_channel(queue, channels.fill(target.dtype), (), target, axis, np.resize(fill, (shape[axis], 1)))
+        return target.owner
+
+
 def empty(like: Any, shape: Shape, dtype: DType) -> Any:
     with queue_for(like) as queue:
         return queue.empty(shape, dtype).owner
 
 
-def paste(tile: Any, array: Any, box: Box) -> None:
+def paste(tile: Any, array: Any, index: tuple[slice | int, ...]) -> None:
     with queue_for(array) as queue:
-        copy(queue, View.of(tile), View.of(array).crop(box))
+        copy(queue, queue.view(tile), BareArray(View.of(array))[index].view)
+
+
+@dataclass(frozen=True)
+class _Numbers(Sampler):
+    """Brings a kernel a row of numbers for each channel, as weights."""
+
+    rows: tuple[tuple[float, ...], ...]
+
+    @property
+    def reach(self) -> int:
+        return 1
+
+    def taps(self, start: int, stop: int) -> Taps:
+        return picks(np.arange(start, stop))._replace(weight=np.array(self.rows[start:stop]))
+
+
+def _per_channel(
+    queue: Queue,
+    kernel: Kernel,
+    sources: Views,
+    target: View,
+    axis: int,
+    numbers: Array,
+) -> None:
+    for box in cover(whole(target.shape), block_of(target.shape, MOST_ITEMS)):
+        shape, strides = box_shape(box), (sources or (target,))[0].strides
+        rows = tuple(map(tuple, numbers[box[axis]].tolist()))
+        passes = (Pass(axis, _Numbers(len(rows), len(rows), rows)),)
+        geometry = Geometry(shape, strides, target.strides, passes, weight_dtype=kernel.inputs[-1])
+        launch(queue, kernel, geometry, tuple(s.crop(box) for s in sources), (target.crop(box),))
 
 
 def _run(

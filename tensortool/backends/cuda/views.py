@@ -84,7 +84,7 @@ class View(NamedTuple):
 
 
 class BareArray:
-    """A view with just what the steps ask of an array: a shape, a type, and boxes of it."""
+    """A view with just what the steps ask of an array: a shape, a type, and views of it."""
 
     def __init__(self, view: View, stream: int | None = None, queue: Any = None) -> None:
         self.view, self.stream = view, stream
@@ -103,8 +103,35 @@ class BareArray:
             "stream": self.stream,
         }
 
-    def __getitem__(self, box: Box) -> "BareArray":
-        return BareArray(self.view.crop(box)._replace(owner=self), self.stream, self.queue)
+    def __getitem__(self, index: tuple[Any, ...]) -> "BareArray":
+        """Take slices and positions along the first axes. A final ellipsis changes nothing."""
+        entries = [*(each for each in index if each is not ...), *[slice(None)] * self.ndim]
+        address, shape, strides = self.view.address, [], []
+        for entry, length, stride in zip(entries, self.shape, self.view.strides, strict=False):
+            first = range(length)[entry]
+            if isinstance(positions := first, range):
+                first = positions.start
+                shape.append(len(positions))
+                strides.append(stride * positions.step)
+            address += first * stride * self.dtype.itemsize
+        return self._like(View(address, tuple(shape), tuple(strides), self.dtype, self))
+
+    def transpose(self, order: tuple[int, ...]) -> "BareArray":
+        return self._like(self.view.transposed(order))
+
+    def reshape(self, shape: Shape) -> "BareArray":
+        """Only add or drop axes of length 1."""
+        assert [n for n in shape if n != 1] == [n for n in self.shape if n != 1]
+        kept = (s for n, s in zip(self.shape, self.view.strides, strict=True) if n != 1)
+        strides = tuple(1 if length == 1 else next(kept) for length in shape)
+        return self._like(self.view._replace(shape=shape, strides=strides))
+
+    def broadcast_to(self, shape: Shape) -> "BareArray":
+        strides = tuple(s * (n != 1) for n, s in zip(self.shape, self.view.strides, strict=True))
+        return self._like(self.view._replace(shape=shape, strides=strides))
+
+    def _like(self, view: View) -> "BareArray":
+        return BareArray(view._replace(owner=self), self.stream, self.queue)
 
 
 def aligned(size: int) -> int:

@@ -1,8 +1,10 @@
 """From a picture's channels to a model's, with the results of Pillow's `convert`."""
 
+from typing import Any
+
 import numpy as np
 
-from tensortool.core.pipeline import Step
+from tensortool.core.pipeline import Backend, Step
 from tensortool.core.resources import Note
 from tensortool.core.spec import CMYK, PREMULTIPLIED, Array, ArraySpec
 from tensortool.errors import ShapeError
@@ -52,6 +54,9 @@ class AddChannel(AddChannels):
     def apply(self, values: Array, note: Note) -> Array:
         return values[..., None]
 
+    def apply_on_gpu(self, values: Any, backend: Backend) -> Any:
+        return values.reshape((*values.shape, 1))
+
 
 class _ToOtherModel(Recolor):
     """A change of the colour model, for which the picture's profile no longer holds."""
@@ -65,6 +70,9 @@ class Repeat(_ToOtherModel):
 
     def apply(self, values: Array, note: Note) -> Array:
         return np.broadcast_to(values, self.describe(ArraySpec(values.shape, values.dtype)).shape)
+
+    def apply_on_gpu(self, values: Any, backend: Backend) -> Any:
+        return values.broadcast_to(self.describe(ArraySpec(values.shape, values.dtype)).shape)
 
 
 class Luma(_ToOtherModel):

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tensortool.backends.devices import is_on_gpu
+from tensortool.backends.memory import paste
 from tensortool.core import boxes
 from tensortool.core.boxes import Box, Shape, box_shape
 from tensortool.core.coordinates import Placement
@@ -83,11 +85,16 @@ class Pad(Step):
     def run(
         self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
     ) -> Arrays:
-        padded = out[0] if out else np.empty(self.shape, arrays[0].dtype)
-        later_axes = len(self.shape) - self.fill_axis - 1
-        padded[...] = np.array(self.fill, padded.dtype).reshape(-1, *(1,) * later_axes)
+        if is_on_gpu(arrays[0]):
+            from tensortool.backends.cuda import pointwise
+
+            padded = pointwise.filled(arrays[0], self.shape, self.fill_axis, self.fill)
+        else:
+            padded = out[0] if out else np.empty(self.shape, arrays[0].dtype)
+            later_axes = len(self.shape) - self.fill_axis - 1
+            padded[...] = np.array(self.fill, padded.dtype).reshape(-1, *(1,) * later_axes)
         shared = boxes.overlap(self.place, boxes.whole(self.shape))
-        padded[shared] = arrays[0][boxes.relative(shared, self.place)]
+        paste(arrays[0][boxes.relative(shared, self.place)], padded, shared)
         return (padded,)
 
     def crop(self, box: Box) -> tuple[Box, Step]:

@@ -1,9 +1,11 @@
 """From a picture's levels to the floats that a model expects."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from tensortool.core.pipeline import Backend
 from tensortool.core.resources import Note
 from tensortool.core.spec import Array, ArraySpec
 from tensortool.ops.pointwise import Pixelwise
@@ -36,3 +38,10 @@ class Standardize(Pixelwise):
         if self.std is not None:
             result /= np.array(self.std, FLOAT32).reshape(per_channel)
         return result
+
+    def apply_on_gpu(self, values: Any, backend: Backend) -> Any:
+        from tensortool.backends.cuda import pointwise
+
+        numbers = np.empty((self.channels, 3))
+        numbers[:, 0], numbers[:, 1], numbers[:, 2] = self.white, self.mean or 0, self.std or 1
+        return pointwise.standardize(values, self.axis, numbers)

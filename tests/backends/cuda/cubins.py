@@ -19,7 +19,7 @@ from numba import cuda
 
 from tensortool.backends.cuda import compiler, driver
 from tensortool.backends.cuda.grid import spread
-from tensortool.backends.cuda.kernels import holes, unpool
+from tensortool.backends.cuda.kernels import channels, holes, unpool
 from tensortool.backends.cuda.kernels.blend import blend
 from tensortool.backends.cuda.kernels.columns import WIDTHS, Form
 from tensortool.backends.cuda.kernels.fixed import fixed
@@ -72,6 +72,9 @@ def variants():
     for dtype, merges in zip([np.dtype(bool), *NUMBERS], itertools.cycle((False, True))):
         yield maximum, (8, 1), dtype, merges, True
     yield from hole_variants()
+    for dtype in (U1, U2, F2, F4, F8):
+        yield channels.standardize, dtype
+        yield channels.fill, dtype
 
 
 def hole_variants():

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tensortool as tt
+from tensortool.backends.cuda.lanes import Lane
 from tensortool.ops import chain
 from tests.backends.cuda.arrays import GpuArray, assert_matches_cpu, assert_same_bits
 from tests.support.holes import patches, with_holes
@@ -40,6 +41,28 @@ def test_a_pool(values, dtype, nodata):
     assert_matches_cpu(tt.adaptive_max_pool, x, **options)
     expected = tt.adaptive_max_pool(x, **options)
     assert_same_bits(tt.adaptive_max_pool(GpuArray(x), **options), expected)
+
+
+@pytest.mark.parametrize("options", [{"argmax": 0}, {"nodata": -1}, {"argmax": 0, "nodata": -1}])
+def test_only_the_input_and_the_result_cross_the_bus(options, monkeypatch):
+    crossed = []
+
+    def record(copy):
+        def recording(lane, array, *out):
+            crossed.append(array.shape)
+            return copy(lane, array, *out)
+
+        return recording
+
+    monkeypatch.setattr(Lane, "upload", record(Lane.upload))
+    monkeypatch.setattr(Lane, "download", record(Lane.download))
+    result = tt.interpolate(HOLES, (7, 5), mode="bilinear", device="cuda", **options)
+    assert crossed == [HOLES.shape, result.shape]
+
+
+def test_host_arrays_go_through_in_tiles(monkeypatch):
+    monkeypatch.setattr(chain, "TILE_ELEMENTS", 50)
+    assert_matches_cpu(tt.interpolate, HOLES, size=(7, 5), mode="bilinear", argmax=0, nodata=-1)
 
 
 def test_scores_on_a_gpu_are_enlarged_in_tiles(monkeypatch):

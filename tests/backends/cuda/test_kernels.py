@@ -7,10 +7,12 @@ import pytest
 
 import tensortool as tt
 from tensortool.backends import devices
-from tensortool.backends.cuda import backend, pooling, stages
+from tensortool.backends.cuda import backend, pooling, resident, stages
 from tensortool.backends.cuda.kernels.intrinsics import gpu
 from tensortool.backends.cuda.views import dense_strides
 from tensortool.core.spec import ArraySpec
+from tensortool.errors import DTypeError
+from tensortool.ops.pointwise import convert
 from tensortool.plan.passes import Pass, plan_pool
 from tensortool.plan.resize import plan_float
 from tensortool.plan.windows import Means, Windows
@@ -71,6 +73,17 @@ def test_a_plan_without_passes_only_converts():
     x = np.float32([-300, 0.5, 1.5, 300, np.nan])
     plan = plan_float(x.shape, x.dtype, [])._replace(out_dtype=np.dtype(np.int8))
     assert_same_bits(backend.apply(plan, x, None), (np.int8([-128, 0, 2, 127, 0]),))
+
+
+@pytest.mark.parametrize(("source", "target"), [("u1", "f4"), ("i4", "i2"), ("f8", "f2")])
+def test_an_array_on_the_gpu_changes_its_type(source, target):
+    x = noise((40,), source)
+    assert_same_bits(tt.interpolate(GpuArray(x), 40, dtype=target), convert(x, np.dtype(target)))
+
+
+def test_integers_that_a_float_would_round_are_not_converted():
+    with pytest.raises(DTypeError, match="only on the host"):
+        tt.interpolate(GpuArray(noise((4,), "i8")), 4, dtype="i4")
 
 
 @pytest.mark.parametrize("size", [(5, 6), (13, 34)])
@@ -163,6 +176,14 @@ def test_large_windows_are_shared(shape, size, axes, return_indices, launches, m
     options = {"output_size": size, "axes": axes, "return_indices": return_indices}
     assert_matches_cpu(tt.adaptive_max_pool, ties(shape), **options)
     assert len(launches) == 2
+
+
+def test_shares_of_strided_windows_may_take_several_launches(launches, monkeypatch):
+    monkeypatch.setattr(pooling, "LEAST_SHARE", 2)
+    monkeypatch.setattr(resident, "MOST_TABLE_BYTES", 100)
+    x, options = ties((4, 23, 58))[:, ::-1, ::2], {"output_size": (2, 1), "return_indices": True}
+    assert_same_bits(tt.adaptive_max_pool(GpuArray(x), **options), tt.adaptive_max_pool(x, **options))
+    assert len(launches) > 2
 
 
 @pytest.mark.parametrize("shape", [(1, 4096, 4096), (64, 1 << 15, 1 << 15), (2, 1 << 33, 1)])
