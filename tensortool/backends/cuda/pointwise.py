@@ -65,7 +65,9 @@ def filled(like: Any, shape: Shape, axis: int, fill: tuple[float, ...]) -> Any:
     """Return a new array that holds one value, or one for each channel along `axis`."""
     with queue_for(like) as queue:
         target = queue.empty(shape, View.of(like).dtype)
-        _per_channel(queue, channels.fill(target.dtype), (), target, axis, np.resize(fill, (shape[axis], 1)))
+        _per_channel(
+            queue, channels.fill(target.dtype), (), target, axis, np.resize(fill, (shape[axis], 1))
+        )
         return target.owner
 
 

@@ -108,12 +108,11 @@ class BareArray:
         entries = [*(each for each in index if each is not ...), *[slice(None)] * self.ndim]
         address, shape, strides = self.view.address, [], []
         for entry, length, stride in zip(entries, self.shape, self.view.strides, strict=False):
-            first = range(length)[entry]
-            if isinstance(positions := first, range):
-                first = positions.start
-                shape.append(len(positions))
-                strides.append(stride * positions.step)
-            address += first * stride * self.dtype.itemsize
+            taken = range(length)[entry]
+            if isinstance(taken, range):
+                shape.append(len(taken))
+                strides.append(stride * taken.step)
+            address += getattr(taken, "start", taken) * stride * self.dtype.itemsize
         return self._like(View(address, tuple(shape), tuple(strides), self.dtype, self))
 
     def transpose(self, order: tuple[int, ...]) -> "BareArray":

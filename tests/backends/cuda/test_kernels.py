@@ -182,7 +182,9 @@ def test_shares_of_strided_windows_may_take_several_launches(launches, monkeypat
     monkeypatch.setattr(pooling, "LEAST_SHARE", 2)
     monkeypatch.setattr(resident, "MOST_TABLE_BYTES", 100)
     x, options = ties((4, 23, 58))[:, ::-1, ::2], {"output_size": (2, 1), "return_indices": True}
-    assert_same_bits(tt.adaptive_max_pool(GpuArray(x), **options), tt.adaptive_max_pool(x, **options))
+    assert_same_bits(
+        tt.adaptive_max_pool(GpuArray(x), **options), tt.adaptive_max_pool(x, **options)
+    )
     assert len(launches) > 2
 
 
