@@ -78,7 +78,7 @@ def empty(like: Any, shape: Shape, dtype: DType) -> Any:
 
 def paste(tile: Any, array: Any, index: tuple[slice | int, ...]) -> None:
     with queue_for(array) as queue:
-        copy(queue, queue.view(tile), BareArray(View.of(array))[index].view)
+        copy(queue, queue.view(tile), BareArray(queue.target(array))[index].view)
 
 
 @dataclass(frozen=True)

@@ -119,8 +119,10 @@ class BareArray:
         return self._like(self.view.transposed(order))
 
     def reshape(self, shape: Shape) -> "BareArray":
-        """Only add or drop axes of length 1."""
-        assert [n for n in shape if n != 1] == [n for n in self.shape if n != 1]
+        if self.view.strides == dense_strides(self.shape):
+            return self._like(self.view.reshaped(shape))
+        if [n for n in shape if n != 1] != [n for n in self.shape if n != 1]:
+            raise DTypeError("this GPU array is not in C order", hint="reshape a contiguous copy")
         kept = (s for n, s in zip(self.shape, self.view.strides, strict=True) if n != 1)
         strides = tuple(1 if length == 1 else next(kept) for length in shape)
         return self._like(self.view._replace(shape=shape, strides=strides))

@@ -19,7 +19,7 @@ OPERATIONS = {
     "nearest": lambda x: tt.interpolate(x, (9, 5), axes=(1, 2)),
     "cubic": lambda x: tt.interpolate(x, (9, 11), mode="cubic", axes=(1, 2)),
     "antialias": lambda x: tt.interpolate(x, (3, 2), mode="linear", antialias=True, axes=(1, 2)),
-    "pool": lambda x: tt.adaptive_max_pool(x, (1, 1), True, axes=(1, 2)),
+    "pool": lambda x: tt.adaptive_max_pool(x, (5, 1), True, axes=(1, 2)),
 }
 VIEWS = {
     "whole": lambda x: x,
@@ -40,6 +40,13 @@ def test_the_result_stays_on_the_gpu_and_channels_stay_last():
     x = noise((2, 4, 5, 3), "f4").transpose(0, 3, 1, 2)
     result = View.of(tt.interpolate(GpuArray(x), scale_factor=2))
     assert (result.shape, result.strides) == ((2, 3, 8, 10), (240, 1, 30, 3))
+
+
+def test_only_an_array_in_c_order_is_flattened():
+    x = noise((2, 3, 4), "f4")
+    assert_same_bits(tt.flatten(GpuArray(x), 1), x.reshape(2, 12))
+    with pytest.raises(DTypeError, match="not in C order"):
+        tt.flatten(GpuArray(x[:, ::2]), 1)
 
 
 def test_out_may_be_strided():
