@@ -81,7 +81,7 @@ class Plan(NamedTuple):
         return math.prod(self.out_shape) * (self.out_dtype.itemsize + index_size)
 
     def result(self, specs: Specs) -> Specs:
-        values = specs[0]._replace(shape=self.out_shape, dtype=self.out_dtype)
+        values = ArraySpec(self.out_shape, self.out_dtype, *specs[0][2:])
         if values.coordinates:
             values = values.moved({axis: each.placement for axis, each, _ in self.passes})
         if self.index_origin is None:

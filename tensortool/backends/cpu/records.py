@@ -3,7 +3,7 @@
 Fields that name a buffer or a record hold its address. Strides count elements, not bytes.
 """
 
-import functools
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 # Elements that a kernel works on at once: four 256-bit registers of float32, or one of uint8.
@@ -126,36 +126,39 @@ class Strip(NamedTuple):
     column_count: int
 
 
+class Header(NamedTuple):
+    """Where a program starts: every tile goes through all of its instructions.
+
+    In memory there follow the number of tiles along each dimension, and the source's `Side`; then
+    each `Instruction`, with the `Side` that it writes and the next one reads.
+    """
+
+    rank: int
+    instruction_count: int
+    tile_count: int
+
+
 class Side(NamedTuple):
-    """The source or the target of an instruction."""
+    """A tile before or after an instruction.
+
+    In memory there follow the address of each dimension's ranges, which are a start and a stop
+    for each tile along it, and then each dimension's stride.
+    """
 
     # Where the values and the indices lie in scratch memory; negative for the caller's arrays.
     values: int
     indices: int
     value_size: int
     index_size: int
-    row_stride: int
-    sample_stride: int
-    # For a transposed pass: the kernels that transpose values and indices, and the offsets of
-    # their strips in scratch memory.
-    transpose_values: int = 0
-    transpose_indices: int = 0
-    strip_values: int = 0
-    strip_indices: int = 0
 
 
-class Dimension(NamedTuple):
-    """One dimension, as an instruction sees it."""
+class Transposer(NamedTuple):
+    """The kernels that transpose one side's values and indices, and their strips in scratch."""
 
-    # Tile number `t` is at position `t // period % positions`.
-    period: int
-    positions: int
-    # For either buffer: a start and a stop for each position, and the stride.
-    source_ranges: int
-    source_stride: int
-    target_ranges: int
-    target_stride: int
-    role: int
+    for_values: int
+    for_indices: int
+    values: int
+    indices: int
 
 
 # A dimension is the pass's own, part of its rows or of its run, or looped over around it.
@@ -163,24 +166,14 @@ AXIS, ROWS, RUN, LOOP = range(4)
 
 
 class Instruction(NamedTuple):
-    """How to run one pass over any tile."""
+    """How to run one pass over any tile. In memory each dimension's role follows."""
 
     kernel: int
     table: Table
-    source: Side
-    target: Side
-    dimensions: int
-    rank: int
     # How many outputs are transposed at a time; 0 when the pass runs on the rows as they lie.
     strip_outputs: int
-
-
-class Header(NamedTuple):
-    """Where a program starts: every tile goes through all of its instructions."""
-
-    instructions: int
-    instruction_count: int
-    tile_count: int
+    to_columns: Transposer
+    to_rows: Transposer
 
 
 class Job(NamedTuple):
@@ -270,17 +263,19 @@ class Poll(NamedTuple):
 
 
 GROUPS_BYTES = FIELD_BYTES * len(Groups._fields)
-JOB_BYTES = FIELD_BYTES * len(Job._fields)
 
 
-def flatten(record: tuple[Any, ...]) -> list[int]:
-    """List a record's fields as they lie in memory."""
-    fields = list(record)
-    for position in _nested_last_first(type(record)):
-        fields[position : position + 1] = flatten(record[position])
-    return fields
+def _bytes_of(record: type) -> int:
+    kinds = record.__annotations__.values()
+    return sum(FIELD_BYTES if kind is int else _bytes_of(kind) for kind in kinds)
 
 
-@functools.cache
-def _nested_last_first(record: type) -> list[int]:
-    return [at for at, kind in enumerate(record.__annotations__.values()) if kind is not int][::-1]
+HEADER_BYTES, SIDE_BYTES, INSTRUCTION_BYTES, JOB_BYTES = map(
+    _bytes_of, (Header, Side, Instruction, Job)
+)
+
+
+def flatten(record: tuple[Any, ...]) -> Iterator[int]:
+    """Yield a record's fields as they lie in memory."""
+    for field in record:
+        yield from flatten(field) if isinstance(field, tuple) else (field,)

@@ -11,11 +11,14 @@ from tensortool.backends.cpu.records import (
     Side,
     Strip,
     Sweep,
+    Transposer,
 )
 
 
 @inline
-def sweep_transposed(instruction: Instruction, sweep: Sweep, scratch: int) -> None:
+def sweep_transposed(
+    instruction: Instruction, before: Side, after: Side, sweep: Sweep, scratch: int
+) -> None:
     """Work through a few outputs at a time, so that the transposed buffers stay in L1."""
     run = sweep.run * LANES
     for strip in range((sweep.rows + LANES - 1) // LANES):
@@ -23,12 +26,12 @@ def sweep_transposed(instruction: Instruction, sweep: Sweep, scratch: int) -> No
         while start < sweep.target.stop:
             stop = min(start + instruction.strip_outputs, sweep.target.stop)
             first, end = _samples_read(sweep, start, stop)
-            source = _strip_block(instruction.source, scratch, run, first, end)
-            target = _strip_block(instruction.target, scratch, run, start, stop)
-            _transpose(instruction.source, sweep, sweep.source, source, strip * LANES)
-            ahead = _needed_next(instruction, sweep, source, target, strip * LANES)
+            source = _strip_block(instruction.to_columns, scratch, run, first, end)
+            target = _strip_block(instruction.to_rows, scratch, run, start, stop)
+            _transpose(instruction.to_columns, before, sweep, sweep.source, source, strip * LANES)
+            ahead = _needed_next(before, after, sweep, source, target, strip * LANES)
             call(instruction.kernel, Sweep(source, target, sweep.table, 1, run, ahead, 0, 0, 0))
-            _transpose(instruction.target, sweep, sweep.target, target, strip * LANES)
+            _transpose(instruction.to_rows, after, sweep, sweep.target, target, strip * LANES)
             start = stop
 
 
@@ -43,18 +46,18 @@ def _samples_read(sweep: Sweep, start: int, stop: int) -> tuple[int, int]:
 
 @inline
 def _needed_next(
-    instruction: Instruction, sweep: Sweep, source: Block, target: Block, row: int
+    before: Side, after: Side, sweep: Sweep, source: Block, target: Block, row: int
 ) -> Ahead:
     """Find what the next transposition takes from main memory, in more rows than a processor
     follows by itself."""
-    side, block, outputs = instruction.source, sweep.source, target.stop - target.start
+    side, block, outputs = before, sweep.source, target.stop - target.start
     if side.values < 0:
         start, count = source.stop, source.stop - source.start
         if target.stop == sweep.target.stop:
             start, row = block.start, row + LANES
     else:
-        side, block = instruction.target, sweep.target
-        start, count = target.start, outputs * (instruction.target.values < 0)
+        side, block = after, sweep.target
+        start, count = target.start, outputs * (after.values < 0)
     offset = row * block.row_stride + (start - block.start) * sweep.run
     row_bytes, width = block.row_stride * side.value_size, count * sweep.run * side.value_size
     row_lines = (width + CACHE_LINE - 1) // CACHE_LINE
@@ -66,16 +69,18 @@ def _needed_next(
 
 
 @inline
-def _strip_block(side: Side, scratch: int, run: int, start: int, stop: int) -> Block:
-    return Block(scratch + side.strip_values, scratch + side.strip_indices, 0, run, start, stop)
+def _strip_block(transposer: Transposer, scratch: int, run: int, start: int, stop: int) -> Block:
+    return Block(scratch + transposer.values, scratch + transposer.indices, 0, run, start, stop)
 
 
 @inline
-def _transpose(side: Side, sweep: Sweep, block: Block, strip: Block, row: int) -> None:
+def _transpose(
+    transposer: Transposer, side: Side, sweep: Sweep, block: Block, strip: Block, row: int
+) -> None:
     offset = row * block.row_stride + (strip.start - block.start) * sweep.run
     rows, columns = min(LANES, sweep.rows - row), (strip.stop - strip.start) * sweep.run
     values = block.values + offset * side.value_size
-    call(side.transpose_values, Strip(values, block.row_stride, rows, strip.values, columns))
+    call(transposer.for_values, Strip(values, block.row_stride, rows, strip.values, columns))
     if side.index_size:
         indices = block.indices + offset * side.index_size
-        call(side.transpose_indices, Strip(indices, block.row_stride, rows, strip.indices, columns))
+        call(transposer.for_indices, Strip(indices, block.row_stride, rows, strip.indices, columns))

@@ -81,6 +81,21 @@ def evaluate(lanes: int, name: str, mode: str, real: str, *options: Option) -> C
     return kernel
 
 
+def in_halves() -> Callable[..., int]:
+    """Make the kernel that writes each pair of int32 as a pair of low, then of high int16."""
+    words, shorts = Vector("int32", 1), Vector("int16", 1)
+
+    def kernel(weights: int, count: int, halves: int) -> int:
+        whole, split = elements_at(words, weights), elements_at(shorts, halves)
+        for number in range(count):
+            low = 2 * number - number % 2
+            # The low half is signed, so the high half is rounded to nearest.
+            split[low], split[low + 2] = whole[number], (whole[number] + (1 << 15)) >> 16
+        return 0
+
+    return kernel
+
+
 def in_pairs(weight_type: str) -> Callable[..., int]:
     """Make the kernel that rounds weights to fixed point, an even number of them to each output.
 

@@ -5,17 +5,19 @@ from collections.abc import Callable
 from tensortool.backends.cpu.compile.compiler import inline
 from tensortool.backends.cpu.kernels.grouping import tile_range
 from tensortool.backends.cpu.kernels.strips import sweep_transposed
-from tensortool.backends.cpu.primitives.memory import call, load_record, take_number
+from tensortool.backends.cpu.primitives.memory import call, load_integer, load_record, take_number
 from tensortool.backends.cpu.records import (
     AXIS,
     COUNTER_SPACING,
     FIELD_BYTES,
+    HEADER_BYTES,
+    INSTRUCTION_BYTES,
     JOB_BYTES,
     ROWS,
     RUN,
+    SIDE_BYTES,
     Ahead,
     Block,
-    Dimension,
     Header,
     Instruction,
     Job,
@@ -47,45 +49,62 @@ def _run_tiles(address: int, worker: int) -> int:
             tile = first + take_number(counters + share * COUNTER_SPACING)
             if tile >= end:
                 break
-            for number in range(header.instruction_count):
-                instruction = load_record(Instruction, header.instructions, number)
-                _run_instruction(instruction, tile, job.source, job.values, job.indices, scratch)
+            read = job.header + HEADER_BYTES + header.rank * FIELD_BYTES
+            for _ in range(header.instruction_count):
+                read = _run_instruction(job, header.rank, read, tile, scratch)
     return 0
 
 
 @inline
-def _run_instruction(
-    instruction: Instruction, tile: int, source: int, values: int, indices: int, scratch: int
-) -> None:
-    """Sweep once for each element of the dimensions that are neither rows nor part of a run."""
+def _run_instruction(job: Job, rank: int, before: int, tile: int, scratch: int) -> int:
+    """Run the instruction that follows the `Side` at `before`, and return the next one's address.
+
+    It sweeps once for each element of the dimensions that are neither rows nor part of a run.
+    """
+    address = before + SIDE_BYTES + 2 * rank * FIELD_BYTES
+    roles = address + INSTRUCTION_BYTES
+    after = roles + rank * FIELD_BYTES
+    instruction = load_record(Instruction, address, 0)
+    source, target = load_record(Side, before, 0), load_record(Side, after, 0)
     number = 0
     while True:
-        rows, run, read, write, remaining = 1, 1, 0, 0, number
-        samples = outputs = read_rows = written_rows = (0, 0)
-        for position in range(instruction.rank):
-            dimension = load_record(Dimension, instruction.dimensions, position)
-            place = tile // dimension.period % dimension.positions
-            reads, writes = (
-                tile_range(dimension.source_ranges, place),
-                tile_range(dimension.target_ranges, place),
-            )
-            extent, index = writes[1] - writes[0], 0
-            if dimension.role == AXIS:
-                samples, outputs = reads, writes
-            elif dimension.role == ROWS:
+        rows, run, read, write, remaining, outer_tiles = 1, 1, 0, 0, number, tile
+        samples = outputs = read_rows = written_rows = row_strides = sample_strides = (0, 0)
+        for dimension in range(rank - 1, -1, -1):
+            positions = load_integer(job.header + HEADER_BYTES, dimension)
+            outer_tiles, place = outer_tiles // positions, outer_tiles % positions
+            reads, read_stride = _along(before, rank, dimension, place)
+            writes, write_stride = _along(after, rank, dimension, place)
+            role, extent, index = load_integer(roles, dimension), writes[1] - writes[0], 0
+            if role == AXIS:
+                samples, outputs, sample_strides = reads, writes, (read_stride, write_stride)
+            elif role == ROWS:
                 rows, read_rows, written_rows = rows * extent, reads, writes
-            elif dimension.role == RUN:
+                if row_strides[0] == 0:
+                    row_strides = read_stride, write_stride
+            elif role == RUN:
                 run *= extent
             else:
                 remaining, index = remaining // extent, remaining % extent
             # The caller's arrays hold all tiles; scratch memory holds only this one.
-            read += (index + reads[0] * (instruction.source.values < 0)) * dimension.source_stride
-            write += (index + writes[0] * (instruction.target.values < 0)) * dimension.target_stride
+            read += (index + reads[0] * (source.values < 0)) * read_stride
+            write += (index + writes[0] * (target.values < 0)) * write_stride
         if remaining:
-            return
+            return after
+        read_at = _addresses(source, job.source, job.indices, scratch, read)
+        written_at = _addresses(target, job.values, job.indices, scratch, write)
         sweep = Sweep(
-            _block(instruction.source, source, indices, scratch, read, samples),
-            _block(instruction.target, values, indices, scratch, write, outputs),
+            Block(
+                read_at[0], read_at[1], row_strides[0], sample_strides[0], samples[0], samples[1]
+            ),
+            Block(
+                written_at[0],
+                written_at[1],
+                row_strides[1],
+                sample_strides[1],
+                outputs[0],
+                outputs[1],
+            ),
             instruction.table,
             rows,
             run,
@@ -95,23 +114,21 @@ def _run_instruction(
             written_rows[0],
         )
         if instruction.strip_outputs:
-            sweep_transposed(instruction, sweep, scratch)
+            sweep_transposed(instruction, source, target, sweep, scratch)
         else:
             call(instruction.kernel, sweep)
         number += 1
 
 
 @inline
-def _block(
-    side: Side, values: int, indices: int, scratch: int, offset: int, held: tuple[int, int]
-) -> Block:
+def _along(side: int, rank: int, dimension: int, place: int) -> tuple[tuple[int, int], int]:
+    """Return a tile's range along one dimension of the `Side` at this address, and the stride."""
+    ranges = load_integer(side + SIDE_BYTES, dimension)
+    return tile_range(ranges, place), load_integer(side + SIDE_BYTES, rank + dimension)
+
+
+@inline
+def _addresses(side: Side, values: int, indices: int, scratch: int, offset: int) -> tuple[int, int]:
     if side.values >= 0:
         values, indices = scratch + side.values, scratch + side.indices
-    return Block(
-        values + offset * side.value_size,
-        indices + offset * side.index_size,
-        side.row_stride,
-        side.sample_stride,
-        held[0],
-        held[1],
-    )
+    return values + offset * side.value_size, indices + offset * side.index_size

@@ -42,7 +42,7 @@ def _halving(both: TilePass, down: LoweredPass) -> KernelChoice | None:
         return None
     kernel = loader.address("halving.means", dtype.name, both.run, arithmetic is Arithmetic.FIXED)
     # It reads no table, but suits only this one.
-    return KernelChoice(kernel, table=OwnTable(table.record, ()))
+    return KernelChoice(kernel, table=OwnTable(table.record))
 
 
 def _halves(table: KernelTable) -> bool:

@@ -84,7 +84,7 @@ def _shuffling(tile_pass: TilePass) -> KernelChoice | None:
     if not (tries and _rows_hold(tile_pass, register_bytes, lanes * size)):
         return None
 
-    weights = in_halves(table) if halves == 2 else OwnTable(table.record, ())
+    weights = in_halves(table) if halves == 2 else OwnTable(table.record)
     builder = loader.address("masking.shuffles", size, halves)
     groups = table.out_length * tile_pass.run // lanes + tile_pass.target.cuts[axis].positions
     for pieces in tries:
@@ -129,7 +129,8 @@ def _build(
     starts = firsts + FIELD_BYTES * first_count
     slots = slot_bytes and aligned(starts + FIELD_BYTES * start_count)
     fields = firsts, starts, slots, *each_group, bool(down), *(down.table.record if down else ())
-    groups, tiles = np.array(fields), (samples.address, outputs.address, outputs.positions)
-    grouping = array.array("q", (*table, address_of(groups), *tiles, tile_pass.run, register_bytes))
+    groups = array.array("q", fields)
+    address, tiles = groups.buffer_info()[0], (samples.address, outputs.address, outputs.positions)
+    grouping = array.array("q", (*table, address, *tiles, tile_pass.run, register_bytes))
     result: int = _Kernel(builder)(grouping.buffer_info()[0])
-    return result, OwnTable(table._replace(groups=address_of(groups)), (groups, memory))
+    return result, OwnTable(Table(*table[:-1], address), (groups, memory), memory.nbytes)

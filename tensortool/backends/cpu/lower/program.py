@@ -1,9 +1,10 @@
 """A plan, lowered to the records that the tile kernel runs."""
 
 import array
+import math
 import operator
-from collections.abc import Iterable, Sequence
-from itertools import accumulate, chain, repeat
+from collections.abc import Sequence
+from itertools import accumulate, repeat
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from tensortool.backends.cpu.lower.choice import choose_all
 from tensortool.backends.cpu.lower.passes import lower
 from tensortool.backends.cpu.lower.tile_pass import Buffer, KernelChoice, TilePass
 from tensortool.backends.cpu.lower.tiling import Cuts, cut_tiles
-from tensortool.backends.cpu.records import Header, Instruction, Side, flatten
+from tensortool.backends.cpu.records import Transposer
 from tensortool.core.boxes import Shape
 from tensortool.core.spec import INDEX_DTYPE, DType
 from tensortool.plan.passes import Plan
@@ -23,16 +24,16 @@ from tensortool.plan.passes import Plan
 Place = tuple[int, int]
 CALLERS_ARRAY = (-1, -1)
 # Roughly what a program takes besides its tables.
-_RECORD_BYTES = 8192
-_MOST, _NBYTES, _POSITIONS, _RANGES_ADDRESS = map(
-    operator.attrgetter, ("most", "nbytes", "positions", "address")
-)
+_RECORD_BYTES = 4096
+_NOT_TRANSPOSED = 2 * Transposer(0, 0, 0, 0)
+_MOST, _POSITIONS, _RANGES_ADDRESS = map(operator.attrgetter, ("most", "positions", "address"))
 
 
 class Program:
     """Runs one plan on any arrays with the given strides, from any number of threads at once.
 
-    It is cut up for this many `workers`. Unless `is_tuned`, it has no tables that only save time.
+    It is cut up for this many `workers`. Unless `is_tuned`, it has no tables that only repay
+    their making over several runs.
     """
 
     def __init__(
@@ -48,79 +49,57 @@ class Program:
         ]
         passes = map(TilePass.of, lowered.passes, tiles, tiles[1:], repeat(lowered.work))
         chosen = choose_all(list(passes), is_tuned)
-        # Innermost first, as the dimensions are listed.
-        self._positions = list(map(_POSITIONS, last[::-1]))
-        *self._periods, self.tile_count = accumulate(self._positions, operator.mul, initial=1)
-        self.is_tuned, self.runs, self.workers = is_tuned, 0, min(workers, self.tile_count)
+        positions = list(map(_POSITIONS, last))
+        self.tile_count = math.prod(positions)
+        self.runs, self.workers = 0, min(workers, self.tile_count)
         self.nbytes, self.scratch_bytes = _RECORD_BYTES, 0
         # The records hold bare addresses; this list keeps what they point at alive.
         self._alive: list[object] = [lowered.passes, levels]
 
-        read, instructions = CALLERS_ARRAY, []
+        # In the order that `records.Header` gives.
+        fields = [len(last), len(chosen), self.tile_count, *positions]
+        fields += _side(tiles[0], CALLERS_ARRAY)
         for tile_pass, choice in chosen:
             tile = tile_pass.target
             if tile is tiles[-1]:
                 written, origin = CALLERS_ARRAY, plan.index_origin or 0
             else:
                 written, origin = self._reserve(tile, tile.cuts[0].most * tile.strides[0]), 0
-            instructions += flatten(self._instruction(tile_pass, choice, read, written, origin))
-            read = written
-        header = Header(self._store(instructions), len(chosen), self.tile_count)
-        self._header, self._runner = self._store(header), loader.address("tiles.runner")
+            fields += self._instruction(tile_pass, choice, origin)
+            fields += _side(tile, written)
+        self._records = array.array("q", fields)
+        self._start = loader.address("tiles.runner"), self._records.buffer_info()[0]
 
     def run(self, source: np.ndarray, targets: tuple[np.ndarray, ...]) -> None:
         self.runs += 1
         scratch, _alive = buffers.scratch(self.scratch_bytes, self.workers)
         indices = address_of(targets[1]) if len(targets) > 1 else 0
         arrays = address_of(source), address_of(targets[0]), indices
-        team.run((self._runner, self._header, *arrays, scratch, self.scratch_bytes), self.workers)
+        team.run((*self._start, *arrays, scratch, self.scratch_bytes), self.workers)
 
-    def _instruction(
-        self,
-        tile_pass: TilePass,
-        choice: KernelChoice,
-        read: Place,
-        written: Place,
-        index_origin: int,
-    ) -> Instruction:
-        lowered, before, after, _, roles = tile_pass[:5]
-        kernel, strip_outputs, strip_elements, own = choice
-        source = self._side(tile_pass, before, read, strip_elements[0], "transpose.to_columns")
-        target = self._side(tile_pass, after, written, strip_elements[1], "transpose.to_rows")
+    def _instruction(self, tile_pass: TilePass, choice: KernelChoice, origin: int) -> list[int]:
+        """Return the fields of an `Instruction`, and the roles that follow it."""
+        lowered, (kernel, strip_outputs, strip_elements, own) = tile_pass.lowered, choice
         table = lowered.table.record
         self.nbytes += lowered.table.nbytes
         if own:
             table = own.record
-            self._alive.append(own)
-            self.nbytes += sum(map(_NBYTES, own.arrays))
-        if lowered.index_stride or index_origin:
-            table = table._replace(index_stride=lowered.index_stride, index_origin=index_origin)
-        # Each is one field of every `Dimension`.
-        columns = (
-            self._periods,
-            self._positions,
-            map(_RANGES_ADDRESS, before.cuts[::-1]),
-            before.strides[::-1],
-            map(_RANGES_ADDRESS, after.cuts[::-1]),
-            after.strides[::-1],
-            roles[::-1],
-        )
-        dimensions = self._store([*chain(*zip(*columns, strict=True))])
-        return Instruction(kernel, table, source, target, dimensions, len(roles), strip_outputs)
+            self._alive.append(own.arrays)
+            self.nbytes += own.nbytes
+        if lowered.index_stride or origin:
+            table = table._replace(index_stride=lowered.index_stride, index_origin=origin)
+        transposers = _NOT_TRANSPOSED
+        if strip_outputs:
+            transposers = (
+                *self._transposer("transpose.to_columns", tile_pass.source, strip_elements[0]),
+                *self._transposer("transpose.to_rows", tile_pass.target, strip_elements[1]),
+            )
+        return [kernel, *table, strip_outputs, *transposers, *tile_pass.roles]
 
-    def _side(
-        self, tile_pass: TilePass, tile: Buffer, place: Place, strip_size: int, transpose: str
-    ) -> Side:
-        _, strides, dtype, _, index_size = tile
-        row, sample = strides[tile_pass.row_dimension], strides[tile_pass.lowered.dimension]
-        if not strip_size:
-            return Side(*place, dtype.itemsize, index_size, row, sample)
-        for_values = loader.address(transpose, dtype.itemsize)
-        for_indices = index_size and loader.address(transpose, index_size)
-        strips = self._reserve(tile, strip_size)
-        return Side(
-            *place, dtype.itemsize, index_size, row, sample, for_values, for_indices, *strips
-        )
+    def _transposer(self, factory: str, tile: Buffer, elements: int) -> Transposer:
+        for_values = loader.address(factory, tile.dtype.itemsize)
+        for_indices = tile.index_size and loader.address(factory, tile.index_size)
+        return Transposer(for_values, for_indices, *self._reserve(tile, elements))
 
     def _reserve(self, tile: Buffer, elements: int) -> Place:
         values = self.scratch_bytes
@@ -129,10 +108,11 @@ class Program:
             self.scratch_bytes = aligned(indices + elements * tile.index_size)
         return values, indices
 
-    def _store(self, fields: Iterable[int]) -> int:
-        record = array.array("q", fields)
-        self._alive.append(record)
-        return record.buffer_info()[0]
+
+def _side(tile: Buffer, place: Place) -> list[int]:
+    """Return the fields of a `Side`, and the ranges and strides that follow it."""
+    cuts, strides, dtype, _, index_size = tile
+    return [*place, dtype.itemsize, index_size, *map(_RANGES_ADDRESS, cuts), *strides]
 
 
 def packed_strides(shape: Sequence[int]) -> Shape:

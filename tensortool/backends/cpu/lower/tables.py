@@ -44,7 +44,8 @@ class OwnTable(NamedTuple):
     """A table rearranged for one kernel, and the arrays that its record points at."""
 
     record: Table
-    arrays: tuple[np.ndarray, ...]
+    arrays: tuple[object, ...] = ()
+    nbytes: int = 0
 
 
 # Compiled code evaluates a formula for this many outputs at a time.
@@ -104,18 +105,16 @@ def by_element(table: KernelTable, run: int) -> OwnTable:
         weight_tap_stride=len(first) if len(weight) > 1 else 0,
         channels=address_of(channels),
     )
-    return OwnTable(record, (first, count, weight, channels))
+    return OwnTable(record, (first, count, weight, channels), run * table.nbytes)
 
 
 def in_halves(table: KernelTable) -> OwnTable:
     """Split each pair of int32 weights into a pair of low and a pair of high int16."""
     assert table.taps.weight is not None
-    pairs = table.taps.weight.reshape(-1, 2)
-    # The low half is signed, so the high half is rounded to nearest.
-    low, high = pairs.astype(np.int16), ((pairs + (1 << 15)) >> 16).astype(np.int16)
-    halves = np.empty_like(pairs)
-    halves[:, :1], halves[:, 1:] = low.view(np.int32), high.view(np.int32)
-    return OwnTable(table.record._replace(weights=address_of(halves)), (halves,))
+    halves = np.empty_like(table.taps.weight)
+    address = address_of(halves)
+    loader.function(3, "tables.in_halves")(table.record.weights, halves.size, address)
+    return OwnTable(table.record._replace(weights=address), (halves,), halves.nbytes)
 
 
 def _compiled(sampler: Sampler, work: DType) -> KernelTable | None:
