@@ -20,6 +20,8 @@ _LOOKUPS_BEFORE_LISTING = 32
 
 
 class Replacing(NamedTuple):
+    """What to do about outputs that exist."""
+
     overwrite: bool = False
     skip_existing: bool = False
 
@@ -43,35 +45,35 @@ def plan_outputs(
     """
     if all(replacing):
         raise OptionError("--overwrite and --skip-existing contradict each other")
-    # Allocated before the tables of `_Places`, so that their memory can be returned afterwards.
-    all_files, places = list(all_files), _Places()
-    planned, existing = Outputs([], [], places.notes), []
-    for files in list(filter(places.claim, all_files)):
+    # Allocated before the tables of `_Claims`, so that their memory can be returned afterwards.
+    all_files, claims = list(all_files), _Claims()
+    planned, existing = Outputs([], [], claims.notes), []
+    for files in list(filter(claims.claim, all_files)):
         written = files.written
         if STANDARD_STREAM in written:
             _check_standard_output(files)
-        found = [path for path in written if places.may_exist(path) and is_stored(path)]
+        found = [path for path in written if claims.may_exist(path) and is_stored(path)]
         kept = len(written) - (mirrors and files.output == os.devnull)
         if replacing.skip_existing and len(found) == kept:
-            places.check_not_input(files)
+            claims.check_not_input(files)
             planned.finished.append(files)
             continue
         for path in found:
-            places.check_replaceable(path, files, replacing.overwrite)
+            claims.check_replaceable(path, files, replacing.overwrite)
         existing += found
         planned.pending.append(files)
     for path in logs:
-        places.check_unused(path)
+        claims.check_unused(path)
     if existing and mirrors and not any(replacing):
         more = f" and {len(existing) - 1:,} more outputs exist" if existing[1:] else " exists"
         raise FileError(
             f"{existing[0]}{more} already",
             hint="pass --overwrite to replace, or --skip-existing to write only what is missing",
         )
-    return planned._replace(replaces_inputs=places.replaces_inputs)
+    return planned._replace(replaces_inputs=claims.replaces_inputs)
 
 
-class _Places:
+class _Claims:
     """Who reads and who writes each file, however its path is spelt."""
 
     def __init__(self) -> None:
@@ -90,26 +92,26 @@ class _Places:
         for path in files.written:
             if path in _STREAMS:
                 continue
-            if (place := self._place(path)) in outputs:
+            if (key := self._key(path)) in outputs:
                 raise OptionError(f"two of the outputs {' and '.join(files.written)} are one file")
-            if place in self._writers:
-                self._check_second_writer(files, path, place)
+            if key in self._writers:
+                self._check_second_writer(files, path, key)
                 return False
-            outputs[place] = files.input
+            outputs[key] = files.input
         self._writers.update(outputs)
         for path in files.read:
-            self._readers[self._place(path)] = files.input
+            self._readers[self._key(path)] = files.input
         return True
 
-    def _check_second_writer(self, files: Files, path: str, place: str) -> None:
+    def _check_second_writer(self, files: Files, path: str, key: str) -> None:
         """Refuse an input whose output is taken, unless it is a repeat or may be left out."""
-        other, real = self._writers[place], self._real(path)
-        if self._place(other) == self._place(files.input):
+        other, real = self._writers[key], self._real(path)
+        if self._key(other) == self._key(files.input):
             return
         if files.is_optional:
             self.notes.append(f"left out {files.input}: {other} has the same output, {real}")
             return
-        first = self._real(self._first.get(place, path))
+        first = self._real(self._first.get(key, path))
         alike = "" if first == real else f", which this disk does not tell from {first}"
         raise FileError(
             f"{other} and {files.input} would both be written to {real}{alike}",
@@ -117,7 +119,7 @@ class _Places:
         )
 
     def check_replaceable(self, path: str, files: Files, overwrite: bool) -> None:
-        reader = self._readers.get(self._place(path), files.input)
+        reader = self._readers.get(self._key(path), files.input)
         if reader != files.input:
             raise FileError(
                 f"{path} is an input, and would also be the output of {files.input}",
@@ -131,26 +133,26 @@ class _Places:
             )
 
     def check_not_input(self, files: Files) -> None:
-        """An output that is an input exists from the start, whether or not it is done."""
-        place = self._place(files.output)
-        if place in self._readers and self._place(self._readers[place]) == place:
+        """Refuse to skip an output that is an input: it exists whether or not it is done."""
+        key = self._key(files.output)
+        if key in self._readers and self._key(self._readers[key]) == key:
             raise FileError(
                 f"{files.output} is an input, so --skip-existing cannot tell whether it is done",
                 hint="write to another directory",
             )
 
     def check_unused(self, path: str) -> None:
-        place = self._place(path)
-        is_used = place in self._readers or place in self._writers
+        key = self._key(path)
+        is_used = key in self._readers or key in self._writers
         is_piped_in = STANDARD_STREAM in self._readers and is_same_file(path, STANDARD_STREAM)
         if path not in _STREAMS and (is_used or is_piped_in):
             raise OptionError(f"{path} is one of the job's inputs or outputs")
-        self._writers[place] = path
+        self._writers[key] = path
 
     def may_exist(self, path: str) -> bool:
         return not self._folder(path[: _name_start(path)]).is_empty
 
-    def _place(self, path: str) -> str:
+    def _key(self, path: str) -> str:
         """Return a key that is the same for all spellings of one file."""
         if path == STANDARD_STREAM:
             return path

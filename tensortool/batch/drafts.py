@@ -3,7 +3,7 @@
 import functools
 from dataclasses import dataclass
 
-from tensortool.batch.planning import Planned
+from tensortool.batch.recipe import Recipe
 from tensortool.core.coordinates import Placement
 from tensortool.core.pipeline import Backend, Input, Pipeline, Step, result_of
 from tensortool.core.resources import Note, Resources
@@ -34,16 +34,16 @@ class _Stretch(Step):
         return arrays
 
 
-def drafted(input: Input, planned: Planned, note: Note) -> Pipeline | None:
+def drafted(input: Input, recipe: Recipe, note: Note) -> Pipeline | None:
     """Return the job's pipeline from a draft of the input, if one can serve."""
     if input.draft is None:
         return None
-    operator = planned.operator
+    operator = recipe.operator
     resize = operator.resize if isinstance(operator, Prepare) else operator
-    if not isinstance(resize, Resize) or _gives_labels(resize) or planned.reading:
+    if not isinstance(resize, Resize) or _gives_labels(resize) or recipe.reading:
         note("--draft has no effect here: it is for a plain resize of a whole picture")
         return None
-    spec = planned.spec
+    spec = recipe.spec
     (result,) = result_of(resize.steps(spec), (spec,))
     room = min(spec.shape[axis] // max(_MARGIN * result.shape[axis], 1) for axis in (0, 1))
     if room < _DIVISORS[-1]:

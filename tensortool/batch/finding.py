@@ -20,6 +20,8 @@ Identity = tuple[int, int]
 
 
 class Found(NamedTuple):
+    """One input of a job."""
+
     path: str
     # Its place in the mirrored tree.
     name: str
@@ -29,6 +31,8 @@ class Found(NamedTuple):
 
 
 class Filters(NamedTuple):
+    """Which of a directory's files are taken, and in what order."""
+
     recursive: bool = False
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
@@ -174,7 +178,10 @@ def _is_outside(path: str) -> bool:
 
 
 def _kind(entry: os.DirEntry[str]) -> str:
-    """A broken link counts as a file, so that it fails by name; a pipe would block the job."""
+    """Return "file", "folder" or "other", such as a pipe, which would block the job.
+
+    A broken link counts as a file, so that it fails by name.
+    """
     if entry.is_symlink() and not os.path.exists(entry.path):
         return "file"
     if entry.is_dir():

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
@@ -13,6 +14,8 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 _LARGEST_GROUP = 1024
+# From one group to the next. A few files are a poor guide to the time of the others.
+_MOST_GROWTH = 4
 
 
 class LostWorkersError(FileError):
@@ -33,33 +36,50 @@ class Workers(ABC):
         """Return how long a task must be for the cost of sending it not to matter."""
 
     def map(
-        self, function: Callable[[Task], Result], items: Iterable[Task], in_order: bool = False
+        self,
+        function: Callable[[Task], Result],
+        items: Iterable[Task],
+        in_order: bool = False,
+        count: int | None = None,
     ) -> Iterator[tuple[Task, Result | LostWorkersError]]:
         """Like `run`, for items so small or so many that they are sent in groups.
 
+        With the `count` of the items, the last groups are small, so that workers end together.
         An item may run more than once, since all that a dead worker held is tried again.
         """
         early, wanted = {}, 0
-        for (number, item), result in self._map(functools.partial(_run_one, function), items):
+        run_one = functools.partial(_run_one, function)
+        for (number, item), result in self._map(run_one, items, count or sys.maxsize):
             early[number if in_order else wanted] = item, result
             while wanted in early:
                 yield early.pop(wanted)
                 wanted += 1
 
     def _map(
-        self, function: Callable[[tuple[int, Task]], Result], items: Iterable[Task]
+        self, function: Callable[[tuple[int, Task]], Result], items: Iterable[Task], count: int
     ) -> Iterator[tuple[tuple[int, Task], Result | LostWorkersError]]:
         supply, size, aim = enumerate(items), 1, self.group_seconds()
         suspects: list[tuple[int, Task]] = []
+        in_flight = 0
+
+        def groups() -> Iterator[list[tuple[int, Task]]]:
+            nonlocal count, in_flight
+            while not suspects:
+                share = max(count // (in_flight + 1), 1)
+                if not (group := list(itertools.islice(supply, min(size, share)))):
+                    return
+                count, in_flight = count - len(group), in_flight + 1
+                yield group
+
         while True:
-            groups = iter(lambda: list(itertools.islice(supply, 0 if suspects else size)), [])  # noqa: B023
-            for group, answer in self.run(functools.partial(_run_group, function), groups):
+            for group, answer in self.run(functools.partial(_run_group, function), groups()):
+                in_flight -= 1
                 if isinstance(answer, LostWorkersError):
                     suspects += group
                     continue
                 results, seconds = answer
                 fitting = int(len(group) * aim / max(seconds, 1e-6))
-                size = max(min(fitting, 2 * len(group), _LARGEST_GROUP), 1)
+                size = max(min(fitting, _MOST_GROWTH * len(group), _LARGEST_GROUP), 1)
                 yield from zip(group, results, strict=True)
             if not suspects:
                 return

@@ -7,7 +7,7 @@ from typing import BinaryIO, cast
 import numpy as np
 
 from tensortool.batch.opened import OpenFiles
-from tensortool.batch.planning import Planned
+from tensortool.batch.recipe import Recipe
 from tensortool.core import boxes
 from tensortool.core.axes import Names, spell_names
 from tensortool.core.memory import ArraySource
@@ -53,11 +53,9 @@ def with_index_map(values: Input, opened: OpenFiles, resources: Resources) -> tu
     return values, indices
 
 
-def check_layout(planned: Planned, layout: Names | None) -> None:
-    """An index is flat over the pooled axes in their order, so it would point elsewhere."""
-    pooled = (
-        [planned.spec.names[axis] for axis in _pooled_axes(planned)] if planned.spec.names else []
-    )
+def check_layout(recipe: Recipe, layout: Names | None) -> None:
+    """Refuse a layout that reorders the pooled axes, over which an index is flat."""
+    pooled = [recipe.spec.names[axis] for axis in _pooled_axes(recipe)] if recipe.spec.names else []
     if layout and set(pooled) <= set(layout) and pooled != sorted(pooled, key=layout.index):
         raise ShapeError(
             f"the index map is flat over {spell_names(tuple(pooled))}, so --output-layout "
@@ -68,7 +66,7 @@ def check_layout(planned: Planned, layout: Names | None) -> None:
 
 def write_table(
     pipeline: Pipeline,
-    planned: Planned,
+    recipe: Recipe,
     opened: OpenFiles,
     resources: Resources,
     executor: Executor,
@@ -82,12 +80,12 @@ def write_table(
         pipeline = pipeline.then(*conversion(pooled.dtype, np.dtype(options.dtype), pooled.nodata))
     held = hold(pipeline, resources, executor).inputs
     values, indices = (read(each, resources) for each in held)
-    write_peaks(table, values, indices, planned.spec, _pooled_axes(planned))
+    write_peaks(table, values, indices, recipe.spec, _pooled_axes(recipe))
     return Pipeline(held if files.indices_out else held[:1])
 
 
-def _pooled_axes(planned: Planned) -> tuple[int, ...]:
-    return tuple(sorted(cast("tuple[int, ...]", cast(Pool, planned.operator).axes)))
+def _pooled_axes(recipe: Recipe) -> tuple[int, ...]:
+    return tuple(sorted(cast("tuple[int, ...]", cast(Pool, recipe.operator).axes)))
 
 
 def _may_be_from_same_pipe(path: str) -> bool:

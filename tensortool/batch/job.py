@@ -96,6 +96,13 @@ class Outcome(NamedTuple):
     # What else its line of the report says.
     facts: dict[str, Any] | None = None
 
+    @classmethod
+    def of_failure(cls, files: Files, error: TensorToolError) -> "Outcome":
+        """An optional input does not fail: it is left out, with a note."""
+        if files.is_optional:
+            return cls(files, skipped=True, notes=(f"left out {error}",))
+        return cls(files, error)
+
     @property
     def status(self) -> str:
         return "failed" if self.error else "skipped" if self.skipped else "ok"
@@ -115,6 +122,8 @@ class Batch(NamedTuple):
     in_order: bool = False
     # Whether files that a worker holds, but has not started, are dropped after a failure.
     fail_fast: bool = False
+    # How many files are to come, if that is known.
+    file_count: int | None = None
 
 
 # Runs a batch on files that it takes lazily.

@@ -20,6 +20,8 @@ from tensortool.formats.registry import (
 
 
 class Paths(NamedTuple):
+    """The paths among a command's options."""
+
     inputs: tuple[str, ...] = ()
     files_from: str | None = None
     output: str | None = None
@@ -41,13 +43,14 @@ class Paths(NamedTuple):
 
     @property
     def gathers(self) -> bool:
+        """Whether the results of many inputs go to one file or stream."""
         is_one_output = self.output is None or _is_file_name(self.output)
         return self.may_gather and self.has_many_inputs and is_one_output
 
     @property
     def mirrors(self) -> bool:
         """Whether the output is a directory."""
-        return (self.has_many_inputs and not self.gathers) or _is_folder(self.output)
+        return (self.has_many_inputs and not self.gathers) or _means_folder(self.output)
 
     def check(self) -> None:
         """Refuse paths that cannot work together, whatever the files hold."""
@@ -68,7 +71,7 @@ class Paths(NamedTuple):
             "--indices": self.indices_in or self.indices_out,
             "--peaks": self.peaks,
         }.items():
-            if _is_folder(path) and self._reads_standard_input:
+            if _means_folder(path) and self._reads_standard_input:
                 raise OptionError(
                     f"{flag} is a directory, and standard input has no name to go by there",
                     hint=f"give {flag} a file name",
@@ -91,10 +94,10 @@ class Paths(NamedTuple):
 
     def files(self, inputs: Iterable[Found]) -> Iterator[Files]:
         """Give each input its output, and the files that go with it."""
-        output, indices_out = self._output_place(), self._index_place()
+        output, indices_out = self._output_namer(), self._index_map_namer()
         indices_in = _finder(self.indices_in, self._is_for_each(self.indices_in), ".npy")
-        size_from = _finder(self.size_from, _is_folder(self.size_from), None)
-        overlay = _finder(self.overlay, _is_folder(self.overlay), None)
+        size_from = _finder(self.size_from, _means_folder(self.size_from), None)
+        overlay = _finder(self.overlay, _means_folder(self.overlay), None)
         tables = self.peaks if self._has_table_for_each else None
         for path, name, is_optional in inputs:
             yield Files(
@@ -103,7 +106,7 @@ class Paths(NamedTuple):
                 indices_in(name),
                 size_from(name),
                 indices_out(name),
-                _place(tables, ".csv", name) if tables else self.peaks,
+                _with_suffix(tables, ".csv", name) if tables else self.peaks,
                 is_optional,
                 overlay(name),
             )
@@ -119,7 +122,7 @@ class Paths(NamedTuple):
 
     @property
     def _has_table_for_each(self) -> bool:
-        if self.peaks is None or _is_folder(self.peaks):
+        if self.peaks is None or _means_folder(self.peaks):
             return self.peaks is not None
         is_table = self.peaks.lower().endswith(".csv") or _is_file_name(self.peaks)
         return self.has_many_inputs and not is_table
@@ -169,30 +172,33 @@ class Paths(NamedTuple):
         """Whether the path of --indices is a directory, with a file for each input."""
         if path is None:
             return False
-        return _is_folder(path) or (self.mirrors and not _is_file_name(path))
+        return _means_folder(path) or (self.mirrors and not _is_file_name(path))
 
-    def _output_place(self) -> Callable[[str], str]:
+    def _output_namer(self) -> Callable[[str], str]:
         output = self.output or STANDARD_STREAM
         if not self.mirrors or output == os.devnull:
             return lambda name: output
         if self.format is None:
             return functools.partial(_mirror, os.path.join(output, ""))
-        return functools.partial(_place, output, "." + self.format.lower().lstrip("."))
+        return functools.partial(_with_suffix, output, "." + self.format.lower().lstrip("."))
 
-    def _index_place(self) -> Callable[[str], str | None]:
+    def _index_map_namer(self) -> Callable[[str], str | None]:
         if self.indices_out and self._is_for_each(self.indices_out):
-            return functools.partial(_place, self.indices_out, ".npy")
+            return functools.partial(_with_suffix, self.indices_out, ".npy")
         return lambda name: self.indices_out
 
 
 def _finder(root: str | None, is_tree: bool, suffix: str | None) -> Callable[[str], str | None]:
-    """A tree has a file for each input: of the same name, though perhaps another suffix."""
+    """Return the function from an input's name to the file that is read with it.
+
+    A tree has one for each input: of the same name, though perhaps with another suffix.
+    """
     if root is None or not is_tree:
         return lambda name: root
     files_by_stem = functools.lru_cache(maxsize=64)(_files_by_stem)
 
     def find(name: str) -> str:
-        expected = os.path.join(root, name) if suffix is None else _place(root, suffix, name)
+        expected = os.path.join(root, name) if suffix is None else _with_suffix(root, suffix, name)
         folder, file = os.path.split(expected)
         found = files_by_stem(folder).get(stem(file), [])
         # Of none or several, only the expected name is safe, and it fails if it is missing.
@@ -212,15 +218,15 @@ def _mirror(folder: str, name: str) -> str:
     """Keep an input's name, unless its format is never written. `folder` ends in a separator."""
     format = format_of_suffix(name)
     if format and format.written_as:
-        return _place(folder, "." + format.written_as, name)
+        return _with_suffix(folder, "." + format.written_as, name)
     return folder + name
 
 
-def _place(folder: str, suffix: str, name: str) -> str:
+def _with_suffix(folder: str, suffix: str, name: str) -> str:
     return os.path.join(folder, stem(name) + suffix)
 
 
-def _is_folder(path: str | None) -> bool:
+def _means_folder(path: str | None) -> bool:
     """Tell whether a path means a directory of files, which need not exist yet."""
     if path in (None, STANDARD_STREAM):
         return False

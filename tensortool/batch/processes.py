@@ -17,9 +17,9 @@ from tensortool.batch import heap
 from tensortool.batch.gates import Gates
 from tensortool.batch.groups import LostWorkersError, Result, Task, Workers
 from tensortool.batch.job import Batch, Done, Files, Outcome
-from tensortool.batch.remote import run_on_workers
+from tensortool.batch.remote import for_worker, run_on_workers
 from tensortool.core import system
-from tensortool.core.resources import Resources, ignore
+from tensortool.core.resources import Resources
 from tensortool.formats.io import interrupts
 
 # Enough that a worker has its next task while the parent takes in its last.
@@ -50,8 +50,8 @@ class ProcessPool(Workers, contextlib.AbstractContextManager["ProcessPool"]):
     """The standard library's pool, which starts afresh if a worker dies, and dies with us."""
 
     def __init__(self, resources: Resources, count: int) -> None:
-        self._resources = resources._replace(device="cpu", threads=1, note=ignore, progress=ignore)
-        self._count = min(count, system.MOST_PROCESSES)
+        self._resources = for_worker(resources)._replace(device="cpu")
+        self._count = count
         self._in_order = False
         self._running = contextlib.ExitStack()
         self._start()
@@ -63,7 +63,7 @@ class ProcessPool(Workers, contextlib.AbstractContextManager["ProcessPool"]):
         """The `Runner` of this pool."""
         self._in_order = batch.in_order
         run = functools.partial(_run_file, batch, self._resources)
-        run_on_workers(self, run, files, done, batch.in_order)
+        run_on_workers(self, run, batch, files, done)
 
     def group_seconds(self) -> float:
         least = _ORDERED_GROUP_SECONDS if self._in_order else _GROUP_SECONDS

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from tensortool.batch.groups import LostWorkersError, Workers
-from tensortool.batch.job import Change, Done, Files, Outcome
+from tensortool.batch.job import Batch, Change, Done, Files, Outcome
+from tensortool.core.resources import Resources, ignore
 from tensortool.errors import TensorToolError
 from tensortool.formats.io.output import Output
 
@@ -15,11 +16,18 @@ from tensortool.formats.io.output import Output
 RunFile = Callable[[Files], Outcome | None]
 
 
+def for_worker(resources: Resources) -> Resources:
+    """Return what one task may use. It has one thread, and its notes come back in its outcome."""
+    return resources._replace(threads=1, note=ignore, progress=ignore)
+
+
 def run_on_workers(
-    workers: Workers, run: RunFile, files: Iterable[Files], done: Done, in_order: bool
+    workers: Workers, run: RunFile, batch: Batch, files: Iterable[Files], done: Done
 ) -> None:
+    """The part of a `Runner` that a local pool and a cluster share."""
     # Plain tuples are pickled several times as fast as named ones.
-    for fields, answer in workers.map(functools.partial(_run, run), map(tuple, files), in_order):
+    run_fields, supply = functools.partial(_run, run), map(tuple, files)
+    for fields, answer in workers.map(run_fields, supply, batch.in_order, batch.file_count):
         paths = Files._make(fields)
         if isinstance(answer, LostWorkersError):
             done(_lost(paths, answer))
@@ -41,12 +49,11 @@ def _run(run: RunFile, fields: tuple[Any, ...]) -> tuple[Any, ...] | None:
 
 
 def _lost(files: Files, cause: LostWorkersError) -> Outcome:
+    """Clear up after a file that killed its worker, and describe that failure."""
     for path in files.written:
         if os.path.isfile(path) or not os.path.lexists(path):
             # Beginning an output removes what a dead process left of it.
             with contextlib.suppress(TensorToolError), Output(path):
                 pass
     error = LostWorkersError(f"{files.input}: {cause.message}", cause.hint)
-    if files.is_optional:
-        return Outcome(files, skipped=True, notes=(f"left out {error}",))
-    return Outcome(files, error)
+    return Outcome.of_failure(files, error)

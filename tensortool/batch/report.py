@@ -14,7 +14,7 @@ from tensortool.errors import FileError
 
 
 class Report:
-    """Adds each line at once, so that a job that is killed keeps its report."""
+    """Writes outcomes, each at once, so that a job that is killed keeps its report."""
 
     def __init__(self, path: str) -> None:
         self._path = path

@@ -31,7 +31,7 @@ Deliver = Callable[[ArraySpec, int, Fill, Resources], object]
 
 
 def plan_rows(paths: Paths, inputs: Iterable[Found], replacing: Replacing) -> Outputs:
-    """Give each input a place in the one output. An input that is given twice gets two."""
+    """Reserve each input a row of the one output. An input that is given twice gets two."""
     output = paths.output or STANDARD_STREAM
     if output_format(output, paths.format) is not NPY:
         raise OptionError(
@@ -60,15 +60,15 @@ def run_gathering(
         return
     if job.write.shades:
         raise OptionError("--normalize and --colormap need a file for each input")
-    # The place that was kept for each result so far. Their ranks are their rows.
-    places: list[int] = []
+    # Each input has a row reserved. These are filled so far, and the gaps are closed at the end.
+    filled: list[int] = []
 
     def record(outcome: Outcome) -> None:
         if isinstance(outcome.error, BatchError):
             raise outcome.error
         if not outcome.error:
-            outcome = outcome._replace(facts={"row": len(places), **(outcome.facts or {})})
-            places.append(outcome.files.row)
+            outcome = outcome._replace(facts={"row": len(filled), **(outcome.facts or {})})
+            filled.append(outcome.files.row)
         done(outcome)
 
     def run_with(deliver: Deliver, some: Iterable[Files], take: Done) -> None:
@@ -80,13 +80,14 @@ def run_gathering(
         if not output.is_staged:
             run_with(_hand_back, files, functools.partial(_send, output, job.write, record))
         elif rows := _stack(output, len(pending), run_with, iter(files), record):
-            if batch.fail_fast and len(places) < len(pending):
+            if batch.fail_fast and len(filled) < len(pending):
                 raise FileError(f"{output.path} is not written, because an input failed")
-            rows.keep(places)
+            rows.keep(filled)
             output.commit()
 
 
 def _send(output: Output, options: WriteOptions, done: Done, outcome: Outcome) -> None:
+    """Write a result that a worker has handed back, as the next array of a stream."""
     if not outcome.error:
         spec, values = outcome.result
         NPY.create(output, spec, options, ignore).write(boxes.whole(spec.shape), values)
@@ -100,7 +101,10 @@ def _stack(
     files: Iterator[Files],
     done: Done,
 ) -> Rows | None:
-    """The first result gives the shape of a row. The workers then write theirs themselves."""
+    """Fill a file's rows: the first here, to learn their shape, the rest in workers.
+
+    Return None if every input fails.
+    """
     outcomes: list[Outcome] = []
     for paths in files:
         run_with(_hand_back_row, [paths], outcomes.append)
@@ -120,7 +124,7 @@ def _transform(
 ) -> Outcome:
     """With `deliver`, the `Transform` that takes an input's one array to the shared output."""
     with OpenFiles(job, files, resources) as opened, opened.reading:
-        planned, pipeline = next(pipelines(opened, resources))
+        recipe, pipeline = next(pipelines(opened, resources))
         (spec,) = pipeline.specs
         note_dropped(spec, ".npy", resources.note)
         result = deliver(
@@ -128,7 +132,7 @@ def _transform(
         )
         if next(opened.inputs(files.input), None) is not None:
             raise FormatError("it holds several arrays, and has only one row")
-    change, facts = Change.of(planned.spec, spec), facts_of(job, pipeline)
+    change, facts = Change.of(recipe.spec, spec), facts_of(job, pipeline)
     return Outcome(files, change=change, arrays=1, result=result, facts=facts)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from tensortool.batch.job import Change, Files, Job, Outcome
 from tensortool.batch.opened import OpenFiles
 from tensortool.batch.placement import placement
-from tensortool.batch.planning import Planned, plan_steps, read_size_from
+from tensortool.batch.recipe import Recipe, read_size_from, recipe_for
 from tensortool.core.pipeline import Input, Pipeline
 from tensortool.core.resources import Resources
 from tensortool.core.spec import ArraySpec
@@ -31,10 +31,10 @@ def write_outputs(job: Job, files: Files, resources: Resources, executor: Execut
     change, facts, count = None, None, 0
     with OpenFiles(job, files, resources) as opened:
         with opened.reading:
-            for planned, pipeline in pipelines(opened, resources):
-                result = _write(pipeline, planned, opened, resources, executor)
+            for recipe, pipeline in pipelines(opened, resources):
+                result = _write(pipeline, recipe, opened, resources, executor)
                 if count == 0:
-                    change, facts = Change.of(planned.spec, result), facts_of(job, pipeline)
+                    change, facts = Change.of(recipe.spec, result), facts_of(job, pipeline)
                 count += 1
         opened.commit()
     return Outcome(files, change=change, arrays=count, is_shaded=job.write.shades, facts=facts)
@@ -62,21 +62,20 @@ def transform_file(
         with naming_file_in_errors(input_name(files.input)):
             outcome = transform(job, files, resources._replace(note=note), executor)
     except TensorToolError as error:
-        outcome = Outcome(files, error)
-        if files.is_optional:
-            note(f"left out {error}")
-            outcome = Outcome(files, skipped=True)
+        outcome = Outcome.of_failure(files, error)
+        for text in outcome.notes:
+            note(text)
     return outcome._replace(notes=tuple(notes), seconds=time.perf_counter() - started)
 
 
-def pipelines(opened: OpenFiles, resources: Resources) -> Iterator[tuple[Planned, Pipeline]]:
+def pipelines(opened: OpenFiles, resources: Resources) -> Iterator[tuple[Recipe, Pipeline]]:
     """Give the job's steps for each array of the input. Run them before asking for the next."""
     job, files = opened.job, opened.files
     size_from = read_size_from(files.size_from, job) if files.size_from else None
     for input in opened.inputs(files.input):
         opened.check_room_for_another()
-        planned = plan_steps(job.operator, job.axes, input.spec, size_from)
-        for text in planned.notes:
+        recipe = recipe_for(job.operator, job.axes, input.spec, size_from)
+        for text in recipe.notes:
             resources.note(text)
         inputs: tuple[Input, ...] = (input,)
         if files.indices_in:
@@ -87,10 +86,10 @@ def pipelines(opened: OpenFiles, resources: Resources) -> Iterator[tuple[Planned
         if job.draft:
             from tensortool.batch.drafts import drafted
 
-            draft = drafted(input, planned, resources.note)
-        if planned.reading:
-            inputs = tuple([each.then(*planned.reading) for each in inputs])
-        yield planned, draft or Pipeline(inputs, planned.steps, planned.results)
+            draft = drafted(input, recipe, resources.note)
+        if recipe.reading:
+            inputs = tuple([each.then(*recipe.reading) for each in inputs])
+        yield recipe, draft or Pipeline(inputs, recipe.steps, recipe.results)
 
 
 def facts_of(job: Job, pipeline: Pipeline) -> dict[str, Any] | None:
@@ -100,7 +99,7 @@ def facts_of(job: Job, pipeline: Pipeline) -> dict[str, Any] | None:
 
 def _write(
     pipeline: Pipeline,
-    planned: Planned,
+    recipe: Recipe,
     opened: OpenFiles,
     resources: Resources,
     executor: Executor,
@@ -115,15 +114,15 @@ def _write(
     if files.indices_out:
         from tensortool.batch.index_maps import check_layout
 
-        check_layout(planned, options.layout)
+        check_layout(recipe, options.layout)
         indices = opened.output(files.indices_out, index_map_format(files.indices_out))
     if files.peaks:
         from tensortool.batch.index_maps import write_table
 
-        pipeline, executor = write_table(pipeline, planned, opened, resources, executor), execute
+        pipeline, executor = write_table(pipeline, recipe, opened, resources, executor), execute
     written = write(pipeline, output, format, options, resources, indices, executor)
     if options.shades:
-        return pipeline.specs[0]._replace(dtype=np.dtype(options.dtype or planned.spec.dtype))
+        return pipeline.specs[0]._replace(dtype=np.dtype(options.dtype or recipe.spec.dtype))
     return written
 
 

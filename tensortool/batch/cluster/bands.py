@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 from tensortool.batch.cluster.connection import Cluster
 from tensortool.batch.groups import LostWorkersError
+from tensortool.batch.remote import for_worker
 from tensortool.core import boxes
 from tensortool.core.boxes import Box, Shape
 from tensortool.core.pipeline import Input, Pipeline, Sink, Step
-from tensortool.core.resources import Resources, ignore
+from tensortool.core.resources import Resources
 from tensortool.execute.bands.run import independent_block, write_bands
 from tensortool.execute.run import execute, needs_bands
 
@@ -60,9 +61,7 @@ def _assign(pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources) -> 
     shared = [share for sink in sinks if (share := sink.share())]
     if len(shared) < len(sinks):
         return None
-    # Dask runs a task on each of a worker's threads.
-    remote = resources._replace(threads=1, note=ignore, progress=ignore)
-    return _Assignment(inputs, pipeline.steps, shared, remote)
+    return _Assignment(inputs, pipeline.steps, shared, for_worker(resources))
 
 
 def _task_block(

@@ -11,9 +11,9 @@ from tensortool.batch.claiming import is_same_file
 from tensortool.batch.cluster.bands import execute_on
 from tensortool.batch.cluster.connection import Cluster, connect
 from tensortool.batch.job import Batch, Done, Files, Outcome, Work
-from tensortool.batch.remote import run_on_workers
+from tensortool.batch.remote import for_worker, run_on_workers
 from tensortool.core.pipeline import Pipeline, Sink
-from tensortool.core.resources import Resources, ignore
+from tensortool.core.resources import Resources
 from tensortool.errors import FileError
 from tensortool.execute.run import execute
 from tensortool.formats.options import STANDARD_STREAM
@@ -50,10 +50,8 @@ def run_by_band(
 def run_by_file(
     connection: Cluster, resources: Resources, batch: Batch, files: Iterable[Files], done: Done
 ) -> None:
-    # Dask runs a task on each of a worker's threads.
-    remote = resources._replace(threads=1, note=ignore, progress=ignore)
-    run = functools.partial(_run_from, os.getcwd(), batch.work, remote)
-    run_on_workers(connection, run, files, done, batch.in_order)
+    run = functools.partial(_run_from, os.getcwd(), batch.work, for_worker(resources))
+    run_on_workers(connection, run, batch, files, done)
 
 
 def _run_from(folder: str, work: Work, resources: Resources, files: Files) -> Outcome:

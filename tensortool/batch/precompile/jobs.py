@@ -18,7 +18,7 @@ from tensortool.ops.interpolate import interpolate
 from tensortool.ops.max_unpool import max_unpool
 from tensortool.plan.conventions import CONVENTION_NAMES
 
-Job = Callable[..., object]
+_Call = Callable[..., object]
 
 # Each is a shape, and the axes to transform.
 _PICTURES = (((240, 320, 3), (0, 1)), ((480, 640, 3), (0, 1)), ((40, 40, 3), (0, 1)))
@@ -61,13 +61,13 @@ def rehearse(level: str, is_common: bool) -> list[Specialisation]:
     return sorted(kernels, key=lambda kernel: kernel.name)
 
 
-def _common_jobs() -> Iterator[Job]:
+def _common_jobs() -> Iterator[_Call]:
     for dtype, layouts in zip(_COMMON_TYPES, (_PICTURES, _PLANES), strict=True):
         for shape, axes in layouts:
             yield from _resizes(shape, axes, dtype, _COMMON_FILTERS)
 
 
-def _all_jobs() -> Iterator[Job]:
+def _all_jobs() -> Iterator[_Call]:
     for (shape, axes), dtype in itertools.product((*_PICTURES, *_PLANES, *_OTHERS), _TYPES):
         yield from _resizes(shape, axes, dtype, _FILTERS)
         yield from _pools(shape, axes, dtype)
@@ -86,14 +86,14 @@ def _all_jobs() -> Iterator[Job]:
 
 def _resizes(
     shape: Shape, axes: Shape, stored: str, filters: tuple[tuple[str, bool], ...], **options: Any
-) -> Iterator[Job]:
+) -> Iterator[_Call]:
     resize = functools.partial(interpolate, np.zeros(shape, stored), axes=axes, **options)
     for (mode, antialias), factor in itertools.product(filters, _FACTORS):
         size = [max(int(shape[axis] * factor), 1) for axis in axes]
         yield functools.partial(resize, size, mode=mode, antialias=antialias)
 
 
-def _pools(shape: Shape, axes: Shape, dtype: str) -> Iterator[Job]:
+def _pools(shape: Shape, axes: Shape, dtype: str) -> Iterator[_Call]:
     values = np.zeros(shape, dtype)
     for length, with_indices in itertools.product((1, 7, 64), (False, True)):
         size = (length,) * len(axes)

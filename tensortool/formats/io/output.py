@@ -66,7 +66,8 @@ class Output:
         status = file_status(self._file) if size >= _LARGE else None
         if status is None or not stat.S_ISREG(status.st_mode):
             return
-        free = system.free_space(self._file.fileno(), self._temporary and self._temporary.path)
+        path = self._temporary.path if self._temporary else None
+        free = system.free_space(self._file.fileno(), path)
         if free is not None and size > free:
             raise FileError(
                 f"cannot write {_describe(self.path)}: it needs {describe_size(size)}, "

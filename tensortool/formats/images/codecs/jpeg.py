@@ -1,5 +1,6 @@
 """JPEG, through simplejpeg, which alone among the libraries reports damaged data."""
 
+import functools
 import io
 import struct
 
@@ -63,7 +64,8 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
     if channels == 4 or bits > 8:
         spec = spec._replace(color=CMYK if channels == 4 else None, bits=partial_bits(bits))
     picture = Picture(spec, lambda: _decode(data, channels, options, note))
-    return with_drafts(read_tags(picture, header, data, options, note), data)
+    picture = read_tags(picture, header, data, options, note)
+    return with_drafts(picture, functools.partial(_decode_strictly, channels, data))
 
 
 def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) -> Encoded:
@@ -98,14 +100,19 @@ def _later_picture(data: bytes, frame: int) -> bytes:
 
 
 def _decode(data: bytes, channels: int, options: ReadOptions, note: Note) -> Array:
-    def decode_strictly(data: bytes) -> Array:
-        pixels: Array = simplejpeg.decode_jpeg(data, _COLOR_SPACES[channels], strict=True)
-        # Adobe's programs, and so all others, store ink inverted.
-        return np.invert(pixels, out=pixels) if channels == 4 else pixels
-
     try:
-        return decode_strictly(data)
+        return _decode_strictly(channels, data)
     except ValueError as error:
         from tensortool.formats.images.codecs.jpeg_salvage import salvage
 
-        return salvage(data, str(error), decode_strictly, options, note)
+        decode = functools.partial(_decode_strictly, channels)
+        return salvage(data, str(error), decode, options, note)
+
+
+def _decode_strictly(channels: int, data: bytes, height: int = 0, width: int = 0) -> Array:
+    """Refuse a file that libjpeg complains of. With a height and a width, it may shrink to them."""
+    pixels: Array = simplejpeg.decode_jpeg(
+        data, _COLOR_SPACES[channels], min_height=height, min_width=width, strict=True
+    )
+    # Adobe's programs, and so all others, store ink inverted.
+    return np.invert(pixels, out=pixels) if channels == 4 else pixels

@@ -1,18 +1,19 @@
 """Decoding a JPEG at a half, a quarter or an eighth of its size, which skips most of the work."""
 
 import contextlib
+from collections.abc import Callable
 
 import numpy as np
-import simplejpeg  # type: ignore[import-untyped]
 
 from tensortool.core.spec import Array
 from tensortool.formats.images.picture import UINT8, Picture
 
-_COLOR_SPACES: dict[tuple[int, ...], str] = {(): "GRAY", (3,): "RGB", (4,): "CMYK"}
+# Decodes at the smallest scale that has this height and width, and refuses whatever is odd.
+DecodeAt = Callable[[int, int], Array]
 
 
-def with_drafts(picture: Picture, data: bytes) -> Picture:
-    """Give the picture that `data` holds a way to be decoded smaller."""
+def with_drafts(picture: Picture, decode_at: DecodeAt) -> Picture:
+    """Give a picture a way to be decoded smaller."""
 
     def draft(divisor: int) -> Picture:
         height, width, *channels = picture.spec.shape
@@ -20,21 +21,17 @@ def with_drafts(picture: Picture, data: bytes) -> Picture:
         rows, columns = ((length + divisor // 2) // divisor for length in (height, width))
         return picture._replace(
             spec=picture.spec._replace(shape=(rows, columns, *channels)),
-            decode=lambda: _decode(picture, data, divisor)[:rows, :columns],
+            decode=lambda: _decode(picture, decode_at, divisor)[:rows, :columns],
         )
 
     return picture._replace(draft=draft) if picture.spec.dtype == UINT8 else picture
 
 
-def _decode(picture: Picture, data: bytes, divisor: int) -> Array:
-    space = _COLOR_SPACES[picture.spec.shape[2:]]
+def _decode(picture: Picture, decode_at: DecodeAt, divisor: int) -> Array:
     height, width = (-(-length // divisor) for length in picture.spec.shape[:2])
     with contextlib.suppress(ValueError):
-        pixels: Array = simplejpeg.decode_jpeg(
-            data, space, min_height=height, min_width=width, strict=True
-        )
-        if pixels.shape[:2] == (height, width):
-            return np.invert(pixels, out=pixels) if space == "CMYK" else pixels
+        if (pixels := decode_at(height, width)).shape[:2] == (height, width):
+            return pixels
     # A file that is odd or damaged is judged as it is without a draft.
     from PIL import Image
 

@@ -26,7 +26,7 @@ class Segment(NamedTuple):
 
 
 def header(data: bytes) -> list[tuple[int, bytes]]:
-    """Return the marker and content of each segment before the first scan."""
+    """Return the marker and content of each segment before the first scan, except coding tables."""
     found: list[tuple[int, bytes]] = []
     position = len(START)
     while match := _MARKER.search(data, position):
@@ -35,7 +35,8 @@ def header(data: bytes) -> list[tuple[int, bytes]]:
         if marker == SCAN:
             return found
         position = start + int.from_bytes(data[start : start + 2])
-        found.append((marker, data[start + 2 : position]))
+        if marker >= APP0 or marker in FRAMES:
+            found.append((marker, data[start + 2 : position]))
     raise ValueError("it is truncated")
 
 

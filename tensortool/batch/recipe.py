@@ -16,7 +16,7 @@ from tensortool.ops.operator import Operator
 from tensortool.ops.reshape import Rename
 
 
-class Planned(NamedTuple):
+class Recipe(NamedTuple):
     """What a job does to every input of one spec."""
 
     # The steps that name and slice an input, and what they leave of it.
@@ -30,10 +30,13 @@ class Planned(NamedTuple):
 
 
 @functools.lru_cache(maxsize=256, typed=True)
-def plan_steps(
+def recipe_for(
     operator: Operator, options: AxisOptions, stored: ArraySpec, size_from: ArraySpec | None
-) -> Planned:
-    """Cached, because the files of a directory and the arrays of a stream share a few specs."""
+) -> Recipe:
+    """Work out the steps for an input.
+
+    Cached, because the files of a directory and the arrays of a stream share a few specs.
+    """
     notes: list[str] = []
     reading = options.reading_steps(stored)
     (spec,) = result_of(reading, (stored,))
@@ -42,7 +45,7 @@ def plan_steps(
     if names != spec.names:
         reading, spec = (*reading, Rename(names)), spec._replace(names=names)
     steps = operator.steps(spec)
-    return Planned(reading, spec, operator, steps, result_of(steps, (spec,)), tuple(notes))
+    return Recipe(reading, spec, operator, steps, result_of(steps, (spec,)), tuple(notes))
 
 
 def read_size_from(path: str, job: Job) -> ArraySpec:
