@@ -54,9 +54,10 @@ class MemoryGate:
 
 
 class Gates(NamedTuple):
-    """An image's bytes are read before its header tells the size of its array.
+    """A job's two shares of memory: for the bytes of its files, and for their arrays.
 
-    So they get a share of their own: waiting at one gate while holding part of it could deadlock.
+    The bytes are read before the header tells an array's size. With one share, a file would wait
+    for room while it held some, which could deadlock.
     """
 
     encoded: MemoryGate

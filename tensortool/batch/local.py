@@ -11,6 +11,7 @@ from tensortool.backends.devices import Choice, choose_device
 from tensortool.batch import heap
 from tensortool.batch.gates import Gates
 from tensortool.batch.job import Batch, Done, Files, Runner
+from tensortool.core import system
 from tensortool.core.pipeline import Pipeline
 from tensortool.core.resources import DEFAULT_MAX_MEMORY, Device, Resources
 from tensortool.core.threads import for_each, thread_count
@@ -20,7 +21,6 @@ FEWEST_FILES = 64
 FEWEST_FILES_PER_PROCESS = 4
 # Files this large spend their time in codecs and kernels, which release the GIL.
 LARGE_FILE_BYTES = 16 << 20
-MOST_PROCESSES = 256
 
 
 class DeviceChooser:
@@ -44,7 +44,7 @@ def local_runner(
     resources: Resources, device: DeviceChooser, files: Sequence[Files], may_repeat: bool
 ) -> Iterator[Runner]:
     """Choose between threads and processes. After a crash, processes run some files again."""
-    count = min(thread_count(resources.threads), MOST_PROCESSES)
+    count = min(thread_count(resources.threads), system.MOST_PROCESSES)
     pool = None
     if may_repeat and _are_many_and_small(files, count) and device() == "cpu":
         # Some sandboxes have no semaphores, or allow no more processes.
@@ -74,13 +74,14 @@ def _run_on_threads(
     resources = resources._replace(threads=threads // workers)
     gates = Gates.of(resources.max_memory, workers)
 
-    def with_turns() -> Iterator[tuple[Files, threading.Event | None, threading.Event]]:
+    def chained() -> Iterator[tuple[Files, threading.Event | None, threading.Event]]:
+        """Give each file the event that it waits for, to keep the order, and the one it sets."""
         before = None
         for paths in itertools.chain(first, files):
             yield paths, before if batch.in_order else None, (before := threading.Event())
 
-    def run(turn: tuple[Files, threading.Event | None, threading.Event]) -> None:
-        paths, before, finished = turn
+    def run(link: tuple[Files, threading.Event | None, threading.Event]) -> None:
+        paths, before, finished = link
         try:
             outcome = gates.run(batch.work, paths, resources, device)
             if before:
@@ -89,7 +90,7 @@ def _run_on_threads(
         finally:
             finished.set()
 
-    # It slows a job of JPEGs by a tenth, so it is only for those who have asked to save memory.
+    # One heap slows a job of JPEGs by a tenth, so it is only for those who ask to save memory.
     if workers > 1 and resources.max_memory < DEFAULT_MAX_MEMORY:
         heap.share_among_threads()
-    for_each(run, with_turns(), workers)
+    for_each(run, chained(), workers)

@@ -69,7 +69,8 @@ def run_transform(operator: Operator, options: Options) -> None:
         return
     if planned.pending:
         paths.make_folders()
-    batch = Batch(functools.partial(transform_file, job), fail_fast=options["fail_fast"])
+    work = functools.partial(transform_file, job)
+    batch = Batch(work, fail_fast=options["fail_fast"], file_count=len(planned.pending))
     if job.mirrors or gather:
         _run_many(batch, planned, selection, options, reporter, gather)
     else:
