@@ -52,6 +52,8 @@ class Sink(ABC):
     chunks: Shape | None = None
     # Whether boxes must be contiguous and come in C order, as for a pipe.
     in_order = False
+    # Boxes whose contiguous runs are shorter than this are slow to write, and best joined first.
+    short_run_bytes = 0
 
     @abstractmethod
     def write(self, box: Box, values: Array) -> None:

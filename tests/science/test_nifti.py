@@ -11,6 +11,7 @@ import pytest
 
 import tensortool as tt
 from tensortool.errors import ShapeError
+from tensortool.formats.io.output import Output
 
 TURN = np.array([[0.8, -0.6, 0, 0], [0.6, 0.8, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
 AFFINE = TURN @ np.array([[-0.75, 0, 0, 90], [0, 0.75, 0, -120], [0, 0, 2.5, 30], [0, 0, 0, 1]])
@@ -30,6 +31,17 @@ def create(path, values=None, kind=nibabel.Nifti1Image):
 def world_sum(shape, affine):
     indices = np.moveaxis(np.indices(shape), 0, -1)
     return nibabel.affines.apply_affine(affine, indices).sum(-1).astype("f4")
+
+
+def test_slices_are_gathered_into_long_writes(cli, band_bytes, monkeypatch):
+    values = np.arange(40 * 40 * 30, dtype="u2").reshape(40, 40, 30)
+    create("a.nii.gz", values)
+    band_bytes(1 << 15)
+    positions, write_at = [], Output.write_at
+    monkeypatch.setattr(Output, "write_at", lambda *a: positions.append(a[1]) or write_at(*a))
+    assert cli("upsample a.nii.gz --scale-factor 1 -o b.npy").status == 0
+    np.testing.assert_array_equal(np.load("b.npy"), values)
+    assert len(positions) == 1
 
 
 def test_a_heat_map_of_a_volume_has_its_colours_last(cli):

@@ -93,14 +93,15 @@ class CachingReader(Reader):
         return values
 
 
-class ChunkAssembler:
-    """Takes any bands, and passes them on to a sink in blocks of its whole chunks."""
+class BlockAssembler:
+    """Takes any bands, and passes them on to a sink in whole blocks of one shape."""
 
-    def __init__(self, sink: Sink, spec: ArraySpec, box: Box, band: Shape, max_memory: int) -> None:
-        """`box` is what will be written in all, and `band` the shape of its bands."""
-        assert sink.chunks is not None
+    def __init__(
+        self, sink: Sink, spec: ArraySpec, box: Box, block: Shape, max_memory: int
+    ) -> None:
+        """`box` is what will be written in all."""
         self._sink, self._spec, self._box, self._max_memory = sink, spec, box, max_memory
-        self._block = boxes.rounded_up(band, sink.chunks)
+        self._block = block
         self._begun: dict[Shape, Array] = {}
         self._missing: dict[Shape, int] = {}
 

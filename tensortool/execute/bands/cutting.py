@@ -6,13 +6,17 @@ from typing import NamedTuple
 
 from tensortool.core import boxes
 from tensortool.core.boxes import Box, Shape
+from tensortool.core.pipeline import Sink
 from tensortool.core.resources import Resources
+from tensortool.core.spec import ArraySpec
 from tensortool.execute.bands.readers import Reader
 
 # A band is doubled while that saves this share of the bytes moved for each output.
 _WORTHWHILE_SAVING = 0.12
 # Skipping a gap of this share of a band is faster than reading through it.
 _GAPS_PER_BAND = 16
+# At most this many bands are gathered to make a sink's runs longer.
+_BANDS_PER_BLOCK = 16
 
 
 class BandGrid(NamedTuple):
@@ -56,6 +60,22 @@ def choose_grid(
         two_bands = boxes.block_of(region, 2 * math.prod(band))
         reader.reserve(tuple(map(max, two_bands, slab if is_whole else region)))
     return BandGrid(region, band)
+
+
+def block_to_write(
+    grid: BandGrid, sink: Sink, spec: ArraySpec, resources: Resources
+) -> Shape | None:
+    """Return the block in which bands must be gathered for a sink, or None if it takes them."""
+    if sink.chunks is not None:
+        return boxes.rounded_up(grid.band, sink.chunks)
+    # Slices of a gzipped NIfTI volume, say, are a few values of every row in C order.
+    cut = [axis for axis, length in enumerate(spec.shape) if grid.region[axis] < length]
+    if not cut or math.prod(grid.region[cut[-1] :]) * spec.dtype.itemsize >= sink.short_run_bytes:
+        return None
+    room = min(_BANDS_PER_BLOCK * resources.band_bytes, resources.max_memory // 4)
+    most = room // spec.dtype.itemsize
+    block = boxes.largest_block(spec.shape, lambda block: math.prod(block) <= most, grid.region)
+    return None if block == grid.region else block
 
 
 def shared_unit(reader: Reader, chunks: Sequence[Shape]) -> Shape:

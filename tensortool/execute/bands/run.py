@@ -14,8 +14,8 @@ from tensortool.core.boxes import Box, Shape
 from tensortool.core.pipeline import Access, Pipeline, Sink, Source, Step
 from tensortool.core.resources import Resources
 from tensortool.core.spec import Arrays
-from tensortool.execute.bands.chunks import CachingReader, ChunkAssembler
-from tensortool.execute.bands.cutting import shared_unit
+from tensortool.execute.bands.chunks import BlockAssembler, CachingReader
+from tensortool.execute.bands.cutting import block_to_write, shared_unit
 from tensortool.execute.bands.forward import ForwardReader
 from tensortool.execute.bands.readers import DirectReader, Reader, SideBySide, StepReader
 from tensortool.execute.bands.reducer import Reducer
@@ -31,9 +31,9 @@ def write_bands(pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources,
     in_order = any(sink.in_order for sink in sinks)
     runner = builder.runner(reader, _cut_chunks(sinks, reader.shape), in_order)
     writers = [
-        sink.write
-        if sink.chunks is None
-        else ChunkAssembler(sink, spec, box, runner.grid.band, resources.max_memory).write
+        BlockAssembler(sink, spec, box, block, resources.max_memory).write
+        if (block := block_to_write(runner.grid, sink, spec, resources))
+        else sink.write
         for sink, spec in zip(sinks, reader.specs, strict=True)
     ]
 

@@ -121,6 +121,9 @@ class RawSink(Sink):
     that is refused sends nothing down a pipe.
     """
 
+    # Each run is a system call.
+    short_run_bytes = 1 << 10
+
     def __init__(self, output: Output, spec: ArraySpec, header: bytes) -> None:
         self.in_order = not output.is_staged
         self._output, self._spec = output, spec
