@@ -12,7 +12,8 @@ from tensortool.ops.interpolate import interpolate
 from tensortool.ops.max_unpool import max_unpool
 from tensortool.ops.modes import Mode
 from tensortool.ops.named import HostArray, Kind
-from tensortool.ops.unflatten import Split, SplitSizes, unflatten
+from tensortool.ops.unflatten import SplitSizes, unflatten
+from tensortool.ops.unflatten import Unflatten as UnflattenOperator
 from tensortool.ops.unpool import Lengths
 
 __all__ = [
@@ -90,7 +91,7 @@ class Unflatten(_Module):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        Split.of(self.dim, self.unflattened_size).check()
+        UnflattenOperator.of(self.dim, self.unflattened_size).check()
 
     def forward(self, x: Any) -> Any:
         return unflatten(x, self.dim, self.unflattened_size)

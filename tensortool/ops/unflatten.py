@@ -39,10 +39,10 @@ def unflatten(x: Any, dim: SupportsIndex | str, sizes: SplitSizes) -> Any:
         sizes: The new lengths, of which one may be -1 to have it inferred; or `(name, length)`
             pairs, which make the result a `Named` array.
     """
-    return reshaped(Split.of(dim, sizes), x)
+    return reshaped(Unflatten.of(dim, sizes), x)
 
 
-class Split(NamedTuple):
+class Unflatten(NamedTuple):
     """The `Operator` of `unflatten`, whose options `of` takes."""
 
     dim: Axis
@@ -50,7 +50,7 @@ class Split(NamedTuple):
     new_names: Names | None
 
     @classmethod
-    def of(cls, dim: SupportsIndex | str, sizes: Sequence[Any]) -> "Split":
+    def of(cls, dim: SupportsIndex | str, sizes: Sequence[Any]) -> "Unflatten":
         if not arguments.is_sequence(sizes):
             raise OptionTypeError(f"the sizes must be a sequence, not {sizes!r}")
         if len(sizes) == 0:

@@ -44,6 +44,6 @@ def unflatten(dim: int | str, sizes: tuple[Any, ...], **options: Any) -> None:
     Changes the shape and no value, as torch.unflatten does.
     """
     from tensortool.cli.transform import run_transform
-    from tensortool.ops.unflatten import Split
+    from tensortool.ops.unflatten import Unflatten
 
-    run_transform(Split.of(dim, sizes), options)
+    run_transform(Unflatten.of(dim, sizes), options)
