@@ -46,6 +46,7 @@ def test_the_longest_name(tmp_path):
     assert contents(tmp_path) == {"n" * 255: b"new"}
 
 
+@needs_posix("permissions")
 def test_permissions_are_those_of_a_new_file_or_of_the_old_one(tmp_path):
     (tmp_path / "plain").touch()
     put(tmp_path / "a")
@@ -89,6 +90,7 @@ def test_a_terminal_is_refused(monkeypatch):
             Output("-")
 
 
+@needs_posix("EPIPE, which on Windows only the command's own streams give")
 def test_a_closed_pipe_is_not_a_file_error(monkeypatch):
     reader, writer = os.pipe()
     os.close(reader)
@@ -155,6 +157,7 @@ def test_two_writers_of_one_file_do_not_disturb_each_other(tmp_path):
     assert contents(tmp_path) == {"a": b"first"}
 
 
+@needs_posix("an open file's name to go at once")
 def test_a_writer_never_publishes_the_bytes_of_a_later_one(tmp_path):
     with Output(tmp_path / "a") as first:
         first.write(b"first")

@@ -43,7 +43,7 @@ def staged_file(path):
 
 def contents(folder):
     return {
-        str(path.relative_to(folder)): path.read_bytes() if path.is_file() else None
+        path.relative_to(folder).as_posix(): path.read_bytes() if path.is_file() else None
         for path in folder.rglob("*")
     }
 
@@ -54,6 +54,7 @@ def status_of(script):
     return subprocess.run([sys.executable, "-c", PRELUDE + script], timeout=120).returncode
 
 
+@needs_posix("permissions")
 def test_a_store_is_replaced_only_by_commit_and_keeps_its_permissions(tmp_path):
     (tmp_path / "a").chmod(0o750)
     with staged("a"):

@@ -8,7 +8,7 @@ import os
 import stat
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import BinaryIO, Self
+from typing import IO, BinaryIO, Self
 
 from tensortool.core import system
 from tensortool.core.resources import describe_size
@@ -37,6 +37,7 @@ class Output:
         self._temporary: Temporary | None = None
         self._expected_size = 0
         self._size = 0
+        self._spool: IO[bytes] | None = None
         with write_errors(self.path):
             self._file = self._open_standard() if self.path == STANDARD_STREAM else self._open()
         if not (is_text or self.is_staged) and system.is_terminal(self._file):
@@ -53,6 +54,9 @@ class Output:
         if self.path != STANDARD_STREAM:
             with contextlib.suppress(OSError):  # it is unbuffered, so no write is left to fail
                 self._file.close()
+        if self._spool is not None:
+            with contextlib.suppress(OSError):
+                self._spool.close()
         if self._temporary is not None:
             self._temporary.discard()
 
@@ -100,6 +104,16 @@ class Output:
         with write_errors(self.path):
             self._size = self._file.truncate(self._expected_size)
         return os.path.abspath(self._temporary.path)
+
+    def spool(self) -> IO[bytes]:
+        """Return a scratch file beside a staged output, which lasts no longer than the output."""
+        import tempfile
+
+        assert self._temporary is not None
+        folder = os.path.dirname(os.path.abspath(self._temporary.path))
+        with write_errors(self.path):
+            self._spool = tempfile.TemporaryFile(prefix=".tensortool-", dir=folder)  # noqa: SIM115
+        return self._spool
 
     def commit(self, indices: "Output | None" = None, sync: bool = False) -> None:
         """Put the output in place, with its index map if it has one.

@@ -39,11 +39,12 @@ def test_content_decides_the_format_in_files_and_pipes(format, tmp_path, monkeyp
     expected = np.asarray(Image.open(io.BytesIO(data)).convert("RGB"))
     (tmp_path / "wrong.NPY").write_bytes(data)
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))
+    results = [load(tmp_path / "wrong.NPY"), load("-")]
     with piped(data) as pipe:
-        for path in (tmp_path / "wrong.NPY", pipe, "-"):
-            pixels, spec = load(path)
-            assert_same(pixels, expected)
-            assert spec.names == ("H", "W", "C")
+        results.append(load(pipe))
+    for pixels, spec in results:
+        assert_same(pixels, expected)
+        assert spec.names == ("H", "W", "C")
 
 
 @pytest.mark.parametrize("format", ["png", "jpeg", "tiff", "webp", "avif"])

@@ -132,7 +132,7 @@ def test_other_readers_agree_whatever_the_order(shape, names, dtype, is_tiled, c
         assert (file.pages[0].is_tiled, file.is_bigtiff) == (is_tiled, False)
         assert_same(file.asarray(), expected)
     first_page = expected[(0,) * len(names.strip("HWC"))]
-    with Image.open(path) as image:
+    with open(path, "rb") as file, Image.open(file) as image:  # by name, it would stay mapped
         assert_same(np.asarray(image), first_page)
     with rasterio.open(path) as dataset:
         assert_same(np.moveaxis(dataset.read(), 0, -1), np.atleast_3d(first_page))

@@ -7,9 +7,7 @@ import io
 import itertools
 import math
 import os
-import tempfile
 import threading
-import weakref
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
@@ -135,9 +133,7 @@ class CompressedSink(_SegmentSink):
         super().__init__(output, spec, segment, settings)
         self._compression, self._threads = compression, threads
         self._path = output.share()
-        with write_errors(output.path):
-            self._spool = tempfile.TemporaryFile(dir=os.path.dirname(self._path))  # noqa: SIM115
-        self._close_spool = weakref.finalize(self, self._spool.close)  # also after a failure
+        self._spool = output.spool()
         self._spool_lock = threading.Lock()
         # Where in the spool each segment starts, and its size.
         self._extents = np.zeros((self._count, 2), np.int64)
@@ -157,7 +153,7 @@ class CompressedSink(_SegmentSink):
             bigtiff = _needs_bigtiff(self._spec, self._spool.tell(), self._count)
             settings = self._settings | self._compression.settings
             tifffile.imwrite(file, self._spooled(), bigtiff=bigtiff, **settings)
-        self._close_spool()
+        self._spool.close()
 
     def _spooled(self) -> Iterator[bytes]:
         for start, size in self._extents:
