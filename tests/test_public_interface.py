@@ -1,9 +1,12 @@
-"""Every public name, signature and flag is a promise. Add to the record; never take from it.
+"""Every public name, signature, type and flag is a promise. Add to the record; never take from it.
 
 After adding one: `python -m tests.test_public_interface > tests/public_interface.txt`.
 """
 
+import ast
 import inspect
+import textwrap
+import typing
 from pathlib import Path
 
 import click
@@ -15,9 +18,36 @@ from tensortool.formats.registry import BY_SUFFIX
 from tensortool.plan.conventions import CONVENTION_NAMES, convention_named
 
 
+class Text(str):
+    __repr__ = str.__str__
+
+
+def written_types(function):
+    """Read annotations from the source, since their `repr` varies with Python and NumPy."""
+    owners = function.__mro__[::-1] if inspect.isclass(function) else [function]
+    types = {}
+    for owner in (each for each in owners if each.__module__.startswith("tensortool")):
+        [definition] = ast.parse(textwrap.dedent(inspect.getsource(owner))).body
+        members = definition.body if inspect.isclass(owner) else [definition]
+        for member in members:
+            if isinstance(member, ast.AnnAssign):
+                types[member.target.id] = member.annotation
+            elif member is definition or getattr(member, "name", None) in ("__init__", "__new__"):
+                arguments = (node for node in ast.walk(member.args) if isinstance(node, ast.arg))
+                types |= {argument.arg: argument.annotation for argument in arguments}
+        types["return"] = getattr(definition, "returns", None)
+    return {name: Text(ast.unparse(node)) for name, node in types.items() if node}
+
+
 def signature(function):
+    types, empty = written_types(function), inspect.Signature.empty
     parameters = inspect.signature(function).parameters.values()
-    return str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters]))
+    typed = [each.replace(annotation=types.get(each.name, empty)) for each in parameters]
+    return str(inspect.Signature(typed, return_annotation=types.get("return", empty)))
+
+
+def signatures(path, function):
+    return [path + signature(each) for each in typing.get_overloads(function) or [function]]
 
 
 def python_names(module):
@@ -26,10 +56,10 @@ def python_names(module):
         if inspect.ismodule(value):
             yield from python_names(value)
             continue
-        yield path + signature(value)
+        yield from signatures(path, value)
         for method in ("forward", "forward_with_indices"):
             if hasattr(value, method):
-                yield f"{path}.{method}{signature(getattr(value, method))}"
+                yield from signatures(f"{path}.{method}", getattr(value, method))
 
 
 def flags():
