@@ -28,10 +28,43 @@ from tensortool.ops.operator import Operator
 
 
 def run_transform(operator: Operator, options: Options) -> None:
+    """Apply an operator to every input, and end the command with the job's exit status.
+
+    Besides its flags' values, a command may put any field of `Paths` in `options`, and
+    `applies_mask` and `reports_placement`.
+    """
     operator.check()
     reporter, paths = Reporter(), collect(Paths, options)
     paths.check()
     _check_streams(paths, options)
+    job = _job(operator, paths, options)
+    selection = _select(paths, options, reporter)
+    note_sidecars([found.path for found in selection.inputs], reporter.note)
+    replacing, gather = collect(Replacing, options), None
+    if paths.gathers:
+        from tensortool.batch.rows import plan_rows, run_gathering
+
+        planned = plan_rows(paths, selection.inputs, replacing)
+        gather = functools.partial(run_gathering, planned.pending, job)
+    else:
+        files, logs = paths.files(selection.ranked()), filter(None, [paths.report])
+        planned = plan_outputs(files, replacing, job.mirrors, logs)
+    for text in planned.notes:
+        reporter.note(text)
+    if options["dry_run"]:
+        _dry_run(planned, selection, reporter)
+        return
+    if planned.pending:
+        paths.make_folders()
+    work = functools.partial(transform_file, job)
+    batch = Batch(work, fail_fast=options["fail_fast"], file_count=len(planned.pending))
+    if job.mirrors or gather:
+        _run_many(batch, planned, selection, options, reporter, gather)
+    else:
+        _run_one(batch, planned, options, reporter)
+
+
+def _job(operator: Operator, paths: Paths, options: Options) -> Job:
     job = Job(
         operator,
         collect(AxisOptions, options),
@@ -51,30 +84,7 @@ def run_transform(operator: Operator, options: Options) -> None:
         from tensortool.ops.shading import colors
 
         colors(job.write.colormap)  # A name that does not exist fails the job, not each file.
-    selection = _select(paths, options, reporter)
-    note_sidecars([found.path for found in selection.inputs], reporter.note)
-    replacing, gather = collect(Replacing, options), None
-    if paths.gathers:
-        from tensortool.batch.rows import plan_rows, run_gathering
-
-        planned = plan_rows(paths, selection.inputs, replacing)
-        gather = functools.partial(run_gathering, planned.pending, job)
-    else:
-        files, logs = paths.files(selection.ranked()), filter(None, [paths.report])
-        planned = plan_outputs(files, replacing, job.mirrors, logs)
-    for text in planned.notes:
-        reporter.note(text)
-    if options["dry_run"]:
-        _list(planned, selection, reporter)
-        return
-    if planned.pending:
-        paths.make_folders()
-    work = functools.partial(transform_file, job)
-    batch = Batch(work, fail_fast=options["fail_fast"], file_count=len(planned.pending))
-    if job.mirrors or gather:
-        _run_many(batch, planned, selection, options, reporter, gather)
-    else:
-        _run_one(batch, planned, options, reporter)
+    return job
 
 
 def _check_streams(paths: Paths, options: Options) -> None:
@@ -90,8 +100,8 @@ def _check_streams(paths: Paths, options: Options) -> None:
     if paths.size_from == STANDARD_STREAM and STANDARD_STREAM in (source, paths.indices_in):
         raise OptionError(f"{paths.size_flag} cannot share standard input")
     data = (paths.output or STANDARD_STREAM, paths.indices_out)
-    writers = (STANDARD_STREAM in data, paths.peaks, paths.report)
-    if writers[0] + writers.count(STANDARD_STREAM) > 1:
+    logs = (paths.peaks, paths.report)
+    if (STANDARD_STREAM in data) + logs.count(STANDARD_STREAM) > 1:
         raise OptionError(
             "a table or a report cannot share standard output",
             hint="name a file for one of them; -o /dev/null discards the values",
@@ -99,6 +109,7 @@ def _check_streams(paths: Paths, options: Options) -> None:
 
 
 def _select(paths: Paths, options: Options, reporter: Reporter) -> Selection:
+    """Find the inputs, leaving out the files that the job reads beside them or writes."""
     others = (paths.output, paths.indices_out, paths.indices_in, paths.size_from, paths.overlay)
     filters = collect(Filters, options, sorts_by_path=paths.gathers)
     selection = Selection(filters, filter(None, others))
@@ -119,7 +130,8 @@ def _select(paths: Paths, options: Options, reporter: Reporter) -> Selection:
         reporter.note(f"files of kinds that tensortool does not read are left out: {kinds}")
     if paths.inputs and not (selection.inputs or selection.unreadable):
         raise FileError(
-            f"found nothing to transform in {', '.join(paths.inputs[:3])}" + _ignored(selection),
+            f"found nothing to transform in {', '.join(paths.inputs[:3])}"
+            + _describe_ignored(selection),
             hint="--include matches letter case, and only files that are not hidden"
             if options["include"]
             else "files are chosen by their suffix, or by --include",
@@ -128,14 +140,16 @@ def _select(paths: Paths, options: Options, reporter: Reporter) -> Selection:
     return selection
 
 
-def _list(planned: Outputs, selection: Selection, reporter: Reporter) -> None:
+def _dry_run(planned: Outputs, selection: Selection, reporter: Reporter) -> None:
     for files in planned.pending:
         click.echo(printable(f"{files.input} -> {', '.join(files.written)}"))
     for files in planned.finished:
         click.echo(printable(f"{files.input} is skipped: {files.output} exists"))
     for _, error in selection.unreadable:
         reporter.error(error)
-    reporter.summary(f"would write {counted(len(planned.pending), 'file')}{_ignored(selection)}")
+    reporter.summary(
+        f"would write {counted(len(planned.pending), 'file')}{_describe_ignored(selection)}"
+    )
     click.get_current_context().exit(FAILED if selection.unreadable else 0)
 
 
@@ -176,7 +190,7 @@ def _run_many(
         stops = batch.fail_fast
         supply = itertools.takewhile(lambda _: not (stops and tally.failed), planned.pending)
         (functools.partial(gather, run) if gather else run)(batch, supply, tally.finish)
-    reporter.summary(tally.summary() + _ignored(selection))
+    reporter.summary(tally.summary() + _describe_ignored(selection))
     click.get_current_context().exit(FAILED if tally.failed else 0)
 
 
@@ -188,7 +202,9 @@ def _runner(
     progress: Progress = ignore,
     by_band: bool = False,
 ) -> Iterator[Runner]:
-    def tell(choice: Choice) -> None:
+    """Give what runs the files: here, or on a cluster, which `by_band` lets share one file."""
+
+    def report_choice(choice: Choice) -> None:
         reporter.detail(f"device {choice.device}: {choice.reason}")
         if choice.note:
             reporter.note(choice.note)
@@ -196,7 +212,7 @@ def _runner(
     reporter.announce_compiles()
     resources = collect(Resources, options, note=reporter.note, progress=progress)
     if options["scheduler"] is None:
-        device = DeviceChooser(resources, len(planned.pending), tell)
+        device = DeviceChooser(resources, len(planned.pending), report_choice)
         if resources.device != "auto":
             device()  # A missing device fails the job, not each file.
         with local_runner(resources, device, planned.pending, not planned.replaces_inputs) as run:
@@ -219,7 +235,7 @@ def _report(options: Options) -> Iterator[Callable[[Outcome], None]]:
             yield report.add
 
 
-def _ignored(selection: Selection) -> str:
+def _describe_ignored(selection: Selection) -> str:
     counts = (selection.ignored_files, "file"), (selection.ignored_folders, "folder")
     parts = [counted(count, noun) for count, noun in counts if count]
     advice = "; --recursive goes into folders" if selection.stopped_at_folders else ""
