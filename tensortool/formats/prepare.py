@@ -4,7 +4,7 @@ import functools
 import os
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal, SupportsIndex
+from typing import Any, Literal, SupportsIndex, cast
 
 import numpy as np
 
@@ -146,7 +146,7 @@ def _batch(
         raise OptionError("the list of pictures is empty")
     first = _prepared(pictures[0], operator, reading, resources)
     spec, on_gpu = ArraySpec(tuple(first.shape), arrays.dtype_of(first)), is_on_gpu(first)
-    batch = empty(first, (len(pictures), *spec.shape), spec.dtype)
+    batch: Array = empty(first, (len(pictures), *spec.shape), spec.dtype)
     paste(first, batch, (0,))
 
     def fill(row: int) -> None:
@@ -192,7 +192,7 @@ def _run(array: Any, spec: ArraySpec | None, operator: Prepare, resources: Resou
     backend_for(array, resources.device)  # to start CUDA, or say why it cannot
     from tensortool.backends.cuda import chains
 
-    return chains.on_views(run, array)
+    return cast(Array, chains.on_views(run, array))
 
 
 @functools.lru_cache(maxsize=256)

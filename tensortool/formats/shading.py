@@ -23,7 +23,7 @@ def is_better_made_twice(pipeline: Pipeline, resources: Resources) -> bool:
     return can_reread and pipeline.specs[0].nbytes > resources.max_memory // 8
 
 
-def telling_values(pipeline: Pipeline, resources: Resources) -> Array:
+def extreme_values(pipeline: Pipeline, resources: Resources) -> Array:
     """Run a pipeline, and keep just what decides its shading: the extremes, and any one hole."""
     spec = pipeline.specs[0]
     kept, nodata = np.empty(0, spec.dtype), nodata_of(spec)

@@ -35,11 +35,11 @@ def write(
     spec, values, index_maps = pipeline.specs[0], None, Pipeline(())
     # A heat map has other axes than its index map, so they cannot be made side by side.
     if _shades_by_values(spec, options) or (indices is not None and options.colormap):
-        _rehearse(spec, format, options)
-        from tensortool.formats.shading import is_better_made_twice, telling_values
+        _check_before_work(spec, format, options)
+        from tensortool.formats.shading import extreme_values, is_better_made_twice
 
         if indices is None and is_better_made_twice(pipeline, resources):
-            values = telling_values(pipeline, resources)
+            values = extreme_values(pipeline, resources)
         else:
             first, *others = hold(pipeline, resources, executor).inputs
             pipeline, index_maps, executor = Pipeline((first,)), Pipeline(tuple(others)), execute
@@ -84,7 +84,7 @@ def _shades_by_values(spec: ArraySpec, options: WriteOptions) -> bool:
     return not is_fixed or spec.dtype.kind == "f" or spec.nodata is not None
 
 
-def _rehearse(spec: ArraySpec, format: Format, options: WriteOptions) -> None:
+def _check_before_work(spec: ArraySpec, format: Format, options: WriteOptions) -> None:
     """Refuse, before the values are made, a result that an image format could not hold."""
     (result,) = result_of(_finishing_steps(spec, None, format, options, ignore), (spec,))
     if format.is_image:

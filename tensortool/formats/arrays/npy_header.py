@@ -4,6 +4,7 @@ NumPy's public header functions neither keep a comment nor cover version 3.
 """
 
 import ast
+import functools
 import math
 import re
 import sys
@@ -98,12 +99,17 @@ def _read_exactly(stream: Stream, count: int) -> bytes:
     return data
 
 
-def _parse(text: str) -> Header:
+@functools.lru_cache(maxsize=16)
+def _evaluate(text: str) -> Any:
+    """Cached, because the files of a directory share a few headers, and compiling one is slow."""
     try:
-        fields = ast.literal_eval(text)
+        return ast.literal_eval(text)
     except SyntaxError:
-        fields = ast.literal_eval(re.sub(_STRING_OR_PYTHON2_LONG, r"\1", text))
-    match fields:
+        return ast.literal_eval(re.sub(_STRING_OR_PYTHON2_LONG, r"\1", text))
+
+
+def _parse(text: str) -> Header:
+    match _evaluate(text):
         case {"descr": descr, "fortran_order": bool(fortran), "shape": tuple(shape), **rest}:
             dtype = numpy_format.descr_to_dtype(descr)
             if not rest and _can_exist(shape, dtype):

@@ -8,8 +8,7 @@ from tensortool.core.pipeline import Backend, Step
 from tensortool.core.resources import Note
 from tensortool.core.spec import CMYK, PREMULTIPLIED, Array, ArraySpec
 from tensortool.errors import ShapeError
-from tensortool.ops.pointwise import AddChannels, Recolor
-from tensortool.ops.pointwise import white as white
+from tensortool.ops.pointwise import AddChannels, Recolor, white
 from tensortool.ops.slicing import Slice
 
 # The number of channels of each choice of --color.
