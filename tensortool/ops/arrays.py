@@ -2,6 +2,7 @@
 
 import functools
 import math
+import sys
 from collections.abc import Callable
 from typing import Any, TypedDict
 
@@ -110,7 +111,7 @@ def run(
 
 
 def _is_lazy(x: Any) -> bool:
-    if type(x) is np.ndarray:
+    if type(x) is np.ndarray or "dask.array" not in sys.modules:
         return False
     return any(kind.__module__.startswith("dask.array") for kind in type(x).__mro__)
 

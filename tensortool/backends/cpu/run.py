@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tensortool.backends.cpu.buffers import allocate
-from tensortool.backends.cpu.lower.program import Program, packed_strides
+from tensortool.backends.cpu.lower.passes import packed_strides
+from tensortool.backends.cpu.lower.program import Program
 from tensortool.backends.cpu.lower.tables import is_worth_keeping
 from tensortool.backends.cpu.lower.tiling import MOST_SCRATCH_BYTES, TILES_PER_WORKER
 from tensortool.backends.cpu.recent import Recent

@@ -133,7 +133,11 @@ def _sweep(tile_pass: TilePass, lanes: int) -> KernelChoice:
     kernel = loader.address(
         "fixed.paired_sum", known_pairs, halves, target.current().register_bytes
     )
-    return KernelChoice(kernel, table=None if is_short else in_halves(table))
+    if is_short:
+        return KernelChoice(kernel)
+    return KernelChoice(
+        kernel, table=in_halves(table), rebuild=lambda other: in_halves(other.lowered.table)
+    )
 
 
 def _portable_sweep(tile_pass: TilePass, lanes: int) -> int:

@@ -2,6 +2,7 @@
 
 import array
 import ctypes
+import functools
 
 import numpy as np
 
@@ -69,7 +70,7 @@ def _permuting(tile_pass: TilePass) -> KernelChoice | None:
 
 
 def _shuffling(tile_pass: TilePass) -> KernelChoice | None:
-    _, axis, table, *_ = tile_pass.lowered
+    table = tile_pass.lowered.table
     size, register_bytes = tile_pass.work.itemsize, target.current().register_bytes
     halves = 0 if table.taps.weight is None else table.taps.weight.itemsize // 2
     if not halves:
@@ -84,20 +85,29 @@ def _shuffling(tile_pass: TilePass) -> KernelChoice | None:
     if not (tries and _rows_hold(tile_pass, register_bytes, lanes * size)):
         return None
 
-    weights = in_halves(table) if halves == 2 else OwnTable(table.record)
     builder = loader.address("masking.shuffles", size, halves)
-    groups = table.out_length * tile_pass.run // lanes + tile_pass.target.cuts[axis].positions
     for pieces in tries:
-        starts = groups * slots * max(pieces, 1) * register_bytes // PIECE_BYTES
-        slot_bytes = groups * slots * ((pieces or 2) + halves) * register_bytes
-        shape = register_bytes, slots, pieces
-        fits, own = _build(builder, tile_pass, weights.record, shape, starts, slot_bytes)
-        if fits and halves:
-            kernel = loader.address("shuffled.paired_sum", halves, register_bytes, not pieces)
-            return KernelChoice(kernel, table=own)
-        if fits:
-            return KernelChoice(loader.address("shuffled.copy", size, register_bytes), table=own)
+        build = functools.partial(_masks, builder, halves, lanes, (register_bytes, slots, pieces))
+        if own := build(tile_pass):
+            if halves:
+                kernel = loader.address("shuffled.paired_sum", halves, register_bytes, not pieces)
+            else:
+                kernel = loader.address("shuffled.copy", size, register_bytes)
+            return KernelChoice(kernel, table=own, rebuild=build)
     return None
+
+
+def _masks(
+    builder: int, halves: int, lanes: int, shape: tuple[int, int, int], tile_pass: TilePass
+) -> OwnTable | None:
+    """Build the table of `shuffled`, unless the pieces in `shape` are too few."""
+    (_, axis, table, _, _), (register_bytes, slots, pieces) = tile_pass.lowered, shape
+    weights = in_halves(table) if halves == 2 else table
+    groups = table.out_length * tile_pass.run // lanes + tile_pass.target.cuts[axis].positions
+    starts = groups * slots * (pieces or 1) * register_bytes // PIECE_BYTES
+    slot_bytes = groups * slots * ((pieces or 2) + halves) * register_bytes
+    fits, own = _build(builder, tile_pass, weights.record, shape, starts, slot_bytes)
+    return own if fits else None
 
 
 def _rows_hold(tile_pass: TilePass, read: int, written: int) -> bool:

@@ -1,7 +1,11 @@
 """A plan and the strides of its arrays, reduced to the fewest dimensions and passes."""
 
+import functools
 import math
+import operator
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, repeat
 from typing import NamedTuple
 
 from tensortool.backends.cpu.lower.tables import KernelTable, as_picks, table_of, without_skipped
@@ -63,20 +67,14 @@ class _WholeRows(Sampler):
 
 
 def lower(plan: Plan, source_strides: Shape, target_strides: Shape) -> LoweredPlan:
-    lengths, source, target, planned = zip(
-        *_dimensions(plan, source_strides, target_strides), strict=True
-    )
+    arithmetic, work = plan.arithmetic, plan.work_dtype
+    lengths, source, target, planned = _dimensions(plan, source_strides, target_strides)
     passes = []
-    for axis, _, _ in plan.passes:
-        # The outer one of two pooled axes may have been joined to the inner.
-        for dimension, each in enumerate(planned):
-            if each and each.axis == axis:
-                table = table_of(each.sampler, plan.work_dtype)
-                passes.append(LoweredPass(plan.arithmetic, dimension, table, each.index_stride))
-                break
-    if plan.arithmetic is Arithmetic.FIXED:
-        passes = _skipping_unread_rows(plan, [_simplified(plan, each) for each in passes])
-    elif plan.arithmetic is Arithmetic.FLOAT and plan.in_dtype.kind in "iu":
+    for dimension, (_, sampler, index_stride) in planned:
+        passes.append(LoweredPass(arithmetic, dimension, table_of(sampler, work), index_stride))
+    if arithmetic is Arithmetic.FIXED:
+        passes = _skipping_unread_rows(plan, list(map(_simplified, repeat(plan), passes)))
+    elif arithmetic is Arithmetic.FLOAT and plan.in_dtype.kind in "iu":
         passes = _picking_integers(plan, passes)
     elif plan.index_origin is not None:
         passes = _pooling_rows_first(passes, lengths)
@@ -84,11 +82,26 @@ def lower(plan: Plan, source_strides: Shape, target_strides: Shape) -> LoweredPl
     for each in passes:
         shape[each.dimension] = each.table.out_length
         shapes.append(tuple(shape))
-    work = plan.in_dtype if passes[0].arithmetic is Arithmetic.PICK else plan.work_dtype
+    work = plan.in_dtype if passes[0].arithmetic is Arithmetic.PICK else work
     return LoweredPlan(shapes, passes, source, target, work)
 
 
-def _dimensions(plan: Plan, source_strides: Shape, target_strides: Shape) -> list[_Axis]:
+def packed_strides(shape: Sequence[int]) -> Shape:
+    return tuple(accumulate(shape[:0:-1], operator.mul, initial=1))[::-1]
+
+
+def _dimensions(
+    plan: Plan, source_strides: Shape, target_strides: Shape
+) -> tuple[Shape, Shape, Shape, Iterable[tuple[int, Pass]]]:
+    """Return their lengths and both strides, and the passes in order, each with its dimension."""
+    shape, (numbers, samplers, _) = plan.in_shape, zip(*plan.passes, strict=True)
+    if not (
+        1 in shape
+        or _leaves_neighbours(len(shape), numbers)
+        or plan.arithmetic is Arithmetic.MAX
+        or Means in map(type, samplers)
+    ):
+        return shape, source_strides, target_strides, zip(numbers, plan.passes, strict=True)
     planned: list[Pass | None] = [None] * len(plan.in_shape)
     for each in plan.passes:
         planned[each.axis] = each
@@ -102,7 +115,15 @@ def _dimensions(plan: Plan, source_strides: Shape, target_strides: Shape) -> lis
                 axes[-1] = joined
             else:
                 axes.append(part)
-    return axes
+    lengths, source, target, _ = zip(*axes, strict=True)
+    found = {a.planned.axis: (at, a.planned) for at, a in enumerate(axes) if a.planned}
+    # The outer one of two pooled axes may have been joined to the inner.
+    return lengths, source, target, [found[number] for number in numbers if number in found]
+
+
+@functools.cache
+def _leaves_neighbours(rank: int, planned: tuple[int, ...]) -> bool:
+    return any(axis not in planned and axis - 1 not in planned for axis in range(1, rank))
 
 
 def _folded(plan: Plan, axis: _Axis) -> tuple[_Axis, ...]:

@@ -3,16 +3,15 @@
 import array
 import math
 import operator
-from collections.abc import Sequence
-from itertools import accumulate, repeat
+from itertools import repeat
 
 import numpy as np
 
 from tensortool.backends.cpu import buffers, team
 from tensortool.backends.cpu.buffers import address_of, aligned
 from tensortool.backends.cpu.compile import loader
-from tensortool.backends.cpu.lower.choice import choose_all
-from tensortool.backends.cpu.lower.passes import lower
+from tensortool.backends.cpu.lower.passes import lower, packed_strides
+from tensortool.backends.cpu.lower.precedents import choose_anew, choose_as_before
 from tensortool.backends.cpu.lower.tile_pass import Buffer, KernelChoice, TilePass
 from tensortool.backends.cpu.lower.tiling import Cuts, cut_tiles
 from tensortool.backends.cpu.records import Transposer
@@ -47,10 +46,12 @@ class Program:
             *map(_inner_tile, repeat(plan), repeat(lowered.work), inner),
             Buffer(last, lowered.target_strides, plan.out_dtype, *index),
         ]
-        passes = map(TilePass.of, lowered.passes, tiles, tiles[1:], repeat(lowered.work))
-        chosen = choose_all(list(passes), is_tuned)
         positions = list(map(_POSITIONS, last))
         self.tile_count = math.prod(positions)
+        if is_tuned or self.tile_count > 1:
+            chosen = choose_anew(lowered, tiles, is_tuned)
+        else:
+            chosen = choose_as_before(lowered, tiles)
         self.runs, self.workers = 0, min(workers, self.tile_count)
         self.nbytes, self.scratch_bytes = _RECORD_BYTES, 0
         # The records hold bare addresses; this list keeps what they point at alive.
@@ -79,7 +80,7 @@ class Program:
 
     def _instruction(self, tile_pass: TilePass, choice: KernelChoice, origin: int) -> list[int]:
         """Return the fields of an `Instruction`, and the roles that follow it."""
-        lowered, (kernel, strip_outputs, strip_elements, own) = tile_pass.lowered, choice
+        lowered, (kernel, strip_outputs, strip_elements, own, _) = tile_pass.lowered, choice
         table = lowered.table.record
         self.nbytes += lowered.table.nbytes
         if own:
@@ -113,10 +114,6 @@ def _side(tile: Buffer, place: Place) -> list[int]:
     """Return the fields of a `Side`, and the ranges and strides that follow it."""
     cuts, strides, dtype, _, index_size = tile
     return [*place, dtype.itemsize, index_size, *map(_RANGES_ADDRESS, cuts), *strides]
-
-
-def packed_strides(shape: Sequence[int]) -> Shape:
-    return tuple(accumulate(shape[:0:-1], operator.mul, initial=1))[::-1]
 
 
 def _inner_tile(plan: Plan, work: DType, cuts: list[Cuts]) -> Buffer:

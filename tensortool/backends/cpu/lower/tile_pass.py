@@ -1,5 +1,6 @@
 """One pass over one tile: how its dimensions make up the rows and runs that kernels take."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from tensortool.backends.cpu.lower.passes import LoweredPass
@@ -11,11 +12,16 @@ from tensortool.core.spec import DType
 
 
 class KernelChoice(NamedTuple):
+    """A kernel for a pass. With no table or strips, it must suit all that `precedents` takes
+    to be of the same kind."""
+
     kernel: int
     # For a transposed pass: outputs at a time, and the elements of its two buffers.
     strip_outputs: int = 0
     strip_elements: tuple[int, int] = (0, 0)
     table: OwnTable | None = None
+    # Makes that table for another pass of the kind, or finds that it cannot.
+    rebuild: "Callable[[TilePass], OwnTable | None] | None" = None
 
 
 class Buffer(NamedTuple):

@@ -1,0 +1,74 @@
+"""Taking the kernels that were chosen for an earlier plan, which differed only in long lengths.
+
+In a data set nearly every picture has a new shape, and choosing takes half as long as resizing.
+"""
+
+import operator
+from collections.abc import Hashable
+from itertools import chain, repeat
+
+from tensortool.backends.cpu.lower.choice import choose_all
+from tensortool.backends.cpu.lower.passes import LoweredPlan, packed_strides
+from tensortool.backends.cpu.lower.tile_pass import Buffer, KernelChoice, TilePass
+from tensortool.backends.cpu.recent import Recent
+
+Chosen = list[tuple[TilePass, KernelChoice]]
+
+# From this length on, even a row of bytes fills the widest register.
+LONG = 64
+_TYPES = operator.attrgetter("dtype", "index_dtype")
+_precedents: Recent[Chosen] = Recent(capacity=32 << 20)
+
+
+def choose_anew(plan: LoweredPlan, tiles: list[Buffer], is_tuned: bool) -> Chosen:
+    passes = map(TilePass.of, plan.passes, tiles, tiles[1:], repeat(plan.work))
+    return choose_all(list(passes), is_tuned)
+
+
+def choose_as_before(plan: LoweredPlan, tiles: list[Buffer]) -> Chosen:
+    """For a plan that runs as one tile, and is not tuned."""
+    if (kind := _kind(plan, tiles)) is None:
+        return choose_anew(plan, tiles, False)
+    kept = _precedents.slot(kind)
+    if kept and (chosen := _follow(kept[0], plan, tiles)):
+        return chosen
+    chosen = choose_anew(plan, tiles, False)
+    if all(_holds_for_its_kind(*each) for each in chosen):
+        _precedents.keep(kept, chosen, sum(each.table.nbytes for each in plan.passes))
+    return chosen
+
+
+def _kind(plan: LoweredPlan, tiles: list[Buffer]) -> Hashable:
+    """Return all that decides which kernels can run a plan whose passes are all long."""
+    source, target = packed_strides(plan.shapes[0]), packed_strides(plan.shapes[-1])
+    # The source's rows may lie apart, as those of a cropped picture do.
+    if plan.source_strides[1:] != source[1:] or plan.target_strides != target:
+        return None
+    kind: list[Hashable] = [plan.source_strides == source, *map(_TYPES, tiles)]
+    kind += map(min, chain(*plan.shapes), repeat(LONG))
+    for arithmetic, dimension, table, _, in_order in plan.passes:
+        (_, _, weight, _, _), in_length, out_length, fewest, most, is_inside, _, _ = table
+        if in_length < LONG or out_length < LONG:
+            return None
+        kind += arithmetic, dimension, in_order, in_length // out_length, fewest, most, is_inside
+        kind.append(0 if weight is None else weight.itemsize)
+    return plan.work, *kind
+
+
+def _holds_for_its_kind(tile_pass: TilePass, choice: KernelChoice) -> bool:
+    is_plain = tile_pass.down is None and not choice.strip_outputs
+    return is_plain and (choice.table is None or choice.rebuild is not None)
+
+
+def _follow(precedent: Chosen, plan: LoweredPlan, tiles: list[Buffer]) -> Chosen | None:
+    """Make the same choices for another plan of the kind, unless a table rules that out."""
+    chosen = []
+    for number, (earlier, choice) in enumerate(precedent):
+        # Its `rows`, and a `run` that is long, stay the earlier plan's: only choosing reads them.
+        tile_pass = TilePass(plan.passes[number], tiles[number], tiles[number + 1], *earlier[3:])
+        if choice.rebuild:
+            if (table := choice.rebuild(tile_pass)) is None:
+                return None
+            choice = KernelChoice(choice.kernel, table=table)
+        chosen.append((tile_pass, choice))
+    return chosen
