@@ -60,7 +60,7 @@ def steps_for(
 ) -> tuple[tuple[Step, ...], Specs]:
     """Return an operator's steps for an array, with a conversion `to` a type, and their results."""
     operator.check()
-    spec = ArraySpec(tuple(shape), dtype.newbyteorder("="))
+    spec = ArraySpec(tuple(shape), dtype if dtype.isnative else dtype.newbyteorder("="))
     if known is not None:
         spec = known._replace(shape=spec.shape, dtype=spec.dtype)
     steps = operator.steps(spec)

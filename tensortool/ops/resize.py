@@ -88,13 +88,13 @@ class Resize(NamedTuple):
             bool(antialias) or convention.antialias,
             convention,
             arguments.axis_list(axes),
-            arguments.optional_integer(short_side, "the short side"),
+            None if short_side is None else arguments.integer(short_side, "the short side"),
             bool(premultiply_alpha),
-            arguments.optional_dtype(dtype),
+            None if dtype is None else arguments.optional_dtype(dtype),
             bool(labels),
-            long_side=arguments.optional_integer(long_side, "the long side"),
-            is_mode_default=not (mode or convention.mode),
-            argmax=None if argmax is None else arguments.axis(argmax),
+            None if long_side is None else arguments.integer(long_side, "the long side"),
+            not (mode or convention.mode),
+            None if argmax is None else arguments.axis(argmax),
         )
 
     @property
@@ -121,9 +121,10 @@ class Resize(NamedTuple):
         return self.labels or not self.convention.blends(self.filter)
 
     def check(self) -> None:
-        if (self.size, self.scale_factor, self.side).count(None) != 2:
+        side = self.side
+        if (self.size, self.scale_factor, side).count(None) != 2:
             raise OptionError("give either a size or a scale factor, or a short or long side")
-        if self.side is not None:
+        if side is not None:
             check_sides(self.short_side, self.long_side)
         if self.scale_factor is None:
             if self.recompute_scale_factor:
@@ -291,11 +292,13 @@ class Resize(NamedTuple):
         if target is None:
             return ResizedAxis(axis, length, length, None, kept=True)
         exact = target if self.scale_factor is None else length * target
-        arguments.check_addressable([exact])
-        if exact < self._least_size:
-            raise ShapeError(
-                f"scale factor {target} leaves nothing of axis {axis}, which has length {length}"
-            )
+        if not 1 <= exact <= arguments.MOST_ELEMENTS:
+            arguments.check_addressable([exact])
+            if exact < self._least_size:
+                raise ShapeError(
+                    f"scale factor {target} leaves nothing of axis {axis}, "
+                    f"which has length {length}"
+                )
         from_factor = self.scale_factor is not None and not self.recompute_scale_factor
         return ResizedAxis(axis, length, math.floor(exact), target if from_factor else None)
 

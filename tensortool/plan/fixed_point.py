@@ -7,10 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensortool.core.coordinates import Placement
+from tensortool.core.spec import DType
 from tensortool.plan.formulas import Formulated, before_truncation
 from tensortool.plan.taps import Sampler, Taps
 
 MOST_SHIFT = 22
+INT16, INT32 = np.dtype(np.int16), np.dtype(np.int32)
 
 
 @dataclass(frozen=True)
@@ -21,8 +23,8 @@ class FixedPoint(Sampler):
     """
 
     exact: Sampler
-    # "int32", which holds any weight, or "int16".
-    dtype: str
+    # INT32, which holds any weight, or INT16.
+    dtype: DType
 
     @property
     def reach(self) -> int:
@@ -37,7 +39,7 @@ class FixedPoint(Sampler):
 
     def taps(self, start: int, stop: int) -> Taps:
         taps, largest = _with_largest(self.exact, start, stop)
-        if stop - start != self.out_length and self.dtype == "int16":
+        if stop - start != self.out_length and self.dtype == INT16:
             largest = _largest_of_axis(self.exact)
         assert taps.weight is not None
         shift = self.shift_for(largest)
@@ -46,11 +48,10 @@ class FixedPoint(Sampler):
 
     def shift_for(self, largest: float) -> int:
         """Return the bits after the point, given the largest weight or peak of the axis."""
-        if self.dtype == "int32":
-            return MOST_SHIFT
+        bits = 8 * self.dtype.itemsize - 1
         # The weight is below 2 ** exponent, but may be rounded up to that.
-        shift = min(15 - math.frexp(largest)[1], MOST_SHIFT)
-        return shift - (largest * 2**shift + 0.5 >= 2**15)
+        shift = min(bits - math.frexp(largest)[1], MOST_SHIFT)
+        return shift - (largest * (1 << shift) + 0.5 >= 1 << bits)
 
 
 def _with_largest(sampler: Sampler, start: int, stop: int) -> tuple[Taps, float]:

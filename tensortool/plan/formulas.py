@@ -11,9 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tensortool.core.coordinates import Placement
-from tensortool.core.spec import DTypeLike
 from tensortool.plan import filters
-from tensortool.plan.taps import Floats, Real, Sampler, Taps
+from tensortool.plan.taps import Floats, Sampler, Taps
 
 
 class Window(NamedTuple):
@@ -35,9 +34,11 @@ class Tap(NamedTuple):
     peak: Floats | float = 0.0
 
 
-def coordinates(
-    output: Floats, step: float, before: float, after: float, real: DTypeLike
-) -> Floats:
+def rounded(number: float, real: str) -> float:
+    return float(np.float32(number)) if real == "float32" else number
+
+
+def coordinates(output: Floats, step: float, before: float, after: float, real: str) -> Floats:
     """`step * (output + before) + after`, rounded to `real` once, as by a fused multiply-add."""
     return ((output + before) * step + after).astype(real)
 
@@ -108,11 +109,11 @@ class Antialiasing(NamedTuple):
     reach: int
 
     @classmethod
-    def of(cls, mode: str, real: Real, step: float, length: int) -> "Antialiasing":
+    def of(cls, mode: str, real: str, step: float, length: int) -> "Antialiasing":
         (radius, _), stretch = filters.BY_MODE[mode], max(step, 1)
-        support = float(real(radius * stretch))
+        support = rounded(radius * stretch, real)
         reach = min(2 * math.ceil(support) + 1, length)
-        return cls(mode, real.__name__, step, support, 1 / stretch, length, reach)
+        return cls(mode, real, step, support, 1 / stretch, length, reach)
 
     @property
     def options(self) -> tuple[str | bool, ...]:
@@ -182,5 +183,5 @@ def _clip(values: Floats, highest: float) -> Floats:
 
 
 def _round(coordinate: Floats) -> Floats:
-    rounded: Floats = np.floor(coordinate.astype("float64") + 0.5)
-    return rounded
+    nearest: Floats = np.floor(coordinate.astype("float64") + 0.5)
+    return nearest

@@ -16,6 +16,7 @@ from tensortool.plan.passes import Arithmetic, Pass, Plan
 MOST_FLOAT32_TAPS = 200
 # The most input that one row of outputs may need at once before the passes are reordered.
 MOST_HELD_BYTES = 64 << 20
+_UINT8 = np.dtype(np.uint8)
 
 
 class Filter(NamedTuple):
@@ -125,8 +126,7 @@ def plan_float(shape: Shape, dtype: DType, passes: Iterable[Pass]) -> Plan:
 
 def plan_fixed(shape: Shape, passes: Iterable[Pass]) -> Plan:
     """Every pass rounds to uint8, so the order given is part of the result and is kept."""
-    uint8 = np.dtype(np.uint8)
-    return Plan(Arithmetic.FIXED, shape, tuple(passes), uint8, uint8, uint8)
+    return Plan(Arithmetic.FIXED, shape, tuple(passes), _UINT8, _UINT8, _UINT8)
 
 
 def _cheapest_order(shape: Shape, dtype: DType, passes: Iterable[Pass]) -> tuple[Pass, ...]:

@@ -97,8 +97,9 @@ def _fill(plan: Plan, source: np.ndarray, targets: Arrays, threads: int | None) 
         if (block := plan.block_for_tables(MOST_TABLE_BYTES)) != targets[0].shape:
             return _fill_blocks(plan, source, targets, threads, block)
         source_strides = _usable_strides(source) if source.dtype.isnative else None
-        target_strides, *others = set(map(_usable_strides, targets))
-        if source_strides is None or target_strides is None or others:
+        target_strides = _usable_strides(targets[0])
+        are_alike = len(targets) == 1 or _usable_strides(targets[1]) == target_strides
+        if source_strides is None or target_strides is None or not are_alike:
             return _fill_through_copies(plan, source, targets, threads)
         lowered = _lower(plan, source_strides, target_strides, threads, bool(kept))
         if is_worth_keeping((each.sampler for each in plan.passes), lowered.program.nbytes):

@@ -40,12 +40,14 @@ CONVENTION_NAMES = tuple(_HOMES)
 
 def convention_named(name: str, attributes: Sequence[str] = ()) -> "Convention":
     """Return the convention of this name, with attributes written as `NAME=VALUE`."""
-    convention = _without_attributes(_FULL_NAMES.get(name.lower(), name.lower()))
+    convention = _without_attributes(name)
     return convention.with_attributes(attributes) if attributes else convention
 
 
 @functools.cache
 def _without_attributes(name: str) -> "Convention":
+    if (usual := _FULL_NAMES.get(name.lower(), name.lower())) != name:
+        return _without_attributes(usual)
     home = _HOMES.get(name)
     if home is None:
         raise OptionError(

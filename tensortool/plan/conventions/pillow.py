@@ -10,7 +10,7 @@ from tensortool.core.coordinates import Placement
 from tensortool.core.spec import DType
 from tensortool.plan import filters
 from tensortool.plan.conventions import common
-from tensortool.plan.fixed_point import FixedPoint
+from tensortool.plan.fixed_point import INT32, FixedPoint
 from tensortool.plan.formulas import Antialiasing, Formulated
 from tensortool.plan.passes import Pass, Plan
 from tensortool.plan.resize import (
@@ -63,7 +63,7 @@ class Pillow(Convention):
         return plan_fixed(
             shape,
             [
-                Pass(a.axis, FixedPoint(a.in_length, a.out_length, _blender(a, how), "int32"))
+                Pass(a.axis, FixedPoint(a.in_length, a.out_length, _blender(a, how), INT32))
                 for a in changed
             ],
         )
@@ -85,7 +85,7 @@ def _blender(axis: ResizedAxis, how: Filter) -> Sampler:
         return Box(axis.in_length, axis.out_length)
     # PyTorch took its antialiased filters from Pillow, which works in float64 throughout.
     step = axis.in_length / axis.out_length
-    formula = Antialiasing.of(how.mode, np.float64, step, axis.in_length)
+    formula = Antialiasing.of(how.mode, "float64", step, axis.in_length)
     return Formulated(axis.in_length, axis.out_length, formula, Placement(step))
 
 

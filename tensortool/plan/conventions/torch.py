@@ -10,8 +10,8 @@ from tensortool.core.coordinates import Placement
 from tensortool.core.spec import DType
 from tensortool.errors import OptionError
 from tensortool.plan import filters
-from tensortool.plan.fixed_point import FixedPoint
-from tensortool.plan.formulas import Antialiasing, Formulated, Interpolation, coordinates
+from tensortool.plan.fixed_point import INT16, FixedPoint
+from tensortool.plan.formulas import Antialiasing, Formulated, Interpolation, coordinates, rounded
 from tensortool.plan.passes import Pass, Plan
 from tensortool.plan.resize import (
     Convention,
@@ -22,7 +22,7 @@ from tensortool.plan.resize import (
     plan_float,
     plan_picks,
 )
-from tensortool.plan.taps import Real, Sampler, Taps, picks
+from tensortool.plan.taps import Sampler, Taps, picks
 from tensortool.plan.windows import Means
 
 # Past this length float32 cannot tell a sample from its neighbour's edge.
@@ -67,7 +67,7 @@ class Torch(Convention):
         changed = [axis for axis in axes if axis.in_length != axis.out_length]
         if how.mode.startswith("nearest"):
             small = len(axes) == 2 and sum(axis.out_length for axis in axes) <= SMALL_OUTPUT
-            real = np.float64 if dtype == np.float64 and not small else np.float32
+            real = "float64" if dtype == np.float64 and not small else "float32"
             passes = [
                 Pass(
                     a.axis, Nearest(*a[1:3], *_stepping(a, how, real), how.mode != "nearest", small)
@@ -90,14 +90,14 @@ class Torch(Convention):
             return plan_fixed(shape, [Pass(a.axis, _fixed_point(a, how)) for a in changed[::-1]])
         # Without antialias an axis of unchanged length is still filtered, which spreads NaN.
         filtered = changed if how.antialias else [axis for axis in axes if not axis.kept]
-        real = float_for(dtype).type
+        real = float_for(dtype).type.__name__
         return plan_float(shape, dtype, [Pass(a.axis, _blender(a, how, real)) for a in filtered])
 
 
 _USE_A_FILTER = "use a linear or cubic mode, or leave the option out"
 
 
-def _stepping(axis: ResizedAxis, how: Filter, real: Real) -> tuple[float, Real, Real]:
+def _stepping(axis: ResizedAxis, how: Filter, real: str) -> tuple[float, str, str]:
     """Return the exact step, the type of coordinates, and that in which their samples are found."""
     _, in_length, out_length, scale_factor, _ = axis
     if how.align_corners:
@@ -105,20 +105,20 @@ def _stepping(axis: ResizedAxis, how: Filter, real: Real) -> tuple[float, Real, 
     else:
         step = in_length / out_length if scale_factor is None else 1 / scale_factor
     if max(in_length, out_length) > LONGEST_FLOAT32_AXIS:
-        return step, np.float64, np.float64
+        return step, "float64", "float64"
     # To find a coordinate's sample, PyTorch rounds even a float64 one to float32 first.
-    return step, real, np.float32
+    return step, real, "float32"
 
 
 def _fixed_point(axis: ResizedAxis, how: Filter) -> Sampler:
-    exact = _blender(axis, how, np.float64, is_merged=True)
-    return FixedPoint(axis.in_length, axis.out_length, exact, "int16")
+    exact = _blender(axis, how, "float64", is_merged=True)
+    return FixedPoint(axis.in_length, axis.out_length, exact, INT16)
 
 
-def _blender(axis: ResizedAxis, how: Filter, real: Real, is_merged: bool = False) -> Sampler:
+def _blender(axis: ResizedAxis, how: Filter, real: str, is_merged: bool = False) -> Sampler:
     in_length, out_length = axis.in_length, axis.out_length
     exact_step, real, floored = _stepping(axis, how, real)
-    step, at = float(real(exact_step)), Placement(exact_step or in_length / out_length)
+    step, at = rounded(exact_step, real), Placement(exact_step or in_length / out_length)
     if how.antialias:
         return Formulated(
             in_length, out_length, Antialiasing.of(how.mode, real, step, in_length), at
@@ -128,8 +128,7 @@ def _blender(axis: ResizedAxis, how: Filter, real: Real, is_merged: bool = False
     offsets = 0.5, -0.5
     if how.align_corners:
         offsets, at = (0.0, 0.0), Placement.centred(at.step, 0)
-    types = real.__name__, floored.__name__
-    formula = Interpolation(how.mode, *types, is_merged, step, *offsets, in_length - 1)
+    formula = Interpolation(how.mode, real, floored, is_merged, step, *offsets, in_length - 1)
     return Formulated(in_length, out_length, formula, at)
 
 
@@ -138,8 +137,8 @@ class Nearest(Sampler):
     """The sample at each output's leading edge or, if `exact`, under its centre."""
 
     step: float
-    real: Real
-    floored: Real
+    real: str
+    floored: str
     exact: bool
     small: bool
 
@@ -154,7 +153,7 @@ class Nearest(Sampler):
     def taps(self, start: int, stop: int) -> Taps:
         if self.small and not self.exact and self.out_length / self.in_length in (1, 2):
             return picks(np.arange(start, stop) * self.in_length // self.out_length)
-        output, step = np.arange(float(start), stop), float(self.real(self.step))
+        output, step = np.arange(float(start), stop), rounded(self.step, self.real)
         if self.exact and not self.small:
             coordinate = np.maximum(coordinates(output, step, 0.5, -0.5, self.real), 0) + 0.5
         else:

@@ -96,13 +96,13 @@ def in_halves() -> Callable[..., int]:
     return kernel
 
 
-def in_pairs(weight_type: str) -> Callable[..., int]:
+def in_pairs(weight_size: int) -> Callable[..., int]:
     """Make the kernel that rounds weights to fixed point, an even number of them to each output.
 
     `exact_weights` has `taps` rows of float64, `stride` apart, with zeros past each count. Where
     the even number would pass the end of the axis, an output starts earlier, with zeros.
     """
-    doubles, integers = Vector("float64", 1), Vector(weight_type, 1)
+    doubles, integers = Vector("float64", 1), Vector(f"int{8 * weight_size}", 1)
 
     def kernel(
         exact_firsts: int,

@@ -2,10 +2,9 @@
 
 import functools
 import math
-import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, repeat
+from itertools import repeat
 from typing import NamedTuple
 
 from tensortool.backends.cpu.lower.tables import KernelTable, as_picks, table_of, without_skipped
@@ -87,20 +86,21 @@ def lower(plan: Plan, source_strides: Shape, target_strides: Shape) -> LoweredPl
 
 
 def packed_strides(shape: Sequence[int]) -> Shape:
-    return tuple(accumulate(shape[:0:-1], operator.mul, initial=1))[::-1]
+    strides: Shape = (1,)
+    for length in shape[:0:-1]:
+        strides = (strides[0] * length, *strides)
+    return strides
 
 
 def _dimensions(
     plan: Plan, source_strides: Shape, target_strides: Shape
 ) -> tuple[Shape, Shape, Shape, Iterable[tuple[int, Pass]]]:
     """Return their lengths and both strides, and the passes in order, each with its dimension."""
-    shape, (numbers, samplers, _) = plan.in_shape, zip(*plan.passes, strict=True)
-    if not (
-        1 in shape
-        or _leaves_neighbours(len(shape), numbers)
-        or plan.arithmetic is Arithmetic.MAX
-        or Means in map(type, samplers)
-    ):
+    shape, numbers, is_plain = plan.in_shape, [], plan.arithmetic is not Arithmetic.MAX
+    for number, sampler, _ in plan.passes:
+        numbers.append(number)
+        is_plain = is_plain and type(sampler) is not Means
+    if is_plain and 1 not in shape and not _leaves_neighbours(len(shape), *numbers):
         return shape, source_strides, target_strides, zip(numbers, plan.passes, strict=True)
     planned: list[Pass | None] = [None] * len(plan.in_shape)
     for each in plan.passes:
@@ -122,7 +122,7 @@ def _dimensions(
 
 
 @functools.cache
-def _leaves_neighbours(rank: int, planned: tuple[int, ...]) -> bool:
+def _leaves_neighbours(rank: int, *planned: int) -> bool:
     return any(axis not in planned and axis - 1 not in planned for axis in range(1, rank))
 
 

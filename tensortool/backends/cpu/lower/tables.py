@@ -11,7 +11,7 @@ from tensortool.backends.cpu.buffers import address_of
 from tensortool.backends.cpu.compile import loader
 from tensortool.backends.cpu.recent import Recent
 from tensortool.backends.cpu.records import FIELD_BYTES, LANES, Table
-from tensortool.core.spec import DType
+from tensortool.core.spec import INDEX_DTYPE, DType
 from tensortool.plan.fixed_point import FixedPoint
 from tensortool.plan.formulas import Formula, Formulated
 from tensortool.plan.taps import Cropped, Integers, Sampler, Taps, picks, uncropped
@@ -167,21 +167,23 @@ def _by_numpy(sampler: Sampler, work: DType) -> KernelTable:
     first = np.ascontiguousarray(first, np.int64)
     weights = np.multiply(weight.T, 2.0**-shift, dtype=np.float64, order="C")
     rows = address_of(first), address_of(weights), len(first), int(count.max())
-    return _in_pairs(sampler, rows, shift, weight.dtype.name)
+    return _in_pairs(sampler, rows, shift, weight.dtype)
 
 
 def _in_pairs(
-    sampler: Sampler, exact: tuple[int, int, int, int], shift: int, dtype: str
+    sampler: Sampler, exact: tuple[int, int, int, int], shift: int, dtype: DType
 ) -> KernelTable:
     """Give all outputs one even number of taps, so that the loop over them is predictable.
 
     `exact` is the first four arguments of `kernels.tables.in_pairs`.
     """
     in_length, outputs, width = sampler.in_length, sampler.out_length, exact[3] + exact[3] % 2
-    first, count = np.empty(outputs, np.int64), np.empty(outputs, np.int64)
+    first, count = np.empty(outputs, INDEX_DTYPE), np.empty(outputs, INDEX_DTYPE)
     weight = np.empty((outputs, width), dtype)
     addresses = address_of(first), address_of(count), address_of(weight)
-    loader.function(10, "tables.in_pairs", dtype)(*exact, outputs, in_length, shift, *addresses)
+    loader.function(10, "tables.in_pairs", dtype.itemsize)(
+        *exact, outputs, in_length, shift, *addresses
+    )
     record = Table(*addresses, width, 1, 1, shift, 0, 0)
     taps, nbytes = Taps(first, count, weight, 1, shift), 2 * first.nbytes + weight.nbytes
     return KernelTable(taps, in_length, outputs, width, width, width <= in_length, record, nbytes)

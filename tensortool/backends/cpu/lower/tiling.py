@@ -54,7 +54,7 @@ def cut_tiles(plan: LoweredPlan, element_size: int, workers: int) -> list[list[C
     """Return the cuts of every dimension before each pass, and after the last."""
     sizes = list(map(math.prod, plan.shapes))
     largest, between = max(sizes) * element_size, sum(sizes[1:-1]) * element_size
-    if workers == 1 and largest <= TILE_BYTES and between <= LONE_SCRATCH_BYTES:
+    if workers == 1 and largest <= ROW_TILE_BYTES and between <= LONE_SCRATCH_BYTES:
         return [list(map(_uncut, shape)) for shape in plan.shapes]
     share_bytes = TILE_BYTES if workers == 1 else largest // (TILES_PER_WORKER * workers) + 1
     extents = _tile_shape(plan, element_size, share_bytes)
