@@ -6,6 +6,7 @@ In a data set nearly every picture has a new shape, and choosing takes half as l
 import operator
 from collections.abc import Hashable
 from itertools import chain, repeat
+from typing import Any
 
 from tensortool.backends.cpu.lower.choice import choose_all
 from tensortool.backends.cpu.lower.passes import LoweredPlan, packed_strides
@@ -13,11 +14,14 @@ from tensortool.backends.cpu.lower.tile_pass import Buffer, KernelChoice, TilePa
 from tensortool.backends.cpu.recent import Recent
 
 Chosen = list[tuple[TilePass, KernelChoice]]
+# For each pass: the fields of its `TilePass` after the buffers, and its choice without the table.
+Precedent = list[tuple[tuple[Any, ...], KernelChoice]]
 
 # From this length on, even a row of bytes fills the widest register.
 LONG = 64
 _TYPES = operator.attrgetter("dtype", "index_dtype")
-_precedents: Recent[Chosen] = Recent(capacity=32 << 20)
+_precedents: Recent[Precedent] = Recent(capacity=4 << 20)
+_PRECEDENT_BYTES = 1024
 
 
 def choose_anew(plan: LoweredPlan, tiles: list[Buffer], is_tuned: bool) -> Chosen:
@@ -34,7 +38,8 @@ def choose_as_before(plan: LoweredPlan, tiles: list[Buffer]) -> Chosen:
         return chosen
     chosen = choose_anew(plan, tiles, False)
     if all(_holds_for_its_kind(*each) for each in chosen):
-        _precedents.keep(kept, chosen, sum(each.table.nbytes for each in plan.passes))
+        precedent = [(tile_pass[3:], choice._replace(table=None)) for tile_pass, choice in chosen]
+        _precedents.keep(kept, precedent, _PRECEDENT_BYTES)
     return chosen
 
 
@@ -60,12 +65,12 @@ def _holds_for_its_kind(tile_pass: TilePass, choice: KernelChoice) -> bool:
     return is_plain and (choice.table is None or choice.rebuild is not None)
 
 
-def _follow(precedent: Chosen, plan: LoweredPlan, tiles: list[Buffer]) -> Chosen | None:
+def _follow(precedent: Precedent, plan: LoweredPlan, tiles: list[Buffer]) -> Chosen | None:
     """Make the same choices for another plan of the kind, unless a table rules that out."""
     chosen = []
     for number, (earlier, choice) in enumerate(precedent):
         # Its `rows`, and a `run` that is long, stay the earlier plan's: only choosing reads them.
-        tile_pass = TilePass(plan.passes[number], tiles[number], tiles[number + 1], *earlier[3:])
+        tile_pass = TilePass(plan.passes[number], tiles[number], tiles[number + 1], *earlier)
         if choice.rebuild:
             if (table := choice.rebuild(tile_pass)) is None:
                 return None

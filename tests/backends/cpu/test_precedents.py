@@ -1,0 +1,45 @@
+"""A new shape that takes an earlier one's kernels gets the bits of those chosen for itself."""
+
+import numpy as np
+import pytest
+
+from tensortool.backends import cpu
+from tensortool.backends.cpu import run
+from tensortool.backends.cpu.compile import target
+from tensortool.backends.cpu.lower import precedents
+from tensortool.backends.cpu.recent import Recent
+from tensortool.ops.resize import Resize
+from tests.backends.cpu.test_bounds import check_fenced, fences  # noqa: F401
+from tests.support.cases import noise
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"mode": "bilinear"},
+        {"mode": "bicubic", "antialias": True},
+        {"mode": "bilinear", "convention": "pillow"},
+        {"mode": "nearest"},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize(("before", "after"), [((), (3,)), ((2,), ())])
+def test_shapes_of_one_kind(options, before, after, fences, monkeypatch):  # noqa: F811
+    random, followed, follow = np.random.default_rng(0), [], precedents._follow
+    monkeypatch.setattr(run, "_programs", Recent(0))
+    monkeypatch.setattr(precedents, "_precedents", Recent(1 << 30))
+    monkeypatch.setattr(precedents, "_follow", lambda *a: followed.append(a) or follow(*a))
+    axes = len(before), len(before) + 1
+    # The first has rows enough for every kernel, and the next the shortest lengths of the kind.
+    lengths = [(130, 130, 140, 140), (64, 64, 65, 66), *random.integers(64, 200, (30, 4)).tolist()]
+    for case, (height, width, *size) in enumerate(lengths):
+        shape = (*before, height, width, *after)
+        plan = Resize.of(size, **options).plan(shape, np.dtype("uint8"), axes)
+        source = noise((*before, height, width + 5 * (case % 3 == 2), *after), "uint8")
+        source = source[tuple(map(slice, shape))]
+        with monkeypatch.context() as patch:
+            patch.setattr(precedents, "_precedents", Recent(0))
+            (expected,) = cpu.apply(plan, source, 1)
+        assert np.array_equal(cpu.apply(plan, source, 1)[0], expected)
+        check_fenced(plan, source, fences, monkeypatch)
+    assert followed or not target.current().shuffles_bytes
