@@ -1,4 +1,4 @@
-# What the scripts in .ci/platforms share. Each defines `set_up`, and then calls `set_up_once`.
+# What the scripts in .ci/platforms share. Each defines `set_up`, and then calls `prepare`.
 
 root=$PWD
 # Not under XDG_CACHE_HOME, which .ci/run empties.
@@ -6,29 +6,37 @@ home=${TENSORTOOL_PLATFORMS:-$HOME/.cache/tensortool-platforms}/$(basename "$0")
 # Making bytecode again for each run would take longer than most runs.
 unset PYTHONDONTWRITEBYTECODE PYTHONPYCACHEPREFIX
 
-# Runs `set_up` in an empty $home, unless it has finished there for the same steps and requirements.
-set_up_once() {
-    local stamp
-    stamp=$( (declare -f set_up install_python && requirements) | sha256sum)
+# Runs `set_up` in an empty $home, and installs the project's dependencies there. Each step is
+# repeated only if what defines it has changed.
+prepare() { # WHEEL_PLATFORM SITE_PACKAGES
     mkdir -p "$(dirname "$home")"
     (
         flock 9
-        [[ -f $home/ready && $(<"$home/ready") == "$stamp" ]] && exit
-        echo "setting up $home, which takes a few minutes" >&2
-        rm -rf "$home"
-        mkdir "$home"
-        # The caller's streams are for Python.
-        (set_up) </dev/null >&2 9>&-
-        echo "$stamp" >"$home/ready"
-    ) 9>"$home.lock"
+        once set-up "$(declare -f set_up install_python)" start_afresh
+        once packages "$(<pyproject.toml)" install_packages "$@"
+    ) 9>"$home.lock" </dev/null >&2 # the caller's streams are for Python
 }
 
-requirements() { sed -n '/^dependencies = /,/^all = /p' pyproject.toml; }
+once() { # NAME DEFINITION COMMAND...
+    [[ -f $home/$1.done && $(<"$home/$1.done") == "$2" ]] && return
+    ("${@:3}") 9>&-
+    echo "$2" >"$home/$1.done"
+}
 
-install_python() { # CONDA_PLATFORM WHEEL_PLATFORM SITE_PACKAGES
+start_afresh() {
+    echo "setting up $home, which takes a minute or two"
+    rm -rf "$home"
+    mkdir "$home"
+    set_up
+}
+
+install_python() { # CONDA_PLATFORM
     micromamba create --quiet --yes --prefix "$home/python" --platform "$1" \
         --override-channels --channel conda-forge python=3.12
+}
+
+install_packages() {
     source .ci/uv.sh
-    uv pip install --quiet --target "$home/python/$3" --python-platform "$2" --python-version 3.12 \
+    uv pip install --quiet --python-platform "$1" --target "$home/python/$2" --python-version 3.12 \
         --only-binary :all: --requirements pyproject.toml --extra all pytest
 }
