@@ -163,14 +163,14 @@ def _fill_through_copies(
     plan: Plan, source: np.ndarray, targets: Arrays, threads: int | None
 ) -> None:
     order = sorted(range(source.ndim), key=lambda axis: -source.strides[axis])
-    as_it_lies = source.transpose(order)
+    in_memory_order = source.transpose(order)
     if (
         2 * plan.out_bytes < plan.in_bytes
-        and as_it_lies.flags.c_contiguous
+        and in_memory_order.flags.c_contiguous
         and source.dtype.isnative
     ):
         # Of a transposed view, such as an image with its channels moved first, copy the smaller.
-        results = apply(plan.transposed(order), as_it_lies, threads)
+        results = apply(plan.transposed(order), in_memory_order, threads)
         for target, result in zip(targets, results, strict=True):
             target.transpose(order)[...] = result
         return

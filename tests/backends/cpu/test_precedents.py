@@ -14,17 +14,18 @@ from tests.support.cases import noise
 
 
 @pytest.mark.parametrize(
-    "options",
+    ("dtype", "options"),
     [
-        {"mode": "bilinear"},
-        {"mode": "bicubic", "antialias": True},
-        {"mode": "bilinear", "convention": "pillow"},
-        {"mode": "nearest"},
+        ("uint8", {"mode": "bilinear"}),
+        ("uint8", {"mode": "bicubic", "antialias": True}),
+        ("uint8", {"mode": "bilinear", "convention": "pillow"}),
+        ("uint8", {"mode": "nearest"}),
+        ("float32", {"mode": "bilinear"}),
     ],
     ids=str,
 )
 @pytest.mark.parametrize(("before", "after"), [((), (3,)), ((2,), ())])
-def test_shapes_of_one_kind(options, before, after, fences, monkeypatch):  # noqa: F811
+def test_shapes_of_one_kind(dtype, options, before, after, fences, monkeypatch):  # noqa: F811
     random, followed, follow = np.random.default_rng(0), [], precedents._follow
     monkeypatch.setattr(run, "_programs", Recent(0))
     monkeypatch.setattr(precedents, "_precedents", Recent(1 << 30))
@@ -34,8 +35,8 @@ def test_shapes_of_one_kind(options, before, after, fences, monkeypatch):  # noq
     lengths = [(130, 130, 140, 140), (64, 64, 65, 66), *random.integers(64, 200, (30, 4)).tolist()]
     for case, (height, width, *size) in enumerate(lengths):
         shape = (*before, height, width, *after)
-        plan = Resize.of(size, **options).plan(shape, np.dtype("uint8"), axes)
-        source = noise((*before, height, width + 5 * (case % 3 == 2), *after), "uint8")
+        plan = Resize.of(size, **options).plan(shape, np.dtype(dtype), axes)
+        source = noise((*before, height, width + 5 * (case % 3 == 2), *after), dtype)
         source = source[tuple(map(slice, shape))]
         with monkeypatch.context() as patch:
             patch.setattr(precedents, "_precedents", Recent(0))

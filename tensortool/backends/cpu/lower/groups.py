@@ -58,15 +58,24 @@ def _permuting(tile_pass: TilePass) -> KernelChoice | None:
         return None
     builder = loader.address("grouping.permutes", work.itemsize)
     shape = register_bytes, table.most_taps, registers
-    count, _ = _build(builder, tile_pass, table.record, shape, 0, 0)
-    sizes = count * len(Group._fields), count * table.most_taps * 2 * register_bytes
-    _, own = _build(builder, tile_pass, table.record, shape, *sizes)
 
     down = (tile_pass.down or lowered).table
     is_known = table.fewest_taps == table.most_taps == down.fewest_taps == down.most_taps in (2, 4)
     types = source.dtype.name, work.name, result.dtype.name
     options = table.most_taps if is_known else 0, registers, tile_pass.down is not None
-    return KernelChoice(loader.address("permuted.weighted_sum", *types, *options), table=own)
+    kernel = loader.address("permuted.weighted_sum", *types, *options)
+    build = functools.partial(_places, builder, shape)
+    return KernelChoice(kernel, table=build(tile_pass), rebuild=build)
+
+
+def _places(builder: int, shape: tuple[int, int, int], tile_pass: TilePass) -> OwnTable | None:
+    """Build the table of `permuted`, unless the pass wants another window than that in `shape`."""
+    lowered, (register_bytes, taps, registers) = tile_pass.lowered, shape
+    if window_registers(lowered, tile_pass.run, tile_pass.work.itemsize) != registers:
+        return None
+    count, _ = _build(builder, tile_pass, lowered.table.record, shape, 0, 0)
+    sizes = count * len(Group._fields), count * taps * 2 * register_bytes
+    return _build(builder, tile_pass, lowered.table.record, shape, *sizes)[1]
 
 
 def _shuffling(tile_pass: TilePass) -> KernelChoice | None:

@@ -127,7 +127,7 @@ def _leaves_neighbours(rank: int, *planned: int) -> bool:
 
 
 def _folded(plan: Plan, axis: _Axis) -> tuple[_Axis, ...]:
-    """Where rows are too few to fill the lanes, make a row of each of many long, equal windows."""
+    """Return an axis of long, equal means as two, a row for each window, if rows are too few."""
     length, source_stride, target_stride, planned = axis
     assert planned is not None
     outputs = planned.sampler.out_length
@@ -176,13 +176,14 @@ def _pooling_rows_first(passes: list[LoweredPass], shape: Shape) -> list[Lowered
 
 
 def _simplified(plan: Plan, blend: LoweredPass) -> LoweredPass:
+    """Return the pass as a pick, if each of its outputs copies one sample."""
     table = blend.table
     picked = table.in_length % table.out_length == 0 and as_picks(table, plan.work_dtype)
     return LoweredPass(Arithmetic.PICK, blend.dimension, picked) if picked else blend
 
 
 def _picking_integers(plan: Plan, passes: list[LoweredPass]) -> list[LoweredPass]:
-    """Floats would spread NaN through a weight of zero, and long integers lose their last bits."""
+    """Return the passes as picks, if all are. Blending can change floats and long integers."""
     if plan.in_dtype != plan.out_dtype or plan.in_dtype.itemsize > 2:
         return passes
     simplified = [_simplified(plan, each) for each in passes]

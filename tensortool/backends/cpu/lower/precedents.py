@@ -6,7 +6,7 @@ In a data set nearly every picture has a new shape, and choosing takes half as l
 import operator
 from collections.abc import Hashable
 from itertools import chain, repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensortool.backends.cpu.lower.choice import choose_all
 from tensortool.backends.cpu.lower.passes import LoweredPlan, packed_strides
@@ -14,13 +14,22 @@ from tensortool.backends.cpu.lower.tile_pass import Buffer, KernelChoice, TilePa
 from tensortool.backends.cpu.recent import Recent
 
 Chosen = list[tuple[TilePass, KernelChoice]]
-# For each pass: the fields of its `TilePass` after the buffers, and its choice without the table.
-Precedent = list[tuple[tuple[Any, ...], KernelChoice]]
+
+
+class Precedent(NamedTuple):
+    """What was settled for one instruction, apart from its lengths and tables."""
+
+    # The fields of its `TilePass` from `work` up to `down`.
+    layout: tuple[Any, ...]
+    # Whether it makes a pass down the rows first.
+    has_down: bool
+    choice: KernelChoice
+
 
 # From this length on, even a row of bytes fills the widest register.
 LONG = 64
 _TYPES = operator.attrgetter("dtype", "index_dtype")
-_precedents: Recent[Precedent] = Recent(capacity=4 << 20)
+_precedents: Recent[list[Precedent]] = Recent(capacity=4 << 20)
 _PRECEDENT_BYTES = 1024
 
 
@@ -37,9 +46,12 @@ def choose_as_before(plan: LoweredPlan, tiles: list[Buffer]) -> Chosen:
     if kept and (chosen := _follow(kept[0], plan, tiles)):
         return chosen
     chosen = choose_anew(plan, tiles, False)
-    if all(_holds_for_its_kind(*each) for each in chosen):
-        precedent = [(tile_pass[3:], choice._replace(table=None)) for tile_pass, choice in chosen]
-        _precedents.keep(kept, precedent, _PRECEDENT_BYTES)
+    if all(_holds_for_its_kind(choice) for _, choice in chosen):
+        settled = [
+            Precedent(tile_pass[3:-1], tile_pass.down is not None, choice._replace(table=None))
+            for tile_pass, choice in chosen
+        ]
+        _precedents.keep(kept, settled, _PRECEDENT_BYTES)
     return chosen
 
 
@@ -60,20 +72,23 @@ def _kind(plan: LoweredPlan, tiles: list[Buffer]) -> Hashable:
     return plan.work, *kind
 
 
-def _holds_for_its_kind(tile_pass: TilePass, choice: KernelChoice) -> bool:
-    is_plain = tile_pass.down is None and not choice.strip_outputs
-    return is_plain and (choice.table is None or choice.rebuild is not None)
+def _holds_for_its_kind(choice: KernelChoice) -> bool:
+    return not choice.strip_outputs and (choice.table is None or choice.rebuild is not None)
 
 
-def _follow(precedent: Precedent, plan: LoweredPlan, tiles: list[Buffer]) -> Chosen | None:
+def _follow(settled: list[Precedent], plan: LoweredPlan, tiles: list[Buffer]) -> Chosen | None:
     """Make the same choices for another plan of the kind, unless a table rules that out."""
-    chosen = []
-    for number, (earlier, choice) in enumerate(precedent):
+    chosen, first = [], 0
+    for layout, has_down, choice in settled:
+        last, down = first + has_down, plan.passes[first] if has_down else None
         # Its `rows`, and a `run` that is long, stay the earlier plan's: only choosing reads them.
-        tile_pass = TilePass(plan.passes[number], tiles[number], tiles[number + 1], *earlier)
+        tile_pass = TilePass._make(
+            (plan.passes[last], tiles[first], tiles[last + 1], *layout, down)
+        )
         if choice.rebuild:
             if (table := choice.rebuild(tile_pass)) is None:
                 return None
             choice = KernelChoice(choice.kernel, table=table)
         chosen.append((tile_pass, choice))
+        first = last + 1
     return chosen

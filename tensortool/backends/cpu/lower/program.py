@@ -39,7 +39,7 @@ class Program:
         self, plan: Plan, source_strides: Shape, target_strides: Shape, workers: int, is_tuned: bool
     ) -> None:
         lowered = lower(plan, source_strides, target_strides)
-        first, *inner, last = levels = cut_tiles(lowered, lowered.work.itemsize, workers)
+        first, *inner, last = all_cuts = cut_tiles(lowered, lowered.work.itemsize, workers)
         index = () if plan.index_origin is None else (INDEX_DTYPE, INDEX_DTYPE.itemsize)
         tiles = [
             Buffer(first, lowered.source_strides, plan.in_dtype),
@@ -55,7 +55,7 @@ class Program:
         self.runs, self.workers = 0, min(workers, self.tile_count)
         self.nbytes, self.scratch_bytes = _RECORD_BYTES, 0
         # The records hold bare addresses; this list keeps what they point at alive.
-        self._alive: list[object] = [lowered.passes, levels]
+        self._alive: list[object] = [lowered.passes, all_cuts]
 
         # In the order that `records.Header` gives.
         fields = [len(last), len(chosen), self.tile_count, *positions]

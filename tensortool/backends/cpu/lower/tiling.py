@@ -58,16 +58,16 @@ def cut_tiles(plan: LoweredPlan, element_size: int, workers: int) -> list[list[C
         return [list(map(_uncut, shape)) for shape in plan.shapes]
     share_bytes = TILE_BYTES if workers == 1 else largest // (TILES_PER_WORKER * workers) + 1
     extents = _tile_shape(plan, element_size, share_bytes)
-    levels = [list(map(_cut_outputs, plan.shapes[-1], extents))]
+    all_cuts = [list(map(_cut_outputs, plan.shapes[-1], extents))]
     for each in reversed(plan.passes):
-        cuts = list(levels[0])
+        cuts = list(all_cuts[0])
         ranges = cuts[each.dimension].ranges
         if len(ranges) == 1:
             cuts[each.dimension] = _uncut(each.table.in_length)
         else:
             cuts[each.dimension] = Cuts.of(each.table.spans(ranges))
-        levels.insert(0, cuts)
-    return levels
+        all_cuts.insert(0, cuts)
+    return all_cuts
 
 
 def _cut_outputs(length: int, extent: int) -> Cuts:
@@ -85,15 +85,15 @@ def _tile_shape(plan: LoweredPlan, element_size: int, share_bytes: int) -> list[
     tile = list(plan.shapes[-1])
     transposed = _first_transposed_pass(plan)
     for dimension, length in enumerate(tile):
-        boxes = _boxes(plan, tile)
-        sizes = [math.prod(box) * element_size for box in boxes]
+        shapes = _shapes(plan, tile)
+        sizes = [math.prod(box) * element_size for box in shapes]
         # Cutting rows shorter costs speed, so it is not done just to share work more evenly.
         is_row = dimension >= max(each.dimension for each in plan.passes)
         most_bytes = ROW_TILE_BYTES if is_row else min(TILE_BYTES, share_bytes)
         excess = max(max(sizes) / most_bytes, max(sizes[1:-1], default=0) / SCRATCH_BYTES)
         if excess <= 1:
             break
-        run_bytes = max(math.prod(box[dimension:]) for box in boxes) * element_size
+        run_bytes = max(math.prod(box[dimension:]) for box in shapes) * element_size
         affordable = MOST_SCRATCH_BYTES / max(sum(sizes[1:-1]), 1)
         shortest = max(min(LEAST_RUN_BYTES, run_bytes * affordable), LANES * element_size)
         share = max(1 / excess, shortest / run_bytes)
@@ -104,14 +104,14 @@ def _tile_shape(plan: LoweredPlan, element_size: int, share_bytes: int) -> list[
     return tile
 
 
-def _boxes(plan: LoweredPlan, tile: list[int]) -> list[Shape]:
+def _shapes(plan: LoweredPlan, tile: list[int]) -> list[Shape]:
     """Estimate a tile's shape before each pass, and after the last."""
-    box, boxes = list(tile), [tuple(tile)]
+    box, shapes = list(tile), [tuple(tile)]
     for _, dimension, table, *_ in reversed(plan.passes):
         advance = (box[dimension] - 1) * table.in_length / table.out_length
         box[dimension] = min(math.ceil(advance) + table.most_taps, table.in_length)
-        boxes.insert(0, tuple(box))
-    return boxes
+        shapes.insert(0, tuple(box))
+    return shapes
 
 
 def _least_extent(plan: LoweredPlan, dimension: int) -> int:
@@ -136,7 +136,7 @@ def _in_whole_strips(
     along = plan.passes[transposed]
     run = math.prod(plan.shapes[transposed][along.dimension + 1 :])
     strip = PERMUTED_ROWS if window_registers(along, run, size) else LANES
-    box = _boxes(plan, [*tile[:dimension], extent, *tile[dimension + 1 :]])[transposed]
+    box = _shapes(plan, [*tile[:dimension], extent, *tile[dimension + 1 :]])[transposed]
     rows_each = math.prod(box[dimension + 1 : plan.passes[transposed].dimension])
     if rows_each * box[dimension] >= 16 * strip or (rows_each >= strip and box[dimension] == 1):
         return extent
