@@ -102,6 +102,7 @@ def replace(source: str | os.PathLike[str], destination: str | os.PathLike[str])
             with contextlib.suppress(PermissionError):
                 return os.replace(source, destination)
             time.sleep(0.004 * 2**attempt)
+        raise PermissionError(errno.EACCES, "access is denied; another program may have it open")
     os.replace(source, destination)
 
 

@@ -17,7 +17,7 @@ INSTALLED = os.path.join(_CPU, "compile", "installed")
 
 _DIGEST_SIZE = 8
 # Longer than a compile, and still an end to waiting for a process that has been suspended.
-_PATIENCE_SECONDS = 60
+_LOCK_TIMEOUT_SECONDS = 60
 
 
 def folder() -> str:
@@ -47,6 +47,7 @@ def read_from(root: str, level: str, name: str) -> bytes | None:
 
 
 def write(root: str, level: str, name: str, code: bytes) -> None:
+    """Store machine code, so that readers find all of it or none."""
     import tempfile
 
     place = make_folder(root, level)
@@ -55,10 +56,9 @@ def write(root: str, level: str, name: str, code: bytes) -> None:
         with os.fdopen(handle, "wb") as file:
             file.write(_checksum(level, name, code) + code)
         os.chmod(staged, 0o644)
-        os.replace(staged, os.path.join(place, f"{name}.o"))
+        system.replace(staged, os.path.join(place, f"{name}.o"))
     finally:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(staged)
+        _remove(staged)
 
 
 def make_folder(root: str, level: str) -> str:
@@ -75,7 +75,7 @@ def turn_to_compile(level: str, name: str) -> Iterator[None]:
         with contextlib.suppress(OSError):
             path = os.path.join(make_folder(folder(), level), f"{name}.lock")
             lock = held.enter_context(open(path, "ab", opener=system.open_descriptor)).fileno()
-            for _ in range(50 * _PATIENCE_SECONDS):
+            for _ in range(50 * _LOCK_TIMEOUT_SECONDS):
                 if system.try_lock(lock):
                     held.callback(system.unlock, lock)
                     held.callback(_remove, path)
@@ -100,7 +100,10 @@ def _checksum(level: str, name: str, code: bytes) -> bytes:
 
 @functools.cache
 def _fingerprint() -> str:
-    """Numba's version is no part of it: the code needs no Numba, and a wheel may outlive one."""
+    """Return a digest of the sources that kernels are compiled from.
+
+    Numba's version is no part of it: the code needs no Numba, and a wheel may outlive one.
+    """
     names = ["compile/compiler.py", "compile/target.py", "records.py"]
     names += ["../../plan/filters.py", "../../plan/formulas.py"]
     for part in ("kernels", "primitives"):
@@ -113,6 +116,6 @@ def _fingerprint() -> str:
 
 
 def _digest(*parts: bytes) -> bytes:
-    """Against accidents only, so not worth the time that importing hashlib takes."""
+    """Return a checksum against accidents, without the time that importing hashlib takes."""
     data = b"\0".join(parts)
     return zlib.crc32(data).to_bytes(4) + zlib.adler32(data).to_bytes(4)

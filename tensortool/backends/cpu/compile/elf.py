@@ -9,9 +9,8 @@ from typing import NamedTuple
 # From the ELF specification and its x86-64 supplement.
 _IDENTITY = b"\x7fELF\x02\x01\x01"  # 64 bits, little-endian, version 1
 _RELOCATABLE, _X86_64 = 1, 62
-_HEADER = struct.Struct(
-    "<7s9xHH20xQ10xHH"
-)  # identity, type, machine, sections: offset, size, count
+# Identity, type and machine; then the offset, size and count of the section headers.
+_HEADER = struct.Struct("<7s9xHH20xQ10xHH")
 _SECTION = struct.Struct("<4xIQ8xQQIIQ8x")
 _SYMBOL = struct.Struct("<IBxHQ8x")
 _RELOCATION = struct.Struct("<QIIq")  # offset, type, symbol, addend
@@ -25,7 +24,7 @@ _ABSOLUTE_64, _ADDRESS_SIZE = 1, 8
 _PAGE_SIZE = 4096
 
 
-class Layout(NamedTuple):
+class LoadMap(NamedTuple):
     """How to run a file that is mapped whole, at the start of a page. All are offsets in it."""
 
     entry: int
@@ -50,7 +49,7 @@ class _Symbol(NamedTuple):
     value: int
 
 
-def plain_layout(code: bytes, name: str) -> Layout | None:
+def plain_layout(code: bytes, name: str) -> LoadMap | None:
     """Lay out the function `name`, or give None if the file needs more than its own addresses."""
     try:
         return _layout(code, name)
@@ -58,7 +57,7 @@ def plain_layout(code: bytes, name: str) -> Layout | None:
         return None
 
 
-def _layout(code: bytes, name: str) -> Layout:
+def _layout(code: bytes, name: str) -> LoadMap:
     sections = _sections(code)
 
     def content(section: _Section) -> bytes:
@@ -85,7 +84,7 @@ def _layout(code: bytes, name: str) -> Layout:
     names, wanted = content(sections[table.link]), f"{name}\0".encode()
     (entry,) = (symbol for symbol in symbols if names.startswith(wanted, symbol.name))
     _require(entry.info & 0xF == _FUNCTION)
-    return Layout(place(entry, _LOADED | _EXECUTABLE), patches)
+    return LoadMap(place(entry, _LOADED | _EXECUTABLE), patches)
 
 
 def _sections(code: bytes) -> list[_Section]:

@@ -69,7 +69,7 @@ def _compile(level: target.Target, kernel: Specialisation) -> bytes:
 
 
 def _renew_lock() -> None:
-    """The thread that held it, if any, was not forked."""
+    """Give a forked child a lock of its own: the thread that held this one was not copied."""
     global _lock
     _lock = threading.Lock()
 

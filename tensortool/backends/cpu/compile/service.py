@@ -75,7 +75,7 @@ def shared(level: target.Target) -> Compiler:
 
 
 def _has_interpreter() -> bool:
-    """Where Python is embedded, as in uWSGI or QGIS, the executable may be the host program."""
+    """Tell whether the executable is Python. In uWSGI or QGIS it may be the host program."""
     program = os.path.basename(sys.executable or "")
     return program.lower().startswith("python") and not getattr(sys, "frozen", False)
 
@@ -125,7 +125,7 @@ def serve(level: str) -> None:
 
 
 def _listen(descriptor: int, requests: queue.SimpleQueue[Specialisation]) -> None:
-    """On a thread, so that the process ends with its caller even in the middle of a kernel."""
+    """Queue the requests, and end the process with its caller, even in the middle of a kernel."""
     try:
         with open(descriptor, "rb") as pipe:
             while True:
