@@ -37,9 +37,10 @@ def verdict(figure, target):
     return "meets" if figure <= target else "MISSES"
 
 
-def seconds(call):
-    call()
-    return min(timeit.repeat(call, number=100, repeat=30)) / 100
+def seconds(calls):
+    """Return the best time of each call. They take turns, so that all meet the same noise."""
+    rounds = [[timeit.timeit(call, number=20) / 20 for call in calls] for _ in range(200)]
+    return np.min(rounds, axis=0)
 
 
 def report_calls():
@@ -51,11 +52,11 @@ def report_calls():
     tensor.new_empty_strided = functools.cache(tensor.new_empty_strided)
     array = cuda.device_array(SHAPE, np.float32)
     print("| Warm call | Tensor, µs | | Numba array, µs |\n|---|--:|---|--:|")
-    for name, call in CALLS.items():
-        ours, numbas = (seconds(functools.partial(call, x)) for x in (tensor, array))
+    calls = [functools.partial(call, x) for call in CALLS.values() for x in (tensor, array)]
+    *times, allocation = seconds([*calls, lambda: cuda.device_array(SHAPE, np.float32)])
+    for name, ours, numbas in zip(CALLS, times[::2], times[1::2], strict=True):
         judged = f"{verdict(ours, MOST_CALL_SECONDS)} {MOST_CALL_SECONDS * 1e6:.0f}"
         print(f"| {name} | {ours * 1e6:.1f} | {judged} | {numbas * 1e6:.1f} |")
-    allocation = seconds(lambda: cuda.device_array(SHAPE, np.float32))
     print(f"Numba takes {allocation * 1e6:.1f} µs for each array that it makes.")
 
 

@@ -8,7 +8,6 @@ from tensortool.backends.cuda import resident, unpooling
 from tensortool.backends.cuda.detection import is_on_gpu
 from tensortool.backends.cuda.host import HostBackend
 from tensortool.backends.cuda.queues import Queue, queue_of
-from tensortool.backends.cuda.runtime import runtime
 from tensortool.backends.cuda.views import View
 from tensortool.errors import DeviceError, TensorToolError
 from tensortool.plan.passes import Plan
@@ -22,8 +21,8 @@ def apply(
     if not is_on_gpu(source):
         with device_errors:
             return HostBackend().apply(plan, source, threads, out)
-    with queue_for(source) as queue:
-        view = View.of(source)
+    with device_errors, queue_of(source) as queue:
+        view = queue.read(source)
         if not out:
             return tuple([result.owner for result in resident.run(queue, plan, view)])
         targets = [queue.target(array) for array in out]
@@ -57,11 +56,8 @@ def vote(plan: Vote, source: Any, labels: Any, threads: int | None) -> None:
 @contextlib.contextmanager
 def queue_for(array: Any) -> Iterator[Queue]:
     """Give the queue of a GPU array, with its device current."""
-    with device_errors:
-        queue = queue_of(array)
-        with runtime.on_device(queue.device):
-            yield queue
-            queue.finish()
+    with device_errors, queue_of(array) as queue:
+        yield queue
 
 
 class _DeviceErrors(contextlib.AbstractContextManager[None]):

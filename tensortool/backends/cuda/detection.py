@@ -18,8 +18,10 @@ def is_simulated() -> bool:
 def is_on_gpu(array: Any) -> bool:
     if type(array) is np.ndarray:
         return False
-    # PyTorch's array interface raises for a tensor that requires gradients.
-    return getattr(array, "is_cuda", False) is True or hasattr(array, "__cuda_array_interface__")
+    # PyTorch's array interface raises for a tensor that requires gradients, and Numba's is slow.
+    if getattr(array, "is_cuda", False) is True or hasattr(array, "__cuda_ndarray__"):
+        return True
+    return hasattr(array, "__cuda_array_interface__")
 
 
 def as_gpu_array(array: Any) -> Any:

@@ -2,10 +2,11 @@
 
 import functools
 import sys
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from tensortool.backends.cuda.detection import gpu_dtype
 from tensortool.backends.cuda.runtime import runtime
 from tensortool.backends.cuda.views import BareArray, Strides, View, as_bytes, dense_strides
 from tensortool.core.boxes import Shape
@@ -22,6 +23,22 @@ class Queue:
         self.device, self.stream = device, stream
         # An array of the library, which new ones are made like.
         self.sample = sample
+
+    def __enter__(self) -> Self:
+        """Begin a call, with the queue's device current."""
+        runtime.on_device(self.device).__enter__()
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        try:
+            if not failure:
+                self.finish()
+        finally:
+            runtime.on_device(self.device).__exit__(None, None, None)
+
+    def read(self, array: Any) -> View:
+        """View the array that the queue was made for."""
+        return View.of(array)
 
     def allocate(self, shape: Shape, strides: Strides, dtype: DType) -> tuple[Any, int]:
         """Return a new array and its address."""
@@ -69,7 +86,7 @@ class Queue:
             raise DTypeError(
                 "the arrays of one call must belong to the same library, GPU and stream"
             )
-        return View.of(array)
+        return self.read(array)
 
     def target(self, array: Any) -> View:
         """View an array that results are to be written to."""
@@ -92,6 +109,12 @@ class OrderedQueue(Queue):
 
 
 class TorchQueue(OrderedQueue):
+    def read(self, array: Any) -> View:
+        """Ask the tensor itself, since building its array interface takes as long as a launch."""
+        shape = tuple(array.shape)
+        strides = dense_strides(shape) if array.is_contiguous() else array.stride()
+        return View(array.data_ptr(), shape, strides, gpu_dtype(array), array)
+
     def allocate(self, shape: Shape, strides: Strides, dtype: DType) -> tuple[Any, int]:
         tensor = self.sample.new_empty_strided(shape, strides, dtype=_torch_dtype(dtype))
         return tensor, tensor.data_ptr()
