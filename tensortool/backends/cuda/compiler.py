@@ -15,7 +15,6 @@ from numba import cuda
 from numba.cuda import types
 from numba.cuda.np.numpy_support import from_dtype
 
-from tensortool import __version__
 from tensortool.backends.cpu.compile import cache, notices
 from tensortool.backends.cuda.grid import Kernel, spread
 from tensortool.core.spec import DType
@@ -81,6 +80,8 @@ def _compile(kernel: Kernel, index: DType, capability: Capability, level: str) -
 
 @functools.cache
 def _fingerprint() -> str:
-    """Digest the back end's source. A driver runs the cubins of its own major version of CUDA."""
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
-    return f"{__version__} {CUDA_VERSION // 1000} {hashlib.sha256(sources).hexdigest()}"
+    """Digest the source that kernels can import, and the major version that a driver must have."""
+    here = Path(__file__).parent
+    paths = sorted([*here.rglob("*.py"), *(here.parent.parent / "core").glob("*.py")])
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
+    return f"{CUDA_VERSION // 1000} {digest}"
