@@ -4,6 +4,7 @@ import fnmatch
 import itertools
 import os
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from operator import attrgetter
@@ -143,7 +144,9 @@ def is_folder(path: str) -> bool:
 def read_list(path: str, null: bool) -> list[str]:
     """Return the names in a list. They are literal: only line ends and a BOM are taken off."""
     with naming_file_in_errors(f"--files-from {input_name(path)}"), open_stream(path) as stream:
-        text = os.fsdecode(stream.read_rest(DEFAULT_MAX_MEMORY)).removeprefix("\ufeff")
+        # On Windows, `os.fsdecode` would raise on a list that is not UTF-8.
+        data = stream.read_rest(DEFAULT_MAX_MEMORY)
+        text = data.decode(sys.getfilesystemencoding(), "surrogateescape").removeprefix("\ufeff")
         if "\0" in text and not null:
             raise FormatError(
                 "the list holds NUL bytes",
