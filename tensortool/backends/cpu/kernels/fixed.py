@@ -7,6 +7,7 @@ from tensortool.backends.cpu.kernels.sweep import (
     clamped_offset,
     end_offset,
     sweeping,
+    write_ahead,
 )
 from tensortool.backends.cpu.primitives import pairs
 from tensortool.backends.cpu.primitives.arithmetic import multiply_add, shift_right, splat
@@ -61,3 +62,18 @@ def paired_sum(known_pairs: int, halves: int, register_bytes: int) -> Kernel:
         store(sweep.target.values, write, pairs.pack(total, register))
 
     return sweeping(combine, levels.lanes)
+
+
+def mix(lanes: int) -> Kernel:
+    """The same for two taps that weigh one together, with weights as `pairs.mix` takes them."""
+    levels, weights = Vector("uint8", lanes), Vector("int16", lanes // 2)
+
+    @inline
+    def combine(sweep: Sweep, window: Window, read: int, write: int) -> None:
+        first = load(levels, sweep.source.values, read + window.offset)
+        second = load(levels, sweep.source.values, read + window.offset + window.stride)
+        weight = load_one(weights, sweep.table.weights, window.weights)
+        write_ahead(sweep.target.values + write)
+        store(sweep.target.values, write, pairs.mix(first, second, weight))
+
+    return sweeping(combine, lanes)
