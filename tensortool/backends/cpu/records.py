@@ -213,7 +213,7 @@ class Signal(NamedTuple):
     channels: int
     start: int
     stop: int
-    # As float64: 0.5 / channels, the numbers of the first sample and output, and the formula's own.
+    # As float64: the numbers of the first sample and output, and the formula's own.
     numbers: int
 
 

@@ -41,7 +41,7 @@ def fill_signals(plan: Plan, source: np.ndarray, result: np.ndarray, threads: in
     lanes = target.current().register_bytes // plan.work_dtype.itemsize
     kernel = _Kernel(loader.address("signal.linear", *types, lanes, *formula.options))
     channels = math.prod(plan.in_shape[axis + 1 :])
-    numbers = 0.5 / channels, in_start, out_start, *formula.numbers
+    numbers = in_start, out_start, *formula.numbers
     rule, elements = array.array("d", numbers), sampler.out_length * channels
     count = max(elements // PIECE, 1)
 
@@ -66,8 +66,8 @@ def _suits(plan: Plan, source: np.ndarray, result: np.ndarray) -> bool:
         and math.prod(plan.in_shape[:axis]) <= MOST_ROWS
         and math.prod(plan.in_shape[axis + 1 :]) < LANES
         and LANES <= sampler.in_length <= WIDEST_STEP * sampler.out_length
-        # Twice a place in a row has to fit 32 bits.
-        and all(row.flags.c_contiguous and row.size < 2**29 for row in rows)
+        # A place in a row has to fit 32 bits.
+        and all(row.flags.c_contiguous and row.size < 2**30 for row in rows)
         and source.dtype.isnative
-        and target.current().has("avx2")
+        and target.current().shuffles_bytes
     )

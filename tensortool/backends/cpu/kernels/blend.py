@@ -15,6 +15,7 @@ from tensortool.backends.cpu.primitives.memory import (
     load,
     load_one,
     store,
+    store_in_order,
 )
 from tensortool.backends.cpu.records import Sweep
 
@@ -41,7 +42,7 @@ def weighted_sum(source: str, work: str, target: str, taps: int | str, lanes: in
             weight = window.weights + tap * sweep.table.weight_tap_stride
             samples, factor = term(sweep, read + clamped_offset(window, tap), weight)
             total = multiply_add(samples, factor, total)
-        store(sweep.target.values, write, convert(total, rounded))
+        store_in_order(sweep.target.values, write, convert(total, rounded))
 
     @inline
     def combine_inside(sweep: Sweep, window: Window, read: int, write: int) -> None:

@@ -7,13 +7,12 @@ from tensortool.backends.cpu.kernels.sweep import (
     clamped_offset,
     end_offset,
     sweeping,
-    write_ahead,
 )
 from tensortool.backends.cpu.primitives import pairs
 from tensortool.backends.cpu.primitives.arithmetic import multiply_add, shift_right, splat
 from tensortool.backends.cpu.primitives.conversion import convert
 from tensortool.backends.cpu.primitives.core import Vector
-from tensortool.backends.cpu.primitives.memory import load, load_one, store
+from tensortool.backends.cpu.primitives.memory import load, load_one, store, store_in_order
 from tensortool.backends.cpu.records import Sweep
 
 
@@ -40,6 +39,7 @@ def paired_sum(known_pairs: int, halves: int, register_bytes: int) -> Kernel:
     """
     levels, sums = pairs.BYTES, pairs.BYTES.of("int32")
     register = Vector("int32", register_bytes // 4)
+    put = store_in_order if known_pairs else store
 
     @inline
     def combine(sweep: Sweep, window: Window, read: int, write: int) -> None:
@@ -59,7 +59,7 @@ def paired_sum(known_pairs: int, halves: int, register_bytes: int) -> Kernel:
                 break
             pair += 1
         total = shift_right(multiply_add(high, splat(sums, 1 << 16), total), sweep.table.shift)
-        store(sweep.target.values, write, pairs.pack(total, register))
+        put(sweep.target.values, write, pairs.pack(total, register))
 
     return sweeping(combine, levels.lanes)
 
@@ -73,7 +73,6 @@ def mix(lanes: int) -> Kernel:
         first = load(levels, sweep.source.values, read + window.offset)
         second = load(levels, sweep.source.values, read + window.offset + window.stride)
         weight = load_one(weights, sweep.table.weights, window.weights)
-        write_ahead(sweep.target.values + write)
-        store(sweep.target.values, write, pairs.mix(first, second, weight))
+        store_in_order(sweep.target.values, write, pairs.mix(first, second, weight))
 
     return sweeping(combine, lanes)

@@ -32,7 +32,7 @@ def _clamped(sample: int, last: int) -> int:
     return min(max(sample, 0), last)
 
 
-def gatherer(stored: Vector, exact: Vector, lanes: int) -> Callable[..., Any]:
+def _gatherer(stored: Vector, exact: Vector, lanes: int) -> Callable[..., Any]:
     """Make the function that fetches the elements at some places in a row."""
     words = Vector("int32", lanes)
 
@@ -59,7 +59,7 @@ def weighted_sum(source: str, work: str, target: str, lanes: int) -> Kernel:
     """The lanes fill one register, and no row may be shorter than that."""
     stored, exact, rounded = (Vector(element, lanes) for element in (source, work, target))
     words, longs = exact.of("int32"), exact.of("int64")
-    samples_at, size = gatherer(stored, exact, lanes), stored.element.itemsize
+    samples_at, size = _gatherer(stored, exact, lanes), stored.element.itemsize
 
     def kernel(address: int) -> int:
         sweep = load_record(Sweep, address, 0)

@@ -9,10 +9,16 @@ from typing import Any
 
 from tensortool.backends.cpu.compile import target as processor
 from tensortool.backends.cpu.compile.compiler import inline
-from tensortool.backends.cpu.kernels.sweep import Kernel, read_ahead, write_ahead
+from tensortool.backends.cpu.kernels.sweep import Kernel
 from tensortool.backends.cpu.primitives.core import Vector
 from tensortool.backends.cpu.primitives.means import even_pixels, mean_of_four, mean_of_means
-from tensortool.backends.cpu.primitives.memory import load, load_record, store
+from tensortool.backends.cpu.primitives.memory import (
+    load,
+    load_in_order,
+    load_record,
+    store,
+    store_in_order,
+)
 from tensortool.backends.cpu.records import Sweep
 
 
@@ -35,10 +41,7 @@ def means(element: str, channels: int, is_fixed: bool) -> Kernel:
             written, done = target.values + row * target.row_stride * size, 0
             while last >= 0 and done < last + made:
                 offset = min(done, last)
-                read_ahead(upper + 2 * offset * size, 1)
-                read_ahead(lower + 2 * offset * size, 1)
-                write_ahead(written + offset * size)
-                store(written, offset, compact(register_at(upper, lower, 2 * offset)))
+                store_in_order(written, offset, compact(register_at(upper, lower, 2 * offset)))
                 done = offset + made
             for offset in range(done, length):
                 store(written, offset, single_at(upper, lower, 2 * offset - offset % channels))
@@ -52,7 +55,8 @@ def _blocks(kind: Vector, channels: int, mean: Callable[..., Any]) -> Callable[.
 
     @inline
     def means_at(upper: int, lower: int, offset: int) -> Any:
-        a, b = load(kind, upper, offset), load(kind, upper, offset + channels)
-        return mean(a, b, load(kind, lower, offset), load(kind, lower, offset + channels))
+        a, b = load_in_order(kind, upper, offset), load(kind, upper, offset + channels)
+        c, d = load_in_order(kind, lower, offset), load(kind, lower, offset + channels)
+        return mean(a, b, c, d)
 
     return means_at

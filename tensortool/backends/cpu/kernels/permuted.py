@@ -12,7 +12,7 @@ from typing import Any
 from tensortool.backends.cpu.compile import target as processor
 from tensortool.backends.cpu.compile.compiler import inline
 from tensortool.backends.cpu.kernels.grouping import sample_in
-from tensortool.backends.cpu.kernels.sweep import Kernel, read_ahead, write_ahead
+from tensortool.backends.cpu.kernels.sweep import Kernel
 from tensortool.backends.cpu.primitives.arithmetic import (
     beats,
     lane_numbers,
@@ -26,11 +26,13 @@ from tensortool.backends.cpu.primitives.core import Vector
 from tensortool.backends.cpu.primitives.gathering import has_place, permute
 from tensortool.backends.cpu.primitives.memory import (
     load,
+    load_in_order,
     load_integer,
     load_one,
     load_record,
     local_memory,
     store,
+    store_in_order,
     store_integer,
 )
 from tensortool.backends.cpu.records import (
@@ -61,7 +63,6 @@ def weighted_sum(
     exact = Vector(work, register_bytes // Vector(work, 1).element.itemsize)
     rounded, numbers = exact.of(target), exact.of("int32")
     stored = Vector(source, registers * exact.lanes)
-    written_size = rounded.element.itemsize
     list_rows, window_of = (_summed_rows if is_fused else _plain_rows)(stored, work, taps)
 
     @inline
@@ -98,29 +99,16 @@ def weighted_sum(
                     if group.kept:
                         is_kept = beats(splat(numbers, group.kept), lane_numbers(numbers))
                         result = select(is_kept, load(rounded, target.values, offset), result)
-                    store(target.values, offset, result)
-                    write_ahead(target.values + offset * written_size)
+                    store_in_order(target.values, offset, result)
                     offset += target.row_stride
         return 0
 
     return kernel
 
 
-def _loader(stored: Vector, work: str) -> Callable[[int, int], Any]:
-    exact, size = stored.of(work), stored.element.itemsize
-    window_bytes = stored.lanes * size
-
-    @inline
-    def samples(row: int, start: int) -> Any:
-        read_ahead(row + start * size, window_bytes)
-        return convert(load(stored, row, start), exact)
-
-    return samples
-
-
 def _plain_rows(stored: Vector, work: str, _taps: int) -> tuple[Callable[..., Any], ...]:
     """Make the functions that list where a row comes from, and that fetch a window of it."""
-    samples, size = _loader(stored, work), stored.element.itemsize
+    exact, size = stored.of(work), stored.element.itemsize
 
     @inline
     def list_rows(sweep: Sweep, row: int, listed: int) -> None:
@@ -128,15 +116,15 @@ def _plain_rows(stored: Vector, work: str, _taps: int) -> tuple[Callable[..., An
 
     @inline
     def window_of(listed: int, start: int) -> Any:
-        return samples(load_integer(listed, 0), start)
+        return convert(load_in_order(stored, load_integer(listed, 0), start), exact)
 
     return list_rows, window_of
 
 
 def _summed_rows(stored: Vector, work: str, taps: int) -> tuple[Callable[..., Any], ...]:
     """The same, for rows that the pass down makes."""
-    samples, size = _loader(stored, work), stored.element.itemsize
-    exact, weight = stored.of(work), Vector(work, 1)
+    exact, size = stored.of(work), stored.element.itemsize
+    weight = Vector(work, 1)
 
     @inline
     def list_rows(sweep: Sweep, row: int, listed: int) -> None:
@@ -154,7 +142,8 @@ def _summed_rows(stored: Vector, work: str, taps: int) -> tuple[Callable[..., An
     @inline
     def term(listed: int, tap: int, start: int) -> tuple[Any, Any]:
         entry = listed + (1 + 2 * tap) * FIELD_BYTES
-        return samples(load_integer(entry, 0), start), load_one(exact, entry + FIELD_BYTES, 0)
+        samples = load_in_order(stored, load_integer(entry, 0), start)
+        return convert(samples, exact), load_one(exact, entry + FIELD_BYTES, 0)
 
     @inline
     def window_of(listed: int, start: int) -> Any:

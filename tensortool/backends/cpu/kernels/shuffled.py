@@ -12,14 +12,17 @@ from typing import Any
 
 from tensortool.backends.cpu.compile.compiler import inline
 from tensortool.backends.cpu.kernels.grouping import sample_in
-from tensortool.backends.cpu.kernels.sweep import Kernel, read_ahead, write_ahead
+from tensortool.backends.cpu.kernels.sweep import Kernel
 from tensortool.backends.cpu.primitives import pairs
 from tensortool.backends.cpu.primitives.arithmetic import multiply_add, shift_right, splat
 from tensortool.backends.cpu.primitives.core import Vector
 from tensortool.backends.cpu.primitives.memory import (
+    READ_AHEAD_BYTES,
+    WRITE_AHEAD_BYTES,
     load_integer,
     load_record,
     local_memory,
+    prefetch_near,
     store_integer,
 )
 from tensortool.backends.cpu.primitives.rows import (
@@ -127,11 +130,11 @@ def _along_rows(combine: Combine, size: int, group_bytes: int, prefetches: bool)
                 goal += read_each
                 while prefetches and line < goal:
                     for row in range(SHUFFLED_ROWS):
-                        read_ahead(load_integer(rows, row) + line, CACHE_LINE)
+                        prefetch_near(load_integer(rows, row) + line + READ_AHEAD_BYTES)
                     line += CACHE_LINE
                 if prefetches and offset % CACHE_LINE == 0:
                     for row in range(SHUFFLED_ROWS):
-                        write_ahead(written[0] + row * write_stride + offset)
+                        prefetch_near(written[0] + row * write_stride + offset + WRITE_AHEAD_BYTES)
                 store_rows(written, offset, combine(sweep.table.shift, groups, rows, group))
                 if offset == last_offset:
                     break

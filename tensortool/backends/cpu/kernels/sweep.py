@@ -4,18 +4,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tensortool.backends.cpu.compile.compiler import inline
-from tensortool.backends.cpu.primitives.memory import (
-    load_integer,
-    load_record,
-    prefetch,
-    prefetch_near,
-)
+from tensortool.backends.cpu.primitives.memory import load_integer, load_record, prefetch
 from tensortool.backends.cpu.records import CACHE_LINE, Ahead, Sweep
 
 Kernel = Callable[[int], int]
-
-# How far ahead to prefetch in rows that are gone through side by side. Measured: about 15% faster.
-READ_AHEAD_BYTES, WRITE_AHEAD_BYTES = 384, 256
 
 
 class Window(NamedTuple):
@@ -40,17 +32,6 @@ def clamped_offset(window: Window, tap: int) -> int:
 def end_offset(window: Window) -> int:
     """Loops run up to this rather than count taps, which LLVM would unroll to no gain."""
     return window.offset + window.taps * window.stride
-
-
-@inline
-def read_ahead(address: int, size: int) -> None:
-    for line in range(0, size, CACHE_LINE):
-        prefetch_near(address + READ_AHEAD_BYTES + line)
-
-
-@inline
-def write_ahead(address: int) -> None:
-    prefetch_near(address + WRITE_AHEAD_BYTES)
 
 
 @inline

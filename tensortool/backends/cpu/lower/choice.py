@@ -2,11 +2,12 @@
 
 import math
 
+from tensortool.backends.cpu.buffers import address_of
 from tensortool.backends.cpu.compile import loader, target
 from tensortool.backends.cpu.lower.fusing import fuse
 from tensortool.backends.cpu.lower.groups import in_groups
 from tensortool.backends.cpu.lower.passes import LoweredPass
-from tensortool.backends.cpu.lower.tables import by_element, in_halves
+from tensortool.backends.cpu.lower.tables import OwnTable, by_element, in_halves
 from tensortool.backends.cpu.lower.tile_pass import KernelChoice, TilePass
 from tensortool.backends.cpu.records import LANES
 from tensortool.core.spec import DType
@@ -21,6 +22,8 @@ MANY_TAPS = 16
 LONG_RUN = 256
 # Gathering beats a scalar loop up to this step.
 WIDEST_GATHERED_STEP = 8
+# Bytes that two rows are mixed by at a time.
+MIXED_LANES = 64
 # What the two buffers of a transposed pass should take together, and what one may.
 STRIP_BYTES = 24 << 10
 MOST_STRIP_BYTES = 2 << 20
@@ -30,37 +33,59 @@ MOST_NEON_LANE_BYTES = 5
 
 def choose_all(passes: list[TilePass], is_tuned: bool) -> list[tuple[TilePass, KernelChoice]]:
     """Return the passes with their kernels. Two that one kernel makes have become one."""
-    if not passes:
-        return []
-    if passes[1:] and (both := fuse(passes[0], passes[1], is_tuned)):
-        return [both, *choose_all(passes[2:], is_tuned)]
-    return [(passes[0], choose(passes[0], is_tuned)), *choose_all(passes[1:], is_tuned)]
+    chosen = []
+    while passes:
+        both = fuse(passes[0], passes[1], is_tuned) if passes[1:] else None
+        chosen.append(both or (passes[0], _choose(passes[0], is_tuned)))
+        passes = passes[2 if both else 1 :]
+    return chosen
 
 
-def choose(tile_pass: TilePass, is_tuned: bool) -> KernelChoice:
-    choice = _running(tile_pass)
-    if tile_pass.run < LANES and tile_pass.is_packed:
-        choice = _scanning(tile_pass) or in_groups(tile_pass, is_tuned)
+def _choose(tile_pass: TilePass, is_tuned: bool) -> KernelChoice:
+    arithmetic, run, choice = tile_pass.lowered.arithmetic, tile_pass.run, None
+    if run >= LANES:
+        if arithmetic is Arithmetic.FLOAT:
+            choice = _running(tile_pass)
+        elif arithmetic is Arithmetic.FIXED and is_tuned:
+            choice = _mixing(tile_pass)
+        return choice or _sweep(tile_pass, LANES)
+    if tile_pass.is_packed:
+        is_pool = arithmetic is Arithmetic.MAX
+        choice = _scanning(tile_pass) if is_pool else in_groups(tile_pass, is_tuned)
         if choice is None and tile_pass.rows < FEWEST_ROWS:
             choice = _gathering(tile_pass)
         elif choice is None:
             choice = _by_pixels(tile_pass) or _transposing(tile_pass)
-    return choice or _sweep(tile_pass, next(n for n in (LANES, 8, 1) if n <= tile_pass.run))
+    return choice or _sweep(tile_pass, 8 if run >= 8 else 1)
 
 
 def _running(tile_pass: TilePass) -> KernelChoice | None:
-    arithmetic, _, table, *_ = tile_pass.lowered
-    source, result, work = tile_pass.source, tile_pass.target, tile_pass.work
+    (_, _, table, *_), source, result, work = tile_pass[:4]
     is_long = table.most_taps >= MANY_TAPS and table.is_inside and tile_pass.run >= LONG_RUN
-    if not (is_long and arithmetic is Arithmetic.FLOAT and result.dtype == work):
+    if not (is_long and result.dtype == work):
         return None
     types = source.dtype.name, work.name
     return KernelChoice(loader.address("running.weighted_sum", *types, _most_lanes(tile_pass)))
 
 
+def _mixing(tile_pass: TilePass) -> KernelChoice | None:
+    table = tile_pass.lowered.table
+    _, _, weight, _, shift = table.taps
+    has_two_taps = table.most_taps == 2 and _suits_pairs(tile_pass.lowered) and shift <= 15
+    if not (has_two_taps and tile_pass.run >= MIXED_LANES and target.current().shuffles_bytes):
+        return None
+    assert weight is not None
+    if weight.min() < 0 or (weight.sum(axis=1) != 1 << shift).any():
+        return None
+    negated = -weight[:, 1] << 15 - shift
+    record = table.record._replace(weights=address_of(negated), weight_row_stride=1)
+    return KernelChoice(
+        loader.address("fixed.mix", MIXED_LANES), table=OwnTable(record, (negated,), negated.nbytes)
+    )
+
+
 def _scanning(tile_pass: TilePass) -> KernelChoice | None:
-    arithmetic, _, table, *_ = tile_pass.lowered
-    is_first_pool = arithmetic is Arithmetic.MAX and tile_pass.source.index_dtype is None
+    table, is_first_pool = tile_pass.lowered.table, tile_pass.source.index_dtype is None
     shortest = LONG_WINDOW if tile_pass.rows >= LANES // 2 else LANES
     if not (is_first_pool and tile_pass.run == 1 and table.fewest_taps >= shortest):
         return None
@@ -71,7 +96,7 @@ def _scanning(tile_pass: TilePass) -> KernelChoice | None:
 def _gathering(tile_pass: TilePass) -> KernelChoice | None:
     arithmetic, axis, table, *_ = tile_pass.lowered
     source, result, work, run = tile_pass.source, tile_pass.target, tile_pass.work, tile_pass.run
-    if arithmetic is not Arithmetic.FLOAT or not _has("avx2"):
+    if arithmetic is not Arithmetic.FLOAT or not target.current().shuffles_bytes:
         return None
     lanes = target.current().register_bytes // work.itemsize
     is_near = table.in_length <= WIDEST_GATHERED_STEP * table.out_length

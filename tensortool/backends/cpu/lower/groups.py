@@ -21,8 +21,8 @@ from tensortool.backends.cpu.records import (
 )
 from tensortool.plan.passes import Arithmetic
 
-# Shuffling repays its table in one run from this many rows on.
-FEWEST_SHUFFLED_ROWS = 96
+# From this many rows on, a single run repays the table.
+FEWEST_ROWS_FOR_ONE_RUN = 96
 # Transposing 16 bytes of samples costs about as much as this many shuffles.
 SHUFFLES_LIKE_A_TRANSPOSE = 4
 MOST_PIECES = 4
@@ -34,20 +34,17 @@ _Kernel = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
 
 
 def in_groups(tile_pass: TilePass, is_tuned: bool) -> KernelChoice | None:
-    """For a packed pass whose runs are shorter than `LANES`."""
+    """For a packed pass, other than a pool, whose runs are shorter than `LANES`."""
     (arithmetic, _, table, *_), rows = tile_pass.lowered, tile_pass.rows
     # A place in a row has to fit 32 bits.
     is_short = table.in_length * tile_pass.run * tile_pass.work.itemsize < 2**30
-    if not (is_short and rows >= PERMUTED_ROWS and target.current().shuffles_bytes):
+    all_rows = rows * tile_pass.target.cuts[tile_pass.row_dimension].positions
+    pays = rows >= PERMUTED_ROWS and (is_tuned or all_rows >= FEWEST_ROWS_FOR_ONE_RUN)
+    if not (is_short and pays and target.current().shuffles_bytes):
         return None
     if arithmetic is Arithmetic.FLOAT:
         return _permuting(tile_pass)
-    has_kernel = arithmetic is Arithmetic.PICK or (
-        arithmetic is Arithmetic.FIXED and table.is_inside
-    )
-    rows *= tile_pass.target.cuts[tile_pass.row_dimension].positions
-    pays = is_tuned or rows >= FEWEST_SHUFFLED_ROWS
-    return _shuffling(tile_pass) if has_kernel and pays else None
+    return _shuffling(tile_pass) if arithmetic is Arithmetic.PICK or table.is_inside else None
 
 
 def _permuting(tile_pass: TilePass) -> KernelChoice | None:

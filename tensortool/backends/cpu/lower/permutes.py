@@ -21,4 +21,4 @@ def window_registers(lowered: LoweredPass, run: int, lane_size: int) -> int:
 
     if table.most_taps > MOST_TAPS_A_LANE * filled(2 * lanes):
         return 0
-    return 1 if filled(lanes) == filled(2 * lanes) else 2
+    return 1 if step <= 1 and filled(lanes) == lanes else 2

@@ -43,12 +43,6 @@ def subtract(builder: Any, first: Value, second: Value) -> Any:
 
 
 @primitive(like_first)
-def floor(builder: Any, vector: Value) -> Any:
-    """Not for `generic`, where LLVM would call a library."""
-    return call_intrinsic(builder, f"floor.{vector.type.suffix}", vector.type.llvm, vector.llvm)
-
-
-@primitive(like_first)
 def clamp(builder: Any, vector: Value, highest: Value) -> Any:
     """Keep floats or signed integers from 0 to `highest`."""
     kind, lanes = vector.type, vector.llvm

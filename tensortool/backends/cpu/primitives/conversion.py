@@ -19,6 +19,12 @@ def convert(builder: Any, vector: Value, kind: Vector) -> Any:
     return _convert(builder, vector, kind)
 
 
+@primitive(lambda _vector, kind: kind)
+def truncate(builder: Any, vector: Value, kind: Vector) -> Any:
+    """Convert floats that are known to fit these signed integers."""
+    return builder.fptosi(vector.llvm, kind.llvm)
+
+
 def comparable(builder: Any, vector: Value) -> Value:
     """Return the vector in a type that processors can compare, without changing any value."""
     if vector.type.element != np.float16:

@@ -105,7 +105,9 @@ def _multiply_fractions(builder: Any, shorts: Any, fractions: Value) -> Any:
     register = Vector("int16", target.current().register_bytes // 2)
     name, count = _FRACTION_PRODUCTS[register.lanes], fractions.type.lanes // register.lanes
     factors = zip(split(builder, shorts, count), split(builder, fractions.llvm, count), strict=True)
-    return concatenate(builder, *(call_intrinsic(builder, name, register.llvm, *f) for f in factors))
+    return concatenate(
+        builder, *(call_intrinsic(builder, name, register.llvm, *f) for f in factors)
+    )
 
 
 def _kept_whole(builder: Any, words: Any, register: Vector) -> Any:
