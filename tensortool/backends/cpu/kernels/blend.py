@@ -12,7 +12,7 @@ from tensortool.backends.cpu.primitives.arithmetic import multiply, multiply_add
 from tensortool.backends.cpu.primitives.conversion import convert
 from tensortool.backends.cpu.primitives.core import Vector
 from tensortool.backends.cpu.primitives.memory import (
-    load,
+    load_in_order,
     load_one,
     store,
     store_in_order,
@@ -31,7 +31,7 @@ def weighted_sum(source: str, work: str, target: str, taps: int | str, lanes: in
 
     @inline
     def term(sweep: Sweep, offset: int, weight: int) -> tuple[Vector, Vector]:
-        samples = convert(load(stored, sweep.source.values, offset), exact)
+        samples = convert(load_in_order(stored, sweep.source.values, offset), exact)
         return samples, load_one(exact, sweep.table.weights, weight)
 
     @inline

@@ -11,6 +11,7 @@ from tensortool.backends.cpu.primitives.conversion import convert
 from tensortool.backends.cpu.primitives.core import Vector
 from tensortool.backends.cpu.primitives.memory import (
     load,
+    load_in_order,
     load_integer,
     load_one,
     load_record,
@@ -43,7 +44,7 @@ def weighted_sum(source: str, work: str, lanes: int) -> Kernel:
         offset = read + (max(start, first) - sweep.source.start) * stride
         end = read + (min(stop, _end(table, output)) - sweep.source.start) * stride
         while offset < end:
-            samples = convert(load(stored, sweep.source.values, offset), exact)
+            samples = convert(load_in_order(stored, sweep.source.values, offset), exact)
             total = multiply_add(samples, load_one(exact, table.weights, weight), total)
             offset, weight = offset + stride, weight + table.weight_tap_stride
         store(sweep.target.values, write, total)
