@@ -31,13 +31,13 @@ def weighted_sum(weight_type: str, lanes: int) -> Kernel:
     return sweeping(combine, lanes)
 
 
-def paired_sum(known_pairs: int, halves: int, register_bytes: int) -> Kernel:
-    """The same for AVX2 and AVX-512, where taps come in pairs and lie inside the axis.
+def paired_sum(known_pairs: int, halves: int, register_bytes: int, lanes: int) -> Kernel:
+    """Weigh two taps in each multiplication, with AVX2 or AVX-512. They lie inside the axis.
 
     `known_pairs` is how many pairs every output has, or 0 to ask the table. A weight is one int16,
     or two `halves` as `tables.in_halves` lays them out.
     """
-    levels, sums = pairs.BYTES, pairs.BYTES.of("int32")
+    levels, sums = Vector("uint8", lanes), Vector("int32", lanes)
     register = Vector("int32", register_bytes // 4)
     put = store_in_order if known_pairs else store
 
@@ -65,7 +65,7 @@ def paired_sum(known_pairs: int, halves: int, register_bytes: int) -> Kernel:
 
 
 def mix(lanes: int) -> Kernel:
-    """The same for two taps that weigh one together, with weights as `pairs.mix` takes them."""
+    """Weigh two taps that sum to one, by the second's weight as `pairs.mix` takes it."""
     levels, weights = Vector("uint8", lanes), Vector("int16", lanes // 2)
 
     @inline

@@ -12,8 +12,8 @@ from tensortool.backends.cpu.kernels.sweep import Kernel
 from tensortool.backends.cpu.primitives.arithmetic import (
     add,
     any_lane,
-    beats,
     clamp,
+    greater,
     low_words,
     multiply_add,
     negative_zero,
@@ -47,7 +47,7 @@ def _gatherer(stored: Vector, exact: Vector, lanes: int) -> Callable[..., Any]:
         start = min(start, length - lanes)
         found = piece(row, places, start)
         while start + lanes < stop:
-            is_further = beats(places, splat(words, start + lanes - 1))
+            is_further = greater(places, splat(words, start + lanes - 1))
             start = min(start + lanes, length - lanes)
             found = select(is_further, piece(row, places, start), found)
         return found
@@ -56,7 +56,7 @@ def _gatherer(stored: Vector, exact: Vector, lanes: int) -> Callable[..., Any]:
 
 
 def weighted_sum(source: str, work: str, target: str, lanes: int) -> Kernel:
-    """The lanes fill one register, and no row may be shorter than that."""
+    """Make a register of `lanes` elements at a time. No row may be shorter than that."""
     stored, exact, rounded = (Vector(element, lanes) for element in (source, work, target))
     words, longs = exact.of("int32"), exact.of("int64")
     samples_at, size = _gatherer(stored, exact, lanes), stored.element.itemsize
@@ -77,7 +77,7 @@ def weighted_sum(source: str, work: str, target: str, lanes: int) -> Kernel:
                 highest = load_integer(table.firsts, element + lanes - 1)
                 total, tap = negative_zero(exact), 0
                 while True:
-                    is_live = beats(counts, splat(words, tap))
+                    is_live = greater(counts, splat(words, tap))
                     if not any_lane(is_live):
                         break
                     moved = tap * table.step - source.start

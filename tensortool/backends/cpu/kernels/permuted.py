@@ -1,4 +1,4 @@
-"""Weighted sums in floating point across rows as they lie, a `Group` of outputs at a time.
+"""Weighted sums in floating point along rows, without transposing, a `Group` at a time.
 
 A group's window is one or two registers, from which a permutation puts each tap in its lane. The
 window may itself be summed from several rows, so that a shrink makes both of its passes in one
@@ -11,10 +11,9 @@ from typing import Any
 
 from tensortool.backends.cpu.compile import target as processor
 from tensortool.backends.cpu.compile.compiler import inline
-from tensortool.backends.cpu.kernels.grouping import sample_in
-from tensortool.backends.cpu.kernels.sweep import Kernel
+from tensortool.backends.cpu.kernels.sweep import Kernel, sample_in
 from tensortool.backends.cpu.primitives.arithmetic import (
-    beats,
+    greater,
     lane_numbers,
     multiply,
     multiply_add,
@@ -54,9 +53,10 @@ _lists = local_memory(PERMUTED_ROWS * _LIST_BYTES)
 def weighted_sum(
     source: str, work: str, target: str, taps: int, registers: int, is_fused: bool
 ) -> Kernel:
-    """`taps` is how many all outputs have, in both passes if it `is_fused`, or 0 if that varies.
+    """Make the kernel for the pass along rows and, if it `is_fused`, the pass down before it.
 
-    No row of the source may be shorter than a window, nor one of the target than a register.
+    `taps` is how many all outputs have, in both passes, or 0 if that varies. No row of the source
+    may be shorter than a window, nor one of the target than a register.
     """
     register_bytes = processor.current().register_bytes
     words = Vector("int32", register_bytes // 4)
@@ -97,7 +97,7 @@ def weighted_sum(
                     window = window_of(lists + row * _LIST_BYTES, group.window)
                     result = convert(across(window, slots, groups.slot_count), rounded)
                     if group.kept:
-                        is_kept = beats(splat(numbers, group.kept), lane_numbers(numbers))
+                        is_kept = greater(splat(numbers, group.kept), lane_numbers(numbers))
                         result = select(is_kept, load(rounded, target.values, offset), result)
                     store_in_order(target.values, offset, result)
                     offset += target.row_stride
@@ -122,7 +122,7 @@ def _plain_rows(stored: Vector, work: str, _taps: int) -> tuple[Callable[..., An
 
 
 def _summed_rows(stored: Vector, work: str, taps: int) -> tuple[Callable[..., Any], ...]:
-    """The same, for rows that the pass down makes."""
+    """Make the functions that list the taps of a row in the pass down, and that sum a window."""
     exact, size = stored.of(work), stored.element.itemsize
     weight = Vector(work, 1)
 

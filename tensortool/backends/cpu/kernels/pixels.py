@@ -1,4 +1,4 @@
-"""Fixed-point sums over many taps along rows of colour pixels, as they lie, for AVX2.
+"""Fixed-point sums over many taps along rows of colour pixels, without transposing, for AVX2.
 
 One load brings four taps of every channel, so a steep shrink need not transpose its input.
 """

@@ -30,7 +30,7 @@ def _end(table: Table, output: int) -> int:
 
 
 def weighted_sum(source: str, work: str, lanes: int) -> Kernel:
-    """For taps inside the axis, runs of `lanes` or more, and a target of the work type."""
+    """Keep the sums in a target of the work type. Taps lie inside, and runs fill the `lanes`."""
     stored, exact = Vector(source, lanes), Vector(work, lanes)
 
     @inline

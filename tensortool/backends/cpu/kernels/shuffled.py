@@ -1,4 +1,4 @@
-"""Picks and fixed-point sums along rows as they lie, several rows at a time, by shuffling bytes.
+"""Picks and fixed-point sums along rows, several at a time, by shuffling bytes into place.
 
 A *group* is a register's worth of neighbouring outputs, and a *slot* is one tap of a group, or
 one pair of taps in fixed point. Each 16-byte *part* of the register takes the samples of a slot
@@ -11,8 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tensortool.backends.cpu.compile.compiler import inline
-from tensortool.backends.cpu.kernels.grouping import sample_in
-from tensortool.backends.cpu.kernels.sweep import Kernel
+from tensortool.backends.cpu.kernels.sweep import Kernel, sample_in
 from tensortool.backends.cpu.primitives import pairs
 from tensortool.backends.cpu.primitives.arithmetic import multiply_add, shift_right, splat
 from tensortool.backends.cpu.primitives.core import Vector

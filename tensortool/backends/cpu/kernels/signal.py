@@ -7,7 +7,7 @@ from tensortool.backends.cpu.compile.specialisation import Option
 from tensortool.backends.cpu.kernels.sweep import Kernel
 from tensortool.backends.cpu.primitives.arithmetic import (
     add,
-    beats,
+    greater,
     lane,
     multiply,
     multiply_add,
@@ -87,7 +87,7 @@ def linear(source: str, work: str, target: str, lanes: int, *formula: Option) ->
             load(words, places, at),
         )
         second = select(
-            beats(splat(words, length - run), first), add(first, splat(words, run)), first
+            greater(splat(words, length - run), first), add(first, splat(words, run)), first
         )
         start = min(max(lane(load(_WORD, places, at), 0) - run + 1, 0), length - width)
         stop = min(lane(load(_WORD, places, at + lanes - 1), 0) + 2 * run, length)
@@ -95,8 +95,8 @@ def linear(source: str, work: str, target: str, lanes: int, *formula: Option) ->
         while start + width < stop:
             seen, start = splat(words, start + width - 1), min(start + width, length - width)
             further = both_taps(signal, start, first, second)
-            before = select(beats(first, seen), further[0], before)
-            after = select(beats(second, seen), further[1], after)
+            before = select(greater(first, seen), further[0], before)
+            after = select(greater(second, seen), further[1], after)
         return before, after
 
     def kernel(address: int) -> int:

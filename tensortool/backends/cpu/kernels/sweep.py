@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 from tensortool.backends.cpu.compile.compiler import inline
 from tensortool.backends.cpu.primitives.memory import load_integer, load_record, prefetch
-from tensortool.backends.cpu.records import CACHE_LINE, Ahead, Sweep
+from tensortool.backends.cpu.records import CACHE_LINE, Ahead, Sweep, Table
 
 Kernel = Callable[[int], int]
+# A start and a stop.
+Range = tuple[int, int]
 
 
 class Window(NamedTuple):
@@ -32,6 +34,18 @@ def clamped_offset(window: Window, tap: int) -> int:
 def end_offset(window: Window) -> int:
     """Loops run up to this rather than count taps, which LLVM would unroll to no gain."""
     return window.offset + window.taps * window.stride
+
+
+@inline
+def tile_range(ranges: int, tile: int) -> Range:
+    return load_integer(ranges, 2 * tile), load_integer(ranges, 2 * tile + 1)
+
+
+@inline
+def sample_in(held: Range, table: Table, output: int, tap: int) -> int:
+    """Number a tap's sample among those that a tile holds."""
+    sample: int = load_integer(table.firsts, output) + tap * table.step
+    return min(max(sample, held[0]), held[1] - 1) - held[0]
 
 
 @inline

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from tensortool.backends.cpu.compile.compiler import inline
-from tensortool.backends.cpu.kernels.grouping import tile_range
 from tensortool.backends.cpu.kernels.strips import sweep_transposed
+from tensortool.backends.cpu.kernels.sweep import tile_range
 from tensortool.backends.cpu.primitives.memory import call, load_integer, load_record, take_number
 from tensortool.backends.cpu.records import (
     AXIS,

@@ -155,9 +155,11 @@ def _sweep(tile_pass: TilePass, lanes: int) -> KernelChoice:
         return KernelChoice(_portable_sweep(tile_pass, min(lanes, _most_lanes(tile_pass))))
     is_short, pairs = _suits_pairs(tile_pass.lowered), table.most_taps // 2
     known_pairs, halves = pairs if is_short and pairs <= 2 else 0, 1 if is_short else 2
-    kernel = loader.address(
-        "fixed.paired_sum", known_pairs, halves, target.current().register_bytes
-    )
+    register_bytes = target.current().register_bytes
+    # A transposed strip has runs of `LANES` for each channel.
+    run = tile_pass.run * LANES if tile_pass.run < LANES else tile_pass.run
+    lanes = register_bytes if run % register_bytes == 0 or run >= LONG_RUN else LANES
+    kernel = loader.address("fixed.paired_sum", known_pairs, halves, register_bytes, lanes)
     if is_short:
         return KernelChoice(kernel)
     return KernelChoice(

@@ -37,7 +37,10 @@ def _halving(both: TilePass, down: LoweredPass) -> KernelChoice | None:
     (arithmetic, _, table, *_), dtype = both.lowered, both.source.dtype
     is_small = dtype == both.target.dtype and dtype.char in "BHh"
     if not (
-        is_small and both.run <= MOST_HALVED_CHANNELS and _halves(table) and _halves(down.table)
+        is_small
+        and both.run <= MOST_HALVED_CHANNELS
+        and _averages_pairs(table)
+        and _averages_pairs(down.table)
     ):
         return None
     kernel = loader.address("halving.means", dtype.name, both.run, arithmetic is Arithmetic.FIXED)
@@ -45,7 +48,7 @@ def _halving(both: TilePass, down: LoweredPass) -> KernelChoice | None:
     return KernelChoice(kernel, table=OwnTable(table.record))
 
 
-def _halves(table: KernelTable) -> bool:
+def _averages_pairs(table: KernelTable) -> bool:
     """Tell whether each output is the mean of the next two samples."""
     first, _, weight, step, shift = table.taps
     if weight is None or not (table.fewest_taps == table.most_taps == 2 and table.is_inside):

@@ -1,4 +1,4 @@
-"""Choosing a kernel that works along rows as they lie, and building its table of groups."""
+"""Choosing a kernel that works along rows without transposing, and building its table of groups."""
 
 import array
 import ctypes
@@ -21,8 +21,9 @@ from tensortool.backends.cpu.records import (
 )
 from tensortool.plan.passes import Arithmetic
 
-# From this many rows on, a single run repays the table.
-FEWEST_ROWS_FOR_ONE_RUN = 96
+# From these sizes on, a single run repays the table.
+FEWEST_PERMUTED_ELEMENTS = 1 << 14
+FEWEST_SHUFFLED_ROWS = 96
 # Transposing 16 bytes of samples costs about as much as this many shuffles.
 SHUFFLES_LIKE_A_TRANSPOSE = 4
 MOST_PIECES = 4
@@ -39,7 +40,11 @@ def in_groups(tile_pass: TilePass, is_tuned: bool) -> KernelChoice | None:
     # A place in a row has to fit 32 bits.
     is_short = table.in_length * tile_pass.run * tile_pass.work.itemsize < 2**30
     all_rows = rows * tile_pass.target.cuts[tile_pass.row_dimension].positions
-    pays = rows >= PERMUTED_ROWS and (is_tuned or all_rows >= FEWEST_ROWS_FOR_ONE_RUN)
+    if arithmetic is Arithmetic.FLOAT:
+        is_large = all_rows * table.out_length * tile_pass.run >= FEWEST_PERMUTED_ELEMENTS
+    else:
+        is_large = all_rows >= FEWEST_SHUFFLED_ROWS
+    pays = rows >= PERMUTED_ROWS and (is_tuned or is_large)
     if not (is_short and pays and target.current().shuffles_bytes):
         return None
     if arithmetic is Arithmetic.FLOAT:
@@ -53,7 +58,7 @@ def _permuting(tile_pass: TilePass) -> KernelChoice | None:
     registers = window_registers(lowered, tile_pass.run, work.itemsize)
     if not (registers and _rows_hold(tile_pass, registers * register_bytes, register_bytes)):
         return None
-    builder = loader.address("grouping.permutes", work.itemsize)
+    builder = loader.address("permute_tables.build", work.itemsize)
     shape = register_bytes, table.most_taps, registers
 
     down = (tile_pass.down or lowered).table
@@ -91,7 +96,7 @@ def _shuffling(tile_pass: TilePass) -> KernelChoice | None:
     if not (tries and _rows_hold(tile_pass, register_bytes, lanes * size)):
         return None
 
-    builder = loader.address("masking.shuffles", size, halves)
+    builder = loader.address("shuffle_tables.build", size, halves)
     for pieces in tries:
         build = functools.partial(_masks, builder, halves, lanes, (register_bytes, slots, pieces))
         if own := build(tile_pass):

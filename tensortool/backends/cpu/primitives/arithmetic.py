@@ -64,7 +64,7 @@ def lane(builder: Any, vector: Value, number: Value) -> Any:
 
 
 @primitive(an_integer)
-def lowest_lane(builder: Any, vector: Value) -> Any:
+def reduce_min(builder: Any, vector: Value) -> Any:
     """Return the least of signed integers."""
     kind = vector.type
     name = f"vector.reduce.smin.{kind.suffix}"
@@ -97,6 +97,12 @@ def multiply_add(builder: Any, first: Value, second: Value, total: Value) -> Any
 def shift_right(builder: Any, vector: Value, bits: Value) -> Any:
     amount = builder.trunc(bits.llvm, vector.type.llvm.element)
     return builder.ashr(vector.llvm, broadcast(builder, amount, vector.type.lanes))
+
+
+@primitive(lambda first, _second: first.of("bool"))
+def greater(builder: Any, first: Value, second: Value) -> Any:
+    """Compare signed integers."""
+    return builder.icmp_signed(">", first.llvm, second.llvm)
 
 
 @primitive(lambda candidate, _best: candidate.of("bool"))

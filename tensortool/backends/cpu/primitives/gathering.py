@@ -58,7 +58,7 @@ def _with_avx2(builder: Any, words: list[Any], places: Value) -> Any:
 
 def _with_neon(builder: Any, words: list[Any], places: Value) -> Any:
     piece, number = Vector("uint8", 16), places.type.constant
-    spelt = builder.add(builder.mul(places.llvm, number(0x04040404)), number(0x03020100))
-    operands = (builder.bitcast(each, piece.llvm) for each in (*words, spelt))
+    indices = builder.add(builder.mul(places.llvm, number(0x04040404)), number(0x03020100))
+    operands = (builder.bitcast(each, piece.llvm) for each in (*words, indices))
     name = f"aarch64.neon.tbl{len(words)}.{piece.suffix}"
     return call_intrinsic(builder, name, piece.llvm, *operands)

@@ -35,10 +35,10 @@ def multiply_add_pairs(
 ) -> Any:
     """`first * w0 + second * w1 + total`, where each lane of `weights` is two int16."""
     shorts = Vector("int16", 2 * weights.type.lanes).llvm
-    if weights.type == WORDS:
+    if first.type.lanes == 4 * weights.type.lanes:
         halves = interleave(builder, first.llvm, second.llvm)
         samples = [
-            pairs for half in halves for pairs in interleave(builder, half, BYTES.constant(0))
+            pairs for half in halves for pairs in interleave(builder, half, first.type.constant(0))
         ]
     else:
         samples = [
@@ -51,10 +51,10 @@ def multiply_add_pairs(
     return builder.add(concatenate(builder, *products), total.llvm)
 
 
-@primitive(lambda _total, _register: BYTES)
+@primitive(lambda total, _register: total.of("uint8"))
 def pack(builder: Any, total: Value, register: Vector) -> Any:
     """Saturate sums from `multiply_add_pairs` to bytes, which undoes the order it left them in."""
-    if register == WORDS:
+    if total.type.lanes == 4 * register.lanes:
         return _pack(builder, total.llvm)
     kind, halves = BYTES.of("int16"), split(builder, total.llvm, 2)
     shorts = call_intrinsic(builder, "x86.avx512.packssdw.512", kind.llvm, *halves)

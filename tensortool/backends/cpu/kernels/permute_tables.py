@@ -1,7 +1,7 @@
 """Building the table that `permuted` reads."""
 
 from tensortool.backends.cpu.compile.compiler import inline
-from tensortool.backends.cpu.kernels.sweep import Kernel
+from tensortool.backends.cpu.kernels.sweep import Kernel, Range, sample_in, tile_range
 from tensortool.backends.cpu.primitives.arithmetic import splat
 from tensortool.backends.cpu.primitives.core import Vector
 from tensortool.backends.cpu.primitives.memory import (
@@ -11,23 +11,10 @@ from tensortool.backends.cpu.primitives.memory import (
     store,
     store_integer,
 )
-from tensortool.backends.cpu.records import Group, Grouping, Groups, Table
+from tensortool.backends.cpu.records import Group, Grouping, Groups
 
-Range = tuple[int, int]
 _WORD = Vector("int32", 1)
 _GROUP_FIELDS = len(Group._fields)
-
-
-@inline
-def tile_range(ranges: int, tile: int) -> Range:
-    return load_integer(ranges, 2 * tile), load_integer(ranges, 2 * tile + 1)
-
-
-@inline
-def sample_in(held: Range, table: Table, output: int, tap: int) -> int:
-    """Number a tap's sample among those that a tile holds."""
-    sample: int = load_integer(table.firsts, output) + tap * table.step
-    return min(max(sample, held[0]), held[1] - 1) - held[0]
 
 
 @inline
@@ -41,8 +28,11 @@ def next_element(output: int, channel: int, run: int) -> tuple[int, int]:
     return (output, channel + 1) if channel + 1 < run else (output + 1, 0)
 
 
-def permutes(lane_size: int) -> Kernel:
-    """The kernel returns the number of groups. Without `Groups.slots` it only counts them."""
+def build(lane_size: int) -> Kernel:
+    """Make the kernel that fills a `Groups`.
+
+    It returns the number of groups. Without `Groups.slots` it only counts them.
+    """
     words = lane_size // 4
 
     @inline

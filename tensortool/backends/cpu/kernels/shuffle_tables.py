@@ -3,14 +3,14 @@
 from typing import Any
 
 from tensortool.backends.cpu.compile.compiler import inline
-from tensortool.backends.cpu.kernels.grouping import element_at, next_element, sample_in, tile_range
-from tensortool.backends.cpu.kernels.sweep import Kernel
+from tensortool.backends.cpu.kernels.permute_tables import element_at, next_element
+from tensortool.backends.cpu.kernels.sweep import Kernel, sample_in, tile_range
 from tensortool.backends.cpu.primitives.arithmetic import (
     add,
-    beats,
+    greater,
     lane_numbers,
-    lowest_lane,
     multiply_add,
+    reduce_min,
     select,
     splat,
 )
@@ -32,10 +32,10 @@ _TAKEN = 2**31 - 1
 _places = local_memory(4 * 64)
 
 
-def shuffles(size: int, halves: int) -> Kernel:
-    """For picks of elements of `size` bytes, or for uint8 with weights in one or two `halves`.
+def build(size: int, halves: int) -> Kernel:
+    """Make the kernel that fills a `Groups`, and returns whether its `pieces` were enough.
 
-    The kernel returns whether `Groups.pieces` were enough.
+    It serves picks of elements of `size` bytes, or uint8 with weights in one or two `halves`.
     """
     # Fixed point widens each sample to 16 bits, and puts two taps side by side.
     lane_size, taps = (2, 2) if halves else (size, 1)
@@ -87,8 +87,8 @@ def _slot_filler(size: int, lane_size: int) -> Any:
     words = masks.of("int32")
     # A mask names each byte of a lane's element, and has 0x80 where a byte is to be zero.
     each_byte, counting, zeros = (
-        int.from_bytes(bytes(spelling), "little", signed=True)
-        for spelling in (
+        int.from_bytes(bytes(lane_bytes), "little", signed=True)
+        for lane_bytes in (
             [1] * size + [0] * (lane_size - size),
             [*range(size)] + [0x80] * (lane_size - size),
             [0x80] * lane_size,
@@ -98,10 +98,10 @@ def _slot_filler(size: int, lane_size: int) -> Any:
     @inline
     def take(wanted: Any, start: int, mask_address: int) -> Any:
         """Store the mask for the piece at `start`, and return what is still wanted."""
-        is_inside = beats(splat(words, start + PIECE_BYTES), wanted)
+        is_inside = greater(splat(words, start + PIECE_BYTES), wanted)
         within = convert(add(wanted, splat(words, -start)), masks)
-        spelt = multiply_add(within, splat(masks, each_byte), splat(masks, counting))
-        store(mask_address, 0, select(is_inside, spelt, splat(masks, zeros)))
+        indices = multiply_add(within, splat(masks, each_byte), splat(masks, counting))
+        store(mask_address, 0, select(is_inside, indices, splat(masks, zeros)))
         return select(is_inside, splat(words, _TAKEN), wanted)
 
     part_lanes = words.lanes
@@ -114,17 +114,17 @@ def _slot_filler(size: int, lane_size: int) -> Any:
             wanted = add(load(words, places, part * part_lanes), splat(words, moved))
             mask = slot + part * PIECE_BYTES
             if not pieces:
-                word = min(lowest_lane(wanted) - window, register - PIECE_BYTES) >> 2
+                word = min(reduce_min(wanted) - window, register - PIECE_BYTES) >> 2
                 wanted = take(wanted, window + 4 * word, mask)
                 store(mask + register, 0, add(lane_numbers(_WORDS), splat(_WORDS, word)))
                 store_integer(starts, part, window)
             start = 0
             for piece in range(pieces):
-                if lowest_lane(wanted) != _TAKEN:
-                    start = min(lowest_lane(wanted), length - PIECE_BYTES)
+                if reduce_min(wanted) != _TAKEN:
+                    start = min(reduce_min(wanted), length - PIECE_BYTES)
                 wanted = take(wanted, start, mask + piece * register)
                 store_integer(starts, piece * parts + part, start)
-            if lowest_lane(wanted) != _TAKEN:
+            if reduce_min(wanted) != _TAKEN:
                 return False
         return True
 
