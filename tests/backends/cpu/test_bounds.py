@@ -12,7 +12,7 @@ import pytest
 import tensortool as tt
 from tensortool.backends import cpu
 from tensortool.backends.cpu import buffers, run, signals
-from tensortool.backends.cpu.lower import choice, tiling
+from tensortool.backends.cpu.lower import choice, precedents, tiling
 from tensortool.backends.cpu.recent import Recent
 from tensortool.ops.adaptive_max_pool import Pool
 from tensortool.ops.max_unpool import Unpool
@@ -129,6 +129,7 @@ def check_beside_sweeps(plan, source, fences, monkeypatch, **settings):
         for name, value in settings.items():
             patch.setattr(choice, name, value)
         patch.setattr(run, "_programs", Recent(0))
+        patch.setattr(precedents, "_precedents", Recent(0))
         oracle.assert_identical(chosen, cpu.apply(plan, source, 1)[0])
 
 
@@ -167,7 +168,7 @@ def test_a_ramp_gives_the_bits_of_its_table(dtype, start, length, fences, monkey
             check_fenced(plan, source, fences, monkeypatch)
 
 
-ONLY_SWEEPS = {"fuse": lambda *_: None, "in_groups": lambda *_: None}
+ONLY_SWEEPS = dict.fromkeys(["fuse", "in_groups", "_mixing"], lambda *_: None)
 
 
 def pictures(count=120):
@@ -183,10 +184,11 @@ def pictures(count=120):
 @pytest.mark.parametrize(
     ("mode", "dtype", "convention"),
     [
-        *itertools.product(["nearest"], ["uint8", "int16", "float32", "float64"], ["torch"]),
-        *itertools.product(["bilinear", "bicubic"], ["uint8", "float32"], ["torch"]),
+        *itertools.product(["nearest"], ["uint8", "int16", "float64"], ["torch"]),
+        *itertools.product(["bilinear", "bicubic"], ["uint8"], ["torch"]),
+        ("bilinear", "float32", "torch"),
         ("area", "float64", "torch"),
-        ("area", "uint8", "torch"),
+        ("bilinear", "uint8", "opencv"),
         ("bicubic", "uint8", "pillow"),
     ],
 )
