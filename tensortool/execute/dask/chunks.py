@@ -44,7 +44,8 @@ def chunk_bytes() -> int:
 def output_chunks(chunks: Chunks, spec: ArraySpec, result: ArraySpec, least: Shape) -> Chunks:
     """Scale the chunks with their axes, and then enlarge tiny ones and halve huge ones.
 
-    `least` is the smallest block that the step can make.
+    `least` is the smallest block that the step can make. It and `result` have the input's axes, as
+    with NumPy's `keepdims`, and so have the chunks.
     """
     largest = [max(extents) for extents in chunks]
     in_bytes = math.prod(largest) * spec.dtype.itemsize
@@ -71,28 +72,31 @@ def output_chunks(chunks: Chunks, spec: ArraySpec, result: ArraySpec, least: Sha
     )
 
 
-def pieces_read(step: Step, chunks: Chunks, out_chunks: Chunks) -> Iterator[OutputChunk]:
-    """Find what each output chunk reads, for a step whose axes are those of its input."""
+def pieces_read(
+    step: Step, chunks: Chunks, out_chunks: Chunks, axes: Shape
+) -> Iterator[OutputChunk]:
+    """Find what each output chunk reads. `out_chunks` is as `output_chunks` gives it."""
     per_axis = [
         [
-            (number, side, list(_read(step, len(chunks), axis, side, have)))
+            (number, side, list(_read(step, axes, axis, side, have)))
             for number, side in enumerate(_sides(out_chunks[axis]))
         ]
         for axis, have in enumerate(map(_sides, chunks))
     ]
     for chunk in itertools.product(*per_axis):
         position, box, read = zip(*chunk, strict=True)
-        yield position, box, [Piece(*zip(*each, strict=True)) for each in itertools.product(*read)]
+        pieces = [Piece(*zip(*each, strict=True)) for each in itertools.product(*read)]
+        yield tuple(position[a] for a in axes), tuple(box[a] for a in axes), pieces
 
 
 def _read(
-    step: Step, rank: int, axis: int, outputs: slice, chunks: list[slice]
+    step: Step, axes: Shape, axis: int, outputs: slice, chunks: list[slice]
 ) -> Iterator[tuple[int, slice, slice]]:
     """Give the fields of each `Piece` along one axis."""
 
     @functools.cache
     def needs(start: int, stop: int) -> slice:
-        box = boxes.with_sides(boxes.whole((1,) * rank), (slice(start, stop),) * rank, [axis])
+        box = tuple(slice(start, stop) if each == axis else slice(0, 1) for each in axes)
         return step.crop(box)[0][axis]
 
     def lies_between_outputs(chunk: slice) -> bool:

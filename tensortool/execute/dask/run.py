@@ -16,11 +16,10 @@ from dask.task_spec import Alias, Task, TaskRef
 from tensortool.backends.devices import backend_for
 from tensortool.core import boxes
 from tensortool.core.blocks import covering_block
-from tensortool.core.boxes import Box, box_shape
+from tensortool.core.boxes import Box, Shape, box_shape
 from tensortool.core.pipeline import Reduction, Step
 from tensortool.core.resources import Resources, ignore
 from tensortool.core.spec import Arrays, ArraySpec, DType, Specs
-from tensortool.execute.dask import other_axes
 from tensortool.execute.dask.chunks import (
     Chunks,
     OutputChunk,
@@ -47,22 +46,25 @@ def run(steps: Iterable[Step], arrays: LazyArrays, resources: Resources) -> Lazy
 
 
 def _add_step(step: Step, arrays: LazyArrays, resources: Resources) -> LazyArrays:
-    specs = tuple(ArraySpec(array.shape, array.dtype.newbyteorder("=")) for array in arrays)
-    results = step.result(specs)
-    if not (specs[0].size and results[0].size):
+    # Named by number, the results' axes tell which of the input's they come from.
+    names = tuple(map(str, range(arrays[0].ndim)))
+    specs = tuple(ArraySpec(a.shape, a.dtype.newbyteorder("="), names) for a in arrays)
+    result, *_ = results = step.result(specs)
+    if not (specs[0].size and result.size):
         return tuple(dask.array.zeros(spec.shape, dtype=spec.dtype) for spec in results)
+    axes = tuple(map(names.index, result.names or ()))
     chunks = tuple(tuple(filter(None, extents)) for extents in arrays[0].chunks)
-    if len(results[0].shape) != len(chunks):
-        layer = _Layer(step, tuple(array.rechunk(chunks) for array in arrays), results, resources)
-        out_chunks = other_axes.output_chunks(step, chunks, results[0])
-        return layer.build(out_chunks, other_axes.pieces_read(step, chunks, out_chunks), None)
-    one = (1,) * len(chunks)
-    least = covering_block(step, one)
+
+    def with_input_axes(shape: Shape) -> Shape:
+        return tuple(shape[axes.index(axis)] if axis in axes else 1 for axis in range(len(names)))
+
+    least = with_input_axes(covering_block(step, (1,) * len(axes)))
 
     def fits(part: Step) -> bool:
+        one = (1,) * len(part.result(specs)[0].shape)
         window = zip(part.typical_input(one), chunks, strict=True)
         is_local = all(extent <= max(2 * max(extents), 4) for extent, extents in window)
-        return is_local and math.prod(least) * results[0].dtype.itemsize <= chunk_bytes()
+        return is_local and math.prod(least) * result.dtype.itemsize <= chunk_bytes()
 
     if len(parts := step.split(fits)) > 1:
         # A task then gathers a row of chunks, and not a whole window of them.
@@ -74,8 +76,10 @@ def _add_step(step: Step, arrays: LazyArrays, resources: Resources) -> LazyArray
             chunks = arrays[0].rechunk({outer: "auto"} | dict.fromkeys(inner, -1)).chunks
         least = (*least[:outer], 1, *least[outer + 1 :])
     layer = _Layer(step, tuple(array.rechunk(chunks) for array in arrays), results, resources)
-    out_chunks = output_chunks(chunks, specs[0], results[0], least)
-    return layer.build(out_chunks, pieces_read(step, chunks, out_chunks), reduction)
+    made = ArraySpec(with_input_axes(result.shape), result.dtype)
+    out_chunks = output_chunks(chunks, specs[0], made, least)
+    reads = pieces_read(step, chunks, out_chunks, axes)
+    return layer.build(tuple(out_chunks[axis] for axis in axes), reads, reduction)
 
 
 class _Layer:
