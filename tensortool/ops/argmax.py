@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensortool.backends.devices import is_on_gpu
 from tensortool.core.axes import Axis, find_axis
 from tensortool.core.boxes import Box, Shape
 from tensortool.core.pipeline import Backend, Step, result_of
@@ -16,7 +15,7 @@ from tensortool.ops.arrays import dtype_of
 from tensortool.ops.chain import Chain
 from tensortool.ops.holes import LowerHoles, lowest
 from tensortool.ops.nodata import holds, nodata_of
-from tensortool.ops.pointwise import Pointwise, conversion, on_host
+from tensortool.ops.pointwise import NumPyStep, Pointwise, conversion
 from tensortool.ops.slicing import Slice
 from tensortool.plan.passes import plan_pool
 
@@ -52,7 +51,7 @@ def argmax_steps(
 
 
 @dataclass(frozen=True)
-class Argmax(Step):
+class Argmax(NumPyStep):
     """Replaces `count` scores along `axis` with the index of their first maximum, or first NaN."""
 
     axis: int
@@ -76,15 +75,14 @@ class Argmax(Step):
         bare = ArraySpec(labels.shape, self.dtype, labels.names, nodata=nodata)
         return (bare._replace(coordinates=labels.coordinates, storage=labels.storage),)
 
-    def run(
-        self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
-    ) -> Arrays:
-        if is_on_gpu(arrays[0]):
-            from tensortool.backends.cuda import pointwise
+    def run_on_gpu(self, arrays: Arrays, backend: Backend) -> Arrays:
+        from tensortool.backends.cuda import pointwise
 
-            hole = lowest(dtype_of(arrays[0])) if self.has_holes else None
-            return pointwise.argmax(arrays[0], self.axis, self.dtype, hole)
-        scores = on_host(arrays[0])
+        hole = lowest(dtype_of(arrays[0])) if self.has_holes else None
+        return pointwise.argmax(arrays[0], self.axis, self.dtype, hole)
+
+    def run_on_host(self, arrays: Arrays, backend: Backend, resources: Resources) -> Arrays:
+        scores = arrays[0]
         pool = plan_pool(scores.shape, scores.dtype, {self.axis: 1}, with_indices=True)
         best, indices = (a.squeeze(self.axis) for a in pool.run((scores,), backend, resources))
         labels = indices.astype(self.dtype)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensortool.backends.devices import is_on_gpu
 from tensortool.core.boxes import Shape
 from tensortool.core.pipeline import Backend, Step
 from tensortool.core.resources import Note, Resources
@@ -13,7 +12,7 @@ from tensortool.core.spec import Array, Arrays, ArraySpec, DType, Specs
 from tensortool.errors import DTypeError
 from tensortool.ops.arrays import dtype_of
 from tensortool.ops.nodata import NoData, holds, integer_range, is_valid, nodata_of
-from tensortool.ops.pointwise import Pointwise, on_host
+from tensortool.ops.pointwise import NumPyStep, Pointwise
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ def declaring(nodata: NoData, spec: ArraySpec, only_copied: bool, note: Note) ->
 
 
 @dataclass(frozen=True)
-class LowerHoles(Step):
+class LowerHoles(NumPyStep):
     """Makes holes the type's lowest value, so that any valid value beats them in a maximum.
 
     To free that value, those that could equal it move one step up: of integers, the ones below the
@@ -61,30 +60,31 @@ class LowerHoles(Step):
     def result(self, specs: Specs) -> Specs:
         return specs
 
-    def run(
-        self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
-    ) -> Arrays:
-        values, *others = arrays
-        dtype = dtype_of(values).newbyteorder("=")
-        old, new, step = self.nodata, lowest(dtype), 1
-        if self.undoes:
-            old, new, step = new, old, -1
-        last = self.nodata
-        if dtype.kind == "f":
-            # The bits of a negative float count downwards.
-            last, step = -float(np.finfo(dtype).smallest_subnormal), -step
-        if is_on_gpu(values):
-            from tensortool.backends.cuda import pointwise
+    def run_on_gpu(self, arrays: Arrays, backend: Backend) -> Arrays:
+        from tensortool.backends.cuda import pointwise
 
-            return pointwise.move(values, old, new, last, step), *others
-        values = on_host(values)
+        return pointwise.move(arrays[0], *self._move(dtype_of(arrays[0]))), *arrays[1:]
+
+    def run_on_host(self, arrays: Arrays, backend: Backend, resources: Resources) -> Arrays:
+        values, dtype = arrays[0], arrays[0].dtype
+        old, new, last, step = self._move(dtype)
         bits, chosen = values.view(f"u{dtype.itemsize}"), values <= dtype.type(last)
         moved = (bits + chosen if step > 0 else bits - chosen).view(dtype)
         np.copyto(moved, dtype.type(new), where=~is_valid(values, old))
-        return moved, *others
+        return moved, *arrays[1:]
 
     def working_bytes(self, block: Shape) -> int:
         return 3 * math.prod(block)
+
+    def _move(self, dtype: DType) -> tuple[float, float, float, int]:
+        """Return the holes' old and new value, the last value that moves, and its step in bits."""
+        old, new, step = self.nodata, lowest(dtype), 1
+        if self.undoes:
+            old, new, step = new, old, -1
+        if dtype.kind == "f":
+            # The bits of a negative float count downwards.
+            return old, new, -float(np.finfo(dtype).smallest_subnormal), -step
+        return old, new, self.nodata, step
 
 
 def lowest(dtype: DType) -> float:

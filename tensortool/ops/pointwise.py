@@ -19,8 +19,28 @@ from tensortool.plan.resize import plan_float
 T = TypeVar("T")
 
 
-class Pointwise(Step):
-    """A change of the values, by NumPy. An index map beside them passes through."""
+class NumPyStep(Step):
+    """A step that NumPy does on the host, and that needs other code for an array on a GPU."""
+
+    @abstractmethod
+    def run_on_host(self, arrays: Arrays, backend: Backend, resources: Resources) -> Arrays:
+        """Return the results. The first array is in native byte order."""
+
+    @abstractmethod
+    def run_on_gpu(self, arrays: Arrays, backend: Backend) -> Arrays: ...
+
+    def run(
+        self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
+    ) -> Arrays:
+        values, *others = arrays
+        if is_on_gpu(values):
+            return self.run_on_gpu(arrays, backend)
+        native = values.astype(values.dtype.newbyteorder("="), copy=False)
+        return self.run_on_host((native, *others), backend, resources)
+
+
+class Pointwise(NumPyStep):
+    """A change of each value or pixel by itself. An index map beside them passes through."""
 
     def describe(self, spec: ArraySpec) -> ArraySpec:
         """Return the spec of the changed values."""
@@ -40,17 +60,11 @@ class Pointwise(Step):
     def result(self, specs: Specs) -> Specs:
         return self.describe(specs[0]), *specs[1:]
 
-    def run(
-        self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
-    ) -> Arrays:
-        if is_on_gpu(arrays[0]):
-            return self.apply_on_gpu(arrays[0], backend), *arrays[1:]
-        return self.apply(on_host(arrays[0]), resources.note), *arrays[1:]
+    def run_on_host(self, arrays: Arrays, backend: Backend, resources: Resources) -> Arrays:
+        return self.apply(arrays[0], resources.note), *arrays[1:]
 
-
-def on_host(array: Array) -> Array:
-    """Return an array in native byte order, for NumPy to work on."""
-    return array.astype(array.dtype.newbyteorder("="), copy=False)
+    def run_on_gpu(self, arrays: Arrays, backend: Backend) -> Arrays:
+        return self.apply_on_gpu(arrays[0], backend), *arrays[1:]
 
 
 @dataclass(frozen=True)

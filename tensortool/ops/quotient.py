@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensortool.backends.devices import is_on_gpu
 from tensortool.core.boxes import Box, Shape
 from tensortool.core.pipeline import Backend, Step
 from tensortool.core.resources import Note, Resources, ignore
@@ -15,7 +14,7 @@ from tensortool.ops.alpha import Premultiply, Unpremultiply, divide
 from tensortool.ops.chain import Chain
 from tensortool.ops.labels import Planner
 from tensortool.ops.nodata import is_valid, mark_holes, neighbours
-from tensortool.ops.pointwise import Convert, conversion, convert, on_host
+from tensortool.ops.pointwise import Convert, NumPyStep, conversion, convert
 from tensortool.plan.centres import beside, plan_centres
 from tensortool.plan.passes import Arithmetic, Plan
 from tensortool.plan.resize import float_for
@@ -74,7 +73,7 @@ def _quotient(
 
 
 @dataclass(frozen=True)
-class Weigh(Step):
+class Weigh(NumPyStep):
     """Gives the values with 0 in their holes, and weights that are 0 there and 1 elsewhere."""
 
     nodata: float
@@ -82,14 +81,13 @@ class Weigh(Step):
     def result(self, specs: Specs) -> Specs:
         return specs[0], ArraySpec(specs[0].shape, _VALIDITY)
 
-    def run(
-        self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
-    ) -> Arrays:
-        if is_on_gpu(arrays[0]):
-            from tensortool.backends.cuda import pointwise
+    def run_on_gpu(self, arrays: Arrays, backend: Backend) -> Arrays:
+        from tensortool.backends.cuda import pointwise
 
-            return pointwise.weigh(arrays[0], self.nodata)
-        values = on_host(arrays[0])
+        return pointwise.weigh(arrays[0], self.nodata)
+
+    def run_on_host(self, arrays: Arrays, backend: Backend, resources: Resources) -> Arrays:
+        values = arrays[0]
         valid = is_valid(values, self.nodata).view(_VALIDITY)
         # As bits, NaN times 0 is 0. `where` would mispredict a branch at every edge of a hole.
         return (values.view(f"u{values.itemsize}") * valid).view(values.dtype), valid
@@ -129,7 +127,7 @@ class Branches(Step):
 
 
 @dataclass(frozen=True)
-class Divide(Step):
+class Divide(NumPyStep):
     """Makes the result from the sums of values and of weights.
 
     A third array may say which outputs are valid, and two more hold a linear filter's sums.
@@ -141,15 +139,14 @@ class Divide(Step):
     def result(self, specs: Specs) -> Specs:
         return (specs[0]._replace(dtype=self.dtype),)
 
-    def run(
-        self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
-    ) -> Arrays:
-        if is_on_gpu(arrays[0]):
-            from tensortool.backends.cuda import pointwise
+    def run_on_gpu(self, arrays: Arrays, backend: Backend) -> Arrays:
+        from tensortool.backends.cuda import pointwise
 
-            # NaN has no neighbours, and would not be found in the cache of kernels.
-            below, above = np.nan_to_num(neighbours(self.nodata, self.dtype)).tolist()
-            return pointwise.divide(arrays, self.dtype, self.nodata, (below, above), LEAST_WEIGHT)
+        # NaN has no neighbours, and would not be found in the cache of kernels.
+        below, above = np.nan_to_num(neighbours(self.nodata, self.dtype)).tolist()
+        return pointwise.divide(arrays, self.dtype, self.nodata, (below, above), LEAST_WEIGHT)
+
+    def run_on_host(self, arrays: Arrays, backend: Backend, resources: Resources) -> Arrays:
         sums, weights, *others = arrays
         valid = (others[0] if others else weights) > 0
         if linear := others[1:]:
