@@ -1,7 +1,4 @@
-"""A file's mask, which a job carries as a no-data value that no pixel can have.
-
-Masked uint8, for example, becomes int16 with holes of -32768. Floats have NaN for that.
-"""
+"""A file's mask, which a job carries as a no-data value that no pixel can have."""
 
 import math
 from dataclasses import dataclass
@@ -11,7 +8,7 @@ import numpy as np
 from tensortool.core.boxes import Shape
 from tensortool.core.resources import Note
 from tensortool.core.spec import Array, ArraySpec, DType
-from tensortool.ops.nodata import is_valid
+from tensortool.ops.nodata import is_valid, room_for_holes
 from tensortool.ops.pointwise import Pointwise, convert
 
 
@@ -79,8 +76,5 @@ class ConvertMasked(Pointwise):
 
 
 def _type_and_hole(dtype: DType) -> tuple[DType, float]:
-    """Return the type that masked values are held in, and its value for holes."""
-    if dtype.kind == "f":
-        return dtype, math.nan
-    wider = np.dtype(f"i{2 * dtype.itemsize}")
-    return wider, int(np.iinfo(wider).min)
+    """As `room_for_holes`, except that a file's floats take NaN, which marks no data in rasters."""
+    return (dtype, math.nan) if dtype.kind == "f" else room_for_holes(dtype)

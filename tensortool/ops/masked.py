@@ -14,7 +14,13 @@ from tensortool.errors import DTypeError, ShapeError
 from tensortool.ops.arguments import numeric
 from tensortool.ops.arrays import dtype_of, run, steps_for
 from tensortool.ops.holes import Declare
-from tensortool.ops.nodata import as_nodata, integer_range, is_valid, neighbours, nodata_of
+from tensortool.ops.nodata import (
+    as_nodata,
+    is_valid,
+    neighbours,
+    nodata_of,
+    room_for_holes,
+)
 from tensortool.ops.operator import Operator
 from tensortool.ops.pointwise import convert
 
@@ -37,7 +43,7 @@ def run_masked(
     """Return an operator's results for a masked array of NumPy or Dask, and their specs."""
     own, is_lazy = numeric(array.dtype), not isinstance(array, np.ndarray)
     if is_lazy or spec.nodata is not None or np.ma.is_masked(array):
-        wide, hole = _room_for_holes(own)
+        wide, hole = room_for_holes(own)
         while not is_lazy and wide == own and (np.ma.getdata(array) == hole).any():
             hole = neighbours(hole, wide)[0].item()
         fill = functools.partial(_fill, dtype=wide, hole=hole, nodata=nodata_of(spec))
@@ -54,18 +60,6 @@ def run_masked(
     values = values.map_blocks(mask, meta=mask(_empty(values, wide))) if is_lazy else mask(values)
     results = (values if out is None else _into(out, values), *others)
     return results, (specs[0]._replace(dtype=dtype, nodata=None), *specs[1:])
-
-
-def _room_for_holes(dtype: DType) -> tuple[DType, float]:
-    """Return a type that holds `dtype`, and a value of it that is beyond `dtype` or else rare.
-
-    The ends of a range are not rare: they are what others clip to, and mark their own holes with.
-    """
-    if dtype.kind == "f":
-        wide = np.promote_types(dtype, np.float32)
-        return wide, float(np.finfo(wide).min / 9 * 7)
-    wide = dtype if dtype.itemsize == 8 else np.dtype(f"i{2 * dtype.itemsize}")
-    return wide, integer_range(wide)[wide.kind == "u"] // 9 * 7
 
 
 def _fill(masked: Array, dtype: DType, hole: float, nodata: float | None) -> Array:

@@ -54,6 +54,21 @@ def nodata_in(dtype: DType, nodata: float | None) -> float | None:
     return 0 if math.isnan(nodata) else round(min(max(nodata, low), high))
 
 
+def room_for_holes(dtype: DType) -> tuple[DType, float]:
+    """Return a type that holds `dtype`, and the value in it that stands for a mask.
+
+    Masked uint8, for example, becomes int16 with holes of -32768. Floats and 64-bit integers have
+    no value to spare and get a rare one: not an end of their range, which other programs clip to.
+    """
+    if dtype.kind == "f":
+        wide = np.promote_types(dtype, np.float32)
+        return wide, float(np.finfo(wide).min / 9 * 7)
+    if dtype.itemsize == 8:
+        return dtype, integer_range(dtype)[dtype.kind == "u"] // 9 * 7
+    wide = np.dtype(f"i{2 * dtype.itemsize}")
+    return wide, integer_range(wide)[0]
+
+
 def is_valid(values: Array, nodata: float) -> Array:
     valid = values == values if math.isnan(nodata) else values != values.dtype.type(nodata)
     return np.asarray(valid)

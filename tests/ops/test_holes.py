@@ -9,7 +9,7 @@ import pytest
 import tensortool as tt
 from tensortool.errors import DTypeError, OptionError, OptionTypeError
 from tensortool.ops import chain
-from tensortool.ops.masked import _room_for_holes
+from tensortool.ops.nodata import room_for_holes
 from tensortool.ops.quotient import LEAST_WEIGHT
 from tests.support.holes import patches, with_holes
 
@@ -197,7 +197,7 @@ def test_a_masked_array_may_hold_the_ends_of_its_type(dtype, is_lazy):
 
 
 def test_the_value_that_stands_for_a_mask_is_never_taken_for_a_hole():
-    _, stand_in = _room_for_holes(np.dtype("i8"))
+    _, stand_in = room_for_holes(np.dtype("i8"))
     x = np.ma.masked_equal([stand_in, 1, stand_in - 1], 1)
     assert tt.interpolate(x, 6).tolist() == x.repeat(2).tolist()
     with pytest.raises(DTypeError, match="has unmasked"):
