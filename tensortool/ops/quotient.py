@@ -15,7 +15,7 @@ from tensortool.ops.chain import Chain
 from tensortool.ops.labels import Planner
 from tensortool.ops.nodata import is_valid, mark_holes, neighbours
 from tensortool.ops.pointwise import Convert, NumPyStep, conversion, convert
-from tensortool.plan.centres import beside, plan_centres
+from tensortool.plan.centres import plan_centres, with_samplers
 from tensortool.plan.passes import Arithmetic, Plan
 from tensortool.plan.resize import float_for
 
@@ -68,7 +68,7 @@ def _quotient(
         branches.append((1, plan_centres(sums, plan(np.dtype(np.float64), None), _VALIDITY)))
     if mode in ("cubic", "lanczos"):
         linear = plan(float_for(work), "linear")
-        branches += of_both(beside(sums, sums.samplers | linear.samplers))
+        branches += of_both(with_samplers(sums, sums.samplers | linear.samplers))
     return Weigh(nodata), Branches(tuple(branches)), Divide(nodata, work)
 
 

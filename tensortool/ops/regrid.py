@@ -19,7 +19,7 @@ from tensortool.ops.arguments import PerAxis, entries
 from tensortool.ops.axis_options import AxisOptions
 from tensortool.ops.nodata import holds
 from tensortool.ops.resize import TORCH, Resize
-from tensortool.plan.placed import Placing
+from tensortool.plan.placed import TorchOnGrid
 
 _SIZE_HINT = "GeoTIFF, NIfTI, OME and ImageJ files have them; for others, give a size"
 
@@ -94,7 +94,7 @@ class Regrid(NamedTuple):
         if self._keeps_extent:
             return resize.steps(spec)
         placements = tuple(target.placement for target in targets.values())
-        steps = resize._replace(convention=Placing(axes, placements, not self.like)).steps(spec)
+        steps = resize._replace(convention=TorchOnGrid(axes, placements, not self.like)).steps(spec)
         result = result_of(steps, (spec,))[0]
         # Found by name, because the steps may have dropped an axis.
         places = {ruler.name: axis for axis, ruler in enumerate(result.rulers) if ruler}

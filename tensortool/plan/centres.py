@@ -6,14 +6,14 @@ import numpy as np
 
 from tensortool.core.spec import DType
 from tensortool.plan.passes import Arithmetic, Pass, Plan
-from tensortool.plan.taps import Sampler, Taps, picks
+from tensortool.plan.taps import Integers, Picker, Sampler, Taps, picks
 
 # Weights that are nearer than this are equal, but for rounding in float64.
 TIE = 1e-10
 
 
 @dataclass(frozen=True)
-class Inside(Sampler):
+class WithinWindow(Sampler):
     """The taps of `inner`, kept inside those of `window`."""
 
     window: Sampler
@@ -39,28 +39,25 @@ class Inside(Sampler):
 
 
 @dataclass(frozen=True)
-class Centres(Sampler):
+class Centres(Picker):
     """The sample under each centre of a filter: its heaviest tap, or the later of two."""
 
     filter: Sampler
 
-    @property
-    def reach(self) -> int:
-        return 1
-
-    def taps(self, start: int, stop: int) -> Taps:
+    def indices(self, start: int, stop: int) -> Integers:
         taps = self.filter.taps(start, stop)
         assert taps.weight is not None
         tap = np.arange(taps.weight.shape[1])
         weight = np.where(tap < taps.count[:, None], taps.weight, -np.inf)
         heaviest = (tap * (weight >= weight.max(axis=1, keepdims=True) - TIE)).max(axis=1)
-        return picks((taps.first + heaviest * taps.step).clip(0, self.in_length - 1))
+        index: Integers = taps.first + heaviest * taps.step
+        return index
 
 
-def beside(plan: Plan, samplers: dict[int, Sampler]) -> Plan:
+def with_samplers(plan: Plan, samplers: dict[int, Sampler]) -> Plan:
     """Return `plan` with other samplers, whose crops read the same inputs as its own."""
     passes = (
-        Pass(axis, Inside(window.in_length, window.out_length, window, samplers[axis]))
+        Pass(axis, WithinWindow(window.in_length, window.out_length, window, samplers[axis]))
         for axis, window in plan.samplers.items()
     )
     return plan._replace(passes=tuple(passes))
@@ -72,7 +69,9 @@ def plan_centres(plan: Plan, guide: Plan, dtype: DType) -> Plan:
     samplers = {
         axis: given[axis]
         if guide.arithmetic is Arithmetic.PICK and axis in given
-        else Centres(each.in_length, each.out_length, given.get(axis, each).peaked)
+        else Centres(each.in_length, each.out_length, given.get(axis, each).unblurred)
         for axis, each in plan.samplers.items()
     }
-    return Plan(Arithmetic.PICK, plan.in_shape, beside(plan, samplers).passes, dtype, dtype, dtype)
+    return Plan(
+        Arithmetic.PICK, plan.in_shape, with_samplers(plan, samplers).passes, dtype, dtype, dtype
+    )

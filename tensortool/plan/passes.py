@@ -184,7 +184,10 @@ class Plan(NamedTuple):
         return first, self.along(outer.axis, joins, maxima, self.out_dtype)
 
     def reduction(self) -> Reduction | None:
-        """Maxima can be built up over any axes, but a sum keeps its bits only along one."""
+        """Return how to build up a pool, or a mean along one axis, from pieces of the input.
+
+        A sum over several axes would be added in another order, and so round differently.
+        """
         if self.arithmetic is Arithmetic.MAX and self.passes:
             return RunningMaxima(self)
         is_one_mean = [type(each.sampler) for each in self.passes] == [Means]

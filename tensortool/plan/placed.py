@@ -13,14 +13,14 @@ from tensortool.plan import filters
 from tensortool.plan.conventions.torch import Torch
 from tensortool.plan.passes import Pass, Plan
 from tensortool.plan.resize import Filter, ResizedAxis, plan_float, plan_picks
-from tensortool.plan.taps import Floats, Sampler, Taps, picks
+from tensortool.plan.taps import Floats, Picker, Sampler, Taps
 
 # A tap this near to the end of a filter is left out: it would add nothing but a neighbour's NaN.
 _MARGIN = 1e-9
 
 
 @dataclass(frozen=True)
-class Placing(Torch):
+class TorchOnGrid(Torch):
     """PyTorch's filters, for outputs that lie where they are told to along each of `axes`."""
 
     axes: tuple[int, ...]
@@ -45,12 +45,14 @@ class Placing(Torch):
         }
         is_crop = all(step == 1 and shift % 1 == 0 for *_, (step, shift) in moved.values())
         if how.mode.startswith("nearest") or is_crop:
-            return plan_picks(shape, dtype, [Pass(a, Under(*g)) for a, g in moved.items()])
-        return plan_float(shape, dtype, [Pass(a, Filtered(*g, how)) for a, g in moved.items()])
+            return plan_picks(shape, dtype, [Pass(a, PlacedNearest(*g)) for a, g in moved.items()])
+        return plan_float(shape, dtype, [Pass(a, PlacedFilter(*g, how)) for a, g in moved.items()])
 
 
 @dataclass(frozen=True)
 class Placed(Sampler):
+    """A sampler whose outputs have any step and offset."""
+
     at: Placement
 
     @property
@@ -63,20 +65,15 @@ class Placed(Sampler):
         return centres.clip(-0.5, self.in_length - 0.5)
 
 
-class Under(Placed):
+class PlacedNearest(Placed, Picker):
     """The sample under each output's centre."""
 
-    @property
-    def reach(self) -> int:
-        return 1
-
-    def taps(self, start: int, stop: int) -> Taps:
-        sample = np.floor(self.centres(start, stop) + (0.5 + _MARGIN)).astype(np.int64)
-        return picks(sample.clip(0, self.in_length - 1))
+    def indices(self, start: int, stop: int) -> Floats:
+        return self.centres(start, stop) + (0.5 + _MARGIN)
 
 
 @dataclass(frozen=True)
-class Filtered(Placed):
+class PlacedFilter(Placed):
     """A filter laid over each output's centre or, for a mean, the share that it covers."""
 
     how: Filter

@@ -50,8 +50,8 @@ class Reducible(Protocol):
     def along(self, axis: int, sampler: Sampler, partial: ArraySpec, out_dtype: DType) -> Step: ...
 
 
-class _Met(NamedTuple):
-    """The windows of one axis that meet a piece."""
+class _Overlap(NamedTuple):
+    """The windows of one axis that overlap a piece."""
 
     outputs: slice
     # What each has in the piece, counted from the piece's start.
@@ -63,13 +63,13 @@ class _Met(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1024)
-def _windows_met(sampler: Sampler, first: int, end: int, start: int, stop: int) -> _Met:
+def _find_overlap(sampler: Sampler, first: int, end: int, start: int, stop: int) -> _Overlap:
     """Find the windows from `first` to `end` that hold any sample from `start` to `stop`."""
     windows, length = sampler.taps(first, end), stop - start
     starts, stops = windows.first - start, windows.last + 1 - start
     low, high = int(stops.searchsorted(0, "right")), int(starts.searchsorted(length))
     bounds = (tuple(ends[low:high].clip(0, length).tolist()) for ends in (starts, stops))
-    return _Met(
+    return _Overlap(
         outputs=slice(first + low, first + high),
         parts=ListedWindows(length, high - low, *bounds),
         lengths=tuple(windows.count[low:high].tolist()),
@@ -85,9 +85,9 @@ class _OverWindows(Reduction):
     def inputs(self, box: Box) -> list[Box]:
         return [self._plan.crop(box)[0]]
 
-    def _met(self, box: Box, piece: Box, axis: int) -> _Met:
+    def _overlap(self, box: Box, piece: Box, axis: int) -> _Overlap:
         outputs, samples = box[axis], piece[axis]
-        return _windows_met(
+        return _find_overlap(
             self._samplers[axis], outputs.start, outputs.stop, samples.start, samples.stop
         )
 
@@ -95,7 +95,7 @@ class _OverWindows(Reduction):
         """Return where the outputs that a piece affects lie in the running results."""
         sides = list(piece)
         for axis in self.axes:
-            sides[axis] = self._met(box, piece, axis).outputs
+            sides[axis] = self._overlap(box, piece, axis).outputs
         return boxes.relative(tuple(sides), box)
 
     def _combine(
@@ -114,14 +114,14 @@ class RunningMaxima(_OverWindows):
     def prepare(
         self, box: Box, piece: Box, arrays: Arrays, backend: Backend, threads: int | None
     ) -> Arrays:
-        pool = self._plan.within(piece, {a: self._met(box, piece, a).parts for a in self.axes})
+        pool = self._plan.within(piece, {a: self._overlap(box, piece, a).parts for a in self.axes})
         return pool.run(arrays, backend, Resources(threads=threads))
 
     def add(
         self, box: Box, piece: Box, prepared: Arrays, running: Arrays, backend: Backend
     ) -> None:
         place = self._place(box, piece)
-        begun = {axis: self._met(box, piece, axis).begun for axis in self.axes}
+        begun = {axis: self._overlap(box, piece, axis).begun for axis in self.axes}
         fresh = tuple(slice(begun.get(axis, 0), None) for axis in range(len(piece)))
         so_far = [result[place] for result in running]
         # A window that starts in this piece has no maximum yet.
@@ -146,7 +146,7 @@ class RunningSums(_OverWindows):
     ) -> Arrays:
         """Give each window's samples in the work type, after a place for its sum so far."""
         (axis,), (values,), work = self.axes, arrays, self._plan.work_dtype
-        parts, room = self._met(box, piece, axis).parts, values[self._along(0, 1)]
+        parts, room = self._overlap(box, piece, axis).parts, values[self._along(0, 1)]
         return tuple(
             np.concatenate((room, values[self._along(*bounds)]), axis, dtype=work, casting="unsafe")
             for bounds in zip(parts.starts, parts.stops, strict=True)
@@ -156,7 +156,7 @@ class RunningSums(_OverWindows):
         self, box: Box, piece: Box, prepared: Arrays, running: Arrays, backend: Backend
     ) -> None:
         (axis,), sums = self.axes, running[0][self._place(box, piece)]
-        lengths = self._met(box, piece, axis).lengths
+        lengths = self._overlap(box, piece, axis).lengths
         for number, (terms, length) in enumerate(zip(prepared, lengths, strict=True)):
             window = self._along(number, number + 1)
             terms[self._along(0, 1)] = sums[window]

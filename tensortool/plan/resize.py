@@ -20,9 +20,9 @@ _UINT8 = np.dtype(np.uint8)
 
 
 class Filter(NamedTuple):
-    """The options of a resize that do not depend on the axis."""
+    """The options of a resize that are the same for all axes."""
 
-    # nearest, nearest-exact, linear, cubic, area or lanczos, whatever the number of axes.
+    # nearest, nearest-exact, linear, cubic, lanczos, area or average, whatever the number of axes.
     mode: str
     align_corners: bool | None = None
     antialias: bool = False

@@ -26,7 +26,7 @@ class Taps(NamedTuple):
 
     first: Integers
     count: Integers  # type: ignore[assignment]
-    # Shape (outputs, taps), in any memory order. A lone column weighs all of a row's taps.
+    # Shape (outputs, taps), in any memory order. With one column, an output's taps share it.
     weight: np.ndarray | None = None
     step: int = 1
     # Integer weights are fixed point, with this many bits after the point, and zero past `count`.
@@ -67,8 +67,8 @@ class Sampler(ABC):
         return self.out_length * self.row_bytes <= SHORT_TABLE_BYTES
 
     @property
-    def peaked(self) -> "Sampler":
-        """A filter over the same points, whose heaviest tap is the sample under each."""
+    def unblurred(self) -> "Sampler":
+        """The sampler without any blur, so that an output's heaviest tap is the sample under it."""
         return self
 
     @abstractmethod
@@ -98,9 +98,27 @@ class Sampler(ABC):
         return slice(first, end), Cropped(end - first, stop - start, self, first, start)
 
 
+class Picker(Sampler):
+    """Nearest neighbour: each output is a copy of one sample."""
+
+    @abstractmethod
+    def indices(self, start: int, stop: int) -> np.ndarray:
+        """Return the sample of each output. `taps` truncates it, and clips it to the axis."""
+
+    @property
+    def reach(self) -> int:
+        return 1
+
+    def taps(self, start: int, stop: int) -> Taps:
+        return picks(self.indices(start, stop).astype(np.int64).clip(0, self.in_length - 1))
+
+
 @dataclass(frozen=True)
 class Cropped(Sampler):
-    """Rows of a whole axis's table. Planning a band from its own size would shift the samples."""
+    """A range of another sampler's outputs, which reads a range of its samples.
+
+    A band that was planned from its own size would have its samples shifted.
+    """
 
     whole: Sampler
     in_start: int

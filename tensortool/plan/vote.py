@@ -13,9 +13,9 @@ from tensortool.plan.passes import Plan
 
 @dataclass(frozen=True)
 class Vote(Step):
-    """A tie goes to the label at the centre if that is in it, and otherwise to the smallest.
+    """Resizes labels by a vote. A tie goes to the label at the centre, or else to the smallest.
 
-    Each output starts as that label, so the kernels only correct those that it does not win.
+    Each output starts as the centre's label, so the kernels only correct those where it loses.
     """
 
     # Gives the weights, none negative. Its types are those of the labels.
@@ -31,7 +31,7 @@ class Vote(Step):
         self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
     ) -> Arrays:
         (source,) = arrays
-        if out and not _is_plain_room(out[0], source):
+        if out and not _can_vote_in(out[0], source):
             out = None
         (labels,) = backend.apply(self.centres, source, resources.threads, out)
         if self.filter.out_bytes:
@@ -52,6 +52,6 @@ class Vote(Step):
         return 2 * self.filter.working_bytes(block)
 
 
-def _is_plain_room(room: Array, source: Array) -> bool:
+def _can_vote_in(room: Array, source: Array) -> bool:
     is_contiguous = isinstance(room, np.ndarray) and room.flags.c_contiguous
     return is_contiguous and not np.may_share_memory(room, source)

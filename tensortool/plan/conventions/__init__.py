@@ -10,8 +10,8 @@ from tensortool.errors import OptionError
 if TYPE_CHECKING:
     from tensortool.plan.resize import Convention
 
-# Each name's module and class. A name means one version of its library for good.
-_HOMES = {
+# Each name's module and class. A name keeps its version: `pillow` will always mean Pillow 13.
+_CLASSES = {
     "torch": ("torch", "Torch"),
     "pillow": ("pillow", "Pillow"),
     "pillow-11": ("pillow", "Pillow11"),
@@ -35,7 +35,7 @@ _FULL_NAMES = {
     "skimage-0.26": "skimage",
 }
 
-CONVENTION_NAMES = tuple(_HOMES)
+CONVENTION_NAMES = tuple(_CLASSES)
 
 
 def convention_named(name: str, attributes: Sequence[str] = ()) -> "Convention":
@@ -48,11 +48,11 @@ def convention_named(name: str, attributes: Sequence[str] = ()) -> "Convention":
 def _without_attributes(name: str) -> "Convention":
     if (usual := _FULL_NAMES.get(name.lower(), name.lower())) != name:
         return _without_attributes(usual)
-    home = _HOMES.get(name)
-    if home is None:
+    found = _CLASSES.get(name)
+    if found is None:
         raise OptionError(
             f"there is no convention {name!r}", hint=f"use one of {', '.join(CONVENTION_NAMES)}"
         )
-    module, kind = home
+    module, kind = found
     convention: Convention = getattr(importlib.import_module(f"{__name__}.{module}"), kind)()
     return convention

@@ -10,7 +10,7 @@ import numpy as np
 from tensortool.errors import OptionError, ShapeError
 from tensortool.plan import filters
 from tensortool.plan.resize import Filter, ResizedAxis
-from tensortool.plan.taps import Floats, Integers, Sampler, Taps, picks
+from tensortool.plan.taps import Floats, Integers, Picker, Sampler, Taps
 
 
 def check_offered(library: str, how: Filter, modes: Collection[str]) -> None:
@@ -44,22 +44,7 @@ def width_first(numbers: tuple[float, ...]) -> tuple[float, ...]:
     return (*reversed(numbers), 1)[:2]
 
 
-class Picker(Sampler):
-    """Each output is a copy of one sample."""
-
-    @abstractmethod
-    def indices(self, start: int, stop: int) -> Floats:
-        """Return the sample of each output. Fractions are dropped, and edges not passed."""
-
-    @property
-    def reach(self) -> int:
-        return 1
-
-    def taps(self, start: int, stop: int) -> Taps:
-        return picks(self.indices(start, stop).astype(np.int64).clip(0, self.in_length - 1))
-
-
-class Walked(Picker):
+class AccumulatedNearest(Picker):
     """The sample under each centre, reached by adding the step again and again.
 
     The rounding errors of those sums decide the centres that lie between two samples.
@@ -107,12 +92,6 @@ class Curve:
             return filters.triangle(distance)
         return filters.cubic(distance, self.cubic_a)
 
-    def around(self, coordinate: Floats) -> tuple[Integers, Floats]:
-        """Return the samples around each coordinate, and their weights before normalising."""
-        offsets = np.arange(1 - self.radius, self.radius + 1)
-        sample = np.floor(coordinate).astype(np.int64)[:, None] + offsets
-        return sample, self.height((sample - coordinate[:, None]) * self.scale)
-
 
 @dataclass(frozen=True)
 class Convolved(Sampler):
@@ -124,7 +103,15 @@ class Convolved(Sampler):
     def coordinates(self, start: int, stop: int) -> Floats:
         """Locate the outputs, with sample `i` centred on `i`."""
 
+    def window(self, coordinate: Floats) -> tuple[Integers, Floats]:
+        """Return the samples around each coordinate, and the curve's height at each."""
+        curve = self.curve
+        offsets = np.arange(1 - curve.radius, curve.radius + 1)
+        sample = np.floor(coordinate).astype(np.int64)[:, None] + offsets
+        return sample, curve.height((sample - coordinate[:, None]) * curve.scale)
+
     def weigh(self, sample: Integers, weight: Floats) -> Floats:
+        """Adjust the weights for the edges, before they are normalised."""
         return weight
 
     def cut_off(self, sample: Integers, weight: Floats) -> Floats:
@@ -136,7 +123,7 @@ class Convolved(Sampler):
         return 2 * self.curve.radius
 
     def taps(self, start: int, stop: int) -> Taps:
-        sample, weight = self.curve.around(self.coordinates(start, stop))
+        sample, weight = self.window(self.coordinates(start, stop))
         count = np.full(stop - start, self.reach)
         weight = filters.normalised(self.weigh(sample, weight), count)
         return Taps(sample[:, 0].copy(), count, weight)

@@ -102,7 +102,7 @@ class Onnx(Convention):
                     yield dataclasses.replace(node, keep_aspect_ratio_policy=policy), how
 
     def stand_in(self, how: Filter) -> Convention:
-        """A blend hardly depends on the edges, the cubic's constant or the precision."""
+        """Return the plain node, as a blend hardly depends on edges, constant or precision."""
         if how.mode == "nearest":
             return self
         return _plain_node(self.coordinate_transformation_mode, self.keep_aspect_ratio_policy)

@@ -7,7 +7,7 @@ import numpy as np
 
 from tensortool.core.coordinates import Placement
 from tensortool.plan.conventions import common
-from tensortool.plan.taps import Floats, Integers, Real
+from tensortool.plan.taps import Floats, Integers, Picker, Real
 
 Transformation = Literal[
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"
@@ -57,7 +57,7 @@ class Grid(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Rounded(common.Picker):
+class Rounded(Picker):
     grid: Grid
     rounding: Rounding
     tie_width: float

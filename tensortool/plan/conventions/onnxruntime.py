@@ -4,12 +4,11 @@ import math
 
 import numpy as np
 
-from tensortool.plan import filters
 from tensortool.plan.conventions.common import Curve
 from tensortool.plan.conventions.onnx import Onnx
 from tensortool.plan.conventions.onnx_samplers import Blended, Grid
 from tensortool.plan.resize import Filter, ResizedAxis
-from tensortool.plan.taps import Floats, Taps
+from tensortool.plan.taps import Floats, Integers
 
 
 class OnnxRuntime(Onnx):
@@ -38,7 +37,7 @@ class OnnxRuntime(Onnx):
 
 
 class Float32Curve(Curve):
-    """Its rounding errors show where an edge cuts off nearly all of the weight."""
+    """A curve evaluated in float32, which shows where an edge cuts off nearly all of the weight."""
 
     def height(self, distance: Floats) -> Floats:
         return super().height(distance.astype(np.float32))
@@ -50,13 +49,10 @@ class Antialiased(Blended):
     def coordinates(self, start: int, stop: int) -> Floats:
         return (super().coordinates(start, stop) + 0.5).astype(np.float64) - 0.5
 
-    def taps(self, start: int, stop: int) -> Taps:
+    def window(self, coordinate: Floats) -> tuple[Integers, Floats]:
         """Drop the outermost tap where the window's end, in float32, falls short of it."""
-        coordinate = self.coordinates(start, stop)
-        sample, weight = self.curve.around(coordinate)
+        sample, weight = super().window(coordinate)
         centre = (coordinate[:, None] + 0.5).astype(np.float32)
         support = self.curve.lobes / np.float32(self.curve.scale)
         is_inside = (sample + 0.5 > centre - support) & (sample + 0.5 <= centre + support)
-        count = np.full(stop - start, self.reach)
-        weight = filters.normalised(self.weigh(sample, weight * is_inside), count)
-        return Taps(sample[:, 0].copy(), count, weight)
+        return sample, weight * is_inside

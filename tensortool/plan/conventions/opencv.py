@@ -10,11 +10,12 @@ from tensortool.core.boxes import Shape
 from tensortool.core.coordinates import Placement
 from tensortool.core.spec import DType
 from tensortool.errors import OptionError
+from tensortool.plan import filters
 from tensortool.plan.conventions import common
 from tensortool.plan.conventions.common import Curve
 from tensortool.plan.passes import Pass, Plan
 from tensortool.plan.resize import Convention, Filter, ResizedAxis, plan_float, plan_picks
-from tensortool.plan.taps import Floats, Real, Sampler, Taps
+from tensortool.plan.taps import Floats, Picker, Real, Sampler, Taps
 
 MODES = ("nearest", "nearest-exact", "linear", "cubic", "area")
 # Area leaves out a sample of which an output covers no more than this.
@@ -50,16 +51,18 @@ class OpenCV(Convention):
             scaled = {}
         moved = {a: g for a, g in scaled.items() if g[0] != g[1] or g[2] != 1}
         if how.mode == "nearest":
-            return plan_picks(shape, dtype, [Pass(a, Floored(*g)) for a, g in moved.items()])
+            return plan_picks(shape, dtype, [Pass(a, FlooredNearest(*g)) for a, g in moved.items()])
         if how.mode == "nearest-exact":
-            passes = [Pass(a, common.Walked(*g[:2])) for a, g in moved.items()]
+            passes = [Pass(a, common.AccumulatedNearest(*g[:2])) for a, g in moved.items()]
             return plan_picks(shape, dtype, passes)
         if how.mode == "area":
             area = Coverage if all(scale <= 1 for *_, scale in moved.values()) else Stretched
             return plan_float(shape, dtype, [Pass(a, area(*g)) for a, g in moved.items()])
         curve = Curve(cubic_a=-0.75 if how.mode == "cubic" else None)
         real = np.float64 if _runs_in_ipp(how, shape, dtype, axes) else np.float32
-        passes = [Pass(a, Centred(i, o, curve, scale, real)) for a, (i, o, scale) in moved.items()]
+        passes = [
+            Pass(a, HalfPixel(i, o, curve, scale, real)) for a, (i, o, scale) in moved.items()
+        ]
         return plan_float(shape, dtype, passes)
 
 
@@ -93,7 +96,7 @@ class Scaled(Sampler):
 
 
 @dataclass(frozen=True)
-class Floored(Scaled, common.Picker):
+class FlooredNearest(Scaled, Picker):
     scale: float
 
     def indices(self, start: int, stop: int) -> Floats:
@@ -101,7 +104,7 @@ class Floored(Scaled, common.Picker):
 
 
 @dataclass(frozen=True)
-class Centred(Scaled, common.Convolved):
+class HalfPixel(Scaled, common.Convolved):
     scale: float
     real: Real
 
@@ -126,7 +129,7 @@ class Coverage(Scaled):
         first = np.floor(left + LEAST_COVERAGE).astype(np.int64).clip(0, self.in_length - 1)
         count = np.maximum(np.ceil(right - LEAST_COVERAGE).astype(np.int64) - first, 1)
         sample = first[:, None] + np.arange(count.max())
-        covered = np.minimum(sample + 1, right[:, None]) - np.maximum(sample, left[:, None])
+        covered = filters.covered(sample, left, right)
         covered[sample >= (first + count)[:, None]] = 0
         return Taps(first, count, covered / (right - left)[:, None])
 

@@ -21,7 +21,7 @@ from tensortool.plan.resize import (
     plan_float,
     plan_picks,
 )
-from tensortool.plan.taps import Floats, Sampler, Taps
+from tensortool.plan.taps import Floats, Picker, Sampler, Taps
 
 # Pillow's name for each.
 MODES = {
@@ -53,7 +53,7 @@ class Pillow(Convention):
         common.check_flat("Pillow", axes)
         changed = [axis for axis in axes if axis.in_length != axis.out_length]
         if how.mode == "nearest":
-            nearest = Centred if dtype == np.uint16 else common.Walked
+            nearest = MultipliedNearest if dtype == np.uint16 else common.AccumulatedNearest
             passes = [Pass(a.axis, nearest(a.in_length, a.out_length)) for a in changed]
             return plan_picks(shape, dtype, passes)
         if dtype != np.uint8:
@@ -89,8 +89,8 @@ def _blender(axis: ResizedAxis, how: Filter) -> Sampler:
     return Formulated(axis.in_length, axis.out_length, formula, Placement(step))
 
 
-class Centred(common.Picker):
-    """16-bit images take a route through Pillow that multiplies where the others add."""
+class MultipliedNearest(Picker):
+    """The sample under each centre, as Pillow finds it in 16-bit images: by one multiplication."""
 
     def indices(self, start: int, stop: int) -> Floats:
         return np.arange(start + 0.5, stop) * (self.in_length / self.out_length)

@@ -83,7 +83,7 @@ class Spline(Sampler):
         return super().placement if self.half or not self.step else Placement.centred(self.step, 0)
 
     @property
-    def peaked(self) -> Sampler:
+    def unblurred(self) -> Sampler:
         # Near an edge, a wide Gaussian and its mirror image peak between their centres.
         return replace(self, sigma=0)
 

@@ -16,7 +16,7 @@ from tensortool.plan.conventions import common
 from tensortool.plan.conventions.common import Curve
 from tensortool.plan.passes import Pass, Plan
 from tensortool.plan.resize import Convention, Filter, ResizedAxis, plan_float, plan_picks
-from tensortool.plan.taps import Floats, Integers, Sampler, Taps
+from tensortool.plan.taps import Floats, Integers, Picker, Sampler, Taps
 
 # Each mode's `method` in version 2, and the end of its function's name in version 1.
 METHODS = {
@@ -134,7 +134,7 @@ class Grid(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Nearest(common.Picker):
+class Nearest(Picker):
     grid: Grid
     aligns_corners: bool = False
 

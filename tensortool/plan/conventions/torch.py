@@ -22,7 +22,7 @@ from tensortool.plan.resize import (
     plan_float,
     plan_picks,
 )
-from tensortool.plan.taps import Sampler, Taps, picks
+from tensortool.plan.taps import Floats, Sampler, Taps, picks
 from tensortool.plan.windows import Means
 
 # Past this length float32 cannot tell a sample from its neighbour's edge.
@@ -68,10 +68,9 @@ class Torch(Convention):
         if how.mode.startswith("nearest"):
             small = len(axes) == 2 and sum(axis.out_length for axis in axes) <= SMALL_OUTPUT
             real = "float64" if dtype == np.float64 and not small else "float32"
+            kind = how.mode == "nearest-exact", small
             passes = [
-                Pass(
-                    a.axis, Nearest(*a[1:3], *_stepping(a, how, real), how.mode != "nearest", small)
-                )
+                Pass(a.axis, Nearest(a.in_length, a.out_length, *_stepping(a, how, real), *kind))
                 for a in axes
                 if a in changed or not (a.kept or a.scale_factor in (None, 1))
             ]
@@ -154,6 +153,7 @@ class Nearest(Sampler):
         if self.small and not self.exact and self.out_length / self.in_length in (1, 2):
             return picks(np.arange(start, stop) * self.in_length // self.out_length)
         output, step = np.arange(float(start), stop), rounded(self.step, self.real)
+        coordinate: Floats
         if self.exact and not self.small:
             coordinate = np.maximum(coordinates(output, step, 0.5, -0.5, self.real), 0) + 0.5
         else:
