@@ -20,7 +20,7 @@ WARP = 32
 # The widest store.
 STORE_BYTES = 16
 # What a thread's columns may hold, so that a GPU has room for many threads.
-MOST_REGISTERS = 96
+MOST_REGISTERS, MOST_LOADS = 96, 32
 # A filter that shrinks with more taps than this gets a pass of its own.
 MOST_FUSED_TAPS = 4
 
@@ -79,7 +79,8 @@ def _choose_form(plan: Plan, geometry: Geometry, address: int) -> Form:
 
 def most_lanes(form: Form, work: DType, target: DType) -> int:
     """Return the largest power of two for which a store and the registers have room."""
-    room = MOST_REGISTERS // (form.registers * max(work.itemsize // 4, 1))
+    registers = form.registers * max(work.itemsize // 4, 1)
+    room = min(MOST_REGISTERS // registers, MOST_LOADS // form.loads)
     return min(STORE_BYTES // target.itemsize, 1 << max(room.bit_length() - 1, 0))
 
 

@@ -97,6 +97,7 @@ def wide_variants():
     yield maximum, (32, 1, 1), F8, True, True
     for slides in (False, True):
         yield fixed, widest(Form(2, 2, slides), U1)
+        yield blend, widest(Form(2, WIDTHS[-1], slides), F2), F2, F4, F2
         yield blend, widest(Form(3, 4, slides), F4), F4, F4, F4
         yield blend, widest(Form(3, WIDTHS[-1], slides), F8, F8), F8, F8, F8
 

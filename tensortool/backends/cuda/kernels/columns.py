@@ -9,6 +9,7 @@ The passes are nested, and recompute what a separate pass would have stored. Eve
 from the same operations in the same order, so all forms give the same bits.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -45,6 +46,11 @@ class Form(NamedTuple):
     def registers(self) -> int:
         """How many a thread holds throughout: offsets and weights, and the values that slide."""
         return self.lanes * self.width * (2 * self.depth - self.slides)
+
+    @property
+    def loads(self) -> int:
+        """How many samples a thread asks for at once, each of which needs registers too."""
+        return self.lanes * math.prod([self.width] * (self.depth - self.slides))
 
 
 class Filter(NamedTuple):
