@@ -3,6 +3,7 @@ import pickle
 
 import numpy as np
 import pytest
+import tifffile
 
 from tensortool.core import boxes
 from tensortool.core.pipeline import Access
@@ -10,7 +11,7 @@ from tensortool.core.spec import ArraySpec
 from tensortool.formats.io.output import Output
 from tensortool.formats.options import ReadOptions, WriteOptions
 from tensortool.formats.reading import open_input
-from tensortool.formats.registry import NPY
+from tensortool.formats.registry import NPY, format_named
 from tests.formats.files import assert_same, noise, npy_bytes, piped
 from tests.support.posix import needs_posix
 
@@ -52,6 +53,32 @@ def test_a_staged_file_takes_boxes_in_any_order(shared, tmp_path):
         sink.finish()
         output.commit()
     assert (tmp_path / "a.npy").read_bytes() == npy_bytes(ARRAY)
+
+
+def test_short_runs_are_written_together(tmp_path, monkeypatch):
+    array = noise((50, 40, 6), "int32")
+    positions, write_at = [], Output.write_at
+    monkeypatch.setattr(Output, "write_at", lambda *a: positions.append(a[1]) or write_at(*a))
+    with Output(tmp_path / "a.npy") as output:
+        sink = NPY.create(output, ArraySpec(array.shape, array.dtype), WriteOptions(), print)
+        for box in boxes.cover(boxes.whole(array.shape), (50, 40, 2)):
+            sink.write(box, array[box])
+        output.commit()
+    assert (tmp_path / "a.npy").read_bytes() == npy_bytes(array)
+    assert len(positions) == 3
+
+
+def test_a_tiff_keeps_the_tags_that_follow_its_values(tmp_path, monkeypatch):
+    monkeypatch.setattr("tensortool.formats.images.codecs.tiff.writing._MOST_HELD_BYTES", 0)
+    spec, options = SPEC._replace(names=("Z", "H", "W")), WriteOptions(compression=0)
+    with Output(tmp_path / "a.tif") as output:
+        sink = format_named("tiff").create(output, spec, options, print)
+        for box in boxes.cover(boxes.whole(ARRAY.shape), (4, 5, 2)):
+            sink.write(box, ARRAY[box])
+        sink.finish()
+        output.commit()
+    with tifffile.TiffFile(tmp_path / "a.tif") as tiff:
+        assert_same(np.array([page.asarray() for page in tiff.pages]), ARRAY)
 
 
 @needs_posix("/dev/fd")

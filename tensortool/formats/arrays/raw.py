@@ -20,8 +20,9 @@ from tensortool.formats.source import library_errors
 
 # A read of less than this costs about the same.
 _CHUNK_BYTES = 8 << 10
-# Reading through a gap of up to this is faster than another call.
-_GAP_BYTES = 32 << 10
+# Reading through a gap of up to this, or reading it and writing it back, beats another call.
+_READ_GAP_BYTES = 32 << 10
+_WRITE_GAP_BYTES = 8 << 10
 # Of the pieces in which values are copied, to drop gaps or to undo strides.
 _COPY_BYTES = 2 << 20
 
@@ -45,22 +46,13 @@ class RawSource(Source):
             return out
         if out.shape == self.spec.shape:
             self._read_run(0, out)
-        elif (widened := self._without_short_gaps(box)) == box:
+        elif (widened := _without_short_gaps(box, self.spec, _READ_GAP_BYTES)) == box:
             self._read_runs(box, out)
         else:
             self._sift(widened, box, out)
         if self._stored_dtype != out.dtype:
             out[...] = out.view(self._stored_dtype)
         return out
-
-    def _without_short_gaps(self, box: Box) -> Box:
-        """Widen a box over the gaps between its runs, where reading is faster than skipping."""
-        extents, whole = box_shape(box), boxes.whole(self.spec.shape)
-        longest_gap = _GAP_BYTES // self.spec.dtype.itemsize
-        for axis in range(len(box)):
-            if math.prod(extents[:axis]) > 1 and boxes.size(whole[axis:]) <= longest_gap:
-                return box[:axis] + whole[axis:]
-        return box
 
     def _sift(self, widened: Box, box: Box, out: Array) -> None:
         """Read a wider box piece by piece, and keep what lies in `box`."""
@@ -121,7 +113,7 @@ class RawSink(Sink):
     that is refused sends nothing down a pipe.
     """
 
-    # Each run is a system call.
+    # Each run is a system call, or else all that lies between the runs is written again.
     short_run_bytes = 1 << 10
 
     def __init__(self, output: Output, spec: ArraySpec, header: bytes) -> None:
@@ -132,8 +124,12 @@ class RawSink(Sink):
 
     def write(self, box: Box, values: Array) -> None:
         self._write_header()
-        write_at = self._append if self.in_order else self._output.write_at
-        _write_box(write_at, self._offset, self._spec, box, values)
+        if self.in_order:
+            _write_box(self._append, self._offset, self._spec, box, values)
+        elif (widened := _without_short_gaps(box, self._spec, _WRITE_GAP_BYTES)) == box:
+            _write_box(self._output.write_at, self._offset, self._spec, box, values)
+        else:
+            self._patch(widened, box, values)
 
     def finish(self) -> None:
         self._write_header()
@@ -147,6 +143,16 @@ class RawSink(Sink):
     def reshape(self, shape: Shape) -> None:
         """Take boxes of another shape of as many values, which has the same bytes."""
         self._spec = self._spec._replace(shape=shape)
+
+    def _patch(self, widened: Box, box: Box, values: Array) -> None:
+        """Read a wider box back piece by piece, fill in what lies in `box`, and write it again."""
+        spec = self._spec
+        for piece in boxes.cover(widened, _block_of(box_shape(widened), spec.dtype, _COPY_BYTES)):
+            stored, wanted = np.zeros(box_shape(piece), spec.dtype), boxes.overlap(piece, box)
+            for start, run in _runs(piece, spec.shape, stored):
+                self._output.read_at(self._offset + start * run.itemsize, _bytes_of(run))
+            stored[boxes.relative(wanted, piece)] = values[boxes.relative(wanted, box)]
+            _write_box(self._output.write_at, self._offset, spec, piece, stored)
 
     def _write_header(self) -> None:
         if self._unwritten_header:
@@ -183,6 +189,16 @@ def _write_box(write_at: WriteAt, offset: int, spec: ArraySpec, box: Box, values
     for piece in boxes.cover(box, _block_of(values.shape, spec.dtype, _COPY_BYTES)):
         packed = np.array(values[boxes.relative(piece, box)], spec.dtype, order="C")
         _write_box(write_at, offset, spec, piece, packed)
+
+
+def _without_short_gaps(box: Box, spec: ArraySpec, gap_bytes: int) -> Box:
+    """Widen a box over the gaps between its runs, if they cannot be longer than `gap_bytes`."""
+    extents, whole = box_shape(box), boxes.whole(spec.shape)
+    longest_gap = gap_bytes // spec.dtype.itemsize
+    for axis in range(len(box)):
+        if math.prod(extents[:axis]) > 1 and boxes.size(whole[axis:]) <= longest_gap:
+            return box[:axis] + whole[axis:]
+    return box
 
 
 def _runs(box: Box, shape: Shape, values: Array) -> Iterator[tuple[int, Array]]:

@@ -93,6 +93,12 @@ class Output:
         _write_at(self.path, self._file.fileno(), position, data)
         self._size += len(data)
 
+    def read_at(self, position: int, buffer: memoryview) -> None:
+        """Read back part of a staged output. Past its end, `buffer` is left as it is."""
+        with write_errors(self.path):
+            while buffer and (count := system.read_at(self._file.fileno(), position, buffer)):
+                position, buffer = position + count, buffer[count:]
+
     def write_whole(self, parts: Sequence[bytes | bytearray | memoryview]) -> None:
         self.reserve(sum(map(len, parts)))
         for part in parts:
