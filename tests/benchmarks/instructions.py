@@ -139,7 +139,7 @@ def measure(case, folder):
 def main():
     print(f"{'':60}{'bytes':>6}{'registers':>10}{'loop':>7}{'all':>7}{'target':>8}{'ceiling':>9}")
     with tempfile.TemporaryDirectory() as folder:
-        return sum(measure(case, Path(folder)) for case in CASES) > 0
+        return int(sum(measure(case, Path(folder)) for case in CASES) > 0)
 
 
 if __name__ == "__main__":
