@@ -11,7 +11,9 @@ from PIL import Image
 from tests.cli.arrays import noise
 from tests.support.posix import needs_posix
 
-ODD_NAMES = ["a b.npy", "100%s {0}.npy", "[red]x[bold].npy", "猫.npy", "-n.npy", "*.npy"]
+ODD_NAMES = ["a b.npy", "100%s {0}.npy", "[red]x[bold].npy", "猫.npy", "-n.npy"]
+if os.name == "posix":
+    ODD_NAMES.append("*.npy")
 
 
 def make(*names, shape=(4, 6)):
@@ -22,12 +24,19 @@ def make(*names, shape=(4, 6)):
 
 
 def tree(root="out"):
-    return sorted(str(p.relative_to(root)) for p in Path(root).rglob("*") if not p.is_dir())
+    return sorted(p.relative_to(root).as_posix() for p in Path(root).rglob("*") if not p.is_dir())
 
 
 @pytest.fixture
 def double(cli):
-    return lambda line, **more: cli(f"upsample --scale-factor 2 {line}", **more)
+    """Run a resize, and give its listing and messages as they are spelt on POSIX."""
+
+    def run(line, **more):
+        result = cli(f"upsample --scale-factor 2 {line}", **more)
+        stdout = result.stdout.replace(os.sep.encode(), b"/").replace(os.linesep.encode(), b"\n")
+        return result._replace(stdout=stdout, stderr=result.stderr.replace(os.sep, "/"))
+
+    return run
 
 
 @pytest.mark.parametrize("threads", [1, 3])
@@ -36,7 +45,7 @@ def test_a_tree_is_mirrored(double, threads):
     make(*(f"in/{name}" for name in names))
     result = double(f"in -r -o out --threads {threads}")
     assert (result.status, result.stdout, tree()) == (0, b"", names)
-    assert "7 files written" in result.stderr
+    assert f"{len(names)} files written" in result.stderr
     for name in names:
         expected = np.load(f"in/{name}").repeat(2, 0).repeat(2, 1)
         np.testing.assert_array_equal(np.load(f"out/{name}"), expected)
@@ -201,7 +210,7 @@ def test_a_folder_that_cannot_be_listed_fails_alone(double, monkeypatch):
     scandir = os.scandir
 
     def refuse(path):
-        if path == "in/locked":
+        if Path(path) == Path("in/locked"):
             raise PermissionError(13, "Permission denied")
         return scandir(path)
 
