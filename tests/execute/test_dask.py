@@ -122,6 +122,15 @@ def test_a_chunk_depends_only_on_what_it_reads(operation, block, expected):
     assert seen == expected
 
 
+@pytest.mark.parametrize(("size", "chunks"), [(80, (20, 20, 20, 20)), (2, (1, 1))])
+def test_the_axes_that_argmax_leaves_keep_their_chunks(size, chunks):
+    x = np.random.default_rng(0).random((40, 5, 40), np.float32)
+    options = {"size": size, "axes": (0, 2), "mode": "bilinear", "antialias": True, "argmax": 1}
+    lazy = tt.interpolate(da.from_array(x, (10, 2, 10)), **options)
+    assert lazy.chunks == (chunks, chunks)
+    assert_computes(lazy, tt.interpolate(x, **options))
+
+
 def test_chunks_between_samples_are_not_computed():
     lazy, seen = watched(np.arange(60, dtype=np.float32), ((1, 4, 5, 50),))
     assert tt.interpolate(lazy, 6).compute().tolist() == [0, 10, 20, 30, 40, 50]

@@ -22,6 +22,7 @@ def unpool(
     threads: int | None,
     onto: np.ndarray | None = None,
 ) -> np.ndarray:
+    """Scatter `values` over new zeros, or over what `onto` holds."""
     dtype = values.dtype.newbyteorder("=")
     target = allocate(plan.out_shape, dtype, zeroed=True) if onto is None else onto
     if values.size == 0:

@@ -28,6 +28,7 @@ Table = tuple[Array, Array]
 
 
 def vote(plan: "Vote", source: Array, labels: Array, threads: int | None) -> None:
+    """Correct `labels`, which hold the label at each centre, where another label wins."""
     source = source.astype(labels.dtype, copy=False)
     samplers, size = plan.filter.samplers, labels.itemsize
     kernel = loader.function(2, "vote.vote", size)
@@ -109,7 +110,7 @@ def _is_in_pairs(offsets: Array, element_size: int) -> bool:
 
 
 def _zeros(words: int) -> Array:
-    """Pages that are never touched cost nothing, so a table for many labels is free for few."""
+    """Return scratch memory. Untouched pages cost nothing, so room for many labels is free."""
     return np.zeros(words, np.int64)
 
 
