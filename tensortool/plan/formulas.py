@@ -172,7 +172,7 @@ class Formulated(Sampler):
 
 
 def before_truncation(weight: Floats, shift: int) -> Floats:
-    """Scale a weight so that its whole part is it in fixed point, rounded half away from zero."""
+    """Scale a weight and add a signed half. Dropping the fraction then rounds it to fixed point."""
     scaled: Floats = weight * (1 << shift) + np.copysign(0.5, weight)
     return scaled
 

@@ -10,23 +10,26 @@ from tensortool.backends.cpu.primitives.arithmetic import (
     beats,
     lane,
     lane_numbers,
+    reduce_max,
     select,
+    share_of,
     splat,
     subtract,
 )
 from tensortool.backends.cpu.primitives.conversion import convert
 from tensortool.backends.cpu.primitives.core import Vector
-from tensortool.backends.cpu.primitives.memory import load, load_integer, store, store_integer
-from tensortool.backends.cpu.primitives.tracing import (
+from tensortool.backends.cpu.primitives.memory import (
     elements_at,
-    largest_lane,
-    share_of,
-    tap_formula,
+    load,
+    load_integer,
+    store,
+    store_integer,
 )
+from tensortool.backends.cpu.primitives.tracing import tap_formula
 from tensortool.backends.cpu.records import FIELD_BYTES
 from tensortool.plan.formulas import before_truncation
 
-_before_truncation = inline(before_truncation)
+_before_truncation: Callable[..., Any] = inline(before_truncation)
 
 
 @inline
@@ -75,8 +78,9 @@ def evaluate(lanes: int, name: str, mode: str, real: str, *options: Option) -> C
                     kept = share_of(kept, total)
                     store(weights, place, kept)
                 heaviest = _larger(convert(kept, doubles), heaviest)
-        store(summary, 0, largest_lane(heaviest))
-        return lane(largest_lane(most), 0)
+        store(summary, 0, reduce_max(heaviest))
+        most_taps: int = lane(reduce_max(most), 0)
+        return most_taps
 
     return kernel
 

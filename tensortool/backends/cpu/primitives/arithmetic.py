@@ -84,6 +84,13 @@ def multiply(builder: Any, first: Value, second: Value) -> Any:
 
 
 @primitive(like_first)
+def share_of(builder: Any, weight: Value, total: Value) -> Any:
+    """Divide floats, unless the total is zero."""
+    is_zero = builder.fcmp_ordered("==", total.llvm, total.type.constant(0))
+    return builder.select(is_zero, weight.llvm, builder.fdiv(weight.llvm, total.llvm))
+
+
+@primitive(like_first)
 def multiply_add(builder: Any, first: Value, second: Value, total: Value) -> Any:
     """`first * second + total`, in one rounding where the processor can."""
     kind = first.type
@@ -129,6 +136,14 @@ def select(builder: Any, mask: Value, chosen: Value, other: Value) -> Any:
 @primitive(lambda _mask: types.boolean)
 def any_lane(builder: Any, mask: Value) -> Any:
     return builder.icmp_unsigned("!=", _bits(builder, mask.llvm), I64(0))
+
+
+@primitive(lambda vector: Vector(vector.element.name, 1))
+def reduce_max(builder: Any, vector: Value) -> Any:
+    """Return the largest of floats or signed integers, as a vector of one lane."""
+    kind = vector.type
+    reduction = f"vector.reduce.{'fmax' if kind.element.kind == 'f' else 'smax'}.{kind.suffix}"
+    return broadcast(builder, call_intrinsic(builder, reduction, kind.llvm.element, vector.llvm), 1)
 
 
 @primitive(an_integer)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import from_dtype, types
 from numba.core import cgutils
 
 from tensortool.backends.cpu.primitives.core import (
@@ -86,6 +86,12 @@ def local_memory(size: int) -> Callable[[], int]:
         return builder.ptrtoint(cgutils.alloca_once(builder, I64, size // 8), I64)
 
     return reserve
+
+
+@primitive(lambda kind, _address: types.CPointer(from_dtype(kind.element)))
+def elements_at(builder: Any, kind: Vector, address: Value) -> Any:
+    """Give a pointer that can be indexed, for a loop that takes one element at a time."""
+    return pointer(builder, address.llvm, kind.llvm.element)
 
 
 @primitive(nothing)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba import from_dtype, types
+from numba import types
 from numba.core import cgutils
 
 from tensortool.backends.cpu.compile import target
@@ -18,7 +18,6 @@ from tensortool.backends.cpu.primitives.core import (
     Vector,
     broadcast,
     call_intrinsic,
-    like_first,
     pointer,
     primitive,
 )
@@ -37,7 +36,7 @@ class _Lanes(np.lib.mixins.NDArrayOperatorsMixin):
         resize = self.builder.fpext if widens else self.builder.fptrunc
         return _Lanes(self.builder, kind, resize(self.llvm, kind.llvm))
 
-    def __array_ufunc__(self, ufunc: np.ufunc, _method: str, *operands: Any) -> "_Lanes":  # type: ignore[override]
+    def __array_ufunc__(self, ufunc: np.ufunc, _method: str, *operands: Any) -> "_Lanes":
         kind, values = self._promoted(operands)
         result = _OPERATIONS[ufunc](self.builder, kind, *values)
         return _Lanes(self.builder, kind if result.type == kind.llvm else kind.of("bool"), result)
@@ -85,12 +84,13 @@ _OPERATIONS: dict[np.ufunc, Callable[..., Any]] = {
 }
 
 
-def tap_formula(name: str, *options: Option) -> Callable[..., Any]:
-    """Make the primitive `(numbers, outputs, taps)` for a formula with these `options`.
+def tap_formula(*formula_options: Option) -> Callable[..., Any]:
+    """Make the primitive `(numbers, outputs, taps)` for the formula that has these options.
 
     It takes the address of the formula's numbers and gives the fields of a `Tap`, all as float64.
     """
-    formula = getattr(formulas, name)
+    name, *options = formula_options
+    formula = getattr(formulas, str(name))
 
     @primitive(lambda _numbers, outputs, _taps: types.UniTuple(outputs, len(formulas.Tap._fields)))
     def tap(builder: Any, numbers: Value, outputs: Value, taps: Value) -> Any:
@@ -107,24 +107,3 @@ def tap_formula(name: str, *options: Option) -> Callable[..., Any]:
         return cgutils.pack_array(builder, [_as_lanes(field, kind) for field in fields])
 
     return tap
-
-
-@primitive(like_first)
-def share_of(builder: Any, weight: Value, total: Value) -> Any:
-    """Divide floats, unless the total is zero."""
-    is_zero = builder.fcmp_ordered("==", total.llvm, total.type.constant(0))
-    return builder.select(is_zero, weight.llvm, builder.fdiv(weight.llvm, total.llvm))
-
-
-@primitive(lambda vector: Vector(vector.element.name, 1))
-def largest_lane(builder: Any, vector: Value) -> Any:
-    """Of floats or signed integers."""
-    kind = vector.type
-    reduction = f"vector.reduce.{'fmax' if kind.element.kind == 'f' else 'smax'}.{kind.suffix}"
-    return broadcast(builder, call_intrinsic(builder, reduction, kind.llvm.element, vector.llvm), 1)
-
-
-@primitive(lambda kind, _address: types.CPointer(from_dtype(kind.element)))
-def elements_at(builder: Any, kind: Vector, address: Value) -> Any:
-    """Give a pointer that can be indexed, for a loop that takes one element at a time."""
-    return pointer(builder, address.llvm, kind.llvm.element)
