@@ -283,9 +283,9 @@ def _chosen_format(path: str, requested: str | None, fallback: str | None) -> Fo
     return NPY
 
 
-def index_map_format(path: str, requested: str | None = None) -> Format:
+def index_map_format(path: str) -> Format:
     """Like `output_format`, but refuse the formats that cannot hold int64."""
-    format = output_format(path, requested)
+    format = output_format(path)
     if not format.holds_index_maps:
         raise OptionError(
             f"{format.name.upper()} would alter the int64 values of an index map",
