@@ -15,6 +15,9 @@ from tensortool.plan.reductions import RunningMaxima, RunningSums
 from tensortool.plan.taps import Sampler
 from tensortool.plan.windows import Means, Windows, cut_windows
 
+# The CPU builds a larger table piece by piece, on all threads.
+MOST_TABLE_BYTES = 4 << 20
+
 
 class Arithmetic(Enum):
     """How a pass combines the taps of one output."""
@@ -139,6 +142,9 @@ class Plan(NamedTuple):
         return tuple(extents)
 
     def working_bytes(self, block: Shape) -> int:
+        return self.table_bytes(tuple(map(min, block, self.block_for_tables(MOST_TABLE_BYTES))))
+
+    def table_bytes(self, block: Shape) -> int:
         return sum(block[axis] * sampler.row_bytes for axis, sampler, _ in self.passes)
 
     def footprint(self, block: Shape) -> int:
@@ -146,7 +152,7 @@ class Plan(NamedTuple):
         return (
             math.prod(self.typical_input(block)) * self.in_dtype.itemsize
             + math.prod(block) * sum(dtype.itemsize for dtype in self.out_dtypes)
-            + self.working_bytes(block)
+            + self.table_bytes(block)
         )
 
     def block_for_tables(self, most_bytes: int) -> Shape:

@@ -49,7 +49,7 @@ class Vote(Step):
         return self.filter.typical_input(block)
 
     def working_bytes(self, block: Shape) -> int:
-        return 2 * self.filter.working_bytes(block)
+        return 2 * self.filter.table_bytes(block)
 
 
 def _can_vote_in(room: Array, source: Array) -> bool:

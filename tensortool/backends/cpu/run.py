@@ -22,11 +22,9 @@ from tensortool.backends.cpu.voting import vote
 from tensortool.core.boxes import Box, Shape, cover, largest_block, whole
 from tensortool.core.spec import Arrays
 from tensortool.core.threads import for_each, workers_for
-from tensortool.plan.passes import Arithmetic, Pass, Plan, run_chain
+from tensortool.plan.passes import MOST_TABLE_BYTES, Arithmetic, Pass, Plan, run_chain
 from tensortool.plan.windows import Means
 
-# Tables larger than this are built piece by piece, on all threads.
-MOST_TABLE_BYTES = 4 << 20
 # Arrays that the kernels cannot use as they lie are copied in bands of this size.
 COPIED_BYTES = 4 << 20
 # Up to this size, finding a plan's program takes as long as running it.
