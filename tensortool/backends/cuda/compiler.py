@@ -81,7 +81,8 @@ def _compile(kernel: Kernel, index: DType, capability: Capability, level: str) -
 @functools.cache
 def _fingerprint() -> str:
     """Digest the source that kernels can import, and the major version that a driver must have."""
-    here = Path(__file__).parent
-    paths = sorted([*here.rglob("*.py"), *(here.parent.parent / "core").glob("*.py")])
+    package = Path(__file__).parents[2]
+    layers = "backends/cuda", "plan", "core"
+    paths = sorted(path for layer in layers for path in (package / layer).rglob("*.py"))
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
     return f"{CUDA_VERSION // 1000} {digest}"

@@ -112,7 +112,8 @@ class BareArray:
             if isinstance(taken, range):
                 shape.append(len(taken))
                 strides.append(stride * taken.step)
-            address += getattr(taken, "start", taken) * stride * self.dtype.itemsize
+            first = taken.start if isinstance(taken, range) else taken
+            address += first * stride * self.dtype.itemsize
         return self._like(View(address, tuple(shape), tuple(strides), self.dtype, self))
 
     def transpose(self, order: tuple[int, ...]) -> "BareArray":
