@@ -71,6 +71,7 @@ def expand_wildcards(path: str) -> list[str]:
 def open_descriptor(path: str, flags: int) -> int:
     """An opener for a file that may be renamed or removed while it is open. It never truncates."""
     if sys.platform == "win32":
+        sys.audit("open", path, None, flags)  # as os.open does
         access, action = DWORD(_READ | _WRITE), _ACTIONS[flags & (os.O_CREAT | os.O_EXCL)]
         return _descriptor(_kernel.CreateFileW(path, access, _SHARE_ALL, None, action, 0, None))
     return os.open(path, flags & ~os.O_TRUNC, 0o666)

@@ -98,6 +98,12 @@ def assert_same(actual, expected):
     np.testing.assert_array_equal(actual, expected, strict=True)
 
 
+def _open_pipe(path, *arguments):
+    """Stand in for /dev/fd, which Windows lacks."""
+    is_pipe = path.startswith("pipe-")
+    return open(os.dup(int(path.removeprefix("pipe-"))) if is_pipe else path, *arguments)
+
+
 @contextmanager
 def piped(data):
     """Give the path of a pipe that delivers `data`."""
@@ -113,8 +119,8 @@ def piped(data):
         if os.name == "posix":
             yield f"/dev/fd/{reader}"
         else:
-            with open(reader, closefd=False) as stdin, mock.patch("sys.stdin", stdin):
-                yield "-"
+            with mock.patch("tensortool.formats.io.stream.open", _open_pipe, create=True):
+                yield f"pipe-{reader}"
     finally:
         os.close(reader)
         thread.join()
