@@ -16,8 +16,6 @@ from tensortool.backends.cpu.primitives import pairs
 from tensortool.backends.cpu.primitives.arithmetic import multiply_add, shift_right, splat
 from tensortool.backends.cpu.primitives.core import Vector
 from tensortool.backends.cpu.primitives.memory import (
-    READ_AHEAD_BYTES,
-    WRITE_AHEAD_BYTES,
     load_integer,
     load_record,
     local_memory,
@@ -42,6 +40,8 @@ from tensortool.backends.cpu.records import (
     Table,
 )
 
+# So many rows take so long that this is far enough to prefetch. Measured: 512 is 10% slower.
+AHEAD_BYTES = 256
 # `combine(shift, groups, rows, group)`, where `rows` lists the addresses of the source's rows.
 Combine = Callable[[int, Groups, int, int], Any]
 _rows = local_memory(FIELD_BYTES * SHUFFLED_ROWS)
@@ -129,11 +129,11 @@ def _along_rows(combine: Combine, size: int, group_bytes: int, prefetches: bool)
                 goal += read_each
                 while prefetches and line < goal:
                     for row in range(SHUFFLED_ROWS):
-                        prefetch_near(load_integer(rows, row) + line + READ_AHEAD_BYTES)
+                        prefetch_near(load_integer(rows, row) + line + AHEAD_BYTES)
                     line += CACHE_LINE
                 if prefetches and offset % CACHE_LINE == 0:
                     for row in range(SHUFFLED_ROWS):
-                        prefetch_near(written[0] + row * write_stride + offset + WRITE_AHEAD_BYTES)
+                        prefetch_near(written[0] + row * write_stride + offset + AHEAD_BYTES)
                 store_rows(written, offset, combine(sweep.table.shift, groups, rows, group))
                 if offset == last_offset:
                     break
