@@ -102,7 +102,16 @@ class ProcessPool(Workers, contextlib.AbstractContextManager["ProcessPool"]):
         return self._executor.submit(call)
 
     def _start(self) -> None:
+        """Start the workers now, because forks must come before a progress bar has a thread."""
         context = _context()
+        is_fork = context.get_start_method() == "fork"
+        with contextlib.nullcontext() if is_fork else system.spawning():
+            self._make_executor(context)
+            # The first task starts all forks, but only one spawned worker.
+            for _ in range(1 if is_fork else self._count):
+                self._executor.submit(int)
+
+    def _make_executor(self, context: BaseContext) -> None:
         # New each time, since a dead worker may have held a gate.
         gates = Gates.of(self._resources.max_memory, self._count, context)
         self._shared = _Shared(gates, *(context.RawValue(ctypes.c_bool) for _ in range(2)))
@@ -122,12 +131,6 @@ class ProcessPool(Workers, contextlib.AbstractContextManager["ProcessPool"]):
         self._running.callback(lifeline.close)
         self._running.callback(self._executor.shutdown, cancel_futures=True)
         self._running.callback(ours.close)
-        # Now, because forks must come before a progress bar has a thread. The first task starts
-        # all of them, but only one spawned worker.
-        is_fork = context.get_start_method() == "fork"
-        with contextlib.nullcontext() if is_fork else system.spawning():
-            for _ in range(1 if is_fork else self._count):
-                self._executor.submit(int)
 
 
 def _context() -> BaseContext:

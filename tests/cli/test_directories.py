@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from tests.cli.arrays import noise
-from tests.support.posix import needs_posix
+from tests.support.posix import as_on_posix, needs_posix
 
 ODD_NAMES = ["a b.npy", "100%s {0}.npy", "[red]x[bold].npy", "猫.npy", "-n.npy"]
 if os.name == "posix":
@@ -29,14 +29,7 @@ def tree(root="out"):
 
 @pytest.fixture
 def double(cli):
-    """Run a resize, and give its listing and messages as they are spelt on POSIX."""
-
-    def run(line, **more):
-        result = cli(f"upsample --scale-factor 2 {line}", **more)
-        stdout = result.stdout.replace(os.sep.encode(), b"/").replace(os.linesep.encode(), b"\n")
-        return result._replace(stdout=stdout, stderr=result.stderr.replace(os.sep, "/"))
-
-    return run
+    return lambda line, **more: as_on_posix(cli(f"upsample --scale-factor 2 {line}", **more))
 
 
 @pytest.mark.parametrize("threads", [1, 3])
@@ -113,6 +106,7 @@ def test_a_list_cannot_lead_out_of_the_output(double, tmp_path, monkeypatch):
     assert tree() == ["a.npy", "sub/c.npy"]
 
 
+@needs_posix("names that end in a space")
 def test_a_list_is_filtered_and_its_missing_files_fail_even_in_a_dry_run(double):
     make("a.npy", "b.npy", "old/c.npy")
     listed = b"a.npy\nb.npy \nold/c.npy\n"

@@ -11,6 +11,7 @@ from PIL import Image
 import tensortool as tt
 from tests.plan.conventions import libraries
 from tests.plan.conventions.libraries import noise, onnx_resize, opencv_resize, pillow_resize
+from tests.support.posix import needs_posix
 
 # Along both axes, the nearest modes of these sizes differ from library to library.
 SHAPE, SIZE = (84, 62), (35, 46)
@@ -222,6 +223,7 @@ def test_a_palette_is_read_as_the_output_needs(cli, mode, held):
     assert line == f"tensortool upsample in.png {options} -o reproduced.npy"
 
 
+@needs_posix("bash")
 @pytest.mark.parametrize("name", ["it's $(a) é", "a\x1b[2J\n'\"\\b", "a\tb", "\udcffa\u202e"])
 def test_a_shell_reads_the_file_name_back(cli, name):
     np.save(name, image())

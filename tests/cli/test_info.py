@@ -8,6 +8,13 @@ import pytest
 from PIL import Image
 
 from tests.cli.arrays import BLOCK_LENGTH
+from tests.support.posix import needs_posix
+
+
+@pytest.fixture(autouse=True)
+def modern_terminal(monkeypatch):
+    """On Windows, rich takes captured output for an old console's."""
+    monkeypatch.setattr("rich.console.detect_legacy_windows", lambda: False)
 
 
 def npy(array):
@@ -73,11 +80,13 @@ def test_every_member_of_an_archive(cli):
     assert [(entry["key"], entry["max"]) for entry in found] == [("x", 1), ("y", 3)]
 
 
+@needs_posix("names of any bytes")
 def test_a_file_name_stays_text(cli):
     np.save("[bold]:smile:\x1b[2J.npy", [1])
     assert b"[bold]:smile:\\x1b[2J.npy" in cli("info", "[bold]:smile:\x1b[2J.npy").stdout
 
 
+@needs_posix("names of any bytes")
 def test_json_is_unicode_even_if_a_file_name_is_not(cli):
     np.save("\udcffé.npy", np.zeros(1))
     assert json.loads(cli("info --json", "\udcffé.npy").stdout)[0]["file"] == "\\udcffé.npy"

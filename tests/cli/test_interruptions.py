@@ -93,7 +93,9 @@ def test_values_match_their_index_map_at_every_rename(cli, monkeypatch):
     def rename_and_look(source, destination):
         rename(source, destination)
         if str(destination).endswith(".npy"):
-            seen.append({str(path): len(np.load(path)) for path in Path().glob("[mo]*/0.npy")})
+            seen.append(
+                {path.as_posix(): len(np.load(path)) for path in Path().glob("[mo]*/0.npy")}
+            )
 
     monkeypatch.setattr(os, "replace", rename_and_look)
     assert cli(f"{POOL} 4 --overwrite").status == 0

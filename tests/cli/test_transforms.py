@@ -12,7 +12,7 @@ from PIL import Image
 from torch.nn import functional
 
 from tests.cli.arrays import from_bytes, noise, to_bytes
-from tests.support.posix import skip_without_posix
+from tests.support.posix import needs_posix, skip_without_posix
 
 BATCH = noise(2, 3, 10, 14)
 PHOTO = noise(20, 30, 3, dtype=np.uint8)
@@ -278,6 +278,7 @@ def test_quiet_verbose_and_report(cli):
     assert json.loads(result.stdout)["output_shape"] == [2, 2, 3]
 
 
+@needs_posix("names of any bytes")
 def test_a_name_cannot_control_the_terminal(cli):
     result = cli("upsample", "--size", "2", os.fsdecode(b"\x1b[2J\n\xff.npy"))
     assert result.stderr.startswith(r"tensortool upsample: error: \x1b[2J\n\udcff.npy: ")

@@ -9,7 +9,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from tests.support.posix import as_on_posix
+
 X = np.arange(48, dtype=np.uint8).reshape(6, 8)
+
+
+@pytest.fixture
+def cli(cli):
+    return lambda *arguments: as_on_posix(cli(*arguments))
 
 
 @pytest.fixture(autouse=True)

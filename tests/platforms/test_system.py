@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import tensortool as tt
 from tensortool.core import system
 from tensortool.formats.io.output import Output
 from tests.cli.processes import COMMAND, PATIENCE, started
+from tests.support.posix import needs_posix
 
 pytestmark = pytest.mark.usefixtures("cli")
 on_windows = pytest.mark.skipif(os.name != "nt", reason="needs Windows")
@@ -87,3 +89,18 @@ def test_listed_paths_on_two_drives_stay_inside_the_output(cli):
     listing = cli(f"{FOLD} --files-from list -o out --dry-run").stdout.decode()
     outputs = [line.split(" -> ")[1] for line in listing.splitlines()]
     assert outputs == [os.path.join("out", path.replace(":", "")) for path in (here, there)]
+
+
+@needs_posix("signal masks")
+def test_spawning_workers_as_on_macos_leaves_the_signals_to_their_thread():
+    script = """if True:
+        import signal
+        from tensortool.formats.io import interrupts
+        interrupts.exit_on_signals()
+        from tensortool.batch.processes import ProcessPool
+        from tensortool.core import resources, system
+        system.FORKS_SAFELY = False
+        with ProcessPool(resources.Resources(), 1):
+            assert {signal.SIGINT, signal.SIGTERM} <= signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    """
+    subprocess.run([sys.executable, "-c", script], check=True)
