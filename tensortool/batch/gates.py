@@ -1,11 +1,14 @@
 """Keeping the files in flight within --max-memory, on threads or in processes."""
 
 import os
+import stat
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from tensortool.batch.job import Files, Outcome, Work
+from tensortool.batch.stages import Begun, finish
 from tensortool.core.pipeline import Pipeline, Sink
 from tensortool.core.resources import Device, Resources
 from tensortool.execute.run import execute, memory_needed
@@ -62,17 +65,43 @@ class Gates(NamedTuple):
 
     encoded: MemoryGate
     arrays: MemoryGate
+    # What the files of one worker may hold while they wait for their next stage.
+    waiting_bytes: int
 
     @classmethod
     def of(cls, limit: int, workers: int, context: "BaseContext | None" = None) -> Self:
-        shares = limit // 4, limit - limit // 4
-        return cls(*(MemoryGate(share, workers, context) for share in shares))
+        encoded, waiting = limit // 4, limit // 16
+        return cls(
+            MemoryGate(encoded, workers, context),
+            MemoryGate(limit - encoded - waiting, workers, context),
+            waiting // workers,
+        )
 
     def run(
-        self, work: Work, files: Files, resources: Resources, device: Callable[[Pipeline], Device]
-    ) -> Outcome:
-        """Run one file, when there is room for it, on the device that suits it."""
-        held = 0
+        self,
+        work: Work,
+        files: Iterable[Files],
+        resources: Resources,
+        device: Callable[[Pipeline], Device],
+        most_at_once: int = 1,
+    ) -> Iterator[Outcome]:
+        """Run files, when there is room for them, on the device that suits them.
+
+        Small ones go through their stages together, up to `most_at_once` of them.
+        """
+        supply = iter(files)
+        while outcomes := self._run_some(work, islice(supply, most_at_once), resources, device):
+            yield from outcomes
+
+    def _run_some(
+        self,
+        work: Work,
+        files: Iterator[Files],
+        resources: Resources,
+        device: Callable[[Pipeline], Device],
+    ) -> list[Outcome]:
+        """Begin files until one cannot wait for another, and finish those."""
+        begun, waiting, encoded, held = [], 0, 0, 0
 
         def execute_in_turn(pipeline: Pipeline, sinks: Sequence[Sink], given: Resources) -> None:
             # The memory stays reserved afterwards, since results may be held to be shaded.
@@ -84,17 +113,25 @@ class Gates(NamedTuple):
                 given = given._replace(device=device(pipeline))
             execute(pipeline, sinks, given)
 
-        encoded = self.encoded.acquire(_encoded_size(files.input))
         try:
-            return work(files, resources, execute_in_turn)
+            for paths in files:
+                size, is_regular = _examine(paths.input)
+                encoded = self.encoded.acquire(size)
+                begun.append(Begun(work(paths, resources, execute_in_turn)))
+                waiting += size + begun[-1].nbytes
+                # Others may be waiting: for this file's share, or for its pipe to be emptied.
+                if encoded or not is_regular or waiting > self.waiting_bytes:
+                    break
+            return finish(begun)
         finally:
             self.arrays.release(held)
             self.encoded.release(encoded)
 
 
-def _encoded_size(path: str) -> int:
-    """Return the size of a file that is read whole before it is decoded."""
+def _examine(path: str) -> tuple[int, bool]:
+    """Return the bytes that are read whole before any are decoded, and whether it is a file."""
     try:
-        return 0 if path.lower().endswith(".npy") else os.stat(path).st_size
+        status = os.stat(path)
     except OSError:  # opening it will give the cause
-        return 0
+        return 0, False
+    return 0 if path.lower().endswith(".npy") else status.st_size, stat.S_ISREG(status.st_mode)

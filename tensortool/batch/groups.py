@@ -12,6 +12,9 @@ from tensortool.errors import FileError
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+Numbered = tuple[int, Task]
+# Gives a group's results, and the seconds that they took.
+RunGroup = Callable[[list[Numbered[Task]]], tuple[list[Result], float]]
 
 _LARGEST_GROUP = 1024
 # From one group to the next. A few files are a poor guide to the time of the others.
@@ -37,32 +40,32 @@ class Workers(ABC):
 
     def map(
         self,
-        function: Callable[[Task], Result],
+        function: Callable[[list[Task]], list[Result]],
         items: Iterable[Task],
         in_order: bool = False,
         count: int | None = None,
     ) -> Iterator[tuple[Task, Result | LostWorkersError]]:
-        """Like `run`, for items so small or so many that they are sent in groups.
+        """Like `run`, for items so small or so many that they go to `function` in groups.
 
         With the `count` of the items, the last groups are small, so that workers end together.
         An item may run more than once, since all that a dead worker held is tried again.
         """
         early, wanted = {}, 0
-        run_one = functools.partial(_run_one, function)
-        for (number, item), result in self._map(run_one, items, count or sys.maxsize):
+        run_group = functools.partial(_run_group, function)
+        for (number, item), result in self._map(run_group, items, count or sys.maxsize):
             early[number if in_order else wanted] = item, result
             while wanted in early:
                 yield early.pop(wanted)
                 wanted += 1
 
     def _map(
-        self, function: Callable[[tuple[int, Task]], Result], items: Iterable[Task], count: int
-    ) -> Iterator[tuple[tuple[int, Task], Result | LostWorkersError]]:
+        self, run_group: RunGroup[Task, Result], items: Iterable[Task], count: int
+    ) -> Iterator[tuple[Numbered[Task], Result | LostWorkersError]]:
         supply, size, aim = enumerate(items), 1, self.group_seconds()
-        suspects: list[tuple[int, Task]] = []
+        suspects: list[Numbered[Task]] = []
         in_flight = 0
 
-        def groups() -> Iterator[list[tuple[int, Task]]]:
+        def groups() -> Iterator[list[Numbered[Task]]]:
             nonlocal count, in_flight
             while not suspects:
                 share = max(count // (in_flight + 1), 1)
@@ -72,7 +75,7 @@ class Workers(ABC):
                 yield group
 
         while True:
-            for group, answer in self.run(functools.partial(_run_group, function), groups()):
+            for group, answer in self.run(run_group, groups()):
                 in_flight -= 1
                 if isinstance(answer, LostWorkersError):
                     suspects += group
@@ -83,26 +86,25 @@ class Workers(ABC):
                 yield from zip(group, results, strict=True)
             if not suspects:
                 return
-            yield from self._find_culprits(function, suspects)
+            yield from self._find_culprits(run_group, suspects)
             suspects.clear()
 
     def _find_culprits(
-        self, function: Callable[[Task], Result], suspects: list[Task]
-    ) -> Iterator[tuple[Task, Result | LostWorkersError]]:
+        self, run_group: RunGroup[Task, Result], suspects: list[Numbered[Task]]
+    ) -> Iterator[tuple[Numbered[Task], Result | LostWorkersError]]:
         """A death takes other tasks with it, so an item fails only if it was there alone."""
         remaining = []
-        for item, answer in self.run(function, suspects):
+        for group, answer in self.run(run_group, [[item] for item in suspects]):
             if isinstance(answer, LostWorkersError):
-                remaining.append(item)
+                remaining.append(group)
             else:
-                yield item, answer
-        yield from self.run(function, remaining, most_at_once=1)
+                yield group[0], answer[0][0]
+        for group, answer in self.run(run_group, remaining, most_at_once=1):
+            yield group[0], answer if isinstance(answer, LostWorkersError) else answer[0][0]
 
 
-def _run_one(function: Callable[[Task], Result], numbered: tuple[int, Task]) -> Result:
-    return function(numbered[1])
-
-
-def _run_group(function: Callable[[Task], Result], group: list[Task]) -> tuple[list[Result], float]:
+def _run_group(
+    function: Callable[[list[Task]], list[Result]], group: list[Numbered[Task]]
+) -> tuple[list[Result], float]:
     started = time.perf_counter()
-    return [function(item) for item in group], time.perf_counter() - started
+    return function([item for _, item in group]), time.perf_counter() - started

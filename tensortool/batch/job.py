@@ -1,7 +1,7 @@
 """What a job is, which files it touches, and how each turned out. All of it can be pickled."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable
 from typing import Any, NamedTuple
 
 from tensortool.core.resources import Resources
@@ -108,8 +108,10 @@ class Outcome(NamedTuple):
         return "failed" if self.error else "skipped" if self.skipped else "ok"
 
 
+# Pauses where other inputs may have their turn, and yields the bytes that it may hold meanwhile.
+Stages = Generator[int, None, Outcome]
 # Does one input, running its pipelines on that executor. A failure is returned, not raised.
-Work = Callable[[Files, Resources, Executor], Outcome]
+Work = Callable[[Files, Resources, Executor], Stages]
 # Takes each outcome, from any thread.
 Done = Callable[[Outcome], None]
 

@@ -83,7 +83,7 @@ def _run_on_threads(
     def run(link: tuple[Files, threading.Event | None, threading.Event]) -> None:
         paths, before, finished = link
         try:
-            outcome = gates.run(batch.work, paths, resources, device)
+            (outcome,) = gates.run(batch.work, [paths], resources, device)
             if before:
                 before.wait()
             done(outcome)

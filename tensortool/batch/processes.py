@@ -30,6 +30,8 @@ _GROUP_SECONDS_PER_WORKER = 0.01
 # Outcomes that are wanted in order may carry arrays, which --max-memory does not count.
 _ORDERED_GROUP_SECONDS = 0.05
 _PROBE_SECONDS = 1
+# Of a worker's files, this many go through their stages together. Each holds a few descriptors.
+_FILES_AT_ONCE = 32
 # Freed memory that the workers may keep between files, as a share of --max-memory.
 _SPARE_SHARE = 1 / 4
 
@@ -62,7 +64,7 @@ class ProcessPool(Workers, contextlib.AbstractContextManager["ProcessPool"]):
     def run_files(self, batch: Batch, files: Iterable[Files], done: Done) -> None:
         """The `Runner` of this pool."""
         self._in_order = batch.in_order
-        run = functools.partial(_run_file, batch, self._resources)
+        run = functools.partial(_run_files, batch, self._resources)
         run_on_workers(self, run, batch, files, done)
 
     def group_seconds(self) -> float:
@@ -162,10 +164,10 @@ def _start_worker(shared: _Shared, spare: int, lifeline: Any, parents_end: Any) 
     interrupts.exit_after(functools.partial(lifeline.poll, None))
 
 
-def _run_file(batch: Batch, resources: Resources, files: Files) -> Outcome | None:
-    if _shared.has_failed.value:
-        return None
-    outcome = _shared.gates.run(batch.work, files, resources, lambda _: "cpu")
-    if batch.fail_fast and outcome.error:
-        _shared.has_failed.value = True
-    return outcome
+def _run_files(batch: Batch, resources: Resources, files: Iterable[Files]) -> Iterator[Outcome]:
+    supply = itertools.takewhile(lambda _: not _shared.has_failed.value, files)
+    at_once = 1 if batch.fail_fast else _FILES_AT_ONCE
+    for outcome in _shared.gates.run(batch.work, supply, resources, lambda _: "cpu", at_once):
+        if batch.fail_fast and outcome.error:
+            _shared.has_failed.value = True
+        yield outcome

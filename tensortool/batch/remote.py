@@ -12,8 +12,8 @@ from tensortool.core.resources import Resources, ignore
 from tensortool.errors import TensorToolError
 from tensortool.formats.io.output import Output
 
-# Runs one file in a worker. It gives None for a file that it did not start.
-RunFile = Callable[[Files], Outcome | None]
+# Runs files in a worker, and gives their outcomes in order. It may stop before the last.
+RunFiles = Callable[[Iterable[Files]], Iterable[Outcome]]
 
 
 def for_worker(resources: Resources) -> Resources:
@@ -22,7 +22,7 @@ def for_worker(resources: Resources) -> Resources:
 
 
 def run_on_workers(
-    workers: Workers, run: RunFile, batch: Batch, files: Iterable[Files], done: Done
+    workers: Workers, run: RunFiles, batch: Batch, files: Iterable[Files], done: Done
 ) -> None:
     """The part of a `Runner` that a local pool and a cluster share."""
     # Plain tuples are pickled several times as fast as named ones.
@@ -36,9 +36,13 @@ def run_on_workers(
             done(Outcome(paths, error, skipped, change and Change._make(change), *rest))
 
 
-def _run(run: RunFile, fields: tuple[Any, ...]) -> tuple[Any, ...] | None:
-    if (outcome := run(Files._make(fields))) is None:
-        return None
+def _run(run: RunFiles, group: list[tuple[Any, ...]]) -> list[tuple[Any, ...] | None]:
+    """Answer None for each file that was not started."""
+    answers = list(map(_answer, run(map(Files._make, group))))
+    return [*answers, *[None] * (len(group) - len(answers))]
+
+
+def _answer(outcome: Outcome) -> tuple[Any, ...]:
     _, error, skipped, change, *rest = outcome
     if type(error) is TensorToolError and error.__cause__:
         import traceback

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from tensortool.batch.claiming import Outputs, Replacing, plan_outputs
 from tensortool.batch.finding import Found
-from tensortool.batch.job import Batch, Change, Done, Files, Job, Outcome, Runner
+from tensortool.batch.job import Batch, Change, Done, Files, Job, Outcome, Runner, Stages
 from tensortool.batch.naming import Paths
 from tensortool.batch.opened import OpenFiles
 from tensortool.batch.transform import facts_of, pipelines, transform_file
@@ -121,12 +121,13 @@ def _stack(
 
 def _transform(
     deliver: Deliver, job: Job, files: Files, resources: Resources, executor: Executor
-) -> Outcome:
+) -> Stages:
     """With `deliver`, the `Transform` that takes an input's one array to the shared output."""
     with OpenFiles(job, files, resources) as opened, opened.reading:
         recipe, pipeline = next(pipelines(opened, resources))
         (spec,) = pipeline.specs
         note_dropped(spec, ".npy", resources.note)
+        yield pipeline.nbytes
         result = deliver(
             spec, files.row, lambda sink: executor(pipeline, [sink], resources), resources
         )

@@ -2,13 +2,12 @@
 
 import functools
 import os
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
 import numpy as np
 
-from tensortool.batch.job import Change, Files, Job, Outcome
+from tensortool.batch.job import Change, Files, Job, Outcome, Stages
 from tensortool.batch.opened import OpenFiles
 from tensortool.batch.placement import placement
 from tensortool.batch.recipe import Recipe, read_size_from, recipe_for
@@ -23,19 +22,20 @@ from tensortool.formats.registry import index_map_format, output_format
 from tensortool.formats.writing import write
 
 # Takes an input's arrays to their destination. It raises its failures.
-Transform = Callable[[Job, Files, Resources, Executor], Outcome]
+Transform = Callable[[Job, Files, Resources, Executor], Stages]
 
 
-def write_outputs(job: Job, files: Files, resources: Resources, executor: Executor) -> Outcome:
+def write_outputs(job: Job, files: Files, resources: Resources, executor: Executor) -> Stages:
     """The `Transform` that gives an input outputs of its own."""
     change, facts, count = None, None, 0
     with OpenFiles(job, files, resources) as opened:
         with opened.reading:
             for recipe, pipeline in pipelines(opened, resources):
-                result = _write(pipeline, recipe, opened, resources, executor)
+                result = yield from _write(pipeline, recipe, opened, resources, executor)
                 if count == 0:
                     change, facts = Change.of(recipe.spec, result), facts_of(job, pipeline)
                 count += 1
+        yield 0
         opened.commit()
     return Outcome(files, change=change, arrays=count, is_shaded=job.write.shades, facts=facts)
 
@@ -46,12 +46,11 @@ def transform_file(
     resources: Resources,
     executor: Executor,
     transform: Transform = write_outputs,
-) -> Outcome:
-    """With a job, the `Work` of a batch: it times a transform, and gathers its notes and failure.
+) -> Stages:
+    """With a job, the `Work` of a batch: it gathers a transform's notes and failure.
 
     Only a closed pipe is raised.
     """
-    started = time.perf_counter()
     notes: dict[str, None] = {}
 
     def note(text: str) -> None:
@@ -60,12 +59,12 @@ def transform_file(
 
     try:
         with naming_file_in_errors(input_name(files.input)):
-            outcome = transform(job, files, resources._replace(note=note), executor)
+            outcome = yield from transform(job, files, resources._replace(note=note), executor)
     except TensorToolError as error:
         outcome = Outcome.of_failure(files, error)
         for text in outcome.notes:
             note(text)
-    return outcome._replace(notes=tuple(notes), seconds=time.perf_counter() - started)
+    return outcome._replace(notes=tuple(notes)) if notes else outcome
 
 
 def pipelines(opened: OpenFiles, resources: Resources) -> Iterator[tuple[Recipe, Pipeline]]:
@@ -103,7 +102,7 @@ def _write(
     opened: OpenFiles,
     resources: Resources,
     executor: Executor,
-) -> ArraySpec:
+) -> Generator[int, None, ArraySpec]:
     """Write all outputs of one array, and describe its values as they were before any shading."""
     job, files = opened.job, opened.files
     fallback = pipeline.inputs[0].format if job.mirrors and files.output != os.devnull else None
@@ -116,6 +115,7 @@ def _write(
 
         check_layout(recipe, options.layout)
         indices = opened.output(files.indices_out, index_map_format(files.indices_out))
+    yield pipeline.nbytes
     if files.peaks:
         from tensortool.batch.index_maps import write_table
 

@@ -214,7 +214,7 @@ def test_dask_arrays_run_on_workers(processes):
 def test_many_items_are_few_tasks_taken_lazily(processes, submitted):
     items = iter(range(20_000))
     with cluster.connect(processes.address, [], []) as connection:
-        results = connection.map(str, items)
+        results = connection.map(lambda group: list(map(str, group)), items)
         first = next(results)
         assert 20_000 - operator.length_hint(items) < 10
         assert dict([first, *results]) == {n: str(n) for n in range(20_000)}

@@ -13,13 +13,13 @@ from tests.batch.dask_processes import wait_until
 POISON = 20
 
 
-def spell_or_die(number):
+def spell_or_die(numbers):
     """To the scheduler, a worker whose connection breaks has died. Threads start much faster."""
-    if number == POISON:
+    if POISON in numbers:
         worker = get_worker()
         worker.loop.add_callback(worker.batched_stream.comm.abort)
         wait_until(lambda: worker.status != Status.running)
-    return str(number)
+    return list(map(str, numbers))
 
 
 def test_an_item_that_kills_its_workers_fails_alone():

@@ -6,6 +6,10 @@ import pytest
 from tensortool.batch.groups import Workers
 
 
+def spell(numbers):
+    return list(map(str, numbers))
+
+
 class Queue(Workers):
     """Takes six tasks ahead, as two workers do, and records the size of each."""
 
@@ -27,7 +31,7 @@ class Queue(Workers):
 
 def test_groups_grow_and_then_shrink_so_that_workers_end_together():
     workers = Queue()
-    results = list(workers.map(str, range(10_000), count=10_000))
+    results = list(workers.map(spell, range(10_000), count=10_000))
     assert results == [(number, str(number)) for number in range(10_000)]
     assert max(workers.sizes) > 500
     assert workers.sizes[-4:] == [1] * 4
@@ -36,4 +40,4 @@ def test_groups_grow_and_then_shrink_so_that_workers_end_together():
 
 @pytest.mark.parametrize("count", [None, 10, 1000])
 def test_a_missing_or_wrong_count_loses_no_item(count):
-    assert [item for item, _ in Queue().map(str, range(100), count=count)] == list(range(100))
+    assert [item for item, _ in Queue().map(spell, range(100), count=count)] == list(range(100))

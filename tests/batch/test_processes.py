@@ -132,6 +132,7 @@ def test_threads_serve_where_inputs_are_replaced_or_no_pool_starts(cli, monkeypa
 
 
 def hold_memory(size, files, _resources, _executor):
+    yield 0
     gate = processes._shared.gates.arrays
     held, start = gate.acquire(size), time.monotonic()
     time.sleep(0.005)
@@ -141,6 +142,7 @@ def hold_memory(size, files, _resources, _executor):
 
 
 def slow_first(files, _resources, _executor):
+    yield 0
     time.sleep(0.1 if files.input == "0" else 0)
     return Outcome(files, result=int(files.input))
 
@@ -166,6 +168,7 @@ def resident_bytes():
 
 
 def memory_kept(files, _resources, _executor):
+    yield 0
     before = resident_bytes()
     for _ in range(3):
         np.ones(24 << 20, np.uint8)

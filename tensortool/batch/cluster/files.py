@@ -12,6 +12,7 @@ from tensortool.batch.cluster.bands import execute_on
 from tensortool.batch.cluster.connection import Cluster, connect
 from tensortool.batch.job import Batch, Done, Files, Outcome, Work
 from tensortool.batch.remote import for_worker, run_on_workers
+from tensortool.batch.stages import run_alone
 from tensortool.core.pipeline import Pipeline, Sink
 from tensortool.core.resources import Resources
 from tensortool.errors import FileError
@@ -44,7 +45,7 @@ def run_by_band(
     connection: Cluster, resources: Resources, batch: Batch, files: Iterable[Files], done: Done
 ) -> None:
     for paths in files:
-        done(batch.work(paths, resources, functools.partial(execute_on, connection)))
+        done(run_alone(batch.work(paths, resources, functools.partial(execute_on, connection))))
 
 
 def run_by_file(
@@ -54,9 +55,12 @@ def run_by_file(
     run_on_workers(connection, run, batch, files, done)
 
 
-def _run_from(folder: str, work: Work, resources: Resources, files: Files) -> Outcome:
-    paths = (os.path.join(folder, each) if isinstance(each, str) else each for each in files)
-    return work(Files._make(paths), resources, _execute_on_best_device)
+def _run_from(
+    folder: str, work: Work, resources: Resources, group: Iterable[Files]
+) -> Iterator[Outcome]:
+    for files in group:
+        paths = (os.path.join(folder, each) if isinstance(each, str) else each for each in files)
+        yield run_alone(work(Files._make(paths), resources, _execute_on_best_device))
 
 
 def _execute_on_best_device(

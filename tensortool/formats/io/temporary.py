@@ -30,6 +30,8 @@ _stopped = threading.Event()
 renaming = threading.RLock()
 # A worker that is forked in the middle of a job must not remove its parent's outputs as it ends.
 system.at_fork(after_in_child=_live.clear)
+# It may take the place of one that has died since the last listing.
+system.at_fork(after_in_child=_listings.clear)
 
 
 class Temporary:
