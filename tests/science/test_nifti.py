@@ -125,7 +125,7 @@ def test_a_plane_keeps_its_place_and_values_are_scaled(cli):
 
 def test_a_pipe_changes_nothing(tmp_path):
     create(tmp_path / "a.nii")
-    resize = f"'{sys.executable}' -m tensortool upsample"
+    resize = f'"{sys.executable}" -m tensortool upsample'
     line = f"{resize} a.nii --scale-factor 1 | {resize} --scale-factor 1 -o piped.nii"
     subprocess.run(line, shell=True, cwd=tmp_path, check=True)
     tt.save(tmp_path / "direct.nii", tt.load(tmp_path / "a.nii"))
