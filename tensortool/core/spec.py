@@ -28,6 +28,8 @@ OFFSET_LAB = "ICCLab"  # a and b are offset by half the range, and so can be ble
 PREMULTIPLIED = "premultiplied"  # grey or RGB that is already multiplied by alpha
 
 ALPHA = "alpha"
+# The one entry of `ArraySpec.left_out` that changes what the values mean.
+ITS_MASK = "its mask"
 
 
 class ColorTags(NamedTuple):

@@ -13,7 +13,7 @@ import numpy as np
 from tensortool.backends.devices import is_on_gpu
 from tensortool.core.axes import check_names, parse_names
 from tensortool.core.resources import DEFAULT_MAX_MEMORY, Resources
-from tensortool.core.spec import ArraySpec, DTypeLike
+from tensortool.core.spec import ITS_MASK, ArraySpec, DTypeLike
 from tensortool.errors import DTypeError, FormatError, OptionError, OptionTypeError
 from tensortool.execute.run import read
 from tensortool.formats import masks
@@ -153,7 +153,7 @@ def save(
         if chosen.holds_masks and not options.shades and _is_one_mask(masked, spec):
             array, spec = masks.from_masked_array(masked, spec)
         else:
-            spec = spec._replace(left_out=(*spec.left_out, "its mask"))
+            spec = spec._replace(left_out=(*spec.left_out, ITS_MASK))
     with chosen.open_output(path) as output:
         write_array(
             output, array, spec, options, Resources(max_memory=sys.maxsize, note=notes.append)

@@ -69,6 +69,14 @@ def test_half_of_an_odd_margin(margin, even, down):
         assert tt.prepare(rows, crop=8, crop_rounding=rounding, labels=True)[0, 0] == first
 
 
+def test_a_photographs_tags_get_no_note(cli):
+    picture("RGB").save("in.jpg", dpi=(300, 300), comment="dusk")
+    assert cli("prepare in.jpg -o x.npy") == (0, b"", "")
+    notes = cli("flatten in.jpg -o x.npy").stderr
+    assert "resolution" in notes
+    assert "text" in notes
+
+
 def test_a_letterbox_is_opencvs(cli):
     (image := picture("RGB")).save("in.png")
     cli("prepare in.png --long-side 40 --pad 40 --fill 114 --convention opencv -o x.npy")

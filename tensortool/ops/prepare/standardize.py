@@ -7,7 +7,7 @@ import numpy as np
 
 from tensortool.core.pipeline import Backend
 from tensortool.core.resources import Note
-from tensortool.core.spec import Array, ArraySpec
+from tensortool.core.spec import ITS_MASK, Array, ArraySpec
 from tensortool.ops.pointwise import Pixelwise
 
 FLOAT32 = np.dtype(np.float32)
@@ -26,7 +26,11 @@ class Standardize(Pixelwise):
     white: int
 
     def describe(self, spec: ArraySpec) -> ArraySpec:
-        return spec._replace(dtype=FLOAT32, bits=None, icc_profile=None, nodata=None)
+        # A model's input is no longer a picture, so the loss of a picture's tags needs no note.
+        if spec.coordinates and spec.coordinates.is_resolution:
+            spec = spec._replace(coordinates=None)
+        lost = (ITS_MASK,) if ITS_MASK in spec.left_out else ()
+        return spec._replace(dtype=FLOAT32, bits=None, icc_profile=None, nodata=None, left_out=lost)
 
     def apply(self, values: Array, note: Note) -> Array:
         # Reordering the narrow type, and then widening it, is a third faster than both at once.

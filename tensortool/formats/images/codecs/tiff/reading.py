@@ -11,7 +11,7 @@ from tifffile import TiffFile, TiffPage, TiffPageSeries
 from tensortool.core.axes import check_names
 from tensortool.core.pipeline import Source, Step, result_of
 from tensortool.core.resources import Note
-from tensortool.core.spec import Array, ArraySpec
+from tensortool.core.spec import ITS_MASK, Array, ArraySpec
 from tensortool.formats.images import tags
 from tensortool.formats.images.codecs.tiff import pages as tiff_pages
 from tensortool.formats.images.codecs.tiff.colors import (
@@ -88,7 +88,7 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> BandedPict
         else:
             if is_wanted:
                 note("its mask cannot be applied to such a picture, so masked pixels count as data")
-            source.spec = tags.leaving_out(source.spec, "its mask")
+            source.spec = tags.leaving_out(source.spec, ITS_MASK)
     return BandedPicture(spec, source, steps + recoloring, tiff_pages.orientation(first))
 
 
