@@ -11,6 +11,7 @@ import pytest
 from tensortool.backends.cpu.compile import service, target
 from tensortool.backends.cpu.compile.specialisation import Specialisation
 from tensortool.errors import TensorToolError
+from tests.support.posix import needs_posix
 
 # Unpooling needs only one small kernel, which keeps cold starts short.
 SCRIPT = """
@@ -53,7 +54,8 @@ def entry(filled, tmp_path):
 
 
 def test_concurrent_cold_starts_leave_one_entry_that_spares_the_import_of_numba(entry, tmp_path):
-    assert entry.parents[1].stat().st_mode & 0o777 == 0o700
+    if os.name == "posix":
+        assert entry.parents[1].stat().st_mode & 0o777 == 0o700
     assert finish(start(tmp_path)) == WARM
 
 
@@ -68,6 +70,7 @@ def test_a_damaged_entry_is_rebuilt(damage, entry, tmp_path):
     assert finish(start(tmp_path)) == WARM
 
 
+@needs_posix("permissions")
 def test_an_entry_that_others_could_have_written_is_not_run(entry, tmp_path):
     entry.chmod(0o666)
     assert finish(start(tmp_path)) == COLD
@@ -99,7 +102,7 @@ def test_a_compiler_recovers_from_ctrl_c_a_death_and_a_bad_kernel(monkeypatch):
         patch.setattr(
             service, "_receive", lambda pipe: compiler._process.kill() or pickle.load(pipe)
         )
-        with pytest.raises(TensorToolError, match="the compiler ended with status -9"):
+        with pytest.raises(TensorToolError, match=r"the compiler ended with status (-9|1)"):
             compiler.build(kernel)
     with pytest.raises(TensorToolError, match="kernel unpool_absent: AttributeError"):
         compiler.build(Specialisation("unpool.absent", ()))
