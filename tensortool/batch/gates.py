@@ -11,12 +11,14 @@ from tensortool.batch.job import Files, Outcome, Work
 from tensortool.batch.stages import Begun, finish
 from tensortool.core.pipeline import Pipeline, Sink
 from tensortool.core.resources import Device, Resources
-from tensortool.execute.run import execute, memory_needed
+from tensortool.execute.run import execute_in_stages, memory_needed
 
 if TYPE_CHECKING:
     from multiprocessing.context import BaseContext
 
 _ISSUED, _ADMITTED, _IN_FLIGHT = range(3)
+# For one worker. Files that hold more have little Python beside their other work.
+_MOST_WAITING_BYTES = 16 << 20
 
 
 class MemoryGate:
@@ -70,11 +72,11 @@ class Gates(NamedTuple):
 
     @classmethod
     def of(cls, limit: int, workers: int, context: "BaseContext | None" = None) -> Self:
-        encoded, waiting = limit // 4, limit // 16
+        encoded, waiting = limit // 4, min(limit // (16 * workers), _MOST_WAITING_BYTES)
         return cls(
             MemoryGate(encoded, workers, context),
-            MemoryGate(limit - encoded - waiting, workers, context),
-            waiting // workers,
+            MemoryGate(limit - encoded - workers * waiting, workers, context),
+            waiting,
         )
 
     def run(
@@ -100,10 +102,12 @@ class Gates(NamedTuple):
         resources: Resources,
         device: Callable[[Pipeline], Device],
     ) -> list[Outcome]:
-        """Begin files until one cannot wait for another, and finish those."""
+        """Begin files until one cannot wait for others. Finish that one, and then the rest."""
         begun, waiting, encoded, held = [], 0, 0, 0
 
-        def execute_in_turn(pipeline: Pipeline, sinks: Sequence[Sink], given: Resources) -> None:
+        def execute_in_turn(
+            pipeline: Pipeline, sinks: Sequence[Sink], given: Resources
+        ) -> Iterator[int]:
             # The memory stays reserved afterwards, since results may be held to be shaded.
             nonlocal held
             self.arrays.release(held)
@@ -111,7 +115,7 @@ class Gates(NamedTuple):
             held = self.arrays.acquire(memory_needed(pipeline, sinks, given))
             if given.device == "auto":
                 given = given._replace(device=device(pipeline))
-            execute(pipeline, sinks, given)
+            return execute_in_stages(pipeline, sinks, given)
 
         try:
             for paths in files:
@@ -121,6 +125,7 @@ class Gates(NamedTuple):
                 waiting += size + begun[-1].nbytes
                 # Others may be waiting: for this file's share, or for its pipe to be emptied.
                 if encoded or not is_regular or waiting > self.waiting_bytes:
+                    finish(begun[-1:])
                     break
             return finish(begun)
         finally:

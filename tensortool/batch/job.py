@@ -109,6 +109,7 @@ class Outcome(NamedTuple):
 
 
 # Pauses where other inputs may have their turn, and yields the bytes that it may hold meanwhile.
+# The first pause comes before any pipeline runs.
 Stages = Generator[int, None, Outcome]
 # Does one input, running its pipelines on that executor. A failure is returned, not raised.
 Work = Callable[[Files, Resources, Executor], Stages]

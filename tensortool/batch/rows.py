@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 
 from tensortool.batch.claiming import Outputs, Replacing, plan_outputs
 from tensortool.batch.finding import Found
@@ -24,10 +24,10 @@ from tensortool.formats.options import STANDARD_STREAM, WriteOptions
 from tensortool.formats.registry import NPY, is_stored, output_format
 from tensortool.ops.prepare.operator import BatchError, check_same_row
 
-# Runs one input's pipeline into a sink.
-Fill = Callable[[Sink], None]
+# Runs one input's pipeline into a sink, with the pauses of its executor.
+Fill = Callable[[Sink], Iterator[int]]
 # Finds a sink for the result of this spec and row, and returns what the outcome is to carry.
-Deliver = Callable[[ArraySpec, int, Fill, Resources], object]
+Deliver = Callable[[ArraySpec, int, Fill, Resources], Generator[int, None, object]]
 
 
 def plan_rows(paths: Paths, inputs: Iterable[Found], replacing: Replacing) -> Outputs:
@@ -128,7 +128,7 @@ def _transform(
         (spec,) = pipeline.specs
         note_dropped(spec, ".npy", resources.note)
         yield pipeline.nbytes
-        result = deliver(
+        result = yield from deliver(
             spec, files.row, lambda sink: executor(pipeline, [sink], resources), resources
         )
         if next(opened.inputs(files.input), None) is not None:
@@ -139,26 +139,26 @@ def _transform(
 
 def _hand_back(
     spec: ArraySpec, row: int, fill: Fill, resources: Resources
-) -> tuple[ArraySpec, Array]:
+) -> Generator[int, None, tuple[ArraySpec, Array]]:
     check_memory(f"a result of shape {spec.shape}", spec.nbytes, resources.max_memory)
-    fill(sink := ArraySink(spec))
+    yield from fill(sink := ArraySink(spec))
     return spec, sink.array
 
 
 def _hand_back_row(
     spec: ArraySpec, row: int, fill: Fill, resources: Resources
-) -> tuple[ArraySpec, Array]:
+) -> Generator[int, None, tuple[ArraySpec, Array]]:
     _check_one_picture(spec)
     return _hand_back(spec, row, fill, resources)
 
 
 def _fill_row(
     open_row: OpenRow, first: ArraySpec, spec: ArraySpec, row: int, fill: Fill, resources: Resources
-) -> None:
+) -> Generator[int, None, None]:
     _check_one_picture(spec)
     check_same_row(spec, first)
     with open_row(row) as sink:
-        fill(sink)
+        yield from fill(sink)
 
 
 def _check_one_picture(spec: ArraySpec) -> None:

@@ -14,20 +14,25 @@ class Begun:
     """The work on one input, with its first stage done."""
 
     outcome: Outcome | None = None
-    # What it may hold while it waits for its next stage.
-    nbytes = 0
 
     def __init__(self, stages: Stages) -> None:
         self._stages, self._seconds = stages, 0.0
-        self.advance()
+        # The most that it holds while it waits, in this pause or any later one.
+        self.nbytes = self._run_stage()
 
     def advance(self) -> None:
-        self._seconds -= time.perf_counter()
+        while self._run_stage() > self.nbytes:
+            pass
+
+    def _run_stage(self) -> int:
+        started = time.perf_counter()
         try:
-            self.nbytes = next(self._stages)
+            nbytes = next(self._stages)
         except StopIteration as end:
-            self.outcome = end.value._replace(seconds=self._seconds + time.perf_counter())
-        self._seconds += time.perf_counter()
+            self.outcome = end.value._replace(seconds=self._seconds + time.perf_counter() - started)
+            return 0
+        self._seconds += time.perf_counter() - started
+        return nbytes
 
 
 def finish(works: Sequence[Begun]) -> list[Outcome]:

@@ -15,7 +15,7 @@ from tensortool.core.pipeline import Input, Pipeline
 from tensortool.core.resources import Resources
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import TensorToolError
-from tensortool.execute.run import Executor, execute
+from tensortool.execute.run import Executor, execute_in_stages
 from tensortool.formats.failures import input_name, naming_file_in_errors
 from tensortool.formats.options import WriteOptions
 from tensortool.formats.registry import index_map_format, output_format
@@ -31,6 +31,7 @@ def write_outputs(job: Job, files: Files, resources: Resources, executor: Execut
     with OpenFiles(job, files, resources) as opened:
         with opened.reading:
             for recipe, pipeline in pipelines(opened, resources):
+                yield pipeline.nbytes
                 result = yield from _write(pipeline, recipe, opened, resources, executor)
                 if count == 0:
                     change, facts = Change.of(recipe.spec, result), facts_of(job, pipeline)
@@ -119,8 +120,9 @@ def _write(
     if files.peaks:
         from tensortool.batch.index_maps import write_table
 
-        pipeline, executor = write_table(pipeline, recipe, opened, resources, executor), execute
-    written = write(pipeline, output, format, options, resources, indices, executor)
+        pipeline = write_table(pipeline, recipe, opened, resources, executor)
+        executor = execute_in_stages
+    written = yield from write(pipeline, output, format, options, resources, indices, executor)
     if options.shades:
         return pipeline.specs[0]._replace(dtype=np.dtype(options.dtype or recipe.spec.dtype))
     return written

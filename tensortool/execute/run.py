@@ -1,6 +1,6 @@
 """From inputs through steps to sinks: at once if that is small, and otherwise in bands."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from tensortool.core import boxes
 from tensortool.core.boxes import Box
@@ -10,27 +10,46 @@ from tensortool.core.resources import Resources, check_memory
 from tensortool.core.spec import Array, Arrays, ArraySpec
 from tensortool.execute import memory
 
-# Gives each result of a pipeline to its sink, and finishes that.
-Executor = Callable[[Pipeline, Sequence[Sink], Resources], None]
+# Gives each result of a pipeline to its sink, and finishes that, as it is iterated. It pauses where
+# other work may have a turn, and yields the bytes that it may hold meanwhile.
+Executor = Callable[[Pipeline, Sequence[Sink], Resources], Iterator[int]]
 
 
-def execute(pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources) -> None:
+def execute_in_stages(
+    pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources
+) -> Iterator[int]:
     """The `Executor` of this machine."""
-    specs = pipeline.specs
-    if pipeline.nbytes > resources.max_memory:
+    specs, nbytes = pipeline.specs, pipeline.nbytes
+    if nbytes > resources.max_memory:
         for number, (sink, spec) in enumerate(zip(sinks, specs, strict=True)):
             if _takes_whole(sink, spec):
                 _check_result(spec, resources, is_index_map=number > 0)
+    yield nbytes
     if needs_bands(pipeline, sinks, resources):
         # A small array is done before this would be imported.
         from tensortool.execute.bands.run import write_bands
 
         write_bands(pipeline, sinks, resources, boxes.whole(specs[0].shape))
     else:
-        for sink, result in zip(sinks, _run_whole(pipeline, resources), strict=True):
+        arrays = _read_all(pipeline, resources)
+        yield nbytes
+        arrays = memory.run(pipeline.steps, arrays, resources)
+        yield nbytes
+        for sink, result in zip(sinks, arrays, strict=True):
             sink.write(boxes.whole(result.shape), result)
     for sink in sinks:
         sink.finish()
+
+
+def execute(
+    pipeline: Pipeline,
+    sinks: Sequence[Sink],
+    resources: Resources,
+    executor: Executor = execute_in_stages,
+) -> None:
+    """Run an executor without a pause."""
+    for _ in executor(pipeline, sinks, resources):
+        pass
 
 
 def scan(pipeline: Pipeline, look: Callable[[Box, Arrays], None], resources: Resources) -> None:
@@ -40,7 +59,7 @@ def scan(pipeline: Pipeline, look: Callable[[Box, Arrays], None], resources: Res
 
         scan_bands(pipeline, look, resources)
     elif pipeline.nbytes:
-        results = _run_whole(pipeline, resources)
+        results = memory.run(pipeline.steps, _read_all(pipeline, resources), resources)
         look(boxes.whole(results[0].shape), results)
 
 
@@ -53,13 +72,15 @@ def needs_bands(pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources)
     return specs[0].size > 0 and not (is_read_whole and all(map(_takes_whole, sinks, specs)))
 
 
-def hold(pipeline: Pipeline, resources: Resources, executor: Executor = execute) -> Pipeline:
+def hold(
+    pipeline: Pipeline, resources: Resources, executor: Executor = execute_in_stages
+) -> Pipeline:
     """Run a pipeline into memory, and return one that reads its results from there."""
     specs = pipeline.specs
     for number, spec in enumerate(specs):
         _check_result(spec, resources, is_index_map=number > 0)
     sinks = [ArraySink(spec) for spec in specs]
-    executor(pipeline, sinks, resources)
+    execute(pipeline, sinks, resources, executor)
     sources = (ArraySource(sink.array, spec) for sink, spec in zip(sinks, specs, strict=True))
     return Pipeline(tuple(map(Input, sources)))
 
@@ -91,9 +112,8 @@ def _takes_whole(sink: Sink, spec: ArraySpec) -> bool:
     return sink.chunks == spec.shape
 
 
-def _run_whole(pipeline: Pipeline, resources: Resources) -> Arrays:
-    arrays = tuple([_read_whole(input, resources) for input in pipeline.inputs])
-    return memory.run(pipeline.steps, arrays, resources)
+def _read_all(pipeline: Pipeline, resources: Resources) -> Arrays:
+    return tuple([_read_whole(input, resources) for input in pipeline.inputs])
 
 
 def _read_whole(input: Input, resources: Resources) -> Array:

@@ -1,6 +1,7 @@
 """Finishing a pipeline for an output: the steps that the writing options add, and the sinks."""
 
 import os
+from collections.abc import Generator
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from tensortool.core.memory import ArraySource
 from tensortool.core.pipeline import Input, Pipeline, Sink, Step, result_of
 from tensortool.core.resources import Note, Resources, ignore
 from tensortool.core.spec import Array, ArraySpec, DType
-from tensortool.execute.run import Executor, execute, hold, read
+from tensortool.execute.run import Executor, execute_in_stages, hold, read
 from tensortool.formats import masks
 from tensortool.formats.io.output import Output
 from tensortool.formats.options import WriteOptions
@@ -25,11 +26,12 @@ def write(
     options: WriteOptions,
     resources: Resources,
     indices: Output | None = None,
-    executor: Executor = execute,
-) -> ArraySpec:
+    executor: Executor = execute_in_stages,
+) -> Generator[int, None, ArraySpec]:
     """Run a pipeline into outputs, which the caller then commits. Return what was written.
 
-    `options` must name the format, and have the threads of `resources`.
+    It pauses where `executor` does. `options` must name the format, and have the threads of
+    `resources`.
     """
     note = resources.note
     spec, values, index_maps = pipeline.specs[0], None, Pipeline(())
@@ -42,7 +44,8 @@ def write(
             values = extreme_values(pipeline, resources)
         else:
             first, *others = hold(pipeline, resources, executor).inputs
-            pipeline, index_maps, executor = Pipeline((first,)), Pipeline(tuple(others)), execute
+            pipeline, index_maps = Pipeline((first,)), Pipeline(tuple(others))
+            executor = execute_in_stages
             values = read(first, resources)
     pipeline = pipeline.then(*_finishing_steps(spec, values, format, options, note))
     specs = pipeline.specs
@@ -53,15 +56,15 @@ def write(
     if indices is not None and index_maps.inputs:
         index_maps = index_maps.then(*_following_layout(index_maps.specs[0], options))
         index_sink = _index_sink(indices, index_maps.specs[0], options, note)
-        executor(pipeline, sinks, resources)
-        executor(index_maps, [index_sink], resources)
+        yield from executor(pipeline, sinks, resources)
+        yield from executor(index_maps, [index_sink], resources)
         return specs[0]
     if indices is not None:
         sinks.append(_index_sink(indices, specs[1], options, note))
         if indices is output:
             # As one chunk it is complete, and so written, only after the last of the values.
             sinks[1].chunks = specs[1].shape
-    executor(*in_stored_order(pipeline, sinks), resources)
+    yield from executor(*in_stored_order(pipeline, sinks), resources)
     return specs[0]
 
 
@@ -71,7 +74,9 @@ def write_array(
     """Write an array that is in memory already."""
     format = output_format(output.path, options.format)
     options = options._replace(format=format.name, threads=resources.threads)
-    write(Pipeline((Input(ArraySource(array, spec)),)), output, format, options, resources)
+    pipeline = Pipeline((Input(ArraySource(array, spec)),))
+    for _ in write(pipeline, output, format, options, resources):
+        pass
 
 
 def _shades_by_values(spec: ArraySpec, options: WriteOptions) -> bool:

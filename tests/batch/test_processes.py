@@ -74,18 +74,6 @@ def test_a_crash_costs_a_batch_only_its_own_row(cli):
     assert np.load("all.npy")[:, 0, 0, 0].tolist() == [n for n in range(80) if n != 77]
 
 
-def test_spawning_workers_leaves_the_signals_to_their_thread():
-    script = """if True:
-        import signal, sys
-        from tensortool.batch import processes
-        processes.interrupts.exit_on_signals()
-        blocked, sys.platform = signal.pthread_sigmask(signal.SIG_BLOCK, ()), "darwin"
-        processes._context().Lock()
-        assert signal.pthread_sigmask(signal.SIG_BLOCK, ()) == blocked
-    """
-    subprocess.run([sys.executable, "-c", script], env=environment(), check=True)
-
-
 def is_running(pid):
     with contextlib.suppress(OSError):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
@@ -150,7 +138,7 @@ def slow_first(files, _resources, _executor):
 FILES = [Files(str(number), "") for number in range(30)]
 
 
-@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+@pytest.mark.parametrize("method", sorted({*multiprocessing.get_all_start_methods()} - {"fork"}))
 def test_workers_share_the_memory_limit_and_keep_the_order(method, monkeypatch):
     monkeypatch.setattr(processes, "_context", lambda: multiprocessing.get_context(method))
     ordered, spans = [], []

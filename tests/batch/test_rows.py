@@ -13,7 +13,7 @@ from tests.cli.processes import started
 from tests.support.vision import picture
 
 SIZES = "--short-side 20 --crop 16"
-NAMES = ["in/a.png", "in/b/c.png", "in/b/d.jpg", "in/e.png"]
+NAMES = list(map(os.path.normpath, ["in/a.png", "in/b/c.png", "in/b/d.jpg", "in/e.png"]))
 
 
 @pytest.fixture
@@ -117,5 +117,6 @@ def test_worker_processes_write_a_batch_larger_than_the_memory_limit(cli, expect
     Path("list").write_text("\n".join([*NAMES, "bad.png"] * 30))
     line = f"prepare --files-from list {SIZES} --threads 2 --max-memory 200K -q -o batch.npy"
     with started(line) as process:
-        assert process.wait() == 1
+        process.communicate()
+        assert process.returncode == 1
     assert Path("batch.npy").read_bytes() == saved(np.tile(expected, (30, 1, 1, 1)))

@@ -44,19 +44,32 @@ def test_small_files_take_turns(folder):
 
 
 def test_no_file_is_begun_while_a_large_array_waits(folder):
-    assert order_of_stages(folder, holds="b") == "ABabCDEcde"
+    assert order_of_stages(folder, holds="b") == "ABbaCDEcde"
 
 
 def test_no_file_is_begun_while_one_holds_a_share_of_memory(folder):
     (folder / "b").write_bytes(bytes(LIMIT // 32))
-    assert order_of_stages(folder) == "ABabCDEcde"
+    assert order_of_stages(folder) == "ABbaCDEcde"
 
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
 def test_no_file_is_begun_while_a_pipe_is_open(folder):
     os.remove(folder / "b")
     os.mkfifo(folder / "b")
-    assert order_of_stages(folder) == "ABabCDEcde"
+    assert order_of_stages(folder) == "ABbaCDEcde"
+
+
+def test_a_file_does_not_wait_with_more_than_it_first_said():
+    order = []
+
+    def work(name, *sizes):
+        for size in sizes:
+            yield size
+            order.append(name)
+        return Outcome(Files(name, ""))
+
+    finish([Begun(work("a", 5, 6, 5)), Begun(work("b", 5, 5, 5))])
+    assert "".join(order) == "aababb"
 
 
 def test_a_file_is_not_timed_while_it_waits(monkeypatch):

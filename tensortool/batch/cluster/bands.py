@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from tensortool.core.boxes import Box, Shape
 from tensortool.core.pipeline import Input, Pipeline, Sink, Step
 from tensortool.core.resources import Resources
 from tensortool.execute.bands.run import independent_block, write_bands
-from tensortool.execute.run import execute, needs_bands
+from tensortool.execute.run import execute_in_stages, needs_bands
 
 # A task this large dwarfs Dask's cost for it, and is soon redone if its worker is lost.
 _MOST_BANDS_PER_TASK = 16
@@ -33,16 +33,18 @@ class _Assignment(NamedTuple):
 
 def execute_on(
     cluster: Cluster, pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources
-) -> None:
+) -> Iterator[int]:
     """An `Executor` that shares the work out where it can, and otherwise does it here."""
     if not needs_bands(pipeline, sinks, resources):
-        return execute(pipeline, sinks, resources)
+        yield from execute_in_stages(pipeline, sinks, resources)
+        return
     if (assignment := _assign(pipeline, sinks, resources)) is None:
         resources.note(
             "only a job from files that are read in bands to .npy files or Zarr stores "
             "is shared out, so this one runs here"
         )
-        return execute(pipeline, sinks, resources)
+        yield from execute_in_stages(pipeline, sinks, resources)
+        return
     spec, done = pipeline.specs[0], 0
     tasks = boxes.cover(boxes.whole(spec.shape), _task_block(cluster, pipeline, sinks, resources))
     for box, result in cluster.run(functools.partial(_run_task, assignment), tasks):

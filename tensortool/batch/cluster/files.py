@@ -16,7 +16,7 @@ from tensortool.batch.stages import run_alone
 from tensortool.core.pipeline import Pipeline, Sink
 from tensortool.core.resources import Resources
 from tensortool.errors import FileError
-from tensortool.execute.run import execute
+from tensortool.execute.run import execute_in_stages
 from tensortool.formats.options import STANDARD_STREAM
 
 
@@ -65,9 +65,9 @@ def _run_from(
 
 def _execute_on_best_device(
     pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources
-) -> None:
+) -> Iterator[int]:
     device = choose_device(resources, pipeline).device
-    execute(pipeline, sinks, resources._replace(device=device))
+    return execute_in_stages(pipeline, sinks, resources._replace(device=device))
 
 
 def _existing_folder(path: str) -> str:

@@ -17,6 +17,7 @@ from tensortool.core import system
 from tensortool.errors import FileError
 
 _PREFIX, _SUFFIX = ".tensortool-", ".partial"
+_STEM_LENGTH = len(f"{_PREFIX}01234567-")
 _NEW_FILE = os.O_RDWR | os.O_CREAT | os.O_EXCL
 _COPY_SIZE = 1 << 20
 # A listing is trusted for a few hundred times as long as it takes to make.
@@ -24,7 +25,8 @@ _SECONDS_PER_ENTRY = 200e-6
 _MOST_LISTINGS = 1024
 
 _live: dict[str, "Temporary"] = {}
-_listings: dict[str, tuple[float, list[str]]] = {}  # by folder: until when, and its temporaries
+# By folder: until when it is trusted, and the temporaries of each stem.
+_listings: dict[str, tuple[float, dict[str, list[str]]]] = {}
 _stopped = threading.Event()
 # Hold this around `remove_all` to park the threads that would create or rename, not fail them.
 renaming = threading.RLock()
@@ -46,7 +48,7 @@ class Temporary:
         folder, name = os.path.split(destination)
         self._stem = f"{_PREFIX}{zlib.crc32(os.fsencode(name)):08x}-"
         self._start = destination.removesuffix(name) + self._stem
-        if listed := _temporaries_in(folder):
+        if listed := _temporaries_in(folder).get(self._stem):
             self._remove_earlier(folder, listed)
         self.path = self._new_path()
         # Listed before it exists, so that there is no moment at which an interrupt would miss it.
@@ -114,7 +116,7 @@ class Temporary:
     def _remove_earlier(self, folder: str, listed: list[str]) -> None:
         """Remove the temporaries that other processes have made for this destination."""
         for name in listed:
-            if not name.startswith(self._stem) or any(own.endswith(name) for own in list(_live)):
+            if any(own.endswith(name) for own in list(_live)):
                 continue
             path = os.path.join(folder, name)
             with contextlib.suppress(OSError):  # it has gone, or is not ours to remove
@@ -181,18 +183,18 @@ def clear_store_folder(folder: str, destination: str) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def _temporaries_in(folder: str) -> list[str]:
+def _temporaries_in(folder: str) -> dict[str, list[str]]:
     """List a folder, but so seldom that a job of many files still takes time in proportion."""
     now = time.monotonic()
-    trusted_until, names = _listings.get(folder, (now, []))
+    trusted_until, names = _listings.get(folder, (now, {}))
     if now < trusted_until:
         return names
-    names, count = [], 0
+    names, count = {}, 0
     with contextlib.suppress(OSError), os.scandir(folder or os.curdir) as entries:
         for entry in entries:
             count += 1
             if entry.name.startswith(_PREFIX) and entry.name.endswith(_SUFFIX):
-                names.append(entry.name)
+                names.setdefault(entry.name[:_STEM_LENGTH], []).append(entry.name)
     if len(_listings) >= _MOST_LISTINGS:
         _listings.clear()
     _listings[folder] = now + count * _SECONDS_PER_ENTRY, names
