@@ -234,7 +234,7 @@ class Scatter(NamedTuple):
     stop: int
 
 
-class Voters(NamedTuple):
+class VoteAxis(NamedTuple):
     """One axis of a vote: offsets in bytes and float64 weights, both `taps` x `length` outputs."""
 
     offsets: int
@@ -243,14 +243,14 @@ class Voters(NamedTuple):
     length: int
 
 
-class Poll(NamedTuple):
+class VoteArguments(NamedTuple):
     """A vote for each of planes x rows x columns of contiguous labels."""
 
     source: int
     labels: int
-    planes: Voters
-    rows: Voters
-    columns: Voters
+    planes: VoteAxis
+    rows: VoteAxis
+    columns: VoteAxis
     # Scratch: the lines that a row reads, a zeroed hash table, and a list of its used slots.
     lines: int
     slots: int

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensortool.backends.cpu.buffers import address_of
 from tensortool.backends.cpu.compile import loader
-from tensortool.backends.cpu.records import Poll, Voters, flatten
+from tensortool.backends.cpu.records import VoteArguments, VoteAxis, flatten
 from tensortool.core.boxes import Box, block_of, cover, whole
 from tensortool.core.spec import Array
 from tensortool.core.threads import for_each, workers_for
@@ -49,8 +49,10 @@ def vote(plan: "Vote", source: Array, labels: Array, threads: int | None) -> Non
         tables = [_joined(axes[group]) for group in groups]
         lines = len(tables[0][0]) * len(tables[1][0])
         scratch = [_zeros(words) for words in (2 * lines, 2 * slot_count, distinct + 1)]
-        voters = [Voters(address_of(at), address_of(weights), *at.shape) for at, weights in tables]
-        poll = Poll(
+        voters = [
+            VoteAxis(address_of(at), address_of(weights), *at.shape) for at, weights in tables
+        ]
+        job = VoteArguments(
             source=address_of(source),
             labels=address_of(labels[box]),
             planes=voters[0],
@@ -64,7 +66,7 @@ def vote(plan: "Vote", source: Array, labels: Array, threads: int | None) -> Non
             has_nodata=plan.nodata is not None,
             nodata=_as_int64(nodata),
         )
-        record = array.array("q", flatten(poll))
+        record = array.array("q", flatten(job))
         kernel(record.buffer_info()[0], _is_in_pairs(tables[-1][0], size))
 
     row = math.prod(labels.shape[columns:])

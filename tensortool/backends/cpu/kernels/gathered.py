@@ -11,9 +11,9 @@ from tensortool.backends.cpu.compile.compiler import inline
 from tensortool.backends.cpu.kernels.sweep import Kernel
 from tensortool.backends.cpu.primitives.arithmetic import (
     add,
-    any_lane,
     clamp,
     greater,
+    lane_bits,
     low_words,
     multiply_add,
     negative_zero,
@@ -78,7 +78,7 @@ def weighted_sum(source: str, work: str, target: str, lanes: int) -> Kernel:
                 total, tap = negative_zero(exact), 0
                 while True:
                     is_live = greater(counts, splat(words, tap))
-                    if not any_lane(is_live):
+                    if not lane_bits(is_live):
                         break
                     moved = tap * table.step - source.start
                     samples = clamp(add(firsts, splat(words, moved)), splat(words, last))

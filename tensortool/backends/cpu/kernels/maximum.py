@@ -4,9 +4,9 @@ from tensortool.backends.cpu.compile.compiler import inline
 from tensortool.backends.cpu.kernels.sweep import Kernel, Window, end_offset, sweeping
 from tensortool.backends.cpu.primitives.arithmetic import (
     add,
-    any_lane,
     beats,
     beats_in_any_order,
+    lane_bits,
     select,
     splat,
     winning_lane,
@@ -75,7 +75,7 @@ def along(element: str, written_index: str | None, lanes: int) -> Kernel:
             # Seeing some samples twice changes no winner.
             sample = min(done, end - lanes)
             candidates = load(values, source, read + sample)
-            if any_lane(beats(candidates, best)):
+            if lane_bits(beats(candidates, best)):
                 winner = sample + winning_lane(candidates)
                 best = load_one(values, source, read + winner)
             done += lanes

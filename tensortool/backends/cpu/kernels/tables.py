@@ -7,12 +7,12 @@ from tensortool.backends.cpu.compile.compiler import inline
 from tensortool.backends.cpu.compile.specialisation import Option
 from tensortool.backends.cpu.primitives.arithmetic import (
     add,
-    beats,
+    divide_unless_zero,
+    greater,
     lane,
     lane_numbers,
     reduce_max,
     select,
-    share_of,
     splat,
     subtract,
 )
@@ -34,7 +34,7 @@ _before_truncation: Callable[..., Any] = inline(before_truncation)
 
 @inline
 def _larger(first: Any, second: Any) -> Any:
-    return select(beats(first, second), first, second)
+    return select(greater(first, second), first, second)
 
 
 def evaluate(lanes: int, name: str, mode: str, real: str, *options: Option) -> Callable[..., int]:
@@ -69,13 +69,13 @@ def evaluate(lanes: int, name: str, mode: str, real: str, *options: Option) -> C
             most, heaviest = _larger(count, most), _larger(peak, heaviest)
             for tap in range(reach):
                 _, _, weight, _ = tap_of(numbers, output, convert(splat(longs, tap), doubles))
-                kept = convert(select(beats(count, splat(longs, tap)), weight, zero), reals)
+                kept = convert(select(greater(count, splat(longs, tap)), weight, zero), reals)
                 store(weights, tap * outputs + row, kept)
                 total = add(total, kept)
             for place in range(row, reach * outputs, outputs):
                 kept = load(reals, weights, place)
                 if is_normalised:
-                    kept = share_of(kept, total)
+                    kept = divide_unless_zero(kept, total)
                     store(weights, place, kept)
                 heaviest = _larger(convert(kept, doubles), heaviest)
         store(summary, 0, reduce_max(heaviest))

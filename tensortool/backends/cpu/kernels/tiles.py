@@ -5,7 +5,7 @@ from collections.abc import Callable
 from tensortool.backends.cpu.compile.compiler import inline
 from tensortool.backends.cpu.kernels.strips import sweep_transposed
 from tensortool.backends.cpu.kernels.sweep import tile_range
-from tensortool.backends.cpu.primitives.memory import call, load_integer, load_record, take_number
+from tensortool.backends.cpu.primitives.memory import call, fetch_add, load_integer, load_record
 from tensortool.backends.cpu.records import (
     AXIS,
     COUNTER_SPACING,
@@ -46,7 +46,7 @@ def _run_tiles(address: int, worker: int) -> int:
             header.tile_count * (share + 1) // workers,
         )
         while True:
-            tile = first + take_number(counters + share * COUNTER_SPACING)
+            tile = first + fetch_add(counters + share * COUNTER_SPACING)
             if tile >= end:
                 break
             read = job.header + HEADER_BYTES + header.rank * FIELD_BYTES

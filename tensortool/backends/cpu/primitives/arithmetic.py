@@ -3,9 +3,8 @@
 from typing import Any
 
 from llvmlite import ir
-from numba import types
 
-from tensortool.backends.cpu.primitives.conversion import comparable
+from tensortool.backends.cpu.primitives.conversion import clip, comparable
 from tensortool.backends.cpu.primitives.core import (
     I64,
     Value,
@@ -19,8 +18,11 @@ from tensortool.backends.cpu.primitives.core import (
 
 
 @primitive(like_first)
-def splat(builder: Any, kind: Vector, integer: Value) -> Any:
-    return broadcast(builder, builder.trunc(integer.llvm, kind.llvm.element), kind.lanes)
+def splat(builder: Any, kind: Vector, number: Value) -> Any:
+    """Put an integer, or a float64, in every lane."""
+    is_real = kind.element.kind == "f"
+    element = number.llvm if is_real else builder.trunc(number.llvm, kind.llvm.element)
+    return broadcast(builder, element, kind.lanes)
 
 
 @primitive(like_first)
@@ -37,6 +39,12 @@ def add(builder: Any, first: Value, second: Value) -> Any:
 
 
 @primitive(like_first)
+def add_where(builder: Any, total: Value, term: Value, mask: Value) -> Any:
+    """Add floats in the lanes that the mask sets."""
+    return builder.fadd(total.llvm, builder.select(mask.llvm, term.llvm, term.type.constant(0.0)))
+
+
+@primitive(like_first)
 def subtract(builder: Any, first: Value, second: Value) -> Any:
     """Subtract floats."""
     return builder.fsub(first.llvm, second.llvm)
@@ -45,11 +53,7 @@ def subtract(builder: Any, first: Value, second: Value) -> Any:
 @primitive(like_first)
 def clamp(builder: Any, vector: Value, highest: Value) -> Any:
     """Keep floats or signed integers from 0 to `highest`."""
-    kind, lanes = vector.type, vector.llvm
-    compare = builder.fcmp_ordered if kind.element.kind == "f" else builder.icmp_signed
-    for inside, bound in ((">", kind.constant(0)), ("<", highest.llvm)):
-        lanes = builder.select(compare(inside, lanes, bound), lanes, bound)
-    return lanes
+    return clip(builder, vector, vector.type.constant(0), highest.llvm)
 
 
 @primitive(like_first)
@@ -84,8 +88,7 @@ def multiply(builder: Any, first: Value, second: Value) -> Any:
 
 
 @primitive(like_first)
-def share_of(builder: Any, weight: Value, total: Value) -> Any:
-    """Divide floats, unless the total is zero."""
+def divide_unless_zero(builder: Any, weight: Value, total: Value) -> Any:
     is_zero = builder.fcmp_ordered("==", total.llvm, total.type.constant(0))
     return builder.select(is_zero, weight.llvm, builder.fdiv(weight.llvm, total.llvm))
 
@@ -108,8 +111,15 @@ def shift_right(builder: Any, vector: Value, bits: Value) -> Any:
 
 @primitive(lambda first, _second: first.of("bool"))
 def greater(builder: Any, first: Value, second: Value) -> Any:
-    """Compare signed integers."""
-    return builder.icmp_signed(">", first.llvm, second.llvm)
+    """Compare floats or signed integers."""
+    compare = builder.fcmp_ordered if first.type.element.kind == "f" else builder.icmp_signed
+    return compare(">", first.llvm, second.llvm)
+
+
+@primitive(lambda first, _second: first.of("bool"))
+def equal(builder: Any, first: Value, second: Value) -> Any:
+    """Compare integers."""
+    return builder.icmp_unsigned("==", first.llvm, second.llvm)
 
 
 @primitive(lambda candidate, _best: candidate.of("bool"))
@@ -133,9 +143,15 @@ def select(builder: Any, mask: Value, chosen: Value, other: Value) -> Any:
     return builder.select(mask.llvm, chosen.llvm, other.llvm)
 
 
-@primitive(lambda _mask: types.boolean)
-def any_lane(builder: Any, mask: Value) -> Any:
-    return builder.icmp_unsigned("!=", _bits(builder, mask.llvm), I64(0))
+@primitive(an_integer)
+def lane_bits(builder: Any, mask: Value) -> Any:
+    """Return a mask as an integer, with a bit for each lane."""
+    return _bits(builder, mask.llvm)
+
+
+@primitive(an_integer)
+def lowest_bit(builder: Any, bits: Value) -> Any:
+    return builder.cttz(bits.llvm, ir.IntType(1)(0))
 
 
 @primitive(lambda vector: Vector(vector.element.name, 1))

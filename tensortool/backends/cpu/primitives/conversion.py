@@ -56,17 +56,23 @@ def saturate(builder: Any, vector: Value, kind: Vector) -> Any:
     while vector.type != kind:
         size = vector.type.element.itemsize // 2
         narrow = kind.of(f"int{8 * size}") if size > kind.element.itemsize else kind
-        clipped = _clip(builder, builder.icmp_signed, vector, narrow.element)
+        clipped = _clip_to_range(builder, vector, narrow.element)
         vector = Value(narrow, builder.trunc(clipped, narrow.llvm))
     return vector.llvm
 
 
-def _clip(builder: Any, compare: Any, vector: Value, into: np.dtype[Any]) -> Any:
-    limits, lanes = np.iinfo(into), vector.llvm
-    for inside, limit in ((">", limits.min), ("<", limits.max)):
-        bound = vector.type.constant(limit)
+def clip(builder: Any, vector: Value, lowest: Any, highest: Any) -> Any:
+    """Keep floats or signed integers between two bounds. NaN becomes the lowest."""
+    compare = builder.fcmp_ordered if vector.type.element.kind == "f" else builder.icmp_signed
+    lanes = vector.llvm
+    for inside, bound in ((">", lowest), ("<", highest)):
         lanes = builder.select(compare(inside, lanes, bound), lanes, bound)
     return lanes
+
+
+def _clip_to_range(builder: Any, vector: Value, into: np.dtype[Any]) -> Any:
+    limits, number = np.iinfo(into), vector.type.constant
+    return clip(builder, vector, number(limits.min), number(limits.max))
 
 
 def _round_to_integer(builder: Any, vector: Value, kind: Vector) -> Any:
@@ -75,7 +81,7 @@ def _round_to_integer(builder: Any, vector: Value, kind: Vector) -> Any:
     no_fraction = 2.0 ** np.finfo(real.element).nmant
     if kind.element.itemsize < 8:
         # The integer is then the low bits of the sum.
-        clipped = _clip(builder, builder.fcmp_ordered, vector, kind.element)
+        clipped = _clip_to_range(builder, vector, kind.element)
         total = builder.fadd(clipped, real.constant(1.5 * no_fraction))
         bits = builder.bitcast(total, real.of(f"int{8 * real.element.itemsize}").llvm)
         return builder.trunc(bits, kind.llvm)

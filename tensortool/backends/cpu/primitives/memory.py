@@ -19,6 +19,8 @@ from tensortool.backends.cpu.primitives.core import (
     nothing,
     pointer,
     primitive,
+    shuffle,
+    vector_at,
 )
 from tensortool.backends.cpu.records import CACHE_LINE
 
@@ -50,6 +52,29 @@ def load_one(builder: Any, kind: Vector, address: Value, offset: Value) -> Any:
     return broadcast(builder, element, kind.lanes)
 
 
+@primitive(lambda kind, _address: types.UniTuple(kind, 2))
+def load_neighbours(builder: Any, kind: Vector, address: Value) -> Any:
+    """Load a pair of neighbours for each lane, and return the first and the second of them."""
+    pairs = Vector(kind.element.name, 2 * kind.lanes)
+    both = builder.load(vector_at(builder, address.llvm, pairs), align=1)
+    sides = [shuffle(builder, both, both, list(range(side, pairs.lanes, 2))) for side in (0, 1)]
+    return cgutils.pack_array(builder, sides)
+
+
+@primitive(like_first)
+def gather(builder: Any, kind: Vector, address: Value, table: Value, first: Value) -> Any:
+    """Load each lane from `address` plus a number of bytes, which `table` lists from `first` on.
+
+    Gather instructions are no faster, take no small types, and are very slow on some processors.
+    """
+    lanes = kind.llvm(None)
+    for lane in range(kind.lanes):
+        entry = pointer(builder, table.llvm, I64, builder.add(first.llvm, I64(lane)))
+        at = pointer(builder, builder.add(address.llvm, builder.load(entry)), kind.llvm.element)
+        lanes = builder.insert_element(lanes, builder.load(at, align=1), I32(lane))
+    return lanes
+
+
 @primitive(nothing)
 def store(builder: Any, address: Value, offset: Value, vector: Value) -> None:
     _store(builder, address, offset, vector)
@@ -71,6 +96,18 @@ def _store(builder: Any, address: Value, offset: Value, vector: Value) -> Any:
 @primitive(an_integer)
 def load_integer(builder: Any, address: Value, offset: Value) -> Any:
     return builder.load(pointer(builder, address.llvm, I64, offset.llvm), align=1)
+
+
+@primitive(an_integer)
+def load_bits(builder: Any, kind: Vector, address: Value) -> Any:
+    """Load one element as an integer, without extending its sign."""
+    element = builder.load(pointer(builder, address.llvm, kind.llvm.element), align=1)
+    return builder.zext(element, I64)
+
+
+@primitive(lambda *_: types.float64)
+def load_real(builder: Any, address: Value, offset: Value) -> Any:
+    return builder.load(pointer(builder, address.llvm, ir.DoubleType(), offset.llvm))
 
 
 @primitive(nothing)
@@ -117,7 +154,7 @@ def _prefetch(builder: Any, address: Any, locality: int) -> None:
 
 
 @primitive(an_integer)
-def take_number(builder: Any, counter: Value) -> Any:
+def fetch_add(builder: Any, counter: Value) -> Any:
     """Add one to a counter that threads share, and return what it was."""
     return builder.atomic_rmw("add", pointer(builder, counter.llvm, I64), I64(1), "monotonic")
 
