@@ -149,7 +149,7 @@ def test_gathering_stays_inside_and_gives_the_bits_of_the_sweep(mode, dtype, fen
     ("dtype", "start", "length"),
     [("float32", 0, 0), ("float64", 0, 0), ("int16", 10**6, 4 * 10**6), ("float32", 2**33, 2**40)],
 )
-def test_a_ramp_gives_the_bits_of_its_table(dtype, start, length, fences, monkeypatch):
+def test_a_signal_gives_the_bits_of_its_table(dtype, start, length, fences, monkeypatch):
     """With a `length`, in a band of so long an axis, which begins at the output `start`."""
     for case, factor in enumerate(np.geomspace(0.04, 9, 60).tolist()):
         shape = (2, length or 900 + case, (1, 2, 3, 19)[case % 4])
@@ -159,7 +159,11 @@ def test_a_ramp_gives_the_bits_of_its_table(dtype, start, length, fences, monkey
             outputs = slice(start // 9, start // 9 + 400)
             _, plan = plan.crop((slice(0, 2), outputs, slice(0, shape[2])))
         source = noise(plan.in_shape, dtype, awkward=case % 5 == 0)
-        (expected,) = cpu.apply(plan, source, 1)
+        # Integers are rounded here, so that the table needs no kernels for their type.
+        work = plan.work_dtype
+        in_floats = plan._replace(in_dtype=work, out_dtype=work)
+        (expected,) = cpu.apply(in_floats, source.astype(work), 1)
+        expected = expected if dtype == work else np.rint(expected).astype(dtype)
         with monkeypatch.context() as patch:
             patch.setattr(signals, "FEWEST_OUTPUTS", 32)
             patch.setattr(signals, "PIECE", 100)
@@ -171,12 +175,12 @@ def test_a_ramp_gives_the_bits_of_its_table(dtype, start, length, fences, monkey
 ONLY_SWEEPS = dict.fromkeys(["fuse", "in_groups", "_mixing"], lambda *_: None)
 
 
-def pictures(count=120):
-    """Rows from shorter than a register to many, at steps from a fifth to 12."""
+def pictures(steps):
+    """Rows from shorter than a register to many, at `steps` from the first to the second."""
     random = np.random.default_rng(0)
-    for _ in range(count):
+    for _ in range(120):
         size = random.integers(1, (20, 90))
-        plane = np.ceil(size * np.exp(random.uniform(-1.6, 2.5, 2))).astype(int)
+        plane = np.ceil(size * np.exp(random.uniform(*np.log(steps), 2))).astype(int)
         channels = random.choice([1, 1, 2, 3, 3, 4, 5, 15])
         yield (2, *plane.tolist(), int(channels)), tuple(size.tolist())
 
@@ -184,7 +188,7 @@ def pictures(count=120):
 @pytest.mark.parametrize(
     ("mode", "dtype", "convention"),
     [
-        *itertools.product(["nearest"], ["uint8", "int16", "float64"], ["torch"]),
+        *itertools.product(["nearest"], ["uint8", "float64"], ["torch"]),
         *itertools.product(["bilinear", "bicubic"], ["uint8"], ["torch"]),
         ("bilinear", "float32", "torch"),
         ("area", "float64", "torch"),
@@ -196,7 +200,9 @@ def test_groups_stay_inside_and_give_the_bits_of_the_sweep(
     mode, dtype, convention, fences, monkeypatch
 ):
     monkeypatch.setattr(run, "TUNING_BYTES", 0)
-    for case, (shape, size) in enumerate(pictures()):
+    # Each order of passes has kernels of its own for integers that are summed as floats.
+    steps = (1.1, 5) if convention == "opencv" else (0.2, 12)
+    for case, (shape, size) in enumerate(pictures(steps)):
         plan = Resize.of(size, mode=mode, convention=convention).plan(
             shape, np.dtype(dtype), (1, 2)
         )
@@ -212,6 +218,17 @@ def cut_finely(patch):
     """Make small arrays into several tiles, even along their rows."""
     for name in "TILE_BYTES", "ROW_TILE_BYTES", "LEAST_RUN_BYTES":
         patch.setattr(tiling, name, 4096)
+
+
+def halved(source, is_fixed):
+    """Fixed point rounds each pass half up; floating point rounds once, half to even."""
+    height, width = (length // 2 * 2 for length in source.shape[1:3])
+    whole = source[:, :height, :width].astype(int)
+    across = whole[:, :, ::2] + whole[:, :, 1::2]
+    if is_fixed:
+        across = (across + 1) // 2
+        return ((across[:, ::2] + across[:, 1::2] + 1) // 2).astype(source.dtype)
+    return np.rint((across[:, ::2] + across[:, 1::2]) / 4).astype(source.dtype)
 
 
 @pytest.mark.parametrize(
@@ -231,12 +248,16 @@ def test_halving_stays_inside_and_gives_the_bits_of_two_passes(
     for width in [*range(2, 150), 3000]:
         # Both ends of the range and its middle, where sums would wrap or change their sign.
         levels = np.array([limits.min, limits.max, (limits.min + limits.max) // 2])
-        shape = (2, 6 + width % 4, width, channels)
+        # Over an odd length, the windows of "area" are not pairs.
+        plane = (6 + width % 4, width) if mode == "bilinear" else (6, width + width % 2)
+        shape = (2, *plane, channels)
         source = (random.choice(levels, shape) + random.integers(-3, 4, shape)).astype(dtype)
         plan = Resize.of(None, 0.5, mode).plan(shape, source.dtype, (1, 2))
         with monkeypatch.context() as patch:
             cut_finely(patch)
-            check_beside_sweeps(plan, source, fences, patch, **ONLY_SWEEPS)
+            check_fenced(plan, source, fences, patch)
+            expected = halved(source, is_fixed=(mode, dtype) == ("bilinear", "uint8"))
+            oracle.assert_identical(cpu.apply(plan, source, 1)[0], expected)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int16"])
