@@ -97,7 +97,7 @@ class Command(click.Command):
         groups: dict[str, list[tuple[str, str]]] = {}
         heading = "Options"
         for parameter in self.get_params(ctx):
-            if record := parameter.get_help_record(ctx):
+            if (record := parameter.get_help_record(ctx)) and record[1]:
                 # Click's own options, such as --help, join the group before them.
                 heading = getattr(parameter, "group", heading)
                 groups.setdefault(heading, []).append(record)

@@ -190,7 +190,7 @@ def _run_many(
         stops = batch.fail_fast
         supply = itertools.takewhile(lambda _: not (stops and tally.failed), planned.pending)
         (functools.partial(gather, run) if gather else run)(batch, supply, tally.finish)
-    reporter.summary(tally.summary() + _describe_ignored(selection))
+    reporter.summary(tally.summary("row" if gather else "file") + _describe_ignored(selection))
     click.get_current_context().exit(FAILED if tally.failed else 0)
 
 

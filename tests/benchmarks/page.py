@@ -30,5 +30,5 @@ def draw_chart(ratios):
     axes.margins(x=0.08, y=0.01)
     axes.tick_params(labelsize=9)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.set_xlabel("Speed-up over the fastest peer of each case (red line)")
+    axes.set_xlabel("Speed-up over the fastest rival of each case (red line)")
     figure.savefig(DOCS / "images" / "performance.png", dpi=100)

@@ -49,7 +49,7 @@ _pool = functools.partial(option, group="Pool")
 def adaptive_maxpool(output_size: int | tuple[int | None, ...], **options: Any) -> None:
     """Keep the maximum of each window.
 
-    Pools one to three axes to a chosen size, as torch.nn.AdaptiveMaxPool2d and its kin do.
+    Pools one to three axes to a chosen size, as torch.nn.AdaptiveMaxPool1d, 2d and 3d do.
     """
     from tensortool.cli.transform import run_transform
     from tensortool.ops.adaptive_max_pool import Pool

@@ -19,7 +19,7 @@ RUNNERS_UP = 4
 
 NOTHING_FITS = (
     "OUTPUT may also have been cropped off centre, flipped, sharpened, weighted by alpha, "
-    "or saved as JPEG."
+    "or saved as JPEG. If EXIF turns INPUT, try --ignore-orientation."
 )
 
 

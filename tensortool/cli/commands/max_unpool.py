@@ -54,7 +54,7 @@ _window = functools.partial(_unpool, type=parameters.lengths)
 def max_unpool(**options: Any) -> None:
     """Put pooled values back in place, among zeros.
 
-    Inverts a max pool by its index map, as torch.nn.MaxUnpool2d and its kin do.
+    Inverts a max pool by its index map, as torch.nn.MaxUnpool1d, 2d and 3d do.
     """
     from tensortool.cli.transform import run_transform
     from tensortool.ops.unpool import Unpool

@@ -14,7 +14,7 @@ _kernels = functools.partial(option, group="Kernels")
 @command(
     "precompile",
     examples=[
-        ("Prepare an image, for any user and host", "tensortool precompile --shared"),
+        ("In a container image, for any user", "tensortool precompile --shared"),
         ("Only everyday resizes, at one level", "tensortool precompile --common --level generic"),
     ],
 )

@@ -26,7 +26,7 @@ _labels = functools.partial(option, group="Labels")
             "tensortool upsample ct.nii.gz --spacing 1 --mode trilinear -o fine.nii.gz",
         ),
         (
-            "Prepare a data set",
+            "Resize a data set",
             "tensortool upsample photos/ -r --short-side 256 --mode bilinear --antialias -o small/",
         ),
     ],

@@ -50,7 +50,8 @@ class Tally:
             self._finished += 1
             self._progress(self._finished, self._total)
 
-    def summary(self) -> str:
+    def summary(self, unit: str) -> str:
+        """Sum up the job, in which each input became one `unit`."""
         seconds = time.perf_counter() - self._started
         others = {
             "failed": self.failed,
@@ -60,7 +61,7 @@ class Tally:
         }
         return ", ".join(
             [
-                f"{counted(self._counts['ok'], 'file')} written in {seconds:.1f} s",
+                f"{counted(self._counts['ok'], unit)} written in {seconds:.1f} s",
                 *(f"{count:,} {what}" for what, count in others.items() if count),
             ]
         )

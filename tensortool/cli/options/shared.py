@@ -123,7 +123,7 @@ reading = stack(
         default=describe_size(DEFAULT_MAX_MEMORY),
         show_default=True,
         metavar="SIZE",
-        help="The most to hold in memory at once. A .npy, TIFF, Zarr or NIfTI file may be larger.",
+        help="The most data to hold in memory. A .npy, TIFF, Zarr or NIfTI file may be larger.",
     ),
 )
 
@@ -224,7 +224,7 @@ computing = stack(
         "--device",
         type=click.Choice(["auto", "cpu", "cuda"]),
         default="auto",
-        help="Where to compute. By default on a GPU if there is one and the job repays it.",
+        help="Where to compute. By default on a GPU where that is estimated to be faster.",
     ),
     threads,
     _run(
