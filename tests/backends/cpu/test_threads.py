@@ -118,6 +118,7 @@ def test_for_each_raises_a_workers_error_and_stops():
     assert len(list(supply)) > 250
 
 
+@needs_posix("signals")
 def test_an_interrupted_wait_still_outlasts_the_workers():
     started, finished = threading.Event(), []
 
