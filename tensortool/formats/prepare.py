@@ -141,7 +141,7 @@ def prepare(
 
 def _batch(
     pictures: Sequence[Any], operator: Prepare, reading: ReadOptions, resources: Resources
-) -> Array:
+) -> Any:
     if not pictures:
         raise OptionError("the list of pictures is empty")
     first = _prepared(pictures[0], operator, reading, resources)
@@ -164,7 +164,7 @@ def _batch(
     return batch
 
 
-def _prepared(x: Any, operator: Prepare, reading: ReadOptions, resources: Resources) -> Array:
+def _prepared(x: Any, operator: Prepare, reading: ReadOptions, resources: Resources) -> Any:
     if _is_path(x):
         with naming_file_in_errors(os.fspath(x)), open_input(x, reading, resources.note) as inputs:
             input = next(inputs)
@@ -175,7 +175,7 @@ def _prepared(x: Any, operator: Prepare, reading: ReadOptions, resources: Resour
     return _run(array, spec, operator, resources)
 
 
-def _run(array: Any, spec: ArraySpec | None, operator: Prepare, resources: Resources) -> Array:
+def _run(array: Any, spec: ArraySpec | None, operator: Prepare, resources: Resources) -> Any:
     if not (on_gpu := is_on_gpu(array)):
         array = np.asarray(array)
     if spec and spec.palette is not None and not operator.keeps_labels:
