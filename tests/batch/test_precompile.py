@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 
@@ -29,7 +31,8 @@ def test_every_level_is_filled_once_and_readable_by_all(cli, monkeypatch, tmp_pa
     assert "1 kernel added to 0" in cli("precompile --shared --level generic").stderr
     assert "added to 1 in" in cli("precompile --shared").stderr
     assert all(SMALL.name.encode() in cache.read(level, SMALL.name) for level in target.LEVELS)
-    assert {path.stat().st_mode & 0o777 for path in tmp_path.rglob("*.o")} == {0o644}
+    if os.name == "posix":
+        assert {path.stat().st_mode & 0o777 for path in tmp_path.rglob("*.o")} == {0o644}
 
 
 @pytest.mark.parametrize(
