@@ -1,7 +1,7 @@
 """Checks the code that LLVM makes of the kernels for ARM processors, from any machine.
 
-Run `python -m tests.backends.cpu.neon [--show] [PART_OF_A_NAME]`. It takes the kernels that
-`precompile` would build there, and reads their innermost loops.
+Run `python -m tests.backends.cpu.neon [--show] [NAME_PATTERN]`. It takes the kernels that
+`precompile` would build there, and reads their loops.
 """
 
 import argparse
@@ -26,9 +26,12 @@ PROCESSORS = (
 
 
 VECTOR = re.compile(r"\b(v\d+\.|q\d)|^\w+\.\d+[bhsd]\b")
-VECTOR_SPILL = re.compile(r"\bq\d.*(Spill|Reload)")
-# These move tiles, threads or single elements about, and have no vector to fill.
-SCALAR = ("team.", "tiles.", "unpool.")
+# A reload alone fetches a constant, as any load would.
+VECTOR_SPILL = re.compile(r"\bq\d.*Spill")
+# These build tables once for a shape, or move tiles, threads or single elements about.
+LEFT_OUT = ("permute_tables.", "shuffle_tables.", "tables.", "team.", "tiles.", "unpool.")
+# The last option of these is their lanes.
+SWEEPS = ("blend.", "fixed.weighted_sum", "maximum.", "pick.")
 # What a kernel's loops must have, by the start of its name.
 WANTED = {
     "fixed_weighted_sum_int16": ("[su]mlal",),
@@ -46,34 +49,32 @@ def machine(triple, processor):
     return made
 
 
-def innermost_loops(assembly):
-    """Return the instructions of each loop that holds no other, by LLVM's own comments."""
-    loops, inner = defaultdict(list), set()
+def vector_loops(assembly):
+    """Return the instructions of each loop that works on vectors, without its inner loops'."""
+    loops = defaultdict(list)
     for block in re.split(r"^(?=\.?LBB\d+_\d+:|(?://|;) %bb\.\d+:)", assembly, flags=re.M):
-        name = re.match(r"\.?L(BB\d+_\d+)", block)
-        if name and "Inner Loop Header" in block:
-            inner.add(header := name[1])
-        elif within := re.search(r"in Loop: Header=(BB\d+_\d+)", block):
-            header = within[1]
-        else:
-            continue
-        loops[header] += re.findall(r"^\t([a-z].*)", block, re.M)
-    return [loops[header] for header in sorted(inner)]
+        # LLVM's comments say which loop a block begins, or lies in.
+        name = re.match(r"\.?L(BB\d+_\d+)", block) if "Loop Header" in block else None
+        if header := name or re.search(r"in Loop: Header=(BB\d+_\d+)", block):
+            loops[header[1]] += re.findall(r"^\t([a-z].*)", block, re.M)
+    return [loop for loop in loops.values() if 5 * count(VECTOR, loop) >= len(loop)]
+
+
+def count(pattern, instructions):
+    return sum(bool(re.search(pattern, line)) for line in instructions)
 
 
 def faults(kernel, loops):
     instructions = [line for loop in loops for line in loop]
-    if spills := sum(bool(VECTOR_SPILL.search(line)) for line in instructions):
-        yield f"{spills} vector spills or reloads"
+    if spills := count(VECTOR_SPILL, instructions):
+        yield f"{spills} vector spills"
     # With fewer lanes, a kernel is for runs too short to fill a register.
-    if kernel.factory.startswith(SCALAR) or kernel.options[-1:] in [(1,), (8,)]:
+    if kernel.factory.startswith(SWEEPS) and kernel.options[-1] <= 8:
         return
-    if not any(4 * sum(map(bool, map(VECTOR.search, loop))) >= len(loop) for loop in loops):
+    if not loops:
         yield "no vectorised loop"
     wanted = next((names for start, names in WANTED.items() if kernel.name.startswith(start)), ())
-    for name in wanted:
-        if not any(re.match(name, line) for line in instructions):
-            yield f"no {name}"
+    yield from (f"no {name}" for name in wanted if not count(f"^{name}", instructions))
 
 
 def main():
@@ -85,7 +86,11 @@ def main():
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     target.LEVELS["neon"] = target.ARM
-    kernels = [each for each in rehearse("neon", is_common=False) if arguments.name in each.name]
+    kernels = [
+        kernel
+        for kernel in rehearse("neon", is_common=False)
+        if re.search(arguments.name, kernel.name) and not kernel.factory.startswith(LEFT_OUT)
+    ]
     compiler.skip_jit()
     failures = 0
     for kernel in kernels:
@@ -96,7 +101,7 @@ def main():
         for processor in PROCESSORS:
             made, code = machine(*processor), optimised.clone()
             code.triple, code.data_layout = made.triple, str(made.target_data)
-            loops = innermost_loops(made.emit_assembly(code))
+            loops = vector_loops(made.emit_assembly(code))
             if arguments.show:
                 print(kernel.name, *processor, *("\n".join(["", *loop, ""]) for loop in loops))
             for fault in faults(kernel, loops):

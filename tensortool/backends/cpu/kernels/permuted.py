@@ -87,8 +87,9 @@ def weighted_sum(
         end, lists = load_integer(groups.first_groups, target.stop), _lists()
         for start in range(0, sweep.rows, PERMUTED_ROWS):
             rows = min(PERMUTED_ROWS, sweep.rows - start)
-            for row in range(rows):
-                list_rows(sweep, start + row, lists + row * _LIST_BYTES)
+            # Always as many, or LLVM would vectorise this loop for counts that it never has.
+            for row in range(PERMUTED_ROWS):
+                list_rows(sweep, start + min(row, rows - 1), lists + row * _LIST_BYTES)
             for number in range(first, end):
                 group = load_record(Group, groups.starts, number)
                 slots = groups.slots + number * (taps or groups.slot_count) * 2 * register_bytes

@@ -84,6 +84,9 @@ def _shuffling(tile_pass: TilePass) -> KernelChoice | None:
     table = tile_pass.lowered.table
     size, register_bytes = tile_pass.work.itemsize, target.current().register_bytes
     halves = 0 if table.taps.weight is None else table.taps.weight.itemsize // 2
+    if halves == 2 and target.current().has("neon"):
+        # Two totals for each row would not fit its registers.
+        return None
     if not halves:
         # A pick gains nothing from the widest registers.
         register_bytes = min(register_bytes, 32)
