@@ -1,12 +1,14 @@
-"""These tests run on the simulator, or under `.ci/on cuda` on the stand-in driver.
+"""These tests run under `.ci/on cuda` on the stand-in driver.
 
-TENSORTOOL_TEST_GPU=1 runs them on a real GPU.
+TENSORTOOL_TEST_GPU=1 runs them on a real GPU. Plain pytest runs a sample in the simulator, and
+any other file that it is given by name.
 """
 
 import importlib
 import os
 import sys
 from collections import namedtuple
+from pathlib import Path
 
 import numba
 import pytest
@@ -16,6 +18,13 @@ from tests import standin
 
 HAS_DRIVER = standin.IS_ACTIVE or os.environ.get("TENSORTOOL_TEST_GPU")
 ENVIRONMENT = {"NUMBA_ENABLE_CUDASIM": "0" if HAS_DRIVER else "1"}
+SAMPLE = "test_commands.py", "test_families.py", "test_tables.py"
+
+collect_ignore = [
+    path
+    for path in Path(__file__).parent.glob("test_*.py")
+    if not HAS_DRIVER and path.name not in SAMPLE
+]
 
 Launch = namedtuple("Launch", "kernel geometry stream")
 
