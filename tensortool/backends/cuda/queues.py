@@ -80,12 +80,12 @@ class Queue:
         return out
 
     def view(self, array: Any) -> View:
-        """View a second array of a call, which must be queued like the first."""
+        """View a second array of a call, once the work on a stream of its own has ended."""
         other = queue_of(array)
-        if (type(other), other.device, other.stream) != (type(self), self.device, self.stream):
-            raise DTypeError(
-                "the arrays of one call must belong to the same library, GPU and stream"
-            )
+        if (type(other), other.device) != (type(self), self.device):
+            raise DTypeError("the arrays of one call must belong to the same library and GPU")
+        if other.stream != self.stream:
+            runtime.wait(other.stream)
         return self.read(array)
 
     def target(self, array: Any) -> View:

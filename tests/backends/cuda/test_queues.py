@@ -9,7 +9,7 @@ import tensortool as tt
 from tensortool.backends.cuda.runtime import runtime
 from tensortool.errors import DTypeError
 from tests.backends.cuda import imitations
-from tests.backends.cuda.arrays import IS_REAL, GpuArray, default_queue
+from tests.backends.cuda.arrays import IS_REAL, GpuArray, assert_same_bits, default_queue
 from tests.support.cases import noise
 
 
@@ -59,6 +59,18 @@ def test_a_stream_named_by_the_array_interface_is_used(launches):
     per_thread_stream = 2
     tt.interpolate(GpuArray(noise((4,), "f4"), per_thread_stream), 8)
     assert [launch.stream for launch in launches] == [per_thread_stream]
+
+
+@pytest.mark.parametrize("options", [{}, {"nodata": -1}])
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_out_is_written_after_the_work_on_its_stream(is_shared, options):
+    x, stream = noise((4,), "f4"), imitations.new_stream().ptr
+    source, out = GpuArray(x, stream if is_shared else None), GpuArray(noise((8,), "f4"), stream)
+    with default_queue():
+        runtime.clear(out.memory.address, out.memory.size, stream)
+        tt.interpolate(source, 8, mode="linear", out=out, **options)
+        runtime.wait(stream)
+    assert_same_bits(out, tt.interpolate(x, 8, mode="linear", **options))
 
 
 def test_libraries_cannot_be_mixed(in_torch):
