@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import importlib.metadata
 import inspect
 import re
 from pathlib import Path
@@ -80,9 +81,9 @@ def _compile(kernel: Kernel, index: DType, capability: Capability, level: str) -
 
 @functools.cache
 def _fingerprint() -> str:
-    """Digest the source that kernels can import, and the major version that a driver must have."""
+    """Digest what kernels can import, their compiler's release, and the driver that they need."""
     package = Path(__file__).parents[2]
     layers = "backends/cuda", "plan", "core"
     paths = sorted(path for layer in layers for path in (package / layer).rglob("*.py"))
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
-    return f"{CUDA_VERSION // 1000} {digest}"
+    return f"{importlib.metadata.version('numba-cuda')} {CUDA_VERSION // 1000} {digest}"

@@ -64,7 +64,8 @@ def _load_numba_cuda(_process: int) -> None:
     if importlib.util.find_spec("numba_cuda") is None:
         raise DeviceError("there is a GPU, but numba-cuda is not installed", hint=INSTALL)
     try:
-        from tensortool.backends.cuda import driver
+        # The back end brings in the kernels, which import more of numba-cuda than the driver does.
+        from tensortool.backends.cuda import backend, driver  # noqa: F401
 
         has_compiler = driver.is_available()
     # A release that does not suit Numba, NumPy or the driver fails in ways of its own.

@@ -107,7 +107,7 @@ def test_an_array_is_computed_on_its_own_gpu(trace):
     assert [call.device for call in trace.calls("cuLaunchKernel")] == [1]
     assert runtime.device_of(View.of(result).address) == 1
     assert_same_bits(result, tt.interpolate(X, (9, 11)))
-    with pytest.raises(DTypeError, match="same library, GPU"):
+    with pytest.raises(DTypeError, match="same library and GPU"):
         tt.interpolate(GpuArray(X, device=1), X.shape, out=GpuArray(X, device=0))
 
 
@@ -132,6 +132,18 @@ driver.cuCtxSetCurrent(first)
 interface = {"shape": (1,), "typestr": "<f4", "data": data, "version": 3}
 tt.interpolate(types.SimpleNamespace(__cuda_array_interface__=interface), 3)
 assert int(driver.cuCtxGetCurrent()[1]) == int(first)
+"""
+    python("-c", script)
+
+
+def test_a_numba_cuda_that_lacks_what_kernels_need_leaves_auto_on_the_cpu():
+    script = """
+import sys
+from tensortool.backends import devices
+
+sys.modules["tensortool.backends.cuda.kernels.intrinsics.compiled"] = None
+choice = devices._gpu_if_it_starts("")
+assert choice.device == "cpu" and "numba-cuda cannot be loaded" in choice.note
 """
     python("-c", script)
 
