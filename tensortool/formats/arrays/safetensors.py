@@ -5,6 +5,7 @@ NumPy interface has no bfloat16 and would hold a whole tensor at once.
 """
 
 import math
+import os
 import re
 import tempfile
 from collections.abc import Iterator
@@ -50,11 +51,11 @@ class WidenBfloat16(Pointwise):
 
 def open_arrays(stream: Stream, options: ReadOptions, note: Note) -> Iterator[Input]:
     if stream.path is None or stream.size is None or stream.position:
-        # The library opens only files.
-        with tempfile.NamedTemporaryFile() as copy:
-            while chunk := stream.read(CHUNK):
-                copy.write(chunk)
-            copy.flush()
+        # The library opens only files, and Windows would not open a NamedTemporaryFile again.
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            with open(os.path.join(folder, "piped.safetensors"), "wb") as copy:
+                while chunk := stream.read(CHUNK):
+                    copy.write(chunk)
             with open_stream(copy.name) as stored:
                 yield from open_arrays(stored, options, note)
         return
