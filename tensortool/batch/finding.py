@@ -17,7 +17,7 @@ from tensortool.formats.io.stream import open_stream
 from tensortool.formats.options import STANDARD_STREAM
 from tensortool.formats.registry import Format, format_of_store, format_of_suffix, is_store
 
-Identity = tuple[int, int]
+Identity = tuple[int, int] | str
 
 
 class Found(NamedTuple):
@@ -208,4 +208,5 @@ def _matches(name: str, patterns: tuple[str, ...]) -> bool:
 
 def _identity(path: str) -> Identity:
     status = os.stat(path)
-    return status.st_dev, status.st_ino
+    # Some network and cloud drives give every file the number 0.
+    return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path)
