@@ -6,6 +6,9 @@ home=${TENSORTOOL_PLATFORMS:-$HOME/.cache/tensortool-platforms}/$(basename "$0")
 # Making bytecode again for each run would take longer than most runs.
 unset PYTHONDONTWRITEBYTECODE PYTHONPYCACHEPREFIX
 
+# Platforms are set up side by side, and apt fails where it could wait for its lock.
+apt-get() { flock --close "$(dirname "$home")/apt.lock" apt-get "$@"; }
+
 # Runs `set_up` in an empty $home, and installs the project's dependencies there. Each step is
 # repeated only if what defines it has changed.
 prepare() { # WHEEL_PLATFORM SITE_PACKAGES

@@ -214,9 +214,11 @@ def is_same_file(output: str, read: str) -> bool:
     """Tell whether replacing `output` would change `read`. Either may lie inside a store."""
     if not is_stored(output):
         return False
-    if read != STANDARD_STREAM and (is_store(output) or is_store(read)):
+    status = os.stat(output)
+    # Some network and cloud drives give every file the number 0, so only paths can tell.
+    if read != STANDARD_STREAM and (is_store(output) or is_store(read) or not status.st_ino):
         return _lies_in(output, read) or _lies_in(read, output)
-    return _is_file(os.stat(output), read)
+    return _is_file(status, read)
 
 
 def _lies_in(path: str, store: str) -> bool:

@@ -3,6 +3,7 @@
 A file system is asked only about names that differ in nothing else, so most jobs never ask.
 """
 
+import contextlib
 import functools
 import os
 import unicodedata
@@ -10,6 +11,7 @@ import unicodedata
 
 def folded(path: str) -> str:
     """Return a spelling that is common to all that some file system takes for this one."""
+    path = path.rstrip(". ")  # as Windows does
     return path.lower() if path.isascii() else _decomposed(_decomposed(path).casefold())
 
 
@@ -47,18 +49,18 @@ def _are_one_entry(first: str, second: str) -> bool:
 @functools.lru_cache(maxsize=1024)
 def _ignored_in(folder: str) -> tuple[bool, bool]:
     """Tell whether a folder ignores case, and form. No system says, so a hidden file is tried."""
-    import tempfile
-
     # As UTF-8, which a locale may be unable to spell.
     composed, decomposed = (os.fsdecode(each.encode()) for each in ("\u00e9", "e\u0301"))
+    # Where Windows denies writing, `tempfile` would try two billion other names.
+    start = os.path.join(folder, f".tensortool-{os.urandom(8).hex()}-")
     try:
-        with tempfile.NamedTemporaryFile(prefix=f".tensortool-{composed}-", dir=folder) as probe:
-            name = os.path.basename(probe.name)
-            variants = name.replace("tensortool", "TENSORTOOL"), name.replace(composed, decomposed)
-            case, form = (os.path.exists(os.path.join(folder, each)) for each in variants)
-            return case, form
+        open(probe := f"{start}a{composed}", "xb").close()
     except OSError:  # nothing can be lost where nothing can be written
         return False, False
+    ignored = os.path.exists(f"{start}A{composed}"), os.path.exists(f"{start}a{decomposed}")
+    with contextlib.suppress(OSError):
+        os.unlink(probe)
+    return ignored
 
 
 def _decomposed(text: str) -> str:

@@ -48,12 +48,11 @@ def read_from(root: str, level: str, name: str) -> bytes | None:
 
 def write(root: str, level: str, name: str, code: bytes) -> None:
     """Store machine code, so that readers find all of it or none."""
-    import tempfile
-
     place = make_folder(root, level)
-    handle, staged = tempfile.mkstemp(dir=place)
+    # Where Windows denies writing, `tempfile` would try two billion other names.
+    staged = os.path.join(place, f"{os.urandom(8).hex()}.partial")
     try:
-        with os.fdopen(handle, "wb") as file:
+        with open(staged, "xb", opener=functools.partial(os.open, mode=0o600)) as file:
             file.write(_checksum(level, name, code) + code)
         os.chmod(staged, 0o644)
         system.replace(staged, os.path.join(place, f"{name}.o"))
