@@ -6,6 +6,7 @@ The scheduler and the command are one process each, so their CPU time per task l
 any size.
 """
 
+import copy
 import tempfile
 import time
 from pathlib import Path
@@ -42,7 +43,7 @@ def main(tasks):
                 ("A task of `--scheduler` that does nothing", connection.run, tasks),
                 ("An item that does nothing, sent in groups", connection.map, 100 * tasks),
             ]:
-                print_row(label, count, processes, lambda: list(send(abs, range(count))))  # noqa: B023
+                print_row(label, count, processes, lambda: list(send(copy.copy, range(count))))  # noqa: B023
 
         def resize(chunks):
             x = dask.array.ones((chunks * 16, 16), chunks=16, dtype=np.float32)

@@ -60,7 +60,7 @@ def race(jobs, rounds):
         rows.append([str(job), *cells, f"**{ratios[job]:.2f}x**"])
     mean = statistics.geometric_mean(ratios.values())
     summary = (
-        f"Geometric mean: **{mean:.2f}x** the fastest peer. Lowest: {min(ratios.values()):.2f}x."
+        f"Geometric mean: **{mean:.2f}x** the fastest rival. Lowest: {min(ratios.values()):.2f}x."
     )
     return f"{page.table(['Case (ms)', *makers, 'Speed-up'], rows)}\n\n{summary}", ratios
 
