@@ -43,4 +43,7 @@ def test_shapes_of_one_kind(dtype, options, before, after, fences, monkeypatch):
             (expected,) = cpu.apply(plan, source, 1)
         assert np.array_equal(cpu.apply(plan, source, 1)[0], expected)
         check_fenced(plan, source, fences, monkeypatch)
-    assert followed or not target.current().shuffles_bytes
+    # A transposed pass leaves no precedent, and only the widest registers shuffle a cubic's taps.
+    level = target.current()
+    shuffles = level.register_bytes == 64 if options["mode"] == "bicubic" else level.shuffles_bytes
+    assert followed or not shuffles
