@@ -5,10 +5,6 @@ if [[ ! -x .venv-uv/bin/uv ]]; then
     .venv-uv/bin/pip install --quiet uv
 fi
 
-uv() { .venv-uv/bin/uv "$@"; }
-
-# pyenv hides every interpreter that is not selected.
-if command -v pyenv >/dev/null; then
-    PYENV_VERSION=$(pyenv versions --bare | paste -sd:)
-    export PYENV_VERSION
-fi
+# pyenv hides every interpreter that is not selected. Only uv may see them all, or `python3`
+# would become the oldest.
+uv() { PYENV_VERSION=$(pyenv versions --bare 2>/dev/null | paste -sd:) .venv-uv/bin/uv "$@"; }
