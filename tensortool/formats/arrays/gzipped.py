@@ -11,7 +11,6 @@ from tensortool.core.boxes import Box
 from tensortool.core.pipeline import Sink
 from tensortool.core.spec import Array, ArraySpec
 from tensortool.core.threads import for_each, workers_for
-from tensortool.formats.deflate import deflate
 from tensortool.formats.io.output import Output
 from tensortool.formats.io.stream import Stream
 from tensortool.formats.options import WriteOptions
@@ -21,7 +20,11 @@ MAGIC = b"\x1f\x8b"
 _HEADER = MAGIC + b"\x08\0\0\0\0\0\0\xff"
 _LAST_BLOCK = b"\x03\0"
 _PIECE_BYTES = 512 << 10
-# ISA-L's. It is several times as fast as zlib's fastest level, and about as small.
+# Several times as fast as zlib's fastest level, and about as small.
+_ISAL_LEVEL = 2
+# If its first block is long, ISA-L hashes an address in place of some of the first bytes, and now
+# and then the same data gives other bytes on another run. A short first block avoids that code.
+_FIRST_BLOCK = 16
 
 
 def inflated(stream: Stream) -> Stream:
@@ -47,7 +50,7 @@ class GzipSink(Sink):
     ) -> None:
         self._output, self._dtype, self._options = output, spec.dtype, options
         # It waits for the first values, so that a job that is refused sends nothing down a pipe.
-        self._unwritten = _HEADER + self._deflate(header)
+        self._unwritten = _HEADER + deflate(memoryview(header), options.compression)
         self._checksum, self._size = isal_zlib.crc32(header), len(header)
 
     def write(self, box: Box, values: Array) -> None:
@@ -55,7 +58,7 @@ class GzipSink(Sink):
         pieces = dict.fromkeys(range(0, len(data), _PIECE_BYTES), b"")
 
         def deflate_piece(start: int) -> None:
-            pieces[start] = self._deflate(data[start : start + _PIECE_BYTES])
+            pieces[start] = deflate(data[start : start + _PIECE_BYTES], self._options.compression)
 
         for_each(deflate_piece, list(pieces), workers_for(len(data), self._options.threads))
         self._checksum, self._size = isal_zlib.crc32(data, self._checksum), self._size + len(data)
@@ -69,8 +72,12 @@ class GzipSink(Sink):
             self._output.write(part)
         self._unwritten = b""
 
-    def _deflate(self, data: bytes | memoryview) -> bytes:
-        if self._options.compression is None:
-            return deflate(memoryview(data), is_part=True)
-        compressor = zlib.compressobj(self._options.compression, wbits=-15)
-        return compressor.compress(data) + compressor.flush(zlib.Z_SYNC_FLUSH)
+
+def deflate(data: memoryview, level: int | None) -> bytes:
+    """Return bare blocks that others may follow: zlib's at a given level, or else ISA-L's."""
+    library, level = (isal_zlib, _ISAL_LEVEL) if level is None else (zlib, level)
+    compressor = library.compressobj(level, wbits=-15)
+    return b"".join(
+        compressor.compress(part) + compressor.flush(zlib.Z_SYNC_FLUSH)
+        for part in (data[:_FIRST_BLOCK], data[_FIRST_BLOCK:])
+    )

@@ -1,4 +1,7 @@
-"""Write PNG: with ISA-L, or at a given level with libdeflate, in under half of libpng's time."""
+"""Write PNG with libdeflate, which takes under half of libpng's time for the same size.
+
+ISA-L is faster still, but its bytes differ between x86-64 and ARM.
+"""
 
 import itertools
 import zlib
@@ -10,7 +13,6 @@ import numpy as np
 
 from tensortool.core.resources import Note
 from tensortool.core.spec import Array, ArraySpec
-from tensortool.formats.deflate import deflate
 from tensortool.formats.images import palette
 from tensortool.formats.images.codecs import png_chunks as png
 from tensortool.formats.images.codecs.png_tags import tag_chunks
@@ -18,6 +20,7 @@ from tensortool.formats.images.picture import Encoded
 from tensortool.formats.options import WriteOptions
 
 _COLOR_TYPES = {1: png.GREY, 2: png.GREY_ALPHA, 3: png.RGB, 4: png.RGB_ALPHA}
+_FAST_LEVEL = 1
 _UP_FILTER = 2
 _CHUNK_SIZE = 1 << 20  # some readers refuse much larger chunks
 _MAX_DELAY_TERM = 0xFFFF
@@ -25,6 +28,7 @@ _WORKING_COPIES = 4  # of a picture, while it is compressed whole
 
 
 def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) -> Encoded:
+    level = _FAST_LEVEL if options.compression is None else options.compression
     has_room = _WORKING_COPIES * frames.nbytes <= options.max_memory
     compress, chunks = _compress if has_room else _compress_in_bands, _description(frames, spec)
     sequence = itertools.count()
@@ -34,7 +38,7 @@ def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) ->
             delay = _delay(spec.durations[number])
             control = png.FRAME.pack(next(sequence), width, height, 0, 0, *delay, 0, 0)
             chunks.append((b"fcTL", control))
-        for part in compress(frame, options.compression):
+        for part in compress(frame, level):
             chunks.append(
                 (b"fdAT", next(sequence).to_bytes(4) + part) if number else (b"IDAT", part)
             )
@@ -59,15 +63,15 @@ def _description(frames: Array, spec: ArraySpec) -> list[tuple[bytes, bytes | me
     return chunks
 
 
-def _compress(frame: Array, level: int | None) -> Sequence[bytes | memoryview]:
+def _compress(frame: Array, level: int) -> Sequence[bytes | memoryview]:
     rows: Any = _filtered(frame).ravel().data  # imagecodecs' annotations leave out memory views
-    data = memoryview(deflate(rows) if level is None else imagecodecs.deflate_encode(rows, level))
+    data = memoryview(imagecodecs.deflate_encode(rows, level))
     return [data[start : start + _CHUNK_SIZE] for start in range(0, len(data), _CHUNK_SIZE)]
 
 
-def _compress_in_bands(frame: Array, level: int | None) -> Sequence[bytes | memoryview]:
+def _compress_in_bands(frame: Array, level: int) -> Sequence[bytes | memoryview]:
     """This is slower, but makes no copy of the frame."""
-    compressor = zlib.compressobj(zlib.Z_BEST_SPEED if level is None else level)
+    compressor = zlib.compressobj(level)
     height, parts = max(1, _CHUNK_SIZE // frame[0].nbytes), []
     for top in range(0, len(frame), height):
         above = min(top, 1)  # the filter needs the row before
