@@ -148,7 +148,7 @@ def test_every_operator_is_shared_out(remotely, submitted, monkeypatch):
         "unflatten x.npy --dim 1 --sizes 8,25": x.reshape(6, 8, 25, 300),
     }
     # This process cannot read any values.
-    monkeypatch.delattr(os, "preadv")
+    monkeypatch.delattr("tensortool.core.system.read_at")
     for command, expected in jobs.items():
         result = remotely(*command.split(), "-o", "out.npy")
         assert result.status == 0, result.stderr

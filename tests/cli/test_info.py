@@ -140,6 +140,7 @@ def test_an_outlier_does_not_flatten_the_preview(preview):
     assert len(set(preview(stdin=npy(ramp)).splitlines()[-1])) > 4
 
 
+@needs_posix("COLORTERM, which rich does not read on Windows")
 @pytest.mark.parametrize("mode", ["RGB", "RGBA", "P"])
 def test_preview_draws_a_picture_in_its_colours(preview, monkeypatch, mode):
     monkeypatch.setenv("FORCE_COLOR", "1")

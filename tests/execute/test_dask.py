@@ -178,7 +178,7 @@ def test_unknown_chunk_sizes_are_refused():
 
 def test_dask_is_imported_only_for_dask_arrays():
     script = "import sys, tensortool as tt; tt.unflatten([1], 0, [1]); print('dask' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", script]) == b"False\n"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
 
 
 def test_a_subclass_stays_lazy():

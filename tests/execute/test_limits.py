@@ -4,7 +4,6 @@ import io
 import itertools
 import os
 import signal
-import sys
 import threading
 import time
 import tracemalloc
@@ -17,6 +16,7 @@ from PIL import Image
 
 import tensortool as tt
 from tensortool.cli.main import program
+from tensortool.core import system
 from tests.cli.arrays import noise
 from tests.cli.processes import started
 from tests.execute.cases import assert_same_bits
@@ -95,13 +95,13 @@ def test_holds_a_fraction_of_a_piped_input(shape, command, options, cli, monkeyp
 @pytest.fixture
 def bytes_read(monkeypatch):
     """The size of each read from a file."""
-    sizes, preadv = [], os.preadv
+    sizes, read_at = [], system.read_at
 
     def counting(*arguments):
-        sizes.append(count := preadv(*arguments))
+        sizes.append(count := read_at(*arguments))
         return count
 
-    monkeypatch.setattr(os, "preadv", counting)
+    monkeypatch.setattr(system, "read_at", counting)
     return sizes
 
 
@@ -140,11 +140,6 @@ def test_a_file_streams_in_less_memory_than_one_slice(shape, size, mode, cli):
     assert_same_bits(actual, tt.interpolate(x, size, mode=mode))
 
 
-class Terminal(io.StringIO):
-    def isatty(self):
-        return True
-
-
 @pytest.mark.usefixtures("small_bands")
 @pytest.mark.parametrize(
     "line", ["adaptive-maxpool --size 3", "upsample --size 3 --mode area", "upsample --size 700"]
@@ -157,7 +152,7 @@ def test_progress_rises_to_the_total(line, tmp_path, monkeypatch):
 
     with monkeypatch.context() as patch, input_of(noise(900, 900), "pipe") as path:
         patch.setattr(rich.progress.Progress, "update", update)
-        patch.setattr(sys, "stderr", Terminal())
+        patch.setattr(system, "is_terminal", lambda file: True)
         # Only a job that takes a while gets a bar.
         patch.setattr(time, "monotonic", itertools.count().__next__)
         arguments = [*line.split(), path, "-o", str(tmp_path / "out.npy"), "--threads", "2"]
