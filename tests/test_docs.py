@@ -8,6 +8,7 @@ import csv
 import json
 import re
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
@@ -175,7 +176,7 @@ def check_session(session):
 
 @pytest.mark.parametrize("page", CHECKS)
 def test_examples(page, tmp_path, monkeypatch):
-    (tmp_path / "samples").symlink_to(ROOT / "samples")
+    shutil.copytree(ROOT / "samples", tmp_path / "samples")
     monkeypatch.chdir(tmp_path)
     text, names = (ROOT / page).read_text("utf-8"), {}
     examples = re.findall(r"```(sh|console|python)\n(?!python3 -m venv)(.*?)```", text, re.DOTALL)

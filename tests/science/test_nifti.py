@@ -125,9 +125,9 @@ def test_a_plane_keeps_its_place_and_values_are_scaled(cli):
 
 def test_a_pipe_changes_nothing(tmp_path):
     create(tmp_path / "a.nii")
-    resize = f'"{sys.executable}" -m tensortool upsample'
-    line = f"{resize} a.nii --scale-factor 1 | {resize} --scale-factor 1 -o piped.nii"
-    subprocess.run(line, shell=True, cwd=tmp_path, check=True)
+    resize = [sys.executable, "-m", "tensortool", "upsample", "--scale-factor", "1"]
+    piped = subprocess.check_output([*resize, "a.nii"], cwd=tmp_path)
+    subprocess.run([*resize, "-o", "piped.nii"], input=piped, cwd=tmp_path, check=True)
     tt.save(tmp_path / "direct.nii", tt.load(tmp_path / "a.nii"))
     assert (tmp_path / "piped.nii").read_bytes() == (tmp_path / "direct.nii").read_bytes()
 
