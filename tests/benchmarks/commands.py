@@ -20,10 +20,13 @@ import click
 import numpy as np
 from PIL import Image
 
+from tensortool.backends.cpu.compile import target
+
 PYTHON = shlex.quote(sys.executable)
 TENSORTOOL = shlex.quote(str(Path(sys.executable).with_name("tensortool")))
 PHOTO = Path(os.environ.get("TENSORTOOL_CORPUS", "."), "exif-orientation", "Landscape_1.jpg")
 SAMPLE = shlex.quote(str(Path(__file__).parents[2] / "samples" / "picture.png"))
+MANUAL_TESTS = Path(__file__).parents[1] / "test_docs.py"
 
 IMPORT_TORCH = f"{PYTHON} -c 'import torch'"
 IMPORTS = "import numpy, click"
@@ -223,6 +226,17 @@ def cold(bench):
     yield faster("A first job, with an empty cache", ours, "`import torch`", torch, 1)
 
 
+def precompiled(bench):
+    """Run the manual's examples after `precompile`. Only a kernel that is missing needs Numba."""
+    cached, manual = f"env XDG_CACHE_HOME={bench.folder}", shlex.quote(str(MANUAL_TESTS))
+    bench.run(f"{cached} {TENSORTOOL} precompile --level {target.current().name} --quiet")
+    kernels = set(bench.folder.rglob("*.o"))
+    bench.run(f"{cached} {PYTHON} -m pytest -qq {manual} -k test_examples")
+    missing = " ".join(sorted(path.stem for path in set(bench.folder.rglob("*.o")) - kernels))
+    label = "The manual's examples, after `precompile`"
+    yield label, f"{len(kernels)} kernels", "", f"compiled {missing or 'none'}", "none", not missing
+
+
 def png(bench):
     bench.save_photo("in.jpg")
     arguments = "upsample in.jpg --scale-factor 2 --mode bicubic -o out/y.png"
@@ -254,7 +268,8 @@ def tiny(bench):
 
 
 ROWS = {
-    row.__name__: row for row in (tiny, small, cold, large, thumbnails, png, jpegs, pngs, draft)
+    row.__name__: row
+    for row in (tiny, small, cold, precompiled, large, thumbnails, png, jpegs, pngs, draft)
 }
 
 
@@ -265,7 +280,7 @@ ROWS = {
 @click.option("--share", default=1.0, help="Of the files in each directory, for a short run.")
 def main(rows, photo, runs, share):
     rows = rows or tuple(ROWS)
-    if set(rows) - {"tiny", "small", "cold", "large"} and not photo.exists():
+    if set(rows) - {"tiny", "small", "cold", "precompiled", "large"} and not photo.exists():
         raise click.UsageError("the picture rows need a photograph: pass --photo")
     print("| Command | tensortool | Beside | Result | Target | Met |\n|---|---|---|---|---|---|")
     # A child's peak memory counts its parent's, so `tiny` goes before this process grows.

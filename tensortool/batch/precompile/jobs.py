@@ -8,14 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from tensortool.backends import cpu
 from tensortool.backends.cpu import run
 from tensortool.backends.cpu.compile import loader, target
 from tensortool.backends.cpu.compile.specialisation import Specialisation
 from tensortool.core.boxes import Shape
+from tensortool.core.spec import DType
 from tensortool.errors import DTypeError, OptionError, ShapeError
 from tensortool.ops.adaptive_max_pool import adaptive_max_pool
 from tensortool.ops.interpolate import interpolate
 from tensortool.ops.max_unpool import max_unpool
+from tensortool.ops.resize import Resize
 from tensortool.plan.conventions import CONVENTION_NAMES
 
 _Call = Callable[..., object]
@@ -76,10 +79,15 @@ def _all_jobs() -> Iterator[_Call]:
             yield from _resizes(shape, axes, dtype, _FILTERS, convention=convention)
         for dtype, result in itertools.permutations(_COMMON_TYPES):
             yield from _resizes(shape, axes, dtype, _FILTERS, dtype=result)
-        for dtype in ("uint8", "int16", "float32"):
-            yield from _resizes(shape, axes, dtype, _COVERING_FILTERS, nodata=1)
         for dtype in ("int32", "int64"):
             yield from _resizes(shape, axes, dtype, _FILTERS[:1])
+    for shape, axes in (_PICTURES[0], _PLANES[0], _OTHERS[0], *_OTHERS[4:]):
+        for dtype in ("uint8", "int16", "float32", "float64"):
+            yield from _resizes(shape, axes, dtype, _COVERING_FILTERS, nodata=1)
+    for dtype, mode, factor in itertools.product(
+        ("int16", "float32"), ("linear", "cubic"), _FACTORS
+    ):
+        yield functools.partial(_resize_scan, *_OTHERS[2], np.dtype(dtype), mode, factor)
     for (shape, axes), dtype in itertools.product((_PLANES[1], _OTHERS[2]), ("uint8", "uint16")):
         yield from _resizes(shape, axes, dtype, _COVERING_FILTERS, labels=True)
 
@@ -93,10 +101,18 @@ def _resizes(
         yield functools.partial(resize, size, mode=mode, antialias=antialias)
 
 
+def _resize_scan(
+    shape: Shape, axes: Shape, dtype: DType, mode: str, factor: float, threads: int, **_: str
+) -> None:
+    """NIfTI's first axis is its innermost, so its passes come in the opposite order."""
+    plan = Resize.of(scale_factor=factor, mode=mode).plan(shape[::-1], dtype, axes)
+    cpu.apply(plan.transposed([*reversed(axes)]), np.zeros(shape, dtype), threads)
+
+
 def _pools(shape: Shape, axes: Shape, dtype: str) -> Iterator[_Call]:
     values = np.zeros(shape, dtype)
     for length, with_indices in itertools.product((1, 7, 64), (False, True)):
         size = (length,) * len(axes)
-        if dtype in _COMMON_TYPES or not with_indices:
+        if dtype not in ("float16", "float64") or not with_indices:
             yield functools.partial(adaptive_max_pool, values, size, with_indices, axes=axes)
     yield functools.partial(max_unpool, np.zeros(2, dtype), np.arange(2), output_size=4)
