@@ -2,7 +2,6 @@
 
 import gzip
 import subprocess
-import sys
 from pathlib import Path
 
 import nibabel
@@ -12,6 +11,7 @@ import pytest
 import tensortool as tt
 from tensortool.errors import ShapeError
 from tensortool.formats.io.output import Output
+from tests.cli.processes import COMMAND
 
 TURN = np.array([[0.8, -0.6, 0, 0], [0.6, 0.8, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
 AFFINE = TURN @ np.array([[-0.75, 0, 0, 90], [0, 0.75, 0, -120], [0, 0, 2.5, 30], [0, 0, 0, 1]])
@@ -125,7 +125,7 @@ def test_a_plane_keeps_its_place_and_values_are_scaled(cli):
 
 def test_a_pipe_changes_nothing(tmp_path):
     create(tmp_path / "a.nii")
-    resize = [sys.executable, "-m", "tensortool", "upsample", "--scale-factor", "1"]
+    resize = [*COMMAND, "upsample", "--scale-factor", "1"]
     piped = subprocess.check_output([*resize, "a.nii"], cwd=tmp_path)
     subprocess.run([*resize, "-o", "piped.nii"], input=piped, cwd=tmp_path, check=True)
     tt.save(tmp_path / "direct.nii", tt.load(tmp_path / "a.nii"))
