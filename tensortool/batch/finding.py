@@ -127,8 +127,8 @@ class Selection:
                     self.stopped_at_folders |= is_wanted
             elif kind == "file" and not is_hidden and filters.include:
                 self._add_file(entry.path, name)
-            elif kind == "file" and not is_hidden and (format := _format_of(entry)):
-                self._add_file(entry.path, name, format.is_recent)
+            elif kind == "file" and not is_hidden and _format_of(entry):
+                self._add_file(entry.path, name)
             else:
                 self.ignored_files += 1
                 if kind == "file" and not (is_hidden or _matches(name, filters.exclude)):

@@ -236,8 +236,7 @@ def _means_folder(path: str | None) -> bool:
 def _is_file_name(path: str) -> bool:
     if is_folder(path):
         return False
-    format = format_of_suffix(path)
-    is_named_as_file = format is not None and not format.is_recent
+    is_named_as_file = format_of_suffix(path) is not None
     return path == STANDARD_STREAM or os.path.exists(path.rstrip(os.sep)) or is_named_as_file
 
 

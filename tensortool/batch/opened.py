@@ -93,4 +93,5 @@ def _read_options(
         threads=threads,
         applies_mask=options.applies_mask and uses_mask,
         keep_metadata=options.keep_metadata or is_replaced,
+        in_place=is_replaced,
     )

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from tensortool.batch.claiming import is_same_file
 from tensortool.batch.job import Change, Files, Job, Outcome, Stages
 from tensortool.batch.opened import OpenFiles
 from tensortool.batch.placement import placement
 from tensortool.batch.recipe import Recipe, read_size_from, recipe_for
 from tensortool.core.pipeline import Input, Pipeline
-from tensortool.core.resources import Resources
+from tensortool.core.resources import Loss, Resources
 from tensortool.core.spec import ArraySpec
-from tensortool.errors import TensorToolError
+from tensortool.errors import FileError, TensorToolError
 from tensortool.execute.run import Executor, execute_in_stages
 from tensortool.formats.failures import input_name, naming_file_in_errors
 from tensortool.formats.options import WriteOptions
@@ -55,6 +56,10 @@ def transform_file(
     notes: dict[str, None] = {}
 
     def note(text: str) -> None:
+        if isinstance(text, Loss) and job.may_replace and is_same_file(files.output, files.input):
+            raise FileError(
+                f"replacing it would lose a part of it: {text}", hint="name another output"
+            )
         notes[text] = None
         resources.note(text)
 

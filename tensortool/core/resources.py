@@ -17,6 +17,13 @@ LEAST_BAND_BYTES = 256 << 10
 MOST_BAND_BYTES = 16 << 20
 
 
+class Loss(str):
+    """A note that something of the input is missing from the output.
+
+    Where the output is to replace the input, it fails the file instead.
+    """
+
+
 def ignore(*_: object) -> None:
     """The `Note` or `Progress` of a caller that does not listen."""
 

@@ -5,7 +5,7 @@ from enum import Flag, auto
 from typing import TypeVar
 
 from tensortool.core.coordinates import PIXEL, SPACE, Coordinates
-from tensortool.core.resources import Note
+from tensortool.core.resources import Loss, Note
 from tensortool.core.spec import ALPHA, ArraySpec, ColorTags, Metadata
 
 Tags = TypeVar("Tags", ColorTags, Metadata)
@@ -62,7 +62,7 @@ def note_losses(spec: ArraySpec, format_name: str, held: Meaning, note: Note) ->
         if keepable := [kind for kind in map(_spelled, held & METADATA) if kind in spec.left_out]:
             clauses.append(f"--keep-metadata carries the {_listed(keepable)}")
     if clauses:
-        note("; ".join(clauses))
+        note(Loss("; ".join(clauses)))
 
 
 def with_tags(spec: ArraySpec, held: Meaning) -> ArraySpec:

@@ -21,6 +21,7 @@ class ReadOptions(NamedTuple):
     nodata: float | Literal["none"] | None = None  # instead of the file's own
     lenient: bool = False  # take what can be decoded of a damaged picture, with a note
     keep_metadata: bool = False  # read EXIF, XMP and text, for the output to carry
+    in_place: bool = False  # the output replaces this file, so all that is not read must be listed
     max_memory: int = DEFAULT_MAX_MEMORY
     threads: int | None = None  # the most that a decoder may use
 

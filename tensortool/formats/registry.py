@@ -43,8 +43,6 @@ class Format(NamedTuple):
     markers: tuple[str, ...] = ()
     # The optional dependencies that it needs.
     extra: str | None = None
-    # Whether release 1.0.0 passed it over in directories, whose jobs it must then never fail.
-    is_recent: bool = False
     # For a format that is only read: the one that its files become in a mirrored tree.
     written_as: str | None = None
 
@@ -136,24 +134,21 @@ FORMATS = (
         rb"....ftyp(....){0,8}(hei[cxms]|hev[cx])",
         "images.codecs.heic",
         extra="heic",
-        is_recent=True,
         written_as="png",
     ),
-    Format("exr", (".exr",), rb"v/1\x01", "images.codecs.exr", extra="exr", is_recent=True),
+    Format("exr", (".exr",), rb"v/1\x01", "images.codecs.exr", extra="exr"),
     Format(
         "nii",
         (".nii",),
         rb"\x5c\x01\0\0|\0\0\x01\x5c|\x1c\x02\0\0|\0\0\x02\x1c",
         "arrays.nifti",
-        is_recent=True,
     ),
-    Format("nii.gz", (".nii.gz",), rb"\x1f\x8b", "arrays.nifti", is_recent=True),
+    Format("nii.gz", (".nii.gz",), rb"\x1f\x8b", "arrays.nifti"),
     Format(
         "safetensors",
         (".safetensors",),
         rb"....\0\0\0\0\{",
         "arrays.safetensors",
-        is_recent=True,
         written_as="npy",
     ),
     Format(
@@ -164,7 +159,6 @@ FORMATS = (
         holds_index_maps=True,
         markers=("zarr.json", ".zarray", ".zgroup"),
         extra="zarr",
-        is_recent=True,
     ),
 )
 NPY = FORMATS[0]
