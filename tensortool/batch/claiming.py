@@ -1,4 +1,4 @@
-"""What is checked before anything is written: that no file is lost, and what is already done."""
+"""What is checked before anything is written: that no file would be lost."""
 
 import functools
 import os
@@ -17,6 +17,8 @@ from tensortool.formats.registry import is_store, is_stored
 
 _STREAMS = (STANDARD_STREAM, os.devnull)
 _LOOKUPS_BEFORE_LISTING = 32
+# The reader of a file that is read for more than one input. No input has this name.
+_SEVERAL = ""
 
 
 class Replacing(NamedTuple):
@@ -27,27 +29,31 @@ class Replacing(NamedTuple):
 
 
 class Outputs(NamedTuple):
-    """The inputs to run, those whose outputs exist already, and why any others are left out."""
+    """The inputs to run, each with the outputs that it has claimed."""
 
     pending: list[Files]
-    finished: list[Files]
-    notes: list[str]
     # If so, no file may be run twice.
     replaces_inputs: bool = False
 
 
 def plan_outputs(
-    all_files: Iterable[Files], replacing: Replacing, mirrors: bool, logs: Iterable[str] = ()
+    all_files: Iterable[Files],
+    replacing: Replacing,
+    mirrors: bool,
+    logs: Iterable[str] = (),
+    listing: str | None = None,
 ) -> Outputs:
-    """Sort the inputs into those to run and those to skip, or refuse the whole job.
+    """Claim the outputs of each input, or refuse the whole job.
 
-    `logs` are the files that the job writes besides its outputs.
+    `logs` are the files that the job writes besides its outputs, and `listing` names its inputs.
     """
     if all(replacing):
         raise OptionError("--overwrite and --skip-existing contradict each other")
     # Allocated before the tables of `_Claims`, so that their memory can be returned afterwards.
     all_files, claims = list(all_files), _Claims()
-    planned, existing = Outputs([], [], claims.notes), []
+    pending, existing = [], []
+    if listing:
+        claims.add_reader(listing, _SEVERAL)
     for files in list(filter(claims.claim, all_files)):
         written = files.written
         if STANDARD_STREAM in written:
@@ -56,12 +62,11 @@ def plan_outputs(
         kept = len(written) - (mirrors and files.output == os.devnull)
         if replacing.skip_existing and len(found) == kept:
             claims.check_not_input(files)
-            planned.finished.append(files)
-            continue
+            files = files._replace(has_outputs=True)
         for path in found:
             claims.check_replaceable(path, files, replacing.overwrite)
         existing += found
-        planned.pending.append(files)
+        pending.append(files)
     for path in logs:
         claims.check_unused(path)
     if existing and mirrors and not any(replacing):
@@ -70,14 +75,13 @@ def plan_outputs(
             f"{existing[0]}{more} already",
             hint="pass --overwrite to replace, or --skip-existing to write only what is missing",
         )
-    return planned._replace(replaces_inputs=claims.replaces_inputs)
+    return Outputs(pending, claims.replaces_inputs)
 
 
 class _Claims:
     """Who reads and who writes each file, however its path is spelt."""
 
     def __init__(self) -> None:
-        self.notes: list[str] = []
         self.replaces_inputs = False
         self._readers: dict[str, str] = {}
         self._writers: dict[str, str] = {}
@@ -87,7 +91,7 @@ class _Claims:
         self._folder = functools.lru_cache(maxsize=1024)(_Folder)
 
     def claim(self, files: Files) -> bool:
-        """Record an input's files. Return False if it has been given before, or must give way."""
+        """Record an input's files. Return False if it has been given before."""
         outputs: dict[str, str] = {}
         for path in files.written:
             if path in _STREAMS:
@@ -100,16 +104,18 @@ class _Claims:
             outputs[key] = files.input
         self._writers.update(outputs)
         for path in files.read:
-            self._readers[self._key(path)] = files.input
+            self.add_reader(path, files.input)
         return True
 
+    def add_reader(self, path: str, input: str) -> None:
+        key = self._key(path)
+        if self._readers.setdefault(key, input) != input:
+            self._readers[key] = _SEVERAL
+
     def _check_second_writer(self, files: Files, path: str, key: str) -> None:
-        """Refuse an input whose output is taken, unless it is a repeat or may be left out."""
+        """Refuse an input whose output is taken, unless it is a repeat."""
         other, real = self._writers[key], self._real(path)
         if self._key(other) == self._key(files.input):
-            return
-        if files.is_optional:
-            self.notes.append(f"left out {files.input}: {other} has the same output, {real}")
             return
         first = self._real(self._first.get(key, path))
         alike = "" if first == real else f", which this disk does not tell from {first}"
@@ -134,8 +140,7 @@ class _Claims:
 
     def check_not_input(self, files: Files) -> None:
         """Refuse to skip an output that is an input: it exists whether or not it is done."""
-        key = self._key(files.output)
-        if key in self._readers and self._key(self._readers[key]) == key:
+        if self._key(files.output) in self._readers:
             raise FileError(
                 f"{files.output} is an input, so --skip-existing cannot tell whether it is done",
                 hint="write to another directory",

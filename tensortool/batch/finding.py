@@ -26,9 +26,6 @@ class Found(NamedTuple):
     path: str
     # Its place in the mirrored tree.
     name: str
-    # A directory job that an earlier release finished must still finish, so a file that it would
-    # have passed over is left out, with a note, where it would fail.
-    is_optional: bool = False
 
 
 class Filters(NamedTuple):
@@ -64,12 +61,6 @@ class Selection:
         for path, name in zip(paths, _names_in_tree(paths), strict=True):
             self._add_given(path, "" if name == os.curdir else name)
 
-    def ranked(self) -> list[Found]:
-        """Return the inputs, the optional ones last. Where there are no others, all are needed."""
-        if all(found.is_optional for found in self.inputs):
-            return [found._replace(is_optional=False) for found in self.inputs]
-        return sorted(self.inputs, key=attrgetter("is_optional"))
-
     def _add_given(self, path: str, name: str) -> None:
         folders = itertools.accumulate(name.split(os.sep), os.path.join)
         if name and any(_matches(folder, self._filters.exclude) for folder in folders):
@@ -86,12 +77,12 @@ class Selection:
             hint = "spaces and quotes around a name count as part of it" if is_padded else None
             self.unreadable.append((path, FileError(f"{path}: there is no such file", hint)))
 
-    def _add_file(self, path: str, name: str, is_optional: bool = False) -> None:
+    def _add_file(self, path: str, name: str) -> None:
         include, exclude = self._filters.include, self._filters.exclude
         if (exclude and _matches(name, exclude)) or (include and not _matches(name, include)):
             self.ignored_files += 1
         else:
-            self.inputs.append(Found(path, name, is_optional))
+            self.inputs.append(Found(path, name))
 
     def _walk(self, root: str, name: str) -> None:
         pending: list[tuple[str, str, tuple[Identity, ...]]] = [(root, name, ())]
@@ -125,9 +116,7 @@ class Selection:
                 else:
                     self.ignored_folders += 1
                     self.stopped_at_folders |= is_wanted
-            elif kind == "file" and not is_hidden and filters.include:
-                self._add_file(entry.path, name)
-            elif kind == "file" and not is_hidden and _format_of(entry):
+            elif kind == "file" and not is_hidden and (filters.include or _format_of(entry)):
                 self._add_file(entry.path, name)
             else:
                 self.ignored_files += 1

@@ -19,6 +19,16 @@ if TYPE_CHECKING:
 _ISSUED, _ADMITTED, _IN_FLIGHT = range(3)
 # For one worker. Files that hold more have little Python beside their other work.
 _MOST_WAITING_BYTES = 16 << 20
+# An input, its index map, its outputs and a passing look at another file.
+_DESCRIPTORS_PER_INPUT = 8
+# For the standard streams, a report, imports and the compiler.
+_SPARE_DESCRIPTORS = 24
+
+
+def most_open_inputs() -> int:
+    """Return how many inputs one process may work on within its limit on open files."""
+    limit = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else 512
+    return max((limit - _SPARE_DESCRIPTORS) // _DESCRIPTORS_PER_INPUT, 1)
 
 
 class MemoryGate:

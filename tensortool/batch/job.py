@@ -41,15 +41,17 @@ class Files(NamedTuple):
     size_from: str | None = None
     indices_out: str | None = None
     peaks: str | None = None
-    # Whether a failure only leaves the input out; `finding.Found` says why.
-    is_optional: bool = False
     overlay: str | None = None
+    palette_from: str | None = None
+    # Whether all of its outputs exist, so that --skip-existing may find it done.
+    has_outputs: bool = False
     # Its place among the inputs, where their results share one output.
     row: int = 0
 
     @property
     def read(self) -> list[str]:
-        return list(filter(None, (self.input, self.indices_in, self.size_from, self.overlay)))
+        companions = self.indices_in, self.size_from, self.overlay, self.palette_from
+        return list(filter(None, (self.input, *companions)))
 
     @property
     def written(self) -> list[str]:
@@ -95,13 +97,6 @@ class Outcome(NamedTuple):
     result: Any = None
     # What else its line of the report says.
     facts: dict[str, Any] | None = None
-
-    @classmethod
-    def of_failure(cls, files: Files, error: TensorToolError) -> "Outcome":
-        """An optional input does not fail: it is left out, with a note."""
-        if files.is_optional:
-            return cls(files, skipped=True, notes=(f"left out {error}",))
-        return cls(files, error)
 
     @property
     def status(self) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from tensortool.backends.devices import Choice, choose_device
 from tensortool.batch import heap
-from tensortool.batch.gates import Gates
+from tensortool.batch.gates import Gates, most_open_inputs
 from tensortool.batch.job import Batch, Done, Files, Runner
 from tensortool.core import system
 from tensortool.core.pipeline import Pipeline
@@ -44,7 +44,7 @@ def local_runner(
     resources: Resources, device: DeviceChooser, files: Sequence[Files], may_repeat: bool
 ) -> Iterator[Runner]:
     """Choose between threads and processes. After a crash, processes run some files again."""
-    count = min(thread_count(resources.threads), system.MOST_PROCESSES)
+    count = min(thread_count(resources.threads), system.MOST_PROCESSES, most_open_inputs())
     pool = None
     if may_repeat and _are_many_and_small(files, count) and device() == "cpu":
         # Some sandboxes have no semaphores, or allow no more processes.
@@ -69,7 +69,7 @@ def _run_on_threads(
 ) -> None:
     """Give each file a thread; where files are fewer than threads, they share out the rest."""
     threads, files = thread_count(resources.threads), iter(files)
-    first = list(itertools.islice(files, threads))
+    first = list(itertools.islice(files, min(threads, most_open_inputs())))
     workers = max(len(first), 1)
     resources = resources._replace(threads=threads // workers)
     gates = Gates.of(resources.max_memory, workers)

@@ -32,6 +32,7 @@ class Paths(NamedTuple):
     peaks: str | None = None
     report: str | None = None
     overlay: str | None = None
+    palette_from: str | None = None
     # Whether the command can send the results of many inputs to one file or stream.
     may_gather: bool = False
     # The option that gave `size_from`.
@@ -64,6 +65,8 @@ class Paths(NamedTuple):
             self._check_mirror()
         else:
             output_format(self.output or STANDARD_STREAM, self.format)
+        if self.peaks and format_of_suffix(self.peaks):
+            raise OptionError(f"--peaks writes CSV, but {self.peaks} is named as another format")
         if self.indices_out and not self._is_for_each(self.indices_out):
             index_map_format(self.indices_out)
         for flag, path in {
@@ -99,7 +102,7 @@ class Paths(NamedTuple):
         size_from = _finder(self.size_from, _means_folder(self.size_from), None)
         overlay = _finder(self.overlay, _means_folder(self.overlay), None)
         tables = self.peaks if self._has_table_for_each else None
-        for path, name, is_optional in inputs:
+        for path, name in inputs:
             yield Files(
                 path,
                 output(name),
@@ -107,8 +110,8 @@ class Paths(NamedTuple):
                 size_from(name),
                 indices_out(name),
                 _with_suffix(tables, ".csv", name) if tables else self.peaks,
-                is_optional,
                 overlay(name),
+                self.palette_from,
             )
 
     @property

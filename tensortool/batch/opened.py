@@ -28,7 +28,7 @@ class OpenFiles:
         self._inputs: dict[str, Iterator[Input]] = {}
         self._outputs: dict[str, Output] = {}
         # Then the output is all that is left, so it keeps the metadata and is synced.
-        self._replaces_input = job.may_replace and is_same_file(files.output, files.input)
+        self.replaces_input = job.may_replace and is_same_file(files.output, files.input)
 
     def __enter__(self) -> Self:
         return self
@@ -40,7 +40,7 @@ class OpenFiles:
     def inputs(self, path: str) -> Iterator[Input]:
         if path not in self._inputs:
             options = _read_options(
-                self.job.read, self._resources.threads, self._uses_mask, self._replaces_input
+                self.job.read, self._resources.threads, self._uses_mask, self.replaces_input
             )
             opening = open_input(path, options, self._resources.note)
             self._inputs[path] = self.reading.enter_context(opening)
@@ -82,7 +82,7 @@ class OpenFiles:
         if files.peaks:
             outputs[files.peaks].commit()
         indices = outputs[files.indices_out] if files.indices_out else None
-        outputs[files.output].commit(indices, sync=self._replaces_input)
+        outputs[files.output].commit(indices, sync=self.replaces_input)
 
 
 @functools.lru_cache(maxsize=16)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from tensortool.backends.cpu.compile import notices
 from tensortool.batch import heap
-from tensortool.batch.gates import Gates
+from tensortool.batch.gates import Gates, most_open_inputs
 from tensortool.batch.groups import LostWorkersError, Result, Task, Workers
 from tensortool.batch.job import Batch, Done, Files, Outcome
 from tensortool.batch.remote import for_worker, run_on_workers
@@ -166,7 +166,7 @@ def _start_worker(shared: _Shared, spare: int, lifeline: Any, parents_end: Any) 
 
 def _run_files(batch: Batch, resources: Resources, files: Iterable[Files]) -> Iterator[Outcome]:
     supply = itertools.takewhile(lambda _: not _shared.has_failed.value, files)
-    at_once = 1 if batch.fail_fast else _FILES_AT_ONCE
+    at_once = 1 if batch.fail_fast else min(_FILES_AT_ONCE, most_open_inputs())
     for outcome in _shared.gates.run(batch.work, supply, resources, lambda _: "cpu", at_once):
         if batch.fail_fast and outcome.error:
             _shared.has_failed.value = True

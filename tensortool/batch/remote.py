@@ -60,4 +60,4 @@ def _lost(files: Files, cause: LostWorkersError) -> Outcome:
             with contextlib.suppress(TensorToolError), Output(path):
                 pass
     error = LostWorkersError(f"{files.input}: {cause.message}", cause.hint)
-    return Outcome.of_failure(files, error)
+    return Outcome(files, error)

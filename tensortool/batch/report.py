@@ -11,6 +11,26 @@ import click
 from tensortool.batch.job import Outcome
 from tensortool.batch.naming import make_folder
 from tensortool.errors import FileError
+from tensortool.formats.io.stream import DESCRIPTOR_PATHS
+from tensortool.formats.options import STANDARD_STREAM
+
+_KEYS = {"input", "output", "status", "seconds"}  # of every line
+_LONGEST_LINE = 1 << 20
+
+
+def check_replaceable(path: str) -> None:
+    """Refuse to write a report over any file but an empty one or an earlier report."""
+    if path == STANDARD_STREAM or path.startswith(DESCRIPTOR_PATHS) or not os.path.isfile(path):
+        return
+    with open(path, "rb") as file:
+        first = file.readline(_LONGEST_LINE)
+    with contextlib.suppress(ValueError, TypeError, RecursionError):
+        if not first or set(json.loads(first)) >= _KEYS:
+            return
+    raise FileError(
+        f"{path} exists and is not a report, so --report does not replace it",
+        hint="give --report a name of its own, such as log.jsonl",
+    )
 
 
 class Report:
@@ -21,7 +41,9 @@ class Report:
         # It may be in an output directory that no file has been written to yet.
         make_folder(os.path.dirname(path))
         with self._write_errors():
-            self._file = click.open_file(path, "w", encoding="ascii")
+            # A file that the shell has opened may hold a log already.
+            mode = "a" if path.startswith(DESCRIPTOR_PATHS) else "w"
+            self._file = click.open_file(path, mode, encoding="ascii")
 
     def add(self, outcome: Outcome) -> None:
         with self._write_errors():

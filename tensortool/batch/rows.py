@@ -4,6 +4,7 @@ import functools
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 
+from tensortool.batch import resume
 from tensortool.batch.claiming import Outputs, Replacing, plan_outputs
 from tensortool.batch.finding import Found
 from tensortool.batch.job import Batch, Change, Done, Files, Job, Outcome, Runner, Stages
@@ -39,12 +40,36 @@ def plan_rows(paths: Paths, inputs: Iterable[Found], replacing: Replacing) -> Ou
             hint="give -o a .npy file, or a directory for a file each",
         )
     # No input's own output can clash with anything, so only the whole one is checked.
-    needed = (found._replace(is_optional=False) for found in inputs)
-    pending = [files._replace(row=row) for row, files in enumerate(paths.files(needed))]
+    has_outputs = replacing.skip_existing and is_stored(output)
+    pending = [files._replace(row=row) for row, files in enumerate(paths.files(inputs))]
     reads = [files._replace(output=os.devnull) for files in pending] if paths.output else pending
-    plan_outputs(reads, replacing, mirrors=False, logs=filter(None, [output, paths.report]))
-    is_done = replacing.skip_existing and is_stored(output)
-    return Outputs([] if is_done else pending, pending if is_done else [], [])
+    plan_outputs(reads, replacing, False, filter(None, [output, paths.report]), paths.files_from)
+    return Outputs([files._replace(has_outputs=has_outputs) for files in pending])
+
+
+def finished_rows(pending: Sequence[Files], job: Job, run: Runner) -> list[Outcome] | None:
+    """Return each input's outcome, if an earlier run has written the whole batch."""
+    output = pending[0].output
+    if not pending[0].has_outputs or (found := resume.whole_spec(output)) is None:
+        return None
+    if resume.is_outdated(output, {path for files in pending for path in files.read}):
+        return None
+    outcomes: list[Outcome] = []
+    work = functools.partial(
+        transform_file, job, transform=functools.partial(_transform, _describe)
+    )
+    run(Batch(work, in_order=True, file_count=len(pending)), pending, outcomes.append)
+    format, batch = found
+    for row in {outcome.result for outcome in outcomes if not outcome.error}:
+        wanted = ArraySpec((len(pending), *row.shape), row.dtype)
+        if (batch.shape[1:], batch.dtype) != (row.shape, row.dtype) or batch.shape > wanted.shape:
+            raise resume.other_result(output, format, batch, NPY, wanted)
+    if any(outcome.error for outcome in outcomes) or batch.shape[0] < len(pending):
+        return None
+    return [
+        outcome._replace(skipped=True, facts={"row": row, **(outcome.facts or {})})
+        for row, outcome in enumerate(outcomes)
+    ]
 
 
 def run_gathering(
@@ -60,6 +85,10 @@ def run_gathering(
         return
     if job.write.shades:
         raise OptionError("--normalize and --colormap need a file for each input")
+    if finished := finished_rows(pending, job, run):
+        for outcome in finished:
+            done(outcome)
+        return
     # Each input has a row reserved. These are filled so far, and the gaps are closed at the end.
     filled: list[int] = []
 
@@ -135,6 +164,13 @@ def _transform(
             raise FormatError("it holds several arrays, and has only one row")
     change, facts = Change.of(recipe.spec, spec), facts_of(job, pipeline)
     return Outcome(files, change=change, arrays=1, result=result, facts=facts)
+
+
+def _describe(
+    spec: ArraySpec, row: int, fill: Fill, resources: Resources
+) -> Generator[int, None, ArraySpec]:
+    yield 0
+    return ArraySpec(spec.shape, spec.dtype)
 
 
 def _hand_back(

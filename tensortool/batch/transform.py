@@ -12,14 +12,15 @@ from tensortool.batch.job import Change, Files, Job, Outcome, Stages
 from tensortool.batch.opened import OpenFiles
 from tensortool.batch.placement import placement
 from tensortool.batch.recipe import Recipe, read_size_from, recipe_for
-from tensortool.core.pipeline import Input, Pipeline
-from tensortool.core.resources import Loss, Resources
+from tensortool.core.pipeline import Input, Pipeline, result_of
+from tensortool.core.resources import Loss, Resources, ignore
 from tensortool.core.spec import ArraySpec
-from tensortool.errors import FileError, TensorToolError
+from tensortool.errors import FileError, FormatError, TensorToolError
 from tensortool.execute.run import Executor, execute_in_stages
 from tensortool.formats.failures import input_name, naming_file_in_errors
 from tensortool.formats.options import WriteOptions
-from tensortool.formats.registry import index_map_format, output_format
+from tensortool.formats.reading import first_specs
+from tensortool.formats.registry import Format, index_map_format, output_format
 from tensortool.formats.writing import write
 
 # Takes an input's arrays to their destination. It raises its failures.
@@ -33,6 +34,8 @@ def write_outputs(job: Job, files: Files, resources: Resources, executor: Execut
         with opened.reading:
             for recipe, pipeline in pipelines(opened, resources):
                 yield pipeline.nbytes
+                if files.has_outputs and (done := _as_finished(pipeline, recipe, opened)):
+                    return done
                 result = yield from _write(pipeline, recipe, opened, resources, executor)
                 if count == 0:
                     change, facts = Change.of(recipe.spec, result), facts_of(job, pipeline)
@@ -67,9 +70,7 @@ def transform_file(
         with naming_file_in_errors(input_name(files.input)):
             outcome = yield from transform(job, files, resources._replace(note=note), executor)
     except TensorToolError as error:
-        outcome = Outcome.of_failure(files, error)
-        for text in outcome.notes:
-            note(text)
+        outcome = Outcome(files, error)
     return outcome._replace(notes=tuple(notes)) if notes else outcome
 
 
@@ -77,6 +78,8 @@ def pipelines(opened: OpenFiles, resources: Resources) -> Iterator[tuple[Recipe,
     """Give the job's steps for each array of the input. Run them before asking for the next."""
     job, files = opened.job, opened.files
     size_from = read_size_from(files.size_from, job) if files.size_from else None
+    if job.read.frame is not None and opened.replaces_input and _has_other_frames(files.input, job):
+        resources.note(Loss("--frame leaves out its other frames"))
     for input in opened.inputs(files.input):
         opened.check_room_for_another()
         recipe = recipe_for(job.operator, job.axes, input.spec, size_from)
@@ -102,6 +105,71 @@ def facts_of(job: Job, pipeline: Pipeline) -> dict[str, Any] | None:
     return placement(pipeline) if job.reports_placement else None
 
 
+def finished(job: Job, files: Files) -> bool:
+    """For --dry-run: tell whether an input's outputs are done, and raise if they would fail it."""
+    with (
+        naming_file_in_errors(input_name(files.input)),
+        OpenFiles(job, files, Resources()) as opened,
+        opened.reading,
+    ):
+        recipe, pipeline = next(pipelines(opened, Resources()))
+        return _as_finished(pipeline, recipe, opened) is not None
+
+
+def _has_other_frames(path: str, job: Job) -> bool:
+    (chosen,) = first_specs(path, job.read, 1)
+    try:
+        return (
+            first_specs(path, job.read._replace(frame=None), 1)[0].shape[:-2] != chosen.shape[:-2]
+        )
+    except FormatError:  # they have different sizes
+        return True
+
+
+def _as_finished(pipeline: Pipeline, recipe: Recipe, opened: OpenFiles) -> Outcome | None:
+    """Return the outcome of an input whose outputs an earlier run has finished, if one has."""
+    from tensortool.batch import resume
+    from tensortool.formats.writing import _finishing_steps
+
+    job, files = opened.job, opened.files
+    outputs = [path for path in files.written if path != os.devnull]
+    if any(resume.is_outdated(path, files.read) for path in outputs):
+        return None
+    format, options = _output_format(pipeline, opened, None)
+    specs = pipeline.specs
+    (result,) = result_of(_finishing_steps(specs[0], None, format, options, ignore), specs[:1])
+    if files.output != os.devnull and not resume.holds_result(
+        files.output, format, result, options
+    ):
+        return None
+    if files.indices_out:
+        from tensortool.formats.writing import _following_layout
+
+        (indices,) = result_of(_following_layout(specs[1], options), specs[1:])
+        exact = index_map_format(files.indices_out)
+        if not resume.holds_result(files.indices_out, exact, indices, WriteOptions()):
+            return None
+    if files.peaks and not resume.holds_table(files.peaks, specs[0].size):
+        return None
+    change = Change.of(recipe.spec, _before_shading(pipeline, recipe, options) or result)
+    return Outcome(files, skipped=True, change=change, facts=facts_of(job, pipeline))
+
+
+def _output_format(
+    pipeline: Pipeline, opened: OpenFiles, threads: int | None
+) -> tuple[Format, WriteOptions]:
+    job, files = opened.job, opened.files
+    fallback = pipeline.inputs[0].format if job.mirrors and files.output != os.devnull else None
+    format = output_format(files.output, job.write.format, fallback)
+    return format, _write_options(job.write, format.name, threads, files.overlay)
+
+
+def _before_shading(pipeline: Pipeline, recipe: Recipe, options: WriteOptions) -> ArraySpec | None:
+    if not options.shades:
+        return None
+    return pipeline.specs[0]._replace(dtype=np.dtype(options.dtype or recipe.spec.dtype))
+
+
 def _write(
     pipeline: Pipeline,
     recipe: Recipe,
@@ -110,10 +178,8 @@ def _write(
     executor: Executor,
 ) -> Generator[int, None, ArraySpec]:
     """Write all outputs of one array, and describe its values as they were before any shading."""
-    job, files = opened.job, opened.files
-    fallback = pipeline.inputs[0].format if job.mirrors and files.output != os.devnull else None
-    format = output_format(files.output, job.write.format, fallback)
-    options = _write_options(job.write, format.name, resources.threads, files.overlay)
+    files = opened.files
+    format, options = _output_format(pipeline, opened, resources.threads)
     output = opened.output(files.output, format)
     indices = None
     if files.indices_out:
@@ -128,9 +194,7 @@ def _write(
         pipeline = write_table(pipeline, recipe, opened, resources, executor)
         executor = execute_in_stages
     written = yield from write(pipeline, output, format, options, resources, indices, executor)
-    if options.shades:
-        return pipeline.specs[0]._replace(dtype=np.dtype(options.dtype or recipe.spec.dtype))
-    return written
+    return _before_shading(pipeline, recipe, options) or written
 
 
 @functools.lru_cache(maxsize=16)

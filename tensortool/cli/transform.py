@@ -14,13 +14,13 @@ from tensortool.batch.finding import Filters, Found, Selection, read_list
 from tensortool.batch.job import Batch, Files, Job, Outcome, Runner
 from tensortool.batch.local import DeviceChooser, local_runner
 from tensortool.batch.naming import Paths
-from tensortool.batch.transform import transform_file
+from tensortool.batch.transform import finished, transform_file
 from tensortool.cli.command import FAILED, check_piped_input
 from tensortool.cli.display.messages import Reporter, counted, printable
 from tensortool.cli.display.tally import Tally, describe
 from tensortool.cli.options.shared import Options, collect
 from tensortool.core.resources import Progress, Resources, ignore
-from tensortool.errors import FileError, OptionError
+from tensortool.errors import FileError, OptionError, TensorToolError
 from tensortool.formats.options import STANDARD_STREAM, ReadOptions, WriteOptions
 from tensortool.formats.sidecars import note_sidecars
 from tensortool.ops.axis_options import AxisOptions
@@ -47,12 +47,14 @@ def run_transform(operator: Operator, options: Options) -> None:
         planned = plan_rows(paths, selection.inputs, replacing)
         gather = functools.partial(run_gathering, planned.pending, job)
     else:
-        files, logs = paths.files(selection.ranked()), filter(None, [paths.report])
-        planned = plan_outputs(files, replacing, job.mirrors, logs)
-    for text in planned.notes:
-        reporter.note(text)
+        files, logs = paths.files(selection.inputs), filter(None, [paths.report])
+        planned = plan_outputs(files, replacing, job.mirrors, logs, paths.files_from)
+    if paths.report:
+        from tensortool.batch.report import check_replaceable
+
+        check_replaceable(paths.report)
     if options["dry_run"]:
-        _dry_run(planned, selection, reporter)
+        _dry_run(job, planned, selection, reporter, paths.gathers)
         return
     if planned.pending:
         paths.make_folders()
@@ -140,21 +142,36 @@ def _select(paths: Paths, options: Options, reporter: Reporter) -> Selection:
     return selection
 
 
-def _dry_run(planned: Outputs, selection: Selection, reporter: Reporter) -> None:
+def _dry_run(
+    job: Job, planned: Outputs, selection: Selection, reporter: Reporter, gathers: bool
+) -> None:
+    errors: list[TensorToolError] = [error for _, error in selection.unreadable]
+    count, is_batch_done = 0, False
+    if gathers and planned.pending:
+        from tensortool.batch.rows import finished_rows
+
+        cpu = Resources("cpu")
+        with local_runner(cpu, DeviceChooser(cpu, 1, ignore), planned.pending, True) as run:
+            is_batch_done = bool(finished_rows(planned.pending, job, run))
     for files in planned.pending:
-        click.echo(printable(f"{files.input} -> {', '.join(files.written)}"))
-    for files in planned.finished:
-        click.echo(printable(f"{files.input} is skipped: {files.output} exists"))
-    for _, error in selection.unreadable:
-        reporter.error(error)
-    reporter.summary(
-        f"would write {counted(len(planned.pending), 'file')}{_describe_ignored(selection)}"
-    )
-    click.get_current_context().exit(FAILED if selection.unreadable else 0)
+        try:
+            is_done = is_batch_done if gathers else files.has_outputs and finished(job, files)
+        except TensorToolError as error:
+            errors.append(error)
+            continue
+        count += not is_done
+        outcome = (
+            f"is skipped: {files.output} is done" if is_done else f"-> {', '.join(files.written)}"
+        )
+        click.echo(printable(f"{files.input} {outcome}"))
+    for failure in errors:
+        reporter.error(failure)
+    reporter.summary(f"would write {counted(count, 'file')}{_describe_ignored(selection)}")
+    click.get_current_context().exit(FAILED if errors else 0)
 
 
 def _run_one(batch: Batch, planned: Outputs, options: Options, reporter: Reporter) -> None:
-    outcomes = [Outcome(files, skipped=True) for files in planned.finished]
+    outcomes: list[Outcome] = []
     with _report(options) as add_to_report:
         with (
             reporter.progress() as progress,
@@ -184,8 +201,6 @@ def _run_many(
         tally = Tally(len(planned.pending), reporter, add_to_report, progress)
         for path, error in selection.unreadable:
             tally.record(Outcome(Files(path, options["output"]), error))
-        for files in planned.finished:
-            tally.record(Outcome(files, skipped=True))
         progress(0, len(planned.pending))
         stops = batch.fail_fast
         supply = itertools.takewhile(lambda _: not (stops and tally.failed), planned.pending)

@@ -33,13 +33,12 @@ class Tally:
 
     def record(self, outcome: Outcome) -> None:
         """Count and report an outcome, without advancing the bar."""
-        is_left_out = outcome.skipped and bool(outcome.notes)
-        self._counts["left out" if is_left_out else outcome.status] += 1
+        self._counts[outcome.status] += 1
         for note in outcome.notes:
             self._reporter.note(note)
         if outcome.error:
             self._reporter.error(outcome.error)
-        elif self._reporter.is_verbose and not is_left_out:
+        elif self._reporter.is_verbose:
             self._reporter.status(describe(outcome))
         self._report(outcome)
 
@@ -56,7 +55,6 @@ class Tally:
         others = {
             "failed": self.failed,
             "skipped as already done": self._counts["skipped"],
-            "left out": self._counts["left out"],
             "not started": self._total - self._finished,
         }
         return ", ".join(
@@ -70,8 +68,8 @@ class Tally:
 def describe(outcome: Outcome) -> str:
     """Say what happened to a file: its shape and type before and after, or why it was skipped."""
     files, change = outcome.files, outcome.change
-    if change is None:
-        return f"{input_name(files.input)} is skipped: {files.output} exists"
+    if outcome.skipped or change is None:
+        return f"{input_name(files.input)} is skipped: {files.output} is done"
     source, result = ("" if p == STANDARD_STREAM else f"{p} " for p in (files.input, files.output))
     return (
         f"{source}{change.input_shape} {change.input_dtype} -> "

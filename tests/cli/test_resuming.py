@@ -1,0 +1,131 @@
+"""--skip-existing keeps only what this job would have written."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tensortool.formats.registry import FORMAT_NAMES
+from tests.cli.arrays import noise
+
+LONG_AGO = (1e9, 1e9)
+ARRAYS = {
+    "grey": (noise(9, 12, dtype=np.uint8), ""),
+    "colour": (noise(9, 12, 3, dtype=np.uint8), "--layout HWC"),
+    "planes": (noise(3, 9, 12, dtype=np.uint8), "--layout CHW"),
+    "bare batch": (noise(1, 3, 9, 12, dtype=np.uint8), ""),
+    "opaque": (np.full((9, 12, 4), 255, np.uint8), "--layout HWC"),
+    "frames": (noise(5, 9, 12, dtype=np.uint8), "--layout NHW"),
+    "floats": (noise(9, 12), ""),
+    "bool": (noise(9, 12) > 0.5, ""),
+    "heat with holes": (np.where(noise(9, 12) > 0.5, np.nan, 1), "--colormap viridis"),
+}
+
+
+def report():
+    lines = map(json.loads, Path("log").read_text().splitlines())
+    return {line.pop("input"): line for line in lines}
+
+
+def status(cli, line):
+    cli(f"{line} --skip-existing --report log")
+    (outcome,) = report().values()
+    return outcome["status"]
+
+
+@pytest.mark.parametrize("format", [*FORMAT_NAMES, "ome.tif", "ome.zarr"])
+def test_every_format_is_known_as_done_cut_or_of_another_shape(cli, format):
+    output, written = f"y.{format}", 0
+    for name, (array, flags) in ARRAYS.items():
+        np.save("x.npy", array)
+        line = f"upsample x.npy {flags} -o {output} --size"
+        if cli(f"{line} 20,30").status:
+            continue
+        written += 1
+        assert status(cli, f"{line} 20,30") == "skipped", name
+        assert status(cli, f"{line} 30,20") == "failed", name
+        if os.path.isfile(output):
+            whole = Path(output).read_bytes()
+            for size in (0, len(whole) // 2, len(whole) - 3):
+                os.truncate(output, size)
+                assert status(cli, f"{line} 20,30") == "ok", (name, size)
+                assert os.path.getsize(output) == len(whole)
+    assert written
+
+
+@pytest.mark.parametrize("other", ["--size 5", "--size 4 --dtype float32", "--size 4 --format png"])
+def test_another_job_s_output_is_kept_and_fails(cli, other):
+    np.save("x.npy", noise(8, 8, dtype=np.uint8))
+    cli("upsample x.npy --size 4 -o y")
+    before = Path("y").read_bytes()
+    result = cli(f"upsample x.npy {other} -o y --skip-existing")
+    assert (result.status, "--overwrite" in result.stderr) == (1, True)
+    assert Path("y").read_bytes() == before
+
+
+@pytest.mark.parametrize("changed", ["x.npy", "size.npy", "colours.png"])
+def test_an_output_older_than_any_input_is_redone(cli, changed):
+    np.save("x.npy", noise(8, 8, dtype=np.uint8))
+    np.save("size.npy", noise(4, 4))
+    Image.new("P", (2, 2)).save("colours.png")
+    line = "upsample x.npy --size-from size.npy --palette-from colours.png -o y.png"
+    cli(line)
+    for name in {"x.npy", "size.npy", "colours.png", "y.png"} - {changed}:
+        os.utime(name, LONG_AGO)
+    assert [status(cli, line), status(cli, line)] == ["ok", "skipped"]
+
+
+def test_a_store_is_as_new_as_its_newest_chunk(cli):
+    np.save("x.npy", noise(8, 8))
+    cli("upsample x.npy --size 8 -o x.zarr")
+    cli(line := "upsample x.zarr --size 4 -o y.npy")
+    for path in ("y.npy", "x.zarr", "x.zarr/zarr.json"):
+        os.utime(path, LONG_AGO)
+    assert status(cli, line) == "ok"
+
+
+@pytest.mark.parametrize("cut", ["where.npy", "peaks.csv"])
+def test_an_index_map_and_a_table_must_be_whole_too(cli, cut):
+    np.save("x.npy", noise(8, 8))
+    cli(line := "adaptive-maxpool x.npy --size 2 --indices where.npy --peaks peaks.csv -o y.npy")
+    assert status(cli, line) == "skipped"
+    os.truncate(cut, os.path.getsize(cut) - 2)
+    assert status(cli, line) == "ok"
+
+
+@pytest.fixture
+def pictures(cli):
+    os.mkdir("in")
+    for name, size in {"a": (30, 20), "b": (20, 40), "c": (8, 8)}.items():
+        Image.new("RGB", size, "red").save(f"in/{name}.png")
+
+
+@pytest.mark.parametrize("output", ["out/", "batch.npy"])
+def test_a_resumed_report_is_complete(cli, pictures, output):
+    line = f"prepare in --long-side 16 --pad 16 --report log -o {output}"
+    cli(line)
+    first = report()
+    assert cli(line, "--skip-existing").status == 0
+    assert all({"scale", "offset"} <= set(each) for each in first.values())
+    for name, resumed in report().items():
+        assert resumed == first[name] | {"status": "skipped", "seconds": resumed["seconds"]}
+    assert len(report()) == 3
+
+
+def test_a_batch_is_done_only_with_a_row_for_each_input(cli, pictures):
+    line = "prepare in -o batch.npy --skip-existing --size"
+    whole = Path("in/b.png").read_bytes()
+    Path("in/b.png").write_text("half a download")
+    assert [cli(line, 4).status, cli(line, 4).status] == [1, 1]
+    Path("in/b.png").write_bytes(whole)
+    os.utime("in/b.png", LONG_AGO)
+    assert "would write 3" in cli(line, 4, "--dry-run").stderr
+    assert (cli(line, 4).status, len(np.load("batch.npy"))) == (0, 3)
+    assert "would write 0" in cli(line, 4, "--dry-run").stderr
+    assert "--overwrite" in cli(line, 5).stderr
+    os.remove("in/c.png")
+    assert "--overwrite" in cli(line, 4).stderr
+    assert np.load("batch.npy").shape == (3, 3, 4, 4)
