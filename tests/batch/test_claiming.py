@@ -22,7 +22,8 @@ def folders(cli):
 
 def test_a_late_output_that_exists_is_found():
     open("out/99.npy", "w").close()
-    assert plan_outputs(FILES, Replacing(skip_existing=True), True).finished == FILES[99:]
+    planned = plan_outputs(FILES, Replacing(skip_existing=True), True).pending
+    assert [files.has_outputs for files in planned] == [False] * 99 + [True]
 
 
 @needs_posix("symbolic links")

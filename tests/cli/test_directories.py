@@ -171,19 +171,22 @@ def test_the_summary_owns_up_to_folders_that_were_left(double):
 
 
 def test_skip_existing_overwrite_and_dry_run(double):
-    make("in/a.npy", "in/b.npy", "out/a.npy")
+    make("in/a.npy", "in/b.npy")
+    make("out/a.npy", shape=(8, 12))
+    kept = Path("out/a.npy").read_bytes()
     listing = double("in -o out --skip-existing --dry-run").stdout.decode()
-    assert listing == "in/b.npy -> out/b.npy\nin/a.npy is skipped: out/a.npy exists\n"
+    assert listing == "in/a.npy is skipped: out/a.npy is done\nin/b.npy -> out/b.npy\n"
     assert tree() == ["a.npy"]
     assert "1 skipped" in double("in -o out --skip-existing").stderr
-    assert [np.load(f"out/{name}").shape for name in tree()] == [(4, 6), (8, 12)]
+    assert (tree(), Path("out/a.npy").read_bytes()) == (["a.npy", "b.npy"], kept)
     assert double("in -o out --overwrite").status == 0
-    assert np.load("out/a.npy").shape == (8, 12)
+    assert Path("out/a.npy").read_bytes() != kept
 
 
 @needs_posix("symbolic links")
 def test_bad_files_are_named_and_the_rest_finished(double):
-    make("in/a.npy", "in/z.npy", "out/z.npy")
+    make("in/a.npy", "in/z.npy")
+    make("out/z.npy", shape=(8, 12))
     Path("in/[b]empty.png").touch()
     Path("in/dangling.npy").symlink_to("gone")
     result = double("in -o out --skip-existing --report logs/report.jsonl")

@@ -66,8 +66,14 @@ def test_a_job_that_is_stopped_while_replacing_outputs_can_be_resumed(cli, name,
         assert (process.wait(PATIENCE), process.stderr.read()) == (status, b"")
     assert number == signal.SIGKILL or not temporaries()
     check_pairs((4, 8))
-    assert cli(f"{POOL} 4 --skip-existing").status == 0
+    # Those that it had not replaced yet are another job's, until their inputs are newer.
+    old = [path for path in Path("out").glob("*.npy") if len(np.load(path)) == 8]
+    assert cli(f"{POOL} 4 --skip-existing").stderr.count("--overwrite") == len(old)
     assert check_pairs((4, 8)) == 300
+    for path in old:
+        os.utime(path, (1e9, 1e9))
+    assert cli(f"{POOL} 4 --skip-existing").status == 0
+    assert check_pairs((4,)) == 300
 
 
 @needs_posix("signals")
@@ -128,7 +134,7 @@ def test_a_full_disk_leaves_whole_pairs(cli):
         assert process.stderr.read().count(b"File too large") == 4
         assert process.wait(PATIENCE) == 1
     assert (check_pairs((2,)), temporaries()) == (3, [])
-    assert cli(f"{POOL} 16 --skip-existing").status == 0
+    assert cli(f"{POOL} 16 --skip-existing").stderr.count("--overwrite") == 3
     assert check_pairs((2, 16)) == 4
 
 
