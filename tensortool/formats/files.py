@@ -14,12 +14,12 @@ from tensortool.backends.devices import is_on_gpu
 from tensortool.core.axes import check_names, parse_names
 from tensortool.core.resources import DEFAULT_MAX_MEMORY, Resources
 from tensortool.core.spec import ITS_MASK, ArraySpec, DTypeLike
-from tensortool.errors import DTypeError, FormatError, OptionError, OptionTypeError
+from tensortool.errors import DTypeError, OptionError, OptionTypeError
 from tensortool.execute.run import read
 from tensortool.formats import masks
 from tensortool.formats.failures import naming_file_in_errors
 from tensortool.formats.options import PaletteChoice, ReadOptions, WriteOptions
-from tensortool.formats.reading import open_input
+from tensortool.formats.reading import open_single
 from tensortool.formats.registry import output_format
 from tensortool.formats.sidecars import note_sidecars
 from tensortool.formats.writing import write_array
@@ -82,12 +82,9 @@ def load(
         max_memory=max_memory,
     )
     notes: list[str] = []
-    with naming_file_in_errors(os.fspath(path)), open_input(path, options, notes.append) as inputs:
-        input = next(inputs)
-        input = input.then(*axes.reading_steps(input.spec))
+    with naming_file_in_errors(os.fspath(path)), open_single(path, options, notes.append) as stored:
+        input = stored.then(*axes.reading_steps(stored.spec))
         array = read(input, Resources(max_memory=max_memory, note=notes.append))
-        if next(inputs, None) is not None:
-            raise FormatError("it holds several arrays", hint="call numpy.load on the open file")
     note_sidecars([os.fspath(path)], notes.append)
     _warn(notes)
     spec = input.spec._replace(names=input.spec.names or (None,) * array.ndim)

@@ -272,3 +272,9 @@ assert not heavy & set(sys.modules), heavy & set(sys.modules)
 def test_two_bytes_of_no_type_are_named_as_bfloat16(cli):
     np.save("a.npy", np.zeros(4, "V2"))
     assert "bfloat16" in cli("upsample a.npy --size 2 -o b.npy").stderr
+
+
+def test_a_header_may_be_padded_after_its_newline(stored):
+    header = b"{'descr': '|u1', 'fortran_order': False, 'shape': (4,), }\n".ljust(118)
+    path = stored(b"\x93NUMPY\x01\x00\x76\x00" + header + bytes(range(4)))
+    assert_same(load(path)[0], np.arange(4, dtype=np.uint8))

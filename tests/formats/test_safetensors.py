@@ -69,7 +69,7 @@ def test_a_truncated_file_is_refused(cli, tensors):
     assert "damaged" in cli("info model.safetensors").stderr
 
 
-def test_a_checkpoint_does_not_fail_a_directory_job(cli, tensors):
+def test_a_checkpoint_in_a_directory_needs_a_key(cli, tensors):
     np.save("x.npy", np.zeros((4, 4)))
     status, _, said = cli("flatten . -o out/")
-    assert (status, "left out" in said, os.listdir("out")) == (0, True, ["x.npy"])
+    assert (status, "--key" in said, os.listdir("out")) == (1, True, ["x.npy"])

@@ -16,6 +16,7 @@ PRELUDE = """
 import os, signal
 from tensortool.formats.io import interrupts
 from tensortool.formats.io.store import StoreOutput, put
+interrupts.exit_on_signals()
 output = StoreOutput("a", os.path.isdir)
 put(output.root, "marker", b"new")
 """
@@ -123,7 +124,6 @@ def test_a_store_that_a_later_run_has_removed_is_never_published(tmp_path):
 @needs_posix("signals")
 def test_an_interrupt_during_writing_leaves_the_old_store(tmp_path):
     script = """
-interrupts.exit_on_signals()
 for count in range(10**6):
     put(output.root, f"c/{count}/0", b"chunk")
     if count == 100:

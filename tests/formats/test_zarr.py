@@ -114,12 +114,12 @@ def test_a_key_picks_an_array_of_a_group(version):
     [
         ({"dimension_names": ["y", None]}, ("y", None)),
         ({"zarr_format": 2, "attributes": {"_ARRAY_DIMENSIONS": ["y", "x"]}}, ("H", "W")),
-        ({"dimension_names": ["x", "x"]}, None),
-        ({"dimension_names": ["a b", "x"]}, None),
+        ({"dimension_names": ["x", "x"]}, ("x", "axis1")),
+        ({"dimension_names": ["a b", "x"]}, ("axis0", "x")),
         ({"attributes": {"_ARRAY_DIMENSIONS": "yx"}}, None),
     ],
 )
-def test_axis_names_are_read_when_valid(settings, names):
+def test_axis_names_are_read_or_get_stand_ins(settings, names):
     make(**settings)
     assert load("in.zarr")[1].names == names
 
@@ -238,7 +238,7 @@ def test_files_in_a_store_are_noted_and_never_replaced(other, cli):
     os.renames("x.npy", f"a.ome.zarr/{other}")
     assert f"leaves out '{Path(other).parts[0]}'" in cli("info a.ome.zarr").stderr
     np.save("x.npy", ARRAY)
-    assert "is a group" in cli(f"{DOUBLE} x.npy -o a.ome.zarr --overwrite").stderr
+    assert f"would lose {other!r}" in cli(f"{DOUBLE} x.npy -o a.ome.zarr --overwrite").stderr
 
 
 @pytest.mark.parametrize("files", ["in.zarr -o out.npy", "in.npy -o out.zarr"])

@@ -203,3 +203,19 @@ def test_float_labels_take_an_integer_dtype(cli):
     create("many.nii", labels + np.float32(300))
     assert "uint8" in cli("upsample many.nii --size 8 --labels --dtype uint8 -o c.nii").stderr
     assert not Path("c.nii").exists()
+
+
+@pytest.mark.parametrize("suffix", [".nii", ".nii.gz"])
+@pytest.mark.parametrize("colours", ["RGB", "RGBA"])
+@pytest.mark.parametrize("shape", [(5, 4), (5, 4, 3), (5, 1, 3, 2), (5, 4, 3, 1, 2)])
+def test_colour_voxels_stay_colour_voxels(cli, band_bytes, shape, colours, suffix):
+    values = np.random.default_rng(0).integers(0, 256, (*shape, len(colours)), np.uint8)
+    voxels = values.view([(name, "u1") for name in colours])[..., 0]
+    nibabel.save(nibabel.Nifti1Image(voxels, np.eye(4)), f"in{suffix}")
+    np.testing.assert_array_equal(tt.load(f"in{suffix}").array, values)
+    tt.save(f"copy{suffix}", tt.load(f"in{suffix}"))
+    band_bytes(256)
+    assert cli(f"upsample copy{suffix} --scale-factor 2 --mode nearest -o out{suffix}").status == 0
+    for axis in range(min(len(shape), 3)):
+        voxels = voxels.repeat(2, axis)
+    np.testing.assert_array_equal(nibabel.load(f"out{suffix}").dataobj[...], voxels, strict=True)

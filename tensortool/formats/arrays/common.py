@@ -1,13 +1,19 @@
-"""What array formats share: another order of axes, the member of `--key`, and notes of losses."""
+"""What array formats share: another order of axes, the member of `--key`, and what is kept."""
 
 from collections.abc import Collection
+from typing import Any
 
 from tensortool.core.boxes import Box
 from tensortool.core.pipeline import Sink
-from tensortool.core.resources import Note
-from tensortool.core.spec import Array, ArraySpec
+from tensortool.core.resources import Loss, Note
+from tensortool.core.spec import Array, ArraySpec, Metadata
 from tensortool.errors import FormatError
 from tensortool.formats.meaning import Meaning, note_losses
+
+# Deflate spends at least two bits on a run of at most 258 bytes.
+BEST_DEFLATE_RATIO = 1032
+# No picture's keyword starts so, and so no picture's text is taken for carried fields.
+_CARRIED = "\0"
 
 
 class TransposedSink(Sink):
@@ -39,6 +45,28 @@ def choose_members(keys: Collection[str], key: str | None, every_member: bool) -
     )
 
 
+def carrying(spec: ArraySpec, format: str, fields: dict[str, Any]) -> ArraySpec:
+    """Attach what only an output of the same format can keep, for one that replaces its input.
+
+    The fields travel as text, so any other format reports them as a loss.
+    """
+    import json
+
+    text = (*(spec.metadata or Metadata()).text, (_CARRIED + format, json.dumps(fields)))
+    return spec._replace(metadata=Metadata(text=text))
+
+
+def take_carried(spec: ArraySpec, format: str) -> tuple[ArraySpec, dict[str, Any]]:
+    """Undo `carrying`: return the spec without that format's fields, and the fields."""
+    text = dict(spec.metadata.text) if spec.metadata else {}
+    if spec.metadata is None or (fields := text.pop(_CARRIED + format, None)) is None:
+        return spec, {}
+    import json
+
+    rest = spec.metadata._replace(text=tuple(text.items()))
+    return spec._replace(metadata=rest if any(rest) else None), json.loads(fields)
+
+
 def note_dropped(
     spec: ArraySpec,
     kind: str,
@@ -49,9 +77,7 @@ def note_dropped(
     """Say what a bare array loses that changes the meaning of its values."""
     note_losses(spec, kind, held, note)
     if spec.palette is not None:
-        note(
-            f"{kind} cannot hold a palette, so it is dropped and the indices are kept; "
-            "--palette expand gives the colours"
-        )
+        dropped = f"{kind} cannot hold a palette, so it is dropped and the indices are kept"
+        note(Loss(f"{dropped}; --palette expand gives the colours"))
     if spec.color is not None and not keeps_color:
-        note(f"the channels are {spec.color}, which {kind} does not record")
+        note(Loss(f"the channels are {spec.color}, which {kind} does not record"))

@@ -11,6 +11,7 @@ from tensortool.core.boxes import Box
 from tensortool.core.pipeline import Sink
 from tensortool.core.spec import Array, ArraySpec
 from tensortool.core.threads import for_each, workers_for
+from tensortool.formats.arrays.common import BEST_DEFLATE_RATIO
 from tensortool.formats.io.output import Output
 from tensortool.formats.io.stream import Stream
 from tensortool.formats.options import WriteOptions
@@ -48,6 +49,7 @@ class GzipSink(Sink):
     def __init__(
         self, output: Output, spec: ArraySpec, header: bytes, options: WriteOptions
     ) -> None:
+        output.check_room(spec.nbytes // (1 if options.compression == 0 else BEST_DEFLATE_RATIO))
         self._output, self._dtype, self._options = output, spec.dtype, options
         # It waits for the first values, so that a job that is refused sends nothing down a pipe.
         self._unwritten = _HEADER + deflate(memoryview(header), options.compression)

@@ -6,7 +6,7 @@ from tensortool.core.pipeline import Input, Sink, Step
 from tensortool.core.resources import Note
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import FormatError
-from tensortool.formats.arrays.common import note_dropped
+from tensortool.formats.arrays.common import carrying, note_dropped, take_carried
 from tensortool.formats.arrays.npy_comment import records_fit
 from tensortool.formats.arrays.npy_header import MAGIC, build_header, read_header
 from tensortool.formats.arrays.raw import RawSink, RawSource
@@ -69,6 +69,8 @@ class NpySource(RawSource):
 def open_arrays(stream: Stream, options: ReadOptions, note: Note) -> Iterator[Input]:
     while True:
         source = NpySource(stream)
+        if options.in_place and source.spec != ArraySpec(source.spec.shape, source.spec.dtype):
+            source.spec = carrying(source.spec, "npy", {"has_comment": True})
         yield Input(source, source.steps)
         source.skip_rest()
         following = stream.peek(len(MAGIC))
@@ -79,7 +81,8 @@ def open_arrays(stream: Stream, options: ReadOptions, note: Note) -> Iterator[In
 
 
 def create_sink(output: Output, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
-    annotated = output.is_standard_pipe and not options.plain
+    spec, carried = take_carried(spec, "npy")
+    annotated = (output.is_standard_pipe or "has_comment" in carried) and not options.plain
     header = build_header(spec, annotated)
     held = Meaning.NOTHING
     if annotated:

@@ -46,7 +46,7 @@ def read_header(stream: Stream) -> Header:
         raise FormatError(f"the .npy header is damaged: it claims to be {length} bytes long")
     raw = _read_exactly(stream, length)
     try:
-        header = _parse(raw.decode(encoding))
+        header = _parse(raw.decode(encoding).strip())
     except (
         ValueError,
         TypeError,
@@ -112,13 +112,13 @@ def _parse(text: str) -> Header:
     match _evaluate(text):
         case {"descr": descr, "fortran_order": bool(fortran), "shape": tuple(shape), **rest}:
             dtype = numpy_format.descr_to_dtype(descr)
-            if not rest and _can_exist(shape, dtype):
+            if not rest and can_exist(shape, dtype):
                 spec = ArraySpec(shape, dtype.newbyteorder("="))
                 return Header(with_comment(spec, text) if "#" in text else spec, dtype, fortran)
     raise ValueError
 
 
-def _can_exist(shape: tuple[Any, ...], dtype: DType) -> bool:
+def can_exist(shape: tuple[Any, ...], dtype: DType) -> bool:
     return (
         len(shape) <= _MAX_RANK
         and all(type(length) is int and length >= 0 for length in shape)

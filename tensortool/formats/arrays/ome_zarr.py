@@ -7,7 +7,7 @@ from typing import Any
 from tensortool.core import units
 from tensortool.core.axes import SLICES
 from tensortool.core.coordinates import PIXEL, Coordinates, Ruler
-from tensortool.core.resources import Note
+from tensortool.core.resources import Loss, Note
 from tensortool.core.spec import ArraySpec, Channel, Storage
 from tensortool.errors import FormatError, ShapeError
 from tensortool.formats.meaning import Meaning
@@ -21,6 +21,8 @@ HOLDS |= Meaning.CHANNEL_NAMES | Meaning.NO_DATA_VALUE
 Attributes = Mapping[str, Any]
 
 _CHANGES = "coordinateTransformations"
+# What lies under the key "ome" since version 0.5.
+_OME_KEYS = ("multiscales", "omero", "image-label")
 # In the order that the specification demands.
 _TYPES = {"t": "time", "c": "channel", "z": "space", "y": "space", "x": "space"}
 _OURS = {"t": "T", "c": "C", "z": SLICES, "y": "H", "x": "W"}
@@ -107,6 +109,25 @@ def attributes_for(stored: ArraySpec, names: tuple[str, ...]) -> dict[str, Any]:
         shown = [{"label": label, "color": "FFFFFF", "window": window} for label in labels]
         ome["omero"] = {"channels": shown}
     return {"ome": ome}
+
+
+def with_others(
+    attributes: Attributes, old: Attributes, channels: int, note: Note
+) -> dict[str, Any]:
+    """Add to an image's attributes all that the image it replaces had, but for its geometry."""
+    is_nested = _ome(old) is not old
+    outer = {key: old[key] for key in old if is_nested or key not in _OME_KEYS}
+    inner = {key: value for key, value in _ome(old).items() if is_nested or key in _OME_KEYS}
+    if len(inner["multiscales"]) > 1:
+        note(Loss("its OME metadata describes further images, which are left out"))
+    if len(inner.get("omero", {}).get("channels", ())) not in (0, channels):
+        note(Loss("its display settings do not fit another number of channels"))
+    image = {key: value for key, value in _image(old).items() if key not in ("version", _CHANGES)}
+    ours = {
+        "version": attributes["ome"]["version"],
+        "multiscales": [{**image, **_image(attributes)}],
+    }
+    return outer | {"ome": attributes["ome"] | inner | ours}
 
 
 def _ome(attributes: Attributes) -> Attributes:

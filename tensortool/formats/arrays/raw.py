@@ -98,12 +98,20 @@ class DecompressedSource(RawSource):
         with library_errors(self.failure):
             return super().read(box, out)
 
-    def verify(self) -> None:
-        """If any values were read, go on to the end, where their checksum is tested."""
-        if self._stream.position > self._offset:
-            with library_errors(self.failure):
-                self._advance_to(self._offset + self.spec.nbytes)
-                self._stream.read(1)
+    def verify(self) -> bytes:
+        """If any values were read, go on to the end, where their checksum is tested.
+
+        Return the start of whatever follows them, other than a padding of zeros.
+        """
+        if self.access is Access.FORWARD and self._stream.position <= self._offset:
+            return b""
+        following = b""
+        with library_errors(self.failure):
+            self._advance_to(self._offset + self.spec.nbytes)
+            while rest := self._stream.read(_COPY_BYTES):
+                if not following and rest.strip(b"\0"):
+                    following = rest
+        return following
 
 
 class RawSink(Sink):

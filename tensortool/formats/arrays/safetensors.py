@@ -1,33 +1,36 @@
 """safetensors checkpoints, of which one tensor is read.
 
-The library checks and explains the header. The values are then read as raw bytes, because its
-NumPy interface has no bfloat16 and would hold a whole tensor at once.
+The header is parsed here: the library opens only a file with a name, and maps it into memory, where
+a truncation is a crash. Its NumPy interface has no bfloat16, and would hold a whole tensor at once.
 """
 
+import json
 import math
-import os
 import re
 import tempfile
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, BinaryIO, NamedTuple, cast
 
 import numpy as np
-import safetensors
 
 from tensortool.core.boxes import Shape
 from tensortool.core.pipeline import Input
-from tensortool.core.resources import Note
+from tensortool.core.resources import Loss, Note
 from tensortool.core.spec import Array, ArraySpec
 from tensortool.errors import FormatError
 from tensortool.formats.arrays.common import choose_members
+from tensortool.formats.arrays.npy_header import can_exist
 from tensortool.formats.arrays.raw import RawSource
-from tensortool.formats.io.stream import CHUNK, Stream, open_stream
+from tensortool.formats.io.stream import CHUNK, Stream
 from tensortool.formats.options import ReadOptions
 from tensortool.formats.source import library_errors
 from tensortool.ops.pointwise import Pointwise
 
-# NumPy's letter for each kind of element. A bfloat16 is read as its bits.
-_KINDS = {"BOOL": "b", "U": "u", "I": "i", "F": "f", "C": "c", "BF": "u"}
+# NumPy's code for each type that it has. A bfloat16 is read as its bits.
+_TYPES = {"BOOL": "b1", "BF16": "u2", "F16": "f2", "F32": "f4", "F64": "f8", "C64": "c8"}
+_TYPES |= {f"{kind}{8 * size}": f"{kind.lower()}{size}" for kind in "UI" for size in (1, 2, 4, 8)}
+_LENGTH_BYTES = 8
+_MOST_HEADER_BYTES = 100_000_000  # the format's own limit
 
 
 class _Tensor(NamedTuple):
@@ -50,23 +53,27 @@ class WidenBfloat16(Pointwise):
 
 
 def open_arrays(stream: Stream, options: ReadOptions, note: Note) -> Iterator[Input]:
-    if stream.path is None or stream.size is None or stream.position:
-        # The library opens only files, and Windows would not open a NamedTemporaryFile again.
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            with open(os.path.join(folder, "piped.safetensors"), "wb") as copy:
-                while chunk := stream.read(CHUNK):
-                    copy.write(chunk)
-            with open_stream(copy.name) as stored:
-                yield from open_arrays(stored, options, note)
+    if stream.size is None:
+        # Tensors are read in the order of their names, and a pipe cannot go back.
+        with tempfile.TemporaryFile() as copy:
+            while chunk := stream.read(CHUNK):
+                copy.write(chunk)
+            size = copy.tell()
+            copy.seek(0)
+            yield from open_arrays(Stream(cast(BinaryIO, copy), size), options, note)
         return
-    tensors = _read_header(stream.path, stream.size)
+    with library_errors("the safetensors file is damaged or unsupported"):
+        tensors = _read_header(stream, stream.size)
     if not tensors:
         raise FormatError("it holds no tensor")
     for key in choose_members(sorted(tensors), options.key, options.every_member):
         if (input := _open(stream, tensors[key], note)) is not None:
+            if options.in_place:
+                rest = ("the checkpoint's names, metadata and other tensors",)
+                input.source.spec = input.source.spec._replace(left_out=rest)
             yield input._replace(key=key)
         elif options.key is None and len(tensors) > 1:
-            note(f"tensors of type {tensors[key].dtype} are left out, because NumPy has none")
+            note(Loss(f"tensors of type {tensors[key].dtype} are left out, because NumPy has none"))
         else:
             raise FormatError(
                 f"tensor {key!r} is {tensors[key].dtype}, a type that NumPy does not have",
@@ -74,34 +81,42 @@ def open_arrays(stream: Stream, options: ReadOptions, note: Note) -> Iterator[In
             )
 
 
-def _read_header(path: str, size: int) -> dict[str, _Tensor]:
-    tensors, end = {}, size
-    with (
-        library_errors("the safetensors file is damaged or unsupported"),
-        safetensors.safe_open(path, framework="numpy") as file,
-    ):
-        # The library has checked that the tensors fill the rest of the file, with no gaps.
-        for key in reversed(file.offset_keys()):
-            tensor = file.get_slice(key)
-            dtype, shape = tensor.get_dtype(), tuple(tensor.get_shape())
-            end -= math.prod(shape) * _kind_and_bits(dtype)[1] // 8
-            tensors[key] = _Tensor(dtype, shape, end)
+def _read_header(stream: Stream, size: int) -> dict[str, _Tensor]:
+    """Return the tensors, which must fill the rest of the file with no gaps."""
+    length = int.from_bytes(stream.read(_LENGTH_BYTES), "little")
+    if length > min(size - stream.position, _MOST_HEADER_BYTES):
+        raise ValueError(f"its header claims to be {length} bytes long")
+    entries: dict[str, Any] = json.loads(stream.read(length))
+    entries.pop("__metadata__", None)
+    tensors, end = {}, 0
+    for key, entry in sorted(entries.items(), key=lambda item: item[1]["data_offsets"]):
+        tensor = _Tensor(entry["dtype"], tuple(entry["shape"]), stream.position + end)
+        if not can_exist(tensor.shape, np.dtype(np.uint64)):
+            raise ValueError(f"tensor {key!r} declares an impossible shape")
+        start, end = end, end + math.prod(tensor.shape) * _bits(tensor.dtype) // 8
+        if entry["data_offsets"] != [start, end]:
+            raise ValueError(f"the place of tensor {key!r} does not fit its shape")
+        tensors[key] = tensor
+    if stream.position + end > size:
+        raise ValueError("it is truncated")
+    if stream.position + end < size:
+        raise ValueError("more data follows its last tensor")
     return tensors
 
 
 def _open(stream: Stream, tensor: _Tensor, note: Note) -> Input | None:
-    kind, bits = _kind_and_bits(tensor.dtype)
-    if kind not in _KINDS or (kind == "F" and bits < 16):
+    if tensor.dtype not in _TYPES:
         return None
-    stored = np.dtype(f"<{_KINDS[kind]}{bits // 8}")
+    stored = np.dtype(f"<{_TYPES[tensor.dtype]}")
     spec = ArraySpec(tensor.shape, stored.newbyteorder("="))
     input = Input(RawSource(stream, tensor.offset, spec, stored))
-    if kind != "BF":
+    if tensor.dtype != "BF16":
         return input
     note("bfloat16 is widened to float32, which holds every value exactly")
     return input.then(WidenBfloat16())
 
 
-def _kind_and_bits(dtype: str) -> tuple[str, int]:
-    kind, bits = re.findall(r"([A-Z]+)(\d*)", dtype)[0]
-    return kind, int(bits or 8)
+def _bits(dtype: str) -> int:
+    if not (spelled := re.fullmatch(r"BOOL|[A-Z]+([0-9]+)[A-Z0-9_]*", dtype)):
+        raise ValueError(f"there is no type {dtype!r}")
+    return int(spelled[1] or 8)

@@ -12,14 +12,15 @@ from tensortool.formats.io import temporary
 THREAD = "tensortool-interrupts"
 
 _cleanups: list[Callable[[], object]] = []
-system.at_fork(after_in_child=_cleanups.clear)
 
 
 def exit_on_signals() -> None:
-    """Have a thread wait for the signals. Call this before any other thread starts.
+    """Have a thread wait for the signals. Call this first in a process, or a forked worker.
 
     A handler would run only on the main thread, which may be in a codec for many seconds.
     """
+    _cleanups.clear()
+    temporary.forget_inherited()
     system.on_signals(lambda number: _exit(128 + number), THREAD)
 
 

@@ -64,21 +64,21 @@ class Output:
     def is_staged(self) -> bool:
         return self._temporary is not None
 
-    def reserve(self, size: int) -> None:
-        """Announce `size` more bytes. It fails now if the disk has no room for them."""
-        self._expected_size = self._size + size
-        status = file_status(self._file) if size >= _LARGE else None
-        if status is None or not stat.S_ISREG(status.st_mode):
-            return
-        path = self._temporary.path if self._temporary else None
-        free = system.free_space(self._file.fileno(), path)
+    def check_room(self, size: int) -> None:
+        """Fail now if the disk has no room for `size` more bytes, the least that will come."""
+        free = self._free_space() if size >= _LARGE else None
         if free is not None and size > free:
             raise FileError(
-                f"cannot write {_describe(self.path)}: it needs {describe_size(size)}, "
+                f"cannot write {_describe(self.path)}: it needs {describe_size(size)} or more, "
                 f"but the disk has {describe_size(free)} free",
                 hint="make room, or write to another disk",
             )
-        if self.is_staged:
+
+    def reserve(self, size: int) -> None:
+        """Announce `size` more bytes. It fails now if the disk has no room for them."""
+        self._expected_size = self._size + size
+        self.check_room(size)
+        if size >= _LARGE and self.is_staged:
             # So that the next output's check sees it as taken. It also spares ext4 a flush on
             # replacing the old file: 0.04 s against 0.3 s for 800 MB.
             system.allocate(self._file.fileno(), self._size, size)
@@ -139,6 +139,13 @@ class Output:
             for path, temporary in staged:
                 with write_errors(path):
                     temporary.rename()
+
+    def _free_space(self) -> int | None:
+        status = file_status(self._file)
+        if status is None or not stat.S_ISREG(status.st_mode):
+            return None
+        path = self._temporary.path if self._temporary else None
+        return system.free_space(self._file.fileno(), path)
 
     def _open_standard(self) -> BinaryIO:
         if sys.stdout is None:

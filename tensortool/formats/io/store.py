@@ -1,16 +1,17 @@
-"""An output that is a directory of files, and that appears whole or not at all."""
+"""A store, which is a directory of files: listing one, and writing one whole or not at all."""
 
 import contextlib
 import errno
 import io
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 from tensortool.core import system
 from tensortool.errors import OptionError
+from tensortool.formats.io.changes import version_of
 from tensortool.formats.io.output import Output, write_errors
 from tensortool.formats.io.temporary import Temporary, Uninterrupted, clear_store_folder
 from tensortool.formats.options import STANDARD_STREAM
@@ -19,7 +20,7 @@ from tensortool.formats.options import STANDARD_STREAM
 class StoreOutput(Output):
     """Stages the directory `root`, which is filled with `put`, and which `commit` puts in place.
 
-    `is_store` tells which directories may be replaced.
+    `is_store` tells which directories may be replaced. It may raise a reason of its own.
     """
 
     root: Path
@@ -40,6 +41,10 @@ class StoreOutput(Output):
         self.root = temporary.root
         return io.BytesIO()  # a store has no bytes of its own
 
+    def _free_space(self) -> int | None:
+        disk = shutil.disk_usage(self.root)
+        return disk.free if disk.total else None  # some network file systems report no sizes
+
     def _finish(self, sync: bool) -> None:
         super()._finish(sync)
         # A directory may have appeared there while the job ran.
@@ -53,6 +58,24 @@ class StoreOutput(Output):
             raise OSError(errno.EEXIST, "it exists and is not a store, so it is not replaced")
         if not os.access(destination, os.W_OK):
             raise OSError(errno.EACCES, "it is write-protected")
+
+
+def files_in(folder: str, prefix: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Give every file and link under a folder, with its key: its path there, with slashes."""
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                yield from files_in(entry.path, f"{prefix}{entry.name}/")
+            elif entry.name != ".DS_Store":  # macOS leaves one wherever the user has looked
+                yield prefix + entry.name, entry
+
+
+def fingerprint(folder: str) -> int:
+    """Return a number that changes when a file under a folder is written, added or removed."""
+    return sum(
+        hash((key, version_of(entry.stat(follow_symlinks=False))))
+        for key, entry in files_in(folder)
+    )
 
 
 def put(root: Path, key: str, data: memoryview) -> None:

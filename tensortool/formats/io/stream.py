@@ -44,6 +44,7 @@ class Stream:
         self.file = cast(io.BufferedReader, file)
         self.size = size  # None for a pipe
         self.path = path  # by which another process could open the same file
+        self.status: os.stat_result | None = None  # of a regular file, when it was opened
         self.position = 0 if size is None else file.tell()
         self._peeked = b""
 
@@ -132,7 +133,9 @@ def open_stream(path: str) -> contextlib.AbstractContextManager[Stream]:
 def _stream_of(file: BinaryIO, path: str | None) -> Stream:
     status = file_status(file)
     if status and stat.S_ISREG(status.st_mode):
-        return Stream(file, status.st_size, path)
+        stream = Stream(file, status.st_size, path)
+        stream.status = status
+        return stream
     if status and stat.S_ISFIFO(status.st_mode):
         system.widen_pipe(file.fileno())
     return Stream(file)

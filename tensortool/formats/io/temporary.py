@@ -30,10 +30,6 @@ _listings: dict[str, tuple[float, dict[str, list[str]]]] = {}
 _stopped = threading.Event()
 # Hold this around `remove_all` to park the threads that would create or rename, not fail them.
 renaming = threading.RLock()
-# A worker that is forked in the middle of a job must not remove its parent's outputs as it ends.
-system.at_fork(after_in_child=_live.clear)
-# It may take the place of one that has died since the last listing.
-system.at_fork(after_in_child=_listings.clear)
 
 
 class Temporary:
@@ -161,6 +157,12 @@ class Uninterrupted:
     def __exit__(self, *exception: object) -> None:
         for temporary in self._temporaries:
             temporary.busy.release()
+
+
+def forget_inherited() -> None:
+    """Begin a forked worker, which must not remove its parent's outputs as it ends."""
+    _live.clear()
+    _listings.clear()  # it may take the place of one that has died since the last listing
 
 
 def remove_all() -> None:
