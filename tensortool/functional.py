@@ -1,13 +1,14 @@
-"""`torch.nn.functional` for inference, with resizes, adaptive max pools and unpools done here.
+"""`torch.nn.functional`, with resizes, adaptive max pools and unpools done here.
 
-A tensor gives a tensor, and an array an array. PyTorch is never imported: where the caller has
-done so, its other functions are found here too.
+A tensor gives a tensor, and an array an array. A call that PyTorch traces, compiles or
+differentiates goes to its own function. PyTorch is never imported: where the caller has done so,
+its other functions are found here too.
 """
 
 import functools
 import sys
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from tensortool.ops import interpolate as resizing
 from tensortool.ops import max_unpool as unpooling
 from tensortool.ops.arguments import Sizes, is_sequence
 from tensortool.ops.modes import Mode
-from tensortool.ops.tensors import call_on_tensors
+from tensortool.ops.tensors import call_on_tensors, needs_pytorch
 from tensortool.ops.unpool import Lengths
 
 __all__ = [
@@ -29,6 +30,8 @@ __all__ = [
     "max_unpool2d",
     "max_unpool3d",
 ]
+
+P = ParamSpec("P")
 
 _MORE_GENERAL = "the functions of `tensortool` itself take any rank, and `axes`"
 # The ranks that each of PyTorch's modes takes.
@@ -44,6 +47,20 @@ _RANKS = {
 }
 
 
+def _or_pytorch(ours: Callable[P, Any]) -> Callable[P, Any]:
+    """Hand a call to PyTorch's function of the same name, if an argument needs that."""
+    name = ours.__name__
+
+    @functools.wraps(ours)
+    def call(*args: P.args, **kwargs: P.kwargs) -> Any:
+        if any(map(needs_pytorch, (*args, *kwargs.values()))):
+            return getattr(sys.modules["torch.nn.functional"], name)(*args, **kwargs)
+        return ours(*args, **kwargs)
+
+    return call
+
+
+@_or_pytorch
 def interpolate(
     input: Any,
     size: Sizes | None = None,
@@ -73,21 +90,25 @@ def interpolate(
     return call_on_tensors(resize, rank - 2, input)
 
 
+@_or_pytorch
 def adaptive_max_pool1d(input: Any, output_size: Sizes, return_indices: bool = False) -> Any:
     """Pool the last axis of `C,L` or `N,C,L`. See `tensortool.adaptive_max_pool`."""
     return _pool(1, input, output_size, return_indices)
 
 
+@_or_pytorch
 def adaptive_max_pool2d(input: Any, output_size: Sizes, return_indices: bool = False) -> Any:
     """Pool the last two axes of `C,H,W` or `N,C,H,W`."""
     return _pool(2, input, output_size, return_indices)
 
 
+@_or_pytorch
 def adaptive_max_pool3d(input: Any, output_size: Sizes, return_indices: bool = False) -> Any:
     """Pool the last three axes of `C,D,H,W` or `N,C,D,H,W`."""
     return _pool(3, input, output_size, return_indices)
 
 
+@_or_pytorch
 def max_unpool1d(
     input: Any,
     indices: Any,
@@ -100,6 +121,7 @@ def max_unpool1d(
     return _unpool(1, input, indices, kernel_size, stride, padding, output_size)
 
 
+@_or_pytorch
 def max_unpool2d(
     input: Any,
     indices: Any,
@@ -112,6 +134,7 @@ def max_unpool2d(
     return _unpool(2, input, indices, kernel_size, stride, padding, output_size)
 
 
+@_or_pytorch
 def max_unpool3d(
     input: Any,
     indices: Any,
@@ -164,8 +187,19 @@ def _check_rank(input: Any, ranks: tuple[int, ...], what: str) -> int:
     return len(shape)
 
 
+# TorchScript compiles a function's source instead of calling it, so it must find PyTorch's own.
+# Python asks `__getattr__` only for names that the module lacks.
+_OURS = {name: globals().pop(name) for name in __all__}
+
+
 def __getattr__(name: str) -> Any:
+    if name in _OURS and not sys._getframe(1).f_globals.get("__name__", "").startswith("torch.jit"):
+        return _OURS[name]
     theirs = sys.modules.get("torch.nn.functional")
     if name.startswith("_") or not hasattr(theirs, name):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(theirs, name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -9,7 +9,10 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as theirs
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 
+import tensortool as tt
 import tensortool.functional as F
 from tensortool import TensorToolError
 
@@ -83,15 +86,76 @@ def test_a_tensor_is_not_copied_and_keeps_its_memory_format(layout):
     torch.testing.assert_close(*(each.adaptive_max_pool2d(x, 5, True) for each in (F, theirs)))
 
 
-def test_inference_code_needs_only_its_import_changed_and_training_fails_loudly():
-    convolution, x = torch.nn.Conv2d(2, 2, 1), noise(1, 2, 4, 4)
-    ours, expected = (
-        each.relu(each.interpolate(each.adaptive_max_pool2d(convolution(x), 3, True)[0], 8))
-        for each in (F, theirs)
+class Ours(torch.nn.Module):
+    def forward(self, x):
+        values, _ = F.adaptive_max_pool2d(x * 2, [4, 4], return_indices=True)
+        return F.relu(F.interpolate(input=values, scale_factor=2.0, mode="bilinear"))
+
+
+def reference(x):
+    return theirs.interpolate(
+        theirs.adaptive_max_pool2d(x * 2, 4), scale_factor=2.0, mode="bilinear"
     )
-    assert torch.equal(ours, expected)
-    with pytest.raises(TensorToolError, match="no gradients"):
-        ours.sum().backward()
+
+
+RECORDERS = {
+    "trace": torch.jit.trace,
+    "script": lambda model, _: torch.jit.script(model),
+    "compile": lambda model, _: torch.compile(model, backend="eager", fullgraph=True),
+    "export": lambda model, x: torch.export.export(model, (x,)).module(),
+    "make_fx": lambda model, x: make_fx(model)(x),
+    "symbolic_trace": lambda model, _: torch.fx.symbolic_trace(model),
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("record", RECORDERS.values(), ids=RECORDERS)
+def test_a_recorded_model_is_right_for_another_input(record):
+    example, other = noise(2, 1, 3, 8, 8)
+    torch.testing.assert_close(record(Ours(), example)(other), reference(other))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_gradients_and_maps_are_pytorchs():
+    def backward(model, x):
+        return torch.autograd.grad(model(x.requires_grad_()).square().sum(), x)
+
+    def forward(model, x):
+        with forward_ad.dual_level():
+            return tuple(forward_ad.unpack_dual(model(forward_ad.make_dual(x, x + 1))))
+
+    def mapped(model, x):
+        return torch.vmap(model)(x[:, None])
+
+    for run in backward, forward, mapped:
+        torch.testing.assert_close(*(run(each, noise(2, 3, 8, 8)) for each in (Ours(), reference)))
+
+
+def test_a_tensor_that_is_more_than_its_values_stays_so():
+    class Tagged(torch.Tensor):
+        pass
+
+    assert F.interpolate(torch.empty(1, 1, 2, 2, device="meta"), 4).is_meta
+    values, indices = F.adaptive_max_pool2d(noise(1, 4, 4).requires_grad_(), 2, True)
+    assert F.max_unpool2d(values, indices, 2).requires_grad
+    assert type(F.interpolate(noise(1, 1, 2, 2).as_subclass(Tagged), 4)) is Tagged
+    assert tt.interpolate(noise(2, 2).as_subclass(Tagged), 4).shape == (4, 4)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("recorder", ["trace", "export", "make_fx", "symbolic_trace"])
+@pytest.mark.parametrize(
+    "function",
+    [tt.nn.Upsample(4), tt.nn.AdaptiveMaxPool2d(2), tt.flatten, tt.prepare],
+    ids=["upsample", "pool", "flatten", "prepare"],
+)
+def test_the_other_functions_refuse_to_become_a_constant(function, recorder):
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return torch.as_tensor(function(x * 2))
+
+    with pytest.raises(TensorToolError, match="tracing"):
+        RECORDERS[recorder](Model(), noise(1, 3, 8, 8))
 
 
 def test_arrays_need_no_pytorch():

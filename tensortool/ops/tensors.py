@@ -1,11 +1,51 @@
 """Giving PyTorch tensors to our functions, and getting tensors back, without importing PyTorch."""
 
-import functools
 import sys
 from collections.abc import Callable
 from typing import Any
 
-from tensortool.errors import DTypeError, TensorToolError
+from tensortool.errors import DTypeError
+
+
+def is_recorded(x: Any) -> bool:
+    """Tell whether PyTorch follows what is done to `x`, and would take a result for a constant."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(x, (torch.Tensor, torch.fx.Proxy)):
+        return False
+    return bool(
+        torch.compiler.is_compiling()
+        or torch.jit.is_tracing()
+        or isinstance(x, torch.fx.Proxy)
+        or (x.requires_grad and torch.is_grad_enabled())
+        # PyTorch has no public way to ask about torch.func's transforms, or make_fx's modes.
+        or torch._C._functorch.is_functorch_wrapped_tensor(x)
+        or torch._C._len_torch_dispatch_stack()
+        or torch.autograd.forward_ad.unpack_dual(x).tangent is not None
+    )
+
+
+def check_not_recorded(x: Any) -> None:
+    if is_recorded(x):
+        raise DTypeError(
+            "PyTorch is tracing or differentiating this tensor, and cannot follow it through here",
+            hint="use tensortool.functional, which hands such calls to PyTorch",
+        )
+
+
+def needs_pytorch(x: Any) -> bool:
+    """Tell whether `x` is more than a plain tensor whose values we can read."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(x, (torch.Tensor, torch.fx.Proxy)):
+        return False
+    return bool(
+        is_recorded(x)
+        or type(x) not in (torch.Tensor, torch.nn.Parameter)
+        or not (x.is_cpu or x.is_cuda)
+        or x.layout != torch.strided
+        or x.is_nested
+        or x.is_quantized
+        or torch.overrides.has_torch_function_unary(x)
+    )
 
 
 def call_on_tensors(function: Callable[..., Any], count: int, *inputs: Any) -> Any:
@@ -13,16 +53,7 @@ def call_on_tensors(function: Callable[..., Any], count: int, *inputs: Any) -> A
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(inputs[0], torch.Tensor):
         return function(*inputs, axes=range(-count, 0))
-    call = functools.partial(_call, torch, function, count)
-    if inputs[0].requires_grad and torch.is_grad_enabled():
-        return _without_gradient(torch).apply(call, *inputs)
-    return call(*inputs)
-
-
-def _call(torch: Any, function: Callable[..., Any], count: int, *inputs: Any) -> Any:
     dtype, device = inputs[0].dtype, inputs[0].device
-    if device.type not in ("cpu", "cuda"):
-        raise DTypeError(f"a tensor on {device} cannot be read", hint="move it to the CPU")
     tensors = [torch.as_tensor(each).detach() for each in inputs]
     if dtype == torch.bfloat16:
         tensors[0] = tensors[0].float()
@@ -44,21 +75,3 @@ def _call(torch: Any, function: Callable[..., Any], count: int, *inputs: Any) ->
     if isinstance(results, tuple):
         return as_tensor(results[0]).to(dtype), as_tensor(results[1])
     return as_tensor(results).to(dtype)
-
-
-@functools.cache
-def _without_gradient(torch: Any) -> Any:
-    """Return an autograd function that fails in `backward`, so that only training is refused."""
-
-    class WithoutGradient(torch.autograd.Function):  # type: ignore[misc]
-        @staticmethod
-        def forward(context: Any, call: Callable[..., Any], *inputs: Any) -> Any:
-            return call(*inputs)
-
-        @staticmethod
-        def backward(context: Any, *gradients: Any) -> Any:
-            raise TensorToolError(
-                "tensortool.functional has no gradients", hint="train with torch.nn.functional"
-            )
-
-    return WithoutGradient
