@@ -51,14 +51,14 @@ _HOMES = {
     "save": "formats.files",
     "unflatten": "ops.unflatten",
 }
-_forks.wait_for_imports_before_forks()
 
 
 def _import_on_first_use(name: str) -> Any:
-    if name in ("functional", "nn"):
-        return importlib.import_module(f"tensortool.{name}")
-    if name not in _HOMES:
+    if name not in (*_HOMES, "functional", "nn"):
         raise AttributeError(f"module 'tensortool' has no attribute {name!r}")
+    _forks.wait_for_imports_before_forks()
+    if name not in _HOMES:
+        return importlib.import_module(f"tensortool.{name}")
     globals()[name] = getattr(importlib.import_module(f"tensortool.{_HOMES[name]}"), name)
     return globals()[name]
 

@@ -4,6 +4,8 @@ The child would inherit half a module and its lock, and wait for ever on its fir
 """
 
 import _imp
+import contextlib
+import functools
 import sys
 import threading
 import time
@@ -15,9 +17,16 @@ from tensortool.core import system
 _PATIENCE_SECONDS = 30
 
 
+@functools.cache
 def wait_for_imports_before_forks() -> None:
-    release = _imp.release_lock
-    system.at_fork(before=_hold_imports, after_in_parent=release, after_in_child=release)
+    """Call this at the package's first use, so that a program which only imports it has no hook."""
+    system.at_fork(before=_hold_imports, after_in_parent=_release, after_in_child=_release)
+
+
+def _release() -> None:
+    # A fork that began before the hook was there never took the lock.
+    with contextlib.suppress(RuntimeError):
+        _imp.release_lock()
 
 
 def _hold_imports() -> None:

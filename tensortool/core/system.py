@@ -44,6 +44,7 @@ else:
 FORKS_SAFELY = sys.platform == "linux"
 # Some systems refuse a single transfer of 2 GiB or more.
 _MOST_BYTES = 1 << 30
+_MAP_FIXED = 0x10  # Linux's, which the module mmap lacks
 
 
 # Paths
@@ -280,7 +281,15 @@ def map_code(size: int, fill: Callable[[int], object]) -> int | None:
         if base == -1:
             return None
         fill(base)
-        failed = libc.mprotect(ctypes.c_void_p(base), length, mmap.PROT_READ | mmap.PROT_EXEC)
+        address, access = ctypes.c_void_p(base), mmap.PROT_READ | mmap.PROT_EXEC
+        failed = libc.mprotect(address, length, access)
+        if failed and sys.platform == "linux":
+            # Where written memory may not be run, as under MemoryDenyWriteExecute, a file may.
+            with contextlib.suppress(OSError), open(os.memfd_create("kernel"), "wb") as file:
+                file.write(ctypes.string_at(base, size))
+                file.flush()
+                kind, start = mmap.MAP_PRIVATE | _MAP_FIXED, ctypes.c_long(0)
+                failed = libc.mmap(address, length, access, kind, file.fileno(), start) != base
     return None if failed else base
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from queue import SimpleQueue
 from typing import TypeVar
 
-from tensortool.core import system
+from tensortool.core import forks, system
 from tensortool.core.quota import cores_by_quota
 
 T = TypeVar("T")
@@ -25,6 +25,8 @@ BYTES_PER_WORKER = 512 << 10
 _idle: list[SimpleQueue["_Offer"]] = []
 # A child inherits this list but none of the threads.
 system.at_fork(after_in_child=_idle.clear)
+# Every job comes through this module, also of a program that imported a submodule by name.
+forks.wait_for_imports_before_forks()
 
 
 def usable_cores() -> int:

@@ -8,6 +8,7 @@ from typing import Any
 
 from tensortool.backends.cpu.compile import elf, target
 from tensortool.core import system
+from tensortool.errors import TensorToolError
 
 _llvm_lock = threading.RLock()
 
@@ -59,4 +60,11 @@ def _link_with_llvm(code: bytes, name: str) -> int:
 def _engine() -> Any:
     import llvmlite.binding as llvm
 
+    try:
+        llvm.check_jit_execution()  # The engine itself would crash at a kernel's first call.
+    except OSError as error:
+        raise TensorToolError(
+            "cannot load a kernel, because this process may not make memory executable",
+            hint="allow that, as with MemoryDenyWriteExecute=no in a systemd unit",
+        ) from error
     return llvm.create_mcjit_compiler(llvm.parse_assembly(""), target.machine())

@@ -24,6 +24,8 @@ from tensortool.core import system
 from tensortool.errors import TensorToolError
 
 _START = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as s; s.serve(sys.argv[1])"
+# After this long with nothing to do the child ends, and gives its memory back.
+_IDLE_SECONDS = 10
 
 
 class Compiler:
@@ -36,6 +38,19 @@ class Compiler:
     def build(self, kernel: Specialisation) -> bytes:
         if not _has_interpreter():
             return _build(kernel)
+        answer = self._ask(kernel)
+        if answer == 0:  # It had just ended for lack of work.
+            answer = self._ask(kernel)
+        if isinstance(answer, bytes):
+            return answer
+        cause = f"the compiler ended with status {answer}" if isinstance(answer, int) else answer
+        raise TensorToolError(
+            f"cannot compile the kernel {kernel.name}: {cause}",
+            hint="check that Numba imports, and that there is memory for another process",
+        )
+
+    def _ask(self, kernel: Specialisation) -> object:
+        """Return machine code, an error's text, or the status with which the process ended."""
         if self._process is None or self._process.poll() is not None:
             self.close()
             self._process = _start(self._level)
@@ -44,18 +59,12 @@ class Compiler:
         assert process.stdout is not None
         try:
             process.stdin.write(pickle.dumps(kernel))
-            answer = _receive(process.stdout)
+            return _receive(process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
-            answer = f"the compiler ended with status {process.wait()}"
+            return process.wait()
         except BaseException:
             self.close()  # Its answer would be taken for the next kernel's.
             raise
-        if not isinstance(answer, bytes):
-            raise TensorToolError(
-                f"cannot compile the kernel {kernel.name}: {answer}",
-                hint="check that Numba imports, and that there is memory for another process",
-            )
-        return answer
 
     def close(self) -> None:
         process, self._process = self._process, None
@@ -100,7 +109,7 @@ def _receive(pipe: IO[bytes]) -> object:
 
 
 def serve(level: str) -> None:
-    """Answer each request with machine code or an error's text, until the caller has gone."""
+    """Answer each request with machine code or an error's text, while the caller has more."""
     system.unblock_signals()
     gc.set_threshold(100_000)
     target.assume(target.LEVELS[level])
@@ -111,17 +120,26 @@ def serve(level: str) -> None:
     os.dup2(nowhere, 1)
     requests: queue.SimpleQueue[Specialisation] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(questions, requests), daemon=True).start()
-    with contextlib.suppress(OSError), open(answers, "wb") as pipe:
+    with contextlib.suppress(OSError, queue.Empty), open(answers, "wb") as pipe:
         while True:
-            kernel = requests.get()
+            kernel = requests.get(timeout=_IDLE_SECONDS)
             try:
-                from tensortool.backends.cpu.compile import compiler
-
-                compiler.skip_jit()
+                _import_numba_only_to_compile()
                 pickle.dump(_build(kernel), pipe)
             except Exception as error:
                 pickle.dump("".join(traceback.format_exception_only(error)).strip(), pipe)
             pipe.flush()
+    os._exit(0)
+
+
+def _import_numba_only_to_compile() -> None:
+    """Numba refuses to load where memory may not become executable, but here no code is run."""
+    import llvmlite.binding as llvm
+
+    llvm.check_jit_execution = lambda: None
+    from tensortool.backends.cpu.compile import compiler
+
+    compiler.skip_jit()
 
 
 def _listen(descriptor: int, requests: queue.SimpleQueue[Specialisation]) -> None:
