@@ -14,6 +14,7 @@ from tensortool.formats.images.arranging import named_plane
 from tensortool.formats.options import STANDARD_STREAM, ReadOptions, WriteOptions
 from tensortool.formats.reading import open_input
 from tensortool.ops.overlay import Overlay
+from tensortool.ops.pointwise import white
 from tensortool.ops.prepare.operator import Prepare, picture_names
 from tensortool.ops.resize import Resize
 
@@ -56,7 +57,15 @@ def overlay_step(heat: ArraySpec, options: WriteOptions, note: Note) -> Step:
             raise ShapeError(f"it has shape {input.spec.shape}, which is not that of one picture")
         resources = Resources(threads=options.threads, max_memory=options.max_memory)
         photo = read(input.then(*fit.steps(input.spec)), resources)
+    top = white(photo.dtype, input.spec.bits)
     frames = tuple(axis for axis in range(len(heat.shape) - 1) if axis not in plane)
     photo = np.broadcast_to(np.expand_dims(photo, frames), (*heat.shape[:-1], 3))
     opacity = DEFAULT_OPACITY if options.opacity is None else options.opacity
-    return Overlay(axis=-1, channels=3, in_channels=heat.shape[-1], photo=photo, opacity=opacity)
+    return Overlay(
+        axis=-1,
+        channels=3,
+        in_channels=heat.shape[-1],
+        photo=photo,
+        photo_white=top,
+        opacity=opacity,
+    )

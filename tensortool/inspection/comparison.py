@@ -22,6 +22,7 @@ from tensortool.inspection.distance import distance
 from tensortool.inspection.pictures import project
 from tensortool.inspection.statistics import BLOCK_LENGTH, NUMERIC_KINDS, Statistics
 from tensortool.ops.nodata import is_missing, nodata_of
+from tensortool.ops.pointwise import white
 
 
 class Tolerance(NamedTuple):
@@ -50,6 +51,7 @@ class Comparison:
         self._tolerance = tolerance
         self._shape, self._names = a.spec.shape, a.spec.names or b.spec.names
         self._dtypes = {(without_holes(spec) or spec).dtype for spec in (a.spec, b.spec)}
+        self._bits = a.spec.bits, b.spec.bits
         self.is_numeric = all(dtype.kind in NUMERIC_KINDS for dtype in self._dtypes)
         self.size = math.prod(self._shape)
         self.differing = 0
@@ -84,7 +86,7 @@ class Comparison:
 
     @property
     def peak(self) -> float:
-        """The range of an 8- or 16-bit image's type, or else that of the second array's values."""
+        """The white of an image of 8 to 16 bits, or else that of the second array's values."""
         return self._range_of_type() or self._reference.span
 
     @property
@@ -111,7 +113,7 @@ class Comparison:
     def _range_of_type(self) -> int | None:
         dtype, *others = self._dtypes
         is_image = not others and dtype.kind == "u" and dtype.itemsize <= 2
-        return np.iinfo(dtype).max if is_image else None
+        return white(dtype, self._bits[1] or self._bits[0]) if is_image else None
 
     def _add(self, box: Box, arrays: Arrays) -> None:
         for block in boxes.cover(box, boxes.block_of(boxes.box_shape(box), BLOCK_LENGTH)):

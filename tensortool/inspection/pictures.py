@@ -12,7 +12,7 @@ from tensortool.formats.images import palette
 from tensortool.formats.masks import without_holes
 from tensortool.ops.axis_options import MOST_CHANNELS
 from tensortool.ops.nodata import is_missing, nodata_of
-from tensortool.ops.pointwise import convert
+from tensortool.ops.pointwise import ChangeDepth, convert, white
 from tensortool.ops.shading import Colormap, Normalize, has_holes
 
 # A height and a width, in pixels.
@@ -59,6 +59,7 @@ class Thumbnail:
     def __init__(self, spec: ArraySpec, is_image: bool, room: Room) -> None:
         self._palette, self._is_image, shape = spec.palette, is_image, spec.shape
         self._nodata, self._dtype = nodata_of(spec), (without_holes(spec) or spec).dtype
+        self._bits = spec.bits
         rows, columns, channels = picture_axes(shape, spec.names)
         is_colour = spec.color in (None, PREMULTIPLIED)
         if channels is not None and (shape[channels] > MOST_CHANNELS or not is_colour):
@@ -115,6 +116,8 @@ class Thumbnail:
         uint8 = np.dtype(np.uint8)
         if self._dtype == uint8 and (channels > 2 or self._is_image):
             return convert(samples, uint8)
+        if self._bits and channels > 1:
+            return ChangeDepth(white(self._dtype, self._bits), 8).apply(samples, ignore)
         if self._nodata is not None:
             samples = np.where(is_missing(samples, self._nodata), np.nan, samples)
         samples = samples[..., :3] if channels > 2 else samples[..., 0]

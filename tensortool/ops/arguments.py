@@ -110,6 +110,11 @@ def numeric(dtype: DType) -> DType:
             f"elements of type {dtype}, which is probably bfloat16, cannot be resized or pooled",
             hint="save them as float32, or in a .safetensors file",
         )
+    if dtype.kind == "c":
+        raise DTypeError(
+            f"elements of type {dtype} cannot be resized or pooled in this way",
+            hint="complex values take a plain resize; for the rest, use their magnitudes",
+        )
     if dtype.kind not in "biuf" or dtype.itemsize > 8:
         raise DTypeError(
             f"elements of type {dtype} cannot be resized or pooled",

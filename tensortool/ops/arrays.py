@@ -17,7 +17,8 @@ from tensortool.errors import DTypeError, OptionError, ShapeError
 from tensortool.execute import memory
 from tensortool.ops.arguments import Axes, check_at_least, optional_integer
 from tensortool.ops.operator import Operator
-from tensortool.ops.pointwise import conversion
+from tensortool.ops.pointwise import output_conversion
+from tensortool.ops.tensors import check_not_recorded
 from tensortool.plan.passes import Plan
 
 
@@ -34,6 +35,7 @@ def as_array(x: Any) -> Any:
     """Leave Dask and GPU arrays where they are, and make a NumPy array of anything else."""
     if type(x) is np.ndarray:
         return x
+    check_not_recorded(x)
     if devices.is_on_gpu(x):
         return devices.as_gpu_array(x)
     if not _is_lazy(x):
@@ -65,8 +67,7 @@ def steps_for(
         spec = known._replace(shape=spec.shape, dtype=spec.dtype)
     steps = operator.steps(spec)
     if to is not None:
-        values = result_of(steps, (spec,))[0]
-        steps += conversion(values.dtype, to, values.nodata)
+        steps += output_conversion(result_of(steps, (spec,))[0], to)
     return steps, result_of(steps, (spec,))
 
 

@@ -22,6 +22,16 @@ from tensortool.plan.vote import Vote
 Planner = Callable[[DType, str | None], Plan]
 
 
+def whole_labels(spec: ArraySpec, dtype: DType | None) -> tuple[Step, ...]:
+    """Return the steps that take values as labels, for a result that is to become `dtype`."""
+    steps = () if spec.bits is None else (ForgetDepth(),)
+    if spec.dtype.kind != "f" or dtype is None or dtype.kind == "f":
+        return steps
+    # Many NIfTI files keep labels as floats. Room to spare lets one too large be seen.
+    wide = np.dtype(np.int32 if dtype.itemsize < 4 else np.int64)
+    return *steps, *conversion(spec.dtype, wide, spec.nodata)
+
+
 def label_steps(spec: ArraySpec, plan: Planner, dtype: DType | None) -> tuple[Step, ...]:
     """Return the steps that resize labels, for a result that is to become `dtype`."""
     choice, nodata = _choice(spec, plan), nodata_of(spec)
@@ -29,7 +39,18 @@ def label_steps(spec: ArraySpec, plan: Planner, dtype: DType | None) -> tuple[St
         return (choice,)
     # A wider type comes at once, since a fill may need it.
     wider = dtype if np.can_cast(spec.dtype, dtype) else spec.dtype
-    return choice, CheckLabels(dtype, nodata), *conversion(spec.dtype, wider, nodata)
+    return choice, CheckLabels.of(spec, dtype), *conversion(spec.dtype, wider, nodata)
+
+
+@dataclass(frozen=True)
+class ForgetDepth(Pointwise):
+    """Says that the values are no picture's levels, so that no output scales them."""
+
+    def describe(self, spec: ArraySpec) -> ArraySpec:
+        return spec._replace(bits=None)
+
+    def apply(self, values: Array, note: Note) -> Array:
+        return values
 
 
 @dataclass(frozen=True)
@@ -38,16 +59,28 @@ class CheckLabels(Pointwise):
 
     dtype: DType
     nodata: float | None
+    # The value that will mark the holes, unless a mask does.
+    hole: float | None
+
+    @classmethod
+    def of(cls, spec: ArraySpec, dtype: DType) -> "CheckLabels":
+        nodata = nodata_of(spec)
+        return cls(dtype, nodata, None if spec.storage.masked_dtype else nodata_in(dtype, nodata))
 
     def apply(self, values: Array, note: Note) -> Array:
         labels = values if self.nodata is None else values[is_valid(values, self.nodata)]
-        if (lost := convert(convert(labels, self.dtype), labels.dtype) != labels).any():
+        kept = convert(labels, self.dtype)
+        # Infinity would come back as the greatest integer, which may be the label.
+        if (lost := (convert(kept, labels.dtype) != labels) | np.isinf(kept)).any():
             raise DTypeError(
                 f"label {labels[lost][0]} cannot be kept in {self.dtype}",
                 hint="choose a wider type, or leave the type out",
             )
-        if (hole := nodata_in(self.dtype, self.nodata)) is not None and (labels == hole).any():
-            note(f"label {hole} would be a hole in {self.dtype}, so it joins the next label")
+        if self.hole is not None and (labels == self.hole).any():
+            raise DTypeError(
+                f"label {self.hole} cannot be kept in {self.dtype}, where it marks the holes",
+                hint="choose a type that holds the no-data value, or leave the type out",
+            )
         return values
 
     def working_bytes(self, block: Shape) -> int:

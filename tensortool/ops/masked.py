@@ -42,13 +42,14 @@ def run_masked(
 ) -> tuple[tuple[Any, ...], Specs]:
     """Return an operator's results for a masked array of NumPy or Dask, and their specs."""
     own, is_lazy = numeric(array.dtype), not isinstance(array, np.ndarray)
+    stored_as = spec.storage.masked_dtype
     if is_lazy or spec.nodata is not None or np.ma.is_masked(array):
         wide, hole = room_for_holes(own)
         while not is_lazy and wide == own and (np.ma.getdata(array) == hole).any():
             hole = neighbours(hole, wide)[0].item()
         fill = functools.partial(_fill, dtype=wide, hole=hole, nodata=nodata_of(spec))
         plain = array.map_blocks(fill, meta=_empty(array, wide)) if is_lazy else fill(array)
-        spec = spec._replace(nodata=hole)
+        spec = spec._replace(nodata=hole, storage=spec.storage._replace(masked_dtype=own.name))
     else:
         wide, plain = own, np.asarray(array)
     steps, specs = steps_for(operator, plain.shape, wide, spec, None)
@@ -59,7 +60,8 @@ def run_masked(
     mask = functools.partial(_mask, nodata=specs[0].nodata, dtype=dtype, fill_value=fill_value)
     values = values.map_blocks(mask, meta=mask(_empty(values, wide))) if is_lazy else mask(values)
     results = (values if out is None else _into(out, values), *others)
-    return results, (specs[0]._replace(dtype=dtype, nodata=None), *specs[1:])
+    storage = specs[0].storage._replace(masked_dtype=stored_as)
+    return results, (specs[0]._replace(dtype=dtype, nodata=None, storage=storage), *specs[1:])
 
 
 def _fill(masked: Array, dtype: DType, hole: float, nodata: float | None) -> Array:

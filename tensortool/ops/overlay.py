@@ -16,6 +16,7 @@ class Overlay(Recolor):
 
     # RGB, in the shape of the result.
     photo: Array
+    photo_white: int
     opacity: float
 
     # Arrays can be neither compared nor hashed.
@@ -24,7 +25,7 @@ class Overlay(Recolor):
     def apply(self, values: Array, note: Note) -> Array:
         top = white(values.dtype)
         opacity = self.opacity * (values[..., 3:] / top if self.in_channels == 4 else 1)
-        photo = self.photo * (top / white(self.photo.dtype))
+        photo = self.photo * (top / self.photo_white)
         return convert(photo * (1 - opacity) + values[..., :3] * opacity, values.dtype)
 
     def crop(self, box: Box) -> tuple[Box, Step]:

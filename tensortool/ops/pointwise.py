@@ -114,9 +114,34 @@ def _with_entry(per_axis: tuple[T, ...], axis: int, entry: T) -> tuple[T, ...]:
     return (*per_axis[:axis], entry, *per_axis[axis:][1:])
 
 
-def white(dtype: DType) -> int:
-    """Return the value of full intensity, and of opaque alpha, in a picture of this type."""
+def white(dtype: DType, bits: int | None = None) -> int:
+    """Return the value of full intensity, and of opaque alpha, in a picture of this depth."""
+    if bits is not None:
+        return (1 << bits) - 1
     return np.iinfo(dtype).max if dtype.kind in "iu" else 1
+
+
+@dataclass(frozen=True)
+class ChangeDepth(Pointwise):
+    """Scales a picture whose white is `old_white` to `bits`, and clips what a filter overshot."""
+
+    old_white: int
+    bits: int
+
+    @property
+    def dtype(self) -> DType:
+        return np.dtype(np.uint8 if self.bits == 8 else np.uint16)
+
+    def describe(self, spec: ArraySpec) -> ArraySpec:
+        return spec._replace(dtype=self.dtype, bits=self.bits if self.bits % 8 else None)
+
+    def apply(self, values: Array, note: Note) -> Array:
+        scale = white(self.dtype, self.bits) / self.old_white
+        levels = np.minimum(values, self.old_white)
+        return convert(levels if scale == 1 else levels * scale, self.dtype)
+
+    def working_bytes(self, block: Shape) -> int:
+        return 2 * 8 * math.prod(block)
 
 
 @dataclass(frozen=True)
@@ -166,6 +191,19 @@ def conversion(source: DType, target: DType, nodata: float | None = None) -> tup
         return ()
     nodata = nodata if nodata is not None and holds(source, nodata) else None
     return (Convert(target, nodata, nodata_in(target, nodata)),)
+
+
+def output_conversion(spec: ArraySpec, dtype: DType) -> tuple[Step, ...]:
+    """Return the step of `--dtype`. It scales a picture of 9 to 15 bits to uint8, and no other."""
+    if spec.bits and dtype == np.uint8 and not is_measured(spec):
+        return (ChangeDepth(white(spec.dtype, spec.bits), 8),)
+    return conversion(spec.dtype, dtype, spec.nodata)
+
+
+def is_measured(spec: ArraySpec) -> bool:
+    """Tell whether a file says that its numbers are more than levels from black to white."""
+    is_placed = spec.coordinates is not None and not spec.coordinates.is_resolution
+    return is_placed or spec.palette is not None or spec.nodata is not None
 
 
 def convert(array: Array, dtype: DType) -> Array:

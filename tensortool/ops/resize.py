@@ -171,6 +171,11 @@ class Resize(NamedTuple):
     def steps(self, spec: ArraySpec) -> tuple[Step, ...]:
         axes = self.choose_axes(len(spec.shape), self.axes, spec.names)
         if self.argmax is None and self.palette is None:
+            if spec.dtype.kind == "c" and not (self.labels or self.premultiply_alpha):
+                from tensortool.ops.complex_parts import by_parts
+
+                resizing = functools.partial(self._resizing, axes=axes)
+                return by_parts(spec, resizing, blends=not self.keeps_labels)
             return self._resizing(spec, axes)
         from tensortool.ops.argmax import Paint, argmax_steps
 
@@ -185,13 +190,9 @@ class Resize(NamedTuple):
     def _resizing(self, spec: ArraySpec, axes: tuple[int, ...]) -> tuple[Step, ...]:
         planner = functools.partial(self._plan_in_mode, spec.shape, axes)
         if self.labels:
-            from tensortool.ops.labels import label_steps
+            from tensortool.ops.labels import label_steps, whole_labels
 
-            dtype = spec.dtype
-            if dtype.kind == "f" and self.dtype is not None and self.dtype.kind != "f":
-                # Many NIfTI files keep labels as floats. Room to spare lets one too large be seen.
-                dtype = np.dtype(np.int32 if self.dtype.itemsize < 4 else np.int64)
-            rounding = conversion(spec.dtype, dtype, spec.nodata)
+            rounding = whole_labels(spec, self.dtype)
             return *rounding, *label_steps(result_of(rounding, (spec,))[0], planner, self.dtype)
         work = arguments.holding_both(spec.dtype, self.dtype)
         channels = alpha_axis(spec) if self.premultiply_alpha else None

@@ -90,10 +90,10 @@ def test_a_type_that_would_merge_labels_is_refused():
     assert tt.interpolate(masked, 3, labels=True, dtype="u2").tolist() == [0, 255, None]
 
 
-def test_a_label_that_would_become_a_hole_is_named(cli):
+def test_a_label_that_would_become_a_hole_is_refused(cli):
     np.save("a.npy", np.array([-1, 0, 1], "i2"))
     result = cli("upsample a.npy --size 3 --labels --nodata -1 --dtype uint8 -o b.npy")
-    assert "label 0 would be a hole in uint8" in result.stderr
+    assert (result.status, "label 0 cannot be kept in uint8" in result.stderr) == (1, True)
 
 
 def test_an_empty_result():

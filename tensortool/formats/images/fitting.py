@@ -1,12 +1,13 @@
 """Fit an array to what an image format holds, refusing or noting whatever would be lost."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from tensortool.core.resources import Note
+from tensortool.core.resources import Loss, Note
 from tensortool.core.spec import LAB, OFFSET_LAB, PREMULTIPLIED, Array, ArraySpec
 from tensortool.errors import FormatError
 from tensortool.formats.images import palette
@@ -15,7 +16,7 @@ from tensortool.formats.images.exif import Exif
 from tensortool.formats.images.picture import UINT8, UINT16, Abilities
 from tensortool.formats.meaning import Meaning, note_losses, with_tags
 from tensortool.formats.options import WriteOptions
-from tensortool.ops.pointwise import white
+from tensortool.ops.pointwise import ChangeDepth, is_measured, white
 
 # From pixels whose last axis holds all their channels to new ones.
 PixelChange = Callable[[Array, Note], Array]
@@ -51,8 +52,8 @@ class Fitting:
         self._check_size()
         self._fit_palette()
         self._fit_color()
+        self._fit_depth(spec)
         self._fit_dtype()
-        self._fit_bits()
         self._fit_channels()
         options.note_idle_settings(self._name, abilities.settings, note)
         abilities.check(self.spec)
@@ -65,6 +66,9 @@ class Fitting:
         self.changes.append(change)
         shape = self.spec.shape
         self.spec = self.spec._replace(shape=(*shape[:-1], channels or shape[-1]), **fields)
+
+    def _lose(self, text: str) -> None:
+        self._note(Loss(text))
 
     def _check_frames(self, count: int, given: ArraySpec) -> None:
         if self._can.frames is None:
@@ -85,7 +89,7 @@ class Fitting:
             durations = None
         elif self._can.frames != "animation":
             if durations:
-                self._note(f"{self._name} cannot hold the timing of frames, so it is dropped")
+                self._lose(f"{self._name} cannot hold the timing of frames, so it is dropped")
         elif not durations:
             self._note(f"the frames become an animation, at {_DEFAULT_DURATION:g} ms each")
             durations = (_DEFAULT_DURATION,) * count
@@ -109,11 +113,11 @@ class Fitting:
         are_indices = dtype in (UINT8, UINT16) and self.spec.shape[-1] == 1
         if are_indices and dtype == UINT8 and palette.fits(colors, self._can.palette):
             return
-        self.spec = self.spec._replace(palette=None)
+        self.spec = self.spec._replace(palette=None, bits=None)
         cause = f"{self._name} cannot hold {'this' if self._can.palette else 'a'} palette"
         as_stored = self._options.palette == "keep" or self._options.dtype not in (None, "uint8")
         if as_stored or not are_indices or 3 not in self._can.channels:
-            self._note(f"{cause}, so it is dropped and the indices are kept")
+            self._lose(f"{cause}, so it is dropped and the indices are kept")
             self._drop_profile()
         else:
             self._note(f"{cause}, so it is expanded to colour; --palette keep writes the indices")
@@ -138,7 +142,31 @@ class Fitting:
                 hint="write .tif or .npy",
             )
         self._note(f"{self._name} cannot hold premultiplied colours, so they are divided by alpha")
-        self._change(_divide_by_alpha, color=None)
+        opaque = white(self.spec.dtype, self.spec.bits)
+        self._change(functools.partial(_divide_by_alpha, opaque), color=None)
+
+    def _fit_depth(self, given: ArraySpec) -> None:
+        """Scale a picture of 9 to 15 bits to a depth of the format, so that white stays white."""
+        bits, dtypes = self.spec.bits, self._can.dtypes
+        if bits is None:
+            return
+        depths = [*self._can.bits, *(n for n in (8, 16) if f"uint{n}" in dtypes)]
+        if self.spec.dtype != UINT16 or not depths:
+            self.spec = self.spec._replace(bits=None)
+            return
+        # A format that also holds floats is one for data, where a sensor's counts must stay.
+        are_counts = self.spec.shape[-1] not in (3, 4) or is_measured(given)
+        if are_counts and "float32" in dtypes and bits not in depths:
+            self._lose(f"{bits}-bit counts are written unchanged, as 16-bit numbers")
+            self.spec = self.spec._replace(bits=None)
+            return
+        depth = min((n for n in depths if n >= bits), default=max(depths))
+        if depth != bits:
+            say = self._note if depth > bits else self._lose
+            say(f"{self._name} cannot hold {bits} bits, so the values are scaled to {depth}")
+        step = ChangeDepth(white(UINT16, bits), depth)
+        self.changes.append(step.apply)
+        self.spec = step.describe(self.spec)
 
     def _fit_dtype(self) -> None:
         if self.spec.dtype.kind == "b" and "uint8" in self._can.dtypes:
@@ -147,23 +175,16 @@ class Fitting:
         is_deep = dtype == UINT16 and self.spec.bits in self._can.bits
         if is_deep or dtype in self._can.dtypes:
             return
-        fixes = f"round with --dtype {self._can.dtypes[0]}, scale with --normalize minmax or LO,HI"
+        limits = f"0,{white(dtype)}" if dtype in (UINT8, UINT16) else "LO,HI"
+        fixes = (
+            f"round and clip with --dtype {self._can.dtypes[0]}, "
+            f"scale with --normalize minmax or {limits}"
+        )
         others = ".png, .tif or .npy" if dtype in (UINT8, UINT16) else ".tif or .npy"
         raise FormatError(
             f"{self._name} cannot hold {dtype}",
             hint=f"{fixes}, or write {others}" if dtype.kind in "biuf" else "write .npy",
         )
-
-    def _fit_bits(self) -> None:
-        bits = self.spec.bits
-        if bits is None:
-            return
-        if self.spec.dtype == UINT16 and bits in self._can.bits:
-            self._change(lambda pixels, _: np.minimum(pixels, (1 << bits) - 1))  # cubics overshoot
-            return
-        if self.spec.dtype == UINT16:
-            self._note(f"{bits}-bit values are written unchanged in 16 bits, and may look dark")
-        self.spec = self.spec._replace(bits=None)
 
     def _fit_channels(self) -> None:
         channels, allowed = self.spec.shape[-1], self._can.channels
@@ -184,13 +205,13 @@ class Fitting:
     def _fit_exif(self) -> None:
         metadata, held = self.spec.metadata, self._held
         if metadata and metadata.exif and Meaning.EXIF not in held and Meaning.TEXT in held:
-            self._note(f"{self._name} keeps only the date, camera, author and copyright of EXIF")
+            self._lose(f"{self._name} keeps only the date, camera, author and copyright of EXIF")
             text = Exif(metadata.exif).as_text() | dict(metadata.text)
             metadata = metadata._replace(exif=None, text=tuple(text.items()))
             self.spec = self.spec._replace(metadata=metadata)
 
     def _drop_alpha(self, pixels: Array, note: Note) -> Array:
-        if (pixels[..., -1] != white(pixels.dtype)).any():
+        if (pixels[..., -1] != white(pixels.dtype, self.spec.bits)).any():
             raise FormatError(
                 f"{self._name} cannot hold an alpha channel, and this picture has transparency",
                 hint="write .png, .webp or .tif",
@@ -203,9 +224,9 @@ class Fitting:
         self._held &= ~Meaning.ICC_PROFILE
 
 
-def _divide_by_alpha(pixels: Array, note: Note) -> Array:
+def _divide_by_alpha(opaque: int, pixels: Array, note: Note) -> Array:
     from tensortool.ops.alpha import Unpremultiply
 
     weighted = pixels.astype(np.float64)
-    weighted[..., :-1] *= white(pixels.dtype)
+    weighted[..., :-1] *= opaque
     return Unpremultiply(pixels.ndim - 1, pixels.shape[-1], pixels.dtype).apply(weighted, note)

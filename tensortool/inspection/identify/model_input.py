@@ -126,7 +126,8 @@ class FramedTrial(Trial):
         super().__init__(picture, _first(pair.target)[framing.filled], (0, 1), dtype, pair.threads)
         self.size, self.color, self.framing = framing.size, color, framing
         self.resizes = self.size != self.in_lengths
-        self._pair, self._in_float, self._white = pair, in_float, white(picture.dtype)
+        self._pair, self._in_float = pair, in_float
+        self._white = white(picture.dtype, pair.spec.bits)
         self._is_scaled = pair.target.dtype.kind == "f"
 
     @functools.cached_property

@@ -1,5 +1,6 @@
 """From a picture's channels to a model's, with the results of Pillow's `convert`."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,11 +20,11 @@ _LUMA = (19595, 38470, 7471)
 
 def mixing_steps(spec: ArraySpec, axis: int, color: str) -> tuple[Step, ...]:
     """Return the part of a conversion that computes new values, and so precedes the resize."""
-    count, steps = spec.shape[axis], list[Step]()
+    count, top, steps = spec.shape[axis], white(spec.dtype, spec.bits), list[Step]()
     if spec.color == CMYK and count >= 4:
-        steps.append(InkToLight(axis, 3, count))
+        steps.append(InkToLight(axis, 3, count, top))
     elif spec.color == PREMULTIPLIED and count in (2, 4):
-        steps.append(Straighten(axis, count - 1, count))
+        steps.append(Straighten(axis, count - 1, count, top))
     elif spec.color is not None:
         raise ShapeError(
             f"{count} channels of {spec.color} cannot be converted to {color}",
@@ -83,20 +84,26 @@ class Luma(_ToOtherModel):
         return _divided(total, 1 << 16).astype(values.dtype)
 
 
+@dataclass(frozen=True)
 class InkToLight(_ToOtherModel):
     """Makes RGB of CMYK, with no profile."""
 
+    white: int
+
     def apply(self, values: Array, note: Note) -> Array:
-        top = white(values.dtype)
+        top = self.white
         inks, black, _ = np.split(_widened(values), [3, 4], self.axis)
         return _divided((top - inks) * (top - black), top).astype(values.dtype)
 
 
+@dataclass(frozen=True)
 class Straighten(_ToOtherModel):
     """Divides premultiplied colours by their alpha, and drops that."""
 
+    white: int
+
     def apply(self, values: Array, note: Note) -> Array:
-        top = white(values.dtype)
+        top = self.white
         colors, alpha = np.split(values.astype(np.float64), [-1], self.axis)
         straight = np.divide(colors * top, alpha, out=np.zeros_like(colors), where=alpha > 0)
         return np.minimum(straight, top).astype(values.dtype)

@@ -16,7 +16,9 @@ from tensortool.errors import DTypeError, OptionError, ShapeError
 from tensortool.ops import arguments
 from tensortool.ops.arguments import Sizes
 from tensortool.ops.axis_options import MOST_CHANNELS, AxisOptions
-from tensortool.ops.pointwise import conversion, white
+from tensortool.ops.labels import CheckLabels, whole_labels
+from tensortool.ops.nodata import holds
+from tensortool.ops.pointwise import ChangeDepth, conversion, white
 from tensortool.ops.prepare.color import CHANNELS, AddChannel, choosing_steps, mixing_steps
 from tensortool.ops.prepare.framing import Pad, centre_box, only_for
 from tensortool.ops.prepare.layout import lone_axis_steps, own_order
@@ -108,20 +110,29 @@ class Prepare(NamedTuple):
         if self.resize_in_float and self.keeps_labels:
             raise OptionError("labels cannot be resized in float", hint="leave that option out")
         self._check_per_channel()
+        if self.keeps_labels and self.fill and self.dtype is not None:
+            _check_fill_label(self.fill[0], self.dtype)
 
     def steps(self, spec: ArraySpec) -> tuple[Step, ...]:
-        steps, top = self._color_steps(spec), white(spec.dtype)
+        steps, top = self._color_steps(spec), white(spec.dtype, spec.bits)
         if self.resize_in_float:
             steps += conversion(spec.dtype, FLOAT32)
         (spec,) = result_of(steps, (spec,))
         plane = _axes(spec, PLANE)
         if self.resize is not None:
             resizing = self.resize._replace(axes=plane).steps(spec)
+            if spec.bits and spec.dtype.kind == "u":
+                resizing += (ChangeDepth(top, spec.bits),)  # to saturate, as a whole type does
             steps, (spec,) = steps + resizing, result_of(resizing, (spec,))
         if self.crop is not None:
             sizes = dict(zip(plane, self.crop, strict=True))
             box = centre_box(spec.shape, sizes, self.crop_rounding == "down")
             steps, spec = only_for(box, steps), spec._replace(shape=box_shape(box))
+        if self.keeps_labels and self.dtype is not None and self.dtype != spec.dtype:
+            # Before the border, whose fill may need the new type.
+            steps += (CheckLabels.of(spec, self.dtype),)
+            steps += conversion(spec.dtype, self.dtype, spec.nodata)
+            spec = spec._replace(dtype=self.dtype)
         return steps + _finishing_steps(self, spec.shape, spec.dtype, spec.names, top)
 
     def for_file(
@@ -144,14 +155,13 @@ class Prepare(NamedTuple):
         """Say where the options lose something of this picture, or seem meant for another."""
         if self.color is None:
             return
-        if not (self.dtype is None or self.is_float or np.can_cast(spec.dtype, self.dtype)):
-            note(
-                f"{spec.dtype} values are clipped to {self.dtype}; only a float --dtype scales them"
-            )
+        is_scaled = self.is_float or _narrows(white(spec.dtype, spec.bits), self.dtype)
+        if not (self.dtype is None or is_scaled or np.can_cast(spec.dtype, self.dtype)):
+            note(f"{spec.dtype} values are clipped to {self.dtype}, and not scaled")
         if self.mean and max(self.mean) > 1 and spec.dtype.kind == "u":
             note(
                 "the mean is above 1, but is subtracted from values scaled to 0..1; "
-                f"divide --mean and --std by {white(spec.dtype)}"
+                f"divide --mean and --std by {white(spec.dtype, spec.bits)}"
             )
         if self.is_float and spec.nodata is not None and not math.isnan(spec.nodata):
             note(f"the no-data value, {spec.nodata:g}, is scaled like any other")
@@ -189,7 +199,7 @@ class Prepare(NamedTuple):
             steps, spec = (Rename(names),), spec._replace(names=names)
         arguments.check_not_empty(spec.shape, range(rank))
         if self.color is None:
-            return *steps, *_dropping_channel(spec)
+            return *steps, *_dropping_channel(spec), *whole_labels(spec, self.dtype)
         if spec.palette is not None:
             raise OptionError("a palette's indices are no colours", hint="--labels keeps them")
         if spec.dtype.kind != "f" and spec.dtype.char not in "BH":
@@ -224,8 +234,23 @@ def _finishing_steps(
     if options.color is not None and options.is_float:
         (axis,) = _axes(spec, "C")
         spec = add(Standardize(axis, spec.shape[axis], options.mean, options.std, top))
+    elif options.color is not None and _narrows(top, options.dtype):
+        spec = add(ChangeDepth(top, 8))
     spec = add(*lone_axis_steps(layout, spec))
     return *steps, *conversion(spec.dtype, spec.dtype if options.dtype is None else options.dtype)
+
+
+def _narrows(top: int, dtype: DType | None) -> bool:
+    """Tell whether a picture of over 8 bits, whose white is `top`, is to have 8."""
+    return top > 255 and dtype == np.uint8
+
+
+def _check_fill_label(fill: float, dtype: DType) -> None:
+    if not holds(dtype, fill) or (fill % 1 == 0 and dtype.type(fill).item() != fill):
+        raise OptionError(
+            f"the fill, {fill:g}, cannot be kept in {dtype}",
+            hint="choose another, or a --dtype that holds it",
+        )
 
 
 def picture_names(spec: ArraySpec) -> Names:
