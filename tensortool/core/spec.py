@@ -75,6 +75,8 @@ class Storage(NamedTuple):
     masked_dtype: str | None = None
     # Pairs of our name for an axis and the file's, such as H and y.
     axis_names: tuple[tuple[str, str], ...] = ()
+    # Pairs of a channel's name and its own type, where the channels differ in that.
+    channel_dtypes: tuple[tuple[str, str], ...] = ()
 
 
 class ArraySpec(NamedTuple):

@@ -1,5 +1,6 @@
 """Public files against decoders other than the ones that tensortool uses for them."""
 
+import io
 import os
 from pathlib import Path
 
@@ -83,7 +84,16 @@ def planes_from_bytes(path):
     return np.moveaxis(np.reshape(pages, (2, 3, 10, 10)), 1, -1)
 
 
+def cleared_to_transparent(path):
+    """Pillow paints the background colour where browsers clear, so another one shows where."""
+    data, colors = bytearray(path.read_bytes()), by_pillow(path)
+    data[11] ^= 1  # its index
+    shown = (colors == by_pillow(io.BytesIO(data))).all(-1, keepdims=True)
+    return np.concatenate([colors, np.full_like(colors[..., :1], 255)], -1) * shown
+
+
 DECODERS = {
+    "dispose_bgnd.gif": cleared_to_transparent,
     "exif2c08.png": by_pillow,
     "delay.png": by_pillow,
     "mode_16bit.png": animation_by_opencv,

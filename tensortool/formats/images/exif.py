@@ -59,6 +59,10 @@ class Exif:
         found["DateTime"] = self._text(photo, _CAPTURE_DATE) or found["DateTime"]
         return {key: text.decode(errors="replace") for key, text in found.items() if text}
 
+    def bytes_of(self, tag: int) -> bytes:
+        """Return the value of a tag of the first directory, whose type is bytes."""
+        return self._bytes(self._main[tag]) if tag in self._main else b""
+
     def without_stale(self) -> bytes:
         """Return the block without the size, orientation, resolution and thumbnail."""
         data = bytearray(self._data)
@@ -104,9 +108,12 @@ class Exif:
     def _text(self, entries: dict[int, int], tag: int) -> bytes:
         if tag not in entries or self._read("H", entries[tag] + 2) != _ASCII:
             return b""
-        length, value = self._read("I", entries[tag] + 4), entries[tag] + 8
+        return self._bytes(entries[tag]).rstrip(b"\0")
+
+    def _bytes(self, entry: int) -> bytes:
+        length, value = self._read("I", entry + 4), entry + 8
         start = value if length <= 4 else self._read("I", value)
-        return self._data[start : start + length].rstrip(b"\0")
+        return self._data[start : start + length]
 
     def _read(self, kind: str, position: int) -> int:
         try:

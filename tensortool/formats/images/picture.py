@@ -1,6 +1,7 @@
 """What a format's module tells the others: about one file, and about the format."""
 
 import functools
+import logging
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Literal, NamedTuple
@@ -12,13 +13,14 @@ from tensortool.core.pipeline import Source, Step
 from tensortool.core.resources import Note, ignore
 from tensortool.core.spec import Array, ArraySpec, DType
 from tensortool.errors import FormatError
-from tensortool.formats.io.stream import Stream
 from tensortool.formats.meaning import Meaning
 from tensortool.formats.options import ReadOptions
 from tensortool.formats.source import LostPixelsError, library_errors
 
 UINT8 = np.dtype(np.uint8)
 UINT16 = np.dtype(np.uint16)
+_LOGGERS = [logging.getLogger(name) for name in ("imagecodecs", "tifffile")]
+_NO_OUTPUT = logging.NullHandler()
 Encoded = Sequence[bytes | bytearray | memoryview]
 
 
@@ -32,6 +34,7 @@ class Picture(NamedTuple):
     decode: Callable[[], Array]  # axes of length 1 may be missing or extra
     orientation: int = 1
     draft: Callable[[int], "Picture"] | None = None  # as in `Input`
+    rest: Callable[[], bytes] = bytes  # finds the bytes that follow the picture's end
 
 
 class BandedPicture(NamedTuple):
@@ -58,13 +61,28 @@ class Abilities(NamedTuple):
     check: Callable[[ArraySpec], None] = ignore  # refuses what these fields cannot express
 
 
+class _codec_call(library_errors):
+    """Also keeps Python from printing what a library logs, if the program has no handler for it."""
+
+    def __enter__(self) -> None:
+        # `addHandler` adds a handler only once, and each thread must take away its own entry.
+        for logger in _LOGGERS:
+            logger.handlers.append(_NO_OUTPUT)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        for logger in _LOGGERS:
+            if _NO_OUTPUT in logger.handlers:
+                logger.handlers.remove(_NO_OUTPUT)
+        super().__exit__(kind, error, traceback)
+
+
 @functools.cache
 def decoding_errors(format_name: str) -> AbstractContextManager[None]:
-    return library_errors(f"the {format_name.upper()} file is damaged or unsupported")
+    return _codec_call(f"the {format_name.upper()} file is damaged or unsupported")
 
 
 def encoding_errors(format_name: str, shape: Shape) -> AbstractContextManager[None]:
-    return library_errors(f"cannot encode shape {shape} as {format_name.upper()}")
+    return _codec_call(f"cannot encode shape {shape} as {format_name.upper()}")
 
 
 def tolerate(damage: str, format_name: str, options: ReadOptions, note: Note) -> None:
@@ -93,14 +111,6 @@ def chosen_frames(count: int, frame: int | None) -> range:
             hint=f"--frame takes 0 to {count - 1} here" if count > 1 else "its only frame is 0",
         )
     return range(frame, frame + 1)
-
-
-def read_one_picture(stream: Stream, joint: bytes, options: ReadOptions, note: Note) -> bytes:
-    """Read a file's bytes. `joint` is how one picture ends and the next begins."""
-    data = stream.read_rest(options.max_memory)
-    if stream.size is None and options.frame is None and joint in data:
-        note("the pipe holds several pictures, and only the first is read")
-    return data
 
 
 def scale_to_uint8(samples: Array, maximum: int) -> Array:

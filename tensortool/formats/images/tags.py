@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 
 from tensortool.core.coordinates import Coordinates
 from tensortool.core.spec import ArraySpec, ColorTags, Metadata
@@ -68,6 +69,11 @@ def leaving_out(spec: ArraySpec, *parts: str) -> ArraySpec:
     return spec._replace(left_out=tuple(dict.fromkeys(spec.left_out + parts))) if parts else spec
 
 
+def unread(kind: str, names: Iterable[str | bytes]) -> list[str]:
+    """Name chunks, boxes or attributes for `leaving_out`. Their names may hold any bytes."""
+    return [f"the {kind} {ascii(name).removeprefix('b')}" for name in names]
+
+
 def cicp_tags(primaries: int, transfer: int) -> ColorTags | None:
     """Return CICP numbers as colour tags, or None for those that encoders write by default."""
     is_default = primaries in (SRGB[0], UNSPECIFIED) and transfer in (SRGB[1], UNSPECIFIED)
@@ -93,11 +99,6 @@ def per_inch(x: float, y: float) -> tuple[float, float]:
         return nearest if is_whole and nearest else dots / INCHES_PER_METRE
 
     return convert(x), convert(y)
-
-
-def has_brand(data: bytes, brand: bytes) -> bool:
-    """Tell whether an AVIF or HEIC file lists this among the kinds that it is."""
-    return brand in data[8 : int.from_bytes(data[:4])]
 
 
 def whole_dots(dots: float, most: int) -> int:

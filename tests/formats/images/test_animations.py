@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
-from PIL import Image, ImageSequence
+from PIL import GifImagePlugin, Image, ImageSequence
 
+from tensortool.core.spec import Metadata
+from tensortool.errors import FormatError
+from tensortool.formats.images.codecs import png_chunks as png
 from tests.formats.files import assert_same, load, named, noise, pillow_bytes, save
 
 
@@ -21,12 +24,10 @@ def test_animations_keep_their_frames_and_timing(suffix, plays, tmp_path):
 
 
 @pytest.mark.parametrize("suffix", ["png", "gif", "webp"])
-def test_repeated_frames_are_kept_or_noted(suffix, tmp_path):
+def test_repeated_frames_are_kept(suffix, tmp_path):
     frames = noise((2, 8, 10, 3))[[0, 0, 1]]
-    notes = save(tmp_path / f"a.{suffix}", frames, named("NHWC", durations=(50, 50, 50)))
-    pixels, spec = load(tmp_path / f"a.{suffix}")
-    assert ("merges" in notes) == (len(pixels) < 3) == (suffix == "webp")
-    assert sum(spec.durations) == 150
+    assert not save(tmp_path / f"a.{suffix}", frames, named("NHWC", durations=(50, 50, 50)))
+    assert_same(load(tmp_path / f"a.{suffix}")[0], frames)
 
 
 def test_resampled_frames_share_the_running_time(tmp_path):
@@ -53,8 +54,50 @@ def test_a_gif_that_starts_grey_keeps_its_later_colours(stored):
     assert_same(load(path, frame=1)[0], colored)
 
 
-def test_an_animated_webp_says_that_hidden_colours_are_lost(tmp_path):
-    frames, spec = noise((2, 8, 10, 4)) | 1, named("NHWC", durations=(50, 50))
-    assert not save(tmp_path / "a.webp", frames, spec)
+@pytest.mark.parametrize("quality", [None, 90])
+def test_an_animated_webp_keeps_its_alpha_and_tags(quality, tmp_path):
+    frames, metadata = noise((2, 9, 11, 4)), Metadata(xmp=b"<x/>.")
     frames[:, 0, 0, 3] = 0
-    assert "transparent" in save(tmp_path / "a.webp", frames, spec)
+    spec = named("NHWC", durations=(50, 50), icc_profile=b"odd", metadata=metadata)
+    assert not save(tmp_path / "a.webp", frames, spec, quality=quality)
+    shown = ImageSequence.all_frames(Image.open(tmp_path / "a.webp"))
+    exact = np.s_[..., 3 if quality else 0 :]
+    assert_same(np.stack(shown)[exact], frames[exact])
+    assert (shown[0].info["icc_profile"], shown[0].info["xmp"]) == (b"odd", b"<x/>.")
+
+
+@pytest.mark.parametrize("format", ["gif", "png"])
+@pytest.mark.parametrize("disposal", ["clear", "restore"])
+def test_an_opaque_animation_may_turn_transparent(format, disposal, stored):
+    red, blue = Image.new("P", (8, 8)), Image.new("P", (2, 2), 1)
+    for image in (red, blue):
+        image.putpalette([255, 0, 0, 0, 0, 255])
+    code = 1 + (disposal == "restore")
+    if format == "gif":
+        parts = GifImagePlugin.getheader(red)[0] + GifImagePlugin.getdata(red, disposal=code + 1)
+        data = b"".join([*parts, *GifImagePlugin.getdata(blue, (3, 4)), b";"])
+    else:
+        first, second = (
+            dict(png.split(pillow_bytes(np.asarray(each.convert("RGB")), "png")).chunks)
+            for each in (red, blue)
+        )
+        data = png.join(
+            [
+                (b"IHDR", first[b"IHDR"]),
+                (b"acTL", png.ANIMATION.pack(2, 0)),
+                (b"fcTL", png.FRAME.pack(0, 8, 8, 0, 0, 1, 10, code, 0)),
+                (b"IDAT", first[b"IDAT"]),
+                (b"fcTL", png.FRAME.pack(1, 2, 2, 3, 4, 1, 10, 0, 0)),
+                (b"fdAT", (2).to_bytes(4) + second[b"IDAT"]),
+            ]
+        )
+    expected = np.zeros((2, 8, 8, 4), np.uint8)
+    expected[0], expected[1, 4:6, 3:5] = (255, 0, 0, 255), (0, 0, 255, 255)
+    assert_same(load(stored(data))[0], expected)
+
+
+def test_a_gif_that_is_cut_between_frames_is_refused(stored):
+    data = pillow_bytes(noise((4, 4)), "gif", append_images=[Image.new("L", (4, 4))])
+    with pytest.raises(FormatError, match="truncated"):
+        load(stored(data[:-1]))
+    assert len(load(stored(data[:-1]), lenient=True)[0]) == 2

@@ -138,10 +138,11 @@ def test_a_gif_frame_s_claim_is_refused_before_room_is_made(frame, stored, monke
     gif = bytearray(pillow_bytes(noise((2, 2)), "gif", append_images=later, disposal=2))
     start = [match.end() for match in re.finditer(b",\0\0\0\0", gif)][frame]
     gif[start : start + 4] = (30_000).to_bytes(2, "little") * 2
-    for allocation in ("fill", "new"):
-        monkeypatch.delattr(Image.core, allocation)
-    with pytest.raises(TooLargeError, match="--max-memory"):
+    sizes, new = [], Image.new
+    monkeypatch.setattr(Image, "new", lambda *given: sizes.append(given[1]) or new(*given))
+    with pytest.raises((TooLargeError, FormatError), match=("--max-memory", "outside")[frame]):
         load(stored(gif), max_memory=64 << 20)
+    assert set(sizes) <= {(2, 2)}
 
 
 def test_lab_in_jpeg_2000_is_not_converted(stored):

@@ -270,12 +270,3 @@ def test_threads_do_not_disturb_each_other(tmp_path):
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(round_trip, range(40)))
-
-
-@pytest.mark.parametrize("format", ["png", "jpeg"])
-@pytest.mark.parametrize("count", [1, 2])
-def test_further_pictures_in_a_pipe_are_not_dropped_silently(format, count):
-    notes = []
-    with piped(pillow_bytes(gradient(), format) * count) as path:
-        assert load(path, notes)[0].shape == gradient().shape
-    assert any("only the first" in note for note in notes) == (count > 1)

@@ -67,13 +67,13 @@ def test_a_folder_s_heic_becomes_png_and_the_rest_is_named(cli):
 
 
 @pytest.mark.usefixtures("phone")
-def test_without_the_extra_a_folder_still_finishes(cli, monkeypatch):
-    monkeypatch.setitem(sys.modules, "pi_heif", None)
+def test_without_the_extra_the_error_names_it(cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
     monkeypatch.delitem(sys.modules, "tensortool.formats.images.codecs.heic", raising=False)
     registry._module.cache_clear()
-    for arguments, status in (("in -o out", 0), ("in/a.HEIC -o a.png", 1)):
+    for arguments in ("in -o out", "in/a.HEIC -o a.png"):
         result = cli(f"upsample --scale-factor 1 {arguments}")
-        assert result.status == status
+        assert result.status == 1
         assert "HEIC format needs" in result.stderr
         assert "[heic]" in result.stderr
 
@@ -135,3 +135,42 @@ def test_lenient_reading_keeps_an_exr_s_rows_before_a_cut(order, spared, cli):
     assert "--lenient" in cli(command, stdin=cut).stderr
     assert "an EXR file is damaged" in cli(command, "--lenient", stdin=cut).stderr
     np.testing.assert_array_equal(np.load("out.npy")[spared], values[spared])
+
+
+def test_an_exr_with_a_preview_is_read(stored):
+    depth = noise((6, 8), "float32")
+    path = stored(exr({"Y": depth}, preview=OpenEXR.PreviewImage(4, 3)))
+    pixels, spec = load(path, in_place=True)
+    assert_same(pixels, depth)
+    assert not spec.left_out
+
+
+def test_an_exr_whose_names_are_damaged_is_refused(stored):
+    data = exr({"Y": noise((6, 8), "float32")}, owner="Someone")
+    with pytest.raises(FormatError, match="EXR"):
+        load(stored(data.replace(b"owner", b"own\xffr")))
+
+
+def test_a_damaged_first_part_is_not_replaced_by_the_second(stored, capsys):
+    ramp, file = np.arange(640, dtype="f4").reshape(16, 40), io.BytesIO()
+    OpenEXR.File([OpenEXR.Part({}, {"Y": ramp}, name) for name in "ab"]).write(file)
+    data = bytearray(file.getvalue())
+    assert load(stored(bytes(data)))[1].left_out == ("further parts",)
+    start = data.index(b"\x78\x5e")  # of the first part's zlib stream
+    data[start : start + 20] = bytes(20)
+    with pytest.raises(FormatError, match="EXR"):
+        load(stored(bytes(data)))
+    assert capsys.readouterr().out == ""
+
+
+def test_exr_channels_keep_their_own_types(cli):
+    planes = {name: noise((4, 6), "float16", seed) for seed, name in enumerate("RGB")}
+    planes |= {"Z": noise((4, 6), "float32"), "id": noise((4, 6), "uint32")}
+    Path("in.exr").write_bytes(exr(dict(planes)))
+    assert cli("upsample in.exr --scale-factor 2 -o out.exr").status == 0
+    written = planes_of("out.exr")
+    for name, plane in planes.items():
+        assert_same(written[name], plane.repeat(2, 0).repeat(2, 1))
+    assert "blended" in cli("upsample in.exr --scale-factor 2 --mode bilinear -o b.exr").stderr
+    with pytest.raises(FormatError, match="float64"):
+        save("c.exr", noise((4, 6), "float64"))

@@ -1,23 +1,38 @@
 """AVIF, still or animated: Pillow for 8 bits and all metadata, imagecodecs for 10 and 12 bits."""
 
-import io
+import math
 import struct
 
 import numpy as np
-from PIL import AvifImagePlugin
 
-from tensortool.core.resources import Note, check_memory
-from tensortool.core.spec import Array, ArraySpec
+# The plugin's class takes its threads from a global, rewrites EXIF and warns of it. So its decoder
+# is used directly.
+from PIL import _avif
+
+from tensortool.core.resources import Loss, Note, check_memory
+from tensortool.core.spec import Array, ArraySpec, Metadata
 from tensortool.core.threads import thread_count
 from tensortool.errors import FormatError
-from tensortool.formats.images import pillow, tags
-from tensortool.formats.images.picture import UINT16, Abilities, Encoded, Picture
+from tensortool.formats.images import animation, pillow, tags
+from tensortool.formats.images.codecs import iso_boxes
+from tensortool.formats.images.picture import (
+    UINT16,
+    Abilities,
+    Encoded,
+    Picture,
+    chosen_frames,
+    picture_spec,
+)
 from tensortool.formats.io.stream import Stream
 from tensortool.formats.meaning import Meaning
 from tensortool.formats.options import ReadOptions, WriteOptions
 
+_MAX_PIXELS = 16384**2  # libavif reads no more
 
-def _check_depth(spec: ArraySpec) -> None:
+
+def _check(spec: ArraySpec) -> None:
+    if (pixels := math.prod(spec.shape[-3:-1])) > _MAX_PIXELS:
+        raise FormatError(f"AVIF holds at most {_MAX_PIXELS} pixels, not {pixels}", "write .tif")
     if spec.bits and spec.durations:
         raise FormatError("an animated AVIF is written in 8 bits only", "add --normalize LO,HI")
 
@@ -30,7 +45,7 @@ ABILITIES = {
         settings=("quality",),
         bits=(10, 12),
         max_side=32768,
-        check=_check_depth,
+        check=_check,
     )
 }
 _DEFAULT_QUALITY = 90
@@ -39,33 +54,69 @@ _SPEED = 8
 _CICP_BOX = b"\0\0\0\x13colrnclx"
 _CICP = struct.Struct(">HH")
 _HIGH_DEPTH, _TWELVE_BITS = 0x40, 0x20  # flags in the third byte of the av1C box
+_READ = {b"ftyp", b"meta", b"moov", b"mdat", b"free", b"skip"}
+_CROP = struct.Struct(">4IiIiI")  # as ratios: width, height, and the offsets of the centre
 
 
 def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
     data = stream.read_rest(options.max_memory)
-    # Pillow takes the decoder's threads only from here. A job gives all its files the same.
-    AvifImagePlugin.DEFAULT_MAX_THREADS = thread_count(options.threads)
-    image = AvifImagePlugin.AvifImageFile(io.BytesIO(data))
-    picture = pillow.open_picture(image, options, note)
-    picture = picture._replace(spec=_with_color_tags(picture.spec, data))
-    flags = data[data.index(b"av1C") + 6]
-    if not flags & _HIGH_DEPTH:
-        return picture
+    end = iso_boxes.end_of_file(data)
+    data, rest = data[:end], data[end:]
+    decoder = _avif.AvifDecoder(data, "auto", thread_count(options.threads))
+    (width, height), count, mode, profile, block, orientation, xmp = decoder.get_info()
+    chosen, items = chosen_frames(count, options.frame), iso_boxes.Items(data)
+    properties, shape = items.primary_properties(), (height, width, len(mode))
+    rows, columns = _crop(properties.get(b"clap"), height, width)
+    spec = picture_spec(
+        len(chosen), rows.stop - rows.start, columns.stop - columns.start, len(mode)
+    )
 
-    def decode() -> Array:
+    def decode_frame(number: int) -> tuple[Array, float]:
+        samples, rate, _, ticks = decoder.get_frame(number)
+        pixels = np.frombuffer(samples, np.uint8).reshape(shape)
+        return pixels[rows, columns], float(round(1000 * ticks / rate))
+
+    def decode_deep() -> Array:
         import imagecodecs
 
         # Asked for one frame of several, imagecodecs 2026.3 overruns its buffer.
-        frame_size = image.height * image.width * len(image.mode) * UINT16.itemsize
-        check_memory("the animation", image.n_frames * frame_size, options.max_memory)
-        pixels: Array = imagecodecs.avif_decode(data)
-        if image.n_frames > 1 and options.frame is not None:
-            pixels = pixels[options.frame]
-        is_grey_alpha = image.mode == "RGBA" and pixels.shape[-1] == 2  # Pillow calls that RGBA
+        check_memory("the picture", count * math.prod(shape) * UINT16.itemsize, options.max_memory)
+        pixels: Array = imagecodecs.avif_decode(data).reshape(count, height, width, -1)
+        pixels = pixels[chosen.start : chosen.stop, rows, columns]
+        is_grey_alpha = mode == "RGBA" and pixels.shape[-1] == 2  # Pillow calls that RGBA
         return pixels[..., [0, 0, 0, 1]] if is_grey_alpha else pixels
 
-    spec = picture.spec._replace(dtype=UINT16, bits=12 if flags & _TWELVE_BITS else 10)
-    return picture._replace(spec=spec, decode=decode)
+    picture = Picture(spec, lambda: decode_frame(0)[0])
+    if count > 1:
+        picture = animation.stacked(map(decode_frame, range(count)), chosen, spec, options)
+    spec = _with_color_tags(picture.spec._replace(icc_profile=profile or None), data)
+    flags = properties[b"av1C"][2] if b"av1C" in properties else data[data.index(b"av1C") + 6]
+    if flags & _HIGH_DEPTH:
+        spec = spec._replace(dtype=UINT16, bits=12 if flags & _TWELVE_BITS else 10)
+        picture = picture._replace(decode=decode_deep)
+    if options.in_place and items.count_other_pictures() > (mode == "RGBA"):
+        spec = tags.leaving_out(spec, tags.OTHER_PICTURES)
+    if options.in_place:
+        kinds = {kind for kind, _ in iso_boxes.boxes(memoryview(data))}
+        spec = tags.leaving_out(spec, *tags.unread("box", sorted(kinds - _READ)))
+    picture = tags.tagged(picture._replace(spec=spec), Metadata(block, xmp), options)
+    # The container's rotation and mirroring count, and not the EXIF's.
+    return picture._replace(orientation=orientation, rest=lambda: rest)
+
+
+def _crop(clap: memoryview | None, height: int, width: int) -> tuple[slice, slice]:
+    """Return the rows and the columns of the clean aperture, which comes before any rotation."""
+    if clap is None:
+        return slice(0, height), slice(0, width)
+    terms = _CROP.unpack(clap)
+    across, down, right, lower = (terms[at] / terms[at + 1] for at in range(0, len(terms), 2))
+
+    def side(length: int, kept: float, offset: float, rounding: float) -> slice:
+        start = math.floor(offset + (length - kept) / 2 + rounding)
+        return slice(max(start, 0), min(start + round(kept), length))
+
+    # libheif rounds the top to the nearest row, and the left down.
+    return side(height, down, lower, 0.5), side(width, across, right, 0)
 
 
 def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) -> Encoded:
@@ -77,9 +128,9 @@ def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) ->
         import imagecodecs
 
         if spec.icc_profile:
-            note("the ICC profile is dropped from an AVIF of over 8 bits")
+            note(Loss("the ICC profile is dropped from an AVIF of over 8 bits"))
         if spec.metadata:
-            note("EXIF and XMP are dropped from an AVIF of over 8 bits")
+            note(Loss("EXIF and XMP are dropped from an AVIF of over 8 bits"))
         pixels = np.ascontiguousarray(frames[0] if frames.shape[-1] > 1 else frames[0, ..., 0])
         primaries, transfer = cicp or (None, None)
         encoded = imagecodecs.avif_encode(
@@ -92,6 +143,8 @@ def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) ->
             transfer=transfer,
         )
         return [encoded]
+    from PIL import AvifImagePlugin  # noqa: F401  # or saving would import every plugin
+
     (data,) = pillow.save(
         [pillow.to_image(frame) for frame in frames],
         "AVIF",
@@ -112,7 +165,7 @@ def _with_color_tags(spec: ArraySpec, data: bytes) -> ArraySpec:
     if (box := header.find(_CICP_BOX)) >= 0:
         cicp = _CICP.unpack_from(header, box + len(_CICP_BOX))
         spec = spec._replace(color_tags=tags.cicp_tags(*cicp))
-    if tags.has_brand(data, b"tmap"):
+    if iso_boxes.has_brand(data, b"tmap"):
         spec = tags.leaving_out(spec, tags.GAIN_MAP)
     if b"\0\0\0\x0cclli" in header or b"\0\0\0\x20mdcv" in header:
         spec = tags.leaving_out(spec, tags.LIGHT_LEVELS)

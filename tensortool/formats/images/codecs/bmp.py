@@ -4,12 +4,19 @@ import io
 import struct
 
 import numpy as np
-from PIL import BmpImagePlugin
+from PIL import BmpImagePlugin, Image
 
 from tensortool.core.resources import Note
-from tensortool.core.spec import Array, ArraySpec
-from tensortool.formats.images import pillow, tags
-from tensortool.formats.images.picture import Abilities, Encoded, Picture
+from tensortool.core.spec import Array, ArraySpec, Metadata
+from tensortool.formats.images import palette, pillow, tags
+from tensortool.formats.images.picture import (
+    Abilities,
+    Encoded,
+    Picture,
+    chosen_frames,
+    picture_spec,
+    tolerate,
+)
 from tensortool.formats.io.stream import Stream
 from tensortool.formats.meaning import Meaning
 from tensortool.formats.options import ReadOptions, WriteOptions
@@ -18,19 +25,54 @@ ABILITIES = {"bmp": Abilities(channels=(1, 3, 4), palette="opaque", meaning=Mean
 _GREY_DEPTHS = {"1": 1, "L": 8}
 _OS2_HEADER_SIZE = 12
 _RESOLUTION_OFFSET, _MOST_DOTS = 38, 2**31 - 1
+_PROFILE_OFFSET, _EMBEDDED = 70, b"DEBM"
 
 
 def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
     data = stream.read_rest(options.max_memory)
+    chosen_frames(1, options.frame)
     image = BmpImagePlugin.BmpImageFile(io.BytesIO(data))
-    picture = pillow.open_picture(image, options, note)
+    mode = "L" if image.mode == "1" else image.mode
+    spec = picture_spec(1, image.height, image.width, Image.getmodebands(mode))
+    if mode == "P":
+        spec = spec._replace(palette=_palette_of(image))
+    if data.startswith(_EMBEDDED, _PROFILE_OFFSET):
+        spec = tags.leaving_out(spec, "its ICC profile")
     depth = data[24 if data[14] == _OS2_HEADER_SIZE else 28]
-    if _GREY_DEPTHS.get(image.mode, depth) == depth:
-        return picture
-    # Pillow infers the depth from a grey palette, and so garbles one that is shorter than usual.
-    import imagecodecs
+    start, is_raw = image.tile[0].offset, image.tile[0].codec_name == "raw"
+    row_bits = image.width * depth
+    size = (
+        (row_bits + 31) // 32 * 4 * image.height
+        if is_raw
+        else int.from_bytes(data[34:38], "little")
+    )
 
-    return picture._replace(decode=lambda: imagecodecs.bmp_decode(data, asrgb=True)[..., 0])
+    def decode() -> Array:
+        # A program may have told Pillow to take truncated files. The last row needs no padding.
+        if len(data) < start + size - (-row_bits % 32) // 8:
+            tolerate("it is truncated", "BMP", options, note)
+        if _GREY_DEPTHS.get(image.mode, depth) != depth:
+            # Pillow infers the depth from a grey palette, and so garbles one shorter than usual.
+            import imagecodecs
+
+            return imagecodecs.bmp_decode(data, asrgb=True)[..., 0]
+        try:
+            image.load()
+        except OSError as error:  # the rows before it are there
+            tolerate(str(error), "BMP", options, note)
+            image.tile = []
+        return np.asarray(image if image.mode == mode else image.convert(mode))
+
+    dots = [round(each * tags.INCHES_PER_METRE) for each in image.info.get("dpi", ())]
+    picture = Picture(spec, decode, rest=lambda: data[start + size :])
+    return tags.tagged(picture, Metadata(), options, tags.per_inch(*dots) if dots else None)
+
+
+def _palette_of(image: Image.Image) -> bytes:
+    assert image.palette is not None
+    swatch = Image.new("P", (1, 1))  # asking the image itself would decode it
+    swatch.putpalette(image.palette.palette, image.palette.rawmode or image.palette.mode)
+    return palette.pack(bytes(swatch.getpalette() or ()))
 
 
 def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) -> Encoded:

@@ -1,12 +1,15 @@
-"""HEIC photographs, through libheif. They are only read, since its encoder is under the GPL."""
+"""HEIC photographs, through libheif. They are only read."""
+
+import threading
 
 import numpy as np
-import pi_heif
+import pillow_heif
 
 from tensortool.core.resources import Note
 from tensortool.core.spec import PREMULTIPLIED, Array, Metadata
 from tensortool.core.threads import thread_count
 from tensortool.formats.images import tags
+from tensortool.formats.images.codecs import iso_boxes
 from tensortool.formats.images.picture import (
     UINT8,
     UINT16,
@@ -14,15 +17,20 @@ from tensortool.formats.images.picture import (
     chosen_frames,
     partial_bits,
     picture_spec,
+    tolerate,
 )
 from tensortool.formats.io.stream import Stream
 from tensortool.formats.options import ReadOptions
 
+_OPTIONS_LOCK = threading.Lock()
+
 
 def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
     data = stream.read_rest(options.max_memory)
-    pi_heif.options.DECODE_THREADS = thread_count(options.threads)  # the same for a whole job
-    file = pi_heif.open_heif(data, convert_hdr_to_8bit=False, hdr_to_16bit=False)
+    end = iso_boxes.end_of_file(data)
+    if end > len(data):  # libheif would drop the metadata there without a word
+        tolerate("it is truncated", "HEIC", options, note)
+    file = _open(data[:end], thread_count(options.threads))
     chosen_frames(len(file), options.frame)
     image = file[file.primary_index if options.frame is None else options.frame]
     info, (width, height), bands = image.info, image.size, image.mode.partition(";")[0]
@@ -35,7 +43,8 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
         and tags.cicp_tags(nclx["color_primaries"], nclx["transfer_characteristics"]),
     )
     attachments = {
-        tags.GAIN_MAP: tags.has_brand(data, b"tmap") or any("gainmap" in k for k in info["aux"]),
+        tags.GAIN_MAP: iso_boxes.has_brand(data, b"tmap")
+        or any("gainmap" in k for k in info["aux"]),
         "a depth map": info["depth_images"],
         tags.OTHER_PICTURES: len(file) > 1 and options.frame is None,
     }
@@ -48,4 +57,14 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
 
     picture = tags.tagged(Picture(spec, decode), Metadata(info["exif"], info.get("xmp")), options)
     # libheif applies the container's rotation, which the EXIF only repeats.
-    return picture._replace(orientation=1)
+    return picture._replace(orientation=1, rest=lambda: data[end:])
+
+
+def _open(data: bytes, threads: int) -> pillow_heif.HeifFile:
+    """Parse the headers. The library takes its threads only from a global, which is put back."""
+    with _OPTIONS_LOCK:
+        before, pillow_heif.options.DECODE_THREADS = pillow_heif.options.DECODE_THREADS, threads
+        try:
+            return pillow_heif.open_heif(data, convert_hdr_to_8bit=False, hdr_to_16bit=False)
+        finally:
+            pillow_heif.options.DECODE_THREADS = before

@@ -11,7 +11,12 @@ from tensortool.core.resources import Note
 from tensortool.core.spec import CMYK, Array, ArraySpec
 from tensortool.formats.images.codecs import jpeg_segments as jpeg
 from tensortool.formats.images.codecs.jpeg_draft import with_drafts
-from tensortool.formats.images.codecs.jpeg_tags import read_tags, with_tags
+from tensortool.formats.images.codecs.jpeg_tags import (
+    listed_pictures,
+    read_tags,
+    rest_after,
+    with_tags,
+)
 from tensortool.formats.images.picture import (
     UINT8,
     UINT16,
@@ -21,7 +26,6 @@ from tensortool.formats.images.picture import (
     chosen_frames,
     partial_bits,
     picture_spec,
-    read_one_picture,
 )
 from tensortool.formats.io.stream import Stream
 from tensortool.formats.meaning import METADATA, Meaning
@@ -50,10 +54,14 @@ _FRAME = struct.Struct(">BHHB")  # depth, height, width and channels
 
 
 def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
-    data = read_one_picture(stream, b"\xff\xd9\xff\xd8\xff", options, note)
-    if options.frame:
-        data = _later_picture(data, options.frame)
+    data = stream.read_rest(options.max_memory)
     header = jpeg.header(data)
+    rest = functools.partial(rest_after, header, data, options)
+    if options.frame:
+        later = listed_pictures(header, data)
+        chosen_frames(1 + len(later), options.frame)
+        data = data[later[options.frame - 1].start :]
+        header = jpeg.header(data)
     frames = [content for marker, content in header if marker in jpeg.FRAMES]
     if not frames:
         raise ValueError("it lacks its header")
@@ -63,7 +71,7 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
     spec = picture_spec(1, height, width, channels, UINT8 if bits == 8 else UINT16)
     if channels == 4 or bits > 8:
         spec = spec._replace(color=CMYK if channels == 4 else None, bits=partial_bits(bits))
-    picture = Picture(spec, lambda: _decode(data, channels, options, note))
+    picture = Picture(spec, lambda: _decode(data, channels, options, note), rest=rest)
     picture = read_tags(picture, header, data, options, note)
     return with_drafts(picture, functools.partial(_decode_strictly, channels, data))
 
@@ -87,16 +95,6 @@ def _encode_inks(pixels: Array, quality: int) -> bytes:
         file, "JPEG", quality=quality
     )
     return file.getvalue()
-
-
-def _later_picture(data: bytes, frame: int) -> bytes:
-    """Return one of the further pictures of an MPO file."""
-    from PIL import JpegImagePlugin
-
-    image = JpegImagePlugin.jpeg_factory(io.BytesIO(data))
-    chosen_frames(getattr(image, "n_frames", 1), frame)
-    image.seek(frame)
-    return data[image.tile[0].offset :]
 
 
 def _decode(data: bytes, channels: int, options: ReadOptions, note: Note) -> Array:

@@ -1,7 +1,6 @@
 """JPEG 2000, in a JP2 file or as a bare codestream. It is lossless unless a quality is given."""
 
 import struct
-from collections.abc import Iterator
 
 import imagecodecs
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from tensortool.core.resources import Note
 from tensortool.core.spec import CMYK, Array, ArraySpec, Metadata
 from tensortool.formats.images import tags
+from tensortool.formats.images.codecs import iso_boxes
 from tensortool.formats.images.picture import (
     Abilities,
     Encoded,
@@ -32,7 +32,8 @@ ABILITIES = {
         meaning=Meaning.RESOLUTION | Meaning.ICC_PROFILE | Meaning.EXIF | Meaning.XMP,
     ),
 }
-_CODESTREAM_START = b"\xff\x4f"
+_CODESTREAM_START, _TILE_START, _CODESTREAM_END = b"\xff\x4f", b"\xff\x90", b"\xff\xd9"
+_READ = {b"jP  ", b"ftyp", b"rreq", b"jp2h", b"jp2c", b"free", b"uuid"}
 _SIZE_SEGMENT = struct.Struct(">8x4I16xHB")  # far corner, near corner, components, first depth
 _NAMED_SPACE, _PROFILE = b"\1\0\0", b"\2\0\0"  # how a colr box begins
 _LAB = "CIELab"
@@ -46,10 +47,15 @@ _LOSSLESS = 100
 def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
     data = stream.read_rest(options.max_memory)
     chosen_frames(1, options.frame)
+    is_bare = data.startswith(_CODESTREAM_START)
+    end = _end_of_codestream(data) if is_bare else iso_boxes.end_of_file(data)
+    data, rest = data[:end], data[end:]
     view = memoryview(data)
-    top = [(b"jp2c", view)] if data.startswith(_CODESTREAM_START) else list(_boxes(view))
-    boxes = dict(top)
-    boxes |= reversed(list(_boxes(boxes.get(b"jp2h", view[:0]))))  # the first colr box counts
+    top = [(b"jp2c", view)] if is_bare else list(iso_boxes.boxes(view))
+    boxes = dict(reversed(top))
+    boxes |= reversed(
+        list(iso_boxes.boxes(boxes.get(b"jp2h", view[:0])))
+    )  # the first colr box counts
     if b"jp2c" not in boxes:
         raise ValueError("it has no codestream")
     right, bottom, left, upper, channels, depth = _SIZE_SEGMENT.unpack_from(boxes[b"jp2c"])
@@ -70,7 +76,14 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
     spec = spec._replace(color=color, bits=used, icc_profile=profile)
     attached = {bytes(box[:16]): bytes(box[16:]) for kind, box in top if kind == b"uuid"}
     metadata = Metadata(attached.get(_EXIF_UUID), attached.get(_XMP_UUID))
-    return tags.tagged(Picture(spec, decode), metadata, options, _resolution(boxes.get(b"res ")))
+    if options.in_place:
+        unread = [kind for kind, _ in top if kind not in _READ]
+        unread += [b"uuid"] if attached.keys() - {_EXIF_UUID, _XMP_UUID} else []
+        spec = tags.leaving_out(spec, *tags.unread("box", unread))
+    if [kind for kind, _ in top].count(b"jp2c") > 1:
+        spec = tags.leaving_out(spec, tags.OTHER_PICTURES)
+    picture = Picture(spec, decode, rest=lambda: rest)
+    return tags.tagged(picture, metadata, options, _resolution(boxes.get(b"res ")))
 
 
 def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) -> Encoded:
@@ -87,13 +100,17 @@ def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) ->
     return [_with_tags(data, spec) if options.format == "jp2" else data]
 
 
-def _boxes(data: memoryview) -> Iterator[tuple[bytes, memoryview]]:
-    while len(data) >= 8:
-        size, kind = struct.unpack_from(">I4s", data)
-        start = 16 if size == 1 else 8
-        size = int.from_bytes(data[8:16]) if size == 1 else size or len(data)
-        yield kind, data[start:size]
-        data = data[max(size, start) :]
+def _end_of_codestream(data: bytes) -> int:
+    """Step over the segments of the header, and then over the tiles."""
+    position = len(_CODESTREAM_START)
+    while position < len(data) and not data.startswith(_CODESTREAM_END, position):
+        if not data.startswith(_TILE_START, position):
+            position += 2 + int.from_bytes(data[position + 2 : position + 4])
+        elif size := int.from_bytes(data[position + 6 : position + 10]):
+            position += size
+        else:  # the last tile need not give its size
+            position += len(data[position:].partition(_CODESTREAM_END)[0])
+    return position + len(_CODESTREAM_END)
 
 
 def _box(kind: bytes, content: bytes | memoryview) -> bytes:
@@ -109,7 +126,7 @@ def _color(colr: bytes) -> tuple[str | None, bytes | None]:
 
 
 def _resolution(box: memoryview | None) -> tuple[float, float] | None:
-    kinds = dict(_boxes(box)) if box else {}
+    kinds = dict(iso_boxes.boxes(box)) if box else {}
     content = kinds.get(b"resd") or kinds.get(b"resc")  # for display, or as captured
     if content is None or len(content) != _RESOLUTION.size:
         return None
@@ -124,8 +141,8 @@ def _resolution_box(dots_per_inch: tuple[float, float]) -> bytes:
 
 
 def _with_tags(data: bytes | bytearray, spec: ArraySpec) -> bytes:
-    boxes: dict[bytes, bytes | memoryview] = dict(_boxes(memoryview(data)))
-    header: dict[bytes, bytes | memoryview] = dict(_boxes(memoryview(boxes[b"jp2h"])))
+    boxes: dict[bytes, bytes | memoryview] = dict(iso_boxes.boxes(memoryview(data)))
+    header: dict[bytes, bytes | memoryview] = dict(iso_boxes.boxes(memoryview(boxes[b"jp2h"])))
     if spec.icc_profile:
         header[b"colr"] = _PROFILE + spec.icc_profile
     if resolution := tags.resolution_of(spec):

@@ -24,6 +24,7 @@ _DAMAGE = ("Corrupt JPEG data", "Premature end", "Inconsistent progression")
 _RESTART = rb"\xff+[\xd0-\xd7]"
 _FILLER = b"\xa5" * 8
 _SLACK = 8  # bytes that some cameras leave after the last block
+_ZEROS_BEFORE_RESTART = rb"(?<!\0)\0{%d,}+(?=%s)" % (_SLACK, _RESTART)
 
 
 def salvage(
@@ -44,6 +45,9 @@ def salvage(
         pixels = decode_strictly(_join(segments))
     except ValueError as error:
         pixels = _decode_tolerantly(segments, frame)
+        trimmed = [_without_padding(segment) for segment in segments]
+        if trimmed != segments and np.array_equal(pixels, _decode_tolerantly(trimmed, frame)):
+            return salvage(_join(trimmed), str(error), decode_strictly, options, note)
         if damage := _damage(str(error), segments, frame, pixels):
             tolerate(damage if has_end else "it is truncated", "JPEG", options, note)
             return pixels
@@ -66,6 +70,11 @@ def _tidied(segment: Segment, frame: Segment) -> Segment | None:
         return Segment(marker, _PLAIN_JFIF)
     is_needed = marker == jpeg.ADOBE or (marker < jpeg.APP0 and marker != jpeg.END[1])
     return segment if is_needed else None
+
+
+def _without_padding(segment: Segment) -> Segment:
+    """Shorten the zeros with which some encoders fill up an interval. The first may be data."""
+    return segment._replace(coded=re.sub(_ZEROS_BEFORE_RESTART, bytes(3), segment.coded))
 
 
 def _has_every_scan(segments: list[Segment], frame: Segment) -> bool:

@@ -40,6 +40,16 @@ def header(data: bytes) -> list[tuple[int, bytes]]:
     raise ValueError("it is truncated")
 
 
+def end_of_picture(data: bytes) -> int:
+    """Return the position after the first picture's end marker, or the length if it has none."""
+    position = len(START)
+    while match := _MARKER.search(data, position):
+        if match[0] == END:
+            return match.end()
+        position = match.end() + int.from_bytes(data[match.end() : match.end() + 2])
+    return len(data)
+
+
 def split(data: bytes) -> Iterator[Segment]:
     """Yield all whole segments of the first picture, and then its end if it has one."""
     position = len(START)

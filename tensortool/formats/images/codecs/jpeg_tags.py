@@ -1,9 +1,11 @@
 """The segments in which a JPEG keeps its profile, resolution, metadata and attachments."""
 
+import re
 import struct
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from tensortool.core.resources import Note
+from tensortool.core.resources import Loss, Note
 from tensortool.core.spec import ArraySpec, Metadata
 from tensortool.formats.images import exif, tags
 from tensortool.formats.images.codecs import jpeg_segments as jpeg
@@ -19,6 +21,52 @@ _MOST_DOTS = 0xFFFF
 _ICC_PART_SIZE = jpeg.MAX_CONTENT - len(_ICC) - 2
 _GAIN_MAP_SIGNS = (b"urn:iso:std:iso:ts:21496", b"hdrgm:", b"HDRGainMap")
 _COMMENT = "Comment"
+_PICTURE_LIST, _PREVIEW_CLASS = 0xB002, 1  # in the Multi-Picture Format, CIPA DC-007
+# Segments that hold previews, or tell of how the old pixels were coded.
+_STALE = (b"JFXX\0", b"FPXR\0", b"AROT\0", b"AVI1", b"Adobe", b"Ducky")
+_SAMSUNG_END = b"SEFT"
+_SAMSUNG_PLAIN_SIZE = 1024  # a trailer with the time and the camera's mode, but no attachment
+
+
+class Listed(NamedTuple):
+    """One of the pictures that a file declares."""
+
+    start: int
+    end: int
+    is_preview: bool
+
+
+def listed_pictures(header: list[tuple[int, bytes]], data: bytes) -> list[Listed]:
+    """Return the pictures after the first, as an MPO file or a camera's JPEG lists them."""
+    for _, content in header:
+        if content.startswith(_PICTURES):
+            index = content[len(_PICTURES) :]
+            entries, origin = exif.Exif(index).bytes_of(_PICTURE_LIST), data.index(index)
+            layout = "<3I4x" if index.startswith(b"II") else ">3I4x"
+            found = struct.iter_unpack(layout, entries[16 : len(entries) // 16 * 16])
+            return [
+                Listed(origin + start, origin + start + size, kind >> 16 & 0xFF == _PREVIEW_CLASS)
+                for kind, size, start in found
+            ]
+    return []
+
+
+def rest_after(header: list[tuple[int, bytes]], data: bytes, options: ReadOptions) -> bytes:
+    """Return what follows the first picture and the attachments that it declares."""
+    end = jpeg.end_of_picture(data)
+    if not options.in_place:  # Google's cameras list theirs in XMP, and they are not carried
+        xmp = b"".join(content for _, content in header if content.startswith(_XMP))
+        end += sum(map(int, re.findall(rb'Item:Length="(\d{1,10})"', xmp)))
+    for start, stop, _ in listed_pictures(header, data):
+        if data.startswith(jpeg.START, start):  # an editor may leave the list, but not the picture
+            end = max(end, stop)
+    before, mark, after = data[end:].partition(_SAMSUNG_END)
+    is_samsung = mark and b"SEFH" in before[-_SAMSUNG_PLAIN_SIZE:]
+    is_plain = len(before) < _SAMSUNG_PLAIN_SIZE
+    # Its blocks begin with two zeros, unlike a picture that has such a trailer of its own.
+    if is_samsung and before.startswith(bytes(2)) and (is_plain or not options.in_place):
+        return after
+    return data[end:]
 
 
 def read_tags(
@@ -42,15 +90,19 @@ def read_tags(
         elif content.startswith(_ICC):
             profile_parts.append(content[len(_ICC) :])
         elif content.startswith(_PICTURES):
-            has_gain_map = any(sign in data for sign in _GAIN_MAP_SIGNS)
-            left_out.append(tags.GAIN_MAP if has_gain_map else tags.OTHER_PICTURES)
+            if any(sign in data for sign in _GAIN_MAP_SIGNS):
+                left_out.append(tags.GAIN_MAP)
+            elif not all(each.is_preview for each in listed_pictures(header, data)):
+                left_out.append(tags.OTHER_PICTURES)
         elif content.startswith(_MORE_XMP):
             left_out.append("extended XMP")
         elif marker == jpeg.APP13:
             left_out.append("IPTC")
         elif marker == jpeg.COMMENT:
             text.append((_COMMENT, content.decode(errors="surrogateescape")))
-    if data.endswith(b"SEFT") and b"MotionPhoto_Data" in data:  # Samsung's trailer
+        elif options.in_place and content.strip(b"\0") and not content.startswith(_STALE):
+            left_out.append(f"an APP{marker - jpeg.APP0} segment")
+    if data.endswith(_SAMSUNG_END) and b"MotionPhoto_Data" in data:  # Samsung's trailer
         left_out.append(tags.MOTION)
     if profile_parts or left_out:
         spec = picture.spec._replace(icc_profile=_profile(profile_parts, note))
@@ -73,7 +125,7 @@ def with_tags(data: bytes, spec: ArraySpec, note: Note) -> bytes:
         if len(segment.content) <= jpeg.MAX_CONTENT:
             segments.append(segment)
         else:
-            note(f"JPEG cannot hold over 64 KiB of {kind}, so it is dropped")
+            note(Loss(f"JPEG cannot hold over 64 KiB of {kind}, so it is dropped"))
     return b"".join([jpeg.START, *map(Segment.to_bytes, segments), memoryview(data)[rest:]])
 
 
@@ -97,6 +149,6 @@ def _profile(parts: list[bytes], note: Note) -> bytes | None:
     """Join the parts, which each begin with their number and the count."""
     parts = sorted(parts)
     if parts and parts[0][1:2] != bytes([len(parts) % 256]):
-        note("the ICC profile of a JPEG file is damaged, so it is dropped")
+        note(Loss("the ICC profile of a JPEG file is damaged, so it is dropped"))
         return None
     return b"".join([part[2:] for part in parts]) or None

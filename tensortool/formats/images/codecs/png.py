@@ -1,15 +1,15 @@
 """PNG and animated PNG, decoded by libpng, which keeps 16 bits where Pillow does not."""
 
+import functools
 from itertools import islice
 
 import imagecodecs
 import numpy as np
 
-from tensortool.core.resources import Note
+from tensortool.core.resources import Loss, Note
 from tensortool.core.spec import Array
-from tensortool.formats.images import palette
+from tensortool.formats.images import animation, palette, tags
 from tensortool.formats.images.codecs import png_chunks as png
-from tensortool.formats.images.codecs.png_frames import Frame, find_frames, play
 from tensortool.formats.images.codecs.png_tags import read_tags
 from tensortool.formats.images.codecs.png_writing import encode as encode
 from tensortool.formats.images.picture import (
@@ -19,13 +19,13 @@ from tensortool.formats.images.picture import (
     Picture,
     chosen_frames,
     picture_spec,
-    read_one_picture,
     tolerate,
 )
 from tensortool.formats.io.stream import Stream
 from tensortool.formats.meaning import TAGS, Meaning
 from tensortool.formats.options import ReadOptions
 
+_MAX_SIDE = 1_000_000  # libpng's own limit, which imagecodecs does not lift
 ABILITIES = {
     "png": Abilities(
         ("uint8", "uint16"),
@@ -33,16 +33,16 @@ ABILITIES = {
         frames="animation",
         meaning=Meaning.RESOLUTION | TAGS,
         settings=("compression",),
+        max_side=_MAX_SIDE,
     )
 }
 _DEPTHS = {png.GREY: (1, 2, 4, 8, 16), png.INDEXED: (1, 2, 4, 8)}  # the other types: 8 and 16
 # Some of imagecodecs' messages are read from freed memory, and so are not even text.
 _DECODING_ERRORS = (imagecodecs.PngError, UnicodeDecodeError)
-_MAX_SIDE = 1_000_000  # libpng's own limit, which imagecodecs does not lift
 
 
 def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
-    data = read_one_picture(stream, b"IEND\xaeB`\x82" + png.SIGNATURE, options, note)
+    data = stream.read_rest(options.max_memory)
     file = _File(data, options, note)
     chosen = chosen_frames(len(file.frames) or 1, options.frame)
     spec = picture_spec(len(chosen), file.height, file.width, file.channels, file.dtype)
@@ -51,14 +51,17 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
     if len(chosen) > 1:
         durations = tuple(frame.duration for frame in file.frames)
         spec = spec._replace(durations=durations, plays=file.plays)
-    picture = Picture(spec, lambda: file.decode(chosen))
+    if options.in_place and file.has_separate_still:
+        spec = tags.leaving_out(spec, tags.OTHER_PICTURES)
+    picture = Picture(spec, lambda: file.decode(chosen), rest=file.rest)
     return read_tags(picture, file.chunks, options, note) if file.has_tags else picture
 
 
 class _File:
     def __init__(self, data: bytes, options: ReadOptions, note: Note) -> None:
         self._data, self._options, self._note = data, options, note
-        self.chunks, damaged, self._has_end = png.split(data)
+        self.chunks, damaged, self._end = png.split(data)
+        self._has_end = self._end is not None
         self._named = dict(self.chunks)
         self.has_tags = not png.PIXEL_KINDS.issuperset(self._named)
         if not (self._has_end or b"IDAT" in self._named):
@@ -68,7 +71,7 @@ class _File:
             if kind in png.PIXEL_KINDS:
                 self._tolerate(f"its {name} chunk fails its checksum")
             else:
-                note(f"the {name} chunk of a PNG file fails its checksum, so it is dropped")
+                note(Loss(f"the {name} chunk of a PNG file fails its checksum, so it is dropped"))
         if b"IDAT" not in self._named or self.chunks[0][0] != b"IHDR":
             raise ValueError("it lacks its header or its pixels")
         self._header = png.HEADER.unpack(self._named[b"IHDR"])
@@ -79,7 +82,10 @@ class _File:
         self.frames, self.plays = self._animation()
         self.palette = None
         self.channels = png.CHANNELS[color_type]
-        if color_type == png.INDEXED and self._frames_keep_indices():
+        has_gaps = bool(self.frames) and animation.shows_background(
+            self.frames, self.height, self.width
+        )
+        if color_type == png.INDEXED and not has_gaps and self._frames_keep_indices():
             if b"PLTE" not in self._named:
                 raise ValueError("it lacks its palette")
             self.palette = palette.pack(
@@ -87,6 +93,18 @@ class _File:
             )
         elif color_type in (png.GREY, png.RGB, png.INDEXED):
             self.channels = (1 if color_type == png.GREY else 3) + (b"tRNS" in self._named)
+        self._stored_channels = self.channels
+        if has_gaps and self.channels in (1, 3):
+            self.channels += 1
+
+    @property
+    def has_separate_still(self) -> bool:
+        """Whether an animation has a picture of its own for programs that cannot play it."""
+        kinds = [kind for kind, _ in self.chunks]
+        return bool(self.frames) and kinds.index(b"IDAT") < kinds.index(b"fcTL")
+
+    def rest(self) -> bytes:
+        return self._data[self._end :] if self._has_end else b""
 
     def decode(self, chosen: range) -> Array:
         if max(self.width, self.height) > _MAX_SIDE:
@@ -107,7 +125,7 @@ class _File:
 
     def _decode_frames(self, chosen: range) -> Array:
         canvas = np.zeros((self.height, self.width, self.channels), self.dtype)
-        shown = play(self.frames, canvas, lambda f: self._decode_part(f.width, f.height, f.data))
+        shown = animation.play(self.frames, canvas)
         stack = np.empty((len(chosen), *canvas.shape), self.dtype)
         for target, picture in zip(stack, islice(shown, chosen.start, None), strict=False):
             target[...] = picture
@@ -123,7 +141,7 @@ class _File:
         header = png.HEADER.pack(width, height, self._depth, color_type, *self._header[4:])
         colors = [c for c in self.chunks if c[0] in (b"PLTE", b"tRNS") and not as_indices]
         file = png.join([(b"IHDR", header), *colors, *((b"IDAT", part) for part in data)])
-        pixels = np.zeros(picture_spec(1, height, width, self.channels).shape, self.dtype)
+        pixels = np.zeros(picture_spec(1, height, width, self._stored_channels).shape, self.dtype)
         try:
             imagecodecs.png_decode(file, out=pixels)
         except _DECODING_ERRORS:
@@ -133,14 +151,32 @@ class _File:
     def _tolerate(self, damage: str) -> None:
         tolerate(damage, "PNG", self._options, self._note)
 
-    def _animation(self) -> tuple[list[Frame], int]:
+    def _animation(self) -> tuple[list[animation.Frame], int]:
         if b"acTL" not in self._named:
             return [], 0
-        frames = find_frames(self.chunks)
+        frames = self._find_frames()
         declared, plays = png.ANIMATION.unpack(self._named[b"acTL"])
         if declared != len(frames):
             self._tolerate(f"it declares {declared} frames, but holds {len(frames)}")
         return frames, plays
+
+    def _find_frames(self) -> list[animation.Frame]:
+        """Group the chunks by frame. A still picture before the first frame is not one of them."""
+        frames = []
+        data: list[memoryview] = []
+        for kind, content in self.chunks:
+            if kind == b"fcTL":
+                _, width, height, left, top, ticks, rate, disposal, blends = png.FRAME.unpack(
+                    content
+                )
+                data, duration = [], 1000 * ticks / (rate or 100)
+                decode = functools.partial(self._decode_part, width, height, data)
+                frames.append(
+                    animation.Frame(width, height, left, top, duration, disposal, blends, decode)
+                )
+            elif kind in (b"IDAT", b"fdAT"):
+                data.append(content if kind == b"IDAT" else content[4:])
+        return frames
 
     def _frames_keep_indices(self) -> bool:
         """Tell whether frames only overwrite each other. Clearing and blending make new colours."""

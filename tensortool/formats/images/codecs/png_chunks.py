@@ -25,7 +25,7 @@ class Contents(NamedTuple):
     chunks: list[Chunk]
     # The kinds that failed their checksums. Those that bear on the pixels are still in `chunks`.
     damaged: list[bytes]
-    has_end: bool
+    end: int | None  # the position after IEND, if the file gets that far
 
 
 def split(data: bytes) -> Contents:
@@ -36,19 +36,18 @@ def split(data: bytes) -> Contents:
     while (start := position + _CHUNK_START.size) <= size:
         length, kind = _CHUNK_START.unpack_from(data, position)
         if kind == b"IEND":
-            return Contents(chunks, damaged, position + len(_END) <= size)
+            end = position + len(_END)
+            return Contents(chunks, damaged, end if end <= size else None)
         end = start + length
         content, position = view[start:end], end + 4
         if position > size:
-            return Contents(
-                [*chunks, (kind, content)] if kind in _CODED else chunks, damaged, False
-            )
+            return Contents([*chunks, (kind, content)] if kind in _CODED else chunks, damaged, None)
         if crc32(content, crc32(kind)) != int.from_bytes(data[end:position]):
             damaged.append(kind)
             if kind not in PIXEL_KINDS:
                 continue
         chunks.append((kind, content))
-    return Contents(chunks, damaged, False)
+    return Contents(chunks, damaged, None)
 
 
 def join(chunks: list[tuple[bytes, bytes | memoryview]]) -> bytes:

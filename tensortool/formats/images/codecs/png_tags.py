@@ -5,7 +5,7 @@ import struct
 import zlib
 from collections.abc import Iterator
 
-from tensortool.core.resources import Note
+from tensortool.core.resources import Loss, Note
 from tensortool.core.spec import ArraySpec, ColorTags, Metadata
 from tensortool.formats.images import tags
 from tensortool.formats.images.codecs import png_chunks as png
@@ -20,6 +20,9 @@ _XMP = "XML:com.adobe.xmp"
 _TEXT_EXIF = "Raw profile type exif"  # ImageMagick's way, from before the eXIf chunk
 _MAX_INFLATED = 1 << 26
 _LEFT_OUT = {b"cLLI": tags.LIGHT_LEVELS, b"mDCV": tags.LIGHT_LEVELS, b"gmAP": tags.GAIN_MAP}
+_READ = {*png.PIXEL_KINDS, *_LAYOUTS, *_TEXT_KINDS, *_LEFT_OUT, b"iCCP", b"sRGB", b"eXIf"}
+# These tell of the old pixels or of how they were stored, or only advise a viewer.
+_STALE = {b"bKGD", b"hIST", b"iDOT", b"orNT", b"sBIT", b"sPLT", b"tIME", b"vpAg"}
 
 
 def read_tags(
@@ -36,6 +39,8 @@ def read_tags(
         color_tags=_color_tags(numbers, b"sRGB" in named),
     )
     left_out = [part for kind, part in _LEFT_OUT.items() if kind in named]
+    if options.in_place:
+        left_out += tags.unread("chunk", sorted(named.keys() - _READ - _STALE))
     x, y, is_metric = numbers.get(b"pHYs", (0, 0, 0))
     if x != y and not is_metric:
         left_out.append(tags.ASPECT)
@@ -88,7 +93,7 @@ def _color_tags(numbers: dict[bytes, tuple[int, ...]], is_srgb: bool) -> ColorTa
 def _profile(content: memoryview, note: Note) -> bytes | None:
     profile = _inflate(bytes(content).partition(b"\0")[2][1:], _MAX_INFLATED)
     if not profile:
-        note("the ICC profile of a PNG file is damaged, so it is dropped")
+        note(Loss("the ICC profile of a PNG file is damaged, so it is dropped"))
     return profile or None
 
 

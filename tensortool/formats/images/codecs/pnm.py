@@ -15,6 +15,7 @@ import numpy as np
 from tensortool.core.resources import Note, check_memory
 from tensortool.core.spec import Array, ArraySpec
 from tensortool.errors import FormatError
+from tensortool.formats.images import tags
 from tensortool.formats.images.picture import (
     UINT8,
     Abilities,
@@ -70,6 +71,7 @@ class _Frame:
             data = data.ljust(self.end, b"\0")
         if data[start - 1 : start + 1] == b"\r\n" and self.end + 1 == len(data):
             start, self.end = start + 1, self.end + 1  # a header with Windows line ends
+        self.has_comment = b"#" in data[position:start]
         self._samples = memoryview(data)[start : self.end]
 
     def decode(self) -> Array:
@@ -122,6 +124,10 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
         return np.stack([frame.decode() for frame in frames]) if frames[1:] else first.decode()
 
     spec = picture_spec(len(frames), *first.shape, first.dtype)
+    if options.in_place and any(frame.has_comment for frame in frames):
+        spec = tags.leaving_out(spec, "its comments")
+    if first.maximum > 255 and first.maximum & (first.maximum + 1):
+        spec = tags.leaving_out(spec, f"that its white is {first.maximum}")
     return Picture(spec._replace(bits=partial_bits(first.maximum.bit_length())), decode)
 
 
