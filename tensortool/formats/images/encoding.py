@@ -14,6 +14,7 @@ from tensortool.formats.images.arranging import Arrangement
 from tensortool.formats.images.fitting import Fitting, PixelChange
 from tensortool.formats.images.picture import Abilities, encoding_errors
 from tensortool.formats.io.output import Output
+from tensortool.formats.meaning import Meaning
 from tensortool.formats.options import WriteOptions
 from tensortool.formats.registry import Format
 from tensortool.formats.source import EncodedSink
@@ -52,12 +53,13 @@ def _fit(
     format: Format, spec: ArraySpec, options: WriteOptions
 ) -> tuple[Arrangement, Fitting, list[str]]:
     """Decide how a format stores every array of this spec, and what is to be said of that."""
-    if spec.storage.flavor and spec.names and spec.names[-2:] == ("H", "W"):
+    abilities: Abilities = format.load().ABILITIES[format.name]
+    holds_colors = Meaning.CHANNEL_NAMES not in abilities.meaning
+    if holds_colors and spec.storage.flavor and spec.names and spec.names[-2:] == ("H", "W"):
         # A microscope's channels are pictures of their own, and not red, green and blue.
         spec = spec._replace(names=tuple(None if name == "C" else name for name in spec.names))
     notes: list[str] = []
     arrangement = Arrangement.for_image(spec, notes.append)
-    abilities: Abilities = format.load().ABILITIES[format.name]
     with encoding_errors(format.name, spec.shape):
         fitting = Fitting(spec, arrangement, format.name.upper(), abilities, options, notes.append)
     if fitting.expands_palette:

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import OpenEXR
 import pytest
+import tifffile
 
 from tensortool.errors import FormatError
 from tensortool.formats import registry
@@ -108,6 +109,13 @@ def test_exr_keeps_its_channels_names_and_tags(cli):
     np.testing.assert_equal(planes_of("out.exr"), doubled)
     header = OpenEXR.File("out.exr").header()
     assert {key: header[key] for key in (*tags, "xDensity")} == {**tags, "xDensity": 144}
+
+
+def test_a_microscope_s_channels_become_an_exr_s(cli):
+    stack = noise((3, 5, 6), "float32")
+    tifffile.imwrite("in.tif", stack, imagej=True, metadata={"axes": "CYX"})
+    assert cli("upsample in.tif --scale-factor 1 -o out.exr").status == 0
+    assert_same(load("out.exr")[0], np.moveaxis(stack, 0, -1))
 
 
 def test_many_unnamed_channels_keep_their_order(tmp_path):
