@@ -9,6 +9,7 @@ case and the run goes on. The caps need Linux.
 import argparse
 import collections
 import contextlib
+import json
 import multiprocessing
 import os
 import random
@@ -34,46 +35,63 @@ MOST_CPU_SECONDS = 10  # a busy machine does not use these up; enough to compile
 MOST_SECONDS = 120  # for a hang that uses no CPU
 READ, REFUSED = "read", "refused"
 READ_ONLY = {"plain.safetensors": ".npy", "two.pnm": ".tif"}  # and what they are written as
+SUFFIXES = [".png", ".jpg", ".tif", ".ome.tif", ".webp", ".avif", ".gif", ".bmp", ".jp2", ".exr"]
+SUFFIXES += [".nii", ".zarr", ".ome.zarr"]
 
 
 class Case(NamedTuple):
     path: Path
-    lenient: bool = False
-    by_command: bool = False
+    lenient: bool
+    by_command: bool
+    other_suffix: str
 
 
 def exercise(case):
-    """Read a file, resize it, write it in its own format, and open what was written."""
-    suffix = READ_ONLY.get(case.path.name) or "".join(case.path.suffixes)
-    output = case.path.with_name("output" + suffix)
-    if not (_by_command if case.by_command else _by_library)(case, output):
-        return REFUSED
-    tt.load(output, keep_metadata=True)
-    return READ
+    """Read a file, resize it, write it in its own format and another, and open what was written."""
+    own = READ_ONLY.get(case.path.name) or "".join(case.path.suffixes)
+    outputs = [case.path.with_name(name) for name in ("own" + own, "other" + case.other_suffix)]
+    (_by_command if case.by_command else _by_library)(case, outputs)
+    for output in filter(Path.exists, outputs):
+        tt.load(output, keep_metadata=True)
+    return READ if outputs[0].exists() else REFUSED
 
 
-def _by_library(case, output):
-    try:
+def _by_library(case, outputs):
+    with _allowing_clean_errors():
         x = tt.load(case.path, keep_metadata=True, lenient=case.lenient, max_memory=MAX_MEMORY)
-        tt.save(output, tt.interpolate(x, 5, threads=1))
+        resized = tt.interpolate(x, 5, threads=1)
+        for output in outputs:
+            with _allowing_clean_errors():
+                tt.save(output, resized)
+
+
+@contextlib.contextmanager
+def _allowing_clean_errors():
+    try:
+        yield
     except tt.TensorToolError as error:
         if _is_unclean(str(error)):
             raise
-        return False
-    return True
 
 
-def _by_command(case, output):
-    reading = [str(case.path), f"--max-memory={MAX_MEMORY}", *["--lenient"] * case.lenient]
-    resizing = ["--size=5", "--threads=1", "--keep-metadata", "-o", str(output)]
-    for arguments in (["info", *reading], ["upsample", *reading, *resizing]):
-        result = CliRunner().invoke(program, arguments, catch_exceptions=False, color=True)
-        assert not _is_unclean(result.stderr), result.stderr
-        assert "\x1b" not in result.output, (
-            f"a control code reaches the terminal: {result.output!r}"
+def _by_command(case, outputs):
+    reading = [case.path, f"--max-memory={MAX_MEMORY}", *["--lenient"] * case.lenient]
+    _command("info", *reading)
+    if (described := _command("info", "--json", *reading)).exit_code == 0:
+        json.dumps(json.loads(described.stdout), allow_nan=False)
+    for output in outputs:
+        result = _command(
+            "upsample", *reading, "--size=5", "--threads=1", "--keep-metadata", "-o", output
         )
-        assert result.exit_code == 0 or result.stderr, "it failed in silence"
-    return result.exit_code == 0
+        assert output.exists() == (result.exit_code == 0), result.stderr
+
+
+def _command(*arguments):
+    result = CliRunner().invoke(program, map(str, arguments), catch_exceptions=False, color=True)
+    assert not _is_unclean(result.stderr), result.stderr
+    assert "\x1b" not in result.output, f"a control code reaches the terminal: {result.output!r}"
+    assert result.exit_code == 0 or result.stderr, "it failed in silence"
+    return result
 
 
 def _is_unclean(message):
@@ -162,7 +180,8 @@ def campaign(cases, seed, keep, pattern="*"):
         paths = sorted(whole.glob(pattern))
         for number in range(-len(paths), cases):
             original, chance = paths[number % len(paths)], random.Random(f"{seed}/{number}")
-            case = Case(scratch / original.name, chance.random() < 0.3, chance.random() < 0.3)
+            lenient, by_command = chance.random() < 0.3, chance.random() < 0.3
+            case = Case(scratch / original.name, lenient, by_command, chance.choice(SUFFIXES))
             scratch.mkdir()
             (shutil.copytree if original.is_dir() else shutil.copy)(original, case.path)
             if number >= 0:
@@ -172,7 +191,7 @@ def campaign(cases, seed, keep, pattern="*"):
                 outcome = "a whole file is refused"
             label = f"{seed}-{number}" if number >= 0 else "whole"
             name = label + "-lenient" * case.lenient + "-command" * case.by_command
-            name += f"-{original.name}"
+            name += f"-to{case.other_suffix.replace('.', '-')}-{original.name}"
             if outcome not in (READ, REFUSED):
                 keep.mkdir(parents=True, exist_ok=True)
                 shutil.move(case.path, keep / name)
