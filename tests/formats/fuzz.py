@@ -75,19 +75,20 @@ def _allowing_clean_errors():
 
 
 def _by_command(case, outputs):
-    reading = [case.path, f"--max-memory={MAX_MEMORY}", *["--lenient"] * case.lenient]
-    _command("info", *reading)
-    if (described := _command("info", "--json", *reading)).exit_code == 0:
+    """The second output is made from standard input, unless the case is a store."""
+    reading = [f"--max-memory={MAX_MEMORY}", *["--lenient"] * case.lenient]
+    _command("info", case.path, *reading)
+    if (described := _command("info", "--json", case.path, *reading)).exit_code == 0:
         json.dumps(json.loads(described.stdout), allow_nan=False)
-    for output in outputs:
-        result = _command(
-            "upsample", *reading, "--size=5", "--threads=1", "--keep-metadata", "-o", output
-        )
+    data = case.path.read_bytes() if case.path.is_file() else None
+    for input, output in zip([case.path, "-" if data else case.path], outputs, strict=True):
+        resizing = ["--size=5", "--threads=1", "--keep-metadata", "-o", output]
+        result = _command("upsample", input, *reading, *resizing, stdin=data)
         assert output.exists() == (result.exit_code == 0), result.stderr
 
 
-def _command(*arguments):
-    result = CliRunner().invoke(program, map(str, arguments), catch_exceptions=False, color=True)
+def _command(*words, stdin=None):
+    result = CliRunner().invoke(program, map(str, words), stdin, catch_exceptions=False, color=True)
     assert not _is_unclean(result.stderr), result.stderr
     assert "\x1b" not in result.output, f"a control code reaches the terminal: {result.output!r}"
     assert result.exit_code == 0 or result.stderr, "it failed in silence"
@@ -169,7 +170,7 @@ def damage(path, chance):
     path.write_bytes(mutate(path.read_bytes(), chance))
 
 
-def campaign(cases, seed, keep, pattern="*"):
+def campaign(cases, seed, keep, pattern=""):
     """Yield each case's name and outcome, first for the whole files. Faults are kept in `keep`."""
     from tests.formats import specimens  # here, so that the child starts without its libraries
 
@@ -177,7 +178,7 @@ def campaign(cases, seed, keep, pattern="*"):
         whole, scratch = Path(temporary, "whole"), Path(temporary, "case")
         whole.mkdir()
         specimens.write_all(whole)
-        paths = sorted(whole.glob(pattern))
+        paths = sorted(path for path in whole.iterdir() if re.search(pattern, path.name))
         for number in range(-len(paths), cases):
             original, chance = paths[number % len(paths)], random.Random(f"{seed}/{number}")
             lenient, by_command = chance.random() < 0.3, chance.random() < 0.3
@@ -203,7 +204,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--cases", type=int, default=5000)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--only", default="*", help="a pattern of specimens, such as '*.tif'")
+    parser.add_argument("--only", default="", help="which specimens, such as 'gif|exr'")
     parser.add_argument("--keep", type=Path, help="where the files that show a fault go")
     options = parser.parse_args()
     keep = options.keep or Path(tempfile.mkdtemp(prefix="fuzz-"))
