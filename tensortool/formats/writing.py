@@ -15,7 +15,7 @@ from tensortool.formats.io.output import Output
 from tensortool.formats.options import WriteOptions
 from tensortool.formats.registry import Format, index_map_format, output_format
 from tensortool.formats.stored_order import in_stored_order
-from tensortool.ops.pointwise import conversion
+from tensortool.ops.pointwise import output_conversion
 from tensortool.ops.transpose import Transpose
 
 
@@ -124,7 +124,7 @@ def _finishing_steps(
 def _conversion(spec: ArraySpec, dtype: DType) -> tuple[Step, ...]:
     if spec.storage.masked_dtype and spec.nodata is not None and masks.has_room(dtype):
         return (masks.ConvertMasked(dtype, spec.nodata),)
-    return conversion(spec.dtype, dtype, spec.nodata)
+    return output_conversion(spec, dtype)
 
 
 def _following_layout(indices: ArraySpec, options: WriteOptions) -> tuple[Step, ...]:

@@ -278,3 +278,18 @@ def test_a_header_may_be_padded_after_its_newline(stored):
     header = b"{'descr': '|u1', 'fortran_order': False, 'shape': (4,), }\n".ljust(118)
     path = stored(b"\x93NUMPY\x01\x00\x76\x00" + header + bytes(range(4)))
     assert_same(load(path)[0], np.arange(4, dtype=np.uint8))
+
+
+def test_a_pictures_depth_crosses_a_pipe(cli):
+    white = np.full((2, 2), 1023, np.uint16)
+    header = build_header(ArraySpec(white.shape, white.dtype, bits=10), annotated=True)
+    result = cli("upsample --size 2,2 --dtype uint8 -o a.npy", stdin=header + white.tobytes())
+    assert result.status == 0
+    assert_same(np.load("a.npy"), np.full((2, 2), 255, np.uint8))
+
+
+@pytest.mark.parametrize("fields", [{"channels": ((None, 5),)}, {"storage": (7,)}, {"bits": 99}])
+def test_a_comment_with_impossible_fields_is_damage(stored, fields):
+    header = build_header(ArraySpec((1,), np.dtype("u2"), **fields), annotated=True)
+    with pytest.raises(FormatError, match="header is damaged"):
+        load(stored(header + bytes(2)))

@@ -251,3 +251,9 @@ def test_a_missing_extra_is_named(files):
     assert result.returncode
     assert "pip install '.[zarr]'" in result.stderr
     assert sorted(os.listdir()) == ["in.npy", "in.zarr"]
+
+
+def test_a_no_data_value_beyond_any_type_is_refused():
+    make(attributes={"nodata": 10**400})
+    with pytest.raises(FormatError, match="too large"):
+        load("in.zarr")

@@ -25,6 +25,8 @@ def comment_for(spec: ArraySpec) -> str:
         pairs += " axes=" + ",".join(_escape(name or "") for name in spec.names)
     if spec.color:
         pairs += " color=" + _escape(spec.color)
+    if spec.bits:
+        pairs += f" bits={spec.bits}"
     if spec.nodata is not None:
         pairs += f" nodata={spec.nodata}"
     pairs += _records(spec) if records_fit(spec) else ""
@@ -49,6 +51,10 @@ def with_comment(spec: ArraySpec, header: str) -> ArraySpec:
         if len(names) != len(spec.shape):
             raise ValueError
         spec = spec._replace(names=names if any(names) else None)
+    if text := pairs.get("bits"):
+        if not 0 < int(text) <= 16:
+            raise ValueError
+        spec = spec._replace(bits=int(text) if spec.dtype == "uint16" else None)
     if text := pairs.get("nodata"):
         nodata = int(text) if text.lstrip("-").isdigit() else float(text)
         spec = spec._replace(nodata=math.nan if math.isnan(nodata) else nodata)
@@ -57,9 +63,11 @@ def with_comment(spec: ArraySpec, header: str) -> ArraySpec:
             coordinates=_coordinates(len(spec.shape), *_load(pairs["coordinates"]))
         )
     if "channels" in pairs:
-        spec = spec._replace(channels=tuple(Channel(*each) for each in _load(pairs["channels"])))
+        spec = spec._replace(
+            channels=tuple(_channel(Channel(*each)) for each in _load(pairs["channels"]))
+        )
     if "storage" in pairs:
-        spec = spec._replace(storage=Storage(*_load(pairs["storage"])))
+        spec = spec._replace(storage=_storage(Storage(*_load(pairs["storage"]))))
     color = _printable(_unescape(pairs.get("color", "")))
     return spec._replace(color=None if color in ("", "RGB", "RGBA") else color)
 
@@ -86,6 +94,21 @@ def _ruler(name: str, spacing: float, edge: float, unit: str | None) -> Ruler:
     if not (spacing and math.isfinite(spacing + edge)):
         raise ValueError
     return Ruler(_printable(name), spacing, edge, unit and _printable(unit))
+
+
+def _channel(channel: Channel) -> Channel:
+    _check_text(channel.role, channel.name, channel.unit)
+    return channel._replace(scale=float(channel.scale), offset=float(channel.offset))
+
+
+def _storage(storage: Storage) -> Storage:
+    _check_text(storage.flavor, storage.masked_dtype, *dict(storage.axis_names).values())
+    return storage
+
+
+def _check_text(*fields: object) -> None:
+    if not all(isinstance(field, str | None) for field in fields):
+        raise ValueError
 
 
 def _printable(text: str) -> str:

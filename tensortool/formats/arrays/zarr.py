@@ -219,7 +219,7 @@ def _nodata(array: "zarr.Array[Any]") -> float | None:
         value = float(value)
     if type(value) not in (int, float):
         return None
-    return math.nan if value != value else cast(float, value)
+    return math.nan if math.isnan(cast(float, value)) else cast(float, value)
 
 
 def _outer_codec(array: "zarr.Array[Any]") -> str | None:
