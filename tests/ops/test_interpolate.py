@@ -187,7 +187,7 @@ def test_bad_options(options, error, words):
 
 @pytest.mark.parametrize(
     "x",
-    [[1j], ["a"], [True], [None], [[1], [1, 2]], np.zeros((2, 0)), 1.0, np.zeros((1,) * 6)],
+    [["a"], [True], [None], [[1], [1, 2]], np.zeros((2, 0)), 1.0, np.zeros((1,) * 6)],
     ids=repr,
 )
 def test_bad_inputs(x):

@@ -103,7 +103,7 @@ class Fitting:
         if side > self._can.max_side:
             raise FormatError(
                 f"{self._name} holds at most {self._can.max_side} pixels a side, not {side}",
-                hint="write .png or .tif",
+                hint="write .tif or .npy",
             )
 
     def _fit_palette(self) -> None:
