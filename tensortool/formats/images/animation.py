@@ -96,8 +96,9 @@ def is_opaque(animation: Picture) -> bool:
 
 def _blend(front: Array, back: Array) -> None:
     """Draw `front` over `back`, in place. Only translucent pixels need arithmetic."""
-    opaque, front_alpha = np.iinfo(front.dtype).max, front[..., -1]
-    np.copyto(back, front, where=front[..., -1:] == opaque)
+    opaque, front_alpha = np.iinfo(front.dtype).max, front[..., -1].copy()
+    pixel = np.dtype(f"u{front.shape[-1] * front.itemsize}")  # all channels are copied at once
+    np.copyto(back.view(pixel)[..., 0], front.view(pixel)[..., 0], where=front_alpha == opaque)
     partly = (front_alpha > 0) & (front_alpha < opaque)
     if partly.any():
         above, below = front[partly].astype(np.float32), back[partly].astype(np.float32)

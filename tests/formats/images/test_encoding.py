@@ -101,7 +101,8 @@ def test_depths_between_8_and_16_bits(suffix, bits, tmp_path):
     save(tmp_path / f"a.{suffix}", pixels, described(bits=bits), quality=100)
     again, spec = load(tmp_path / f"a.{suffix}")
     assert_same(again, pixels.clip(max=2**bits - 1))
-    assert f"{bits}-bit values" in save(tmp_path / "a.png", again, spec)
+    assert "scaled to 16" in save(tmp_path / "a.png", again, spec)
+    assert load(tmp_path / "a.png")[0].max() == 65535
 
 
 @pytest.mark.parametrize("suffix", ["png", "tif", "pbm"])

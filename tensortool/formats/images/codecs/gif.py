@@ -81,7 +81,8 @@ class _Stored(NamedTuple):
         return np.asarray(image)
 
     def in_color(self, options: ReadOptions, note: Note) -> Array:
-        return palette.entries(self.palette, 256).take(self.indices(options, note), axis=0)
+        colors = palette.entries(self.palette, 256).view(np.uint32)  # a pixel at a time is faster
+        return colors.take(self.indices(options, note)[..., np.newaxis]).view(np.uint8)
 
 
 class _File:
