@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+import warnings
 
 from tensortool.formats.io import interrupts
 from tensortool.formats.io.standard import prepare_standard_streams
@@ -13,6 +14,7 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # After a signal, multiprocessing's tracker removes a pool's semaphores, and need not say so.
     os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
+    warnings.filterwarnings("ignore", "Numcodecs codecs are not in")
     # Imports make many objects and no garbage. Looking for some would take a tenth of a command.
     gc.set_threshold(100_000)
     interrupts.exit_on_signals()

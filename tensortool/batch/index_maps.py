@@ -24,7 +24,7 @@ from tensortool.formats.peaks import write_peaks
 from tensortool.formats.reading import first_specs
 from tensortool.formats.registry import is_stored
 from tensortool.ops.adaptive_max_pool import Pool
-from tensortool.ops.pointwise import conversion
+from tensortool.ops.pointwise import output_conversion
 from tensortool.ops.unpool import check_index_map
 
 
@@ -77,7 +77,7 @@ def write_table(
     table = opened.output(files.peaks, None)
     if options.dtype and not options.shades:
         pooled = pipeline.specs[0]
-        pipeline = pipeline.then(*conversion(pooled.dtype, np.dtype(options.dtype), pooled.nodata))
+        pipeline = pipeline.then(*output_conversion(pooled, np.dtype(options.dtype)))
     held = hold(pipeline, resources, executor).inputs
     values, indices = (read(each, resources) for each in held)
     write_peaks(table, values, indices, recipe.spec, _pooled_axes(recipe))

@@ -40,7 +40,10 @@ class OpenFiles:
     def inputs(self, path: str) -> Iterator[Input]:
         if path not in self._inputs:
             options = _read_options(
-                self.job.read, self._resources.threads, self._uses_mask, self.replaces_input
+                self.job.read,
+                self._resources.threads,
+                self._uses_mask,
+                self.replaces_input and path == self.files.input,
             )
             opening = open_input(path, options, self._resources.note)
             self._inputs[path] = self.reading.enter_context(opening)

@@ -15,11 +15,10 @@ from tensortool.batch.recipe import Recipe, read_size_from, recipe_for
 from tensortool.core.pipeline import Input, Pipeline, result_of
 from tensortool.core.resources import Loss, Resources, ignore
 from tensortool.core.spec import ArraySpec
-from tensortool.errors import FileError, FormatError, TensorToolError
+from tensortool.errors import FileError, TensorToolError
 from tensortool.execute.run import Executor, execute_in_stages
 from tensortool.formats.failures import input_name, naming_file_in_errors
 from tensortool.formats.options import WriteOptions
-from tensortool.formats.reading import first_specs
 from tensortool.formats.registry import Format, index_map_format, output_format
 from tensortool.formats.writing import write
 
@@ -78,10 +77,10 @@ def pipelines(opened: OpenFiles, resources: Resources) -> Iterator[tuple[Recipe,
     """Give the job's steps for each array of the input. Run them before asking for the next."""
     job, files = opened.job, opened.files
     size_from = read_size_from(files.size_from, job) if files.size_from else None
-    if job.read.frame is not None and opened.replaces_input and _has_other_frames(files.input, job):
-        resources.note(Loss("--frame leaves out its other frames"))
     for input in opened.inputs(files.input):
         opened.check_room_for_another()
+        if opened.replaces_input and (parts := input.spec.left_out):
+            resources.note(Loss(f"left out of the output: {', '.join(parts)}"))
         recipe = recipe_for(job.operator, job.axes, input.spec, size_from)
         for text in recipe.notes:
             resources.note(text)
@@ -114,16 +113,6 @@ def finished(job: Job, files: Files) -> bool:
     ):
         recipe, pipeline = next(pipelines(opened, Resources()))
         return _as_finished(pipeline, recipe, opened) is not None
-
-
-def _has_other_frames(path: str, job: Job) -> bool:
-    (chosen,) = first_specs(path, job.read, 1)
-    try:
-        return (
-            first_specs(path, job.read._replace(frame=None), 1)[0].shape[:-2] != chosen.shape[:-2]
-        )
-    except FormatError:  # they have different sizes
-        return True
 
 
 def _as_finished(pipeline: Pipeline, recipe: Recipe, opened: OpenFiles) -> Outcome | None:

@@ -12,7 +12,7 @@ from tensortool.execute.run import read
 from tensortool.formats.failures import input_name, naming_file_in_errors
 from tensortool.formats.images.arranging import named_plane
 from tensortool.formats.options import STANDARD_STREAM, ReadOptions, WriteOptions
-from tensortool.formats.reading import open_input
+from tensortool.formats.reading import open_single
 from tensortool.ops.overlay import Overlay
 from tensortool.ops.pointwise import white
 from tensortool.ops.prepare.operator import Prepare, picture_names
@@ -50,9 +50,8 @@ def overlay_step(heat: ArraySpec, options: WriteOptions, note: Note) -> Step:
     )
     with (
         naming_file_in_errors(f"--overlay {input_name(options.overlay)}"),
-        open_input(options.overlay, reading, note) as inputs,
+        open_single(options.overlay, reading, note) as input,
     ):
-        input = next(inputs)
         if not set(picture_names(input.spec)) <= set("HWC"):
             raise ShapeError(f"it has shape {input.spec.shape}, which is not that of one picture")
         resources = Resources(threads=options.threads, max_memory=options.max_memory)

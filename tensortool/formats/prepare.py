@@ -20,7 +20,7 @@ from tensortool.execute.run import read
 from tensortool.formats.failures import naming_file_in_errors
 from tensortool.formats.images.palette import ExpandPalette
 from tensortool.formats.options import ReadOptions
-from tensortool.formats.reading import open_input
+from tensortool.formats.reading import open_single
 from tensortool.ops import arguments, arrays
 from tensortool.ops.arguments import Sizes
 from tensortool.ops.modes import Mode
@@ -166,8 +166,7 @@ def _batch(
 
 def _prepared(x: Any, operator: Prepare, reading: ReadOptions, resources: Resources) -> Any:
     if _is_path(x):
-        with naming_file_in_errors(os.fspath(x)), open_input(x, reading, resources.note) as inputs:
-            input = next(inputs)
+        with naming_file_in_errors(os.fspath(x)), open_single(x, reading, resources.note) as input:
             return _run(read(input, resources), input.spec, operator, resources)
     if isinstance(pixels := getattr(x, "array", x), np.ndarray) and hasattr(pixels, "mask"):
         resources.note("the array's mask is ignored; its `filled` gives those pixels a value")

@@ -8,7 +8,7 @@ import time
 
 import numpy as np
 import pytest
-from PIL import AvifImagePlugin, Image
+from PIL import Image, _avif
 
 from tensortool.core import system
 from tests.cli.arrays import noise
@@ -107,6 +107,9 @@ def test_codecs_start_no_threads_beyond_the_limit(cli, monkeypatch, suffix):
     Image.fromarray(noise(600, 600, dtype=np.uint8)).save(f"in.{suffix}", compression="tiff_lzw")
     monkeypatch.setattr(Image.Image, "save", watched)
     monkeypatch.setattr(threading.Thread, "start", lambda _: pytest.fail("a thread was started"))
-    monkeypatch.setattr(AvifImagePlugin, "DEFAULT_MAX_THREADS", 0)
+    decoder = _avif.AvifDecoder
+    monkeypatch.setattr(
+        _avif, "AvifDecoder", lambda *given: asked.append(given[2]) or decoder(*given)
+    )
     assert cli(f"upsample in.{suffix} --size 32 --threads 1 -o out.{suffix}").status == 0
-    assert suffix == "tif" or [*asked, AvifImagePlugin.DEFAULT_MAX_THREADS] == [1, 1]
+    assert suffix == "tif" or asked == [1, 1]

@@ -51,7 +51,7 @@ def test_a_damaged_file_of_any_format_fails_its_folder(cli, masks, format):
         ("b.png -o c.png --report questions.jsonl", "is not a report"),
         ("a.png b.png -o out.nii.gz", "must be a directory"),
         ("a.png b.png -o out.zarr", "must be a directory"),
-        ("film.gif --frame 0 -o film.gif --overwrite", "other frames"),
+        ("film.gif --frame 0 -o film.gif --overwrite", "further pictures"),
     ],
 )
 def test_refused_with_nothing_changed(cli, masks, line, cause):

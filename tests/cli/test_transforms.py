@@ -223,7 +223,7 @@ def test_an_image_through_standard_input_and_output(cli):
         ("upsample x.npy --size 4 -o no/out.npy", 1, "does not exist"),
         ("upsample x.npy --size-from missing.png", 1, "--size-from missing.png"),
         ("upsample x.npy --size 4 --layout HWC", 1, "(2, 3, 10, 14) has 4"),
-        ("upsample x.npy --size 99999999 -o out.npz", 1, "--max-memory"),
+        ("upsample x.npy --size 99999999 -o out.npz", 1, "the disk has"),
         ("upsample x.npy --size 4 -o ./x.npy", 1, "--overwrite"),
         ("upsample x.npy --size 4 -o link.npy", 1, "--overwrite"),
         ("upsample two.npy --size 4 -o out.npy", 1, "several arrays"),
