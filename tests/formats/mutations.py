@@ -128,7 +128,7 @@ def of_jpeg_segment(data, chance):
 
 
 def of_tiff_tag(data, chance):
-    """Change a tag's code, type, count or value."""
+    """Change a tag's code, type, count or value, or where a page says that the next one is."""
     file = io.BytesIO(data)
     with tifffile.TiffFile(file) as tiff:
         tags = [tag for page in tiff.pages for tag in page.aspage().tags]
@@ -138,12 +138,15 @@ def of_tiff_tag(data, chance):
             tag.overwrite(of_text(tag.value.encode(), chance))
             return file.getvalue()
         tag, order, wide = chance.choice(tags), tiff.byteorder, "Q" if tiff.is_bigtiff else "I"
+        starts = [page.offset for page in tiff.pages]
+        link = max(each.offset for each in tags) + tiff.tiff.tagsize
     kind = tifffile.TIFF.DATA_FORMATS[tag.dtype][-1]
     item = struct.calcsize(order + kind)
     place = tag.valueoffset + item * chance.randrange(tag.count)
     at, form, number = chance.choice(
         [
             (tag.offset, "H", chance.choice(tags).code),
+            (link, wide, chance.choice([*starts, chance.randrange(len(data))])),
             (tag.offset + 2, "H", chance.randrange(19)),
             (tag.offset + 4, wide, chance.choice([tag.count - 1, tag.count + 1, 0, 2, 2**31])),
             *[(place, kind, chance.choice(FLOATS if kind in "fd" else INTEGERS))] * 3,
