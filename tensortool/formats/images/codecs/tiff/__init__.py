@@ -3,6 +3,7 @@
 `reading` finds the array that the `pages` of a `series` make up, `describing` adds what their tags
 say, and `sources` decodes it. `writing` chooses the tags of one of the `flavors` and the layout,
 and `sinks` fills a large file. `geo`, `microscopy` and `channels` translate tags both ways.
+`damage` finds what tifffile passes over, and `unread` what replacing the file would lose.
 """
 
 from tensortool.formats.images.codecs.tiff.reading import open_picture

@@ -1,6 +1,8 @@
 """What a TIFF says of its bands, in its own tags and in GDAL's: roles, names, scales, no-data."""
 
 import math
+import re
+from collections.abc import Iterator
 from typing import Any
 
 from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffPage
@@ -11,6 +13,7 @@ from tensortool.formats.images.codecs.tiff.geo import Tag
 RGB = ("red", "green", "blue")
 
 _METADATA, _NODATA = 42112, 42113
+_STORAGE_DOMAINS = ("IMAGE_STRUCTURE", "rio_overview")
 # The roles that channels are taken to have when nothing is said.
 _USUAL = {2: (None, ALPHA), 3: RGB, 4: (*RGB, ALPHA)}
 # For each of GDAL's roles of an item, the field of a `Channel` and the item's name.
@@ -59,6 +62,21 @@ def read_text(page: TiffPage) -> tuple[tuple[str, str], ...]:
     return tuple((item.get("name"), item.text or "") for item in items)
 
 
+def unread_items(page: TiffPage) -> Iterator[str]:
+    """Name GDAL's items that are not read, but for those that tell of the old pixels' storage."""
+    for item in _items(page):
+        name = item.get("name", "")
+        is_read = set(item.keys()) == {"name"} or item.get("role") in _FIELDS
+        is_stale = name.startswith("STATISTICS_") or item.get("domain") in _STORAGE_DOMAINS
+        if not (is_read or is_stale):
+            yield f"GDAL's item {name!r}"
+
+
+def xml_text(text: str) -> str:
+    """Replace the characters that XML cannot hold, even escaped."""
+    return re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]", "\ufffd", text)
+
+
 def usual_channels(count: int) -> tuple[Channel, ...]:
     return tuple(map(Channel, _USUAL.get(count, (None,) * count)))
 
@@ -68,7 +86,7 @@ def tags_for(spec: ArraySpec, text: tuple[tuple[str, str], ...]) -> list[Tag]:
     tags: list[Tag] = []
     if spec.nodata is not None:
         tags.append((_NODATA, "s", 0, str(spec.nodata), False))
-    items = [({"name": name}, value) for name, value in text]
+    items = [({"name": xml_text(name)}, value) for name, value in text]
     channels = spec.channels or ()
     implied = (ALPHA, *RGB) if tuple(c.role for c in channels[:3]) == RGB else (ALPHA,)
     for band, channel in enumerate(channels):
@@ -83,7 +101,7 @@ def tags_for(spec: ArraySpec, text: tuple[tuple[str, str], ...]) -> list[Tag]:
         root = ElementTree.Element("GDALMetadata")
         for attributes, value in items:
             # GDAL escapes a value once more than XML needs.
-            ElementTree.SubElement(root, "Item", attributes).text = escape(value)
+            ElementTree.SubElement(root, "Item", attributes).text = escape(xml_text(value))
         tags.append((_METADATA, "s", 0, ElementTree.tostring(root, "utf-8"), False))
     return tags
 
@@ -96,7 +114,7 @@ def _items(page: TiffPage) -> list[Any]:
 
     try:
         items = ElementTree.fromstring(text).findall("Item")
-    except ElementTree.ParseError:  # GDAL passes over it too
+    except ElementTree.ParseError:  # only under --lenient
         return []
     for item in items:
         item.text = unescape(item.text or "", {"&quot;": '"'})

@@ -27,18 +27,15 @@ class Compression(NamedTuple):
     @classmethod
     def of(cls, spec: ArraySpec, options: WriteOptions) -> "Compression | None":
         """Choose deflate for `--compression`, or else the input's own kind, or None for none."""
-        if options.compression is not None:
-            return (
-                cls(COMPRESSION.ADOBE_DEFLATE, options.compression) if options.compression else None
-            )
-        kind, dtype = spec.storage.compression, spec.dtype
-        if kind is None:
+        level, dtype = options.compression, spec.dtype
+        kind = COMPRESSION.ADOBE_DEFLATE if level else spec.storage.compression
+        if kind is None or level == 0:
             return None
         if spec.storage.has_predictor and dtype in (np.float32, np.float64):
-            return cls(kind, predictor=PREDICTOR.FLOATINGPOINT)
+            return cls(kind, level, PREDICTOR.FLOATINGPOINT)
         if spec.storage.has_predictor and dtype.kind in "iu" and dtype.itemsize <= 4:
-            return cls(kind, predictor=PREDICTOR.HORIZONTAL)
-        return cls(kind)
+            return cls(kind, level, PREDICTOR.HORIZONTAL)
+        return cls(kind, level)
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from tensortool.formats.images.codecs.tiff import channels, geo, microscopy
 from tensortool.formats.images.codecs.tiff.compression import storage_of
 from tensortool.formats.images.codecs.tiff.metadata import with_metadata
 from tensortool.formats.images.codecs.tiff.pages import color_table
-from tensortool.formats.images.codecs.tiff.series import ChosenPages
+from tensortool.formats.images.codecs.tiff.series import ChosenPages, is_slide
 from tensortool.formats.images.exif import UNITS_PER_INCH
 from tensortool.formats.options import ReadOptions
 
@@ -42,6 +42,8 @@ def with_meaning(
         spec = microscopy.describe_ome(spec, file, found.number)
     elif kind == "imagej":
         spec = microscopy.describe_imagej(spec, file, found.base)
+    elif is_slide(file):
+        spec = microscopy.describe_slide(spec, tagged)
     elif kind == "stk":
         spec = microscopy.describe_metamorph(spec, file)
     elif set(names[: names.index("H")]) & set("TZC"):

@@ -7,6 +7,7 @@ from tensortool.core.axes import SLICES
 from tensortool.core.coordinates import INCH
 from tensortool.core.resources import Note
 from tensortool.core.spec import ArraySpec
+from tensortool.errors import FormatError
 from tensortool.formats.images.arranging import Arrangement, named_plane
 from tensortool.formats.images.codecs.tiff import geo, metadata, microscopy
 from tensortool.formats.images.codecs.tiff.sinks import Settings
@@ -42,6 +43,11 @@ def flavor_for(spec: ArraySpec, path: str, note: Note) -> Flavor:
     is_geo = coordinates is not None and coordinates.tag("geo_keys") is not None
     is_measured = coordinates is not None and not (is_geo or coordinates.is_resolution)
     is_named_ome = path.lower().endswith((".ome.tif", ".ome.tiff"))
+    if is_named_ome and spec.dtype.name not in _OME_TYPES:
+        raise FormatError(
+            f"OME-TIFF cannot hold {spec.dtype}",
+            hint="choose another --dtype, or write a plain .tif",
+        )
     if (own or is_measured or is_named_ome) and (stack := _stack(spec)):
         arrangement, letters = stack
         if not is_named_ome and own == microscopy.IMAGEJ and _fits_imagej(spec, arrangement):

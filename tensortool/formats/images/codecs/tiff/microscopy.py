@@ -2,15 +2,17 @@
 
 import itertools
 import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
-from tifffile import TiffFile, TiffPage
+from tifffile import RESUNIT, TiffFile, TiffPage
 
 from tensortool.core import units
 from tensortool.core.coordinates import PIXEL, SPACE, Coordinates, Ruler
 from tensortool.core.spec import ArraySpec, Channel
 from tensortool.formats.images import tags
+from tensortool.formats.images.codecs.tiff.channels import xml_text
 
 OME, IMAGEJ = "ome-tiff", "imagej"
 # A stack whose description, in tifffile's own form, names the axes and no more.
@@ -73,6 +75,17 @@ def describe_metamorph(spec: ArraySpec, file: TiffFile) -> ArraySpec:
     return _described(spec, OME, rulers, [])
 
 
+def describe_slide(spec: ArraySpec, page: TiffPage) -> ArraySpec:
+    """Read the microns per pixel from Aperio's description, or else from the resolution."""
+    sizes: list[Any] = [None, None]
+    if said := re.search(r"\|\s*MPP\s*=\s*(\d*[.,]?\d+)", page.description):
+        sizes = [said[1].replace(",", ".")] * 2
+    elif page.resolutionunit == RESUNIT.CENTIMETER:
+        sizes = [1e4 / dots if dots else None for dots in page.resolution]
+    rulers = [_ruler(name, size, _MICRONS) for name, size in zip("xy", sizes, strict=True)]
+    return _described(spec, OME, rulers, []) if any(rulers) else spec
+
+
 def ome_settings(spec: ArraySpec, letters: str) -> dict[str, Any]:
     """Return tifffile's keywords for frames, H, W and C. The frames' axes have these letters."""
     metadata: dict[str, Any] = {"axes": _axes(spec, letters)}
@@ -91,12 +104,14 @@ def ome_settings(spec: ArraySpec, letters: str) -> dict[str, Any]:
                 {position: edges, f"{position}Unit": [unit] * len(planes)}
             )
     if spec.shape[-1] == 1 and any(channel.name for channel in spec.channels or ()):
-        metadata["Channel"] = [{"Name": c.name} if c.name else {} for c in spec.channels or ()]
+        metadata["Channel"] = [
+            {"Name": xml_text(c.name)} if c.name else {} for c in spec.channels or ()
+        ]
     return {"ome": True, "metadata": metadata}
 
 
 def imagej_settings(spec: ArraySpec, letters: str) -> dict[str, Any]:
-    metadata: dict[str, Any] = {"axes": _axes(spec, letters)}
+    metadata: dict[str, Any] = {"axes": letters + "YXS"}
     rulers = _rulers(spec, letters)
     for name, ruler in rulers.items():
         # The description is ASCII, and ImageJ reads "um" as micrometres.
@@ -111,10 +126,16 @@ def imagej_settings(spec: ArraySpec, letters: str) -> dict[str, Any]:
     if "z" in rulers:
         metadata["spacing"] = abs(rulers["z"].spacing)
     if spec.shape[-1] == 1 and any(channel.name for channel in spec.channels or ()):
-        names = [channel.name or "" for channel in spec.channels or ()]
+        names = [xml_text(channel.name or "") for channel in spec.channels or ()]
         metadata["Labels"] = names * (math.prod(spec.shape[:-3]) // len(names))
     dots = tuple(1 / abs(rulers[name].spacing) if name in rulers else 1 for name in "xy")
-    return {"imagej": True, "metadata": metadata, "resolution": dots, "resolutionunit": "NONE"}
+    return {
+        "imagej": True,
+        "shape": spec.shape,  # with the samples, or tifffile takes a width of 1 for them
+        "metadata": metadata,
+        "resolution": dots,
+        "resolutionunit": "NONE",
+    }
 
 
 def named_stack_settings(spec: ArraySpec, letters: str) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Work out which array a TIFF file's pages make up: a picture, a stack or an index map."""
 
 import functools
+import io
 import math
 import os
 from typing import Any
@@ -10,9 +11,11 @@ from tifffile import TiffFile, TiffPage, TiffPageSeries
 
 from tensortool.core.axes import check_names
 from tensortool.core.pipeline import Source, Step, result_of
-from tensortool.core.resources import Note
+from tensortool.core.resources import Loss, Note
 from tensortool.core.spec import ITS_MASK, Array, ArraySpec
+from tensortool.errors import FormatError
 from tensortool.formats.images import tags
+from tensortool.formats.images.codecs.tiff import damage
 from tensortool.formats.images.codecs.tiff import pages as tiff_pages
 from tensortool.formats.images.codecs.tiff.colors import (
     ExpandBesideAlpha,
@@ -25,28 +28,47 @@ from tensortool.formats.images.codecs.tiff.intensities import intensity_steps
 from tensortool.formats.images.codecs.tiff.masks import MaskedSource, mask_of
 from tensortool.formats.images.codecs.tiff.series import choose
 from tensortool.formats.images.codecs.tiff.sources import pages_source, raw_source, seekable
+from tensortool.formats.images.codecs.tiff.unread import unread_parts
 from tensortool.formats.images.codecs.tiff.writing import EXACT_AXES
 from tensortool.formats.images.picture import UINT8, BandedPicture, chosen_frames, decoding_errors
 from tensortool.formats.io.stream import Stream
 from tensortool.formats.masks import has_room, with_holes
 from tensortool.formats.options import ReadOptions
-from tensortool.formats.source import DecodedSource
+from tensortool.formats.source import DecodedSource, LostPixelsError
 from tensortool.ops.axis_options import looks_channels_last
 from tensortool.ops.reshape import Reshape
 from tensortool.ops.transpose import Transpose
 
 
 def open_picture(stream: Stream, options: ReadOptions, note: Note) -> BandedPicture:
+    # DICOM begins with 128 free bytes, which may be the header of a TIFF, whole or not.
+    is_dicom = stream.peek(132)[128:] == b"DICM"
+    try:
+        return _open(stream, options, note)
+    except (ValueError, IndexError) as error:
+        if is_dicom:
+            raise FormatError("its format is DICOM, which tensortool does not read") from error
+        raise
+
+
+def _open(stream: Stream, options: ReadOptions, note: Note) -> BandedPicture:
     # An OME-TIFF may refer to itself by name. Its other files are never opened.
     name = os.path.basename(stream.path or "input")
     handle, stream = seekable(stream, options.max_memory)
+    damage.check_chain(handle)
     file = TiffFile(handle, name=name, _multifile=False, is_mmstack=False)
     file.filehandle.set_lock(True)
     pages = tiff_pages.full_pages(file)
+    if isinstance(handle, io.BytesIO):
+        damage.check_alone(file, handle.getvalue())
+    if lost := next((name for page in pages for name in damage.damaged_tags(page)), None):
+        if not options.lenient:
+            raise LostPixelsError(f"its {lost} tag is cut or cannot be read")
+        note(Loss(f"a TIFF file is damaged, and is read without its {lost} tag"))
     may_have_mask = len(pages) < len(file.pages)
     described = file.shaped_metadata[0] if file.is_shaped and file.shaped_metadata else {}
     if EXACT_AXES in described:
-        return _index_map(stream, pages, described)
+        return _index_map(stream, pages, described, options)
 
     found = choose(file, pages, options, note)
     count = _frame_count(file, found.pages, found.series)
@@ -64,6 +86,7 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> BandedPict
         note("its pages are read as the rows of one picture, H,W,C; --layout NHW makes them frames")
         spec = spec._replace(names=("H", "W", "C"))
     spec = with_meaning(spec, found, first, options)
+    spec = _with_unread(spec, pages, options)
 
     if needs_libtiff(first):
         source: Source = DecodedSource(spec, functools.partial(_decode_whole, pages, spec))
@@ -92,12 +115,21 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> BandedPict
     return BandedPicture(spec, source, steps + recoloring, tiff_pages.orientation(first))
 
 
+def _with_unread(spec: ArraySpec, pages: list[TiffPage], options: ReadOptions) -> ArraySpec:
+    if not options.in_place:
+        return spec
+    has_names = any(channel.name for channel in spec.channels or ())
+    return tags.leaving_out(spec, *unread_parts(pages, has_names))
+
+
 def _decode_whole(pages: list[TiffPage], spec: ArraySpec) -> Array:
     with decoding_errors("tiff"):
         return decode_with_libtiff(pages).reshape(spec.shape)
 
 
-def _index_map(stream: Stream, pages: list[TiffPage], described: dict[str, Any]) -> BandedPicture:
+def _index_map(
+    stream: Stream, pages: list[TiffPage], described: dict[str, Any], options: ReadOptions
+) -> BandedPicture:
     """Open an array whose exact shape is recorded in the file."""
     tiff_pages.check_alike(pages)
     tiff_pages.check_readable(pages)
@@ -105,6 +137,7 @@ def _index_map(stream: Stream, pages: list[TiffPage], described: dict[str, Any])
     names = tuple(None if name is None else str(name) for name in described[EXACT_AXES])
     check_names(names)
     spec = ArraySpec(shape, np.dtype(pages[0].dtype), names if len(names) == len(shape) else None)
+    spec = _with_unread(spec, pages, options)
     return BandedPicture(spec, pages_source(stream, pages, spec))
 
 

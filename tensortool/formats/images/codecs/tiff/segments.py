@@ -1,6 +1,7 @@
 """Decoding one strip or tile into depth, rows, columns and samples."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable
 from typing import cast
@@ -10,12 +11,29 @@ from tifffile import COMPRESSION, PREDICTOR, TIFF, TiffPage
 
 from tensortool.core.boxes import Shape
 from tensortool.core.spec import Array
+from tensortool.formats.images.codecs.tiff import fax
+
+_JPEG = (COMPRESSION.JPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
+_MOST_PADDING_BYTES = 64 << 20
 
 
 def decode(page: TiffPage, number: int, data: memoryview) -> Array:
     with page.parent.filehandle.lock:  # tifffile may read tags as it makes the decoder
         decoder = cast("Callable[..., tuple[Array, Shape, Shape]]", page.decode)
-    segment, _, _ = decoder(data, number, jpegtables=page.jpegtables, jpegheader=page.jpegheader)
+    if page.compression in fax.KINDS:
+        return fax.decode(page, bytes(data), *_sides(page, number))[None, :, :, None]
+    run = functools.partial(decoder, jpegtables=page.jpegtables, jpegheader=page.jpegheader)
+    try:
+        segment, _, _ = run(data, number)
+    except RuntimeError:
+        if page.is_tiled or not _is_plain_bytes(page):
+            raise
+        segment, _, _ = run(_without_padding(page, number, data), number)
+    # These codecs make up what is missing. Then, and only then, what follows changes the pixels.
+    if _may_be_cut(page, data):
+        one, other = (run(bytes(data) + filler * 64, number)[0] for filler in (b"\x24", b"\xb6"))
+        if not np.array_equal(one, other, equal_nan=True):
+            raise ValueError(f"strip or tile {number} is too short")
     if page.compression == COMPRESSION.LERC and segment.dtype.kind == "f":
         return _with_lerc_holes(segment, data)
     # Newer versions of tifffile pad a short strip with zeros, and only log that.
@@ -40,9 +58,32 @@ def salvage(page: TiffPage, shape: Shape, data: memoryview) -> Array | None:
     return None
 
 
+def _sides(page: TiffPage, number: int) -> tuple[int, int]:
+    """Return the rows and columns of a segment. Only a last strip is smaller than the others."""
+    if page.is_tiled:
+        return page.tilelength, page.tilewidth
+    tops = range(0, page.imagelength, page.rowsperstrip)
+    return min(page.rowsperstrip, page.imagelength - tops[number % len(tops)]), page.imagewidth
+
+
+def _without_padding(page: TiffPage, number: int, data: memoryview) -> bytes:
+    """Compress a strip again without the rows past the picture's end, which tifffile refuses."""
+    rows, width = _sides(page, number)
+    row_bytes = -(-width * page.shaped[-1] * page.bitspersample // 8)
+    padding = min(page.tags.valueof("RowsPerStrip", rows) * row_bytes, _MOST_PADDING_BYTES)
+    inflated = _inflated(page, data, rows * row_bytes + padding)
+    return bytes(TIFF.COMPRESSORS[page.compression](bytes(inflated[: rows * row_bytes])))
+
+
+def _may_be_cut(page: TiffPage, data: memoryview) -> bool:
+    if page.compression in _JPEG:
+        return page.jpegheader is None and bytes(data[-2:]) != b"\xff\xd9"
+    return page.compression in (COMPRESSION.JPEGXR, COMPRESSION.JPEGXR_NDPI)
+
+
 def _is_plain_bytes(page: TiffPage) -> bool:
     """Tell whether the page's codec knows nothing of pictures, as LZW and deflate do not."""
-    is_image = page.compression in (*TIFF.IMAGE_COMPRESSIONS, 2, 3, 4, COMPRESSION.LERC)
+    is_image = page.compression in (*TIFF.IMAGE_COMPRESSIONS, *fax.KINDS, COMPRESSION.LERC)
     return not is_image and page.fillorder == 1 and isinstance(page.bitspersample, int)
 
 

@@ -10,6 +10,7 @@ from tensortool.errors import FormatError
 from tensortool.formats.options import ReadOptions
 
 _ONE_PAGE = "--frame reads one page of this file as it is"
+_MAGNIFICATION = 65421  # Hamamatsu's tag, which is negative for a photograph of the glass
 
 
 class ChosenPages(NamedTuple):
@@ -32,8 +33,17 @@ def choose(file: TiffFile, pages: list[TiffPage], options: ReadOptions, note: No
         levels = declared[number].levels
         base, series = _pages_of(levels[0]), levels[_checked(level, len(levels))]
         return ChosenPages(_pages_of(series) if level else base, base[0], series, number)
+    if is_slide(file) and (planes := _slide_levels(file)):
+        if not (key := options.key or "0").isdigit():
+            raise FormatError(f"it has no level {key!r}", hint=_ONE_PAGE)
+        return ChosenPages(planes[_checked(int(key), len(planes))], planes[0][0])
     pages = _without_thumbnails(pages, note)
-    if options.key and options.key.isdigit() and len(pages) == 1 and (others := _overviews(file)):
+    if (
+        options.key
+        and options.key.isdigit()
+        and len(pages) == 1
+        and (others := _overviews(pages[0]))
+    ):
         level = _checked(int(options.key), len(others) + 1)
         return ChosenPages([[*pages, *others][level]], pages[0])
     return ChosenPages(pages, pages[0], declared[0] if declared else None)
@@ -107,10 +117,43 @@ def _pages_of(series: TiffPageSeries) -> list[TiffPage]:
     return pages
 
 
-def _overviews(file: TiffFile) -> list[TiffPage]:
-    pages = (page.aspage() for page in (*file.pages, *(file.pages.first.pages or ())))
-    reduced = [page for page in pages if page.is_reduced and not page.is_mask]
-    return sorted(reduced, key=lambda page: -page.imagewidth)
+def is_slide(file: TiffFile) -> bool:
+    first = file.pages.first
+    is_scanned = first.is_svs or first.is_qpi or first.is_philips
+    return (first.is_ndpi or (is_scanned and first.is_tiled)) and not file.is_ome
+
+
+def _slide_levels(file: TiffFile) -> list[list[TiffPage]]:
+    """Return the planes of each level, finest first, without the thumbnail, label and macro."""
+    levels: dict[int, list[TiffPage]] = {}
+    for page in all_pages(file):
+        is_level = page.tags.valueof(_MAGNIFICATION, 0) > 0 if page.is_ndpi else page.is_tiled
+        if is_level and not _is_photograph(page):
+            levels.setdefault(page.imagewidth, []).append(page)
+    return [levels[width] for width in sorted(levels, reverse=True)]
+
+
+def _is_photograph(page: TiffPage) -> bool:
+    """Tell whether a page shows a slide's label or its glass."""
+    return bool(re.search(r"(?im)^(label|macro)\b", page.description))
+
+
+def all_pages(file: TiffFile) -> list[TiffPage]:
+    """Return the file's pages, each followed by those in its SubIFDs."""
+    pages = (page.aspage() for page in file.pages)
+    return [each.aspage() for page in pages for each in (page, *(page.pages or ()))]
+
+
+def is_smaller_copy(page: TiffPage, full: TiffPage) -> bool:
+    """Tell whether a page has the proportions of a larger one, each side rounded."""
+    across, down = page.imagewidth * full.imagelength, page.imagelength * full.imagewidth
+    is_similar = abs(across - down) <= full.imagewidth + full.imagelength
+    return is_similar and page.size < full.size and not _is_photograph(page)
+
+
+def _overviews(full: TiffPage) -> list[TiffPage]:
+    copies = [p for p in all_pages(full.parent) if is_smaller_copy(p, full) and not p.is_mask]
+    return sorted(copies, key=lambda page: -page.imagewidth)
 
 
 def _without_thumbnails(pages: list[TiffPage], note: Note) -> list[TiffPage]:

@@ -27,6 +27,7 @@ from tensortool.formats.io.output import Output, write_errors
 Settings = dict[str, Any]
 
 _MOST_CLASSIC_BYTES = 1 << 32  # what the offsets of a file that is not BigTIFF can reach
+_BEST_RATIO = 1032  # of deflate, on a picture of one colour
 _ALIGNMENT = 4096  # of the first tile, so that tiles fill whole blocks of the disk
 
 
@@ -132,6 +133,7 @@ class CompressedSink(_SegmentSink):
     ) -> None:
         super().__init__(output, spec, segment, settings)
         self._compression, self._threads = compression, threads
+        output.reserve(spec.nbytes // _BEST_RATIO)  # to refuse a hopeless result at once
         self._path = output.share()
         self._spool = output.spool()
         self._spool_lock = threading.Lock()

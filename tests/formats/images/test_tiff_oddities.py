@@ -1,0 +1,148 @@
+import io
+import struct
+
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+
+from tensortool.core.spec import Channel, Storage
+from tensortool.errors import FormatError
+from tests.formats.files import assert_same, load, named, noise, piped, save
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "a.tif"
+
+
+def overwrite(path, **tags):
+    with tifffile.TiffFile(path, mode="r+") as file:
+        for name, value in tags.items():
+            file.pages[0].tags[name].overwrite(value)
+
+
+@pytest.mark.parametrize("count", [1, 150])
+def test_a_loop_of_pages_is_refused(count, path):
+    tifffile.imwrite(path, noise((count, 5, 6)), metadata=None)
+    with tifffile.TiffFile(path) as file:
+        link = file.pages.next_page_offset
+    data = path.read_bytes()
+    path.write_bytes(data[:link] + data[4:8] + data[link + 4 :])
+    with pytest.raises(FormatError, match="loop"):
+        load(path)
+
+
+@pytest.mark.parametrize(
+    ("kind", "tags"),
+    [
+        *[("group4", {}), ("group4", {266: 2}), ("tiff_ccitt", {})],
+        *[("group3", {292: options}) for options in (0, 1, 5)],
+    ],
+)
+def test_fax_data_is_whole_or_refused(kind, tags, path):
+    for seed in range(8):
+        bits = noise((20, 35), seed=seed) > 180
+        Image.fromarray(bits).save(path, compression=kind, tiffinfo=tags)
+        assert_same(load(path)[0], bits * np.uint8(255))
+        with tifffile.TiffFile(path) as file:
+            (size,) = file.pages[0].databytecounts
+        overwrite(path, ImageLength=22, RowsPerStrip=22)
+        with pytest.raises(FormatError):
+            load(path)
+        overwrite(path, ImageLength=20, StripByteCounts=size // 2)
+        with pytest.raises(FormatError):
+            load(path)
+
+
+@pytest.mark.parametrize("kind", ["jpeg", "jpegxr"])
+def test_a_cut_strip_is_not_made_up(kind, path):
+    tifffile.imwrite(path, noise((32, 32, 3)), compression=kind)
+    load(path)
+    with tifffile.TiffFile(path) as file:
+        (size,) = file.pages[0].databytecounts
+    overwrite(path, StripByteCounts=size * 3 // 4)
+    with pytest.raises(FormatError):
+        load(path)
+
+
+@pytest.mark.parametrize("kind", ["zlib", "zstd", "packbits", "lzw"])
+@pytest.mark.parametrize("height", [5, 20])
+def test_a_padded_last_strip(kind, height, path):
+    tifffile.imwrite(path, noise((32, 20)), compression=kind, rowsperstrip=16, metadata=None)
+    overwrite(path, ImageLength=height)
+    assert_same(load(path)[0], noise((32, 20))[:height])
+
+
+@pytest.mark.parametrize(("code", "matters"), [(42113, True), (34737, True), (65000, False)])
+def test_a_tag_past_the_end(code, matters, path):
+    tifffile.imwrite(path, noise((5, 6)), extratags=[(code, "s", 0, "100.000")])
+    with tifffile.TiffFile(path) as file:
+        at = file.pages[0].tags[code].offset + 8
+    data = path.read_bytes()
+    path.write_bytes(data[:at] + struct.pack("<I", len(data) - 2) + data[at + 4 :])
+    assert_same(load(path, lenient=matters)[0], noise((5, 6)))
+    if matters:
+        with pytest.raises(FormatError, match="--lenient"):
+            load(path)
+
+
+def test_a_slide_has_levels_and_a_pixel_size(path):
+    slide = noise((64, 96, 3))
+    with tifffile.TiffWriter(path) as file:
+        for step, tile, words in (1, 16, "|MPP = 0.25"), (2, 0, ""), (4, 16, ""), (3, 0, "label"):
+            text, tiles = f"Aperio Image\n{words}", (tile, tile) if tile else None
+            file.write(slide[::step, ::step], tile=tiles, description=text, metadata=None)
+    pixels, spec = load(path, key="1")
+    assert_same(pixels, slide[::4, ::4])
+    assert (spec.rulers[0].spacing, spec.rulers[0].unit) == (1, "µm")
+    assert "its other pages" in load(path, in_place=True)[1].left_out
+    with pytest.raises(FormatError, match="no level 2"):
+        load(path, key="2")
+
+
+@pytest.mark.parametrize("flavor", ["imagej", "ome-tiff", None])
+@pytest.mark.parametrize("shape", [(2, 3, 1), (2, 1, 1), (2, 1, 3)])
+def test_narrow_stacks_and_control_codes(flavor, shape, path):
+    channels = (Channel(name="a\x01\ud800"), Channel(name="<b>"))
+    save(path, noise(shape), named("CHW", channels=channels, storage=Storage(flavor)))
+    pixels, spec = load(path, in_place=True, keep_metadata=True)
+    assert_same(pixels if flavor else np.moveaxis(pixels, -1, 0), noise(shape))
+    assert [channel.name for channel in spec.channels] == ["a\ufffd\ufffd", "<b>"]
+    assert not spec.left_out
+
+
+def test_two_files_in_one_pipe():
+    file = io.BytesIO()
+    tifffile.imwrite(file, noise((5, 7)))
+    with piped(file.getvalue() * 2) as pipe, pytest.raises(FormatError, match="several"):
+        load(pipe)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"extratags": [(65000, "s", 0, "private")]},
+        {"metadata": {"patient": 7}},
+        {"imagej": True, "metadata": {"Info": "notes"}},
+        {"ome": True, "metadata": {"Description": "notes"}},
+    ],
+)
+def test_what_replacing_would_lose_is_listed(settings, path):
+    tifffile.imwrite(path, noise((5, 6)), **settings)
+    assert load(path, in_place=True, keep_metadata=True)[1].left_out
+
+
+@pytest.mark.parametrize("dtype", ["complex_int16", "complex64"])
+def test_complex_rasters(dtype, path):
+    rasterio = pytest.importorskip("rasterio")
+    values = (noise((6, 8), "i2") + 1j * noise((6, 8), "i2", 1)).astype("c8")
+    place = {"crs": "EPSG:32633", "transform": rasterio.Affine(30, 0, 5e5, 0, -30, 4e6)}
+    with rasterio.open(path, "w", "GTiff", 8, 6, 1, dtype=dtype, **place) as file:
+        file.write(values, 1)
+        file.build_overviews([2])
+    pixels, spec = load(path, in_place=True)
+    assert not spec.left_out
+    save(path, pixels, spec)
+    with rasterio.open(path) as file:
+        assert_same(file.read(1), values)
