@@ -55,6 +55,50 @@ def test_fax_data_is_whole_or_refused(kind, tags, path):
             load(path)
 
 
+def test_fax_runs_of_length_0(path):
+    # The first row has an empty pair of runs, and then 10 white and 4 black. The second passes the
+    # empty pair, and has 3 white and 2 black.
+    codes = "001 00110101 0000110111 001 00111 011 1  0001 001 1000 11 0001 1".replace(" ", "")
+    codes += "000000000001" * 2
+    data = int(codes.ljust(80, "0"), 2).to_bytes(10)
+    Image.new("1", (32, 2)).save(path, compression="group4")
+    end = path.stat().st_size
+    path.write_bytes(path.read_bytes() + data)
+    overwrite(path, StripOffsets=end, StripByteCounts=len(data))
+    assert np.argwhere(load(path)[0]).tolist() == [
+        *([0, x] for x in range(10, 14)),
+        *([1, x] for x in range(3, 5)),
+    ]
+    overwrite(path, ImageLength=4, RowsPerStrip=4)
+    assert load(path, lenient=True)[0][0, 10:14].all()
+
+
+def test_samples_deeper_than_declared(path):
+    tifffile.imwrite(path, noise((8, 8)), compression="jpeg")
+    overwrite(path, BitsPerSample=1)
+    with pytest.raises(FormatError, match="more bits"):
+        load(path)
+
+
+@pytest.mark.parametrize("settings", ["", "--compression 6"])
+def test_a_hopeless_output_is_refused(settings, cli):
+    np.save("a.npy", noise((4, 4)))
+    done = cli(f"upsample a.npy --size 90000000,90000000 {settings} -o b.tif")
+    assert "free" in done.stderr
+
+
+def test_compression_keeps_the_predictor(path):
+    storage = Storage(compression=5, has_predictor=True)
+    save(path, noise((5, 6)), named("HW", storage=storage), compression=9)
+    assert load(path)[1].storage == Storage(compression=8, has_predictor=True)
+
+
+def test_dicom_that_begins_as_a_tiff(path):
+    path.write_bytes(b"II*\0\0\0\1\0".ljust(128, b"\0") + b"DICM" + bytes(200))
+    with pytest.raises(FormatError, match="DICOM"):
+        load(path)
+
+
 @pytest.mark.parametrize("kind", ["jpeg", "jpegxr"])
 def test_a_cut_strip_is_not_made_up(kind, path):
     tifffile.imwrite(path, noise((32, 32, 3)), compression=kind)

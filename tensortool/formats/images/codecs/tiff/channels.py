@@ -107,15 +107,22 @@ def tags_for(spec: ArraySpec, text: tuple[tuple[str, str], ...]) -> list[Tag]:
 
 
 def _items(page: TiffPage) -> list[Any]:
+    return parse_items(page) or []
+
+
+def parse_items(page: TiffPage) -> list[Any] | None:
+    """Return the XML elements of GDAL's items, or None if they are damaged."""
     if not (text := page.tags.valueof(_METADATA)):
         return []
     from xml.etree import ElementTree
     from xml.sax.saxutils import unescape
 
+    # GDAL writes any character, whether or not XML allows it.
+    text = xml_text(text.decode(errors="replace") if isinstance(text, bytes) else text)
     try:
         items = ElementTree.fromstring(text).findall("Item")
-    except ElementTree.ParseError:  # only under --lenient
-        return []
+    except ElementTree.ParseError:
+        return None
     for item in items:
         item.text = unescape(item.text or "", {"&quot;": '"'})
     return items

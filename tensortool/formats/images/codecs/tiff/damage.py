@@ -10,6 +10,7 @@ from typing import BinaryIO
 from tifffile import TIFF, TiffFile, TiffPage
 
 from tensortool.errors import FormatError
+from tensortool.formats.images.codecs.tiff.channels import parse_items
 
 # The tags that say what the samples are: TIFF's own, the ICC profile, GeoTIFF's, GDAL's, ImageJ's
 # and MetaMorph's. A description may hold the axes.
@@ -18,7 +19,7 @@ _ESSENTIAL = {
     *(322, 323, 324, 325, 330, 338, 339, 347, 529, 530, 532, 34675),
     *(33550, 33922, 34264, 34735, 34736, 34737, 50844, 42112, 42113, 50838, 50839, 33628, 33629),
 }
-_GEO_KEYS, _GDAL_ITEMS, _IMAGEJ = 34735, 42112, 50839
+_GEO_KEYS, _IMAGEJ = 34735, 50839
 _TIFF_MAGIC = rb"II[*+]\0|MM\0[*+]"
 _OTHER_MAGIC = rb"\0*(\x89PNG\r\n|\xff\xd8\xff[\xdb\xe0\xe1]|\x93NUMPY|GIF8[79]a|RIFF)"
 
@@ -70,13 +71,8 @@ def damaged_tags(page: TiffPage) -> Iterator[str]:
         yield "ImageJ metadata"
     if (keys := page.tags.valueof(_GEO_KEYS)) and len(keys) < 4 + 4 * sum(keys[3:4]):
         yield TIFF.TAGS[_GEO_KEYS]
-    if items := page.tags.valueof(_GDAL_ITEMS):
-        from xml.etree import ElementTree
-
-        try:
-            ElementTree.fromstring(items)
-        except ElementTree.ParseError:
-            yield "GDAL metadata"
+    if parse_items(page) is None:
+        yield "GDAL metadata"
 
 
 def check_alone(file: TiffFile, data: bytes) -> None:

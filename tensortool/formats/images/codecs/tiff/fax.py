@@ -20,7 +20,7 @@ _RUNS = ("00110101" + "010", "000111" + "11")
 _MOST_END_BYTES = 32  # of the end-of-line codes that close a strip
 
 
-def decode(page: TiffPage, data: bytes, rows: int, width: int) -> Array:
+def decode(page: TiffPage, data: bytes, rows: int, width: int, lenient: bool) -> Array:
     """Return rows and columns of bits, and refuse data that ends before they do.
 
     libtiff does not report that. But then, and only then, what follows the data changes the pixels.
@@ -28,7 +28,7 @@ def decode(page: TiffPage, data: bytes, rows: int, width: int) -> Array:
     if page.fillorder == FILLORDER.LSB2MSB:
         data = bytes(imagecodecs.bitorder_decode(data))
     one, other = (_decode(page, _continued(page, data, runs, rows), rows, width) for runs in _RUNS)
-    if (one != other).any():
+    if not lenient and (one != other).any():
         raise ValueError("a strip of fax data is too short")
     return one
 

@@ -17,11 +17,11 @@ _JPEG = (COMPRESSION.JPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
 _MOST_PADDING_BYTES = 64 << 20
 
 
-def decode(page: TiffPage, number: int, data: memoryview) -> Array:
+def decode(page: TiffPage, number: int, data: memoryview, lenient: bool = False) -> Array:
     with page.parent.filehandle.lock:  # tifffile may read tags as it makes the decoder
         decoder = cast("Callable[..., tuple[Array, Shape, Shape]]", page.decode)
     if page.compression in fax.KINDS:
-        return fax.decode(page, bytes(data), *_sides(page, number))[None, :, :, None]
+        return fax.decode(page, bytes(data), *_sides(page, number), lenient)[None, :, :, None]
     run = functools.partial(decoder, jpegtables=page.jpegtables, jpegheader=page.jpegheader)
     try:
         segment, _, _ = run(data, number)
@@ -30,10 +30,13 @@ def decode(page: TiffPage, number: int, data: memoryview) -> Array:
             raise
         segment, _, _ = run(_without_padding(page, number, data), number)
     # These codecs make up what is missing. Then, and only then, what follows changes the pixels.
-    if _may_be_cut(page, data):
+    if not lenient and _may_be_cut(page, data):
         one, other = (run(bytes(data) + filler * 64, number)[0] for filler in (b"\x24", b"\xb6"))
         if not np.array_equal(one, other, equal_nan=True):
             raise ValueError(f"strip or tile {number} is too short")
+    is_shallow = page.compression in TIFF.IMAGE_COMPRESSIONS and page.bitspersample in range(8)
+    if is_shallow and int(segment.max()) >> page.bitspersample:
+        raise ValueError(f"its samples have more bits than the {page.bitspersample} declared")
     if page.compression == COMPRESSION.LERC and segment.dtype.kind == "f":
         return _with_lerc_holes(segment, data)
     # Newer versions of tifffile pad a short strip with zeros, and only log that.
@@ -44,8 +47,11 @@ def decode(page: TiffPage, number: int, data: memoryview) -> Array:
     return segment
 
 
-def salvage(page: TiffPage, shape: Shape, data: memoryview) -> Array | None:
+def salvage(page: TiffPage, number: int, shape: Shape, data: memoryview) -> Array | None:
     """Return the start of a damaged segment, followed by zeros, if any of it can be had."""
+    if page.compression in fax.KINDS or _may_be_cut(page, data):
+        with contextlib.suppress(ValueError, RuntimeError):
+            return decode(page, number, data, lenient=True)
     stored = np.dtype(page.dtype).newbyteorder(page.parent.byteorder)
     is_whole_bytes = _is_plain_bytes(page) and page.bitspersample == 8 * stored.itemsize
     if is_whole_bytes and page.predictor in (PREDICTOR.NONE, PREDICTOR.HORIZONTAL):

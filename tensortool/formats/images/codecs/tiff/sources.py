@@ -111,7 +111,7 @@ class _Segments(Source):
             if self._tolerate is None:
                 raise LostPixelsError(error) from error
             self._tolerate("a TIFF file is damaged, and only a part of its pixels may be right")
-            return segments.salvage(self._page, self.chunks[1:], data[:count])
+            return segments.salvage(self._page, number, self.chunks[1:], data[:count])
 
 
 def _spans(side: slice, chunk: int, length: int) -> list[tuple[int, int, slice, slice]]:
