@@ -10,7 +10,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 INSTALLED = "tensortool/backends/cpu/compile/installed"
 FILL = """
 from tensortool.backends.cpu.compile import cache, target
-from tensortool.batch.precompile.run import precompile
+from tensortool.inspection.precompile import precompile
 from tensortool.core.resources import Resources
 
 precompile(cache.INSTALLED, [target.runnable().name], True, Resources())

@@ -3,21 +3,18 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tensortool.core import forks as _forks
 from tensortool.errors import TensorToolError
+from tensortool.system import forks as _forks
 
 if TYPE_CHECKING:
     from tensortool import functional, nn
-    from tensortool.formats.files import load, save
-    from tensortool.formats.prepare import prepare
-    from tensortool.ops.adaptive_max_pool import adaptive_max_pool
-    from tensortool.ops.flatten import flatten
-    from tensortool.ops.interpolate import interpolate
-    from tensortool.ops.max_unpool import max_unpool
-    from tensortool.ops.named import Named
-    from tensortool.ops.unflatten import unflatten
-    from tensortool.plan.conventions.onnx import Onnx
-    from tensortool.plan.conventions.onnxruntime import OnnxRuntime
+    from tensortool.api.files import load, save
+    from tensortool.api.named import Named
+    from tensortool.api.pool import adaptive_max_pool, max_unpool
+    from tensortool.api.prepare import prepare
+    from tensortool.api.reshape import flatten, unflatten
+    from tensortool.api.resize import interpolate
+    from tensortool.plan.conventions.onnx import Onnx, OnnxRuntime
 
 __version__ = "1.1.0"
 __all__ = [
@@ -39,17 +36,17 @@ __all__ = [
 
 # Loaded on first use, so that `tensortool --help` does not import NumPy.
 _HOMES = {
-    "Named": "ops.named",
+    "Named": "api.named",
     "Onnx": "plan.conventions.onnx",
-    "OnnxRuntime": "plan.conventions.onnxruntime",
-    "adaptive_max_pool": "ops.adaptive_max_pool",
-    "flatten": "ops.flatten",
-    "interpolate": "ops.interpolate",
-    "load": "formats.files",
-    "max_unpool": "ops.max_unpool",
-    "prepare": "formats.prepare",
-    "save": "formats.files",
-    "unflatten": "ops.unflatten",
+    "OnnxRuntime": "plan.conventions.onnx",
+    "adaptive_max_pool": "api.pool",
+    "flatten": "api.reshape",
+    "interpolate": "api.resize",
+    "load": "api.files",
+    "max_unpool": "api.pool",
+    "prepare": "api.prepare",
+    "save": "api.files",
+    "unflatten": "api.reshape",
 }
 
 

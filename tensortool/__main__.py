@@ -5,8 +5,8 @@ import os
 import sys
 import warnings
 
-from tensortool.formats.io import interrupts
-from tensortool.formats.io.standard import prepare_standard_streams
+from tensortool.system import interrupts
+from tensortool.system.streams import prepare_standard_streams
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Every error that tensortool raises on purpose."""
+"""Every error that tensortool raises on purpose, and how any other becomes one of them."""
 
 
 class TensorToolError(Exception):
@@ -47,3 +47,64 @@ class TooLargeError(TensorToolError, ValueError, MemoryError):
 
 class DeviceError(TensorToolError, OSError):
     """A device that is missing or has failed."""
+
+
+def as_failure(error: Exception) -> TensorToolError:
+    if isinstance(error, TensorToolError):
+        return error
+    failure: TensorToolError
+    if isinstance(error, MemoryError):
+        failure = TooLargeError("there is not enough memory", hint="try a smaller size")
+    elif isinstance(error, OSError) and error.strerror:
+        where = "" if error.filename is None else f"{error.filename}: "
+        failure = FileError(where + error.strerror)
+    else:
+        failure = TensorToolError(
+            f"unexpected {type(error).__name__}: {error}",
+            hint="this is a bug in tensortool; --verbose shows where it happened",
+        )
+    failure.__cause__ = error
+    return failure
+
+
+class naming_file_in_errors:  # a generator would take three times as long, for each file
+    """Puts `name` before the message of any error from its block."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, frames: object) -> None:
+        if not isinstance(error, Exception) or isinstance(error, BrokenPipeError):
+            return
+        import traceback
+
+        # The failure outlives this file, and must not keep its arrays in memory.
+        traceback.clear_frames(error.__traceback__)
+        failure = as_failure(error)
+        message = f"{self._name}: {failure.message}"
+        raise type(failure)(message, failure.hint) from failure.__cause__
+
+
+class LostPixelsError(ValueError):
+    """Damage that has spared some of a picture."""
+
+
+class library_errors:  # a generator would take three times as long, several times for each file
+    """Turns any error of a codec into a `FormatError`. On bad data, they raise every class."""
+
+    def __init__(self, failure: str) -> None:
+        self._failure = failure
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if not isinstance(error, Exception) or isinstance(error, TensorToolError | BrokenPipeError):
+            return
+        if isinstance(error, MemoryError):
+            raise TooLargeError(f"{self._failure}: there is no room in memory") from error
+        hint = "--lenient takes what can be decoded" if isinstance(error, LostPixelsError) else None
+        raise FormatError(f"{self._failure}: {str(error) or type(error).__name__}", hint) from error

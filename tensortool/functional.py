@@ -12,13 +12,12 @@ from typing import Any, ParamSpec
 
 import numpy as np
 
+from tensortool.api import pool as pooling
+from tensortool.api import resize as resizing
+from tensortool.api.tensors import call_on_tensors, needs_pytorch
+from tensortool.core.arguments import Sizes, is_sequence
 from tensortool.errors import OptionError, ShapeError
-from tensortool.ops import adaptive_max_pool as pooling
-from tensortool.ops import interpolate as resizing
-from tensortool.ops import max_unpool as unpooling
-from tensortool.ops.arguments import Sizes, is_sequence
 from tensortool.ops.modes import Mode
-from tensortool.ops.tensors import call_on_tensors, needs_pytorch
 from tensortool.ops.unpool import Lengths
 
 __all__ = [
@@ -168,7 +167,7 @@ def _unpool(
     if is_sequence(output_size) and len(output_size) in (count + 1, count + 2):
         output_size = output_size[-count:]
     unpool = functools.partial(
-        unpooling.max_unpool,
+        pooling.max_unpool,
         kernel_size=kernel_size,
         stride=stride,
         padding=padding,

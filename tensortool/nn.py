@@ -4,16 +4,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import FrozenInstanceError, dataclass
 from typing import Any, ClassVar, SupportsIndex, overload
 
+from tensortool.api.named import HostArray, Kind
+from tensortool.api.pool import adaptive_max_pool, max_unpool
+from tensortool.api.reshape import SplitSizes, unflatten
+from tensortool.api.resize import interpolate
+from tensortool.core.arguments import Sizes, is_sequence
 from tensortool.core.spec import Array
 from tensortool.errors import OptionError
-from tensortool.ops.adaptive_max_pool import adaptive_max_pool
-from tensortool.ops.arguments import Sizes, is_sequence
-from tensortool.ops.interpolate import interpolate
-from tensortool.ops.max_unpool import max_unpool
 from tensortool.ops.modes import Mode
-from tensortool.ops.named import HostArray, Kind
-from tensortool.ops.unflatten import SplitSizes, unflatten
-from tensortool.ops.unflatten import Unflatten as UnflattenOperator
+from tensortool.ops.reshape import Unflatten as UnflattenOperator
 from tensortool.ops.unpool import Lengths
 
 __all__ = [

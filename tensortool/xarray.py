@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 from xarray import DataArray, Variable
 
+from tensortool.api.named import Named, unwrap, wrap
+from tensortool.api.pool import adaptive_max_pool as pool_array
+from tensortool.api.resize import interpolate as interpolate_array
+from tensortool.core import arguments
 from tensortool.core.axes import SLICES
 from tensortool.core.coordinates import PIXEL, SPACE, Coordinates, Ruler
 from tensortool.core.spec import Array, ArraySpec
 from tensortool.errors import OptionTypeError, ShapeError
-from tensortool.ops import arguments
-from tensortool.ops.adaptive_max_pool import adaptive_max_pool as pool_array
-from tensortool.ops.interpolate import interpolate as interpolate_array
-from tensortool.ops.named import Named, unwrap, wrap
 
 __all__ = ["adaptive_max_pool", "interpolate"]
 

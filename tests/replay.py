@@ -74,6 +74,6 @@ def examples(page):
 
 if __name__ == "__main__":
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]:
-        if page.stem != "install":
+        if page.stem not in ("commands", "install"):  # theirs are not for the samples
             record(examples(page))
     record(f"tensortool {job}" for job in JOBS)

@@ -8,7 +8,7 @@ import pytest
 
 from tensortool.backends.cpu.compile import service, target
 from tensortool.backends.cpu.compile.specialisation import Specialisation
-from tensortool.core import system
+from tensortool.system import native
 
 SNAPSHOTS = """
 import gc, locale, logging, os, signal, sys, threading, warnings
@@ -49,8 +49,8 @@ import tensortool as tt
 check()
 assert not fork_hooks and threading.active_count() == 1
 
-from tensortool.core import system
-system.set_malloc_option = lambda *_: sys.exit("only the command may tune malloc")
+from tensortool.system import native
+native.set_malloc_option = lambda *_: sys.exit("only the command may tune malloc")
 picture = np.zeros((600, 600, 3), np.uint8)
 tt.interpolate(picture, 900, mode="bilinear", axes=(0, 1), threads=2)
 tt.functional.adaptive_max_pool2d(np.ones((1, 8, 8), np.float32), 2)
@@ -84,7 +84,7 @@ def test_importing_and_calling_change_no_setting(tmp_path):
     subprocess.run([sys.executable, "-c", SNAPSHOTS, os.fspath(tmp_path)], check=True)
 
 
-@pytest.mark.skipif((sys.platform, system.MACHINE) != ("linux", "x86_64"), reason="another linker")
+@pytest.mark.skipif((sys.platform, native.MACHINE) != ("linux", "x86_64"), reason="another linker")
 def test_kernels_compile_and_run_where_memory_may_not_become_executable():
     done = subprocess.run([sys.executable, "-c", WITHOUT_EXECUTABLE_MEMORY], stdout=subprocess.PIPE)
     if done.returncode == 77:

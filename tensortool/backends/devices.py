@@ -3,14 +3,17 @@
 import functools
 from typing import Any, NamedTuple, get_args
 
-from tensortool.backends import cpu
+import numpy as np
+
+from tensortool.backends import cpu, devices
 from tensortool.backends.cuda.detection import as_gpu_array, gpu_dtype, is_on_gpu, is_simulated
 from tensortool.backends.estimate import Work
-from tensortool.core import system
 from tensortool.core.pipeline import Backend, Pipeline
 from tensortool.core.resources import Device, Resources, describe_size
-from tensortool.core.threads import thread_count, usable_cores
+from tensortool.core.spec import DType
 from tensortool.errors import DeviceError, OptionError
+from tensortool.system import native
+from tensortool.system.threads import thread_count, usable_cores
 
 __all__ = [
     "DEVICES",
@@ -83,7 +86,7 @@ def backend_for(array: Any, device: Device) -> Backend:
 @functools.cache
 def _started_cuda() -> Backend:
     """Spare a call on a GPU array the checks of `backend`. CUDA does not survive a fork."""
-    system.at_fork(after_in_child=_started_cuda.cache_clear)
+    native.at_fork(after_in_child=_started_cuda.cache_clear)
     return backend("cuda")
 
 
@@ -105,3 +108,7 @@ def _gpu_if_it_starts(estimate: str) -> Choice:
 def _check_name(device: Device) -> None:
     if device not in DEVICES:
         raise OptionError(f"there is no device {device!r}", hint="use auto, cpu or cuda")
+
+
+def dtype_of(array: Any) -> DType:
+    return array.dtype if isinstance(array.dtype, np.dtype) else devices.gpu_dtype(array)

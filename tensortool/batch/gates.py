@@ -11,7 +11,7 @@ from tensortool.batch.job import Files, Outcome, Work
 from tensortool.batch.stages import Begun, finish
 from tensortool.core.pipeline import Pipeline, Sink
 from tensortool.core.resources import Device, Resources
-from tensortool.execute.run import execute_in_stages, memory_needed
+from tensortool.execute.pipelines import execute_in_stages, memory_needed
 
 if TYPE_CHECKING:
     from multiprocessing.context import BaseContext

@@ -1,31 +1,32 @@
 """The index map of a job: finding it for an unpool, and what a pool makes of it."""
 
 import contextlib
+import csv
+import io
 import os
+from collections.abc import Iterable, Sequence
 from typing import BinaryIO, cast
 
 import numpy as np
 
 from tensortool.batch.opened import OpenFiles
-from tensortool.batch.recipe import Recipe
 from tensortool.core import boxes
 from tensortool.core.axes import Names, spell_names
-from tensortool.core.memory import ArraySource
-from tensortool.core.pipeline import Access, Input, Pipeline
+from tensortool.core.pipeline import Access, ArraySource, Input, Pipeline
 from tensortool.core.resources import Resources
-from tensortool.errors import FormatError, ShapeError, TensorToolError
-from tensortool.execute.run import Executor, hold, read
-from tensortool.formats.arrays.raw import RawSource
-from tensortool.formats.failures import input_name, naming_file_in_errors
-from tensortool.formats.io.output import write_errors
-from tensortool.formats.io.stream import Stream
-from tensortool.formats.options import STANDARD_STREAM, ReadOptions
-from tensortool.formats.peaks import write_peaks
-from tensortool.formats.reading import first_specs
+from tensortool.core.spec import Array, ArraySpec
+from tensortool.errors import FormatError, ShapeError, TensorToolError, naming_file_in_errors
+from tensortool.execute.pipelines import Executor, hold, read
+from tensortool.formats.options import ReadOptions
+from tensortool.formats.raw import RawSource
+from tensortool.formats.read import first_specs
 from tensortool.formats.registry import is_stored
-from tensortool.ops.adaptive_max_pool import Pool
-from tensortool.ops.pointwise import output_conversion
+from tensortool.ops.operator import Bound
+from tensortool.ops.pool import Pool
 from tensortool.ops.unpool import check_index_map
+from tensortool.steps.values import output_conversion
+from tensortool.system.output import Output, write_errors
+from tensortool.system.streams import STANDARD_STREAM, Stream, input_name
 
 
 def with_index_map(values: Input, opened: OpenFiles, resources: Resources) -> tuple[Input, Input]:
@@ -53,9 +54,9 @@ def with_index_map(values: Input, opened: OpenFiles, resources: Resources) -> tu
     return values, indices
 
 
-def check_layout(recipe: Recipe, layout: Names | None) -> None:
+def check_layout(bound: Bound, layout: Names | None) -> None:
     """Refuse a layout that reorders the pooled axes, over which an index is flat."""
-    pooled = [recipe.spec.names[axis] for axis in _pooled_axes(recipe)] if recipe.spec.names else []
+    pooled = [bound.spec.names[axis] for axis in _pooled_axes(bound)] if bound.spec.names else []
     if layout and set(pooled) <= set(layout) and pooled != sorted(pooled, key=layout.index):
         raise ShapeError(
             f"the index map is flat over {spell_names(tuple(pooled))}, so --output-layout "
@@ -66,7 +67,7 @@ def check_layout(recipe: Recipe, layout: Names | None) -> None:
 
 def write_table(
     pipeline: Pipeline,
-    recipe: Recipe,
+    bound: Bound,
     opened: OpenFiles,
     resources: Resources,
     executor: Executor,
@@ -80,12 +81,12 @@ def write_table(
         pipeline = pipeline.then(*output_conversion(pooled, np.dtype(options.dtype)))
     held = hold(pipeline, resources, executor).inputs
     values, indices = (read(each, resources) for each in held)
-    write_peaks(table, values, indices, recipe.spec, _pooled_axes(recipe))
+    write_peaks(table, values, indices, bound.spec, _pooled_axes(bound))
     return Pipeline(held if files.indices_out else held[:1])
 
 
-def _pooled_axes(recipe: Recipe) -> tuple[int, ...]:
-    return tuple(sorted(cast("tuple[int, ...]", cast(Pool, recipe.operator).axes)))
+def _pooled_axes(bound: Bound) -> tuple[int, ...]:
+    return tuple(sorted(cast("tuple[int, ...]", cast(Pool, bound.operator).axes)))
 
 
 def _may_be_from_same_pipe(path: str) -> bool:
@@ -115,3 +116,32 @@ def _spooled(input: Input, closing: contextlib.ExitStack, resources: Resources) 
         file.flush()
     stream = Stream(cast(BinaryIO, file), spec.nbytes)
     return input._replace(source=RawSource(stream, 0, spec, spec.dtype))
+
+
+_ROWS_AT_ONCE = 1 << 14
+
+
+def write_peaks(
+    output: Output, values: Array, indices: Array, pooled: ArraySpec, axes: Sequence[int]
+) -> None:
+    """Write a row for each cell: its position, its value, and where on `axes` its maximum lay."""
+    labels = [(pooled.names and pooled.names[axis]) or axis for axis in range(values.ndim)]
+    # The prefixes also keep a spreadsheet from taking a name for a formula.
+    headings = [*(f"cell_{n}" for n in labels), "value", *(f"peak_{labels[a]}" for a in axes)]
+    _write_rows(output, [headings])
+    plane = [pooled.shape[axis] for axis in axes]
+    for start in range(0, values.size, _ROWS_AT_ONCE):
+        run = np.arange(start, min(start + _ROWS_AT_ONCE, values.size))
+        # NumPy spells a float32 with the fewest digits that give it back.
+        spelt = values.flat[run].astype(str if values.dtype.kind != "b" else np.uint8)
+        cells, peaks = (
+            np.unravel_index(run, values.shape),
+            np.unravel_index(indices.flat[run], plane),
+        )
+        _write_rows(output, zip(*(each.tolist() for each in (*cells, spelt, *peaks)), strict=True))
+
+
+def _write_rows(output: Output, rows: Iterable[Sequence[object]]) -> None:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    output.write(text.getvalue().encode())

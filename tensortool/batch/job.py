@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from tensortool.core.resources import Resources
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import TensorToolError
-from tensortool.execute.run import Executor
+from tensortool.execute.pipelines import Executor
 from tensortool.formats.options import ReadOptions, WriteOptions
-from tensortool.ops.axis_options import AxisOptions
+from tensortool.ops.axes import AxisOptions
 from tensortool.ops.operator import Operator
 
 

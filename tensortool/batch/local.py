@@ -8,13 +8,12 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from tensortool.backends.devices import Choice, choose_device
-from tensortool.batch import heap
 from tensortool.batch.gates import Gates, most_open_inputs
 from tensortool.batch.job import Batch, Done, Files, Runner
-from tensortool.core import system
 from tensortool.core.pipeline import Pipeline
 from tensortool.core.resources import DEFAULT_MAX_MEMORY, Device, Resources
-from tensortool.core.threads import for_each, thread_count
+from tensortool.system import native
+from tensortool.system.threads import for_each, thread_count
 
 # Processes repay their start from this many files on, and from this many for each.
 FEWEST_FILES = 64
@@ -44,7 +43,7 @@ def local_runner(
     resources: Resources, device: DeviceChooser, files: Sequence[Files], may_repeat: bool
 ) -> Iterator[Runner]:
     """Choose between threads and processes. After a crash, processes run some files again."""
-    count = min(thread_count(resources.threads), system.MOST_PROCESSES, most_open_inputs())
+    count = min(thread_count(resources.threads), native.MOST_PROCESSES, most_open_inputs())
     pool = None
     if may_repeat and _are_many_and_small(files, count) and device() == "cpu":
         # Some sandboxes have no semaphores, or allow no more processes.
@@ -92,5 +91,5 @@ def _run_on_threads(
 
     # One heap slows a job of JPEGs by a tenth, so it is only for those who ask to save memory.
     if workers > 1 and resources.max_memory < DEFAULT_MAX_MEMORY:
-        heap.share_among_threads()
+        native.share_among_threads()
     for_each(run, chained(), workers)

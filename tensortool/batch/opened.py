@@ -6,16 +6,16 @@ import os
 from collections.abc import Iterator
 from typing import Self
 
-from tensortool.batch.claiming import is_same_file
+from tensortool.batch.claims import is_same_file
 from tensortool.batch.job import Files, Job
-from tensortool.batch.naming import make_folder
+from tensortool.batch.outputs import make_folder
 from tensortool.core.pipeline import Input
 from tensortool.core.resources import Resources
 from tensortool.errors import FileError
-from tensortool.formats.io.output import Output
 from tensortool.formats.options import ReadOptions
-from tensortool.formats.reading import open_input
+from tensortool.formats.read import open_input
 from tensortool.formats.registry import Format, format_named, format_of_suffix
+from tensortool.system.output import Output
 
 
 class OpenFiles:

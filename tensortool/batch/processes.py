@@ -13,14 +13,18 @@ from multiprocessing.context import BaseContext
 from typing import Any, NamedTuple
 
 from tensortool.backends.cpu.compile import notices
-from tensortool.batch import heap
 from tensortool.batch.gates import Gates, most_open_inputs
-from tensortool.batch.groups import LostWorkersError, Result, Task, Workers
 from tensortool.batch.job import Batch, Done, Files, Outcome
-from tensortool.batch.remote import for_worker, run_on_workers
-from tensortool.core import system
+from tensortool.batch.workers import (
+    LostWorkersError,
+    Result,
+    Task,
+    Workers,
+    for_worker,
+    run_on_workers,
+)
 from tensortool.core.resources import Resources
-from tensortool.formats.io import interrupts
+from tensortool.system import interrupts, native
 
 # Enough that a worker has its next task while the parent takes in its last.
 _TASKS_PER_WORKER = 3
@@ -107,7 +111,7 @@ class ProcessPool(Workers, contextlib.AbstractContextManager["ProcessPool"]):
         """Start the workers now, because forks must come before a progress bar has a thread."""
         context = _context()
         is_fork = context.get_start_method() == "fork"
-        with contextlib.nullcontext() if is_fork else system.spawning():
+        with contextlib.nullcontext() if is_fork else native.spawning():
             self._make_executor(context)
             # The first task starts all forks, but only one spawned worker.
             for _ in range(1 if is_fork else self._count):
@@ -138,7 +142,7 @@ class ProcessPool(Workers, contextlib.AbstractContextManager["ProcessPool"]):
 def _context() -> BaseContext:
     """A fork spares each worker its imports, but is safe only if no other thread holds a lock."""
     others = {thread.name for thread in threading.enumerate()} - {"MainThread", interrupts.THREAD}
-    return multiprocessing.get_context("fork" if system.FORKS_SAFELY and not others else "spawn")
+    return multiprocessing.get_context("fork" if native.FORKS_SAFELY and not others else "spawn")
 
 
 def _result(future: Future[Result]) -> Result | LostWorkersError:
@@ -154,7 +158,7 @@ def _result(future: Future[Result]) -> Result | LostWorkersError:
 def _start_worker(shared: _Shared, spare: int, lifeline: Any, parents_end: Any) -> None:
     global _shared
     _shared = shared
-    heap.keep_at_most(spare)
+    native.keep_at_most(spare)
     notices.on_compile = functools.partial(setattr, shared.has_compiled, "value", True)
     # Ctrl-C reaches every process of a terminal, and is the parent's to answer.
     signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -9,10 +9,9 @@ from typing import Any
 import click
 
 from tensortool.batch.job import Outcome
-from tensortool.batch.naming import make_folder
+from tensortool.batch.outputs import make_folder
 from tensortool.errors import FileError
-from tensortool.formats.io.stream import DESCRIPTOR_PATHS
-from tensortool.formats.options import STANDARD_STREAM
+from tensortool.system.streams import DESCRIPTOR_PATHS, STANDARD_STREAM
 
 _KEYS = {"input", "output", "status", "seconds"}  # of every line
 _LONGEST_LINE = 1 << 20

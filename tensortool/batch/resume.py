@@ -12,9 +12,9 @@ import numpy as np
 from tensortool.core.resources import ignore
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import FileError, TensorToolError
-from tensortool.formats.images.arranging import Arrangement, named_plane
+from tensortool.formats.fit import Arrangement, named_plane
 from tensortool.formats.options import ReadOptions, WriteOptions
-from tensortool.formats.reading import open_input
+from tensortool.formats.read import open_input
 from tensortool.formats.registry import NPY, Format, format_named, is_stored
 
 _AS_STORED = ReadOptions(palette="keep", keeps_labels=True, max_memory=1 << 62)
@@ -99,7 +99,7 @@ def _is_stored_as(
     if format is NPY or format.name == "npz":
         return False
     if format.is_image and format.name != "tiff":
-        from tensortool.formats.images.encoding import _fit
+        from tensortool.formats.fit import _fit
 
         fitted = _fit(format, result, options)[1].spec
         *frames, height, width, channels = Arrangement.for_image(found, ignore).forwards(

@@ -7,20 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from tensortool.batch.claiming import is_same_file
+from tensortool.batch.claims import is_same_file
+from tensortool.batch.companions import read_size_from
 from tensortool.batch.job import Change, Files, Job, Outcome, Stages
 from tensortool.batch.opened import OpenFiles
-from tensortool.batch.placement import placement
-from tensortool.batch.recipe import Recipe, read_size_from, recipe_for
 from tensortool.core.pipeline import Input, Pipeline, result_of
 from tensortool.core.resources import Loss, Resources, ignore
 from tensortool.core.spec import ArraySpec
-from tensortool.errors import FileError, TensorToolError
-from tensortool.execute.run import Executor, execute_in_stages
-from tensortool.formats.failures import input_name, naming_file_in_errors
+from tensortool.errors import FileError, TensorToolError, naming_file_in_errors
+from tensortool.execute.pipelines import Executor, execute_in_stages
 from tensortool.formats.options import WriteOptions
 from tensortool.formats.registry import Format, index_map_format, output_format
-from tensortool.formats.writing import write
+from tensortool.formats.write import write
+from tensortool.ops.operator import Bound, bind
+from tensortool.ops.prepare import placement
+from tensortool.system.streams import input_name
 
 # Takes an input's arrays to their destination. It raises its failures.
 Transform = Callable[[Job, Files, Resources, Executor], Stages]
@@ -31,13 +32,13 @@ def write_outputs(job: Job, files: Files, resources: Resources, executor: Execut
     change, facts, count = None, None, 0
     with OpenFiles(job, files, resources) as opened:
         with opened.reading:
-            for recipe, pipeline in pipelines(opened, resources):
+            for bound, pipeline in pipelines(opened, resources):
                 yield pipeline.nbytes
-                if files.has_outputs and (done := _as_finished(pipeline, recipe, opened)):
+                if files.has_outputs and (done := _as_finished(pipeline, bound, opened)):
                     return done
-                result = yield from _write(pipeline, recipe, opened, resources, executor)
+                result = yield from _write(pipeline, bound, opened, resources, executor)
                 if count == 0:
-                    change, facts = Change.of(recipe.spec, result), facts_of(job, pipeline)
+                    change, facts = Change.of(bound.spec, result), facts_of(job, pipeline)
                 count += 1
         yield 0
         opened.commit()
@@ -73,7 +74,7 @@ def transform_file(
     return outcome._replace(notes=tuple(notes)) if notes else outcome
 
 
-def pipelines(opened: OpenFiles, resources: Resources) -> Iterator[tuple[Recipe, Pipeline]]:
+def pipelines(opened: OpenFiles, resources: Resources) -> Iterator[tuple[Bound, Pipeline]]:
     """Give the job's steps for each array of the input. Run them before asking for the next."""
     job, files = opened.job, opened.files
     size_from = read_size_from(files.size_from, job) if files.size_from else None
@@ -81,8 +82,8 @@ def pipelines(opened: OpenFiles, resources: Resources) -> Iterator[tuple[Recipe,
         opened.check_room_for_another()
         if opened.replaces_input and (parts := input.spec.left_out):
             resources.note(Loss(f"left out of the output: {', '.join(parts)}"))
-        recipe = recipe_for(job.operator, job.axes, input.spec, size_from)
-        for text in recipe.notes:
+        bound = bind(job.operator, job.axes, input.spec, size_from)
+        for text in bound.notes:
             resources.note(text)
         inputs: tuple[Input, ...] = (input,)
         if files.indices_in:
@@ -91,12 +92,12 @@ def pipelines(opened: OpenFiles, resources: Resources) -> Iterator[tuple[Recipe,
             inputs = with_index_map(input, opened, resources)
         draft = None
         if job.draft:
-            from tensortool.batch.drafts import drafted
+            from tensortool.ops.draft import drafted
 
-            draft = drafted(input, recipe, resources.note)
-        if recipe.reading:
-            inputs = tuple([each.then(*recipe.reading) for each in inputs])
-        yield recipe, draft or Pipeline(inputs, recipe.steps, recipe.results)
+            draft = drafted(input, bound, resources.note)
+        if bound.reading:
+            inputs = tuple([each.then(*bound.reading) for each in inputs])
+        yield bound, draft or Pipeline(inputs, bound.steps, bound.results)
 
 
 def facts_of(job: Job, pipeline: Pipeline) -> dict[str, Any] | None:
@@ -111,14 +112,14 @@ def finished(job: Job, files: Files) -> bool:
         OpenFiles(job, files, Resources()) as opened,
         opened.reading,
     ):
-        recipe, pipeline = next(pipelines(opened, Resources()))
-        return _as_finished(pipeline, recipe, opened) is not None
+        bound, pipeline = next(pipelines(opened, Resources()))
+        return _as_finished(pipeline, bound, opened) is not None
 
 
-def _as_finished(pipeline: Pipeline, recipe: Recipe, opened: OpenFiles) -> Outcome | None:
+def _as_finished(pipeline: Pipeline, bound: Bound, opened: OpenFiles) -> Outcome | None:
     """Return the outcome of an input whose outputs an earlier run has finished, if one has."""
     from tensortool.batch import resume
-    from tensortool.formats.writing import _finishing_steps
+    from tensortool.formats.write import _finishing_steps
 
     job, files = opened.job, opened.files
     outputs = [path for path in files.written if path != os.devnull]
@@ -132,7 +133,7 @@ def _as_finished(pipeline: Pipeline, recipe: Recipe, opened: OpenFiles) -> Outco
     ):
         return None
     if files.indices_out:
-        from tensortool.formats.writing import _following_layout
+        from tensortool.formats.write import _following_layout
 
         (indices,) = result_of(_following_layout(specs[1], options), specs[1:])
         exact = index_map_format(files.indices_out)
@@ -140,7 +141,7 @@ def _as_finished(pipeline: Pipeline, recipe: Recipe, opened: OpenFiles) -> Outco
             return None
     if files.peaks and not resume.holds_table(files.peaks, specs[0].size):
         return None
-    change = Change.of(recipe.spec, _before_shading(pipeline, recipe, options) or result)
+    change = Change.of(bound.spec, _before_shading(pipeline, bound, options) or result)
     return Outcome(files, skipped=True, change=change, facts=facts_of(job, pipeline))
 
 
@@ -153,15 +154,15 @@ def _output_format(
     return format, _write_options(job.write, format.name, threads, files.overlay)
 
 
-def _before_shading(pipeline: Pipeline, recipe: Recipe, options: WriteOptions) -> ArraySpec | None:
+def _before_shading(pipeline: Pipeline, bound: Bound, options: WriteOptions) -> ArraySpec | None:
     if not options.shades:
         return None
-    return pipeline.specs[0]._replace(dtype=np.dtype(options.dtype or recipe.spec.dtype))
+    return pipeline.specs[0]._replace(dtype=np.dtype(options.dtype or bound.spec.dtype))
 
 
 def _write(
     pipeline: Pipeline,
-    recipe: Recipe,
+    bound: Bound,
     opened: OpenFiles,
     resources: Resources,
     executor: Executor,
@@ -174,16 +175,16 @@ def _write(
     if files.indices_out:
         from tensortool.batch.index_maps import check_layout
 
-        check_layout(recipe, options.layout)
+        check_layout(bound, options.layout)
         indices = opened.output(files.indices_out, index_map_format(files.indices_out))
     yield pipeline.nbytes
     if files.peaks:
         from tensortool.batch.index_maps import write_table
 
-        pipeline = write_table(pipeline, recipe, opened, resources, executor)
+        pipeline = write_table(pipeline, bound, opened, resources, executor)
         executor = execute_in_stages
     written = yield from write(pipeline, output, format, options, resources, indices, executor)
-    return _before_shading(pipeline, recipe, options) or written
+    return _before_shading(pipeline, bound, options) or written
 
 
 @functools.lru_cache(maxsize=16)

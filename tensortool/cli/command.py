@@ -10,9 +10,8 @@ from typing import Any, TypeVar
 
 import click
 
-from tensortool.cli.display.messages import Reporter
-from tensortool.errors import OptionError
-from tensortool.formats.failures import as_failure
+from tensortool.cli.messages import Reporter
+from tensortool.errors import OptionError, as_failure
 
 F = TypeVar("F", bound=Callable[..., Any])
 # What it does, and the command line.

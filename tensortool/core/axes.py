@@ -2,6 +2,7 @@
 
 import functools
 
+from tensortool.core.boxes import Shape
 from tensortool.errors import OptionError, ShapeError
 
 Axis = int | str
@@ -123,3 +124,15 @@ def _last_axes(rank: int, count: int | None, count_at_rank_3: int) -> tuple[int,
     if count > rank:
         raise ShapeError(f"the options call for {count} axes, but the array has only {rank}")
     return tuple(range(rank - count, rank))
+
+
+MOST_CHANNELS = 4
+
+
+LEAST_IMAGE_SIDE = 16
+
+
+def looks_channels_last(shape: Shape) -> bool:
+    """Tell whether a shape is plainly that of a picture, or a batch of them, as H,W,C."""
+    has_plane = len(shape) in (3, 4) and min(shape[-3:-1]) >= LEAST_IMAGE_SIDE
+    return has_plane and shape[-1] <= MOST_CHANNELS

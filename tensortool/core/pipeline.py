@@ -3,15 +3,22 @@
 Specs flow forwards before any data moves. Then a box of the output asks backwards for its input.
 """
 
+import bisect
+import functools
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from enum import Enum
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
+from tensortool.core import boxes
 from tensortool.core.boxes import Box, Shape
-from tensortool.core.resources import Resources
+from tensortool.core.resources import Resources, describe_size
 from tensortool.core.spec import Array, Arrays, ArraySpec, Specs
+from tensortool.errors import TooLargeError
 
 
 class Access(Enum):
@@ -216,3 +223,75 @@ class Pipeline:
 
     def then(self, *steps: Step) -> "Pipeline":
         return Pipeline(self.inputs, self.steps + steps) if steps else self
+
+
+def view(array: Array, box: Box) -> Array:
+    """Index by a box. NumPy would make a scalar of an array with no axes."""
+    return array[box] if box else array
+
+
+class ArraySource(Source):
+    access = Access.RANDOM
+
+    def __init__(self, array: Array, spec: ArraySpec) -> None:
+        self.spec, self.chunks, self._array = spec, (1,) * array.ndim, array
+
+    def read(self, box: Box, out: Array | None = None) -> Array:
+        return view(self._array, box)
+
+
+class ArraySink(Sink):
+    def __init__(self, spec: ArraySpec) -> None:
+        self.array = np.empty(spec.shape, spec.dtype)
+
+    def write(self, box: Box, values: Array) -> None:
+        self.array[box] = values
+
+
+class DecodedSource(Source):
+    """An array that can only be decoded whole, and so is one chunk. Every read decodes it."""
+
+    access = Access.CHUNKED
+
+    def __init__(self, spec: ArraySpec, decode: Callable[[], Array]) -> None:
+        self.spec, self.chunks, self._decode = spec, spec.shape, decode
+
+    def read(self, box: Box, out: Array | None = None) -> Array:
+        try:
+            # Indexing a 0-d array would give a scalar.
+            return self._decode()[box] if box else self._decode()
+        except MemoryError as error:
+            raise TooLargeError(
+                f"there is no room in memory for an input of {describe_size(self.spec.nbytes)}"
+            ) from error
+
+
+class EncodedSink(Sink):
+    """Takes an array that can only be encoded whole, as one chunk."""
+
+    def __init__(self, spec: ArraySpec, encode: Callable[[Array], None]) -> None:
+        self.chunks, self._encode = spec.shape, encode
+
+    def write(self, box: Box, values: Array) -> None:
+        self._encode(values)
+
+
+def covering_block(step: Step, block: Shape) -> Shape:
+    """Return the smallest block that holds `block`, and that the step can make by itself."""
+    return boxes.box_shape(step.covering(boxes.whole(block)))
+
+
+def image_of(step: Step, chunk: Shape, shape: Shape) -> Shape:
+    """Return how far one chunk of the input reaches along each axis of outputs of this shape."""
+    least = covering_block(step, (1,) * len(shape))
+    available = tuple(map(max, chunk, step.typical_input(least)))
+
+    def needs_more(axis: int, extent: int) -> bool:
+        block = (*least[:axis], extent, *least[axis + 1 :])
+        return any(map(operator.gt, step.typical_input(block), available))
+
+    extents = (
+        bisect.bisect(range(1, length + 1), False, key=functools.partial(needs_more, axis))
+        for axis, length in enumerate(shape)
+    )
+    return tuple(map(max, extents, least))

@@ -7,8 +7,6 @@ from tensortool.core.resources import DEFAULT_MAX_MEMORY, Note
 
 PaletteChoice = Literal["keep", "expand"]
 
-STANDARD_STREAM = "-"
-
 
 class ReadOptions(NamedTuple):
     key: str | None = None

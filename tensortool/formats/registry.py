@@ -1,4 +1,4 @@
-"""The one table from magic bytes and suffixes to the module that handles a format.
+"""The table from magic bytes and suffixes to formats, and the names of those that are not read.
 
 The module of an array format has `open_arrays`, `create_sink` and the `SETTINGS` that it takes.
 That of a store also has `open_output`. Image formats are codecs, and share the machinery in
@@ -12,19 +12,75 @@ import functools
 import importlib
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from tensortool.core.resources import Note
 from tensortool.errors import FormatError, OptionError
-from tensortool.formats.io.output import Output
-from tensortool.formats.io.stream import Stream
-from tensortool.formats.options import STANDARD_STREAM, ReadOptions, WriteOptions
+from tensortool.formats.options import ReadOptions, WriteOptions
+from tensortool.system.output import Output
+from tensortool.system.streams import STANDARD_STREAM, Stream
 
 if TYPE_CHECKING:
     from tensortool.core.pipeline import Input, Sink
     from tensortool.core.spec import ArraySpec
+
+
+class FileKind(NamedTuple):
+    name: str
+    suffixes: str
+    magic: bytes | None = None
+
+
+KINDS = (
+    FileKind("JPEG XL", ".jxl", rb"\xff\x0a|\0\0\0\x0cJXL "),
+    FileKind("JPEG XR", ".jxr .wdp", rb"II\xbc"),
+    FileKind(
+        "camera raw",
+        ".dng .cr2 .cr3 .crw .nef .arw .orf .raf .rw2 .pef .srw",
+        rb"....ftypcrx |FUJIFILM|II(?:R[OS]|U\0)|II\x1a\0\0\0HEAP",
+    ),
+    FileKind("video", ".mp4 .mov .m4v .mkv .webm .avi", rb"....ftyp|\x1aE\xdf\xa3|RIFF....AVI "),
+    FileKind("Photoshop", ".psd .psb", rb"8BPS"),
+    FileKind("GIMP", ".xcf", rb"gimp xcf"),
+    FileKind("Radiance HDR", ".hdr", rb"#\?(?:RADIANCE|RGBE)"),
+    FileKind("QOI", ".qoi", rb"qoif"),
+    FileKind("DDS", ".dds", rb"DDS "),
+    FileKind("PAM", ".pam", rb"P7\s"),
+    FileKind("Targa", ".tga"),
+    FileKind("icon", ".ico .icns", rb"\0\0\x01\0[^\0]\0|icns"),
+    FileKind("SVG", ".svg", rb"(?:<\?xml.*)?<svg"),
+    FileKind("PDF", ".pdf", rb"%PDF"),
+    FileKind("DICOM", ".dcm", rb".{128}DICM"),
+    FileKind("NRRD", ".nrrd", rb"NRRD000"),
+    FileKind("FITS", ".fits .fit", rb"SIMPLE  ="),
+    FileKind("MATLAB", ".mat", rb"MATLAB "),
+    FileKind("HDF5", ".h5 .hdf5", rb"\x89HDF"),
+    FileKind("NetCDF", ".nc", rb"CDF[\x01\x02\x05]"),
+    FileKind("pickle", ".pkl .pickle .pt .pth", rb"\x80[\x02-\x05]"),
+    FileKind("compressed", ".gz .bz2 .xz .zst", rb"\x1f\x8b|BZh|\xfd7zXZ|\x28\xb5\x2f\xfd"),
+)
+_MOST_LISTED = 8
+
+
+def kind_of_content(start: bytes) -> str | None:
+    found = (kind for kind in KINDS if kind.magic and re.match(kind.magic, start, re.DOTALL))
+    return next((kind.name for kind in found), None)
+
+
+def describe_kinds(suffixes: Counter[str]) -> str:
+    """Spell a count of files by suffix, as in `2 JPEG XL, 40 .txt`. Known kinds come first."""
+    names = {suffix: kind.name for kind in KINDS for suffix in kind.suffixes.split()}
+    counts: Counter[str] = Counter()
+    for suffix, count in suffixes.items():
+        counts[names.get(suffix.lower(), suffix.lower() or "with no suffix")] += count
+    ranked = sorted(counts, key=lambda name: (name not in names.values(), -counts[name]))
+    parts = [f"{counts[name]:,} {name}" for name in ranked[:_MOST_LISTED]]
+    if others := sum(counts[name] for name in ranked[_MOST_LISTED:]):
+        parts.append(f"{others:,} others")
+    return ", ".join(parts)
 
 
 class Format(NamedTuple):
@@ -48,7 +104,7 @@ class Format(NamedTuple):
 
     @property
     def is_image(self) -> bool:
-        return self.module.startswith("images.")
+        return self.module not in ("npy", "npz", "nifti", "safetensors", "zarr")
 
     def load(self) -> ModuleType:
         """Import the format's module, and with it the libraries that it needs."""
@@ -65,7 +121,7 @@ class Format(NamedTuple):
     def open(self, stream: Stream | str, options: ReadOptions, note: Note) -> Iterator[Input]:
         """Give the arrays in a stream or, for a store, at a path."""
         if self.is_image:
-            return iter([_module("images.decoding").open_image(self, stream, options, note)])
+            return iter([_module("picture").open_image(self, stream, options, note)])
         if options.frame is not None:
             note("--frame picks a frame of an image, and leaves arrays whole")
         return cast("Iterator[Input]", self.load().open_arrays(stream, options, note))
@@ -77,7 +133,7 @@ class Format(NamedTuple):
     def create(self, output: Output, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
         """Return the sink for an array, or refuse one that the format cannot hold."""
         if self.is_image:
-            encoding = _module("images.encoding")
+            encoding = _module("fit")
             return cast("Sink", encoding.create_sink(self, output, spec, options, note))
         options.note_idle_settings(self.name, self.load().SETTINGS, note)
         return self.create_exact(output, spec, options, note)
@@ -86,11 +142,11 @@ class Format(NamedTuple):
         """Return the axis that an output takes for channels. An image format may guess."""
         if not self.is_image:
             return spec.axis_named("C")
-        return cast("int | None", _module("images.arranging").channel_axis(spec, note))
+        return cast("int | None", _module("fit").channel_axis(spec, note))
 
     def default_dtype(self) -> str:
         """Return the type of shaded values, unless the user names one."""
-        return str(_module("images.encoding").default_dtype(self)) if self.is_image else "uint8"
+        return str(_module("fit").default_dtype(self)) if self.is_image else "uint8"
 
     def create_exact(
         self, output: Output, spec: ArraySpec, options: WriteOptions, note: Note
@@ -102,60 +158,59 @@ class Format(NamedTuple):
 
 
 MAGIC_LENGTH = 132
+MAGIC = b"\x93NUMPY"
 FORMATS = (
-    Format("npy", (".npy",), rb"\x93NUMPY", "arrays.npy", holds_index_maps=True),
-    Format("npz", (".npz",), rb"PK\x03\x04|PK\x05\x06", "arrays.npz", holds_index_maps=True),
-    Format("png", (".png", ".apng"), rb"\x89PNG\r\n\x1a\n", "images.codecs.png"),
-    Format(
-        "jpeg", (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo"), rb"\xff\xd8\xff", "images.codecs.jpeg"
-    ),
+    Format("npy", (".npy",), rb"\x93NUMPY", "npy", holds_index_maps=True),
+    Format("npz", (".npz",), rb"PK\x03\x04|PK\x05\x06", "npz", holds_index_maps=True),
+    Format("png", (".png", ".apng"), rb"\x89PNG\r\n\x1a\n", "png"),
+    Format("jpeg", (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo"), rb"\xff\xd8\xff", "jpeg"),
     Format(
         "tiff",
         (".tif", ".tiff"),
         rb"II[*+]\0|MM\0[*+]",
-        "images.codecs.tiff",
+        "tiff",
         holds_index_maps=True,
         holds_masks=True,
     ),
-    Format("webp", (".webp",), rb"RIFF....WEBP", "images.codecs.webp"),
-    Format("avif", (".avif", ".avifs"), rb"....ftyp(....){0,8}avi[fs]", "images.codecs.avif"),
-    Format("bmp", (".bmp",), rb"BM.{12}[\x0c-\x7c]\0\0\0", "images.codecs.bmp"),
-    Format("gif", (".gif",), rb"GIF8[79]a", "images.codecs.gif"),
-    Format("pnm", (".pnm",), rb"P[1-6][\s#]", "images.codecs.pnm"),
-    Format("pbm", (".pbm",), rb"P[14][\s#]", "images.codecs.pnm"),
-    Format("pgm", (".pgm",), rb"P[25][\s#]", "images.codecs.pnm"),
-    Format("ppm", (".ppm",), rb"P[36][\s#]", "images.codecs.pnm"),
-    Format("pfm", (".pfm",), rb"P[Ff]\s", "images.codecs.pnm"),
-    Format("jp2", (".jp2", ".jpf", ".jpx"), rb"\0\0\0\x0cjP  \r\n\x87\n", "images.codecs.jpeg2000"),
-    Format("j2k", (".j2k", ".j2c"), rb"\xff\x4f\xff\x51", "images.codecs.jpeg2000"),
+    Format("webp", (".webp",), rb"RIFF....WEBP", "webp"),
+    Format("avif", (".avif", ".avifs"), rb"....ftyp(....){0,8}avi[fs]", "avif"),
+    Format("bmp", (".bmp",), rb"BM.{12}[\x0c-\x7c]\0\0\0", "bmp"),
+    Format("gif", (".gif",), rb"GIF8[79]a", "gif"),
+    Format("pnm", (".pnm",), rb"P[1-6][\s#]", "pnm"),
+    Format("pbm", (".pbm",), rb"P[14][\s#]", "pnm"),
+    Format("pgm", (".pgm",), rb"P[25][\s#]", "pnm"),
+    Format("ppm", (".ppm",), rb"P[36][\s#]", "pnm"),
+    Format("pfm", (".pfm",), rb"P[Ff]\s", "pnm"),
+    Format("jp2", (".jp2", ".jpf", ".jpx"), rb"\0\0\0\x0cjP  \r\n\x87\n", "jpeg2000"),
+    Format("j2k", (".j2k", ".j2c"), rb"\xff\x4f\xff\x51", "jpeg2000"),
     Format(
         "heic",
         (".heic", ".heif", ".hif"),
         rb"....ftyp(....){0,8}(hei[cxms]|hev[cx])",
-        "images.codecs.heic",
+        "heic",
         extra="heic",
         written_as="png",
     ),
-    Format("exr", (".exr",), rb"v/1\x01", "images.codecs.exr", extra="exr"),
+    Format("exr", (".exr",), rb"v/1\x01", "exr", extra="exr"),
     Format(
         "nii",
         (".nii",),
         rb"\x5c\x01\0\0|\0\0\x01\x5c|\x1c\x02\0\0|\0\0\x02\x1c",
-        "arrays.nifti",
+        "nifti",
     ),
-    Format("nii.gz", (".nii.gz",), rb"\x1f\x8b", "arrays.nifti"),
+    Format("nii.gz", (".nii.gz",), rb"\x1f\x8b", "nifti"),
     Format(
         "safetensors",
         (".safetensors",),
         rb"....\0\0\0\0\{",
-        "arrays.safetensors",
+        "safetensors",
         written_as="npy",
     ),
     Format(
         "zarr",
         (".zarr",),
         None,
-        "arrays.zarr",
+        "zarr",
         holds_index_maps=True,
         markers=("zarr.json", ".zarray", ".zgroup"),
         extra="zarr",
@@ -186,8 +241,6 @@ def format_of_content(start: bytes) -> Format:
             "which the command does not read",
             hint="open it with xarray in Python, and resize it with tensortool.xarray",
         )
-    from tensortool.formats.unreadable import kind_of_content
-
     hint = f"the formats are {', '.join(format.name for format in FORMATS)}"
     if kind := kind_of_content(start):
         raise FormatError(f"its format is {kind}, which tensortool does not read", hint)

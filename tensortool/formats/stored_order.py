@@ -7,12 +7,10 @@ than most resizes, and would need all of a compressed file at once.
 from collections.abc import Iterable, Sequence
 
 from tensortool.core.pipeline import Pipeline, Sink, Step
-from tensortool.formats.arrays.common import TransposedSink
-from tensortool.formats.arrays.raw import RawSink
-from tensortool.ops.pointwise import Pixelwise, Pointwise
-from tensortool.ops.reshape import Rename, Reshape
-from tensortool.ops.slicing import Slice
-from tensortool.ops.transpose import Transpose
+from tensortool.formats.arrays import TransposedSink
+from tensortool.formats.raw import RawSink
+from tensortool.steps.shape import Rename, Reshape, Slice, Transpose
+from tensortool.steps.values import Pixelwise, Pointwise
 
 
 def in_stored_order(pipeline: Pipeline, sinks: Sequence[Sink]) -> tuple[Pipeline, Sequence[Sink]]:

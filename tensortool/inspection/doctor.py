@@ -10,15 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import tensortool
+from tensortool.api.pool import adaptive_max_pool, max_unpool
+from tensortool.api.resize import interpolate
 from tensortool.backends.cpu.compile import cache, target
 from tensortool.backends.cuda import startup
 from tensortool.backends.cuda.detection import is_simulated
-from tensortool.core import threads
 from tensortool.core.resources import Device
 from tensortool.errors import DeviceError, TensorToolError
-from tensortool.ops.adaptive_max_pool import adaptive_max_pool
-from tensortool.ops.interpolate import interpolate
-from tensortool.ops.max_unpool import max_unpool
+from tensortool.system import threads
 
 PACKAGES = ("numpy", "numba", "llvmlite", "pillow", "imagecodecs", "tifffile", "dask", "numba-cuda")
 # Those that decide how fast the kernels are.

@@ -4,16 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensortool.core.axes import Names
+from tensortool.core.axes import MOST_CHANNELS, Names
 from tensortool.core.boxes import Box, Shape
+from tensortool.core.nodata import is_missing, nodata_of
 from tensortool.core.resources import ignore
 from tensortool.core.spec import PREMULTIPLIED, Array, ArraySpec
-from tensortool.formats.images import palette
-from tensortool.formats.masks import without_holes
-from tensortool.ops.axis_options import MOST_CHANNELS
-from tensortool.ops.nodata import is_missing, nodata_of
-from tensortool.ops.pointwise import ChangeDepth, convert, white
-from tensortool.ops.shading import Colormap, Normalize, has_holes
+from tensortool.steps import color
+from tensortool.steps.draw import Colormap, Normalize, has_holes
+from tensortool.steps.nodata import without_holes
+from tensortool.steps.values import ChangeDepth, convert, white
 
 # A height and a width, in pixels.
 Room = tuple[int, int]
@@ -112,7 +111,7 @@ class Thumbnail:
     def _colors(self, samples: Array) -> Array:
         channels = samples.shape[-1]
         if self._palette is not None:
-            return palette.entries(self._palette).take(samples[..., 0], axis=0, mode="clip")
+            return color.entries(self._palette).take(samples[..., 0], axis=0, mode="clip")
         uint8 = np.dtype(np.uint8)
         if self._dtype == uint8 and (channels > 2 or self._is_image):
             return convert(samples, uint8)

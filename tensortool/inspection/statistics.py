@@ -1,4 +1,4 @@
-"""The range, mean and non-finite counts of values that arrive in blocks."""
+"""The range and the mean of values that arrive in blocks, and the distance between two blocks."""
 
 import math
 from collections.abc import Iterator
@@ -6,8 +6,8 @@ from fractions import Fraction
 
 import numpy as np
 
+from tensortool.core.nodata import is_valid
 from tensortool.core.spec import Array
-from tensortool.ops.nodata import is_valid
 
 NUMERIC_KINDS = "biufc"
 # Small enough for a block and its temporaries to stay in the cache.
@@ -88,3 +88,29 @@ def _total(values: Array) -> Fraction:
     if values.itemsize < 8:
         return Fraction(int(values.sum(dtype=np.int64)))
     return Fraction((int((values >> 32).sum()) << 32) + int((values & 0xFFFFFFFF).sum()))
+
+
+def distance(a: Array, b: Array) -> Array:
+    """Return `|a - b|` without wrapping round: 0 only between equals, and NaN beside a NaN."""
+    if a.dtype == b.dtype and a.dtype.kind in "iu":
+        gap: Array = np.maximum(a, b) - np.minimum(a, b)
+        return gap.view(f"u{a.itemsize}")
+    (a_bulk, a_rest), (b_bulk, b_rest) = _split(a), _split(b)
+    with np.errstate(over="ignore", invalid="ignore"):
+        gap = np.subtract(a_bulk, b_bulk, dtype=np.result_type(a, b, np.float64))
+        if a_rest is not None or b_rest is not None:
+            gap += (0 if a_rest is None else a_rest) - (0 if b_rest is None else b_rest)
+        gap = np.abs(gap)
+    if not np.isfinite(gap).all():
+        gap[a == b] = 0
+        gap[np.isnan(gap)] = np.inf
+        gap[np.isnan(a) | np.isnan(b)] = np.nan
+    return gap
+
+
+def _split(values: Array) -> tuple[Array, Array | None]:
+    """Take the last bits off 64-bit integers, so that float64 holds both parts exactly."""
+    if values.dtype.kind not in "iu" or values.itemsize < 8:
+        return values, None
+    rest = np.fmod(values, 1 << 11)
+    return values - rest, rest.astype(np.float64)

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from tensortool.core.axes import looks_channels_last
 from tensortool.core.boxes import Shape
 from tensortool.core.resources import Note
 from tensortool.core.spec import ArraySpec
-from tensortool.ops.axis_options import looks_channels_last
 
 # A length this close below a whole number was meant to be that number.
 _NEAR_MISS = 0.005

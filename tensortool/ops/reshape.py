@@ -1,134 +1,135 @@
-"""Giving the same values, in the same order, another shape."""
+"""The operators that split one axis into several, and join several into one."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self, SupportsIndex
 
-from tensortool.core import boxes
-from tensortool.core.axes import Names, check_names
-from tensortool.core.boxes import Box, Shape, box_shape
-from tensortool.core.pipeline import Backend, Reduction, Step
-from tensortool.core.resources import Resources
-from tensortool.core.spec import Arrays, ArraySpec, Specs
-from tensortool.errors import DTypeError
+from tensortool.core import arguments
+from tensortool.core.axes import Axis, Names, check_names, find_axis
+from tensortool.core.boxes import Shape
+from tensortool.core.pipeline import Step
+from tensortool.core.resources import Note
+from tensortool.core.spec import ArraySpec
+from tensortool.errors import OptionError, OptionTypeError, ShapeError
+from tensortool.ops.axes import AxisOptions
+from tensortool.steps.shape import Reshape
 
-
-@dataclass(frozen=True)
-class Rename(Step):
-    """Gives the axes names, and leaves the values as they are."""
-
-    names: Names | None
-
-    def result(self, specs: Specs) -> Specs:
-        return tuple(spec._replace(names=self.names) for spec in specs)
-
-    def run(
-        self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
-    ) -> Arrays:
-        return arrays
+# NumPy's limit.
+HIGHEST_RANK = 64
 
 
-@dataclass(frozen=True)
-class Reshape(Step):
-    """Replaces neighbouring axes, from `axis` on, with others of as many elements in all."""
+class Unflatten(NamedTuple):
+    """The `Operator` of `unflatten`, whose options `of` takes."""
 
-    axis: int
-    old_lengths: Shape
-    new_lengths: Shape
-    # Of all the result's axes.
-    names: Names | None = None
+    dim: Axis
+    sizes: tuple[int, ...]
+    new_names: Names | None
 
     @classmethod
-    def of(cls, spec: ArraySpec, axes: range, lengths: Shape, names: Names | None) -> "Reshape":
-        """Replace `axes` with axes of these lengths, and of these names if they have any."""
-        if spec.dtype.hasobject:
-            raise DTypeError("arrays of Python objects are not supported")
-        if spec.names is not None or names is not None:
-            old = spec.names or (None,) * len(spec.shape)
-            names = old[: axes.start] + (names or (None,) * len(lengths)) + old[axes.stop :]
-            check_names(names)
-        return cls(axes.start, spec.shape[axes.start : axes.stop], lengths, names)
+    def of(cls, dim: SupportsIndex | str, sizes: Sequence[Any]) -> "Unflatten":
+        if not arguments.is_sequence(sizes):
+            raise OptionTypeError(f"the sizes must be a sequence, not {sizes!r}")
+        if len(sizes) == 0:
+            raise OptionError("give at least one size")
+        new_names = None
+        if all(isinstance(entry, tuple | list) and len(entry) == 2 for entry in sizes):
+            new_names, sizes = zip(*sizes, strict=True)
+            check_names(new_names)
+        elif isinstance(dim, str):
+            raise OptionTypeError(
+                f"axis {dim!r} is given by name, so each size needs a name too",
+                hint="write B1=2,B2=2, or (('B1', 2), ('B2', 2)) in Python",
+            )
+        lengths = tuple(arguments.integer(size, "a size") for size in sizes)
+        return cls(arguments.axis(dim), lengths, new_names)
 
-    def result(self, specs: Specs) -> Specs:
-        return tuple(map(self._describe, specs))
+    @property
+    def keeps_labels(self) -> bool:
+        return True
 
-    def run(
-        self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
-    ) -> Arrays:
-        return tuple(array.reshape(self._reshaped(tuple(array.shape))) for array in arrays)
+    def check(self) -> None:
+        arguments.check_at_least(self.sizes, -1, "a size")
+        if self.sizes.count(-1) > 1:
+            raise OptionError(
+                f"only one size can be inferred, but {self.sizes} has -1 more than once"
+            )
 
-    def covering(self, box: Box) -> Box:
-        before, sides, after = self.parts(box)
-        inputs = _around(sides, self.new_lengths, self.old_lengths)
-        return before + _around(inputs, self.old_lengths, self.new_lengths) + after
+    def steps(self, spec: ArraySpec) -> tuple[Step, ...]:
+        shape, axis = spec.shape, find_axis(self.dim, len(spec.shape), spec.names)
+        lengths = self._lengths(axis, shape[axis])
+        new_shape = shape[:axis] + lengths + shape[axis + 1 :]
+        if len(new_shape) > HIGHEST_RANK:
+            raise ShapeError(f"an array can have {HIGHEST_RANK} axes, not {len(new_shape)}")
+        arguments.check_addressable(new_shape)
+        return (Reshape.of(spec, range(axis, axis + 1), lengths, self.new_names),)
 
-    def crop(self, box: Box) -> tuple[Box, Step]:
-        before, sides, after = self.parts(box)
-        inputs = _around(sides, self.new_lengths, self.old_lengths)
-        return before + inputs + after, Reshape(self.axis, box_shape(inputs), box_shape(sides))
+    def for_file(
+        self, spec: ArraySpec, options: AxisOptions, size_from: ArraySpec | None, note: Note
+    ) -> tuple[Self, Names | None]:
+        return self, spec.names
 
-    def typical_input(self, block: Shape) -> Shape:
-        before, sides, after = self.parts(boxes.whole(block))
-        _, count = boxes.flat_range(sides, self.new_lengths)
-        rows, *row = self.old_lengths or (1,)
-        # A run of outputs may begin in one row of the input and end in another.
-        rows = min(-(-count // math.prod(row)) + bool(row), rows)
-        return box_shape(before) + (rows, *row)[: len(self.old_lengths)] + box_shape(after)
+    def _lengths(self, axis: int, length: int) -> Shape:
+        known = math.prod(size for size in self.sizes if size != -1)
+        if -1 not in self.sizes:
+            if known != length:
+                raise ShapeError(
+                    f"axis {axis} has length {length}, "
+                    f"but the sizes {self.sizes} multiply to {known}",
+                    hint=self._advice(axis, length, known),
+                )
+            return self.sizes
+        if known == 0 or length % known:
+            raise ShapeError(
+                f"axis {axis} has length {length}, which the sizes {self.sizes} do not divide",
+                hint=self._advice(axis, length, known),
+            )
+        return tuple(length // known if size == -1 else size for size in self.sizes)
 
-    def reduction(self) -> Reduction:
-        return _Concatenation(self)
-
-    def parts(self, box: Box) -> tuple[Box, Box, Box]:
-        """Return the sides of a box of outputs before, on and after the new axes."""
-        end = self.axis + len(self.new_lengths)
-        return box[: self.axis], box[self.axis : end], box[end:]
-
-    def _describe(self, spec: ArraySpec) -> ArraySpec:
-        """Describe a result. An axis keeps its ruler if only axes of length 1 join or leave it."""
-        end = self.axis + len(self.old_lengths)
-        old = {spec.shape[axis]: axis for axis in range(self.axis, end) if spec.shape[axis] > 1}
-        new = [old.get(length) if len(old) == 1 else None for length in self.new_lengths]
-        spec = spec.with_rulers_of((*range(self.axis), *new, *range(end, len(spec.shape))))
-        return spec._replace(shape=self._reshaped(spec.shape), names=self.names)
-
-    def _reshaped(self, shape: Shape) -> Shape:
-        return shape[: self.axis] + self.new_lengths + shape[self.axis + len(self.old_lengths) :]
-
-
-class _Concatenation(Reduction):
-    """Copies runs of the input into place, where whole rows of it would be too large."""
-
-    axes = ()
-
-    def __init__(self, step: Reshape) -> None:
-        self._step = step
-
-    def inputs(self, box: Box) -> list[Box]:
-        before, sides, after = self._step.parts(box)
-        runs = boxes.of_range(
-            *boxes.flat_range(sides, self._step.new_lengths), self._step.old_lengths
+    def _advice(self, axis: int, length: int, known: int) -> str | None:
+        """Suggest -1 where that can work, and a --slice where a class token may be left over."""
+        others = [known // size for size in self.sizes if size > 0]
+        if -1 not in self.sizes and known and any(length % other == 0 for other in others):
+            inferring = "write -1 for one size to have it inferred"
+        else:
+            inferring = None
+        extra = length % known if -1 in self.sizes and known else length - known
+        if not (0 < extra < known and extra < length):
+            return inferring
+        label = self.dim if isinstance(self.dim, str) else axis
+        return (
+            f"{extra} {'is' if extra == 1 else 'are'} left over; --slice {label}={extra}: skips "
+            "as many at the start, such as a class token"
+            + (f"; or {inferring}" if inferring else "")
         )
-        return [before + run + after for run in runs]
-
-    def start(self, box: Box, out: Arrays) -> Arrays:
-        return out
-
-    def add(
-        self, box: Box, piece: Box, prepared: Arrays, running: Arrays, backend: Backend
-    ) -> None:
-        step = self._step
-        run, end = self._run_holding(box, piece), step.axis + len(step.old_lengths)
-        before, sides, after = step.parts(box)
-        origin, _ = boxes.flat_range(sides, step.new_lengths)
-        start, stop = boxes.flat_range(run[step.axis : end], step.old_lengths)
-        for result, values in zip(running, prepared, strict=True):
-            flat = result.reshape(*box_shape(before), -1, *box_shape(after), copy=False)
-            part = flat[(*(slice(None),) * step.axis, slice(start - origin, stop - origin))]
-            part.reshape(box_shape(run), copy=False)[boxes.relative(piece, run)] = values
-
-    def _run_holding(self, box: Box, piece: Box) -> Box:
-        return next(run for run in self.inputs(box) if boxes.overlap(run, piece) == piece)
 
 
-def _around(box: Box, shape: Shape, other_shape: Shape) -> Box:
-    """Return the smallest contiguous box that holds the same elements in another shape."""
-    return boxes.around_range(*boxes.flat_range(box, shape), other_shape)
+class Flatten(NamedTuple):
+    """The `Operator` of `flatten`."""
+
+    start_dim: Axis
+    end_dim: Axis
+    name: str | None
+
+    @property
+    def keeps_labels(self) -> bool:
+        return True
+
+    def check(self) -> None:
+        check_names((self.name,))
+
+    def steps(self, spec: ArraySpec) -> tuple[Step, ...]:
+        # As in PyTorch, a scalar counts as having one axis.
+        rank = max(len(spec.shape), 1)
+        first, last = (find_axis(dim, rank, spec.names) for dim in (self.start_dim, self.end_dim))
+        if first > last:
+            raise ShapeError(
+                f"the first axis to join, {self.start_dim}, comes after the last, {self.end_dim}"
+            )
+        name = self.name or (spec.names[first] if spec.names and first == last else None)
+        length = math.prod(spec.shape[first : last + 1])
+        return (Reshape.of(spec, range(first, last + 1), (length,), (name,) if name else None),)
+
+    def for_file(
+        self, spec: ArraySpec, options: AxisOptions, size_from: ArraySpec | None, note: Note
+    ) -> tuple[Self, Names | None]:
+        return self, spec.names

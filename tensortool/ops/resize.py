@@ -8,24 +8,24 @@ from typing import Any, NamedTuple, Self, SupportsIndex
 
 import numpy as np
 
+from tensortool.core import arguments
+from tensortool.core.arguments import Axes, PerAxis, Sizes, entries, per_axis
 from tensortool.core.axes import Axis, Names, choose_axes
 from tensortool.core.boxes import Shape
+from tensortool.core.nodata import nodata_of
 from tensortool.core.pipeline import Step, result_of
 from tensortool.core.resources import Note
 from tensortool.core.spec import ArraySpec, DType
 from tensortool.errors import OptionError, OptionTypeError, ShapeError
-from tensortool.ops import arguments, pitfalls
-from tensortool.ops.alpha import Premultiply, Unpremultiply, alpha_axis
-from tensortool.ops.arguments import Axes, PerAxis, Sizes, entries, per_axis
-from tensortool.ops.axis_options import AxisOptions
+from tensortool.ops import pitfalls
+from tensortool.ops.axes import AxisOptions
 from tensortool.ops.modes import MODES
-from tensortool.ops.nodata import nodata_of
-from tensortool.ops.pointwise import conversion
-from tensortool.ops.sides import check_sides, fit_sides
-from tensortool.ops.size_from import axis_count, sizes_from
+from tensortool.ops.sizes import axis_count, check_sides, fit_sides, sizes_from
 from tensortool.plan.conventions import convention_named
 from tensortool.plan.passes import Plan
 from tensortool.plan.resize import Convention, Filter, ResizedAxis
+from tensortool.steps.color import Premultiply, Unpremultiply, alpha_axis
+from tensortool.steps.values import conversion
 
 TORCH = convention_named("torch")
 
@@ -172,12 +172,12 @@ class Resize(NamedTuple):
         axes = self.choose_axes(len(spec.shape), self.axes, spec.names)
         if self.argmax is None and self.palette is None:
             if spec.dtype.kind == "c" and not (self.labels or self.premultiply_alpha):
-                from tensortool.ops.complex_parts import by_parts
+                from tensortool.steps.complex import by_parts
 
                 resizing = functools.partial(self._resizing, axes=axes)
                 return by_parts(spec, resizing, blends=not self.keeps_labels)
             return self._resizing(spec, axes)
-        from tensortool.ops.argmax import Paint, argmax_steps
+        from tensortool.steps.argmax import Paint, argmax_steps
 
         if self.argmax is None:
             steps = self._resizing(spec, axes)
@@ -190,14 +190,14 @@ class Resize(NamedTuple):
     def _resizing(self, spec: ArraySpec, axes: tuple[int, ...]) -> tuple[Step, ...]:
         planner = functools.partial(self._plan_in_mode, spec.shape, axes)
         if self.labels:
-            from tensortool.ops.labels import label_steps, whole_labels
+            from tensortool.steps.labels import label_steps, whole_labels
 
             rounding = whole_labels(spec, self.dtype)
             return *rounding, *label_steps(result_of(rounding, (spec,))[0], planner, self.dtype)
         work = arguments.holding_both(spec.dtype, self.dtype)
         channels = alpha_axis(spec) if self.premultiply_alpha else None
         if (nodata := nodata_of(spec)) is not None and not self.keeps_labels:
-            from tensortool.ops.quotient import quotient_steps
+            from tensortool.steps.quotient import quotient_steps
 
             return quotient_steps(spec, nodata, work, self.filter.mode, channels, planner)
         if channels is None or nodata is not None:

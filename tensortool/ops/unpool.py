@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Self, SupportsIndex
 
-from tensortool.core.axes import MOST_AXES, Axis, Names, choose_axes, spatial_axes
+from tensortool.core import arguments
+from tensortool.core.arguments import Axes, PerAxis, Sizes, entries, per_axis
+from tensortool.core.axes import LEAST_IMAGE_SIDE, MOST_AXES, Axis, Names, choose_axes, spatial_axes
 from tensortool.core.boxes import Shape
 from tensortool.core.pipeline import Step
 from tensortool.core.resources import Note
 from tensortool.core.spec import ArraySpec, DType
 from tensortool.errors import DTypeError, OptionError, ShapeError
-from tensortool.ops import arguments
-from tensortool.ops.arguments import Axes, PerAxis, Sizes, entries, per_axis
-from tensortool.ops.axis_options import LEAST_IMAGE_SIDE, AxisOptions
-from tensortool.ops.size_from import differing_axes, sizes_from
-from tensortool.ops.unpool_check import CheckWindows, WindowBounds
+from tensortool.ops.axes import AxisOptions
+from tensortool.ops.sizes import differing_axes, sizes_from
 from tensortool.plan.unpool import UnpoolPlan
+from tensortool.steps.windows import CheckWindows, WindowBounds
 
 Lengths = SupportsIndex | Sequence[SupportsIndex]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensortool.core.coordinates import Placement
-from tensortool.plan import filters
+from tensortool.plan import formulas
 from tensortool.plan.taps import Sampler, Taps
 
 # An edge that is this near a sample's is on it, but for rounding. Else a NaN beyond would spread.
@@ -44,4 +44,4 @@ class Average(Sampler):
         first = left.astype(np.int64)
         count = np.ceil(right).astype(np.int64) - first
         sample = first[:, None] + np.arange(count.max())
-        return Taps(first, count, filters.covered(sample, left, right) / (right - left)[:, None])
+        return Taps(first, count, formulas.covered(sample, left, right) / (right - left)[:, None])

@@ -1,18 +1,63 @@
-"""The commonest filters, written once as formulas that NumPy evaluates and a back end may compile.
+"""The filters' weights, and the samplers whose taps follow from a formula.
 
 A formula treats each element alone, and all its arrays hold floats. Its text and flags, the
 `options`, choose among code; its `numbers` may only be computed with, never branched on.
 """
 
+import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from tensortool.core.coordinates import Placement
-from tensortool.plan import filters
 from tensortool.plan.taps import Floats, Sampler, Taps
+
+
+def triangle(distance: Floats) -> Floats:
+    weight: Floats = np.maximum(1.0 - np.abs(distance), 0.0)
+    return weight
+
+
+def cubic(distance: Floats, a: float) -> Floats:
+    """Keys' cubic convolution; `a` is its slope at distance 1."""
+    x = np.abs(distance)
+    near = ((a + 2) * x - (a + 3)) * x * x + 1
+    far = ((a * x - 5 * a) * x + 8 * a) * x - 4 * a
+    return np.where(x < 1, near, np.where(x < 2, far, 0))
+
+
+def lanczos(distance: Floats) -> Floats:
+    """Three lobes on either side."""
+    return np.where(np.abs(distance) < 3, np.sinc(distance) * np.sinc(distance / 3), 0)
+
+
+# The radius and the function of each filter with which PyTorch and Pillow antialias.
+BY_MODE: dict[str, tuple[int, Callable[[Floats], Floats]]] = {
+    "linear": (1, triangle),
+    "cubic": (2, functools.partial(cubic, a=-0.5)),
+    "lanczos": (3, lanczos),
+}
+
+
+def covered(sample: np.ndarray, left: Floats, right: Floats) -> Floats:
+    """Return how much of each sample in row `i` lies between `left[i]` and `right[i]`."""
+    share: Floats = np.minimum(sample + 1, right[:, None]) - np.maximum(sample, left[:, None])
+    return share.clip(0)
+
+
+def normalised(weight: Floats, count: np.ndarray) -> Floats:
+    """Keep the first `count[i]` weights of each row, scaled to sum to one."""
+    by_tap = weight.T.copy()
+    np.putmask(by_tap, np.arange(len(by_tap))[:, None] >= count, 0)
+    # The libraries that we match add from left to right. So does NumPy, except down a lone column.
+    total = np.add.reduce(by_tap) if len(count) > 1 else by_tap.cumsum(axis=0)[-1]
+    if np.count_nonzero(total) < len(total):
+        total[total == 0] = 1
+    by_tap /= total
+    return by_tap.T
 
 
 class Window(NamedTuple):
@@ -93,7 +138,7 @@ class Interpolation(NamedTuple):
     def _weigh(self, fraction: Floats, tap: Floats | int) -> Floats:
         if self.mode == "linear":
             return np.where(tap == 0, 1 - fraction, fraction)
-        return filters.cubic(tap - 1 - fraction, a=-0.75)
+        return cubic(tap - 1 - fraction, a=-0.75)
 
 
 class Antialiasing(NamedTuple):
@@ -110,7 +155,7 @@ class Antialiasing(NamedTuple):
 
     @classmethod
     def of(cls, mode: str, real: str, step: float, length: int) -> "Antialiasing":
-        (radius, _), stretch = filters.BY_MODE[mode], max(step, 1)
+        (radius, _), stretch = BY_MODE[mode], max(step, 1)
         support = rounded(radius * stretch, real)
         reach = min(2 * math.ceil(support) + 1, length)
         return cls(mode, real, step, support, 1 / stretch, length, reach)
@@ -132,7 +177,7 @@ class Antialiasing(NamedTuple):
     def tap(self, output: Floats, tap: Floats) -> Tap:
         first, end, centre = self.window(output)
         distance = ((first + tap).astype(self.real) - centre + 0.5) * self.narrowing
-        _, weigh = filters.BY_MODE[self.mode]
+        _, weigh = BY_MODE[self.mode]
         return Tap(first, end, weigh(distance))
 
 
@@ -167,7 +212,7 @@ class Formulated(Sampler):
         first, end, weight, peak = self.formula.tap(output, tap)
         count, weight = (end - first).astype(np.int64), weight.T
         if isinstance(self.formula, Antialiasing):
-            weight = filters.normalised(weight[:, : count.max()], count)
+            weight = normalised(weight[:, : count.max()], count)
         return Taps(first.astype(np.int64), count, weight), peak
 
 

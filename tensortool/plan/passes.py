@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
 import numpy as np
 
 from tensortool.core.boxes import Box, Shape, box_shape
-from tensortool.core.pipeline import Backend, Reduction
+from tensortool.core.pipeline import Backend, Reduction, Step
 from tensortool.core.resources import Resources
 from tensortool.core.spec import INDEX_DTYPE, Array, Arrays, ArraySpec, DType, Specs
 from tensortool.plan.reductions import RunningMaxima, RunningSums
-from tensortool.plan.taps import Sampler
-from tensortool.plan.windows import Means, Windows, cut_windows
+from tensortool.plan.taps import Means, Sampler, Windows, cut_windows
 
 # The CPU builds a larger table piece by piece, on all threads.
 MOST_TABLE_BYTES = 4 << 20
@@ -245,3 +245,49 @@ def plan_pool(shape: Shape, dtype: DType, sizes: dict[int, int], with_indices: b
         needed = passes[:1]
     origin = 0 if with_indices else None
     return Plan(Arithmetic.MAX, shape, tuple(needed), dtype, dtype, dtype, origin)
+
+
+@dataclass(frozen=True)
+class Vote(Step):
+    """Resizes labels by a vote. A tie goes to the label at the centre, or else to the smallest.
+
+    Each output starts as the centre's label, so the kernels only correct those where it loses.
+    """
+
+    # Gives the weights, none negative. Its types are those of the labels.
+    filter: Plan
+    centres: Plan
+    # The value that wins only where there is no other.
+    nodata: int | None
+
+    def result(self, specs: Specs) -> Specs:
+        return self.filter.result(specs)
+
+    def run(
+        self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
+    ) -> Arrays:
+        (source,) = arrays
+        if out and not _can_vote_in(out[0], source):
+            out = None
+        (labels,) = backend.apply(self.centres, source, resources.threads, out)
+        if self.filter.out_bytes:
+            backend.vote(self, source, labels, resources.threads)
+        return (labels,)
+
+    def crop(self, box: Box) -> tuple[Box, "Vote"]:
+        inputs, filter = self.filter.crop(box)
+        return inputs, Vote(filter, self.centres.crop(box)[1], self.nodata)
+
+    def transposed(self, order: list[int]) -> "Vote":
+        return Vote(self.filter.transposed(order), self.centres.transposed(order), self.nodata)
+
+    def typical_input(self, block: Shape) -> Shape:
+        return self.filter.typical_input(block)
+
+    def working_bytes(self, block: Shape) -> int:
+        return 2 * self.filter.table_bytes(block)
+
+
+def _can_vote_in(room: Array, source: Array) -> bool:
+    is_contiguous = isinstance(room, np.ndarray) and room.flags.c_contiguous
+    return is_contiguous and not np.may_share_memory(room, source)

@@ -9,7 +9,7 @@ import numpy as np
 from tensortool.core.boxes import Shape
 from tensortool.core.coordinates import Placement
 from tensortool.core.spec import DType
-from tensortool.plan import filters
+from tensortool.plan import formulas
 from tensortool.plan.conventions.torch import Torch
 from tensortool.plan.passes import Pass, Plan
 from tensortool.plan.resize import Filter, ResizedAxis, plan_float, plan_picks
@@ -80,7 +80,7 @@ class PlacedFilter(Placed):
 
     @property
     def is_mean(self) -> bool:
-        return self.how.mode not in filters.BY_MODE
+        return self.how.mode not in formulas.BY_MODE
 
     @property
     def width(self) -> float:
@@ -90,7 +90,7 @@ class PlacedFilter(Placed):
     def support(self) -> float:
         if self.is_mean:
             return (self.at.step + 1) / 2
-        return filters.BY_MODE[self.how.mode][0] * self.width
+        return formulas.BY_MODE[self.how.mode][0] * self.width
 
     @property
     def reach(self) -> int:
@@ -104,13 +104,13 @@ class PlacedFilter(Placed):
             first, last = first.clip(0), last.clip(max=self.in_length - 1)
         count = last - first + 1
         distance = first[:, None] + np.arange(count.max()) - centre[:, None]
-        return Taps(first, count, filters.normalised(self._weigh(distance), count))
+        return Taps(first, count, formulas.normalised(self._weigh(distance), count))
 
     def _weigh(self, distance: Floats) -> Floats:
         if self.is_mean:
             covered: Floats = np.minimum(self.support - abs(distance), min(self.at.step, 1))
             return covered
-        _, weigh = filters.BY_MODE[self.how.mode]
+        _, weigh = formulas.BY_MODE[self.how.mode]
         if self.how.mode == "cubic" and not self.how.antialias:
-            weigh = functools.partial(filters.cubic, a=-0.75)
+            weigh = functools.partial(formulas.cubic, a=-0.75)
         return weigh(distance / self.width)

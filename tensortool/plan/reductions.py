@@ -15,8 +15,7 @@ from tensortool.core.boxes import Box, box_shape
 from tensortool.core.pipeline import Backend, Reduction, Step
 from tensortool.core.resources import Resources
 from tensortool.core.spec import Array, Arrays, ArraySpec, DType
-from tensortool.plan.taps import Sampler, Taps
-from tensortool.plan.windows import ListedWindows, Windows
+from tensortool.plan.taps import ListedWindows, Sampler, Taps, Windows
 
 _ONE_THREAD = Resources(threads=1)
 

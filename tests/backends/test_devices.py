@@ -13,8 +13,7 @@ from tensortool.backends import cpu, devices
 from tensortool.backends.cuda import startup
 from tensortool.backends.devices import choose_device
 from tensortool.backends.estimate import Work
-from tensortool.core.memory import ArraySource
-from tensortool.core.pipeline import Input, Pipeline
+from tensortool.core.pipeline import ArraySource, Input, Pipeline
 from tensortool.core.resources import Resources
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import DeviceError, OptionError

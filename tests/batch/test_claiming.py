@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tensortool.batch.claiming import Replacing, plan_outputs
+from tensortool.batch.claims import Replacing, plan_outputs
 from tensortool.batch.job import Files
 from tensortool.errors import FileError
 from tests.support.posix import needs_posix

@@ -14,7 +14,7 @@ import pytest
 from distributed import Client
 
 import tensortool as tt
-from tensortool.batch.cluster import connection as cluster
+from tensortool.batch import cluster
 from tensortool.errors import FileError, OptionError
 from tests.batch.dask_processes import LoopbackCluster, wait_until
 from tests.cli.arrays import noise
@@ -148,7 +148,7 @@ def test_every_operator_is_shared_out(remotely, submitted, monkeypatch):
         "unflatten x.npy --dim 1 --sizes 8,25": x.reshape(6, 8, 25, 300),
     }
     # This process cannot read any values.
-    monkeypatch.delattr("tensortool.core.system.read_at")
+    monkeypatch.delattr("tensortool.system.native.read_at")
     for command, expected in jobs.items():
         result = remotely(*command.split(), "-o", "out.npy")
         assert result.status == 0, result.stderr

@@ -6,8 +6,8 @@ import dask
 from distributed import Client, LocalCluster, get_worker
 from distributed.core import Status
 
-from tensortool.batch.cluster.connection import Cluster
-from tensortool.batch.groups import LostWorkersError
+from tensortool.batch.cluster import Cluster
+from tensortool.batch.workers import LostWorkersError
 from tests.batch.dask_processes import wait_until
 
 POISON = 20

@@ -3,7 +3,7 @@ import itertools
 
 import pytest
 
-from tensortool.batch.groups import Workers
+from tensortool.batch.workers import Workers
 
 
 def spell(numbers):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image, _avif
 
-from tensortool.core import system
+from tensortool.system import native
 from tests.cli.arrays import noise
 
 # Of one file's input and result together.
@@ -38,14 +38,14 @@ def double(cli, monkeypatch):
         os.mkdir("in")
         for number in range(count):
             np.save(f"in/{number}", np.zeros((side, side), np.float32))
-        read_at = system.read_at
+        read_at = native.read_at
 
         def watched(descriptor, position, buffer):
             if position:
                 watch(os.fstat(descriptor).st_ino)
             return read_at(descriptor, position, buffer)
 
-        monkeypatch.setattr(system, "read_at", watched)
+        monkeypatch.setattr(native, "read_at", watched)
         result = cli("upsample in -o out --scale-factor 2 --device cpu", *options)
         assert result.status == 0, result.stderr
         assert len(os.listdir("out")) == count

@@ -6,13 +6,13 @@ import pytest
 import tensortool as tt
 from tensortool.backends.cpu.compile import cache, loader, target
 from tensortool.backends.cpu.compile.specialisation import Specialisation
-from tensortool.batch.precompile import run
+from tensortool.inspection import precompile
 
 SMALL = Specialisation("unpool.scatter", (1,))
 
 
 def test_a_rehearsal_finds_the_kernels_of_a_job_that_it_does_not_have(monkeypatch):
-    (rehearsed,) = run._rehearse([target.current().name], is_common=True, threads=1)
+    (rehearsed,) = precompile._rehearse([target.current().name], is_common=True, threads=1)
     used, address = set(), loader.address
 
     def watched(factory, *options):
@@ -25,7 +25,7 @@ def test_a_rehearsal_finds_the_kernels_of_a_job_that_it_does_not_have(monkeypatc
 
 
 def test_every_level_is_filled_once_and_readable_by_all(cli, monkeypatch, tmp_path):
-    monkeypatch.setattr(run, "_rehearse", lambda levels, *_: [[SMALL] for _ in levels])
+    monkeypatch.setattr(precompile, "_rehearse", lambda levels, *_: [[SMALL] for _ in levels])
     monkeypatch.setattr(cache, "INSTALLED", str(tmp_path / "installed"))
     monkeypatch.setattr(cache, "folder", lambda: str(tmp_path / "own"))
     assert "1 kernel added to 0" in cli("precompile --shared --level generic").stderr

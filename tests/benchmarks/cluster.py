@@ -16,7 +16,7 @@ import dask.array
 import numpy as np
 
 import tensortool as tt
-from tensortool.batch.cluster import connection as cluster
+from tensortool.batch import cluster
 from tests.batch.dask_processes import LoopbackCluster
 
 

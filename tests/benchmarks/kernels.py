@@ -18,7 +18,7 @@ import click
 import numpy as np
 
 from tensortool.backends.cpu.compile import target
-from tensortool.core.threads import for_each
+from tensortool.system.threads import for_each
 from tests.benchmarks import cases, page, peers
 from tests.benchmarks.cases import Job
 from tests.benchmarks.timing import best_times

@@ -1,6 +1,6 @@
 import pytest
 
-from tensortool.cli.options import parameters
+from tensortool.cli import parameters
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 import pytest
 
-from tensortool.core.quota import cores_by_quota
+from tensortool.system.native import cores_by_quota
 
 V1 = {"cpu/cpu.cfs_period_us": "100000\n"}
 

@@ -16,7 +16,7 @@ from PIL import Image
 
 import tensortool as tt
 from tensortool.cli.main import program
-from tensortool.core import system
+from tensortool.system import native
 from tests.cli.arrays import noise
 from tests.cli.processes import started
 from tests.execute.cases import assert_same_bits
@@ -95,13 +95,13 @@ def test_holds_a_fraction_of_a_piped_input(shape, command, options, cli, monkeyp
 @pytest.fixture
 def bytes_read(monkeypatch):
     """The size of each read from a file."""
-    sizes, read_at = [], system.read_at
+    sizes, read_at = [], native.read_at
 
     def counting(*arguments):
         sizes.append(count := read_at(*arguments))
         return count
 
-    monkeypatch.setattr(system, "read_at", counting)
+    monkeypatch.setattr(native, "read_at", counting)
     return sizes
 
 
@@ -152,7 +152,7 @@ def test_progress_rises_to_the_total(line, tmp_path, monkeypatch):
 
     with monkeypatch.context() as patch, input_of(noise(900, 900), "pipe") as path:
         patch.setattr(rich.progress.Progress, "update", update)
-        patch.setattr(system, "is_terminal", lambda file: True)
+        patch.setattr(native, "is_terminal", lambda file: True)
         # Only a job that takes a while gets a bar.
         patch.setattr(time, "monotonic", itertools.count().__next__)
         arguments = [*line.split(), path, "-o", str(tmp_path / "out.npy"), "--threads", "2"]

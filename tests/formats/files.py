@@ -13,7 +13,7 @@ from tensortool.core.boxes import whole
 from tensortool.core.resources import Resources, check_memory
 from tensortool.core.spec import ArraySpec
 from tensortool.formats.options import ReadOptions, WriteOptions
-from tensortool.formats.reading import open_input
+from tensortool.formats.read import open_input
 from tensortool.formats.registry import output_format
 
 
@@ -48,7 +48,7 @@ def load(path, notes=None, **options):
 
 def save(path, array, spec=None, **options):
     """Write an array, and return the notes as one text. Its shape and type override the spec's."""
-    from tensortool.formats.writing import write_array
+    from tensortool.formats.write import write_array
 
     notes, options = [], WriteOptions(**options)
     spec = (spec or described())._replace(shape=array.shape, dtype=array.dtype)
@@ -119,7 +119,7 @@ def piped(data):
         if os.name == "posix":
             yield f"/dev/fd/{reader}"
         else:
-            with mock.patch("tensortool.formats.io.stream.open", _open_pipe, create=True):
+            with mock.patch("tensortool.system.streams.open", _open_pipe, create=True):
                 yield f"pipe-{reader}"
     finally:
         os.close(reader)

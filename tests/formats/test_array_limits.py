@@ -10,8 +10,8 @@ import safetensors.numpy
 
 import tensortool as tt
 from tensortool.errors import FileError, FormatError
-from tensortool.formats.io.output import Output
-from tensortool.formats.io.store import StoreOutput
+from tensortool.system.output import Output
+from tensortool.system.store import StoreOutput
 from tests.formats.files import assert_same, noise, npy_bytes, save
 
 ARRAY = noise((40, 60))

@@ -11,9 +11,9 @@ import zarr
 
 import tensortool as tt
 from tensortool.errors import FileError, FormatError
-from tensortool.execute import memory
+from tensortool.execute import pipelines
 from tensortool.formats.options import ReadOptions
-from tensortool.formats.reading import open_input
+from tensortool.formats.read import open_input
 from tests.formats.files import assert_same, noise, save
 from tests.support.posix import needs_posix
 
@@ -116,12 +116,12 @@ def test_a_worker_refuses_another_version():
 
 
 def test_no_output_is_committed(cli, monkeypatch):
-    def run_and_rewrite(*arguments, run=memory.run):
+    def run_and_rewrite(*arguments, run=pipelines.run):
         rewrite("in.npy")
         return run(*arguments)
 
     old_file("in.npy")
-    monkeypatch.setattr(memory, "run", run_and_rewrite)
+    monkeypatch.setattr(pipelines, "run", run_and_rewrite)
     result = cli("upsample in.npy --size 8,8 -o out.npy")
     assert (result.status, os.listdir()) == (1, ["in.npy"])
     assert CHANGED in result.stderr

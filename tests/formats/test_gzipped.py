@@ -3,7 +3,7 @@ import zlib
 import numpy as np
 import pytest
 
-from tensortool.formats.arrays.gzipped import deflate
+from tensortool.formats.nifti import deflate
 
 
 @pytest.mark.parametrize("level", [None, 0, 6])

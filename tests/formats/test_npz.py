@@ -6,7 +6,7 @@ import pytest
 
 from tensortool.errors import FormatError
 from tensortool.formats.options import ReadOptions
-from tensortool.formats.reading import open_input
+from tensortool.formats.read import open_input
 from tests.formats.files import assert_same, load, noise, npy_bytes, piped, save
 
 

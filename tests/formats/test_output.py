@@ -6,15 +6,15 @@ import sys
 import pytest
 
 from tensortool.errors import FileError, OptionError
-from tensortool.formats.io.output import Output
-from tensortool.formats.io.temporary import Temporary
+from tensortool.system.output import Output
+from tensortool.system.temporary import Temporary
 from tests.support.posix import needs_posix
 
 PRELUDE = """
 import os, signal, sys, threading
 from tensortool.errors import FileError
-from tensortool.formats.io import temporary
-from tensortool.formats.io.output import Output
+from tensortool.system import temporary
+from tensortool.system.output import Output
 """
 
 

@@ -14,13 +14,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tensortool.cli.options import parameters
+from tensortool.cli import parameters
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import TensorToolError
-from tensortool.formats.arrays.npy_header import MAGIC, build_header, read_header
-from tensortool.formats.images.codecs import png_chunks
-from tensortool.formats.images.exif import Exif
-from tensortool.formats.io.stream import Stream
+from tensortool.formats import png
+from tensortool.formats.exif import Exif
+from tensortool.formats.npy import build_header, read_header
+from tensortool.formats.registry import MAGIC
+from tensortool.system.streams import Stream
 from tests.formats.files import load, noise, pillow_bytes
 
 ROUNDS = 150
@@ -102,13 +103,11 @@ def test_png_chunks(stored):
     others += [(b"gAMA", b"\0\1\0\0"), (b"cICP", b"\x09\x10\0\1"), (b"tRNS", b"\0\1")]
     load(stored(files[1]))
     for _ in range(ROUNDS):
-        chunks = [
-            (kind, bytes(part)) for kind, part in png_chunks.split(chance.choice(files)).chunks
-        ]
+        chunks = [(kind, bytes(part)) for kind, part in png.split(chance.choice(files)).chunks]
         chunks.insert(chance.randrange(len(chunks)), chance.choice(others + chunks))
         kind, content = chunks[at := chance.randrange(len(chunks))]
         chunks[at] = kind, mangled(content, chance)
-        data = png_chunks.join(chunks)
+        data = png.join(chunks)
         path = stored(data[: chance.choice([None, chance.randrange(len(data))])])
         with contained():
             load(path, max_memory=1 << 20, keep_metadata=True, lenient=chance.random() < 0.5)

@@ -8,10 +8,10 @@ import tifffile
 from tensortool.core import boxes
 from tensortool.core.pipeline import Access
 from tensortool.core.spec import ArraySpec
-from tensortool.formats.io.output import Output
 from tensortool.formats.options import ReadOptions, WriteOptions
-from tensortool.formats.reading import open_input
+from tensortool.formats.read import open_input
 from tensortool.formats.registry import NPY, format_named
+from tensortool.system.output import Output
 from tests.formats.files import assert_same, noise, npy_bytes, piped
 from tests.support.posix import needs_posix
 
@@ -69,7 +69,7 @@ def test_short_runs_are_written_together(tmp_path, monkeypatch):
 
 
 def test_a_tiff_keeps_the_tags_that_follow_its_values(tmp_path, monkeypatch):
-    monkeypatch.setattr("tensortool.formats.images.codecs.tiff.writing._MOST_HELD_BYTES", 0)
+    monkeypatch.setattr("tensortool.formats.tiff.write._MOST_HELD_BYTES", 0)
     spec, options = SPEC._replace(names=("Z", "H", "W")), WriteOptions(compression=0)
     with Output(tmp_path / "a.tif") as output:
         sink = format_named("tiff").create(output, spec, options, print)

@@ -11,7 +11,7 @@ import zarr
 
 import tensortool as tt
 from tensortool.errors import FileError
-from tensortool.formats.arrays.npy_header import build_header
+from tensortool.formats.npy import build_header
 from tests.formats.files import load, named, noise, save
 
 ARRAY = noise((8, 8))

@@ -8,14 +8,14 @@ import sys
 import pytest
 
 from tensortool.errors import FileError
-from tensortool.formats.io.output import Output
-from tensortool.formats.io.store import StoreOutput, put
+from tensortool.system.output import Output
+from tensortool.system.store import StoreOutput, put
 from tests.support.posix import needs_posix
 
 PRELUDE = """
 import os, signal
-from tensortool.formats.io import interrupts
-from tensortool.formats.io.store import StoreOutput, put
+from tensortool.system import interrupts
+from tensortool.system.store import StoreOutput, put
 interrupts.exit_on_signals()
 output = StoreOutput("a", os.path.isdir)
 put(output.root, "marker", b"new")

@@ -14,7 +14,7 @@ from tensortool.core import boxes
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import FormatError
 from tensortool.formats.options import ReadOptions, WriteOptions
-from tensortool.formats.reading import open_input
+from tensortool.formats.read import open_input
 from tensortool.formats.registry import format_named
 from tests.formats.files import assert_same, load, named, noise, save
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 import tensortool as tt
 from tensortool.errors import DTypeError, ShapeError
-from tensortool.ops import chain
+from tensortool.steps import chain
 from tests.support.holes import patches
 
 

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import tensortool as tt
+from tensortool.core.nodata import room_for_holes
 from tensortool.errors import DTypeError, OptionError, OptionTypeError
-from tensortool.ops import chain
-from tensortool.ops.nodata import room_for_holes
-from tensortool.ops.quotient import LEAST_WEIGHT
+from tensortool.steps import chain
+from tensortool.steps.quotient import LEAST_WEIGHT
 from tests.support.holes import patches, with_holes
 
 FILTERS = [

@@ -8,8 +8,8 @@ import pytest
 import tensortool as tt
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import DTypeError, ShapeError
-from tensortool.ops.alpha import alpha_axis
-from tensortool.ops.pointwise import convert
+from tensortool.steps.color import alpha_axis
+from tensortool.steps.values import convert
 from tests.formats.files import assert_same, noise
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]

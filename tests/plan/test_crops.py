@@ -5,9 +5,9 @@ import pytest
 
 from tensortool.backends import cpu
 from tensortool.core import boxes
-from tensortool.ops.adaptive_max_pool import Pool
+from tensortool.ops.pool import Pool
 from tensortool.ops.resize import Resize
-from tensortool.plan.windows import Windows
+from tensortool.plan.taps import Windows
 from tests.support import cases
 
 

@@ -7,7 +7,7 @@ from tensortool.backends import cpu
 from tensortool.plan.passes import Pass, plan_pool, run_chain
 from tensortool.plan.reductions import reduce_in_memory
 from tensortool.plan.resize import plan_float
-from tensortool.plan.windows import Means, Windows
+from tensortool.plan.taps import Means, Windows
 from tests.support.cases import noise
 
 SHAPE = (4, 7, 11, 13)

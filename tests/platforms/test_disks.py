@@ -55,7 +55,7 @@ def test_a_folder_that_denies_writing_is_tried_once(tmp_path):
     script = """if True:
         import contextlib, sys
         from tensortool.backends.cpu.compile import cache
-        from tensortool.batch import spelling
+        from tensortool.batch import claims
 
         def deny(event, arguments):
             if event == "open" and str(arguments[0]).startswith(folder):
@@ -65,7 +65,7 @@ def test_a_folder_that_denies_writing_is_tried_once(tmp_path):
 
         folder, tries = sys.argv[1], []
         sys.addaudithook(deny)
-        assert spelling._ignored_in(folder) == (False, False)
+        assert claims._ignored_in(folder) == (False, False)
         with contextlib.suppress(PermissionError):
             cache.write(folder, "generic", "kernel", b"")
         assert len(tries) == 2

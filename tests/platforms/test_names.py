@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tensortool.batch import spelling
+from tensortool.batch import claims
 
 COMPOSED, DECOMPOSED = "caf\u00e9", "cafe\u0301"
 FOLD = "unflatten --dim 0 --sizes 2,-1"
@@ -23,7 +23,7 @@ def ignores_case(cli):
 def ignoring(ignores_case, monkeypatch):
     """Where the file system tells names apart, only its answer about new names is replaced."""
     if not ignores_case:
-        monkeypatch.setattr(spelling, "_ignored_in", lambda folder: (True, True))
+        monkeypatch.setattr(claims, "_ignored_in", lambda folder: (True, True))
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ PAIRS = [("IMG_1", "img_1"), (COMPOSED, DECOMPOSED), ("\u00c9", "e\u0301"), ("Ca
 POOLS = [
     "-o P.npy --indices p.npy",
     f"-o {COMPOSED}.npy --indices {DECOMPOSED}.npy",
-    "-o P.npy --peaks p.npy",
+    "-o P --peaks p",
     "-o P.npy --report p.npy",
     "-o y.npy --peaks T.csv --report t.csv",
     "-o Out/ --indices out/",
@@ -90,7 +90,7 @@ def test_hard_links_are_two_names(cli, telling_apart):
 
 
 def test_a_file_system_may_ignore_only_the_form(cli, telling_apart, monkeypatch):
-    monkeypatch.setattr(spelling, "_ignored_in", lambda folder: (False, True))
+    monkeypatch.setattr(claims, "_ignored_in", lambda folder: (False, True))
     pool = f"adaptive-maxpool x.npy --size 2 -o {COMPOSED.upper()}.npy --indices {COMPOSED}.npy"
     assert cli(f"{pool} --peaks {DECOMPOSED}.npy").status == 2
     assert cli(pool).status == 0

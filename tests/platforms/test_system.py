@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import tensortool as tt
-from tensortool.core import system
-from tensortool.formats.io.output import Output
+from tensortool.system import native
+from tensortool.system.output import Output
 from tests.cli.processes import COMMAND, PATIENCE, started
 from tests.support.posix import needs_posix
 
@@ -23,15 +23,15 @@ def test_reading_at_a_position_leaves_the_file_where_it_was():
     Path("a").write_bytes(b"012\r\n\x1a6")
     with open("a", "rb", 0) as file:
         file.read(1)
-        assert system.read_at(file.fileno(), 3, memoryview(found := bytearray(9))) == 4
+        assert native.read_at(file.fileno(), 3, memoryview(found := bytearray(9))) == 4
         assert (found[:4], file.read(2)) == (b"\r\n\x1a6", b"12")
 
 
 def test_a_lock_has_one_holder():
     with open("lock", "ab") as first, open("lock", "ab") as second:
-        assert [system.try_lock(each.fileno()) for each in (first, second)] == [True, False]
-        system.unlock(first.fileno())
-        assert system.try_lock(second.fileno())
+        assert [native.try_lock(each.fileno()) for each in (first, second)] == [True, False]
+        native.unlock(first.fileno())
+        assert native.try_lock(second.fileno())
 
 
 def test_a_temporary_can_be_removed_while_it_is_open():
@@ -95,11 +95,12 @@ def test_listed_paths_on_two_drives_stay_inside_the_output(cli):
 def test_spawning_workers_as_on_macos_leaves_the_signals_to_their_thread():
     script = """if True:
         import signal
-        from tensortool.formats.io import interrupts
+        from tensortool.system import interrupts
         interrupts.exit_on_signals()
         from tensortool.batch.processes import ProcessPool
-        from tensortool.core import resources, system
-        system.FORKS_SAFELY = False
+        from tensortool.core import resources
+        from tensortool.system import native
+        native.FORKS_SAFELY = False
         with ProcessPool(resources.Resources(), 1):
             assert {signal.SIGINT, signal.SIGTERM} <= signal.pthread_sigmask(signal.SIG_BLOCK, ())
     """

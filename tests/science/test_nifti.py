@@ -10,7 +10,7 @@ import pytest
 
 import tensortool as tt
 from tensortool.errors import ShapeError
-from tensortool.formats.io.output import Output
+from tensortool.system.output import Output
 from tests.cli.processes import COMMAND
 
 TURN = np.array([[0.8, -0.6, 0, 0], [0.6, 0.8, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]])

@@ -21,9 +21,9 @@ from tensortool.backends.cpu.signals import fill_signals
 from tensortool.backends.cpu.voting import vote
 from tensortool.core.boxes import Box, Shape, cover, largest_block, whole
 from tensortool.core.spec import Arrays
-from tensortool.core.threads import for_each, workers_for
 from tensortool.plan.passes import MOST_TABLE_BYTES, Arithmetic, Pass, Plan, run_chain
-from tensortool.plan.windows import Means
+from tensortool.plan.taps import Means
+from tensortool.system.threads import for_each, workers_for
 
 # Arrays that the kernels cannot use as they lie are copied in bands of this size.
 COPIED_BYTES = 4 << 20

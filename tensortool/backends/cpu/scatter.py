@@ -11,8 +11,8 @@ from tensortool.backends.cpu.buffers import address_of, allocate
 from tensortool.backends.cpu.compile import loader
 from tensortool.backends.cpu.records import Scatter
 from tensortool.core.spec import INDEX_DTYPE
-from tensortool.core.threads import for_each, workers_for
 from tensortool.plan.unpool import UnpoolPlan
+from tensortool.system.threads import for_each, workers_for
 
 
 def unpool(

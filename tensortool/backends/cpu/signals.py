@@ -10,10 +10,10 @@ import numpy as np
 from tensortool.backends.cpu.buffers import address_of
 from tensortool.backends.cpu.compile import loader, target
 from tensortool.backends.cpu.records import LANES, Signal
-from tensortool.core.threads import for_each, workers_for
 from tensortool.plan.formulas import Formulated, Interpolation
 from tensortool.plan.passes import Arithmetic, Plan
 from tensortool.plan.taps import uncropped
+from tensortool.system.threads import for_each, workers_for
 
 # Shorter tables are kept for the next call, and more rows repay theirs.
 FEWEST_OUTPUTS = 1 << 15

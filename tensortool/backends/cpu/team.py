@@ -9,12 +9,12 @@ import threading
 
 from tensortool.backends.cpu.compile import loader
 from tensortool.backends.cpu.records import COUNTER_SPACING, Helper
-from tensortool.core import system
+from tensortool.system import native
 
 # The record of each helper that no caller is using.
 _idle: list[int] = []
 # A child inherits this list but none of the threads.
-system.at_fork(after_in_child=_idle.clear)
+native.at_fork(after_in_child=_idle.clear)
 
 
 def run(job: tuple[int, ...], workers: int) -> None:

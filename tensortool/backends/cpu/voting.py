@@ -13,11 +13,11 @@ from tensortool.backends.cpu.compile import loader
 from tensortool.backends.cpu.records import VoteArguments, VoteAxis, flatten
 from tensortool.core.boxes import Box, block_of, cover, whole
 from tensortool.core.spec import Array
-from tensortool.core.threads import for_each, workers_for
 from tensortool.plan.taps import Sampler
+from tensortool.system.threads import for_each, workers_for
 
 if TYPE_CHECKING:
-    from tensortool.plan.vote import Vote
+    from tensortool.plan.passes import Vote
 
 # A block of outputs has at most this many taps, and a row of it this many, which bounds tables.
 BLOCK_TAPS = 1 << 22

@@ -10,9 +10,8 @@ from tensortool.backends.cuda.host import HostBackend
 from tensortool.backends.cuda.queues import Queue, queue_of
 from tensortool.backends.cuda.views import View
 from tensortool.errors import DeviceError, TensorToolError
-from tensortool.plan.passes import Plan
+from tensortool.plan.passes import Plan, Vote
 from tensortool.plan.unpool import UnpoolPlan
-from tensortool.plan.vote import Vote
 
 
 def apply(

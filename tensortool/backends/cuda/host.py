@@ -10,11 +10,10 @@ from tensortool.backends.cuda.runtime import runtime
 from tensortool.backends.estimate import LANES
 from tensortool.core.boxes import Box, cover, largest_block, whole
 from tensortool.core.spec import Array, Arrays
-from tensortool.core.threads import for_each, thread_count
-from tensortool.plan.passes import Plan, run_chain
+from tensortool.plan.passes import Plan, Vote, run_chain
 from tensortool.plan.reductions import reduce_in_memory
 from tensortool.plan.unpool import UnpoolPlan
-from tensortool.plan.vote import Vote
+from tensortool.system.threads import for_each, thread_count
 
 # A value with its index or its weight.
 MOST_ELEMENT_BYTES = 16

@@ -9,8 +9,7 @@ from tensortool.backends.cuda.kernels.intrinsics import gpu
 from tensortool.backends.cuda.tables import ENOUGH_THREADS
 from tensortool.backends.cuda.views import Strides
 from tensortool.plan.passes import Pass, Plan
-from tensortool.plan.taps import Sampler, Taps
-from tensortool.plan.windows import Windows
+from tensortool.plan.taps import Sampler, Taps, Windows
 
 # Each size is a kernel to compile, so there are few.
 TEAMS = tuple(size for size in (1, 4, 8, 32) if size <= gpu.LARGEST_TEAM)

@@ -13,9 +13,8 @@ from tensortool.backends.cuda.tables import Geometry
 from tensortool.backends.cuda.views import Strides, View, dense_strides
 from tensortool.core.boxes import Box, Shape, block_of, cover, whole
 from tensortool.core.spec import DType
-from tensortool.plan.passes import Arithmetic, Plan
+from tensortool.plan.passes import Arithmetic, Plan, Vote
 from tensortool.plan.resize import plan_picks
-from tensortool.plan.vote import Vote
 
 # An axis whose taps would take more to build is done in parts.
 MOST_TABLE_BYTES = 64 << 20

@@ -8,11 +8,11 @@ import os
 import numpy as np
 
 from tensortool.backends.cuda.detection import is_simulated
-from tensortool.core import system
 from tensortool.errors import DeviceError
 from tensortool.plan.resize import plan_picks
+from tensortool.system import native
 
-DRIVER = system.CUDA_DRIVER
+DRIVER = native.CUDA_DRIVER
 INSTALL = (
     "run pip install '.[cuda13]' in tensortool's source folder (cuda12 for a driver before 580)"
 )

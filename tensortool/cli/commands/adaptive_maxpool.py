@@ -3,8 +3,9 @@
 import functools
 from typing import Any
 
+from tensortool.cli import options as shared
+from tensortool.cli import parameters
 from tensortool.cli.command import command, option
-from tensortool.cli.options import parameters, shared
 
 _pool = functools.partial(option, group="Pool")
 
@@ -51,9 +52,9 @@ def adaptive_maxpool(output_size: int | tuple[int | None, ...], **options: Any) 
 
     Pools one to three axes to a chosen size, as torch.nn.AdaptiveMaxPool1d, 2d and 3d do.
     """
-    from tensortool.cli.transform import run_transform
-    from tensortool.ops.adaptive_max_pool import Pool
-    from tensortool.ops.axis_options import check_axes
+    from tensortool.cli.job import run_transform
+    from tensortool.ops.axes import check_axes
+    from tensortool.ops.pool import Pool
 
     pool = Pool.of(output_size, options["indices_out"] or options["peaks"], dtype=options["dtype"])
     check_axes(options["axes"], pool)

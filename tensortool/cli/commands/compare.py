@@ -6,19 +6,20 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
+from tensortool.cli import options as shared
+from tensortool.cli import parameters, results
 from tensortool.cli.command import command, option
-from tensortool.cli.display import results
-from tensortool.cli.display.messages import Reporter
-from tensortool.cli.display.results import number
-from tensortool.cli.options import parameters, shared
+from tensortool.cli.messages import Reporter
+from tensortool.cli.results import number
 from tensortool.core.resources import Note, Resources
 from tensortool.errors import OptionError, TensorToolError
-from tensortool.formats.io.output import Output
-from tensortool.formats.options import STANDARD_STREAM, ReadOptions
+from tensortool.formats.options import ReadOptions
 from tensortool.formats.registry import output_format
+from tensortool.system.output import Output
+from tensortool.system.streams import STANDARD_STREAM
 
 if TYPE_CHECKING:
-    from tensortool.inspection.comparison import Comparison
+    from tensortool.inspection.compare import Comparison
     from tensortool.inspection.operands import Operand
 
 DIFFERENT = 1
@@ -75,7 +76,7 @@ def compare(path_a: str, path_b: str, diff: str | None, as_json: bool, **options
     for standard input. Of two directories, the files are paired by name. Exits as cmp does: 0 if
     they are the same, 1 if not, 2 on trouble.
     """
-    from tensortool.batch.finding import is_folder
+    from tensortool.batch.inputs import is_folder
 
     if any(path != STANDARD_STREAM and is_folder(path) for path in (path_a, path_b)):
         if not (is_folder(path_a) and is_folder(path_b)):
@@ -105,10 +106,10 @@ class _Pair(NamedTuple):
 def _compare_files(
     path_a: str, path_b: str, diff: str | None, options: shared.Options, note: Note
 ) -> _Pair:
-    from tensortool.core import grids
-    from tensortool.inspection.comparison import Comparison, Tolerance
+    from tensortool.inspection.compare import Comparison, Tolerance
     from tensortool.inspection.operands import check_one_pipe, open_operand
-    from tensortool.ops.axis_options import AxisOptions
+    from tensortool.ops import grids
+    from tensortool.ops.axes import AxisOptions
 
     check_one_pipe(path_a, path_b)
     reading = shared.collect(ReadOptions, options, keeps_labels=True, applies_mask=True)
@@ -138,7 +139,7 @@ def _compare_files(
 
 def _compare_trees(root_a: str, root_b: str, as_json: bool, options: shared.Options) -> int:
     """Compare the files of equal names in two directories, sum up, and return the exit status."""
-    from tensortool.inspection.trees import list_tree, pair_trees
+    from tensortool.inspection.operands import list_tree, pair_trees
 
     reporter, errors = Reporter(), list[str]()
 
@@ -189,7 +190,7 @@ def _difference(pair: _Pair) -> str:
 
 
 def _open_diff(path: str, *inputs: str) -> Output:
-    from tensortool.batch.claiming import Replacing, plan_outputs
+    from tensortool.batch.claims import Replacing, plan_outputs
     from tensortool.batch.job import Files
 
     if path == STANDARD_STREAM:

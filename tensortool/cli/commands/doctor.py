@@ -2,9 +2,9 @@
 
 import click
 
+from tensortool.cli import results
 from tensortool.cli.command import FAILED, command
-from tensortool.cli.display import results
-from tensortool.cli.display.messages import Reporter
+from tensortool.cli.messages import Reporter
 
 
 @command("doctor", examples=[("See whether the GPU can be used", "tensortool doctor")])

@@ -3,8 +3,9 @@
 import functools
 from typing import Any
 
+from tensortool.cli import options as shared
+from tensortool.cli import parameters
 from tensortool.cli.command import command, option
-from tensortool.cli.options import parameters, shared
 
 _join = functools.partial(option, group="Join")
 _dim = functools.partial(_join, type=parameters.axis, metavar="AXIS")
@@ -34,7 +35,7 @@ def flatten(start_dim: int | str, end_dim: int | str, name: str | None, **option
 
     Changes the shape and no value, as torch.flatten does.
     """
-    from tensortool.cli.transform import run_transform
-    from tensortool.ops.flatten import Flatten
+    from tensortool.cli.job import run_transform
+    from tensortool.ops.reshape import Flatten
 
     run_transform(Flatten(start_dim, end_dim, name), options)

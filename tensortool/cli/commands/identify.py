@@ -5,15 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from tensortool.cli import options as shared
+from tensortool.cli import results
 from tensortool.cli.command import command
-from tensortool.cli.display import results
-from tensortool.cli.display.messages import Reporter
-from tensortool.cli.options import shared
+from tensortool.cli.messages import Reporter
 from tensortool.core.resources import Resources
-from tensortool.formats.options import STANDARD_STREAM, ReadOptions
+from tensortool.formats.options import ReadOptions
+from tensortool.system.streams import STANDARD_STREAM
 
 if TYPE_CHECKING:
-    from tensortool.inspection.identify.findings import Findings
+    from tensortool.inspection.identify.search import Findings
 
 RUNNERS_UP = 4
 
@@ -50,10 +51,10 @@ def identify(input_path: str, output_path: str, as_json: bool, **options: Any) -
     cropped or padded. Prints the library call, and the upsample or prepare command that
     reproduces OUTPUT from INPUT. --layout and --slice are for INPUT.
     """
-    from tensortool.execute.run import read
-    from tensortool.inspection.identify import identification, reading
+    from tensortool.execute.pipelines import read
+    from tensortool.inspection.identify import candidates, identification
     from tensortool.inspection.operands import check_one_pipe, open_operand
-    from tensortool.ops.axis_options import AxisOptions
+    from tensortool.ops.axes import AxisOptions
 
     check_one_pipe(input_path, output_path)
     reporter = Reporter()
@@ -64,7 +65,7 @@ def identify(input_path: str, output_path: str, as_json: bool, **options: Any) -
     with open_operand(output_path, read_options, AxisOptions(), reporter.note) as output:
         target, names = read(output.input, resources), output.spec.names
     with open_operand(input_path, read_options, AxisOptions(), reporter.note) as stored:
-        input, words = reading.resized_part(
+        input, words = candidates.resized_part(
             stored, output.spec, read_options, choice, reporter.note
         )
         source = read(input, resources)

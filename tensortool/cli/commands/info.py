@@ -5,19 +5,20 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from tensortool.cli import options as shared
+from tensortool.cli import results
 from tensortool.cli.command import FAILED, check_piped_input, command, option
-from tensortool.cli.display import results
-from tensortool.cli.display.messages import Reporter
-from tensortool.cli.display.results import NOTHING, number
-from tensortool.cli.options import shared
+from tensortool.cli.messages import Reporter
+from tensortool.cli.results import NOTHING, number
 from tensortool.core.axes import spell_names
 from tensortool.core.resources import Resources
 from tensortool.errors import OptionError, TensorToolError
-from tensortool.formats.options import STANDARD_STREAM, ReadOptions
-from tensortool.formats.sidecars import note_sidecars
+from tensortool.formats.options import ReadOptions
+from tensortool.formats.read import note_sidecars
+from tensortool.system.streams import STANDARD_STREAM
 
 if TYPE_CHECKING:
-    from tensortool.inspection.summary import Summary
+    from tensortool.inspection.info import Summary
 
 HEADINGS = ("file", "format", "shape", "axes", "type", "min", "max", "mean", "NaN", "inf")
 
@@ -50,8 +51,8 @@ def info(paths: tuple[str, ...], preview: bool, as_json: bool, **options: Any) -
     a directory gets a row, and so does each array of a stream, a .npz or safetensors file or a
     Zarr group. --preview draws the middle of any further axes, and may clip a few outliers.
     """
-    from tensortool.batch.finding import is_folder
-    from tensortool.inspection.trees import list_tree
+    from tensortool.batch.inputs import is_folder
+    from tensortool.inspection.operands import list_tree
 
     if preview and as_json:
         raise OptionError("--preview draws in the terminal, so it cannot go with --json")
@@ -88,14 +89,14 @@ def info(paths: tuple[str, ...], preview: bool, as_json: bool, **options: Any) -
 def _summaries(
     path: str, preview: bool, options: shared.Options, reporter: Reporter
 ) -> Iterator["Summary"]:
-    from tensortool.inspection.summary import summarise_input
-    from tensortool.ops.axis_options import AxisOptions
+    from tensortool.inspection.info import summarise_input
+    from tensortool.ops.axes import AxisOptions
 
     preview_size = None
     if preview:
-        from tensortool.cli.display import drawing
+        from tensortool.cli.preview import most_pixels
 
-        preview_size = drawing.most_pixels(results.console())
+        preview_size = most_pixels(results.console())
     reading = shared.collect(ReadOptions, options, keeps_labels=True, every_member=True)
     resources = shared.collect(Resources, options, note=reporter.note)
     return summarise_input(
@@ -164,12 +165,12 @@ def _row(summary: "Summary") -> list[str]:
 
 
 def _print_preview(summary: "Summary") -> None:
-    from tensortool.cli.display import drawing
+    from tensortool.cli.preview import draw
 
     _print_table([summary])
     if summary.thumbnail is None:
         return
-    drawing.draw(results.console(), summary.thumbnail.draw().tolist())
+    draw(results.console(), summary.thumbnail.draw().tolist())
     plane = summary.thumbnail.plane
     if any(
         at is not None and length > 1 for at, length in zip(plane, summary.spec.shape, strict=True)

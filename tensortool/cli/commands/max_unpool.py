@@ -3,8 +3,9 @@
 import functools
 from typing import Any
 
+from tensortool.cli import options as shared
+from tensortool.cli import parameters
 from tensortool.cli.command import command, option
-from tensortool.cli.options import parameters, shared
 
 _unpool = functools.partial(option, group="Unpool")
 _window = functools.partial(_unpool, type=parameters.lengths)
@@ -56,7 +57,7 @@ def max_unpool(**options: Any) -> None:
 
     Inverts a max pool by its index map, as torch.nn.MaxUnpool1d, 2d and 3d do.
     """
-    from tensortool.cli.transform import run_transform
+    from tensortool.cli.job import run_transform
     from tensortool.ops.unpool import Unpool
 
     size = shared.size_or_placeholder(options, "--output-size")

@@ -2,9 +2,9 @@
 
 import functools
 
+from tensortool.cli import options
 from tensortool.cli.command import command, option
-from tensortool.cli.display.messages import Reporter, counted
-from tensortool.cli.options import shared
+from tensortool.cli.messages import Reporter, counted
 from tensortool.core.resources import Resources
 from tensortool.errors import OptionError
 
@@ -29,8 +29,8 @@ _kernels = functools.partial(option, group="Kernels")
 @_kernels(
     "--shared", "is_shared", is_flag=True, help="Write into the installation, for all its users."
 )
-@shared.threads
-@shared.verbosity("Print only errors.")
+@options.threads
+@options.verbosity("Print only errors.")
 def precompile(
     levels: tuple[str, ...], common: bool, is_shared: bool, threads: int | None, **_: bool
 ) -> None:
@@ -40,7 +40,7 @@ def precompile(
     Kernels that are there already are kept, so an interrupted run can be resumed.
     """
     from tensortool.backends.cpu.compile import cache, target
-    from tensortool.batch.precompile import run
+    from tensortool.inspection import precompile as run
 
     for level in levels:
         if level not in target.LEVELS:

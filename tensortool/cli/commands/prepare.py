@@ -5,8 +5,10 @@ from typing import Any
 
 import click
 
+from tensortool.cli import options as resize
+from tensortool.cli import options as shared
+from tensortool.cli import parameters
 from tensortool.cli.command import command, option
-from tensortool.cli.options import parameters, resize, shared
 
 _frame = functools.partial(option, group="Crop and pad")
 _values = functools.partial(option, group="Values")
@@ -74,10 +76,9 @@ def prepare(**options: Any) -> None:
     float32 from 0 to 1, as C,H,W. Of several inputs, -o FILE.npy makes one batch, -o DIRECTORY/
     a .npy file each, and standard output a stream.
     """
-    from tensortool.batch.naming import Paths
-    from tensortool.cli.transform import run_transform
-    from tensortool.ops.prepare.operator import Prepare
-    from tensortool.ops.prepare.resizing import resize_of
+    from tensortool.batch.outputs import Paths
+    from tensortool.cli.job import run_transform
+    from tensortool.ops.prepare import Prepare, resize_of
 
     steps = ("color", "crop", "crop_rounding", "pad", "fill", "mean", "std", "dtype", "labels")
     operator = Prepare.of(

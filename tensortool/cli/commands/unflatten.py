@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from tensortool.cli import options as shared
+from tensortool.cli import parameters
 from tensortool.cli.command import command, option
-from tensortool.cli.options import parameters, shared
 
 
 @command(
@@ -43,7 +44,7 @@ def unflatten(dim: int | str, sizes: tuple[Any, ...], **options: Any) -> None:
 
     Changes the shape and no value, as torch.unflatten does.
     """
-    from tensortool.cli.transform import run_transform
-    from tensortool.ops.unflatten import Unflatten
+    from tensortool.cli.job import run_transform
+    from tensortool.ops.reshape import Unflatten
 
     run_transform(Unflatten.of(dim, sizes), options)

@@ -3,8 +3,10 @@
 import functools
 from typing import Any
 
+from tensortool.cli import options as resize
+from tensortool.cli import options as shared
+from tensortool.cli import parameters
 from tensortool.cli.command import command, option
-from tensortool.cli.options import parameters, resize, shared
 from tensortool.errors import OptionError
 
 _labels = functools.partial(option, group="Labels")
@@ -78,8 +80,8 @@ def upsample(**options: Any) -> None:
     Resizes one to three axes, as torch.nn.functional.interpolate does. Give one of the sizes.
     This command is also called resize.
     """
-    from tensortool.cli.transform import run_transform
-    from tensortool.ops.axis_options import check_axes
+    from tensortool.cli.job import run_transform
+    from tensortool.ops.axes import check_axes
     from tensortool.ops.resize import Resize
 
     sizes = [options[name] for name in ("size", "scale_factor", "size_from", "spacing", "like")]
@@ -97,12 +99,12 @@ def upsample(**options: Any) -> None:
         **{name: options[name] for name in ("premultiply_alpha", "dtype", "argmax")},
     )
     if options["palette_from"] is not None:
-        from tensortool.formats.palette_from import read_palette
+        from tensortool.batch.companions import read_palette
 
         operator = operator._replace(palette=read_palette(options["palette_from"]))
     spacing, like, fill = options["spacing"], options["like"], options["fill"]
     if (spacing, like, fill) != (None, None, None):
-        from tensortool.ops.regrid import Regrid
+        from tensortool.ops.grids import Regrid
 
         operator = Regrid.of(operator, spacing, like is not None, fill)
         # The file of --like is found and read for each input, just as that of --size-from is.

@@ -16,7 +16,7 @@ from tensortool.backends.devices import backend_for
 from tensortool.core.boxes import Shape
 from tensortool.core.resources import Resources
 from tensortool.core.spec import Array, Arrays, DType, Specs
-from tensortool.core.threads import for_each
+from tensortool.system.threads import for_each
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -6,18 +6,24 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from tensortool.core import arguments
 from tensortool.core.axes import MOST_AXES, Names
 from tensortool.core.boxes import Shape
 from tensortool.core.resources import ignore
 from tensortool.core.spec import Array, ArraySpec, DType
 from tensortool.errors import ShapeError
 from tensortool.inspection.identify.candidates import Candidate, spell_numbers
-from tensortool.inspection.identify.findings import Findings, Ranking
 from tensortool.inspection.identify.model_input import Pair, search_model_input
-from tensortool.inspection.identify.search import Match, is_far_below, search_factors, search_sizes
+from tensortool.inspection.identify.search import (
+    Findings,
+    Match,
+    Ranking,
+    is_far_below,
+    search_factors,
+    search_sizes,
+)
 from tensortool.inspection.identify.trial import Trial
-from tensortool.ops import arguments
-from tensortool.ops.axis_options import AxisOptions
+from tensortool.ops.axes import AxisOptions
 from tensortool.ops.resize import Resize
 
 

@@ -3,27 +3,195 @@
 import contextlib
 import functools
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from tensortool.core.axes import Names
-from tensortool.core.boxes import Box
+from tensortool.core.boxes import Box, Shape
 from tensortool.core.resources import Resources
 from tensortool.core.spec import Array, ArraySpec
 from tensortool.errors import DTypeError, OptionError, ShapeError
-from tensortool.execute import memory
-from tensortool.inspection.identify import scaling, search
+from tensortool.execute import pipelines
+from tensortool.inspection.identify import search
 from tensortool.inspection.identify.candidates import Candidate, spell_layout, spell_numbers
-from tensortool.inspection.identify.findings import Ranking
-from tensortool.inspection.identify.framings import Framing, guess_framings
+from tensortool.inspection.identify.search import Ranking
 from tensortool.inspection.identify.trial import Error, Pairs, Trial, error_of, tolerance_of
-from tensortool.ops.pointwise import white
-from tensortool.ops.prepare.operator import Prepare, picture_names
-from tensortool.ops.prepare.resizing import SIZE_OPTIONS, resize_of
-from tensortool.ops.prepare.standardize import FLOAT32
+from tensortool.ops.prepare import SIZE_OPTIONS, Prepare, picture_names, resize_of
+from tensortool.ops.sizes import fit_sides
 from tensortool.plan.conventions import convention_named
 from tensortool.plan.resize import Filter
+from tensortool.steps.frame import centre_box
+from tensortool.steps.model import FLOAT32
+from tensortool.steps.values import white
+
+# Crops are sought in resizes that are up to this many pixels longer on the tighter side.
+MOST_CROPPED = 400
+_LIKELIEST_CROPS = 10
+# Crops are ranked on a grid of this many pixels a side.
+_GRID_SIDE = 32
+
+
+class Framing(NamedTuple):
+    """A resize to `size`, and then a crop or a padding to `frame` if that differs."""
+
+    size: Shape
+    frame: Shape
+    rounds_down: bool = False
+
+    @property
+    def crops(self) -> bool:
+        return any(size > frame for size, frame in zip(self.size, self.frame, strict=True))
+
+    @property
+    def pads(self) -> bool:
+        return self.size != self.frame and not self.crops
+
+    @property
+    def kept(self) -> Box:
+        """The part of the resized picture that is in the frame."""
+        sides = map(min, self.size, self.frame)
+        return centre_box(self.size, dict(enumerate(sides)), self.rounds_down)
+
+    @property
+    def filled(self) -> Box:
+        """The part of the frame that the picture fills."""
+        return centre_box(self.frame, dict(enumerate(map(min, self.size, self.frame))), True)
+
+    def size_options(self, shape: Shape) -> list[str]:
+        """Prefer the options that also suit pictures of another shape."""
+        if self.crops and self.size == fit_sides(shape, min(self.size), None):
+            return ["--short-side", str(min(self.size))]
+        if self.pads and self.size == fit_sides(shape, None, max(self.size)):
+            return ["--long-side", str(max(self.size))]
+        return ["--size", spell_numbers(self.size)]
+
+    def frame_options(self) -> list[str]:
+        if self.size == self.frame:
+            return []
+        words = ["--crop" if self.crops else "--pad", spell_numbers(dict.fromkeys(self.frame))]
+        return words + ["--crop-rounding", "down"] * self.rounds_down
+
+
+def guess_framings(picture: Array, target: Array) -> list[Framing]:
+    """Return the few that are worth a trial, the simplest first. Both arrays are H,W,C."""
+    shape, frame = picture.shape[:2], target.shape[:2]
+    crops = list(dict.fromkeys(_crops(shape, frame)))
+    likeliest = np.sort(np.argsort(-_correlations(picture, target, crops))[:_LIKELIEST_CROPS])
+    return [Framing(frame, frame), *_paddings(shape, target), *(crops[at] for at in likeliest)]
+
+
+def _paddings(shape: Shape, target: Array) -> Iterator[Framing]:
+    """Yield the paddings that fit the target's plain border, and the picture's proportions."""
+    frame = target.shape[:2]
+    is_picture = (target != target[-1, -1]).any(axis=-1)
+    if not is_picture.any():
+        return
+    least = []
+    for axis, length in enumerate(frame):
+        before, last = np.flatnonzero(is_picture.any(axis=1 - axis))[[0, -1]].tolist()
+        least.append(length - min(2 * before + 1, 2 * (length - 1 - last)))
+    scale = min(np.divide(frame, shape))
+    fitted = [tuple(to_int(n * scale) for n in shape) for to_int in (round, math.floor, math.ceil)]
+    for size in dict.fromkeys([shape, *fitted, tuple(least)]):
+        if size != frame and all(a <= b <= c for a, b, c in zip(least, size, frame, strict=True)):
+            yield Framing(size, frame)
+
+
+def _crops(shape: Shape, frame: Shape) -> Iterator[Framing]:
+    """Yield the crops of the picture itself, of resizes in proportion, and of square ones."""
+    least = math.floor(min(shape) * max(np.divide(frame, shape)))
+    sizes = [shape]
+    for side in range(least, least + min(MOST_CROPPED, 2 * least)):
+        # Libraries round the longer side down, to the nearest or up.
+        sizes.append(tuple(side * n // min(shape) for n in shape))
+        sizes.append(tuple(-(-side * n // min(shape)) for n in shape))
+    sizes += [(side, side) for side in range(max(frame), max(frame) + MOST_CROPPED)]
+    for size in sizes:
+        spare = size[0] - frame[0], size[1] - frame[1]
+        if min(spare) >= 0 and any(spare):
+            yield Framing(size, frame)
+            if any(round(each / 2) != each // 2 for each in spare):
+                yield Framing(size, frame, rounds_down=True)
+
+
+def _correlations(picture: Array, target: Array, crops: list[Framing]) -> Array:
+    """Compare a grid of the target's pixels with the mean of what each would cover.
+
+    That is near enough to any filter, and a summed-area table gives it for all crops at once.
+    """
+    table = np.pad(_brightness(picture), ((1, 0), (1, 0))).cumsum(0).cumsum(1)
+    grid = [np.linspace(0, n - 1, min(n, _GRID_SIDE)).astype(np.int64) for n in target.shape[:2]]
+    sizes = np.array([crop.size for crop in crops])
+    spare = (sizes - target.shape[:2]) / 2
+    origins = np.where([[crop.rounds_down] for crop in crops], np.floor(spare), np.rint(spare))
+    edges = []
+    for axis, length in enumerate(picture.shape[:2]):
+        at, size = origins[:, axis, None].astype(np.int64) + grid[axis], sizes[:, axis, None]
+        edges.append((at * length // size, -(-(at + 1) * length // size)))
+    (top, bottom), (left, right) = np.array(edges[0])[..., None], np.array(edges[1])[:, :, None]
+    sums = table[bottom, right] - table[top, right] - table[bottom, left] + table[top, left]
+    means = (sums / ((bottom - top) * (right - left))).reshape(len(crops), -1)
+    means -= means.mean(axis=1, keepdims=True)
+    wanted = _brightness(target[np.ix_(*grid)]).ravel()
+    norms = np.sqrt(np.einsum("ij,ij->i", means, means))
+    scores: Array = np.einsum("ij,j->i", means, wanted) / np.where(norms, norms, 1)
+    return scores
+
+
+def _brightness(picture: Array) -> Array:
+    brightness: Array = np.einsum("hwc->hw", picture, dtype=np.float64)
+    return brightness
+
+
+_MOST_SAMPLES = 4096
+_MOST_DIGITS = 9
+_EPSILON = float(np.finfo(np.float32).eps)
+
+
+def fit_lines(levels: Array, values: Array) -> tuple[Array, Array]:
+    """Return each row's least-squares slope and intercept. A slope that is not positive is 1."""
+    level, value = levels.mean(axis=-1, keepdims=True), values.mean(axis=-1, keepdims=True)
+    centred = levels - level
+    covariance = (centred * (values - value)).sum(axis=-1, keepdims=True)
+    variance = (centred * centred).sum(axis=-1, keepdims=True)
+    slope = np.divide(covariance, variance, out=np.ones_like(level), where=covariance > 0)
+    return slope, value - slope * level
+
+
+def mean_and_deviation(levels: Array, values: Array, white: int) -> tuple[float, float]:
+    """Return the shortest numbers with which `prepare` turns a channel's levels into `values`."""
+    chosen = np.random.default_rng(0).integers(levels.size, size=_MOST_SAMPLES)
+    scaled = levels.flat[chosen].astype(np.float32) / np.float32(white)
+    wanted = values.flat[chosen].astype(np.float64)
+    inliers = np.ones(_MOST_SAMPLES, bool)
+    # Pixels that are a level off, as OpenCV's are, would tilt the line.
+    for _ in range(4):
+        slope, intercept = fit_lines(scaled[inliers].astype(np.float64), wanted[inliers])
+        misses = np.abs(slope * scaled + intercept - wanted)
+        inliers = misses <= 4 * np.median(misses)
+    scaled, wanted = scaled[inliers], wanted[inliers]
+    errors = {
+        (mean, std): np.abs((scaled - np.float32(mean)) / np.float32(std) - wanted).mean()
+        for mean, std in _roundings(float(-intercept[0] / slope[0]), float(1 / slope[0]), white)
+    }
+    least = min(errors.values(), default=0)
+    # Other arithmetic than ours leaves rounding errors, which more digits would only chase.
+    enough = least and 1.1 * least + _EPSILON * np.abs(wanted).max()
+    return next((pair for pair, error in errors.items() if error <= enough), (0.0, 1.0))
+
+
+def _roundings(mean: float, std: float, white: int) -> Iterator[tuple[float, float]]:
+    """Give a mean and a deviation with ever more digits, as shares of white and as levels."""
+    for digits in range(_MOST_DIGITS + max(-int(np.log10(std)), 0)):
+        for unit, places in ((1, digits), (white, digits - 2)):
+            with np.errstate(over="ignore"):
+                pair = np.array([round(x * unit, places) / unit for x in (mean, std)], np.float32)
+            if pair[1] and np.isfinite(pair).all():
+                # Adding zero drops the sign of -0.
+                yield float(str(pair[0])) + 0.0, float(str(pair[1]))
+
 
 # In fewer pixels a side, a scale and an offset could be made to fit by chance.
 LEAST_SIDE = 8
@@ -78,7 +246,7 @@ class Pair(NamedTuple):
         """Return what `prepare` makes of the picture, with its axes in the target's order."""
         frames = [name for name in self.spec.names or () if name not in _HWC]
         steps = operator._replace(layout=(*_HWC, *frames)).steps(self.spec)
-        result: Array = memory.run(steps, (self.source,), Resources(threads=self.threads))[0]
+        result: Array = pipelines.run(steps, (self.source,), Resources(threads=self.threads))[0]
         return result
 
 
@@ -168,9 +336,7 @@ class FramedTrial(Trial):
         if self._is_scaled:
             levels = super()._in_full(self.likeliest)[0][framing.kept]
             channels = zip(np.moveaxis(levels, 2, 0), np.moveaxis(self._target, 2, 0), strict=True)
-            mean, std = np.transpose(
-                [scaling.mean_and_deviation(*c, self._white) for c in channels]
-            )
+            mean, std = np.transpose([mean_and_deviation(*c, self._white) for c in channels])
         fill = _first(target)[-1, -1].astype(np.float64)
         if self._is_scaled:
             fill = (fill * std + mean) * self._white
@@ -209,7 +375,7 @@ class FramedTrial(Trial):
         )
         if self._is_scaled:
             levels /= self._white
-            slope, intercept = scaling.fit_lines(levels, values)
+            slope, intercept = fit_lines(levels, values)
             levels = slope * levels + intercept
         return error_of([(levels, values)])
 

@@ -12,11 +12,10 @@ from tensortool.backends import devices
 from tensortool.core.boxes import Box, Shape, whole
 from tensortool.core.spec import Array, DType
 from tensortool.errors import DTypeError, ShapeError
-from tensortool.inspection.distance import distance
 from tensortool.inspection.identify.candidates import Candidate, usual
-from tensortool.inspection.statistics import Statistics, blocks_of
-from tensortool.ops.pointwise import convert
+from tensortool.inspection.statistics import Statistics, blocks_of, distance
 from tensortool.plan.passes import Plan
+from tensortool.steps.values import convert
 
 # Of the range of the values. Libraries add in different orders, so floats rarely agree exactly.
 FLOAT_TOLERANCE = 1e-5

@@ -17,12 +17,12 @@ _CLASSES = {
     "pillow-11": ("pillow", "Pillow11"),
     "opencv": ("opencv", "OpenCV"),
     "onnx": ("onnx", "Onnx"),
-    "onnxruntime": ("onnxruntime", "OnnxRuntime"),
+    "onnxruntime": ("onnx", "OnnxRuntime"),
     "tensorflow": ("tensorflow", "TensorFlow"),
     "tensorflow-1": ("tensorflow", "TensorFlow1"),
     "scipy": ("scipy", "SciPy"),
-    "skimage": ("skimage", "ScikitImage"),
-    "torch-float": ("torch_float", "TorchInFloat"),
+    "skimage": ("scipy", "ScikitImage"),
+    "torch-float": ("torch", "TorchInFloat"),
 }
 _FULL_NAMES = {
     "torch-2.13": "torch",

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensortool.errors import OptionError, ShapeError
-from tensortool.plan import filters
+from tensortool.plan import formulas
 from tensortool.plan.resize import Filter, ResizedAxis
 from tensortool.plan.taps import Floats, Integers, Picker, Sampler, Taps
 
@@ -89,8 +89,8 @@ class Curve:
 
     def height(self, distance: Floats) -> Floats:
         if self.cubic_a is None:
-            return filters.triangle(distance)
-        return filters.cubic(distance, self.cubic_a)
+            return formulas.triangle(distance)
+        return formulas.cubic(distance, self.cubic_a)
 
 
 @dataclass(frozen=True)
@@ -125,5 +125,5 @@ class Convolved(Sampler):
     def taps(self, start: int, stop: int) -> Taps:
         sample, weight = self.window(self.coordinates(start, stop))
         count = np.full(stop - start, self.reach)
-        weight = filters.normalised(self.weigh(sample, weight), count)
+        weight = formulas.normalised(self.weigh(sample, weight), count)
         return Taps(sample[:, 0].copy(), count, weight)

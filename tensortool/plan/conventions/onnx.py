@@ -1,4 +1,4 @@
-"""The Resize operator of ONNX (opset 19), as the `onnx` package's reference computes it."""
+"""The Resize operator of ONNX (opset 19), as its reference and onnxruntime compute it."""
 
 import dataclasses
 import functools
@@ -7,25 +7,109 @@ import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Self, get_args
+from typing import Any, ClassVar, Literal, NamedTuple, Self, get_args
 
 import numpy as np
 
 from tensortool.core.axes import MOST_AXES
 from tensortool.core.boxes import Shape
+from tensortool.core.coordinates import Placement
 from tensortool.core.spec import DType
 from tensortool.errors import OptionError, ShapeError
 from tensortool.plan.conventions import common
-from tensortool.plan.conventions.onnx_samplers import (
-    Blended,
-    Grid,
-    Rounded,
-    Rounding,
-    Transformation,
-)
+from tensortool.plan.conventions.common import Curve
 from tensortool.plan.passes import Pass, Plan
 from tensortool.plan.resize import Convention, Filter, ResizedAxis, plan_float, plan_picks
-from tensortool.plan.taps import Real
+from tensortool.plan.taps import Floats, Integers, Picker, Real
+
+Transformation = Literal[
+    "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"
+]
+Rounding = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
+
+
+class Grid(NamedTuple):
+    """Where the outputs of one axis lie among its samples."""
+
+    in_length: int
+    out_length: int
+    scale: float
+    transformation: Transformation
+    real: Real
+
+    @property
+    def placement(self) -> Placement:
+        is_by_size = self.scale == float(self.real(self.out_length) / self.in_length)
+        step = self.in_length / self.out_length if is_by_size else 1 / self.scale
+        match self.transformation:
+            case "align_corners" if min(self.in_length, self.out_length) > 1:
+                return Placement.centred((self.in_length - 1) / (self.out_length - 1), 0)
+            case "align_corners" | "pytorch_half_pixel" if self.out_length == 1:
+                return Placement.centred(step, 0)
+            case "asymmetric":
+                return Placement.centred(step, 0)
+            case "half_pixel_symmetric":
+                return Placement(step, (self.in_length - step * self.out_length) / 2)
+        return Placement(step)
+
+    def coordinates(self, start: int, stop: int) -> Floats:
+        output: Floats = np.arange(start, stop).astype(self.real)
+        match self.transformation:
+            case "asymmetric":
+                return output / self.scale
+            case "align_corners" | "pytorch_half_pixel" if self.out_length == 1:
+                return np.zeros_like(output)
+            case "align_corners":
+                return output * (self.in_length - 1) / (self.out_length - 1)
+            case "half_pixel_symmetric":
+                covered = self.out_length / (self.real(self.scale) * self.in_length)
+                offset = self.in_length / 2 * (1 - covered)
+                exact = offset + (output.astype(np.float64) + 0.5) / self.scale - 0.5
+                return exact.astype(self.real)
+        return (output + 0.5) / self.scale - 0.5
+
+
+@dataclass(frozen=True)
+class Rounded(Picker):
+    grid: Grid
+    rounding: Rounding
+    tie_width: float
+
+    @property
+    def placement(self) -> Placement:
+        """Asymmetric picks are PyTorch's `nearest`, which counts as half-pixel."""
+        placement = self.grid.placement
+        return Placement(placement.step) if self.grid.transformation == "asymmetric" else placement
+
+    def indices(self, start: int, stop: int) -> Floats:
+        coordinate = self.grid.coordinates(start, stop)
+        below = np.floor(coordinate)
+        fraction = coordinate - below
+        rounds_up = {
+            "round_prefer_floor": fraction - 0.5 > self.tie_width,
+            "round_prefer_ceil": fraction - 0.5 >= -self.tie_width,
+            "floor": False,
+            "ceil": fraction > 0,
+        }
+        index: Floats = below + rounds_up[self.rounding]
+        return index
+
+
+@dataclass(frozen=True)
+class Blended(common.Convolved):
+    grid: Grid
+    exclude_outside: bool
+
+    @property
+    def placement(self) -> Placement:
+        return self.grid.placement
+
+    def coordinates(self, start: int, stop: int) -> Floats:
+        return self.grid.coordinates(start, stop)
+
+    def weigh(self, sample: Integers, weight: Floats) -> Floats:
+        return self.cut_off(sample, weight) if self.exclude_outside else weight
+
 
 Mode = Literal["nearest", "linear", "cubic"]
 AspectPolicy = Literal["stretch", "not_larger", "not_smaller"]
@@ -243,3 +327,50 @@ def _read_attribute(name: str, value: Any) -> Any:
                 "tf_crop_and_resize is not supported", hint="crop the array, then resize it"
             ) from None
         raise OptionError(f"attribute {name} must be {expected}, not {value!r}") from None
+
+
+class OnnxRuntime(Onnx):
+    """The attributes of a Resize node, as for `Onnx`, with onnxruntime's float32 coordinates."""
+
+    name = "onnxruntime"
+    _real = np.float32
+    _tie_width = 1e-6
+
+    def _length_and_scale(self, axis: ResizedAxis, axes: list[ResizedAxis]) -> tuple[int, float]:
+        length, scale = super()._length_and_scale(axis, axes)
+        if axis.scale_factor is not None:
+            length = math.floor(np.float32(scale) * axis.in_length)
+        return length, scale
+
+    def _moving(self, how: Filter, grids: dict[int, Grid]) -> dict[int, Grid]:
+        """A scale that changes no length is ignored, and with antialias so is each such axis."""
+        resized = {axis: grid for axis, grid in grids.items() if grid.in_length != grid.out_length}
+        return super()._moving(how, grids) if resized and not how.antialias else resized
+
+    def _blender(self, how: Filter, grid: Grid) -> Blended:
+        exact = super()._blender(how, grid)
+        kind = Antialiased if how.antialias else Blended
+        curve = Float32Curve(exact.curve.cubic_a, exact.curve.scale)
+        return kind(grid.in_length, grid.out_length, curve, grid, self.exclude_outside)
+
+
+class Float32Curve(Curve):
+    """A curve evaluated in float32, which shows where an edge cuts off nearly all of the weight."""
+
+    def height(self, distance: Floats) -> Floats:
+        return super().height(distance.astype(np.float32))
+
+
+class Antialiased(Blended):
+    """These filters measure from the samples' edges, which rounds each coordinate once more."""
+
+    def coordinates(self, start: int, stop: int) -> Floats:
+        return (super().coordinates(start, stop) + 0.5).astype(np.float64) - 0.5
+
+    def window(self, coordinate: Floats) -> tuple[Integers, Floats]:
+        """Drop the outermost tap where the window's end, in float32, falls short of it."""
+        sample, weight = super().window(coordinate)
+        centre = (coordinate[:, None] + 0.5).astype(np.float32)
+        support = self.curve.lobes / np.float32(self.curve.scale)
+        is_inside = (sample + 0.5 > centre - support) & (sample + 0.5 <= centre + support)
+        return sample, weight * is_inside

@@ -10,7 +10,7 @@ from tensortool.core.boxes import Shape
 from tensortool.core.coordinates import Placement
 from tensortool.core.spec import DType
 from tensortool.errors import OptionError
-from tensortool.plan import filters
+from tensortool.plan import formulas
 from tensortool.plan.conventions import common
 from tensortool.plan.conventions.common import Curve
 from tensortool.plan.passes import Pass, Plan
@@ -129,7 +129,7 @@ class Coverage(Scaled):
         first = np.floor(left + LEAST_COVERAGE).astype(np.int64).clip(0, self.in_length - 1)
         count = np.maximum(np.ceil(right - LEAST_COVERAGE).astype(np.int64) - first, 1)
         sample = first[:, None] + np.arange(count.max())
-        covered = filters.covered(sample, left, right)
+        covered = formulas.covered(sample, left, right)
         covered[sample >= (first + count)[:, None]] = 0
         return Taps(first, count, covered / (right - left)[:, None])
 

@@ -8,7 +8,7 @@ import numpy as np
 from tensortool.core.boxes import Shape
 from tensortool.core.coordinates import Placement
 from tensortool.core.spec import DType
-from tensortool.plan import filters
+from tensortool.plan import formulas
 from tensortool.plan.conventions import common
 from tensortool.plan.fixed_point import INT32, FixedPoint
 from tensortool.plan.formulas import Antialiasing, Formulated
@@ -115,4 +115,4 @@ class Box(Sampler):
         distance = (first[:, None] + np.arange(count.max()) - centre[:, None] + 0.5) * (1 / width)
         # Rounding can leave a sample on the border in the window, yet give it no weight.
         inside = (distance > -0.5) & (distance <= 0.5)
-        return Taps(first, count, filters.normalised(inside.astype(np.float64), count))
+        return Taps(first, count, formulas.normalised(inside.astype(np.float64), count))

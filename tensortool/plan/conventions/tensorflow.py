@@ -11,7 +11,7 @@ from tensortool.core.boxes import Shape
 from tensortool.core.coordinates import Placement
 from tensortool.core.spec import DType
 from tensortool.errors import OptionError
-from tensortool.plan import filters
+from tensortool.plan import formulas
 from tensortool.plan.conventions import common
 from tensortool.plan.conventions.common import Curve
 from tensortool.plan.passes import Pass, Plan
@@ -152,7 +152,7 @@ class Lanczos(Curve):
         return 3
 
     def height(self, distance: Floats) -> Floats:
-        return filters.lanczos(distance)
+        return formulas.lanczos(distance)
 
 
 @dataclass(frozen=True)
@@ -202,7 +202,7 @@ class Area(Sampler):
         first = edges[:-1].astype(np.int64)
         count = (np.ceil(edges[1:]).astype(np.int64) - first).clip(1, self.reach)
         sample = first[:, None] + np.arange(count.max())
-        covered = filters.covered(sample, edges[:-1], edges[1:])
+        covered = formulas.covered(sample, edges[:-1], edges[1:])
         # The divisor is the step, so rounded edges leave a sum that is not quite one.
         is_within_one = (sample < left) & (sample + 1 > right)
         return Taps(first, count, np.where(is_within_one, 1, covered / self.step))

@@ -9,7 +9,7 @@ from tensortool.core.boxes import Shape
 from tensortool.core.coordinates import Placement
 from tensortool.core.spec import DType
 from tensortool.errors import OptionError
-from tensortool.plan import filters
+from tensortool.plan import formulas
 from tensortool.plan.fixed_point import INT16, FixedPoint
 from tensortool.plan.formulas import Antialiasing, Formulated, Interpolation, coordinates, rounded
 from tensortool.plan.passes import Pass, Plan
@@ -22,8 +22,7 @@ from tensortool.plan.resize import (
     plan_float,
     plan_picks,
 )
-from tensortool.plan.taps import Floats, Sampler, Taps, picks
-from tensortool.plan.windows import Means
+from tensortool.plan.taps import Floats, Means, Sampler, Taps, picks
 
 # Past this length float32 cannot tell a sample from its neighbour's edge.
 LONGEST_FLOAT32_AXIS = 1 << 23
@@ -55,7 +54,7 @@ class Torch(Convention):
         return f"torch.nn.functional.interpolate(x, {', '.join(words)})"
 
     def check(self, how: Filter) -> None:
-        if how.mode not in filters.BY_MODE:
+        if how.mode not in formulas.BY_MODE:
             if how.align_corners is not None:
                 raise OptionError(f"mode {how.mode} cannot align corners", hint=_USE_A_FILTER)
             if how.antialias:
@@ -173,3 +172,25 @@ class Unmoved(Sampler):
     def taps(self, start: int, stop: int) -> Taps:
         weight = np.tile([1.0, 0.0], (stop - start, 1))
         return Taps(np.arange(start, stop), np.full(stop - start, 2), weight, step=0)
+
+
+class TorchInFloat(Torch):
+    """The result is rounded once, where PyTorch's own uint8 kernels round after each axis."""
+
+    name = "torch-float"
+
+    def candidates(self, size: Shape) -> Iterator[tuple[Convention, Filter]]:
+        return (each for each in super().candidates(size) if each[1].mode in formulas.BY_MODE)
+
+    def is_distinct_for(self, dtype: DType) -> bool:
+        return dtype == np.uint8
+
+    def call(self, how: Filter, size: Shape, factors: tuple[float, ...] | None) -> str | None:
+        call = super().call(how, size, factors)
+        return call and call.replace("(x,", "(x.float(),", 1) + ".clamp(0, 255).round()"
+
+    def plan(self, how: Filter, shape: Shape, dtype: DType, axes: list[ResizedAxis]) -> Plan:
+        if dtype != np.uint8 or how.mode not in formulas.BY_MODE:
+            return super().plan(how, shape, dtype, axes)
+        plan = super().plan(how, shape, np.dtype(np.float32), axes)
+        return plan._replace(in_dtype=dtype, out_dtype=dtype)

@@ -13,7 +13,7 @@ from collections import defaultdict
 import llvmlite.binding as llvm
 
 from tensortool.backends.cpu.compile import compiler, target
-from tensortool.batch.precompile.jobs import rehearse
+from tensortool.inspection.precompile import rehearse
 
 # Users get the first, which runs everywhere. The others show that nothing depends on its tuning.
 PROCESSORS = (

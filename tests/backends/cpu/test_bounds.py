@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 
 import tensortool as tt
+from tensortool.api.pool import Unpool
 from tensortool.backends import cpu
 from tensortool.backends.cpu import buffers, run, signals
 from tensortool.backends.cpu.lower import choice, precedents, tiling
 from tensortool.backends.cpu.recent import Recent
-from tensortool.ops.adaptive_max_pool import Pool
-from tensortool.ops.max_unpool import Unpool
+from tensortool.ops.pool import Pool
 from tensortool.ops.resize import Resize
 from tests.support import oracle
 from tests.support.cases import noise

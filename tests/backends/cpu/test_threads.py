@@ -9,7 +9,7 @@ import pytest
 
 import tensortool as tt
 from tensortool.backends.cpu import team
-from tensortool.core import threads
+from tensortool.system import threads
 from tests.support import oracle
 from tests.support.cases import noise
 from tests.support.posix import needs_posix

@@ -5,7 +5,7 @@ import pytest
 
 import tensortool as tt
 from tensortool.backends.cuda.lanes import Lane
-from tensortool.ops import chain
+from tensortool.steps import chain
 from tests.backends.cuda.arrays import GpuArray, assert_matches_cpu, assert_same_bits
 from tests.support.holes import patches, with_holes
 

@@ -12,10 +12,10 @@ from tensortool.backends.cuda.kernels.intrinsics import gpu
 from tensortool.backends.cuda.views import dense_strides
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import DTypeError
-from tensortool.ops.pointwise import convert
 from tensortool.plan.passes import Pass, plan_pool
 from tensortool.plan.resize import plan_float
-from tensortool.plan.windows import Means, Windows
+from tensortool.plan.taps import Means, Windows
+from tensortool.steps.values import convert
 from tests.backends.cuda.arrays import GpuArray, assert_matches_cpu, assert_same_bits, ties
 from tests.support.cases import noise
 

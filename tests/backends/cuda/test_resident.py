@@ -11,7 +11,7 @@ from tensortool.backends.cuda.runtime import runtime
 from tensortool.backends.cuda.views import BareArray, View
 from tensortool.core.boxes import whole
 from tensortool.errors import DeviceError, DTypeError, OptionError
-from tensortool.ops.adaptive_max_pool import Pool
+from tensortool.ops.pool import Pool
 from tests.backends.cuda.arrays import GpuArray, assert_same_bits, default_queue, ties, to_host
 from tests.support.cases import noise
 

@@ -5,7 +5,7 @@ import pytest
 
 from tensortool.backends.cuda.tables import Geometry, build_tables
 from tensortool.plan.passes import Pass
-from tensortool.plan.windows import Windows
+from tensortool.plan.taps import Windows
 
 FAR = 1 << 24
 

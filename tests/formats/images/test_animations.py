@@ -4,7 +4,7 @@ from PIL import GifImagePlugin, Image, ImageSequence
 
 from tensortool.core.spec import Metadata
 from tensortool.errors import FormatError
-from tensortool.formats.images.codecs import png_chunks as png
+from tensortool.formats import png
 from tests.formats.files import assert_same, load, named, noise, pillow_bytes, save
 
 

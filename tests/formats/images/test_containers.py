@@ -9,7 +9,7 @@ import pytest
 from PIL import Image, ImageFile
 
 from tensortool.errors import FormatError
-from tensortool.formats.images.codecs import png_chunks as png
+from tensortool.formats import png
 from tests.formats.files import assert_same, gradient, load, named, noise, pillow_bytes, piped, save
 from tests.formats.images.test_heic_exr import DATA, exr
 

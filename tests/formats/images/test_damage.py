@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from tensortool.errors import FormatError, TooLargeError
-from tensortool.formats.images.codecs import png_chunks
+from tensortool.formats import png
 from tests.formats.files import assert_same, gradient, load, noise, pillow_bytes
 
 PIXELS = noise((64, 64, 3))
@@ -90,8 +90,8 @@ def test_a_jpeg_of_12_bits_is_read_and_judged(stored):
 
 
 def png_with(*extra):
-    header, *rest = png_chunks.split(pillow_bytes(PIXELS, "png")).chunks
-    return png_chunks.join([header, *extra, *rest])
+    header, *rest = png.split(pillow_bytes(PIXELS, "png")).chunks
+    return png.join([header, *extra, *rest])
 
 
 @pytest.mark.parametrize(

@@ -13,9 +13,9 @@ import pytest
 from PIL import Image, ImageOps
 
 from tensortool.errors import FormatError, TensorToolError, TooLargeError
-from tensortool.formats.images.codecs import png_chunks
+from tensortool.formats import png as png_chunks
 from tensortool.formats.options import ReadOptions
-from tensortool.formats.reading import open_input
+from tensortool.formats.read import open_input
 from tests.formats.files import assert_same, gradient, load, noise, pillow_bytes, piped, save
 
 FORMATS = ["png", "jpeg", "tiff", "webp", "avif", "bmp", "gif", "ppm", "jpeg2000"]

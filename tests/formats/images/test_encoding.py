@@ -7,7 +7,7 @@ import tifffile
 from PIL import Image, ImageCms
 
 from tensortool.errors import FormatError, ShapeError
-from tensortool.formats.images.codecs.tiff import ABILITIES
+from tensortool.formats.tiff import ABILITIES
 from tests.formats.files import assert_same, described, gradient, load, named, noise, save
 
 PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
@@ -265,7 +265,7 @@ def test_a_stack_of_masks_keeps_its_labels(suffix, tmp_path):
 
 @pytest.mark.parametrize("dtype", ["u1", "u2"])
 def test_a_png_near_the_memory_limit_is_compressed_in_bands(dtype, cli, monkeypatch):
-    monkeypatch.setattr("tensortool.formats.images.codecs.png_writing._CHUNK_SIZE", 10_000)
+    monkeypatch.setattr("tensortool.formats.png._CHUNK_SIZE", 10_000)
     monkeypatch.setattr("imagecodecs.deflate_encode", None)
     pixels = np.random.default_rng(0).integers(0, 256, (400, 500, 3), dtype)
     np.save("in.npy", pixels)

@@ -70,7 +70,7 @@ def test_a_folder_s_heic_becomes_png_and_the_rest_is_named(cli):
 @pytest.mark.usefixtures("phone")
 def test_without_the_extra_the_error_names_it(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
-    monkeypatch.delitem(sys.modules, "tensortool.formats.images.codecs.heic", raising=False)
+    monkeypatch.delitem(sys.modules, "tensortool.formats.heic", raising=False)
     registry._module.cache_clear()
     for arguments in ("in -o out", "in/a.HEIC -o a.png"):
         result = cli(f"upsample --scale-factor 1 {arguments}")

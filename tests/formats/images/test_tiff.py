@@ -8,9 +8,9 @@ from PIL import Image
 from tensortool.core.boxes import whole
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import FormatError
-from tensortool.formats.io.output import Output
 from tensortool.formats.options import WriteOptions
 from tensortool.formats.registry import format_named
+from tensortool.system.output import Output
 from tests.formats.files import assert_same, load, named, noise, save
 
 

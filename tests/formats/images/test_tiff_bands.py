@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tifffile
 
-from tensortool.formats.images.codecs.tiff import sources
+from tensortool.formats.tiff import sources
 from tests.formats.files import assert_same, load, noise
 
 LIMIT = "--max-memory 512K"

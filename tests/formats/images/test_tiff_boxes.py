@@ -13,11 +13,11 @@ from tensortool.core.pipeline import Access
 from tensortool.core.resources import ignore
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import FileError, FormatError
-from tensortool.formats.images.codecs.tiff import sinks
-from tensortool.formats.io.output import Output
 from tensortool.formats.options import ReadOptions, WriteOptions
-from tensortool.formats.reading import open_input
+from tensortool.formats.read import open_input
 from tensortool.formats.registry import format_named
+from tensortool.formats.tiff import sinks
+from tensortool.system.output import Output
 from tests.formats.files import assert_same, load, noise, piped
 
 TIFF = format_named("tiff")

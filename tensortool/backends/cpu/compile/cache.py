@@ -8,7 +8,7 @@ import time
 import zlib
 from collections.abc import Iterator
 
-from tensortool.core import system
+from tensortool.system import native
 
 _CPU = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 # Kernels that came with this installation, for all of its users. Whoever can write here can
@@ -38,7 +38,7 @@ def read_from(root: str, level: str, name: str) -> bytes | None:
     try:
         with open(os.path.join(root, generation(level), f"{name}.o"), "rb") as file:
             # An entry is run as code.
-            if root != INSTALLED and not system.is_private(os.fstat(file.fileno())):
+            if root != INSTALLED and not native.is_private(os.fstat(file.fileno())):
                 return None
             checksum, code = file.read(_DIGEST_SIZE), file.read()
     except OSError:
@@ -55,7 +55,7 @@ def write(root: str, level: str, name: str, code: bytes) -> None:
         with open(staged, "xb", opener=functools.partial(os.open, mode=0o600)) as file:
             file.write(_checksum(level, name, code) + code)
         os.chmod(staged, 0o644)
-        system.replace(staged, os.path.join(place, f"{name}.o"))
+        native.replace(staged, os.path.join(place, f"{name}.o"))
     finally:
         _remove(staged)
 
@@ -73,10 +73,10 @@ def turn_to_compile(level: str, name: str) -> Iterator[None]:
     with contextlib.ExitStack() as held:
         with contextlib.suppress(OSError):
             path = os.path.join(make_folder(folder(), level), f"{name}.lock")
-            lock = held.enter_context(open(path, "ab", opener=system.open_descriptor)).fileno()
+            lock = held.enter_context(open(path, "ab", opener=native.open_descriptor)).fileno()
             for _ in range(50 * _LOCK_TIMEOUT_SECONDS):
-                if system.try_lock(lock):
-                    held.callback(system.unlock, lock)
+                if native.try_lock(lock):
+                    held.callback(native.unlock, lock)
                     held.callback(_remove, path)
                     break
                 time.sleep(0.02)
@@ -85,7 +85,7 @@ def turn_to_compile(level: str, name: str) -> Iterator[None]:
 
 def generation(level: str) -> str:
     """Name the folder for a level's kernels, as this version of the package defines them."""
-    return f"{sys.platform}-{system.MACHINE}-{level}-{_fingerprint()}"
+    return f"{sys.platform}-{native.MACHINE}-{level}-{_fingerprint()}"
 
 
 def _remove(path: str) -> None:
@@ -104,7 +104,7 @@ def _fingerprint() -> str:
     Numba's version is no part of it: the code needs no Numba, and a wheel may outlive one.
     """
     names = ["compile/compiler.py", "compile/target.py", "records.py"]
-    names += ["../../plan/filters.py", "../../plan/formulas.py"]
+    names += ["../../plan/formulas.py"]
     for part in ("kernels", "primitives"):
         names += [f"{part}/{name}" for name in sorted(os.listdir(os.path.join(_CPU, part)))]
     sources = []

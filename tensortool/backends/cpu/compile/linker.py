@@ -7,8 +7,8 @@ import threading
 from typing import Any
 
 from tensortool.backends.cpu.compile import elf, target
-from tensortool.core import system
 from tensortool.errors import TensorToolError
+from tensortool.system import native
 
 _llvm_lock = threading.RLock()
 
@@ -20,7 +20,7 @@ def _after_fork() -> None:
 
 
 # A child forked in the middle of a call would inherit LLVM's own lock held.
-system.at_fork(before=_llvm_lock.acquire, after_in_parent=_after_fork, after_in_child=_after_fork)
+native.at_fork(before=_llvm_lock.acquire, after_in_parent=_after_fork, after_in_child=_after_fork)
 
 
 def link(code: bytes, name: str) -> int:
@@ -42,7 +42,7 @@ def _link_plain_elf(code: bytes, name: str) -> int | None:
         for place, offset in layout.patches.items():
             ctypes.c_uint64.from_address(base + place).value = base + offset
 
-    base = system.map_code(len(code), fill)
+    base = native.map_code(len(code), fill)
     return base and base + layout.entry
 
 

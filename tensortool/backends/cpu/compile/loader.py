@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from tensortool.backends.cpu.compile import cache, linker, notices, target
 from tensortool.backends.cpu.compile.specialisation import Option, Specialisation
-from tensortool.core import system
+from tensortool.system import native
 
 _addresses: dict[tuple[str, tuple[Option, ...]], int] = {}
 _lock = threading.Lock()
@@ -74,4 +74,4 @@ def _renew_lock() -> None:
     _lock = threading.Lock()
 
 
-system.at_fork(after_in_child=_renew_lock)
+native.at_fork(after_in_child=_renew_lock)

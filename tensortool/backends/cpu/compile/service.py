@@ -20,8 +20,8 @@ from typing import IO
 
 from tensortool.backends.cpu.compile import target
 from tensortool.backends.cpu.compile.specialisation import Specialisation
-from tensortool.core import system
 from tensortool.errors import TensorToolError
+from tensortool.system import native
 
 _START = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as s; s.serve(sys.argv[1])"
 # After this long with nothing to do the child ends, and gives its memory back.
@@ -79,7 +79,7 @@ def shared(level: target.Target) -> Compiler:
     """Return a compiler that is kept, since starting one takes as long as a kernel."""
     compiler = Compiler(level)
     atexit.register(compiler.close)
-    system.at_fork(after_in_child=compiler.close)
+    native.at_fork(after_in_child=compiler.close)
     return compiler
 
 
@@ -98,7 +98,7 @@ def _start(level: target.Target) -> "subprocess.Popen[bytes]":
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         env=settings | {"OPENBLAS_NUM_THREADS": "1"},
-        **system.DETACHED,  # Ctrl-C is the caller's to answer.
+        **native.DETACHED,  # Ctrl-C is the caller's to answer.
     )
 
 
@@ -110,7 +110,7 @@ def _receive(pipe: IO[bytes]) -> object:
 
 def serve(level: str) -> None:
     """Answer each request with machine code or an error's text, while the caller has more."""
-    system.unblock_signals()
+    native.unblock_signals()
     gc.set_threshold(100_000)
     target.assume(target.LEVELS[level])
     # A stray print must not pass for an answer. And on Windows, a library that looks at standard

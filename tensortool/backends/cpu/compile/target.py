@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
-from tensortool.core import system
 from tensortool.errors import OptionError
+from tensortool.system import native
 
 
 class Target(NamedTuple):
@@ -51,7 +51,7 @@ _X86 = (
 ARM = Target("generic", "generic", ("neon",), code_model="small")
 _BY_MACHINE = {"x86_64": _X86, "amd64": _X86, "aarch64": (ARM,), "arm64": (ARM,)}
 # This architecture's, from the lowest up.
-LEVELS = {level.name: level for level in _BY_MACHINE.get(system.MACHINE, _X86[:1])}
+LEVELS = {level.name: level for level in _BY_MACHINE.get(native.MACHINE, _X86[:1])}
 
 _assumed: Target | None = None
 

@@ -12,8 +12,7 @@ from tensortool.backends.cpu.records import LANES
 from tensortool.core.boxes import Shape
 from tensortool.core.spec import DType
 from tensortool.plan.passes import Arithmetic, Pass, Plan
-from tensortool.plan.taps import Sampler, Taps
-from tensortool.plan.windows import Means
+from tensortool.plan.taps import Means, Sampler, Taps
 
 # Main memory keeps up with about this many rows that are read side by side.
 MOST_ROWS_AT_ONCE = 16

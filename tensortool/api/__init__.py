@@ -1,0 +1,1 @@
+"""The public functions, and the kinds of array that they take."""

@@ -1,0 +1,196 @@
+"""Reading and writing files from Python."""
+
+import builtins
+import math
+import os
+import sys
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
+
+import numpy as np
+
+from tensortool.api.named import Named, masked_array_in, unwrap, wrap
+from tensortool.backends.devices import is_on_gpu
+from tensortool.core import arguments
+from tensortool.core.axes import check_names, parse_names
+from tensortool.core.nodata import NoData, as_nodata
+from tensortool.core.resources import DEFAULT_MAX_MEMORY, Resources
+from tensortool.core.spec import ITS_MASK, ArraySpec, DTypeLike
+from tensortool.errors import DTypeError, OptionError, OptionTypeError, naming_file_in_errors
+from tensortool.execute.pipelines import read
+from tensortool.formats.options import PaletteChoice, ReadOptions, WriteOptions
+from tensortool.formats.read import note_sidecars, open_single
+from tensortool.formats.registry import output_format
+from tensortool.formats.write import write_array
+from tensortool.ops.axes import AxisOptions
+from tensortool.steps import nodata as masks
+from tensortool.steps.shape import index_of
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    key: str | None = None,
+    frame: int | None = None,
+    layout: Iterable[str] | None = None,
+    slice: Mapping[Any, int | builtins.slice] | None = None,
+    palette: PaletteChoice | None = None,
+    nodata: NoData | None = None,
+    ignore_orientation: bool = False,
+    lenient: bool = False,
+    keep_metadata: bool = False,
+    max_memory: int = DEFAULT_MAX_MEMORY,
+) -> Named:
+    """Read an array or an image of any format, as the commands do. Their notes are warnings.
+
+    The `array` of a TIFF file with a mask is a masked array.
+
+    Args:
+        path: A file, or a Zarr store.
+        key: The array to read, in a `.npz` file or a Zarr group.
+        frame: The one frame to read of a stack or an animation.
+        layout: A name for each axis, as in "HWC", instead of the file's own.
+        slice: The part to read: an index or a slice for any axes, by name or number.
+        palette: "expand" gives a palette image's colours instead of its indices.
+        nodata: The value that marks holes, or "none", instead of the file's own.
+        ignore_orientation: Do not apply the EXIF orientation.
+        lenient: Take what can be decoded of a damaged picture.
+        keep_metadata: Read a picture's EXIF, XMP and text too, for `save` to write.
+        max_memory: The most bytes to hold. A larger array is refused before it is read.
+    """
+    _check_palette(palette)
+    if not isinstance(slice, Mapping | None):
+        raise OptionTypeError(
+            f"`slice` maps axes to indices, as in {{'T': 0}}; it is not {slice!r}"
+        )
+    max_memory = arguments.integer(max_memory, "`max_memory`, in bytes,")
+    indices = tuple((arguments.axis(axis), index_of(at)) for axis, at in (slice or {}).items())
+    axes = AxisOptions(_names(layout), slice=indices)
+    options = ReadOptions(
+        key=key,
+        frame=arguments.optional_integer(frame, "the frame"),
+        palette=palette,
+        keeps_labels=True,
+        applies_mask=True,
+        nodata=None if nodata is None else as_nodata(nodata),
+        ignore_orientation=ignore_orientation,
+        lenient=lenient,
+        keep_metadata=keep_metadata,
+        max_memory=max_memory,
+    )
+    notes: list[str] = []
+    with naming_file_in_errors(os.fspath(path)), open_single(path, options, notes.append) as stored:
+        input = stored.then(*axes.reading_steps(stored.spec))
+        array = read(input, Resources(max_memory=max_memory, note=notes.append))
+    note_sidecars([os.fspath(path)], notes.append)
+    _warn(notes)
+    spec = input.spec._replace(names=input.spec.names or (None,) * array.ndim)
+    named: Named = wrap(*masks.to_masked_array(np.require(array, requirements=("C", "W")), spec))
+    return named
+
+
+def save(
+    path: str | os.PathLike[str],
+    x: Any,
+    *,
+    format: str | None = None,
+    dtype: DTypeLike | None = None,
+    output_layout: Iterable[str] | None = None,
+    normalize: Literal["minmax"] | tuple[float, float] | None = None,
+    colormap: str | None = None,
+    quality: int | None = None,
+    compression: int | None = None,
+    palette: PaletteChoice | None = None,
+) -> None:
+    """Write an array, as the commands do: whole or not at all. Their notes are warnings.
+
+    Args:
+        path: The file or Zarr store to write, or to replace.
+        x: A `Named` array, or anything that `numpy.asarray` takes.
+        format: The format's name, if the suffix is not to choose it.
+        dtype: The type to write. Integers round and saturate.
+        output_layout: The order to give the named axes, as in "CHW".
+        normalize: The values to map to the full range of the image.
+        colormap: Draw one channel as a heat map, such as "viridis".
+        quality: Of a lossy format, from 1 to 100.
+        compression: Of a lossless format, from 0 (fast) to 9 (small).
+        palette: "keep" writes the indices where the format cannot hold a palette.
+    """
+    _check_palette(palette)
+    for name, value, allowed in (
+        ("quality", quality, range(1, 101)),
+        ("compression", compression, range(10)),
+    ):
+        if value is not None and value not in allowed:
+            raise OptionError(f"the {name} is from {allowed[0]} to {allowed[-1]}, not {value!r}")
+    to = arguments.optional_dtype(dtype)
+    options = WriteOptions(
+        format=format,
+        quality=quality,
+        compression=compression,
+        normalize=_limits(normalize),
+        colormap=colormap,
+        dtype=None if to is None else to.name,
+        palette=palette,
+        layout=_names(output_layout),
+        max_memory=sys.maxsize,
+    )
+    array, known = unwrap(x)
+    if is_on_gpu(array):
+        raise DTypeError("an array on a GPU cannot be saved", hint="copy it to the host first")
+    array = np.asarray(array, array.dtype.newbyteorder("="))
+    spec = (known or ArraySpec((), array.dtype))._replace(shape=array.shape, dtype=array.dtype)
+    spec = spec._replace(names=spec.names if any(spec.names or ()) else None)
+    notes: list[str] = []
+    chosen = output_format(os.fspath(path), format)
+    if (masked := masked_array_in(x)) is not None:
+        if chosen.holds_masks and not options.shades and _is_one_mask(masked, spec):
+            array, spec = masks.from_masked_array(masked, spec)
+        else:
+            spec = spec._replace(left_out=(*spec.left_out, ITS_MASK))
+    with chosen.open_output(path) as output:
+        write_array(
+            output, array, spec, options, Resources(max_memory=sys.maxsize, note=notes.append)
+        )
+        output.commit()
+    _warn(notes)
+
+
+def _is_one_mask(masked: Any, spec: ArraySpec) -> bool:
+    """Tell whether a file's mask, one plane for all channels, can stand for an array's."""
+    is_picture = len(spec.shape) == 2 or spec.names == ("H", "W", "C")
+    is_plain = spec.nodata is None and spec.palette is None and masks.has_room(spec.dtype)
+    if not (is_picture and is_plain and isinstance(masked, np.ndarray)):
+        return False
+    mask = np.atleast_3d(np.ma.getmaskarray(masked))
+    return bool((mask == mask[..., :1]).all())
+
+
+def _names(layout: Iterable[str] | None) -> tuple[str, ...] | None:
+    if layout is None:
+        return None
+    names = parse_names(layout) if isinstance(layout, str) else tuple(layout)
+    check_names(names)
+    return names
+
+
+def _limits(normalize: Any) -> Literal["minmax"] | tuple[float, float] | None:
+    if normalize is None:
+        return None
+    if isinstance(normalize, str) and normalize == "minmax":
+        return "minmax"
+    match arguments.per_axis(normalize, arguments.real, "a limit of `normalize`"):
+        case (low, high) if -math.inf < low < high < math.inf:
+            return low, high
+    raise OptionError(f"`normalize` is 'minmax', or a low and a higher number, not {normalize!r}")
+
+
+def _check_palette(palette: object) -> None:
+    if palette not in (None, "keep", "expand"):
+        raise OptionError(f"`palette` is 'keep' or 'expand', not {palette!r}")
+
+
+def _warn(notes: list[str]) -> None:
+    for note in dict.fromkeys(notes):
+        warnings.warn(note, stacklevel=3)

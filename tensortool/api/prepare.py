@@ -1,0 +1,210 @@
+"""Preparing pictures for a model from Python: files, Pillow images and arrays."""
+
+import functools
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, SupportsIndex, cast
+
+import numpy as np
+
+from tensortool.api import arrays
+from tensortool.api.named import unwrap
+from tensortool.backends import cpu
+from tensortool.backends.devices import backend_for, dtype_of, is_on_gpu
+from tensortool.backends.memory import empty, paste
+from tensortool.core import arguments
+from tensortool.core.arguments import Sizes
+from tensortool.core.pipeline import Step
+from tensortool.core.resources import Device, Resources
+from tensortool.core.spec import CMYK, Array, ArraySpec, DTypeLike
+from tensortool.errors import DTypeError, OptionError, naming_file_in_errors
+from tensortool.execute.pipelines import read
+from tensortool.formats.options import ReadOptions
+from tensortool.formats.read import open_single
+from tensortool.ops.modes import Mode
+from tensortool.ops.pitfalls import is_pillow_image
+from tensortool.ops.prepare import PerChannel, Prepare, check_same_row, resize_of
+from tensortool.plan.resize import Convention
+from tensortool.steps.color import ExpandPalette
+from tensortool.system.threads import for_each, thread_count
+
+# Pillow's modes whose arrays we take as they are. It converts the others itself.
+_PLAIN_MODES = ("L", "LA", "RGB", "RGBA", "CMYK", "F", "I", "I;16", "I;16L", "I;16B", "I;16N")
+
+
+def prepare(
+    x: Any,
+    *,
+    size: Sizes | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+    short_side: SupportsIndex | None = None,
+    long_side: SupportsIndex | None = None,
+    mode: Mode | None = None,
+    antialias: bool | None = None,
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    resize_in_float: bool = False,
+    convention: str | Convention = "torch",
+    color: Literal["rgb", "bgr", "gray"] | None = None,
+    crop: Sizes | None = None,
+    crop_rounding: Literal["even", "down"] = "even",
+    pad: Sizes | None = None,
+    fill: PerChannel | None = None,
+    mean: PerChannel | None = None,
+    std: PerChannel | None = None,
+    labels: bool = False,
+    dtype: DTypeLike | None = None,
+    output_layout: str | Sequence[str] | None = None,
+    frame: int | None = None,
+    ignore_orientation: bool = False,
+    device: Device = "auto",
+    threads: int | None = None,
+) -> Any:
+    """Turn a picture into a model's input, or a list of pictures into a batch.
+
+    Args:
+        x: A path, a Pillow image, an array with its channels last or first, or a list of these.
+            An array on a GPU gives one of its own library, without a copy to the host.
+        size: The new height and width. With no size, factor or side, nothing is resized.
+        scale_factor: Instead of `size`, what to multiply the lengths by.
+        short_side: Instead of `size`, the new length of the shorter side.
+        long_side: The same for the longer. With `short_side`, the most that it may become.
+        mode: As for `interpolate`, but bilinear by default.
+        antialias: By default on, if the mode and the convention can.
+        align_corners: As for `interpolate`.
+        recompute_scale_factor: As for `interpolate`.
+        resize_in_float: Do not round the resized picture to its own type.
+        convention: Whose resize to reproduce. "pillow" is torchvision's for Pillow images.
+        color: The result's channels; "rgb" by default.
+        crop: The height and width to keep of the centre, after the resize.
+        crop_rounding: Half of an odd margin goes to "even" as in torchvision, or "down".
+        pad: The height and width to reach by adding a border, after the crop.
+        fill: The border's value, or one for each channel, in the picture's units; 0 by default.
+        mean: What to subtract from each channel, once that is scaled to 0..1.
+        std: What to divide each by after that.
+        labels: `x` is a mask: keep its values and its type, with no axis for channels.
+        dtype: The result's type; float32 by default. Only floats are scaled.
+        output_layout: The order of a picture's axes; "CHW" by default. "NCHW" gives a batch of
+            one, and "HW" a grey picture with no axis for its channel.
+        frame: The one frame to read of a file that has several.
+        ignore_orientation: Do not apply a file's EXIF orientation.
+        device: Where to resize: "cpu", "cuda", or "auto" for where `x` lives.
+        threads: The most CPU threads to use. The result does not depend on it.
+    """
+    resize = resize_of(
+        mode,
+        antialias,
+        size=size,
+        scale_factor=scale_factor,
+        short_side=short_side,
+        long_side=long_side,
+        align_corners=align_corners,
+        recompute_scale_factor=recompute_scale_factor,
+        convention=convention,
+        labels=labels,
+    )
+    operator = Prepare.of(
+        resize,
+        color,
+        crop,
+        crop_rounding,
+        pad,
+        fill,
+        mean,
+        std,
+        dtype,
+        output_layout,
+        labels,
+        resize_in_float,
+    )
+    operator.check()
+    reading = ReadOptions(
+        frame=arguments.optional_integer(frame, "the frame"),
+        palette="keep",
+        keeps_labels=labels,
+        ignore_orientation=ignore_orientation,
+    )
+    notes: list[str] = []
+    resources = Resources(device, threads, note=notes.append)
+    if isinstance(x, list | tuple | Iterator):
+        result = _batch(list(x), operator.for_rows(), reading, resources)
+    else:
+        result = _prepared(x, operator, reading, resources)
+        if not is_on_gpu(result):
+            result = np.require(result, requirements=("C", "W", "O"))
+    for note in dict.fromkeys(notes):
+        warnings.warn(note, stacklevel=2)
+    return result
+
+
+def _batch(
+    pictures: Sequence[Any], operator: Prepare, reading: ReadOptions, resources: Resources
+) -> Any:
+    if not pictures:
+        raise OptionError("the list of pictures is empty")
+    first = _prepared(pictures[0], operator, reading, resources)
+    spec, on_gpu = ArraySpec(tuple(first.shape), dtype_of(first)), is_on_gpu(first)
+    batch: Array = empty(first, (len(pictures), *spec.shape), spec.dtype)
+    paste(first, batch, (0,))
+
+    def fill(row: int) -> None:
+        picture = pictures[row]
+        values = _prepared(picture, operator, reading, resources._replace(threads=1))
+        with naming_file_in_errors(os.fspath(picture) if _is_path(picture) else f"picture {row}"):
+            if is_on_gpu(values) != on_gpu:
+                raise DTypeError("a batch's pictures must all be on the host, or all on a GPU")
+            check_same_row(ArraySpec(tuple(values.shape), dtype_of(values)), spec)
+        paste(values, batch, (row,))
+
+    # A library's current stream belongs to the calling thread.
+    workers = 1 if on_gpu else min(thread_count(resources.threads), len(pictures))
+    for_each(fill, range(1, len(pictures)), workers)
+    return batch
+
+
+def _prepared(x: Any, operator: Prepare, reading: ReadOptions, resources: Resources) -> Any:
+    if _is_path(x):
+        with naming_file_in_errors(os.fspath(x)), open_single(x, reading, resources.note) as input:
+            return _run(read(input, resources), input.spec, operator, resources)
+    if isinstance(pixels := getattr(x, "array", x), np.ndarray) and hasattr(pixels, "mask"):
+        resources.note("the array's mask is ignored; its `filled` gives those pixels a value")
+    array, spec = _pixels(x, operator) if is_pillow_image(x) else unwrap(x)
+    return _run(array, spec, operator, resources)
+
+
+def _run(array: Any, spec: ArraySpec | None, operator: Prepare, resources: Resources) -> Any:
+    if not (on_gpu := is_on_gpu(array)):
+        array = np.asarray(array)
+    if spec and spec.palette is not None and not operator.keeps_labels:
+        expand = ExpandPalette.of(spec.palette, len(array.shape))
+        (array,), spec = expand.run((array,), cpu, resources), expand.describe(spec)
+    shape, dtype = tuple(array.shape), dtype_of(array).newbyteorder("=")
+    spec = spec._replace(shape=shape, dtype=dtype) if spec else ArraySpec(shape, dtype)
+    operator.note_pitfalls(spec, resources.note)
+    run = functools.partial(
+        arrays.run, _steps(operator, spec), device=resources.device, threads=resources.threads
+    )
+    if not on_gpu:
+        return np.asarray(run((array,))[0])
+    backend_for(array, resources.device)  # to start CUDA, or say why it cannot
+    from tensortool.backends.cuda import chains
+
+    return cast(Array, chains.on_views(run, array))
+
+
+@functools.lru_cache(maxsize=256)
+def _steps(operator: Prepare, spec: ArraySpec) -> tuple[Step, ...]:
+    return operator.steps(spec)
+
+
+def _pixels(image: Any, operator: Prepare) -> tuple[Array, ArraySpec]:
+    if not (operator.keeps_labels or image.mode in _PLAIN_MODES):
+        image = image.convert("L" if operator.color == "gray" else "RGB")
+    array = np.asarray(image)
+    color = CMYK if image.mode == "CMYK" else None
+    return array, ArraySpec(array.shape, array.dtype, ("H", "W", "C")[: array.ndim], color)
+
+
+def _is_path(x: object) -> bool:
+    return isinstance(x, str | os.PathLike)

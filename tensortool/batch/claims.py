@@ -1,0 +1,299 @@
+"""What is checked before anything is written: that no file would be lost.
+
+A file system is asked only about names that differ in nothing else, so most jobs never ask.
+"""
+
+import contextlib
+import functools
+import os
+import stat
+import sys
+import unicodedata
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from tensortool.batch.job import Files
+from tensortool.errors import FileError, OptionError
+from tensortool.formats.registry import is_store, is_stored
+from tensortool.system.streams import STANDARD_STREAM, file_status, input_name
+
+_STREAMS = (STANDARD_STREAM, os.devnull)
+_LOOKUPS_BEFORE_LISTING = 32
+# The reader of a file that is read for more than one input. No input has this name.
+_SEVERAL = ""
+
+
+class Replacing(NamedTuple):
+    """What to do about outputs that exist."""
+
+    overwrite: bool = False
+    skip_existing: bool = False
+
+
+class Outputs(NamedTuple):
+    """The inputs to run, each with the outputs that it has claimed."""
+
+    pending: list[Files]
+    # If so, no file may be run twice.
+    replaces_inputs: bool = False
+
+
+def plan_outputs(
+    all_files: Iterable[Files],
+    replacing: Replacing,
+    mirrors: bool,
+    logs: Iterable[str] = (),
+    listing: str | None = None,
+) -> Outputs:
+    """Claim the outputs of each input, or refuse the whole job.
+
+    `logs` are the files that the job writes besides its outputs, and `listing` names its inputs.
+    """
+    if all(replacing):
+        raise OptionError("--overwrite and --skip-existing contradict each other")
+    # Allocated before the tables of `_Claims`, so that their memory can be returned afterwards.
+    all_files, claims = list(all_files), _Claims()
+    pending, existing = [], []
+    if listing:
+        claims.add_reader(listing, _SEVERAL)
+    for files in list(filter(claims.claim, all_files)):
+        written = files.written
+        if STANDARD_STREAM in written:
+            _check_standard_output(files)
+        found = [path for path in written if claims.may_exist(path) and is_stored(path)]
+        kept = len(written) - (mirrors and files.output == os.devnull)
+        if replacing.skip_existing and len(found) == kept:
+            claims.check_not_input(files)
+            files = files._replace(has_outputs=True)
+        for path in found:
+            claims.check_replaceable(path, files, replacing.overwrite)
+        existing += found
+        pending.append(files)
+    for path in logs:
+        claims.check_unused(path)
+    if existing and mirrors and not any(replacing):
+        more = f" and {len(existing) - 1:,} more outputs exist" if existing[1:] else " exists"
+        raise FileError(
+            f"{existing[0]}{more} already",
+            hint="pass --overwrite to replace, or --skip-existing to write only what is missing",
+        )
+    return Outputs(pending, claims.replaces_inputs)
+
+
+class _Claims:
+    """Who reads and who writes each file, however its path is spelt."""
+
+    def __init__(self) -> None:
+        self.replaces_inputs = False
+        self._readers: dict[str, str] = {}
+        self._writers: dict[str, str] = {}
+        # By folded path: the first to be given, and any real paths that proved to be other files.
+        self._first: dict[str, str] = {}
+        self._namesakes: dict[str, list[str]] = {}
+        self._folder = functools.lru_cache(maxsize=1024)(_Folder)
+
+    def claim(self, files: Files) -> bool:
+        """Record an input's files. Return False if it has been given before."""
+        outputs: dict[str, str] = {}
+        for path in files.written:
+            if path in _STREAMS:
+                continue
+            if (key := self._key(path)) in outputs:
+                raise OptionError(f"two of the outputs {' and '.join(files.written)} are one file")
+            if key in self._writers:
+                self._check_second_writer(files, path, key)
+                return False
+            outputs[key] = files.input
+        self._writers.update(outputs)
+        for path in files.read:
+            self.add_reader(path, files.input)
+        return True
+
+    def add_reader(self, path: str, input: str) -> None:
+        key = self._key(path)
+        if self._readers.setdefault(key, input) != input:
+            self._readers[key] = _SEVERAL
+
+    def _check_second_writer(self, files: Files, path: str, key: str) -> None:
+        """Refuse an input whose output is taken, unless it is a repeat."""
+        other, real = self._writers[key], self._real(path)
+        if self._key(other) == self._key(files.input):
+            return
+        first = self._real(self._first.get(key, path))
+        alike = "" if first == real else f", which this disk does not tell from {first}"
+        raise FileError(
+            f"{other} and {files.input} would both be written to {real}{alike}",
+            hint="leave one out with --exclude, or run them into different directories",
+        )
+
+    def check_replaceable(self, path: str, files: Files, overwrite: bool) -> None:
+        reader = self._readers.get(self._key(path), files.input)
+        if reader != files.input:
+            raise FileError(
+                f"{path} is an input, and would also be the output of {files.input}",
+                hint="write to another directory",
+            )
+        self.replaces_inputs |= any(is_same_file(path, read) for read in files.read)
+        if self.replaces_inputs and not overwrite:
+            raise FileError(
+                f"{path} is an input, and would be replaced",
+                hint="name another output, or pass --overwrite",
+            )
+
+    def check_not_input(self, files: Files) -> None:
+        """Refuse to skip an output that is an input: it exists whether or not it is done."""
+        if self._key(files.output) in self._readers:
+            raise FileError(
+                f"{files.output} is an input, so --skip-existing cannot tell whether it is done",
+                hint="write to another directory",
+            )
+
+    def check_unused(self, path: str) -> None:
+        key = self._key(path)
+        is_used = key in self._readers or key in self._writers
+        is_piped_in = STANDARD_STREAM in self._readers and is_same_file(path, STANDARD_STREAM)
+        if path not in _STREAMS and (is_used or is_piped_in):
+            raise OptionError(f"{path} is one of the job's inputs or outputs")
+        self._writers[key] = path
+
+    def may_exist(self, path: str) -> bool:
+        return not self._folder(path[: _name_start(path)]).is_empty
+
+    def _key(self, path: str) -> str:
+        """Return a key that is the same for all spellings of one file."""
+        if path == STANDARD_STREAM:
+            return path
+        real = self._real(path)
+        key = folded(real)
+        first = self._first.setdefault(key, path)
+        if first == path or are_one(self._real(first), real):
+            return key
+        namesakes = self._namesakes.setdefault(key, [])
+        if not (same := [other for other in namesakes if are_one(other, real)]):
+            namesakes.append(real)
+        return "\0" + (same[0] if same else real)
+
+    def _real(self, path: str) -> str:
+        path = path.rstrip(os.sep) or path
+        start = _name_start(path)
+        folder = self._folder(path[:start])
+        if folder.may_hold_links() and os.path.islink(path):
+            return os.path.realpath(path)
+        return folder.real + path[start:]
+
+
+class _Folder:
+    """What is known of all files in a folder, from one listing once many have been looked up."""
+
+    def __init__(self, path: str) -> None:
+        self.real = os.path.join(os.path.realpath(path), "")
+        self.is_empty, self._has_links, self._lookups = False, True, 0
+
+    def may_hold_links(self) -> bool:
+        self._lookups += 1
+        if self._lookups == _LOOKUPS_BEFORE_LISTING:
+            try:
+                with os.scandir(self.real) as entries:
+                    kinds = {entry.is_symlink() for entry in entries}
+            except OSError as error:
+                kinds = set() if isinstance(error, FileNotFoundError) else {True}
+            self.is_empty, self._has_links = not kinds, True in kinds
+        return self._has_links
+
+
+def _name_start(path: str) -> int:
+    return path.replace("/", os.sep).rfind(os.sep) + 1
+
+
+def _check_standard_output(files: Files) -> None:
+    status = file_status(sys.stdout.buffer) if sys.stdout else None
+    if status is None or not stat.S_ISREG(status.st_mode):
+        return
+    for path in files.read:
+        if _is_file(status, path):
+            raise FileError(
+                f"{input_name(path)} is the file that standard output is redirected to",
+                hint="to replace an input, name it with -o and pass --overwrite",
+            )
+
+
+def is_same_file(output: str, read: str) -> bool:
+    """Tell whether replacing `output` would change `read`. Either may lie inside a store."""
+    if not is_stored(output):
+        return False
+    status = os.stat(output)
+    # Some network and cloud drives give every file the number 0, so only paths can tell.
+    if read != STANDARD_STREAM and (is_store(output) or is_store(read) or not status.st_ino):
+        return _lies_in(output, read) or _lies_in(read, output)
+    return _is_file(status, read)
+
+
+def _lies_in(path: str, store: str) -> bool:
+    store = os.path.realpath(store)
+    start = os.sep.join(os.path.realpath(path).split(os.sep)[: store.count(os.sep) + 1])
+    return folded(start) == folded(store) and are_one(start, store)
+
+
+def _is_file(status: os.stat_result, read: str) -> bool:
+    if read != STANDARD_STREAM:
+        return os.path.exists(read) and os.path.samestat(status, os.stat(read))
+    piped_in = file_status(sys.stdin.buffer) if sys.stdin else None
+    return piped_in is not None and os.path.samestat(status, piped_in)
+
+
+def folded(path: str) -> str:
+    """Return a spelling that is common to all that some file system takes for this one."""
+    path = path.rstrip(". ")  # as Windows does
+    return path.lower() if path.isascii() else _decomposed(_decomposed(path).casefold())
+
+
+def are_one(first: str, second: str) -> bool:
+    """Tell whether two real paths that fold alike name one file, which need not exist yet."""
+    if first == second:
+        return True
+    (folder, name), (other_folder, other_name) = os.path.split(first), os.path.split(second)
+    if not (name and are_one(folder, other_folder)):
+        return False
+    if name == other_name:
+        return True
+    if os.path.lexists(first) and os.path.lexists(second):
+        return _are_one_entry(first, second)
+    if os.path.lexists(first) or os.path.lexists(second):
+        return False
+    while not os.path.isdir(folder) and folder != os.path.dirname(folder):
+        folder = os.path.dirname(folder)
+    ignores_case, ignores_form = _ignored_in(folder)
+    # NTFS alone ignores case but not form. Such a pair looks like one name there too.
+    return ignores_case or (ignores_form and _decomposed(name) == _decomposed(other_name))
+
+
+def _are_one_entry(first: str, second: str) -> bool:
+    status = os.lstat(first)
+    if not os.path.samestat(status, os.lstat(second)):
+        return False
+    if status.st_nlink == 1:
+        return True
+    # Hard links are one file, but replacing one leaves the other.
+    names = {os.path.basename(first), os.path.basename(second)}
+    return not names <= set(os.listdir(os.path.dirname(first)))
+
+
+@functools.lru_cache(maxsize=1024)
+def _ignored_in(folder: str) -> tuple[bool, bool]:
+    """Tell whether a folder ignores case, and form. No system says, so a hidden file is tried."""
+    # As UTF-8, which a locale may be unable to spell.
+    composed, decomposed = (os.fsdecode(each.encode()) for each in ("\u00e9", "e\u0301"))
+    # Where Windows denies writing, `tempfile` would try two billion other names.
+    start = os.path.join(folder, f".tensortool-{os.urandom(8).hex()}-")
+    try:
+        open(probe := f"{start}a{composed}", "xb").close()
+    except OSError:  # nothing can be lost where nothing can be written
+        return False, False
+    ignored = os.path.exists(f"{start}A{composed}"), os.path.exists(f"{start}a{decomposed}")
+    with contextlib.suppress(OSError):
+        os.unlink(probe)
+    return ignored
+
+
+def _decomposed(text: str) -> str:
+    return unicodedata.normalize("NFD", text)

@@ -1,0 +1,332 @@
+"""Running a job on a Dask cluster whose workers share this machine's files."""
+
+import asyncio
+import contextlib
+import functools
+import itertools
+import logging
+import math
+import os
+import pkgutil
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
+
+import tensortool
+from tensortool.backends.devices import choose_device
+from tensortool.batch.claims import is_same_file
+from tensortool.batch.job import Batch, Done, Files, Outcome, Work
+from tensortool.batch.stages import run_alone
+from tensortool.batch.workers import (
+    LostWorkersError,
+    Result,
+    Task,
+    Workers,
+    for_worker,
+    run_on_workers,
+)
+from tensortool.core import boxes
+from tensortool.core.boxes import Box, Shape
+from tensortool.core.pipeline import Input, Pipeline, Sink, Step
+from tensortool.core.resources import Resources
+from tensortool.errors import FileError, OptionError, TensorToolError
+from tensortool.execute.bands.segments import independent_block, write_bands
+from tensortool.execute.pipelines import execute_in_stages, needs_bands
+from tensortool.system.output import Output
+from tensortool.system.streams import STANDARD_STREAM
+
+PATIENCE_SECONDS = 4
+# Enough that a thread has its next task by the time that a result has been answered.
+_TASKS_PER_THREAD = 3
+_RECOUNT_SECONDS = 5
+# A group this long dwarfs Dask's cost for a task, and an interrupted job still ends soon.
+_GROUP_SECONDS = 0.5
+# The one scheduler takes up to half of this for a task, so many threads need longer groups.
+_GROUP_SECONDS_PER_THREAD = 0.006
+
+
+@contextlib.contextmanager
+def connect(address: str, readable: Iterable[str], writable: Iterable[str]) -> Iterator["Cluster"]:
+    """Connect, and make sure that the workers can read these files and write in these folders."""
+    with _without_logs(), _open_client(address) as client:
+        cluster = Cluster(client)
+        cluster.check_installation()
+        for path in readable:
+            cluster.check_access(path, os.R_OK, f"read {path!r}")
+        for folder in writable:
+            # Only a file made just now tells a shared folder from another of the same name.
+            with Output(os.path.join(folder, f"probe-{client.id}")) as probe:
+                cluster.check_access(probe.share(), os.W_OK, f"write in {folder!r}")
+        yield cluster
+
+
+@contextlib.contextmanager
+def _without_logs() -> Iterator[None]:
+    """What goes wrong is reported once, as an error, and not also as Dask's tracebacks."""
+    logging.disable()
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def _open_client(address: str) -> Any:
+    try:
+        from distributed import Client
+        from distributed.comm.addressing import get_address_host_port
+    except ImportError as error:
+        raise OptionError(
+            f"--scheduler needs Dask ({error})",
+            hint="run pip install '.[dask]' in tensortool's source folder",
+        ) from error
+    try:
+        get_address_host_port(address)
+    except (ValueError, NotImplementedError) as error:
+        raise OptionError(
+            f"{address!r} is not a scheduler's address: {error}", hint="write tcp://HOST:8786"
+        ) from error
+    try:
+        asyncio.run(asyncio.wait_for(_greet(address), PATIENCE_SECONDS))
+        return Client(address, timeout=PATIENCE_SECONDS, set_as_default=False)
+    except Exception as error:  # Another kind of server can make Dask raise anything.
+        raise FileError(
+            f"no Dask scheduler answered at {address!r} within {PATIENCE_SECONDS} seconds",
+            hint="start one with `dask scheduler`, and give the address that it prints",
+        ) from error
+
+
+async def _greet(address: str) -> None:
+    """A client would wait for ever on a port that accepts and then says nothing."""
+    from distributed import Security
+    from distributed.comm import core
+
+    connection = await core.connect(address, **Security().get_connection_args("client"))
+    await connection.close()
+
+
+class Cluster(Workers):
+    def __init__(self, client: Any) -> None:
+        self._client = client
+
+    def count_threads(self) -> int:
+        with _connection_errors():
+            return sum(self._client.nthreads().values())
+
+    def check_installation(self) -> None:
+        """Send only the standard library's functions, which any Python can unpickle."""
+        try:
+            self._client.wait_for_workers(1, timeout=PATIENCE_SECONDS)
+        except TimeoutError as error:
+            raise FileError(
+                "the scheduler has no workers", hint="start some with `dask worker ADDRESS`"
+            ) from error
+        question = pkgutil.resolve_name, "tensortool:__version__"
+        answers = self._ask_workers(*question)
+        try:
+            answers["the scheduler"] = self._client.run_on_scheduler(*question)
+        except ImportError as error:
+            answers["the scheduler"] = error
+        for process, version in answers.items():
+            if version != tensortool.__version__:
+                has = f"tensortool {version}" if isinstance(version, str) else "no tensortool"
+                raise FileError(
+                    f"{process} has {has}",
+                    hint=f"install tensortool {tensortool.__version__} on the whole cluster",
+                )
+
+    def check_access(self, path: str, mode: int, action: str) -> None:
+        for worker, has_access in self._ask_workers(os.access, path, mode).items():
+            if has_access is not True:
+                raise FileError(
+                    f"{worker} cannot {action}",
+                    hint="every worker must see the same files, under the same paths",
+                )
+
+    def run(
+        self, function: Callable[[Task], Result], tasks: Iterable[Task], most_at_once: int = 0
+    ) -> Iterator[tuple[Task, Result | LostWorkersError]]:
+        """Give each task with its result as it finishes. A task may run more than once.
+
+        Tasks are taken only as workers need them, so the scheduler never holds more than a few.
+        """
+        from distributed import as_completed
+
+        supply = iter(tasks)
+        pending: dict[Any, Task] = {}
+        finished = as_completed(loop=self._client.loop)
+        recount_at = 0.0
+        while True:
+            if time.monotonic() > recount_at:
+                most = most_at_once or _TASKS_PER_THREAD * max(self.count_threads(), 1)
+                recount_at = time.monotonic() + _RECOUNT_SECONDS
+            with _connection_errors():
+                for _, task in zip(range(most - len(pending)), supply, strict=False):
+                    # Dask would search a bare argument for keys, and rebuild its tuples.
+                    future = self._client.submit(functools.partial(function, task), pure=False)
+                    pending[future] = task
+                    finished.add(future)
+            if not pending:
+                return
+            for future in finished.next_batch():
+                yield pending.pop(future), _result(future)
+
+    def group_seconds(self) -> float:
+        return max(_GROUP_SECONDS, _GROUP_SECONDS_PER_THREAD * self.count_threads())
+
+    def _ask_workers(self, function: Callable[..., object], *arguments: object) -> dict[str, Any]:
+        with _connection_errors():
+            answers = self._client.run(function, *arguments, on_error="return")
+        return {f"the worker at {address}": answer for address, answer in answers.items()}
+
+
+def _result(future: Any) -> Any:
+    from distributed import KilledWorker
+
+    try:
+        with _connection_errors():
+            return future.result()
+    except KilledWorker:
+        return LostWorkersError(
+            "every worker that tried it died", hint="see their logs; they may need more memory"
+        )
+
+
+@contextlib.contextmanager
+def _connection_errors() -> Iterator[None]:
+    from concurrent.futures import CancelledError
+
+    from distributed.client import ClosedClientError
+
+    try:
+        yield
+    except TensorToolError:
+        raise
+    except ImportError as error:
+        raise FileError(f"a worker that has joined cannot run the job: {error}") from error
+    except (OSError, CancelledError, ClosedClientError) as error:
+        raise FileError("the connection to the scheduler was lost") from error
+
+
+# A task this large dwarfs Dask's cost for it, and is soon redone if its worker is lost.
+_MOST_BANDS_PER_TASK = 16
+_PARTS_PER_THREAD = 4
+
+
+class _Assignment(NamedTuple):
+    """A pipeline and its sinks as a worker gets them: with ways to open the files itself."""
+
+    inputs: list[tuple[Callable[[], AbstractContextManager[Input]], tuple[Step, ...]]]
+    steps: tuple[Step, ...]
+    sinks: list[Callable[[], AbstractContextManager[Sink]]]
+    resources: Resources
+
+
+def execute_on(
+    cluster: Cluster, pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources
+) -> Iterator[int]:
+    """An `Executor` that shares the work out where it can, and otherwise does it here."""
+    if not needs_bands(pipeline, sinks, resources):
+        yield from execute_in_stages(pipeline, sinks, resources)
+        return
+    if (assignment := _assign(pipeline, sinks, resources)) is None:
+        resources.note(
+            "only a job from files that are read in bands to .npy files or Zarr stores "
+            "is shared out, so this one runs here"
+        )
+        yield from execute_in_stages(pipeline, sinks, resources)
+        return
+    spec, done = pipeline.specs[0], 0
+    tasks = boxes.cover(boxes.whole(spec.shape), _task_block(cluster, pipeline, sinks, resources))
+    for box, result in cluster.run(functools.partial(_run_task, assignment), tasks):
+        if isinstance(result, LostWorkersError):
+            raise result
+        done += boxes.size(box)
+        resources.progress(done, spec.size)
+    for sink in sinks:
+        sink.finish()
+
+
+def _assign(pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources) -> _Assignment | None:
+    inputs = [(input.reopen, input.steps) for input in pipeline.inputs if input.reopen]
+    if len(inputs) < len(pipeline.inputs):
+        return None
+    shared = [share for sink in sinks if (share := sink.share())]
+    if len(shared) < len(sinks):
+        return None
+    return _Assignment(inputs, pipeline.steps, shared, for_worker(resources))
+
+
+def _task_block(
+    cluster: Cluster, pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources
+) -> Shape:
+    bands, spec = pipeline.nbytes // resources.band_bytes, pipeline.specs[0]
+    tasks = min(_PARTS_PER_THREAD * cluster.count_threads(), bands)
+    size = spec.size // max(tasks, bands // _MOST_BANDS_PER_TASK, 1)
+    unit = independent_block(pipeline, sinks, resources)
+    return boxes.largest_block(spec.shape, lambda block: math.prod(block) <= size, unit)
+
+
+def _run_task(assignment: _Assignment, box: Box) -> None:
+    with contextlib.ExitStack() as files:
+        inputs = tuple(
+            files.enter_context(reopen())._replace(steps=steps)
+            for reopen, steps in assignment.inputs
+        )
+        sinks = [files.enter_context(share()) for share in assignment.sinks]
+        write_bands(Pipeline(inputs, assignment.steps), sinks, assignment.resources, box)
+
+
+@contextlib.contextmanager
+def connected(address: str, files: Sequence[Files]) -> Iterator[Cluster]:
+    """Connect, having the workers prove that they see where the files are."""
+    for paths in files:
+        if is_same_file(paths.output, paths.input):
+            raise FileError(
+                f"a cluster cannot replace the input {paths.input}, as it may run a file twice",
+                hint="write to another directory",
+            )
+    sample = list(itertools.islice((paths for paths in files if os.path.exists(paths.input)), 1))
+    readable = [path for paths in sample for path in paths.read if os.path.exists(path)]
+    writable = [
+        _existing_folder(path)
+        for paths in sample
+        for path in paths.written
+        if path != STANDARD_STREAM
+    ]
+    with connect(address, list(map(os.path.abspath, readable)), writable) as connection:
+        yield connection
+
+
+def run_by_band(
+    connection: Cluster, resources: Resources, batch: Batch, files: Iterable[Files], done: Done
+) -> None:
+    for paths in files:
+        done(run_alone(batch.work(paths, resources, functools.partial(execute_on, connection))))
+
+
+def run_by_file(
+    connection: Cluster, resources: Resources, batch: Batch, files: Iterable[Files], done: Done
+) -> None:
+    run = functools.partial(_run_from, os.getcwd(), batch.work, for_worker(resources))
+    run_on_workers(connection, run, batch, files, done)
+
+
+def _run_from(
+    folder: str, work: Work, resources: Resources, group: Iterable[Files]
+) -> Iterator[Outcome]:
+    for files in group:
+        paths = (os.path.join(folder, each) if isinstance(each, str) else each for each in files)
+        yield run_alone(work(Files._make(paths), resources, _execute_on_best_device))
+
+
+def _execute_on_best_device(
+    pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources
+) -> Iterator[int]:
+    device = choose_device(resources, pipeline).device
+    return execute_in_stages(pipeline, sinks, resources._replace(device=device))
+
+
+def _existing_folder(path: str) -> str:
+    folder = os.path.dirname(os.path.abspath(path))
+    return folder if os.path.isdir(folder) else _existing_folder(folder)

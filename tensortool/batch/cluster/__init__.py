@@ -1,1 +1,0 @@
-"""Jobs on a Dask cluster whose workers share this machine's files."""

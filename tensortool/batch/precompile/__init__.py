@@ -1,1 +1,0 @@
-"""Compiling kernels before any job needs them."""

@@ -1,1 +1,0 @@
-"""All that is printed: messages, progress, tables and pictures."""

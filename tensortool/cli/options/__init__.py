@@ -1,1 +1,0 @@
-"""The options that commands share, and how their values are spelt."""

@@ -1,1 +1,0 @@
-"""Running steps on Dask arrays. A task makes one chunk, by the step's part for that box."""

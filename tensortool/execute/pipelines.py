@@ -1,0 +1,155 @@
+"""From inputs through steps to sinks: at once if that is small, and otherwise in bands."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from tensortool.backends.devices import backend_for
+from tensortool.backends.memory import paste
+from tensortool.core import boxes
+from tensortool.core.boxes import Box, whole
+from tensortool.core.pipeline import (
+    Access,
+    ArraySink,
+    ArraySource,
+    Input,
+    Pipeline,
+    Sink,
+    Source,
+    Step,
+)
+from tensortool.core.resources import Resources, check_memory
+from tensortool.core.spec import Array, Arrays, ArraySpec
+
+
+def run(
+    steps: Iterable[Step], arrays: tuple[Any, ...], resources: Resources, out: Any = None
+) -> tuple[Any, ...]:
+    """Return the results of the last step. Its values are written into `out` if that is given."""
+    backend = backend_for(arrays[0], resources.device)
+    if out is None:
+        for step in steps:
+            arrays = step.run(arrays, backend, resources)
+        return arrays
+    *earlier, last = steps
+    (values,) = last.run(run(earlier, arrays, resources), backend, resources, (out,))
+    if values is not out:
+        paste(values, out, whole(values.shape))
+    return (out,)
+
+
+# Gives each result of a pipeline to its sink, and finishes that, as it is iterated. It pauses where
+# other work may have a turn, and yields the bytes that it may hold meanwhile.
+Executor = Callable[[Pipeline, Sequence[Sink], Resources], Iterator[int]]
+
+
+def execute_in_stages(
+    pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources
+) -> Iterator[int]:
+    """The `Executor` of this machine."""
+    specs, nbytes = pipeline.specs, pipeline.nbytes
+    if nbytes > resources.max_memory:
+        for number, (sink, spec) in enumerate(zip(sinks, specs, strict=True)):
+            if _takes_whole(sink, spec):
+                _check_result(spec, resources, is_index_map=number > 0)
+    yield nbytes
+    if needs_bands(pipeline, sinks, resources):
+        # A small array is done before this would be imported.
+        from tensortool.execute.bands.segments import write_bands
+
+        write_bands(pipeline, sinks, resources, boxes.whole(specs[0].shape))
+    else:
+        arrays = _read_all(pipeline, resources)
+        yield nbytes
+        arrays = run(pipeline.steps, arrays, resources)
+        yield nbytes
+        for sink, result in zip(sinks, arrays, strict=True):
+            sink.write(boxes.whole(result.shape), result)
+    for sink in sinks:
+        sink.finish()
+
+
+def execute(
+    pipeline: Pipeline,
+    sinks: Sequence[Sink],
+    resources: Resources,
+    executor: Executor = execute_in_stages,
+) -> None:
+    """Run an executor without a pause."""
+    for _ in executor(pipeline, sinks, resources):
+        pass
+
+
+def scan(pipeline: Pipeline, look: Callable[[Box, Arrays], None], resources: Resources) -> None:
+    """Show `look` every part of the results once, in whatever order reads them best."""
+    if pipeline.nbytes > resources.band_bytes:
+        from tensortool.execute.bands.segments import scan_bands
+
+        scan_bands(pipeline, look, resources)
+    elif pipeline.nbytes:
+        results = run(pipeline.steps, _read_all(pipeline, resources), resources)
+        look(boxes.whole(results[0].shape), results)
+
+
+def needs_bands(pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources) -> bool:
+    """Bands gain nothing for a small job, or where both ends are held whole anyway."""
+    if pipeline.nbytes <= resources.band_bytes:
+        return False
+    specs = pipeline.specs
+    is_read_whole = all(is_one_chunk(input.source) for input in pipeline.inputs)
+    return specs[0].size > 0 and not (is_read_whole and all(map(_takes_whole, sinks, specs)))
+
+
+def hold(
+    pipeline: Pipeline, resources: Resources, executor: Executor = execute_in_stages
+) -> Pipeline:
+    """Run a pipeline into memory, and return one that reads its results from there."""
+    specs = pipeline.specs
+    for number, spec in enumerate(specs):
+        _check_result(spec, resources, is_index_map=number > 0)
+    sinks = [ArraySink(spec) for spec in specs]
+    execute(pipeline, sinks, resources, executor)
+    sources = (ArraySource(sink.array, spec) for sink, spec in zip(sinks, specs, strict=True))
+    return Pipeline(tuple(map(Input, sources)))
+
+
+def read(input: Input, resources: Resources) -> Array:
+    """Return all of an input as one array, which may be strided or read-only."""
+    if input.steps and not is_one_chunk(input.source):
+        # The steps may need only a small part of the source.
+        (input,) = hold(Pipeline((input,)), resources).inputs
+    return _read_whole(input, resources)
+
+
+def memory_needed(pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources) -> int:
+    """Estimate the bytes that `execute` holds at once."""
+    if pipeline.nbytes <= resources.band_bytes:
+        return pipeline.nbytes
+    held = [input.source.spec for input in pipeline.inputs if is_one_chunk(input.source)]
+    for sink, spec in zip(sinks, pipeline.specs, strict=True):
+        if isinstance(sink, ArraySink) or _takes_whole(sink, spec):
+            held.append(spec)
+    return min(pipeline.nbytes, sum([spec.nbytes for spec in held]) + resources.flight_bytes)
+
+
+def is_one_chunk(source: Source) -> bool:
+    return source.access is Access.CHUNKED and source.chunks == source.spec.shape
+
+
+def _takes_whole(sink: Sink, spec: ArraySpec) -> bool:
+    return sink.chunks == spec.shape
+
+
+def _read_all(pipeline: Pipeline, resources: Resources) -> Arrays:
+    return tuple([_read_whole(input, resources) for input in pipeline.inputs])
+
+
+def _read_whole(input: Input, resources: Resources) -> Array:
+    stored = input.source.spec
+    check_memory(f"an input of shape {stored.shape}", stored.nbytes, resources.max_memory)
+    values: Array = input.source.read(boxes.whole(stored.shape))
+    return run(input.steps, (values,), resources)[0] if input.steps else values
+
+
+def _check_result(spec: ArraySpec, resources: Resources, is_index_map: bool) -> None:
+    what = f"{'an index map' if is_index_map else 'a result'} of shape {spec.shape}"
+    check_memory(f"{what}, which has to be held whole,", spec.nbytes, resources.max_memory)

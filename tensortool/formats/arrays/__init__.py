@@ -1,1 +1,0 @@
-"""Formats that hold an array of any shape and type."""

@@ -1,0 +1,96 @@
+"""Windows bitmaps."""
+
+import io
+import struct
+
+import numpy as np
+from PIL import BmpImagePlugin, Image
+
+from tensortool.core.resources import Note
+from tensortool.core.spec import Array, ArraySpec, Metadata
+from tensortool.formats import pillow
+from tensortool.formats.metadata import Meaning
+from tensortool.formats.options import ReadOptions, WriteOptions
+from tensortool.formats.picture import (
+    INCHES_PER_METRE,
+    Abilities,
+    Encoded,
+    Picture,
+    chosen_frames,
+    leaving_out,
+    per_inch,
+    picture_spec,
+    resolution_of,
+    tagged,
+    tolerate,
+    whole_dots,
+)
+from tensortool.steps import color
+from tensortool.system.streams import Stream
+
+ABILITIES = {"bmp": Abilities(channels=(1, 3, 4), palette="opaque", meaning=Meaning.RESOLUTION)}
+_GREY_DEPTHS = {"1": 1, "L": 8}
+_OS2_HEADER_SIZE = 12
+_RESOLUTION_OFFSET, _MOST_DOTS = 38, 2**31 - 1
+_PROFILE_OFFSET, _EMBEDDED = 70, b"DEBM"
+
+
+def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
+    data = stream.read_rest(options.max_memory)
+    chosen_frames(1, options.frame)
+    image = BmpImagePlugin.BmpImageFile(io.BytesIO(data))
+    mode = "L" if image.mode == "1" else image.mode
+    spec = picture_spec(1, image.height, image.width, Image.getmodebands(mode))
+    if mode == "P":
+        spec = spec._replace(palette=_palette_of(image))
+    if data.startswith(_EMBEDDED, _PROFILE_OFFSET):
+        spec = leaving_out(spec, "its ICC profile")
+    depth = data[24 if data[14] == _OS2_HEADER_SIZE else 28]
+    start, is_raw = image.tile[0].offset, image.tile[0].codec_name == "raw"
+    row_bits = image.width * depth
+    size = (
+        (row_bits + 31) // 32 * 4 * image.height
+        if is_raw
+        else int.from_bytes(data[34:38], "little")
+    )
+
+    def decode() -> Array:
+        # A program may have told Pillow to take truncated files. The last row needs no padding.
+        if len(data) < start + size - (-row_bits % 32) // 8:
+            tolerate("it is truncated", "BMP", options, note)
+        if _GREY_DEPTHS.get(image.mode, depth) != depth:
+            # Pillow infers the depth from a grey palette, and so garbles one shorter than usual.
+            import imagecodecs
+
+            return imagecodecs.bmp_decode(data, asrgb=True)[..., 0]
+        try:
+            image.load()
+        except OSError as error:  # the rows before it are there
+            tolerate(str(error), "BMP", options, note)
+            image.tile = []
+        return np.asarray(image if image.mode == mode else image.convert(mode))
+
+    dots = [round(each * INCHES_PER_METRE) for each in image.info.get("dpi", ())]
+    picture = Picture(spec, decode, rest=lambda: data[start + size :])
+    return tagged(picture, Metadata(), options, per_inch(*dots) if dots else None)
+
+
+def _palette_of(image: Image.Image) -> bytes:
+    assert image.palette is not None
+    swatch = Image.new("P", (1, 1))  # asking the image itself would decode it
+    swatch.putpalette(image.palette.palette, image.palette.rawmode or image.palette.mode)
+    return color.pack(bytes(swatch.getpalette() or ()))
+
+
+def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) -> Encoded:
+    if frames.shape[-1] < 4:
+        (encoded,) = pillow.save([pillow.to_image(frames[0], spec.palette)], "BMP")
+    else:
+        import imagecodecs  # Pillow writes a header that does not declare the alpha channel
+
+        encoded = imagecodecs.bmp_encode(np.ascontiguousarray(frames[0]))
+    if resolution := resolution_of(spec):
+        encoded = bytearray(encoded)
+        dots = [whole_dots(each * INCHES_PER_METRE, _MOST_DOTS) for each in resolution]
+        struct.pack_into("<2i", encoded, _RESOLUTION_OFFSET, *dots)
+    return [encoded]

@@ -1,0 +1,384 @@
+"""Fitting an array to what an image format holds, refusing or noting whatever would be lost."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar, cast
+
+import numpy as np
+
+from tensortool.core.axes import MOST_CHANNELS
+from tensortool.core.boxes import Box, Shape
+from tensortool.core.pipeline import EncodedSink, Sink
+from tensortool.core.resources import Loss, Note, check_memory, ignore
+from tensortool.core.spec import LAB, OFFSET_LAB, PREMULTIPLIED, Array, ArraySpec, DType
+from tensortool.errors import FormatError, ShapeError
+from tensortool.formats.exif import Exif
+from tensortool.formats.metadata import Meaning, note_losses, with_tags
+from tensortool.formats.options import WriteOptions
+from tensortool.formats.picture import UINT8, UINT16, Abilities, encoding_errors
+from tensortool.formats.registry import Format
+from tensortool.steps import color as palette
+from tensortool.steps.values import ChangeDepth, is_measured, white
+from tensortool.system.output import Output
+
+T = TypeVar("T")
+
+
+class Arrangement(NamedTuple):
+    """Which axis of an array each axis of a picture is: any for frames, then H, W and C.
+
+    None is an axis that the array lacks. The array's axes that are left out have length 1.
+    """
+
+    axes: tuple[int | None, ...]
+
+    @classmethod
+    def for_image(cls, spec: ArraySpec, note: Note) -> "Arrangement":
+        """Go by the names, or else by the lengths. Frame axes of length 1 are left out."""
+        channel = channel_axis(spec, note)
+        others = [axis for axis in range(len(spec.shape)) if axis != channel]
+        plane = named_plane(spec) or others[-2:]
+        frames = [axis for axis in others if axis not in plane and spec.shape[axis] > 1]
+        return cls((*frames, *plane, channel))
+
+    def forwards(self, per_axis: tuple[T, ...], lacking: T) -> tuple[T, ...]:
+        """Put the lengths of a shape, or the sides of a box, in the picture's order."""
+        return tuple([lacking if axis is None else per_axis[axis] for axis in self.axes])
+
+    def backwards(self, block: Shape, rank: int) -> Shape:
+        """Return the block of the array that makes this block of the picture."""
+        lengths = dict(zip(self.axes, block, strict=True))
+        return tuple([lengths.get(axis, 1) for axis in range(rank)])
+
+    def view(self, values: Array) -> Array:
+        """Return the array, or any box of it, with the picture's axes."""
+        order, shape = _transposition(self, values.shape)
+        return values.transpose(order).reshape(shape)
+
+
+@functools.lru_cache(maxsize=16)
+def _transposition(arrangement: Arrangement, shape: Shape) -> tuple[tuple[int, ...], Shape]:
+    kept = [axis for axis in arrangement.axes if axis is not None]
+    left_out = [axis for axis in range(len(shape)) if axis not in kept]
+    return (*left_out, *kept), arrangement.forwards(shape, 1)
+
+
+def channel_axis(spec: ArraySpec, note: Note) -> int | None:
+    """Return the axis that an image takes as its channels, and refuse an array that is no image."""
+    shape = spec.shape
+    if len(shape) < 2 or 0 in shape:
+        raise ShapeError(f"an array of shape {shape} is not an image", hint="write it as .npy")
+    if len(shape) == 2:
+        return None
+    if (named := spec.axis_named("C")) is not None:
+        return named
+    if named_plane(spec) or spec.palette is not None:
+        return None
+    first, last = len(shape) - 3, len(shape) - 1
+    if shape[first] <= MOST_CHANNELS:
+        if shape[first] > 1 and shape[last] <= MOST_CHANNELS:
+            note("the axes are written as C,H,W; --layout HWC puts the channels last")
+        return first
+    return last if shape[last] <= MOST_CHANNELS else None
+
+
+def named_plane(spec: ArraySpec) -> tuple[int, int] | None:
+    """Return the axes named H and W, if the array has both."""
+    names = spec.names or ()
+    return (names.index("H"), names.index("W")) if "H" in names and "W" in names else None
+
+
+# From pixels whose last axis holds all their channels to new ones.
+PixelChange = Callable[[Array, Note], Array]
+
+_DEFAULT_DURATION = 100.0
+
+
+class Fitting:
+    """The `changes` that make an arranged array fit a format, and the `spec` that they give.
+
+    All is decided from the spec, before any work. Only transparency waits for the values.
+    """
+
+    def __init__(
+        self,
+        spec: ArraySpec,
+        arrangement: Arrangement,
+        format_name: str,
+        abilities: Abilities,
+        options: WriteOptions,
+        note: Note,
+    ) -> None:
+        arranged = spec.with_rulers_of(arrangement.axes)
+        self.spec = arranged._replace(shape=arrangement.forwards(spec.shape, 1), names=None)
+        self.changes: list[PixelChange] = []
+        self.expands_palette = False
+        self._can, self._options, self._note = abilities, options, note
+        self._name, self._held = format_name, abilities.meaning
+        frame_count = math.prod(self.spec.shape[:-3])
+        if frame_count > 1:
+            self._check_frames(frame_count, spec)
+        self._fit_timing(frame_count)
+        self._check_size()
+        self._fit_palette()
+        self._fit_color()
+        self._fit_depth(spec)
+        self._fit_dtype()
+        self._fit_channels()
+        options.note_idle_settings(self._name, abilities.settings, note)
+        abilities.check(self.spec)
+        self._fit_exif()
+        note_losses(spec._replace(metadata=self.spec.metadata), self._name, self._held, note)
+        self.spec = with_tags(self.spec, self._held)
+
+    def _change(self, change: PixelChange, channels: int | None = None, **fields: Any) -> None:
+        """Add a change, with what it does to the number of channels and to the rest of the spec."""
+        self.changes.append(change)
+        shape = self.spec.shape
+        self.spec = self.spec._replace(shape=(*shape[:-1], channels or shape[-1]), **fields)
+
+    def _lose(self, text: str) -> None:
+        self._note(Loss(text))
+
+    def _check_frames(self, count: int, given: ArraySpec) -> None:
+        if self._can.frames is None:
+            raise FormatError(
+                f"{self._name} holds one picture, but shape {given.shape} makes {count}",
+                hint="write .tif or .npy, pick one with --frame, or name the axes with --layout",
+            )
+        # A bare stack is more likely a feature map than a film, unless GIF was asked for.
+        if self._can.frames == "animation" and not named_plane(given) and self._name != "GIF":
+            raise FormatError(
+                f"shape {given.shape} is not one picture of 1 to 4 channels",
+                hint="write .tif or .npy, or make it an animation with --layout, such as NHW",
+            )
+
+    def _fit_timing(self, count: int) -> None:
+        durations = self.spec.durations
+        if count == 1:
+            durations = None
+        elif self._can.frames != "animation":
+            if durations:
+                self._lose(f"{self._name} cannot hold the timing of frames, so it is dropped")
+        elif not durations:
+            self._note(f"the frames become an animation, at {_DEFAULT_DURATION:g} ms each")
+            durations = (_DEFAULT_DURATION,) * count
+        elif len(durations) != count:
+            durations = (sum(durations) / count,) * count
+        if durations != self.spec.durations:
+            self.spec = self.spec._replace(durations=durations)
+
+    def _check_size(self) -> None:
+        side = max(self.spec.shape[-3:-1])
+        if side > self._can.max_side:
+            raise FormatError(
+                f"{self._name} holds at most {self._can.max_side} pixels a side, not {side}",
+                hint="write .tif or .npy",
+            )
+
+    def _fit_palette(self) -> None:
+        colors, dtype = self.spec.palette, self.spec.dtype
+        if colors is None:
+            return
+        are_indices = dtype in (UINT8, UINT16) and self.spec.shape[-1] == 1
+        if are_indices and dtype == UINT8 and palette.fits(colors, self._can.palette):
+            return
+        self.spec = self.spec._replace(palette=None, bits=None)
+        cause = f"{self._name} cannot hold {'this' if self._can.palette else 'a'} palette"
+        as_stored = self._options.palette == "keep" or self._options.dtype not in (None, "uint8")
+        if as_stored or not are_indices or 3 not in self._can.channels:
+            self._lose(f"{cause}, so it is dropped and the indices are kept")
+            self._drop_profile()
+        else:
+            self._note(f"{cause}, so it is expanded to colour; --palette keep writes the indices")
+            self.expands_palette = True
+            channels = palette.channels(colors)
+            self._change(
+                lambda pixels, _: palette.expand(pixels[..., 0], colors), channels, dtype=UINT8
+            )
+
+    def _fit_color(self) -> None:
+        color = self.spec.color
+        if color == OFFSET_LAB and LAB in self._can.colors and self.spec.dtype.kind == "u":
+            from tensortool.steps.color import toggle_offset
+
+            # Few programs read the offset kind.
+            self._change(lambda pixels, _: toggle_offset(pixels), color=LAB)
+        if color is None or color in self._can.colors:
+            return
+        if color != PREMULTIPLIED:
+            raise FormatError(
+                f"{self._name} cannot hold {color}, and would show its channels as RGB",
+                hint="write .tif or .npy",
+            )
+        self._note(f"{self._name} cannot hold premultiplied colours, so they are divided by alpha")
+        opaque = white(self.spec.dtype, self.spec.bits)
+        self._change(functools.partial(_divide_by_alpha, opaque), color=None)
+
+    def _fit_depth(self, given: ArraySpec) -> None:
+        """Scale a picture of 9 to 15 bits to a depth of the format, so that white stays white."""
+        bits, dtypes = self.spec.bits, self._can.dtypes
+        if bits is None:
+            return
+        depths = [*self._can.bits, *(n for n in (8, 16) if f"uint{n}" in dtypes)]
+        if self.spec.dtype != UINT16 or not depths:
+            self.spec = self.spec._replace(bits=None)
+            return
+        # A format that also holds floats is one for data, where a sensor's counts must stay.
+        are_counts = self.spec.shape[-1] not in (3, 4) or is_measured(given)
+        if are_counts and "float32" in dtypes and bits not in depths:
+            self._lose(f"{bits}-bit counts are written unchanged, as 16-bit numbers")
+            self.spec = self.spec._replace(bits=None)
+            return
+        depth = min((n for n in depths if n >= bits), default=max(depths))
+        if depth != bits:
+            say = self._note if depth > bits else self._lose
+            say(f"{self._name} cannot hold {bits} bits, so the values are scaled to {depth}")
+        step = ChangeDepth(white(UINT16, bits), depth)
+        self.changes.append(step.apply)
+        self.spec = step.describe(self.spec)
+
+    def _fit_dtype(self) -> None:
+        if self.spec.dtype.kind == "b" and "uint8" in self._can.dtypes:
+            self._change(lambda pixels, _: pixels * np.uint8(255), dtype=UINT8)
+        dtype = self.spec.dtype
+        is_deep = dtype == UINT16 and self.spec.bits in self._can.bits
+        if is_deep or dtype in self._can.dtypes:
+            return
+        limits = f"0,{white(dtype)}" if dtype in (UINT8, UINT16) else "LO,HI"
+        fixes = (
+            f"round and clip with --dtype {self._can.dtypes[0]}, "
+            f"scale with --normalize minmax or {limits}"
+        )
+        others = ".png, .tif or .npy" if dtype in (UINT8, UINT16) else ".tif or .npy"
+        raise FormatError(
+            f"{self._name} cannot hold {dtype}",
+            hint=f"{fixes}, or write {others}" if dtype.kind in "biuf" else "write .npy",
+        )
+
+    def _fit_channels(self) -> None:
+        channels, allowed = self.spec.shape[-1], self._can.channels
+        if self.spec.color is not None:  # the codec knows how many such a model takes
+            return
+        if channels in (2, 4) and channels not in allowed and 4 not in allowed:
+            channels -= 1
+            self._change(self._drop_alpha, channels)
+        if channels in (1, 2) and channels not in allowed and channels + 2 in allowed:
+            self._change(lambda grey, _: grey[..., [0, 0, 0, 1][: channels + 2]], channels + 2)
+            self._drop_profile()
+        elif channels not in allowed:
+            raise FormatError(
+                f"{self._name} cannot hold {channels} channels",
+                hint="write .tif or .npy, or name the axes with --layout",
+            )
+
+    def _fit_exif(self) -> None:
+        metadata, held = self.spec.metadata, self._held
+        if metadata and metadata.exif and Meaning.EXIF not in held and Meaning.TEXT in held:
+            self._lose(f"{self._name} keeps only the date, camera, author and copyright of EXIF")
+            text = Exif(metadata.exif).as_text() | dict(metadata.text)
+            metadata = metadata._replace(exif=None, text=tuple(text.items()))
+            self.spec = self.spec._replace(metadata=metadata)
+
+    def _drop_alpha(self, pixels: Array, note: Note) -> Array:
+        if (pixels[..., -1] != white(pixels.dtype, self.spec.bits)).any():
+            raise FormatError(
+                f"{self._name} cannot hold an alpha channel, and this picture has transparency",
+                hint="write .png, .webp or .tif",
+            )
+        note(f"{self._name} cannot hold an alpha channel; it was all opaque, and is dropped")
+        return pixels[..., :-1]
+
+    def _drop_profile(self) -> None:
+        """A profile is for one colour model, so it cannot follow the pixels into another."""
+        self._held &= ~Meaning.ICC_PROFILE
+
+
+def _divide_by_alpha(opaque: int, pixels: Array, note: Note) -> Array:
+    from tensortool.steps.color import Unpremultiply
+
+    weighted = pixels.astype(np.float64)
+    weighted[..., :-1] *= opaque
+    return Unpremultiply(pixels.ndim - 1, pixels.shape[-1], pixels.dtype).apply(weighted, note)
+
+
+def default_dtype(format: Format) -> DType:
+    """Return the type that `--normalize` gives for this format, where no other is asked for."""
+    abilities: Abilities = format.load().ABILITIES[format.name]
+    return np.dtype(abilities.dtypes[0])
+
+
+def create_sink(
+    format: Format, output: Output, spec: ArraySpec, options: WriteOptions, note: Note
+) -> Sink:
+    """Return a sink for `spec`, having refused or noted what the format cannot hold of it."""
+    codec = format.load()
+    if hasattr(codec, "create_sink"):
+        return cast(Sink, codec.create_sink(output, spec, options, note))
+    arrangement, fitting, notes = _fit(format, spec, options)
+    for text in notes:
+        note(text)
+
+    def encode(values: Array) -> None:
+        with encoding_errors(format.name, spec.shape):
+            pixels = arrangement.view(values)
+            for change in fitting.changes:
+                pixels = change(pixels, note)
+            frames = pixels.reshape(-1, *pixels.shape[-3:])
+            output.write_whole(codec.encode(frames, fitting.spec, options, note))
+
+    return EncodedSink(spec, encode)
+
+
+@functools.lru_cache(maxsize=16)
+def _fit(
+    format: Format, spec: ArraySpec, options: WriteOptions
+) -> tuple[Arrangement, Fitting, list[str]]:
+    """Decide how a format stores every array of this spec, and what is to be said of that."""
+    abilities: Abilities = format.load().ABILITIES[format.name]
+    holds_colors = Meaning.CHANNEL_NAMES not in abilities.meaning
+    if holds_colors and spec.storage.flavor and spec.names and spec.names[-2:] == ("H", "W"):
+        # A microscope's channels are pictures of their own, and not red, green and blue.
+        spec = spec._replace(names=tuple(None if name == "C" else name for name in spec.names))
+    notes: list[str] = []
+    arrangement = Arrangement.for_image(spec, notes.append)
+    with encoding_errors(format.name, spec.shape):
+        fitting = Fitting(spec, arrangement, format.name.upper(), abilities, options, notes.append)
+    if fitting.expands_palette:
+        check_memory("the expanded result", fitting.spec.nbytes, options.max_memory)
+    return arrangement, fitting, notes
+
+
+class PictureSink(Sink):
+    """Arranges and changes each box of an array, and hands it to a sink that writes in bands.
+
+    That one takes frames, H, W and C, with all the channels in each chunk.
+    """
+
+    def __init__(
+        self,
+        sink: Sink,
+        format_name: str,
+        spec: ArraySpec,
+        arrangement: Arrangement,
+        changes: Sequence[PixelChange] = (),
+        note: Note = ignore,
+    ) -> None:
+        self._sink, self._arrangement, self._changes = sink, arrangement, changes
+        self._format_name, self._shape, self._note = format_name, spec.shape, note
+        *lengths, channels = arrangement.forwards(spec.shape, 1)
+        block = sink.chunks[:-1] if sink.chunks else (1,) * len(lengths)
+        self.chunks = arrangement.backwards((*block, channels), len(spec.shape))
+
+    def write(self, box: Box, values: Array) -> None:
+        sides = self._arrangement.forwards(box, slice(0, 1))
+        pixels = self._arrangement.view(values)
+        with encoding_errors(self._format_name, self._shape):
+            for change in self._changes:
+                pixels = change(pixels, self._note)
+            self._sink.write((*sides[:-1], slice(0, pixels.shape[-1])), pixels)
+
+    def finish(self) -> None:
+        with encoding_errors(self._format_name, self._shape):
+            self._sink.finish()

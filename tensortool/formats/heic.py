@@ -1,0 +1,72 @@
+"""HEIC photographs, through libheif. They are only read."""
+
+import threading
+
+import numpy as np
+import pillow_heif
+
+from tensortool.core.resources import Note
+from tensortool.core.spec import PREMULTIPLIED, Array, Metadata
+from tensortool.formats import iso_boxes
+from tensortool.formats.options import ReadOptions
+from tensortool.formats.picture import (
+    GAIN_MAP,
+    OTHER_PICTURES,
+    UINT8,
+    UINT16,
+    Picture,
+    chosen_frames,
+    cicp_tags,
+    leaving_out,
+    partial_bits,
+    picture_spec,
+    tagged,
+    tolerate,
+)
+from tensortool.system.streams import Stream
+from tensortool.system.threads import thread_count
+
+_OPTIONS_LOCK = threading.Lock()
+
+
+def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
+    data = stream.read_rest(options.max_memory)
+    end = iso_boxes.end_of_file(data)
+    if end > len(data):  # libheif would drop the metadata there without a word
+        tolerate("it is truncated", "HEIC", options, note)
+    file = _open(data[:end], thread_count(options.threads))
+    chosen_frames(len(file), options.frame)
+    image = file[file.primary_index if options.frame is None else options.frame]
+    info, (width, height), bands = image.info, image.size, image.mode.partition(";")[0]
+    bits, nclx = info["bit_depth"], info.get("nclx_profile")
+    spec = picture_spec(1, height, width, len(bands), UINT16 if bits > 8 else UINT8)._replace(
+        bits=partial_bits(bits),
+        color=PREMULTIPLIED if bands.endswith("a") else None,
+        icc_profile=info.get("icc_profile"),
+        color_tags=nclx and cicp_tags(nclx["color_primaries"], nclx["transfer_characteristics"]),
+    )
+    attachments = {
+        GAIN_MAP: iso_boxes.has_brand(data, b"tmap") or any("gainmap" in k for k in info["aux"]),
+        "a depth map": info["depth_images"],
+        OTHER_PICTURES: len(file) > 1 and options.frame is None,
+    }
+    spec = leaving_out(spec, *(part for part, is_there in attachments.items() if is_there))
+    if options.ignore_orientation:
+        note("--ignore-orientation has no effect on HEIC, whose decoder turns the picture")
+
+    def decode() -> Array:
+        return np.asarray(image)
+
+    picture = tagged(Picture(spec, decode), Metadata(info["exif"], info.get("xmp")), options)
+    # libheif applies the container's rotation, which the EXIF only repeats.
+    return picture._replace(orientation=1, rest=lambda: data[end:])
+
+
+def _open(data: bytes, threads: int) -> pillow_heif.HeifFile:
+    """Parse the headers. The library takes its threads only from a global, which is put back."""
+    with _OPTIONS_LOCK:
+        before, pillow_heif.options.DECODE_THREADS = pillow_heif.options.DECODE_THREADS, threads
+        try:
+            return pillow_heif.open_heif(data, convert_hdr_to_8bit=False, hdr_to_16bit=False)
+        finally:
+            pillow_heif.options.DECODE_THREADS = before

@@ -1,1 +1,0 @@
-"""Bytes in and out: files and pipes to read, and outputs that appear whole or not at all."""

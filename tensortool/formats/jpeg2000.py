@@ -1,0 +1,155 @@
+"""JPEG 2000, in a JP2 file or as a bare codestream. It is lossless unless a quality is given."""
+
+import struct
+
+import imagecodecs
+import numpy as np
+
+from tensortool.core.resources import Note
+from tensortool.core.spec import CMYK, Array, ArraySpec, Metadata
+from tensortool.formats import iso_boxes
+from tensortool.formats import picture as tags
+from tensortool.formats.metadata import Meaning
+from tensortool.formats.options import ReadOptions, WriteOptions
+from tensortool.formats.picture import (
+    Abilities,
+    Encoded,
+    Picture,
+    chosen_frames,
+    partial_bits,
+    picture_spec,
+    scale_to_uint8,
+)
+from tensortool.system.streams import Stream
+
+_CODESTREAM = Abilities(
+    ("uint8", "uint16", "int8", "int16"), bits=range(9, 16), settings=("quality",)
+)
+ABILITIES = {
+    "j2k": _CODESTREAM,
+    "jp2": _CODESTREAM._replace(
+        colors=(CMYK,),
+        meaning=Meaning.RESOLUTION | Meaning.ICC_PROFILE | Meaning.EXIF | Meaning.XMP,
+    ),
+}
+_CODESTREAM_START, _TILE_START, _CODESTREAM_END = b"\xff\x4f", b"\xff\x90", b"\xff\xd9"
+_READ = {b"jP  ", b"ftyp", b"rreq", b"jp2h", b"jp2c", b"free", b"uuid"}
+_SIZE_SEGMENT = struct.Struct(">8x4I16xHB")  # far corner, near corner, components, first depth
+_NAMED_SPACE, _PROFILE = b"\1\0\0", b"\2\0\0"  # how a colr box begins
+_LAB = "CIELab"
+_SPACES = {12: CMYK, 14: _LAB}
+_EXIF_UUID = b"JpgTiffExif->JP2"
+_XMP_UUID = bytes.fromhex("be7acfcb97a942e89c71999491e3afac")
+_RESOLUTION = struct.Struct(">4H2b")  # dots per metre, down and across: ratios, then powers of ten
+_LOSSLESS = 100
+
+
+def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
+    data = stream.read_rest(options.max_memory)
+    chosen_frames(1, options.frame)
+    is_bare = data.startswith(_CODESTREAM_START)
+    end = _end_of_codestream(data) if is_bare else iso_boxes.end_of_file(data)
+    data, rest = data[:end], data[end:]
+    view = memoryview(data)
+    top = [(b"jp2c", view)] if is_bare else list(iso_boxes.boxes(view))
+    boxes = dict(reversed(top))
+    boxes |= reversed(
+        list(iso_boxes.boxes(boxes.get(b"jp2h", view[:0])))
+    )  # the first colr box counts
+    if b"jp2c" not in boxes:
+        raise ValueError("it has no codestream")
+    right, bottom, left, upper, channels, depth = _SIZE_SEGMENT.unpack_from(boxes[b"jp2c"])
+    if b"pclr" in boxes:  # OpenJPEG applies the palette
+        channels, depth = boxes[b"pclr"][2:4]
+    signed, bits = depth >= 0x80, (depth & 0x7F) + 1
+    dtype = np.dtype(f"{'i' if signed else 'u'}{1 if bits <= 8 else 2 if bits <= 16 else 4}")
+    color, profile = _color(bytes(boxes.get(b"colr", b"")))
+
+    def decode() -> Array:
+        # Some versions of imagecodecs convert Lab, unless they are shown only the codestream.
+        coded = bytes(boxes[b"jp2c"]) if color == _LAB else data
+        pixels: Array = imagecodecs.jpeg2k_decode(coded, planar=False)
+        return scale_to_uint8(pixels, (1 << bits) - 1) if bits < 8 and not signed else pixels
+
+    spec = picture_spec(1, bottom - upper, right - left, channels, dtype)
+    used = None if signed else partial_bits(bits)
+    spec = spec._replace(color=color, bits=used, icc_profile=profile)
+    attached = {bytes(box[:16]): bytes(box[16:]) for kind, box in top if kind == b"uuid"}
+    metadata = Metadata(attached.get(_EXIF_UUID), attached.get(_XMP_UUID))
+    if options.in_place:
+        unread = [kind for kind, _ in top if kind not in _READ]
+        unread += [b"uuid"] if attached.keys() - {_EXIF_UUID, _XMP_UUID} else []
+        spec = tags.leaving_out(spec, *tags.unread("box", unread))
+    if [kind for kind, _ in top].count(b"jp2c") > 1:
+        spec = tags.leaving_out(spec, tags.OTHER_PICTURES)
+    picture = Picture(spec, decode, rest=lambda: rest)
+    return tags.tagged(picture, metadata, options, _resolution(boxes.get(b"res ")))
+
+
+def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) -> Encoded:
+    is_lossless = options.quality in (None, _LOSSLESS)
+    data = imagecodecs.jpeg2k_encode(
+        np.ascontiguousarray(frames[0]),
+        None if is_lossless else 20 + (options.quality or 0) // 3,  # the PSNR to reach, in dB
+        codecformat=options.format,
+        colorspace=spec.color or ("GRAY" if frames.shape[-1] < 3 else "SRGB"),
+        planar=False,
+        bitspersample=spec.bits,
+        reversible=is_lossless,
+    )
+    return [_with_tags(data, spec) if options.format == "jp2" else data]
+
+
+def _end_of_codestream(data: bytes) -> int:
+    """Step over the segments of the header, and then over the tiles."""
+    position = len(_CODESTREAM_START)
+    while position < len(data) and not data.startswith(_CODESTREAM_END, position):
+        if not data.startswith(_TILE_START, position):
+            position += 2 + int.from_bytes(data[position + 2 : position + 4])
+        elif size := int.from_bytes(data[position + 6 : position + 10]):
+            position += size
+        else:  # the last tile need not give its size
+            position += len(data[position:].partition(_CODESTREAM_END)[0])
+    return position + len(_CODESTREAM_END)
+
+
+def _box(kind: bytes, content: bytes | memoryview) -> bytes:
+    return struct.pack(">I4s", 8 + len(content), kind) + content
+
+
+def _color(colr: bytes) -> tuple[str | None, bytes | None]:
+    """Return the colour model and the ICC profile."""
+    if colr[:1] in (b"", _NAMED_SPACE[:1]):
+        return _SPACES.get(int.from_bytes(colr[3:7])), None
+    profile = colr[3:]
+    return CMYK if profile[16:20] == b"CMYK" else None, profile
+
+
+def _resolution(box: memoryview | None) -> tuple[float, float] | None:
+    kinds = dict(iso_boxes.boxes(box)) if box else {}
+    content = kinds.get(b"resd") or kinds.get(b"resc")  # for display, or as captured
+    if content is None or len(content) != _RESOLUTION.size:
+        return None
+    y, y_per, x, x_per, y_power, x_power = _RESOLUTION.unpack(content)
+    return tags.per_inch(x_per and x / x_per * 10**x_power, y_per and y / y_per * 10**y_power)
+
+
+def _resolution_box(dots_per_inch: tuple[float, float]) -> bytes:
+    # An inch is 254e-4 metres.
+    x, y = (tags.whole_dots(dots, 0xFFFF) for dots in dots_per_inch)
+    return _box(b"resc", _RESOLUTION.pack(y, 254, x, 254, 4, 4))
+
+
+def _with_tags(data: bytes | bytearray, spec: ArraySpec) -> bytes:
+    boxes: dict[bytes, bytes | memoryview] = dict(iso_boxes.boxes(memoryview(data)))
+    header: dict[bytes, bytes | memoryview] = dict(iso_boxes.boxes(memoryview(boxes[b"jp2h"])))
+    if spec.icc_profile:
+        header[b"colr"] = _PROFILE + spec.icc_profile
+    if resolution := tags.resolution_of(spec):
+        header[b"res "] = _resolution_box(resolution)
+    boxes[b"jp2h"] = b"".join(_box(kind, content) for kind, content in header.items())
+    block, xmp, _ = spec.metadata or Metadata()
+    attached = [
+        (b"uuid", uuid + tag) for uuid, tag in ((_EXIF_UUID, block), (_XMP_UUID, xmp)) if tag
+    ]
+    return b"".join(_box(kind, content) for kind, content in [*boxes.items(), *attached])

@@ -1,0 +1,111 @@
+"""`.npz` archives, of which one member is read or written."""
+
+import functools
+import io
+import zipfile
+from collections.abc import Iterator
+from typing import BinaryIO, cast
+
+from numpy.lib import format as numpy_format
+
+from tensortool.core.pipeline import EncodedSink, Input, Sink
+from tensortool.core.resources import Note
+from tensortool.core.spec import Array, ArraySpec
+from tensortool.errors import FormatError, library_errors
+from tensortool.formats.arrays import (
+    BEST_DEFLATE_RATIO,
+    carrying,
+    choose_members,
+    note_dropped,
+    take_carried,
+)
+from tensortool.formats.npy import NpySource
+from tensortool.formats.options import ReadOptions, WriteOptions
+from tensortool.formats.raw import DecompressedSource
+from tensortool.system.output import Output
+from tensortool.system.streams import Stream
+
+SETTINGS = ("compression",)
+_UNREADABLE = "the .npz file is damaged or unsupported"
+# The record that ends an archive. Only a comment may follow it, of up to 64 KiB.
+_END_MAGIC, _END_BYTES = b"PK\x05\x06", 22
+_MOST_TAIL_BYTES = _END_BYTES + (64 << 10)
+_NUMPY_LEVEL = 6  # of `numpy.savez_compressed`
+
+
+class _MemberSource(DecompressedSource, NpySource):
+    """A `.npy` array that is decompressed as it is read."""
+
+    description = "a .npz file"
+    failure = _UNREADABLE
+
+    def __init__(self, archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> None:
+        with library_errors(_UNREADABLE):
+            super().__init__(Stream(cast(BinaryIO, archive.open(entry))))
+        self.check_end(entry.file_size)
+
+
+def open_arrays(stream: Stream, options: ReadOptions, note: Note) -> Iterator[Input]:
+    with library_errors(_UNREADABLE):
+        file = stream.rest_as_file(options.max_memory)
+        archive = zipfile.ZipFile(file)
+        _check_alone(archive, file)
+    entries = {
+        entry.filename.removesuffix(".npy"): entry
+        for entry in archive.infolist()
+        if entry.filename.endswith(".npy")
+    }
+    if not entries:
+        raise FormatError("it is a ZIP archive with no .npy array in it")
+    wanted = options.key
+    if wanted and wanted not in entries and wanted.removesuffix(".npy") in entries:
+        wanted = wanted.removesuffix(".npy")
+    for key in choose_members(entries, wanted, options.every_member):
+        source = _MemberSource(archive, entries[key])
+        if options.in_place:
+            source.spec = _with_rest(source.spec, archive, entries[key])
+        yield Input(source, source.steps, key=key)
+        source.verify()
+
+
+def _check_alone(archive: zipfile.ZipFile, file: BinaryIO) -> None:
+    """Refuse joined files: zipfile takes the last archive, and ignores what lies around it."""
+    start = min((entry.header_offset for entry in archive.infolist()), default=0)
+    file.seek(max(file.seek(0, io.SEEK_END) - _MOST_TAIL_BYTES, 0))
+    following = file.read().rpartition(_END_MAGIC)[2]
+    if start > 0 or any(following[_END_BYTES - len(_END_MAGIC) + len(archive.comment) :]):
+        raise FormatError(
+            "more data follows the .npz file", hint="give one file at a time, or pipe .npy arrays"
+        )
+
+
+def _with_rest(spec: ArraySpec, archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> ArraySpec:
+    """Account for all that an archive holds besides one member's values."""
+    present = {
+        "its other members": len(archive.infolist()) > 1,
+        "its comment": archive.comment or entry.comment,
+        "the comment in the array's header": spec != ArraySpec(spec.shape, spec.dtype),
+    }
+    level = 0 if entry.compress_type == zipfile.ZIP_STORED else _NUMPY_LEVEL
+    spec = spec._replace(left_out=tuple(part for part in present if present[part]))
+    return carrying(spec, "npz", {"name": entry.filename, "level": level})
+
+
+def create_sink(output: Output, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
+    spec, carried = take_carried(spec, "npz")
+    note_dropped(spec, ".npz", note)
+    level = carried.get("level") if options.compression is None else options.compression
+    output.check_room(spec.nbytes // (BEST_DEFLATE_RATIO if level else 1))
+    name = carried.get("name", "arr_0.npy")
+    return EncodedSink(spec, functools.partial(_write, output, name, level))
+
+
+def _write(output: Output, name: str, compression: int | None, array: Array) -> None:
+    method = zipfile.ZIP_DEFLATED if compression else zipfile.ZIP_STORED
+    file = io.BytesIO()
+    with (
+        zipfile.ZipFile(file, "w", method, compresslevel=compression) as archive,
+        archive.open(name, "w", force_zip64=True) as member,
+    ):
+        numpy_format.write_array(member, array, allow_pickle=False)
+    output.write_whole([file.getbuffer()])

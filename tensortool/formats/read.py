@@ -1,0 +1,199 @@
+"""Open an input of any format."""
+
+import collections
+import contextlib
+import functools
+import itertools
+import os
+import re
+from collections.abc import Iterable, Iterator
+
+from tensortool.core.pipeline import Access, Input, Source
+from tensortool.core.resources import Note, ignore
+from tensortool.core.spec import LAB, ArraySpec
+from tensortool.errors import FormatError
+from tensortool.execute.pipelines import is_one_chunk
+from tensortool.formats.options import ReadOptions
+from tensortool.formats.registry import MAGIC, MAGIC_LENGTH, NPY, format_of_content, format_of_store
+from tensortool.steps.color import OffsetLab
+from tensortool.system.streams import Stream, Version, Watch, changed, open_stream, version_of
+
+
+@contextlib.contextmanager
+def open_input(
+    path: str | os.PathLike[str], options: ReadOptions, note: Note
+) -> Iterator[Iterator[Input]]:
+    """Give the arrays in a file, pipe or store, at least one, each once its header has arrived.
+
+    Read a source inside the `with` block and, from a pipe, before asking for the next. Leaving
+    the block fails if the input has changed meanwhile, so commit no result before that.
+    """
+    path = os.fspath(path)
+    if format := format_of_store(path):
+        with Watch() as watch:
+            inputs = _watched(format.open(path, options, note), path, watch)
+            yield _completed(inputs, format.name, path, None, options, note)
+        return
+    with open_stream(path) as stream, Watch() as watch:
+        if status := stream.status:
+            watch.add(lambda: version_of(os.fstat(stream.file.fileno())), version_of(status))
+            if options.in_place and stream.path:
+                # A file that has taken its name meanwhile would be lost.
+                watch.add(lambda: os.path.samestat(os.stat(path), status), True)
+        yield _inputs_of(stream, options, note)
+
+
+@contextlib.contextmanager
+def open_single(path: str | os.PathLike[str], options: ReadOptions, note: Note) -> Iterator[Input]:
+    """Like `open_input`, for an input that must hold exactly one array."""
+    with open_input(path, options, note) as inputs:
+        yield next(inputs)
+        # This also tests a checksum that follows the values.
+        if next(inputs, None) is not None:
+            raise FormatError("it holds several arrays", hint="call numpy.load on the open file")
+
+
+def first_specs(path: str, options: ReadOptions, count: int) -> list[ArraySpec]:
+    """Describe up to `count` of an input's arrays, without reading their values."""
+    with _open_unwatched(path, options) as inputs:
+        return [input.spec for input in itertools.islice(inputs, count)]
+
+
+@contextlib.contextmanager
+def _open_unwatched(
+    path: str, options: ReadOptions, version: Version | None = None
+) -> Iterator[Iterator[Input]]:
+    """Open an input without notes, and without listing a store. A file must be of `version`."""
+    if format := format_of_store(path):
+        inputs = format.open(path, options, ignore)
+        yield _completed(inputs, format.name, path, None, options, ignore)
+        return
+    with open_stream(path) as stream:
+        if version and stream.status and version_of(stream.status) != version:
+            raise changed()
+        yield _inputs_of(stream, options, ignore)
+
+
+def _watched(members: Iterator[Input], store: str, watch: Watch) -> Iterator[Input]:
+    """Watch only the arrays that are read: an output may be on its way into the same group."""
+    from tensortool.system.store import fingerprint
+
+    for member in members:
+        look = functools.partial(fingerprint, os.path.join(store, member.key or ""))
+        watch.add(look, look())
+        yield member
+
+
+def _inputs_of(stream: Stream, options: ReadOptions, note: Note) -> Iterator[Input]:
+    # A pipe of arrays may be live, so wait for no more of it than is needed.
+    is_npy = stream.peek(len(MAGIC)) == MAGIC
+    format = NPY if is_npy else format_of_content(stream.peek(MAGIC_LENGTH))
+    inputs = format.open(stream, options, note)
+    version = version_of(stream.status) if stream.status else None
+    return _completed(inputs, format.name, stream.path, version, options, note)
+
+
+def _completed(
+    inputs: Iterator[Input],
+    format: str,
+    path: str | None,
+    version: Version | None,
+    options: ReadOptions,
+    note: Note,
+) -> Iterator[Input]:
+    """Add what is the same for every format. `path` is None if only this process can read it."""
+    for position, found in enumerate(inputs):
+        if found.format is None:
+            found = found._replace(format=format)
+        if path and position == 0 and _is_read_in_any_parts(found.source):
+            reopen = functools.partial(_open_first, _absolute(path), options, version)
+            found = found._replace(reopen=reopen)
+        if options.nodata is not None:
+            from tensortool.steps.nodata import declaring
+
+            found = found.then(declaring(options.nodata, found.spec, options.keeps_labels, note))
+        if found.spec.color == LAB:
+            found = for_blending(found, options, note)
+        yield found
+
+
+def _is_read_in_any_parts(source: Source) -> bool:
+    return not is_one_chunk(source) and source.access is not Access.FORWARD
+
+
+@contextlib.contextmanager
+def _open_first(path: str, options: ReadOptions, version: Version | None) -> Iterator[Input]:
+    """Open an input again for a worker. The process that shares it out goes on watching it."""
+    with _open_unwatched(path, options, version) as inputs:
+        yield next(inputs)
+
+
+def _absolute(path: str) -> str:
+    """Unlike `os.path.abspath`, leave `..` alone: it may follow a symbolic link."""
+    return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+
+
+def for_blending(input: Input, options: ReadOptions, note: Note) -> Input:
+    """Return a Lab input, from a TIFF or from a pipe, with a and b in numerical order."""
+    spec = input.spec
+    if options.keeps_labels or spec.dtype.kind != "u":
+        return input
+    axis = spec.axis_named("C")
+    if axis is None:
+        raise FormatError(
+            "it holds Lab colours, but no axis named C says where a and b are",
+            hint="keep that name in the commands before, or give them --plain",
+        )
+    note("Lab's signed a and b are offset by half their range, so that they can be blended")
+    return input.then(OffsetLab(axis, spec.shape[axis]))
+
+
+_GDAL_SUFFIX = ".aux.xml"
+# Such a file often holds only statistics, which are no loss. These elements come before them.
+_GDAL_COORDINATES = rb"<(?:GeoTransform|SRS|GCPList)\b"
+_GDAL_HEAD_BYTES = 1 << 16
+_ENDINGS = ("w", "W", ".wld", ".WLD", _GDAL_SUFFIX)
+# For more inputs from one folder, listing it once is quicker than asking after each one's files.
+_MOST_LOOKED_UP = 8
+
+
+def note_sidecars(paths: Iterable[str], note: Note) -> None:
+    """Say, once for all these inputs, that the coordinates in the files beside them are lost."""
+    by_folder = collections.defaultdict(list)
+    for folder, name in map(os.path.split, paths):
+        by_folder[folder].append(name)
+    found = [path for each in by_folder.items() for path in _sidecars(*each)]
+    if found:
+        more = f" and {len(found) - 1:,} more such files" if found[1:] else ""
+        note(
+            f"the coordinates in {found[0]}{more} are not read; "
+            "gdal_translate puts them inside a GeoTIFF"
+        )
+
+
+def _sidecars(folder: str, names: list[str]) -> Iterator[str]:
+    candidates: Iterable[str] = (each for name in names for each in _names_beside(name))
+    if len(names) > _MOST_LOOKED_UP:
+        with contextlib.suppress(OSError):
+            listed = {name for name in os.listdir(folder or os.curdir) if name.endswith(_ENDINGS)}
+            candidates = filter(listed.__contains__, candidates) if listed else ()
+    paths = (os.path.join(folder, name) for name in dict.fromkeys(candidates))
+    return filter(_holds_coordinates, paths)
+
+
+def _names_beside(name: str) -> Iterator[str]:
+    """For `a.tif`, give the world files `a.tfw`, `a.tifw` and `a.wld`, and GDAL's own."""
+    stem, suffix = os.path.splitext(name)
+    if suffix:
+        for ending in (f"{suffix[:2]}{suffix[-1]}w", f"{suffix}w", ".wld"):
+            yield from (stem + ending.lower(), stem + ending.upper())
+        yield name + _GDAL_SUFFIX
+
+
+def _holds_coordinates(path: str) -> bool:
+    if not os.path.isfile(path):
+        return False
+    if path.endswith(_GDAL_SUFFIX):
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            return bool(re.search(_GDAL_COORDINATES, file.read(_GDAL_HEAD_BYTES)))
+    return True

@@ -1,0 +1,121 @@
+"""safetensors checkpoints, of which one tensor is read.
+
+The header is parsed here: the library opens only a file with a name, and maps it into memory, where
+a truncation is a crash. Its NumPy interface has no bfloat16, and would hold a whole tensor at once.
+"""
+
+import json
+import math
+import re
+import tempfile
+from collections.abc import Iterator
+from typing import Any, BinaryIO, NamedTuple, cast
+
+import numpy as np
+
+from tensortool.core.boxes import Shape
+from tensortool.core.pipeline import Input
+from tensortool.core.resources import Loss, Note
+from tensortool.core.spec import Array, ArraySpec
+from tensortool.errors import FormatError, library_errors
+from tensortool.formats.arrays import choose_members
+from tensortool.formats.npy import can_exist
+from tensortool.formats.options import ReadOptions
+from tensortool.formats.raw import RawSource
+from tensortool.steps.values import Pointwise
+from tensortool.system.streams import CHUNK, Stream
+
+# NumPy's code for each type that it has. A bfloat16 is read as its bits.
+_TYPES = {"BOOL": "b1", "BF16": "u2", "F16": "f2", "F32": "f4", "F64": "f8", "C64": "c8"}
+_TYPES |= {f"{kind}{8 * size}": f"{kind.lower()}{size}" for kind in "UI" for size in (1, 2, 4, 8)}
+_LENGTH_BYTES = 8
+_MOST_HEADER_BYTES = 100_000_000  # the format's own limit
+
+
+class _Tensor(NamedTuple):
+    # As the format spells it: F32, BF16, F8_E4M3, BOOL and so on.
+    dtype: str
+    shape: Shape
+    offset: int
+
+
+class WidenBfloat16(Pointwise):
+    """A bfloat16 is the upper half of a float32."""
+
+    def describe(self, spec: ArraySpec) -> ArraySpec:
+        return spec._replace(dtype=np.dtype(np.float32))
+
+    def apply(self, values: Array, note: Note) -> Array:
+        bits = values.astype(np.uint32)
+        bits <<= 16
+        return bits.view(np.float32)
+
+
+def open_arrays(stream: Stream, options: ReadOptions, note: Note) -> Iterator[Input]:
+    if stream.size is None:
+        # Tensors are read in the order of their names, and a pipe cannot go back.
+        with tempfile.TemporaryFile() as copy:
+            while chunk := stream.read(CHUNK):
+                copy.write(chunk)
+            size = copy.tell()
+            copy.seek(0)
+            yield from open_arrays(Stream(cast(BinaryIO, copy), size), options, note)
+        return
+    with library_errors("the safetensors file is damaged or unsupported"):
+        tensors = _read_header(stream, stream.size)
+    if not tensors:
+        raise FormatError("it holds no tensor")
+    for key in choose_members(sorted(tensors), options.key, options.every_member):
+        if (input := _open(stream, tensors[key], note)) is not None:
+            if options.in_place:
+                rest = ("the checkpoint's names, metadata and other tensors",)
+                input.source.spec = input.source.spec._replace(left_out=rest)
+            yield input._replace(key=key)
+        elif options.key is None and len(tensors) > 1:
+            note(Loss(f"tensors of type {tensors[key].dtype} are left out, because NumPy has none"))
+        else:
+            raise FormatError(
+                f"tensor {key!r} is {tensors[key].dtype}, a type that NumPy does not have",
+                hint="convert it with PyTorch first",
+            )
+
+
+def _read_header(stream: Stream, size: int) -> dict[str, _Tensor]:
+    """Return the tensors, which must fill the rest of the file with no gaps."""
+    length = int.from_bytes(stream.read(_LENGTH_BYTES), "little")
+    if length > min(size - stream.position, _MOST_HEADER_BYTES):
+        raise ValueError(f"its header claims to be {length} bytes long")
+    entries: dict[str, Any] = json.loads(stream.read(length))
+    entries.pop("__metadata__", None)
+    tensors, end = {}, 0
+    for key, entry in sorted(entries.items(), key=lambda item: item[1]["data_offsets"]):
+        tensor = _Tensor(entry["dtype"], tuple(entry["shape"]), stream.position + end)
+        if not can_exist(tensor.shape, np.dtype(np.uint64)):
+            raise ValueError(f"tensor {key!r} declares an impossible shape")
+        start, end = end, end + math.prod(tensor.shape) * _bits(tensor.dtype) // 8
+        if entry["data_offsets"] != [start, end]:
+            raise ValueError(f"the place of tensor {key!r} does not fit its shape")
+        tensors[key] = tensor
+    if stream.position + end > size:
+        raise ValueError("it is truncated")
+    if stream.position + end < size:
+        raise ValueError("more data follows its last tensor")
+    return tensors
+
+
+def _open(stream: Stream, tensor: _Tensor, note: Note) -> Input | None:
+    if tensor.dtype not in _TYPES:
+        return None
+    stored = np.dtype(f"<{_TYPES[tensor.dtype]}")
+    spec = ArraySpec(tensor.shape, stored.newbyteorder("="))
+    input = Input(RawSource(stream, tensor.offset, spec, stored))
+    if tensor.dtype != "BF16":
+        return input
+    note("bfloat16 is widened to float32, which holds every value exactly")
+    return input.then(WidenBfloat16())
+
+
+def _bits(dtype: str) -> int:
+    if not (spelled := re.fullmatch(r"BOOL|[A-Z]+([0-9]+)[A-Z0-9_]*", dtype)):
+        raise ValueError(f"there is no type {dtype!r}")
+    return int(spelled[1] or 8)

@@ -1,0 +1,362 @@
+"""Reading boxes of a TIFF file's pages, from any thread, decoding only what lies under them.
+
+tifffile's own decoder loses its place at a run of length 0, and pads short data with white.
+"""
+
+import contextlib
+import functools
+import io
+import itertools
+import math
+import re
+import struct
+from collections.abc import Callable, Sequence
+from typing import BinaryIO, cast
+
+import imagecodecs
+import numpy as np
+from tifffile import COMPRESSION, FILLORDER, PREDICTOR, TIFF, TiffPage
+
+from tensortool.core.boxes import Box, Shape, box_shape
+from tensortool.core.nodata import nodata_of
+from tensortool.core.pipeline import Access, Source
+from tensortool.core.resources import Note
+from tensortool.core.spec import Array, ArraySpec
+from tensortool.errors import LostPixelsError
+from tensortool.formats.picture import decoding_errors
+from tensortool.formats.raw import RawSource
+from tensortool.steps.nodata import with_holes
+from tensortool.system.streams import Stream
+
+KINDS = (COMPRESSION.CCITTRLE, COMPRESSION.CCITTFAX3, COMPRESSION.CCITTFAX4)
+
+_T4_OPTIONS = 292
+_END_OF_LINE, _HORIZONTAL_MODE, _SAME_AS_ABOVE = "000000000001", "001", "1"
+# Two ways to begin a row: no white and one black pixel, or one white and two black.
+_RUNS = ("00110101" + "010", "000111" + "11")
+_MOST_END_BYTES = 32  # of the end-of-line codes that close a strip
+
+
+def decode_fax(page: TiffPage, data: bytes, rows: int, width: int, lenient: bool) -> Array:
+    """Return rows and columns of bits, and refuse data that ends before they do.
+
+    libtiff does not report that. But then, and only then, what follows the data changes the pixels.
+    """
+    if page.fillorder == FILLORDER.LSB2MSB:
+        data = bytes(imagecodecs.bitorder_decode(data))
+    one, other = (_decode(page, _continued(page, data, runs, rows), rows, width) for runs in _RUNS)
+    if not lenient and (one != other).any():
+        raise ValueError("a strip of fax data is too short")
+    return one
+
+
+def _continued(page: TiffPage, data: bytes, runs: str, rows: int) -> bytes:
+    """Replace the codes that close a strip with the start of further rows."""
+    bits = "".join(f"{byte:08b}" for byte in data[-_MOST_END_BYTES:])
+    if page.compression == COMPRESSION.CCITTFAX4:
+        bits = re.sub(f"({_END_OF_LINE}){{2}}0*$", "", bits) + _HORIZONTAL_MODE
+    elif page.compression == COMPRESSION.CCITTFAX3:
+        tag = "1" * (page.tags.valueof(_T4_OPTIONS, 0) & 1)  # says that a row stands alone
+        # A row's last code may end in zeros, and more zeros may pad it, so those stay.
+        bits = re.sub(f"(?<=0{{11}})(1{tag}0{{11,}})*1{tag}0*$", "", bits)
+        # libtiff starts the strip again if it runs out of lines.
+        runs = (_END_OF_LINE + tag + runs) * rows
+    bits += runs + _SAME_AS_ABOVE * _MOST_END_BYTES
+    bits += "0" * (-len(bits) % 8)
+    return data[:-_MOST_END_BYTES] + int(bits, 2).to_bytes(len(bits) // 8)
+
+
+def _decode(page: TiffPage, data: bytes, rows: int, width: int) -> Array:
+    """Give libtiff a file of this one strip."""
+    tags = {256: width, 257: rows, 258: 1, 259: page.compression, 262: 0, 273: 8, 278: rows}
+    tags[279] = len(data)
+    if page.compression == COMPRESSION.CCITTFAX3:
+        tags[_T4_OPTIONS] = page.tags.valueof(_T4_OPTIONS, 0)
+    entries = b"".join(struct.pack("<HHII", code, 4, 1, value) for code, value in tags.items())
+    header = b"II*\0" + struct.pack("<I", 8 + len(data))
+    file = header + data + struct.pack("<H", len(tags)) + entries + bytes(4)
+    return imagecodecs.tiff_decode(file).reshape(rows, width)
+
+
+_JPEG = (COMPRESSION.JPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
+_MOST_PADDING_BYTES = 64 << 20
+
+
+def decode_segment(page: TiffPage, number: int, data: memoryview, lenient: bool = False) -> Array:
+    with page.parent.filehandle.lock:  # tifffile may read tags as it makes the decoder
+        decoder = cast("Callable[..., tuple[Array, Shape, Shape]]", page.decode)
+    if page.compression in KINDS:
+        return decode_fax(page, bytes(data), *_sides(page, number), lenient)[None, :, :, None]
+    run = functools.partial(decoder, jpegtables=page.jpegtables, jpegheader=page.jpegheader)
+    try:
+        segment, _, _ = run(data, number)
+    except RuntimeError:
+        if page.is_tiled or not _is_plain_bytes(page):
+            raise
+        segment, _, _ = run(_without_padding(page, number, data), number)
+    # These codecs make up what is missing. Then, and only then, what follows changes the pixels.
+    if not lenient and _may_be_cut(page, data):
+        one, other = (run(bytes(data) + filler * 64, number)[0] for filler in (b"\x24", b"\xb6"))
+        if not np.array_equal(one, other, equal_nan=True):
+            raise ValueError(f"strip or tile {number} is too short")
+    is_shallow = page.compression in TIFF.IMAGE_COMPRESSIONS and page.bitspersample in range(8)
+    if is_shallow and int(segment.max()) >> page.bitspersample:
+        raise ValueError(f"its samples have more bits than the {page.bitspersample} declared")
+    if page.compression == COMPRESSION.LERC and segment.dtype.kind == "f":
+        return _with_lerc_holes(segment, data)
+    # Newer versions of tifffile pad a short strip with zeros, and only log that.
+    if _is_plain_bytes(page) and not page.is_tiled and not segment[-1, -1, -1].any():
+        row_bytes = -(-math.prod(segment.shape[2:]) * page.bitspersample // 8)
+        if len(_inflated(page, data, segment.nbytes)) < row_bytes * segment.shape[1]:
+            raise ValueError(f"strip {number} is too short")
+    return segment
+
+
+def salvage(page: TiffPage, number: int, shape: Shape, data: memoryview) -> Array | None:
+    """Return the start of a damaged segment, followed by zeros, if any of it can be had."""
+    if page.compression in KINDS or _may_be_cut(page, data):
+        with contextlib.suppress(ValueError, RuntimeError):
+            return decode_segment(page, number, data, lenient=True)
+    stored = np.dtype(page.dtype).newbyteorder(page.parent.byteorder)
+    is_whole_bytes = _is_plain_bytes(page) and page.bitspersample == 8 * stored.itemsize
+    if is_whole_bytes and page.predictor in (PREDICTOR.NONE, PREDICTOR.HORIZONTAL):
+        size = math.prod(shape) * stored.itemsize
+        with contextlib.suppress(ValueError, RuntimeError):
+            start = bytes(_inflated(page, data, size))[:size]
+            segment = np.frombuffer(start.ljust(size, b"\0"), stored).reshape(shape)
+            is_differences = page.predictor == PREDICTOR.HORIZONTAL
+            return segment.cumsum(-2, page.dtype) if is_differences else segment
+    return None
+
+
+def _sides(page: TiffPage, number: int) -> tuple[int, int]:
+    """Return the rows and columns of a segment. Only a last strip is smaller than the others."""
+    if page.is_tiled:
+        return page.tilelength, page.tilewidth
+    tops = range(0, page.imagelength, page.rowsperstrip)
+    return min(page.rowsperstrip, page.imagelength - tops[number % len(tops)]), page.imagewidth
+
+
+def _without_padding(page: TiffPage, number: int, data: memoryview) -> bytes:
+    """Compress a strip again without the rows past the picture's end, which tifffile refuses."""
+    rows, width = _sides(page, number)
+    row_bytes = -(-width * page.shaped[-1] * page.bitspersample // 8)
+    padding = min(page.tags.valueof("RowsPerStrip", rows) * row_bytes, _MOST_PADDING_BYTES)
+    inflated = _inflated(page, data, rows * row_bytes + padding)
+    return bytes(TIFF.COMPRESSORS[page.compression](bytes(inflated[: rows * row_bytes])))
+
+
+def _may_be_cut(page: TiffPage, data: memoryview) -> bool:
+    if page.compression in _JPEG:
+        return page.jpegheader is None and bytes(data[-2:]) != b"\xff\xd9"
+    return page.compression in (COMPRESSION.JPEGXR, COMPRESSION.JPEGXR_NDPI)
+
+
+def _is_plain_bytes(page: TiffPage) -> bool:
+    """Tell whether the page's codec knows nothing of pictures, as LZW and deflate do not."""
+    is_image = page.compression in (*TIFF.IMAGE_COMPRESSIONS, *KINDS, COMPRESSION.LERC)
+    return not is_image and page.fillorder == 1 and isinstance(page.bitspersample, int)
+
+
+def _inflated(page: TiffPage, data: memoryview, size: int) -> bytes | memoryview:
+    if page.compression == COMPRESSION.NONE:
+        return data
+    inflated: bytes = TIFF.DECOMPRESSORS[page.compression](data, out=size)
+    return inflated
+
+
+def _with_lerc_holes(segment: Array, data: memoryview) -> Array:
+    """Put NaN back into a segment. LERC keeps it in a mask, which tifffile passes over."""
+    import imagecodecs
+
+    _, valid = imagecodecs.lerc_decode(bytes(data), masks=True)
+    if valid is None:
+        return segment
+    # There is one mask for all samples, or one for each.
+    valid = np.moveaxis(valid.reshape(-1, *valid.shape[-2:]), 0, -1)
+    return np.where(valid[: segment.shape[1], : segment.shape[2]], segment, np.nan)
+
+
+_ONLY = slice(0, 1)  # the side of a box on an axis of length 1
+
+
+def seekable(stream: Stream, max_memory: int) -> tuple[BinaryIO, Stream]:
+    """Return the input as a file for tifffile, and as a stream that can be read at any position."""
+    file = stream.rest_as_file(max_memory)
+    return file, _HeldStream(file) if isinstance(file, io.BytesIO) else stream
+
+
+def pages_source(
+    stream: Stream, pages: Sequence[TiffPage], spec: ArraySpec, tolerate: Note | None = None
+) -> Source:
+    """Return the source of `spec`, which is the pages' samples in the order of the file.
+
+    Damage is refused, unless there is a `tolerate` to tell of it.
+    """
+    first = pages[0]
+    offsets = range(first.dataoffsets[0], stream.size or 0, first.nbytes or 1)
+    if len(pages) <= len(offsets) and all(
+        _is_raw(page) and page.dataoffsets[0] == offset
+        for page, offset in zip(pages, offsets, strict=False)
+    ):
+        return raw_source(stream, first, spec)
+    page_spec = ArraySpec(first.shaped, spec.dtype, nodata=spec.nodata)
+
+    def open_page(page: TiffPage) -> Source:
+        if _is_raw(page):
+            return raw_source(stream, page, page_spec)
+        return _Segments(stream, page, page_spec, tolerate)
+
+    return _Stack(spec, [open_page(page) for page in pages])
+
+
+def raw_source(stream: Stream, page: TiffPage, spec: ArraySpec, skipped: int = 0) -> Source:
+    """Return the source of uncompressed samples that begin `skipped` frames into a page's data."""
+    offset = page.dataoffsets[0] + skipped * page.nbytes
+    if offset + spec.nbytes > (stream.size or 0):
+        raise ValueError("it is truncated")
+    stored_dtype = spec.dtype.newbyteorder(page.parent.byteorder)
+    return RawSource(stream, offset, spec, stored_dtype)
+
+
+def _is_raw(page: TiffPage) -> bool:
+    """Tell whether the page is stored as an array is in memory, and is all there."""
+    end = page.dataoffsets[0] + page.nbytes
+    return page.is_final and page.nbytes < end <= page.parent.filehandle.size
+
+
+class _Segments(Source):
+    """One page in strips or tiles, as planes, depth, height, width and samples."""
+
+    access = Access.CHUNKED
+
+    def __init__(
+        self, stream: Stream, page: TiffPage, spec: ArraySpec, tolerate: Note | None
+    ) -> None:
+        _, _, _, width, samples = spec.shape
+        if page.is_tiled:
+            segment = (1, page.tiledepth, page.tilelength, page.tilewidth, samples)
+        else:
+            segment = (1, 1, page.rowsperstrip, width, samples)
+        self.spec, self.chunks = spec, tuple(map(min, segment, spec.shape))
+        self._stream, self._page, self._tolerate = stream, page, tolerate
+        self._absent = nodata_of(spec) or 0
+
+    def read(self, box: Box, out: Array | None = None) -> Array:
+        if out is None:
+            out = np.empty(box_shape(box), self.spec.dtype)
+        spans = map(_spans, box, self.chunks, self.spec.shape)
+        with decoding_errors("tiff"):
+            for span in itertools.product(*spans):
+                places, counts, in_segment, in_box = zip(*span, strict=True)
+                segment = self._segment(_flat_index(places, counts))
+                out[in_box] = self._absent if segment is None else segment[in_segment[1:]]
+        return out
+
+    def _segment(self, number: int) -> Array | None:
+        """Return a segment's samples, or None if a sparse file leaves it out."""
+        offset, size = self._page.dataoffsets[number], self._page.databytecounts[number]
+        if offset <= 0 or size <= 0:
+            return None
+        data = np.empty(size, np.uint8).data
+        count = self._stream.read_at(offset, data)
+        try:
+            if count < size:
+                raise ValueError("it is truncated")
+            return decode_segment(self._page, number, data)
+        except (ValueError, RuntimeError) as error:
+            if self._tolerate is None:
+                raise LostPixelsError(error) from error
+            self._tolerate("a TIFF file is damaged, and only a part of its pixels may be right")
+            return salvage(self._page, number, self.chunks[1:], data[:count])
+
+
+def _spans(side: slice, chunk: int, length: int) -> list[tuple[int, int, slice, slice]]:
+    """Cut one side of a box at the edges of the segments.
+
+    Each part has its segment's place on this axis, how many places there are, and where the part
+    lies in the segment and in the box.
+    """
+    count, spans = -(-length // chunk), []
+    for edge in range(side.start - side.start % chunk, side.stop, chunk):
+        start, stop = max(edge, side.start), min(edge + chunk, side.stop)
+        in_segment = slice(start - edge, stop - edge)
+        in_box = slice(start - side.start, stop - side.start)
+        spans.append((edge // chunk, count, in_segment, in_box))
+    return spans
+
+
+def _flat_index(index: Sequence[int], shape: Sequence[int]) -> int:
+    position = 0
+    for place, length in zip(index, shape, strict=True):
+        position = position * length + place
+    return position
+
+
+class _Stack(Source):
+    """Pages as one array, whose first axes count the pages and whose others are those of a page.
+
+    Axes of length 1 need not match: a page always has five axes, and a grey picture has two.
+    """
+
+    def __init__(self, spec: ArraySpec, pages: Sequence[Source]) -> None:
+        self.spec, self._pages = spec, pages
+        typical = next((page for page in pages if page.access is Access.CHUNKED), pages[0])
+        axes = [axis for axis, length in enumerate(spec.shape) if length != 1]
+        # For each axis of a page, that of the array, or None where the length is 1.
+        self._page_axes = [axes.pop() if n != 1 else None for n in typical.spec.shape[::-1]][::-1]
+        self._stack_axes, self._stack_shape = axes, [spec.shape[axis] for axis in axes]
+        lengths = tuple([1 if axis is None else spec.shape[axis] for axis in self._page_axes])
+        if lengths != typical.spec.shape or math.prod(self._stack_shape) != len(pages):
+            raise ValueError(f"its pages do not make up the shape {spec.shape} that it declares")
+        chunks = dict(zip(self._page_axes, typical.chunks, strict=True))
+        self.access = typical.access
+        self.chunks = tuple([chunks.get(axis, 1) for axis in range(len(spec.shape))])
+
+    def read(self, box: Box, out: Array | None = None) -> Array:
+        if out is None:
+            out = np.empty(box_shape(box), self.spec.dtype)
+        in_page = tuple([_ONLY if axis is None else box[axis] for axis in self._page_axes])
+        places = [range(box[axis].start, box[axis].stop) for axis in self._stack_axes]
+        rooms = out.reshape(-1, *box_shape(in_page), copy=False)
+        for place, room in zip(itertools.product(*places), rooms, strict=True):
+            # Both kinds of page always fill the room that they are given.
+            self._pages[_flat_index(place, self._stack_shape)].read(in_page, room)
+        return out
+
+
+class _HeldStream(Stream):
+    """A piped TIFF file, held in memory because it points backwards as well as forwards."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        self._data = memoryview(file.getvalue())
+        super().__init__(file, len(self._data))
+
+    def read_at(self, position: int, buffer: memoryview) -> int:
+        part = self._data[position : position + len(buffer)]
+        buffer[: len(part)] = part
+        return len(part)
+
+
+def mask_of(page: TiffPage) -> TiffPage | None:
+    pages = (each.aspage() for each in page.parent.pages)
+    masks = (each for each in pages if each.is_mask and each is not page)
+    return next((mask for mask in masks if mask.shaped == (1, *page.shaped[1:4], 1)), None)
+
+
+class MaskedSource(Source):
+    """The values of one page, with holes where its mask has zeros."""
+
+    access = Access.CHUNKED
+
+    def __init__(self, values: Source, mask: Source) -> None:
+        self.spec, self.chunks = with_holes(values.spec), values.chunks
+        self._values, self._mask = values, mask
+
+    def read(self, box: Box, out: Array | None = None) -> Array:
+        sides = dict(zip(self.spec.names or (), box, strict=True))
+        mask = self._mask.read((sides["H"], sides["W"]))
+        values = self._values.read(box).astype(self.spec.dtype)
+        plane = tuple(slice(None) if name in ("H", "W") else None for name in sides)
+        np.copyto(values, self.spec.nodata or 0, where=mask[plane] == 0)
+        return values

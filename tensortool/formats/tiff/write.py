@@ -1,0 +1,310 @@
+"""Choosing the kind, the tags and the layout of a TIFF output."""
+
+import functools
+import io
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import tifffile
+
+from tensortool.core.axes import SLICES
+from tensortool.core.coordinates import INCH
+from tensortool.core.pipeline import EncodedSink, Sink
+from tensortool.core.resources import Note, check_memory
+from tensortool.core.spec import ALPHA, CMYK, LAB, OFFSET_LAB, PREMULTIPLIED, Array, ArraySpec
+from tensortool.errors import FormatError
+from tensortool.formats.fit import Arrangement, Fitting, PictureSink, named_plane
+from tensortool.formats.metadata import TAGS, Meaning
+from tensortool.formats.options import WriteOptions
+from tensortool.formats.picture import Abilities, encoding_errors
+from tensortool.formats.tiff import geo, microscopy, tags
+from tensortool.formats.tiff.sinks import (
+    CompressedSink,
+    Compression,
+    Settings,
+    TiledSink,
+    contiguous_sink,
+)
+from tensortool.formats.tiff.tags import RGB, usual_channels
+from tensortool.steps import color as palette
+from tensortool.steps import nodata as masks
+from tensortool.system.output import Output
+
+_BANDS = Meaning.NO_DATA_VALUE | Meaning.CHANNEL_NAMES | Meaning.BAND_ROLES | Meaning.BAND_SCALES
+_STACK = _BANDS | Meaning.RESOLUTION | Meaning.SPACING | Meaning.POSITION | Meaning.TIME_STEP
+_LETTERS = {"T": "T", SLICES: "Z", "D": "Z", "C": "C"}
+_IMAGEJ_ORDER = "TZC"
+_IMAGEJ_TYPES = ("uint8", "uint16", "int16", "float32")
+_OME_TYPES = (
+    *_IMAGEJ_TYPES,
+    "bool",
+    "int8",
+    "int32",
+    "uint32",
+    "float64",
+    "complex64",
+    "complex128",
+)
+
+
+class Flavor(NamedTuple):
+    name: str
+    arrangement: Arrangement
+    holds: Meaning
+    # Gives tifffile's keywords, for the spec of frames, H, W and C.
+    settings: Callable[[ArraySpec], Settings]
+
+
+def flavor_for(spec: ArraySpec, path: str, note: Note) -> Flavor:
+    coordinates, own = spec.coordinates, spec.storage.flavor
+    is_geo = coordinates is not None and coordinates.tag("geo_keys") is not None
+    is_measured = coordinates is not None and not (is_geo or coordinates.is_resolution)
+    is_named_ome = path.lower().endswith((".ome.tif", ".ome.tiff"))
+    if is_named_ome and spec.dtype.name not in _OME_TYPES:
+        raise FormatError(
+            f"OME-TIFF cannot hold {spec.dtype}",
+            hint="choose another --dtype, or write a plain .tif",
+        )
+    if (own or is_measured or is_named_ome) and (stack := _stack(spec)):
+        arrangement, letters = stack
+        if not is_named_ome and own == microscopy.IMAGEJ and _fits_imagej(spec, arrangement):
+            frames = sorted(zip(letters, arrangement.axes, strict=False), key=_imagej_place)
+            ordered = "".join(letter for letter, _ in frames)
+            arrangement = Arrangement((*(axis for _, axis in frames), *arrangement.axes[-3:]))
+            return Flavor("ImageJ", arrangement, _STACK, _with(microscopy.imagej_settings, ordered))
+        if not is_named_ome and own == microscopy.NAMED_STACK:
+            settings = _with(microscopy.named_stack_settings, letters)
+            return Flavor("TIFF", arrangement, _BANDS | Meaning.RESOLUTION, settings)
+        if spec.dtype.name in _OME_TYPES:
+            if own == microscopy.IMAGEJ and not is_named_ome:
+                note(
+                    f"ImageJ's kind of TIFF cannot hold this {spec.dtype} result, so it is OME-TIFF"
+                )
+            return Flavor("OME-TIFF", arrangement, _STACK, _with(microscopy.ome_settings, letters))
+    arrangement = Arrangement.for_image(spec, note)
+    if is_geo and set(arrangement.axes[-3:-1]) <= {a for a, r in enumerate(spec.rulers) if r}:
+        return Flavor("GeoTIFF", arrangement, ~TAGS, _geo_settings)
+    return Flavor("TIFF", arrangement, _BANDS | Meaning.RESOLUTION, _picture_settings)
+
+
+def _stack(spec: ArraySpec) -> tuple[Arrangement, str] | None:
+    """Arrange the array as planes along T, Z and C, if it can be. Only a last C is interleaved."""
+    if (plane := named_plane(spec)) is None or spec.names is None or not spec.size:
+        return None
+    last = len(spec.shape) - 1
+    samples = last if spec.names[-3:] == ("H", "W", "C") else None
+    frames = [axis for axis in range(last + 1) if axis not in (*plane, samples)]
+    taken = [_LETTERS.get(spec.names[axis] or "") for axis in frames]
+    spare = (letter for letter in "ZTC" if letter not in taken)
+    letters = "".join(letter or next(spare, "") for letter in taken)
+    if len(set(letters)) < len(frames):
+        return None
+    return Arrangement((*frames, *plane, samples)), letters
+
+
+def _imagej_place(frame: tuple[str, int | None]) -> int:
+    return _IMAGEJ_ORDER.index(frame[0])
+
+
+def _fits_imagej(spec: ArraySpec, arrangement: Arrangement) -> bool:
+    if arrangement.axes[-1] is None:
+        return spec.dtype.name in _IMAGEJ_TYPES
+    return spec.dtype.name == "uint8" and spec.shape[-1] == 3 and spec.channels is None
+
+
+def _with(
+    settings: Callable[[ArraySpec, str], Settings], letters: str
+) -> Callable[[ArraySpec], Settings]:
+    def of_stack(spec: ArraySpec) -> Settings:
+        # GDAL takes each plane for a file of its own, so channels that are planes are not bands.
+        plane = spec._replace(channels=None) if "C" in letters else spec
+        return _picture_settings(plane) | settings(spec, letters)
+
+    return of_stack
+
+
+def _picture_settings(spec: ArraySpec) -> Settings:
+    settings: Settings = {"extratags": tags.tags_for(spec)}
+    rows, columns = spec.rulers[-3:-1]
+    if rows and columns and rows.unit == columns.unit == INCH:
+        dots = 1 / abs(columns.spacing), 1 / abs(rows.spacing)
+        settings |= {"resolution": dots, "resolutionunit": "INCH"}
+    return settings
+
+
+def _geo_settings(spec: ArraySpec) -> Settings:
+    rows, columns = spec.rulers[-3:-1]
+    assert spec.coordinates is not None
+    assert rows is not None
+    assert columns is not None
+    return {"extratags": geo.tags_for(spec.coordinates, rows, columns) + tags.tags_for(spec)}
+
+
+ABILITIES = {
+    "tiff": Abilities(
+        dtypes=(
+            *("uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64"),
+            *("float16", "float32", "float64", "complex64", "complex128"),
+        ),
+        channels=range(1, 1 << 16),
+        colors=(CMYK, LAB, OFFSET_LAB, PREMULTIPLIED),
+        palette="opaque",
+        frames="pages",
+        meaning=Meaning.ICC_PROFILE | Meaning.XMP | Meaning.TEXT,
+        settings=("compression",),
+    )
+}
+EXACT_AXES = "tensortool_axes"  # the key, in the description, that marks an array as not a picture
+
+_MODELS = {CMYK: ("separated", 4), LAB: ("cielab", 3), OFFSET_LAB: ("icclab", 3)}
+_MASK_SETTINGS: Settings = {
+    "append": "force",
+    "photometric": "mask",
+    "subfiletype": 4,
+    "compression": "zlib",
+    "metadata": None,
+}
+_MOST_HELD_BYTES = 32 << 20
+_MOST_SEGMENT_BYTES = 1 << 20
+_TILE_SIDES = (256, 128, 64, 32, 16)  # the first is GDAL's default, and the last TIFF's least
+
+
+def create_sink(output: Output, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
+    """Return the sink for an array of any layout, having refused or noted what is lost."""
+    unmasked, nodata = masks.without_holes(spec), spec.nodata
+    spec = _with_matching_channels(unmasked or spec)
+    flavor = flavor_for(spec, output.path, note)
+    with encoding_errors("tiff", spec.shape):
+        options = options._replace(format="tiff")
+        abilities = ABILITIES["tiff"]._replace(meaning=ABILITIES["tiff"].meaning | flavor.holds)
+        fitting = Fitting(spec, flavor.arrangement, flavor.name, abilities, options, note)
+        pages = fitting.spec
+        settings = _color_settings(pages) | flavor.settings(pages)
+        if unmasked and nodata is not None:
+            sink: Sink = EncodedSink(
+                pages, functools.partial(_write_masked, output, pages, nodata, settings, options)
+            )
+        else:
+            sink = _sink(output, pages, settings, options)
+    if fitting.expands_palette and sink.chunks == pages.shape:
+        check_memory("the expanded result", pages.nbytes, options.max_memory)
+    return PictureSink(sink, "tiff", spec, flavor.arrangement, fitting.changes, note)
+
+
+def _with_matching_channels(spec: ArraySpec) -> ArraySpec:
+    """Forget what was said of channels that a step has replaced, as a colour map does."""
+    axis = spec.axis_named("C")
+    count = 1 if axis is None else spec.shape[axis]
+    return spec if len(spec.channels or ()) == count else spec._replace(channels=None)
+
+
+def _color_settings(spec: ArraySpec) -> Settings:
+    """Return the keywords that say what the samples of frames, H, W and C are."""
+    color, channels = spec.color, spec.shape[-1]
+    is_described = len(spec.channels or ()) == channels
+    roles = [c.role for c in (is_described and spec.channels) or usual_channels(channels)]
+    plain = ("rgb", 3) if tuple(roles[:3]) == RGB else ("minisblack", 1)
+    photometric, base = _MODELS.get(color or "", plain)
+    if channels < base:
+        raise ValueError(f"{color} has {base} channels, not {channels}")
+    settings: Settings = {
+        "shape": spec.shape,
+        "photometric": photometric,
+        "planarconfig": "contig",
+        "iccprofile": spec.icc_profile,
+    }
+    alpha = "assocalpha" if color == PREMULTIPLIED else "unassalpha"
+    if color in _MODELS and channels == base + 1:
+        settings["extrasamples"] = [alpha]
+    elif channels > base:
+        settings["extrasamples"] = [alpha if r == ALPHA else "unspecified" for r in roles[base:]]
+    if spec.palette is not None:
+        colors = palette.entries(spec.palette, 256)[:, :3].T.astype(np.uint16) * 257
+        settings |= {"photometric": "palette", "colormap": colors}
+    if channels == 1:
+        settings["shape"] = spec.shape[:-1]
+        settings["extrasamples"] = []  # or tifffile takes a width of 1 for the channel
+        settings["metadata"] = {"axes": "Q" * (len(spec.shape) - 3) + "YX"}  # pages are not rows
+    return settings
+
+
+def create_exact_sink(output: Output, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
+    """Return a sink that does not rearrange the array, so that it is read back in its shape."""
+    rank = len(spec.shape)
+    has_samples = rank > 2 and spec.shape[-1] > 1 and spec.axis_named("C") == rank - 1
+    settings: Settings = {
+        "shape": spec.shape,
+        "photometric": "minisblack" if rank > 1 else None,
+        "planarconfig": "contig" if has_samples else None,
+        "metadata": {EXACT_AXES: spec.names or ()},
+    }
+    arrangement = _as_tifffile_stores(spec, has_samples)
+    pages = ArraySpec(arrangement.forwards(spec.shape, 1), spec.dtype)
+    with encoding_errors("tiff", spec.shape):
+        if spec.size == 0:
+            raise ValueError("it is empty")
+        return PictureSink(_sink(output, pages, settings, options), "tiff", spec, arrangement)
+
+
+def _as_tifffile_stores(spec: ArraySpec, has_samples: bool) -> Arrangement:
+    """A page is the last two axes before the samples, or before any last axes of length 1."""
+    axes = list(range(len(spec.shape)))
+    if has_samples:
+        return Arrangement(tuple(axes))
+    while len(axes) > 2 and spec.shape[axes[-1]] == 1:
+        axes.pop()
+    return Arrangement((*(None,) * (2 - len(axes)), *axes, None))
+
+
+def _sink(output: Output, spec: ArraySpec, settings: Settings, options: WriteOptions) -> Sink:
+    """Hold a small file, or one for a pipe. Write any other as its parts arrive."""
+    settings = settings | {"dtype": spec.dtype, "software": "tensortool"}
+    compression = Compression.of(spec, options)
+    if not output.is_staged or spec.nbytes <= min(_MOST_HELD_BYTES, options.max_memory // 4):
+        return EncodedSink(spec, lambda pixels: _write_whole(output, pixels, settings, compression))
+    # The name of a staged file must not make it OME-TIFF.
+    settings.setdefault("ome", False)
+    *_, height, width, channels = spec.shape
+    segment_bytes = min(_MOST_SEGMENT_BYTES, options.max_memory // 16)
+    pixels = segment_bytes // (channels * spec.dtype.itemsize)
+    side = next((side for side in _TILE_SIDES if side * side <= pixels), _TILE_SIDES[-1])
+    # Tiles on a small or a narrow page would be mostly padding, and ImageJ reads none.
+    if height * width > pixels and min(height, width) >= side and "imagej" not in settings:
+        segment = settings["tile"] = (side, side)
+        if compression is None:
+            return TiledSink(output, spec, segment, settings)
+    elif compression:
+        settings["rowsperstrip"] = rows = min(math.ceil((pixels or 1) / width), height)
+        segment = (rows, width)
+    else:
+        return contiguous_sink(output, spec, settings)
+    return CompressedSink(output, spec, segment, settings, compression, options.threads)
+
+
+def _write_whole(
+    output: Output,
+    pixels: Array,
+    settings: Settings,
+    compression: Compression | None,
+    mask: Array | None = None,
+) -> None:
+    file, settings = io.BytesIO(), settings | (compression.settings if compression else {})
+    tifffile.imwrite(file, pixels.reshape(settings["shape"]), **settings)
+    if mask is not None:
+        file.seek(0)
+        tifffile.imwrite(file, mask, **_MASK_SETTINGS)
+    output.write_whole([file.getbuffer()])
+
+
+def _write_masked(
+    output: Output,
+    spec: ArraySpec,
+    nodata: float,
+    settings: Settings,
+    options: WriteOptions,
+    pixels: Array,
+) -> None:
+    values, mask = masks.split(pixels, nodata, spec.dtype)
+    _write_whole(output, values, settings | {"metadata": None}, Compression.of(spec, options), mask)

@@ -1,0 +1,144 @@
+"""Finishing a pipeline for an output: the steps that the writing options add, and the sinks."""
+
+import os
+from collections.abc import Generator
+
+import numpy as np
+
+from tensortool.core.pipeline import ArraySource, Input, Pipeline, Sink, Step, result_of
+from tensortool.core.resources import Note, Resources, ignore
+from tensortool.core.spec import Array, ArraySpec, DType
+from tensortool.execute.pipelines import Executor, execute_in_stages, hold, read
+from tensortool.formats.options import WriteOptions
+from tensortool.formats.registry import Format, index_map_format, output_format
+from tensortool.formats.stored_order import in_stored_order
+from tensortool.steps import nodata
+from tensortool.steps.shape import Transpose
+from tensortool.steps.values import output_conversion
+from tensortool.system.output import Output
+
+
+def write(
+    pipeline: Pipeline,
+    output: Output,
+    format: Format,
+    options: WriteOptions,
+    resources: Resources,
+    indices: Output | None = None,
+    executor: Executor = execute_in_stages,
+) -> Generator[int, None, ArraySpec]:
+    """Run a pipeline into outputs, which the caller then commits. Return what was written.
+
+    It pauses where `executor` does. `options` must name the format, and have the threads of
+    `resources`.
+    """
+    note = resources.note
+    spec, values, index_maps = pipeline.specs[0], None, Pipeline(())
+    # A heat map has other axes than its index map, so they cannot be made side by side.
+    if _shades_by_values(spec, options) or (indices is not None and options.colormap):
+        _check_before_work(spec, format, options)
+        from tensortool.formats.draw import extreme_values, is_better_made_twice
+
+        if indices is None and is_better_made_twice(pipeline, resources):
+            values = extreme_values(pipeline, resources)
+        else:
+            first, *others = hold(pipeline, resources, executor).inputs
+            pipeline, index_maps = Pipeline((first,)), Pipeline(tuple(others))
+            executor = execute_in_stages
+            values = read(first, resources)
+    pipeline = pipeline.then(*_finishing_steps(spec, values, format, options, note))
+    specs = pipeline.specs
+    # Nothing can be lost of values that are thrown away.
+    sinks = [
+        format.create(output, specs[0], options, ignore if output.path == os.devnull else note)
+    ]
+    if indices is not None and index_maps.inputs:
+        index_maps = index_maps.then(*_following_layout(index_maps.specs[0], options))
+        index_sink = _index_sink(indices, index_maps.specs[0], options, note)
+        yield from executor(pipeline, sinks, resources)
+        yield from executor(index_maps, [index_sink], resources)
+        return specs[0]
+    if indices is not None:
+        sinks.append(_index_sink(indices, specs[1], options, note))
+        if indices is output:
+            # As one chunk it is complete, and so written, only after the last of the values.
+            sinks[1].chunks = specs[1].shape
+    yield from executor(*in_stored_order(pipeline, sinks), resources)
+    return specs[0]
+
+
+def write_array(
+    output: Output, array: Array, spec: ArraySpec, options: WriteOptions, resources: Resources
+) -> None:
+    """Write an array that is in memory already."""
+    format = output_format(output.path, options.format)
+    options = options._replace(format=format.name, threads=resources.threads)
+    pipeline = Pipeline((Input(ArraySource(array, spec)),))
+    for _ in write(pipeline, output, format, options, resources):
+        pass
+
+
+def _shades_by_values(spec: ArraySpec, options: WriteOptions) -> bool:
+    """Tell whether all values are needed first: for their range, or to look for holes."""
+    if options.colormap is None:
+        return options.normalize == "minmax"
+    is_fixed = (
+        spec.dtype == np.uint8 if options.normalize is None else options.normalize != "minmax"
+    )
+    return not is_fixed or spec.dtype.kind == "f" or spec.nodata is not None
+
+
+def _check_before_work(spec: ArraySpec, format: Format, options: WriteOptions) -> None:
+    """Refuse, before the values are made, a result that an image format could not hold."""
+    (result,) = result_of(_finishing_steps(spec, None, format, options, ignore), (spec,))
+    if format.is_image:
+        with Output(os.devnull) as nowhere:
+            format.create(nowhere, result, options, ignore)
+
+
+def _finishing_steps(
+    spec: ArraySpec, values: Array | None, format: Format, options: WriteOptions, note: Note
+) -> tuple[Step, ...]:
+    if options.shades:
+        from tensortool.formats.draw import shading_steps
+
+        steps = shading_steps(spec, values, format, options, note)
+    else:
+        steps = _conversion(spec, np.dtype(options.dtype)) if options.dtype else ()
+    if options.layout is None:
+        return steps
+    picture_axes = [name for name in ("H", "W", "C") if name in options.layout]
+    if (
+        format.is_image
+        and picture_axes
+        and list(options.layout[-len(picture_axes) :]) != picture_axes
+    ):
+        note(
+            f"{format.name.upper()} always ends with the axes {','.join(picture_axes)}; "
+            "a .npy file or a Zarr store keeps any --output-layout"
+        )
+    return *steps, Transpose.to_layout(options.layout, result_of(steps, (spec,))[0])
+
+
+def _conversion(spec: ArraySpec, dtype: DType) -> tuple[Step, ...]:
+    if spec.storage.masked_dtype and spec.nodata is not None and nodata.has_room(dtype):
+        return (nodata.ConvertMasked(dtype, spec.nodata),)
+    return output_conversion(spec, dtype)
+
+
+def _following_layout(indices: ArraySpec, options: WriteOptions) -> tuple[Step, ...]:
+    """Order an index map like its heat map, whose colours it may lack."""
+    if options.layout is None:
+        return ()
+    layout = tuple(name for name in options.layout if name in (indices.names or ()))
+    return (Transpose.to_layout(layout, indices),)
+
+
+def _index_sink(output: Output, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
+    exact = WriteOptions(
+        compression=options.compression,
+        plain=options.plain,
+        threads=options.threads,
+        max_memory=options.max_memory,
+    )
+    return index_map_format(output.path).create_exact(output, spec, exact, note)

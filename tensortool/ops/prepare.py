@@ -1,0 +1,368 @@
+"""The operator of `prepare`: colour, resize, crop, padding, scaling and layout, in that order."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from tensortool.core import arguments
+from tensortool.core.arguments import Sizes
+from tensortool.core.axes import MOST_CHANNELS, Names, parse_names
+from tensortool.core.boxes import Shape, box_shape
+from tensortool.core.coordinates import Coordinates, Ruler
+from tensortool.core.nodata import holds
+from tensortool.core.pipeline import Pipeline, Step, result_of
+from tensortool.core.resources import Note
+from tensortool.core.spec import ArraySpec, DType
+from tensortool.errors import DTypeError, OptionError, ShapeError
+from tensortool.ops.axes import AxisOptions
+from tensortool.ops.modes import MODES
+from tensortool.ops.resize import Resize
+from tensortool.steps.frame import Pad, centre_box, only_for
+from tensortool.steps.labels import CheckLabels, whole_labels
+from tensortool.steps.model import (
+    CHANNELS,
+    FLOAT32,
+    AddChannel,
+    Standardize,
+    choosing_steps,
+    lone_axis_steps,
+    mixing_steps,
+    own_order,
+)
+from tensortool.steps.shape import Rename, Slice, Transpose
+from tensortool.steps.values import ChangeDepth, conversion, white
+
+PerChannel = float | Sequence[float]
+
+PLANE = ("H", "W")
+
+
+class BatchError(ShapeError):
+    """Results that cannot be stacked. It is the fault of the options, not of one file."""
+
+
+class Prepare(NamedTuple):
+    """An `Operator`. `tensortool.prepare` explains the options, and `of` takes them as it does."""
+
+    resize: Resize | None = None
+    # None for a mask.
+    color: str | None = "rgb"
+    crop: tuple[int, ...] | None = None
+    crop_rounding: str = "even"
+    pad: tuple[int, ...] | None = None
+    fill: tuple[float, ...] | None = None
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
+    # None keeps the input's.
+    dtype: DType | None = FLOAT32
+    layout: Names | None = None
+    resize_in_float: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        resize: Resize | None,
+        color: str | None,
+        crop: Sizes | None,
+        crop_rounding: str,
+        pad: Sizes | None,
+        fill: PerChannel | None,
+        mean: PerChannel | None,
+        std: PerChannel | None,
+        dtype: Any,
+        layout: str | Sequence[str] | None,
+        labels: bool,
+        resize_in_float: bool = False,
+    ) -> "Prepare":
+        if labels and any(option is not None for option in (color, mean, std)):
+            raise OptionError("labels have no colour, mean or deviation", hint="leave those out")
+        return cls(
+            resize,
+            None if labels else color or "rgb",
+            _sizes(crop, "the crop"),
+            crop_rounding,
+            _sizes(pad, "the padded size"),
+            _reals(fill, "the fill"),
+            _reals(mean, "a mean"),
+            _reals(std, "a deviation"),
+            arguments.optional_dtype(FLOAT32 if dtype is None and not labels else dtype),
+            parse_names(layout) if isinstance(layout, str) else tuple(layout or ()) or None,
+            bool(resize_in_float),
+        )
+
+    @property
+    def keeps_labels(self) -> bool:
+        return self.color is None
+
+    def for_rows(self) -> Self:
+        """The layout of a batch may begin with N, its rows."""
+        return (
+            self._replace(layout=self.layout[1:]) if self.layout and self.layout[0] == "N" else self
+        )
+
+    def check(self) -> None:
+        if self.resize is not None:
+            if self.resize.axis_count not in (None, 2):
+                raise OptionError("a picture is resized along two axes, its height and width")
+            self.resize.check()
+        if self.color not in (None, *CHANNELS):
+            raise OptionError(f"there is no colour {self.color!r}", hint="use rgb, bgr or gray")
+        if self.crop_rounding not in ("even", "down"):
+            raise OptionError(f"the crop's rounding is even or down, not {self.crop_rounding!r}")
+        if self.fill is not None and self.pad is None:
+            raise OptionError("there is a fill, but nothing to fill", hint="give --pad too")
+        if self.resize_in_float and self.keeps_labels:
+            raise OptionError("labels cannot be resized in float", hint="leave that option out")
+        self._check_per_channel()
+        if self.keeps_labels and self.fill and self.dtype is not None:
+            _check_fill_label(self.fill[0], self.dtype)
+
+    def steps(self, spec: ArraySpec) -> tuple[Step, ...]:
+        steps, top = self._color_steps(spec), white(spec.dtype, spec.bits)
+        if self.resize_in_float:
+            steps += conversion(spec.dtype, FLOAT32)
+        (spec,) = result_of(steps, (spec,))
+        plane = _axes(spec, PLANE)
+        if self.resize is not None:
+            resizing = self.resize._replace(axes=plane).steps(spec)
+            if spec.bits and spec.dtype.kind == "u":
+                resizing += (ChangeDepth(top, spec.bits),)  # to saturate, as a whole type does
+            steps, (spec,) = steps + resizing, result_of(resizing, (spec,))
+        if self.crop is not None:
+            sizes = dict(zip(plane, self.crop, strict=True))
+            box = centre_box(spec.shape, sizes, self.crop_rounding == "down")
+            steps, spec = only_for(box, steps), spec._replace(shape=box_shape(box))
+        if self.keeps_labels and self.dtype is not None and self.dtype != spec.dtype:
+            # Before the border, whose fill may need the new type.
+            steps += (CheckLabels.of(spec, self.dtype),)
+            steps += conversion(spec.dtype, self.dtype, spec.nodata)
+            spec = spec._replace(dtype=self.dtype)
+        return steps + _finishing_steps(self, spec.shape, spec.dtype, spec.names, top)
+
+    def for_file(
+        self, spec: ArraySpec, options: AxisOptions, size_from: ArraySpec | None, note: Note
+    ) -> tuple[Self, Names | None]:
+        names = picture_names(spec)
+        self.note_pitfalls(spec, note)
+        if self.resize is None:
+            return self, names
+        # Alpha is dropped, so nothing need be said of it.
+        plane = ArraySpec(tuple([spec.shape[names.index(n)] for n in PLANE]), spec.dtype, PLANE)
+        resize, _ = self.resize.for_file(plane, AxisOptions(axes=PLANE), size_from, note)
+        return self._replace(resize=resize), names
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype is not None and self.dtype.kind == "f"
+
+    def note_pitfalls(self, spec: ArraySpec, note: Note) -> None:
+        """Say where the options lose something of this picture, or seem meant for another."""
+        if self.color is None:
+            return
+        is_scaled = self.is_float or _narrows(white(spec.dtype, spec.bits), self.dtype)
+        if not (self.dtype is None or is_scaled or np.can_cast(spec.dtype, self.dtype)):
+            note(f"{spec.dtype} values are clipped to {self.dtype}, and not scaled")
+        if self.mean and max(self.mean) > 1 and spec.dtype.kind == "u":
+            note(
+                "the mean is above 1, but is subtracted from values scaled to 0..1; "
+                f"divide --mean and --std by {white(spec.dtype, spec.bits)}"
+            )
+        if self.is_float and spec.nodata is not None and not math.isnan(spec.nodata):
+            note(f"the no-data value, {spec.nodata:g}, is scaled like any other")
+        last = spec.channels[-1] if spec.channels and len(spec.channels) in (2, 4) else None
+        if last and last.role != "alpha" and spec.color is None:
+            note("the last channel is dropped, though the file does not call it alpha")
+
+    def _check_per_channel(self) -> None:
+        count = CHANNELS.get(self.color or "gray")
+        for name, values in {"fill": self.fill, "mean": self.mean, "std": self.std}.items():
+            if values is not None and len(values) not in (1, count):
+                raise OptionError(
+                    f"--{name} has {len(values)} values, but the result has "
+                    + ("one channel" if count == 1 else f"{count} channels"),
+                    hint="give one value" + ("" if count == 1 else f", or {count}: one for each"),
+                )
+        if not all(map(math.isfinite, (*(self.mean or ()), *(self.std or ())))):
+            raise OptionError("means and deviations must be finite")
+        if self.std is not None and not all(map(np.float32, self.std)):
+            raise OptionError(
+                "a deviation of 0 cannot be divided by",
+                hint="give --std 1 for a channel that is not to be divided",
+            )
+        if (self.mean or self.std) and not self.is_float:
+            raise OptionError(
+                f"a mean and a deviation need a float type, not {self.dtype}",
+                hint="give --dtype float32, or leave them out",
+            )
+
+    def _color_steps(self, spec: ArraySpec) -> tuple[Step, ...]:
+        """Name the axes, and give a picture the channels to resize, and a mask none."""
+        names, rank = picture_names(spec), len(spec.shape)
+        steps: tuple[Step, ...] = ()
+        if names != spec.names:
+            steps, spec = (Rename(names),), spec._replace(names=names)
+        arguments.check_not_empty(spec.shape, range(rank))
+        if self.color is None:
+            return *steps, *_dropping_channel(spec), *whole_labels(spec, self.dtype)
+        if spec.palette is not None:
+            raise OptionError("a palette's indices are no colours", hint="--labels keeps them")
+        if spec.dtype.kind != "f" and spec.dtype.char not in "BH":
+            raise DTypeError(
+                f"a picture is uint8, uint16 or a float, not {spec.dtype}",
+                hint="convert it first, or give --labels if it is a mask",
+            )
+        if "C" not in names:
+            return *steps, AddChannel(rank, 1)
+        return *steps, *mixing_steps(spec, names.index("C"), self.color)
+
+
+@functools.lru_cache(maxsize=256)
+def _finishing_steps(
+    options: Prepare, shape: Shape, dtype: DType, names: Names | None, top: int
+) -> tuple[Step, ...]:
+    """Return the steps after the crop. Cached, since there pictures of all sizes are alike."""
+    spec, steps = ArraySpec(shape, dtype, names), list[Step]()
+
+    def add(*more: Step) -> ArraySpec:
+        steps.extend(more)
+        return result_of(more, (spec,))[0]
+
+    if options.color is not None:
+        spec = add(*choosing_steps(spec, _axes(spec, "C")[0], options.color))
+    # The layout is a view, which the first step that copies then makes real at no extra cost.
+    layout = options.layout or _channels_first(spec)
+    spec = add(Transpose.to_layout(own_order(layout, spec), spec))
+    if options.pad is not None:
+        sizes = dict(zip(_axes(spec, PLANE), options.pad, strict=True))
+        spec = add(Pad.around(spec, sizes, options.fill or (0,)))
+    if options.color is not None and options.is_float:
+        (axis,) = _axes(spec, "C")
+        spec = add(Standardize(axis, spec.shape[axis], options.mean, options.std, top))
+    elif options.color is not None and _narrows(top, options.dtype):
+        spec = add(ChangeDepth(top, 8))
+    spec = add(*lone_axis_steps(layout, spec))
+    return *steps, *conversion(spec.dtype, spec.dtype if options.dtype is None else options.dtype)
+
+
+def _narrows(top: int, dtype: DType | None) -> bool:
+    """Tell whether a picture of over 8 bits, whose white is `top`, is to have 8."""
+    return top > 255 and dtype == np.uint8
+
+
+def _check_fill_label(fill: float, dtype: DType) -> None:
+    if not holds(dtype, fill) or (fill % 1 == 0 and dtype.type(fill).item() != fill):
+        raise OptionError(
+            f"the fill, {fill:g}, cannot be kept in {dtype}",
+            hint="choose another, or a --dtype that holds it",
+        )
+
+
+def picture_names(spec: ArraySpec) -> Names:
+    """Return the names of a picture's axes. A bare array's channels are last, or else first."""
+    shape, names = spec.shape, spec.names or ()
+    if "H" in names and "W" in names and None not in names:
+        return names
+    if not any(names):
+        if len(shape) == 2:
+            return PLANE
+        if len(shape) in (3, 4) and (shape[-1] <= MOST_CHANNELS) != (shape[-3] <= MOST_CHANNELS):
+            return tuple("NHWC" if shape[-1] <= MOST_CHANNELS else "NCHW")[-len(shape) :]
+    raise ShapeError(
+        f"it is not clear which axes of shape {shape} are the height, width and channels",
+        hint="name every axis with --layout, such as HWC, or with tensortool.Named in Python",
+    )
+
+
+def check_same_row(row: ArraySpec, first: ArraySpec) -> None:
+    """Refuse a result that cannot join a batch of results like the first."""
+    if row.shape != first.shape:
+        raise BatchError(
+            f"its result has shape {row.shape}, but the batch's first has {first.shape}",
+            hint="give --frame 0 to take one frame of each file"
+            if len(row.shape) != len(first.shape)
+            else "make them equal with --crop, --pad or --size",
+        )
+    if row.dtype != first.dtype:
+        raise BatchError(
+            f"its result is {row.dtype}, but the batch's first is {first.dtype}",
+            hint="make them equal with --dtype",
+        )
+
+
+def _axes(spec: ArraySpec, names: Sequence[str]) -> tuple[int, ...]:
+    return tuple(map((spec.names or ()).index, names))
+
+
+def _dropping_channel(spec: ArraySpec) -> tuple[Step, ...]:
+    axis = spec.axis_named("C")
+    if axis is None:
+        return ()
+    if spec.shape[axis] != 1:
+        raise ShapeError(
+            f"a mask has one channel of labels, not {spec.shape[axis]}",
+            hint="choose one with --slice C=0",
+        )
+    return (Slice.of([(axis, 0)], spec),)
+
+
+def _channels_first(spec: ArraySpec) -> Names:
+    """Frames, if there are any, stay in front."""
+    order = {"C": 1, "H": 2, "W": 3}
+    return tuple(sorted(spec.names or (), key=lambda name: order.get(str(name), 0)))
+
+
+def _sizes(value: Sizes | None, what: str) -> tuple[int, ...] | None:
+    if value is None:
+        return None
+    sizes = arguments.entries(arguments.per_axis(value, arguments.integer, what), 2)
+    if len(sizes) != 2:
+        raise OptionError(f"{what} is a height and a width, or one number for both, not {sizes}")
+    arguments.check_at_least(sizes, 1, what)
+    return sizes
+
+
+def _reals(value: PerChannel | None, what: str) -> tuple[float, ...] | None:
+    if value is None:
+        return None
+    return arguments.entries(arguments.per_axis(value, arguments.real, what))
+
+
+SIZE_OPTIONS = ("size", "scale_factor", "short_side", "long_side")
+
+
+def resize_of(mode: str | None, antialias: bool | None, **options: Any) -> Resize | None:
+    """Take the options of `Resize.of`. With no size, a picture is not resized."""
+    if mode is not None and mode not in MODES:
+        raise OptionError(f"there is no mode {mode!r}", hint=f"use one of {', '.join(MODES)}")
+    resize = Resize.of(mode=mode, antialias=bool(antialias), **options)
+    if all(options[name] is None for name in SIZE_OPTIONS):
+        return None
+    if resize.convention.mode is not None:  # the attributes of an ONNX node say it all
+        return resize
+    resize = resize._replace(mode=mode or "bilinear")
+    if antialias is None and resize.convention.blends(resize.filter):
+        # Not every library can antialias every filter.
+        with contextlib.suppress(OptionError):
+            resize.convention.check(resize.filter._replace(antialias=True))
+            return resize._replace(antialias=True)
+    return resize
+
+
+def placement(pipeline: Pipeline) -> dict[str, list[float]]:
+    """Return the `scale` and `offset`, height first, from the input's coordinates to the result's.
+
+    Rulers that count pixels are laid along the input, and read on the result.
+    """
+    spec = pipeline.inputs[0].spec
+    rulers = tuple([Ruler(name, 1.0) if name in ("H", "W") else None for name in spec.names or ()])
+    (result,) = result_of(pipeline.steps, (spec._replace(coordinates=Coordinates(rulers)),))
+    assert result.coordinates is not None
+    plane = sorted(filter(None, result.coordinates.rulers))
+    return {
+        "scale": [round(1 / ruler.spacing, 14) for ruler in plane],
+        "offset": [round(-ruler.edge / ruler.spacing, 9) + 0.0 for ruler in plane],
+    }

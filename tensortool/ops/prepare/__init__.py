@@ -1,1 +1,0 @@
-"""The operator of `prepare`, and the steps that only it needs."""

@@ -1,0 +1,180 @@
+"""Steps that give a picture the channels, the axes and the floats that a model expects."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tensortool.core.axes import Names
+from tensortool.core.pipeline import Backend, Step, result_of
+from tensortool.core.resources import Note
+from tensortool.core.spec import CMYK, ITS_MASK, PREMULTIPLIED, Array, ArraySpec
+from tensortool.errors import ShapeError
+from tensortool.steps.shape import Reshape, Slice
+from tensortool.steps.values import AddChannels, Pixelwise, Recolor, white
+
+# The number of channels of each choice of --color.
+CHANNELS = {"rgb": 3, "bgr": 3, "gray": 1}
+# ITU-R 601's weights of red, green and blue, with 16 bits after the point.
+_LUMA = (19595, 38470, 7471)
+
+
+def mixing_steps(spec: ArraySpec, axis: int, color: str) -> tuple[Step, ...]:
+    """Return the part of a conversion that computes new values, and so precedes the resize."""
+    count, top, steps = spec.shape[axis], white(spec.dtype, spec.bits), list[Step]()
+    if spec.color == CMYK and count >= 4:
+        steps.append(InkToLight(axis, 3, count, top))
+    elif spec.color == PREMULTIPLIED and count in (2, 4):
+        steps.append(Straighten(axis, count - 1, count, top))
+    elif spec.color is not None:
+        raise ShapeError(
+            f"{count} channels of {spec.color} cannot be converted to {color}",
+            hint="convert the picture to RGB with a colour-managed program",
+        )
+    elif not 1 <= count <= 4:
+        raise ShapeError(
+            f"a picture has one to four channels, not {count}", hint="choose some with --slice C=:3"
+        )
+    if color == "gray" and count >= 3:
+        steps.append(Luma(axis, 1, 3 if steps else count))
+    return tuple(steps)
+
+
+def choosing_steps(spec: ArraySpec, axis: int, color: str) -> tuple[Step, ...]:
+    """Return the part that only copies channels. It gives the same bits after the resize."""
+    count = spec.shape[axis]
+    kept = range(1) if count < 3 else range(2, -1, -1) if color == "bgr" else range(3)
+    positions = tuple([kept if at == axis else range(n) for at, n in enumerate(spec.shape)])
+    steps = () if kept == range(count) else (Slice(positions),)
+    return steps if len(kept) == CHANNELS[color] else (*steps, Repeat(axis, CHANNELS[color], 1))
+
+
+class AddChannel(AddChannels):
+    """Gives a grey picture a last axis for its one channel."""
+
+    def apply(self, values: Array, note: Note) -> Array:
+        return values[..., None]
+
+    def apply_on_gpu(self, values: Any, backend: Backend) -> Any:
+        return values.reshape((*values.shape, 1))
+
+
+class _ToOtherModel(Recolor):
+    """A change of the colour model, for which the picture's profile no longer holds."""
+
+    def describe(self, spec: ArraySpec) -> ArraySpec:
+        return super().describe(spec)._replace(icc_profile=None)
+
+
+class Repeat(_ToOtherModel):
+    """Makes colour of grey, without a copy."""
+
+    def apply(self, values: Array, note: Note) -> Array:
+        return np.broadcast_to(values, self.describe(ArraySpec(values.shape, values.dtype)).shape)
+
+    def apply_on_gpu(self, values: Any, backend: Backend) -> Any:
+        return values.broadcast_to(self.describe(ArraySpec(values.shape, values.dtype)).shape)
+
+
+class Luma(_ToOtherModel):
+    """Makes grey of RGB."""
+
+    def apply(self, values: Array, note: Note) -> Array:
+        planes = np.split(_widened(values), [1, 2, 3], self.axis)
+        total = planes[0] * _LUMA[0] + planes[1] * _LUMA[1] + planes[2] * _LUMA[2]
+        return _divided(total, 1 << 16).astype(values.dtype)
+
+
+@dataclass(frozen=True)
+class InkToLight(_ToOtherModel):
+    """Makes RGB of CMYK, with no profile."""
+
+    white: int
+
+    def apply(self, values: Array, note: Note) -> Array:
+        top = self.white
+        inks, black, _ = np.split(_widened(values), [3, 4], self.axis)
+        return _divided((top - inks) * (top - black), top).astype(values.dtype)
+
+
+@dataclass(frozen=True)
+class Straighten(_ToOtherModel):
+    """Divides premultiplied colours by their alpha, and drops that."""
+
+    white: int
+
+    def apply(self, values: Array, note: Note) -> Array:
+        top = self.white
+        colors, alpha = np.split(values.astype(np.float64), [-1], self.axis)
+        straight = np.divide(colors * top, alpha, out=np.zeros_like(colors), where=alpha > 0)
+        return np.minimum(straight, top).astype(values.dtype)
+
+
+def _widened(values: Array) -> Array:
+    return values.astype(np.uint32 if values.dtype.kind == "u" else np.float64)
+
+
+def _divided(total: Array, divisor: int) -> Array:
+    """Divide, and round integers to the nearest."""
+    return (total + divisor // 2) // divisor if total.dtype.kind == "u" else total / divisor
+
+
+def own_order(layout: Names, spec: ArraySpec) -> Names:
+    """Put the picture's own axes in the layout's order."""
+    order = tuple([name for name in layout if name != "N" or name in (spec.names or ())])
+    return (*order, "C") if _drops_channel(layout, spec) else order
+
+
+def lone_axis_steps(layout: Names, spec: ArraySpec) -> tuple[Step, ...]:
+    """Return the steps from that order to the layout, which drop or add an axis of length 1."""
+    steps: tuple[Step, ...] = (Slice.of([("C", 0)], spec),) if _drops_channel(layout, spec) else ()
+    if "N" not in layout or spec.axis_named("N") is not None:
+        return steps
+    at, (spec,) = layout.index("N"), result_of(steps, (spec,))
+    return *steps, Reshape.of(spec, range(at, at), (1,), ("N",))
+
+
+def _drops_channel(layout: Names, spec: ArraySpec) -> bool:
+    axis = spec.axis_named("C")
+    return "C" not in layout and axis is not None and spec.shape[axis] == 1
+
+
+FLOAT32 = np.dtype(np.float32)
+
+
+@dataclass(frozen=True)
+class Standardize(Pixelwise):
+    """Scales to 0..1, subtracts each channel's mean and divides by its deviation.
+
+    Each operation is rounded to float32, as in torchvision, so they cannot be folded into one.
+    """
+
+    mean: tuple[float, ...] | None
+    std: tuple[float, ...] | None
+    # The picture's full intensity, which becomes 1.
+    white: int
+
+    def describe(self, spec: ArraySpec) -> ArraySpec:
+        # A model's input is no longer a picture, so the loss of a picture's tags needs no note.
+        if spec.coordinates and spec.coordinates.is_resolution:
+            spec = spec._replace(coordinates=None)
+        lost = (ITS_MASK,) if ITS_MASK in spec.left_out else ()
+        return spec._replace(dtype=FLOAT32, bits=None, icc_profile=None, nodata=None, left_out=lost)
+
+    def apply(self, values: Array, note: Note) -> Array:
+        # Reordering the narrow type, and then widening it, is a third faster than both at once.
+        result = np.ascontiguousarray(values).astype(FLOAT32)
+        per_channel = (-1, *(1,) * (values.ndim - self.axis - 1))
+        result /= self.white
+        if self.mean is not None:
+            result -= np.array(self.mean, FLOAT32).reshape(per_channel)
+        if self.std is not None:
+            result /= np.array(self.std, FLOAT32).reshape(per_channel)
+        return result
+
+    def apply_on_gpu(self, values: Any, backend: Backend) -> Any:
+        from tensortool.backends.cuda import pointwise
+
+        numbers = np.empty((self.channels, 3))
+        numbers[:, 0], numbers[:, 1], numbers[:, 2] = self.white, self.mean or 0, self.std or 1
+        return pointwise.standardize(values, self.axis, numbers)

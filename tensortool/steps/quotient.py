@@ -1,0 +1,157 @@
+"""Resizing by `sum(w * v) / sum(w)` over the valid taps, which keeps holes out of their edges."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensortool.core.boxes import Box, Shape
+from tensortool.core.nodata import is_valid, mark_holes, neighbours
+from tensortool.core.pipeline import Backend, Step
+from tensortool.core.resources import Note, Resources, ignore
+from tensortool.core.spec import Array, Arrays, ArraySpec, DType, Specs
+from tensortool.plan.centres import plan_centres, with_samplers
+from tensortool.plan.passes import Arithmetic, Plan
+from tensortool.plan.resize import float_for
+from tensortool.steps.chain import Chain
+from tensortool.steps.color import Premultiply, Unpremultiply, divide
+from tensortool.steps.labels import Planner
+from tensortool.steps.values import Convert, NumPyStep, conversion, convert
+
+# Below this share of the weight, dividing by it would magnify a filter's negative lobes.
+LEAST_WEIGHT = 0.4
+
+_VALIDITY = np.dtype(np.uint8)
+
+
+def quotient_steps(
+    spec: ArraySpec, nodata: float, work: DType, mode: str, alpha: int | None, plan: Planner
+) -> tuple[Step, ...]:
+    """Return the steps that blend around holes, into `work`. `alpha` is an axis of channels."""
+    real = float_for(work)
+    sums = plan(real, None)
+    if not sums.passes or sums.arithmetic is Arithmetic.PICK:
+        return *conversion(spec.dtype, work, nodata), plan(work, None)
+    if alpha is None:
+        return (Chain(_quotient(spec.dtype, nodata, work, mode, plan)),)
+    # As NaN, a hole survives being multiplied.
+    return (
+        Convert(real, nodata, math.nan),
+        Premultiply(alpha, spec.shape[alpha], real),
+        Chain(_quotient(real, math.nan, real, mode, plan)),
+        Unpremultiply(alpha, sums.out_shape[alpha], real, keeps_nan=True),
+        _Restore(work, math.nan, nodata),
+    )
+
+
+class _Restore(Convert):
+    """Turns NaN back into the array's own no-data value, without the note that `Convert` gives."""
+
+    def apply(self, values: Array, note: Note) -> Array:
+        return super().apply(values, ignore)
+
+
+def _quotient(
+    dtype: DType, nodata: float, work: DType, mode: str, plan: Planner
+) -> tuple[Step, ...]:
+    """Return the steps that blend the valid values and their weights alike, and divide the two."""
+
+    def of_both(each: Plan) -> list[tuple[int, Plan]]:
+        each = each._replace(out_dtype=each.work_dtype)
+        return [(0, each._replace(in_dtype=dtype)), (1, each._replace(in_dtype=_VALIDITY))]
+
+    sums = plan(float_for(work), None)
+    branches = of_both(sums)
+    if mode not in ("area", "average"):
+        # In float32, rounding would decide a centre that lies between two samples.
+        branches.append((1, plan_centres(sums, plan(np.dtype(np.float64), None), _VALIDITY)))
+    if mode in ("cubic", "lanczos"):
+        linear = plan(float_for(work), "linear")
+        branches += of_both(with_samplers(sums, sums.samplers | linear.samplers))
+    return Weigh(nodata), Branches(tuple(branches)), Divide(nodata, work)
+
+
+@dataclass(frozen=True)
+class Weigh(NumPyStep):
+    """Gives the values with 0 in their holes, and weights that are 0 there and 1 elsewhere."""
+
+    nodata: float
+
+    def result(self, specs: Specs) -> Specs:
+        return specs[0], ArraySpec(specs[0].shape, _VALIDITY)
+
+    def run_on_gpu(self, arrays: Arrays, backend: Backend) -> Arrays:
+        from tensortool.backends.cuda import pointwise
+
+        return pointwise.weigh(arrays[0], self.nodata)
+
+    def run_on_host(self, arrays: Arrays, backend: Backend, resources: Resources) -> Arrays:
+        values = arrays[0]
+        valid = is_valid(values, self.nodata).view(_VALIDITY)
+        # As bits, NaN times 0 is 0. `where` would mispredict a branch at every edge of a hole.
+        return (values.view(f"u{values.itemsize}") * valid).view(values.dtype), valid
+
+
+@dataclass(frozen=True)
+class Branches(Step):
+    """Applies several plans, which read the same samples, each to the array of its number."""
+
+    plans: tuple[tuple[int, Plan], ...]
+
+    def result(self, specs: Specs) -> Specs:
+        return tuple(plan.result(specs)[0] for _, plan in self.plans)
+
+    def run(
+        self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
+    ) -> Arrays:
+        return tuple(plan.run((arrays[n],), backend, resources)[0] for n, plan in self.plans)
+
+    def crop(self, box: Box) -> tuple[Box, Step]:
+        parts = tuple((number, plan.crop(box)[1]) for number, plan in self.plans)
+        return self.plans[0][1].crop(box)[0], Branches(parts)
+
+    def typical_input(self, block: Shape) -> Shape:
+        return self.plans[0][1].typical_input(block)
+
+    def working_bytes(self, block: Shape) -> int:
+        return max(plan.working_bytes(block) for _, plan in self.plans)
+
+    def split(self, fits: Callable[[Step], bool]) -> tuple[Step, ...]:
+        if fits(self):
+            return (self,)
+        first, *later = zip(*(plan.split(lambda _: False) for _, plan in self.plans), strict=True)
+        numbers = (number for number, _ in self.plans)
+        head = Branches(tuple(zip(numbers, first, strict=True)))
+        return head, *(Branches(tuple(enumerate(plans))) for plans in later)
+
+
+@dataclass(frozen=True)
+class Divide(NumPyStep):
+    """Makes the result from the sums of values and of weights.
+
+    A third array may say which outputs are valid, and two more hold a linear filter's sums.
+    """
+
+    nodata: float
+    dtype: DType
+
+    def result(self, specs: Specs) -> Specs:
+        return (specs[0]._replace(dtype=self.dtype),)
+
+    def run_on_gpu(self, arrays: Arrays, backend: Backend) -> Arrays:
+        from tensortool.backends.cuda import pointwise
+
+        # NaN has no neighbours, and would not be found in the cache of kernels.
+        below, above = np.nan_to_num(neighbours(self.nodata, self.dtype)).tolist()
+        return pointwise.divide(arrays, self.dtype, self.nodata, (below, above), LEAST_WEIGHT)
+
+    def run_on_host(self, arrays: Arrays, backend: Backend, resources: Resources) -> Arrays:
+        sums, weights, *others = arrays
+        valid = (others[0] if others else weights) > 0
+        if linear := others[1:]:
+            is_unsteady = weights < LEAST_WEIGHT
+            sums = np.where(is_unsteady, linear[0], sums)
+            weights = np.where(is_unsteady, linear[1], weights)
+        means = divide(sums, weights)
+        return (mark_holes(convert(means, self.dtype), means, valid, self.nodata),)

@@ -1,0 +1,225 @@
+"""Reading files and pipes, noticing that one has changed, and setting up the standard streams."""
+
+import contextlib
+import errno
+import io
+import os
+import select
+import stat
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO, Self, cast
+
+from tensortool.core.resources import check_memory
+from tensortool.errors import FileError
+from tensortool.system import native
+
+CHUNK = 1 << 20
+DESCRIPTOR_PATHS = ("/dev/std", "/dev/fd/", "/proc/self/fd/")  # names for files already open
+
+
+def file_status(file: BinaryIO) -> os.stat_result | None:
+    """Return the status of an open file, or None for one that lives in memory."""
+    try:
+        return os.fstat(file.fileno())
+    except io.UnsupportedOperation:
+        return None
+
+
+def _unreadable(error: OSError) -> FileError:
+    return FileError(f"cannot be read: {error.strerror or error}")
+
+
+@contextlib.contextmanager
+def _read_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise _unreadable(error) from error
+
+
+class Stream:
+    """Reads in order, and never waits for a byte that was not asked for."""
+
+    def __init__(self, file: BinaryIO, size: int | None = None, path: str | None = None) -> None:
+        self.file = cast(io.BufferedReader, file)
+        self.size = size  # None for a pipe
+        self.path = path  # by which another process could open the same file
+        self.status: os.stat_result | None = None  # of a regular file, when it was opened
+        self.position = 0 if size is None else file.tell()
+        self._peeked = b""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.file.close()
+
+    def peek(self, count: int) -> bytes:
+        if len(self._peeked) < count:
+            try:
+                self._peeked += self.file.read(count - len(self._peeked))
+            except OSError as error:
+                raise _unreadable(error) from error
+        return self._peeked[:count]
+
+    def read(self, count: int) -> bytes:
+        data = self.peek(count)
+        self._peeked = self._peeked[count:]
+        self.position += len(data)
+        return data
+
+    def read_into(self, buffer: memoryview) -> int:
+        """Fill `buffer`, and return the count, which falls short only at the end of the input."""
+        filled = min(len(self._peeked), len(buffer))
+        buffer[:filled] = self.read(filled)
+        with _read_errors():
+            while filled < len(buffer) and (count := self.file.readinto(buffer[filled:][:CHUNK])):
+                filled += count
+                self.position += count
+        return filled
+
+    def read_at(self, position: int, buffer: memoryview) -> int:
+        """Like `read_into`, from anywhere in a file. Several threads may call it at once."""
+        filled = 0
+        with _read_errors():
+            while filled < len(buffer) and (
+                count := native.read_at(self.file.fileno(), position + filled, buffer[filled:])
+            ):
+                filled += count
+        return filled
+
+    def advance_to(self, position: int) -> None:
+        """Move forward, stopping early if a pipe ends."""
+        if self.size is not None:
+            self._peeked = b""
+            self.position = self.file.seek(position)
+        while self.position < position and self.read(min(CHUNK, position - self.position)):
+            pass
+
+    def read_rest(self, max_memory: int) -> bytes:
+        if self.size is not None:
+            check_memory("the file", self.size - self.position, max_memory)
+            if self.size > CHUNK:  # joining the rest to what was peeked would copy it
+                self.advance_to(self.position)
+            return self.read(self.size - self.position)
+        rest = io.BytesIO()
+        while chunk := self.read(CHUNK):
+            check_memory("the input so far", rest.tell() + len(chunk), max_memory)
+            rest.write(chunk)
+        return rest.getvalue()
+
+    def rest_as_file(self, max_memory: int) -> BinaryIO:
+        """Return the rest as a file that can seek, loading it only if there is no other way."""
+        if self.size is None or self.position:
+            return io.BytesIO(self.read_rest(max_memory))
+        self.advance_to(0)
+        return self.file
+
+
+def open_stream(path: str) -> contextlib.AbstractContextManager[Stream]:
+    """Open a file or take standard input, which alone stays open after the `with` block."""
+    if path == STANDARD_STREAM:
+        if sys.stdin is None:
+            raise FileError("cannot be read: it is closed")
+        return contextlib.nullcontext(_stream_of(sys.stdin.buffer, None))
+    try:
+        # With a size for the buffer, Python does not ask whether the file is a terminal.
+        file = open(path, "rb", io.DEFAULT_BUFFER_SIZE)  # noqa: SIM115
+    except OSError as error:
+        raise _unreadable(error) from error
+    return _stream_of(file, None if path.startswith(DESCRIPTOR_PATHS) else path)
+
+
+def _stream_of(file: BinaryIO, path: str | None) -> Stream:
+    status = file_status(file)
+    if status and stat.S_ISREG(status.st_mode):
+        stream = Stream(file, status.st_size, path)
+        stream.status = status
+        return stream
+    if status and stat.S_ISFIFO(status.st_mode):
+        native.widen_pipe(file.fileno())
+    return Stream(file)
+
+
+STANDARD_STREAM = "-"
+
+
+def input_name(path: str) -> str:
+    return "standard input" if path == STANDARD_STREAM else path
+
+
+# The size and the time of the last write. A new name, link or mode changes neither.
+Version = tuple[int, int]
+
+
+def version_of(status: os.stat_result) -> Version:
+    return status.st_size, status.st_mtime_ns
+
+
+def changed() -> FileError:
+    return FileError(
+        "it was changed, moved or removed while it was being read",
+        hint="run the job again when nothing else writes to it",
+    )
+
+
+class Watch:
+    """Fails its `with` block if anything that it watches has changed by the end."""
+
+    def __init__(self) -> None:
+        self._watched: list[tuple[Callable[[], object], object]] = []
+
+    def add(self, look: Callable[[], object], expected: object) -> None:
+        self._watched.append((look, expected))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        # A change also explains a failure to decode, but not an interrupt or a closed pipe.
+        if isinstance(error, BrokenPipeError) or not isinstance(error, Exception | None):
+            return
+        try:
+            is_unchanged = all(look() == expected for look, expected in self._watched)
+        except FileNotFoundError:
+            is_unchanged = False
+        if not is_unchanged:
+            raise changed() from error
+
+
+class _Pipe(io.FileIO):
+    """Blocks even if another process that shares the pipe has made it non-blocking.
+
+    Clearing that flag instead would change the pipe for the other process too.
+    """
+
+    def readinto(self, buffer: Any) -> int:
+        while (count := super().readinto(buffer)) is None:
+            select.select([self], [], [])
+        return count
+
+    def write(self, data: Any) -> int:
+        try:
+            while (count := super().write(data)) is None:
+                select.select([], [self], [])
+        except OSError as error:
+            if native.is_closed_pipe(error):
+                raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE)) from None
+            raise
+        return count
+
+
+def prepare_standard_streams() -> None:
+    """Call this once, before a command uses any of them."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        text = getattr(sys, name)
+        if text is None:
+            continue
+        kind = os.fstat(text.fileno()).st_mode
+        if stat.S_ISFIFO(kind) or stat.S_ISSOCK(kind):
+            pipe = _Pipe(text.fileno(), mode, closefd=False)
+            buffered = io.BufferedReader(pipe) if mode == "r" else io.BufferedWriter(pipe)
+            text = io.TextIOWrapper(buffered, text.encoding, line_buffering=name == "stderr")
+            setattr(sys, name, text)
+        text.reconfigure(errors="backslashreplace")
