@@ -71,7 +71,7 @@ def load(
         key=key,
         frame=arguments.optional_integer(frame, "the frame"),
         palette=palette,
-        keeps_labels=True,
+        copies_values=True,
         applies_mask=True,
         nodata=None if nodata is None else as_nodata(nodata),
         ignore_orientation=ignore_orientation,

@@ -125,7 +125,7 @@ def apply(
         spec = declared(array, spec, nodata)
         if masked is not None:
             return list(map(wrap, *run_masked(operator, masked, spec, to, device, threads, out)))
-    if spec is not None and spec.palette is not None and not operator.keeps_labels:
+    if spec is not None and spec.palette is not None and not operator.copies_values:
         warnings.warn(
             "a palette's indices are taken as values; load with palette='expand' for its colours",
             stacklevel=3,

@@ -122,7 +122,7 @@ def prepare(
     reading = ReadOptions(
         frame=arguments.optional_integer(frame, "the frame"),
         palette="keep",
-        keeps_labels=labels,
+        copies_values=labels,
         ignore_orientation=ignore_orientation,
     )
     notes: list[str] = []
@@ -176,7 +176,7 @@ def _prepared(x: Any, operator: Prepare, reading: ReadOptions, resources: Resour
 def _run(array: Any, spec: ArraySpec | None, operator: Prepare, resources: Resources) -> Any:
     if not (on_gpu := is_on_gpu(array)):
         array = np.asarray(array)
-    if spec and spec.palette is not None and not operator.keeps_labels:
+    if spec and spec.palette is not None and not operator.copies_values:
         expand = ExpandPalette.of(spec.palette, len(array.shape))
         (array,), spec = expand.run((array,), cpu, resources), expand.describe(spec)
     shape, dtype = tuple(array.shape), dtype_of(array).newbyteorder("=")
@@ -199,7 +199,7 @@ def _steps(operator: Prepare, spec: ArraySpec) -> tuple[Step, ...]:
 
 
 def _pixels(image: Any, operator: Prepare) -> tuple[Array, ArraySpec]:
-    if not (operator.keeps_labels or image.mode in _PLAIN_MODES):
+    if not (operator.copies_values or image.mode in _PLAIN_MODES):
         image = image.convert("L" if operator.color == "gray" else "RGB")
     array = np.asarray(image)
     color = CMYK if image.mode == "CMYK" else None

@@ -147,7 +147,7 @@ def interpolate(
             resize = resize._replace(axes=(0, 1))
         else:
             warn_of_channels_last(x)
-    if is_pillow_image(x) and not resize.keeps_labels:
+    if is_pillow_image(x) and not resize.copies_values:
         warn_of_palette(x)
     operator: Operator = resize
     if spacing is not None or like is not None or fill is not None:

@@ -17,7 +17,7 @@ from tensortool.formats.options import ReadOptions, WriteOptions
 from tensortool.formats.read import open_input
 from tensortool.formats.registry import NPY, Format, format_named, is_stored
 
-_AS_STORED = ReadOptions(palette="keep", keeps_labels=True, max_memory=1 << 62)
+_AS_STORED = ReadOptions(palette="keep", copies_values=True, max_memory=1 << 62)
 # How a whole file ends, for the formats that could otherwise be checked only by decoding them.
 _ENDINGS = {
     "png": b"IEND\xaeB`\x82",

@@ -140,7 +140,9 @@ def _job(operator: Operator, paths: Paths, options: Options) -> Job:
     job = Job(
         operator,
         collect(AxisOptions, options),
-        collect(ReadOptions, {"applies_mask": True, **options}, keeps_labels=operator.keeps_labels),
+        collect(
+            ReadOptions, {"applies_mask": True, **options}, copies_values=operator.copies_values
+        ),
         collect(WriteOptions, options, layout=options["output_layout"]),
         paths.mirrors,
         options.get("draft", False),

@@ -13,7 +13,7 @@ class ReadOptions(NamedTuple):
     every_member: bool = False  # of a .npz file or a Zarr group, when there is no `key`
     frame: int | None = None
     palette: PaletteChoice | None = None
-    keeps_labels: bool = False  # the operation only copies values; decides when `palette` is None
+    copies_values: bool = False  # the operation only copies values; decides when `palette` is None
     ignore_orientation: bool = False
     applies_mask: bool = False  # read a file's mask as no-data, as `masks.py` describes
     nodata: float | Literal["none"] | None = None  # instead of the file's own

@@ -308,6 +308,6 @@ def _decode(picture: Picture, format: Format) -> Array:
 def _keeps_palette(options: ReadOptions, note: Note) -> bool:
     if options.palette is not None:
         return options.palette == "keep"
-    if not options.keeps_labels:
+    if not options.copies_values:
         note("the palette is expanded to colour; --labels or --palette keep takes its indices")
-    return options.keeps_labels
+    return options.copies_values

@@ -111,7 +111,7 @@ def _completed(
         if options.nodata is not None:
             from tensortool.steps.nodata import declaring
 
-            found = found.then(declaring(options.nodata, found.spec, options.keeps_labels, note))
+            found = found.then(declaring(options.nodata, found.spec, options.copies_values, note))
         if found.spec.color == LAB:
             found = for_blending(found, options, note)
         yield found
@@ -136,7 +136,7 @@ def _absolute(path: str) -> str:
 def for_blending(input: Input, options: ReadOptions, note: Note) -> Input:
     """Return a Lab input, from a TIFF or from a pipe, with a and b in numerical order."""
     spec = input.spec
-    if options.keeps_labels or spec.dtype.kind != "u":
+    if options.copies_values or spec.dtype.kind != "u":
         return input
     axis = spec.axis_named("C")
     if axis is None:

@@ -130,8 +130,8 @@ class Regrid(NamedTuple):
         )
 
     @property
-    def keeps_labels(self) -> bool:
-        return self.resize.keeps_labels
+    def copies_values(self) -> bool:
+        return self.resize.copies_values
 
     @property
     def axis_count(self) -> int | None:

@@ -16,7 +16,7 @@ class Operator(Hashable, Protocol):
     """A record of options, apart from any input. Hashable and picklable."""
 
     @property
-    def keeps_labels(self) -> bool:
+    def copies_values(self) -> bool:
         """Whether it only copies values, so that a palette's indices stay meaningful."""
 
     def check(self) -> None:

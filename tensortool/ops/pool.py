@@ -45,7 +45,7 @@ class Pool(NamedTuple):
         return arguments.entry_count(self.output_size)
 
     @property
-    def keeps_labels(self) -> bool:
+    def copies_values(self) -> bool:
         return False
 
     def check(self) -> None:

@@ -95,7 +95,7 @@ class Prepare(NamedTuple):
         )
 
     @property
-    def keeps_labels(self) -> bool:
+    def copies_values(self) -> bool:
         return self.color is None
 
     def for_rows(self) -> Self:
@@ -115,10 +115,10 @@ class Prepare(NamedTuple):
             raise OptionError(f"the crop's rounding is even or down, not {self.crop_rounding!r}")
         if self.fill is not None and self.pad is None:
             raise OptionError("there is a fill, but nothing to fill", hint="give --pad too")
-        if self.resize_in_float and self.keeps_labels:
+        if self.resize_in_float and self.copies_values:
             raise OptionError("labels cannot be resized in float", hint="leave that option out")
         self._check_per_channel()
-        if self.keeps_labels and self.fill and self.dtype is not None:
+        if self.copies_values and self.fill and self.dtype is not None:
             _check_fill_label(self.fill[0], self.dtype)
 
     def steps(self, spec: ArraySpec) -> tuple[Step, ...]:
@@ -136,7 +136,7 @@ class Prepare(NamedTuple):
             sizes = dict(zip(plane, self.crop, strict=True))
             box = centre_box(spec.shape, sizes, self.crop_rounding == "down")
             steps, spec = only_for(box, steps), spec._replace(shape=box_shape(box))
-        if self.keeps_labels and self.dtype is not None and self.dtype != spec.dtype:
+        if self.copies_values and self.dtype is not None and self.dtype != spec.dtype:
             # Before the border, whose fill may need the new type.
             steps += (CheckLabels.of(spec, self.dtype),)
             steps += conversion(spec.dtype, self.dtype, spec.nodata)

@@ -44,7 +44,7 @@ class Unflatten(NamedTuple):
         return cls(arguments.axis(dim), lengths, new_names)
 
     @property
-    def keeps_labels(self) -> bool:
+    def copies_values(self) -> bool:
         return True
 
     def check(self) -> None:
@@ -111,7 +111,7 @@ class Flatten(NamedTuple):
     name: str | None
 
     @property
-    def keeps_labels(self) -> bool:
+    def copies_values(self) -> bool:
         return True
 
     def check(self) -> None:

@@ -117,7 +117,7 @@ class Resize(NamedTuple):
         return self.long_side if self.short_side is None else self.short_side
 
     @property
-    def keeps_labels(self) -> bool:
+    def copies_values(self) -> bool:
         return self.labels or not self.convention.blends(self.filter)
 
     def check(self) -> None:
@@ -150,7 +150,7 @@ class Resize(NamedTuple):
                 "argmax takes scores, which are neither labels nor colours with alpha",
                 hint="leave out --labels and --premultiply-alpha",
             )
-        if self.palette is not None and self.argmax is None and not self.keeps_labels:
+        if self.palette is not None and self.argmax is None and not self.copies_values:
             raise OptionError(
                 f"--palette-from colours labels, which mode {self.mode} would blend",
                 hint="add --labels, or --argmax for class scores",
@@ -175,7 +175,7 @@ class Resize(NamedTuple):
                 from tensortool.steps.complex import by_parts
 
                 resizing = functools.partial(self._resizing, axes=axes)
-                return by_parts(spec, resizing, blends=not self.keeps_labels)
+                return by_parts(spec, resizing, blends=not self.copies_values)
             return self._resizing(spec, axes)
         from tensortool.steps.argmax import Paint, argmax_steps
 
@@ -196,7 +196,7 @@ class Resize(NamedTuple):
             return *rounding, *label_steps(result_of(rounding, (spec,))[0], planner, self.dtype)
         work = arguments.holding_both(spec.dtype, self.dtype)
         channels = alpha_axis(spec) if self.premultiply_alpha else None
-        if (nodata := nodata_of(spec)) is not None and not self.keeps_labels:
+        if (nodata := nodata_of(spec)) is not None and not self.copies_values:
             from tensortool.steps.quotient import quotient_steps
 
             return quotient_steps(spec, nodata, work, self.filter.mode, channels, planner)
@@ -227,10 +227,10 @@ class Resize(NamedTuple):
         if size_from is not None:
             resize = resize._replace(size=sizes_from(size_from, spec, axes, options, note))
             resize.check()
-        if spec.palette is not None and not self.keeps_labels:
+        if spec.palette is not None and not self.copies_values:
             note("the palette's indices are blended as numbers; --labels keeps them apart")
         resize._note_pitfalls(spec, axes, size_from is not None, note)
-        is_unweighted = names and not (self.keeps_labels or self.premultiply_alpha)
+        is_unweighted = names and not (self.copies_values or self.premultiply_alpha)
         if self.convention.alpha_note and is_unweighted and alpha_axis(spec) is not None:
             note(self.convention.alpha_note)
         return resize, names

@@ -56,7 +56,7 @@ class Unpool(NamedTuple):
         return count - 2 if count and count > MOST_AXES else count
 
     @property
-    def keeps_labels(self) -> bool:
+    def copies_values(self) -> bool:
         return False
 
     def check(self) -> None:

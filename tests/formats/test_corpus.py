@@ -115,7 +115,7 @@ DECODERS = {
 @each(IMAGES)
 def test_images_equal_another_decoder_s(path):
     decoder = DECODERS.get(path.name, png_by_opencv if path.suffix == ".png" else by_pillow)
-    assert_same(load(path, palette="expand", keeps_labels=True)[0], decoder(path))
+    assert_same(load(path, palette="expand", copies_values=True)[0], decoder(path))
 
 
 @pytest.mark.filterwarnings("ignore:Reading `.npy`")
@@ -133,9 +133,9 @@ def test_refusals(path):
 
 @each([path for path in IMAGES if path.suffix in (".png", ".tif", ".tiff", ".gif", ".bmp")])
 def test_lossless_files_survive_being_written_back(path, tmp_path):
-    pixels, spec = load(path, keeps_labels=True)
+    pixels, spec = load(path, copies_values=True)
     save(tmp_path / path.name, pixels, spec)
-    again, carried = load(tmp_path / path.name, keeps_labels=True)
+    again, carried = load(tmp_path / path.name, copies_values=True)
     if path.suffix == ".gif" and pixels.shape[-1] == 4:  # what is transparent has no colour
         pixels = pixels * (pixels[..., 3:] > 0)
     assert_same(again, pixels)
@@ -146,7 +146,7 @@ def test_lossless_files_survive_being_written_back(path, tmp_path):
 
 @each(sorted(CORPUS.glob("davis-masks/*/*.png")))
 def test_masks_keep_their_labels_and_palette(path, tmp_path):
-    save(tmp_path / "mask.png", *load(path, keeps_labels=True))
+    save(tmp_path / "mask.png", *load(path, copies_values=True))
     with Image.open(path) as original, Image.open(tmp_path / "mask.png") as written:
         assert written.mode == "P"
         assert written.getpalette() == original.getpalette()

@@ -246,7 +246,7 @@ def test_lab_from_a_pipe_is_offset_for_blending(axes, shape, stored):
     path = stored(with_header(f"{fields} # axes={axes} color=Lab", b"\x32\xff\x01"))
     pixels, spec = load(path)
     assert (pixels.ravel().tolist(), spec.color) == ([50, 127, 129], "ICCLab")
-    assert load(path, keeps_labels=True)[0].ravel().tolist() == [50, 255, 1]
+    assert load(path, copies_values=True)[0].ravel().tolist() == [50, 255, 1]
     with pytest.raises(FormatError, match="no axis named C"):
         load(stored(with_header(f"{fields} # color=Lab", bytes(3))))
 

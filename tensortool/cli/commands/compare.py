@@ -112,7 +112,7 @@ def _compare_files(
     from tensortool.ops.axes import AxisOptions
 
     check_one_pipe(path_a, path_b)
-    reading = shared.collect(ReadOptions, options, keeps_labels=True, applies_mask=True)
+    reading = shared.collect(ReadOptions, options, copies_values=True, applies_mask=True)
     choice = shared.collect(AxisOptions, options)
     resources, comparison = shared.collect(Resources, options, note=note), None
     with contextlib.nullcontext() if diff is None else _open_diff(diff, path_a, path_b) as output:

@@ -60,7 +60,7 @@ def identify(input_path: str, output_path: str, as_json: bool, **options: Any) -
     reporter = Reporter()
     reporter.announce_compiles()
     choice = shared.collect(AxisOptions, options)
-    read_options = shared.collect(ReadOptions, options, keeps_labels=True)
+    read_options = shared.collect(ReadOptions, options, copies_values=True)
     resources = shared.collect(Resources, options, note=reporter.note)
     with open_operand(output_path, read_options, AxisOptions(), reporter.note) as output:
         target, names = read(output.input, resources), output.spec.names

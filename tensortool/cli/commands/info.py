@@ -97,7 +97,7 @@ def _summaries(
         from tensortool.cli.preview import most_pixels
 
         preview_size = most_pixels(results.console())
-    reading = shared.collect(ReadOptions, options, keeps_labels=True, every_member=True)
+    reading = shared.collect(ReadOptions, options, copies_values=True, every_member=True)
     resources = shared.collect(Resources, options, note=reporter.note)
     return summarise_input(
         path, reading, shared.collect(AxisOptions, options), preview_size, resources

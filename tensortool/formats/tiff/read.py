@@ -174,7 +174,7 @@ def _with_color_table(spec: ArraySpec, page: TiffPage, options: ReadOptions) -> 
     if spec.palette is not None or (table := color_table(page)) is None:
         return spec
     # A blend of such values is still a blend of greys, as other readers of TIFF have it.
-    is_wanted = options.keeps_labels or options.palette
+    is_wanted = options.copies_values or options.palette
     if is_wanted and page.samplesperpixel == 1 and spec.dtype.name == "uint8":
         return spec._replace(palette=table)
     return picture.leaving_out(spec, "its colour table")

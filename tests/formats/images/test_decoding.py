@@ -114,10 +114,10 @@ def test_a_bmp_with_a_short_grey_palette(stored):
 @pytest.mark.parametrize(
     ("options", "is_kept", "is_noted"),
     [
-        ({"keeps_labels": True}, True, False),
+        ({"copies_values": True}, True, False),
         ({}, False, True),
         ({"palette": "keep"}, True, False),
-        ({"palette": "expand", "keeps_labels": True}, False, False),
+        ({"palette": "expand", "copies_values": True}, False, False),
     ],
 )
 def test_when_a_palette_is_kept(options, is_kept, is_noted, stored):
@@ -190,7 +190,7 @@ def test_pillow_s_pixel_limit_is_not_in_the_way(stored):
     gif = bytearray(pillow_bytes(noise((2, 2)), "gif"))
     descriptor = gif.index(b",\0\0\0\0")
     gif[descriptor + 5 : descriptor + 9] = (20_000).to_bytes(2, "little") * 2
-    with open_input(stored(gif), ReadOptions(keeps_labels=True), print) as inputs:
+    with open_input(stored(gif), ReadOptions(copies_values=True), print) as inputs:
         assert next(inputs).spec.shape == (20_000, 20_000)
 
 

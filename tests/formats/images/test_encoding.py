@@ -177,7 +177,7 @@ def test_a_palette_is_written_back(suffix, tmp_path):
     image = Image.open(tmp_path / f"a.{suffix}")
     assert_same(np.asarray(image), LABELS)
     assert image.getpalette()[:12] == COLORS[:, :3].ravel().tolist()
-    indices, spec = load(tmp_path / f"a.{suffix}", keeps_labels=True)
+    indices, spec = load(tmp_path / f"a.{suffix}", copies_values=True)
     assert_same(indices, LABELS)
     assert spec.palette.startswith(PALETTE)
 
@@ -237,7 +237,7 @@ def test_lab_is_offset_for_blending_and_signed_again_in_the_file(tmp_path):
     assert pixels.tolist() == [[[50, 127, 129], [50, 129, 0]]]
     save(tmp_path / "b.tif", pixels, spec)
     assert Image.open(tmp_path / "b.tif").mode == "LAB"
-    assert_same(load(tmp_path / "b.tif", keeps_labels=True)[0], signed)
+    assert_same(load(tmp_path / "b.tif", copies_values=True)[0], signed)
 
 
 def test_premultiplied_colours_are_never_written_as_straight(tmp_path):
@@ -260,7 +260,7 @@ def test_gif_says_what_it_loses(tmp_path):
 def test_a_stack_of_masks_keeps_its_labels(suffix, tmp_path):
     stack = noise((3, 9, 11)) % 4
     save(tmp_path / f"a.{suffix}", stack, named("NHW", palette=PALETTE))
-    assert_same(load(tmp_path / f"a.{suffix}", keeps_labels=True)[0], stack)
+    assert_same(load(tmp_path / f"a.{suffix}", copies_values=True)[0], stack)
 
 
 @pytest.mark.parametrize("dtype", ["u1", "u2"])
