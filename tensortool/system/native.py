@@ -143,6 +143,13 @@ def is_private(status: os.stat_result) -> bool:
     return status.st_uid in (os.geteuid(), 0) and not status.st_mode & 0o022
 
 
+def open_file_limit() -> int:
+    """Return how many files this process may have open at once, or 512 if no limit is given."""
+    if sys.platform != "win32" and (limit := os.sysconf("SC_OPEN_MAX")) > 0:
+        return limit
+    return 512
+
+
 def try_lock(descriptor: int) -> bool:
     try:
         if sys.platform == "win32":
