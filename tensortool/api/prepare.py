@@ -11,8 +11,7 @@ import numpy as np
 from tensortool.api import arrays
 from tensortool.api.named import unwrap
 from tensortool.backends import cpu
-from tensortool.backends.devices import backend_for, dtype_of, is_on_gpu
-from tensortool.backends.memory import empty, paste
+from tensortool.backends.devices import backend_for, dtype_of, empty, gpu_steps, is_on_gpu, paste
 from tensortool.core import arguments
 from tensortool.core.arguments import Sizes
 from tensortool.core.pipeline import Step
@@ -188,9 +187,7 @@ def _run(array: Any, spec: ArraySpec | None, operator: Prepare, resources: Resou
     if not on_gpu:
         return np.asarray(run((array,))[0])
     backend_for(array, resources.device)  # to start CUDA, or say why it cannot
-    from tensortool.backends.cuda import chains
-
-    return cast(Array, chains.on_views(run, array))
+    return cast(Array, gpu_steps().on_views(run, array))
 
 
 @functools.lru_cache(maxsize=256)

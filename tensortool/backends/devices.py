@@ -1,16 +1,19 @@
-"""Choosing the device for a job or an array, and finding its back end."""
+"""Choosing the device for a job or an array, and all that other packages need of a GPU."""
 
 import functools
-from typing import Any, NamedTuple, get_args
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol, get_args
 
 import numpy as np
 
-from tensortool.backends import cpu, devices
+from tensortool.backends import cpu
+from tensortool.backends.cpu.buffers import allocate
 from tensortool.backends.cuda.detection import as_gpu_array, gpu_dtype, is_on_gpu, is_simulated
 from tensortool.backends.estimate import Work
+from tensortool.core.boxes import Shape
 from tensortool.core.pipeline import Backend, Pipeline
 from tensortool.core.resources import Device, Resources, describe_size
-from tensortool.core.spec import DType
+from tensortool.core.spec import Array, Arrays, DType
 from tensortool.errors import DeviceError, OptionError
 from tensortool.system import native
 from tensortool.system.threads import thread_count, usable_cores
@@ -24,9 +27,53 @@ __all__ = [
     "choose_device",
     "gpu_dtype",
     "is_on_gpu",
+    "is_simulated",
 ]
 
 DEVICES: tuple[Device, ...] = get_args(Device)
+
+
+class GpuSteps(Protocol):
+    """The steps that are not plans, for arrays on a GPU. On the host, NumPy does this work."""
+
+    def empty(self, like: Any, shape: Shape, dtype: DType) -> Any:
+        """Return a new array of the same library as `like`."""
+
+    def filled(self, like: Any, shape: Shape, axis: int, fill: tuple[float, ...]) -> Any:
+        """Return a new array that holds one value, or one for each channel along `axis`."""
+
+    def paste(self, tile: Any, array: Any, index: tuple[slice | int, ...]) -> None:
+        """Copy `tile` into `array[index]`."""
+
+    def weigh(self, values: Any, nodata: float) -> tuple[Any, ...]:
+        """Return the values with 0 for no-data, and weights that are 0 there and 1 elsewhere."""
+
+    def divide(
+        self,
+        sums: Sequence[Any],
+        dtype: DType,
+        nodata: float,
+        aside: tuple[float, float],
+        least: float,
+    ) -> tuple[Any, ...]:
+        """Divide filtered values by their filtered weights, giving no-data where there are none."""
+
+    def move(self, values: Any, old: float, new: float, last: float, step: int) -> Any:
+        """Turn `old` into `new`, and add `step` to the bits of the other values up to `last`."""
+
+    def argmax(
+        self, scores: Any, axis: int, labels: DType, nodata: float | None
+    ) -> tuple[Any, ...]:
+        """Return the index of the largest score along `axis`."""
+
+    def standardize(self, values: Any, axis: int, numbers: Array) -> Any:
+        """Scale each channel by its row of `numbers`: full intensity, mean and deviation."""
+
+    def from_host(self, steps: Callable[[Arrays], Arrays], arrays: Arrays) -> Arrays:
+        """Copy host arrays to the GPU, run `steps` there, and copy their results back."""
+
+    def on_views(self, steps: Callable[[Arrays], Arrays], array: Any) -> Any:
+        """Run `steps` on a view of `array` that slices and transposes as NumPy's arrays do."""
 
 
 class Choice(NamedTuple):
@@ -44,9 +91,7 @@ def choose_device(resources: Resources, pipeline: Pipeline | None = None, count:
     if requested == "cpu":
         return Choice("cpu", "it was asked for")
     if requested == "cuda":
-        from tensortool.backends.cuda import startup
-
-        return Choice("cuda", f"it was asked for, and runs on {startup.try_out()}")
+        return Choice("cuda", f"it was asked for, and runs on {try_gpu()}")
     if pipeline is None:
         return Choice("cpu", "small files do not repay starting a GPU")
     work, cores = Work.of(pipeline, count), min(thread_count(resources.threads), usable_cores())
@@ -90,6 +135,20 @@ def _started_cuda() -> Backend:
     return backend("cuda")
 
 
+def gpu_steps() -> GpuSteps:
+    """Return the GPU's versions of the steps. CUDA must have started, as `backend_for` ensures."""
+    from tensortool.backends.cuda import steps
+
+    return steps
+
+
+def try_gpu() -> str:
+    """Start CUDA, run one kernel, and return the GPU's name."""
+    from tensortool.backends.cuda import startup
+
+    return startup.try_out()
+
+
 def _gpu_if_it_starts(estimate: str) -> Choice:
     from tensortool.backends.cuda import startup
 
@@ -111,4 +170,19 @@ def _check_name(device: Device) -> None:
 
 
 def dtype_of(array: Any) -> DType:
-    return array.dtype if isinstance(array.dtype, np.dtype) else devices.gpu_dtype(array)
+    return array.dtype if isinstance(array.dtype, np.dtype) else gpu_dtype(array)
+
+
+def empty(like: Any, shape: Shape, dtype: DType) -> Any:
+    """Return a new array that lives where `like` does."""
+    if not is_on_gpu(like):
+        return allocate(shape, dtype)
+    return gpu_steps().empty(like, shape, dtype)
+
+
+def paste(tile: Any, array: Any, index: tuple[slice | int, ...]) -> None:
+    """Copy `tile` into a part of `array`, which lives in the same place."""
+    if is_on_gpu(array):
+        gpu_steps().paste(tile, array, index)
+    else:
+        array[index] = tile

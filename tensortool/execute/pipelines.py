@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from tensortool.backends.devices import backend_for
-from tensortool.backends.memory import paste
+from tensortool.backends.devices import backend_for, paste
 from tensortool.core import boxes
 from tensortool.core.boxes import Box, whole
 from tensortool.core.pipeline import (

@@ -12,9 +12,8 @@ import numpy as np
 import tensortool
 from tensortool.api.pool import adaptive_max_pool, max_unpool
 from tensortool.api.resize import interpolate
+from tensortool.backends import devices
 from tensortool.backends.cpu.compile import cache, target
-from tensortool.backends.cuda import startup
-from tensortool.backends.cuda.detection import is_simulated
 from tensortool.core.resources import Device
 from tensortool.errors import DeviceError, TensorToolError
 from tensortool.system import threads
@@ -43,16 +42,16 @@ def examine() -> Iterator[Finding]:
     # After the check, which has tried to fill it.
     yield Finding("cache", _cache())
     try:
-        startup.start()
+        devices.backend("cuda")
     except DeviceError as error:
         yield Finding("gpu", f"not available: {error}")
         return
     try:
-        name = startup.try_out()
+        name = devices.try_gpu()
     except DeviceError as error:
         yield Finding("gpu", error.message, is_fault=True)
         return
-    use = "only on request" if is_simulated() else "for jobs that it would speed up"
+    use = "only on request" if devices.is_simulated() else "for jobs that it would speed up"
     yield Finding("gpu", f"{name}, used {use}")
     yield _self_check("cuda")
 

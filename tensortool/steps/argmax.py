@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensortool.backends.devices import dtype_of
+from tensortool.backends.devices import dtype_of, gpu_steps
 from tensortool.core.arguments import check_not_empty
 from tensortool.core.axes import Axis, find_axis
 from tensortool.core.boxes import Box, Shape
@@ -76,10 +76,8 @@ class Argmax(NumPyStep):
         return (bare._replace(coordinates=labels.coordinates, storage=labels.storage),)
 
     def run_on_gpu(self, arrays: Arrays, backend: Backend) -> Arrays:
-        from tensortool.backends.cuda import pointwise
-
         hole = lowest(dtype_of(arrays[0])) if self.has_holes else None
-        return pointwise.argmax(arrays[0], self.axis, self.dtype, hole)
+        return gpu_steps().argmax(arrays[0], self.axis, self.dtype, hole)
 
     def run_on_host(self, arrays: Arrays, backend: Backend, resources: Resources) -> Arrays:
         scores = arrays[0]

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensortool.backends.devices import dtype_of
-from tensortool.backends.memory import empty, paste
+from tensortool.backends.devices import dtype_of, empty, gpu_steps, paste
 from tensortool.core import boxes
 from tensortool.core.boxes import Box, Shape
 from tensortool.core.pipeline import Backend, Step, covering_block, result_of
@@ -110,9 +109,7 @@ class Chain(Step):
         is_sent = resources.device == "cuda" and isinstance(arrays[0], np.ndarray)
         if not is_sent or self._needs_host() or arrays[0].size > GPU_TILE_ELEMENTS:
             return run(arrays)
-        from tensortool.backends.cuda import chains
-
-        return chains.from_host(run, arrays)
+        return gpu_steps().from_host(run, arrays)
 
     def _run_steps(self, arrays: Arrays, backend: Backend, resources: Resources) -> Arrays:
         for step in self.steps:

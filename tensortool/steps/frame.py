@@ -6,8 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from tensortool.backends.devices import is_on_gpu
-from tensortool.backends.memory import paste
+from tensortool.backends.devices import gpu_steps, is_on_gpu, paste
 from tensortool.core import boxes
 from tensortool.core.arguments import check_addressable
 from tensortool.core.boxes import Box, Shape, box_shape
@@ -88,9 +87,7 @@ class Pad(Step):
         self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
     ) -> Arrays:
         if is_on_gpu(arrays[0]):
-            from tensortool.backends.cuda import pointwise
-
-            padded = pointwise.filled(arrays[0], self.shape, self.fill_axis, self.fill)
+            padded = gpu_steps().filled(arrays[0], self.shape, self.fill_axis, self.fill)
         else:
             padded = out[0] if out else np.empty(self.shape, arrays[0].dtype)
             later_axes = len(self.shape) - self.fill_axis - 1

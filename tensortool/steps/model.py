@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tensortool.backends.devices import gpu_steps
 from tensortool.core.axes import Names
 from tensortool.core.pipeline import Backend, Step, result_of
 from tensortool.core.resources import Note
@@ -173,8 +174,6 @@ class Standardize(Pixelwise):
         return result
 
     def apply_on_gpu(self, values: Any, backend: Backend) -> Any:
-        from tensortool.backends.cuda import pointwise
-
         numbers = np.empty((self.channels, 3))
         numbers[:, 0], numbers[:, 1], numbers[:, 2] = self.white, self.mean or 0, self.std or 1
-        return pointwise.standardize(values, self.axis, numbers)
+        return gpu_steps().standardize(values, self.axis, numbers)

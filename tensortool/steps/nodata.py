@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensortool.backends.devices import dtype_of
+from tensortool.backends.devices import dtype_of, gpu_steps
 from tensortool.core.boxes import Shape
 from tensortool.core.nodata import NoData, holds, integer_range, is_valid, nodata_of, room_for_holes
 from tensortool.core.pipeline import Backend, Step
@@ -61,9 +61,7 @@ class LowerHoles(NumPyStep):
         return specs
 
     def run_on_gpu(self, arrays: Arrays, backend: Backend) -> Arrays:
-        from tensortool.backends.cuda import pointwise
-
-        return pointwise.move(arrays[0], *self._move(dtype_of(arrays[0]))), *arrays[1:]
+        return gpu_steps().move(arrays[0], *self._move(dtype_of(arrays[0]))), *arrays[1:]
 
     def run_on_host(self, arrays: Arrays, backend: Backend, resources: Resources) -> Arrays:
         values, dtype = arrays[0], arrays[0].dtype

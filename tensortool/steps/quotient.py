@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tensortool.backends.devices import gpu_steps
 from tensortool.core.boxes import Box, Shape
 from tensortool.core.nodata import is_valid, mark_holes, neighbours
 from tensortool.core.pipeline import Backend, Step
@@ -82,9 +83,7 @@ class Weigh(NumPyStep):
         return specs[0], ArraySpec(specs[0].shape, _VALIDITY)
 
     def run_on_gpu(self, arrays: Arrays, backend: Backend) -> Arrays:
-        from tensortool.backends.cuda import pointwise
-
-        return pointwise.weigh(arrays[0], self.nodata)
+        return gpu_steps().weigh(arrays[0], self.nodata)
 
     def run_on_host(self, arrays: Arrays, backend: Backend, resources: Resources) -> Arrays:
         values = arrays[0]
@@ -140,11 +139,9 @@ class Divide(NumPyStep):
         return (specs[0]._replace(dtype=self.dtype),)
 
     def run_on_gpu(self, arrays: Arrays, backend: Backend) -> Arrays:
-        from tensortool.backends.cuda import pointwise
-
         # NaN has no neighbours, and would not be found in the cache of kernels.
         below, above = np.nan_to_num(neighbours(self.nodata, self.dtype)).tolist()
-        return pointwise.divide(arrays, self.dtype, self.nodata, (below, above), LEAST_WEIGHT)
+        return gpu_steps().divide(arrays, self.dtype, self.nodata, (below, above), LEAST_WEIGHT)
 
     def run_on_host(self, arrays: Arrays, backend: Backend, resources: Resources) -> Arrays:
         sums, weights, *others = arrays

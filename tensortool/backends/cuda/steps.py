@@ -1,22 +1,24 @@
-"""The steps around a plan, for arrays that are on a GPU. On the host they are NumPy's work."""
+"""The steps that are not plans, for arrays on a GPU. `devices.GpuSteps` describes them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from tensortool.backends.cuda.backend import queue_for
+from tensortool.backends.cuda.backend import device_errors, queue_for
 from tensortool.backends.cuda.grid import MOST_ITEMS, Kernel
 from tensortool.backends.cuda.kernels import channels
 from tensortool.backends.cuda.kernels import holes as kernels
+from tensortool.backends.cuda.lanes import lanes_of
 from tensortool.backends.cuda.launch import Views, launch
-from tensortool.backends.cuda.queues import Queue
+from tensortool.backends.cuda.queues import OrderedQueue, Queue
 from tensortool.backends.cuda.resident import copy, in_c_order
+from tensortool.backends.cuda.runtime import runtime
 from tensortool.backends.cuda.tables import Geometry
-from tensortool.backends.cuda.views import BareArray, View
+from tensortool.backends.cuda.views import BareArray, Strides, View
 from tensortool.core.boxes import Shape, block_of, box_shape, cover, whole
-from tensortool.core.spec import Array, DType
+from tensortool.core.spec import Array, Arrays, DType
 from tensortool.plan.passes import Pass
 from tensortool.plan.taps import Sampler, Taps, picks
 
@@ -133,3 +135,38 @@ def _run(
 
 def _span(view: View) -> tuple[int]:
     return (len(view.addresses()) // view.dtype.itemsize,)
+
+
+Steps = Callable[[tuple[Any, ...]], tuple[Any, ...]]
+
+
+def from_host(steps: Steps, arrays: Arrays) -> Arrays:
+    """Copy host arrays to the GPU, run steps that all work there, and copy their results back."""
+    with device_errors, lanes_of(runtime.current_device()).take() as lane:
+        results = steps(tuple(lane.upload(array).owner for array in arrays))
+        return tuple(lane.download(in_c_order(lane, View.of(result))) for result in results)
+
+
+def on_views(steps: Steps, array: Any) -> Any:
+    """Run steps that slice and transpose as NumPy does, which not every library's arrays can.
+
+    The result is a new array of the same library, in C order.
+    """
+    with queue_for(array) as queue:
+        (result,) = steps((BareArray(View.of(array), queue=_BareQueue(queue)),))
+        view = result.view
+        if view.owner is array or isinstance(view.owner, BareArray):
+            return copy(queue, view, queue.empty(view.shape, view.dtype)).owner
+        return in_c_order(queue, view).owner
+
+
+class _BareQueue(OrderedQueue):
+    """Allocates from another queue, and leaves the waiting to that."""
+
+    def __init__(self, queue: Queue) -> None:
+        super().__init__(queue.device, queue.stream)
+        self._queue = queue
+
+    def allocate(self, shape: Shape, strides: Strides, dtype: DType) -> tuple[Any, int]:
+        view = self._queue.empty(shape, dtype, strides)
+        return BareArray(view, queue=self), view.address
