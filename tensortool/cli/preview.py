@@ -2,16 +2,11 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from rich.color import Color
 from rich.console import Console
 from rich.segment import Segment, Segments
 from rich.style import Style
-
-if TYPE_CHECKING:
-    from rich.console import Console
-
 
 Pixel = Sequence[int]
 Row = Sequence[Pixel]

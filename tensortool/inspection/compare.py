@@ -31,6 +31,8 @@ class Tolerance(NamedTuple):
 
 
 class Worst(NamedTuple):
+    """The largest difference: its size, its index and the two values."""
+
     error: float
     position: tuple[int, ...]
     a: Any
@@ -40,7 +42,7 @@ class Worst(NamedTuple):
 class Comparison:
     """Counts and measures the differences between two inputs of one shape.
 
-    NaN equals NaN. A NaN beside a number differs, and has no part in the errors. A hole counts as
+    NaN equals NaN. A NaN beside a number differs, and has no part in the errors. No-data counts as
     NaN, unless the other array has the very same value there.
     """
 
@@ -84,7 +86,7 @@ class Comparison:
 
     @property
     def peak(self) -> float:
-        """The white of an image of 8 to 16 bits, or else that of the second array's values."""
+        """The PSNR's peak: white for an image of 8 to 16 bits, or else the range of B."""
         return self._range_of_type() or self._reference.span
 
     @property

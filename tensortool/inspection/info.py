@@ -21,6 +21,8 @@ from tensortool.system.streams import input_name
 
 
 class Summary(NamedTuple):
+    """What `info` reports of one array."""
+
     path: str
     format: str | None
     key: str | None

@@ -1,9 +1,9 @@
-"""The inputs of the commands that look at arrays."""
+"""Opening the inputs of `compare` and `identify`, and listing and pairing directories."""
 
 import collections
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tensortool.batch.inputs import Filters, Selection
 from tensortool.core.boxes import Box
@@ -24,6 +24,9 @@ from tensortool.ops.axes import AxisOptions
 from tensortool.steps.nodata import without_holes
 from tensortool.system.streams import STANDARD_STREAM, input_name
 
+# The path of each file, by its name within the directory.
+Tree = dict[str, str]
+
 
 class Operand(NamedTuple):
     """One of a command's two inputs, which names itself in its errors."""
@@ -33,7 +36,7 @@ class Operand(NamedTuple):
 
     @property
     def spec(self) -> ArraySpec:
-        """With the file's own type, also where a mask is read as holes in a wider one."""
+        """The spec with the file's own type, which reading a mask as no-data may have widened."""
         return without_holes(self.input.spec) or self.input.spec
 
 
@@ -42,10 +45,17 @@ def open_operand(
     path: str, options: ReadOptions, axes: AxisOptions, note: Note
 ) -> Iterator[Operand]:
     """Open an input that must hold exactly one array."""
-    name = input_name(path)
+    name, opened = input_name(path), open_input(path, options, note)
+
+    def close(*exception: Any) -> bool | None:
+        # Closing fails if the file has changed. The caller's errors may be about another file.
+        with naming_file_in_errors(name):
+            return opened.__exit__(*exception)
+
     with contextlib.ExitStack() as stack:
         with naming_file_in_errors(name):
-            inputs = stack.enter_context(open_input(path, options, note))
+            inputs = opened.__enter__()
+            stack.push(close)
             input = next(inputs)
             input = input.then(*axes.reading_steps(input.spec))
         yield Operand(name, input._replace(source=_NamedInErrors(input.source, name)))
@@ -62,6 +72,8 @@ def check_one_pipe(*paths: str) -> None:
 
 
 class _NamedInErrors(Source):
+    """A source that puts its file's name before any error in reading it."""
+
     def __init__(self, source: Source, name: str) -> None:
         self.spec, self.access, self.chunks = source.spec, source.access, source.chunks
         self.description, self._source, self._name = source.description, source, name
@@ -69,10 +81,6 @@ class _NamedInErrors(Source):
     def read(self, box: Box, out: Array | None = None) -> Array:
         with naming_file_in_errors(self._name):
             return self._source.read(box, out)
-
-
-# The path of each file, by its name within the directory.
-Tree = dict[str, str]
 
 
 def list_tree(
@@ -98,7 +106,7 @@ def list_tree(
 def pair_trees(a: Tree, b: Tree) -> tuple[dict[str, tuple[str, str]], list[str], list[str]]:
     """Return the paths of each pair, by its name in `a`, and the names that each has left over.
 
-    Files of one name are a pair, and so are two that alone differ only in their suffixes.
+    Files are paired by name. The rest are paired by stem, where each tree has only one such file.
     """
     partners = {name: name for name in a if name in b}
     stems_a, stems_b = (_by_stem(name for name in tree if name not in partners) for tree in (a, b))

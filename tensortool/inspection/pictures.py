@@ -24,7 +24,7 @@ BACKGROUND = 128
 
 
 class PictureAxes(NamedTuple):
-    """Any of them is None if the array has no axis to spare for it."""
+    """The axes to show as rows, columns and channels. None where the array has no such axis."""
 
     rows: int | None
     columns: int | None
@@ -32,7 +32,7 @@ class PictureAxes(NamedTuple):
 
 
 def picture_axes(shape: Shape, names: Names | None) -> PictureAxes:
-    """Go by the names H, W and C, or else by where a short axis is."""
+    """Choose the axes to show by the names H, W and C, or else by where a short axis is."""
     rank = len(shape)
     if names and "H" in names and "W" in names:
         channels = names.index("C") if "C" in names else None
@@ -53,7 +53,7 @@ def project(array: Array, names: Names | None) -> Array:
 
 
 class Thumbnail:
-    """Keeps, from the boxes of a non-empty array, the few values that a small picture needs."""
+    """A small picture of a non-empty array, sampled from its boxes as they are read."""
 
     def __init__(self, spec: ArraySpec, is_image: bool, room: Room) -> None:
         self._palette, self._is_image, shape = spec.palette, is_image, spec.shape
@@ -99,8 +99,8 @@ class Thumbnail:
         samples = self._samples
         colors = self._colors(np.abs(samples) if samples.dtype.kind == "c" else samples)
         if self._nodata is not None and colors.shape[-1] in (1, 3):
-            is_hole = is_missing(samples, self._nodata).all(axis=-1, keepdims=True)
-            colors = np.where(is_hole, BACKGROUND, colors)
+            is_nodata = is_missing(samples, self._nodata).all(axis=-1, keepdims=True)
+            colors = np.where(is_nodata, BACKGROUND, colors)
         if colors.shape[-1] in (2, 4):
             opacity = colors[..., -1:] / 255
             colors = colors[..., :-1] * opacity + BACKGROUND * (1 - opacity)

@@ -22,7 +22,7 @@ def blocks_of(values: Array) -> Iterator[Array]:
 
 
 class Statistics:
-    """The range and mean of the finite values so far, and counts of NaN, infinities and holes.
+    """The range and mean of the finite values so far, and counts of NaN, infinities and no-data.
 
     Complex numbers count by their magnitudes.
     """

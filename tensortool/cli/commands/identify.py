@@ -52,7 +52,7 @@ def identify(input_path: str, output_path: str, as_json: bool, **options: Any) -
     reproduces OUTPUT from INPUT. --layout and --slice are for INPUT.
     """
     from tensortool.execute.pipelines import read
-    from tensortool.inspection.identify import candidates, identification
+    from tensortool.inspection.identify import identification
     from tensortool.inspection.operands import check_one_pipe, open_operand
     from tensortool.ops.axes import AxisOptions
 
@@ -65,7 +65,7 @@ def identify(input_path: str, output_path: str, as_json: bool, **options: Any) -
     with open_operand(output_path, read_options, AxisOptions(), reporter.note) as output:
         target, names = read(output.input, resources), output.spec.names
     with open_operand(input_path, read_options, AxisOptions(), reporter.note) as stored:
-        input, words = candidates.resized_part(
+        input, words = identification.resized_part(
             stored, output.spec, read_options, choice, reporter.note
         )
         source = read(input, resources)

@@ -1,7 +1,7 @@
-"""Finding the resize that turned one array into another.
+"""Finding the resize that turned one array into another. It starts in `identification`.
 
-A `Candidate` is one resize, and a `Trial` measures candidates on one pair of arrays, with rising
-care: a glance is one small box, an estimate a few such probes, and a measurement the whole array.
-`search` spends that care on ever fewer candidates. For a model's input, `model_input` first guesses
-the colours, the crop or padding (a `Framing`) and the scaling.
+A `Candidate` is one resize to try, and a `Trial` finds its error on one pair of arrays, at three
+costs: `glance` computes one small box (a probe), `estimate` a few probes, and `measure` the whole
+array. `search` gives the costlier checks to ever fewer candidates. For a model's input,
+`model_input` first guesses the colour order, the crop or padding (a `Framing`) and the scaling.
 """

@@ -8,23 +8,23 @@ from typing import NamedTuple
 
 from tensortool.core.axes import Names
 from tensortool.core.boxes import Shape
-from tensortool.core.pipeline import Input
-from tensortool.core.resources import Note
-from tensortool.core.spec import ArraySpec, DType
-from tensortool.errors import naming_file_in_errors
-from tensortool.formats.options import ReadOptions
-from tensortool.inspection.operands import Operand
-from tensortool.ops.axes import AxisOptions
+from tensortool.core.spec import DType
 from tensortool.ops.resize import Resize
 from tensortool.plan.conventions import CONVENTION_NAMES, convention_named
 from tensortool.plan.resize import Convention, Filter
-from tensortool.steps.color import ExpandPalette
-from tensortool.steps.shape import Index
 
 Factors = tuple[float, ...]
 
+# Factors that people write as a division or a root: 2/3, 1/1.2, 2 ** -0.5.
+_DENOMINATORS = (3, 6, 7, 9)
+_ROOTS = (2**-0.5, 2**0.5)
+_COMMON_GUESSES = 5
+_GUESSES_PER_AXIS = {1: 5, 2: 3, 3: 2}
+
 
 class Candidate(NamedTuple):
+    """One resize to try: a library's convention, a filter, and perhaps scale factors."""
+
     convention: Convention
     how: Filter
     # None when the resize is given the size.
@@ -88,19 +88,13 @@ def usual(size: Shape, dtype: DType) -> list[Candidate]:
 
 @functools.cache
 def rare(dtype: DType) -> list[Candidate]:
+    """List the unusual variants, which are tried only when no usual resize is exact."""
     return [Candidate(*each) for family in _conventions(dtype) for each in family.rare_candidates()]
 
 
 def _conventions(dtype: DType) -> list[Convention]:
     conventions = map(convention_named, CONVENTION_NAMES)
     return [convention for convention in conventions if convention.is_distinct_for(dtype)]
-
-
-# What people write as a division or a root: 2/3, 1/1.2, 2 ** -0.5.
-_DENOMINATORS = (3, 6, 7, 9)
-_ROOTS = (2**-0.5, 2**0.5)
-_COMMON_GUESSES = 5
-_GUESSES_PER_AXIS = {1: 5, 2: 3, 3: 2}
 
 
 def guesses(in_lengths: Shape, out_lengths: Shape) -> list[Factors]:
@@ -119,8 +113,8 @@ def guesses(in_lengths: Shape, out_lengths: Shape) -> list[Factors]:
 def neighbours(
     factors: Factors, group: list[int], digits: int, in_lengths: Shape, out_lengths: Shape
 ) -> Iterator[Factors]:
-    """Give the axes in `group` one factor, near their present ones, with one more digit."""
-    # The best with one digit fewer is about half of its last place from the truth at most.
+    """Yield factors near `factors` with `digits` decimals. The axes in `group` share theirs."""
+    # `factors` have one digit fewer, and are off by about half of their last place at most.
     reach = 6 / 10**digits
     brackets = [_bounds(in_lengths[axis], out_lengths[axis]) for axis in group]
     centre = sum(factors[axis] for axis in group) / len(group)
@@ -138,6 +132,8 @@ def _overlap(brackets: list[tuple[float, float]]) -> tuple[float, float]:
 
 
 def _simplest(low: float, high: float, count: int) -> list[float]:
+    """Return up to `count` numbers from `low` to `high`, those that people type first."""
+
     def in_order() -> Iterator[float]:
         for denominator in (1, 2, 10, 4, 20, *_DENOMINATORS, 8, 100):
             yield from _multiples(low, high, denominator)
@@ -151,50 +147,3 @@ def _simplest(low: float, high: float, count: int) -> list[float]:
 def _multiples(low: float, high: float, denominator: int) -> list[float]:
     numerators = range(max(math.ceil(low * denominator), 1), math.floor(high * denominator) + 1)
     return [numerator / denominator for numerator in numerators]
-
-
-def resized_part(
-    stored: Operand, target: ArraySpec, reading: ReadOptions, choice: AxisOptions, note: Note
-) -> tuple[Input, list[str]]:
-    """Settle the palette, and then apply --layout and --slice, which may name its channels."""
-    input, spec = stored.input, stored.spec
-    if spec.palette is not None and reading.palette is None:
-        # Left to itself, upsample would go by the mode, whatever OUTPUT holds.
-        dropped = sum(isinstance(index, int) for _, index in choice.slice or ())
-        expands = len(target.shape) > len(spec.shape) - dropped
-        reading = reading._replace(palette="expand" if expands else "keep")
-        if expands:
-            input = input.then(ExpandPalette.of(spec.palette, len(spec.shape)))
-    with naming_file_in_errors(stored.name):
-        input = input.then(*choice.reading_steps(input.spec))
-    words = _axis_words(choice) + _reading_words(reading)
-    if spec.nodata is not None:
-        note("no-data is taken for an ordinary value, as the libraries take it")
-    if spec.nodata is not None or reading.nodata is not None:
-        words += ["--nodata", "none"]
-    return input, words
-
-
-def _axis_words(choice: AxisOptions) -> list[str]:
-    words = [] if choice.layout is None else ["--layout", spell_layout(choice.layout)]
-    if choice.slice:
-        words += [
-            "--slice",
-            ",".join(f"{axis}={_spell_index(index)}" for axis, index in choice.slice),
-        ]
-    return words
-
-
-def _reading_words(reading: ReadOptions) -> list[str]:
-    words = []
-    for name in ("key", "frame", "palette"):
-        if (value := getattr(reading, name)) is not None:
-            words += [f"--{name}", str(value)]
-    words += ["--ignore-orientation"] * reading.ignore_orientation
-    return words + ["--lenient"] * reading.lenient
-
-
-def _spell_index(index: Index) -> str:
-    if isinstance(index, int):
-        return str(index)
-    return ":".join("" if bound is None else str(bound) for bound in index).removesuffix(":")

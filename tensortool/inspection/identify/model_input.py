@@ -32,6 +32,26 @@ _LIKELIEST_CROPS = 10
 # Crops are ranked on a grid of this many pixels a side.
 _GRID_SIDE = 32
 
+# A mean and a deviation are fitted to this many pixels, and written with up to this many digits.
+_MOST_SAMPLES = 4096
+_MOST_DIGITS = 9
+_EPSILON = float(np.finfo(np.float32).eps)
+
+# In fewer pixels a side, a scale and an offset could be made to fit by chance.
+LEAST_SIDE = 8
+# One filter of each kind, with which to choose among the framings.
+_BASIC_FILTERS = [
+    Candidate(convention_named("torch"), Filter("linear", antialias=True)),
+    Candidate(convention_named("torch"), Filter("linear")),
+    Candidate(convention_named("torch"), Filter("linear", align_corners=True)),
+    Candidate(convention_named("torch"), Filter("nearest")),
+    Candidate(convention_named("torch"), Filter("nearest-exact")),
+    Candidate(convention_named("tensorflow-1"), Filter("linear")),
+]
+# This many of the closest filters are also tried on the picture as floats.
+_MOST_IN_FLOAT = 40
+_HWC = ("H", "W", "C")
+
 
 class Framing(NamedTuple):
     """A resize to `size`, and then a crop or a padding to `frame` if that differs."""
@@ -75,7 +95,7 @@ class Framing(NamedTuple):
 
 
 def guess_framings(picture: Array, target: Array) -> list[Framing]:
-    """Return the few that are worth a trial, the simplest first. Both arrays are H,W,C."""
+    """Return the likeliest crops and paddings, the simplest first. Both arrays are H,W,C."""
     shape, frame = picture.shape[:2], target.shape[:2]
     crops = list(dict.fromkeys(_crops(shape, frame)))
     likeliest = np.sort(np.argsort(-_correlations(picture, target, crops))[:_LIKELIEST_CROPS])
@@ -117,9 +137,10 @@ def _crops(shape: Shape, frame: Shape) -> Iterator[Framing]:
 
 
 def _correlations(picture: Array, target: Array, crops: list[Framing]) -> Array:
-    """Compare a grid of the target's pixels with the mean of what each would cover.
+    """Score each crop by how well its brightness correlates with the target's, on a coarse grid.
 
-    That is near enough to any filter, and a summed-area table gives it for all crops at once.
+    A pixel is taken as the mean of what it covers. That is near enough to any filter, and a
+    summed-area table gives it for all crops at once.
     """
     table = np.pad(_brightness(picture), ((1, 0), (1, 0))).cumsum(0).cumsum(1)
     grid = [np.linspace(0, n - 1, min(n, _GRID_SIDE)).astype(np.int64) for n in target.shape[:2]]
@@ -143,11 +164,6 @@ def _correlations(picture: Array, target: Array, crops: list[Framing]) -> Array:
 def _brightness(picture: Array) -> Array:
     brightness: Array = np.einsum("hwc->hw", picture, dtype=np.float64)
     return brightness
-
-
-_MOST_SAMPLES = 4096
-_MOST_DIGITS = 9
-_EPSILON = float(np.finfo(np.float32).eps)
 
 
 def fit_lines(levels: Array, values: Array) -> tuple[Array, Array]:
@@ -193,21 +209,6 @@ def _roundings(mean: float, std: float, white: int) -> Iterator[tuple[float, flo
                 yield float(str(pair[0])) + 0.0, float(str(pair[1]))
 
 
-# In fewer pixels a side, a scale and an offset could be made to fit by chance.
-LEAST_SIDE = 8
-# One filter of each kind, with which to choose among the framings.
-_SCOUTS = [
-    Candidate(convention_named("torch"), Filter("linear", antialias=True)),
-    Candidate(convention_named("torch"), Filter("linear")),
-    Candidate(convention_named("torch"), Filter("linear", align_corners=True)),
-    Candidate(convention_named("torch"), Filter("nearest")),
-    Candidate(convention_named("torch"), Filter("nearest-exact")),
-    Candidate(convention_named("tensorflow-1"), Filter("linear")),
-]
-_MOST_IN_FLOAT = 40
-_HWC = ("H", "W", "C")
-
-
 class Pair(NamedTuple):
     """A picture and a model's input, which are taken to show the same thing."""
 
@@ -222,7 +223,7 @@ class Pair(NamedTuple):
     def of(
         cls, source: Array, spec: ArraySpec, target: Array, names: Names | None, threads: int | None
     ) -> "Pair | None":
-        """Return None unless `prepare` could have made one of the other."""
+        """Pair the two arrays, or return None if `prepare` could not have made the target."""
         with contextlib.suppress(ShapeError, DTypeError, OptionError):
             spec = spec._replace(names=picture_names(spec))
             layout = picture_names(ArraySpec(target.shape, target.dtype, names))
@@ -232,7 +233,11 @@ class Pair(NamedTuple):
             frames = {name: length for name, length in before.items() if name not in _HWC}
             shape = (after.pop("H"), after.pop("W"), after.pop("C", 1))
             is_picture = min(shape[:2]) >= LEAST_SIDE and shape[2] in (1, 3)
-            if is_picture and after in (frames, frames or {"N": 1}) and _is_plain(source, target):
+            if (
+                is_picture
+                and after in (frames, frames or {"N": 1})
+                and _fit_float32(source, target)
+            ):
                 order = [layout.index(name) for name in (*_HWC, *after) if name in layout]
                 target = target.transpose(order).reshape(*shape, *frames.values())
                 return cls(source, spec, np.ascontiguousarray(target), layout, threads)
@@ -253,7 +258,7 @@ class Pair(NamedTuple):
 def search_model_input(pair: Pair, rival: float = math.inf) -> Ranking:
     """Settle the colours and the framing first, and then try every filter within those.
 
-    `rival` is the mean error of a plain resize. If no scout does better, the search ends there.
+    `rival` is the mean error of a plain resize. If no basic filter beats it, no other is tried.
     """
     is_gray = pair.target.shape[2] == 1
     colors = ["gray"] if is_gray else ["rgb", "bgr"]
@@ -264,12 +269,14 @@ def search_model_input(pair: Pair, rival: float = math.inf) -> Ranking:
         return FramedTrial(pair, pictures[color], color, framing)
 
     # Any order of the channels shows roughly where the picture is.
-    trial = min((framed(colors[0], framing) for framing in framings), key=_scouted)
-    recolored = min([trial, *(framed(color, trial.framing) for color in colors[1:])], key=_scouted)
+    trial = min((framed(colors[0], framing) for framing in framings), key=_rough_error)
+    recolored = min(
+        [trial, *(framed(color, trial.framing) for color in colors[1:])], key=_rough_error
+    )
     if recolored is not trial:
-        trial = min((framed(recolored.color, framing) for framing in framings), key=_scouted)
-    if _scouted(trial) > rival:
-        trial.candidates = _SCOUTS
+        trial = min((framed(recolored.color, framing) for framing in framings), key=_rough_error)
+    if _rough_error(trial) > rival:
+        trial.candidates = _BASIC_FILTERS
     if trial.resizes and trial.dtype.kind != "f" and pair.target.dtype.kind == "f":
         in_float = FramedTrial(pair, pictures[trial.color], trial.color, trial.framing, True)
         # Rounding hardly changes which filters come close.
@@ -280,8 +287,9 @@ def search_model_input(pair: Pair, rival: float = math.inf) -> Ranking:
     return Ranking(trial, matches[: None if trial.resizes else 1], "prepare", trial.options)
 
 
-def _scouted(trial: Trial) -> float:
-    return min(trial.estimate(scout).mean for scout in search.shortlist(trial, _SCOUTS, 2))
+def _rough_error(trial: Trial) -> float:
+    """Return the mean error of the best basic filter, which is enough to rank framings."""
+    return min(trial.estimate(each).mean for each in search.shortlist(trial, _BASIC_FILTERS, 2))
 
 
 class FramedTrial(Trial):
@@ -330,7 +338,7 @@ class FramedTrial(Trial):
 
     @functools.cached_property
     def _operator(self) -> Prepare:
-        """All but the resize. The likeliest filter gives the scaling for every other."""
+        """The `prepare` without its resize. Its mean and deviation fit the likeliest filter."""
         framing, target = self.framing, self._pair.target
         mean, std = np.zeros(1), np.ones(1)
         if self._is_scaled:
@@ -380,13 +388,14 @@ class FramedTrial(Trial):
         return error_of([(levels, values)])
 
 
-def _is_plain(source: Array, target: Array) -> bool:
+def _fit_float32(source: Array, target: Array) -> bool:
     """Tell whether all values are finite, and small enough for the float32 of `prepare`."""
     most = np.finfo(np.float32).max
     return all(x.dtype.kind in "iu" or -most < x.min() <= x.max() < most for x in (source, target))
 
 
 def _first(frames: Array) -> Array:
+    """Return the first frame of an array whose axes are H, W, C and then any frames."""
     return np.ascontiguousarray(frames.reshape(*frames.shape[: len(_HWC)], -1)[..., 0])
 
 

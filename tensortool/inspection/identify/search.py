@@ -1,4 +1,4 @@
-"""Searching the conventions, modes and scale factors for the best match."""
+"""Searching the conventions, modes and scale factors, and ranking what was found."""
 
 import functools
 import itertools
@@ -10,7 +10,7 @@ from tensortool.inspection.identify import candidates
 from tensortool.inspection.identify.candidates import Candidate
 from tensortool.inspection.identify.trial import Error, Trial
 
-# This many of those that fit on the probes are measured in full, and else this many of the best.
+# How many candidates are measured in full: of those that fit on the probes, and of the closest.
 _MOST_MEASURED = 80
 _RUNNERS_UP = 10
 # An array of more values than this gets half as many of either.
@@ -24,8 +24,13 @@ _MOST_TUNED = 4
 _ROUGH_PLACES = 1
 _FINE_PLACES = 5
 
+# A match is very close when the other modes' mean errors are this many times its own.
+_FAR_BETTER = 4
+
 
 class Match(NamedTuple):
+    """A candidate, and its error over the whole array."""
+
     candidate: Candidate
     error: Error
 
@@ -48,6 +53,7 @@ def search_factors(trial: Trial) -> list[Match]:
 
 
 def _exact_by_likeliest_factors(trial: Trial) -> list[Match]:
+    """Try the simplest scale factors, and return their matches if one is exact."""
     usual = candidates.usual(trial.size, trial.dtype)
     scaled = _with_simple_factors(trial, usual, _LIKELIEST_FACTORS)
     if not any(trial.is_exact(trial.glance(candidate)) for candidate in scaled):
@@ -57,7 +63,7 @@ def _exact_by_likeliest_factors(trial: Trial) -> list[Match]:
 
 
 def _closest_by_any_factors(trial: Trial, matches: list[Match]) -> list[Match]:
-    """Return those that are worth measuring, given the `matches` by size."""
+    """Search for scale factors that beat `matches`, which were found by size alone."""
     usual, best = candidates.usual(trial.size, trial.dtype), matches[0].error
     scaled = _with_simple_factors(trial, usual)
     # These shift or stretch the usual grid a little, so they would lead the tuning astray.
@@ -76,6 +82,7 @@ def _closest_by_any_factors(trial: Trial, matches: list[Match]) -> list[Match]:
 
 
 def is_far_below(error: Error, other: Error) -> bool:
+    """Tell whether an error is under half of another, or has fewer non-finite mismatches."""
     if error.non_finite_mismatches != other.non_finite_mismatches:
         return error < other
     return error.mean < other.mean / 2
@@ -121,11 +128,11 @@ def _with_simple_factors(
 def _with_tuned_factors(
     trial: Trial, scaled: list[Candidate], sized: list[Candidate]
 ) -> list[Candidate]:
-    """Tune the best of each mode roughly, then the best of all finely."""
+    """Refine the scale factors: roughly for the best of each mode, then finely for the winner."""
     closeness = functools.partial(_closeness, trial)
 
     def relatives(tuned: Candidate) -> list[Candidate]:
-        """The factors that suit one filter suit those like it, and one of them may be better."""
+        """Give the tuned factors to every other filter, one of which may be better."""
         return trial.plausible(c._replace(factors=tuned.factors) for c in sized if c.heeds_factors)
 
     each = [[position] for position in range(len(trial.axes))]
@@ -163,11 +170,9 @@ def _simplest_factors(matches: list[Match]) -> list[Match]:
     return list(kept.values())
 
 
-# A match is very close when the other modes' mean errors are this many times its own.
-_FAR_BETTER = 4
-
-
 class Explanation(NamedTuple):
+    """A match as the user sees it: a command, a library call and an error."""
+
     # The subcommand, and its arguments apart from the files.
     command: str
     options: list[str]
@@ -178,14 +183,16 @@ class Explanation(NamedTuple):
 
 
 class Findings(NamedTuple):
+    """All that `identify` reports."""
+
     # Best first.
     explanations: list[Explanation]
     # How many of the first fit equally well. 0 when nothing fits.
     ties: int
     tolerance: float
-    # When nothing fits: whether the first is far better than the rest,
+    # Whether the first is far better than the rest, although nothing fits.
     is_very_close: bool = False
-    # and the width of the border, if that is the only place where it misses.
+    # The width of the border, if the first misses there and nowhere else.
     border: int | None = None
 
     @property

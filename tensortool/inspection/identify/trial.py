@@ -28,7 +28,7 @@ _PROBE_DEPTH = 3
 _PROBE_SITES = 64
 # Arrays of up to this many values take no longer whole than in parts.
 _SMALL = 1 << 16
-# The twins of this many stand-ins are tried.
+# Candidates are tried only if their stand-in is among this many of the closest.
 _CLOSEST_STAND_INS = 4
 # A border is no more than this share of each side.
 _WIDEST_BORDER = 1 / 8
@@ -48,7 +48,7 @@ class Error(NamedTuple):
 
     @property
     def on_average(self) -> tuple[int, float]:
-        """A key by the mean, which unlike the largest error falls steadily towards a match."""
+        """A sort key by the mean error, which unlike the largest falls steadily near a match."""
         return self.non_finite_mismatches, self.mean
 
 
@@ -89,17 +89,17 @@ class Trial:
         return [candidate for candidate in candidates if self._plan(candidate)]
 
     def plausible(self, candidates: Iterable[Candidate]) -> list[Candidate]:
-        """Keep the possible ones, unless their stand-in is far off at a glance.
+        """Keep the possible candidates, except those whose stand-in is far off at a glance.
 
-        One stand-in answers for many candidates with nearly its values, which are its twins.
+        A stand-in has nearly the values of many candidates, so one glance can rule them all out.
         """
-        twins = {candidate: candidate.stand_in for candidate in candidates}
-        stand_ins = self.possible(dict.fromkeys(s for c, s in twins.items() if s != c))
+        stand_in_of = {candidate: candidate.stand_in for candidate in candidates}
+        stand_ins = self.possible(dict.fromkeys(s for c, s in stand_in_of.items() if s != c))
         errors = {each: self.glance(each).on_average for each in stand_ins}
         limit = max(sorted(errors.values())[:_CLOSEST_STAND_INS], default=(0, 0))
         far = {each for each, error in errors.items() if error > limit}
-        near = {c: (c.convention.name, s) for c, s in twins.items() if c == s or s not in far}
-        # The twins in one convention give one shape, so the first answers for them all.
+        near = {c: (c.convention.name, s) for c, s in stand_in_of.items() if c == s or s not in far}
+        # Candidates of one convention and stand-in give one shape, so only the first is planned.
         firsts = {kind: candidate for candidate, kind in reversed(near.items())}
         return self.possible(c for c, kind in near.items() if self._plan(firsts[kind]))
 
@@ -193,7 +193,7 @@ class Trial:
 
     @functools.cached_property
     def _probes(self) -> list[Box]:
-        """Take the busiest part, and two opposite corners, which tell a shift from a step."""
+        """The boxes to check: the most detailed, and two corners to tell a shift from a step."""
         most_outputs, most_samples = _PROBE_SIDE[len(self.axes)]
         shape = self._target.shape
         if max(self._source.size, self._target.size) <= _SMALL:
@@ -218,7 +218,7 @@ class Trial:
 
 
 def tolerance_of(target: Array, dtype: DType) -> float:
-    """Return how far from `target` the library that made it may be from our copy of it."""
+    """Return the largest error that still counts as a match, given libraries' rounding."""
     if dtype.kind != "f":
         # Between labels, or the two values of a mask, one level is all the difference there is.
         return 1 if np.ptp(target.astype(np.float32)) > _FEW_LEVELS else 0
@@ -230,6 +230,7 @@ def tolerance_of(target: Array, dtype: DType) -> float:
 
 
 def error_of(pairs: Pairs) -> Error:
+    """Add up the error of pairs of blocks, each a result and its target."""
     mismatches, largest, total, count = 0, 0.0, 0.0, 0
     for result, target in pairs:
         gaps = distance(result, target)
