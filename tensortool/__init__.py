@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from tensortool.errors import TensorToolError
-from tensortool.system import forks as _forks
+from tensortool.system import native as _native
 
 if TYPE_CHECKING:
     from tensortool import functional, nn
@@ -53,7 +53,7 @@ _HOMES = {
 def _import_on_first_use(name: str) -> Any:
     if name not in (*_HOMES, "functional", "nn"):
         raise AttributeError(f"module 'tensortool' has no attribute {name!r}")
-    _forks.wait_for_imports_before_forks()
+    _native.wait_for_imports_before_forks()
     if name not in _HOMES:
         return importlib.import_module(f"tensortool.{name}")
     globals()[name] = getattr(importlib.import_module(f"tensortool.{_HOMES[name]}"), name)

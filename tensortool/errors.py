@@ -50,6 +50,7 @@ class DeviceError(TensorToolError, OSError):
 
 
 def as_failure(error: Exception) -> TensorToolError:
+    """Turn any exception into one of ours, with a message for the user."""
     if isinstance(error, TensorToolError):
         return error
     failure: TensorToolError
@@ -89,7 +90,7 @@ class naming_file_in_errors:  # a generator would take three times as long, for 
 
 
 class LostPixelsError(ValueError):
-    """Damage that has spared some of a picture."""
+    """Damage to part of a picture. With --lenient, the rest can be read."""
 
 
 class library_errors:  # a generator would take three times as long, several times for each file

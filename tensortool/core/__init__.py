@@ -1,1 +1,1 @@
-"""What every layer shares: boxes, axes, specs, the protocols of a pipeline, and threads."""
+"""What every layer shares: specs, axes, boxes, coordinates, pipelines and resources."""

@@ -1,4 +1,4 @@
-"""Which axes an operator transforms."""
+"""The names of axes, and the choice of those that an operator transforms."""
 
 import functools
 
@@ -14,6 +14,10 @@ MOST_AXES = 3
 SLICES = "Z"
 # What other programs call the axes of a raster.
 RASTER_NAMES = {"x": "W", "y": "H", "z": SLICES, "c": "C", "channel": "C", "band": "C"}
+
+# A shape looks like a picture's with at most this many channels, and sides at least this long.
+MOST_CHANNELS = 4
+LEAST_IMAGE_SIDE = 16
 
 
 def check_names(names: Names) -> None:
@@ -68,7 +72,7 @@ def find_axis(axis: Axis, rank: int, names: Names | None = None) -> int:
 
 
 def _find_by_alias(alias: str, names: Names) -> int | None:
-    """Find an axis by a raster's name for it, or as the frames of a stack: N, or N1, N2 and on."""
+    """Find an axis by another name: x, y, z or band, or N (N1, N2 and on) for frames."""
     if RASTER_NAMES.get(alias, alias) in names:
         return names.index(RASTER_NAMES[alias])
     frames = names[: names.index("H")] if "H" in names else ()
@@ -124,12 +128,6 @@ def _last_axes(rank: int, count: int | None, count_at_rank_3: int) -> tuple[int,
     if count > rank:
         raise ShapeError(f"the options call for {count} axes, but the array has only {rank}")
     return tuple(range(rank - count, rank))
-
-
-MOST_CHANNELS = 4
-
-
-LEAST_IMAGE_SIDE = 16
 
 
 def looks_channels_last(shape: Shape) -> bool:

@@ -1,6 +1,7 @@
-"""Boxes of an array, and the places that they have in its C order.
+"""Arithmetic on boxes, which are the rectangular parts of an array.
 
-A box has explicit bounds on every axis. A block is the shape of a box, wherever that lies.
+A box has explicit bounds on every axis. A block is the shape of a box, wherever that lies. A box is
+contiguous if its elements follow one another in the array's C order.
 """
 
 import bisect
@@ -62,7 +63,7 @@ def cover(box: Box, block: Shape) -> Iterator[Box]:
 
 
 def following(part: Box, box: Box) -> list[Box]:
-    """Return, as a few large boxes, all that `cover` gives of `box` after `part`."""
+    """Return the part of `box` that `cover` gives after `part`, as a few large boxes."""
     return [
         (*part[:axis], slice(part[axis].stop, side.stop), *box[axis + 1 :])
         for axis, side in enumerate(box)
@@ -123,6 +124,7 @@ def flat_range(box: Box, shape: Shape) -> tuple[int, int]:
 
 
 def unravel(position: int, shape: Shape) -> Shape:
+    """Turn a position in C order into an index."""
     return tuple(position // math.prod(shape[axis + 1 :]) % n for axis, n in enumerate(shape))
 
 

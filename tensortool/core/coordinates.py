@@ -29,6 +29,14 @@ _UNITS: dict[str, tuple[str, float, tuple[str, ...]]] = {
     "µs": ("time", 1e-6, ("microsecond", "usec", "us")),
 }
 
+# The unit of a ruler that counts the original's pixels, where only tags tie those to the world.
+PIXEL = "pixel"
+INCH = "inch"
+# The names of the rulers that measure space, in the world's order.
+SPACE = ("x", "y", "z")
+
+Matrix = tuple[tuple[float, ...], ...]
+
 
 def unit_named(name: object) -> str | None:
     """Return our name for a file's unit. One that is not known keeps the file's."""
@@ -50,15 +58,6 @@ def ratio(unit: str | None, other: str | None) -> float | None:
     if unit in _UNITS and other in _UNITS and _UNITS[unit][0] == _UNITS[other][0]:
         return _UNITS[unit][1] / _UNITS[other][1]
     return None
-
-
-# The unit of a ruler that counts the original's pixels, for tags that place those in another way.
-PIXEL = "pixel"
-INCH = "inch"
-# The names of the rulers that measure space, in the world's order.
-SPACE = ("x", "y", "z")
-
-Matrix = tuple[tuple[float, ...], ...]
 
 
 class Placement(NamedTuple):
@@ -159,7 +158,7 @@ class Coordinates(NamedTuple):
 
     @property
     def is_resolution(self) -> bool:
-        """Whether they say no more than a picture's dots per inch."""
+        """Whether the coordinates say no more than a picture's dots per inch."""
         return all(ruler.unit == INCH for ruler in (*self.rulers, *self.dropped) if ruler)
 
     def ruler(self, name: str) -> Ruler | None:
@@ -169,7 +168,7 @@ class Coordinates(NamedTuple):
         return dict(self.tags).get(name, default)
 
     def moved(self, placements: Mapping[int, Placement]) -> "Coordinates":
-        """Return them after a step that puts the outputs of some axes elsewhere."""
+        """Return the coordinates after a step that resamples these axes."""
         rulers = (
             ruler.moved(placements[axis]) if ruler and axis in placements else ruler
             for axis, ruler in enumerate(self.rulers)
@@ -177,7 +176,7 @@ class Coordinates(NamedTuple):
         return self._replace(rulers=tuple(rulers))
 
     def of_axes(self, axes: Iterable[int | None]) -> "Coordinates":
-        """Return them for an array of these axes, in this order. None is a new axis."""
+        """Return the coordinates of an array of these axes, in this order. None is a new axis."""
         axes = tuple(axes)
         dropped = (ruler for axis, ruler in enumerate(self.rulers) if ruler and axis not in axes)
         rulers = tuple(map(dict(enumerate(self.rulers)).get, axes))  # type: ignore[arg-type]

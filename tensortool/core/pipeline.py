@@ -46,13 +46,13 @@ class Source(ABC):
     def read(self, box: Box, out: Array | None = None) -> Array:
         """Return a box of the array. Unless the access is forward, threads may call it at once.
 
-        `out` is contiguous room for the box. The source may fill and return that, or return
+        `out` is a contiguous buffer for the box. The source may fill and return that, or return
         an array of its own, which may be strided and which the caller must not change.
         """
 
 
 class Sink(ABC):
-    """Takes every part of an array once, from one thread at a time."""
+    """Where results are written. It gets each part of an array once, from one thread at a time."""
 
     # Each box must be made of whole chunks of this shape; None allows any box. A format that is
     # encoded at once has one chunk. An empty array is written as one empty box.
@@ -103,7 +103,7 @@ class Step(Protocol):
     def run(
         self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
     ) -> Arrays:
-        """Return the results, leaving `arrays` unchanged. `out` is room that they may use."""
+        """Return the results, leaving `arrays` unchanged. They may be written to `out`."""
 
     def covering(self, box: Box) -> Box:
         """Return the smallest box of outputs that holds `box` and can be made by itself."""
@@ -118,11 +118,11 @@ class Step(Protocol):
         return block
 
     def working_bytes(self, block: Shape) -> int:
-        """Estimate the tables and temporaries behind a block of outputs."""
+        """Estimate the bytes of the tables and scratch arrays that a block of outputs needs."""
         return 0
 
     def split(self, fits: Callable[["Step"], bool]) -> tuple["Step", ...]:
-        """Return steps that give the same bits in turn, and that fit where that is possible."""
+        """Cut the step into smaller ones that each satisfy `fits`, if it can. Results are equal."""
         return (self,)
 
     def reduction(self) -> "Reduction | None":
@@ -142,12 +142,12 @@ class Reduction(ABC):
 
     @abstractmethod
     def start(self, box: Box, out: Arrays) -> Arrays:
-        """Return the running results for no input yet. They may be `out`, the box's room."""
+        """Return the running results for no input yet. They may be `out`, the box's buffers."""
 
     def prepare(
         self, box: Box, piece: Box, arrays: Arrays, backend: Backend, threads: int | None
     ) -> Arrays:
-        """Do what can be done for a piece at any time, on any thread or machine."""
+        """Do the part of the work on a piece that needs no order, on any thread or machine."""
         return arrays
 
     @abstractmethod
@@ -195,7 +195,7 @@ class Input(NamedTuple):
 
 
 class Pipeline:
-    """Inputs of one shape, and the steps that take them side by side. It is never changed.
+    """Inputs of one shape, and the steps that turn them into results. It is never changed.
 
     `specs` are those of the results, if the caller knows them already.
     """
@@ -208,14 +208,14 @@ class Pipeline:
 
     @property
     def specs(self) -> Specs:
-        """Describe the results. Every stage of a job asks, so the answer is kept."""
+        """The specs of the results. Every phase of a task asks, so they are kept."""
         if self._specs is None:
             self._specs = result_of(self.steps, tuple([input.spec for input in self.inputs]))
         return self._specs
 
     @property
     def nbytes(self) -> int:
-        """Count all that is read and written."""
+        """The bytes that are read and written in all."""
         if self._nbytes is None:
             read = sum([input.source.spec.nbytes for input in self.inputs])
             self._nbytes = read + sum([spec.nbytes for spec in self.specs])
@@ -231,6 +231,8 @@ def view(array: Array, box: Box) -> Array:
 
 
 class ArraySource(Source):
+    """A source for an array in memory."""
+
     access = Access.RANDOM
 
     def __init__(self, array: Array, spec: ArraySpec) -> None:
@@ -241,6 +243,8 @@ class ArraySource(Source):
 
 
 class ArraySink(Sink):
+    """Collects the results in a new array."""
+
     def __init__(self, spec: ArraySpec) -> None:
         self.array = np.empty(spec.shape, spec.dtype)
 
@@ -282,7 +286,7 @@ def covering_block(step: Step, block: Shape) -> Shape:
 
 
 def image_of(step: Step, chunk: Shape, shape: Shape) -> Shape:
-    """Return how far one chunk of the input reaches along each axis of outputs of this shape."""
+    """Return the largest block of outputs that one input chunk suffices for, axis by axis."""
     least = covering_block(step, (1,) * len(shape))
     available = tuple(map(max, chunk, step.typical_input(least)))
 

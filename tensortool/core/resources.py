@@ -8,7 +8,7 @@ from tensortool.errors import TooLargeError
 Device = Literal["auto", "cpu", "cuda"]
 # Tells the user something that they may not expect.
 Note = Callable[[str], None]
-# Told the work done and the work in all.
+# Called with the amount done so far, and the total.
 Progress = Callable[[int, int], None]
 
 DEFAULT_MAX_MEMORY = 4 << 30
@@ -39,18 +39,18 @@ class Resources(NamedTuple):
 
     @property
     def band_bytes(self) -> int:
-        """What the input, results and tables of an ordinary band may take."""
+        """The bytes that the input, results and tables of an ordinary band may take."""
         share = max(self.max_memory // 16, LEAST_BAND_BYTES)
         return min(MOST_BAND_BYTES, share, self.max_memory)
 
     @property
     def wide_band_bytes(self) -> int:
-        """The same for a band that would otherwise read its input many times over."""
+        """The bytes that a band may take if a smaller one would read its input many times over."""
         return min(9 * self.band_bytes // 2, self.max_memory)
 
     @property
     def flight_bytes(self) -> int:
-        """What all the bands in flight may take."""
+        """The bytes that all the bands being worked on at once may take."""
         return min(9 * self.band_bytes, self.max_memory)
 
 

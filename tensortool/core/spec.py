@@ -13,7 +13,7 @@ from tensortool.core.coordinates import PIXEL, Coordinates, Placement, Ruler
 T = TypeVar("T")
 
 DType = np.dtype[Any]
-# Importing `numpy.typing` for its own would add to the start of every command.
+# `numpy.typing` has this too, but importing it would add to the start of every command.
 DTypeLike = DType | type | str
 Array = np.ndarray[tuple[Any, ...], DType]
 # Values, and after them their index map if they have one.
@@ -52,7 +52,7 @@ class Metadata(NamedTuple):
 
 
 class Channel(NamedTuple):
-    """What a file says of one channel, or band."""
+    """What a file says of one channel. Raster formats call that a band."""
 
     # ALPHA, a colour such as "red", or None for plain data.
     role: str | None = None
@@ -102,7 +102,7 @@ class ArraySpec(NamedTuple):
     durations: tuple[float, ...] | None = None
     # How often an animation runs; 0 is for ever.
     plays: int = 0
-    # The value that marks a hole. NaN is always `math.nan`, so that equal specs compare equal.
+    # The value that marks no-data. NaN is always `math.nan`, so that equal specs compare equal.
     nodata: float | None = None
     coordinates: Coordinates | None = None
     # One for each channel, where the file says more than their number implies.

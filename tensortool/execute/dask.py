@@ -1,4 +1,4 @@
-"""Running steps on Dask arrays. A task makes one chunk, by the step's part for that box."""
+"""Running steps on Dask arrays. Each Dask task makes one chunk, with the step cropped to it."""
 
 import bisect
 import functools
@@ -30,11 +30,17 @@ _LEAST_CHUNK_BYTES = 512 << 10
 # Chunks under this size were not cut for speed, so their grid is kept.
 _TINY_CHUNK_BYTES = 4 << 10
 
+Key = tuple[Any, ...]
+LazyArrays = tuple[Any, ...]
+
+# A chunk that is this much larger than the piece needed is cut by its own worker, and then sent.
+_WORTH_A_TASK_BYTES = 1 << 20
+
 
 class Piece(NamedTuple):
     """The part of one input chunk that an output chunk needs."""
 
-    # Of the chunk among the input's.
+    # The chunk's index in the input's grid of chunks.
     position: Shape
     in_chunk: Box
     in_array: Box
@@ -100,7 +106,7 @@ def pieces_read(
 def _read(
     step: Step, axes: Shape, axis: int, outputs: slice, chunks: list[slice]
 ) -> Iterator[tuple[int, slice, slice]]:
-    """Give the fields of each `Piece` along one axis."""
+    """Give, along one axis, the chunks that some outputs read, as the fields of a `Piece`."""
 
     @functools.cache
     def needs(start: int, stop: int) -> slice:
@@ -132,13 +138,6 @@ def _even_chunks(length: int, extent: int) -> tuple[int, ...]:
 def _sides(extents: tuple[int, ...]) -> list[slice]:
     edges = itertools.accumulate(extents, initial=0)
     return list(itertools.starmap(slice, itertools.pairwise(edges)))
-
-
-Key = tuple[Any, ...]
-LazyArrays = tuple[Any, ...]
-
-# A chunk that is this much larger than the piece needed is cut where it lies, before it travels.
-_WORTH_A_TASK_BYTES = 1 << 20
 
 
 def run(steps: Iterable[Step], arrays: LazyArrays, resources: Resources) -> LazyArrays:
@@ -229,6 +228,7 @@ class _Layer:
         return rebuild(graph, *arguments)
 
     def _add_gathering(self, position: Key, box: Box, pieces: list[Piece]) -> None:
+        """Add a task that joins the pieces of an output chunk, and runs the step on them."""
         needs, fetched = zip(*map(self._fetch, pieces), strict=True)
         task = functools.partial(_gather, self._step, self._resources, box, list(fetched))
         self._add((self._name, *position), task, [key for keys in needs for key in keys])
@@ -236,7 +236,7 @@ class _Layer:
     def _add_reducing(
         self, position: Key, box: Box, pieces: list[Piece], reduction: Reduction
     ) -> None:
-        """Prepare each chunk where it lies, so that only what is left of it travels."""
+        """Add tasks that reduce each chunk on its own worker, so that little has to be sent."""
         prepared = [
             self._add(
                 (f"partial-{self._name}", *position, *piece.position),
@@ -249,7 +249,7 @@ class _Layer:
         self._add((self._name, *position), task, prepared)
 
     def _fetch(self, piece: Piece) -> tuple[list[Key], Piece]:
-        """Return the keys of a piece's chunks or of cuttings from them, and its place in those."""
+        """Return the keys that hold a piece, and its place in them. A large chunk is cut first."""
         first, keys = self._inputs[0], [(name, *piece.position) for name in self._input_names]
         size = math.prod(map(operator.getitem, first.chunks, piece.position))
         if (size - 2 * boxes.size(piece.in_chunk)) * first.dtype.itemsize < _WORTH_A_TASK_BYTES:

@@ -1,1 +1,1 @@
-"""Geometry: from an operator's options and an input's shape to tables. Never sees data."""
+"""From options and an input's shape to plans: which samples each output reads, and how."""

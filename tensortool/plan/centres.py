@@ -1,4 +1,7 @@
-"""Samplers that go with a filter, and that are cropped to the same inputs as it is."""
+"""Samplers that run beside a filter, such as the sample under each of its outputs.
+
+A crop of one reads the same inputs as that crop of the filter, so a band can run both.
+"""
 
 from dataclasses import dataclass
 
@@ -64,7 +67,7 @@ def with_samplers(plan: Plan, samplers: dict[int, Sampler]) -> Plan:
 
 
 def plan_centres(plan: Plan, guide: Plan, dtype: DType) -> Plan:
-    """Plan picking one tap of each output of `plan`: what `guide` picks, or weighs the most."""
+    """Plan a copy of one sample for each output of `plan`: the one that `guide` weighs most."""
     given = guide.samplers
     samplers = {
         axis: given[axis]

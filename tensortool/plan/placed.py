@@ -33,7 +33,7 @@ class TorchOnGrid(Torch):
         if self.is_scaled:
             scaled = [a._replace(scale_factor=1 / placements[a.axis].step) for a in axes]
             plan = super().plan(how, shape, dtype, scaled)
-            # It ignores the factor in a mean, and where a length does not change.
+            # PyTorch ignores the factor in a mean, and where a length does not change.
             steps = {axis: sampler.placement.step for axis, sampler in plan.samplers.items()}
             if all(math.isclose(steps.get(a, 1), at.step) for a, at in placements.items()):
                 return plan

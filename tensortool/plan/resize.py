@@ -1,22 +1,31 @@
-"""What all resize conventions share: the request, and the choice of order and precision."""
+"""What all resize conventions share: their interface, the order of passes, and the precision."""
 
+import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from tensortool.core.boxes import Shape
+from tensortool.core.coordinates import Placement
 from tensortool.core.spec import DType
 from tensortool.errors import DTypeError, OptionError
+from tensortool.plan.formulas import Formulated, before_truncation
 from tensortool.plan.passes import Arithmetic, Pass, Plan
+from tensortool.plan.taps import Sampler, Taps
 
 # A float32 sum of n equal terms drifts by up to 4e-8 * n of its value; we allow 1e-5.
 MOST_FLOAT32_TAPS = 200
 # The most input that one row of outputs may need at once before the passes are reordered.
 MOST_HELD_BYTES = 64 << 20
 _UINT8 = np.dtype(np.uint8)
+
+# The most bits after the point that a fixed-point weight has.
+MOST_SHIFT = 22
+INT16, INT32 = np.dtype(np.int16), np.dtype(np.int32)
 
 
 class Filter(NamedTuple):
@@ -34,6 +43,8 @@ class Filter(NamedTuple):
 
 
 class ResizedAxis(NamedTuple):
+    """One axis of a resize, with its length before and after."""
+
     axis: int
     in_length: int
     out_length: int
@@ -85,15 +96,15 @@ class Convention(ABC):
         """List the resizes for `identify` to try; of equal ones, the likelier comes first."""
 
     def is_distinct_for(self, dtype: DType) -> bool:
-        """Tell whether it is worth trying on this type, or only repeats another convention."""
+        """Tell whether it can differ from the other conventions on this type."""
         return True
 
     def stand_in(self, how: Filter) -> "Convention":
-        """Return a near twin among the candidates: where that is far off, so is this."""
+        """Return a convention with nearly the same values, which `identify` tries first."""
         return self
 
     def rare_candidates(self) -> Iterable[tuple["Convention", Filter]]:
-        """List those that move the usual grid a little, to be tried when no other is exact."""
+        """List unusual variants, which `identify` tries when no candidate is exact."""
         return ()
 
     def heeds_factors(self, how: Filter) -> bool:
@@ -114,10 +125,12 @@ def float_for(dtype: DType) -> DType:
 
 
 def plan_picks(shape: Shape, dtype: DType, passes: Iterable[Pass]) -> Plan:
+    """Plan a resize in which every output is a copy of one sample."""
     return Plan(Arithmetic.PICK, shape, _cheapest_order(shape, dtype, passes), dtype, dtype, dtype)
 
 
 def plan_float(shape: Shape, dtype: DType, passes: Iterable[Pass]) -> Plan:
+    """Plan a resize that blends in floats, and rounds once at the end."""
     ordered, work = _cheapest_order(shape, dtype, passes), float_for(dtype)
     if sum(each.sampler.reach for each in ordered) > MOST_FLOAT32_TAPS:
         work = np.dtype(np.float64)
@@ -125,7 +138,7 @@ def plan_float(shape: Shape, dtype: DType, passes: Iterable[Pass]) -> Plan:
 
 
 def plan_fixed(shape: Shape, passes: Iterable[Pass]) -> Plan:
-    """Every pass rounds to uint8, so the order given is part of the result and is kept."""
+    """Plan a uint8 resize in fixed point. Every pass rounds, so the order given is kept."""
     return Plan(Arithmetic.FIXED, shape, tuple(passes), _UINT8, _UINT8, _UINT8)
 
 
@@ -142,3 +155,59 @@ def _cheapest_order(shape: Shape, dtype: DType, passes: Iterable[Pass]) -> tuple
 
 def _held_bytes(shape: Shape, dtype: DType, first: Pass) -> int:
     return first.sampler.reach * math.prod(shape[first.axis + 1 :]) * dtype.itemsize
+
+
+@dataclass(frozen=True)
+class FixedPoint(Sampler):
+    """Another sampler's weights as integers, with which PyTorch and Pillow resize uint8.
+
+    The scale is the finest at which `dtype` holds every weight of the axis. All the taps of `exact`
+    lie inside the axis.
+    """
+
+    exact: Sampler
+    # INT32, which holds any weight, or INT16.
+    dtype: DType
+
+    @property
+    def reach(self) -> int:
+        return self.exact.reach
+
+    @property
+    def placement(self) -> Placement:
+        return self.exact.placement
+
+    def span(self, start: int, stop: int) -> tuple[int, int]:
+        return self.exact.span(start, stop)
+
+    def taps(self, start: int, stop: int) -> Taps:
+        taps, largest = _with_largest(self.exact, start, stop)
+        if stop - start != self.out_length and self.dtype == INT16:
+            largest = _largest_of_axis(self.exact)
+        assert taps.weight is not None
+        shift = self.shift_for(largest)
+        weight = before_truncation(taps.weight, shift).astype(self.dtype)
+        return Taps(taps.first, taps.count, weight, taps.step, shift)
+
+    def shift_for(self, largest: float) -> int:
+        """Return the bits after the point, given the largest weight or peak of the axis."""
+        bits = 8 * self.dtype.itemsize - 1
+        # The weight is below 2 ** exponent, but may be rounded up to that.
+        shift = min(bits - math.frexp(largest)[1], MOST_SHIFT)
+        return shift - (largest * (1 << shift) + 0.5 >= 1 << bits)
+
+
+def _with_largest(sampler: Sampler, start: int, stop: int) -> tuple[Taps, float]:
+    if isinstance(sampler, Formulated):
+        taps, peak = sampler.taps_and_peak(start, stop)
+    else:
+        taps, peak = sampler.taps(start, stop), 0.0
+    assert taps.weight is not None
+    return taps, float(np.maximum(taps.weight.T, peak).max())
+
+
+@functools.lru_cache
+def _largest_of_axis(sampler: Sampler) -> float:
+    length, rows = sampler.out_length, max(1, (1 << 16) // sampler.reach)
+    runs = ((start, min(start + rows, length)) for start in range(0, length, rows))
+    return max(_with_largest(sampler, *run)[1] for run in runs)

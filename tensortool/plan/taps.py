@@ -1,4 +1,7 @@
-"""The one kind of table that every kernel reads, and the samplers that build it."""
+"""Tables of taps, which every kernel reads, and the samplers that build them.
+
+A tap is one sample that an output reads, with its weight.
+"""
 
 import functools
 from abc import ABC, abstractmethod
@@ -80,7 +83,7 @@ class Sampler(ABC):
         return _span(self, start, stop)
 
     def ends(self, start: int, stop: int) -> tuple[int, int]:
-        """Return the first tap and the last of these outputs, which may lie outside the axis."""
+        """Return the first and last samples of these outputs, which may lie outside the axis."""
         if self.is_short:
             taps = _whole_table(self)
             return taps.first.item(start), taps.last.item(stop - 1)
@@ -157,7 +160,7 @@ def uncropped(sampler: Sampler) -> tuple[Sampler, int, int]:
 
 @functools.lru_cache(maxsize=1024)
 def _span(sampler: Sampler, start: int, stop: int) -> tuple[int, int]:
-    """Cached, because every plane of a batch is cut into the same bands."""
+    """Find the samples that outputs read. Cached, as every plane is cut into the same bands."""
     first, last = sampler.ends(start, stop)
     highest = sampler.in_length - 1
     return min(max(first, 0), highest), min(max(last, 0), highest) + 1
@@ -183,7 +186,7 @@ def picks(index: Integers) -> Taps:
 
 
 class Windows(Sampler):
-    """Window `o` is `[floor(o * I / O), ceil((o + 1) * I / O))`."""
+    """Adaptive pooling: output `o` reads `[floor(o * I / O), ceil((o + 1) * I / O))`."""
 
     @property
     def reach(self) -> int:

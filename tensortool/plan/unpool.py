@@ -40,7 +40,7 @@ class UnpoolPlan(NamedTuple):
         )
 
     def result(self, specs: Specs) -> Specs:
-        """The result covers the same extent as the values, as the array that was pooled did."""
+        """Describe the result, which covers the same extent in the world as the values."""
         steps = {a: Placement(self.in_shape[a] / max(self.out_shape[a], 1)) for a in self.axes}
         return (specs[0].moved(steps)._replace(shape=self.out_shape),)
 
@@ -52,7 +52,7 @@ class UnpoolPlan(NamedTuple):
         return (backend.unpool(self, arrays[0], arrays[1], resources.threads, out and out[0]),)
 
     def covering(self, box: Box) -> Box:
-        """An index may point anywhere in its plane."""
+        """Return whole planes, since an index may point anywhere in its plane."""
         return boxes.with_sides(box, boxes.whole(self.out_shape), self.axes)
 
     def crop(self, box: Box) -> tuple[Box, "UnpoolPlan"]:

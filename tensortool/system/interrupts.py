@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 
-from tensortool.system import native, temporary
+from tensortool.system import native, output
 
 # The name of the threads that wait to end the process. They hold no lock meanwhile.
 THREAD = "tensortool-interrupts"
@@ -14,12 +14,13 @@ _cleanups: list[Callable[[], object]] = []
 
 
 def exit_on_signals() -> None:
-    """Have a thread wait for the signals. Call this first in a process, or a forked worker.
+    """Have Ctrl-C and SIGTERM end the process. Call this first in a process or a forked worker.
 
-    A handler would run only on the main thread, which may be in a codec for many seconds.
+    A thread waits for them, since a handler runs only on the main thread, which may be in a codec
+    for many seconds.
     """
     _cleanups.clear()
-    temporary.forget_inherited()
+    output.forget_inherited()
     native.on_signals(lambda number: _exit(128 + number), THREAD)
 
 
@@ -35,8 +36,8 @@ def exit_after(wait: Callable[[], object]) -> None:
 
 
 def stop_if_exiting() -> None:
-    """Never return if a signal is ending the process, which explains whatever has just failed."""
-    with temporary.renaming:
+    """Never return if a signal is ending the process: it explains any failure just seen."""
+    with output.renaming:
         pass
 
 
@@ -52,8 +53,8 @@ def on_interrupt(cleanup: Callable[[], object]) -> Iterator[None]:
 
 def _exit(status: int) -> None:
     # Keeping this lock stops the other threads before they can take the interrupt for a failure.
-    with temporary.renaming:
-        temporary.remove_all()
+    with output.renaming:
+        output.remove_all()
         # A cleanup may wait for a stalled terminal or network, but the exit must not.
         cleaning = threading.Thread(target=_clean_up)
         cleaning.start()

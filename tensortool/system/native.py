@@ -1,5 +1,6 @@
 """All that differs between operating systems. No other module asks which one it is on."""
 
+import _imp
 import contextlib
 import errno
 import functools
@@ -10,6 +11,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import IO, Any
 
 if sys.platform == "win32":
@@ -45,6 +47,12 @@ FORKS_SAFELY = sys.platform == "linux"
 # Some systems refuse a single transfer of 2 GiB or more.
 _MOST_BYTES = 1 << 30
 _MAP_FIXED = 0x10  # Linux's, which the module mmap lacks
+# The options of glibc's `mallopt`.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+# glibc's own bounds on the size of the blocks that it keeps.
+_LEAST_BLOCK, _LARGEST_BLOCK = 128 << 10, 32 << 20
+# How long a fork waits for an import, which may itself be waiting for the thread that forks.
+_PATIENCE_SECONDS = 30
 
 
 # Paths
@@ -58,7 +66,7 @@ def native_path(path: str) -> str:
 
 
 def expand_wildcards(path: str) -> list[str]:
-    """Do what Windows' shells leave to each program. No name there can hold * or ?."""
+    """Expand * and ? on Windows, whose shells do not. No name there can hold either."""
     if sys.platform == "win32" and ("*" in path or "?" in path):
         import glob
 
@@ -70,7 +78,7 @@ def expand_wildcards(path: str) -> list[str]:
 
 
 def open_descriptor(path: str, flags: int) -> int:
-    """An opener for a file that may be renamed or removed while it is open. It never truncates."""
+    """Open a file so that it may be renamed or removed while it is open. Never truncates."""
     if sys.platform == "win32":
         sys.audit("open", path, None, flags)  # as os.open does
         access, action = DWORD(_READ | _WRITE), _ACTIONS[flags & (os.O_CREAT | os.O_EXCL)]
@@ -98,7 +106,7 @@ def write_at(descriptor: int, position: int, data: memoryview) -> int:
 
 
 def replace(source: str | os.PathLike[str], destination: str | os.PathLike[str]) -> None:
-    """Rename. Windows refuses while a virus scanner or an indexer looks at either file."""
+    """Rename over a file. On Windows, retry while a virus scanner or an indexer has either open."""
     if sys.platform == "win32":
         for attempt in range(8):
             with contextlib.suppress(PermissionError):
@@ -120,7 +128,7 @@ def free_space(descriptor: int, path: str | None) -> int | None:
 
 
 def allocate(descriptor: int, start: int, size: int) -> None:
-    """Claim disk space where that is free of cost: `os.posix_fallocate` may touch every block."""
+    """Reserve disk space on Linux, if that is quick: `posix_fallocate` may touch every block."""
     if sys.platform == "linux":
         import ctypes
 
@@ -128,7 +136,7 @@ def allocate(descriptor: int, start: int, size: int) -> None:
 
 
 def copy_permissions(status: os.stat_result, descriptor: int) -> None:
-    """On Windows a file takes its folder's."""
+    """Give an open file another's owner and mode. On Windows a file takes its folder's."""
     if sys.platform != "win32":
         with contextlib.suppress(OSError):  # only root may give a file away
             os.fchown(descriptor, status.st_uid, status.st_gid)
@@ -151,6 +159,7 @@ def open_file_limit() -> int:
 
 
 def try_lock(descriptor: int) -> bool:
+    """Lock an open file, or return False at once if another process holds the lock."""
     try:
         if sys.platform == "win32":
             msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
@@ -162,7 +171,7 @@ def try_lock(descriptor: int) -> bool:
 
 
 def unlock(descriptor: int) -> None:
-    """Closing would not do: a fork may have copied the descriptor."""
+    """Release a lock. Closing the file would not, if a fork has copied the descriptor."""
     if sys.platform == "win32":
         msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
     else:
@@ -185,7 +194,7 @@ def is_closed_pipe(error: OSError) -> bool:
 
 
 def is_terminal(file: IO[Any]) -> bool:
-    """Windows' `isatty` is true of the null device too."""
+    """Tell whether a file is a terminal. Windows' `isatty` is true of the null device too."""
     if sys.platform == "win32" and file.isatty():
         handle = HANDLE(msvcrt.get_osfhandle(file.fileno()))
         return bool(_kernel.GetConsoleMode(handle, ctypes.byref(DWORD())))
@@ -196,8 +205,54 @@ def is_terminal(file: IO[Any]) -> bool:
 
 
 def at_fork(**hooks: Callable[[], object]) -> None:
+    """Register hooks as `os.register_at_fork` does, on systems that can fork."""
     if sys.platform != "win32":
         os.register_at_fork(**hooks)
+
+
+@functools.cache
+def wait_for_imports_before_forks() -> None:
+    """Have every fork wait until no other thread is in one of this package's imports.
+
+    The child would inherit half a module and its lock, and wait for ever on its first use of it.
+    Call this at the package's first use, so that a program which only imports it has no hook.
+    """
+    at_fork(before=_hold_imports, after_in_parent=_release_imports, after_in_child=_release_imports)
+
+
+def _release_imports() -> None:
+    # A fork that began before the hook was there never took the lock.
+    with contextlib.suppress(RuntimeError):
+        _imp.release_lock()
+
+
+def _hold_imports() -> None:
+    """Return with the interpreter's import lock, which keeps further imports from starting."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    _imp.acquire_lock()
+    while _others_are_importing() and time.monotonic() < deadline:
+        _imp.release_lock()
+        try:
+            time.sleep(0.005)
+        finally:
+            _imp.acquire_lock()
+
+
+def _others_are_importing() -> bool:
+    frames = sys._current_frames()
+    del frames[threading.get_ident()]
+    return any(map(_imports_for_us, frames.values()))
+
+
+def _imports_for_us(frame: FrameType | None) -> bool:
+    """Tell whether our code has led to an import, as `np.unique` leads to that of `numpy.ma`."""
+    is_importing = False
+    while frame:
+        is_importing |= frame.f_code.co_filename == "<frozen importlib._bootstrap>"
+        if is_importing and str(frame.f_globals.get("__name__")).partition(".")[0] == "tensortool":
+            return True
+        frame = frame.f_back
+    return False
 
 
 def on_signals(end: Callable[[int], object], thread_name: str) -> None:
@@ -226,7 +281,7 @@ def on_signals(end: Callable[[int], object], thread_name: str) -> None:
 
 
 def unblock_signals() -> None:
-    """Undo what a child inherits from `on_signals`."""
+    """Unblock the signals in a child process, which inherits the mask that `on_signals` set."""
     if sys.platform != "win32":
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
@@ -251,24 +306,73 @@ def spawning() -> Iterator[None]:
 
 
 def allowed_cores() -> int:
+    """Count the cores that this process may run on."""
     if sys.platform == "linux":
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+@functools.cache
+def cores_by_quota(root: str = "/") -> int | None:
+    """Return the cores, rounded up, that Linux's control groups allow this process."""
+    limits = []
+    for folder, names in _control_groups(root):
+        # A missing file, and "max" or -1 for the quota, all mean no limit.
+        with contextlib.suppress(OSError, ValueError):
+            quota, period = map(int, " ".join(_read(folder, name) for name in names).split())
+            if quota > 0:
+                limits.append(-(-quota // period))
+    return min(limits, default=None)
+
+
+def _control_groups(root: str) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Give the folder of our group and of each above it, with the files that hold its quota."""
+    with contextlib.suppress(OSError, ValueError):
+        for line in _read(root, "proc/self/cgroup").splitlines():
+            _, controllers, path = line.split(":", 2)
+            if controllers and "cpu" not in controllers.split(","):
+                continue
+            names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+            mount = os.path.join(root, "sys/fs/cgroup", "cpu" if controllers else "")
+            parts = path.rstrip("/").split("/")
+            for depth in range(len(parts)):
+                yield os.path.join(mount, *parts[: depth + 1]), names
+
+
+def _read(folder: str, name: str) -> str:
+    with open(os.path.join(folder, name), "rb") as file:
+        return os.fsdecode(file.read())
 
 
 # Memory
 
 
 def set_malloc_option(option: int, value: int) -> None:
-    """Only glibc has these."""
+    """Call `mallopt`, which only glibc has."""
     if sys.platform == "linux" and hasattr(_libc(), "mallopt"):
         _libc().mallopt(option, value)
 
 
-def map_code(size: int, fill: Callable[[int], object]) -> int | None:
-    """Have `fill` write at a new address, which can then be run but not written, and return it.
+def share_among_threads() -> None:
+    """Have all threads share one malloc arena. Else each keeps up to 64 MiB that it has freed."""
+    set_malloc_option(_M_ARENA_MAX, 1)
 
-    A `mmap.mmap` would be unmapped as Python exits, while other threads may still run the code.
+
+def keep_at_most(size: int) -> None:
+    """Have this process keep about `size` of what it frees, and give the rest back.
+
+    Left to itself, glibc may keep less than one file needs, whose pages are then new each time.
+    """
+    block = min(max(size // 2, _LEAST_BLOCK), _LARGEST_BLOCK)
+    set_malloc_option(_M_MMAP_THRESHOLD, block)
+    set_malloc_option(_M_TRIM_THRESHOLD, 2 * block)
+
+
+def map_code(size: int, fill: Callable[[int], object]) -> int | None:
+    """Load machine code: have `fill` write to new memory, and make that executable and read-only.
+
+    Returns its address, or None if the system refuses. A `mmap.mmap` would be unmapped as Python
+    exits, while other threads may still run the code.
     """
     import ctypes
     import mmap
@@ -314,55 +418,3 @@ else:
         import ctypes
 
         return ctypes.CDLL(None)
-
-
-@functools.cache
-def cores_by_quota(root: str = "/") -> int | None:
-    """Return the cores, rounded up, that Linux's control groups allow this process."""
-    limits = []
-    for folder, names in _control_groups(root):
-        # A missing file, and "max" or -1 for the quota, all mean no limit.
-        with contextlib.suppress(OSError, ValueError):
-            quota, period = map(int, " ".join(_read(folder, name) for name in names).split())
-            if quota > 0:
-                limits.append(-(-quota // period))
-    return min(limits, default=None)
-
-
-def _control_groups(root: str) -> Iterator[tuple[str, tuple[str, ...]]]:
-    """Give the folder of our group and of each above it, with the files that hold its quota."""
-    with contextlib.suppress(OSError, ValueError):
-        for line in _read(root, "proc/self/cgroup").splitlines():
-            _, controllers, path = line.split(":", 2)
-            if controllers and "cpu" not in controllers.split(","):
-                continue
-            names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-            mount = os.path.join(root, "sys/fs/cgroup", "cpu" if controllers else "")
-            parts = path.rstrip("/").split("/")
-            for depth in range(len(parts)):
-                yield os.path.join(mount, *parts[: depth + 1]), names
-
-
-def _read(folder: str, name: str) -> str:
-    with open(os.path.join(folder, name), "rb") as file:
-        return os.fsdecode(file.read())
-
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
-# glibc's own bounds on the size of the blocks that it keeps.
-_LEAST_BLOCK, _LARGEST_BLOCK = 128 << 10, 32 << 20
-
-
-def share_among_threads() -> None:
-    """Stop it from keeping what each thread has freed, up to 64 MiB, for that thread alone."""
-    set_malloc_option(_M_ARENA_MAX, 1)
-
-
-def keep_at_most(size: int) -> None:
-    """Have this process keep about `size` of what it frees, and give the rest back.
-
-    Left to itself, glibc may keep less than one file needs, whose pages are then new each time.
-    """
-    block = min(max(size // 2, _LEAST_BLOCK), _LARGEST_BLOCK)
-    set_malloc_option(_M_MMAP_THRESHOLD, block)
-    set_malloc_option(_M_TRIM_THRESHOLD, 2 * block)

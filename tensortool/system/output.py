@@ -1,4 +1,4 @@
-"""An output that appears whole or not at all."""
+"""An output that appears whole or not at all: it is written to a temporary, and then renamed."""
 
 import contextlib
 import errno
@@ -7,6 +7,9 @@ import io
 import os
 import stat
 import sys
+import threading
+import time
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import IO, BinaryIO, Self
 
@@ -14,7 +17,6 @@ from tensortool.core.resources import describe_size
 from tensortool.errors import FileError, OptionError
 from tensortool.system import native
 from tensortool.system.streams import DESCRIPTOR_PATHS, STANDARD_STREAM, file_status
-from tensortool.system.temporary import Temporary, Uninterrupted
 
 # Writes bytes at a position.
 WriteAt = Callable[[int, memoryview], None]
@@ -22,11 +24,27 @@ WriteAt = Callable[[int, memoryview], None]
 _LARGE = 1 << 20  # a smaller output is not worth asking the file system about
 _SUPERSEDED = "its temporary has been removed, perhaps by another run that writes the same output"
 
+_PREFIX, _SUFFIX = ".tensortool-", ".partial"
+_STEM_LENGTH = len(f"{_PREFIX}01234567-")
+_NEW_FILE = os.O_RDWR | os.O_CREAT | os.O_EXCL
+_COPY_SIZE = 1 << 20
+# A folder's listing is reused for a few hundred times as long as it takes to make.
+_SECONDS_PER_ENTRY = 200e-6
+_MOST_LISTINGS = 1024
+
+# This process's temporaries, by path.
+_live: dict[str, "Temporary"] = {}
+# By folder: when its listing expires, and the temporaries of each stem.
+_listings: dict[str, tuple[float, dict[str, list[str]]]] = {}
+_stopped = threading.Event()
+# Held around `remove_all`, so that threads about to create or rename a file wait, and do not fail.
+renaming = threading.RLock()
+
 
 class Output:
     """A destination for bytes. Leaving its `with` block without `commit` discards them.
 
-    A regular file is staged under a temporary name. Standard output, devices and named pipes are
+    A regular file is written under a temporary name. Standard output, devices and named pipes are
     written directly.
     """
 
@@ -88,12 +106,12 @@ class Output:
         self._size += len(data)
 
     def write_at(self, position: int, data: memoryview) -> None:
-        """Fill in part of what was reserved. The output must be staged."""
+        """Fill in part of what was reserved. The output must have a temporary."""
         _write_at(self.path, self._file.fileno(), position, data)
         self._size += len(data)
 
     def read_at(self, position: int, buffer: memoryview) -> None:
-        """Read back part of a staged output. Past its end, `buffer` is left as it is."""
+        """Read back part of the temporary. Past its end, `buffer` is left as it is."""
         with write_errors(self.path):
             while buffer and (count := native.read_at(self._file.fileno(), position, buffer)):
                 position, buffer = position + count, buffer[count:]
@@ -111,7 +129,7 @@ class Output:
         return os.path.abspath(self._temporary.path)
 
     def spool(self) -> IO[bytes]:
-        """Return a scratch file beside a staged output, which lasts no longer than the output."""
+        """Return a scratch file beside the temporary, which lasts no longer than the output."""
         import tempfile
 
         assert self._temporary is not None
@@ -130,12 +148,12 @@ class Output:
         outputs = [self] if indices is None else [indices, self]
         for output in outputs:
             output._finish(sync)
-        staged = [(output.path, output._temporary) for output in outputs if output._temporary]
-        with Uninterrupted([temporary for _, temporary in staged]):
+        renames = [(output.path, output._temporary) for output in outputs if output._temporary]
+        with Uninterrupted([temporary for _, temporary in renames]):
             if indices is not None and self._temporary is not None:
                 with write_errors(self.path):
                     self._temporary.displace()
-            for path, temporary in staged:
+            for path, temporary in renames:
                 with write_errors(path):
                     temporary.rename()
 
@@ -218,7 +236,7 @@ def _describe(path: str) -> str:
 
 
 class write_errors:  # a generator would take three times as long, several times for each file
-    """Explains a failure to write as one of the output at `path`."""
+    """Turns an `OSError` into a `FileError` that names the output at `path`."""
 
     def __init__(self, path: str) -> None:
         self._path = path
@@ -235,3 +253,180 @@ class write_errors:  # a generator would take three times as long, several times
             has_folder = os.path.isdir(os.path.dirname(os.path.realpath(self._path)))
             cause = _SUPERSEDED if has_folder else "its folder does not exist"
         raise FileError(f"cannot write {_describe(self._path)}: {cause}") from error
+
+
+class Temporary:
+    """The hidden file in which an output is written, beside its destination, until it is whole.
+
+    There are no locks, which network file systems lack or enforce. A name is never used twice, so a
+    writer can only publish its own bytes. It begins with a hash of the destination's name, so a new
+    writer finds the temporaries of earlier ones and removes them, without asking whether they were
+    killed. One that is still running then writes its file again, from its open `descriptor`.
+    """
+
+    descriptor: int | None = None
+    _is_synced = False
+
+    def __init__(self, destination: str) -> None:
+        self.destination = destination
+        self.busy = threading.RLock()  # held while names change, for `remove_all` to wait on
+        folder, name = os.path.split(destination)
+        self._stem = f"{_PREFIX}{zlib.crc32(os.fsencode(name)):08x}-"
+        self._start = destination.removesuffix(name) + self._stem
+        if listed := _temporaries_in(folder).get(self._stem):
+            self._remove_earlier(folder, listed)
+        self.path = self._new_path()
+        # Listed before it exists, so that there is no moment at which an interrupt would miss it.
+        _live[self.path] = self
+        try:
+            with Uninterrupted([self]):
+                self._create()
+        except BaseException:
+            self.remove()
+            raise
+
+    def finish(self, sync: bool) -> None:
+        """End the writing. The file stays open, in case another run removes its name."""
+        if not os.access(self.path, os.F_OK):
+            self._write_again()
+        assert self.descriptor is not None
+        self._is_synced = sync
+        if sync:
+            os.fsync(self.descriptor)
+        os.close(os.dup(self.descriptor))  # network file systems report failed writes on a close
+
+    def displace(self) -> None:
+        """Remove what is at the destination. Call this inside `Uninterrupted`."""
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self.destination)
+
+    def rename(self) -> None:
+        """Move the file to its destination. Call this inside `Uninterrupted`."""
+        while True:
+            try:
+                native.replace(self.path, self.destination)
+                break
+            except FileNotFoundError:
+                if os.access(self.path, os.F_OK):
+                    raise
+                self.finish(self._is_synced)
+        del _live[self.path]
+
+    def remove(self) -> None:
+        """Delete the file, unless it has reached its destination. Any thread may call this."""
+        if self.path in _live:
+            with self.busy, contextlib.suppress(OSError):  # must not hide what led here
+                try:
+                    self._delete()
+                finally:
+                    _live.pop(self.path, None)
+
+    def discard(self) -> None:
+        """Close and remove. Unlike `remove`, this is only for the writer's own thread."""
+        descriptor, self.descriptor = self.descriptor, None
+        if descriptor is not None:
+            with contextlib.suppress(OSError):
+                os.close(descriptor)
+        self.remove()
+
+    def _create(self) -> None:
+        self.descriptor = native.open_descriptor(self.path, _NEW_FILE)
+
+    def _delete(self) -> None:
+        os.unlink(self.path)
+
+    def _new_path(self) -> str:
+        return self._start + os.urandom(8).hex() + _SUFFIX
+
+    def _remove_earlier(self, folder: str, listed: list[str]) -> None:
+        """Remove the temporaries that other processes have made for this destination."""
+        for name in listed:
+            if any(own.endswith(name) for own in list(_live)):
+                continue
+            path = os.path.join(folder, name)
+            with contextlib.suppress(OSError):  # it has gone, or is not ours to remove
+                if os.path.isdir(path):
+                    # In one step, so that its writer can never publish a part of it.
+                    os.rename(path, claimed := self._new_path())
+                    clear_store_folder(claimed, self.destination)
+                else:
+                    os.unlink(path)
+
+    def _write_again(self) -> None:
+        """Copy the content, whose name another writer has removed, to a new name."""
+        assert self.descriptor is not None
+        with open(self.descriptor, "rb") as nameless:
+            self.descriptor = None
+            with Uninterrupted([self]):
+                old_path, self.path = self.path, self._new_path()
+                _live[self.path] = self
+                del _live[old_path]
+                self._create()
+            assert self.descriptor is not None
+            native.copy_permissions(os.fstat(nameless.fileno()), self.descriptor)
+            nameless.seek(0)
+            with open(self.descriptor, "wb", closefd=False) as copy:
+                copy.writelines(iter(lambda: nameless.read(_COPY_SIZE), b""))
+
+
+class Uninterrupted:
+    """Holds off `remove_all` for these temporaries. Once that has begun, the block does not run."""
+
+    def __init__(self, temporaries: Sequence[Temporary]) -> None:
+        self._temporaries = temporaries
+
+    def __enter__(self) -> None:
+        for temporary in self._temporaries:
+            temporary.busy.acquire()
+        if _stopped.is_set():
+            self.__exit__()
+            with renaming:
+                raise FileError("the job was interrupted")
+
+    def __exit__(self, *exception: object) -> None:
+        for temporary in self._temporaries:
+            temporary.busy.release()
+
+
+def forget_inherited() -> None:
+    """Forget the parent's temporaries in a forked worker, which must not remove them as it ends."""
+    _live.clear()
+    _listings.clear()  # it may take the place of one that has died since the last listing
+
+
+def remove_all() -> None:
+    """Remove every thread's temporaries and allow no more, for a process about to exit."""
+    _stopped.set()
+    for temporary in list(_live.values()):
+        temporary.remove()
+
+
+def clear_store_folder(folder: str, destination: str) -> None:
+    """Delete a store's temporary, and put back the old store if the new one never replaced it."""
+    import shutil
+
+    new, old = os.path.join(folder, "new"), os.path.join(folder, "old")
+    if os.path.exists(new):
+        if os.path.exists(old) and not os.path.lexists(destination):
+            native.replace(old, destination)
+        # Under another name, it gets no more files from writers that are still running.
+        native.replace(new, os.path.join(folder, "discarded"))
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _temporaries_in(folder: str) -> dict[str, list[str]]:
+    """Return the temporaries in a folder by stem. The listing is cached, as every output asks."""
+    now = time.monotonic()
+    trusted_until, names = _listings.get(folder, (now, {}))
+    if now < trusted_until:
+        return names
+    names, count = {}, 0
+    with contextlib.suppress(OSError), os.scandir(folder or os.curdir) as entries:
+        for entry in entries:
+            count += 1
+            if entry.name.startswith(_PREFIX) and entry.name.endswith(_SUFFIX):
+                names.setdefault(entry.name[:_STEM_LENGTH], []).append(entry.name)
+    if len(_listings) >= _MOST_LISTINGS:
+        _listings.clear()
+    _listings[folder] = now + count * _SECONDS_PER_ENTRY, names
+    return names

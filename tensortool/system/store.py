@@ -11,13 +11,18 @@ from typing import BinaryIO
 
 from tensortool.errors import OptionError
 from tensortool.system import native
-from tensortool.system.output import Output, write_errors
+from tensortool.system.output import (
+    Output,
+    Temporary,
+    Uninterrupted,
+    clear_store_folder,
+    write_errors,
+)
 from tensortool.system.streams import STANDARD_STREAM, version_of
-from tensortool.system.temporary import Temporary, Uninterrupted, clear_store_folder
 
 
 class StoreOutput(Output):
-    """Stages the directory `root`, which is filled with `put`, and which `commit` puts in place.
+    """An output that is a directory. `put` fills the temporary `root`, and `commit` renames it.
 
     `is_store` tells which directories may be replaced. It may raise a reason of its own.
     """
@@ -78,7 +83,7 @@ def fingerprint(folder: str) -> int:
 
 
 def put(root: Path, key: str, data: memoryview) -> None:
-    """Write one file of a staged store, from any thread or process.
+    """Write one file of a store's temporary, from any thread or process.
 
     It never makes `root` itself, so a late writer cannot bring back a store that was discarded.
     """

@@ -17,6 +17,11 @@ from tensortool.system import native
 CHUNK = 1 << 20
 DESCRIPTOR_PATHS = ("/dev/std", "/dev/fd/", "/proc/self/fd/")  # names for files already open
 
+STANDARD_STREAM = "-"
+
+# A file's size and the time of its last write. A new name, link or mode changes neither.
+Version = tuple[int, int]
+
 
 def file_status(file: BinaryIO) -> os.stat_result | None:
     """Return the status of an open file, or None for one that lives in memory."""
@@ -39,7 +44,7 @@ def _read_errors() -> Iterator[None]:
 
 
 class Stream:
-    """Reads in order, and never waits for a byte that was not asked for."""
+    """An open file or pipe that can be peeked at. It never waits for a byte not asked for."""
 
     def __init__(self, file: BinaryIO, size: int | None = None, path: str | None = None) -> None:
         self.file = cast(io.BufferedReader, file)
@@ -142,15 +147,8 @@ def _stream_of(file: BinaryIO, path: str | None) -> Stream:
     return Stream(file)
 
 
-STANDARD_STREAM = "-"
-
-
 def input_name(path: str) -> str:
     return "standard input" if path == STANDARD_STREAM else path
-
-
-# The size and the time of the last write. A new name, link or mode changes neither.
-Version = tuple[int, int]
 
 
 def version_of(status: os.stat_result) -> Version:
@@ -171,6 +169,7 @@ class Watch:
         self._watched: list[tuple[Callable[[], object], object]] = []
 
     def add(self, look: Callable[[], object], expected: object) -> None:
+        """Require that `look()` still returns `expected` at the end of the block."""
         self._watched.append((look, expected))
 
     def __enter__(self) -> Self:
@@ -211,7 +210,7 @@ class _Pipe(io.FileIO):
 
 
 def prepare_standard_streams() -> None:
-    """Call this once, before a command uses any of them."""
+    """Make standard pipes block, and escape what cannot be encoded. Call this once, first."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         text = getattr(sys, name)
         if text is None:

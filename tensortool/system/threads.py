@@ -11,8 +11,7 @@ from collections.abc import Callable, Iterable
 from queue import SimpleQueue
 from typing import TypeVar
 
-from tensortool.system import forks, native
-from tensortool.system.native import cores_by_quota
+from tensortool.system import native
 
 T = TypeVar("T")
 
@@ -25,16 +24,17 @@ BYTES_PER_WORKER = 512 << 10
 _idle: list[SimpleQueue["_Offer"]] = []
 # A child inherits this list but none of the threads.
 native.at_fork(after_in_child=_idle.clear)
-# Every job comes through this module, also of a program that imported a submodule by name.
-forks.wait_for_imports_before_forks()
+# A program may import a submodule directly, but every job imports this one.
+native.wait_for_imports_before_forks()
 
 
 def usable_cores() -> int:
     cores = native.allowed_cores()
-    return min(cores, cores_by_quota() or cores)
+    return min(cores, native.cores_by_quota() or cores)
 
 
 def thread_count(threads: int | None) -> int:
+    """Return the threads to use: those asked for, or one for each usable core."""
     return min(threads or usable_cores(), MOST_THREADS)
 
 
@@ -65,7 +65,7 @@ def run_on_threads(work: Callable[[int], object], workers: int) -> None:
 
 
 def for_each(work: Callable[[T], object], items: Iterable[T], workers: int) -> None:
-    """Call `work` on every item, in order of starting; an error stops the handing out."""
+    """Call `work` on every item on several threads. After an error, no further item starts."""
     if workers == 1:
         for item in items:
             work(item)
@@ -104,6 +104,7 @@ class _Offer:
         self._inbox.put(self)
 
     def take_up(self) -> None:
+        """Make the call on this thread, unless it has been withdrawn."""
         with self._running:
             try:
                 if self._call:

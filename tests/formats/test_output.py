@@ -6,15 +6,13 @@ import sys
 import pytest
 
 from tensortool.errors import FileError, OptionError
-from tensortool.system.output import Output
-from tensortool.system.temporary import Temporary
+from tensortool.system.output import Output, Temporary
 from tests.support.posix import needs_posix
 
 PRELUDE = """
 import os, signal, sys, threading
 from tensortool.errors import FileError
-from tensortool.system import temporary
-from tensortool.system.output import Output
+from tensortool.system.output import Output, remove_all
 """
 
 
@@ -208,7 +206,7 @@ def test_an_interrupt_removes_every_thread_s_temporary_and_allows_no_more(tmp_pa
 outputs = []
 thread = threading.Thread(target=lambda: outputs.append(Output("a")))
 thread.start(); thread.join()
-temporary.remove_all()
+remove_all()
 for step in (outputs[0].commit, lambda: Output("b")):
     try: step()
     except FileError as error: print(error)

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from tensortool.backends import cpu
-from tensortool.plan.passes import Pass, plan_pool, run_chain
-from tensortool.plan.reductions import reduce_in_memory
+from tensortool.plan.passes import Pass, plan_pool, reduce_in_memory, run_chain
 from tensortool.plan.resize import plan_float
 from tensortool.plan.taps import Means, Windows
 from tests.support.cases import noise

@@ -10,8 +10,7 @@ from tensortool.backends.cuda.runtime import runtime
 from tensortool.backends.estimate import LANES
 from tensortool.core.boxes import Box, cover, largest_block, whole
 from tensortool.core.spec import Array, Arrays
-from tensortool.plan.passes import Plan, Vote, run_chain
-from tensortool.plan.reductions import reduce_in_memory
+from tensortool.plan.passes import Plan, Vote, reduce_in_memory, run_chain
 from tensortool.plan.unpool import UnpoolPlan
 from tensortool.system.threads import for_each, thread_count
 

@@ -1,15 +1,17 @@
-"""Choosing the bands of an array, and the order in which they are made."""
+"""Choosing the bands of an array and their order, and joining bands into a sink's blocks."""
 
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from tensortool.core import boxes
-from tensortool.core.boxes import Box, Shape
+from tensortool.core.boxes import Box, Shape, box_shape
 from tensortool.core.pipeline import Sink
-from tensortool.core.resources import Resources
-from tensortool.core.spec import ArraySpec
-from tensortool.execute.bands.readers import Reader
+from tensortool.core.resources import Resources, check_memory
+from tensortool.core.spec import Array, ArraySpec
+from tensortool.execute.bands.readers import Reader, copy_overlap
 
 # A band is doubled while that saves this share of the bytes moved for each output.
 _WORTHWHILE_SAVING = 0.12
@@ -41,7 +43,7 @@ class BandGrid(NamedTuple):
 def choose_grid(
     reader: Reader, chunks: Sequence[Shape], in_order: bool, resources: Resources
 ) -> BandGrid:
-    """Cut what a reader gives, for sinks with these chunks, which may need C order."""
+    """Choose the bands of a reader's arrays, for sinks with these chunks that may need C order."""
     shape, unit = reader.shape, shared_unit(reader, chunks)
 
     def fits(block: Shape) -> bool:
@@ -88,6 +90,8 @@ def shared_unit(reader: Reader, chunks: Sequence[Shape]) -> Shape:
 
 
 def _band(reader: Reader, region: Shape, resources: Resources) -> Shape:
+    """Choose the shape of a band: within its budget, and wider only if that saves reading."""
+
     def within(budget: int) -> Shape:
         return boxes.largest_block(region, lambda block: reader.cost(block).held <= budget)
 
@@ -108,3 +112,38 @@ def _band(reader: Reader, region: Shape, resources: Resources) -> Shape:
     row = (*band[:outer], 1, *band[outer + 1 :])[: len(band)]
     gap = (moved_per_output(band) - moved_per_output(row)) * math.prod(row)
     return row if gap > resources.band_bytes / _GAPS_PER_BAND else band
+
+
+class BlockAssembler:
+    """Takes any bands, and passes them on to a sink in whole blocks of one shape."""
+
+    def __init__(
+        self, sink: Sink, spec: ArraySpec, box: Box, block: Shape, max_memory: int
+    ) -> None:
+        """`box` is what will be written in all."""
+        self._sink, self._spec, self._box, self._max_memory = sink, spec, box, max_memory
+        self._block = block
+        self._begun: dict[Shape, Array] = {}
+        self._missing: dict[Shape, int] = {}
+
+    def write(self, band: Box, values: Array) -> None:
+        for block in boxes.chunks_under(band, self._block, self._spec.shape):
+            block = boxes.overlap(block, self._box)
+            shared, key = boxes.overlap(block, band), boxes.corner(block)
+            if shared == block:
+                self._sink.write(block, values[boxes.relative(block, band)])
+                continue
+            if key not in self._begun:
+                self._begin(key, block)
+            copy_overlap((values,), band, (self._begun[key],), block)
+            self._missing[key] -= boxes.size(shared)
+            if not self._missing[key]:
+                del self._missing[key]
+                self._sink.write(block, self._begun.pop(key))
+
+    def _begin(self, key: Shape, block: Box) -> None:
+        count = boxes.size(block) + sum(each.size for each in self._begun.values())
+        what = "holding the output's chunks until they are complete"
+        check_memory(what, count * self._spec.dtype.itemsize, self._max_memory)
+        self._begun[key] = np.empty(box_shape(block), self._spec.dtype)
+        self._missing[key] = boxes.size(block)

@@ -13,12 +13,46 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensortool.backends.devices import backend_for
 from tensortool.core import boxes
 from tensortool.core.boxes import Box, Shape, box_shape
-from tensortool.core.pipeline import Sink, Source, Step, covering_block, image_of, view
+from tensortool.core.pipeline import Source, Step, covering_block, image_of, view
 from tensortool.core.resources import Resources, check_memory
-from tensortool.core.spec import Array, Arrays, ArraySpec, Specs
-from tensortool.execute.bands.workers import Worker
+from tensortool.core.spec import Array, Arrays, DType, Specs
+
+# Writes a contiguous box into arrays. Each box lies after the one before.
+FillBox = Callable[[Box, Arrays], None]
+
+# Small chunks, such as a TIFF's strips, are decoded in groups of this share of a band.
+_GROUPS_PER_BAND = 8
+# Overlapping filters may decode each chunk this often. More than that gets a note.
+_DECODINGS_TO_NOTE = 5
+
+_CACHE_LINE = 64
+
+
+class Worker:
+    """The threads, back end and buffers with which one band at a time is made.
+
+    The buffers are kept from band to band, because fresh pages cost more than the work.
+    """
+
+    def __init__(self, resources: Resources) -> None:
+        self.resources = resources
+        self.backend = backend_for(None, resources.device)
+        self._buffers: dict[object, Array] = {}
+
+    def room(self, owner: object, shape: Shape, specs: Specs) -> Arrays:
+        """Return an array of each spec's type, valid until the same owner asks again."""
+        return tuple(self._array((owner, n), shape, spec.dtype) for n, spec in enumerate(specs))
+
+    def _array(self, key: object, shape: Shape, dtype: DType) -> Array:
+        size = math.prod(shape) * dtype.itemsize
+        if key not in self._buffers or self._buffers[key].size < size:
+            # Bands differ by a row or so; the spare pages cost nothing until they are touched.
+            memory = np.empty(size + size // 8 + _CACHE_LINE, np.uint8)
+            self._buffers[key] = memory[-memory.ctypes.data % _CACHE_LINE :]
+        return np.ndarray(shape, dtype, self._buffers[key].data)
 
 
 class Cost(NamedTuple):
@@ -51,10 +85,10 @@ class Reader(ABC):
 
     @abstractmethod
     def unit(self) -> Shape:
-        """Return the block whose multiples waste nothing, such as the image of a chunk."""
+        """Return the smallest block that wastes no reading, such as what one chunk gives."""
 
     def reserve(self, block: Shape) -> None:  # noqa: B027
-        """Prepare to keep what lies behind a block of this shape."""
+        """Make room to cache the input that a block of this shape needs."""
 
     @property
     def shape(self) -> Shape:
@@ -143,17 +177,13 @@ def copy_overlap(arrays: Arrays, held: Box, out: Arrays, wanted: Box) -> None:
         target[boxes.relative(shared, wanted)] = source[boxes.relative(shared, held)]
 
 
-# Writes a contiguous box into arrays. Each box lies after the one before.
-Fill = Callable[[Box, Arrays], None]
-
-
 class ForwardReader(Reader):
     """Reads in C order, and keeps what later boxes will need again."""
 
     in_order = True
 
     def __init__(
-        self, fill: Fill, specs: Specs, description: str, resources: Resources, granule: int = 1
+        self, fill: FillBox, specs: Specs, description: str, resources: Resources, granule: int = 1
     ) -> None:
         """`fill` is given only whole multiples of `granule` elements."""
         self.specs, self._fill, self._granule = specs, fill, granule
@@ -208,12 +238,6 @@ class ForwardReader(Reader):
     def _check_holding(self, elements: int) -> None:
         what = f"{self._description} cannot be read twice, and holding what is needed again"
         check_memory(what, self.nbytes((elements,)), self._resources.max_memory)
-
-
-# Small chunks, such as a TIFF's strips, are decoded in groups of this share of a band.
-_GROUPS_PER_BAND = 8
-# Overlapping filters may decode each chunk of a volume up to this often.
-_DECODINGS_TO_NOTE = 5
 
 
 class CachingReader(Reader):
@@ -285,38 +309,3 @@ class CachingReader(Reader):
                 mine.set_exception(error)
                 raise
         return values
-
-
-class BlockAssembler:
-    """Takes any bands, and passes them on to a sink in whole blocks of one shape."""
-
-    def __init__(
-        self, sink: Sink, spec: ArraySpec, box: Box, block: Shape, max_memory: int
-    ) -> None:
-        """`box` is what will be written in all."""
-        self._sink, self._spec, self._box, self._max_memory = sink, spec, box, max_memory
-        self._block = block
-        self._begun: dict[Shape, Array] = {}
-        self._missing: dict[Shape, int] = {}
-
-    def write(self, band: Box, values: Array) -> None:
-        for block in boxes.chunks_under(band, self._block, self._spec.shape):
-            block = boxes.overlap(block, self._box)
-            shared, key = boxes.overlap(block, band), boxes.corner(block)
-            if shared == block:
-                self._sink.write(block, values[boxes.relative(block, band)])
-                continue
-            if key not in self._begun:
-                self._begin(key, block)
-            copy_overlap((values,), band, (self._begun[key],), block)
-            self._missing[key] -= boxes.size(shared)
-            if not self._missing[key]:
-                del self._missing[key]
-                self._sink.write(block, self._begun.pop(key))
-
-    def _begin(self, key: Shape, block: Box) -> None:
-        count = boxes.size(block) + sum(each.size for each in self._begun.values())
-        what = "holding the output's chunks until they are complete"
-        check_memory(what, count * self._spec.dtype.itemsize, self._max_memory)
-        self._begun[key] = np.empty(box_shape(block), self._spec.dtype)
-        self._missing[key] = boxes.size(block)

@@ -1,7 +1,9 @@
-"""Running one stage: making a box of a reader's arrays, band by band, on several threads."""
+"""Running one segment: making its results band by band, on several threads."""
 
+import contextlib
 import math
-from collections.abc import Callable, Iterable, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -12,20 +14,19 @@ from tensortool.core.pipeline import Reduction
 from tensortool.core.resources import Resources, check_memory, ignore
 from tensortool.core.spec import Arrays, Specs
 from tensortool.execute.bands.cutting import choose_grid
-from tensortool.execute.bands.readers import Reader, copy_overlap
-from tensortool.execute.bands.workers import Worker, run_in_turns
-from tensortool.system.threads import thread_count
+from tensortool.execute.bands.readers import Reader, Worker, copy_overlap
+from tensortool.system.threads import for_each, thread_count
 
 Result = TypeVar("Result")
 # A box, and all that the same reader will be asked for after it.
 Band = tuple[Box, list[Box]]
 
-# Reading and writing take turns, so more bands in flight would only wait.
+# Reading and writing take turns, so any more workers would only wait.
 _MOST_WORKERS = 8
 
 
 class BandRunner:
-    """Cuts one stage into bands and runs them. It refuses, at once, a band that is too large."""
+    """Cuts one segment into bands and runs them. A band too large for memory fails at once."""
 
     def __init__(
         self, reader: Reader, resources: Resources, chunks: Sequence[Shape], in_order: bool
@@ -64,20 +65,20 @@ class BandRunner:
         run_in_turns(self.workers, bands, read, write_and_count, self.reader.in_order)
 
     def fill(self, box: Box, out: Arrays) -> None:
-        """Make a contiguous box for a later stage, which asks in C order."""
+        """Make a contiguous box for a later segment, which asks in C order."""
         bands = self.bands(box, boxes.following(box, boxes.whole(self.reader.shape)))
         self.run(bands, lambda band, arrays, _: copy_overlap(arrays, band, out, box), ignore)
 
 
 class Reducer:
-    """Makes the results of a reduction, reading its input from a stage a piece at a time."""
+    """Makes the results of a reduction, reading its input from a segment a piece at a time."""
 
     def __init__(self, runner: BandRunner, reduction: Reduction, specs: Specs) -> None:
         self._runner, self._reduction, self._shape = runner, reduction, specs[0].shape
         self._survey = _Survey((), [], len(self._shape))
 
     def fill(self, box: Box, out: Arrays) -> None:
-        """Make a contiguous box for a later stage, which asks in C order."""
+        """Make a contiguous box for a later segment, which asks in C order."""
         reduction, backend = self._reduction, self._runner.workers[0].backend
         running = reduction.start(box, out)
         rest = boxes.following(box, boxes.whole(self._shape))
@@ -130,3 +131,66 @@ class _Survey:
 
 def _bounds(box: Box) -> tuple[Shape, Shape]:
     return boxes.corner(box), tuple(side.stop for side in box)
+
+
+def run_in_turns(
+    workers: list[Worker],
+    bands: Iterable[Band],
+    read: Callable[[Band, Worker], Callable[[], Result]],
+    write: Callable[[Band, Result], object],
+    reads_in_order: bool,
+) -> None:
+    """Read each band, call what that returns to compute it, and write the results in order.
+
+    A thread stays with its band from start to end, so the data stays in the cache. While one thread
+    reads and another writes, the rest compute. The first error stops all, and is raised.
+    """
+    turns, idle = _Turns(), list(workers)
+
+    def work(numbered: tuple[int, Band]) -> None:
+        number, band = numbered
+        worker = idle.pop()
+        try:
+            with turns.take("read", number) if reads_in_order else contextlib.nullcontext():
+                compute = read(band, worker)
+            result = compute()
+            with turns.take("write", number):
+                write(band, result)
+        except _AbandonedError:
+            pass
+        except BaseException:
+            turns.abandon()
+            raise
+        finally:
+            idle.append(worker)
+
+    for_each(work, enumerate(bands), len(workers))
+
+
+class _AbandonedError(Exception):
+    """Another band has failed, and its thread raises the cause."""
+
+
+class _Turns:
+    """Lets threads read, and write, one at a time in the order of their bands."""
+
+    def __init__(self) -> None:
+        self._next = {"read": 0, "write": 0}
+        self._abandoned = False
+        self._changed = threading.Condition()
+
+    @contextlib.contextmanager
+    def take(self, action: str, number: int) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: self._abandoned or self._next[action] == number)
+            if self._abandoned:
+                raise _AbandonedError
+        yield
+        with self._changed:
+            self._next[action] += 1
+            self._changed.notify_all()
+
+    def abandon(self) -> None:
+        with self._changed:
+            self._abandoned = True
+            self._changed.notify_all()

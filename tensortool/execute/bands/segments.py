@@ -1,7 +1,7 @@
-"""Joining a pipeline's sources, steps and sinks into stages, and running them.
+"""Joining a pipeline's sources, steps and sinks into segments, and running them.
 
-A stage is the steps that one band goes through at once. Most jobs have one. Where a band would need
-too much input, a stage ends, and the next one reads its results as it would read a pipe.
+A segment is the steps that one band goes through at once. Most jobs have one. Where a band would
+need too much input, a segment ends, and the next reads its results as it would read a pipe.
 """
 
 import functools
@@ -13,9 +13,8 @@ from tensortool.core.boxes import Box, Shape
 from tensortool.core.pipeline import Access, Pipeline, Sink, Source, Step, covering_block
 from tensortool.core.resources import Resources
 from tensortool.core.spec import Arrays
-from tensortool.execute.bands.cutting import block_to_write, shared_unit
+from tensortool.execute.bands.cutting import BlockAssembler, block_to_write, shared_unit
 from tensortool.execute.bands.readers import (
-    BlockAssembler,
     CachingReader,
     DirectReader,
     ForwardReader,
@@ -25,7 +24,7 @@ from tensortool.execute.bands.readers import (
 )
 from tensortool.execute.bands.runner import BandRunner, Reducer
 
-_EARLIER_STAGE = "the result of an earlier pass"
+_EARLIER_SEGMENT = "the result of an earlier pass"
 
 
 def write_bands(pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources, box: Box) -> None:
@@ -58,7 +57,7 @@ def scan_bands(
 
 
 def independent_block(pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources) -> Shape:
-    """Return the block whose multiples different processes can make without sharing any work."""
+    """Return the smallest block that a process can make without repeating another's work."""
     reader = _chain(pipeline, resources, StepReader)
     return shared_unit(reader, [sink.chunks for sink in sinks if sink.chunks is not None])
 
@@ -71,6 +70,7 @@ def _cut_chunks(sinks: Iterable[Sink], shape: Shape) -> list[Shape]:
 def _chain(
     pipeline: Pipeline, resources: Resources, add_step: Callable[[Reader, Step], Reader]
 ) -> Reader:
+    """Build the reader of a pipeline's results, joining each step on with `add_step`."""
     first, *others = (
         functools.reduce(add_step, input.steps, _source_reader(input.source, resources))
         for input in pipeline.inputs
@@ -93,7 +93,7 @@ def _source_reader(source: Source, resources: Resources) -> Reader:
 
 
 class _Builder:
-    """Puts as many steps into one stage as fit, and adds up the progress of the stages."""
+    """Puts as many steps into one segment as fit, and adds up the progress of the segments."""
 
     def __init__(self, resources: Resources, total: int) -> None:
         self._resources, self._total = resources, total
@@ -113,12 +113,13 @@ class _Builder:
         runner.run(runner.bands(box), lambda band, arrays, worker: arrays, write)
         self._resources.progress(self._total, self._total)
 
-    def _advance(self, stage: int, done: int, total: int) -> None:
-        self._shares[stage] = min(done / total, 1)
+    def _advance(self, segment: int, done: int, total: int) -> None:
+        self._shares[segment] = min(done / total, 1)
         share = sum(self._shares) / len(self._shares)
         self._resources.progress(int(share * self._total), self._total)
 
     def _add_step(self, reader: Reader, step: Step) -> Reader:
+        """Add a step to the current segment if it fits, and else split it or reduce in pieces."""
         fits = functools.partial(self._fits, reader)
         if reader.specs[0].size and fits(step):
             return StepReader(reader, step)
@@ -138,17 +139,19 @@ class _Builder:
         inner = (
             specs[0].shape[reduction.axes[0] + 1 :] if reader.in_order and reduction.axes else ()
         )
-        return ForwardReader(reducer.fill, specs, _EARLIER_STAGE, self._resources, math.prod(inner))
+        return ForwardReader(
+            reducer.fill, specs, _EARLIER_SEGMENT, self._resources, math.prod(inner)
+        )
 
     def _as_stream(self, reader: Reader) -> Reader:
-        """End a stage, so that later steps hold its results instead of its larger input."""
+        """End a segment, so that later steps hold its results instead of its larger input."""
         if isinstance(reader, ForwardReader):
             return reader
         is_one_piece = reader.nbytes(reader.shape) <= self._resources.band_bytes
         fill = self.runner(reader, in_order=not is_one_piece).fill
         # Results this small are best made at once, in the order that suits their source.
         granule = reader.specs[0].size if is_one_piece else 1
-        return ForwardReader(fill, reader.specs, _EARLIER_STAGE, self._resources, granule)
+        return ForwardReader(fill, reader.specs, _EARLIER_SEGMENT, self._resources, granule)
 
     def _fits(self, reader: Reader, step: Step) -> bool:
         """Tell whether a step can gather the input of each band at once, and rarely twice."""
@@ -165,6 +168,6 @@ class _Builder:
             return True
         if reader.in_order or cost.held > resources.band_bytes // 4:
             return False
-        # Small windows are better read again than large slices are held between two stages.
+        # Small windows are better read again than large slices are held between two segments.
         outer = next(axis for axis, extent in enumerate(window) if extent > 1)
         return cost.kept > 0 or stepped.nbytes(stepped.shape[outer + 1 :]) > room

@@ -77,7 +77,7 @@ class Rounded(Picker):
 
     @property
     def placement(self) -> Placement:
-        """Asymmetric picks are PyTorch's `nearest`, which counts as half-pixel."""
+        """Locate the outputs. Asymmetric nearest counts as half-pixel, as PyTorch's does."""
         placement = self.grid.placement
         return Placement(placement.step) if self.grid.transformation == "asymmetric" else placement
 
@@ -362,7 +362,7 @@ class Float32Curve(Curve):
 
 
 class Antialiased(Blended):
-    """These filters measure from the samples' edges, which rounds each coordinate once more."""
+    """onnxruntime's antialiasing, which measures from the samples' edges and so rounds again."""
 
     def coordinates(self, start: int, stop: int) -> Floats:
         return (super().coordinates(start, stop) + 0.5).astype(np.float64) - 0.5

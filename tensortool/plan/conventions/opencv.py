@@ -74,7 +74,7 @@ def _geometry(axis: ResizedAxis) -> tuple[int, int, float]:
 
 
 def _runs_in_ipp(how: Filter, shape: Shape, dtype: DType, axes: list[ResizedAxis]) -> bool:
-    """Intel's library has float64 coordinates, and OpenCV's own code float32 ones."""
+    """Tell whether OpenCV calls Intel's IPP, whose coordinates are float64 and not float32."""
     channels = math.prod(shape[axes[-1].axis + 1 :])
     if channels not in (1, 3, 4) or (how.mode == "cubic" and dtype == np.float64):
         return False

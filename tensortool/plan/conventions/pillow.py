@@ -10,12 +10,13 @@ from tensortool.core.coordinates import Placement
 from tensortool.core.spec import DType
 from tensortool.plan import formulas
 from tensortool.plan.conventions import common
-from tensortool.plan.fixed_point import INT32, FixedPoint
 from tensortool.plan.formulas import Antialiasing, Formulated
 from tensortool.plan.passes import Pass, Plan
 from tensortool.plan.resize import (
+    INT32,
     Convention,
     Filter,
+    FixedPoint,
     ResizedAxis,
     plan_fixed,
     plan_float,
@@ -23,7 +24,7 @@ from tensortool.plan.resize import (
 )
 from tensortool.plan.taps import Floats, Picker, Sampler, Taps
 
-# Pillow's name for each.
+# Pillow's name for each mode.
 MODES = {
     "nearest": "NEAREST",
     "linear": "BILINEAR",
@@ -34,7 +35,7 @@ MODES = {
 
 
 class Pillow(Convention):
-    """Pillow takes sizes only, so a scale factor does no more than set the size."""
+    """`Image.resize`. It takes sizes only, so a scale factor only sets the size."""
 
     name = "pillow"
     alpha_note = "Pillow weights colours by alpha; --premultiply-alpha comes close to that"

@@ -25,7 +25,7 @@ GAUSSIAN_REACH = 4
 
 
 class SciPy(Convention):
-    """A scale factor only sets the size, which is rounded. The corners are always aligned."""
+    """`ndimage.zoom`. A scale factor only sets the size, and the corners are always aligned."""
 
     name = "scipy"
 

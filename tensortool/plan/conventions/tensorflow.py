@@ -37,7 +37,7 @@ TABLE_STEPS = 1024
 
 
 class TensorFlow(Convention):
-    """TensorFlow takes sizes only, so a scale factor does no more than set the size."""
+    """`tf.image.resize`. It takes sizes only, so a scale factor only sets the size."""
 
     name = "tensorflow"
 
@@ -86,7 +86,7 @@ class TensorFlow(Convention):
 
 
 class TensorFlow1(TensorFlow):
-    """The first output lies on the first sample, so the picture moves towards that corner."""
+    """TensorFlow 1's resizes. The first output lies on the first sample, which shifts a picture."""
 
     name = "tensorflow-1"
 
@@ -128,7 +128,7 @@ class Grid(NamedTuple):
     half: float
 
     def positions(self, start: int, stop: int) -> Floats:
-        """Multiply in float32, which loses the last bits on a long axis."""
+        """Locate the outputs in float32, which loses the last bits on a long axis."""
         rounded = (np.arange(start, stop).astype(np.float32) + self.half) * self.step
         return rounded.astype(np.float64)
 
@@ -172,7 +172,7 @@ class Filtered(common.Convolved):
 
 
 class Tabulated(Filtered):
-    """Each coordinate moves to the nearest step of the table."""
+    """Plain bicubic, whose coordinates are rounded to the steps of its table of weights."""
 
     def coordinates(self, start: int, stop: int) -> Floats:
         coordinate = super().coordinates(start, stop).astype(np.float32)

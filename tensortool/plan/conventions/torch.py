@@ -10,12 +10,13 @@ from tensortool.core.coordinates import Placement
 from tensortool.core.spec import DType
 from tensortool.errors import OptionError
 from tensortool.plan import formulas
-from tensortool.plan.fixed_point import INT16, FixedPoint
 from tensortool.plan.formulas import Antialiasing, Formulated, Interpolation, coordinates, rounded
 from tensortool.plan.passes import Pass, Plan
 from tensortool.plan.resize import (
+    INT16,
     Convention,
     Filter,
+    FixedPoint,
     ResizedAxis,
     float_for,
     plan_fixed,
@@ -29,8 +30,12 @@ LONGEST_FLOAT32_AXIS = 1 << 23
 # Up to this output height plus width, 2-D nearest runs a kernel with other rounding.
 SMALL_OUTPUT = 128
 
+_USE_A_FILTER = "use a linear or cubic mode, or leave the option out"
+
 
 class Torch(Convention):
+    """PyTorch's `interpolate`, and the `average` mode, which it lacks."""
+
     name = "torch"
 
     def candidates(self, size: Shape) -> Iterator[tuple[Convention, Filter]]:
@@ -90,9 +95,6 @@ class Torch(Convention):
         filtered = changed if how.antialias else [axis for axis in axes if not axis.kept]
         real = float_for(dtype).type.__name__
         return plan_float(shape, dtype, [Pass(a.axis, _blender(a, how, real)) for a in filtered])
-
-
-_USE_A_FILTER = "use a linear or cubic mode, or leave the option out"
 
 
 def _stepping(axis: ResizedAxis, how: Filter, real: str) -> tuple[float, str, str]:
@@ -175,7 +177,7 @@ class Unmoved(Sampler):
 
 
 class TorchInFloat(Torch):
-    """The result is rounded once, where PyTorch's own uint8 kernels round after each axis."""
+    """PyTorch on uint8 converted to float: one rounding, not one after each axis."""
 
     name = "torch-float"
 

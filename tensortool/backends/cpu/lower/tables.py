@@ -12,8 +12,8 @@ from tensortool.backends.cpu.compile import loader
 from tensortool.backends.cpu.recent import Recent
 from tensortool.backends.cpu.records import FIELD_BYTES, LANES, Table
 from tensortool.core.spec import INDEX_DTYPE, DType
-from tensortool.plan.fixed_point import FixedPoint
 from tensortool.plan.formulas import Formula, Formulated
+from tensortool.plan.resize import FixedPoint
 from tensortool.plan.taps import Cropped, Integers, Sampler, Taps, picks, uncropped
 
 
