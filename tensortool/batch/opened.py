@@ -73,7 +73,7 @@ class OpenFiles:
 
     def check_room_for_another(self) -> None:
         for output in self._outputs.values():
-            if output.is_staged:
+            if output.has_temporary:
                 raise FileError(
                     f"it holds several arrays, and their results cannot all go to {output.path}",
                     hint="write them to standard output, which may be redirected to a file",

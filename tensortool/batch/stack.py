@@ -162,7 +162,7 @@ def run_gathering(
         run(batch._replace(work=work, in_order=True), some, take)
 
     with Output(pending[0].output) as output:
-        if not output.is_staged:
+        if not output.has_temporary:
             run_with(_hand_back, files, functools.partial(_send, output, job.write, record))
         elif rows := _stack(output, len(pending), run_with, iter(files), record):
             if batch.fail_fast and len(filled) < len(pending):

@@ -124,7 +124,7 @@ class RawSink(Sink):
     short_run_bytes = 1 << 10
 
     def __init__(self, output: Output, spec: ArraySpec, header: bytes) -> None:
-        self.in_order = not output.is_staged
+        self.in_order = not output.has_temporary
         self._output, self._spec = output, spec
         self._unwritten_header, self._offset = header, len(header)
         output.reserve(len(header) + spec.nbytes)

@@ -57,7 +57,7 @@ class Output:
         self._spool: IO[bytes] | None = None
         with write_errors(self.path):
             self._file = self._open_standard() if self.path == STANDARD_STREAM else self._open()
-        if not (is_text or self.is_staged) and native.is_terminal(self._file):
+        if not (is_text or self.has_temporary) and native.is_terminal(self._file):
             self.__exit__()
             raise OptionError(
                 "binary data is not written to a terminal",
@@ -78,7 +78,7 @@ class Output:
             self._temporary.discard()
 
     @property
-    def is_staged(self) -> bool:
+    def has_temporary(self) -> bool:
         return self._temporary is not None
 
     def check_room(self, size: int) -> None:
@@ -95,7 +95,7 @@ class Output:
         """Announce `size` more bytes. It fails now if the disk has no room for them."""
         self._expected_size = self._size + size
         self.check_room(size)
-        if size >= _LARGE and self.is_staged:
+        if size >= _LARGE and self.has_temporary:
             # So that the next output's check sees it as taken. It also spares ext4 a flush on
             # replacing the old file: 0.04 s against 0.3 s for 800 MB.
             native.allocate(self._file.fileno(), self._size, size)

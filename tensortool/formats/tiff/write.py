@@ -262,7 +262,7 @@ def _sink(output: Output, spec: ArraySpec, settings: Settings, options: WriteOpt
     """Hold a small file, or one for a pipe. Write any other as its parts arrive."""
     settings = settings | {"dtype": spec.dtype, "software": "tensortool"}
     compression = Compression.of(spec, options)
-    if not output.is_staged or spec.nbytes <= min(_MOST_HELD_BYTES, options.max_memory // 4):
+    if not output.has_temporary or spec.nbytes <= min(_MOST_HELD_BYTES, options.max_memory // 4):
         return EncodedSink(spec, lambda pixels: _write_whole(output, pixels, settings, compression))
     # The name of a staged file must not make it OME-TIFF.
     settings.setdefault("ome", False)
