@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.cli.arrays import BLOCK_LENGTH
-from tests.cli.test_info import npy
+from tests.cli.arrays import BLOCK_LENGTH, to_bytes
 
 NAN, INF = np.nan, np.inf
 
@@ -15,11 +14,11 @@ NAN, INF = np.nan, np.inf
 def compare(cli):
     def run(a, b, *options):
         np.save("b.npy", b)
-        result = cli("compare", "-", "b.npy", "--json", *options, stdin=npy(a))
+        result = cli("compare", "-", "b.npy", "--json", *options, stdin=to_bytes(a))
         assert result.stderr == ""
         found = json.loads(result.stdout, parse_constant=pytest.fail)
         assert result.status == (0 if found["same"] else 1)
-        assert cli("compare", "-", "b.npy", *options, stdin=npy(a)).status == result.status
+        assert cli("compare", "-", "b.npy", *options, stdin=to_bytes(a)).status == result.status
         return found
 
     return run
@@ -95,7 +94,7 @@ def test_says_where_the_first_nan_mismatch_is(cli, order):
     a[0, 0] = NAN
     np.save("b.npy", a)
     a[BLOCK_LENGTH // 2, 1] = a[-1, 2] = NAN
-    report = cli("compare - b.npy", stdin=npy(a)).stdout.decode()
+    report = cli("compare - b.npy", stdin=to_bytes(a)).stdout.decode()
     assert f"2, the first at [{BLOCK_LENGTH // 2}, 1]" in report
 
 
@@ -140,7 +139,7 @@ def test_difference_as_an_array(compare):
 def test_trouble(cli, arguments, message):
     np.save("a.npy", [1])
     np.save("text.npy", ["1"])
-    result = cli("compare", *arguments, stdin=npy([1]) * 2)
+    result = cli("compare", *arguments, stdin=to_bytes([1]) * 2)
     assert (result.status, result.stdout) == (2, b"")
     assert message in result.stderr
     assert np.load("a.npy") == [1]

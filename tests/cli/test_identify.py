@@ -5,12 +5,12 @@ import subprocess
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 
 import tensortool as tt
 from tests.plan.conventions import libraries
 from tests.plan.conventions.libraries import noise, onnx_resize, opencv_resize, pillow_resize
+from tests.support.oracle import torch_resize
 from tests.support.posix import needs_posix
 
 # Along both axes, the nearest modes of these sizes differ from library to library.
@@ -19,11 +19,6 @@ SHAPE, SIZE = (84, 62), (35, 46)
 
 def image(dtype=np.uint8, shape=(*SHAPE, 3)):
     return noise(np.random.default_rng(1), shape, dtype)
-
-
-def torch_resize(array, **options):
-    batch = torch.from_numpy(array).permute(2, 0, 1)[None].contiguous()
-    return torch.nn.functional.interpolate(batch, **options)[0].permute(1, 2, 0).numpy()
 
 
 @pytest.fixture

@@ -13,8 +13,8 @@ from skimage import transform
 
 import tensortool as tt
 from tensortool.inspection.identify import identification
-from tests.cli.test_identify import torch_resize
 from tests.plan.conventions.libraries import noise, opencv_resize, pillow_resize
+from tests.support.oracle import torch_resize
 
 MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 IMAGENET = "--mean 0.485,0.456,0.406 --std 0.229,0.224,0.225"

@@ -1,4 +1,3 @@
-import io
 import json
 import re
 import tracemalloc
@@ -7,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.cli.arrays import BLOCK_LENGTH
+from tests.cli.arrays import BLOCK_LENGTH, to_bytes
 from tests.support.posix import needs_posix
 
 
@@ -17,14 +16,8 @@ def modern_terminal(monkeypatch):
     monkeypatch.setattr("rich.console.detect_legacy_windows", lambda: False)
 
 
-def npy(array):
-    file = io.BytesIO()
-    np.save(file, array)
-    return file.getvalue()
-
-
 def facts(cli, array):
-    result = cli("info", "--json", stdin=npy(array))
+    result = cli("info", "--json", stdin=to_bytes(array))
     assert (result.status, result.stderr) == (0, "")
     (found,) = json.loads(result.stdout, parse_constant=pytest.fail)
     return [found[key] for key in ("min", "max", "mean", "nan_count", "inf_count")]
@@ -49,7 +42,7 @@ def facts(cli, array):
 )
 def test_statistics(cli, array, expected):
     assert facts(cli, array) == expected
-    assert cli("info", "--preview", stdin=npy(array)).status == 0
+    assert cli("info", "--preview", stdin=to_bytes(array)).status == 0
 
 
 def test_many_blocks(cli):
@@ -61,8 +54,8 @@ def test_many_blocks(cli):
 
 def test_a_row_for_each_array_despite_a_bad_file(cli, tmp_path):
     Image.new("RGB", (5, 4), (1, 2, 6)).save("a.png")
-    (tmp_path / "bad.npy").write_bytes(npy(np.zeros(9))[:-1])
-    stream = npy(np.int8([-3, 5])) + npy(np.float32([[np.nan, 0.5]]))
+    (tmp_path / "bad.npy").write_bytes(to_bytes(np.zeros(9))[:-1])
+    stream = to_bytes(np.int8([-3, 5])) + to_bytes(np.float32([[np.nan, 0.5]]))
     result = cli("info", "a.png", "bad.npy", "-", stdin=stream)
     assert [line.split() for line in result.stdout.decode().splitlines()] == [
         ["file", "format", "shape", "axes", "type", "min", "max", "mean", "NaN"],
@@ -130,14 +123,14 @@ def preview(cli, monkeypatch):
 def test_preview_without_colour_shows_the_middle_plane(preview, order):
     volume = np.zeros((5, 8, 16), order=order)
     volume[2, :4, 8:] = 1
-    lines = preview(stdin=npy(volume)).splitlines()
+    lines = preview(stdin=to_bytes(volume)).splitlines()
     assert lines[2:] == ["....%%%%", "........", "showing [2, :, :]"]
 
 
 def test_an_outlier_does_not_flatten_the_preview(preview):
     ramp = np.tile(np.arange(32.0), (8, 1))
     ramp[0, 0] = 1e9
-    assert len(set(preview(stdin=npy(ramp)).splitlines()[-1])) > 4
+    assert len(set(preview(stdin=to_bytes(ramp)).splitlines()[-1])) > 4
 
 
 @needs_posix("COLORTERM, which rich does not read on Windows")

@@ -140,7 +140,11 @@ def test_chunks_between_samples_are_not_computed():
 def test_edges_of_large_chunks_are_cut_off_before_they_travel():
     x = np.random.default_rng(0).random((1200, 600), np.float32)
     lazy = tt.interpolate(da.from_array(x, 600), (1000, 300), mode="bicubic")
-    assert any(key[0].startswith("edge-") for key in lazy.__dask_graph__())
+    graph = dict(lazy.__dask_graph__())
+    needs = [dask.core.get_dependencies(graph, key) for key in graph]
+    gathered = [sum(dask.get(graph, key).nbytes for key in keys) for keys in needs]
+    # A task takes its own chunk, which is half of the array, and a few rows of the other.
+    assert 0.5 * x.nbytes < max(gathered) < 0.51 * x.nbytes
     assert_computes(lazy, tt.interpolate(x, (1000, 300), mode="bicubic"))
 
 

@@ -115,3 +115,8 @@ def _torch(operator, x, axes, **options):
     result = operator(torch.from_numpy(_as_batch(x, axes)), **options).numpy()
     others = [length for axis, length in enumerate(x.shape) if axis not in axes]
     return np.moveaxis(result.reshape(*others, *result.shape[2:]), range(-len(axes), 0), axes)
+
+
+def torch_resize(array, **options):
+    batch = torch.from_numpy(array).permute(2, 0, 1)[None].contiguous()
+    return torch.nn.functional.interpolate(batch, **options)[0].permute(1, 2, 0).numpy()

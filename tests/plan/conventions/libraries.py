@@ -1,11 +1,16 @@
 """The real libraries behind one kind of call, and random cases to try them on."""
 
+import itertools
+from typing import get_args
+
 import cv2
 import numpy as np
 import onnx
 import onnxruntime
 from onnx.reference import ReferenceEvaluator
 from PIL import Image
+
+from tensortool.plan.conventions.onnx import Rounding
 
 PILLOW_FILTERS = {
     "nearest": Image.Resampling.NEAREST,
@@ -86,3 +91,13 @@ def size_pairs(rng, count):
 def assert_within(actual, expected, tolerance, case):
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), case
     assert np.abs(actual.astype(np.float64) - expected).max() <= tolerance, case
+
+
+ONNX_FILTERS = [
+    {"mode": "nearest", "nearest_mode": rounding} for rounding in get_args(Rounding)
+] + [
+    {"mode": mode, "antialias": antialias, "exclude_outside": exclude, "cubic_coeff_a": a}
+    for (mode, a), antialias, exclude in itertools.product(
+        [("linear", -0.75), ("cubic", -0.75), ("cubic", -0.5)], (0, 1), (0, 1)
+    )
+]

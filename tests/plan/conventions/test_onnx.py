@@ -1,5 +1,4 @@
 import importlib
-import itertools
 import pickle
 from typing import get_args
 
@@ -10,8 +9,8 @@ from onnx.backend.test.case import node as conformance
 
 import tensortool as tt
 from tensortool.errors import OptionError, ShapeError
-from tensortool.plan.conventions.onnx import Rounding, Transformation
-from tests.plan.conventions.libraries import assert_within, noise, onnx_resize
+from tensortool.plan.conventions.onnx import Transformation
+from tests.plan.conventions.libraries import ONNX_FILTERS, assert_within, noise, onnx_resize
 
 
 def conformance_cases():
@@ -45,19 +44,11 @@ def test_conformance(case):
     np.testing.assert_allclose(result, expected, rtol=case.rtol, atol=case.atol)
 
 
-FILTERS = [{"mode": "nearest", "nearest_mode": rounding} for rounding in get_args(Rounding)] + [
-    {"mode": mode, "antialias": antialias, "exclude_outside": exclude, "cubic_coeff_a": a}
-    for (mode, a), antialias, exclude in itertools.product(
-        [("linear", -0.75), ("cubic", -0.75), ("cubic", -0.5)], (0, 1), (0, 1)
-    )
-]
-
-
 @pytest.mark.parametrize("transformation", get_args(Transformation))
 @pytest.mark.parametrize("request_kind", ["size", "factors", "not_larger", "not_smaller"])
 def test_random_sizes_against_the_reference(transformation, request_kind):
     rng = np.random.default_rng(1)
-    for filter_attributes in FILTERS:
+    for filter_attributes in ONNX_FILTERS:
         # With powers of two the reference's coordinates are exact enough. One that lands just
         # past a whole number makes it read a window one sample early.
         array = noise(rng, 2 ** rng.integers(3, 6, 2), np.float32)

@@ -5,13 +5,18 @@ import pytest
 
 import tensortool as tt
 from tensortool.plan.conventions.onnx import Transformation
-from tests.plan.conventions.libraries import assert_within, noise, onnxruntime_resize, size_pairs
-from tests.plan.conventions.test_onnx import FILTERS
+from tests.plan.conventions.libraries import (
+    ONNX_FILTERS,
+    assert_within,
+    noise,
+    onnxruntime_resize,
+    size_pairs,
+)
 
 # onnxruntime refuses exclude_outside where it would change nothing.
 NODES = [
     node
-    for node in FILTERS
+    for node in ONNX_FILTERS
     if not node.get("exclude_outside") or node["antialias"] or node["mode"] == "cubic"
 ]
 CASES = 3

@@ -39,7 +39,7 @@ def test_every_executor_gives_the_same_bits(x, options, cli, band_bytes):
         np.testing.assert_array_equal(actual, expected, strict=True)
 
 
-def test_info_and_compare_leave_holes_out(cli):
+def test_info_and_compare_leave_nodata_out(cli):
     np.save("a.npy", np.array([[1, -9, 3, -9]], "i2"))
     np.save("b.npy", np.array([[2, -9, 3, 5]], "i2"))
     (info,) = np.ravel(json.loads(cli("info a.npy --nodata -9 --json").stdout))
@@ -49,7 +49,7 @@ def test_info_and_compare_leave_holes_out(cli):
     assert np.load("errors.npy").tolist() == [[1, 0, 0, np.inf]]
 
 
-def test_shading_and_peaks_leave_holes_out(cli):
+def test_drawing_and_peaks_leave_nodata_out(cli):
     np.save("a.npy", np.array([[1, 99, 3, 99, 99, 99]], "u1"))
     copy = "upsample a.npy --size 1,6 --nodata 99"
     assert "no-data is written as 0" in cli(f"{copy} --normalize minmax -o b.npy").stderr
@@ -61,7 +61,7 @@ def test_shading_and_peaks_leave_holes_out(cli):
     assert table.split()[1:] == [b"0,0,1,0,0", b"0,1,3,0,2", b"0,2,99,0,4"]
 
 
-def test_a_conversion_says_what_marks_the_holes(cli):
+def test_a_conversion_says_what_marks_nodata(cli):
     np.save("a.npy", np.array([-9, 0, 7], "i2"))
     result = cli("upsample a.npy --size 3 --nodata -9 --dtype uint8 -o b.npy")
     assert "so they are 0" in result.stderr
