@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tensortool.backends.cpu.compile import service, target
-from tensortool.backends.cpu.compile.specialisation import Specialisation
+from tensortool.backends.cpu.compile.target import Specialisation
 from tensortool.system import native
 
 SNAPSHOTS = """
@@ -68,10 +68,10 @@ if ctypes.CDLL(None).prctl(PR_SET_MDWE, 1, 0, 0, 0):
     sys.exit(77)
 import numpy as np, tensortool as tt
 from tensortool.backends.cpu.compile import linker, service, target
-from tensortool.backends.cpu.compile.specialisation import Specialisation
+from tensortool.backends.cpu.compile.target import Specialisation
 
 assert tt.interpolate(np.float32([0, 4]), 4, mode="linear").tolist() == [0, 1, 3, 4]
-kernel = Specialisation("team.server", ())
+kernel = Specialisation("tiles.server", ())
 code = service.shared(target.runnable()).build(kernel)
 try:
     linker._link_with_llvm(code, kernel.name)
@@ -96,7 +96,7 @@ def test_kernels_compile_and_run_where_memory_may_not_become_executable():
 def test_the_compiler_ends_when_idle_and_starts_again(monkeypatch):
     impatient = service._START.replace("s.serve(", "s._IDLE_SECONDS = 0.2; s.serve(")
     monkeypatch.setattr(service, "_START", impatient)
-    compiler, kernel = service.Compiler(target.runnable()), Specialisation("team.server", ())
+    compiler, kernel = service.Compiler(target.runnable()), Specialisation("tiles.server", ())
     for _ in range(2):
         assert compiler.build(kernel)
         assert compiler._process.wait(60) == 0

@@ -1,20 +1,28 @@
 """Choosing the device for a job or an array, and all that other packages need of a GPU."""
 
+import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol, get_args
 
 import numpy as np
 
 from tensortool.backends import cpu
-from tensortool.backends.cpu.buffers import allocate
-from tensortool.backends.cuda.detection import as_gpu_array, gpu_dtype, is_on_gpu, is_simulated
-from tensortool.backends.estimate import Work
+from tensortool.backends.cpu.runtime import allocate
+from tensortool.backends.cuda.detection import (
+    LANES,
+    as_gpu_array,
+    gpu_dtype,
+    is_on_gpu,
+    is_simulated,
+)
 from tensortool.core.boxes import Shape
 from tensortool.core.pipeline import Backend, Pipeline
 from tensortool.core.resources import Device, Resources, describe_size
 from tensortool.core.spec import Array, Arrays, DType
 from tensortool.errors import DeviceError, OptionError
+from tensortool.plan.passes import Plan
 from tensortool.system import native
 from tensortool.system.threads import thread_count, usable_cores
 
@@ -77,6 +85,8 @@ class GpuSteps(Protocol):
 
 
 class Choice(NamedTuple):
+    """The device that a job will run on, and why."""
+
     # Never "auto".
     device: Device
     # Why, as a clause for verbose output.
@@ -94,7 +104,7 @@ def choose_device(resources: Resources, pipeline: Pipeline | None = None, count:
         return Choice("cuda", f"it was asked for, and runs on {try_gpu()}")
     if pipeline is None:
         return Choice("cpu", "small files do not repay starting a GPU")
-    work, cores = Work.of(pipeline, count), min(thread_count(resources.threads), usable_cores())
+    work, cores = Workload.of(pipeline, count), min(thread_count(resources.threads), usable_cores())
     on_cpu, on_gpu = work.cpu_seconds(cores), work.gpu_seconds(cores)
     estimate = (
         f"{describe_size(work.nbytes)} and {work.taps:,} taps would take about {on_cpu:.2f} s "
@@ -130,7 +140,7 @@ def backend_for(array: Any, device: Device) -> Backend:
 
 @functools.cache
 def _started_cuda() -> Backend:
-    """Spare a call on a GPU array the checks of `backend`. CUDA does not survive a fork."""
+    """Return the CUDA back end, checking only once in each process that it has started."""
     native.at_fork(after_in_child=_started_cuda.cache_clear)
     return backend("cuda")
 
@@ -170,6 +180,7 @@ def _check_name(device: Device) -> None:
 
 
 def dtype_of(array: Any) -> DType:
+    """Return the NumPy type of an array on the host or on a GPU."""
     return array.dtype if isinstance(array.dtype, np.dtype) else gpu_dtype(array)
 
 
@@ -186,3 +197,68 @@ def paste(tile: Any, array: Any, index: tuple[slice | int, ...]) -> None:
         gpu_steps().paste(tile, array, index)
     else:
         array[index] = tile
+
+
+class Speeds(NamedTuple):
+    """The estimate's constants. `python -m tests.benchmarks.gpu` prints a machine's own."""
+
+    # For each second, as measured on one core of a Sapphire Rapids server.
+    core_bytes: float = 6e9
+    core_taps: float = 16e9
+    # The rest are guesses for a GPU on PCIe 4, since none has been timed.
+    start_seconds: float = 2.0
+    # What a call on a small host array takes.
+    call_seconds: float = 1e-3
+    # One thread's copying through pinned memory and over the bus, and the most of all threads.
+    lane_bytes: float = 5e9
+    bus_bytes: float = 20e9
+    gpu_taps: float = 500e9
+
+
+SPEEDS = Speeds()
+
+
+class Workload(NamedTuple):
+    """The size of a job on host data, from which its time on each device is estimated.
+
+    What a job reads and writes, and the samples that its filters and windows take in.
+    """
+
+    nbytes: int = 0
+    taps: int = 0
+    arrays: int = 1
+
+    @classmethod
+    def of(cls, pipeline: Pipeline, arrays: int = 1) -> "Workload":
+        """Measure a job of so many arrays, all of which are taken to be like this one."""
+        taps = sum(map(count_taps, _plans_in(pipeline.steps)))
+        return cls(arrays * pipeline.nbytes, arrays * taps, arrays)
+
+    def cpu_seconds(self, cores: int) -> float:
+        return max(self.nbytes / SPEEDS.core_bytes, self.taps / SPEEDS.core_taps) / cores
+
+    def gpu_seconds(self, cores: int) -> float:
+        transfer = self.nbytes / min(SPEEDS.lane_bytes * min(cores, LANES), SPEEDS.bus_bytes)
+        fixed = SPEEDS.start_seconds + self.arrays * SPEEDS.call_seconds
+        return fixed + max(transfer, self.taps / SPEEDS.gpu_taps)
+
+
+def count_taps(plan: Plan) -> int:
+    """Return how many samples a plan reads, counting each once for every output that uses it."""
+    shape, taps = list(plan.in_shape), 0
+    for axis, sampler, _ in plan.passes:
+        shape[axis] = sampler.out_length
+        if outputs := math.prod(shape):
+            taps += outputs * sampler.reach
+    return taps
+
+
+def _plans_in(part: object) -> Iterator[Plan]:
+    """Find the plans among steps, and in their fields. They are the work that a GPU takes over."""
+    if isinstance(part, Plan):
+        yield part
+    elif isinstance(part, tuple):
+        for each in part:
+            yield from _plans_in(each)
+    elif dataclasses.is_dataclass(part):
+        yield from _plans_in(tuple(vars(part).values()))

@@ -12,7 +12,7 @@ from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessP
 from multiprocessing.context import BaseContext
 from typing import Any, NamedTuple
 
-from tensortool.backends.cpu.compile import notices
+from tensortool.backends.cpu.compile import cache
 from tensortool.batch.gates import Gates, most_open_inputs
 from tensortool.batch.job import Batch, Done, Files, Outcome
 from tensortool.batch.workers import (
@@ -88,8 +88,8 @@ class ProcessPool(Workers, contextlib.AbstractContextManager["ProcessPool"]):
             # Results that are wanted in order must not pile up behind a slow one.
             awaited = [next(iter(pending))] if self._in_order else list(pending)
             finished, _ = wait(awaited, _PROBE_SECONDS, FIRST_COMPLETED)
-            if self._shared.has_compiled.value and notices.on_compile:
-                notices.on_compile()
+            if self._shared.has_compiled.value and cache.on_compile:
+                cache.on_compile()
             if not finished:
                 self._submit(int, pending)  # This finds out whether the pool has broken.
             for future in finished:
@@ -159,7 +159,7 @@ def _start_worker(shared: _Shared, spare: int, lifeline: Any, parents_end: Any) 
     global _shared
     _shared = shared
     native.keep_at_most(spare)
-    notices.on_compile = functools.partial(setattr, shared.has_compiled, "value", True)
+    cache.on_compile = functools.partial(setattr, shared.has_compiled, "value", True)
     # Ctrl-C reaches every process of a terminal, and is the parent's to answer.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     interrupts.exit_on_signals()

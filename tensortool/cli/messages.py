@@ -86,14 +86,14 @@ class Reporter:
 
     def announce_compiles(self) -> None:
         """Explain the wait, once, if a kernel has to be compiled."""
-        from tensortool.backends.cpu.compile import notices
+        from tensortool.backends.cpu.compile import cache
 
         def announce() -> None:
             with self._lock:
-                notices.on_compile = lambda: None
+                cache.on_compile = lambda: None
                 self.status("compiling a kernel for this machine; later runs will reuse it")
 
-        notices.on_compile = announce
+        cache.on_compile = announce
 
     @contextlib.contextmanager
     def progress(self, unit: str | None = None, delay: float = 0.5) -> Iterator[Progress]:

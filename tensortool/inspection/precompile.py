@@ -15,10 +15,10 @@ import numpy as np
 from tensortool.api.pool import adaptive_max_pool, max_unpool
 from tensortool.api.resize import interpolate
 from tensortool.backends import cpu
-from tensortool.backends.cpu import run
-from tensortool.backends.cpu.compile import cache, loader, target
+from tensortool.backends.cpu import program
+from tensortool.backends.cpu.compile import cache, target
 from tensortool.backends.cpu.compile.service import Compiler
-from tensortool.backends.cpu.compile.specialisation import Specialisation
+from tensortool.backends.cpu.compile.target import Specialisation
 from tensortool.core.boxes import Shape
 from tensortool.core.resources import Resources
 from tensortool.core.spec import DType
@@ -55,14 +55,14 @@ _COMMON_TYPES = ("uint8", "float32")
 _TYPES = (*_COMMON_TYPES, "uint16", "int16", "float16", "float64")
 
 
-def rehearse(level: str, is_common: bool) -> list[Specialisation]:
+def trace(level: str, is_common: bool) -> list[Specialisation]:
     """Return the kernels of the jobs at any level. The process is of no other use afterwards."""
-    kernels = loader.rehearse(target.LEVELS[level])
+    kernels = cache.trace(target.LEVELS[level])
     # As a job first runs on one thread, and as it does on two once it is tuned.
-    for threads, tuning_bytes in (1, run.TUNING_BYTES), (2, 0):
-        run.TUNING_BYTES = tuning_bytes
+    for threads, tuning_bytes in (1, program.TUNING_BYTES), (2, 0):
+        program.TUNING_BYTES = tuning_bytes
         for job in _common_jobs() if is_common else _all_jobs():
-            # Not every convention has every mode and type, and a rehearsal's values are garbage.
+            # Not every convention has every mode and type, and a trace's values are garbage.
             with (
                 contextlib.suppress(OptionError, DTypeError, ShapeError, IndexError),
                 np.errstate(all="ignore"),
@@ -136,7 +136,7 @@ def precompile(root: str, levels: Sequence[str], is_common: bool, resources: Res
         for level in levels:
             cache.make_folder(root, level)
         threads = thread_count(resources.threads)
-        wanted = dict(zip(levels, _rehearse(levels, is_common, threads), strict=True))
+        wanted = dict(zip(levels, _trace(levels, is_common, threads), strict=True))
         missing = {
             level: [each for each in kernels if not cache.read_from(root, level, each.name)]
             for level, kernels in wanted.items()
@@ -155,13 +155,13 @@ def precompile(root: str, levels: Sequence[str], is_common: bool, resources: Res
     return Filled(total, sum(map(len, wanted.values())) - total)
 
 
-def _rehearse(levels: Sequence[str], is_common: bool, threads: int) -> list[list[Specialisation]]:
+def _trace(levels: Sequence[str], is_common: bool, threads: int) -> list[list[Specialisation]]:
     context = multiprocessing.get_context("spawn")
     count = min(threads, len(levels))
     with contextlib.ExitStack() as running:
         with native.spawning():
             pool = ProcessPoolExecutor(count, context, _end_with_parent, max_tasks_per_child=1)
-            found = running.enter_context(pool).map(rehearse, levels, itertools.repeat(is_common))
+            found = running.enter_context(pool).map(trace, levels, itertools.repeat(is_common))
         return list(found)
 
 

@@ -1,7 +1,8 @@
 """The filters' weights, and the samplers whose taps follow from a formula.
 
-A formula treats each element alone, and all its arrays hold floats. Its text and flags, the
-`options`, choose among code; its `numbers` may only be computed with, never branched on.
+A formula is written once, for NumPy and for the CPU's compiler. So it treats each element alone,
+and all its arrays hold floats. It may branch on its `options`, which are text and flags, but only
+compute with its `numbers`.
 """
 
 import functools
@@ -30,7 +31,7 @@ def cubic(distance: Floats, a: float) -> Floats:
 
 
 def lanczos(distance: Floats) -> Floats:
-    """Three lobes on either side."""
+    """The Lanczos window, with three lobes on either side."""
     return np.where(np.abs(distance) < 3, np.sinc(distance) * np.sinc(distance / 3), 0)
 
 
@@ -80,6 +81,7 @@ class Tap(NamedTuple):
 
 
 def rounded(number: float, real: str) -> float:
+    """Round a number to the float type that `real` names."""
     return float(np.float32(number)) if real == "float32" else number
 
 
@@ -89,7 +91,7 @@ def coordinates(output: Floats, step: float, before: float, after: float, real: 
 
 
 class Interpolation(NamedTuple):
-    """Two taps, or four of Keys' cubic. Past an edge, its sample repeats."""
+    """Linear or cubic interpolation without antialiasing. Past an edge, its sample repeats."""
 
     mode: str
     # The type of coordinates and weights, and that in which a coordinate's sample is found.
@@ -186,7 +188,7 @@ Formula = Interpolation | Antialiasing
 
 @dataclass(frozen=True)
 class Formulated(Sampler):
-    """The taps that a formula gives."""
+    """A sampler whose taps come from a formula."""
 
     formula: Formula
     at: Placement
@@ -217,7 +219,7 @@ class Formulated(Sampler):
 
 
 def before_truncation(weight: Floats, shift: int) -> Floats:
-    """Scale a weight and add a signed half. Dropping the fraction then rounds it to fixed point."""
+    """Scale a weight so that a cast to an integer rounds it to fixed point."""
     scaled: Floats = weight * (1 << shift) + np.copysign(0.5, weight)
     return scaled
 

@@ -11,25 +11,10 @@ import pytest
 import tensortool as tt
 from tensortool.backends import cpu, devices
 from tensortool.backends.cuda import startup
-from tensortool.backends.devices import choose_device
-from tensortool.backends.estimate import Work
-from tensortool.core.pipeline import ArraySource, Input, Pipeline
+from tensortool.backends.devices import Workload, choose_device
 from tensortool.core.resources import Resources
-from tensortool.core.spec import ArraySpec
 from tensortool.errors import DeviceError, OptionError
-from tensortool.ops.resize import Resize
-
-AUTO, CUDA = Resources("auto", threads=1), Resources("cuda")
-
-
-def job(shape, size, mode, antialias=False, labels=False):
-    spec = ArraySpec(shape, np.dtype(np.uint8))
-    resize = Resize.of(size, mode=mode, antialias=antialias, labels=labels)
-    source = ArraySource(np.broadcast_to(np.uint8(0), shape), spec)
-    return Pipeline((Input(source),), resize.steps(spec))
-
-
-HEAVY = job((1000, 10000, 10000), (5000, 5000), "lanczos", antialias=True)
+from tests.backends.jobs import AUTO, CUDA, HEAVY, job
 
 
 @pytest.fixture
@@ -116,8 +101,8 @@ def test_a_job_is_judged_by_all_of_its_files(choose):
 
 
 def test_taps_are_counted_pass_by_pass_and_inside_other_steps():
-    assert Work.of(job((3, 10, 10), (20, 20), "bilinear")).taps == 2 * (3 * 200 + 3 * 400)
-    assert Work.of(job((3, 10, 10), (20, 20), "bilinear", labels=True)).taps >= 3600
+    assert Workload.of(job((3, 10, 10), (20, 20), "bilinear")).taps == 2 * (3 * 200 + 3 * 400)
+    assert Workload.of(job((3, 10, 10), (20, 20), "bilinear", labels=True)).taps >= 3600
 
 
 def test_auto_never_takes_the_simulator(monkeypatch):
@@ -138,7 +123,7 @@ def test_looking_for_a_gpu_does_not_import_numba():
     script = """
 import sys
 from tensortool.backends import devices
-from tests.backends.test_devices import AUTO, HEAVY
+from tests.backends.jobs import AUTO, HEAVY
 from tensortool.backends.cuda import startup
 startup.DRIVER = "libno-such-driver.so"
 assert "no NVIDIA driver" in devices.choose_device(AUTO, HEAVY).reason

@@ -4,28 +4,28 @@ import numpy as np
 import pytest
 
 import tensortool as tt
-from tensortool.backends.cpu.compile import cache, loader, target
-from tensortool.backends.cpu.compile.specialisation import Specialisation
+from tensortool.backends.cpu.compile import cache, target
+from tensortool.backends.cpu.compile.target import Specialisation
 from tensortool.inspection import precompile
 
-SMALL = Specialisation("unpool.scatter", (1,))
+SMALL = Specialisation("maximum.unpool", (1,))
 
 
-def test_a_rehearsal_finds_the_kernels_of_a_job_that_it_does_not_have(monkeypatch):
-    (rehearsed,) = precompile._rehearse([target.current().name], is_common=True, threads=1)
-    used, address = set(), loader.address
+def test_a_trace_finds_the_kernels_of_a_job_that_it_does_not_have(monkeypatch):
+    (traced,) = precompile._trace([target.current().name], is_common=True, threads=1)
+    used, address = set(), cache.address
 
     def watched(factory, *options):
         used.add(Specialisation(factory, options))
         return address(factory, *options)
 
-    monkeypatch.setattr(loader, "address", watched)
+    monkeypatch.setattr(cache, "address", watched)
     tt.interpolate(np.zeros((383, 509, 3), np.uint8), (251, 337), mode="bilinear", axes=(0, 1))
-    assert set() < used < set(rehearsed)
+    assert set() < used < set(traced)
 
 
 def test_every_level_is_filled_once_and_readable_by_all(cli, monkeypatch, tmp_path):
-    monkeypatch.setattr(precompile, "_rehearse", lambda levels, *_: [[SMALL] for _ in levels])
+    monkeypatch.setattr(precompile, "_trace", lambda levels, *_: [[SMALL] for _ in levels])
     monkeypatch.setattr(cache, "INSTALLED", str(tmp_path / "installed"))
     monkeypatch.setattr(cache, "folder", lambda: str(tmp_path / "own"))
     assert "1 kernel added to 0" in cli("precompile --shared --level generic").stderr

@@ -13,8 +13,8 @@ from tensortool.cli.main import program
 
 PACKAGE = os.path.dirname(tensortool.__file__)
 PHOTOS = Path(__file__).parents[2] / "samples" / "photos"
-# Its `run` calls the tile kernel's machine code.
-TEAM = os.path.join(PACKAGE, "backends", "cpu", "team.py")
+# Its `run_job` calls the tile kernel's machine code.
+RUNTIME = os.path.join(PACKAGE, "backends", "cpu", "runtime.py")
 
 
 def ours(frame):
@@ -34,7 +34,7 @@ def main():
             stack = tuple(ours(frame))
             if not any(each.co_name == "<module>" for each in stack):
                 files.add(code.co_filename)
-            if (code.co_filename, code.co_name) == (TEAM, "run"):
+            if (code.co_filename, code.co_name) == (RUNTIME, "run_job"):
                 stacks.add(stack)
 
     with tempfile.TemporaryDirectory() as folder:

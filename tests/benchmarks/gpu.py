@@ -146,7 +146,7 @@ def host_seconds(call):
 
 def host_resize(x, size, mode, device, threads):
     """Return the seconds, the bytes and the taps of a resize from host memory to host memory."""
-    from tensortool.backends.estimate import count_taps
+    from tensortool.backends.devices import count_taps
 
     options = {"mode": mode, "antialias": mode == "lanczos"}
     (plan,) = Resize.of(size, **options).steps(ArraySpec(x.shape, x.dtype))
@@ -181,7 +181,7 @@ def measure_gpu():
 
 
 def report_speeds(measured):
-    from tensortool.backends.estimate import SPEEDS
+    from tensortool.backends.devices import SPEEDS
 
     print("\n| `Speeds` in backends/estimate.py | Assumed | Measured |\n|---|--:|--:|")
     for name, speed in measured.items():

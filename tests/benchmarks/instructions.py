@@ -27,8 +27,8 @@ from typing import NamedTuple
 import numpy as np
 from cuda.pathfinder import find_nvidia_binary_utility
 
-from tensortool.backends.cuda import stages, tables
-from tensortool.backends.cuda.kernels import walk
+from tensortool.backends.cuda import launch, schedule
+from tensortool.backends.cuda.kernels import grid
 from tensortool.backends.cuda.views import dense_strides
 from tensortool.core.spec import ArraySpec
 from tensortool.ops.resize import Resize
@@ -112,13 +112,13 @@ def measure(case, folder):
     spec = ArraySpec(case.shape, np.dtype(case.dtype))
     (plan,) = Resize.of(case.size, mode=case.mode, axes=case.axes).steps(spec)
     strides = dense_strides(plan.in_shape), dense_strides(plan.out_shape)
-    (stage,) = stages.split_stages(plan, strides[0])
-    kernel, geometry = stages.choose_kernel(stage, *strides, address=0)
-    threads, table, _ = tables.build_tables(geometry)
-    lines, _, _, span = table[walk.RUNS : walk.AXES].tolist()
+    (part,) = schedule.split_into_launches(plan, strides[0])
+    kernel, geometry = schedule.choose_kernel(part, *strides, address=0)
+    threads, table, _ = launch.build_tables(geometry)
+    lines, _, _, span = table[grid.RUNS : grid.AXES].tolist()
     dimensions = (
-        table[walk.AXES + walk.Axis._fields.index("first_at")] - walk.DIMS
-    ) // walk.DIM_SIZE
+        table[grid.AXES + grid.Axis._fields.index("first_at")] - grid.DIMS
+    ) // grid.DIM_SIZE
 
     log = assemble(to_ptx(kernel, table.dtype, 90), 90, folder / "kernel.cubin")
     row, advance, locating, once = count(*disassemble(folder / "kernel.cubin"), geometry.form)

@@ -1,6 +1,10 @@
-"""The CPU back end. Only `compile.compiler`, `primitives` and `kernels` import Numba."""
+"""The CPU back end. Only `compile.compiler`, `primitives` and `kernels` import Numba.
 
-from tensortool.backends.cpu.run import TINY_BYTES, apply, bind
+A plan is simplified by `lowering`, cut up by `tiling`, given kernels by `choice`, and run as a
+`program`.
+"""
+
+from tensortool.backends.cpu.program import TINY_BYTES, apply, bind
 from tensortool.backends.cpu.scatter import unpool
 from tensortool.backends.cpu.voting import vote
 

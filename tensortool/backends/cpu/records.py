@@ -32,7 +32,7 @@ class Table(NamedTuple):
     shift: int
     index_stride: int
     index_origin: int
-    # For `gathered`: the channel of each element of a row, from the first on, as int32.
+    # For `blend.gathered_sum`: the channel of each element of a row, from the first on, as int32.
     channels: int = 0
     # For `permuted` and `shuffled`: a `Groups`.
     groups: int = 0

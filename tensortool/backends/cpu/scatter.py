@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tensortool.backends.cpu.buffers import address_of, allocate
-from tensortool.backends.cpu.compile import loader
+from tensortool.backends.cpu.compile import cache
 from tensortool.backends.cpu.records import Scatter
+from tensortool.backends.cpu.runtime import address_of, allocate
 from tensortool.core.spec import INDEX_DTYPE
 from tensortool.plan.unpool import UnpoolPlan
 from tensortool.system.threads import for_each, workers_for
@@ -55,7 +55,7 @@ def unpool(
         start=plan.first_index,
         stop=plan.first_index + held,
     )
-    kernel = loader.function(1, "unpool.scatter", dtype.itemsize)
+    kernel = cache.function(1, "maximum.unpool", dtype.itemsize)
 
     def run(part: Scatter, _alive: object = (values, indices, packed)) -> None:
         record = array.array("q", part)

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tensortool.backends.cpu.buffers import address_of
-from tensortool.backends.cpu.compile import loader
+from tensortool.backends.cpu.compile import cache
 from tensortool.backends.cpu.records import VoteArguments, VoteAxis, flatten
+from tensortool.backends.cpu.runtime import address_of
 from tensortool.core.boxes import Box, block_of, cover, whole
 from tensortool.core.spec import Array
 from tensortool.plan.taps import Sampler
@@ -31,7 +31,7 @@ def vote(plan: "Vote", source: Array, labels: Array, threads: int | None) -> Non
     """Correct `labels`, which hold the label at each centre, where another label wins."""
     source = source.astype(labels.dtype, copy=False)
     samplers, size = plan.filter.samplers, labels.itemsize
-    kernel = loader.function(2, "vote.vote", size)
+    kernel = cache.function(2, "vote.vote", size)
     # The kernel has three axes. Each takes a resized one, with the kept axes after it.
     *_, rows, columns = 0, *sorted(samplers)
     groups = slice(0, rows), slice(rows, columns), slice(columns, None)
@@ -80,7 +80,7 @@ def _table(sampler: Sampler | None, start: int, stop: int, stride: int) -> Table
     if sampler is None:
         return np.arange(start, stop)[None] * stride, np.ones((1, stop - start))
     is_small = (stop - start) * sampler.reach <= ROW_TAPS // 4
-    samples, weights = (_recent_taps if is_small else _even_taps)(sampler, start, stop)
+    samples, weights = (_taps if is_small else _even_taps)(sampler, start, stop)
     return samples * stride, weights
 
 
@@ -93,7 +93,7 @@ def _even_taps(sampler: Sampler, start: int, stop: int) -> Table:
     return samples, np.where(tap < taps.count, taps.weight.T[: len(tap)], 0.0)
 
 
-_recent_taps = functools.lru_cache(maxsize=64)(_even_taps)
+_taps = functools.lru_cache(maxsize=64)(_even_taps)
 
 
 def _joined(tables: Sequence[Table]) -> Table:

@@ -16,8 +16,8 @@ from numba import cuda
 from numba.cuda import types
 from numba.cuda.np.numpy_support import from_dtype
 
-from tensortool.backends.cpu.compile import cache, notices
-from tensortool.backends.cuda.grid import Kernel, spread
+from tensortool.backends.cpu.compile import cache
+from tensortool.backends.cuda.kernels.grid import Kernel, spread
 from tensortool.core.spec import DType
 
 Capability = tuple[int, int]
@@ -70,8 +70,8 @@ def describe(value: Any) -> str:
 
 
 def _compile(kernel: Kernel, index: DType, capability: Capability, level: str) -> Cubin:
-    if notices.on_compile:
-        notices.on_compile()
+    if cache.on_compile:
+        cache.on_compile()
     ptx = cuda.compile_ptx(spread(kernel.work), signature(kernel, index), cc=capability)[0].encode()
     # Line information changes no instruction. It keeps the PTX in the cubin, for profilers and
     # for the tests' stand-in driver.

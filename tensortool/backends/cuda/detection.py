@@ -1,4 +1,4 @@
-"""Recognising GPU arrays and the simulator, without the cost of importing Numba."""
+"""What is known of a GPU without the cost of importing Numba: its arrays, and the simulator."""
 
 import os
 from typing import Any
@@ -45,3 +45,7 @@ def gpu_dtype(array: Any) -> DType:
     if dtype.kind == "V":
         raise DTypeError(f"{array.dtype} is not supported", hint="convert the array to float32")
     return _known_dtypes.setdefault(array.dtype, dtype)
+
+
+# One to fill on the host, and one for each of the GPU's upload, kernels and download.
+LANES = 4

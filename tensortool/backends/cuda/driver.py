@@ -17,7 +17,7 @@ from cuda.bindings import driver as api
 from numba import cuda
 
 from tensortool.backends.cuda import compiler
-from tensortool.backends.cuda.grid import Kernel
+from tensortool.backends.cuda.kernels.grid import Kernel
 from tensortool.backends.cuda.views import Bytes, Strides
 from tensortool.core.boxes import Shape
 from tensortool.core.spec import DType

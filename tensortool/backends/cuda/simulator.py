@@ -10,7 +10,7 @@ import numpy as np
 from numba import cuda
 from numpy.typing import NDArray
 
-from tensortool.backends.cuda.grid import Kernel, spread
+from tensortool.backends.cuda.kernels.grid import Kernel, spread
 from tensortool.backends.cuda.views import Bytes, Strides
 from tensortool.core.boxes import Shape
 from tensortool.core.resources import ignore

@@ -7,15 +7,13 @@ from typing import Any
 import numpy as np
 
 from tensortool.backends.cuda.backend import device_errors, queue_for
-from tensortool.backends.cuda.grid import MOST_ITEMS, Kernel
-from tensortool.backends.cuda.kernels import channels
-from tensortool.backends.cuda.kernels import holes as kernels
-from tensortool.backends.cuda.lanes import lanes_of
-from tensortool.backends.cuda.launch import Views, launch
-from tensortool.backends.cuda.queues import OrderedQueue, Queue
+from tensortool.backends.cuda.kernels import pointwise
+from tensortool.backends.cuda.kernels import pointwise as kernels
+from tensortool.backends.cuda.kernels.grid import MOST_ITEMS, Kernel
+from tensortool.backends.cuda.launch import Geometry, Views, launch
+from tensortool.backends.cuda.queues import OrderedQueue, Queue, lanes_of
 from tensortool.backends.cuda.resident import copy, in_c_order
 from tensortool.backends.cuda.runtime import runtime
-from tensortool.backends.cuda.tables import Geometry
 from tensortool.backends.cuda.views import BareArray, Strides, View
 from tensortool.core.boxes import Shape, block_of, box_shape, cover, whole
 from tensortool.core.spec import Array, Arrays, DType
@@ -58,8 +56,8 @@ def standardize(values: Any, axis: int, numbers: Array) -> Any:
     """Take a row of the full intensity, the mean and the deviation for each channel."""
     with queue_for(values) as queue:
         view = View.of(values)
-        target = queue.empty(view.shape, channels.FLOAT32)
-        _per_channel(queue, channels.standardize(view.dtype), (view,), target, axis, numbers)
+        target = queue.empty(view.shape, pointwise.FLOAT32)
+        _per_channel(queue, pointwise.standardize(view.dtype), (view,), target, axis, numbers)
         return target.owner
 
 
@@ -68,7 +66,7 @@ def filled(like: Any, shape: Shape, axis: int, fill: tuple[float, ...]) -> Any:
     with queue_for(like) as queue:
         target = queue.empty(shape, View.of(like).dtype)
         _per_channel(
-            queue, channels.fill(target.dtype), (), target, axis, np.resize(fill, (shape[axis], 1))
+            queue, pointwise.fill(target.dtype), (), target, axis, np.resize(fill, (shape[axis], 1))
         )
         return target.owner
 
@@ -120,7 +118,10 @@ def _run(
     dtypes: tuple[DType, ...],
     last_axis: tuple[int, ...] = (),
 ) -> tuple[Any, ...]:
-    """The sources have one layout. A kernel that reduces `last_axis` gets its length and stride."""
+    """Launch a kernel that makes each output by itself, and return its new arrays.
+
+    The sources have one layout. A kernel that reduces `last_axis` gets its length and stride.
+    """
     rank = len(sources[0].shape) - bool(last_axis)
     shape, reduced = sources[0].shape[:rank], whole(sources[0].shape[rank:])
     targets = [queue.empty(shape, dtype) for dtype in dtypes]

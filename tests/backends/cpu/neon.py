@@ -13,7 +13,7 @@ from collections import defaultdict
 import llvmlite.binding as llvm
 
 from tensortool.backends.cpu.compile import compiler, target
-from tensortool.inspection.precompile import rehearse
+from tensortool.inspection.precompile import trace
 
 # Users get the first, which runs everywhere. The others show that nothing depends on its tuning.
 PROCESSORS = (
@@ -88,7 +88,7 @@ def main():
     target.LEVELS["neon"] = target.ARM
     kernels = [
         kernel
-        for kernel in rehearse("neon", is_common=False)
+        for kernel in trace("neon", is_common=False)
         if re.search(arguments.name, kernel.name) and not kernel.factory.startswith(LEFT_OUT)
     ]
     compiler.skip_jit()

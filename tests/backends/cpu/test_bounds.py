@@ -1,10 +1,7 @@
 """No kernel touches a byte outside its arrays: each lies against a page that faults."""
 
-import ctypes
 import itertools
 import math
-import mmap
-import os
 
 import numpy as np
 import pytest
@@ -12,47 +9,13 @@ import pytest
 import tensortool as tt
 from tensortool.api.pool import Unpool
 from tensortool.backends import cpu
-from tensortool.backends.cpu import buffers, run, signals
-from tensortool.backends.cpu.lower import choice, precedents, tiling
-from tensortool.backends.cpu.recent import Recent
+from tensortool.backends.cpu import choice, program, runtime, tiling
+from tensortool.backends.cpu.runtime import BoundedCache
 from tensortool.ops.pool import Pool
 from tensortool.ops.resize import Resize
+from tests.backends.cpu.fenced import ROOM, check_fenced
 from tests.support import oracle
 from tests.support.cases import noise
-
-ROOM = 1024 * mmap.PAGESIZE
-
-
-class Fenced:
-    """Memory between two protected pages. A stray access kills the test process."""
-
-    def __init__(self):
-        self.pages = np.frombuffer(mmap.mmap(-1, ROOM + 2 * mmap.PAGESIZE), np.uint8)
-        for offset in (0, mmap.PAGESIZE + ROOM):
-            fence = ctypes.c_void_p(self.pages.ctypes.data + offset)
-            if os.name == "nt":
-                no_access, before = 1, ctypes.byref(ctypes.c_ulong())
-                assert ctypes.windll.kernel32.VirtualProtect(
-                    fence, mmap.PAGESIZE, no_access, before
-                )
-            else:
-                assert ctypes.CDLL(None).mprotect(fence, mmap.PAGESIZE, 0) == 0
-
-    def array(self, shape, dtype, at_end):
-        size = math.prod(shape) * np.dtype(dtype).itemsize
-        assert size <= ROOM
-        start = mmap.PAGESIZE + (ROOM - size if at_end else 0)
-        return self.pages[start : start + size].view(dtype).reshape(shape)
-
-    def holding(self, values, at_end):
-        array = self.array(values.shape, values.dtype, at_end)
-        array[...] = values
-        return array
-
-
-@pytest.fixture(scope="module")
-def fences():
-    return [Fenced() for _ in range(4)]
 
 
 def jobs():
@@ -61,23 +24,6 @@ def jobs():
     for channels in range(1, 6):
         for height, width, *size in zip(*(random.permutation(70) + 1 for _ in "HWhw"), strict=True):
             yield (int(height), int(width), channels), tuple(map(int, size))
-
-
-def check_fenced(plan, source, fences, monkeypatch):
-    expected = cpu.apply(plan, source, 1)
-    for at_end in (False, True):
-
-        def fenced_scratch(size, _workers, at_end=at_end):
-            return fences[3].array((size,), np.uint8, at_end).ctypes.data, None
-
-        out = tuple(
-            fence.array(plan.out_shape, dtype, at_end)
-            for fence, dtype in zip(fences[1:], plan.out_dtypes, strict=False)
-        )
-        with monkeypatch.context() as patch:
-            patch.setattr(buffers, "scratch", fenced_scratch)
-            cpu.apply(plan, fences[0].holding(source, at_end), 1, out)
-        assert [result.tobytes() for result in out] == [result.tobytes() for result in expected]
 
 
 @pytest.mark.parametrize(
@@ -128,8 +74,8 @@ def check_beside_sweeps(plan, source, fences, monkeypatch, **settings):
     with monkeypatch.context() as patch:
         for name, value in settings.items():
             patch.setattr(choice, name, value)
-        patch.setattr(run, "_programs", Recent(0))
-        patch.setattr(precedents, "_precedents", Recent(0))
+        patch.setattr(program, "_programs", BoundedCache(0))
+        patch.setattr(program, "_templates", BoundedCache(0))
         oracle.assert_identical(chosen, cpu.apply(plan, source, 1)[0])
 
 
@@ -165,9 +111,9 @@ def test_a_signal_gives_the_bits_of_its_table(dtype, start, length, fences, monk
         (expected,) = cpu.apply(in_floats, source.astype(work), 1)
         expected = expected if dtype == work else np.rint(expected).astype(dtype)
         with monkeypatch.context() as patch:
-            patch.setattr(signals, "FEWEST_OUTPUTS", 32)
-            patch.setattr(signals, "PIECE", 100)
-            patch.setattr(run, "_programs", Recent(0))
+            patch.setattr(program, "FEWEST_OUTPUTS", 32)
+            patch.setattr(program, "PIECE", 100)
+            patch.setattr(program, "_programs", BoundedCache(0))
             oracle.assert_identical(cpu.apply(plan, source, 1)[0], expected)
             check_fenced(plan, source, fences, monkeypatch)
 
@@ -199,7 +145,7 @@ def pictures(steps):
 def test_groups_stay_inside_and_give_the_bits_of_the_sweep(
     mode, dtype, convention, fences, monkeypatch
 ):
-    monkeypatch.setattr(run, "TUNING_BYTES", 0)
+    monkeypatch.setattr(program, "TUNING_BYTES", 0)
     # Each order of passes has kernels of its own for integers that are summed as floats.
     steps = (1.1, 5) if convention == "opencv" else (0.2, 12)
     for case, (shape, size) in enumerate(pictures(steps)):
@@ -294,7 +240,7 @@ def test_tiny_arrays_give_the_same_on_the_direct_route():
 
 def test_an_address_is_that_which_numpy_gives():
     for array in np.zeros((4, 6))[1:, ::-2], np.frombuffer(b"read-only", np.uint8):
-        assert buffers.address_of(array) == array.ctypes.data
+        assert runtime.address_of(array) == array.ctypes.data
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float32", "float64"])

@@ -9,16 +9,16 @@ import sys
 import pytest
 
 from tensortool.backends.cpu.compile import service, target
-from tensortool.backends.cpu.compile.specialisation import Specialisation
+from tensortool.backends.cpu.compile.target import Specialisation
 from tensortool.errors import TensorToolError
 from tests.support.posix import needs_posix
 
 # Unpooling needs only one small kernel, which keeps cold starts short.
 SCRIPT = """
 import sys, tensortool as tt
-from tensortool.backends.cpu.compile import cache, notices
+from tensortool.backends.cpu.compile import cache
 cache.INSTALLED += "-unused"
-notices.on_compile = lambda: print("compiling")
+cache.on_compile = lambda: print("compiling")
 assert tt.max_unpool([5.0, 7.0], [1, 2], 2).tolist() == [0, 5, 7, 0]
 print("numba" in sys.modules)
 """
@@ -90,7 +90,7 @@ def test_without_a_writable_cache_kernels_are_compiled_in_memory(tmp_path):
 
 
 def test_a_compiler_recovers_from_ctrl_c_a_death_and_a_bad_kernel(monkeypatch):
-    compiler, kernel = service.shared(target.current()), Specialisation("unpool.scatter", (2,))
+    compiler, kernel = service.shared(target.current()), Specialisation("maximum.unpool", (2,))
 
     def interrupt(_pipe):
         raise KeyboardInterrupt
@@ -98,19 +98,19 @@ def test_a_compiler_recovers_from_ctrl_c_a_death_and_a_bad_kernel(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(service, "_receive", interrupt)
         with pytest.raises(KeyboardInterrupt):
-            compiler.build(Specialisation("unpool.scatter", (1,)))
+            compiler.build(Specialisation("maximum.unpool", (1,)))
         patch.setattr(
             service, "_receive", lambda pipe: compiler._process.kill() or pickle.load(pipe)
         )
         with pytest.raises(TensorToolError, match=r"the compiler ended with status (-9|1)"):
             compiler.build(kernel)
-    with pytest.raises(TensorToolError, match="kernel unpool_absent: AttributeError"):
-        compiler.build(Specialisation("unpool.absent", ()))
-    assert b"unpool_scatter_2" in compiler.build(kernel)
+    with pytest.raises(TensorToolError, match=r"kernel maximum.absent: AttributeError"):
+        compiler.build(Specialisation("maximum.absent", ()))
+    assert b"maximum_unpool_2" in compiler.build(kernel)
 
 
 def test_a_program_that_embeds_python_is_not_started_as_the_compiler(monkeypatch):
     monkeypatch.setattr(sys, "executable", "/usr/bin/uwsgi")
     monkeypatch.setattr(service, "_build", lambda kernel: b"built here")
-    kernel = Specialisation("unpool.scatter", (2,))
+    kernel = Specialisation("maximum.unpool", (2,))
     assert service.Compiler(target.current()).build(kernel) == b"built here"

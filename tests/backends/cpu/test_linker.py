@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tensortool.backends.cpu.compile import elf, linker, target
+from tensortool.backends.cpu.compile import linker, target
 
 pytestmark = pytest.mark.skipif(
     (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="not ELF for x86-64"
@@ -56,22 +56,22 @@ def test_constants_are_linked_without_llvm_and_the_rest_with_it(name, body, othe
     ids=["zeroed", "thread-local", "beyond a page", "external", "constructor", "indirect"],
 )
 def test_what_needs_a_real_linker_is_refused(body, others):
-    assert elf.plain_layout(assemble("kernel", body, others), "kernel") is None
+    assert linker.plain_layout(assemble("kernel", body, others), "kernel") is None
 
 
 def test_a_file_that_is_cut_short_or_of_another_kind_is_refused():
     code = assemble("kernel", PRODUCT)
-    assert elf.plain_layout(code, "kernel").patches
-    assert elf.plain_layout(code, "another") is None
-    assert not any(elf.plain_layout(code[:size], "kernel") for size in range(len(code)))
+    assert linker.plain_layout(code, "kernel").patches
+    assert linker.plain_layout(code, "another") is None
+    assert not any(linker.plain_layout(code[:size], "kernel") for size in range(len(code)))
     for offset, value in (4, 1), (5, 2), (16, 3), (18, 183), (58, 40):
-        assert elf.plain_layout(changed(code, offset, value), "kernel") is None
+        assert linker.plain_layout(changed(code, offset, value), "kernel") is None
 
 
 def test_no_damage_leads_to_a_write_or_an_entry_outside_the_file():
     code = assemble("kernel", PRODUCT)
     for offset in range(len(code)):
-        if layout := elf.plain_layout(changed(code, offset, 0x7F), "kernel"):
+        if layout := linker.plain_layout(changed(code, offset, 0x7F), "kernel"):
             assert all(place + struct.calcsize("Q") <= len(code) for place in layout.patches)
             assert layout.entry < len(code)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tensortool as tt
-from tensortool.backends.cpu import buffers
+from tensortool.backends.cpu import runtime
 
 
 @pytest.mark.parametrize(
@@ -18,7 +18,7 @@ from tensortool.backends.cpu import buffers
     ],
 )
 def test_scratch_is_far_smaller_than_the_image(shape, dtype, call, monkeypatch):
-    asked, scratch = [], buffers.scratch
-    monkeypatch.setattr(buffers, "scratch", lambda size, n: asked.append(size) or scratch(size, n))
+    asked, scratch = [], runtime.scratch
+    monkeypatch.setattr(runtime, "scratch", lambda size, n: asked.append(size) or scratch(size, n))
     call(np.zeros(shape, dtype))
     assert max(asked) < 6 << 20

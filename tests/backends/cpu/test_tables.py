@@ -5,11 +5,10 @@ import itertools
 import numpy as np
 import pytest
 
-from tensortool.backends.cpu import buffers
-from tensortool.backends.cpu.lower import tables
-from tensortool.backends.cpu.recent import Recent
+from tensortool.backends.cpu import lowering, runtime
+from tensortool.backends.cpu.runtime import BoundedCache
 from tensortool.ops.resize import Resize
-from tests.backends.cpu.test_bounds import Fenced
+from tests.backends.cpu.fenced import Fenced
 
 
 def samplers(dtype, **options):
@@ -44,15 +43,15 @@ def as_matrix(taps, in_length):
 @pytest.mark.parametrize("mode", ["linear", "cubic"])
 def test_a_compiled_table_is_that_of_numpy(mode, dtype, options, monkeypatch):
     fences, empty = itertools.cycle([Fenced() for _ in range(4)]), np.empty
-    monkeypatch.setattr(tables, "_recent", Recent(0))
-    monkeypatch.setattr(buffers, "scratch", lambda size, _: (np.empty(size, "u1").ctypes.data, 0))
+    monkeypatch.setattr(lowering, "_tables", BoundedCache(0))
+    monkeypatch.setattr(runtime, "scratch", lambda size, _: (np.empty(size, "u1").ctypes.data, 0))
     for number, sampler in enumerate(samplers(dtype, mode=mode, **options)):
 
         def fenced(shape, dtype, at_end=number % 4 < 2):
             return next(fences).array(np.atleast_1d(shape), dtype, at_end)
 
         monkeypatch.setattr(np, "empty", fenced)
-        table = tables.table_of(sampler, np.dtype(dtype))
+        table = lowering.table_of(sampler, np.dtype(dtype))
         monkeypatch.setattr(np, "empty", empty)
         expected, length = sampler.taps(0, sampler.out_length), sampler.in_length
         assert table.taps.shift == expected.shift
@@ -63,7 +62,7 @@ def test_a_compiled_table_is_that_of_numpy(mode, dtype, options, monkeypatch):
 
 
 def test_the_least_recent_entries_and_then_too_many_bytes_are_forgotten():
-    recent = Recent(capacity=100, entries=2)
+    recent = BoundedCache(capacity=100, entries=2)
     for key in "abac":
         recent.keep(recent.slot(key), key.upper(), 10)
     assert [recent.slot(key) for key in "acb"] == [["A"], ["C"], []]

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tensortool as tt
-from tensortool.backends.cpu import team
+from tensortool.backends.cpu import runtime
 from tensortool.system import threads
 from tests.support import oracle
 from tests.support.cases import noise
@@ -42,7 +42,7 @@ def test_the_caller_does_it_all_if_no_thread_can_start(monkeypatch):
         raise RuntimeError("can't create new thread at interpreter shutdown")
 
     expected = resized(600)
-    monkeypatch.setattr(team, "_idle", [])
+    monkeypatch.setattr(runtime, "_idle", [])
     monkeypatch.setattr(threading.Thread, "start", refuse)
     assert np.array_equal(resized(600), expected)
 
@@ -77,7 +77,7 @@ def test_one_large_plane_or_window_is_shared_among_all_threads(call, monkeypatch
     def recording(share):
         return lambda work, workers: (offered.append(workers), share(work, workers))
 
-    monkeypatch.setattr(team, "run", recording(team.run))
+    monkeypatch.setattr(runtime, "run_job", recording(runtime.run_job))
     monkeypatch.setattr(threads, "run_on_threads", recording(threads.run_on_threads))
     call(np.ones((2100, 2100), np.float32))
     assert offered[0] == 4

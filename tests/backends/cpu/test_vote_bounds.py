@@ -7,7 +7,7 @@ import pytest
 
 import tensortool as tt
 from tensortool.backends.cpu import voting
-from tests.backends.cpu.test_bounds import Fenced
+from tests.backends.cpu.fenced import Fenced
 
 
 @pytest.mark.parametrize("at_end", [False, True])

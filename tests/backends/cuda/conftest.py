@@ -53,8 +53,8 @@ def _cuda(monkeypatch):
 def separate_allocations(request, monkeypatch):
     """Let no two arrays share an allocation, so that the stand-in checks the bounds of each."""
     if standin.IS_ACTIVE and "shared_allocations" not in request.fixturenames:
-        monkeypatch.setattr("tensortool.backends.cuda.lanes.Lane._find_room", lambda *_: None)
-        monkeypatch.setattr("tensortool.backends.cuda.launch.STORE_BYTES", 0)
+        monkeypatch.setattr("tensortool.backends.cuda.queues.Lane._find_room", lambda *_: None)
+        monkeypatch.setattr("tensortool.backends.cuda.launch.TABLE_STORE_BYTES", 0)
     monkeypatch.setattr("tensortool.backends.cuda.launch._stores", {})
 
 
@@ -66,11 +66,11 @@ def shared_allocations():
 @pytest.fixture
 def gpu_bytes(monkeypatch, shared_allocations):
     """Give a function that sets the GPU's free memory, and so the size of its lanes."""
-    from tensortool.backends.cuda import lanes
+    from tensortool.backends.cuda import queues
 
-    lanes._lanes_of.cache_clear()
-    yield lambda size: monkeypatch.setattr(lanes.runtime, "free_bytes", lambda: size)
-    lanes._lanes_of.cache_clear()
+    queues._lanes_of.cache_clear()
+    yield lambda size: monkeypatch.setattr(queues.runtime, "free_bytes", lambda: size)
+    queues._lanes_of.cache_clear()
 
 
 @pytest.fixture

@@ -18,15 +18,14 @@ from cuda.pathfinder import find_nvidia_binary_utility
 from numba import cuda
 
 from tensortool.backends.cuda import compiler, driver
-from tensortool.backends.cuda.grid import spread
-from tensortool.backends.cuda.kernels import channels, holes, unpool
-from tensortool.backends.cuda.kernels.blend import blend
+from tensortool.backends.cuda.kernels import maximum as unpool
+from tensortool.backends.cuda.kernels import pointwise
 from tensortool.backends.cuda.kernels.columns import WIDTHS, Form
-from tensortool.backends.cuda.kernels.fixed import fixed
+from tensortool.backends.cuda.kernels.filters import blend, fixed, pick
+from tensortool.backends.cuda.kernels.grid import spread
 from tensortool.backends.cuda.kernels.maximum import maximum
-from tensortool.backends.cuda.kernels.pick import pick
 from tensortool.backends.cuda.kernels.vote import vote
-from tensortool.backends.cuda.stages import most_lanes
+from tensortool.backends.cuda.schedule import most_lanes
 from tensortool.plan.resize import float_for
 
 ARCHITECTURES = (75, 80, 90)
@@ -42,7 +41,7 @@ def widest(form, dtype, work=F4):
     return form._replace(lanes=most_lanes(form, work, dtype)) if form.width else form
 
 
-# A filter too wide to unroll is a stage by itself.
+# A filter too wide to unroll has a launch to itself.
 FORMS = [Form(1)] + [
     Form(*fields) for fields in itertools.product((1, 2, 3), WIDTHS[1:], (False, True))
 ]
@@ -73,8 +72,8 @@ def variants():
         yield maximum, (8, 1), dtype, merges, True
     yield from hole_variants()
     for dtype in (U1, U2, F2, F4, F8):
-        yield channels.standardize, dtype
-        yield channels.fill, dtype
+        yield pointwise.standardize, dtype
+        yield pointwise.fill, dtype
 
 
 def hole_variants():
@@ -82,17 +81,17 @@ def hole_variants():
         yield vote, depth, dtype, None if depth == 2 else 1
     for dtype, count in zip(NUMBERS, itertools.cycle((2, 3, 5))):
         nodata, work = np.nan if dtype == F4 else 5, float_for(dtype)
-        yield holes.weigh, dtype, nodata
-        yield holes.divide, (work, work, U1, work, work)[:count], dtype, nodata, (4, 6), 0.4
-        yield holes.move, dtype, nodata, 0, 5, -1
-        yield holes.argmax, dtype, U1, None if count == 2 else 0
+        yield pointwise.weigh, dtype, nodata
+        yield pointwise.divide, (work, work, U1, work, work)[:count], dtype, nodata, (4, 6), 0.4
+        yield pointwise.move, dtype, nodata, 0, 5, -1
+        yield pointwise.argmax, dtype, U1, None if count == 2 else 0
 
 
 def wide_variants():
     """Yield the largest form of each kernel, to compile for arrays that need 64-bit offsets."""
     yield pick, widest(Form(3, 1), U1), U1
     yield vote, 3, U4, 0
-    yield holes.argmax, F4, U2, None
+    yield pointwise.argmax, F4, U2, None
     yield unpool.unpool, unpool.claim, U4
     yield maximum, (32, 1, 1), F8, True, True
     for slides in (False, True):

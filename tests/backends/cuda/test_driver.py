@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import tensortool as tt
-from tensortool.backends.cuda import lanes, launch
+from tensortool.backends.cuda import launch, queues
 from tensortool.backends.cuda.runtime import runtime
 from tensortool.backends.cuda.views import View
 from tensortool.errors import DeviceError, DTypeError
@@ -65,7 +65,7 @@ def test_hundreds_of_shapes_keep_their_tables(trace):
 
 
 def test_queued_work_keeps_its_tables_when_the_store_begins_again(stream, trace, monkeypatch):
-    monkeypatch.setattr(launch, "STORE_BYTES", 2048)
+    monkeypatch.setattr(launch, "TABLE_STORE_BYTES", 2048)
     x, sizes = imitations.tensor(X), [(length, 3) for length in range(1, 10)]
     outs = [imitations.tensor(np.zeros(size, "f4")) for size in sizes]
     trace.clear()
@@ -83,7 +83,7 @@ def test_queued_work_keeps_its_tables_when_the_store_begins_again(stream, trace,
 def test_a_captured_graph_keeps_its_tables(is_warm, stream, trace, monkeypatch):
     from cuda.bindings import driver
 
-    monkeypatch.setattr(launch, "STORE_BYTES", 2048)
+    monkeypatch.setattr(launch, "TABLE_STORE_BYTES", 2048)
     x, out = imitations.tensor(X), imitations.tensor(np.zeros((9, 11), "f4"))
     if is_warm:
         tt.interpolate(x, (9, 11), out=out)
@@ -112,7 +112,7 @@ def test_an_array_is_computed_on_its_own_gpu(trace):
 
 
 def test_a_host_array_goes_to_the_current_gpu_from_every_thread(trace, gpu_bytes):
-    gpu_bytes(512 * lanes.FREE_PER_BAND_BYTE)
+    gpu_bytes(512 * queues.FREE_PER_BAND_BYTE)
     with runtime.on_device(1):
         tt.interpolate(noise((40, 7), "f4"), (80, 3), device="cuda", threads=4)
     assert {call.device for call in trace.calls("cuLaunchKernel")} == {1}
@@ -141,7 +141,7 @@ def test_a_numba_cuda_that_lacks_what_kernels_need_leaves_auto_on_the_cpu():
 import sys
 from tensortool.backends import devices
 
-sys.modules["tensortool.backends.cuda.kernels.intrinsics.compiled"] = None
+sys.modules["tensortool.backends.cuda.kernels.compiled"] = None
 choice = devices._gpu_if_it_starts("")
 assert choice.device == "cpu" and "numba-cuda cannot be loaded" in choice.note
 """
@@ -156,7 +156,7 @@ def test_host_memory_that_claims_to_be_on_a_gpu_is_refused():
 
 
 def test_threads_that_meet_a_cold_kernel_compile_it_once(tmp_path, monkeypatch):
-    from tensortool.backends.cpu.compile import notices
+    from tensortool.backends.cpu.compile import cache as notices
 
     compiles, together = [], threading.Barrier(6)
 
@@ -198,7 +198,7 @@ def test_the_cache_tells_every_kernel_from_every_other():
 
 
 def test_bands_go_through_pinned_memory_that_is_allocated_once(trace, gpu_bytes):
-    gpu_bytes(1024 * lanes.FREE_PER_BAND_BYTE)
+    gpu_bytes(1024 * queues.FREE_PER_BAND_BYTE)
     x = noise((200, 7), "f4")
     result = tt.interpolate(x, (300, 9), device="cuda", threads=4)
     assert_same_bits(result, tt.interpolate(x, (300, 9)))
@@ -212,7 +212,7 @@ def test_bands_go_through_pinned_memory_that_is_allocated_once(trace, gpu_bytes)
 
 def test_a_band_does_not_wait_for_one_in_another_lane(trace):
     expected = tt.interpolate(X, (9, 11))
-    with lanes.lanes_of(0).take() as busy:
+    with queues.lanes_of(0).take() as busy:
         view = busy.upload(X)
         with ThreadPoolExecutor(1) as pool:
             result = pool.submit(tt.interpolate, X, (9, 11), device="cuda").result(60)

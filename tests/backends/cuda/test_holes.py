@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tensortool as tt
-from tensortool.backends.cuda.lanes import Lane
+from tensortool.backends.cuda.queues import Lane
 from tensortool.steps import chain
 from tests.backends.cuda.arrays import GpuArray, assert_matches_cpu, assert_same_bits
 from tests.support.holes import patches, with_holes

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tensortool as tt
-from tensortool.backends.cuda import lanes
+from tensortool.backends.cuda import queues
 from tests.backends.cuda.arrays import assert_matches_cpu, assert_same_bits, ties
 from tests.support.cases import noise
 
@@ -15,14 +15,14 @@ BAND_BYTES = 2560
 
 @pytest.fixture(autouse=True)
 def uploads(monkeypatch, gpu_bytes):
-    sizes, upload = [], lanes.Lane.upload
+    sizes, upload = [], queues.Lane.upload
 
     def record(lane, array):
         sizes.append(array.nbytes)
         return upload(lane, array)
 
-    gpu_bytes(BAND_BYTES * lanes.FREE_PER_BAND_BYTE)
-    monkeypatch.setattr(lanes.Lane, "upload", record)
+    gpu_bytes(BAND_BYTES * queues.FREE_PER_BAND_BYTE)
+    monkeypatch.setattr(queues.Lane, "upload", record)
     return sizes
 
 

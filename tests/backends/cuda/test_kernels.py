@@ -7,8 +7,8 @@ import pytest
 
 import tensortool as tt
 from tensortool.backends import devices
-from tensortool.backends.cuda import backend, pooling, resident, stages
-from tensortool.backends.cuda.kernels.intrinsics import gpu
+from tensortool.backends.cuda import backend, resident, schedule
+from tensortool.backends.cuda.kernels import gpu
 from tensortool.backends.cuda.views import dense_strides
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import DTypeError
@@ -36,7 +36,7 @@ def test_an_enlargement_is_one_sliding_launch(shape, size, axes, mode, launches)
 
 @pytest.mark.parametrize("dtype", [np.float32, np.uint8])
 @pytest.mark.parametrize(
-    ("size", "mode", "antialias", "stages"),
+    ("size", "mode", "antialias", "count"),
     [
         ((13, 33), "lanczos", True, 1),
         ((5, 7), "cubic", False, 1),
@@ -45,10 +45,10 @@ def test_an_enlargement_is_one_sliding_launch(shape, size, axes, mode, launches)
         ((13, 4), "lanczos", True, 2),
     ],
 )
-def test_only_wide_shrinking_filters_are_separate(size, mode, antialias, stages, dtype, launches):
+def test_only_wide_shrinking_filters_are_separate(size, mode, antialias, count, dtype, launches):
     x = noise((11, 20), dtype)
     assert_matches_cpu(tt.interpolate, x, size=size, mode=mode, antialias=antialias)
-    assert len(launches) == stages
+    assert len(launches) == count
 
 
 @pytest.mark.parametrize("mode", ["cubic", "lanczos"])
@@ -108,7 +108,7 @@ def test_conventions(convention, dtype, mode, size):
 @pytest.fixture
 def _lanes(monkeypatch):
     """Give small jobs the wide stores of large ones."""
-    monkeypatch.setattr(stages, "ENOUGH_THREADS", 1)
+    monkeypatch.setattr(schedule, "ENOUGH_THREADS", 1)
 
 
 @pytest.mark.usefixtures("_lanes")
@@ -172,14 +172,14 @@ def test_a_team_reads_the_rows_of_a_window(width, team, return_indices, launches
     ],
 )
 def test_large_windows_are_shared(shape, size, axes, return_indices, launches, monkeypatch):
-    monkeypatch.setattr(pooling, "LEAST_SHARE", 2)
+    monkeypatch.setattr(schedule, "LEAST_SHARE", 2)
     options = {"output_size": size, "axes": axes, "return_indices": return_indices}
     assert_matches_cpu(tt.adaptive_max_pool, ties(shape), **options)
     assert len(launches) == 2
 
 
 def test_shares_of_strided_windows_may_take_several_launches(launches, monkeypatch):
-    monkeypatch.setattr(pooling, "LEAST_SHARE", 2)
+    monkeypatch.setattr(schedule, "LEAST_SHARE", 2)
     monkeypatch.setattr(resident, "MOST_TABLE_BYTES", 100)
     x, options = ties((4, 23, 58))[:, ::-1, ::2], {"output_size": (2, 1), "return_indices": True}
     assert_same_bits(
@@ -191,9 +191,9 @@ def test_shares_of_strided_windows_may_take_several_launches(launches, monkeypat
 @pytest.mark.parametrize("shape", [(1, 4096, 4096), (64, 1 << 15, 1 << 15), (2, 1 << 33, 1)])
 def test_no_pool_has_more_than_two_stages(shape):
     plan = plan_pool(shape, np.dtype("f4"), {1: 1, 2: 1}, with_indices=True)
-    cutting, merging = pooling.share_windows(plan, dense_strides(shape))
-    assert math.prod(cutting.out_shape) >= pooling.MOST_SHARES
-    assert math.prod(each.sampler.reach for each in merging.passes) <= pooling.MOST_SHARES
+    cutting, merging = schedule.share_windows(plan, dense_strides(shape))
+    assert math.prod(cutting.out_shape) >= schedule.MOST_SHARES
+    assert math.prod(each.sampler.reach for each in merging.passes) <= schedule.MOST_SHARES
 
 
 def test_the_first_zero_wins_in_a_pool_that_joins_pieces():

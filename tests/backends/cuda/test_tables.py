@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tensortool.backends.cuda.tables import Geometry, build_tables
+from tensortool.backends.cuda.launch import Geometry, build_tables
 from tensortool.plan.passes import Pass
 from tensortool.plan.taps import Windows
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import tensortool as tt
-from tensortool.backends.cuda import backend, host, lanes, unpooling
+from tensortool.backends.cuda import backend, queues, resident
 from tensortool.errors import DTypeError, IndexMapError
 from tensortool.plan.unpool import UnpoolPlan
 from tests.backends.cuda.arrays import GpuArray, assert_same_bits
@@ -13,9 +13,9 @@ from tests.support.cases import noise
 def place(request, monkeypatch):
     """Put an array where this way of running expects it."""
     if request.param == "host in bands":
-        monkeypatch.setattr(lanes.lanes_of(0), "room_bytes", 18 * host.MOST_ELEMENT_BYTES)
+        monkeypatch.setattr(queues.lanes_of(0), "room_bytes", 18 * backend.MOST_ELEMENT_BYTES)
     if request.param == "gpu in parts":
-        monkeypatch.setattr(unpooling, "MOST_ITEMS", 9)
+        monkeypatch.setattr(resident, "MOST_ITEMS", 9)
     return GpuArray if request.param.startswith("gpu") else np.asarray
 
 

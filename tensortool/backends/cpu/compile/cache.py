@@ -1,14 +1,92 @@
-"""Compiled kernels on disk. The cache is disposable: any fault in it only costs a compile."""
+"""Finding a kernel's machine code: in this process, then on disk, and else by compiling it.
+
+The cache on disk is disposable: any fault in it only costs a compile.
+"""
 
 import contextlib
+import ctypes
 import functools
 import os
 import sys
+import threading
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
+from tensortool.backends.cpu.compile import linker, target
+from tensortool.backends.cpu.compile.target import Option, Specialisation
 from tensortool.system import native
+
+# Called before a kernel is compiled, so that the command line can say why it waits.
+on_compile: Callable[[], object] | None = None
+
+
+_addresses: dict[tuple[str, tuple[Option, ...]], int] = {}
+_lock = threading.Lock()
+# What has been asked for, in a process that only traces jobs.
+_traced: set[Specialisation] | None = None
+
+
+def address(factory: str, *options: Option) -> int:
+    """Load the kernel that `factory`, a "module.function" in `kernels`, makes from `options`."""
+    if _traced is None:
+        return _addresses.get((factory, options)) or _load(Specialisation(factory, options))
+    _traced.add(Specialisation(factory, options))
+    # Any C function will do that ignores its arguments and needs no GIL.
+    return ctypes.cast(ctypes.pythonapi.Py_IsInitialized, ctypes.c_void_p).value or 0
+
+
+@functools.cache
+def function(arity: int, factory: str, *options: Option) -> Callable[..., int]:
+    """Load a kernel for Python to call with integers. ctypes releases the GIL meanwhile."""
+    kernel = Specialisation(factory, options)
+    if _traced is not None:
+        _traced.add(kernel)
+    return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * arity)(_load(kernel))
+
+
+def trace(level: target.Target) -> set[Specialisation]:
+    """Stop running kernels, and return a set that gathers those which `level` would use.
+
+    From now on results are garbage: only the kernels that Python itself calls are real.
+    """
+    global _traced
+    target.assume(level)
+    _traced = set()
+    return _traced
+
+
+def _load(kernel: Specialisation) -> int:
+    with _lock:
+        if kernel not in _addresses:
+            level = target.runnable()
+            code = read(level.name, kernel.name) or _compile(level, kernel)
+            _addresses[kernel] = linker.link(code, kernel.name)
+    return _addresses[kernel]
+
+
+def _compile(level: target.Target, kernel: Specialisation) -> bytes:
+    from tensortool.backends.cpu.compile import service
+
+    if on_compile:
+        on_compile()
+    with turn_to_compile(level.name, kernel.name):
+        if code := read(level.name, kernel.name):
+            return code
+        code = service.shared(level).build(kernel)
+        with contextlib.suppress(OSError):
+            write(folder(), level.name, kernel.name, code)
+    return code
+
+
+def _renew_lock() -> None:
+    """Give a forked child a lock of its own: the thread that held this one was not copied."""
+    global _lock
+    _lock = threading.Lock()
+
+
+native.at_fork(after_in_child=_renew_lock)
+
 
 _CPU = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 # Kernels that came with this installation, for all of its users. Whoever can write here can
@@ -50,14 +128,14 @@ def write(root: str, level: str, name: str, code: bytes) -> None:
     """Store machine code, so that readers find all of it or none."""
     place = make_folder(root, level)
     # Where Windows denies writing, `tempfile` would try two billion other names.
-    staged = os.path.join(place, f"{os.urandom(8).hex()}.partial")
+    temporary = os.path.join(place, f"{os.urandom(8).hex()}.partial")
     try:
-        with open(staged, "xb", opener=functools.partial(os.open, mode=0o600)) as file:
+        with open(temporary, "xb", opener=functools.partial(os.open, mode=0o600)) as file:
             file.write(_checksum(level, name, code) + code)
-        os.chmod(staged, 0o644)
-        native.replace(staged, os.path.join(place, f"{name}.o"))
+        os.chmod(temporary, 0o644)
+        native.replace(temporary, os.path.join(place, f"{name}.o"))
     finally:
-        _remove(staged)
+        _remove(temporary)
 
 
 def make_folder(root: str, level: str) -> str:

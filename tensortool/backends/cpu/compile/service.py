@@ -19,7 +19,7 @@ import traceback
 from typing import IO
 
 from tensortool.backends.cpu.compile import target
-from tensortool.backends.cpu.compile.specialisation import Specialisation
+from tensortool.backends.cpu.compile.target import Specialisation
 from tensortool.errors import TensorToolError
 from tensortool.system import native
 
@@ -76,7 +76,7 @@ class Compiler:
 
 @functools.cache
 def shared(level: target.Target) -> Compiler:
-    """Return a compiler that is kept, since starting one takes as long as a kernel."""
+    """Return this process's compiler for a level. Starting one takes as long as a kernel."""
     compiler = Compiler(level)
     atexit.register(compiler.close)
     native.at_fork(after_in_child=compiler.close)

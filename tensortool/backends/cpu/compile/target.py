@@ -1,4 +1,4 @@
-"""The instruction-set level that kernels are chosen and compiled for."""
+"""What machine code is made for: an instruction-set level, and a kernel with its options."""
 
 import functools
 import os
@@ -11,7 +11,10 @@ from tensortool.system import native
 
 
 class Target(NamedTuple):
-    """Machine code for one level runs on every processor that has it, so it can be shared."""
+    """An instruction-set level, such as AVX2.
+
+    Machine code for one level runs on every processor that has it, so it can be shared.
+    """
 
     name: str
     # LLVM's names for the least such processor, and for the extensions that kernels may use.
@@ -57,6 +60,7 @@ _assumed: Target | None = None
 
 
 def current() -> Target:
+    """Return the level that kernels are chosen for."""
     return _assumed or runnable()
 
 
@@ -90,3 +94,17 @@ def machine() -> Any:
     return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
         cpu=current().processor, opt=3, codemodel=current().code_model, jit=True
     )
+
+
+Option = str | int | None
+
+
+class Specialisation(NamedTuple):
+    """A "module.function" in `kernels`, and the options from which that makes one kernel."""
+
+    factory: str
+    options: tuple[Option, ...]
+
+    @property
+    def name(self) -> str:
+        return "_".join([*self.factory.split("."), *map(str, self.options)])

@@ -1,5 +1,9 @@
-"""Weighted sums of uint8 in fixed point. Integer sums are exact, so any order will do."""
+"""Weighted sums of small integers in fixed point. They are exact, so any order will do."""
 
+from collections.abc import Callable
+from typing import Any
+
+from tensortool.backends.cpu.compile import target as processor
 from tensortool.backends.cpu.compile.compiler import inline
 from tensortool.backends.cpu.kernels.sweep import (
     Kernel,
@@ -9,14 +13,32 @@ from tensortool.backends.cpu.kernels.sweep import (
     sweeping,
 )
 from tensortool.backends.cpu.primitives import pairs
-from tensortool.backends.cpu.primitives.arithmetic import multiply_add, shift_right, splat
+from tensortool.backends.cpu.primitives.arithmetic import (
+    even_pixels,
+    mean_of_four,
+    mean_of_means,
+    multiply_add,
+    shift_right,
+    splat,
+)
 from tensortool.backends.cpu.primitives.conversion import convert
 from tensortool.backends.cpu.primitives.core import Vector
-from tensortool.backends.cpu.primitives.memory import load, load_one, store, store_in_order
-from tensortool.backends.cpu.records import Sweep
+from tensortool.backends.cpu.primitives.memory import (
+    load,
+    load_in_order,
+    load_integer,
+    load_one,
+    load_record,
+    store,
+    store_in_order,
+)
+from tensortool.backends.cpu.primitives.pairs import WORDS, multiply_add_shorts, pack
+from tensortool.backends.cpu.primitives.shuffles import pair_loader, store_pixels
+from tensortool.backends.cpu.records import PIECE_BYTES, SHUFFLED_ROWS, Sweep, Table
 
 
 def weighted_sum(weight_type: str, lanes: int) -> Kernel:
+    """Make the portable kernel for uint8, which weighs one tap at a time."""
     levels, weights, sums = (Vector(element, lanes) for element in ("uint8", weight_type, "int32"))
 
     @inline
@@ -35,7 +57,7 @@ def paired_sum(known_pairs: int, halves: int, register_bytes: int, lanes: int) -
     """Weigh two taps in each multiplication, with AVX2 or AVX-512. They lie inside the axis.
 
     `known_pairs` is how many pairs every output has, or 0 to ask the table. A weight is one int16,
-    or two `halves` as `tables.in_halves` lays them out.
+    or two `halves` as `lowering.in_halves` lays them out.
     """
     levels, sums = Vector("uint8", lanes), Vector("int32", lanes)
     register = Vector("int32", register_bytes // 4)
@@ -76,3 +98,103 @@ def mix(lanes: int) -> Kernel:
         store_in_order(sweep.target.values, write, pairs.mix(first, second, weight))
 
     return sweeping(combine, lanes)
+
+
+def pixel_sum(channels: int) -> Kernel:
+    """Make the AVX2 kernel for many taps along rows of colour pixels.
+
+    One load brings four taps of every channel, so a steep shrink need not transpose its input. It
+    needs 3 or 4 channels, and six or more taps that suit `paired_sum`.
+    """
+    pixel, padded = Vector("uint8", channels), Vector("uint8", 4)
+    sums = Vector("int32", 4 * SHUFFLED_ROWS)
+    first_two, next_two = pair_loader(channels, 0), pair_loader(channels, 2 * channels)
+    # A window's last load ends where the window does, so that it stays inside the row.
+    last_but_two, last_two = (pair_loader(channels, PIECE_BYTES - n * channels) for n in (4, 2))
+
+    @inline
+    def weigh(samples: Any, table: Table, pair: int, total: Any) -> Any:
+        return multiply_add_shorts(samples, load_one(sums, table.weights, pair), total, WORDS)
+
+    def kernel(address: int) -> int:
+        sweep = load_record(Sweep, address, 0)
+        source, target, table = sweep.source, sweep.target, sweep.table
+        for row in range(0, sweep.rows, SHUFFLED_ROWS):
+            last_row = sweep.rows - 1 - row
+            read = source.values + row * source.row_stride, source.row_stride, last_row
+            written = target.values + row * target.row_stride, target.row_stride, last_row
+            for output in range(target.start, target.stop):
+                offset = (load_integer(table.firsts, output) - source.start) * channels
+                end = offset + load_integer(table.counts, output) * channels
+                pair = output * table.weight_row_stride >> 1
+                total = splat(sums, 1 << table.shift >> 1)
+                while end - offset > 4 * channels:
+                    first, second = first_two(read, offset), next_two(read, offset)
+                    total = weigh(second, table, pair + 1, weigh(first, table, pair, total))
+                    offset, pair = offset + 4 * source.sample_stride, pair + 2
+                first, second = (
+                    last_but_two(read, end - PIECE_BYTES),
+                    last_two(read, end - PIECE_BYTES),
+                )
+                if end - offset == 4 * channels:
+                    total = weigh(first, table, pair, total)
+                    pair += 1
+                total = weigh(second, table, pair, total)
+
+                levels, place = (
+                    pack(shift_right(total, table.shift), WORDS),
+                    (output - target.start) * channels,
+                )
+                if output + 1 < target.stop:
+                    # One store instead of two; the next pixel overwrites the extra byte.
+                    store_pixels(padded, written, place, levels)
+                else:
+                    store_pixels(pixel, written, place, levels)
+        return 0
+
+    return kernel
+
+
+def halve(element: str, channels: int, is_fixed: bool) -> Kernel:
+    """Make the kernel that halves both axes of a picture, in the integers' own width.
+
+    Where all weights are a half, floating point makes no error before it rounds, and fixed point
+    rounds each pass half up. So these are the bits that the two passes would give.
+    """
+    single = Vector(element, 1)
+    size, mean = single.element.itemsize, mean_of_means if is_fixed else mean_of_four
+    lanes = max(processor.current().register_bytes, 32) // size
+    register_at, single_at = (_blocks(Vector(element, n), channels, mean) for n in (lanes, 1))
+    made, compact = lanes // (2 * channels) * channels, even_pixels(channels)
+
+    def kernel(address: int) -> int:
+        sweep = load_record(Sweep, address, 0)
+        source, target = sweep.source, sweep.target
+        length = (target.stop - target.start) * channels
+        # The last pixel from which a register, and one a pixel further on, lie inside the row.
+        last = (2 * length - channels - lanes) // (2 * channels) * channels
+        for row in range(sweep.rows):
+            upper = source.values + 2 * row * source.row_stride * size
+            lower = upper + source.row_stride * size
+            written, done = target.values + row * target.row_stride * size, 0
+            while last >= 0 and done < last + made:
+                offset = min(done, last)
+                store_in_order(written, offset, compact(register_at(upper, lower, 2 * offset)))
+                done = offset + made
+            for offset in range(done, length):
+                store(written, offset, single_at(upper, lower, 2 * offset - offset % channels))
+        return 0
+
+    return kernel
+
+
+def _blocks(kind: Vector, channels: int, mean: Callable[..., Any]) -> Callable[..., Any]:
+    """Make the function that averages the two by two pixels from each lane on."""
+
+    @inline
+    def means_at(upper: int, lower: int, offset: int) -> Any:
+        a, b = load_in_order(kind, upper, offset), load(kind, upper, offset + channels)
+        c, d = load_in_order(kind, lower, offset), load(kind, lower, offset + channels)
+        return mean(a, b, c, d)
+
+    return means_at

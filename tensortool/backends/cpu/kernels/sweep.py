@@ -4,7 +4,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tensortool.backends.cpu.compile.compiler import inline
-from tensortool.backends.cpu.primitives.memory import load_integer, load_record, prefetch
+from tensortool.backends.cpu.primitives.core import Vector
+from tensortool.backends.cpu.primitives.memory import (
+    load,
+    load_integer,
+    load_record,
+    prefetch,
+    store_in_order,
+)
 from tensortool.backends.cpu.records import CACHE_LINE, Ahead, Sweep, Table
 
 Kernel = Callable[[int], int]
@@ -32,7 +39,10 @@ def clamped_offset(window: Window, tap: int) -> int:
 
 @inline
 def end_offset(window: Window) -> int:
-    """Loops run up to this rather than count taps, which LLVM would unroll to no gain."""
+    """Return the offset just past a window's last tap.
+
+    Loops run up to this rather than count taps, which LLVM would unroll to no gain.
+    """
     return window.offset + window.taps * window.stride
 
 
@@ -52,7 +62,10 @@ def sample_in(held: Range, table: Table, output: int, tap: int) -> int:
 def _prefetch_some(
     ahead: Ahead, line: int, lines_left: int, left_in_row: int
 ) -> tuple[int, int, int]:
-    """Spread over a sweep, prefetches overlap its arithmetic; in one burst they would stall it."""
+    """Prefetch a few cache lines of what is needed next.
+
+    Spread over a sweep, prefetches overlap its arithmetic; in one burst they would stall it.
+    """
     goal = max(lines_left - ahead.lines_each_time, 0)
     while lines_left > goal:
         prefetch(line)
@@ -96,3 +109,15 @@ def sweeping(combine: Callable[[Sweep, Window, int, int], None], lanes: int) -> 
         return 0
 
     return kernel
+
+
+def pick(element_size: int, lanes: int) -> Kernel:
+    """Make the kernel of nearest neighbour, in which each output is a copy of one sample."""
+    bits = Vector(f"uint{8 * element_size}", lanes)
+
+    @inline
+    def combine(sweep: Sweep, window: Window, read: int, write: int) -> None:
+        offset = read + clamped_offset(window, 0)
+        store_in_order(sweep.target.values, write, load(bits, sweep.source.values, offset))
+
+    return sweeping(combine, lanes)

@@ -1,10 +1,10 @@
-"""Building tables, which with NumPy takes longer than resizing a small picture by them."""
+"""Kernels that build tables of taps. NumPy would take longer than resizing a small picture."""
 
 from collections.abc import Callable
 from typing import Any
 
 from tensortool.backends.cpu.compile.compiler import inline
-from tensortool.backends.cpu.compile.specialisation import Option
+from tensortool.backends.cpu.compile.target import Option
 from tensortool.backends.cpu.primitives.arithmetic import (
     add,
     divide_unless_zero,

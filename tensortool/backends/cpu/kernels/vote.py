@@ -87,7 +87,9 @@ def _winner(job: VoteArguments, used: int, centre: int) -> int:
 
 
 def vote(element_size: int) -> Callable[[int, int], int]:
-    """Labels are compared as bits, so one kernel serves all types of a size.
+    """Make the kernel that corrects each output whose centre's label loses the vote.
+
+    Labels are compared as bits, so one kernel serves all types of a size.
 
     Its second argument says whether each output of a row reads the next two elements.
     """

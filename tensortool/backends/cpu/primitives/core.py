@@ -108,7 +108,10 @@ def vector_at(builder: Any, address: Any, kind: Vector) -> Any:
 
 
 def row_address(builder: Any, rows: Value, row: int) -> Any:
-    """`rows` is (address, stride in bytes, last row); later rows stand for the last one."""
+    """Return the address of a row.
+
+    `rows` is (address, stride in bytes, last row); later rows stand for the last one.
+    """
     address, stride, last = (builder.extract_value(rows.llvm, field) for field in range(3))
     clamped = builder.select(builder.icmp_signed("<", last, I64(row)), last, I64(row))
     return builder.add(address, builder.mul(clamped, stride))

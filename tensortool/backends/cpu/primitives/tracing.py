@@ -11,7 +11,7 @@ from numba import types
 from numba.core import cgutils
 
 from tensortool.backends.cpu.compile import target
-from tensortool.backends.cpu.compile.specialisation import Option
+from tensortool.backends.cpu.compile.target import Option
 from tensortool.backends.cpu.primitives.core import (
     I64,
     Value,

@@ -13,13 +13,15 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tensortool.backends.cuda.grid import Pointer, Pointers, Work
-from tensortool.backends.cuda.kernels.intrinsics import gpu
-from tensortool.backends.cuda.kernels.walk import (
+from tensortool.backends.cuda.kernels import gpu
+from tensortool.backends.cuda.kernels.grid import (
     Axes,
     Axis,
     Integer,
+    ItemFunction,
     Place,
+    Pointer,
+    Pointers,
     along,
     find_run,
     locate,
@@ -73,6 +75,8 @@ class Window(NamedTuple):
 
 
 class Column(NamedTuple):
+    """One of the adjacent columns that a thread fills."""
+
     # Its offset in the source, unless the first window's offsets hold that to save a register.
     source: Integer
     # One for each pass that does not slide.
@@ -84,7 +88,7 @@ class Column(NamedTuple):
 Evaluate = Callable[[Integer, Integer, tuple[Window, ...], Axes, Pointer], Any]
 
 
-def columns(how: Filter, form: Form) -> Work:
+def columns(how: Filter, form: Form) -> ItemFunction:
     start, evaluate = _starting(how, form), _nested(how, form.depth - form.slides)
     return (_sliding if form.slides else _stepping)(how, form, start, evaluate)
 
@@ -145,7 +149,9 @@ def _nested(how: Filter, depth: int) -> Evaluate:
     return gpu.inline(apply)
 
 
-def _stepping(how: Filter, form: Form, start: Callable[..., Any], evaluate: Evaluate) -> Work:
+def _stepping(
+    how: Filter, form: Form, start: Callable[..., Any], evaluate: Evaluate
+) -> ItemFunction:
     to_output = how.to_output
 
     @gpu.inline
@@ -168,7 +174,9 @@ def _stepping(how: Filter, form: Form, start: Callable[..., Any], evaluate: Eval
     return work
 
 
-def _sliding(how: Filter, form: Form, start: Callable[..., Any], evaluate: Evaluate) -> Work:
+def _sliding(
+    how: Filter, form: Form, start: Callable[..., Any], evaluate: Evaluate
+) -> ItemFunction:
     _, read_weights, combine, to_output = how
     level, width = form.depth - 1, form.width
 

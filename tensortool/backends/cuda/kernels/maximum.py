@@ -1,7 +1,13 @@
-"""Max pooling: a team of neighbouring threads scans one window, or one share of a large one.
+"""Max pooling and unpooling.
 
-Along one axis the members take turns, so that they read adjacent samples. Then they compare
-their maxima in registers.
+In a pool, a *team* of neighbouring threads scans one window, or one *share* of a large one. Along
+one axis the members take turns, so that they read adjacent samples. Then they compare their maxima
+in registers.
+
+In an unpool, the last of several values with one index must win. `scatter` lets them race, and
+`verify` then reports whether that could matter: it does not when they are equal, as those of
+overlapping windows are. If it does, `claim` finds the last value for each place and `settle` writes
+it.
 """
 
 import functools
@@ -11,14 +17,17 @@ from typing import Any
 
 import numpy as np
 
-from tensortool.backends.cuda.grid import Kernel, Pointer, Pointers
-from tensortool.backends.cuda.kernels.intrinsics import gpu
-from tensortool.backends.cuda.kernels.walk import (
+from tensortool.backends.cuda.kernels import gpu
+from tensortool.backends.cuda.kernels.grid import (
     CONSTANTS,
     Axes,
     Integer,
+    Kernel,
     Place,
+    Pointer,
+    Pointers,
     along,
+    bits,
     each_output,
 )
 from tensortool.core.spec import INDEX_DTYPE, DType
@@ -33,7 +42,9 @@ Scan = Callable[[Pointer, Axes, Any, Pointers, Integer, Integer], tuple[Any, Any
 
 @functools.cache
 def maximum(teams: tuple[int, ...], dtype: DType, merges: bool, with_indices: bool) -> Kernel:
-    """`teams` holds the team's size for one pass, and 1 for the others.
+    """Make the kernel of a pool.
+
+    `teams` holds the team's size for one pass, and 1 for the others.
 
     A kernel that `merges` reads the maxima of shares, with their indices as a second input.
     """
@@ -130,3 +141,56 @@ def _nested(teams: tuple[int, ...], key: Any, merges: bool) -> Scan:
         return best, best_index
 
     return scan
+
+
+# The table's constants: the whole plane's size, the band of it that the result holds, and the
+# result's stride along it.
+PLANE_SIZE, BAND_START, BAND_STOP, PLANE_STRIDE = range(CONSTANTS, CONSTANTS + 4)
+# The flags.
+BAD_INDEX, CONFLICT = range(2)
+MARK = np.dtype(np.int64)
+
+# Takes a value, its offset, the offset that it goes to, and the outputs.
+Action = Callable[[Any, Integer, Integer, Pointers], None]
+
+
+def scatter(value: Any, source: Integer, target: Integer, outputs: Pointers) -> None:
+    outputs[0][target] = value
+
+
+def verify(value: Any, source: Integer, target: Integer, outputs: Pointers) -> None:
+    if outputs[0][target] != value:
+        outputs[1][CONFLICT] = 1
+
+
+def claim(value: Any, source: Integer, target: Integer, outputs: Pointers) -> None:
+    gpu.atomic_max(outputs[1], target, np.int64(source))
+
+
+def settle(value: Any, source: Integer, target: Integer, outputs: Pointers) -> None:
+    if outputs[1][target] == source:
+        outputs[0][target] = value
+
+
+def unpool(action: Action, dtype: DType) -> Kernel:
+    """Make the kernel that does one of the four actions of an unpool.
+
+    All take the values and the indices, in C order, as inputs; and the result and a third array as
+    outputs: the flags for the first two, and a claim on each place for the others.
+    """
+    return _unpool(action, bits(dtype))
+
+
+@functools.cache
+def _unpool(action: Action, dtype: DType) -> Kernel:
+    act, reports = gpu.inline(action), action is scatter
+
+    def put(table: Pointer, axes: Axes, place: Place, inputs: Pointers, outputs: Pointers) -> None:
+        index, start = inputs[1][place.source], table[BAND_START]
+        if start <= index < table[BAND_STOP]:
+            target = place.target + (index - start) * table[PLANE_STRIDE]
+            act(inputs[0][place.source], place.source, target, outputs)
+        elif reports and not 0 <= index < table[PLANE_SIZE]:
+            outputs[1][BAD_INDEX] = 1
+
+    return Kernel(each_output(put), (dtype, INDEX_DTYPE), (dtype, MARK))

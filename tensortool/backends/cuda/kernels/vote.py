@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from tensortool.backends.cuda.grid import Kernel, Pointer, Pointers
-from tensortool.backends.cuda.kernels.intrinsics import gpu
-from tensortool.backends.cuda.kernels.walk import (
+from tensortool.backends.cuda.kernels import gpu
+from tensortool.backends.cuda.kernels.grid import (
     Axes,
+    Kernel,
     Place,
+    Pointer,
+    Pointers,
     along,
     divide,
     each_output,

@@ -1,6 +1,7 @@
-"""What goes before and after a plan on arrays with holes, and argmax. Each sample is by itself.
+"""Kernels that make each output by itself: those of no-data, argmax and `prepare`.
 
-The values that mark holes are compiled in: a program meets only a few of them.
+The no-data values are compiled in, as a program meets only a few of them. Numbers for each channel
+arrive as the weights of one pass.
 """
 
 import functools
@@ -9,10 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from tensortool.backends.cuda.grid import Kernel, Pointer, Pointers, bits
-from tensortool.backends.cuda.kernels.blend import conversion
-from tensortool.backends.cuda.kernels.intrinsics import gpu
-from tensortool.backends.cuda.kernels.walk import CONSTANTS, Axes, Place, along, each_output
+from tensortool.backends.cuda.kernels import gpu
+from tensortool.backends.cuda.kernels.filters import conversion
+from tensortool.backends.cuda.kernels.grid import (
+    CONSTANTS,
+    Axes,
+    Kernel,
+    Place,
+    Pointer,
+    Pointers,
+    along,
+    bits,
+    each_output,
+)
 from tensortool.core.spec import DType
 
 VALIDITY = np.dtype(np.uint8)
@@ -22,6 +32,7 @@ CLASSES, CLASS_STRIDE = range(CONSTANTS, CONSTANTS + 2)
 
 @functools.cache
 def weigh(dtype: DType, nodata: float) -> Kernel:
+    """Make the kernel that gives the values with 0 for no-data, and a weight of 0 or 1 for each."""
     number, is_hole, word = _number(dtype), _hole_test(dtype, nodata), bits(dtype).type
 
     def work(table: Pointer, axes: Axes, place: Place, inputs: Pointers, outputs: Pointers) -> None:
@@ -36,7 +47,10 @@ def weigh(dtype: DType, nodata: float) -> Kernel:
 def divide(
     sums: tuple[DType, ...], dtype: DType, nodata: float, aside: tuple[float, float], least: float
 ) -> Kernel:
-    """Take sums and weights; then perhaps which outputs are valid; then perhaps linear ones."""
+    """Make the kernel that divides filtered values by their filtered weights.
+
+    Take sums and weights; then perhaps which outputs are valid; then perhaps linear ones.
+    """
     real, number, output = sums[0].type, _number(dtype), dtype.type
     to_output, is_hole = conversion(sums[0], dtype), _hole_test(dtype, nodata)
     hole, below, above = (_constant(dtype, value) for value in (nodata, *aside))
@@ -110,3 +124,28 @@ def _hole_test(dtype: DType, nodata: float) -> Callable[[Any], Any]:
     if nodata != nodata:
         return gpu.inline(lambda value: value != value)
     return gpu.inline(lambda value: value == hole)
+
+
+FLOAT32 = np.dtype(np.float32)
+
+
+@functools.cache
+def standardize(dtype: DType) -> Kernel:
+    """Make the kernel that scales each channel by its full intensity, mean and deviation."""
+
+    def work(table: Pointer, axes: Axes, place: Place, inputs: Pointers, outputs: Pointers) -> None:
+        axis, channel, numbers = axes[0], place.rows[0], inputs[1]
+        value = np.float32(inputs[0][along(place.source, channel, axis.stride)]) / numbers[channel]
+        value -= numbers[along(channel, 1, axis.weight_stride)]
+        outputs[0][place.target] = value / numbers[along(channel, 2, axis.weight_stride)]
+
+    return Kernel(each_output(work), (dtype, FLOAT32), (FLOAT32,))
+
+
+@functools.cache
+def fill(dtype: DType) -> Kernel:
+    def work(table: Pointer, axes: Axes, place: Place, inputs: Pointers, outputs: Pointers) -> None:
+        outputs[0][place.target] = inputs[0][place.rows[0]]
+
+    stored = np.dtype(np.uint8) if dtype.kind == "b" else dtype
+    return Kernel(each_output(work), (stored,), (stored,))

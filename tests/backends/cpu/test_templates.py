@@ -4,12 +4,11 @@ import numpy as np
 import pytest
 
 from tensortool.backends import cpu
-from tensortool.backends.cpu import run
+from tensortool.backends.cpu import program
 from tensortool.backends.cpu.compile import target
-from tensortool.backends.cpu.lower import precedents
-from tensortool.backends.cpu.recent import Recent
+from tensortool.backends.cpu.runtime import BoundedCache
 from tensortool.ops.resize import Resize
-from tests.backends.cpu.test_bounds import check_fenced, fences  # noqa: F401
+from tests.backends.cpu.fenced import check_fenced
 from tests.support.cases import noise
 
 
@@ -25,11 +24,11 @@ from tests.support.cases import noise
     ids=str,
 )
 @pytest.mark.parametrize(("before", "after"), [((), (3,)), ((2,), ())])
-def test_shapes_of_one_kind(dtype, options, before, after, fences, monkeypatch):  # noqa: F811
-    random, followed, follow = np.random.default_rng(0), [], precedents._follow
-    monkeypatch.setattr(run, "_programs", Recent(0))
-    monkeypatch.setattr(precedents, "_precedents", Recent(1 << 30))
-    monkeypatch.setattr(precedents, "_follow", lambda *a: followed.append(a) or follow(*a))
+def test_shapes_of_one_kind(dtype, options, before, after, fences, monkeypatch):
+    random, followed, follow = np.random.default_rng(0), [], program._follow
+    monkeypatch.setattr(program, "_programs", BoundedCache(0))
+    monkeypatch.setattr(program, "_templates", BoundedCache(1 << 30))
+    monkeypatch.setattr(program, "_follow", lambda *a: followed.append(a) or follow(*a))
     axes = len(before), len(before) + 1
     # The first has rows enough for every kernel, and the next the shortest lengths of the kind.
     lengths = [(130, 130, 140, 140), (64, 64, 65, 66), *random.integers(64, 200, (30, 4)).tolist()]
@@ -39,11 +38,11 @@ def test_shapes_of_one_kind(dtype, options, before, after, fences, monkeypatch):
         source = noise((*before, height, width + 5 * (case % 3 == 2), *after), dtype)
         source = source[tuple(map(slice, shape))]
         with monkeypatch.context() as patch:
-            patch.setattr(precedents, "_precedents", Recent(0))
+            patch.setattr(program, "_templates", BoundedCache(0))
             (expected,) = cpu.apply(plan, source, 1)
         assert np.array_equal(cpu.apply(plan, source, 1)[0], expected)
         check_fenced(plan, source, fences, monkeypatch)
-    # A transposed pass leaves no precedent, and only the widest registers shuffle a cubic's taps.
+    # A transposed pass leaves no template, and only the widest registers shuffle a cubic's taps.
     level = target.current()
     shuffles = level.register_bytes == 64 if options["mode"] == "bicubic" else level.shuffles_bytes
     assert followed or not shuffles

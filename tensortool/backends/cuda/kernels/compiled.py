@@ -1,4 +1,4 @@
-"""The intrinsics under numba-cuda."""
+"""The kernels' intrinsics, under numba-cuda."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast

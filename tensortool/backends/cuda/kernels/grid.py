@@ -1,4 +1,4 @@
-"""The geometry of a launch's table, and how a thread finds its outputs in it.
+"""The one CUDA entry point, which hands numbered items of work to threads.
 
 An item is a run of outputs along one dimension, so that the divisions that locate it are shared.
 Consecutive items are neighbours in memory, so a warp's accesses are coalesced.
@@ -12,10 +12,50 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import cuda
 
-from tensortool.backends.cuda.grid import ITEMS, Pointer, Pointers, Work
-from tensortool.backends.cuda.kernels.intrinsics import gpu
+from tensortool.backends.cuda.kernels import gpu
 from tensortool.core.axes import MOST_AXES
+from tensortool.core.spec import DType
+
+# Indexed like C's: no shape, no bounds, and a negative offset points backwards.
+Pointer = Any
+Pointers = tuple[Pointer, ...]
+# Takes the table, an item, and the inputs and outputs.
+ItemFunction = Callable[[Pointer, Any, Pointers, Pointers], None]
+
+# Items are counted in 32 bits, with room for the last step of the loop.
+MOST_ITEMS = 1 << 30
+# Where a table holds the number of items.
+ITEMS = 0
+
+
+class Kernel(NamedTuple):
+    """A function that does one item of work, and the types of the arrays that it takes."""
+
+    work: ItemFunction
+    # What the pointers point to.
+    inputs: tuple[DType, ...]
+    outputs: tuple[DType, ...]
+
+
+def spread(work: ItemFunction) -> Callable[[Pointer, Pointers, Pointers], None]:
+    """Make the entry point that calls `work` for each item."""
+
+    def kernel(table: Pointer, inputs: Pointers, outputs: Pointers) -> None:
+        item, items = np.int32(cuda.grid(1)), np.int32(table[ITEMS])
+        # A `range` would divide to count its steps.
+        while item < items:
+            work(table, item, inputs, outputs)
+            item = np.int32(item + cuda.gridsize(1))
+
+    return kernel
+
+
+def bits(dtype: DType) -> DType:
+    """Return the type in which values are moved unchanged."""
+    return np.dtype(f"u{dtype.itemsize}")
+
 
 Integer = Any
 
@@ -159,7 +199,7 @@ def locate(table: Pointer, line: Integer, place: Place) -> Place:
     return place
 
 
-def each_output(visit: Visit, team: int = 1) -> Work:
+def each_output(visit: Visit, team: int = 1) -> ItemFunction:
     """Make the work that visits a run's outputs one by one, with a `team` of items at each."""
     inlined, shift = gpu.inline(visit), team.bit_length() - 1
 

@@ -1,17 +1,40 @@
-"""Cutting a plan into tiles that go through all their passes while they are in the L2 cache."""
+"""Whether a float pass along rows can be made by `kernels.permuted`, and should."""
 
 import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from tensortool.backends.cpu.buffers import address_of
-from tensortool.backends.cpu.lower.passes import LoweredPlan
-from tensortool.backends.cpu.lower.permutes import window_registers
-from tensortool.backends.cpu.records import LANES, PERMUTED_ROWS
+from tensortool.backends.cpu.compile import target
+from tensortool.backends.cpu.lowering import LoweredPass, LoweredPlan, OwnTable
+from tensortool.backends.cpu.records import AXIS, LANES, LOOP, PERMUTED_ROWS, ROWS, RUN
+from tensortool.backends.cpu.runtime import address_of
 from tensortool.core.boxes import Shape
+from tensortool.core.spec import DType
+from tensortool.plan.passes import Arithmetic
 from tensortool.plan.taps import Integers
+
+# Permuting beats transposing up to this many taps for each lane that a group fills.
+MOST_TAPS_A_LANE = 1
+
+
+def window_registers(lowered: LoweredPass, run: int, lane_size: int) -> int:
+    """Return how many registers a window of `kernels.permuted` takes, or 0 if it does not suit."""
+    table, level = lowered.table, target.current()
+    if lowered.arithmetic is not Arithmetic.FLOAT or not level.shuffles_bytes:
+        return 0
+    lanes, step = level.register_bytes // lane_size, table.in_length / table.out_length
+
+    def filled(window: int) -> int:
+        further_samples = window // run - table.most_taps
+        return 0 if further_samples < 0 else min(run * (1 + int(further_samples / step)), lanes)
+
+    if table.most_taps > MOST_TAPS_A_LANE * filled(2 * lanes):
+        return 0
+    return 1 if step <= 1 and filled(lanes) == lanes else 2
+
 
 # What a tile may hold between two passes, and what it may read or write in all.
 SCRATCH_BYTES = 320 << 10
@@ -145,3 +168,91 @@ def _in_whole_strips(
     for table in (s.table for s in plan.passes[transposed:] if s.dimension == dimension):
         rows = (rows - table.most_taps) * table.out_length // table.in_length + 1
     return max(rows, 1)
+
+
+class KernelChoice(NamedTuple):
+    """The kernel for a pass, and the table or strips that it needs.
+
+    One with neither may be reused for other lengths: see `program.choose_by_template`.
+    """
+
+    kernel: int
+    # For a transposed pass: outputs at a time, and the elements of its two buffers.
+    strip_outputs: int = 0
+    strip_elements: tuple[int, int] = (0, 0)
+    table: OwnTable | None = None
+    # Makes that table for another pass of the kind, or finds that it cannot.
+    rebuild: "Callable[[TilePass], OwnTable | None] | None" = None
+
+
+class Buffer(NamedTuple):
+    """A tile as it is before or after a pass."""
+
+    cuts: list[Cuts]
+    strides: Shape
+    dtype: DType
+    index_dtype: DType | None = None
+    index_size: int = 0
+
+    @property
+    def element_size(self) -> int:
+        return self.dtype.itemsize + self.index_size
+
+
+class TilePass(NamedTuple):
+    """All that the choice of a pass's kernel depends on."""
+
+    lowered: LoweredPass
+    source: Buffer
+    target: Buffer
+    work: DType
+    roles: list[int]
+    # The innermost of those that make up the rows.
+    row_dimension: int
+    # The most rows, and the shortest run, of any tile.
+    rows: int
+    run: int
+    # Whether all tiles have that run, with no gap between the runs of a row.
+    is_packed: bool
+    # A pass down the rows that is made on the way, from `source`.
+    down: LoweredPass | None = None
+
+    @classmethod
+    def of(cls, lowered: LoweredPass, source: Buffer, target: Buffer, work: DType) -> "TilePass":
+        """Make the run, and then the rows, of as many dimensions as lie evenly in both buffers."""
+        axis, cuts, read, written = lowered.dimension, target.cuts, source.strides, target.strides
+        roles = [LOOP] * len(cuts)
+        roles[axis] = AXIS
+
+        inner, run, longest = len(cuts) - 1, 1, 1
+        while inner > axis and read[inner] == written[inner] == run == longest:
+            roles[inner], cut = RUN, cuts[inner]
+            inner, run, longest = inner - 1, run * cut.least, longest * cut.most
+        is_packed = (
+            run == longest
+            and (read[axis] == run or source.cuts[axis].most == 1)
+            and (written[axis] == run or cuts[axis].most == 1)
+        )
+
+        # Rows are best taken from outside the axis, and otherwise from between it and the run.
+        for row in (*range(axis - 1, -1, -1), *range(inner, axis, -1)):
+            if cuts[row].most > 1:
+                break
+        else:
+            return cls(lowered, source, target, work, roles, 0, 1, run, is_packed)
+        outer, fewest, rows = row, 1, 1
+        while (
+            outer not in (-1, axis)
+            and fewest == rows
+            and (read[outer], written[outer]) == (read[row] * rows, written[row] * rows)
+        ):
+            roles[outer], cut = ROWS, cuts[outer]
+            outer, fewest, rows = outer - 1, fewest * cut.least, rows * cut.most
+        return cls(lowered, source, target, work, roles, row, rows, run, is_packed)
+
+    def with_down(self, down: LoweredPass, source: Buffer, target: Buffer) -> "TilePass":
+        """Return this pass along rows as one that also makes a pass down them."""
+        both = TilePass.of(self.lowered, source, target, self.work)
+        roles = [LOOP if role == ROWS else role for role in both.roles]
+        roles[down.dimension], rows = ROWS, target.cuts[down.dimension].most
+        return both._replace(roles=roles, row_dimension=down.dimension, rows=rows, down=down)

@@ -1,0 +1,470 @@
+"""Running a plan: as one program of machine code where possible, and otherwise in parts."""
+
+import array
+import ctypes
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable, Hashable
+from itertools import chain, repeat
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensortool.backends.cpu import runtime
+from tensortool.backends.cpu.choice import choose_all
+from tensortool.backends.cpu.compile import cache, target
+from tensortool.backends.cpu.lowering import LoweredPlan, is_worth_keeping, lower, packed_strides
+from tensortool.backends.cpu.records import LANES, Signal, Transposer
+from tensortool.backends.cpu.runtime import BoundedCache, address_of, aligned, allocate
+from tensortool.backends.cpu.scatter import unpool
+from tensortool.backends.cpu.tiling import (
+    MOST_SCRATCH_BYTES,
+    TILES_PER_WORKER,
+    Buffer,
+    Cuts,
+    KernelChoice,
+    TilePass,
+    cut_tiles,
+)
+from tensortool.backends.cpu.voting import vote
+from tensortool.core.boxes import Box, Shape, cover, largest_block, whole
+from tensortool.core.spec import INDEX_DTYPE, Arrays, DType
+from tensortool.plan.formulas import Formulated, Interpolation
+from tensortool.plan.passes import MOST_TABLE_BYTES, Arithmetic, Pass, Plan, run_chain
+from tensortool.plan.taps import Means, uncropped
+from tensortool.system.threads import for_each, workers_for
+
+# The offsets of a tile's values and of its indices in scratch memory.
+Place = tuple[int, int]
+CALLERS_ARRAY = (-1, -1)
+# Roughly what a program takes besides its tables.
+_RECORD_BYTES = 4096
+_NOT_TRANSPOSED = 2 * Transposer(0, 0, 0, 0)
+_MOST, _POSITIONS, _RANGES_ADDRESS = map(operator.attrgetter, ("most", "positions", "address"))
+
+
+class Program:
+    """Runs one plan on any arrays with the given strides, from any number of threads at once.
+
+    It is cut up for this many `workers`. Unless `is_tuned`, it has no tables that only repay
+    their making over several runs.
+    """
+
+    def __init__(
+        self, plan: Plan, source_strides: Shape, target_strides: Shape, workers: int, is_tuned: bool
+    ) -> None:
+        lowered = lower(plan, source_strides, target_strides)
+        first, *inner, last = all_cuts = cut_tiles(lowered, lowered.work.itemsize, workers)
+        index = () if plan.index_origin is None else (INDEX_DTYPE, INDEX_DTYPE.itemsize)
+        tiles = [
+            Buffer(first, lowered.source_strides, plan.in_dtype),
+            *map(_inner_tile, repeat(plan), repeat(lowered.work), inner),
+            Buffer(last, lowered.target_strides, plan.out_dtype, *index),
+        ]
+        positions = list(map(_POSITIONS, last))
+        self.tile_count = math.prod(positions)
+        if is_tuned or self.tile_count > 1:
+            chosen = choose_kernels(lowered, tiles, is_tuned)
+        else:
+            chosen = choose_by_template(lowered, tiles)
+        self.runs, self.workers = 0, min(workers, self.tile_count)
+        self.nbytes, self.scratch_bytes = _RECORD_BYTES, 0
+        # The records hold bare addresses; this list keeps what they point at alive.
+        self._alive: list[object] = [lowered.passes, all_cuts]
+
+        # In the order that `records.Header` gives.
+        fields = [len(last), len(chosen), self.tile_count, *positions]
+        fields += _side(tiles[0], CALLERS_ARRAY)
+        for tile_pass, choice in chosen:
+            tile = tile_pass.target
+            if tile is tiles[-1]:
+                written, origin = CALLERS_ARRAY, plan.index_origin or 0
+            else:
+                written, origin = self._reserve(tile, tile.cuts[0].most * tile.strides[0]), 0
+            fields += self._instruction(tile_pass, choice, origin)
+            fields += _side(tile, written)
+        self._records = array.array("q", fields)
+        self._start = cache.address("tiles.runner"), self._records.buffer_info()[0]
+
+    def run(self, source: np.ndarray, targets: tuple[np.ndarray, ...]) -> None:
+        self.runs += 1
+        scratch, _alive = runtime.scratch(self.scratch_bytes, self.workers)
+        indices = address_of(targets[1]) if len(targets) > 1 else 0
+        arrays = address_of(source), address_of(targets[0]), indices
+        runtime.run_job((*self._start, *arrays, scratch, self.scratch_bytes), self.workers)
+
+    def _instruction(self, tile_pass: TilePass, choice: KernelChoice, origin: int) -> list[int]:
+        """Return the fields of an `Instruction`, and the roles that follow it."""
+        lowered, (kernel, strip_outputs, strip_elements, own, _) = tile_pass.lowered, choice
+        table = lowered.table.record
+        self.nbytes += lowered.table.nbytes
+        if own:
+            table = own.record
+            self._alive.append(own.arrays)
+            self.nbytes += own.nbytes
+        if lowered.index_stride or origin:
+            table = table._replace(index_stride=lowered.index_stride, index_origin=origin)
+        transposers = _NOT_TRANSPOSED
+        if strip_outputs:
+            transposers = (
+                *self._transposer("tiles.to_columns", tile_pass.source, strip_elements[0]),
+                *self._transposer("tiles.to_rows", tile_pass.target, strip_elements[1]),
+            )
+        return [kernel, *table, strip_outputs, *transposers, *tile_pass.roles]
+
+    def _transposer(self, factory: str, tile: Buffer, elements: int) -> Transposer:
+        for_values = cache.address(factory, tile.dtype.itemsize)
+        for_indices = tile.index_size and cache.address(factory, tile.index_size)
+        return Transposer(for_values, for_indices, *self._reserve(tile, elements))
+
+    def _reserve(self, tile: Buffer, elements: int) -> Place:
+        values = self.scratch_bytes
+        self.scratch_bytes = indices = aligned(values + elements * tile.dtype.itemsize)
+        if tile.index_size:
+            self.scratch_bytes = aligned(indices + elements * tile.index_size)
+        return values, indices
+
+
+def _side(tile: Buffer, place: Place) -> list[int]:
+    """Return the fields of a `Side`, and the ranges and strides that follow it."""
+    cuts, strides, dtype, _, index_size = tile
+    return [*place, dtype.itemsize, index_size, *map(_RANGES_ADDRESS, cuts), *strides]
+
+
+def _inner_tile(plan: Plan, work: DType, cuts: list[Cuts]) -> Buffer:
+    """Between passes an index takes 32 bits if it can, which doubles the lanes in a register."""
+    strides = packed_strides(list(map(_MOST, cuts)))
+    if plan.index_origin is None:
+        return Buffer(cuts, strides, work)
+    bound = sum(each.sampler.in_length * each.index_stride for each in plan.passes)
+    index = np.dtype(np.int32) if bound < 2**31 else INDEX_DTYPE
+    return Buffer(cuts, strides, work, index, index.itemsize)
+
+
+Chosen = list[tuple[TilePass, KernelChoice]]
+
+
+class Template(NamedTuple):
+    """The choices for one instruction, which plans that differ only in long lengths can share."""
+
+    # The fields of its `TilePass` from `work` up to `down`.
+    layout: tuple[Any, ...]
+    # Whether it makes a pass down the rows first.
+    has_down: bool
+    choice: KernelChoice
+
+
+# From this length on, even a row of bytes fills the widest register.
+LONG = 64
+_TYPES = operator.attrgetter("dtype", "index_dtype")
+_templates: BoundedCache[list[Template]] = BoundedCache(capacity=4 << 20)
+_TEMPLATE_BYTES = 1024
+
+
+def choose_kernels(plan: LoweredPlan, tiles: list[Buffer], is_tuned: bool) -> Chosen:
+    """Choose a kernel for each pass over these tiles."""
+    passes = map(TilePass.of, plan.passes, tiles, tiles[1:], repeat(plan.work))
+    return choose_all(list(passes), is_tuned)
+
+
+def choose_by_template(plan: LoweredPlan, tiles: list[Buffer]) -> Chosen:
+    """Reuse the kernels of an earlier plan that differed only in long lengths, if there is one.
+
+    In a data set nearly every picture has a new shape, and choosing takes half as long as resizing.
+    The plan must run as one tile, and not be tuned.
+    """
+    if (kind := _kind(plan, tiles)) is None:
+        return choose_kernels(plan, tiles, False)
+    kept = _templates.slot(kind)
+    if kept and (chosen := _follow(kept[0], plan, tiles)):
+        return chosen
+    chosen = choose_kernels(plan, tiles, False)
+    if all(_holds_for_its_kind(choice) for _, choice in chosen):
+        settled = [
+            Template(tile_pass[3:-1], tile_pass.down is not None, choice._replace(table=None))
+            for tile_pass, choice in chosen
+        ]
+        _templates.keep(kept, settled, _TEMPLATE_BYTES)
+    return chosen
+
+
+def _kind(plan: LoweredPlan, tiles: list[Buffer]) -> Hashable:
+    """Return all that decides which kernels can run a plan whose passes are all long."""
+    source, result = packed_strides(plan.shapes[0]), packed_strides(plan.shapes[-1])
+    # The source's rows may lie apart, as those of a cropped picture do.
+    if plan.source_strides[1:] != source[1:] or plan.target_strides != result:
+        return None
+    kind: list[Hashable] = [plan.source_strides == source, *map(_TYPES, tiles)]
+    kind += map(min, chain(*plan.shapes), repeat(LONG))
+    for arithmetic, dimension, table, _, in_order in plan.passes:
+        (_, _, weight, _, _), in_length, out_length, fewest, most, is_inside, _, _ = table
+        if in_length < LONG or out_length < LONG:
+            return None
+        kind += arithmetic, dimension, in_order, in_length // out_length, fewest, most, is_inside
+        kind.append(0 if weight is None else weight.itemsize)
+    return plan.work, *kind
+
+
+def _holds_for_its_kind(choice: KernelChoice) -> bool:
+    """Tell whether a choice suits every plan of its kind, once its table is built again."""
+    return not choice.strip_outputs and (choice.table is None or choice.rebuild is not None)
+
+
+def _follow(settled: list[Template], plan: LoweredPlan, tiles: list[Buffer]) -> Chosen | None:
+    """Make the same choices for another plan of the kind, unless a table rules that out."""
+    chosen, first = [], 0
+    for layout, has_down, choice in settled:
+        last, down = first + has_down, plan.passes[first] if has_down else None
+        # Its `rows`, and a `run` that is long, stay the earlier plan's: only choosing reads them.
+        tile_pass = TilePass._make(
+            (plan.passes[last], tiles[first], tiles[last + 1], *layout, down)
+        )
+        if choice.rebuild:
+            if (table := choice.rebuild(tile_pass)) is None:
+                return None
+            choice = KernelChoice(choice.kernel, table=table)
+        chosen.append((tile_pass, choice))
+        first = last + 1
+    return chosen
+
+
+# Arrays that the kernels cannot use as they lie are copied in bands of this size.
+COPIED_BYTES = 4 << 20
+# Up to this size, finding a plan's program takes as long as running it.
+TINY_BYTES = 32 << 10
+# A program is tuned once its runs read and write this much in all, which repays the effort.
+TUNING_BYTES = 8 << 20
+# A tuned program is worth cutting up so finely that a helper gets only this much.
+BYTES_PER_HELPER = 128 << 10
+# Cutting a plan pays only if what lies between its parts is this many times less than its input.
+LEAST_SHRINKAGE = 16
+# An axis of long windows is pooled in at least this many pieces.
+WINDOW_PIECES = 16
+
+
+class _Lowered(NamedTuple):
+    program: Program
+    # After this many runs it is lowered again, to be tuned.
+    most_runs: float
+    # If its tiles are too few or too large: the threads that its parts would have.
+    workers_for_parts: int
+
+
+_programs: BoundedCache[_Lowered] = BoundedCache(capacity=32 << 20)
+_STRIDES = operator.attrgetter("strides")
+
+
+def apply(plan: Plan, source: np.ndarray, threads: int | None, out: Arrays | None = None) -> Arrays:
+    """Run a plan on a host array, and return its results, which are `out` if that is given."""
+    if out is None:
+        out = tuple(map(allocate, repeat(plan.out_shape), plan.out_dtypes))
+    elif any(np.may_share_memory(source, each) for each in out):
+        source = source.copy()
+    if out[0].size:
+        _fill(plan, source, out, threads)
+    return out
+
+
+def bind(plan: Plan) -> Callable[[np.ndarray], Arrays] | None:
+    """If the plan is tiny, return an `apply` for contiguous arrays that looks nothing up."""
+    if not (plan.passes and plan.out_bytes and plan.in_bytes + plan.out_bytes <= TINY_BYTES):
+        return None
+    shape, dtypes = plan.out_shape, plan.out_dtypes
+    program = Program(plan, packed_strides(plan.in_shape), packed_strides(shape), 1, False)
+
+    def bound(source: np.ndarray) -> Arrays:
+        out = tuple(map(np.empty, repeat(shape), dtypes))
+        program.run(source, out)
+        return out
+
+    return bound
+
+
+class _Cpu:
+    """This back end, for the parts of a plan to run on."""
+
+    apply = staticmethod(apply)
+    unpool = staticmethod(unpool)
+    vote = staticmethod(vote)
+
+
+def _fill(plan: Plan, source: np.ndarray, targets: Arrays, threads: int | None) -> None:
+    """Run the plan's cached program, making one first or dividing the work where none suits."""
+    kept = _programs.slot(plan, threads, source.dtype, source.strides, *map(_STRIDES, targets))
+    lowered = kept[0] if kept else None
+    if lowered is None or lowered.program.runs >= lowered.most_runs:
+        if not plan.passes:
+            return _fill_unchanged(plan, source, targets, threads)
+        if fill_signals(plan, source, targets[0], threads):
+            return None
+        if (block := plan.block_for_tables(MOST_TABLE_BYTES)) != targets[0].shape:
+            return _fill_blocks(plan, source, targets, threads, block)
+        source_strides = _usable_strides(source) if source.dtype.isnative else None
+        target_strides = _usable_strides(targets[0])
+        are_alike = len(targets) == 1 or _usable_strides(targets[1]) == target_strides
+        if source_strides is None or target_strides is None or not are_alike:
+            return _fill_through_copies(plan, source, targets, threads)
+        lowered = _lower(plan, source_strides, target_strides, threads, bool(kept))
+        if is_worth_keeping((each.sampler for each in plan.passes), lowered.program.nbytes):
+            _programs.keep(kept, lowered, lowered.program.nbytes)
+
+    program, _, workers = lowered
+    if not (workers and _fill_in_parts(plan, source, targets, workers)):
+        program.run(source, targets)
+
+
+def _lower(
+    plan: Plan, source_strides: Shape, target_strides: Shape, threads: int | None, recurs: bool
+) -> _Lowered:
+    work_bytes = plan.in_bytes + plan.out_bytes
+    is_tuned, workers = recurs or work_bytes >= TUNING_BYTES, workers_for(work_bytes, threads)
+    sharing = workers_for(work_bytes, threads, BYTES_PER_HELPER) if is_tuned else workers
+    program = Program(plan, source_strides, target_strides, sharing, is_tuned)
+    is_coarse = workers > 1 and program.tile_count < TILES_PER_WORKER * workers
+    is_bulky = program.scratch_bytes > 2 * MOST_SCRATCH_BYTES
+    most_runs = math.inf if is_tuned else TUNING_BYTES / work_bytes
+    return _Lowered(program, most_runs, workers if is_coarse or is_bulky else 0)
+
+
+def _fill_unchanged(plan: Plan, source: np.ndarray, targets: Arrays, threads: int | None) -> None:
+    if plan.in_dtype == plan.out_dtype:
+        return np.copyto(targets[0], source)
+    # Rounding and saturating is the work of a pass, so run one that changes nothing else.
+    length = plan.in_shape[0]
+    _fill(plan._replace(passes=(Pass(0, Means(length, length)),)), source, targets, threads)
+
+
+def _usable_strides(array: np.ndarray) -> Shape | None:
+    """Return strides in elements, if the array is in C order, with gaps only after long runs."""
+    if array.flags.c_contiguous:
+        return packed_strides(array.shape)
+    strides, extent = [], 1
+    for length, stride in zip(array.shape[::-1], array.strides[::-1], strict=True):
+        elements, rest = divmod(stride, array.itemsize) if length > 1 else (extent, 0)
+        if rest or elements < extent or (elements > extent and extent < LANES):
+            return None
+        strides.append(elements)
+        extent = elements * length
+    return tuple(strides[::-1])
+
+
+def _fill_blocks(
+    plan: Plan, source: np.ndarray, targets: Arrays, threads: int | None, block: Shape
+) -> None:
+    parts = list(cover(whole(plan.out_shape), block))
+    workers = workers_for(plan.in_bytes + plan.out_bytes, threads)
+    outer = workers if len(parts) >= 2 * workers else 1
+
+    def fill(outputs: Box) -> None:
+        inputs, part = plan.crop(outputs)
+        _fill(part, source[inputs], tuple(t[outputs] for t in targets), workers // outer)
+
+    for_each(fill, parts, outer)
+
+
+def _fill_through_copies(
+    plan: Plan, source: np.ndarray, targets: Arrays, threads: int | None
+) -> None:
+    order = sorted(range(source.ndim), key=lambda axis: -source.strides[axis])
+    in_memory_order = source.transpose(order)
+    if (
+        2 * plan.out_bytes < plan.in_bytes
+        and in_memory_order.flags.c_contiguous
+        and source.dtype.isnative
+    ):
+        # Of a transposed view, such as an image with its channels moved first, copy the smaller.
+        results = apply(plan.transposed(order), in_memory_order, threads)
+        for out, result in zip(targets, results, strict=True):
+            out.transpose(order)[...] = result
+        return
+    block = largest_block(plan.out_shape, lambda block: plan.footprint(block) <= COPIED_BYTES)
+    if block != plan.out_shape:
+        return _fill_blocks(plan, source, targets, threads, block)
+    source = np.ascontiguousarray(source, plan.in_dtype)
+    if all(out.flags.c_contiguous for out in targets):
+        return _fill(plan, source, targets, threads)
+    for out, result in zip(targets, apply(plan, source, threads), strict=True):
+        out[...] = result
+
+
+def _fill_in_parts(plan: Plan, source: np.ndarray, targets: Arrays, workers: int) -> bool:
+    """Cut up a plan whose windows are too long for good tiles. Return whether that would pay."""
+    parts = _parts(plan, workers)
+    if parts:
+        run_chain(parts, source, targets, _Cpu(), workers)
+    return bool(parts)
+
+
+@functools.lru_cache
+def _parts(plan: Plan, workers: int) -> tuple[Plan, ...]:
+    ways = [plan.split(fits=lambda part: len(part.passes) == 1)]
+    outer = plan.passes[-1].sampler
+    longest = -(-outer.in_length // max(WINDOW_PIECES, 2 * TILES_PER_WORKER * workers))
+    # The pieces of a sum must be added one after another, so only a pool gains from them.
+    if plan.arithmetic is Arithmetic.MAX and outer.reach > longest:
+        ways.insert(0, plan.in_pieces(longest))
+    most_between = plan.in_bytes // LEAST_SHRINKAGE
+    return next((way for way in ways if len(way) > 1 and way[0].out_bytes <= most_between), ())
+
+
+# Shorter tables are kept for the next call, and more rows repay theirs.
+FEWEST_OUTPUTS = 1 << 15
+MOST_ROWS = 16
+# The kernel reads every sample, which beyond this step costs more than a table.
+WIDEST_STEP = 32
+# A thread takes about this many elements at a time.
+PIECE = 1 << 17
+
+# Not `cache.function`, which would compile for this processor while tracing for another.
+_Kernel = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
+
+
+def fill_signals(plan: Plan, source: np.ndarray, result: np.ndarray, threads: int | None) -> bool:
+    """Run the plan if it is one linear pass along a few long rows, and return whether it was.
+
+    Such a pass needs no table, which would cost far more than the arithmetic.
+    """
+    axis, sampler, _ = plan.passes[0]
+    if sampler.out_length < FEWEST_OUTPUTS:
+        return False
+    whole, in_start, out_start = uncropped(sampler)
+    formula = whole.formula if isinstance(whole, Formulated) else None
+    is_linear = isinstance(formula, Interpolation) and formula.mode == "linear"
+    if not (formula and is_linear and _suits(plan, source, result)):
+        return False
+    types = plan.in_dtype.name, plan.work_dtype.name, plan.out_dtype.name
+    lanes = target.current().register_bytes // plan.work_dtype.itemsize
+    kernel = _Kernel(cache.address("blend.linear_signal", *types, lanes, *formula.options))
+    channels = math.prod(plan.in_shape[axis + 1 :])
+    numbers = in_start, out_start, *formula.numbers
+    rule, elements = array.array("d", numbers), sampler.out_length * channels
+    count = max(elements // PIECE, 1)
+
+    def fill(piece: tuple[tuple[int, ...], int]) -> None:
+        row, number = piece
+        arrays = address_of(source[row]), address_of(result[row])
+        bounds = elements * number // count, elements * (number + 1) // count
+        signal = Signal(*arrays, sampler.in_length, channels, *bounds, rule.buffer_info()[0])
+        record = array.array("q", signal)
+        kernel(record.buffer_info()[0])
+
+    pieces = itertools.product(np.ndindex(plan.in_shape[:axis]), range(count))
+    for_each(fill, pieces, workers_for(plan.in_bytes + plan.out_bytes, threads))
+    return True
+
+
+def _suits(plan: Plan, source: np.ndarray, result: np.ndarray) -> bool:
+    axis, sampler, _ = plan.passes[0]
+    rows = source[(0,) * axis], result[(0,) * axis]
+    return (
+        (plan.arithmetic, len(plan.passes)) == (Arithmetic.FLOAT, 1)
+        and math.prod(plan.in_shape[:axis]) <= MOST_ROWS
+        and math.prod(plan.in_shape[axis + 1 :]) < LANES
+        and LANES <= sampler.in_length <= WIDEST_STEP * sampler.out_length
+        # A place in a row has to fit 32 bits.
+        and all(row.flags.c_contiguous and row.size < 2**30 for row in rows)
+        and source.dtype.isnative
+        and target.current().shuffles_bytes
+    )
