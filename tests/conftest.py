@@ -14,8 +14,13 @@ class Result(NamedTuple):
 
 @pytest.fixture
 def cli(tmp_path, monkeypatch):
-    """Run the command in this process, in a fresh directory. Its first argument is split."""
+    """Run the command in this process, in a fresh directory. Its first argument is split.
+
+    Its files stay in this process too, where tests can watch them. `tests.cli.processes` runs the
+    real command.
+    """
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("tensortool.cli.job._takes_processes", lambda files: False)
 
     def run(words, *others, stdin=b""):
         arguments = [*words.split(), *others]

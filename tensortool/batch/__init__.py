@@ -1,1 +1,1 @@
-"""Jobs on files: finding inputs, claiming outputs, and running each here or on a cluster."""
+"""Jobs on files: finding inputs, claiming outputs, and running a task for each input."""

@@ -12,7 +12,7 @@ import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from tensortool.batch.job import Files
+from tensortool.batch.job import Files, OutputKind
 from tensortool.errors import FileError, OptionError
 from tensortool.formats.registry import is_store, is_stored
 from tensortool.system.streams import STANDARD_STREAM, file_status, input_name
@@ -30,21 +30,20 @@ class Replacing(NamedTuple):
     skip_existing: bool = False
 
 
-class Outputs(NamedTuple):
+class Claimed(NamedTuple):
     """The inputs to run, each with the outputs that it has claimed."""
 
-    pending: list[Files]
-    # If so, no file may be run twice.
+    files: list[Files]
     replaces_inputs: bool = False
 
 
-def plan_outputs(
+def claim_outputs(
     all_files: Iterable[Files],
     replacing: Replacing,
-    mirrors: bool,
+    kind: OutputKind,
     logs: Iterable[str] = (),
     listing: str | None = None,
-) -> Outputs:
+) -> Claimed:
     """Claim the outputs of each input, or refuse the whole job.
 
     `logs` are the files that the job writes besides its outputs, and `listing` names its inputs.
@@ -53,7 +52,7 @@ def plan_outputs(
         raise OptionError("--overwrite and --skip-existing contradict each other")
     # Allocated before the tables of `_Claims`, so that their memory can be returned afterwards.
     all_files, claims = list(all_files), _Claims()
-    pending, existing = [], []
+    pending, existing, is_directory = [], [], kind is OutputKind.DIRECTORY
     if listing:
         claims.add_reader(listing, _SEVERAL)
     for files in list(filter(claims.claim, all_files)):
@@ -61,7 +60,7 @@ def plan_outputs(
         if STANDARD_STREAM in written:
             _check_standard_output(files)
         found = [path for path in written if claims.may_exist(path) and is_stored(path)]
-        kept = len(written) - (mirrors and files.output == os.devnull)
+        kept = len(written) - (is_directory and files.output == os.devnull)
         if replacing.skip_existing and len(found) == kept:
             claims.check_not_input(files)
             files = files._replace(has_outputs=True)
@@ -71,13 +70,13 @@ def plan_outputs(
         pending.append(files)
     for path in logs:
         claims.check_unused(path)
-    if existing and mirrors and not any(replacing):
+    if existing and is_directory and not any(replacing):
         more = f" and {len(existing) - 1:,} more outputs exist" if existing[1:] else " exists"
         raise FileError(
             f"{existing[0]}{more} already",
             hint="pass --overwrite to replace, or --skip-existing to write only what is missing",
         )
-    return Outputs(pending, claims.replaces_inputs)
+    return Claimed(pending, claims.replaces_inputs)
 
 
 class _Claims:

@@ -16,23 +16,17 @@ from typing import Any, NamedTuple
 import tensortool
 from tensortool.backends.devices import choose_device
 from tensortool.batch.claims import is_same_file
-from tensortool.batch.job import Batch, Done, Files, Outcome, Work
-from tensortool.batch.stages import run_alone
-from tensortool.batch.workers import (
-    LostWorkersError,
-    Result,
-    Task,
-    Workers,
-    for_worker,
-    run_on_workers,
-)
+from tensortool.batch.job import Files, Job, Outcome, OutputKind
+from tensortool.batch.task import advance
+from tensortool.batch.threads import new_task
+from tensortool.batch.workers import Item, LostWorkersError, Result, Workers, for_worker
 from tensortool.core import boxes
 from tensortool.core.boxes import Box, Shape
 from tensortool.core.pipeline import Input, Pipeline, Sink, Step
 from tensortool.core.resources import Resources
 from tensortool.errors import FileError, OptionError, TensorToolError
 from tensortool.execute.bands.segments import independent_block, write_bands
-from tensortool.execute.pipelines import execute_in_stages, needs_bands
+from tensortool.execute.pipelines import Execution, Executor
 from tensortool.system.output import Output
 from tensortool.system.streams import STANDARD_STREAM
 
@@ -44,13 +38,18 @@ _RECOUNT_SECONDS = 5
 _GROUP_SECONDS = 0.5
 # The one scheduler takes up to half of this for a task, so many threads need longer groups.
 _GROUP_SECONDS_PER_THREAD = 0.006
+# A task this large dwarfs Dask's cost for it, and is soon redone if its worker is lost.
+_MOST_BANDS_PER_TASK = 16
+_PARTS_PER_THREAD = 4
 
 
 @contextlib.contextmanager
-def connect(address: str, readable: Iterable[str], writable: Iterable[str]) -> Iterator["Cluster"]:
+def connect(
+    address: str, readable: Iterable[str], writable: Iterable[str], resources: Resources
+) -> Iterator["Cluster"]:
     """Connect, and make sure that the workers can read these files and write in these folders."""
     with _without_logs(), _open_client(address) as client:
-        cluster = Cluster(client)
+        cluster = Cluster(client, resources)
         cluster.check_installation()
         for path in readable:
             cluster.check_access(path, os.R_OK, f"read {path!r}")
@@ -105,9 +104,22 @@ async def _greet(address: str) -> None:
     await connection.close()
 
 
-class Cluster(Workers):
-    def __init__(self, client: Any) -> None:
-        self._client = client
+class Cluster(Workers, Executor):
+    """Shares out many inputs file by file, and a lone one band by band."""
+
+    def __init__(self, client: Any, resources: Resources) -> None:
+        self._client, self._resources = client, resources
+
+    def map(self, job: Job, files: Sequence[Files]) -> Iterator[Outcome]:
+        if job.kind is OutputKind.FILE:
+            return (_run_file(job, paths, self._resources, self) for paths in files)
+        return super().map(job, files)
+
+    def file_runner(self, job: Job) -> Callable[[Iterator[Files]], Iterable[Outcome]]:
+        return functools.partial(_run_from, os.getcwd(), job, _on_one_thread(self._resources))
+
+    def start(self, pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources) -> Execution:
+        return _SharedExecution(self, pipeline, sinks, resources)
 
     def count_threads(self) -> int:
         with _connection_errors():
@@ -144,16 +156,16 @@ class Cluster(Workers):
                 )
 
     def run(
-        self, function: Callable[[Task], Result], tasks: Iterable[Task], most_at_once: int = 0
-    ) -> Iterator[tuple[Task, Result | LostWorkersError]]:
+        self, function: Callable[[Item], Result], items: Iterable[Item], most_at_once: int = 0
+    ) -> Iterator[tuple[Item, Result | LostWorkersError]]:
         """Give each task with its result as it finishes. A task may run more than once.
 
         Tasks are taken only as workers need them, so the scheduler never holds more than a few.
         """
         from distributed import as_completed
 
-        supply = iter(tasks)
-        pending: dict[Any, Task] = {}
+        supply = iter(items)
+        pending: dict[Any, Item] = {}
         finished = as_completed(loop=self._client.loop)
         recount_at = 0.0
         while True:
@@ -208,11 +220,6 @@ def _connection_errors() -> Iterator[None]:
         raise FileError("the connection to the scheduler was lost") from error
 
 
-# A task this large dwarfs Dask's cost for it, and is soon redone if its worker is lost.
-_MOST_BANDS_PER_TASK = 16
-_PARTS_PER_THREAD = 4
-
-
 class _Assignment(NamedTuple):
     """A pipeline and its sinks as a worker gets them: with ways to open the files itself."""
 
@@ -222,29 +229,31 @@ class _Assignment(NamedTuple):
     resources: Resources
 
 
-def execute_on(
-    cluster: Cluster, pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources
-) -> Iterator[int]:
-    """An `Executor` that shares the work out where it can, and otherwise does it here."""
-    if not needs_bands(pipeline, sinks, resources):
-        yield from execute_in_stages(pipeline, sinks, resources)
-        return
-    if (assignment := _assign(pipeline, sinks, resources)) is None:
-        resources.note(
-            "only a job from files that are read in bands to .npy files or Zarr stores "
-            "is shared out, so this one runs here"
-        )
-        yield from execute_in_stages(pipeline, sinks, resources)
-        return
-    spec, done = pipeline.specs[0], 0
-    tasks = boxes.cover(boxes.whole(spec.shape), _task_block(cluster, pipeline, sinks, resources))
-    for box, result in cluster.run(functools.partial(_run_task, assignment), tasks):
-        if isinstance(result, LostWorkersError):
-            raise result
-        done += boxes.size(box)
-        resources.progress(done, spec.size)
-    for sink in sinks:
-        sink.finish()
+class _SharedExecution(Execution):
+    """Gives the bands to the workers, if they can open the input and the outputs themselves."""
+
+    def __init__(
+        self, cluster: Cluster, pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources
+    ) -> None:
+        super().__init__(pipeline, sinks, resources)
+        self._cluster = cluster
+
+    def write_bands(self) -> None:
+        pipeline, sinks, resources = self.pipeline, self.sinks, self.resources
+        if (assignment := _assign(pipeline, sinks, resources)) is None:
+            resources.note(
+                "only a job from files that are read in bands to .npy files or Zarr stores "
+                "is shared out, so this one runs here"
+            )
+            return super().write_bands()
+        spec, done = pipeline.specs[0], 0
+        block = _task_block(self._cluster, pipeline, sinks, resources)
+        parts = boxes.cover(boxes.whole(spec.shape), block)
+        for box, result in self._cluster.run(functools.partial(_run_task, assignment), parts):
+            if isinstance(result, LostWorkersError):
+                raise result
+            done += boxes.size(box)
+            resources.progress(done, spec.size)
 
 
 def _assign(pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources) -> _Assignment | None:
@@ -254,7 +263,7 @@ def _assign(pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources) -> 
     shared = [share for sink in sinks if (share := sink.share())]
     if len(shared) < len(sinks):
         return None
-    return _Assignment(inputs, pipeline.steps, shared, for_worker(resources))
+    return _Assignment(inputs, pipeline.steps, shared, _on_one_thread(resources))
 
 
 def _task_block(
@@ -278,7 +287,7 @@ def _run_task(assignment: _Assignment, box: Box) -> None:
 
 
 @contextlib.contextmanager
-def connected(address: str, files: Sequence[Files]) -> Iterator[Cluster]:
+def connected(address: str, files: Sequence[Files], resources: Resources) -> Iterator[Cluster]:
     """Connect, having the workers prove that they see where the files are."""
     for paths in files:
         if is_same_file(paths.output, paths.input):
@@ -294,37 +303,37 @@ def connected(address: str, files: Sequence[Files]) -> Iterator[Cluster]:
         for path in paths.written
         if path != STANDARD_STREAM
     ]
-    with connect(address, list(map(os.path.abspath, readable)), writable) as connection:
+    with connect(address, list(map(os.path.abspath, readable)), writable, resources) as connection:
         yield connection
 
 
-def run_by_band(
-    connection: Cluster, resources: Resources, batch: Batch, files: Iterable[Files], done: Done
-) -> None:
-    for paths in files:
-        done(run_alone(batch.work(paths, resources, functools.partial(execute_on, connection))))
-
-
-def run_by_file(
-    connection: Cluster, resources: Resources, batch: Batch, files: Iterable[Files], done: Done
-) -> None:
-    run = functools.partial(_run_from, os.getcwd(), batch.work, for_worker(resources))
-    run_on_workers(connection, run, batch, files, done)
+def _on_one_thread(resources: Resources) -> Resources:
+    """Dask runs a task on each of a worker's threads."""
+    return for_worker(resources)._replace(threads=1)
 
 
 def _run_from(
-    folder: str, work: Work, resources: Resources, group: Iterable[Files]
+    folder: str, job: Job, resources: Resources, group: Iterable[Files]
 ) -> Iterator[Outcome]:
+    """Run files on a worker, whose own folder is not the one that their paths start from."""
     for files in group:
         paths = (os.path.join(folder, each) if isinstance(each, str) else each for each in files)
-        yield run_alone(work(Files._make(paths), resources, _execute_on_best_device))
+        yield _run_file(job, Files._make(paths), resources, _OnBestDevice())
 
 
-def _execute_on_best_device(
-    pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources
-) -> Iterator[int]:
-    device = choose_device(resources, pipeline).device
-    return execute_in_stages(pipeline, sinks, resources._replace(device=device))
+def _run_file(job: Job, files: Files, resources: Resources, executor: Executor) -> Outcome:
+    task = new_task(job, files, resources, executor)
+    try:
+        advance([task])
+    finally:
+        outcome = task.close()
+    return outcome
+
+
+class _OnBestDevice(Executor):
+    def start(self, pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources) -> Execution:
+        device = choose_device(resources, pipeline).device
+        return Execution(pipeline, sinks, resources._replace(device=device))
 
 
 def _existing_folder(path: str) -> str:

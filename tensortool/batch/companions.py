@@ -1,6 +1,7 @@
 """The files that are read along with an input: for its size, its palette or its background."""
 
 import contextlib
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ from tensortool.errors import (
 )
 from tensortool.execute.pipelines import read
 from tensortool.formats.fit import named_plane
-from tensortool.formats.options import ReadOptions, WriteOptions
+from tensortool.formats.options import ReadOptions
 from tensortool.formats.read import first_specs, open_single
 from tensortool.formats.registry import is_stored
 from tensortool.ops.prepare import Prepare, picture_names
@@ -26,6 +27,8 @@ from tensortool.ops.resize import Resize
 from tensortool.steps.draw import Overlay
 from tensortool.steps.values import white
 from tensortool.system.streams import STANDARD_STREAM, input_name
+
+DEFAULT_OPACITY = 0.5
 
 
 def read_palette(path: str) -> bytes:
@@ -50,53 +53,56 @@ def read_size_from(path: str, job: Job) -> ArraySpec:
         return first_specs(path, options, 1)[0]
 
 
-DEFAULT_OPACITY = 0.5
-
-
-def check_overlay(options: WriteOptions) -> None:
-    if options.overlay is None:
+def check_overlay(path: str | None, opacity: float | None, colormap: str | None) -> None:
+    if path is None:
         raise OptionError("--opacity is that of a heat map over the picture of --overlay")
-    if options.colormap is None:
+    if colormap is None:
         raise OptionError("--overlay lays a heat map over a picture", hint="add --colormap turbo")
-    if options.overlay == STANDARD_STREAM or Path(options.overlay).is_fifo():
+    if path == STANDARD_STREAM or Path(path).is_fifo():
         raise OptionError("the picture of --overlay is read more than once, so it cannot be a pipe")
-    if options.opacity is not None and not 0 <= options.opacity <= 1:
-        raise OptionError(f"the opacity is from 0 to 1, not {options.opacity}")
+    if opacity is not None and not 0 <= opacity <= 1:
+        raise OptionError(f"the opacity is from 0 to 1, not {opacity}")
 
 
-def overlay_step(heat: ArraySpec, options: WriteOptions, note: Note) -> Step:
-    """Read the photograph, and return the step that lays each frame of a heat map over it.
+@dataclass(frozen=True)
+class Photograph:
+    """The picture of --overlay, which is stretched to the size of a heat map."""
 
-    The photograph is stretched to the map's size.
-    """
-    assert options.overlay is not None
-    if len(heat.shape) < 3 or not heat.size:
-        raise ShapeError(f"a map of shape {heat.shape[:-1]} has no height and width to overlay")
-    plane = named_plane(heat) or (len(heat.shape) - 3, len(heat.shape) - 2)
-    resize = Resize.of([heat.shape[axis] for axis in plane], mode="bilinear", antialias=True)
-    fit = Prepare(resize, dtype=None, layout=tuple("HWC" if plane[0] < plane[1] else "WHC"))
-    reading = ReadOptions(
-        palette="expand",
-        ignore_orientation=options.ignore_orientation,
-        max_memory=options.max_memory,
-    )
-    with (
-        naming_file_in_errors(f"--overlay {input_name(options.overlay)}"),
-        open_single(options.overlay, reading, note) as input,
-    ):
-        if not set(picture_names(input.spec)) <= set("HWC"):
-            raise ShapeError(f"it has shape {input.spec.shape}, which is not that of one picture")
-        resources = Resources(threads=options.threads, max_memory=options.max_memory)
-        photo = read(input.then(*fit.steps(input.spec)), resources)
-    top = white(photo.dtype, input.spec.bits)
-    frames = tuple(axis for axis in range(len(heat.shape) - 1) if axis not in plane)
-    photo = np.broadcast_to(np.expand_dims(photo, frames), (*heat.shape[:-1], 3))
-    opacity = DEFAULT_OPACITY if options.opacity is None else options.opacity
-    return Overlay(
-        axis=-1,
-        channels=3,
-        in_channels=heat.shape[-1],
-        photo=photo,
-        photo_white=top,
-        opacity=opacity,
-    )
+    path: str
+    opacity: float | None
+    reading: ReadOptions
+
+    def __call__(self, heat: ArraySpec, note: Note) -> Step:
+        """Read it, and return the step that lays each frame of the heat map over it."""
+        if len(heat.shape) < 3 or not heat.size:
+            raise ShapeError(f"a map of shape {heat.shape[:-1]} has no height and width to overlay")
+        plane = named_plane(heat) or (len(heat.shape) - 3, len(heat.shape) - 2)
+        resize = Resize.of([heat.shape[axis] for axis in plane], mode="bilinear", antialias=True)
+        fit = Prepare(resize, dtype=None, layout=tuple("HWC" if plane[0] < plane[1] else "WHC"))
+        reading = ReadOptions(
+            palette="expand",
+            ignore_orientation=self.reading.ignore_orientation,
+            max_memory=self.reading.max_memory,
+        )
+        with (
+            naming_file_in_errors(f"--overlay {input_name(self.path)}"),
+            open_single(self.path, reading, note) as input,
+        ):
+            if not set(picture_names(input.spec)) <= set("HWC"):
+                raise ShapeError(
+                    f"it has shape {input.spec.shape}, which is not that of one picture"
+                )
+            resources = Resources(threads=self.reading.threads, max_memory=self.reading.max_memory)
+            photo = read(input.then(*fit.steps(input.spec)), resources)
+        top = white(photo.dtype, input.spec.bits)
+        frames = tuple(axis for axis in range(len(heat.shape) - 1) if axis not in plane)
+        photo = np.broadcast_to(np.expand_dims(photo, frames), (*heat.shape[:-1], 3))
+        opacity = DEFAULT_OPACITY if self.opacity is None else self.opacity
+        return Overlay(
+            axis=-1,
+            channels=3,
+            in_channels=heat.shape[-1],
+            photo=photo,
+            photo_white=top,
+            opacity=opacity,
+        )

@@ -1,15 +1,15 @@
-"""The index map of a job: finding it for an unpool, and what a pool makes of it."""
+"""Index maps: finding the one that an unpool reads, and writing a pool's as a table of peaks."""
 
 import contextlib
 import csv
 import io
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import BinaryIO, cast
 
 import numpy as np
 
-from tensortool.batch.opened import OpenFiles
+from tensortool.batch.job import Files
 from tensortool.core import boxes
 from tensortool.core.axes import Names, spell_names
 from tensortool.core.pipeline import Access, ArraySource, Input, Pipeline
@@ -17,7 +17,7 @@ from tensortool.core.resources import Resources
 from tensortool.core.spec import Array, ArraySpec
 from tensortool.errors import FormatError, ShapeError, TensorToolError, naming_file_in_errors
 from tensortool.execute.pipelines import Executor, hold, read
-from tensortool.formats.options import ReadOptions
+from tensortool.formats.options import ReadOptions, WriteOptions
 from tensortool.formats.raw import RawSource
 from tensortool.formats.read import first_specs
 from tensortool.formats.registry import is_stored
@@ -28,23 +28,31 @@ from tensortool.steps.values import output_conversion
 from tensortool.system.output import Output, write_errors
 from tensortool.system.streams import STANDARD_STREAM, Stream, input_name
 
+_ROWS_AT_ONCE = 1 << 14
 
-def with_index_map(values: Input, opened: OpenFiles, resources: Resources) -> tuple[Input, Input]:
-    """Return values that can still be read, and the next index map."""
-    files, path = opened.files, opened.files.indices_in
+
+def with_index_map(
+    values: Input,
+    files: Files,
+    inputs: Callable[[str], Iterator[Input]],
+    closing: contextlib.ExitStack,
+    resources: Resources,
+) -> tuple[Input, Input]:
+    """Return values that can still be read, and the next index map of `inputs`."""
+    path = files.indices_in
     assert path is not None
     if path == files.input:
-        values = _spooled(values, opened.reading, resources)
+        values = _spooled(values, closing, resources)
     elif not is_stored(files.input) and _may_be_from_same_pipe(path):
         # A pool puts its index map in place before it closes its end of the pipe.
-        values = _spooled(values, opened.reading, resources)
-        if next(opened.inputs(files.input), None) is not None:
+        values = _spooled(values, closing, resources)
+        if next(inputs(files.input), None) is not None:
             raise FormatError(
                 f"it holds several arrays, but --indices {path} does not hold a map for each",
                 hint="give both commands --indices -",
             )
     with naming_file_in_errors(f"--indices {input_name(path)}"):
-        indices = next(opened.inputs(path), None)
+        indices = next(inputs(path), None)
         if indices is None:
             raise FormatError(
                 "it ends without an index map for these values",
@@ -66,23 +74,21 @@ def check_layout(bound: Bound, layout: Names | None) -> None:
 
 
 def write_table(
+    table: Output,
     pipeline: Pipeline,
     bound: Bound,
-    opened: OpenFiles,
+    options: WriteOptions,
     resources: Resources,
     executor: Executor,
 ) -> Pipeline:
-    """Run a pool into memory and write --peaks. Return a pipeline of what else is wanted."""
-    files, options = opened.files, opened.job.write
-    assert files.peaks is not None
-    table = opened.output(files.peaks, None)
+    """Run a pool into memory and write --peaks. Return a pipeline of the values and indices."""
     if options.dtype and not options.shades:
         pooled = pipeline.specs[0]
         pipeline = pipeline.then(*output_conversion(pooled, np.dtype(options.dtype)))
-    held = hold(pipeline, resources, executor).inputs
-    values, indices = (read(each, resources) for each in held)
-    write_peaks(table, values, indices, bound.spec, _pooled_axes(bound))
-    return Pipeline(held if files.indices_out else held[:1])
+    held = hold(pipeline, resources, executor)
+    values, indices = (read(each, resources) for each in held.inputs)
+    _write_peaks(table, values, indices, bound.spec, _pooled_axes(bound))
+    return held
 
 
 def _pooled_axes(bound: Bound) -> tuple[int, ...]:
@@ -118,10 +124,7 @@ def _spooled(input: Input, closing: contextlib.ExitStack, resources: Resources) 
     return input._replace(source=RawSource(stream, 0, spec, spec.dtype))
 
 
-_ROWS_AT_ONCE = 1 << 14
-
-
-def write_peaks(
+def _write_peaks(
     output: Output, values: Array, indices: Array, pooled: ArraySpec, axes: Sequence[int]
 ) -> None:
     """Write a row for each cell: its position, its value, and where on `axes` its maximum lay."""

@@ -22,7 +22,7 @@ class Found(NamedTuple):
     """One input of a job."""
 
     path: str
-    # Its place in the mirrored tree.
+    # Its place in the output directory.
     name: str
 
 
@@ -52,7 +52,7 @@ class Selection:
         self._avoided = {_identity(path) for path in avoided_folders if is_folder(path)}
 
     def add_named(self, path: str) -> None:
-        """A directory's contents go to the top of the mirrored tree, and so does a file."""
+        """A directory's contents go to the top of the output directory, and so does a file."""
         self._add_given(path, "" if is_folder(path) else os.path.basename(os.path.normpath(path)))
 
     def add_listed(self, paths: list[str]) -> None:

@@ -1,16 +1,36 @@
 """What a job is, which files it touches, and how each turned out. All of it can be pickled."""
 
 import functools
-from collections.abc import Callable, Generator, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from enum import Enum
+from typing import Any, NamedTuple, Protocol
 
-from tensortool.core.resources import Resources
+from tensortool.backends.devices import Choice
+from tensortool.core.pipeline import Sink
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import TensorToolError
-from tensortool.execute.pipelines import Executor
 from tensortool.formats.options import ReadOptions, WriteOptions
 from tensortool.ops.axes import AxisOptions
 from tensortool.ops.operator import Operator
+
+
+class OutputKind(Enum):
+    """Where the results of a job go."""
+
+    # One input, to one file or stream.
+    FILE = "file"
+    # Each input to a file that is named after it, in folders that are made as needed.
+    DIRECTORY = "directory"
+    # Many inputs to one output: as the rows of an array, or as a stream of arrays.
+    STACK = "stack"
+
+
+class Rows(NamedTuple):
+    """The file of a stack, as the workers know it. Until one row is made, both are None."""
+
+    spec: ArraySpec | None = None  # of one row
+    open: Callable[[int], AbstractContextManager[Sink]] | None = None
 
 
 class Job(NamedTuple):
@@ -20,16 +40,23 @@ class Job(NamedTuple):
     axes: AxisOptions
     read: ReadOptions
     write: WriteOptions
-    # The outputs are named after the inputs, in folders that are made as needed.
-    mirrors: bool
+    kind: OutputKind
     # Whether a decoder may shrink a picture before the resize does.
     draft: bool = False
-    # Whether an output may be its own input.
-    may_replace: bool = False
     # The option that named the file of `Files.size_from`, for errors.
     size_flag: str = "--size-from"
+    # Of a heat map over the picture of `Files.overlay`.
+    opacity: float | None = None
     # Whether an outcome's facts say where the input lies in its result.
     reports_placement: bool = False
+    # Whether no more inputs are started after a failure.
+    fail_fast: bool = False
+    # Whether any output is one of the files that it is made from.
+    replaces_inputs: bool = False
+    # Whether only to find out which inputs are done already, and write nothing.
+    only_checks: bool = False
+    # None for a stack that is a stream. A result with no row to go to comes back in its outcome.
+    rows: Rows | None = None
 
 
 class Files(NamedTuple):
@@ -47,6 +74,8 @@ class Files(NamedTuple):
     has_outputs: bool = False
     # Its place among the inputs, where their results share one output.
     row: int = 0
+    # Of an output that replaces an input, from before the input was first tried.
+    version: tuple[int, ...] | None = None
 
     @property
     def read(self) -> list[str]:
@@ -93,36 +122,20 @@ class Outcome(NamedTuple):
     seconds: float = 0
     # Whether --normalize or --colormap follows the change.
     is_shaded: bool = False
-    # What the work hands back instead of writing it. It should be small.
+    # What a task hands back instead of writing it. It should be small.
     result: Any = None
     # What else its line of the report says.
     facts: dict[str, Any] | None = None
+    # With the first outcome of a worker process that chose its own.
+    device: Choice | None = None
 
     @property
     def status(self) -> str:
         return "failed" if self.error else "skipped" if self.skipped else "ok"
 
 
-# Pauses where other inputs may have their turn, and yields the bytes that it may hold meanwhile.
-# The first pause comes before any pipeline runs.
-Stages = Generator[int, None, Outcome]
-# Does one input, running its pipelines on that executor. A failure is returned, not raised.
-Work = Callable[[Files, Resources, Executor], Stages]
-# Takes each outcome, from any thread.
-Done = Callable[[Outcome], None]
+class Runner(Protocol):
+    """Where the tasks of a job run: on threads, in processes or on a cluster."""
 
-
-class Batch(NamedTuple):
-    """The work for each of many inputs, and how to go through them."""
-
-    work: Work
-    # Whether outcomes must be passed on in the order of the inputs, one at a time.
-    in_order: bool = False
-    # Whether files that a worker holds, but has not started, are dropped after a failure.
-    fail_fast: bool = False
-    # How many files are to come, if that is known.
-    file_count: int | None = None
-
-
-# Runs a batch on files that it takes lazily.
-Runner = Callable[[Batch, Iterable[Files], Done], None]
+    def map(self, job: Job, files: Sequence[Files]) -> Iterator[Outcome]:
+        """Give the outcome of each input that is started: as it ends or, for a stack, in order."""

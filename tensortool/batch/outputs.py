@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from tensortool.batch.inputs import Found, is_folder
-from tensortool.batch.job import Files
+from tensortool.batch.job import Files, OutputKind
 from tensortool.errors import FileError, OptionError
 from tensortool.formats.registry import (
     format_named,
@@ -34,7 +34,7 @@ class Paths(NamedTuple):
     overlay: str | None = None
     palette_from: str | None = None
     # Whether the command can send the results of many inputs to one file or stream.
-    may_gather: bool = False
+    may_stack: bool = False
     # The option that gave `size_from`.
     size_flag: str = "--size-from"
 
@@ -43,15 +43,11 @@ class Paths(NamedTuple):
         return bool(self.files_from) or len(self.inputs) > 1 or any(map(is_folder, self.inputs))
 
     @property
-    def gathers(self) -> bool:
-        """Whether the results of many inputs go to one file or stream."""
+    def kind(self) -> OutputKind:
+        if not self.has_many_inputs:
+            return OutputKind.DIRECTORY if _means_folder(self.output) else OutputKind.FILE
         is_one_output = self.output is None or _is_file_name(self.output)
-        return self.may_gather and self.has_many_inputs and is_one_output
-
-    @property
-    def mirrors(self) -> bool:
-        """Whether the output is a directory."""
-        return (self.has_many_inputs and not self.gathers) or _means_folder(self.output)
+        return OutputKind.STACK if self.may_stack and is_one_output else OutputKind.DIRECTORY
 
     def check(self) -> None:
         """Refuse paths that cannot work together, whatever the files hold."""
@@ -59,10 +55,10 @@ class Paths(NamedTuple):
             raise OptionError("a path is empty", hint="is a shell variable unset?")
         if self.format is not None:
             format_named(self.format)
-        if self.gathers and (hint := self._stray_input_hint()):
+        if self.kind is OutputKind.STACK and (hint := self._stray_input_hint()):
             raise OptionError("one of the inputs does not exist", hint)
-        if self.mirrors:
-            self._check_mirror()
+        if self.kind is OutputKind.DIRECTORY:
+            self._check_directory()
         else:
             output_format(self.output or STANDARD_STREAM, self.format)
         if self.peaks and format_of_suffix(self.peaks):
@@ -90,7 +86,7 @@ class Paths(NamedTuple):
         """Make the directories that were named, so that one that cannot be made fails once."""
         if self.peaks and self._has_table_for_each:
             make_folder(self.peaks)
-        if self.output and self.mirrors and self.output != os.devnull:
+        if self.output and self.kind is OutputKind.DIRECTORY and self.output != os.devnull:
             make_folder(self.output)
         if self.indices_out and self._is_for_each(self.indices_out):
             make_folder(self.indices_out)
@@ -134,7 +130,7 @@ class Paths(NamedTuple):
     def _reads_standard_input(self) -> bool:
         return STANDARD_STREAM in self.inputs or not (self.inputs or self.files_from)
 
-    def _check_mirror(self) -> None:
+    def _check_directory(self) -> None:
         if self._reads_standard_input or self.size_from == STANDARD_STREAM:
             raise OptionError(
                 "standard input cannot be part of a job that writes a directory",
@@ -175,14 +171,16 @@ class Paths(NamedTuple):
         """Whether the path of --indices is a directory, with a file for each input."""
         if path is None:
             return False
-        return _means_folder(path) or (self.mirrors and not _is_file_name(path))
+        return _means_folder(path) or (
+            self.kind is OutputKind.DIRECTORY and not _is_file_name(path)
+        )
 
     def _output_namer(self) -> Callable[[str], str]:
         output = self.output or STANDARD_STREAM
-        if not self.mirrors or output == os.devnull:
+        if self.kind is not OutputKind.DIRECTORY or output == os.devnull:
             return lambda name: output
         if self.format is None:
-            return functools.partial(_mirror, os.path.join(output, ""))
+            return functools.partial(_namesake, os.path.join(output, ""))
         return functools.partial(_with_suffix, output, "." + self.format.lower().lstrip("."))
 
     def _index_map_namer(self) -> Callable[[str], str | None]:
@@ -217,7 +215,7 @@ def _files_by_stem(folder: str) -> dict[str, list[str]]:
     return files
 
 
-def _mirror(folder: str, name: str) -> str:
+def _namesake(folder: str, name: str) -> str:
     """Keep an input's name, unless its format is never written. `folder` ends in a separator."""
     format = format_of_suffix(name)
     if format and format.written_as:

@@ -1,88 +1,104 @@
-"""Running many small files in this machine's worker processes, where the GIL does not bind."""
+"""Running files in this machine's worker processes: free of the GIL, and a crash costs one file."""
 
 import contextlib
 import ctypes
 import functools
 import itertools
 import multiprocessing
+import os
 import signal
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessPoolExecutor, wait
 from multiprocessing.context import BaseContext
 from typing import Any, NamedTuple
 
 from tensortool.backends.cpu.compile import cache
-from tensortool.batch.gates import Gates, most_open_inputs
-from tensortool.batch.job import Batch, Done, Files, Outcome
-from tensortool.batch.workers import (
-    LostWorkersError,
-    Result,
-    Task,
-    Workers,
-    for_worker,
-    run_on_workers,
+from tensortool.backends.devices import Choice
+from tensortool.batch.job import Files, Job, Outcome, OutputKind
+from tensortool.batch.threads import (
+    DeviceChooser,
+    MemoryBudget,
+    Worker,
+    most_open_tasks,
+    share_threads,
 )
+from tensortool.batch.workers import Item, LostWorkersError, Result, Workers, for_worker
 from tensortool.core.resources import Resources
 from tensortool.system import interrupts, native
 
-# Enough that a worker has its next task while the parent takes in its last.
-_TASKS_PER_WORKER = 3
+# Enough that a worker has its next group while the parent takes in its last.
+_GROUPS_PER_WORKER = 3
 # A group costs the parent about a millisecond, so many workers need longer groups.
 _GROUP_SECONDS = 0.25
 _GROUP_SECONDS_PER_WORKER = 0.01
 # Outcomes that are wanted in order may carry arrays, which --max-memory does not count.
 _ORDERED_GROUP_SECONDS = 0.05
 _PROBE_SECONDS = 1
-# Of a worker's files, this many go through their stages together. Each holds a few descriptors.
+# Of a worker's files, this many go through their phases together.
 _FILES_AT_ONCE = 32
 # Freed memory that the workers may keep between files, as a share of --max-memory.
 _SPARE_SHARE = 1 / 4
+# Each has a context of its own there, of some hundreds of megabytes.
+_MOST_GPU_WORKERS = 4
+# Below these, a job's files do not repay starting a GPU in each worker.
+_SMALL_FILE_BYTES, _MANY_FILES = 16 << 20, 64
 
 
 class _Shared(NamedTuple):
     """What the workers of one pool have in common."""
 
-    gates: Gates
+    budget: MemoryBudget
+    # Whether a worker has died, so that some files may come for a second time.
+    is_restarted: bool
     has_failed: ctypes.c_bool
     has_compiled: ctypes.c_bool
 
 
 # Only in a worker.
 _shared: _Shared
+_worker: Worker
+# Its choice of device, until an outcome has taken that to the parent.
+_choices: list[Choice] = []
 
 
 class ProcessPool(Workers, contextlib.AbstractContextManager["ProcessPool"]):
     """The standard library's pool, which starts afresh if a worker dies, and dies with us."""
 
-    def __init__(self, resources: Resources, count: int) -> None:
-        self._resources = for_worker(resources)._replace(device="cpu")
-        self._count = count
+    def __init__(self, resources: Resources, device: DeviceChooser, files: Sequence[Files]) -> None:
+        if resources.device == "auto" and _are_many_and_small(files):
+            resources = resources._replace(device=device())
+        most = _MOST_GPU_WORKERS if resources.device == "cuda" else native.MOST_PROCESSES
+        self._count, self._resources = share_threads(for_worker(resources), len(files), most)
+        self._files_each = -(-len(files) // self._count)
         self._in_order = False
         self._running = contextlib.ExitStack()
-        self._start()
+        self._start(is_restarted=False)
 
     def __exit__(self, *exception: object) -> None:
         self._running.close()
 
-    def run_files(self, batch: Batch, files: Iterable[Files], done: Done) -> None:
-        """The `Runner` of this pool."""
-        self._in_order = batch.in_order
-        run = functools.partial(_run_files, batch, self._resources)
-        run_on_workers(self, run, batch, files, done)
+    def map(self, job: Job, files: Sequence[Files]) -> Iterator[Outcome]:
+        self._in_order = job.kind is OutputKind.STACK
+        if job.replaces_inputs:
+            files = [paths._replace(version=_version(paths.output)) for paths in files]
+        return super().map(job, files)
+
+    def file_runner(self, job: Job) -> Callable[[Iterator[Files]], Iterable[Outcome]]:
+        return functools.partial(_run_files, job)
 
     def group_seconds(self) -> float:
         least = _ORDERED_GROUP_SECONDS if self._in_order else _GROUP_SECONDS
         return max(least, _GROUP_SECONDS_PER_WORKER * self._count)
 
     def run(
-        self, function: Callable[[Task], Result], tasks: Iterable[Task], most_at_once: int = 0
-    ) -> Iterator[tuple[Task, Result | LostWorkersError]]:
-        supply, most = iter(tasks), most_at_once or _TASKS_PER_WORKER * self._count
-        pending: dict[Future[Result], Task] = {}
+        self, function: Callable[[Item], Result], items: Iterable[Item], most_at_once: int = 0
+    ) -> Iterator[tuple[Item, Result | LostWorkersError]]:
+        supply, most = iter(items), most_at_once or _GROUPS_PER_WORKER * self._count
+        pending: dict[Future[Result], Item] = {}
         while True:
-            for task in itertools.islice(supply, most - len(pending)):
-                pending[self._submit(functools.partial(function, task), pending)] = task
+            for item in itertools.islice(supply, most - len(pending)):
+                pending[self._submit(functools.partial(function, item), pending)] = item
             if not pending:
                 return
             # Results that are wanted in order must not pile up behind a slow one.
@@ -101,32 +117,32 @@ class ProcessPool(Workers, contextlib.AbstractContextManager["ProcessPool"]):
         except BrokenExecutor as error:
             interrupts.stop_if_exiting()
             self._running.close()
-            # Python 3.11 never answers a task that arrives just as its pool breaks.
+            # Python 3.11 never answers a call that arrives just as its pool breaks.
             for future in itertools.filterfalse(Future.done, pending):
                 future.set_exception(error)
-        self._start()
+        self._start(is_restarted=True)
         return self._executor.submit(call)
 
-    def _start(self) -> None:
+    def _start(self, is_restarted: bool) -> None:
         """Start the workers now, because forks must come before a progress bar has a thread."""
-        context = _context()
+        context = _context(self._resources.device)
         is_fork = context.get_start_method() == "fork"
         with contextlib.nullcontext() if is_fork else native.spawning():
-            self._make_executor(context)
-            # The first task starts all forks, but only one spawned worker.
+            self._make_executor(context, is_restarted)
+            # The first call starts all forks, but only one spawned worker.
             for _ in range(1 if is_fork else self._count):
                 self._executor.submit(int)
 
-    def _make_executor(self, context: BaseContext) -> None:
-        # New each time, since a dead worker may have held a gate.
-        gates = Gates.of(self._resources.max_memory, self._count, context)
-        self._shared = _Shared(gates, *(context.RawValue(ctypes.c_bool) for _ in range(2)))
+    def _make_executor(self, context: BaseContext, is_restarted: bool) -> None:
+        # New each time, since a dead worker may have held a part of the budget.
+        budget = MemoryBudget.of(self._resources.max_memory, self._count, context)
+        flags = (context.RawValue(ctypes.c_bool) for _ in range(2))
+        self._shared = _Shared(budget, is_restarted, *flags)
         lifeline, ours = context.Pipe(duplex=False)
         others = set(multiprocessing.active_children())
         spare = int(self._resources.max_memory * _SPARE_SHARE) // self._count
-        self._executor = ProcessPoolExecutor(
-            self._count, context, _start_worker, (self._shared, spare, lifeline, ours)
-        )
+        given = self._shared, self._resources, self._files_each, spare, lifeline, ours
+        self._executor = ProcessPoolExecutor(self._count, context, _start_worker, given)
 
         def end_workers() -> None:
             ours.close()
@@ -139,10 +155,26 @@ class ProcessPool(Workers, contextlib.AbstractContextManager["ProcessPool"]):
         self._running.callback(ours.close)
 
 
-def _context() -> BaseContext:
-    """A fork spares each worker its imports, but is safe only if no other thread holds a lock."""
+def _are_many_and_small(files: Sequence[Files]) -> bool:
+    sample = [paths.input for paths in files[:: max(len(files) // 16, 1)]]
+    small = [os.path.isfile(path) and os.path.getsize(path) < _SMALL_FILE_BYTES for path in sample]
+    return len(files) >= _MANY_FILES and 2 * sum(small) > len(sample)
+
+
+def _context(device: str) -> BaseContext:
+    """A fork spares each worker its imports, but is unsafe beside CUDA or another thread's lock."""
     others = {thread.name for thread in threading.enumerate()} - {"MainThread", interrupts.THREAD}
-    return multiprocessing.get_context("fork" if native.FORKS_SAFELY and not others else "spawn")
+    may_fork = native.FORKS_SAFELY and not others and device != "cuda"
+    return multiprocessing.get_context("fork" if may_fork else "spawn")
+
+
+def _version(path: str) -> tuple[int, ...]:
+    """Return something that changes when an output is put in place."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return ()
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def _result(future: Future[Result]) -> Result | LostWorkersError:
@@ -155,9 +187,12 @@ def _result(future: Future[Result]) -> Result | LostWorkersError:
         )
 
 
-def _start_worker(shared: _Shared, spare: int, lifeline: Any, parents_end: Any) -> None:
-    global _shared
+def _start_worker(
+    shared: _Shared, resources: Resources, files: int, spare: int, lifeline: Any, parents_end: Any
+) -> None:
+    global _shared, _worker
     _shared = shared
+    _worker = Worker(resources, shared.budget, DeviceChooser(resources, files, _choices.append))
     native.keep_at_most(spare)
     cache.on_compile = functools.partial(setattr, shared.has_compiled, "value", True)
     # Ctrl-C reaches every process of a terminal, and is the parent's to answer.
@@ -168,10 +203,15 @@ def _start_worker(shared: _Shared, spare: int, lifeline: Any, parents_end: Any) 
     interrupts.exit_after(functools.partial(lifeline.poll, None))
 
 
-def _run_files(batch: Batch, resources: Resources, files: Iterable[Files]) -> Iterator[Outcome]:
-    supply = itertools.takewhile(lambda _: not _shared.has_failed.value, files)
-    at_once = 1 if batch.fail_fast else min(_FILES_AT_ONCE, most_open_inputs())
-    for outcome in _shared.gates.run(batch.work, supply, resources, lambda _: "cpu", at_once):
-        if batch.fail_fast and outcome.error:
-            _shared.has_failed.value = True
-        yield outcome
+def _run_files(job: Job, files: Iterator[Files]) -> Iterator[Outcome]:
+    at_once = 1 if job.fail_fast or job.replaces_inputs else min(_FILES_AT_ONCE, most_open_tasks())
+    while not _shared.has_failed.value and (first := next(files, None)):
+        if _shared.is_restarted and first.version not in (None, _version(first.output)):
+            # Its worker died after replacing it, and a second resize would destroy it.
+            yield Outcome(first)
+            continue
+        group = itertools.chain([first], itertools.islice(files, at_once - 1))
+        for outcome in _worker.run(job, group):
+            if job.fail_fast and outcome.error:
+                _shared.has_failed.value = True
+            yield outcome._replace(device=_choices.pop()) if _choices else outcome

@@ -9,13 +9,14 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from tensortool.batch.job import Files
 from tensortool.core.resources import ignore
-from tensortool.core.spec import ArraySpec
+from tensortool.core.spec import ArraySpec, Specs
 from tensortool.errors import FileError, TensorToolError
 from tensortool.formats.fit import Arrangement, named_plane
 from tensortool.formats.options import ReadOptions, WriteOptions
 from tensortool.formats.read import open_input
-from tensortool.formats.registry import NPY, Format, format_named, is_stored
+from tensortool.formats.registry import NPY, Format, format_named, index_map_format, is_stored
 
 _AS_STORED = ReadOptions(palette="keep", copies_values=True, max_memory=1 << 62)
 # How a whole file ends, for the formats that could otherwise be checked only by decoding them.
@@ -28,6 +29,21 @@ _ENDINGS = {
     "npy": b"",
     "webp": b"",
 }
+
+
+def is_done(
+    files: Files, results: Specs, peaks: int, format: Format, options: WriteOptions
+) -> bool:
+    """Tell whether an input's outputs hold these results, and its table this many peaks."""
+    if any(is_outdated(path, files.read) for path in files.written if path != os.devnull):
+        return False
+    if files.output != os.devnull and not _holds_result(files.output, format, results[0], options):
+        return False
+    if (path := files.indices_out) and not _holds_result(
+        path, index_map_format(path), results[1], WriteOptions()
+    ):
+        return False
+    return not files.peaks or _holds_table(files.peaks, peaks)
 
 
 def is_outdated(output: str, inputs: Iterable[str]) -> bool:
@@ -51,7 +67,7 @@ def whole_spec(path: str) -> tuple[Format, ArraySpec] | None:
         return None
 
 
-def holds_result(path: str, format: Format, result: ArraySpec, options: WriteOptions) -> bool:
+def _holds_result(path: str, format: Format, result: ArraySpec, options: WriteOptions) -> bool:
     """Tell whether an output is whole. Refuse one that this job would not have written."""
     if (found := whole_spec(path)) is None:
         return False
@@ -70,7 +86,7 @@ def holds_result(path: str, format: Format, result: ArraySpec, options: WriteOpt
     return True
 
 
-def holds_table(path: str, rows: int) -> bool:
+def _holds_table(path: str, rows: int) -> bool:
     """Tell whether a table of --peaks has its heading and all of its rows."""
     with open(path, "rb") as file:
         return sum(line.endswith(b"\n") for line in file) == 1 + rows

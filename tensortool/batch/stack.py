@@ -2,27 +2,27 @@
 
 import contextlib
 import functools
+import itertools
 import os
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 
+import numpy as np
+
 from tensortool.batch import resume
-from tensortool.batch.claims import Outputs, Replacing, plan_outputs
+from tensortool.batch.claims import Claimed, Replacing, claim_outputs
 from tensortool.batch.inputs import Found
-from tensortool.batch.job import Batch, Change, Done, Files, Job, Outcome, Runner, Stages
-from tensortool.batch.opened import OpenFiles
+from tensortool.batch.job import Files, Job, Outcome, OutputKind, Rows, Runner
 from tensortool.batch.outputs import Paths
-from tensortool.batch.transform import facts_of, pipelines, transform_file
+from tensortool.batch.task import Task
 from tensortool.core import boxes
 from tensortool.core.boxes import Box
 from tensortool.core.pipeline import ArraySink, Sink
-from tensortool.core.resources import Resources, check_memory, ignore
+from tensortool.core.resources import check_memory, ignore
 from tensortool.core.spec import Array, ArraySpec
 from tensortool.errors import FileError, FormatError, OptionError, ShapeError
-from tensortool.execute.pipelines import Executor
 from tensortool.formats.arrays import note_dropped
 from tensortool.formats.npy import build_header
-from tensortool.formats.options import WriteOptions
 from tensortool.formats.raw import RawSink
 from tensortool.formats.registry import NPY, is_stored, output_format
 from tensortool.ops.prepare import BatchError, check_same_row
@@ -30,21 +30,140 @@ from tensortool.system import native
 from tensortool.system.output import Output, write_errors
 from tensortool.system.streams import STANDARD_STREAM
 
-# Gives the sink for the row of that number, in any process. Picklable.
-OpenRow = Callable[[int], AbstractContextManager[Sink]]
-
 _COPY_BYTES = 4 << 20
 
 
-class Rows:
-    """Room in a staged output for `count` arrays like `row`."""
+def claim_rows(paths: Paths, inputs: Iterable[Found], replacing: Replacing) -> Claimed:
+    """Reserve each input a row of the one output. An input that is given twice gets two."""
+    output = paths.output or STANDARD_STREAM
+    if output_format(output, paths.format) is not NPY:
+        raise OptionError(
+            "the results of several inputs are gathered only as .npy",
+            hint="give -o a .npy file, or a directory for a file each",
+        )
+    has_outputs = replacing.skip_existing and is_stored(output)
+    files = [
+        each._replace(row=row, has_outputs=has_outputs)
+        for row, each in enumerate(paths.files(inputs))
+    ]
+    # No input has an output of its own that could clash, so only the whole one is checked.
+    reads = [each._replace(output=os.devnull) for each in files] if paths.output else files
+    whole = filter(None, [output, paths.report])
+    claim_outputs(reads, replacing, OutputKind.STACK, whole, paths.files_from)
+    return Claimed(files)
+
+
+class Stacker:
+    """The `Runner` of a stack. Another runs the tasks, and this one keeps their one output."""
+
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+
+    def map(self, job: Job, files: Sequence[Files]) -> Iterator[Outcome]:
+        if not files:
+            return
+        if job.write.shades:
+            raise OptionError("--normalize and --colormap need a file for each input")
+        if finished := self._finished(job, files):
+            yield from finished
+        elif job.only_checks:
+            yield from map(Outcome, files)
+        else:
+            with Output(files[0].output) as output:
+                fill = self._fill_rows if output.has_temporary else self._fill_stream
+                yield from _numbered(fill(output, job, files))
+
+    def _finished(self, job: Job, files: Sequence[Files]) -> list[Outcome] | None:
+        """Return each input's outcome, if an earlier run has written the whole stack."""
+        output = files[0].output
+        if not files[0].has_outputs or (found := resume.whole_spec(output)) is None:
+            return None
+        if resume.is_outdated(output, {path for each in files for path in each.read}):
+            return None
+        outcomes = list(self._runner.map(job._replace(only_checks=True, fail_fast=False), files))
+        format, stack = found
+        for change in {outcome.change for outcome in outcomes if outcome.change}:
+            wanted = ArraySpec((len(files), *change.output_shape), np.dtype(change.output_dtype))
+            is_alike = (stack.shape[1:], stack.dtype) == (wanted.shape[1:], wanted.dtype)
+            if not is_alike or stack.shape > wanted.shape:
+                raise resume.other_result(output, format, stack, NPY, wanted)
+        if any(outcome.error for outcome in outcomes) or stack.shape[0] < len(files):
+            return None
+        return [outcome._replace(skipped=True) for outcome in _numbered(outcomes)]
+
+    def _fill_stream(self, output: Output, job: Job, files: Sequence[Files]) -> Iterator[Outcome]:
+        for outcome in self._runner.map(job, files):
+            if not outcome.error:
+                spec, values = outcome.result
+                NPY.create(output, spec, job.write, ignore).write(boxes.whole(spec.shape), values)
+            yield outcome
+
+    def _fill_rows(self, output: Output, job: Job, files: Sequence[Files]) -> Iterator[Outcome]:
+        """Write the first row here, to learn the shape of all. The workers write the rest."""
+        for first in files:
+            (outcome,) = self._runner.map(job._replace(rows=Rows()), [first])
+            if not outcome.error:
+                break
+            yield outcome
+            if job.fail_fast:
+                return
+        else:
+            return
+        spec, values = outcome.result
+        stack, filled = _Stack(output, spec, len(files)), [first.row]
+        with stack.open_row(first.row) as sink:
+            sink.write(boxes.whole(spec.shape), values)
+        yield outcome
+        job = job._replace(rows=Rows(spec, stack.open_row))
+        for outcome in self._runner.map(job, files[first.row + 1 :]):
+            if isinstance(outcome.error, BatchError):
+                raise outcome.error
+            filled += [] if outcome.error else [outcome.files.row]
+            yield outcome
+        if job.fail_fast and len(filled) < len(files):
+            raise FileError(f"{output.path} is not written, because an input failed")
+        stack.keep(filled)
+        output.commit()
+
+
+class RowTask(Task):
+    """The task of one input of a stack. It writes its row, or hands the result back."""
+
+    def open(self) -> None:
+        self.files = self.files._replace(has_outputs=False)  # only the whole stack can be done
+        super().open()
+        self._describe(self.pipeline.specs[0])
+
+    def create(self) -> None:
+        (spec,), rows = self.pipeline.specs, self.job.rows
+        note_dropped(spec, ".npy", self.note)
+        if rows is not None:
+            _check_one_picture(spec)
+        if rows and rows.spec and rows.open:
+            check_same_row(spec, rows.spec)
+            sink = self.reading.enter_context(rows.open(self.files.row))
+        else:
+            check_memory(f"a result of shape {spec.shape}", spec.nbytes, self.resources.max_memory)
+            sink = ArraySink(spec)
+        self._execution = self.executor.start(self.pipeline, [sink], self.resources)
+
+    def commit(self) -> None:
+        if isinstance(sink := self._execution.sinks[0], ArraySink):
+            self._report["result"] = self.pipeline.specs[0], sink.array
+
+    def _check_room_for_another(self) -> None:
+        raise FormatError("it holds several arrays, and has only one row")
+
+
+class _Stack:
+    """Room in the temporary of an output for `count` arrays like `row`."""
 
     def __init__(self, output: Output, row: ArraySpec, count: int) -> None:
         self._output, self._row = output, row
         whole = self._stacked(count)
         open_whole = RawSink(output, whole, build_header(whole)).share()
         assert open_whole is not None
-        self.open_row: OpenRow = functools.partial(_open_row, open_whole)
+        self.open_row = functools.partial(_open_row, open_whole)
 
     def keep(self, rows: Sequence[int]) -> None:
         """Close the gaps between these rows, which are in ascending order, and drop all others."""
@@ -81,176 +200,12 @@ def _open_row(open_whole: Callable[[], AbstractContextManager[Sink]], row: int) 
         yield _RowSink(whole, row)
 
 
-# Runs one input's pipeline into a sink, with the pauses of its executor.
-Fill = Callable[[Sink], Iterator[int]]
-# Finds a sink for the result of this spec and row, and returns what the outcome is to carry.
-Deliver = Callable[[ArraySpec, int, Fill, Resources], Generator[int, None, object]]
-
-
-def plan_rows(paths: Paths, inputs: Iterable[Found], replacing: Replacing) -> Outputs:
-    """Reserve each input a row of the one output. An input that is given twice gets two."""
-    output = paths.output or STANDARD_STREAM
-    if output_format(output, paths.format) is not NPY:
-        raise OptionError(
-            "the results of several inputs are gathered only as .npy",
-            hint="give -o a .npy file, or a directory for a file each",
-        )
-    # No input's own output can clash with anything, so only the whole one is checked.
-    has_outputs = replacing.skip_existing and is_stored(output)
-    pending = [files._replace(row=row) for row, files in enumerate(paths.files(inputs))]
-    reads = [files._replace(output=os.devnull) for files in pending] if paths.output else pending
-    plan_outputs(reads, replacing, False, filter(None, [output, paths.report]), paths.files_from)
-    return Outputs([files._replace(has_outputs=has_outputs) for files in pending])
-
-
-def finished_rows(pending: Sequence[Files], job: Job, run: Runner) -> list[Outcome] | None:
-    """Return each input's outcome, if an earlier run has written the whole batch."""
-    output = pending[0].output
-    if not pending[0].has_outputs or (found := resume.whole_spec(output)) is None:
-        return None
-    if resume.is_outdated(output, {path for files in pending for path in files.read}):
-        return None
-    outcomes: list[Outcome] = []
-    work = functools.partial(
-        transform_file, job, transform=functools.partial(_transform, _describe)
-    )
-    run(Batch(work, in_order=True, file_count=len(pending)), pending, outcomes.append)
-    format, batch = found
-    for row in {outcome.result for outcome in outcomes if not outcome.error}:
-        wanted = ArraySpec((len(pending), *row.shape), row.dtype)
-        if (batch.shape[1:], batch.dtype) != (row.shape, row.dtype) or batch.shape > wanted.shape:
-            raise resume.other_result(output, format, batch, NPY, wanted)
-    if any(outcome.error for outcome in outcomes) or batch.shape[0] < len(pending):
-        return None
-    return [
-        outcome._replace(skipped=True, facts={"row": row, **(outcome.facts or {})})
-        for row, outcome in enumerate(outcomes)
-    ]
-
-
-def run_gathering(
-    pending: Sequence[Files],
-    job: Job,
-    run: Runner,
-    batch: Batch,
-    files: Iterable[Files],
-    done: Done,
-) -> None:
-    """With its first three arguments, a `Runner` that sends all results to their one output."""
-    if not pending:
-        return
-    if job.write.shades:
-        raise OptionError("--normalize and --colormap need a file for each input")
-    if finished := finished_rows(pending, job, run):
-        for outcome in finished:
-            done(outcome)
-        return
-    # Each input has a row reserved. These are filled so far, and the gaps are closed at the end.
-    filled: list[int] = []
-
-    def record(outcome: Outcome) -> None:
-        if isinstance(outcome.error, BatchError):
-            raise outcome.error
-        if not outcome.error:
-            outcome = outcome._replace(facts={"row": len(filled), **(outcome.facts or {})})
-            filled.append(outcome.files.row)
-        done(outcome)
-
-    def run_with(deliver: Deliver, some: Iterable[Files], take: Done) -> None:
-        transform = functools.partial(_transform, deliver)
-        work = functools.partial(transform_file, job, transform=transform)
-        run(batch._replace(work=work, in_order=True), some, take)
-
-    with Output(pending[0].output) as output:
-        if not output.has_temporary:
-            run_with(_hand_back, files, functools.partial(_send, output, job.write, record))
-        elif rows := _stack(output, len(pending), run_with, iter(files), record):
-            if batch.fail_fast and len(filled) < len(pending):
-                raise FileError(f"{output.path} is not written, because an input failed")
-            rows.keep(filled)
-            output.commit()
-
-
-def _send(output: Output, options: WriteOptions, done: Done, outcome: Outcome) -> None:
-    """Write a result that a worker has handed back, as the next array of a stream."""
-    if not outcome.error:
-        spec, values = outcome.result
-        NPY.create(output, spec, options, ignore).write(boxes.whole(spec.shape), values)
-    done(outcome)
-
-
-def _stack(
-    output: Output,
-    count: int,
-    run_with: Callable[[Deliver, Iterable[Files], Done], None],
-    files: Iterator[Files],
-    done: Done,
-) -> Rows | None:
-    """Fill a file's rows: the first here, to learn their shape, the rest in workers.
-
-    Return None if every input fails.
-    """
-    outcomes: list[Outcome] = []
-    for paths in files:
-        run_with(_hand_back_row, [paths], outcomes.append)
-        done(outcomes[-1])
-        if not outcomes[-1].error:
-            spec, values = outcomes[-1].result
-            rows = Rows(output, spec, count)
-            with rows.open_row(paths.row) as sink:
-                sink.write(boxes.whole(spec.shape), values)
-            run_with(functools.partial(_fill_row, rows.open_row, spec), files, done)
-            return rows
-    return None
-
-
-def _transform(
-    deliver: Deliver, job: Job, files: Files, resources: Resources, executor: Executor
-) -> Stages:
-    """With `deliver`, the `Transform` that takes an input's one array to the shared output."""
-    with OpenFiles(job, files, resources) as opened, opened.reading:
-        bound, pipeline = next(pipelines(opened, resources))
-        (spec,) = pipeline.specs
-        note_dropped(spec, ".npy", resources.note)
-        yield pipeline.nbytes
-        result = yield from deliver(
-            spec, files.row, lambda sink: executor(pipeline, [sink], resources), resources
-        )
-        if next(opened.inputs(files.input), None) is not None:
-            raise FormatError("it holds several arrays, and has only one row")
-    change, facts = Change.of(bound.spec, spec), facts_of(job, pipeline)
-    return Outcome(files, change=change, arrays=1, result=result, facts=facts)
-
-
-def _describe(
-    spec: ArraySpec, row: int, fill: Fill, resources: Resources
-) -> Generator[int, None, ArraySpec]:
-    yield 0
-    return ArraySpec(spec.shape, spec.dtype)
-
-
-def _hand_back(
-    spec: ArraySpec, row: int, fill: Fill, resources: Resources
-) -> Generator[int, None, tuple[ArraySpec, Array]]:
-    check_memory(f"a result of shape {spec.shape}", spec.nbytes, resources.max_memory)
-    yield from fill(sink := ArraySink(spec))
-    return spec, sink.array
-
-
-def _hand_back_row(
-    spec: ArraySpec, row: int, fill: Fill, resources: Resources
-) -> Generator[int, None, tuple[ArraySpec, Array]]:
-    _check_one_picture(spec)
-    return _hand_back(spec, row, fill, resources)
-
-
-def _fill_row(
-    open_row: OpenRow, first: ArraySpec, spec: ArraySpec, row: int, fill: Fill, resources: Resources
-) -> Generator[int, None, None]:
-    _check_one_picture(spec)
-    check_same_row(spec, first)
-    with open_row(row) as sink:
-        yield from fill(sink)
+def _numbered(outcomes: Iterable[Outcome]) -> Iterator[Outcome]:
+    """Say which row each result has, once the gaps that failures left are closed."""
+    rows = itertools.count()
+    for outcome in outcomes:
+        facts = None if outcome.error else {"row": next(rows), **(outcome.facts or {})}
+        yield outcome._replace(facts=facts)
 
 
 def _check_one_picture(spec: ArraySpec) -> None:

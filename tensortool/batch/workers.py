@@ -1,4 +1,4 @@
-"""Sending many small items to other processes: in groups, and again if a process dies."""
+"""Sending a job's files to other processes: in groups, and again if a process dies."""
 
 import contextlib
 import functools
@@ -7,19 +7,17 @@ import os
 import sys
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from tensortool.batch.job import Batch, Change, Done, Files, Outcome
+from tensortool.batch.job import Change, Files, Job, Outcome, OutputKind
 from tensortool.core.resources import Resources, ignore
 from tensortool.errors import FileError, TensorToolError
 from tensortool.system.output import Output
 
-Task = TypeVar("Task")
+Item = TypeVar("Item")
 Result = TypeVar("Result")
-Numbered = tuple[int, Task]
-# Gives a group's results, and the seconds that they took.
-RunGroup = Callable[[list[Numbered[Task]]], tuple[list[Result], float]]
+Numbered = tuple[int, Item]
 
 _LARGEST_GROUP = 1024
 # From one group to the next. A few files are a poor guide to the time of the others.
@@ -27,29 +25,45 @@ _MOST_GROWTH = 4
 
 
 class LostWorkersError(FileError):
-    """A task whose worker died each time that it was tried."""
+    """An item whose worker died each time that it was tried."""
 
 
 class Workers(ABC):
-    """Processes that run tasks: this machine's, or a cluster's."""
+    """The `Runner` of other processes: this machine's, or a cluster's."""
 
     @abstractmethod
     def run(
-        self, function: Callable[[Task], Result], tasks: Iterable[Task], most_at_once: int = 0
-    ) -> Iterator[tuple[Task, Result | LostWorkersError]]:
-        """Give each task with its result, taking tasks only as workers need them."""
+        self, function: Callable[[Item], Result], items: Iterable[Item], most_at_once: int = 0
+    ) -> Iterator[tuple[Item, Result | LostWorkersError]]:
+        """Give each item with its result, taking items only as workers need them."""
 
     @abstractmethod
     def group_seconds(self) -> float:
-        """Return how long a task must be for the cost of sending it not to matter."""
+        """Return how long a group must take for the cost of sending it not to matter."""
 
-    def map(
+    @abstractmethod
+    def file_runner(self, job: Job) -> Callable[[Iterator[Files]], Iterable[Outcome]]:
+        """Return what a worker calls with a group. It keeps the order, and may stop early."""
+
+    def map(self, job: Job, files: Sequence[Files]) -> Iterator[Outcome]:
+        has_failed = False
+        supply = itertools.takewhile(lambda _: not (has_failed and job.fail_fast), files)
+        run = functools.partial(_answer_group, self.file_runner(job))
+        # Plain tuples are pickled several times as fast as named ones.
+        answers = self.map_items(run, map(tuple, supply), job.kind is OutputKind.STACK, len(files))
+        for fields, answer in answers:
+            if answer is not None:
+                outcome = _outcome(Files._make(fields), answer)
+                has_failed |= outcome.error is not None
+                yield outcome
+
+    def map_items(
         self,
-        function: Callable[[list[Task]], list[Result]],
-        items: Iterable[Task],
+        function: Callable[[list[Item]], list[Result]],
+        items: Iterable[Item],
         in_order: bool = False,
         count: int | None = None,
-    ) -> Iterator[tuple[Task, Result | LostWorkersError]]:
+    ) -> Iterator[tuple[Item, Result | LostWorkersError]]:
         """Like `run`, for items so small or so many that they go to `function` in groups.
 
         With the `count` of the items, the last groups are small, so that workers end together.
@@ -57,20 +71,23 @@ class Workers(ABC):
         """
         early, wanted = {}, 0
         run_group = functools.partial(_run_group, function)
-        for (number, item), result in self._map(run_group, items, count or sys.maxsize):
+        for (number, item), result in self._in_groups(run_group, items, count or sys.maxsize):
             early[number if in_order else wanted] = item, result
             while wanted in early:
                 yield early.pop(wanted)
                 wanted += 1
 
-    def _map(
-        self, run_group: RunGroup[Task, Result], items: Iterable[Task], count: int
-    ) -> Iterator[tuple[Numbered[Task], Result | LostWorkersError]]:
+    def _in_groups(
+        self,
+        run_group: Callable[[list[Numbered[Item]]], tuple[list[Result], float]],
+        items: Iterable[Item],
+        count: int,
+    ) -> Iterator[tuple[Numbered[Item], Result | LostWorkersError]]:
         supply, size, aim = enumerate(items), 1, self.group_seconds()
-        suspects: list[Numbered[Task]] = []
+        suspects: list[Numbered[Item]] = []
         in_flight = 0
 
-        def groups() -> Iterator[list[Numbered[Task]]]:
+        def groups() -> Iterator[list[Numbered[Item]]]:
             nonlocal count, in_flight
             while not suspects:
                 share = max(count // (in_flight + 1), 1)
@@ -95,9 +112,11 @@ class Workers(ABC):
             suspects.clear()
 
     def _find_culprits(
-        self, run_group: RunGroup[Task, Result], suspects: list[Numbered[Task]]
-    ) -> Iterator[tuple[Numbered[Task], Result | LostWorkersError]]:
-        """A death takes other tasks with it, so an item fails only if it was there alone."""
+        self,
+        run_group: Callable[[list[Numbered[Item]]], tuple[list[Result], float]],
+        suspects: list[Numbered[Item]],
+    ) -> Iterator[tuple[Numbered[Item], Result | LostWorkersError]]:
+        """A death takes other items with it, so an item fails only if it was there alone."""
         remaining = []
         for group, answer in self.run(run_group, [[item] for item in suspects]):
             if isinstance(answer, LostWorkersError):
@@ -109,37 +128,20 @@ class Workers(ABC):
 
 
 def _run_group(
-    function: Callable[[list[Task]], list[Result]], group: list[Numbered[Task]]
+    function: Callable[[list[Item]], list[Result]], group: list[Numbered[Item]]
 ) -> tuple[list[Result], float]:
     started = time.perf_counter()
     return function([item for _, item in group]), time.perf_counter() - started
 
 
-# Runs files in a worker, and gives their outcomes in order. It may stop before the last.
-RunFiles = Callable[[Iterable[Files]], Iterable[Outcome]]
-
-
 def for_worker(resources: Resources) -> Resources:
-    """Return what one task may use. It has one thread, and its notes come back in its outcome."""
-    return resources._replace(threads=1, note=ignore, progress=ignore)
+    """Return resources that can be sent to a worker, whose notes come back in its outcomes."""
+    return resources._replace(note=ignore, progress=ignore)
 
 
-def run_on_workers(
-    workers: Workers, run: RunFiles, batch: Batch, files: Iterable[Files], done: Done
-) -> None:
-    """The part of a `Runner` that a local pool and a cluster share."""
-    # Plain tuples are pickled several times as fast as named ones.
-    run_fields, supply = functools.partial(_run, run), map(tuple, files)
-    for fields, answer in workers.map(run_fields, supply, batch.in_order, batch.file_count):
-        paths = Files._make(fields)
-        if isinstance(answer, LostWorkersError):
-            done(_lost(paths, answer))
-        elif answer is not None:
-            error, skipped, change, *rest = answer
-            done(Outcome(paths, error, skipped, change and Change._make(change), *rest))
-
-
-def _run(run: RunFiles, group: list[tuple[Any, ...]]) -> list[tuple[Any, ...] | None]:
+def _answer_group(
+    run: Callable[[Iterator[Files]], Iterable[Outcome]], group: list[tuple[Any, ...]]
+) -> list[tuple[Any, ...] | None]:
     """Answer None for each file that was not started."""
     answers = list(map(_answer, run(map(Files._make, group))))
     return [*answers, *[None] * (len(group) - len(answers))]
@@ -153,6 +155,13 @@ def _answer(outcome: Outcome) -> tuple[Any, ...]:
         # For --verbose: notes survive pickling, and causes do not.
         error.add_note("".join(traceback.format_exception(error.__cause__)))
     return error, skipped, change and tuple(change), *rest
+
+
+def _outcome(files: Files, answer: tuple[Any, ...] | LostWorkersError) -> Outcome:
+    if isinstance(answer, LostWorkersError):
+        return _lost(files, answer)
+    error, skipped, change, *rest = answer
+    return Outcome(files, error, skipped, change and Change._make(change), *rest)
 
 
 def _lost(files: Files, cause: LostWorkersError) -> Outcome:

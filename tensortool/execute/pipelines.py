@@ -1,6 +1,6 @@
 """From inputs through steps to sinks: at once if that is small, and otherwise in bands."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tensortool.backends.devices import backend_for, paste
@@ -36,46 +36,60 @@ def run(
     return (out,)
 
 
-# Gives each result of a pipeline to its sink, and finishes that, as it is iterated. It pauses where
-# other work may have a turn, and yields the bytes that it may hold meanwhile.
-Executor = Callable[[Pipeline, Sequence[Sink], Resources], Iterator[int]]
+class Execution:
+    """A pipeline on its way into its sinks: call `read`, `compute` and `write` in turn, or `run`.
 
+    A large one goes band by band, and so does all of its work in `write`.
+    """
 
-def execute_in_stages(
-    pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources
-) -> Iterator[int]:
-    """The `Executor` of this machine."""
-    specs, nbytes = pipeline.specs, pipeline.nbytes
-    if nbytes > resources.max_memory:
-        for number, (sink, spec) in enumerate(zip(sinks, specs, strict=True)):
-            if _takes_whole(sink, spec):
-                _check_result(spec, resources, is_index_map=number > 0)
-    yield nbytes
-    if needs_bands(pipeline, sinks, resources):
+    def __init__(self, pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources) -> None:
+        self.pipeline, self.sinks, self.resources = pipeline, sinks, resources
+        if pipeline.nbytes > resources.max_memory:
+            for number, (sink, spec) in enumerate(zip(sinks, pipeline.specs, strict=True)):
+                if _takes_whole(sink, spec):
+                    _check_result(spec, resources, is_index_map=number > 0)
+        self._in_bands = needs_bands(pipeline, sinks, resources)
+        self._arrays: Arrays = ()
+
+    def read(self) -> None:
+        if not self._in_bands:
+            self._arrays = _read_all(self.pipeline, self.resources)
+
+    def compute(self) -> None:
+        if not self._in_bands:
+            self._arrays = run(self.pipeline.steps, self._arrays, self.resources)
+
+    def write(self) -> None:
+        if self._in_bands:
+            self.write_bands()
+        else:
+            results, self._arrays = self._arrays, ()
+            for sink, result in zip(self.sinks, results, strict=True):
+                sink.write(boxes.whole(result.shape), result)
+        for sink in self.sinks:
+            sink.finish()
+
+    def write_bands(self) -> None:
         # A small array is done before this would be imported.
         from tensortool.execute.bands.segments import write_bands
 
-        write_bands(pipeline, sinks, resources, boxes.whole(specs[0].shape))
-    else:
-        arrays = _read_all(pipeline, resources)
-        yield nbytes
-        arrays = run(pipeline.steps, arrays, resources)
-        yield nbytes
-        for sink, result in zip(sinks, arrays, strict=True):
-            sink.write(boxes.whole(result.shape), result)
-    for sink in sinks:
-        sink.finish()
+        box = boxes.whole(self.pipeline.specs[0].shape)
+        write_bands(self.pipeline, self.sinks, self.resources, box)
+
+    def run(self) -> None:
+        self.read()
+        self.compute()
+        self.write()
 
 
-def execute(
-    pipeline: Pipeline,
-    sinks: Sequence[Sink],
-    resources: Resources,
-    executor: Executor = execute_in_stages,
-) -> None:
-    """Run an executor without a pause."""
-    for _ in executor(pipeline, sinks, resources):
-        pass
+class Executor:
+    """Starts pipelines in this process. A job's own may wait for memory, or use a cluster."""
+
+    def start(self, pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources) -> Execution:
+        return Execution(pipeline, sinks, resources)
+
+
+LOCAL = Executor()
 
 
 def scan(pipeline: Pipeline, look: Callable[[Box, Arrays], None], resources: Resources) -> None:
@@ -98,15 +112,13 @@ def needs_bands(pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources)
     return specs[0].size > 0 and not (is_read_whole and all(map(_takes_whole, sinks, specs)))
 
 
-def hold(
-    pipeline: Pipeline, resources: Resources, executor: Executor = execute_in_stages
-) -> Pipeline:
+def hold(pipeline: Pipeline, resources: Resources, executor: Executor = LOCAL) -> Pipeline:
     """Run a pipeline into memory, and return one that reads its results from there."""
     specs = pipeline.specs
     for number, spec in enumerate(specs):
         _check_result(spec, resources, is_index_map=number > 0)
     sinks = [ArraySink(spec) for spec in specs]
-    execute(pipeline, sinks, resources, executor)
+    executor.start(pipeline, sinks, resources).run()
     sources = (ArraySource(sink.array, spec) for sink, spec in zip(sinks, specs, strict=True))
     return Pipeline(tuple(map(Input, sources)))
 
@@ -120,7 +132,7 @@ def read(input: Input, resources: Resources) -> Array:
 
 
 def memory_needed(pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources) -> int:
-    """Estimate the bytes that `execute` holds at once."""
+    """Estimate the bytes that an `Execution` holds at once."""
     if pipeline.nbytes <= resources.band_bytes:
         return pipeline.nbytes
     held = [input.source.spec for input in pipeline.inputs if is_one_chunk(input.source)]

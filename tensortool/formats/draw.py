@@ -56,9 +56,7 @@ def shading_steps(
     steps = *_dropping_channel(spec, format.channel_axis(spec, note)), colormap
     (heat,) = result_of(steps, (spec,))
     if options.overlay is not None:
-        from tensortool.batch.companions import overlay_step
-
-        steps = *steps, overlay_step(heat, options, note)
+        steps = *steps, options.overlay(heat, note)
     if heat.names is None and format.is_image:
         # A picture's colours must be known for what they are, however short its other axes.
         return *steps, Rename((*(None for _ in heat.shape[1:]), "C"))

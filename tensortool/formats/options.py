@@ -1,9 +1,13 @@
 """What the user asked of reading and of writing."""
 
-from collections.abc import Container
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Container
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from tensortool.core.resources import DEFAULT_MAX_MEMORY, Note
+
+if TYPE_CHECKING:
+    from tensortool.core.pipeline import Step
+    from tensortool.core.spec import ArraySpec
 
 PaletteChoice = Literal["keep", "expand"]
 
@@ -34,9 +38,8 @@ class WriteOptions(NamedTuple):
     palette: PaletteChoice | None = None
     layout: tuple[str, ...] | None = None  # the order of the result's axes, by name
     plain: bool = False
-    overlay: str | None = None  # the picture to lay the heat map over
-    opacity: float | None = None
-    ignore_orientation: bool = False  # of that picture
+    # Gives the step that lays a heat map of this spec over a photograph.
+    overlay: "Callable[[ArraySpec, Note], Step] | None" = None
     threads: int | None = None  # the most that an encoder may use
     max_memory: int = DEFAULT_MAX_MEMORY
 

@@ -1,14 +1,13 @@
 """Finishing a pipeline for an output: the steps that the writing options add, and the sinks."""
 
 import os
-from collections.abc import Generator
 
 import numpy as np
 
 from tensortool.core.pipeline import ArraySource, Input, Pipeline, Sink, Step, result_of
 from tensortool.core.resources import Note, Resources, ignore
-from tensortool.core.spec import Array, ArraySpec, DType
-from tensortool.execute.pipelines import Executor, execute_in_stages, hold, read
+from tensortool.core.spec import Array, ArraySpec, DType, Specs
+from tensortool.execute.pipelines import LOCAL, Execution, Executor, hold, read
 from tensortool.formats.options import WriteOptions
 from tensortool.formats.registry import Format, index_map_format, output_format
 from tensortool.formats.stored_order import in_stored_order
@@ -18,19 +17,19 @@ from tensortool.steps.values import output_conversion
 from tensortool.system.output import Output
 
 
-def write(
+def start_writing(
     pipeline: Pipeline,
     output: Output,
     format: Format,
     options: WriteOptions,
     resources: Resources,
     indices: Output | None = None,
-    executor: Executor = execute_in_stages,
-) -> Generator[int, None, ArraySpec]:
-    """Run a pipeline into outputs, which the caller then commits. Return what was written.
+    executor: Executor = LOCAL,
+) -> tuple[Execution, ArraySpec]:
+    """Return the execution that fills the outputs, and the spec of the values that it writes.
 
-    It pauses where `executor` does. `options` must name the format, and have the threads of
-    `resources`.
+    The caller runs it, and then commits the outputs. `options` must name the format, and have the
+    threads of `resources`.
     """
     note = resources.note
     spec, values, index_maps = pipeline.specs[0], None, Pipeline(())
@@ -44,7 +43,7 @@ def write(
         else:
             first, *others = hold(pipeline, resources, executor).inputs
             pipeline, index_maps = Pipeline((first,)), Pipeline(tuple(others))
-            executor = execute_in_stages
+            executor = LOCAL
             values = read(first, resources)
     pipeline = pipeline.then(*_finishing_steps(spec, values, format, options, note))
     specs = pipeline.specs
@@ -55,16 +54,20 @@ def write(
     if indices is not None and index_maps.inputs:
         index_maps = index_maps.then(*_following_layout(index_maps.specs[0], options))
         index_sink = _index_sink(indices, index_maps.specs[0], options, note)
-        yield from executor(pipeline, sinks, resources)
-        yield from executor(index_maps, [index_sink], resources)
-        return specs[0]
+        executor.start(pipeline, sinks, resources).run()
+        return executor.start(index_maps, [index_sink], resources), specs[0]
     if indices is not None:
         sinks.append(_index_sink(indices, specs[1], options, note))
         if indices is output:
             # As one chunk it is complete, and so written, only after the last of the values.
             sinks[1].chunks = specs[1].shape
-    yield from executor(*in_stored_order(pipeline, sinks), resources)
-    return specs[0]
+    return executor.start(*in_stored_order(pipeline, sinks), resources), specs[0]
+
+
+def written_specs(specs: Specs, format: Format, options: WriteOptions) -> Specs:
+    """Describe what `start_writing` would give the sinks. A heat map is taken to have no alpha."""
+    values = result_of(_finishing_steps(specs[0], None, format, options, ignore), specs[:1])
+    return values + (specs[1:] and result_of(_following_layout(specs[1], options), specs[1:]))
 
 
 def write_array(
@@ -74,8 +77,7 @@ def write_array(
     format = output_format(output.path, options.format)
     options = options._replace(format=format.name, threads=resources.threads)
     pipeline = Pipeline((Input(ArraySource(array, spec)),))
-    for _ in write(pipeline, output, format, options, resources):
-        pass
+    start_writing(pipeline, output, format, options, resources)[0].run()
 
 
 def _shades_by_values(spec: ArraySpec, options: WriteOptions) -> bool:
@@ -90,7 +92,7 @@ def _shades_by_values(spec: ArraySpec, options: WriteOptions) -> bool:
 
 def _check_before_work(spec: ArraySpec, format: Format, options: WriteOptions) -> None:
     """Refuse, before the values are made, a result that an image format could not hold."""
-    (result,) = result_of(_finishing_steps(spec, None, format, options, ignore), (spec,))
+    (result,) = written_specs((spec,), format, options)
     if format.is_image:
         with Output(os.devnull) as nowhere:
             format.create(nowhere, result, options, ignore)

@@ -15,6 +15,7 @@ from distributed import Client
 
 import tensortool as tt
 from tensortool.batch import cluster
+from tensortool.core.resources import Resources
 from tensortool.errors import FileError, OptionError
 from tests.batch.dask_processes import LoopbackCluster, wait_until
 from tests.cli.arrays import noise
@@ -213,8 +214,8 @@ def test_dask_arrays_run_on_workers(processes):
 
 def test_many_items_are_few_tasks_taken_lazily(processes, submitted):
     items = iter(range(20_000))
-    with cluster.connect(processes.address, [], []) as connection:
-        results = connection.map(lambda group: list(map(str, group)), items)
+    with cluster.connect(processes.address, [], [], Resources()) as connection:
+        results = connection.map_items(lambda group: list(map(str, group)), items)
         first = next(results)
         assert 20_000 - operator.length_hint(items) < 10
         assert dict([first, *results]) == {n: str(n) for n in range(20_000)}
@@ -223,7 +224,7 @@ def test_many_items_are_few_tasks_taken_lazily(processes, submitted):
 
 def test_tasks_can_be_kept_from_sharing_a_worker(processes):
     tasks = iter(range(5))
-    with cluster.connect(processes.address, [], []) as connection:
+    with cluster.connect(processes.address, [], [], Resources()) as connection:
         results = connection.run(str, tasks, most_at_once=1)
         assert (next(results), next(tasks)) == ((0, "0"), 1)
 
@@ -275,7 +276,7 @@ def test_an_unreachable_scheduler(accepts, port, assert_refused, monkeypatch):
 def test_what_is_no_address(address, port):
     with (
         pytest.raises(OptionError, match="not a scheduler's address"),
-        cluster.connect(address.format(port.getsockname()[1]), [], []),
+        cluster.connect(address.format(port.getsockname()[1]), [], [], Resources()),
     ):
         pass
 
@@ -299,7 +300,7 @@ def test_a_scheduler_without_workers_and_one_that_dies(
             own.scheduler.kill()
 
         with pytest.raises(FileError, match="connection to the scheduler was lost"):
-            list(cluster.Cluster(client).run(abs, tasks()))
+            list(cluster.Cluster(client, Resources()).run(abs, tasks()))
 
 
 def test_without_dask(port, assert_refused, monkeypatch):

@@ -8,6 +8,7 @@ from distributed.core import Status
 
 from tensortool.batch.cluster import Cluster
 from tensortool.batch.workers import LostWorkersError
+from tensortool.core.resources import Resources
 from tests.batch.dask_processes import wait_until
 
 POISON = 20
@@ -37,6 +38,6 @@ def test_an_item_that_kills_its_workers_fails_alone():
         ) as local,
         Client(local, set_as_default=False) as client,
     ):
-        results = sorted(Cluster(client).map(spell_or_die, range(60)))
+        results = sorted(Cluster(client, Resources()).map_items(spell_or_die, range(60)))
     assert isinstance(results.pop(POISON)[1], LostWorkersError)
     assert results == [(n, str(n)) for n in range(60) if n != POISON]

@@ -1,9 +1,7 @@
-"""Directories of many small files, which run in worker processes."""
+"""Jobs of several files, which run in worker processes."""
 
 import contextlib
-import functools
 import json
-import multiprocessing
 import os
 import platform
 import signal
@@ -15,10 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tensortool.batch import local, processes
-from tensortool.batch.job import Batch, Files, Outcome
-from tensortool.core.resources import Resources, ignore
-from tests.cli.processes import PATIENCE, environment, started, wait_until
+from tests.cli.processes import PATIENCE, environment, shell, started, wait_until
 
 pytestmark = pytest.mark.usefixtures("cli")
 COUNT = 200
@@ -99,81 +94,126 @@ def test_no_worker_outlives_the_command(name, status):
     assert not list(Path().rglob("*.partial"))
 
 
+def run(line, before=""):
+    """Run the real command after some Python, whose patches a forked worker inherits."""
+    script = f"{before}\nfrom tensortool.__main__ import main\nmain()"
+    command = [sys.executable, "-c", script, *line.split()]
+    return subprocess.run(command, env=environment(), capture_output=True, text=True)
+
+
+@on_linux
+@pytest.mark.parametrize("output", ["out", "in --overwrite"])
+@pytest.mark.parametrize(
+    ("numbers", "length"), [((76, 77), 4), (range(60, 99), 4), ((77, 78, 79), 5 << 20)]
+)
+def test_a_crash_fails_alone_in_any_job_and_no_input_is_done_twice(output, numbers, length):
+    os.mkdir("in")
+    for number in numbers:
+        np.save(f"in/{number:03}", np.zeros(length, np.float32))
+    result = run(f"{FOLD} -o {output}", CRASHING.removesuffix("main()\n"))
+    assert (result.returncode, result.stderr.count("error:")) == (1, 1)
+    for number in set(numbers) - {77}:
+        assert np.load(f"{output.split()[0]}/{number:03}.npy").shape == (2, length // 2)
+    assert np.load("in/077.npy").shape == (length,)
+
+
 @pytest.mark.usefixtures("inputs")
-def test_fail_fast_stops_the_workers_within_their_groups(cli):
+def test_fail_fast_stops_the_workers_within_their_groups():
     Path("in/100.npy").write_text("damaged")
-    result = cli(f"{FOLD} --threads 1 --fail-fast")
+    result = run(f"{FOLD} --threads 1 --fail-fast")
     assert "100 files written" in result.stderr
     assert "1 failed, 99 not started" in result.stderr
 
 
 @pytest.mark.usefixtures("inputs")
-@pytest.mark.parametrize("output", ["in --overwrite", "out"])
-def test_threads_serve_where_inputs_are_replaced_or_no_pool_starts(cli, monkeypatch, output):
-    def refuse(*_):
-        assert output == "out"
-        raise OSError("no semaphores")
-
-    monkeypatch.setattr(processes, "ProcessPool", refuse)
-    assert cli(f"{FOLD} -o {output}").status == 0
-    assert np.load(f"{output.split()[0]}/003.npy").shape == (2, 2)
+def test_threads_serve_where_no_process_can_start():
+    result = run(FOLD, "import sys; sys.modules['multiprocessing.synchronize'] = None")
+    assert (result.returncode, np.load("out/003.npy").shape) == (0, (2, 2))
 
 
-def hold_memory(size, files, _resources, _executor):
-    yield 0
-    gate = processes._shared.gates.arrays
-    held, start = gate.acquire(size), time.monotonic()
-    time.sleep(0.005)
-    span = start, time.monotonic()
-    gate.release(held)
-    return Outcome(files, result=span)
+@on_linux
+def test_inputs_may_be_the_command_s_own_descriptors():
+    np.save("x.npy", np.zeros((2, 2, 3), np.uint8))
+    result = shell("tensortool prepare --layout HWC <(cat x.npy) <(cat x.npy) -o both.npy")
+    assert (result.returncode, len(np.load("both.npy"))) == (0, 2)
 
 
-def slow_first(files, _resources, _executor):
-    yield 0
-    time.sleep(0.1 if files.input == "0" else 0)
-    return Outcome(files, result=int(files.input))
+@pytest.mark.parametrize("workers", ["fork", "spawn", "threads"])
+def test_a_stream_keeps_the_order_of_its_inputs(workers):
+    os.mkdir("in")
+    for number in range(30):
+        side = 2 if number else 1500  # the first takes longest
+        np.save(f"in/{number:03}", np.full((side, side), number, np.uint8))
+    before = {
+        "fork": "",
+        "spawn": "from tensortool.system import native; native.FORKS_SAFELY = False",
+        "threads": "import sys; sys.modules['multiprocessing.synchronize'] = None",
+    }
+    before = f"import os; os.dup2(os.open('all', os.O_WRONLY | os.O_CREAT), 1); {before[workers]}"
+    assert run("prepare in --labels --size 2,2 --threads 3", before).returncode == 0
+    with open("all", "rb") as stream:
+        assert [np.load(stream)[0, 0] for _ in range(30)] == list(range(30))
 
 
-FILES = [Files(str(number), "") for number in range(30)]
+# Each worker logs when it reads an array's values.
+TIMED = """
+import os, time
+preadv = os.preadv
+def timed(descriptor, buffers, position):
+    if position:
+        start = time.monotonic()
+        time.sleep(0.005)
+        with open("spans", "a") as log:
+            print(start, time.monotonic(), file=log)
+    return preadv(descriptor, buffers, position)
+os.preadv = timed
+"""
 
 
-@pytest.mark.parametrize("method", sorted({*multiprocessing.get_all_start_methods()} - {"fork"}))
-def test_workers_share_the_memory_limit_and_keep_the_order(method, monkeypatch):
-    monkeypatch.setattr(processes, "_context", lambda: multiprocessing.get_context(method))
-    ordered, spans = [], []
-    with processes.ProcessPool(Resources(max_memory=1000), 2) as pool:
-        pool.run_files(Batch(slow_first, in_order=True), FILES, ordered.append)
-        pool.run_files(Batch(functools.partial(hold_memory, 500)), FILES, spans.append)
-    assert [outcome.result for outcome in ordered] == list(range(30))
-    times = np.ravel(sorted(outcome.result for outcome in spans))
-    assert len(times) == 60
+@on_linux
+def test_workers_share_the_memory_limit():
+    os.mkdir("in")
+    for number in range(20):
+        np.save(f"in/{number:03}", np.zeros(250, np.uint8))
+    assert run(f"{FOLD} --max-memory 1000", TIMED).returncode == 0
+    times = np.ravel(sorted(np.loadtxt("spans").tolist()))
+    assert len(times) == 40
     assert (np.diff(times) >= 0).all()
 
 
-def resident_bytes():
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-
-
-def memory_kept(files, _resources, _executor):
-    yield 0
-    before = resident_bytes()
+# Each worker logs how much more it holds after an array of 24 MiB has been freed.
+MEASURED = """
+import os, pathlib, numpy
+def resident():
+    return int(pathlib.Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+replace = os.replace
+def measured(*paths):
+    before = resident()
     for _ in range(3):
-        np.ones(24 << 20, np.uint8)
-    return Outcome(files, result=resident_bytes() - before)
+        numpy.ones(24 << 20, "u1")
+    with open("kept", "a") as log:
+        print(resident() - before, file=log)
+    replace(*paths)
+os.replace = measured
+"""
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators have other habits")
-def test_a_worker_gives_back_the_memory_that_the_next_one_needs(monkeypatch):
-    monkeypatch.setattr(processes, "_context", lambda: multiprocessing.get_context("spawn"))
-    outcomes = []
-    with processes.ProcessPool(Resources(max_memory=32 << 20), 1) as pool:
-        pool.run_files(Batch(memory_kept), FILES[:1], outcomes.append)
-    assert outcomes[0].result < 8 << 20
+def test_a_worker_gives_back_the_memory_that_the_next_one_needs():
+    os.mkdir("in")
+    for number in range(2):
+        np.save(f"in/{number}", np.zeros(4))
+    assert run(f"{FOLD} --max-memory 32M", MEASURED).returncode == 0
+    assert np.loadtxt("kept").max() < 8 << 20
 
 
-def test_threads_keep_the_order_too():
-    outcomes, device = [], local.DeviceChooser(Resources("cpu"), 1, ignore)
-    with local.local_runner(Resources(threads=3), device, FILES, may_repeat=True) as run:
-        run(Batch(slow_first, in_order=True), FILES, outcomes.append)
-    assert [outcome.result for outcome in outcomes] == list(range(30))
+@on_linux
+def test_a_file_is_not_timed_while_it_waits_for_others():
+    os.mkdir("in")
+    for number in range(60):
+        np.save(f"in/{number:03}", np.zeros(4))
+    started = time.monotonic()
+    assert run(f"{FOLD} --threads 1 --report log", TIMED).returncode == 0
+    seconds = [line["seconds"] for line in read_report()]
+    assert min(seconds) >= 0.005
+    assert sum(seconds) <= time.monotonic() - started

@@ -73,7 +73,7 @@ with multiprocessing.get_context("fork").Pool(2) as pool:
 # The command, and then the CPU time of its own process after its imports.
 TIMED = """
 import atexit, pathlib, time
-import tensortool.__main__, tensortool.batch.processes, tensortool.cli.transform
+import tensortool.__main__, tensortool.batch.processes, tensortool.cli.job
 start = time.process_time()
 atexit.register(lambda: pathlib.Path("cpu").write_text(str(time.process_time() - start)))
 tensortool.__main__.main()

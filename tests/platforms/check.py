@@ -22,8 +22,8 @@ COMMAND = ("-m", "tensortool")
 # The command falls back on threads where it can start no processes. Here it must not.
 WITHOUT_THREADS = (
     "-c",
-    "from tensortool.__main__ import main; from tensortool.batch import local;"
-    "del local._run_on_threads; main()",
+    "from tensortool.__main__ import main; from tensortool.batch import threads;"
+    "del threads.ThreadRunner.map; main()",
 )
 ENLARGE = ("--scale-factor", "3", "--mode", "bicubic")
 

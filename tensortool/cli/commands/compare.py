@@ -190,13 +190,13 @@ def _difference(pair: _Pair) -> str:
 
 
 def _open_diff(path: str, *inputs: str) -> Output:
-    from tensortool.batch.claims import Replacing, plan_outputs
-    from tensortool.batch.job import Files
+    from tensortool.batch.claims import Replacing, claim_outputs
+    from tensortool.batch.job import Files, OutputKind
 
     if path == STANDARD_STREAM:
         raise OptionError("--diff needs a file, because the report goes to standard output")
     reads = [Files(input, STANDARD_STREAM) for input in inputs]
-    plan_outputs(reads, Replacing(), mirrors=False, logs=[path])
+    claim_outputs(reads, Replacing(), OutputKind.FILE, logs=[path])
     return output_format(path, None).open_output(path)
 
 

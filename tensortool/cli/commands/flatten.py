@@ -35,7 +35,7 @@ def flatten(start_dim: int | str, end_dim: int | str, name: str | None, **option
 
     Changes the shape and no value, as torch.flatten does.
     """
-    from tensortool.cli.job import run_transform
+    from tensortool.cli.job import run_job
     from tensortool.ops.reshape import Flatten
 
-    run_transform(Flatten(start_dim, end_dim, name), options)
+    run_job(Flatten(start_dim, end_dim, name), options)

@@ -14,7 +14,6 @@ from tensortool.core.axes import spell_names
 from tensortool.core.resources import Resources
 from tensortool.errors import OptionError, TensorToolError
 from tensortool.formats.options import ReadOptions
-from tensortool.formats.read import note_sidecars
 from tensortool.system.streams import STANDARD_STREAM
 
 if TYPE_CHECKING:
@@ -72,6 +71,8 @@ def info(paths: tuple[str, ...], preview: bool, as_json: bool, **options: Any) -
         tree = (
             list_tree(given, options["recursive"], reporter.note, fail) if is_tree else {"": given}
         )
+        from tensortool.formats.read import note_sidecars
+
         note_sidecars(tree.values(), reporter.note)
         for path in tree.values():
             try:

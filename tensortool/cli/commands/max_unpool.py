@@ -57,9 +57,9 @@ def max_unpool(**options: Any) -> None:
 
     Inverts a max pool by its index map, as torch.nn.MaxUnpool1d, 2d and 3d do.
     """
-    from tensortool.cli.job import run_transform
+    from tensortool.cli.job import run_job
     from tensortool.ops.unpool import Unpool
 
     size = shared.size_or_placeholder(options, "--output-size")
     unpool = Unpool.of(options["kernel_size"], options["stride"], options["padding"], size)
-    run_transform(unpool, options)
+    run_job(unpool, options)

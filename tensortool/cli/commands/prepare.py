@@ -76,8 +76,9 @@ def prepare(**options: Any) -> None:
     float32 from 0 to 1, as C,H,W. Of several inputs, -o FILE.npy makes one batch, -o DIRECTORY/
     a .npy file each, and standard output a stream.
     """
+    from tensortool.batch.job import OutputKind
     from tensortool.batch.outputs import Paths
-    from tensortool.cli.job import run_transform
+    from tensortool.cli.job import run_job
     from tensortool.ops.prepare import Prepare, resize_of
 
     steps = ("color", "crop", "crop_rounding", "pad", "fill", "mean", "std", "dtype", "labels")
@@ -88,12 +89,12 @@ def prepare(**options: Any) -> None:
         **{name: options[name] for name in steps},
     )
     # A model takes every pixel, masked or not, and many pictures may become one batch.
-    options |= {"applies_mask": False, "may_gather": True}
+    options |= {"applies_mask": False, "may_stack": True}
     if not options["labels"]:
         options["palette"] = options["palette"] or "expand"
-    paths = shared.collect(Paths, options)
-    if paths.mirrors:
+    kind = shared.collect(Paths, options).kind
+    if kind is OutputKind.DIRECTORY:
         options["format"] = options["format"] or "npy"
-    elif paths.gathers:
+    elif kind is OutputKind.STACK:
         operator = operator.for_rows()
-    run_transform(operator, options | {"reports_placement": bool(options["report"])})
+    run_job(operator, options | {"reports_placement": bool(options["report"])})

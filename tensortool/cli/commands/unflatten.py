@@ -44,7 +44,7 @@ def unflatten(dim: int | str, sizes: tuple[Any, ...], **options: Any) -> None:
 
     Changes the shape and no value, as torch.unflatten does.
     """
-    from tensortool.cli.job import run_transform
+    from tensortool.cli.job import run_job
     from tensortool.ops.reshape import Unflatten
 
-    run_transform(Unflatten.of(dim, sizes), options)
+    run_job(Unflatten.of(dim, sizes), options)

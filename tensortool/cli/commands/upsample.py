@@ -80,7 +80,7 @@ def upsample(**options: Any) -> None:
     Resizes one to three axes, as torch.nn.functional.interpolate does. Give one of the sizes.
     This command is also called resize.
     """
-    from tensortool.cli.job import run_transform
+    from tensortool.cli.job import run_job
     from tensortool.ops.axes import check_axes
     from tensortool.ops.resize import Resize
 
@@ -110,4 +110,4 @@ def upsample(**options: Any) -> None:
         # The file of --like is found and read for each input, just as that of --size-from is.
         options |= {"size_from": like, "size_flag": "--like"}
     check_axes(options["axes"], operator)
-    run_transform(operator, options)
+    run_job(operator, options)

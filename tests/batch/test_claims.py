@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from tensortool.batch.claims import Replacing, plan_outputs
-from tensortool.batch.job import Files
+from tensortool.batch.claims import Replacing, claim_outputs
+from tensortool.batch.job import Files, OutputKind
 from tensortool.errors import FileError
 from tests.support.posix import needs_posix
 
@@ -22,7 +22,7 @@ def folders(cli):
 
 def test_a_late_output_that_exists_is_found():
     open("out/99.npy", "w").close()
-    planned = plan_outputs(FILES, Replacing(skip_existing=True), True).pending
+    planned = claim_outputs(FILES, Replacing(skip_existing=True), OutputKind.DIRECTORY).files
     assert [files.has_outputs for files in planned] == [False] * 99 + [True]
 
 
@@ -30,4 +30,4 @@ def test_a_late_output_that_exists_is_found():
 def test_a_late_link_to_another_input_is_found():
     os.symlink("../in/0.npy", "out/99.npy")
     with pytest.raises(FileError, match="is an input, and would also be the output"):
-        plan_outputs(FILES, Replacing(overwrite=True), True)
+        claim_outputs(FILES, Replacing(overwrite=True), OutputKind.DIRECTORY)

@@ -16,6 +16,8 @@ class Queue(Workers):
     def __init__(self):
         self.sizes = []
 
+    file_runner = None
+
     def group_seconds(self):
         return 1000
 
@@ -31,7 +33,7 @@ class Queue(Workers):
 
 def test_groups_grow_and_then_shrink_so_that_workers_end_together():
     workers = Queue()
-    results = list(workers.map(spell, range(10_000), count=10_000))
+    results = list(workers.map_items(spell, range(10_000), count=10_000))
     assert results == [(number, str(number)) for number in range(10_000)]
     assert max(workers.sizes) > 500
     assert workers.sizes[-4:] == [1] * 4
@@ -40,4 +42,6 @@ def test_groups_grow_and_then_shrink_so_that_workers_end_together():
 
 @pytest.mark.parametrize("count", [None, 10, 1000])
 def test_a_missing_or_wrong_count_loses_no_item(count):
-    assert [item for item, _ in Queue().map(spell, range(100), count=count)] == list(range(100))
+    assert [item for item, _ in Queue().map_items(spell, range(100), count=count)] == list(
+        range(100)
+    )
