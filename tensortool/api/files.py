@@ -19,7 +19,7 @@ from tensortool.core.resources import DEFAULT_MAX_MEMORY, Resources
 from tensortool.core.spec import ITS_MASK, ArraySpec, DTypeLike
 from tensortool.errors import DTypeError, OptionError, OptionTypeError, naming_file_in_errors
 from tensortool.execute.pipelines import read
-from tensortool.formats.options import PaletteChoice, ReadOptions, WriteOptions
+from tensortool.formats.format import PaletteChoice, ReadOptions, WriteOptions
 from tensortool.formats.read import note_sidecars, open_single
 from tensortool.formats.registry import output_format
 from tensortool.formats.write import write_array
@@ -145,11 +145,11 @@ def save(
     notes: list[str] = []
     chosen = output_format(os.fspath(path), format)
     if (masked := masked_array_in(x)) is not None:
-        if chosen.holds_masks and not options.shades and _is_one_mask(masked, spec):
+        if chosen.load().abilities.masks and not options.draws and _is_one_mask(masked, spec):
             array, spec = masks.from_masked_array(masked, spec)
         else:
             spec = spec._replace(left_out=(*spec.left_out, ITS_MASK))
-    with chosen.open_output(path) as output:
+    with chosen.load().open_output(path) as output:
         write_array(
             output, array, spec, options, Resources(max_memory=sys.maxsize, note=notes.append)
         )

@@ -19,7 +19,7 @@ from tensortool.core.resources import Device, Resources
 from tensortool.core.spec import CMYK, Array, ArraySpec, DTypeLike
 from tensortool.errors import DTypeError, OptionError, naming_file_in_errors
 from tensortool.execute.pipelines import read
-from tensortool.formats.options import ReadOptions
+from tensortool.formats.format import ReadOptions
 from tensortool.formats.read import open_single
 from tensortool.ops.modes import Mode
 from tensortool.ops.pitfalls import is_pillow_image

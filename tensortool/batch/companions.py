@@ -19,7 +19,7 @@ from tensortool.errors import (
 )
 from tensortool.execute.pipelines import read
 from tensortool.formats.fit import named_plane
-from tensortool.formats.options import ReadOptions
+from tensortool.formats.format import ReadOptions
 from tensortool.formats.read import first_specs, open_single
 from tensortool.formats.registry import is_stored
 from tensortool.ops.prepare import Prepare, picture_names

@@ -17,7 +17,7 @@ from tensortool.core.resources import Resources
 from tensortool.core.spec import Array, ArraySpec
 from tensortool.errors import FormatError, ShapeError, TensorToolError, naming_file_in_errors
 from tensortool.execute.pipelines import Executor, hold, read
-from tensortool.formats.options import ReadOptions, WriteOptions
+from tensortool.formats.format import ReadOptions, WriteOptions
 from tensortool.formats.raw import RawSource
 from tensortool.formats.read import first_specs
 from tensortool.formats.registry import is_stored
@@ -82,7 +82,7 @@ def write_table(
     executor: Executor,
 ) -> Pipeline:
     """Run a pool into memory and write --peaks. Return a pipeline of the values and indices."""
-    if options.dtype and not options.shades:
+    if options.dtype and not options.draws:
         pooled = pipeline.specs[0]
         pipeline = pipeline.then(*output_conversion(pooled, np.dtype(options.dtype)))
     held = hold(pipeline, resources, executor)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from tensortool.core.resources import DEFAULT_MAX_MEMORY
 from tensortool.errors import FileError, FormatError, naming_file_in_errors
-from tensortool.formats.registry import Format, format_of_store, format_of_suffix, is_store
+from tensortool.formats.registry import FormatEntry, format_of_store, format_of_suffix, is_store
 from tensortool.system.streams import STANDARD_STREAM, input_name, open_stream
 
 Identity = tuple[int, int] | str
@@ -179,7 +179,7 @@ def _kind(entry: os.DirEntry[str]) -> str:
     return "file" if entry.is_file() else "other"
 
 
-def _format_of(entry: os.DirEntry[str]) -> Format | None:
+def _format_of(entry: os.DirEntry[str]) -> FormatEntry | None:
     return format_of_store(entry.path) if entry.is_dir() else format_of_suffix(entry.name)
 
 

@@ -10,7 +10,7 @@ from tensortool.backends.devices import Choice
 from tensortool.core.pipeline import Sink
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import TensorToolError
-from tensortool.formats.options import ReadOptions, WriteOptions
+from tensortool.formats.format import ReadOptions, WriteOptions
 from tensortool.ops.axes import AxisOptions
 from tensortool.ops.operator import Operator
 

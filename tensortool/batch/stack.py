@@ -21,9 +21,10 @@ from tensortool.core.pipeline import ArraySink, Sink
 from tensortool.core.resources import check_memory, ignore
 from tensortool.core.spec import Array, ArraySpec
 from tensortool.errors import FileError, FormatError, OptionError, ShapeError
-from tensortool.formats.arrays import note_dropped
+from tensortool.formats.metadata import note_dropped
 from tensortool.formats.npy import build_header
 from tensortool.formats.raw import RawSink
+from tensortool.formats.read import whole_spec
 from tensortool.formats.registry import NPY, is_stored, output_format
 from tensortool.ops.prepare import BatchError, check_same_row
 from tensortool.system import native
@@ -62,7 +63,7 @@ class Stacker:
     def map(self, job: Job, files: Sequence[Files]) -> Iterator[Outcome]:
         if not files:
             return
-        if job.write.shades:
+        if job.write.draws:
             raise OptionError("--normalize and --colormap need a file for each input")
         if finished := self._finished(job, files):
             yield from finished
@@ -76,7 +77,7 @@ class Stacker:
     def _finished(self, job: Job, files: Sequence[Files]) -> list[Outcome] | None:
         """Return each input's outcome, if an earlier run has written the whole stack."""
         output = files[0].output
-        if not files[0].has_outputs or (found := resume.whole_spec(output)) is None:
+        if not files[0].has_outputs or (found := whole_spec(output)) is None:
             return None
         if resume.is_outdated(output, {path for each in files for path in each.read}):
             return None
@@ -95,7 +96,8 @@ class Stacker:
         for outcome in self._runner.map(job, files):
             if not outcome.error:
                 spec, values = outcome.result
-                NPY.create(output, spec, job.write, ignore).write(boxes.whole(spec.shape), values)
+                sink = NPY.load().create(output, spec, job.write, ignore)
+                sink.write(boxes.whole(spec.shape), values)
             yield outcome
 
     def _fill_rows(self, output: Output, job: Job, files: Sequence[Files]) -> Iterator[Outcome]:

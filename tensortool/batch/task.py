@@ -17,10 +17,10 @@ from tensortool.core.resources import Loss, Resources
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import FileError, TensorToolError, naming_file_in_errors
 from tensortool.execute.pipelines import LOCAL, Execution, Executor
-from tensortool.formats.options import ReadOptions, WriteOptions
+from tensortool.formats.format import ReadOptions, WriteOptions
 from tensortool.formats.read import open_input
 from tensortool.formats.registry import (
-    Format,
+    FormatEntry,
     format_named,
     format_of_suffix,
     index_map_format,
@@ -143,7 +143,7 @@ class Task:
         if self.is_over:
             return 0
         write = self.job.write
-        converted = 8 * self.pipeline.specs[0].size if write.dtype or write.shades else 0
+        converted = 8 * self.pipeline.specs[0].size if write.dtype or write.draws else 0
         return self.pipeline.nbytes + converted
 
     def note(self, text: str) -> None:
@@ -164,10 +164,10 @@ class Task:
             self._inputs[path] = self.reading.enter_context(open_input(path, options, self.note))
         return self._inputs[path]
 
-    def output(self, path: str, format: Format | None) -> Output:
+    def output(self, path: str, format: FormatEntry | None) -> Output:
         """Return an output, which is begun on first use. With no format, it is text."""
         if path not in self._outputs:
-            begin = format.open_output if format else functools.partial(Output, is_text=True)
+            begin = format.load().open_output if format else functools.partial(Output, is_text=True)
             try:
                 self._outputs[path] = begin(path)
             except FileError:
@@ -206,7 +206,7 @@ class Task:
         report["arrays"] = report.get("arrays", 0) + 1
         if report["arrays"] > 1:
             return
-        if job.write.shades:
+        if job.write.draws:
             dtype = np.dtype(job.write.dtype or self.bound.spec.dtype)
             result, report["is_shaded"] = self.pipeline.specs[0]._replace(dtype=dtype), True
         report["change"] = Change.of(self.bound.spec, result)
@@ -225,7 +225,7 @@ class Task:
         self._describe(results[0])
         return True
 
-    def _output_format(self) -> tuple[Format, WriteOptions]:
+    def _output_format(self) -> tuple[FormatEntry, WriteOptions]:
         job, files = self.job, self.files
         is_namesake = job.kind is OutputKind.DIRECTORY and files.output != os.devnull
         fallback = self.pipeline.inputs[0].format if is_namesake else None
@@ -243,7 +243,7 @@ class Task:
         """Whether the output shows an input's mask, or holds it."""
         write = self.job.write
         format = format_named(write.format) if write.format else format_of_suffix(self.files.output)
-        return write.shades or bool(format and format.holds_masks)
+        return write.draws or bool(format and format.load().abilities.masks)
 
     def _check_room_for_another(self) -> None:
         for output in self._outputs.values():

@@ -20,7 +20,7 @@ from tensortool.cli.messages import Reporter, counted, printable
 from tensortool.cli.options import Options, collect
 from tensortool.core.resources import Progress, Resources, ignore
 from tensortool.errors import FileError, OptionError, TensorToolError
-from tensortool.formats.options import ReadOptions, WriteOptions
+from tensortool.formats.format import ReadOptions, WriteOptions
 from tensortool.formats.read import note_sidecars
 from tensortool.ops.axes import AxisOptions
 from tensortool.ops.operator import Operator

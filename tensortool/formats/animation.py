@@ -12,8 +12,8 @@ import numpy as np
 
 from tensortool.core.resources import check_memory
 from tensortool.core.spec import Array, ArraySpec
-from tensortool.formats.options import ReadOptions
-from tensortool.formats.picture import Picture, picture_spec
+from tensortool.formats.format import ReadOptions
+from tensortool.formats.picture import Header, picture_spec
 
 # What becomes of a frame's area before the next is drawn, as APNG numbers it.
 KEEP, CLEAR, RESTORE = range(3)
@@ -69,7 +69,7 @@ def play(frames: list[Frame], canvas: Array) -> Iterator[Array]:
 
 def stacked(
     shown: Iterable[tuple[Array, float]], chosen: range, spec: ArraySpec, options: ReadOptions
-) -> Picture:
+) -> Header:
     """Decode the chosen frames now, since only that tells their timing or their transparency."""
     check_memory(f"an input of shape {spec.shape}", spec.nbytes, options.max_memory)
     pixels, durations = np.empty(spec.shape, spec.dtype), []
@@ -79,18 +79,18 @@ def stacked(
     ):
         target[...] = frame.reshape(target.shape)
         durations.append(duration)
-    return Picture(spec._replace(durations=tuple(durations)), lambda: pixels)
+    return Header(spec._replace(durations=tuple(durations)), lambda: pixels)
 
 
-def with_channels(animation: Picture, count: int) -> Picture:
+def with_channels(animation: Header, count: int) -> Header:
     """Keep only the first channels of stacked RGBA frames."""
     spec, pixels = animation.spec, np.ascontiguousarray(animation.decode()[..., :count])
     height, width = spec.shape[-3:-1]
     kept = picture_spec(len(spec.durations or ()), height, width, count)
-    return Picture(spec._replace(shape=kept.shape, names=kept.names), lambda: pixels)
+    return Header(spec._replace(shape=kept.shape, names=kept.names), lambda: pixels)
 
 
-def is_opaque(animation: Picture) -> bool:
+def is_opaque(animation: Header) -> bool:
     return bool(animation.decode()[..., -1].min() == 255)
 
 

@@ -13,16 +13,15 @@ from tensortool.core.resources import Loss, Note, check_memory
 from tensortool.core.spec import Array, ArraySpec, Metadata
 from tensortool.errors import FormatError
 from tensortool.formats import animation, iso_boxes, pillow
-from tensortool.formats.metadata import Meaning
-from tensortool.formats.options import ReadOptions, WriteOptions
+from tensortool.formats.fit import UINT16
+from tensortool.formats.format import Abilities, Format, Holds, ReadOptions, WriteOptions
 from tensortool.formats.picture import (
     GAIN_MAP,
     LIGHT_LEVELS,
     OTHER_PICTURES,
-    UINT16,
-    Abilities,
     Encoded,
-    Picture,
+    Header,
+    PictureFormat,
     chosen_frames,
     cicp_tags,
     leaving_out,
@@ -30,30 +29,10 @@ from tensortool.formats.picture import (
     tagged,
     unread,
 )
-from tensortool.system.streams import Stream
 from tensortool.system.threads import thread_count
 
 _MAX_PIXELS = 16384**2  # libavif reads no more
 
-
-def _check(spec: ArraySpec) -> None:
-    if (pixels := math.prod(spec.shape[-3:-1])) > _MAX_PIXELS:
-        raise FormatError(f"AVIF holds at most {_MAX_PIXELS} pixels, not {pixels}", "write .tif")
-    if spec.bits and spec.durations:
-        raise FormatError("an animated AVIF is written in 8 bits only", "add --normalize LO,HI")
-
-
-ABILITIES = {
-    "avif": Abilities(
-        channels=(1, 3, 4),
-        frames="animation",
-        meaning=Meaning.ICC_PROFILE | Meaning.CICP | Meaning.EXIF | Meaning.XMP,
-        settings=("quality",),
-        bits=(10, 12),
-        max_side=32768,
-        check=_check,
-    )
-}
 _DEFAULT_QUALITY = 90
 _LOSSLESS = 100
 _SPEED = 8
@@ -64,8 +43,14 @@ _READ = {b"ftyp", b"meta", b"moov", b"mdat", b"free", b"skip"}
 _CROP = struct.Struct(">4IiIiI")  # as ratios: width, height, and the offsets of the centre
 
 
-def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
-    data = stream.read_rest(options.max_memory)
+def _check(spec: ArraySpec) -> None:
+    if (pixels := math.prod(spec.shape[-3:-1])) > _MAX_PIXELS:
+        raise FormatError(f"AVIF holds at most {_MAX_PIXELS} pixels, not {pixels}", "write .tif")
+    if spec.bits and spec.durations:
+        raise FormatError("an animated AVIF is written in 8 bits only", "add --normalize LO,HI")
+
+
+def header(data: bytes, options: ReadOptions, note: Note) -> Header:
     end = iso_boxes.end_of_file(data)
     data, rest = data[:end], data[end:]
     decoder = _avif.AvifDecoder(data, "auto", thread_count(options.threads))
@@ -92,7 +77,7 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
         is_grey_alpha = mode == "RGBA" and pixels.shape[-1] == 2  # Pillow calls that RGBA
         return pixels[..., [0, 0, 0, 1]] if is_grey_alpha else pixels
 
-    picture = Picture(spec, lambda: decode_frame(0)[0])
+    picture = Header(spec, lambda: decode_frame(0)[0])
     if count > 1:
         picture = animation.stacked(map(decode_frame, range(count)), chosen, spec, options)
     spec = _with_color_tags(picture.spec._replace(icc_profile=profile or None), data)
@@ -107,7 +92,7 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
         spec = leaving_out(spec, *unread("box", sorted(kinds - _READ)))
     picture = tagged(picture._replace(spec=spec), Metadata(block, xmp), options)
     # The container's rotation and mirroring count, and not the EXIF's.
-    return picture._replace(orientation=orientation, rest=lambda: rest)
+    return picture._replace(orientation=orientation, rest=lambda: rest, frame_count=count)
 
 
 def _crop(clap: memoryview | None, height: int, width: int) -> tuple[slice, slice]:
@@ -184,3 +169,15 @@ def _with_cicp(data: bytes, cicp: tuple[int, int]) -> bytes:
     first, *others = header.split(_CICP_BOX)
     boxes = [_CICP.pack(*cicp) + rest[_CICP.size :] for rest in others]
     return _CICP_BOX.join([first, *boxes]) + mark + coded
+
+
+_ABILITIES = Abilities(
+    channels=(1, 3, 4),
+    frames="animation",
+    holds=Holds.ICC_PROFILE | Holds.CICP | Holds.EXIF | Holds.XMP,
+    settings=("quality",),
+    bits=(10, 12),
+    max_side=32768,
+    check=_check,
+)
+FORMATS: dict[str, Format] = {"avif": PictureFormat("avif", _ABILITIES, header, encode)}

@@ -9,14 +9,12 @@ from PIL import BmpImagePlugin, Image
 from tensortool.core.resources import Note
 from tensortool.core.spec import Array, ArraySpec, Metadata
 from tensortool.formats import pillow
-from tensortool.formats.metadata import Meaning
-from tensortool.formats.options import ReadOptions, WriteOptions
+from tensortool.formats.format import Abilities, Format, Holds, ReadOptions, WriteOptions
 from tensortool.formats.picture import (
     INCHES_PER_METRE,
-    Abilities,
     Encoded,
-    Picture,
-    chosen_frames,
+    Header,
+    PictureFormat,
     leaving_out,
     per_inch,
     picture_spec,
@@ -26,18 +24,16 @@ from tensortool.formats.picture import (
     whole_dots,
 )
 from tensortool.steps import color
-from tensortool.system.streams import Stream
 
-ABILITIES = {"bmp": Abilities(channels=(1, 3, 4), palette="opaque", meaning=Meaning.RESOLUTION)}
 _GREY_DEPTHS = {"1": 1, "L": 8}
 _OS2_HEADER_SIZE = 12
 _RESOLUTION_OFFSET, _MOST_DOTS = 38, 2**31 - 1
 _PROFILE_OFFSET, _EMBEDDED = 70, b"DEBM"
 
+_ABILITIES = Abilities(channels=(1, 3, 4), palette="opaque", holds=Holds.RESOLUTION)
 
-def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
-    data = stream.read_rest(options.max_memory)
-    chosen_frames(1, options.frame)
+
+def header(data: bytes, options: ReadOptions, note: Note) -> Header:
     image = BmpImagePlugin.BmpImageFile(io.BytesIO(data))
     mode = "L" if image.mode == "1" else image.mode
     spec = picture_spec(1, image.height, image.width, Image.getmodebands(mode))
@@ -71,7 +67,7 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
         return np.asarray(image if image.mode == mode else image.convert(mode))
 
     dots = [round(each * INCHES_PER_METRE) for each in image.info.get("dpi", ())]
-    picture = Picture(spec, decode, rest=lambda: data[start + size :])
+    picture = Header(spec, decode, rest=lambda: data[start + size :])
     return tagged(picture, Metadata(), options, per_inch(*dots) if dots else None)
 
 
@@ -94,3 +90,6 @@ def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) ->
         dots = [whole_dots(each * INCHES_PER_METRE, _MOST_DOTS) for each in resolution]
         struct.pack_into("<2i", encoded, _RESOLUTION_OFFSET, *dots)
     return [encoded]
+
+
+FORMATS: dict[str, Format] = {"bmp": PictureFormat("bmp", _ABILITIES, header, encode)}

@@ -9,8 +9,9 @@ from tensortool.core.resources import Note, Resources
 from tensortool.core.spec import Array, Arrays, ArraySpec
 from tensortool.errors import ShapeError
 from tensortool.execute.pipelines import scan
-from tensortool.formats.options import WriteOptions
-from tensortool.formats.registry import Format
+from tensortool.formats.fit import channel_axis
+from tensortool.formats.format import WriteOptions
+from tensortool.formats.registry import FormatEntry
 from tensortool.steps.draw import Colormap, Normalize, extremes, finite_range, has_holes
 from tensortool.steps.nodata import without_holes
 from tensortool.steps.shape import Rename, Slice
@@ -23,7 +24,7 @@ def is_better_made_twice(pipeline: Pipeline, resources: Resources) -> bool:
 
 
 def extreme_values(pipeline: Pipeline, resources: Resources) -> Array:
-    """Run a pipeline, and keep just what decides its shading: the extremes, and any one hole."""
+    """Run a pipeline, and keep just what decides its drawing: the extremes, and any no-data."""
     spec = pipeline.specs[0]
     kept, nodata = np.empty(0, spec.dtype), nodata_of(spec)
 
@@ -35,13 +36,13 @@ def extreme_values(pipeline: Pipeline, resources: Resources) -> Array:
     return kept
 
 
-def shading_steps(
-    spec: ArraySpec, values: Array | None, format: Format, options: WriteOptions, note: Note
+def drawing_steps(
+    spec: ArraySpec, values: Array | None, format: FormatEntry, options: WriteOptions, note: Note
 ) -> tuple[Step, ...]:
     """Return the steps for an array. `values` are all of its values, their `extremes`, or None."""
     if spec.palette is not None:
         note("the palette is dropped: --normalize and --colormap take the indices as values")
-    dtype = np.dtype(options.dtype or format.default_dtype())
+    dtype = np.dtype(options.dtype or format.load().abilities.dtypes[0])
     limits, nodata = options.normalize or (0, 255), nodata_of(spec)
     if options.normalize is None and (without_holes(spec) or spec).dtype != np.uint8:
         note("the colours run from the least value to the greatest; --normalize LO,HI fixes them")
@@ -53,11 +54,13 @@ def shading_steps(
         return (normalize,)
     has_alpha = values is not None and has_holes(values, nodata)
     colormap = Colormap.of(options.colormap, normalize, has_alpha)
-    steps = *_dropping_channel(spec, format.channel_axis(spec, note)), colormap
+    is_picture = not format.load().abilities.arrays
+    axis = channel_axis(spec, note) if is_picture else spec.axis_named("C")
+    steps = *_dropping_channel(spec, axis), colormap
     (heat,) = result_of(steps, (spec,))
     if options.overlay is not None:
         steps = *steps, options.overlay(heat, note)
-    if heat.names is None and format.is_image:
+    if heat.names is None and is_picture:
         # A picture's colours must be known for what they are, however short its other axes.
         return *steps, Rename((*(None for _ in heat.shape[1:]), "C"))
     return steps

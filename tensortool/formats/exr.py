@@ -24,24 +24,38 @@ from tensortool.core.spec import (
     Storage,
 )
 from tensortool.errors import FormatError
-from tensortool.formats import picture as tags
-from tensortool.formats.metadata import Meaning
-from tensortool.formats.options import ReadOptions, WriteOptions
+from tensortool.formats.format import Abilities, Format, Holds, ReadOptions, WriteOptions
 from tensortool.formats.picture import (
-    Abilities,
+    ASPECT,
     Encoded,
-    Picture,
-    chosen_frames,
+    Header,
+    PictureFormat,
+    leaving_out,
     picture_spec,
+    resolution_of,
+    tagged,
     tolerate,
+    unread,
 )
-from tensortool.system.streams import Stream
 
 _DTYPES = tuple(map(np.dtype, ("uint32", "float16", "float32")))  # by the file's number
 _CHANNEL_SIZE = 16  # after its name: the type, a flag and the sampling
 _MULTIPART = 0x10  # in the second byte of the version
 _ROWS_PER_CHUNK = (1, 16, 32, 256)  # the compression decides
 _STDOUT_LOCK = threading.Lock()
+
+_TAGS = Holds.GAMMA | Holds.CHROMATICITIES | Holds.TEXT
+
+_USUAL_NAMES = {1: "Y", 2: "YA", 3: "RGB", 4: "RGBA"}
+_ROLES = {"R": "red", "G": "green", "B": "blue", "Y": "gray", "A": "alpha"}
+_LINEAR = 1.0
+_STRUCTURAL = ("name", "type", "view")  # attributes that are text, but no description
+# Attributes that are read, that tell how the old pixels were stored, or that derive from them.
+_ACCOUNTED_FOR = {
+    *("channels", "chromaticities", "dataWindow", "displayWindow", "pixelAspectRatio", "xDensity"),
+    *("chunkCount", "compression", "dwaCompressionLevel", "lineOrder", "tiles", "type", "version"),
+    *("preview", "screenWindowCenter", "screenWindowWidth"),
+}
 
 
 class ExrFile:
@@ -162,32 +176,8 @@ def _check_dtype(spec: ArraySpec) -> None:
         )
 
 
-_TAGS = Meaning.GAMMA | Meaning.CHROMATICITIES | Meaning.TEXT
-ABILITIES = {
-    "exr": Abilities(
-        ("float32", "float16", "uint32", "float64"),
-        channels=range(1, 1025),
-        colors=(PREMULTIPLIED,),
-        settings=("compression",),
-        meaning=_TAGS | Meaning.RESOLUTION | Meaning.CHANNEL_NAMES | Meaning.BAND_ROLES,
-        check=_check_dtype,
-    )
-}
-_USUAL_NAMES = {1: "Y", 2: "YA", 3: "RGB", 4: "RGBA"}
-_ROLES = {"R": "red", "G": "green", "B": "blue", "Y": "gray", "A": "alpha"}
-_LINEAR = 1.0
-_STRUCTURAL = ("name", "type", "view")  # attributes that are text, but no description
-# Attributes that are read, that tell how the old pixels were stored, or that derive from them.
-_ACCOUNTED_FOR = {
-    *("channels", "chromaticities", "dataWindow", "displayWindow", "pixelAspectRatio", "xDensity"),
-    *("chunkCount", "compression", "dwaCompressionLevel", "lineOrder", "tiles", "type", "version"),
-    *("preview", "screenWindowCenter", "screenWindowWidth"),
-}
-
-
-def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
-    file = ExrFile(stream.read_rest(options.max_memory))
-    chosen_frames(1, options.frame)
+def header(data: bytes, options: ReadOptions, note: Note) -> Header:
+    file = ExrFile(data)
     header, *others = file.headers
     if header.get("type") in (OpenEXR.deepscanline, OpenEXR.deeptile):
         raise ValueError("its pixels are deep, with many samples each")
@@ -216,13 +206,13 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
         pairs = tuple((name, dtypes[name].name) for name in names)
         spec = spec._replace(storage=Storage(channel_dtypes=pairs))
     if others:
-        spec = tags.leaving_out(spec, "further parts")
+        spec = leaving_out(spec, "further parts")
     text = {k: v for k, v in header.items() if isinstance(v, str) and k not in _STRUCTURAL}
     if options.in_place:
-        unread = sorted(header.keys() - text.keys() - _ACCOUNTED_FOR)
-        spec = tags.leaving_out(spec, *tags.unread("attribute", unread))
-    picture = Picture(spec, decode, rest=file.rest)
-    return tags.tagged(picture, Metadata(text=tuple(text.items())), options)
+        unknown = sorted(header.keys() - text.keys() - _ACCOUNTED_FOR)
+        spec = leaving_out(spec, *unread("attribute", unknown))
+    picture = Header(spec, decode, rest=file.rest)
+    return tagged(picture, Metadata(text=tuple(text.items())), options)
 
 
 def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) -> Encoded:
@@ -235,7 +225,7 @@ def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) ->
         note("EXR holds linear light, so the input's gamma is dropped; its values are unchanged")
     if corners:
         header["chromaticities"] = (*corners[2:], *corners[:2])
-    if resolution := tags.resolution_of(spec):
+    if resolution := resolution_of(spec):
         header["xDensity"] = resolution[0]
         header["pixelAspectRatio"] = resolution[1] / resolution[0]
     names = _channel_names(spec)
@@ -289,9 +279,9 @@ def _described(spec: ArraySpec, names: list[str], header: dict[str, Any]) -> Arr
         dots_per_inch = Coordinates.of_resolution(spec.names or (), dots, dots * aspect)
         spec = spec._replace(coordinates=dots_per_inch)
     elif aspect != 1:
-        spec = tags.leaving_out(spec, tags.ASPECT)
+        spec = leaving_out(spec, ASPECT)
     if not np.array_equal(header["dataWindow"], header["displayWindow"]):
-        spec = tags.leaving_out(spec, "a display window")
+        spec = leaving_out(spec, "a display window")
     return spec
 
 
@@ -311,3 +301,14 @@ def _channel_names(spec: ArraySpec) -> list[str]:
     if count in _USUAL_NAMES and not is_data:
         return list(_USUAL_NAMES[count])
     return [f"C{number:04}" for number in range(count)]
+
+
+_ABILITIES = Abilities(
+    dtypes=("float32", "float16", "uint32", "float64"),
+    channels=range(1, 1025),
+    colors=(PREMULTIPLIED,),
+    settings=("compression",),
+    holds=_TAGS | Holds.RESOLUTION | Holds.CHANNEL_NAMES | Holds.BAND_ROLES,
+    check=_check_dtype,
+)
+FORMATS: dict[str, Format] = {"exr": PictureFormat("exr", _ABILITIES, header, encode)}

@@ -2,27 +2,26 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar, cast
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from tensortool.core.axes import MOST_CHANNELS
-from tensortool.core.boxes import Box, Shape
-from tensortool.core.pipeline import EncodedSink, Sink
-from tensortool.core.resources import Loss, Note, check_memory, ignore
-from tensortool.core.spec import LAB, OFFSET_LAB, PREMULTIPLIED, Array, ArraySpec, DType
+from tensortool.core.boxes import Shape
+from tensortool.core.resources import Loss, Note, ignore
+from tensortool.core.spec import LAB, OFFSET_LAB, PREMULTIPLIED, Array, ArraySpec
 from tensortool.errors import FormatError, ShapeError
-from tensortool.formats.exif import Exif
-from tensortool.formats.metadata import Meaning, note_losses, with_tags
-from tensortool.formats.options import WriteOptions
-from tensortool.formats.picture import UINT8, UINT16, Abilities, encoding_errors
-from tensortool.formats.registry import Format
-from tensortool.steps import color as palette
-from tensortool.steps.values import ChangeDepth, is_measured, white
-from tensortool.system.output import Output
+from tensortool.formats.format import Abilities, Holds, WriteOptions
+from tensortool.formats.metadata import Exif, note_losses, with_tags
+from tensortool.steps import color
+from tensortool.steps.values import ChangeDepth, Pixelwise, Pointwise, Recolor, is_measured, white
 
 T = TypeVar("T")
+UINT8 = np.dtype(np.uint8)
+UINT16 = np.dtype(np.uint16)
+
+_DEFAULT_DURATION = 100.0
 
 
 class Arrangement(NamedTuple):
@@ -89,14 +88,26 @@ def named_plane(spec: ArraySpec) -> tuple[int, int] | None:
     return (names.index("H"), names.index("W")) if "H" in names and "W" in names else None
 
 
-# From pixels whose last axis holds all their channels to new ones.
-PixelChange = Callable[[Array, Note], Array]
+def picture_shape(spec: ArraySpec) -> Shape:
+    """Return the lengths of an array's frames, H, W and C."""
+    return Arrangement.for_image(spec, ignore).forwards(spec.shape, 1)
 
-_DEFAULT_DURATION = 100.0
+
+def has_same_planes(result: ArraySpec, found: ArraySpec, is_picture: bool = False) -> bool:
+    """Tell whether `found` is a result whose axes a format of stacks has put in its own order."""
+
+    def outline(spec: ArraySpec) -> list[int]:
+        if not (is_picture or named_plane(result)):
+            return [n for n in spec.shape if n != 1]
+        *frames, height, width, channels = picture_shape(spec)
+        return [height, width, *sorted(n for n in (*frames, channels) if n != 1)]
+
+    dtypes = (UINT8, result.dtype) if result.dtype.kind == "b" else (result.dtype,)
+    return found.dtype in dtypes and outline(found) == outline(result)
 
 
 class Fitting:
-    """The `changes` that make an arranged array fit a format, and the `spec` that they give.
+    """The `steps` that make an arranged array fit a format, and the `spec` that they give.
 
     All is decided from the spec, before any work. Only transparency waits for the values.
     """
@@ -112,10 +123,12 @@ class Fitting:
     ) -> None:
         arranged = spec.with_rulers_of(arrangement.axes)
         self.spec = arranged._replace(shape=arrangement.forwards(spec.shape, 1), names=None)
-        self.changes: list[PixelChange] = []
+        self.arrangement = arrangement
+        self.steps: list[Pointwise] = []
         self.expands_palette = False
+        self._last = len(self.spec.shape) - 1
         self._can, self._options, self._note = abilities, options, note
-        self._name, self._held = format_name, abilities.meaning
+        self._name, self._held = format_name, abilities.holds
         frame_count = math.prod(self.spec.shape[:-3])
         if frame_count > 1:
             self._check_frames(frame_count, spec)
@@ -132,11 +145,16 @@ class Fitting:
         note_losses(spec._replace(metadata=self.spec.metadata), self._name, self._held, note)
         self.spec = with_tags(self.spec, self._held)
 
-    def _change(self, change: PixelChange, channels: int | None = None, **fields: Any) -> None:
-        """Add a change, with what it does to the number of channels and to the rest of the spec."""
-        self.changes.append(change)
-        shape = self.spec.shape
-        self.spec = self.spec._replace(shape=(*shape[:-1], channels or shape[-1]), **fields)
+    def pixels(self, values: Array, note: Note) -> Array:
+        """Return the array, or a box of it with all its channels, as the format takes it."""
+        pixels = self.arrangement.view(values)
+        for step in self.steps:
+            pixels = step.apply(pixels, note)
+        return pixels
+
+    def _add(self, step: Pointwise) -> None:
+        self.steps.append(step)
+        self.spec = step.describe(self.spec)._replace(channels=self.spec.channels)
 
     def _lose(self, text: str) -> None:
         self._note(Loss(text))
@@ -147,8 +165,9 @@ class Fitting:
                 f"{self._name} holds one picture, but shape {given.shape} makes {count}",
                 hint="write .tif or .npy, pick one with --frame, or name the axes with --layout",
             )
-        # A bare stack is more likely a feature map than a film, unless GIF was asked for.
-        if self._can.frames == "animation" and not named_plane(given) and self._name != "GIF":
+        # A bare stack is more likely a feature map than a film.
+        may_animate = self._can.animates_any_stack or named_plane(given)
+        if self._can.frames == "animation" and not may_animate:
             raise FormatError(
                 f"shape {given.shape} is not one picture of 1 to 4 channels",
                 hint="write .tif or .npy, or make it an animation with --layout, such as NHW",
@@ -182,7 +201,7 @@ class Fitting:
         if colors is None:
             return
         are_indices = dtype in (UINT8, UINT16) and self.spec.shape[-1] == 1
-        if are_indices and dtype == UINT8 and palette.fits(colors, self._can.palette):
+        if are_indices and dtype == UINT8 and color.fits(colors, self._can.palette):
             return
         self.spec = self.spec._replace(palette=None, bits=None)
         cause = f"{self._name} cannot hold {'this' if self._can.palette else 'a'} palette"
@@ -193,28 +212,23 @@ class Fitting:
         else:
             self._note(f"{cause}, so it is expanded to colour; --palette keep writes the indices")
             self.expands_palette = True
-            channels = palette.channels(colors)
-            self._change(
-                lambda pixels, _: palette.expand(pixels[..., 0], colors), channels, dtype=UINT8
-            )
+            self._add(_ExpandIndices(self._last, color.channels(colors), 1, colors))
 
     def _fit_color(self) -> None:
-        color = self.spec.color
-        if color == OFFSET_LAB and LAB in self._can.colors and self.spec.dtype.kind == "u":
-            from tensortool.steps.color import toggle_offset
-
+        model = self.spec.color
+        if model == OFFSET_LAB and LAB in self._can.colors and self.spec.dtype.kind == "u":
             # Few programs read the offset kind.
-            self._change(lambda pixels, _: toggle_offset(pixels), color=LAB)
-        if color is None or color in self._can.colors:
+            self._add(_SignLab(self._last, self.spec.shape[-1]))
+        if model is None or model in self._can.colors:
             return
-        if color != PREMULTIPLIED:
+        if model != PREMULTIPLIED:
             raise FormatError(
-                f"{self._name} cannot hold {color}, and would show its channels as RGB",
+                f"{self._name} cannot hold {model}, and would show its channels as RGB",
                 hint="write .tif or .npy",
             )
         self._note(f"{self._name} cannot hold premultiplied colours, so they are divided by alpha")
         opaque = white(self.spec.dtype, self.spec.bits)
-        self._change(functools.partial(_divide_by_alpha, opaque), color=None)
+        self._add(_DivideByAlpha(self._last, self.spec.shape[-1], opaque))
 
     def _fit_depth(self, given: ArraySpec) -> None:
         """Scale a picture of 9 to 15 bits to a depth of the format, so that white stays white."""
@@ -235,13 +249,11 @@ class Fitting:
         if depth != bits:
             say = self._note if depth > bits else self._lose
             say(f"{self._name} cannot hold {bits} bits, so the values are scaled to {depth}")
-        step = ChangeDepth(white(UINT16, bits), depth)
-        self.changes.append(step.apply)
-        self.spec = step.describe(self.spec)
+        self._add(ChangeDepth(white(UINT16, bits), depth))
 
     def _fit_dtype(self) -> None:
         if self.spec.dtype.kind == "b" and "uint8" in self._can.dtypes:
-            self._change(lambda pixels, _: pixels * np.uint8(255), dtype=UINT8)
+            self._add(_BlackAndWhite())
         dtype = self.spec.dtype
         is_deep = dtype == UINT16 and self.spec.bits in self._can.bits
         if is_deep or dtype in self._can.dtypes:
@@ -263,9 +275,9 @@ class Fitting:
             return
         if channels in (2, 4) and channels not in allowed and 4 not in allowed:
             channels -= 1
-            self._change(self._drop_alpha, channels)
+            self._add(_DropAlpha(self._last, channels, channels + 1, self._name, self.spec.bits))
         if channels in (1, 2) and channels not in allowed and channels + 2 in allowed:
-            self._change(lambda grey, _: grey[..., [0, 0, 0, 1][: channels + 2]], channels + 2)
+            self._add(_GreyToColor(self._last, channels + 2, channels))
             self._drop_profile()
         elif channels not in allowed:
             raise FormatError(
@@ -275,110 +287,71 @@ class Fitting:
 
     def _fit_exif(self) -> None:
         metadata, held = self.spec.metadata, self._held
-        if metadata and metadata.exif and Meaning.EXIF not in held and Meaning.TEXT in held:
+        if metadata and metadata.exif and Holds.EXIF not in held and Holds.TEXT in held:
             self._lose(f"{self._name} keeps only the date, camera, author and copyright of EXIF")
             text = Exif(metadata.exif).as_text() | dict(metadata.text)
             metadata = metadata._replace(exif=None, text=tuple(text.items()))
             self.spec = self.spec._replace(metadata=metadata)
 
-    def _drop_alpha(self, pixels: Array, note: Note) -> Array:
-        if (pixels[..., -1] != white(pixels.dtype, self.spec.bits)).any():
-            raise FormatError(
-                f"{self._name} cannot hold an alpha channel, and this picture has transparency",
-                hint="write .png, .webp or .tif",
-            )
-        note(f"{self._name} cannot hold an alpha channel; it was all opaque, and is dropped")
-        return pixels[..., :-1]
-
     def _drop_profile(self) -> None:
         """A profile is for one colour model, so it cannot follow the pixels into another."""
-        self._held &= ~Meaning.ICC_PROFILE
+        self._held &= ~Holds.ICC_PROFILE
 
 
-def _divide_by_alpha(opaque: int, pixels: Array, note: Note) -> Array:
-    from tensortool.steps.color import Unpremultiply
+@dataclass(frozen=True)
+class _ExpandIndices(Recolor):
+    palette: bytes
 
-    weighted = pixels.astype(np.float64)
-    weighted[..., :-1] *= opaque
-    return Unpremultiply(pixels.ndim - 1, pixels.shape[-1], pixels.dtype).apply(weighted, note)
+    def describe(self, spec: ArraySpec) -> ArraySpec:
+        return super().describe(spec)._replace(dtype=UINT8)
 
-
-def default_dtype(format: Format) -> DType:
-    """Return the type that `--normalize` gives for this format, where no other is asked for."""
-    abilities: Abilities = format.load().ABILITIES[format.name]
-    return np.dtype(abilities.dtypes[0])
+    def apply(self, values: Array, note: Note) -> Array:
+        return color.expand(values[..., 0], self.palette)
 
 
-def create_sink(
-    format: Format, output: Output, spec: ArraySpec, options: WriteOptions, note: Note
-) -> Sink:
-    """Return a sink for `spec`, having refused or noted what the format cannot hold of it."""
-    codec = format.load()
-    if hasattr(codec, "create_sink"):
-        return cast(Sink, codec.create_sink(output, spec, options, note))
-    arrangement, fitting, notes = _fit(format, spec, options)
-    for text in notes:
-        note(text)
-
-    def encode(values: Array) -> None:
-        with encoding_errors(format.name, spec.shape):
-            pixels = arrangement.view(values)
-            for change in fitting.changes:
-                pixels = change(pixels, note)
-            frames = pixels.reshape(-1, *pixels.shape[-3:])
-            output.write_whole(codec.encode(frames, fitting.spec, options, note))
-
-    return EncodedSink(spec, encode)
+class _SignLab(color.OffsetLab):
+    def describe(self, spec: ArraySpec) -> ArraySpec:
+        return spec._replace(color=LAB)
 
 
-@functools.lru_cache(maxsize=16)
-def _fit(
-    format: Format, spec: ArraySpec, options: WriteOptions
-) -> tuple[Arrangement, Fitting, list[str]]:
-    """Decide how a format stores every array of this spec, and what is to be said of that."""
-    abilities: Abilities = format.load().ABILITIES[format.name]
-    holds_colors = Meaning.CHANNEL_NAMES not in abilities.meaning
-    if holds_colors and spec.storage.flavor and spec.names and spec.names[-2:] == ("H", "W"):
-        # A microscope's channels are pictures of their own, and not red, green and blue.
-        spec = spec._replace(names=tuple(None if name == "C" else name for name in spec.names))
-    notes: list[str] = []
-    arrangement = Arrangement.for_image(spec, notes.append)
-    with encoding_errors(format.name, spec.shape):
-        fitting = Fitting(spec, arrangement, format.name.upper(), abilities, options, notes.append)
-    if fitting.expands_palette:
-        check_memory("the expanded result", fitting.spec.nbytes, options.max_memory)
-    return arrangement, fitting, notes
+@dataclass(frozen=True)
+class _DivideByAlpha(Pixelwise):
+    opaque: int
+
+    def describe(self, spec: ArraySpec) -> ArraySpec:
+        return spec._replace(color=None)
+
+    def apply(self, values: Array, note: Note) -> Array:
+        weighted = values.astype(np.float64)
+        weighted[..., :-1] *= self.opaque
+        return color.Unpremultiply(self.axis, self.channels, values.dtype).apply(weighted, note)
 
 
-class PictureSink(Sink):
-    """Arranges and changes each box of an array, and hands it to a sink that writes in bands.
+class _BlackAndWhite(Pointwise):
+    def describe(self, spec: ArraySpec) -> ArraySpec:
+        return spec._replace(dtype=UINT8)
 
-    That one takes frames, H, W and C, with all the channels in each chunk.
-    """
+    def apply(self, values: Array, note: Note) -> Array:
+        return values * np.uint8(255)
 
-    def __init__(
-        self,
-        sink: Sink,
-        format_name: str,
-        spec: ArraySpec,
-        arrangement: Arrangement,
-        changes: Sequence[PixelChange] = (),
-        note: Note = ignore,
-    ) -> None:
-        self._sink, self._arrangement, self._changes = sink, arrangement, changes
-        self._format_name, self._shape, self._note = format_name, spec.shape, note
-        *lengths, channels = arrangement.forwards(spec.shape, 1)
-        block = sink.chunks[:-1] if sink.chunks else (1,) * len(lengths)
-        self.chunks = arrangement.backwards((*block, channels), len(spec.shape))
 
-    def write(self, box: Box, values: Array) -> None:
-        sides = self._arrangement.forwards(box, slice(0, 1))
-        pixels = self._arrangement.view(values)
-        with encoding_errors(self._format_name, self._shape):
-            for change in self._changes:
-                pixels = change(pixels, self._note)
-            self._sink.write((*sides[:-1], slice(0, pixels.shape[-1])), pixels)
+@dataclass(frozen=True)
+class _DropAlpha(Recolor):
+    """Refuses a picture that is not all opaque."""
 
-    def finish(self) -> None:
-        with encoding_errors(self._format_name, self._shape):
-            self._sink.finish()
+    format_name: str
+    bits: int | None
+
+    def apply(self, values: Array, note: Note) -> Array:
+        cause = f"{self.format_name} cannot hold an alpha channel"
+        if (values[..., -1] != white(values.dtype, self.bits)).any():
+            raise FormatError(
+                f"{cause}, and this picture has transparency", hint="write .png, .webp or .tif"
+            )
+        note(f"{cause}; it was all opaque, and is dropped")
+        return values[..., :-1]
+
+
+class _GreyToColor(Recolor):
+    def apply(self, values: Array, note: Note) -> Array:
+        return values[..., [0, 0, 0, 1][: self.channels]]

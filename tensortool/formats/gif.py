@@ -11,29 +11,20 @@ from PIL import GifImagePlugin, Image
 from tensortool.core.resources import Loss, Note, check_memory
 from tensortool.core.spec import Array, ArraySpec, Metadata
 from tensortool.formats import animation, pillow
-from tensortool.formats import picture as tags
-from tensortool.formats.metadata import Meaning
-from tensortool.formats.options import ReadOptions, WriteOptions
+from tensortool.formats.format import Abilities, Format, Holds, ReadOptions, WriteOptions
 from tensortool.formats.picture import (
-    Abilities,
     Encoded,
-    Picture,
+    Header,
+    PictureFormat,
     chosen_frames,
+    leaving_out,
     picture_spec,
+    tagged,
     tolerate,
+    unread,
 )
 from tensortool.steps import color as palette
-from tensortool.system.streams import Stream
 
-ABILITIES = {
-    "gif": Abilities(
-        channels=(1, 3, 4),
-        palette="one transparent",
-        frames="animation",
-        meaning=Meaning.TEXT,
-        max_side=65535,
-    )
-}
 _TRAILER = b";"
 _BLOCK = re.compile(rb"[!,;]")  # an extension, a frame or the trailer
 _SCREEN, _FRAME = struct.Struct("<6xHHB2x"), struct.Struct("<4HB")
@@ -46,6 +37,16 @@ _CONTROL_LABEL, _COMMENT_LABEL = b"\xf9", b"\xfe"
 _LOOP_NAMES = (b"NETSCAPE2.0", b"ANIMEXTS1.0")
 _HAS_TABLE, _INTERLACED = 0x80, 0x40
 _GREYS = bytes(level for level in range(256) for _ in "RGB")
+
+_ABILITIES = Abilities(
+    channels=(1, 3, 4),
+    palette="one transparent",
+    quantizes=True,
+    frames="animation",
+    animates_any_stack=True,
+    holds=Holds.TEXT,
+    max_side=65535,
+)
 
 
 class _Stored(NamedTuple):
@@ -159,8 +160,8 @@ class _File:
         self.frames.append(frame)
 
 
-def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
-    file = _File(stream.read_rest(options.max_memory))
+def header(data: bytes, options: ReadOptions, note: Note) -> Header:
+    file = _File(data)
     if not file.frames:
         raise ValueError("it has no picture")
     chosen, is_still = chosen_frames(len(file.frames), options.frame), len(file.frames) == 1
@@ -169,13 +170,17 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
     elif not file.has_end and options.frame is None:
         tolerate("it is truncated", "GIF", options, note)
     picture = _still(file, options, note) if is_still else _animation(file, chosen, options, note)
-    unread = tags.unread("extension", file.unread) if options.in_place else []
-    picture = picture._replace(spec=tags.leaving_out(picture.spec, *unread), rest=lambda: file.rest)
+    unknown = unread("extension", file.unread) if options.in_place else []
+    picture = picture._replace(
+        spec=leaving_out(picture.spec, *unknown),
+        rest=lambda: file.rest,
+        frame_count=len(file.frames),
+    )
     comment = b"\n".join(filter(None, file.comments)).decode(errors="surrogateescape")
-    return tags.tagged(picture, Metadata(text=(("Comment", comment),) if comment else ()), options)
+    return tagged(picture, Metadata(text=(("Comment", comment),) if comment else ()), options)
 
 
-def _still(file: _File, options: ReadOptions, note: Note) -> Picture:
+def _still(file: _File, options: ReadOptions, note: Note) -> Header:
     (frame,) = file.frames
     has_alpha = frame.is_grey and frame.transparent is not None
 
@@ -188,10 +193,10 @@ def _still(file: _File, options: ReadOptions, note: Note) -> Picture:
         return indices
 
     spec = picture_spec(1, file.height, file.width, 1 + has_alpha)
-    return Picture(spec if frame.is_grey else spec._replace(palette=frame.palette), decode)
+    return Header(spec if frame.is_grey else spec._replace(palette=frame.palette), decode)
 
 
-def _animation(file: _File, chosen: range, options: ReadOptions, note: Note) -> Picture:
+def _animation(file: _File, chosen: range, options: ReadOptions, note: Note) -> Header:
     if options.palette == "keep":
         note("the frames of an animated GIF need not share a palette, so they are read as colour")
     check_memory("a frame", 4 * file.height * file.width, options.max_memory)
@@ -272,3 +277,8 @@ def _index_opaque(rgb: Array, limit: int, note: Note) -> tuple[Array, bytes]:
     weights = np.array([1 << 16, 1 << 8, 1], np.uint32)
     indices = np.searchsorted(table @ weights, rgb @ weights).astype(np.uint8)
     return indices[..., np.newaxis], palette.pack(table.tobytes())
+
+
+FORMATS: dict[str, Format] = {
+    "gif": PictureFormat("gif", _ABILITIES, header, encode, b"\0" + _TRAILER)
+}

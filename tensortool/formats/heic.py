@@ -6,15 +6,17 @@ import numpy as np
 import pillow_heif
 
 from tensortool.core.resources import Note
-from tensortool.core.spec import PREMULTIPLIED, Array, Metadata
+from tensortool.core.spec import PREMULTIPLIED, Array, ArraySpec, Metadata
+from tensortool.errors import FormatError
 from tensortool.formats import iso_boxes
-from tensortool.formats.options import ReadOptions
+from tensortool.formats.fit import UINT8, UINT16
+from tensortool.formats.format import Abilities, Format, ReadOptions, WriteOptions
 from tensortool.formats.picture import (
     GAIN_MAP,
     OTHER_PICTURES,
-    UINT8,
-    UINT16,
-    Picture,
+    Encoded,
+    Header,
+    PictureFormat,
     chosen_frames,
     cicp_tags,
     leaving_out,
@@ -23,14 +25,12 @@ from tensortool.formats.picture import (
     tagged,
     tolerate,
 )
-from tensortool.system.streams import Stream
 from tensortool.system.threads import thread_count
 
 _OPTIONS_LOCK = threading.Lock()
 
 
-def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
-    data = stream.read_rest(options.max_memory)
+def header(data: bytes, options: ReadOptions, note: Note) -> Header:
     end = iso_boxes.end_of_file(data)
     if end > len(data):  # libheif would drop the metadata there without a word
         tolerate("it is truncated", "HEIC", options, note)
@@ -57,9 +57,9 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
     def decode() -> Array:
         return np.asarray(image)
 
-    picture = tagged(Picture(spec, decode), Metadata(info["exif"], info.get("xmp")), options)
+    picture = tagged(Header(spec, decode), Metadata(info["exif"], info.get("xmp")), options)
     # libheif applies the container's rotation, which the EXIF only repeats.
-    return picture._replace(orientation=1, rest=lambda: data[end:])
+    return picture._replace(orientation=1, rest=lambda: data[end:], frame_count=len(file))
 
 
 def _open(data: bytes, threads: int) -> pillow_heif.HeifFile:
@@ -70,3 +70,10 @@ def _open(data: bytes, threads: int) -> pillow_heif.HeifFile:
             return pillow_heif.open_heif(data, convert_hdr_to_8bit=False, hdr_to_16bit=False)
         finally:
             pillow_heif.options.DECODE_THREADS = before
+
+
+def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) -> Encoded:
+    raise FormatError("HEIC is read, but not written")
+
+
+FORMATS: dict[str, Format] = {"heic": PictureFormat("heic", Abilities(), header, encode)}

@@ -13,41 +13,36 @@ import simplejpeg  # type: ignore[import-untyped]
 
 from tensortool.core.resources import Loss, Note
 from tensortool.core.spec import CMYK, Array, ArraySpec, Metadata
-from tensortool.formats import exif
-from tensortool.formats.jpeg_segments import (
-    APP0,
-    APP1,
-    APP2,
-    APP13,
-    COMMENT,
-    FRAMES,
-    MAX_CONTENT,
-    START,
-    Segment,
-    end_of_picture,
-    read_header,
-)
-from tensortool.formats.metadata import METADATA, Meaning
-from tensortool.formats.options import ReadOptions, WriteOptions
+from tensortool.formats.fit import UINT8, UINT16
+from tensortool.formats.format import METADATA, Abilities, Format, Holds, ReadOptions, WriteOptions
+from tensortool.formats.metadata import EXIF_PREFIX, Exif
 from tensortool.formats.picture import (
     ASPECT,
     GAIN_MAP,
     MOTION,
     OTHER_PICTURES,
-    UINT8,
-    UINT16,
-    Abilities,
     Encoded,
-    Picture,
+    Header,
+    PictureFormat,
     chosen_frames,
     leaving_out,
     partial_bits,
     picture_spec,
     resolution_of,
     tagged,
+    tolerate,
     whole_dots,
 )
-from tensortool.system.streams import Stream
+
+START, END = b"\xff\xd8", b"\xff\xd9"
+APP0, APP1, APP2, APP13, ADOBE, COMMENT, SCAN = 0xE0, 0xE1, 0xE2, 0xED, 0xEE, 0xFE, 0xDA
+FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+MAX_CONTENT = 0xFFFF - 2
+
+# A marker that has a length, or else the end. Other bytes before it are stray.
+_MARKER = re.compile(rb"\xff([\xc0-\xcf\xd9-\xfe])")
+# In coded data, 0xFF is followed by zero, by the number of a restart or by more padding.
+_AFTER_SCAN = re.compile(rb"\xff[^\0\xd0-\xd7\xff]")
 
 _JFIF, _ICC, _PICTURES = b"JFIF\0", b"ICC_PROFILE\0", b"MPF\0"
 _XMP, _MORE_XMP = b"http://ns.adobe.com/xap/1.0/\0", b"http://ns.adobe.com/xmp/extension/\0"
@@ -63,6 +58,75 @@ _STALE = (b"JFXX\0", b"FPXR\0", b"AROT\0", b"AVI1", b"Adobe", b"Ducky")
 _SAMSUNG_END = b"SEFT"
 _SAMSUNG_PLAIN_SIZE = 1024  # a trailer with the time and the camera's mode, but no attachment
 
+# Decodes at the smallest scale that has this height and width, and refuses whatever is odd.
+DecodeAt = Callable[[int, int], Array]
+
+_COLOR_SPACES = {1: "GRAY", 3: "RGB", 4: "CMYK"}
+_DEFAULT_QUALITY = 95
+_FULL_CHROMA_QUALITY = 90  # from here up, colour is not subsampled
+_FRAME = struct.Struct(">BHHB")  # depth, height, width and channels
+
+_PROGRESSIVE, _ARITHMETIC = 2, 8  # in the low bits of a frame's marker
+_EVERY_COEFFICIENT = b"\0\x3f\0"  # how a sequential scan's header ends
+_PLAIN_JFIF = b"JFIF\0\1\1\0\0\1\0\1\0\0"
+_DAMAGE = ("Corrupt JPEG data", "Premature end", "Inconsistent progression")
+_RESTART = rb"\xff+[\xd0-\xd7]"
+_FILLER = b"\xa5" * 8
+_SLACK = 8  # bytes that some cameras leave after the last block
+_ZEROS_BEFORE_RESTART = rb"(?<!\0)\0{%d,}+(?=%s)" % (_SLACK, _RESTART)
+
+
+class Segment(NamedTuple):
+    marker: int
+    content: bytes
+    coded: bytes = b""
+
+    def to_bytes(self) -> bytes:
+        length = (len(self.content) + 2).to_bytes(2)
+        return bytes((0xFF, self.marker)) + length + self.content + self.coded
+
+
+def _first_segments(data: bytes) -> list[tuple[int, bytes]]:
+    """Return the marker and content of each segment before the first scan, except coding tables."""
+    found: list[tuple[int, bytes]] = []
+    position = len(START)
+    while match := _MARKER.search(data, position):
+        start = match.end()
+        marker = data[start - 1]
+        if marker == SCAN:
+            return found
+        position = start + int.from_bytes(data[start : start + 2])
+        if marker >= APP0 or marker in FRAMES:
+            found.append((marker, data[start + 2 : position]))
+    raise ValueError("it is truncated")
+
+
+def _end_of_picture(data: bytes) -> int:
+    """Return the position after the first picture's end marker, or the length if it has none."""
+    position = len(START)
+    while match := _MARKER.search(data, position):
+        if match[0] == END:
+            return match.end()
+        position = match.end() + int.from_bytes(data[match.end() : match.end() + 2])
+    return len(data)
+
+
+def _split(data: bytes) -> Iterator[Segment]:
+    """Yield all whole segments of the first picture, and then its end if it has one."""
+    position = len(START)
+    while match := _MARKER.search(data, position):
+        marker, start = match[1][0], match.end()
+        if match[0] == END:
+            yield Segment(marker, b"")
+            return
+        end = position = start + int.from_bytes(data[start : start + 2])
+        if end > len(data):
+            return
+        if marker == SCAN:
+            after = _AFTER_SCAN.search(data, end)
+            position = after.start() if after else len(data)
+        yield Segment(marker, data[start + 2 : end], data[end:position])
+
 
 class Listed(NamedTuple):
     """One of the pictures that a file declares."""
@@ -72,12 +136,12 @@ class Listed(NamedTuple):
     is_preview: bool
 
 
-def listed_pictures(header: list[tuple[int, bytes]], data: bytes) -> list[Listed]:
+def _listed_pictures(segments: list[tuple[int, bytes]], data: bytes) -> list[Listed]:
     """Return the pictures after the first, as an MPO file or a camera's JPEG lists them."""
-    for _, content in header:
+    for _, content in segments:
         if content.startswith(_PICTURES):
             index = content[len(_PICTURES) :]
-            entries, origin = exif.Exif(index).bytes_of(_PICTURE_LIST), data.index(index)
+            entries, origin = Exif(index).bytes_of(_PICTURE_LIST), data.index(index)
             layout = "<3I4x" if index.startswith(b"II") else ">3I4x"
             found = struct.iter_unpack(layout, entries[16 : len(entries) // 16 * 16])
             return [
@@ -87,13 +151,13 @@ def listed_pictures(header: list[tuple[int, bytes]], data: bytes) -> list[Listed
     return []
 
 
-def rest_after(header: list[tuple[int, bytes]], data: bytes, options: ReadOptions) -> bytes:
+def _rest_after(segments: list[tuple[int, bytes]], data: bytes, options: ReadOptions) -> bytes:
     """Return what follows the first picture and the attachments that it declares."""
-    end = end_of_picture(data)
+    end = _end_of_picture(data)
     if not options.in_place:  # Google's cameras list theirs in XMP, and they are not carried
-        xmp = b"".join(content for _, content in header if content.startswith(_XMP))
+        xmp = b"".join(content for _, content in segments if content.startswith(_XMP))
         end += sum(map(int, re.findall(rb'Item:Length="(\d{1,10})"', xmp)))
-    for start, stop, _ in listed_pictures(header, data):
+    for start, stop, _ in _listed_pictures(segments, data):
         if data.startswith(START, start):  # an editor may leave the list, but not the picture
             end = max(end, stop)
     before, mark, after = data[end:].partition(_SAMSUNG_END)
@@ -105,12 +169,16 @@ def rest_after(header: list[tuple[int, bytes]], data: bytes, options: ReadOption
     return data[end:]
 
 
-def read_tags(
-    picture: Picture, header: list[tuple[int, bytes]], data: bytes, options: ReadOptions, note: Note
-) -> Picture:
+def _read_tags(
+    picture: Header,
+    segments: list[tuple[int, bytes]],
+    data: bytes,
+    options: ReadOptions,
+    note: Note,
+) -> Header:
     block = xmp = resolution = None
     profile_parts, text, left_out = [], [], []
-    for marker, content in header:
+    for marker, content in segments:
         if marker < APP0:
             continue
         if content.startswith(_JFIF) and len(content) >= _DENSITY.size:
@@ -119,7 +187,7 @@ def read_tags(
                 resolution = x * scale, y * scale
             elif x != y and x and y:
                 left_out.append(ASPECT)
-        elif content.startswith(exif.PREFIX):
+        elif content.startswith(EXIF_PREFIX):
             block = block or content
         elif content.startswith(_XMP):
             xmp = content[len(_XMP) :]
@@ -128,7 +196,7 @@ def read_tags(
         elif content.startswith(_PICTURES):
             if any(sign in data for sign in _GAIN_MAP_SIGNS):
                 left_out.append(GAIN_MAP)
-            elif not all(each.is_preview for each in listed_pictures(header, data)):
+            elif not all(each.is_preview for each in _listed_pictures(segments, data)):
                 left_out.append(OTHER_PICTURES)
         elif content.startswith(_MORE_XMP):
             left_out.append("extended XMP")
@@ -146,7 +214,7 @@ def read_tags(
     return tagged(picture, Metadata(block, xmp, tuple(text)), options, resolution)
 
 
-def with_tags(data: bytes, spec: ArraySpec, note: Note) -> bytes:
+def _with_tags(data: bytes, spec: ArraySpec, note: Note) -> bytes:
     """Add a spec's tags to what an encoder has made."""
     if not (spec.coordinates or spec.icc_profile or spec.metadata):
         return data
@@ -168,7 +236,7 @@ def with_tags(data: bytes, spec: ArraySpec, note: Note) -> bytes:
 def _tag_segments(spec: ArraySpec) -> Iterator[tuple[str, Segment]]:
     block, xmp, text = spec.metadata or Metadata()
     if block:
-        yield "EXIF", Segment(APP1, exif.PREFIX + block)
+        yield "EXIF", Segment(APP1, EXIF_PREFIX + block)
     if xmp:
         yield "XMP", Segment(APP1, _XMP + xmp)
     profile = spec.icc_profile or b""
@@ -190,14 +258,10 @@ def _profile(parts: list[bytes], note: Note) -> bytes | None:
     return b"".join([part[2:] for part in parts]) or None
 
 
-# Decodes at the smallest scale that has this height and width, and refuses whatever is odd.
-DecodeAt = Callable[[int, int], Array]
-
-
-def with_drafts(picture: Picture, decode_at: DecodeAt) -> Picture:
+def _with_drafts(picture: Header, decode_at: DecodeAt) -> Header:
     """Give a picture a way to be decoded smaller."""
 
-    def draft(divisor: int) -> Picture:
+    def draft(divisor: int) -> Header:
         height, width, *channels = picture.spec.shape
         # The decoder rounds up. Dropping a sample that is mostly padding keeps the proportions.
         rows, columns = ((length + divisor // 2) // divisor for length in (height, width))
@@ -209,7 +273,7 @@ def with_drafts(picture: Picture, decode_at: DecodeAt) -> Picture:
     return picture._replace(draft=draft) if picture.spec.dtype == UINT8 else picture
 
 
-def _decode_draft(picture: Picture, decode_at: DecodeAt, divisor: int) -> Array:
+def _decode_draft(picture: Header, decode_at: DecodeAt, divisor: int) -> Array:
     height, width = (-(-length // divisor) for length in picture.spec.shape[:2])
     with contextlib.suppress(ValueError):
         if (pixels := decode_at(height, width)).shape[:2] == (height, width):
@@ -226,32 +290,15 @@ def _check_inks(spec: ArraySpec) -> None:
         raise ValueError(f"CMYK has four channels here, not {spec.shape[-1]}")
 
 
-ABILITIES = {
-    "jpeg": Abilities(
-        channels=(1, 3),
-        colors=(CMYK,),
-        meaning=Meaning.RESOLUTION | Meaning.ICC_PROFILE | METADATA,
-        settings=("quality",),
-        max_side=65500,
-        check=_check_inks,
-    )
-}
-_COLOR_SPACES = {1: "GRAY", 3: "RGB", 4: "CMYK"}
-_DEFAULT_QUALITY = 95
-_FULL_CHROMA_QUALITY = 90  # from here up, colour is not subsampled
-_FRAME = struct.Struct(">BHHB")  # depth, height, width and channels
-
-
-def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
-    data = stream.read_rest(options.max_memory)
-    header = read_header(data)
-    rest = functools.partial(rest_after, header, data, options)
+def header(data: bytes, options: ReadOptions, note: Note) -> Header:
+    segments = _first_segments(data)
+    rest = functools.partial(_rest_after, segments, data, options)
+    later = [] if options.frame is None else _listed_pictures(segments, data)
     if options.frame:
-        later = listed_pictures(header, data)
         chosen_frames(1 + len(later), options.frame)
         data = data[later[options.frame - 1].start :]
-        header = read_header(data)
-    frames = [content for marker, content in header if marker in FRAMES]
+        segments = _first_segments(data)
+    frames = [content for marker, content in segments if marker in FRAMES]
     if not frames:
         raise ValueError("it lacks its header")
     bits, height, width, channels = _FRAME.unpack_from(frames[0])
@@ -260,9 +307,11 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
     spec = picture_spec(1, height, width, channels, UINT8 if bits == 8 else UINT16)
     if channels == 4 or bits > 8:
         spec = spec._replace(color=CMYK if channels == 4 else None, bits=partial_bits(bits))
-    picture = Picture(spec, lambda: _decode(data, channels, options, note), rest=rest)
-    picture = read_tags(picture, header, data, options, note)
-    return with_drafts(picture, functools.partial(_decode_strictly, channels, data))
+    picture = Header(
+        spec, lambda: _decode(data, channels, options, note), rest=rest, frame_count=1 + len(later)
+    )
+    picture = _read_tags(picture, segments, data, options, note)
+    return _with_drafts(picture, functools.partial(_decode_strictly, channels, data))
 
 
 def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) -> Encoded:
@@ -270,10 +319,10 @@ def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) ->
     channels = pixels.shape[-1]
     quality = options.quality or _DEFAULT_QUALITY
     if spec.color == CMYK:
-        return [with_tags(_encode_inks(pixels, quality), spec, note)]
+        return [_with_tags(_encode_inks(pixels, quality), spec, note)]
     subsampling = "Gray" if channels == 1 else "444" if quality >= _FULL_CHROMA_QUALITY else "420"
     data = simplejpeg.encode_jpeg(pixels, quality, _COLOR_SPACES[channels], subsampling, False)
-    return [with_tags(data, spec, note)]
+    return [_with_tags(data, spec, note)]
 
 
 def _encode_inks(pixels: Array, quality: int) -> bytes:
@@ -290,10 +339,7 @@ def _decode(data: bytes, channels: int, options: ReadOptions, note: Note) -> Arr
     try:
         return _decode_strictly(channels, data)
     except ValueError as error:
-        from tensortool.formats.jpeg_salvage import salvage
-
-        decode = functools.partial(_decode_strictly, channels)
-        return salvage(data, str(error), decode, options, note)
+        return _salvage(data, str(error), channels, options, note)
 
 
 def _decode_strictly(channels: int, data: bytes, height: int = 0, width: int = 0) -> Array:
@@ -303,3 +349,123 @@ def _decode_strictly(channels: int, data: bytes, height: int = 0, width: int = 0
     )
     # Adobe's programs, and so all others, store ink inverted.
     return np.invert(pixels, out=pixels) if channels == 4 else pixels
+
+
+def _salvage(
+    data: bytes,
+    complaint: str,
+    channels: int,
+    options: ReadOptions,
+    note: Note,
+) -> Array:
+    """Decode a file that libjpeg complains of, if it is only untidy and has lost no pixels.
+
+    libjpeg tells only its first complaint, and a harmless one hides the rest. So the file is
+    rebuilt with nothing harmless to complain of, and is tried again.
+    """
+    segments = list(_split(data))
+    has_end = segments[-1].marker == END[1]
+    frame = next(segment for segment in segments if segment.marker in FRAMES)
+    segments = [tidy for segment in segments if (tidy := _tidied(segment, frame))]
+    if not (has_end or _has_every_scan(segments, frame)):
+        tolerate("it is truncated", "JPEG", options, note)
+        return _decode_tolerantly(segments, frame)
+    try:
+        pixels = _decode_strictly(channels, _join(segments))
+    except ValueError as error:
+        pixels = _decode_tolerantly(segments, frame)
+        trimmed = [_without_padding(segment) for segment in segments]
+        if trimmed != segments and np.array_equal(pixels, _decode_tolerantly(trimmed, frame)):
+            return _salvage(_join(trimmed), str(error), channels, options, note)
+        if damage := _damage(str(error), segments, frame, pixels):
+            tolerate(damage if has_end else "it is truncated", "JPEG", options, note)
+            return pixels
+        complaint += str(error)
+    if "extraneous" in complaint:
+        note("a JPEG file has stray bytes between its parts, so it may be damaged")
+    if not has_end:
+        note("a JPEG file lacks its end marker, but all its pixels are there")
+    return pixels
+
+
+def _tidied(segment: Segment, frame: Segment) -> Segment | None:
+    """Keep only what bears on the pixels, and set what libjpeg ignores to what it expects."""
+    marker, content, coded = segment
+    if marker == SCAN:
+        is_sequential = frame.marker & 3 < _PROGRESSIVE
+        content = content[:-3] + _EVERY_COEFFICIENT if is_sequential else content
+        return Segment(marker, content, coded.rstrip(b"\xff"))
+    if marker == APP0 and content.startswith(_PLAIN_JFIF[:5]):  # it implies YCbCr
+        return Segment(marker, _PLAIN_JFIF)
+    is_needed = marker == ADOBE or (marker < APP0 and marker != END[1])
+    return segment if is_needed else None
+
+
+def _without_padding(segment: Segment) -> Segment:
+    """Shorten the zeros with which some encoders fill up an interval. The first may be data."""
+    return segment._replace(coded=re.sub(_ZEROS_BEFORE_RESTART, bytes(3), segment.coded))
+
+
+def _has_every_scan(segments: list[Segment], frame: Segment) -> bool:
+    """Tell whether the scans, if each is whole, give every bit of every component."""
+    if frame.marker & _ARITHMETIC:  # such a scan may end anywhere, so a cut cannot be seen
+        return False
+    finished = set()
+    for marker, content, _ in segments:
+        if marker == SCAN:
+            is_progressive = frame.marker & 3 == _PROGRESSIVE
+            first, last, bits = content[-3:] if is_progressive else _EVERY_COEFFICIENT
+            if bits & 15 == 0:
+                finished |= {(c, k) for c in content[1:-3:2] for k in range(first, last + 1)}
+    return len(finished) >= 64 * len(set(frame.content[6::3]))
+
+
+def _damage(complaint: str, segments: list[Segment], frame: Segment, pixels: Array) -> str | None:
+    """Return what shows that pixels are lost, if anything does."""
+    if stray := re.search(r"(\d+) extraneous bytes before marker 0x(..)", complaint):
+        if stray[2] == END[1:].hex():  # nothing follows, so no complaint is hidden
+            return None
+        if int(stray[1]) > _SLACK and 0xD0 <= int(stray[2], 16) <= 0xD7:
+            return complaint
+    elif complaint.startswith(_DAMAGE):
+        return complaint
+    for segment in segments:
+        restarts = [marker[-1] for marker in re.findall(_RESTART, segment.coded)]
+        if any(marker % 8 != count % 8 for count, marker in enumerate(restarts)):
+            return "a part of its data is missing"
+    if frame.marker & _ARITHMETIC:
+        return None
+    # A decoder that had all the data it needed never looks at what follows it.
+    padded = [s._replace(coded=_with_filler(s.coded)) if s.marker == SCAN else s for s in segments]
+    is_whole = np.array_equal(pixels, _decode_tolerantly(padded, frame))
+    return None if is_whole else "its data ends before its pixels do"
+
+
+def _with_filler(coded: bytes) -> bytes:
+    return re.sub(_RESTART, lambda marker: _FILLER + marker[0], coded) + _FILLER
+
+
+def _decode_tolerantly(segments: list[Segment], frame: Segment) -> Array:
+    """These libraries make no complaints, and take what simplejpeg does not."""
+    if frame.content[0] != 8:
+        import imagecodecs
+
+        return imagecodecs.jpeg8_decode(_join(segments))
+    from PIL import JpegImagePlugin  # it takes any sampling factors
+
+    return np.asarray(JpegImagePlugin.JpegImageFile(io.BytesIO(_join(segments))))
+
+
+def _join(segments: list[Segment]) -> bytes:
+    return b"".join([START, *map(Segment.to_bytes, segments), END])
+
+
+_ABILITIES = Abilities(
+    channels=(1, 3),
+    colors=(CMYK,),
+    holds=Holds.RESOLUTION | Holds.ICC_PROFILE | METADATA,
+    settings=("quality",),
+    max_side=65500,
+    check=_check_inks,
+)
+FORMATS: dict[str, Format] = {"jpeg": PictureFormat("jpeg", _ABILITIES, header, encode, END)}

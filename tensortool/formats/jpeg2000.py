@@ -8,30 +8,27 @@ import numpy as np
 from tensortool.core.resources import Note
 from tensortool.core.spec import CMYK, Array, ArraySpec, Metadata
 from tensortool.formats import iso_boxes
-from tensortool.formats import picture as tags
-from tensortool.formats.metadata import Meaning
-from tensortool.formats.options import ReadOptions, WriteOptions
+from tensortool.formats.format import Abilities, Format, Holds, ReadOptions, WriteOptions
 from tensortool.formats.picture import (
-    Abilities,
+    OTHER_PICTURES,
     Encoded,
-    Picture,
-    chosen_frames,
+    Header,
+    PictureFormat,
+    leaving_out,
     partial_bits,
+    per_inch,
     picture_spec,
+    resolution_of,
     scale_to_uint8,
+    tagged,
+    unread,
+    whole_dots,
 )
-from tensortool.system.streams import Stream
 
 _CODESTREAM = Abilities(
-    ("uint8", "uint16", "int8", "int16"), bits=range(9, 16), settings=("quality",)
+    dtypes=("uint8", "uint16", "int8", "int16"), bits=range(9, 16), settings=("quality",)
 )
-ABILITIES = {
-    "j2k": _CODESTREAM,
-    "jp2": _CODESTREAM._replace(
-        colors=(CMYK,),
-        meaning=Meaning.RESOLUTION | Meaning.ICC_PROFILE | Meaning.EXIF | Meaning.XMP,
-    ),
-}
+
 _CODESTREAM_START, _TILE_START, _CODESTREAM_END = b"\xff\x4f", b"\xff\x90", b"\xff\xd9"
 _READ = {b"jP  ", b"ftyp", b"rreq", b"jp2h", b"jp2c", b"free", b"uuid"}
 _SIZE_SEGMENT = struct.Struct(">8x4I16xHB")  # far corner, near corner, components, first depth
@@ -43,19 +40,23 @@ _XMP_UUID = bytes.fromhex("be7acfcb97a942e89c71999491e3afac")
 _RESOLUTION = struct.Struct(">4H2b")  # dots per metre, down and across: ratios, then powers of ten
 _LOSSLESS = 100
 
+_ABILITIES = {
+    "j2k": _CODESTREAM,
+    "jp2": _CODESTREAM._replace(
+        colors=(CMYK,),
+        holds=Holds.RESOLUTION | Holds.ICC_PROFILE | Holds.EXIF | Holds.XMP,
+    ),
+}
 
-def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
-    data = stream.read_rest(options.max_memory)
-    chosen_frames(1, options.frame)
+
+def header(data: bytes, options: ReadOptions, note: Note) -> Header:
     is_bare = data.startswith(_CODESTREAM_START)
     end = _end_of_codestream(data) if is_bare else iso_boxes.end_of_file(data)
     data, rest = data[:end], data[end:]
     view = memoryview(data)
     top = [(b"jp2c", view)] if is_bare else list(iso_boxes.boxes(view))
-    boxes = dict(reversed(top))
-    boxes |= reversed(
-        list(iso_boxes.boxes(boxes.get(b"jp2h", view[:0])))
-    )  # the first colr box counts
+    boxes = dict(reversed(top))  # of several of one kind, the first counts
+    boxes |= reversed(list(iso_boxes.boxes(boxes.get(b"jp2h", view[:0]))))
     if b"jp2c" not in boxes:
         raise ValueError("it has no codestream")
     right, bottom, left, upper, channels, depth = _SIZE_SEGMENT.unpack_from(boxes[b"jp2c"])
@@ -77,13 +78,13 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
     attached = {bytes(box[:16]): bytes(box[16:]) for kind, box in top if kind == b"uuid"}
     metadata = Metadata(attached.get(_EXIF_UUID), attached.get(_XMP_UUID))
     if options.in_place:
-        unread = [kind for kind, _ in top if kind not in _READ]
-        unread += [b"uuid"] if attached.keys() - {_EXIF_UUID, _XMP_UUID} else []
-        spec = tags.leaving_out(spec, *tags.unread("box", unread))
+        unknown = [kind for kind, _ in top if kind not in _READ]
+        unknown += [b"uuid"] if attached.keys() - {_EXIF_UUID, _XMP_UUID} else []
+        spec = leaving_out(spec, *unread("box", unknown))
     if [kind for kind, _ in top].count(b"jp2c") > 1:
-        spec = tags.leaving_out(spec, tags.OTHER_PICTURES)
-    picture = Picture(spec, decode, rest=lambda: rest)
-    return tags.tagged(picture, metadata, options, _resolution(boxes.get(b"res ")))
+        spec = leaving_out(spec, OTHER_PICTURES)
+    picture = Header(spec, decode, rest=lambda: rest)
+    return tagged(picture, metadata, options, _resolution(boxes.get(b"res ")))
 
 
 def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) -> Encoded:
@@ -131,12 +132,12 @@ def _resolution(box: memoryview | None) -> tuple[float, float] | None:
     if content is None or len(content) != _RESOLUTION.size:
         return None
     y, y_per, x, x_per, y_power, x_power = _RESOLUTION.unpack(content)
-    return tags.per_inch(x_per and x / x_per * 10**x_power, y_per and y / y_per * 10**y_power)
+    return per_inch(x_per and x / x_per * 10**x_power, y_per and y / y_per * 10**y_power)
 
 
 def _resolution_box(dots_per_inch: tuple[float, float]) -> bytes:
     # An inch is 254e-4 metres.
-    x, y = (tags.whole_dots(dots, 0xFFFF) for dots in dots_per_inch)
+    x, y = (whole_dots(dots, 0xFFFF) for dots in dots_per_inch)
     return _box(b"resc", _RESOLUTION.pack(y, 254, x, 254, 4, 4))
 
 
@@ -145,7 +146,7 @@ def _with_tags(data: bytes | bytearray, spec: ArraySpec) -> bytes:
     header: dict[bytes, bytes | memoryview] = dict(iso_boxes.boxes(memoryview(boxes[b"jp2h"])))
     if spec.icc_profile:
         header[b"colr"] = _PROFILE + spec.icc_profile
-    if resolution := tags.resolution_of(spec):
+    if resolution := resolution_of(spec):
         header[b"res "] = _resolution_box(resolution)
     boxes[b"jp2h"] = b"".join(_box(kind, content) for kind, content in header.items())
     block, xmp, _ = spec.metadata or Metadata()
@@ -153,3 +154,9 @@ def _with_tags(data: bytes | bytearray, spec: ArraySpec) -> bytes:
         (b"uuid", uuid + tag) for uuid, tag in ((_EXIF_UUID, block), (_XMP_UUID, xmp)) if tag
     ]
     return b"".join(_box(kind, content) for kind, content in [*boxes.items(), *attached])
+
+
+FORMATS: dict[str, Format] = {
+    name: PictureFormat(name, abilities, header, encode, _CODESTREAM_END)
+    for name, abilities in _ABILITIES.items()
+}

@@ -1,61 +1,58 @@
-"""What a file knows besides its values, and the one note of what an output lacks of that."""
+"""What a file knows besides its values: naming what an output loses of it, and editing EXIF."""
 
+import struct
 from collections.abc import Sequence
-from enum import Flag, auto
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tensortool.core.coordinates import PIXEL, SPACE, Coordinates
 from tensortool.core.resources import Loss, Note
 from tensortool.core.spec import ALPHA, ArraySpec, ColorTags, Metadata
+from tensortool.formats.format import COLOR_TAGS, METADATA, Holds
 
 Tags = TypeVar("Tags", ColorTags, Metadata)
 
 
-class Meaning(Flag):
-    """The things besides its axes that describe an array, and that a format may hold."""
-
-    NOTHING = 0
-    RESOLUTION = auto()
-    SPACING = auto()
-    POSITION = auto()
-    ORIENTATION = auto()
-    TIME_STEP = auto()
-    REFERENCE_SYSTEM = auto()
-    NO_DATA_VALUE = auto()
-    CHANNEL_NAMES = auto()
-    BAND_ROLES = auto()
-    BAND_SCALES = auto()
-    ICC_PROFILE = auto()
-    CICP = auto()
-    GAMMA = auto()
-    CHROMATICITIES = auto()
-    EXIF = auto()
-    XMP = auto()
-    TEXT = auto()
-
-
-# Each of these two is in the order of its record's fields.
-COLOR_TAGS = Meaning.CICP | Meaning.GAMMA | Meaning.CHROMATICITIES
-METADATA = Meaning.EXIF | Meaning.XMP | Meaning.TEXT
-TAGS = Meaning.ICC_PROFILE | COLOR_TAGS | METADATA
-
 _SPELLINGS = {
-    Meaning.NO_DATA_VALUE: "no-data value",
-    Meaning.ICC_PROFILE: "ICC profile",
-    Meaning.CICP: "CICP",
-    Meaning.EXIF: "EXIF",
-    Meaning.XMP: "XMP",
+    Holds.NODATA: "no-data value",
+    Holds.ICC_PROFILE: "ICC profile",
+    Holds.CICP: "CICP",
+    Holds.EXIF: "EXIF",
+    Holds.XMP: "XMP",
 }
 # What a picture with no tags is taken to be, so that dropping these loses nothing.
 _SRGB = ((1, 13), (1 / 2.2,), (0.3127, 0.329, 0.64, 0.33, 0.3, 0.6, 0.15, 0.06))
 _TOLERANCE = 0.001
 
+# No picture's keyword starts so, and so no picture's text is taken for carried fields.
+_CARRIED = "\0"
 
-def note_losses(spec: ArraySpec, format_name: str, held: Meaning, note: Note) -> None:
+EXIF_PREFIX = b"Exif\0\0"
+# EXIF shares these with TIFF: the tags of text, by PNG's keywords, and the units of resolution.
+TEXT_TAGS = {"Make": 271, "Source": 272, "DateTime": 306, "Author": 315, "Copyright": 33432}
+UNITS_PER_INCH = {2: 1.0, 3: 2.54}
+_BYTE_ORDERS = {b"II": "<", b"MM": ">"}
+_ENTRY_SIZE = 12
+_INTEGERS = {1: "B", 3: "H", 4: "I", 8: "h", 9: "i"}  # by TIFF's number for the type
+_ASCII, _RATIONAL = 2, 5
+_ORIENTATION, _X_RESOLUTION, _Y_RESOLUTION, _RESOLUTION_UNIT = 0x112, 0x11A, 0x11B, 0x128
+_PHOTO_DIRECTORY, _CAPTURE_DATE = 0x8769, 0x9003
+_THUMBNAIL_SPANS = ((0x201, 0x202), (0x111, 0x117))  # start and length, as JPEG or as a strip
+_STALE = frozenset(
+    (
+        *(_ORIENTATION, _X_RESOLUTION, _Y_RESOLUTION, _RESOLUTION_UNIT),
+        *(0x100, 0x101, 0xA002, 0xA003),  # the size
+        *(0x9214, 0xA214),  # where the subject is
+        *(0xA20E, 0xA20F, 0xA210),  # pixels for each unit of the sensor
+        0x213,  # where chroma samples lie
+    )
+)
+
+
+def note_losses(spec: ArraySpec, format_name: str, held: Holds, note: Note) -> None:
     """Say what the format cannot hold, and what of the input was never read."""
     clauses = []
-    if (meaning := _meaning_of(spec)) not in held:
-        lost = [_spelled(part) for part in meaning & ~held]
+    if (needed := _needs(spec)) not in held:
+        lost = [_spelled(part) for part in needed & ~held]
         clauses.append(f"{format_name} cannot hold the input's {_listed(lost)}, so that is dropped")
     if spec.left_out:
         clauses.append(f"left out of the output: {_listed(spec.left_out)}")
@@ -65,13 +62,13 @@ def note_losses(spec: ArraySpec, format_name: str, held: Meaning, note: Note) ->
         note(Loss("; ".join(clauses)))
 
 
-def with_tags(spec: ArraySpec, held: Meaning) -> ArraySpec:
+def with_tags(spec: ArraySpec, held: Holds) -> ArraySpec:
     """Drop the profile, colour tags and metadata that are not among `held`."""
     profile, tags, metadata = spec.icc_profile, spec.color_tags, spec.metadata
     if not (profile or tags or metadata):
         return spec
     return spec._replace(
-        icc_profile=profile if Meaning.ICC_PROFILE in held else None,
+        icc_profile=profile if Holds.ICC_PROFILE in held else None,
         color_tags=tags and _only(tags, COLOR_TAGS, held),
         metadata=metadata and _only(metadata, METADATA, held),
     )
@@ -82,52 +79,53 @@ def metadata_kinds(metadata: Metadata) -> list[str]:
     return [_spelled(kind) for kind in _of_metadata(metadata)]
 
 
-def _meaning_of(spec: ArraySpec) -> Meaning:
-    meaning = _of_coordinates(spec.coordinates)
+def _needs(spec: ArraySpec) -> Holds:
+    """Return what a format must hold to lose nothing of this spec."""
+    needed = _of_coordinates(spec.coordinates)
     if spec.nodata is not None:
-        meaning |= Meaning.NO_DATA_VALUE
+        needed |= Holds.NODATA
     if spec.channels:
-        meaning |= _of_channels(spec)
+        needed |= _of_channels(spec)
     if spec.icc_profile:
-        meaning |= Meaning.ICC_PROFILE
+        needed |= Holds.ICC_PROFILE
     if spec.color_tags:
-        meaning |= _of_color_tags(spec.color_tags)
+        needed |= _of_color_tags(spec.color_tags)
     if spec.metadata:
-        meaning |= _of_metadata(spec.metadata)
-    return meaning
+        needed |= _of_metadata(spec.metadata)
+    return needed
 
 
-def _of_channels(spec: ArraySpec) -> Meaning:
+def _of_channels(spec: ArraySpec) -> Holds:
     channels = spec.channels or ()
     has_odd_last_band = len(channels) in (2, 4) and spec.axis_named("C") == len(spec.shape) - 1
     present = {
-        Meaning.CHANNEL_NAMES: any(channel.name for channel in channels),
-        Meaning.BAND_ROLES: has_odd_last_band and channels[-1].role != ALPHA,
-        Meaning.BAND_SCALES: any((c.scale, c.offset, c.unit) != (1, 0, None) for c in channels),
+        Holds.CHANNEL_NAMES: any(channel.name for channel in channels),
+        Holds.BAND_ROLES: has_odd_last_band and channels[-1].role != ALPHA,
+        Holds.BAND_SCALES: any((c.scale, c.offset, c.unit) != (1, 0, None) for c in channels),
     }
     return _joined(present)
 
 
-def _of_coordinates(coordinates: Coordinates | None) -> Meaning:
+def _of_coordinates(coordinates: Coordinates | None) -> Holds:
     if coordinates is None:
-        return Meaning.NOTHING
+        return Holds.NOTHING
     if coordinates.is_resolution:
-        return Meaning.RESOLUTION
+        return Holds.RESOLUTION
     space = [r for r in map(coordinates.ruler, SPACE) if r and r.unit != PIXEL]
     # A file that gives no position starts at 0, with its first edge or its first centre.
     is_placed = any(abs(ruler.origin) > abs(ruler.spacing) / 2 for ruler in space)
     is_flipped = any(ruler.spacing < 0 for ruler in space) and not coordinates.tag("geo_keys")
     present = {
-        Meaning.SPACING: bool(space),
-        Meaning.POSITION: is_placed,
-        Meaning.ORIENTATION: coordinates.directions is not None or is_flipped,
-        Meaning.TIME_STEP: any(ruler and ruler.name == "t" for ruler in coordinates.rulers),
-        Meaning.REFERENCE_SYSTEM: bool(coordinates.system or coordinates.tag("rpc")),
+        Holds.SPACING: bool(space),
+        Holds.POSITION: is_placed,
+        Holds.ORIENTATION: coordinates.directions is not None or is_flipped,
+        Holds.TIME_STEP: any(ruler and ruler.name == "t" for ruler in coordinates.rulers),
+        Holds.REFERENCE_SYSTEM: bool(coordinates.system or coordinates.tag("rpc")),
     }
     return _joined(present)
 
 
-def _of_color_tags(tags: ColorTags) -> Meaning:
+def _of_color_tags(tags: ColorTags) -> Holds:
     given = tags.cicp, (tags.gamma,) if tags.gamma else None, tags.chromaticities
     is_unusual = {
         kind: any(abs(a - b) > _TOLERANCE for a, b in zip(numbers, usual, strict=True))
@@ -137,23 +135,159 @@ def _of_color_tags(tags: ColorTags) -> Meaning:
     return _joined(is_unusual)
 
 
-def _of_metadata(metadata: Metadata) -> Meaning:
+def _of_metadata(metadata: Metadata) -> Holds:
     return _joined(dict(zip(METADATA, map(bool, metadata), strict=True)))
 
 
-def _only(record: Tags, kinds: Meaning, held: Meaning) -> Tags | None:
+def _only(record: Tags, kinds: Holds, held: Holds) -> Tags | None:
     fields = zip(record._fields, record, kinds, strict=True)
     kept = {field: value for field, value, kind in fields if value and kind in held}
     return type(record)(**kept) if kept else None  # type: ignore[arg-type]
 
 
-def _joined(present: dict[Meaning, bool]) -> Meaning:
-    return Meaning(sum(part.value for part, is_present in present.items() if is_present))
+def _joined(present: dict[Holds, bool]) -> Holds:
+    return Holds(sum(part.value for part, is_present in present.items() if is_present))
 
 
-def _spelled(part: Meaning) -> str:
+def _spelled(part: Holds) -> str:
     return _SPELLINGS.get(part) or str(part.name).lower().replace("_", " ")
 
 
 def _listed(parts: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+
+
+def carrying(spec: ArraySpec, format: str, fields: dict[str, Any]) -> ArraySpec:
+    """Attach what only an output of the same format can keep, for one that replaces its input.
+
+    The fields travel as text, so any other format reports them as a loss.
+    """
+    import json
+
+    text = (*(spec.metadata or Metadata()).text, (_CARRIED + format, json.dumps(fields)))
+    return spec._replace(metadata=Metadata(text=text))
+
+
+def take_carried(spec: ArraySpec, format: str) -> tuple[ArraySpec, dict[str, Any]]:
+    """Undo `carrying`: return the spec without that format's fields, and the fields."""
+    text = dict(spec.metadata.text) if spec.metadata else {}
+    if spec.metadata is None or (fields := text.pop(_CARRIED + format, None)) is None:
+        return spec, {}
+    import json
+
+    rest = spec.metadata._replace(text=tuple(text.items()))
+    return spec._replace(metadata=rest if any(rest) else None), json.loads(fields)
+
+
+def note_dropped(
+    spec: ArraySpec,
+    kind: str,
+    note: Note,
+    held: Holds = Holds.NOTHING,
+    keeps_color: bool = False,
+) -> None:
+    """Say what a bare array loses that changes the meaning of its values."""
+    note_losses(spec, kind, held, note)
+    if spec.palette is not None:
+        dropped = f"{kind} cannot hold a palette, so it is dropped and the indices are kept"
+        note(Loss(f"{dropped}; --palette expand gives the colours"))
+    if spec.color is not None and not keeps_color:
+        note(Loss(f"the channels are {spec.color}, which {kind} does not record"))
+
+
+class Exif:
+    """Reads and edits one EXIF block. Like viewers, it takes whatever is damaged as absent.
+
+    It is edited in place. Pillow would rebuild it, and so break the offsets in maker notes.
+    """
+
+    def __init__(self, block: bytes) -> None:
+        self._data = block.removeprefix(EXIF_PREFIX)
+        self._order = _BYTE_ORDERS.get(self._data[:2], "")
+        self._start = self._read("I", 4) if self._order else 0
+        self._main = self._directory(self._start)
+
+    @property
+    def orientation(self) -> int:
+        return int(self._number(self._main, _ORIENTATION)) or 1
+
+    @property
+    def resolution(self) -> tuple[float, float]:
+        """Dots per inch, across and down; 0 where it is not given."""
+        scale = UNITS_PER_INCH.get(int(self._number(self._main, _RESOLUTION_UNIT)) or 2, 0)
+        x, y = (self._number(self._main, tag) for tag in (_X_RESOLUTION, _Y_RESOLUTION))
+        return x * scale, y * scale
+
+    @property
+    def is_descriptive(self) -> bool:
+        """Whether it holds anything but what goes stale."""
+        return not _STALE.issuperset(self._main)
+
+    def as_text(self) -> dict[str, str]:
+        """Return who took the picture, when and with what, for a format that holds only text."""
+        found = {keyword: self._text(self._main, tag) for keyword, tag in TEXT_TAGS.items()}
+        photo = self._directory(int(self._number(self._main, _PHOTO_DIRECTORY)))
+        found["DateTime"] = self._text(photo, _CAPTURE_DATE) or found["DateTime"]
+        return {key: text.decode(errors="replace") for key, text in found.items() if text}
+
+    def bytes_of(self, tag: int) -> bytes:
+        """Return the value of a tag of the first directory, whose type is bytes."""
+        return self._bytes(self._main[tag]) if tag in self._main else b""
+
+    def without_stale(self) -> bytes:
+        """Return the block without the size, orientation, resolution and thumbnail."""
+        data = bytearray(self._data)
+        for start in (self._start, int(self._number(self._main, _PHOTO_DIRECTORY))):
+            if entries := self._directory(start):
+                kept = [self._data[at : at + _ENTRY_SIZE] for at in self._fresh(entries)]
+                table = struct.pack(self._order + "H", len(kept)) + b"".join(kept)
+                # The zeros also cut the link to the next directory, which is the thumbnail's.
+                room = len(data[start : self._end_of(start) + 4])
+                data[start : start + room] = table.ljust(room, b"\0")
+        thumbnail = self._directory(self._read("I", self._end_of(self._start)))
+        for span in _THUMBNAIL_SPANS:
+            start, length = (int(self._number(thumbnail, tag)) for tag in span)
+            if start > self._start and length > 0:
+                is_last = start + length >= len(data)
+                data[start : start + length] = b"" if is_last else bytes(length)
+        return bytes(data)
+
+    @staticmethod
+    def _fresh(entries: dict[int, int]) -> list[int]:
+        return [position for tag, position in entries.items() if tag not in _STALE]
+
+    def _directory(self, start: int) -> dict[int, int]:
+        """Return the position of each tag's entry."""
+        if start <= 0:
+            return {}
+        end = min(self._end_of(start), len(self._data) - _ENTRY_SIZE + 1)
+        return {self._read("H", at): at for at in range(start + 2, end, _ENTRY_SIZE)}
+
+    def _end_of(self, directory: int) -> int:
+        return directory + 2 + _ENTRY_SIZE * self._read("H", directory)
+
+    def _number(self, entries: dict[int, int], tag: int) -> float:
+        if tag not in entries:
+            return 0
+        kind, value = self._read("H", entries[tag] + 2), entries[tag] + 8
+        if kind == _RATIONAL:
+            ratio = self._read("I", value)
+            denominator = self._read("I", ratio + 4)
+            return denominator and self._read("I", ratio) / denominator
+        return self._read(_INTEGERS[kind], value) if kind in _INTEGERS else 0
+
+    def _text(self, entries: dict[int, int], tag: int) -> bytes:
+        if tag not in entries or self._read("H", entries[tag] + 2) != _ASCII:
+            return b""
+        return self._bytes(entries[tag]).rstrip(b"\0")
+
+    def _bytes(self, entry: int) -> bytes:
+        length, value = self._read("I", entry + 4), entry + 8
+        start = value if length <= 4 else self._read("I", value)
+        return self._data[start : start + length]
+
+    def _read(self, kind: str, position: int) -> int:
+        try:
+            return int(struct.unpack_from(self._order + kind, self._data, position)[0])
+        except struct.error:
+            return 0

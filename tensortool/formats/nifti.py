@@ -13,24 +13,16 @@ import numpy as np
 from isal import igzip, isal_zlib
 from nibabel.spatialimages import HeaderDataError
 
-from tensortool.core import coordinates as units
 from tensortool.core.axes import SLICES
 from tensortool.core.boxes import Box
-from tensortool.core.coordinates import PIXEL, SPACE, Coordinates, Ruler
+from tensortool.core.coordinates import PIXEL, SPACE, Coordinates, Ruler, ratio, unit_named
 from tensortool.core.pipeline import Input, Sink, Step
 from tensortool.core.resources import Loss, Note
 from tensortool.core.spec import Array, ArraySpec, DType
 from tensortool.errors import DTypeError, FormatError, ShapeError, library_errors
-from tensortool.formats.arrays import (
-    BEST_DEFLATE_RATIO,
-    TransposedSink,
-    carrying,
-    note_dropped,
-    take_carried,
-)
-from tensortool.formats.metadata import Meaning
-from tensortool.formats.options import ReadOptions, WriteOptions
-from tensortool.formats.raw import DecompressedSource, RawSink
+from tensortool.formats.format import Abilities, Format, Holds, ReadOptions, WriteOptions
+from tensortool.formats.metadata import carrying, note_dropped, take_carried
+from tensortool.formats.raw import BEST_DEFLATE_RATIO, DecompressedSource, RawSink, TransposedSink
 from tensortool.steps.shape import Transpose
 from tensortool.steps.values import Pointwise
 from tensortool.system.output import Output
@@ -40,8 +32,8 @@ from tensortool.system.threads import for_each, workers_for
 # nibabel's classes have no types.
 Header = Any
 
-HOLDS = Meaning.RESOLUTION | Meaning.SPACING | Meaning.POSITION | Meaning.ORIENTATION
-HOLDS |= Meaning.TIME_STEP
+_HOLDS = Holds.RESOLUTION | Holds.SPACING | Holds.POSITION | Holds.ORIENTATION
+_HOLDS |= Holds.TIME_STEP
 
 _VERSIONS: dict[int, Header] = {1: nibabel.Nifti1Header, 2: nibabel.Nifti2Header}
 _NAMES = ("W", "H", "D", "T", "C", None, None)
@@ -51,15 +43,10 @@ _INTENT = ("intent_code", "intent_p1", "intent_p2", "intent_p3")
 # The types whose voxels are colours, by their number of channels.
 _COLOR_TYPES = {3: "RGB", 4: "RGBA"}
 # Fields that stay true of the result, with those that NIfTI-1 has inherited from Analyze.
-_DESCRIPTIONS: tuple[str, ...] = (
-    "descrip",
-    "aux_file",
-    "intent_name",
-    "cal_min",
-    "cal_max",
-    "unused_str",
+_DESCRIPTIONS = (
+    *("descrip", "aux_file", "intent_name", "cal_min", "cal_max", "unused_str"),
+    *("data_type", "db_name", "extents", "session_error", "regular", "glmin", "glmax"),
 )
-_DESCRIPTIONS += ("data_type", "db_name", "extents", "session_error", "regular", "glmin", "glmax")
 _SLICE_TIMING = ("slice_code", "slice_start", "slice_end", "slice_duration")
 _TIME_BITS = 0x38  # of `xyzt_units`
 _CIFTI_INTENTS = range(3000, 3100)
@@ -68,15 +55,28 @@ _WARNING = 30  # nibabel's level for a fault that it mends by guessing
 # From a voxel's centre, where NIfTI's indices are whole, to its first corner.
 _TO_EDGE = np.array([[1, 0, 0, -0.5], [0, 1, 0, -0.5], [0, 0, 1, -0.5], [0, 0, 0, 1]])
 
+_GZIP_MAGIC = b"\x1f\x8b"
+# Deflated, with no name, no time and no known system.
+_GZIP_HEADER = _GZIP_MAGIC + b"\x08\0\0\0\0\0\0\xff"
+_LAST_BLOCK = b"\x03\0"
+_PIECE_BYTES = 512 << 10
+# Several times as fast as zlib's fastest level, and about as small.
+_ISAL_LEVEL = 2
+# If its first block is long, ISA-L hashes an address in place of some of the first bytes, and now
+# and then the same data gives other bytes on another run. A short first block avoids that code.
+_FIRST_BLOCK = 16
 
-def kind_of(start: bytes) -> Header | None:
+_UNREADABLE = "the NIfTI file is damaged or unsupported"
+
+
+def _kind_of(start: bytes) -> Header | None:
     """Return nibabel's class for a header that starts with these bytes."""
     sizes = int.from_bytes(start[:4], "little"), int.from_bytes(start[:4], "big")
     return next((kind for kind in _VERSIONS.values() if kind.sizeof_hdr in sizes), None)
 
 
-def read(stream: Stream, note: Note) -> Header:
-    kind = kind_of(stream.peek(4))
+def _read_header(stream: Stream, note: Note) -> Header:
+    kind = _kind_of(stream.peek(4))
     if kind is None:
         raise FormatError("it is gzipped, but not NIfTI", hint="pipe it in through zcat")
     if len(block := stream.read(kind.sizeof_hdr)) < kind.sizeof_hdr:
@@ -96,11 +96,11 @@ def read(stream: Stream, note: Note) -> Header:
     return header
 
 
-def describe(header: Header, note: Note) -> ArraySpec:
+def _describe(header: Header, note: Note) -> ArraySpec:
     shape = tuple(map(int, header.get_data_shape()))
     if min(shape, default=0) < 1:
         raise ValueError(f"it declares the shape {shape}")
-    length_unit, time_unit = map(units.unit_named, header.get_xyzt_units())
+    length_unit, time_unit = map(unit_named, header.get_xyzt_units())
     affine = header.get_best_affine()
     space = Coordinates.of_affine(affine @ _TO_EDGE, length_unit)
     tags = {name: header[name].item() for name in ("sform_code", "qform_code", *_INTENT)}
@@ -126,12 +126,12 @@ def describe(header: Header, note: Note) -> ArraySpec:
     return ArraySpec(shape, dtype, names, coordinates=coordinates.of_axes(axes))
 
 
-def other_fields(header: Header) -> dict[str, Any]:
-    """Return what `build` needs to keep the fields that a spec has no place for."""
+def _other_fields(header: Header) -> dict[str, Any]:
+    """Return what `_build` needs to keep the fields that a spec has no place for."""
     return {"header": header.binaryblock.hex()}
 
 
-def color_axis(spec: ArraySpec) -> int | None:
+def _color_axis(spec: ArraySpec) -> int | None:
     """Return the axis of the colours, if they came from RGB or RGBA voxels and still fit those."""
     axis = spec.axis_named("C")
     if axis is None or not (spec.coordinates and spec.coordinates.tag("nifti_colors")):
@@ -139,7 +139,7 @@ def color_axis(spec: ArraySpec) -> int | None:
     return axis if spec.dtype == np.uint8 and spec.shape[axis] in _COLOR_TYPES else None
 
 
-def arrange(spec: ArraySpec) -> tuple[int | None, ...]:
+def _arrange(spec: ArraySpec) -> tuple[int | None, ...]:
     """Return the array's axis for each of the file's: three of space, time, and any others."""
     rank = len(spec.shape)
     if spec.coordinates and spec.coordinates.tag("nifti"):
@@ -150,7 +150,7 @@ def arrange(spec: ArraySpec) -> tuple[int | None, ...]:
     else:
         space = list(range(min(rank, len(SPACE))))
     others: list[int | None] = [
-        axis for axis in range(rank) if axis not in (*space, color_axis(spec))
+        axis for axis in range(rank) if axis not in (*space, _color_axis(spec))
     ]
     others.sort(key=lambda axis: axis != spec.axis_named("T"))
     if others and others[0] == spec.axis_named("C"):
@@ -158,17 +158,17 @@ def arrange(spec: ArraySpec) -> tuple[int | None, ...]:
     return (*space, *(None,) * (len(SPACE) - len(space)), *others) if others else tuple(space)
 
 
-def build(
+def _build(
     spec: ArraySpec, axes: tuple[int | None, ...], others: dict[str, Any], note: Note
 ) -> bytes:
-    """Return all that comes before the values. `others` is empty, or from `other_fields`."""
+    """Return all that comes before the values. `others` is empty, or from `_other_fields`."""
     shape = [1 if axis is None else spec.shape[axis] for axis in axes]
     if not (0 < len(shape) <= len(_NAMES) and spec.size):
         raise ShapeError(f"NIfTI cannot hold shape {spec.shape}", hint="write a .npy file instead")
     coordinates = spec.coordinates or Coordinates(())
     version = 2 if max(shape) > np.iinfo(np.int16).max else coordinates.tag("nifti", 1)
     header = _VERSIONS[version]()
-    colors = color_axis(spec)
+    colors = _color_axis(spec)
     try:
         header.set_data_dtype(spec.dtype if colors is None else _COLOR_TYPES[spec.shape[colors]])
     except HeaderDataError:
@@ -221,12 +221,12 @@ def _set_affines(
     spare = (coordinates.ruler(n) or Ruler(n, 1.0, -0.5) for n in SPACE if n not in taken)
     rulers = [ruler or next(spare) for ruler in stored]
     unit = next((ruler.unit for ruler in rulers if ruler.unit), None)
-    if unit not in _LENGTH_UNITS and (millimetres := units.ratio(unit, "mm")):
+    if unit not in _LENGTH_UNITS and (millimetres := ratio(unit, "mm")):
         unit = "mm" if millimetres > 1 else "µm"
     affine = np.eye(4)
     affine[:3] = 0
     for column, ruler in enumerate(rulers):
-        row, scale = SPACE.index(ruler.name), units.ratio(ruler.unit, unit) or 1.0
+        row, scale = SPACE.index(ruler.name), ratio(ruler.unit, unit) or 1.0
         affine[row, [column, 3]] = ruler.spacing * scale, ruler.origin * scale
     affine[:3] = coordinates.rotation() @ affine[:3]
     between = np.reshape(coordinates.tag("sform_to_qform", np.eye(4)), (4, 4))
@@ -242,25 +242,13 @@ def _set_time(header: Header, ruler: Ruler | None) -> str | None:
     """Set the time step, and return NIfTI's name for its unit."""
     if ruler is None:
         return None
-    seconds = None if ruler.unit in _TIME_UNITS else units.ratio(ruler.unit, "s")
+    seconds = None if ruler.unit in _TIME_UNITS else ratio(ruler.unit, "s")
     header["pixdim"][4] = abs(ruler.spacing) * (seconds or 1)
     header["toffset"] = ruler.origin * (seconds or 1)
     return "sec" if seconds else _TIME_UNITS.get(ruler.unit or "")
 
 
-MAGIC = b"\x1f\x8b"
-# Deflated, with no name, no time and no known system.
-_HEADER = MAGIC + b"\x08\0\0\0\0\0\0\xff"
-_LAST_BLOCK = b"\x03\0"
-_PIECE_BYTES = 512 << 10
-# Several times as fast as zlib's fastest level, and about as small.
-_ISAL_LEVEL = 2
-# If its first block is long, ISA-L hashes an address in place of some of the first bytes, and now
-# and then the same data gives other bytes on another run. A short first block avoids that code.
-_FIRST_BLOCK = 16
-
-
-def inflated(stream: Stream) -> Stream:
+def _inflated(stream: Stream) -> Stream:
     """Return what a gzip stream holds, as a pipe. Its checksum is tested at its end."""
     file: BinaryIO = cast(Any, igzip.IGzipFile)(fileobj=_Reader(stream), mode="rb")
     return Stream(file)
@@ -273,7 +261,7 @@ class _Reader:
         self.read, self.readinto = stream.read, stream.read_into
 
 
-class GzipSink(Sink):
+class _GzipSink(Sink):
     """Writes a header and the values. Pieces are deflated apart, and join into one stream."""
 
     in_order = True
@@ -284,7 +272,7 @@ class GzipSink(Sink):
         output.check_room(spec.nbytes // (1 if options.compression == 0 else BEST_DEFLATE_RATIO))
         self._output, self._dtype, self._options = output, spec.dtype, options
         # It waits for the first values, so that a job that is refused sends nothing down a pipe.
-        self._unwritten = _HEADER + deflate(memoryview(header), options.compression)
+        self._unwritten = _GZIP_HEADER + deflate(memoryview(header), options.compression)
         self._checksum, self._size = isal_zlib.crc32(header), len(header)
 
     def write(self, box: Box, values: Array) -> None:
@@ -317,10 +305,6 @@ def deflate(data: memoryview, level: int | None) -> bytes:
     )
 
 
-SETTINGS = ("compression",)
-_UNREADABLE = "the NIfTI file is damaged or unsupported"
-
-
 class _Voxels(DecompressedSource):
     """The values as they are stored, with the first axis innermost."""
 
@@ -351,39 +335,6 @@ class _Rescale(Pointwise):
         return scaled
 
 
-def open_arrays(stream: Stream, options: ReadOptions, note: Note) -> Iterator[Input]:
-    is_piped = stream.size is None
-    with library_errors(_UNREADABLE):
-        if stream.peek(len(MAGIC)) == MAGIC:
-            stream = inflated(stream)
-        start = stream.position
-        header = read(stream, note)
-        spec = describe(header, note)
-        slope, intercept = header.get_slope_inter()
-        offset = start + header.get_data_offset()
-        if _has_extensions(stream, offset):
-            spec = spec._replace(left_out=("the NIfTI header's extensions",))
-    if options.in_place:
-        spec = carrying(spec, "nifti", other_fields(header))
-    # The first axis is innermost, but for the colours of a voxel, which lie side by side.
-    rank = len(header.get_data_shape())
-    reverse = Transpose((*reversed(range(rank)), *range(rank, len(spec.shape))))
-    (stored,) = reverse.result((spec,))
-    is_color = rank < len(spec.shape)
-    source = _Voxels(stream, offset, stored, spec.dtype if is_color else header.get_data_dtype())
-    steps: tuple[Step, ...] = (reverse,)
-    if slope is not None and (slope, intercept) != (1, 0) and not is_color:
-        steps = (_Rescale(float(slope), float(intercept or 0)), reverse)
-    yield Input(source, steps)
-    if following := source.verify():
-        if is_piped or following.startswith(MAGIC) or kind_of(following):
-            raise FormatError(
-                "more data follows the NIfTI volume",
-                hint="give one file at a time, or pipe .npy arrays",
-            )
-        note(Loss("the bytes that follow its last voxel are left out"))
-
-
 def _has_extensions(stream: Stream, offset: int) -> bool:
     """Tell whether anything but zeros lies between the header and the values."""
     while stream.position < offset and (gap := stream.read(min(offset - stream.position, CHUNK))):
@@ -392,14 +343,61 @@ def _has_extensions(stream: Stream, offset: int) -> bool:
     return False
 
 
-def create_sink(output: Output, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
-    spec, carried = take_carried(spec, "nifti")
-    axes, colors = arrange(spec), color_axis(spec)
-    header = build(spec, axes, carried, note)
-    note_dropped(spec, "NIfTI", note, HOLDS)
-    order = tuple(axis for axis in (*reversed(axes), colors) if axis is not None)
-    (stored,) = Transpose(order).result((spec,))
-    if options.format == "nii.gz":
-        return TransposedSink(GzipSink(output, stored, header, options), spec, order)
-    options.note_idle_settings("nii", ("quality",), note)
-    return TransposedSink(RawSink(output, stored, header), spec, order)
+class _Nifti(Format):
+    def __init__(self, is_gzipped: bool) -> None:
+        self._is_gzipped, self._name = is_gzipped, "nii.gz" if is_gzipped else "nii"
+        self.abilities = Abilities(_HOLDS, ("compression",) if is_gzipped else (), arrays=True)
+
+    def open(self, stream: Stream, options: ReadOptions, note: Note) -> Iterator[Input]:
+        is_piped = stream.size is None
+        with library_errors(_UNREADABLE):
+            if stream.peek(len(_GZIP_MAGIC)) == _GZIP_MAGIC:
+                stream = _inflated(stream)
+            start = stream.position
+            header = _read_header(stream, note)
+            spec = _describe(header, note)
+            slope, intercept = header.get_slope_inter()
+            offset = start + header.get_data_offset()
+            if _has_extensions(stream, offset):
+                spec = spec._replace(left_out=("the NIfTI header's extensions",))
+        if options.in_place:
+            spec = carrying(spec, "nifti", _other_fields(header))
+        # The first axis is innermost, but for the colours of a voxel, which lie side by side.
+        rank = len(header.get_data_shape())
+        reverse = Transpose((*reversed(range(rank)), *range(rank, len(spec.shape))))
+        (stored,) = reverse.result((spec,))
+        is_color = rank < len(spec.shape)
+        source = _Voxels(
+            stream, offset, stored, spec.dtype if is_color else header.get_data_dtype()
+        )
+        steps: tuple[Step, ...] = (reverse,)
+        if slope is not None and (slope, intercept) != (1, 0) and not is_color:
+            steps = (_Rescale(float(slope), float(intercept or 0)), reverse)
+        yield Input(source, steps)
+        if following := source.verify():
+            if is_piped or following.startswith(_GZIP_MAGIC) or _kind_of(following):
+                raise FormatError(
+                    "more data follows the NIfTI volume",
+                    hint="give one file at a time, or pipe .npy arrays",
+                )
+            note(Loss("the bytes that follow its last voxel are left out"))
+
+    def create(self, output: Output, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
+        options.note_idle_settings(self._name, self.abilities.settings, note)
+        spec, carried = take_carried(spec, "nifti")
+        axes, colors = _arrange(spec), _color_axis(spec)
+        header = _build(spec, axes, carried, note)
+        note_dropped(spec, "NIfTI", note, _HOLDS)
+        order = tuple(axis for axis in (*reversed(axes), colors) if axis is not None)
+        (stored,) = Transpose(order).result((spec,))
+        if self._is_gzipped:
+            return TransposedSink(_GzipSink(output, stored, header, options), spec, order)
+        return TransposedSink(RawSink(output, stored, header), spec, order)
+
+    def rearranges(self, result: ArraySpec, found: ArraySpec, options: WriteOptions) -> bool:
+        from tensortool.formats.fit import has_same_planes
+
+        return has_same_planes(result, found)
+
+
+FORMATS: dict[str, Format] = {"nii": _Nifti(is_gzipped=False), "nii.gz": _Nifti(is_gzipped=True)}

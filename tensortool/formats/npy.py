@@ -1,6 +1,8 @@
 """`.npy` arrays, from files and from streams of concatenated arrays.
 
-NumPy's public header functions neither keep a comment nor cover version 3.
+Axis names and the like cross a pipe in a comment in the header: words of the form `key=value`,
+where what has several fields is JSON, escaped as in a URL. NumPy's public header functions neither
+keep a comment nor cover version 3.
 """
 
 import ast
@@ -13,14 +15,14 @@ from typing import Any, NamedTuple
 
 from numpy.lib import format as numpy_format
 
+from tensortool.core.axes import check_names
+from tensortool.core.coordinates import Coordinates, Ruler
 from tensortool.core.pipeline import Input, Sink, Step
 from tensortool.core.resources import Note
-from tensortool.core.spec import ArraySpec, DType
-from tensortool.errors import DTypeError, FormatError
-from tensortool.formats.arrays import carrying, note_dropped, take_carried
-from tensortool.formats.metadata import TAGS, Meaning
-from tensortool.formats.npy_comment import STRING, comment_for, records_fit, with_comment
-from tensortool.formats.options import ReadOptions, WriteOptions
+from tensortool.core.spec import ArraySpec, Channel, DType, Storage
+from tensortool.errors import DTypeError, FormatError, TensorToolError
+from tensortool.formats.format import TAGS, Abilities, Format, Holds, ReadOptions, WriteOptions
+from tensortool.formats.metadata import carrying, note_dropped, take_carried
 from tensortool.formats.raw import RawSink, RawSource
 from tensortool.formats.registry import MAGIC
 from tensortool.steps.shape import Transpose
@@ -32,7 +34,13 @@ _ALIGNMENT = 64
 _GROWTH_DIGITS = 21  # numpy.save leaves room for the first axis to grow in place
 _MAX_LENGTH = 1 << 18  # ample for any real dtype, and quick to parse
 _MAX_RANK = 64
-_STRING_OR_PYTHON2_LONG = rf"({STRING})|(?<=\d)L"
+_STRING = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
+_STRING_OR_PYTHON2_LONG = rf"({_STRING})|(?<=\d)L"
+
+# `numpy.load` refuses a header of more than 10,000 bytes.
+_MOST_RECORD_BYTES = 9000
+
+_COMMENT = rf"""(?:{_STRING}|[^#'"])*+#(.*)"""
 
 
 class Header(NamedTuple):
@@ -82,7 +90,7 @@ def build_header(spec: ArraySpec, annotated: bool = False) -> bytes:
     descr = numpy_format.dtype_to_descr(spec.dtype)
     text = f"{{'descr': {descr!r}, 'fortran_order': False, 'shape': {shape!r}, }}"
     if annotated:
-        text += comment_for(spec)
+        text += _comment_for(spec)
     if shape:
         text += " " * (_GROWTH_DIGITS - len(str(shape[0])))
     if max(text) > "\xff":
@@ -123,7 +131,7 @@ def _parse(text: str) -> Header:
             dtype = numpy_format.descr_to_dtype(descr)
             if not rest and can_exist(shape, dtype):
                 spec = ArraySpec(shape, dtype.newbyteorder("="))
-                return Header(with_comment(spec, text) if "#" in text else spec, dtype, fortran)
+                return Header(_with_comment(spec, text) if "#" in text else spec, dtype, fortran)
     raise ValueError
 
 
@@ -134,9 +142,6 @@ def can_exist(shape: tuple[Any, ...], dtype: DType) -> bool:
         and math.prod(filter(None, shape)) * max(dtype.itemsize, 1) <= sys.maxsize
         and dtype.subdtype is None
     )
-
-
-SETTINGS = ()
 
 
 class NpySource(RawSource):
@@ -186,26 +191,167 @@ class NpySource(RawSource):
         )
 
 
-def open_arrays(stream: Stream, options: ReadOptions, note: Note) -> Iterator[Input]:
-    while True:
-        source = NpySource(stream)
-        if options.in_place and source.spec != ArraySpec(source.spec.shape, source.spec.dtype):
-            source.spec = carrying(source.spec, "npy", {"has_comment": True})
-        yield Input(source, source.steps)
-        source.skip_rest()
-        following = stream.peek(len(MAGIC))
-        if not following:
-            return
-        if not MAGIC.startswith(following):
-            raise source.overlong()
+def _comment_for(spec: ArraySpec) -> str:
+    pairs = ""
+    if spec.names:
+        pairs += " axes=" + ",".join(_escape(name or "") for name in spec.names)
+    if spec.color:
+        pairs += " color=" + _escape(spec.color)
+    if spec.bits:
+        pairs += f" bits={spec.bits}"
+    if spec.nodata is not None:
+        pairs += f" nodata={spec.nodata}"
+    pairs += _records(spec) if _records_fit(spec) else ""
+    return pairs and " #" + pairs
 
 
-def create_sink(output: Output, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
-    spec, carried = take_carried(spec, "npy")
-    annotated = (output.is_standard_pipe or "has_comment" in carried) and not options.plain
-    header = build_header(spec, annotated)
-    held = Meaning.NOTHING
-    if annotated:
-        held = ~TAGS if records_fit(spec) else Meaning.NO_DATA_VALUE
-    note_dropped(spec, ".npy", note, held, keeps_color=annotated)
-    return RawSink(output, spec, header)
+def _records_fit(spec: ArraySpec) -> bool:
+    """Tell whether the comment has room for the coordinates and the channels."""
+    return len(_records(spec)) <= _MOST_RECORD_BYTES
+
+
+def _with_comment(spec: ArraySpec, header: str) -> ArraySpec:
+    """Add to `spec` what the comment in a header's text says. Raise a `ValueError` if it is bad."""
+    comment = re.match(_COMMENT, header)
+    pairs = dict(word.partition("=")[::2] for word in comment[1].split()) if comment else {}
+    if "axes" in pairs:
+        names = tuple(_unescape(name) or None for name in pairs["axes"].split(","))
+        try:
+            check_names(names)
+        except TensorToolError as error:
+            raise ValueError from error
+        if len(names) != len(spec.shape):
+            raise ValueError
+        spec = spec._replace(names=names if any(names) else None)
+    if text := pairs.get("bits"):
+        if not 0 < int(text) <= 16:
+            raise ValueError
+        spec = spec._replace(bits=int(text) if spec.dtype == "uint16" else None)
+    if text := pairs.get("nodata"):
+        nodata = int(text) if text.lstrip("-").isdigit() else float(text)
+        spec = spec._replace(nodata=math.nan if math.isnan(nodata) else nodata)
+    if "coordinates" in pairs:
+        spec = spec._replace(
+            coordinates=_coordinates(len(spec.shape), *_load(pairs["coordinates"]))
+        )
+    if "channels" in pairs:
+        spec = spec._replace(
+            channels=tuple(_channel(Channel(*each)) for each in _load(pairs["channels"]))
+        )
+    if "storage" in pairs:
+        spec = spec._replace(storage=_storage(Storage(*_load(pairs["storage"]))))
+    color = _printable(_unescape(pairs.get("color", "")))
+    return spec._replace(color=None if color in ("", "RGB", "RGBA") else color)
+
+
+def _records(spec: ArraySpec) -> str:
+    storage = spec.storage if any(spec.storage) else None
+    records = {"coordinates": spec.coordinates, "channels": spec.channels, "storage": storage}
+    return "".join(f" {key}={_dump(record)}" for key, record in records.items() if record)
+
+
+def _coordinates(rank: int, rulers: Any, dropped: Any, *rest: Any) -> Coordinates:
+    coordinates = Coordinates(
+        tuple(fields and _ruler(*fields) for fields in rulers),
+        tuple(_ruler(*fields) for fields in dropped),
+        *rest,
+    )
+    if len(rulers) > rank or not math.isfinite(coordinates.rotation().sum()):
+        raise ValueError
+    _printable(coordinates.system or "")
+    return coordinates._replace(tags=tuple(dict(coordinates.tags).items()))
+
+
+def _ruler(name: str, spacing: float, edge: float, unit: str | None) -> Ruler:
+    if not (spacing and math.isfinite(spacing + edge)):
+        raise ValueError
+    return Ruler(_printable(name), spacing, edge, unit and _printable(unit))
+
+
+def _channel(channel: Channel) -> Channel:
+    _check_text(channel.role, channel.name, channel.unit)
+    return channel._replace(scale=float(channel.scale), offset=float(channel.offset))
+
+
+def _storage(storage: Storage) -> Storage:
+    _check_text(storage.flavor, storage.masked_dtype, *dict(storage.axis_names).values())
+    return storage
+
+
+def _check_text(*fields: object) -> None:
+    if not all(isinstance(field, str | None) for field in fields):
+        raise ValueError
+
+
+def _printable(text: str) -> str:
+    """Refuse text with control characters, which a terminal would obey when it is shown."""
+    if not str.isprintable(text):
+        raise ValueError
+    return text
+
+
+def _dump(record: tuple[Any, ...]) -> str:
+    import json
+
+    return _escape(json.dumps(record, separators=(",", ":")), safe='[],:"+')
+
+
+def _load(text: str) -> Any:
+    import json
+
+    def frozen(value: Any) -> Any:
+        hash(value := tuple(map(frozen, value)) if isinstance(value, list) else value)
+        return value
+
+    return frozen(json.loads(_unescape(text)))
+
+
+def _escape(text: str, safe: str = "") -> str:
+    if text.isascii() and text.isalnum():  # spares almost every command the import
+        return text
+    from urllib.parse import quote
+
+    return quote(text, safe=safe, errors="surrogateescape")
+
+
+def _unescape(text: str) -> str:
+    if "%" not in text:
+        return text
+    from urllib.parse import unquote
+
+    return unquote(text, errors="surrogateescape")
+
+
+class _Npy(Format):
+    abilities = Abilities(arrays=True, index_maps=True)
+
+    def open(self, stream: Stream, options: ReadOptions, note: Note) -> Iterator[Input]:
+        while True:
+            source = NpySource(stream)
+            if options.in_place and source.spec != ArraySpec(source.spec.shape, source.spec.dtype):
+                source.spec = carrying(source.spec, "npy", {"has_comment": True})
+            yield Input(source, source.steps)
+            source.skip_rest()
+            following = stream.peek(len(MAGIC))
+            if not following:
+                return
+            if not MAGIC.startswith(following):
+                raise source.overlong()
+
+    def create(self, output: Output, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
+        options.note_idle_settings("npy", self.abilities.settings, note)
+        spec, carried = take_carried(spec, "npy")
+        annotated = (output.is_standard_pipe or "has_comment" in carried) and not options.plain
+        header = build_header(spec, annotated)
+        held = Holds.NOTHING
+        if annotated:
+            held = ~TAGS if _records_fit(spec) else Holds.NODATA
+        note_dropped(spec, ".npy", note, held, keeps_color=annotated)
+        return RawSink(output, spec, header)
+
+    def whole_spec(self, stream: Stream) -> ArraySpec:
+        source = NpySource(stream)  # it compares the header with the file's size
+        return Input(source, source.steps).spec
+
+
+FORMATS: dict[str, Format] = {"npy": _Npy()}

@@ -9,23 +9,23 @@ from typing import BinaryIO, cast
 from numpy.lib import format as numpy_format
 
 from tensortool.core.pipeline import EncodedSink, Input, Sink
-from tensortool.core.resources import Note
+from tensortool.core.resources import Note, ignore
 from tensortool.core.spec import Array, ArraySpec
 from tensortool.errors import FormatError, library_errors
-from tensortool.formats.arrays import (
-    BEST_DEFLATE_RATIO,
-    carrying,
+from tensortool.formats.format import (
+    AS_STORED,
+    Abilities,
+    Format,
+    ReadOptions,
+    WriteOptions,
     choose_members,
-    note_dropped,
-    take_carried,
 )
+from tensortool.formats.metadata import carrying, note_dropped, take_carried
 from tensortool.formats.npy import NpySource
-from tensortool.formats.options import ReadOptions, WriteOptions
-from tensortool.formats.raw import DecompressedSource
+from tensortool.formats.raw import BEST_DEFLATE_RATIO, DecompressedSource
 from tensortool.system.output import Output
 from tensortool.system.streams import Stream
 
-SETTINGS = ("compression",)
 _UNREADABLE = "the .npz file is damaged or unsupported"
 # The record that ends an archive. Only a comment may follow it, of up to 64 KiB.
 _END_MAGIC, _END_BYTES = b"PK\x05\x06", 22
@@ -43,29 +43,6 @@ class _MemberSource(DecompressedSource, NpySource):
         with library_errors(_UNREADABLE):
             super().__init__(Stream(cast(BinaryIO, archive.open(entry))))
         self.check_end(entry.file_size)
-
-
-def open_arrays(stream: Stream, options: ReadOptions, note: Note) -> Iterator[Input]:
-    with library_errors(_UNREADABLE):
-        file = stream.rest_as_file(options.max_memory)
-        archive = zipfile.ZipFile(file)
-        _check_alone(archive, file)
-    entries = {
-        entry.filename.removesuffix(".npy"): entry
-        for entry in archive.infolist()
-        if entry.filename.endswith(".npy")
-    }
-    if not entries:
-        raise FormatError("it is a ZIP archive with no .npy array in it")
-    wanted = options.key
-    if wanted and wanted not in entries and wanted.removesuffix(".npy") in entries:
-        wanted = wanted.removesuffix(".npy")
-    for key in choose_members(entries, wanted, options.every_member):
-        source = _MemberSource(archive, entries[key])
-        if options.in_place:
-            source.spec = _with_rest(source.spec, archive, entries[key])
-        yield Input(source, source.steps, key=key)
-        source.verify()
 
 
 def _check_alone(archive: zipfile.ZipFile, file: BinaryIO) -> None:
@@ -91,15 +68,6 @@ def _with_rest(spec: ArraySpec, archive: zipfile.ZipFile, entry: zipfile.ZipInfo
     return carrying(spec, "npz", {"name": entry.filename, "level": level})
 
 
-def create_sink(output: Output, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
-    spec, carried = take_carried(spec, "npz")
-    note_dropped(spec, ".npz", note)
-    level = carried.get("level") if options.compression is None else options.compression
-    output.check_room(spec.nbytes // (BEST_DEFLATE_RATIO if level else 1))
-    name = carried.get("name", "arr_0.npy")
-    return EncodedSink(spec, functools.partial(_write, output, name, level))
-
-
 def _write(output: Output, name: str, compression: int | None, array: Array) -> None:
     method = zipfile.ZIP_DEFLATED if compression else zipfile.ZIP_STORED
     file = io.BytesIO()
@@ -109,3 +77,44 @@ def _write(output: Output, name: str, compression: int | None, array: Array) -> 
     ):
         numpy_format.write_array(member, array, allow_pickle=False)
     output.write_whole([file.getbuffer()])
+
+
+class _Npz(Format):
+    abilities = Abilities(settings=("compression",), arrays=True, index_maps=True)
+
+    def open(self, stream: Stream, options: ReadOptions, note: Note) -> Iterator[Input]:
+        with library_errors(_UNREADABLE):
+            file = stream.rest_as_file(options.max_memory)
+            archive = zipfile.ZipFile(file)
+            _check_alone(archive, file)
+        entries = {
+            entry.filename.removesuffix(".npy"): entry
+            for entry in archive.infolist()
+            if entry.filename.endswith(".npy")
+        }
+        if not entries:
+            raise FormatError("it is a ZIP archive with no .npy array in it")
+        wanted = options.key
+        if wanted and wanted not in entries and wanted.removesuffix(".npy") in entries:
+            wanted = wanted.removesuffix(".npy")
+        for key in choose_members(entries, wanted, options.every_member):
+            source = _MemberSource(archive, entries[key])
+            if options.in_place:
+                source.spec = _with_rest(source.spec, archive, entries[key])
+            yield Input(source, source.steps, key=key)
+            source.verify()
+
+    def create(self, output: Output, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
+        options.note_idle_settings("npz", self.abilities.settings, note)
+        spec, carried = take_carried(spec, "npz")
+        note_dropped(spec, ".npz", note)
+        level = carried.get("level") if options.compression is None else options.compression
+        output.check_room(spec.nbytes // (BEST_DEFLATE_RATIO if level else 1))
+        name = carried.get("name", "arr_0.npy")
+        return EncodedSink(spec, functools.partial(_write, output, name, level))
+
+    def whole_spec(self, stream: Stream) -> ArraySpec:
+        return next(self.open(stream, AS_STORED, ignore)).spec  # an archive's index is at its end
+
+
+FORMATS: dict[str, Format] = {"npz": _Npz()}

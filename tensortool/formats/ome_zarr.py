@@ -10,13 +10,13 @@ from tensortool.core.coordinates import PIXEL, Coordinates, Ruler
 from tensortool.core.resources import Loss, Note
 from tensortool.core.spec import ArraySpec, Channel, Storage
 from tensortool.errors import FormatError, ShapeError
-from tensortool.formats.metadata import Meaning
+from tensortool.formats.format import Holds
 
 FLAVOR = "ome-zarr"
 SUFFIX = ".ome.zarr"
 LEVEL = "0"  # the one that is written
-HOLDS = Meaning.RESOLUTION | Meaning.SPACING | Meaning.POSITION | Meaning.TIME_STEP
-HOLDS |= Meaning.CHANNEL_NAMES | Meaning.NO_DATA_VALUE
+HOLDS = Holds.RESOLUTION | Holds.SPACING | Holds.POSITION | Holds.TIME_STEP
+HOLDS |= Holds.CHANNEL_NAMES | Holds.NODATA
 
 Attributes = Mapping[str, Any]
 
@@ -53,7 +53,7 @@ def describe(spec: ArraySpec, attributes: Attributes, path: str) -> ArraySpec:
         ruler = Ruler.centred(_THEIRS.get(name, name), scale, origin, unit)
         rulers.append(ruler if is_measured and not is_default else None)
     listed = _ome(attributes).get("omero", {}).get("channels", ())
-    channels = tuple(Channel(name=each.get("label") or None) for each in listed)
+    channels = tuple(Channel(name=_label(each)) for each in listed)
     count = spec.shape[names.index("C")] if "C" in names else 1
     return spec._replace(
         names=names,
@@ -138,6 +138,14 @@ def _ome(attributes: Attributes) -> Attributes:
 def _image(attributes: Attributes) -> Attributes:
     images = _ome(attributes).get("multiscales")
     return images[0] if isinstance(images, list) and images else {}
+
+
+def _label(channel: Attributes) -> str | None:
+    """Return a channel's name, which some programs write as a number, such as a wavelength."""
+    label = channel.get("label")
+    if label and not isinstance(label, str | int | float):
+        raise FormatError("its OME metadata has a channel's label that is not text")
+    return str(label) if label else None
 
 
 def _names(axes: list[Attributes]) -> tuple[str, ...]:

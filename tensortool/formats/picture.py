@@ -1,37 +1,64 @@
-"""What image formats share: from a stored picture and its tags to an input."""
+"""What formats of pictures share, and the adapter that makes a `Format` of a codec.
 
+A codec of whole pictures has two functions. `header` takes a file's bytes, and returns a `Header`
+whose `decode` gives the pixels. `encode` takes frames that fit the codec's `Abilities`.
+"""
+
+import contextlib
 import functools
 import logging
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tensortool.core.boxes import Shape
 from tensortool.core.coordinates import Coordinates
-from tensortool.core.pipeline import DecodedSource, Input, Source, Step
-from tensortool.core.resources import Note, ignore
+from tensortool.core.pipeline import DecodedSource, EncodedSink, Input, Sink, Step
+from tensortool.core.resources import Note, check_memory, ignore
 from tensortool.core.spec import Array, ArraySpec, ColorTags, DType, Metadata
 from tensortool.errors import FormatError, LostPixelsError, library_errors
-from tensortool.formats.exif import Exif
-from tensortool.formats.metadata import Meaning, metadata_kinds
-from tensortool.formats.options import ReadOptions
-from tensortool.formats.registry import FORMATS, NPY, Format
+from tensortool.formats.fit import UINT8, Arrangement, Fitting, picture_shape
+from tensortool.formats.format import AS_STORED, Abilities, Format, Holds, ReadOptions, WriteOptions
+from tensortool.formats.metadata import Exif, metadata_kinds
+from tensortool.formats.registry import FORMATS, NPY
 from tensortool.steps.color import ExpandPalette
+from tensortool.system.output import Output
 from tensortool.system.streams import Stream
 
-UINT8 = np.dtype(np.uint8)
-UINT16 = np.dtype(np.uint16)
 _LOGGERS = [logging.getLogger(name) for name in ("imagecodecs", "tifffile")]
 _NO_OUTPUT = logging.NullHandler()
 Encoded = Sequence[bytes | bytearray | memoryview]
 
+GAIN_MAP = "an HDR gain map"
+MOTION = "the video of a motion photo"
+LIGHT_LEVELS = "HDR light levels"
+OTHER_PICTURES = "further pictures"
+ASPECT = "the aspect ratio of its pixels"
+INCHES_PER_METRE = 1 / 0.0254
+SRGB = (1, 13)
+UNSPECIFIED = 2  # of primaries, or of a transfer function
 
-class Picture(NamedTuple):
-    """An image as it is stored: not turned upright, and with any palette not applied.
+# Properties that tell of the old pixels, or of attachments that are not carried.
+_STALE_XMP = (
+    rb"(?:tiff:(?:Orientation|Image(?:Width|Length)|[XY]Resolution|ResolutionUnit)"
+    rb"|exif:Pixel[XY]Dimension|x[am]p:Thumbnails|xmpNote:HasExtendedXMP|hdrgm:\w+"
+    rb"|G?Container:Directory|G?Camera:(?:MotionPhoto|MicroVideo)\w*)"
+)
+_STALE_XMP_ATTRIBUTE = rb"\s" + _STALE_XMP + rb"""\s*=\s*(?:"[^"]*"|'[^']*')"""
+_STALE_XMP_ELEMENT = rb"(?s)<(" + _STALE_XMP + rb")(?:\s[^<>]*)?(?:/>|>.*?</\1>)"
+
+_PADDING = b"\0\xff \t\r\n"
+
+_OPENING_LENGTH = 8
+_HEADER_BYTES = 16 << 10  # all but large profiles and metadata
+
+
+class Header(NamedTuple):
+    """A picture as it is stored, not turned upright and with no palette applied, and its decoder.
 
     `spec.names` names every axis, and H and W are last but for C.
     """
@@ -39,32 +66,9 @@ class Picture(NamedTuple):
     spec: ArraySpec
     decode: Callable[[], Array]  # axes of length 1 may be missing or extra
     orientation: int = 1
-    draft: Callable[[int], "Picture"] | None = None  # as in `Input`
+    draft: Callable[[int], "Header"] | None = None  # as in `Input`
     rest: Callable[[], bytes] = bytes  # finds the bytes that follow the picture's end
-
-
-class BandedPicture(NamedTuple):
-    """The same for an image that can be read in parts. The steps make `spec` of the source."""
-
-    spec: ArraySpec
-    source: Source
-    steps: tuple[Step, ...] = ()
-    orientation: int = 1
-
-
-class Abilities(NamedTuple):
-    """What a format can hold."""
-
-    dtypes: tuple[str, ...] = ("uint8",)
-    channels: Sequence[int] = (1, 2, 3, 4)
-    colors: tuple[str, ...] = ()  # besides grey and RGB
-    palette: Literal["opaque", "one transparent", "any"] | None = None
-    frames: Literal["pages", "animation"] | None = None
-    meaning: Meaning = Meaning.NOTHING
-    bits: Sequence[int] = ()  # the depths between 8 and 16 that it can record
-    settings: tuple[str, ...] = ()  # which of quality and compression it takes
-    max_side: int = 2**31 - 1
-    check: Callable[[ArraySpec], None] = ignore  # refuses what these fields cannot express
+    frame_count: int = 1  # in the file, of which --frame may have picked one
 
 
 class _codec_call(library_errors):
@@ -84,6 +88,7 @@ class _codec_call(library_errors):
 
 @functools.cache
 def decoding_errors(format_name: str) -> AbstractContextManager[None]:
+    """Return a context in which any error of a library means that the file cannot be read."""
     return _codec_call(f"the {format_name.upper()} file is damaged or unsupported")
 
 
@@ -109,6 +114,7 @@ def picture_spec(
 
 
 def chosen_frames(count: int, frame: int | None) -> range:
+    """Return the numbers of the frames to read: all, or the one of --frame."""
     if frame is None:
         return range(count)
     if not 0 <= frame < count:
@@ -130,31 +136,12 @@ def partial_bits(bits: int) -> int | None:
     return bits if 8 < bits < 16 else None
 
 
-GAIN_MAP = "an HDR gain map"
-MOTION = "the video of a motion photo"
-LIGHT_LEVELS = "HDR light levels"
-OTHER_PICTURES = "further pictures"
-ASPECT = "the aspect ratio of its pixels"
-INCHES_PER_METRE = 1 / 0.0254
-SRGB = (1, 13)
-UNSPECIFIED = 2  # of primaries, or of a transfer function
-
-# Properties that tell of the old pixels, or of attachments that are not carried.
-_STALE_XMP = (
-    rb"(?:tiff:(?:Orientation|Image(?:Width|Length)|[XY]Resolution|ResolutionUnit)"
-    rb"|exif:Pixel[XY]Dimension|x[am]p:Thumbnails|xmpNote:HasExtendedXMP|hdrgm:\w+"
-    rb"|G?Container:Directory|G?Camera:(?:MotionPhoto|MicroVideo)\w*)"
-)
-_STALE_XMP_ATTRIBUTE = rb"\s" + _STALE_XMP + rb"""\s*=\s*(?:"[^"]*"|'[^']*')"""
-_STALE_XMP_ELEMENT = rb"(?s)<(" + _STALE_XMP + rb")(?:\s[^<>]*)?(?:/>|>.*?</\1>)"
-
-
 def tagged(
-    picture: Picture,
+    picture: Header,
     metadata: Metadata,
     options: ReadOptions,
     resolution: tuple[float, float] | None = None,
-) -> Picture:
+) -> Header:
     """Add a file's orientation, resolution and metadata. `resolution` outranks the EXIF's."""
     spec, orientation = picture.spec, picture.orientation
     if not (resolution or any(metadata)):
@@ -228,81 +215,116 @@ def _without_stale(xmp: bytes) -> bytes:
     return re.sub(_STALE_XMP_ELEMENT, b"", re.sub(_STALE_XMP_ATTRIBUTE, b"", xmp))
 
 
-_PADDING = b"\0\xff \t\r\n"
-_OPENING_LENGTH = 8
+class PictureFormat(Format):
+    """The format of a codec that decodes and encodes whole pictures.
 
+    `ending` is how every whole file ends, if that can spare a resumed job the decoding.
+    """
 
-def open_image(format: Format, stream: Stream, options: ReadOptions, note: Note) -> Input:
-    """Read an image's headers. Its pixels wait until the source is read."""
-    codec, opening = format.load(), stream.peek(_OPENING_LENGTH)
-    with decoding_errors(format.name):
-        picture: Picture | BandedPicture = codec.open_picture(stream, options, note)
-        spec = picture.spec
-        if min(spec.shape, default=1) < 1:  # this also trips over a length that is no number
-            raise ValueError("it has no pixels")
-        if isinstance(picture, Picture) and (stream.path is None or options.in_place):
-            picture = _accounting_for_rest(picture, opening, options)
-    return _as_input(picture, format, options, note)
+    def __init__(
+        self,
+        name: str,
+        abilities: Abilities,
+        header: Callable[[bytes, ReadOptions, Note], Header],
+        encode: Callable[[Array, ArraySpec, WriteOptions, Note], Encoded],
+        ending: bytes | None = None,
+    ) -> None:
+        self.name, self.abilities = name, abilities
+        self._header, self._encode, self._ending = header, encode, ending
 
+    def open(self, stream: Stream, options: ReadOptions, note: Note) -> Iterator[Input]:
+        with decoding_errors(self.name):
+            data = stream.read_rest(options.max_memory)
+            header = self._header(data, options, note)
+            if min(header.spec.shape) < 1:
+                raise ValueError("it has no pixels")
+            if options.frame:
+                chosen_frames(header.frame_count, options.frame)
+            if options.in_place:
+                header = _with_rest_left_out(header, options)
+            elif stream.path is None:
+                _check_alone(header.rest(), data[:_OPENING_LENGTH])
+        return iter([self._input(header, options, note)])
 
-def _accounting_for_rest(picture: Picture, opening: bytes, options: ReadOptions) -> Picture:
-    """Refuse a pipe that goes on with another picture, and list what replacing a file drops."""
-    rest = picture.rest()
-    if options.in_place:
-        others = [OTHER_PICTURES] if options.frame is not None else []
-        trailer = ["the bytes after its end"] if rest.strip(_PADDING) else []
-        return picture._replace(spec=leaving_out(picture.spec, *others, *trailer))
-    # A picture from the same program opens alike, and so is found behind any trailer.
-    if rest and (opening in rest or _begins_picture(rest)):
-        raise FormatError(
-            "it holds several pictures, one after another",
-            hint="save them as files and name their folder, or pipe them as .npy arrays",
+    def create(self, output: Output, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
+        fitting, notes = _fit(self, spec, options)
+        for text in notes:
+            note(text)
+
+        def encode(values: Array) -> None:
+            with encoding_errors(self.name, spec.shape):
+                pixels = fitting.pixels(values, note)
+                frames = pixels.reshape(-1, *pixels.shape[-3:])
+                output.write_whole(self._encode(frames, fitting.spec, options, note))
+
+        return EncodedSink(spec, encode)
+
+    def whole_spec(self, stream: Stream) -> ArraySpec:
+        if self._ending is None or stream.size is None:
+            return super().whole_spec(stream)
+        start, end = stream.peek(_HEADER_BYTES), memoryview(bytearray(len(self._ending)))
+        is_short = len(start) == stream.size
+        if not is_short:
+            stream.read_at(stream.size - len(end), end)
+        if not (start if is_short else bytes(end)).endswith(self._ending):
+            raise FormatError("it is truncated")
+        # The start will do, unless the codec finds fault with it, as with a cut animation.
+        faults: list[str] = []
+        with contextlib.suppress(FormatError), decoding_errors(self.name):
+            spec = self._header(start, AS_STORED, faults.append).spec
+            if not faults:
+                return spec
+        return next(self.open(stream, AS_STORED, ignore)).spec
+
+    def rearranges(self, result: ArraySpec, found: ArraySpec, options: WriteOptions) -> bool:
+        fitted = _fit(self, result, options)[0].spec
+        *frames, height, width, channels = picture_shape(found)
+        # Encoders choose by the values whether to keep alpha, use a palette or join frames.
+        return (
+            (height, width, found.dtype) == (*fitted.shape[-3:-1], fitted.dtype)
+            and (math.prod(frames) > 1) == (math.prod(fitted.shape[:-3]) > 1)
+            and ((channels > 2) == (fitted.shape[-1] > 2) or self.abilities.quantizes)
         )
-    return picture
+
+    def _input(self, header: Header, options: ReadOptions, note: Note) -> Input:
+        source = DecodedSource(header.spec, lambda: self._decode(header))
+        steps = viewing_steps(header.spec, header.orientation, options, note)
+        if (shrink := header.draft) is None:
+            return Input(source, steps, self.name)
+        return Input(
+            source,
+            steps,
+            self.name,
+            draft=lambda divisor: self._input(shrink(divisor), options, note),
+        )
+
+    def _decode(self, header: Header) -> Array:
+        shape, dtype = header.spec.shape, header.spec.dtype
+        with decoding_errors(self.name):
+            pixels = header.decode()
+            if pixels.shape == shape and pixels.dtype == dtype:
+                return pixels
+            lengths = tuple([length for length in shape if length != 1])
+            if pixels.squeeze().shape != lengths or pixels.dtype != dtype:
+                raise ValueError(
+                    f"its header declares {shape} of {dtype}, "
+                    f"but it holds {pixels.shape} of {pixels.dtype}"
+                )
+        return pixels.reshape(shape)
 
 
-def _begins_picture(data: bytes) -> bool:
-    """Tell whether a picture or an array follows, after any padding."""
-    magics = [each.magic for each in FORMATS if each.magic and (each.is_image or each is NPY)]
-    return bool(re.match(b"(?s)[%s]*?(?:%s)" % (_PADDING, b"|".join(magics)), data))
-
-
-def _as_input(
-    picture: Picture | BandedPicture, format: Format, options: ReadOptions, note: Note
-) -> Input:
-    spec = picture.spec
-    if isinstance(picture, BandedPicture):
-        source, steps = picture.source, picture.steps
-    else:
-        source, steps = DecodedSource(spec, lambda: _decode(picture, format)), ()
-    if picture.orientation != 1 and not options.ignore_orientation:
+def viewing_steps(
+    spec: ArraySpec, orientation: int, options: ReadOptions, note: Note
+) -> tuple[Step, ...]:
+    """Return the steps that turn a stored picture upright and expand its palette, as asked."""
+    steps: tuple[Step, ...] = ()
+    if orientation != 1 and not options.ignore_orientation:
         from tensortool.steps.frame import upright
 
-        steps += upright(spec, picture.orientation)
+        steps += upright(spec, orientation)
     if spec.palette is not None and not _keeps_palette(options, note):
         steps += (ExpandPalette.of(spec.palette, len(spec.shape)),)
-    if isinstance(picture, BandedPicture) or (shrink := picture.draft) is None:
-        return Input(source, steps, format.name)
-
-    def draft(divisor: int) -> Input:
-        return _as_input(shrink(divisor), format, options, note)
-
-    return Input(source, steps, format.name, draft=draft)
-
-
-def _decode(picture: Picture, format: Format) -> Array:
-    shape, dtype = picture.spec.shape, picture.spec.dtype
-    with decoding_errors(format.name):
-        pixels = picture.decode()
-        if pixels.shape == shape and pixels.dtype == dtype:
-            return pixels
-        lengths = tuple([length for length in shape if length != 1])
-        if pixels.squeeze().shape != lengths or pixels.dtype != dtype:
-            raise ValueError(
-                f"its header declares {shape} of {dtype}, "
-                f"but it holds {pixels.shape} of {pixels.dtype}"
-            )
-    return pixels.reshape(shape)
+    return steps
 
 
 def _keeps_palette(options: ReadOptions, note: Note) -> bool:
@@ -311,3 +333,46 @@ def _keeps_palette(options: ReadOptions, note: Note) -> bool:
     if not options.copies_values:
         note("the palette is expanded to colour; --labels or --palette keep takes its indices")
     return options.copies_values
+
+
+def _with_rest_left_out(header: Header, options: ReadOptions) -> Header:
+    """List the other frames and the trailer, which replacing the file would drop."""
+    others = [OTHER_PICTURES] if options.frame is not None and header.frame_count > 1 else []
+    trailer = ["the bytes after its end"] if header.rest().strip(_PADDING) else []
+    return header._replace(spec=leaving_out(header.spec, *others, *trailer))
+
+
+def _check_alone(rest: bytes, opening: bytes) -> None:
+    """Refuse a pipe in which another picture or array follows the first, after any padding."""
+    following = (
+        entry
+        for entry in FORMATS
+        if entry.magic and re.match(b"(?s)[%s]*?(?:%s)" % (_PADDING, entry.magic), rest)
+    )
+    # A picture from the same program opens alike, and so is found behind any trailer.
+    if rest and (
+        opening in rest or any(e is NPY or not e.load().abilities.arrays for e in following)
+    ):
+        raise FormatError(
+            "it holds several pictures, one after another",
+            hint="save them as files and name their folder, or pipe them as .npy arrays",
+        )
+
+
+@functools.lru_cache(maxsize=16)
+def _fit(
+    format: PictureFormat, spec: ArraySpec, options: WriteOptions
+) -> tuple[Fitting, list[str]]:
+    """Decide how a format stores every array of this spec, and what is to be said of that."""
+    abilities = format.abilities
+    holds_colors = Holds.CHANNEL_NAMES not in abilities.holds
+    if holds_colors and spec.storage.flavor and spec.names and spec.names[-2:] == ("H", "W"):
+        # A microscope's channels are pictures of their own, and not red, green and blue.
+        spec = spec._replace(names=tuple(None if name == "C" else name for name in spec.names))
+    notes: list[str] = []
+    arrangement = Arrangement.for_image(spec, notes.append)
+    with encoding_errors(format.name, spec.shape):
+        fitting = Fitting(spec, arrangement, format.name.upper(), abilities, options, notes.append)
+    if fitting.expands_palette:
+        check_memory("the expanded result", fitting.spec.nbytes, options.max_memory)
+    return fitting, notes

@@ -1,7 +1,4 @@
-"""PNG and animated PNG, decoded by libpng, which keeps 16 bits where Pillow does not.
-
-ISA-L is faster still, but its bytes differ between x86-64 and ARM.
-"""
+"""PNG and animated PNG, decoded by libpng, which keeps 16 bits where Pillow does not."""
 
 import contextlib
 import functools
@@ -19,8 +16,8 @@ from isal.isal_zlib import crc32
 from tensortool.core.resources import Loss, Note
 from tensortool.core.spec import Array, ArraySpec, ColorTags, Metadata
 from tensortool.formats import animation
-from tensortool.formats.metadata import TAGS, Meaning
-from tensortool.formats.options import ReadOptions, WriteOptions
+from tensortool.formats.fit import UINT8, UINT16
+from tensortool.formats.format import TAGS, Abilities, Format, Holds, ReadOptions, WriteOptions
 from tensortool.formats.picture import (
     ASPECT,
     GAIN_MAP,
@@ -28,11 +25,9 @@ from tensortool.formats.picture import (
     LIGHT_LEVELS,
     OTHER_PICTURES,
     SRGB,
-    UINT8,
-    UINT16,
-    Abilities,
     Encoded,
-    Picture,
+    Header,
+    PictureFormat,
     chosen_frames,
     leaving_out,
     per_inch,
@@ -44,7 +39,6 @@ from tensortool.formats.picture import (
     whole_dots,
 )
 from tensortool.steps import color
-from tensortool.system.streams import Stream
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 HEADER = struct.Struct(">IIBBBBB")  # width, height, depth, colour type, and three methods
@@ -58,6 +52,40 @@ _CODED = (b"IDAT", b"fdAT")
 PIXEL_KINDS = frozenset((b"IHDR", b"PLTE", b"tRNS", b"acTL", b"fcTL", *_CODED))
 
 Chunk = tuple[bytes, memoryview]  # its kind, and its content
+
+_LAYOUTS = {b"gAMA": ">I", b"cHRM": ">8I", b"cICP": ">4B", b"pHYs": ">IIB"}
+_ONE = 100_000  # in gAMA and cHRM
+_MOST = 2**31 - 1
+_TEXT_KINDS = (b"tEXt", b"zTXt", b"iTXt")
+_XMP = "XML:com.adobe.xmp"
+_TEXT_EXIF = "Raw profile type exif"  # ImageMagick's way, from before the eXIf chunk
+_MAX_INFLATED = 1 << 26
+_LEFT_OUT = {b"cLLI": LIGHT_LEVELS, b"mDCV": LIGHT_LEVELS, b"gmAP": GAIN_MAP}
+_READ = {*PIXEL_KINDS, *_LAYOUTS, *_TEXT_KINDS, *_LEFT_OUT, b"iCCP", b"sRGB", b"eXIf"}
+# These tell of the old pixels or of how they were stored, or only advise a viewer.
+_STALE = {b"bKGD", b"hIST", b"iDOT", b"orNT", b"sBIT", b"sPLT", b"tIME", b"vpAg"}
+
+_COLOR_TYPES = {1: GREY, 2: GREY_ALPHA, 3: RGB, 4: RGB_ALPHA}
+_FAST_LEVEL = 1
+_UP_FILTER = 2
+_CHUNK_SIZE = 1 << 20  # some readers refuse much larger chunks
+_MAX_DELAY_TERM = 0xFFFF
+_WORKING_COPIES = 4  # of a picture, while it is compressed whole
+
+_MAX_SIDE = 1_000_000  # libpng's own limit, which imagecodecs does not lift
+
+_DEPTHS = {GREY: (1, 2, 4, 8, 16), INDEXED: (1, 2, 4, 8)}  # the other types: 8 and 16
+# Some of imagecodecs' messages are read from freed memory, and so are not even text.
+_DECODING_ERRORS = (imagecodecs.PngError, UnicodeDecodeError)
+
+_ABILITIES = Abilities(
+    dtypes=("uint8", "uint16"),
+    palette="any",
+    frames="animation",
+    holds=Holds.RESOLUTION | TAGS,
+    settings=("compression",),
+    max_side=_MAX_SIDE,
+)
 
 
 class Contents(NamedTuple):
@@ -92,10 +120,10 @@ def split(data: bytes) -> Contents:
 
 
 def join(chunks: list[tuple[bytes, bytes | memoryview]]) -> bytes:
-    return b"".join(file_parts(chunks))
+    return b"".join(_file_parts(chunks))
 
 
-def file_parts(chunks: list[tuple[bytes, bytes | memoryview]]) -> list[bytes | memoryview]:
+def _file_parts(chunks: list[tuple[bytes, bytes | memoryview]]) -> list[bytes | memoryview]:
     parts: list[bytes | memoryview] = [SIGNATURE]
     for kind, content in chunks:
         checksum = crc32(content, crc32(kind))
@@ -103,20 +131,7 @@ def file_parts(chunks: list[tuple[bytes, bytes | memoryview]]) -> list[bytes | m
     return [*parts, _END]
 
 
-_LAYOUTS = {b"gAMA": ">I", b"cHRM": ">8I", b"cICP": ">4B", b"pHYs": ">IIB"}
-_ONE = 100_000  # in gAMA and cHRM
-_MOST = 2**31 - 1
-_TEXT_KINDS = (b"tEXt", b"zTXt", b"iTXt")
-_XMP = "XML:com.adobe.xmp"
-_TEXT_EXIF = "Raw profile type exif"  # ImageMagick's way, from before the eXIf chunk
-_MAX_INFLATED = 1 << 26
-_LEFT_OUT = {b"cLLI": LIGHT_LEVELS, b"mDCV": LIGHT_LEVELS, b"gmAP": GAIN_MAP}
-_READ = {*PIXEL_KINDS, *_LAYOUTS, *_TEXT_KINDS, *_LEFT_OUT, b"iCCP", b"sRGB", b"eXIf"}
-# These tell of the old pixels or of how they were stored, or only advise a viewer.
-_STALE = {b"bKGD", b"hIST", b"iDOT", b"orNT", b"sBIT", b"sPLT", b"tIME", b"vpAg"}
-
-
-def read_tags(picture: Picture, chunks: list[Chunk], options: ReadOptions, note: Note) -> Picture:
+def _read_tags(picture: Header, chunks: list[Chunk], options: ReadOptions, note: Note) -> Header:
     named = dict(chunks)
     numbers = {
         kind: struct.unpack(layout, named[kind])
@@ -140,7 +155,7 @@ def read_tags(picture: Picture, chunks: list[Chunk], options: ReadOptions, note:
     return tagged(picture, metadata, options, per_inch(x, y) if is_metric else None)
 
 
-def tag_chunks(spec: ArraySpec) -> Iterator[tuple[bytes, bytes]]:
+def _tag_chunks(spec: ArraySpec) -> Iterator[tuple[bytes, bytes]]:
     cicp, gamma, chromaticities = spec.color_tags or ColorTags()
     if cicp == SRGB and not spec.icc_profile:
         yield b"sRGB", b"\0"
@@ -223,14 +238,6 @@ def _inflate(compressed: bytes, room: int) -> bytes:
     return inflated if inflater.eof else b""
 
 
-_COLOR_TYPES = {1: GREY, 2: GREY_ALPHA, 3: RGB, 4: RGB_ALPHA}
-_FAST_LEVEL = 1
-_UP_FILTER = 2
-_CHUNK_SIZE = 1 << 20  # some readers refuse much larger chunks
-_MAX_DELAY_TERM = 0xFFFF
-_WORKING_COPIES = 4  # of a picture, while it is compressed whole
-
-
 def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) -> Encoded:
     level = _FAST_LEVEL if options.compression is None else options.compression
     has_room = _WORKING_COPIES * frames.nbytes <= options.max_memory
@@ -246,7 +253,7 @@ def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) ->
             chunks.append(
                 (b"fdAT", next(sequence).to_bytes(4) + part) if number else (b"IDAT", part)
             )
-    return [join(chunks)] if has_room else file_parts(chunks)
+    return [join(chunks)] if has_room else _file_parts(chunks)
 
 
 def _description(frames: Array, spec: ArraySpec) -> list[tuple[bytes, bytes | memoryview]]:
@@ -256,7 +263,7 @@ def _description(frames: Array, spec: ArraySpec) -> list[tuple[bytes, bytes | me
     header = HEADER.pack(width, height, 8 * frames.itemsize, color_type, 0, 0, 0)
     chunks: list[tuple[bytes, bytes | memoryview]] = [(b"IHDR", header)]
     if spec.icc_profile or spec.color_tags or spec.coordinates or spec.metadata:
-        chunks += tag_chunks(spec)
+        chunks += _tag_chunks(spec)
     if spec.palette is not None:
         entries = color.entries(spec.palette, int(frames.max()) + 1)
         chunks.append((b"PLTE", entries[:, :3].tobytes()))
@@ -268,6 +275,7 @@ def _description(frames: Array, spec: ArraySpec) -> list[tuple[bytes, bytes | me
 
 
 def _compress(frame: Array, level: int) -> Sequence[bytes | memoryview]:
+    """ISA-L is faster still than libdeflate, but its bytes differ between x86-64 and ARM."""
     rows: Any = _filtered(frame).ravel().data  # imagecodecs' annotations leave out memory views
     data = memoryview(imagecodecs.deflate_encode(rows, level))
     return [data[start : start + _CHUNK_SIZE] for start in range(0, len(data), _CHUNK_SIZE)]
@@ -304,24 +312,7 @@ def _delay(milliseconds: float) -> tuple[int, int]:
     return ratio.numerator, ratio.denominator
 
 
-_MAX_SIDE = 1_000_000  # libpng's own limit, which imagecodecs does not lift
-ABILITIES = {
-    "png": Abilities(
-        ("uint8", "uint16"),
-        palette="any",
-        frames="animation",
-        meaning=Meaning.RESOLUTION | TAGS,
-        settings=("compression",),
-        max_side=_MAX_SIDE,
-    )
-}
-_DEPTHS = {GREY: (1, 2, 4, 8, 16), INDEXED: (1, 2, 4, 8)}  # the other types: 8 and 16
-# Some of imagecodecs' messages are read from freed memory, and so are not even text.
-_DECODING_ERRORS = (imagecodecs.PngError, UnicodeDecodeError)
-
-
-def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
-    data = stream.read_rest(options.max_memory)
+def header(data: bytes, options: ReadOptions, note: Note) -> Header:
     file = _File(data, options, note)
     chosen = chosen_frames(len(file.frames) or 1, options.frame)
     spec = picture_spec(len(chosen), file.height, file.width, file.channels, file.dtype)
@@ -332,8 +323,10 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
         spec = spec._replace(durations=durations, plays=file.plays)
     if options.in_place and file.has_separate_still:
         spec = leaving_out(spec, OTHER_PICTURES)
-    picture = Picture(spec, lambda: file.decode(chosen), rest=file.rest)
-    return read_tags(picture, file.chunks, options, note) if file.has_tags else picture
+    picture = Header(
+        spec, lambda: file.decode(chosen), rest=file.rest, frame_count=len(file.frames) or 1
+    )
+    return _read_tags(picture, file.chunks, options, note) if file.has_tags else picture
 
 
 class _File:
@@ -457,3 +450,6 @@ class _File:
         """Tell whether frames only overwrite each other. Clearing and blending make new colours."""
         has_alpha = b"tRNS" in self._named
         return not any(frame.disposal or (frame.blends and has_alpha) for frame in self.frames)
+
+
+FORMATS: dict[str, Format] = {"png": PictureFormat("png", _ABILITIES, header, encode, _END)}

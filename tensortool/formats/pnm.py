@@ -15,35 +15,36 @@ import numpy as np
 from tensortool.core.resources import Note, check_memory
 from tensortool.core.spec import Array, ArraySpec
 from tensortool.errors import FormatError
-from tensortool.formats import picture
-from tensortool.formats.options import ReadOptions, WriteOptions
+from tensortool.formats.fit import UINT8
+from tensortool.formats.format import Abilities, Format, ReadOptions, WriteOptions
 from tensortool.formats.picture import (
-    UINT8,
-    Abilities,
     Encoded,
-    Picture,
+    Header,
+    PictureFormat,
     chosen_frames,
+    leaving_out,
     partial_bits,
     picture_spec,
     scale_to_uint8,
     tolerate,
 )
-from tensortool.system.streams import Stream
 
-_INTEGERS = Abilities(("uint8", "uint16"), channels=(1, 3), bits=range(9, 16))
-ABILITIES = {
-    "pnm": _INTEGERS,
-    "pbm": Abilities(channels=(1,)),
-    "pgm": _INTEGERS._replace(channels=(1,)),
-    "ppm": _INTEGERS._replace(channels=(3,)),
-    "pfm": Abilities(("float32",), channels=(1, 3)),
-}
+_INTEGERS = Abilities(dtypes=("uint8", "uint16"), channels=(1, 3), bits=range(9, 16))
+
 _COMMENT = rb"#[^\r\n]*+"
 _OPENING = re.compile(rb"\s*+(P[1-6Ff])(?:\s|" + _COMMENT + rb")++")
 _BLANK = re.compile(rb"[\s\0]*+\Z")
 _HEADER_ROOM = 256  # for the numbers, and any comments between them
 _TEXT_KINDS = ("P1", "P2", "P3")
 _BITMAP_KINDS = ("P1", "P4")
+
+_ABILITIES = {
+    "pnm": _INTEGERS,
+    "pbm": Abilities(channels=(1,)),
+    "pgm": _INTEGERS._replace(channels=(1,)),
+    "ppm": _INTEGERS._replace(channels=(3,)),
+    "pfm": Abilities(dtypes=("float32",), channels=(1, 3)),
+}
 
 
 class _Frame:
@@ -110,8 +111,7 @@ def _header_length(file: netpbmfile.NetpbmFile) -> int:
     return file.dataoffset - len(blanks.lstrip(" \t")[1:])
 
 
-def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
-    data = stream.read_rest(options.max_memory)
+def header(data: bytes, options: ReadOptions, note: Note) -> Header:
     found = [_Frame(data, 0, options, note)]
     while not _BLANK.match(data, found[-1].end):
         found.append(_Frame(data, found[-1].end, options, note))
@@ -125,10 +125,11 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
 
     spec = picture_spec(len(frames), *first.shape, first.dtype)
     if options.in_place and any(frame.has_comment for frame in frames):
-        spec = picture.leaving_out(spec, "its comments")
+        spec = leaving_out(spec, "its comments")
     if first.maximum > 255 and first.maximum & (first.maximum + 1):
-        spec = picture.leaving_out(spec, f"that its white is {first.maximum}")
-    return Picture(spec._replace(bits=partial_bits(first.maximum.bit_length())), decode)
+        spec = leaving_out(spec, f"that its white is {first.maximum}")
+    spec = spec._replace(bits=partial_bits(first.maximum.bit_length()))
+    return Header(spec, decode, frame_count=len(found))
 
 
 def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) -> Encoded:
@@ -146,3 +147,8 @@ def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) ->
         maximum = (1 << (spec.bits or 8 * pixels.itemsize)) - 1
         netpbmfile.imwrite(file, pixels, magicnumber="P6" if channels > 1 else "P5", maxval=maximum)
     return [file.getbuffer()]
+
+
+FORMATS: dict[str, Format] = {
+    name: PictureFormat(name, abilities, header, encode) for name, abilities in _ABILITIES.items()
+}

@@ -1,4 +1,4 @@
-"""Values that lie in C order, uncompressed, after a header: the body of a `.npy` file, say."""
+"""Values as a file of arrays stores them: after a header, in C order of some order of axes."""
 
 import contextlib
 import functools
@@ -24,6 +24,9 @@ _READ_GAP_BYTES = 32 << 10
 _WRITE_GAP_BYTES = 8 << 10
 # Of the pieces in which values are copied, to drop gaps or to undo strides.
 _COPY_BYTES = 2 << 20
+
+# Deflate spends at least two bits on a run of at most 258 bytes.
+BEST_DEFLATE_RATIO = 1032
 
 
 class RawSource(Source):
@@ -231,3 +234,20 @@ def _block_of(shape: Shape, dtype: DType, size: int) -> Shape:
 
 def _bytes_of(array: Array) -> memoryview:
     return array.reshape(-1, copy=False).view(np.uint8).data
+
+
+class TransposedSink(Sink):
+    """Takes an array for a sink whose axis `i` is the array's axis `order[i]`."""
+
+    def __init__(self, sink: Sink, spec: ArraySpec, order: tuple[int, ...]) -> None:
+        self.sink, self.order = sink, order
+        if sink.in_order:
+            self.chunks = spec.shape
+        elif sink.chunks is not None:
+            self.chunks = tuple(sink.chunks[order.index(axis)] for axis in range(len(order)))
+
+    def write(self, box: Box, values: Array) -> None:
+        self.sink.write(tuple(box[axis] for axis in self.order), values.transpose(self.order))
+
+    def finish(self) -> None:
+        self.sink.finish()

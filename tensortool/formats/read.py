@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import functools
+import io
 import itertools
 import os
 import re
@@ -11,12 +12,27 @@ from collections.abc import Iterable, Iterator
 from tensortool.core.pipeline import Access, Input, Source
 from tensortool.core.resources import Note, ignore
 from tensortool.core.spec import LAB, ArraySpec
-from tensortool.errors import FormatError
+from tensortool.errors import FileError, FormatError, TensorToolError
 from tensortool.execute.pipelines import is_one_chunk
-from tensortool.formats.options import ReadOptions
-from tensortool.formats.registry import MAGIC, MAGIC_LENGTH, NPY, format_of_content, format_of_store
+from tensortool.formats.format import ReadOptions
+from tensortool.formats.registry import (
+    MAGIC,
+    MAGIC_LENGTH,
+    NPY,
+    FormatEntry,
+    format_of_content,
+    format_of_store,
+)
 from tensortool.steps.color import OffsetLab
 from tensortool.system.streams import Stream, Version, Watch, changed, open_stream, version_of
+
+_GDAL_SUFFIX = ".aux.xml"
+# Such a file often holds only statistics, which are no loss. These elements come before them.
+_GDAL_COORDINATES = rb"<(?:GeoTransform|SRS|GCPList)\b"
+_GDAL_HEAD_BYTES = 1 << 16
+_ENDINGS = ("w", "W", ".wld", ".WLD", _GDAL_SUFFIX)
+# For more inputs from one folder, listing it once is quicker than asking after each one's files.
+_MOST_LOOKED_UP = 8
 
 
 @contextlib.contextmanager
@@ -29,18 +45,15 @@ def open_input(
     the block fails if the input has changed meanwhile, so commit no result before that.
     """
     path = os.fspath(path)
-    if format := format_of_store(path):
-        with Watch() as watch:
-            inputs = _watched(format.open(path, options, note), path, watch)
-            yield _completed(inputs, format.name, path, None, options, note)
-        return
-    with open_stream(path) as stream, Watch() as watch:
+    opened, store = _open(path)
+    with opened as stream, Watch() as watch:
         if status := stream.status:
             watch.add(lambda: version_of(os.fstat(stream.file.fileno())), version_of(status))
             if options.in_place and stream.path:
                 # A file that has taken its name meanwhile would be lost.
                 watch.add(lambda: os.path.samestat(os.stat(path), status), True)
-        yield _inputs_of(stream, options, note)
+        inputs = _inputs(store or _format_of(stream), stream, options, note)
+        yield _watched(inputs, path, watch) if store else inputs
 
 
 @contextlib.contextmanager
@@ -59,19 +72,37 @@ def first_specs(path: str, options: ReadOptions, count: int) -> list[ArraySpec]:
         return [input.spec for input in itertools.islice(inputs, count)]
 
 
+def whole_spec(path: str) -> tuple[FormatEntry, ArraySpec] | None:
+    """Describe the array of an output, or return None if that is empty, cut or damaged."""
+    try:
+        opened, store = _open(path)
+        with opened as stream:
+            format = store or _format_of(stream)
+            return format, format.load().whole_spec(stream)
+    except TensorToolError:
+        return None
+
+
+def _open(path: str) -> tuple[contextlib.AbstractContextManager[Stream], FormatEntry | None]:
+    """Open a file or a pipe, or else a store, which has no bytes but whose format is known."""
+    try:
+        return open_stream(path), None
+    except FileError:
+        if store := format_of_store(path):
+            return Stream(io.BytesIO(), path=path), store
+        raise
+
+
 @contextlib.contextmanager
 def _open_unwatched(
     path: str, options: ReadOptions, version: Version | None = None
 ) -> Iterator[Iterator[Input]]:
     """Open an input without notes, and without listing a store. A file must be of `version`."""
-    if format := format_of_store(path):
-        inputs = format.open(path, options, ignore)
-        yield _completed(inputs, format.name, path, None, options, ignore)
-        return
-    with open_stream(path) as stream:
+    opened, store = _open(path)
+    with opened as stream:
         if version and stream.status and version_of(stream.status) != version:
             raise changed()
-        yield _inputs_of(stream, options, ignore)
+        yield _inputs(store or _format_of(stream), stream, options, ignore)
 
 
 def _watched(members: Iterator[Input], store: str, watch: Watch) -> Iterator[Input]:
@@ -84,28 +115,24 @@ def _watched(members: Iterator[Input], store: str, watch: Watch) -> Iterator[Inp
         yield member
 
 
-def _inputs_of(stream: Stream, options: ReadOptions, note: Note) -> Iterator[Input]:
+def _format_of(stream: Stream) -> FormatEntry:
     # A pipe of arrays may be live, so wait for no more of it than is needed.
     is_npy = stream.peek(len(MAGIC)) == MAGIC
-    format = NPY if is_npy else format_of_content(stream.peek(MAGIC_LENGTH))
-    inputs = format.open(stream, options, note)
-    version = version_of(stream.status) if stream.status else None
-    return _completed(inputs, format.name, stream.path, version, options, note)
+    return NPY if is_npy else format_of_content(stream.peek(MAGIC_LENGTH))
 
 
-def _completed(
-    inputs: Iterator[Input],
-    format: str,
-    path: str | None,
-    version: Version | None,
-    options: ReadOptions,
-    note: Note,
+def _inputs(
+    entry: FormatEntry, stream: Stream, options: ReadOptions, note: Note
 ) -> Iterator[Input]:
-    """Add what is the same for every format. `path` is None if only this process can read it."""
-    for position, found in enumerate(inputs):
+    """Give a format's arrays, with what is the same for every format added."""
+    format, path = entry.load(), stream.path
+    if options.frame is not None and format.abilities.arrays:
+        note("--frame picks a frame of an image, and leaves arrays whole")
+    for position, found in enumerate(format.open(stream, options, note)):
         if found.format is None:
-            found = found._replace(format=format)
+            found = found._replace(format=entry.name)
         if path and position == 0 and _is_read_in_any_parts(found.source):
+            version = version_of(stream.status) if stream.status else None
             reopen = functools.partial(_open_first, _absolute(path), options, version)
             found = found._replace(reopen=reopen)
         if options.nodata is not None:
@@ -113,7 +140,7 @@ def _completed(
 
             found = found.then(declaring(options.nodata, found.spec, options.copies_values, note))
         if found.spec.color == LAB:
-            found = for_blending(found, options, note)
+            found = _offset_lab(found, options, note)
         yield found
 
 
@@ -133,7 +160,7 @@ def _absolute(path: str) -> str:
     return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
 
 
-def for_blending(input: Input, options: ReadOptions, note: Note) -> Input:
+def _offset_lab(input: Input, options: ReadOptions, note: Note) -> Input:
     """Return a Lab input, from a TIFF or from a pipe, with a and b in numerical order."""
     spec = input.spec
     if options.copies_values or spec.dtype.kind != "u":
@@ -146,15 +173,6 @@ def for_blending(input: Input, options: ReadOptions, note: Note) -> Input:
         )
     note("Lab's signed a and b are offset by half their range, so that they can be blended")
     return input.then(OffsetLab(axis, spec.shape[axis]))
-
-
-_GDAL_SUFFIX = ".aux.xml"
-# Such a file often holds only statistics, which are no loss. These elements come before them.
-_GDAL_COORDINATES = rb"<(?:GeoTransform|SRS|GCPList)\b"
-_GDAL_HEAD_BYTES = 1 << 16
-_ENDINGS = ("w", "W", ".wld", ".WLD", _GDAL_SUFFIX)
-# For more inputs from one folder, listing it once is quicker than asking after each one's files.
-_MOST_LOOKED_UP = 8
 
 
 def note_sidecars(paths: Iterable[str], note: Note) -> None:

@@ -14,15 +14,15 @@ from typing import Any, BinaryIO, NamedTuple, cast
 import numpy as np
 
 from tensortool.core.boxes import Shape
-from tensortool.core.pipeline import Input
+from tensortool.core.pipeline import Input, Sink
 from tensortool.core.resources import Loss, Note
 from tensortool.core.spec import Array, ArraySpec
 from tensortool.errors import FormatError, library_errors
-from tensortool.formats.arrays import choose_members
+from tensortool.formats.format import Abilities, Format, ReadOptions, WriteOptions, choose_members
 from tensortool.formats.npy import can_exist
-from tensortool.formats.options import ReadOptions
 from tensortool.formats.raw import RawSource
 from tensortool.steps.values import Pointwise
+from tensortool.system.output import Output
 from tensortool.system.streams import CHUNK, Stream
 
 # NumPy's code for each type that it has. A bfloat16 is read as its bits.
@@ -49,35 +49,6 @@ class WidenBfloat16(Pointwise):
         bits = values.astype(np.uint32)
         bits <<= 16
         return bits.view(np.float32)
-
-
-def open_arrays(stream: Stream, options: ReadOptions, note: Note) -> Iterator[Input]:
-    if stream.size is None:
-        # Tensors are read in the order of their names, and a pipe cannot go back.
-        with tempfile.TemporaryFile() as copy:
-            while chunk := stream.read(CHUNK):
-                copy.write(chunk)
-            size = copy.tell()
-            copy.seek(0)
-            yield from open_arrays(Stream(cast(BinaryIO, copy), size), options, note)
-        return
-    with library_errors("the safetensors file is damaged or unsupported"):
-        tensors = _read_header(stream, stream.size)
-    if not tensors:
-        raise FormatError("it holds no tensor")
-    for key in choose_members(sorted(tensors), options.key, options.every_member):
-        if (input := _open(stream, tensors[key], note)) is not None:
-            if options.in_place:
-                rest = ("the checkpoint's names, metadata and other tensors",)
-                input.source.spec = input.source.spec._replace(left_out=rest)
-            yield input._replace(key=key)
-        elif options.key is None and len(tensors) > 1:
-            note(Loss(f"tensors of type {tensors[key].dtype} are left out, because NumPy has none"))
-        else:
-            raise FormatError(
-                f"tensor {key!r} is {tensors[key].dtype}, a type that NumPy does not have",
-                hint="convert it with PyTorch first",
-            )
 
 
 def _read_header(stream: Stream, size: int) -> dict[str, _Tensor]:
@@ -119,3 +90,45 @@ def _bits(dtype: str) -> int:
     if not (spelled := re.fullmatch(r"BOOL|[A-Z]+([0-9]+)[A-Z0-9_]*", dtype)):
         raise ValueError(f"there is no type {dtype!r}")
     return int(spelled[1] or 8)
+
+
+class _Safetensors(Format):
+    abilities = Abilities(arrays=True)
+
+    def open(self, stream: Stream, options: ReadOptions, note: Note) -> Iterator[Input]:
+        if stream.size is None:
+            # Tensors are read in the order of their names, and a pipe cannot go back.
+            with tempfile.TemporaryFile() as copy:
+                while chunk := stream.read(CHUNK):
+                    copy.write(chunk)
+                size = copy.tell()
+                copy.seek(0)
+                yield from self.open(Stream(cast(BinaryIO, copy), size), options, note)
+            return
+        with library_errors("the safetensors file is damaged or unsupported"):
+            tensors = _read_header(stream, stream.size)
+        if not tensors:
+            raise FormatError("it holds no tensor")
+        for key in choose_members(sorted(tensors), options.key, options.every_member):
+            if (input := _open(stream, tensors[key], note)) is not None:
+                if options.in_place:
+                    rest = ("the checkpoint's names, metadata and other tensors",)
+                    input.source.spec = input.source.spec._replace(left_out=rest)
+                yield input._replace(key=key)
+            elif options.key is None and len(tensors) > 1:
+                note(
+                    Loss(
+                        f"tensors of type {tensors[key].dtype} are left out, because NumPy has none"
+                    )
+                )
+            else:
+                raise FormatError(
+                    f"tensor {key!r} is {tensors[key].dtype}, a type that NumPy does not have",
+                    hint="convert it with PyTorch first",
+                )
+
+    def create(self, output: Output, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
+        raise FormatError("SAFETENSORS is read, but not written")
+
+
+FORMATS: dict[str, Format] = {"safetensors": _Safetensors()}

@@ -12,12 +12,11 @@ from PIL import Image, _webp
 from tensortool.core.resources import Note, check_memory
 from tensortool.core.spec import Array, ArraySpec, Metadata
 from tensortool.formats import animation, pillow
-from tensortool.formats.metadata import Meaning
-from tensortool.formats.options import ReadOptions, WriteOptions
+from tensortool.formats.format import Abilities, Format, Holds, ReadOptions, WriteOptions
 from tensortool.formats.picture import (
-    Abilities,
     Encoded,
-    Picture,
+    Header,
+    PictureFormat,
     chosen_frames,
     leaving_out,
     picture_spec,
@@ -26,29 +25,28 @@ from tensortool.formats.picture import (
 )
 from tensortool.system.streams import Stream
 
-ABILITIES = {
-    "webp": Abilities(
-        channels=(3, 4),
-        frames="animation",
-        meaning=Meaning.ICC_PROFILE | Meaning.EXIF | Meaning.XMP,
-        settings=("quality", "compression"),
-        max_side=16383,
-    )
-}
 _FAST_LEVEL = 1
 _CODED = (b"ALPH", b"VP8 ", b"VP8L")
 _READ = {*_CODED, b"VP8X", b"ANIM", b"ANMF", b"ICCP", b"EXIF", b"XMP "}
 _FLAGS = {b"ANIM": 0x02, b"XMP ": 0x04, b"EXIF": 0x08, b"ICCP": 0x20}  # in VP8X
 _HAS_ALPHA = 0x10
+_SIDE_BITS = 0x3FFF
 _NO_BLENDING = b"\2"
 _MAX_DURATION, _MAX_PLAYS = 0xFFFFFF, 0xFFFF
 
+_ABILITIES = Abilities(
+    channels=(3, 4),
+    frames="animation",
+    holds=Holds.ICC_PROFILE | Holds.EXIF | Holds.XMP,
+    settings=("quality", "compression"),
+    max_side=16383,
+)
 
-def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
-    data = stream.read_rest(options.max_memory)
+
+def header(data: bytes, options: ReadOptions, note: Note) -> Header:
     end = 8 + int.from_bytes(data[4:8], "little")
     if data[12:16] == b"VP8X":  # the decoder makes room for the canvas at once
-        width, height = (1 + int.from_bytes(data[at : at + 3], "little") for at in (24, 27))
+        width, height = _canvas(data)
         check_memory("a frame", 4 * width * height, options.max_memory)
     decoder = _webp.WebPAnimDecoder(data)
     (width, height), plays, _, count, mode = decoder.get_info()
@@ -67,12 +65,18 @@ def open_picture(stream: Stream, options: ReadOptions, note: Note) -> Picture:
             )
             return np.asarray(image)
 
-        picture = Picture(picture_spec(1, height, width, channels), decode)
+        picture = Header(picture_spec(1, height, width, channels), decode)
     spec = picture.spec._replace(icc_profile=decoder.get_chunk("ICCP"))
     if options.in_place:
         spec = leaving_out(spec, *unread("chunk", sorted(dict(_chunks(data[:end])).keys() - _READ)))
     metadata = Metadata(decoder.get_chunk("EXIF"), decoder.get_chunk("XMP "))
-    return tagged(picture._replace(spec=spec, rest=lambda: data[end:]), metadata, options)
+    picture = picture._replace(spec=spec, rest=lambda: data[end:], frame_count=count)
+    return tagged(picture, metadata, options)
+
+
+def _canvas(data: bytes) -> tuple[int, int]:
+    """Return the width and the height in a VP8X chunk."""
+    return 1 + int.from_bytes(data[24:27], "little"), 1 + int.from_bytes(data[27:30], "little")
 
 
 def _play(decoder: Any, count: int) -> Iterator[tuple[Array, float]]:
@@ -127,3 +131,26 @@ def _join(stills: Iterable[bytes], spec: ArraySpec) -> bytes:
 
 def _chunk(kind: bytes, content: bytes) -> bytes:
     return kind + len(content).to_bytes(4, "little") + content + bytes(len(content) % 2)
+
+
+class _WebP(PictureFormat):
+    """libwebp parses only whole files, so the size of a still picture is read here."""
+
+    def whole_spec(self, stream: Stream) -> ArraySpec:
+        start = stream.peek(30)
+        kind, is_complete = start[12:16], 8 + int.from_bytes(start[4:8], "little") == stream.size
+        if not is_complete or len(start) < 30 or (kind == b"VP8X" and start[20] & _FLAGS[b"ANIM"]):
+            return super().whole_spec(stream)
+        has_alpha = False
+        if kind == b"VP8X":
+            (width, height), has_alpha = _canvas(start), bool(start[20] & _HAS_ALPHA)
+        elif kind == b"VP8L":  # 14 bits for each side less one, and then the flag
+            bits = int.from_bytes(start[21:25], "little")
+            width, height = 1 + (bits & _SIDE_BITS), 1 + (bits >> 14 & _SIDE_BITS)
+            has_alpha = bool(bits >> 28 & 1)
+        else:
+            width, height = (side & _SIDE_BITS for side in struct.unpack_from("<2H", start, 26))
+        return picture_spec(1, height, width, 3 + has_alpha)
+
+
+FORMATS: dict[str, Format] = {"webp": _WebP("webp", _ABILITIES, header, encode)}

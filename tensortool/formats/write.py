@@ -1,6 +1,7 @@
 """Finishing a pipeline for an output: the steps that the writing options add, and the sinks."""
 
 import os
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -8,19 +9,19 @@ from tensortool.core.pipeline import ArraySource, Input, Pipeline, Sink, Step, r
 from tensortool.core.resources import Note, Resources, ignore
 from tensortool.core.spec import Array, ArraySpec, DType, Specs
 from tensortool.execute.pipelines import LOCAL, Execution, Executor, hold, read
-from tensortool.formats.options import WriteOptions
-from tensortool.formats.registry import Format, index_map_format, output_format
-from tensortool.formats.stored_order import in_stored_order
+from tensortool.formats.format import WriteOptions
+from tensortool.formats.raw import RawSink, TransposedSink
+from tensortool.formats.registry import FormatEntry, index_map_format, output_format
 from tensortool.steps import nodata
-from tensortool.steps.shape import Transpose
-from tensortool.steps.values import output_conversion
+from tensortool.steps.shape import Rename, Reshape, Slice, Transpose
+from tensortool.steps.values import Pixelwise, Pointwise, output_conversion
 from tensortool.system.output import Output
 
 
 def start_writing(
     pipeline: Pipeline,
     output: Output,
-    format: Format,
+    format: FormatEntry,
     options: WriteOptions,
     resources: Resources,
     indices: Output | None = None,
@@ -34,7 +35,7 @@ def start_writing(
     note = resources.note
     spec, values, index_maps = pipeline.specs[0], None, Pipeline(())
     # A heat map has other axes than its index map, so they cannot be made side by side.
-    if _shades_by_values(spec, options) or (indices is not None and options.colormap):
+    if _draws_by_values(spec, options) or (indices is not None and options.colormap):
         _check_before_work(spec, format, options)
         from tensortool.formats.draw import extreme_values, is_better_made_twice
 
@@ -49,7 +50,9 @@ def start_writing(
     specs = pipeline.specs
     # Nothing can be lost of values that are thrown away.
     sinks = [
-        format.create(output, specs[0], options, ignore if output.path == os.devnull else note)
+        format.load().create(
+            output, specs[0], options, ignore if output.path == os.devnull else note
+        )
     ]
     if indices is not None and index_maps.inputs:
         index_maps = index_maps.then(*_following_layout(index_maps.specs[0], options))
@@ -61,10 +64,10 @@ def start_writing(
         if indices is output:
             # As one chunk it is complete, and so written, only after the last of the values.
             sinks[1].chunks = specs[1].shape
-    return executor.start(*in_stored_order(pipeline, sinks), resources), specs[0]
+    return executor.start(*_in_stored_order(pipeline, sinks), resources), specs[0]
 
 
-def written_specs(specs: Specs, format: Format, options: WriteOptions) -> Specs:
+def written_specs(specs: Specs, format: FormatEntry, options: WriteOptions) -> Specs:
     """Describe what `start_writing` would give the sinks. A heat map is taken to have no alpha."""
     values = result_of(_finishing_steps(specs[0], None, format, options, ignore), specs[:1])
     return values + (specs[1:] and result_of(_following_layout(specs[1], options), specs[1:]))
@@ -80,8 +83,8 @@ def write_array(
     start_writing(pipeline, output, format, options, resources)[0].run()
 
 
-def _shades_by_values(spec: ArraySpec, options: WriteOptions) -> bool:
-    """Tell whether all values are needed first: for their range, or to look for holes."""
+def _draws_by_values(spec: ArraySpec, options: WriteOptions) -> bool:
+    """Tell whether all values are needed first: for their range, or to look for no-data."""
     if options.colormap is None:
         return options.normalize == "minmax"
     is_fixed = (
@@ -90,28 +93,28 @@ def _shades_by_values(spec: ArraySpec, options: WriteOptions) -> bool:
     return not is_fixed or spec.dtype.kind == "f" or spec.nodata is not None
 
 
-def _check_before_work(spec: ArraySpec, format: Format, options: WriteOptions) -> None:
+def _check_before_work(spec: ArraySpec, format: FormatEntry, options: WriteOptions) -> None:
     """Refuse, before the values are made, a result that an image format could not hold."""
     (result,) = written_specs((spec,), format, options)
-    if format.is_image:
+    if not format.load().abilities.arrays:
         with Output(os.devnull) as nowhere:
-            format.create(nowhere, result, options, ignore)
+            format.load().create(nowhere, result, options, ignore)
 
 
 def _finishing_steps(
-    spec: ArraySpec, values: Array | None, format: Format, options: WriteOptions, note: Note
+    spec: ArraySpec, values: Array | None, format: FormatEntry, options: WriteOptions, note: Note
 ) -> tuple[Step, ...]:
-    if options.shades:
-        from tensortool.formats.draw import shading_steps
+    if options.draws:
+        from tensortool.formats.draw import drawing_steps
 
-        steps = shading_steps(spec, values, format, options, note)
+        steps = drawing_steps(spec, values, format, options, note)
     else:
         steps = _conversion(spec, np.dtype(options.dtype)) if options.dtype else ()
     if options.layout is None:
         return steps
     picture_axes = [name for name in ("H", "W", "C") if name in options.layout]
     if (
-        format.is_image
+        not format.load().abilities.arrays
         and picture_axes
         and list(options.layout[-len(picture_axes) :]) != picture_axes
     ):
@@ -140,7 +143,63 @@ def _index_sink(output: Output, spec: ArraySpec, options: WriteOptions, note: No
     exact = WriteOptions(
         compression=options.compression,
         plain=options.plain,
+        is_index_map=True,
         threads=options.threads,
         max_memory=options.max_memory,
     )
-    return index_map_format(output.path).create_exact(output, spec, exact, note)
+    return index_map_format(output.path).load().create(output, spec, exact, note)
+
+
+def _in_stored_order(pipeline: Pipeline, sinks: Sequence[Sink]) -> tuple[Pipeline, Sequence[Sink]]:
+    """Return a job that writes the same bytes, with less transposing and reshaping.
+
+    NIfTI's first axis is innermost. Transposing after reading and back before writing would take
+    longer than most resizes, and would need all of a compressed file at once.
+    """
+    match sinks, pipeline.inputs, pipeline.steps:
+        case [RawSink(in_order=False) as raw], _, [Reshape(), *later] if all(
+            map(_ignores_axes, later)
+        ):
+            # An input's chunk is no box of the flattened array, so bands could not follow it.
+            pipeline = Pipeline(pipeline.inputs, tuple(later))
+            raw.reshape(pipeline.specs[0].shape)
+        case [TransposedSink() as transposed], [input], _:
+            steps = _postponing_transposes(
+                (*input.steps, *pipeline.steps, Transpose(transposed.order))
+            )
+            return Pipeline((input._replace(steps=()),), steps), [transposed.sink]
+    return pipeline, sinks
+
+
+def _postponing_transposes(steps: Iterable[Step]) -> tuple[Step, ...]:
+    """Move each transposition past the steps that can do without it, and join those that meet."""
+    done: list[Step] = []
+    for step in steps:
+        earlier = done[-1] if done else None
+        if isinstance(earlier, Transpose) and (swapped := _swapped(earlier, step)) is not None:
+            done[-1:] = swapped
+        else:
+            done.append(step)
+    return tuple(s for s in done if not (isinstance(s, Transpose) and s.changes_nothing))
+
+
+def _ignores_axes(step: Step) -> bool:
+    return isinstance(step, Pointwise) and not isinstance(step, Pixelwise)
+
+
+def _swapped(transpose: Transpose, step: Step) -> list[Step] | None:
+    """Return steps that do what these two do in turn, and that end with the transposition."""
+    order = transpose.order
+    back = [order.index(axis) for axis in range(len(order))]
+    match step:
+        case Transpose():
+            return [Transpose(tuple(order[axis] for axis in step.order))]
+        case Rename(names):
+            return [Rename(names and tuple(names[axis] for axis in back)), transpose]
+        case Slice(positions):
+            kept = [a for a, each in zip(order, positions, strict=True) if isinstance(each, range)]
+            remaining = Transpose(tuple(map(sorted(kept).index, kept)))
+            return [Slice(tuple(positions[axis] for axis in back)), remaining]
+        case _ if _ignores_axes(step):
+            return [step, transpose]
+    return [step.transposed(back), transpose] if hasattr(step, "transposed") else None

@@ -7,6 +7,7 @@ import itertools
 import math
 import os
 import re
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -34,22 +35,22 @@ from tensortool.errors import (
     library_errors,
 )
 from tensortool.formats import ome_zarr
-from tensortool.formats.arrays import (
-    TransposedSink,
-    carrying,
+from tensortool.formats.format import (
+    Abilities,
+    Format,
+    Holds,
+    ReadOptions,
+    WriteOptions,
     choose_members,
-    note_dropped,
-    take_carried,
 )
-from tensortool.formats.metadata import Meaning
-from tensortool.formats.options import ReadOptions, WriteOptions
+from tensortool.formats.metadata import carrying, note_dropped, take_carried
+from tensortool.formats.raw import TransposedSink
 from tensortool.formats.registry import format_of_store, is_input_file, is_store
 from tensortool.steps.shape import Transpose
-from tensortool.system.output import write_errors
+from tensortool.system.output import Output, write_errors
 from tensortool.system.store import StoreOutput, files_in, put
-from tensortool.system.streams import changed
+from tensortool.system.streams import Stream, changed
 
-SETTINGS = ("compression",)
 _UNREADABLE = "the Zarr store is damaged or unsupported"
 _NODATA = "nodata"
 _CHUNK_BYTES = 2 << 20
@@ -113,21 +114,6 @@ class ZarrSource(Source):
                 least = max(declared, _BLOSC_LENGTH.stop) if self._is_blosc else 1
                 if file.seek(0, os.SEEK_END) < least:
                     raise ValueError(f"{key} is truncated")
-
-
-def open_arrays(path: str, options: ReadOptions, note: Note) -> Iterator[Input]:
-    with library_errors(_UNREADABLE):
-        root = _open_root(path)
-        if isinstance(root, zarr.Group) and not options.key and (others := _non_members(path)):
-            more = f" and {len(others) - 1:,} more" if others[1:] else ""
-            left_out = f"leaves out {others[0]!r}{more} in its folder"
-            note(Loss(f"it is read as a Zarr group, which {left_out}"))
-        arrays = _choose_arrays(root, path, options) if isinstance(root, zarr.Group) else [root]
-        specs = [_describe(array, root) for array in arrays]
-        if options.in_place:
-            specs = [_with_rest(*each, root, path) for each in zip(specs, arrays, strict=True)]
-    for array, spec in zip(arrays, specs, strict=True):
-        yield Input(ZarrSource(array, spec, path), key=array.path or None)
 
 
 def _open_root(path: str) -> "zarr.Group | zarr.Array[Any]":
@@ -202,6 +188,8 @@ def _is_described_by_parent(path: str) -> bool:
 
 
 def _describe(array: "zarr.Array[Any]", root: "zarr.Group | zarr.Array[Any]") -> ArraySpec:
+    if max(array.shape, default=0) > sys.maxsize:
+        raise ValueError(f"it declares the impossible shape {array.shape}")
     dtype = array.dtype if array.dtype.hasobject else array.dtype.newbyteorder("=")
     spec = ArraySpec(array.shape, dtype, nodata=_nodata(array))
     for folder in Path(array.path).parents if isinstance(root, zarr.Group) else ():
@@ -282,18 +270,6 @@ class _StagedStore(LocalStore):
         await asyncio.to_thread(put, self.root, key, value.as_numpy_array().data)
 
 
-def open_output(path: str) -> StoreOutput:
-    def is_replaceable(folder: str) -> bool:
-        if format_of_store(folder) and (other := _other_content(folder)):
-            raise FileError(
-                f"replacing {os.fspath(path)} would lose {other}",
-                hint="write to another store, or move that away first",
-            )
-        return is_store(folder)
-
-    return StoreOutput(path, is_replaceable)
-
-
 def _other_content(path: str) -> str | None:
     """Name something in a store that is no part of one array, or of an image of one level."""
     root = array = None
@@ -316,23 +292,6 @@ def _owns(array: "zarr.Array[Any]", key: str) -> bool:
     index = tuple(map(int, re.findall("[0-9]+", name)))[: array.ndim]
     is_chunk = len(index) == array.ndim and name == array.metadata.encode_chunk_key(index)
     return key.startswith(prefix) and (is_chunk or name in _METADATA_FILES)
-
-
-def create_sink(output: StoreOutput, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
-    if spec.dtype.char not in _TYPE_CODES:
-        raise DTypeError(f"Zarr cannot hold {spec.dtype}", hint="write a .npy file instead")
-    spec, carried = take_carried(spec, "zarr")
-    is_named_ome = output.path.rstrip("/").lower().endswith(ome_zarr.SUFFIX)
-    if is_named_ome or spec.storage.flavor == ome_zarr.FLAVOR:
-        try:
-            return _create_image(output, spec, carried, options, note)
-        except ShapeError:
-            if is_named_ome:
-                raise
-    note_dropped(spec, "plain Zarr" if spec.coordinates else "Zarr", note, Meaning.NO_DATA_VALUE)
-    own = dict(spec.storage.axis_names)
-    names = spec.names and tuple(own.get(name or "", name) for name in spec.names)
-    return _create_array(output, spec._replace(names=names), carried, options)
 
 
 def _create_image(
@@ -417,3 +376,60 @@ def _compressors(level: int | None) -> list[BytesBytesCodec]:
     # On noisy images, shuffled LZ4 is 4 to 7 times as fast as zarr's default, and smaller too.
     blosc = BloscCodec(cname="zstd" if level else "lz4", clevel=level or 5, shuffle="shuffle")
     return [blosc, Crc32cCodec()]
+
+
+class _Zarr(Format):
+    abilities = Abilities(Holds.NODATA, ("compression",), arrays=True, index_maps=True)
+
+    def open(self, stream: Stream, options: ReadOptions, note: Note) -> Iterator[Input]:
+        path = stream.path
+        assert path is not None
+        with library_errors(_UNREADABLE):
+            root = _open_root(path)
+            if isinstance(root, zarr.Group) and not options.key and (others := _non_members(path)):
+                more = f" and {len(others) - 1:,} more" if others[1:] else ""
+                left_out = f"leaves out {others[0]!r}{more} in its folder"
+                note(Loss(f"it is read as a Zarr group, which {left_out}"))
+            arrays = _choose_arrays(root, path, options) if isinstance(root, zarr.Group) else [root]
+            specs = [_describe(array, root) for array in arrays]
+            if options.in_place:
+                specs = [_with_rest(*each, root, path) for each in zip(specs, arrays, strict=True)]
+        for array, spec in zip(arrays, specs, strict=True):
+            yield Input(ZarrSource(array, spec, path), key=array.path or None)
+
+    def create(self, output: Output, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
+        options.note_idle_settings("zarr", self.abilities.settings, note)
+        assert isinstance(output, StoreOutput)
+        if spec.dtype.char not in _TYPE_CODES:
+            raise DTypeError(f"Zarr cannot hold {spec.dtype}", hint="write a .npy file instead")
+        spec, carried = take_carried(spec, "zarr")
+        is_named_ome = output.path.rstrip("/").lower().endswith(ome_zarr.SUFFIX)
+        if is_named_ome or spec.storage.flavor == ome_zarr.FLAVOR:
+            try:
+                return _create_image(output, spec, carried, options, note)
+            except ShapeError:
+                if is_named_ome:
+                    raise
+        note_dropped(spec, "plain Zarr" if spec.coordinates else "Zarr", note, Holds.NODATA)
+        own = dict(spec.storage.axis_names)
+        names = spec.names and tuple(own.get(name or "", name) for name in spec.names)
+        return _create_array(output, spec._replace(names=names), carried, options)
+
+    def open_output(self, path: str | os.PathLike[str]) -> StoreOutput:
+        def is_replaceable(folder: str) -> bool:
+            if format_of_store(folder) and (other := _other_content(folder)):
+                raise FileError(
+                    f"replacing {os.fspath(path)} would lose {other}",
+                    hint="write to another store, or move that away first",
+                )
+            return is_store(folder)
+
+        return StoreOutput(path, is_replaceable)
+
+    def rearranges(self, result: ArraySpec, found: ArraySpec, options: WriteOptions) -> bool:
+        from tensortool.formats.fit import has_same_planes
+
+        return has_same_planes(result, found)
+
+
+FORMATS: dict[str, Format] = {"zarr": _Zarr()}

@@ -13,7 +13,7 @@ from tensortool.core.resources import Resources, check_memory
 from tensortool.core.spec import Array, Arrays, ArraySpec
 from tensortool.errors import DTypeError
 from tensortool.execute.pipelines import scan
-from tensortool.formats.options import WriteOptions
+from tensortool.formats.format import WriteOptions
 from tensortool.formats.registry import output_format
 from tensortool.formats.write import write_array
 from tensortool.inspection.pictures import project
@@ -102,7 +102,7 @@ class Comparison:
         """Write the errors: as a heat map to an image, as they are to an array."""
         assert self._errors is not None
         errors, names, options = self._errors, self._names, WriteOptions()
-        if output_format(output.path, None).is_image:
+        if not output_format(output.path, None).load().abilities.arrays:
             errors, names = project(errors, names), ("H", "W")
             top = float(errors.max(initial=0, where=np.isfinite(errors)))
             options = WriteOptions(normalize=(0, top or 1), colormap="inferno")

@@ -10,7 +10,7 @@ from tensortool.core.resources import Resources
 from tensortool.core.spec import Arrays, ArraySpec
 from tensortool.errors import naming_file_in_errors
 from tensortool.execute.pipelines import scan
-from tensortool.formats.options import ReadOptions
+from tensortool.formats.format import ReadOptions
 from tensortool.formats.read import open_input
 from tensortool.formats.registry import format_named
 from tensortool.inspection.pictures import Room, Thumbnail
@@ -55,7 +55,8 @@ def _summarise(path: str, input: Input, room: Room | None, resources: Resources)
 
     if spec.dtype.kind in NUMERIC_KINDS and spec.size:
         if room is not None:
-            thumbnail = Thumbnail(spec, format_named(str(input.format)).is_image, room)
+            abilities = format_named(str(input.format)).load().abilities
+            thumbnail = Thumbnail(spec, not abilities.arrays, room)
         scan(Pipeline((input,)), look, resources)
     own = without_holes(spec)
     return Summary(path, input.format, input.key, own or spec, bool(own), statistics, thumbnail)

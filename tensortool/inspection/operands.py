@@ -17,7 +17,7 @@ from tensortool.errors import (
     TensorToolError,
     naming_file_in_errors,
 )
-from tensortool.formats.options import ReadOptions
+from tensortool.formats.format import ReadOptions
 from tensortool.formats.read import open_input
 from tensortool.formats.registry import stem
 from tensortool.ops.axes import AxisOptions

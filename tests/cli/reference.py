@@ -55,7 +55,7 @@ def _command(name, command, groups, shared):
 def _table(rows):
     cells = ((f"`{spelling}`", _prose(" ".join(text.split()))) for spelling, text in rows)
     lines = (" | ".join(cell.replace("|", r"\|") for cell in row) for row in cells)
-    return "| Option | Meaning |\n|---|---|\n" + "".join(f"| {line} |\n" for line in lines)
+    return "| Option | Holds |\n|---|---|\n" + "".join(f"| {line} |\n" for line in lines)
 
 
 def _prose(text):

@@ -12,7 +12,7 @@ from PIL import Image
 from tensortool.core.boxes import whole
 from tensortool.core.resources import Resources, check_memory
 from tensortool.core.spec import ArraySpec
-from tensortool.formats.options import ReadOptions, WriteOptions
+from tensortool.formats.format import ReadOptions, WriteOptions
 from tensortool.formats.read import open_input
 from tensortool.formats.registry import output_format
 
@@ -53,7 +53,7 @@ def save(path, array, spec=None, **options):
     notes, options = [], WriteOptions(**options)
     spec = (spec or described())._replace(shape=array.shape, dtype=array.dtype)
     resources = Resources("cpu", max_memory=options.max_memory, note=notes.append)
-    with output_format(os.fspath(path), options.format).open_output(path) as output:
+    with output_format(os.fspath(path), options.format).load().open_output(path) as output:
         write_array(output, array, spec, options, resources)
         output.commit()
     return "\n".join(notes)

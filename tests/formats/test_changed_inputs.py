@@ -12,7 +12,7 @@ import zarr
 import tensortool as tt
 from tensortool.errors import FileError, FormatError
 from tensortool.execute import pipelines
-from tensortool.formats.options import ReadOptions
+from tensortool.formats.format import ReadOptions
 from tensortool.formats.read import open_input
 from tests.formats.files import assert_same, noise, save
 from tests.support.posix import needs_posix

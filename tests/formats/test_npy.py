@@ -12,8 +12,8 @@ import pytest
 
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import FileError, FormatError, TensorToolError
+from tensortool.formats.format import ReadOptions
 from tensortool.formats.npy import build_header
-from tensortool.formats.options import ReadOptions
 from tensortool.formats.read import open_input
 from tests.formats.files import assert_same, load, load_all, named, noise, npy_bytes, piped, save
 from tests.support.posix import needs_posix
@@ -257,12 +257,12 @@ import sys
 import tensortool.formats.registry
 assert "numpy" not in sys.modules
 from tensortool.core.resources import Resources
-from tensortool.formats import options, read, registry, write
-with read.open_input({str(stored(GOOD))!r}, options.ReadOptions(), print) as inputs:
+from tensortool.formats import format, read, registry, write
+with read.open_input({str(stored(GOOD))!r}, format.ReadOptions(), print) as inputs:
     found = next(inputs)
     array = found.source.read((slice(0, 2), slice(0, 3)))
-    with registry.NPY.open_output({str(tmp_path / "b.npy")!r}) as output:
-        write.write_array(output, array, found.spec, options.WriteOptions(), Resources("cpu"))
+    with registry.NPY.load().open_output({str(tmp_path / "b.npy")!r}) as output:
+        write.write_array(output, array, found.spec, format.WriteOptions(), Resources("cpu"))
 heavy = {{"PIL", "imagecodecs", "tifffile", "cmap", "zipfile", "tempfile", "logging", "json"}}
 assert not heavy & set(sys.modules), heavy & set(sys.modules)
 """

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tensortool.errors import FormatError
-from tensortool.formats.options import ReadOptions
+from tensortool.formats.format import ReadOptions
 from tensortool.formats.read import open_input
 from tests.formats.files import assert_same, load, noise, npy_bytes, piped, save
 

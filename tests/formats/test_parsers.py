@@ -18,7 +18,7 @@ from tensortool.cli import parameters
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import TensorToolError
 from tensortool.formats import png
-from tensortool.formats.exif import Exif
+from tensortool.formats.metadata import Exif
 from tensortool.formats.npy import build_header, read_header
 from tensortool.formats.registry import MAGIC
 from tensortool.system.streams import Stream

@@ -8,7 +8,7 @@ import tifffile
 from tensortool.core import boxes
 from tensortool.core.pipeline import Access
 from tensortool.core.spec import ArraySpec
-from tensortool.formats.options import ReadOptions, WriteOptions
+from tensortool.formats.format import ReadOptions, WriteOptions
 from tensortool.formats.read import open_input
 from tensortool.formats.registry import NPY, format_named
 from tensortool.system.output import Output
@@ -44,7 +44,7 @@ def test_a_staged_file_takes_boxes_in_any_order(shared, tmp_path):
             sink.write(box, ARRAY[box])
 
     with Output(tmp_path / "a.npy") as output:
-        sink = NPY.create(output, SPEC, WriteOptions(), print)
+        sink = NPY.load().create(output, SPEC, WriteOptions(), print)
         if shared:
             with pickle.loads(pickle.dumps(sink.share()))() as remote:
                 fill(remote)
@@ -60,7 +60,7 @@ def test_short_runs_are_written_together(tmp_path, monkeypatch):
     positions, write_at = [], Output.write_at
     monkeypatch.setattr(Output, "write_at", lambda *a: positions.append(a[1]) or write_at(*a))
     with Output(tmp_path / "a.npy") as output:
-        sink = NPY.create(output, ArraySpec(array.shape, array.dtype), WriteOptions(), print)
+        sink = NPY.load().create(output, ArraySpec(array.shape, array.dtype), WriteOptions(), print)
         for box in boxes.cover(boxes.whole(array.shape), (50, 40, 2)):
             sink.write(box, array[box])
         output.commit()
@@ -72,7 +72,7 @@ def test_a_tiff_keeps_the_tags_that_follow_its_values(tmp_path, monkeypatch):
     monkeypatch.setattr("tensortool.formats.tiff.write._MOST_HELD_BYTES", 0)
     spec, options = SPEC._replace(names=("Z", "H", "W")), WriteOptions(compression=0)
     with Output(tmp_path / "a.tif") as output:
-        sink = format_named("tiff").create(output, spec, options, print)
+        sink = format_named("tiff").load().create(output, spec, options, print)
         for box in boxes.cover(boxes.whole(ARRAY.shape), (4, 5, 2)):
             sink.write(box, ARRAY[box])
         sink.finish()
@@ -85,7 +85,7 @@ def test_a_tiff_keeps_the_tags_that_follow_its_values(tmp_path, monkeypatch):
 def test_a_pipe_gets_nothing_before_the_first_box():
     reader, writer = os.pipe()
     with Output(f"/dev/fd/{writer}") as output:
-        sink = NPY.create(output, SPEC, WriteOptions(), print)
+        sink = NPY.load().create(output, SPEC, WriteOptions(), print)
         assert sink.in_order
         assert sink.share() is None
     os.close(writer)

@@ -1,3 +1,4 @@
+import json
 import os
 import pickle
 import subprocess
@@ -13,7 +14,7 @@ from zarr.codecs import BloscCodec
 from tensortool.core import boxes
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import FormatError
-from tensortool.formats.options import ReadOptions, WriteOptions
+from tensortool.formats.format import ReadOptions, WriteOptions
 from tensortool.formats.read import open_input
 from tensortool.formats.registry import format_named
 from tests.formats.files import assert_same, load, named, noise, save
@@ -160,15 +161,15 @@ def test_what_is_lost_is_noted():
     ],
 )
 def test_chunks_are_compact(shape, chunks):
-    with ZARR.open_output("out.zarr") as output:
-        sink = ZARR.create(output, ArraySpec(shape, ARRAY.dtype), WriteOptions(), print)
+    with ZARR.load().open_output("out.zarr") as output:
+        sink = ZARR.load().create(output, ArraySpec(shape, ARRAY.dtype), WriteOptions(), print)
     assert sink.chunks == chunks
 
 
 def test_other_processes_can_write_their_own_chunks():
     spec, options = ArraySpec(ARRAY.shape, ARRAY.dtype), WriteOptions(max_memory=8192)
-    with ZARR.open_output("out.zarr") as output:
-        sink = ZARR.create(output, spec, options, print)
+    with ZARR.load().open_output("out.zarr") as output:
+        sink = ZARR.load().create(output, spec, options, print)
         for box in boxes.cover(boxes.whole(ARRAY.shape), sink.chunks):
             with pickle.loads(pickle.dumps(sink.share()))() as remote:
                 remote.write(box, ARRAY[box])
@@ -257,3 +258,10 @@ def test_a_no_data_value_beyond_any_type_is_refused():
     make(attributes={"nodata": 10**400})
     with pytest.raises(FormatError, match="too large"):
         load("in.zarr")
+
+
+def test_a_length_that_no_index_can_reach_is_refused(cli):
+    zarr.create_array("a.zarr", shape=(4, 4), dtype="u1")
+    metadata = Path("a.zarr/zarr.json")
+    metadata.write_text(json.dumps(json.loads(metadata.read_text()) | {"shape": [2**63, 4]}))
+    assert "impossible shape" in cli("upsample a.zarr --size 2,2 -o b.npy").stderr

@@ -13,8 +13,8 @@ from rasterio.enums import ColorInterp
 from rasterio.rpc import RPC
 
 import tensortool as tt
+from tests.science.rasters import NORTH_UP, create
 
-NORTH_UP = Affine(30, 0, 500000, 0, -30, 4000000)
 ROTATED = NORTH_UP @ Affine.rotation(20)
 # Each resize of 12 x 16, and the step and offset of its columns and of its rows.
 RESIZES = {
@@ -24,16 +24,6 @@ RESIZES = {
 }
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
-
-
-def create(path, bands=None, transform=NORTH_UP, crs="EPSG:32633", **profile):
-    bands = np.arange(192, dtype="f4").reshape(1, 12, 16) if bands is None else bands
-    count, height, width = bands.shape
-    file = rasterio.open(
-        path, "w", "GTiff", width, height, count, crs, transform, bands.dtype, **profile
-    )
-    file.write(bands)
-    return file
 
 
 def moved(transform, columns, rows):
@@ -319,3 +309,14 @@ def test_info_shows_the_grid_and_a_loss_is_said(cli):
     assert expected.items() <= shown.items()
     lost = cli("upsample a.tif --scale-factor 2 -o b.npy").stderr
     assert "spacing, position, reference system and no-data value" in lost
+
+
+def test_a_damaged_directory_of_keys_is_not_carried(cli):
+    create("a.tif").close()
+    with tifffile.TiffFile("a.tif", mode="r+") as file:
+        keys = file.pages.first.tags["GeoKeyDirectoryTag"]
+        keys.overwrite(keys.value[:-4])
+    assert cli("upsample a.tif --size 4 --lenient -o b.tif").status == 0
+    assert cli("upsample b.tif --size 4 -o c.tif").stderr == ""
+    with rasterio.open("b.tif") as file:
+        assert (file.crs, file.transform.c) == (None, NORTH_UP.c)

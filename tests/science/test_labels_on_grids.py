@@ -9,7 +9,7 @@ from rasterio.warp import Resampling, reproject
 
 import tensortool as tt
 from tensortool.api.named import unwrap, wrap
-from tests.science.test_geotiff import NORTH_UP, create
+from tests.science.rasters import NORTH_UP, create
 from tests.support.holes import patches, with_holes
 
 # Its first three columns lie west of the input, and none of its centres between two samples.

@@ -181,3 +181,30 @@ def test_the_channels_of_a_stack_are_frames_of_a_png(cli, axes):
     tifffile.imwrite("a.tif", stack, ome=True, metadata={"axes": axes})
     cli("upsample a.tif --scale-factor 1 -o b.png")
     np.testing.assert_array_equal(tt.load("b.png"), stack.reshape(4, 16, 20))
+
+
+@pytest.mark.parametrize(
+    ("axis", "by_slice", "status"),
+    [("X", [5, 5, 5], 0), ("X", [5, 6, 5], 1), ("Z", [1, 3, 5], 0), ("Z", [1, 3, 9], 1)],
+)
+def test_planes_that_lie_off_the_grid_are_not_replaced(cli, axis, by_slice, status):
+    positions = np.tile(np.repeat(by_slice, 2), 2).tolist()
+    planes = {f"Position{axis}": positions, f"Position{axis}Unit": ["µm"] * len(positions)}
+    create_ome("a.ome.tif", Plane=planes)
+    result = cli("upsample a.ome.tif --size 8,10 --axes H,W -o a.ome.tif --overwrite")
+    assert (result.status, "positions" in result.stderr) == (status, bool(status))
+
+
+@pytest.mark.parametrize(("label", "name"), [(488, 488), (["DAPI"], None)])
+def test_a_channel_s_label_is_text_or_a_number(cli, label, name):
+    create_ome("a.ome.tif")
+    cli("upsample a.ome.tif --scale-factor 1 -o a.ome.zarr")
+    group = zarr.open_group("a.ome.zarr")
+    ome = group.attrs["ome"]
+    ome["omero"]["channels"][0]["label"] = label
+    group.attrs["ome"] = ome
+    result = cli("upsample a.ome.zarr --scale-factor 1 -o b.tif")
+    if name:
+        assert ome_pixels("b.tif")[1]["Channel"][0]["Name"] == name
+    else:
+        assert "label that is not text" in result.stderr

@@ -13,7 +13,7 @@ from tensortool.cli.messages import Reporter
 from tensortool.cli.results import number
 from tensortool.core.resources import Note, Resources
 from tensortool.errors import OptionError, TensorToolError
-from tensortool.formats.options import ReadOptions
+from tensortool.formats.format import ReadOptions
 from tensortool.formats.registry import output_format
 from tensortool.system.output import Output
 from tensortool.system.streams import STANDARD_STREAM
@@ -197,7 +197,7 @@ def _open_diff(path: str, *inputs: str) -> Output:
         raise OptionError("--diff needs a file, because the report goes to standard output")
     reads = [Files(input, STANDARD_STREAM) for input in inputs]
     claim_outputs(reads, Replacing(), OutputKind.FILE, logs=[path])
-    return output_format(path, None).open_output(path)
+    return output_format(path, None).load().open_output(path)
 
 
 def _as_document(a: "Operand", b: "Operand", comparison: "Comparison | None") -> dict[str, Any]:

@@ -10,7 +10,7 @@ from tensortool.cli import results
 from tensortool.cli.command import command
 from tensortool.cli.messages import Reporter
 from tensortool.core.resources import Resources
-from tensortool.formats.options import ReadOptions
+from tensortool.formats.format import ReadOptions
 from tensortool.system.streams import STANDARD_STREAM
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from tensortool.cli.results import NOTHING, number
 from tensortool.core.axes import spell_names
 from tensortool.core.resources import Resources
 from tensortool.errors import OptionError, TensorToolError
-from tensortool.formats.options import ReadOptions
+from tensortool.formats.format import ReadOptions
 from tensortool.system.streams import STANDARD_STREAM
 
 if TYPE_CHECKING:

@@ -1,12 +1,57 @@
 """TIFF pictures and stacks of any size and depth, through tifffile.
 
-`reading` finds the array that the `pages` of a `series` make up, `describing` adds what their tags
-say, and `sources` decodes it. `writing` chooses the tags of one of the `flavors` and the layout,
-and `sinks` fills a large file. `geo`, `microscopy` and `channels` translate tags both ways.
-`damage` finds what tifffile passes over, and `unread` what replacing the file would lose.
+`pages` finds the pages to read and refuses damaged ones, `read` works out the array that they make
+up, and `sources` decodes it. `write` chooses the kind and the layout of an output, and `sinks`
+fills it. `tags`, `geo` and `microscopy` translate tags in both directions.
 """
 
-from tensortool.formats.tiff.read import open_picture
-from tensortool.formats.tiff.write import ABILITIES, create_exact_sink, create_sink
+from collections.abc import Iterator
 
-__all__ = ["ABILITIES", "create_exact_sink", "create_sink", "open_picture"]
+from tensortool.core.pipeline import Input, Sink
+from tensortool.core.resources import Note
+from tensortool.core.spec import ArraySpec
+from tensortool.errors import FormatError
+from tensortool.formats.fit import has_same_planes
+from tensortool.formats.format import Format, ReadOptions, WriteOptions
+from tensortool.formats.picture import decoding_errors
+from tensortool.formats.tiff.pages import check_last_directory
+from tensortool.formats.tiff.read import open_pages
+from tensortool.formats.tiff.write import ABILITIES, index_map_sink, picture_sink
+from tensortool.system.output import Output
+from tensortool.system.streams import Stream
+
+
+class _Tiff(Format):
+    abilities = ABILITIES
+
+    def open(self, stream: Stream, options: ReadOptions, note: Note) -> Iterator[Input]:
+        # DICOM begins with 128 free bytes, which may be the header of a TIFF, whole or not.
+        is_dicom = stream.peek(132)[128:] == b"DICM"
+        with decoding_errors("tiff"):
+            try:
+                input = open_pages(stream, options, note)
+            except (ValueError, IndexError) as error:
+                if not is_dicom:
+                    raise
+                raise FormatError("its format is DICOM, which tensortool does not read") from error
+            if min(input.source.spec.shape, default=1) < 1:  # a length that is no number fails too
+                raise ValueError("it has no pixels")
+        return iter([input])
+
+    def create(self, output: Output, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
+        if options.is_index_map:
+            return index_map_sink(output, spec, options)
+        return picture_sink(output, spec, options, note)
+
+    def whole_spec(self, stream: Stream) -> ArraySpec:
+        spec = super().whole_spec(stream)
+        if spec.names not in (("H", "W"), ("H", "W", "C")):
+            with decoding_errors("tiff"):
+                check_last_directory(stream.file)
+        return spec
+
+    def rearranges(self, result: ArraySpec, found: ArraySpec, options: WriteOptions) -> bool:
+        return has_same_planes(result, found, is_picture=True)
+
+
+FORMATS: dict[str, Format] = {"tiff": _Tiff()}

@@ -29,9 +29,17 @@ def is_geotiff(page: TiffPage) -> bool:
     return any(tag in page.tags for tag in (_SCALE, _TIE_POINTS, _TRANSFORMATION, _KEYS, _RPC))
 
 
+def has_damaged_keys(page: TiffPage) -> bool:
+    """Tell whether the directory of keys is cut short, or holds what is no 16-bit number."""
+    keys = _numbers(page, _KEYS)
+    is_cut = len(keys) < 4 + 4 * sum(keys[3:4])
+    return bool(keys) and (is_cut or not all(0 <= key <= 0xFFFF for key in keys))
+
+
 def read_coordinates(page: TiffPage) -> Coordinates:
     """Return the coordinates of a page's rows and columns."""
-    directory, numbers = tuple(map(int, _numbers(page, _KEYS))), _numbers(page, _KEY_NUMBERS)
+    directory = () if has_damaged_keys(page) else tuple(map(int, _numbers(page, _KEYS)))
+    numbers = _numbers(page, _KEY_NUMBERS)
     text = page.tags.valueof(_KEY_TEXT, "")
     geo_keys = directory, numbers, text.decode("latin1") if isinstance(text, bytes) else text
     keys = _keys(directory, numbers)

@@ -8,10 +8,17 @@ from typing import Any
 
 from tifffile import RESUNIT, TiffFile, TiffPage
 
-from tensortool.core import coordinates as units
-from tensortool.core.coordinates import PIXEL, SPACE, Coordinates, Ruler
+from tensortool.core.coordinates import (
+    PIXEL,
+    SPACE,
+    Coordinates,
+    Ruler,
+    long_name,
+    ratio,
+    unit_named,
+)
 from tensortool.core.spec import ArraySpec, Channel
-from tensortool.formats import picture
+from tensortool.formats.picture import leaving_out
 from tensortool.formats.tiff.tags import xml_text
 
 OME, IMAGEJ = "ome-tiff", "imagej"
@@ -20,11 +27,13 @@ NAMED_STACK = "named-stack"
 
 # The array's axis for each ruler, and OME's letter for it.
 _AXES = {"x": "W", "y": "H", "z": "Z", "t": "T"}
+_POSITION_TOLERANCE = 1e-3  # of a sample, for positions that were rounded
 _MICRONS = "µm"  # OME's default
 _OTHER_OME_PARTS = ("Instrument", "ROI", "StructuredAnnotations", "Experimenter", "Plate")
 
 
-def describe_ome(spec: ArraySpec, file: TiffFile, series: int) -> ArraySpec:
+def describe_ome(spec: ArraySpec, file: TiffFile, series: int, in_place: bool) -> ArraySpec:
+    """Add what OME-XML says of a series: its spacing, its position and its channels' names."""
     from xml.etree import ElementTree
 
     root = ElementTree.fromstring(file.ome_metadata or "")
@@ -36,13 +45,15 @@ def describe_ome(spec: ArraySpec, file: TiffFile, series: int) -> ArraySpec:
     for name, axis in zip(SPACE, "XYZ", strict=True):
         unit = pixels.get(f"PhysicalSize{axis}Unit", _MICRONS)
         if ruler := _ruler(name, pixels.get(f"PhysicalSize{axis}"), unit):
-            scale = units.ratio(units.unit_named(first.get(f"Position{axis}Unit")), ruler.unit)
+            scale = ratio(unit_named(first.get(f"Position{axis}Unit")), ruler.unit)
             rulers.append(
                 ruler._replace(edge=float(first.get(f"Position{axis}", 0)) * (scale or 0))
             )
+    if in_place and not all(_lies_on(plane.attrib, rulers) for plane in planes):
+        spec = leaving_out(spec, "the positions of OME's planes")
     names = [channel.get("Name") for channel in pixels.findall("{*}Channel")]
     if any(root.find(f"{{*}}{part}") is not None for part in _OTHER_OME_PARTS):
-        spec = picture.leaving_out(spec, "OME's record of the experiment")
+        spec = leaving_out(spec, "OME's record of the experiment")
     return _described(spec, OME, rulers, names)
 
 
@@ -62,7 +73,7 @@ def describe_imagej(spec: ArraySpec, file: TiffFile, page: TiffPage) -> ArraySpe
     # Labels are of planes. They name the channels if they repeat with those.
     is_periodic = isinstance(labels, list) and labels[count:] == labels[:-count]
     if {"LUTs", "ROI", "Overlays"} & set(said):
-        spec = picture.leaving_out(spec, "ImageJ's colour tables and overlays")
+        spec = leaving_out(spec, "ImageJ's colour tables and overlays")
     return _described(spec, IMAGEJ, rulers, labels[:count] if labels and is_periodic else [])
 
 
@@ -93,7 +104,7 @@ def ome_settings(spec: ArraySpec, letters: str) -> dict[str, Any]:
     for name, ruler in _rulers(spec, letters).items():
         key = "TimeIncrement" if name == "t" else f"PhysicalSize{name.upper()}"
         unit = {"inch": "in"}.get(ruler.unit or "", ruler.unit)
-        if not units.long_name(ruler.unit):
+        if not long_name(ruler.unit):
             unit = None if name == "t" else "reference frame"
         metadata |= {key: abs(ruler.spacing)} | ({f"{key}Unit": unit} if unit else {})
         if name != "t" and (edge := _edge(ruler)):
@@ -142,10 +153,26 @@ def named_stack_settings(spec: ArraySpec, letters: str) -> dict[str, Any]:
     return {"metadata": {"axes": _axes(spec, letters)}}
 
 
+def _lies_on(plane: Mapping[str, str], rulers: list[Ruler | None]) -> bool:
+    """Tell whether the rulers put a plane where OME-XML does, so that an output keeps its place."""
+    for name, axis in zip(SPACE, "XYZ", strict=True):
+        if (position := plane.get(f"Position{axis}")) is None:
+            continue
+        ruler = next((each for each in rulers if each and each.name == name), None)
+        scale = ruler and ratio(unit_named(plane.get(f"Position{axis}Unit")), ruler.unit)
+        if ruler and scale:
+            expected = ruler.edge + ruler.spacing * (axis == "Z") * int(plane.get("TheZ", 0))
+            if abs(float(position) * scale - expected) > ruler.spacing * _POSITION_TOLERANCE:
+                return False
+        elif float(position):
+            return False
+    return True
+
+
 def _ruler(name: str, size: Any, unit: object) -> Ruler | None:
     if size is None or not 0 < (size := abs(float(size))) < math.inf:
         return None
-    unit = None if unit in ("reference frame", PIXEL) else units.unit_named(unit)
+    unit = None if unit in ("reference frame", PIXEL) else unit_named(unit)
     return Ruler(name, size, -size / 2 if name == "t" else 0.0, unit)
 
 

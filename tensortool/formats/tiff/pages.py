@@ -15,12 +15,15 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TIFF, TiffFile, Tiff
 from tensortool.core.resources import Note
 from tensortool.core.spec import CMYK, LAB, OFFSET_LAB, PREMULTIPLIED, Array, ArraySpec
 from tensortool.errors import FormatError, LostPixelsError
-from tensortool.formats.options import ReadOptions
-from tensortool.formats.picture import UINT8, partial_bits, picture_spec
-from tensortool.formats.tiff.colors import needs_libtiff
+from tensortool.formats.fit import UINT8
+from tensortool.formats.format import ReadOptions
+from tensortool.formats.picture import partial_bits, picture_spec
+from tensortool.formats.tiff.geo import has_damaged_keys
+from tensortool.formats.tiff.sources import needs_libtiff
 from tensortool.formats.tiff.tags import parse_items
-from tensortool.steps import color as palette
+from tensortool.steps.color import pack
 
+SOFTWARE = "tensortool"  # as our outputs name their maker
 # The tags that say what the samples are: TIFF's own, the ICC profile, GeoTIFF's, GDAL's, ImageJ's
 # and MetaMorph's. A description may hold the axes.
 _ESSENTIAL = {
@@ -31,6 +34,20 @@ _ESSENTIAL = {
 _GEO_KEYS, _IMAGEJ = 34735, 50839
 _TIFF_MAGIC = rb"II[*+]\0|MM\0[*+]"
 _OTHER_MAGIC = rb"\0*(\x89PNG\r\n|\xff\xd8\xff[\xdb\xe0\xe1]|\x93NUMPY|GIF8[79]a|RIFF)"
+
+_COLORS: dict[int, str | None] = {
+    PHOTOMETRIC.MINISWHITE: None,
+    PHOTOMETRIC.MINISBLACK: None,
+    PHOTOMETRIC.RGB: None,
+    PHOTOMETRIC.PALETTE: None,
+    PHOTOMETRIC.MASK: None,
+    PHOTOMETRIC.SEPARATED: CMYK,
+    PHOTOMETRIC.CIELAB: LAB,
+    PHOTOMETRIC.ICCLAB: OFFSET_LAB,
+}
+
+_ONE_PAGE = "--frame reads one page of this file as it is"
+_MAGNIFICATION = 65421  # Hamamatsu's tag, which is negative for a photograph of the glass
 
 
 def check_chain(file: BinaryIO) -> None:
@@ -59,6 +76,23 @@ def check_chain(file: BinaryIO) -> None:
     file.seek(0)
 
 
+def check_last_directory(handle: BinaryIO) -> None:
+    """Refuse an output of ours that is cut in its last directory, which may follow its pixels.
+
+    Each such directory ends with a copy of the values that do not fit in its tags. Nothing points
+    at that copy, so reading does not miss it.
+    """
+    handle.seek(0)
+    with TiffFile(handle, name="output") as file:
+        last, link_size = file.pages[-1].aspage(), file.tiff.offsetsize
+        if file.pages.first.software == SOFTWARE and last.offset > last.dataoffsets[0]:
+            sizes = (tag.valuebytecount for tag in last.tags.values())
+            copied = sum(size for size in sizes if size > link_size)
+            end = (file.pages.next_page_offset or 0) + link_size + copied
+            if end > file.filehandle.size or len(last.tags) < len(tag_codes(last)):
+                raise ValueError("it is truncated")
+
+
 def tag_codes(page: TiffPage) -> list[int]:
     """Return the numbers of all a page's tags, with those that tifffile could not read."""
     layout, handle = page.parent.tiff, page.parent.filehandle
@@ -78,7 +112,7 @@ def damaged_tags(page: TiffPage) -> Iterator[str]:
         yield "OME-XML"
     if _IMAGEJ in page.tags and not isinstance(page.tags.valueof(_IMAGEJ), dict):
         yield "ImageJ metadata"
-    if (keys := page.tags.valueof(_GEO_KEYS)) and len(keys) < 4 + 4 * sum(keys[3:4]):
+    if has_damaged_keys(page):
         yield TIFF.TAGS[_GEO_KEYS]
     if parse_items(page) is None:
         yield "GDAL metadata"
@@ -103,18 +137,6 @@ def _is_tiff(data: bytes, start: int) -> bool:
             return bool(file.pages.first.dataoffsets)
     except (ValueError, IndexError, struct.error):
         return False
-
-
-_COLORS: dict[int, str | None] = {
-    PHOTOMETRIC.MINISWHITE: None,
-    PHOTOMETRIC.MINISBLACK: None,
-    PHOTOMETRIC.RGB: None,
-    PHOTOMETRIC.PALETTE: None,
-    PHOTOMETRIC.MASK: None,
-    PHOTOMETRIC.SEPARATED: CMYK,
-    PHOTOMETRIC.CIELAB: LAB,
-    PHOTOMETRIC.ICCLAB: OFFSET_LAB,
-}
 
 
 def full_pages(file: TiffFile) -> list[TiffPage]:
@@ -208,11 +230,7 @@ def color_table(page: TiffPage) -> bytes | None:
     colors: Array = page.colormap.T
     if colors.max() > 255:  # it should be 16-bit, but some programs write 8
         colors = colors >> 8
-    return palette.pack(colors.astype(np.uint8).tobytes())
-
-
-_ONE_PAGE = "--frame reads one page of this file as it is"
-_MAGNIFICATION = 65421  # Hamamatsu's tag, which is negative for a photograph of the glass
+    return pack(colors.astype(np.uint8).tobytes())
 
 
 class ChosenPages(NamedTuple):

@@ -12,37 +12,41 @@ from tifffile import TIFF, TiffFile, TiffPage, TiffPageSeries
 
 from tensortool.core.axes import check_names, looks_channels_last
 from tensortool.core.coordinates import Coordinates, Placement
-from tensortool.core.pipeline import DecodedSource, Source, Step, result_of
+from tensortool.core.pipeline import DecodedSource, Input, Source, Step, result_of
 from tensortool.core.resources import Loss, Note
 from tensortool.core.spec import ITS_MASK, Array, ArraySpec
-from tensortool.errors import FormatError, LostPixelsError
-from tensortool.formats import picture
-from tensortool.formats.exif import UNITS_PER_INCH
-from tensortool.formats.options import ReadOptions
-from tensortool.formats.picture import UINT8, BandedPicture, chosen_frames, decoding_errors
+from tensortool.errors import LostPixelsError
+from tensortool.formats.fit import UINT8
+from tensortool.formats.format import ReadOptions
+from tensortool.formats.metadata import UNITS_PER_INCH
+from tensortool.formats.picture import chosen_frames, decoding_errors, leaving_out, viewing_steps
 from tensortool.formats.tiff import geo, microscopy, tags
-from tensortool.formats.tiff import pages as damage
-from tensortool.formats.tiff import pages as tiff_pages
-from tensortool.formats.tiff.colors import (
-    ExpandBesideAlpha,
-    decode_with_libtiff,
-    intensity_steps,
-    needs_libtiff,
-)
 from tensortool.formats.tiff.geo import is_geotiff
 from tensortool.formats.tiff.pages import (
     ChosenPages,
     all_pages,
+    check_alike,
+    check_alone,
+    check_chain,
+    check_readable,
     choose,
     color_table,
+    damaged_tags,
+    describe,
+    full_pages,
     is_slide,
     is_smaller_copy,
+    orientation,
     tag_codes,
 )
 from tensortool.formats.tiff.sinks import storage_of
 from tensortool.formats.tiff.sources import (
+    ExpandBesideAlpha,
     MaskedSource,
+    decode_with_libtiff,
+    intensity_steps,
     mask_of,
+    needs_libtiff,
     pages_source,
     raw_source,
     seekable,
@@ -88,7 +92,7 @@ _OME_PARTS = {
 }
 
 
-def unread_parts(pages: list[TiffPage], has_channel_names: bool) -> Iterator[str]:
+def _unread_parts(pages: list[TiffPage], has_channel_names: bool) -> Iterator[str]:
     """Name what the file holds besides these pages and the tags that an output gets."""
     first, offsets = pages[0], {page.offset for page in pages}
     file = first.parent
@@ -133,16 +137,12 @@ def _unread_ome(file: TiffFile) -> Iterator[str]:
                 yield f"OME's {name} {key}"
 
 
-def with_meaning(
+def _with_tags(
     spec: ArraySpec, found: ChosenPages, page: TiffPage, options: ReadOptions
 ) -> ArraySpec:
     """Describe pages like `page`. A coarser level takes its tags from the finest."""
     is_level = found.base not in found.pages
-    tagged = (
-        found.base
-        if is_level or (not geo.is_geotiff(page) and geo.is_geotiff(found.base))
-        else page
-    )
+    tagged = found.base if is_level or (not is_geotiff(page) and is_geotiff(found.base)) else page
     file, names, kind = page.parent, spec.names or (), found.series and found.series.kind
     spec = spec._replace(
         nodata=tags.read_nodata(tagged),
@@ -151,12 +151,12 @@ def with_meaning(
         storage=storage_of(page),
     )
     spec = with_metadata(spec, tagged, options)
-    if geo.is_geotiff(tagged):
+    if is_geotiff(tagged):
         plane = geo.read_coordinates(tagged)
         axes = map({"H": 0, "W": 1}.get, map(str, names))
         spec = _with_color_table(spec._replace(coordinates=plane.of_axes(axes)), page, options)
     elif kind == "ome" or (kind == "shaped" and file.is_ome):
-        spec = microscopy.describe_ome(spec, file, found.number)
+        spec = microscopy.describe_ome(spec, file, found.number, options.in_place)
     elif kind == "imagej":
         spec = microscopy.describe_imagej(spec, file, found.base)
     elif is_slide(file):
@@ -177,7 +177,7 @@ def _with_color_table(spec: ArraySpec, page: TiffPage, options: ReadOptions) -> 
     is_wanted = options.copies_values or options.palette
     if is_wanted and page.samplesperpixel == 1 and spec.dtype.name == "uint8":
         return spec._replace(palette=table)
-    return picture.leaving_out(spec, "its colour table")
+    return leaving_out(spec, "its colour table")
 
 
 def _resolution(page: TiffPage, names: tuple[str | None, ...]) -> Coordinates | None:
@@ -192,28 +192,18 @@ def _resolution(page: TiffPage, names: tuple[str | None, ...]) -> Coordinates | 
     return Coordinates.of_resolution(names, across, down) if is_known else None
 
 
-def open_picture(stream: Stream, options: ReadOptions, note: Note) -> BandedPicture:
-    # DICOM begins with 128 free bytes, which may be the header of a TIFF, whole or not.
-    is_dicom = stream.peek(132)[128:] == b"DICM"
-    try:
-        return _open(stream, options, note)
-    except (ValueError, IndexError) as error:
-        if is_dicom:
-            raise FormatError("its format is DICOM, which tensortool does not read") from error
-        raise
-
-
-def _open(stream: Stream, options: ReadOptions, note: Note) -> BandedPicture:
+def open_pages(stream: Stream, options: ReadOptions, note: Note) -> Input:
+    """Find the array that the options ask for, with its pixels unread."""
     # An OME-TIFF may refer to itself by name. Its other files are never opened.
     name = os.path.basename(stream.path or "input")
     handle, stream = seekable(stream, options.max_memory)
-    damage.check_chain(handle)
+    check_chain(handle)
     file = TiffFile(handle, name=name, _multifile=False, is_mmstack=False)
     file.filehandle.set_lock(True)
-    pages = tiff_pages.full_pages(file)
+    pages = full_pages(file)
     if isinstance(handle, io.BytesIO):
-        damage.check_alone(file, handle.getvalue())
-    if lost := next((name for page in pages for name in damage.damaged_tags(page)), None):
+        check_alone(file, handle.getvalue())
+    if lost := next((name for page in pages for name in damaged_tags(page)), None):
         if not options.lenient:
             raise LostPixelsError(f"its {lost} tag is cut or cannot be read")
         note(Loss(f"a TIFF file is damaged, and is read without its {lost} tag"))
@@ -227,17 +217,17 @@ def _open(stream: Stream, options: ReadOptions, note: Note) -> BandedPicture:
     frames = chosen_frames(count, options.frame)
     has_all_pages = count == len(found.pages)
     pages = found.pages[frames.start : frames.stop] if has_all_pages else found.pages
-    tiff_pages.check_alike(pages)
-    tiff_pages.check_readable(pages, options.lenient)
+    check_alike(pages)
+    check_readable(pages, options.lenient)
     first = pages[0]
 
-    spec = tiff_pages.describe(first, len(frames))
+    spec = describe(first, len(frames))
     if found.series is not None and len(frames) > 1 and found.series.size == spec.size:
         spec = _with_frame_axes(spec, found.series)
     if _pages_are_rows(spec, described):
         note("its pages are read as the rows of one picture, H,W,C; --layout NHW makes them frames")
         spec = spec._replace(names=("H", "W", "C"))
-    spec = with_meaning(spec, found, first, options)
+    spec = _with_tags(spec, found, first, options)
     spec = _with_unread(spec, pages, options)
 
     if needs_libtiff(first):
@@ -263,15 +253,16 @@ def _open(stream: Stream, options: ReadOptions, note: Note) -> BandedPicture:
         else:
             if is_wanted:
                 note("its mask cannot be applied to such a picture, so masked pixels count as data")
-            source.spec = picture.leaving_out(source.spec, ITS_MASK)
-    return BandedPicture(spec, source, steps + recoloring, tiff_pages.orientation(first))
+            source.spec = leaving_out(source.spec, ITS_MASK)
+    viewing = viewing_steps(spec, orientation(first), options, note)
+    return Input(source, steps + recoloring + viewing, "tiff")
 
 
 def _with_unread(spec: ArraySpec, pages: list[TiffPage], options: ReadOptions) -> ArraySpec:
     if not options.in_place:
         return spec
     has_names = any(channel.name for channel in spec.channels or ())
-    return picture.leaving_out(spec, *unread_parts(pages, has_names))
+    return leaving_out(spec, *_unread_parts(pages, has_names))
 
 
 def _decode_whole(pages: list[TiffPage], spec: ArraySpec) -> Array:
@@ -281,16 +272,16 @@ def _decode_whole(pages: list[TiffPage], spec: ArraySpec) -> Array:
 
 def _index_map(
     stream: Stream, pages: list[TiffPage], described: dict[str, Any], options: ReadOptions
-) -> BandedPicture:
+) -> Input:
     """Open an array whose exact shape is recorded in the file."""
-    tiff_pages.check_alike(pages)
-    tiff_pages.check_readable(pages)
+    check_alike(pages)
+    check_readable(pages)
     shape = tuple(map(int, described["shape"]))
     names = tuple(None if name is None else str(name) for name in described[EXACT_AXES])
     check_names(names)
     spec = ArraySpec(shape, np.dtype(pages[0].dtype), names if len(names) == len(shape) else None)
     spec = _with_unread(spec, pages, options)
-    return BandedPicture(spec, pages_source(stream, pages, spec))
+    return Input(pages_source(stream, pages, spec), format="tiff")
 
 
 def _frame_count(file: TiffFile, pages: list[TiffPage], series: TiffPageSeries | None) -> int:

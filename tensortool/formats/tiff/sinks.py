@@ -8,7 +8,7 @@ import itertools
 import math
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -19,8 +19,10 @@ from tensortool.core import boxes
 from tensortool.core.boxes import Box
 from tensortool.core.pipeline import Sink
 from tensortool.core.spec import Array, ArraySpec, Storage
-from tensortool.formats.options import WriteOptions
-from tensortool.formats.raw import RawSink
+from tensortool.formats.fit import Arrangement
+from tensortool.formats.format import WriteOptions
+from tensortool.formats.picture import encoding_errors
+from tensortool.formats.raw import BEST_DEFLATE_RATIO, RawSink
 from tensortool.system import native
 from tensortool.system.output import Output, write_errors
 from tensortool.system.threads import for_each, workers_for
@@ -28,8 +30,15 @@ from tensortool.system.threads import for_each, workers_for
 # Any other is lossy, or cannot hold every result, and so becomes deflate.
 _KEPT = (COMPRESSION.LZW, COMPRESSION.PACKBITS, COMPRESSION.ZSTD, COMPRESSION.LZMA)
 
+# Keywords of `tifffile.imwrite`, with the shape and type among them.
+Settings = dict[str, Any]
+
+_MOST_CLASSIC_BYTES = 1 << 32  # what the offsets of a file that is not BigTIFF can reach
+_ALIGNMENT = 4096  # of the first tile, so that tiles fill whole blocks of the disk
+
 
 def storage_of(page: TiffPage) -> Storage:
+    """Return the compression that an output of this page gets, unless another is asked for."""
     if page.compression == COMPRESSION.NONE:
         return Storage()
     kind = page.compression if page.compression in _KEPT else COMPRESSION.ADOBE_DEFLATE
@@ -69,12 +78,31 @@ class Compression(NamedTuple):
         return bytes(TIFF.COMPRESSORS[self.kind](rows, **level))
 
 
-# Keywords of `tifffile.imwrite`, with the shape and type among them.
-Settings = dict[str, Any]
+class PagesSink(Sink):
+    """Hands each box of an array to a sink of frames, H, W and C, as `to_pixels` arranges it."""
 
-_MOST_CLASSIC_BYTES = 1 << 32  # what the offsets of a file that is not BigTIFF can reach
-_BEST_RATIO = 1032  # of deflate, on a picture of one colour
-_ALIGNMENT = 4096  # of the first tile, so that tiles fill whole blocks of the disk
+    def __init__(
+        self,
+        sink: Sink,
+        spec: ArraySpec,
+        arrangement: Arrangement,
+        to_pixels: Callable[[Array], Array],
+    ) -> None:
+        self._sink, self._shape = sink, spec.shape
+        self._arrangement, self._to_pixels = arrangement, to_pixels
+        *lengths, channels = arrangement.forwards(spec.shape, 1)
+        block = sink.chunks[:-1] if sink.chunks else (1,) * len(lengths)
+        self.chunks = arrangement.backwards((*block, channels), len(spec.shape))
+
+    def write(self, box: Box, values: Array) -> None:
+        sides = self._arrangement.forwards(box, slice(0, 1))
+        with encoding_errors("tiff", self._shape):
+            pixels = self._to_pixels(values)
+            self._sink.write((*sides[:-1], slice(0, pixels.shape[-1])), pixels)
+
+    def finish(self) -> None:
+        with encoding_errors("tiff", self._shape):
+            self._sink.finish()
 
 
 def contiguous_sink(output: Output, spec: ArraySpec, settings: Settings) -> Sink:
@@ -179,7 +207,7 @@ class CompressedSink(_SegmentSink):
     ) -> None:
         super().__init__(output, spec, segment, settings)
         self._compression, self._threads = compression, threads
-        output.reserve(spec.nbytes // _BEST_RATIO)  # to refuse a hopeless result at once
+        output.reserve(spec.nbytes // BEST_DEFLATE_RATIO)  # to refuse a hopeless result at once
         self._path = output.share()
         self._spool = output.spool()
         self._spool_lock = threading.Lock()

@@ -1,7 +1,4 @@
-"""Reading boxes of a TIFF file's pages, from any thread, decoding only what lies under them.
-
-tifffile's own decoder loses its place at a run of length 0, and pads short data with white.
-"""
+"""Decoding boxes of a TIFF file's pages into the samples that they mean, from any thread."""
 
 import contextlib
 import functools
@@ -11,24 +8,27 @@ import math
 import re
 import struct
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import BinaryIO, cast
 
 import imagecodecs
 import numpy as np
-from tifffile import COMPRESSION, FILLORDER, PREDICTOR, TIFF, TiffPage
+from tifffile import COMPRESSION, FILLORDER, PHOTOMETRIC, PREDICTOR, TIFF, TiffPage
 
 from tensortool.core.boxes import Box, Shape, box_shape
 from tensortool.core.nodata import nodata_of
-from tensortool.core.pipeline import Access, Source
+from tensortool.core.pipeline import Access, Source, Step
 from tensortool.core.resources import Note
 from tensortool.core.spec import Array, ArraySpec
 from tensortool.errors import LostPixelsError
-from tensortool.formats.picture import decoding_errors
+from tensortool.formats.picture import decoding_errors, scale_to_uint8
 from tensortool.formats.raw import RawSource
+from tensortool.steps import color
 from tensortool.steps.nodata import with_holes
+from tensortool.steps.values import Pixelwise, Pointwise, Recolor
 from tensortool.system.streams import Stream
 
-KINDS = (COMPRESSION.CCITTRLE, COMPRESSION.CCITTFAX3, COMPRESSION.CCITTFAX4)
+_FAX = (COMPRESSION.CCITTRLE, COMPRESSION.CCITTFAX3, COMPRESSION.CCITTFAX4)
 
 _T4_OPTIONS = 292
 _END_OF_LINE, _HORIZONTAL_MODE, _SAME_AS_ABOVE = "000000000001", "001", "1"
@@ -36,11 +36,17 @@ _END_OF_LINE, _HORIZONTAL_MODE, _SAME_AS_ABOVE = "000000000001", "001", "1"
 _RUNS = ("00110101" + "010", "000111" + "11")
 _MOST_END_BYTES = 32  # of the end-of-line codes that close a strip
 
+_JPEG = (COMPRESSION.JPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
+_MOST_PADDING_BYTES = 64 << 20
+
+_ONLY = slice(0, 1)  # the side of a box on an axis of length 1
+
 
 def decode_fax(page: TiffPage, data: bytes, rows: int, width: int, lenient: bool) -> Array:
     """Return rows and columns of bits, and refuse data that ends before they do.
 
     libtiff does not report that. But then, and only then, what follows the data changes the pixels.
+    tifffile's own decoder loses its place at a run of length 0, and pads short data with white.
     """
     if page.fillorder == FILLORDER.LSB2MSB:
         data = bytes(imagecodecs.bitorder_decode(data))
@@ -78,14 +84,10 @@ def _decode(page: TiffPage, data: bytes, rows: int, width: int) -> Array:
     return imagecodecs.tiff_decode(file).reshape(rows, width)
 
 
-_JPEG = (COMPRESSION.JPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
-_MOST_PADDING_BYTES = 64 << 20
-
-
 def decode_segment(page: TiffPage, number: int, data: memoryview, lenient: bool = False) -> Array:
     with page.parent.filehandle.lock:  # tifffile may read tags as it makes the decoder
         decoder = cast("Callable[..., tuple[Array, Shape, Shape]]", page.decode)
-    if page.compression in KINDS:
+    if page.compression in _FAX:
         return decode_fax(page, bytes(data), *_sides(page, number), lenient)[None, :, :, None]
     run = functools.partial(decoder, jpegtables=page.jpegtables, jpegheader=page.jpegheader)
     try:
@@ -103,7 +105,7 @@ def decode_segment(page: TiffPage, number: int, data: memoryview, lenient: bool 
     if is_shallow and int(segment.max()) >> page.bitspersample:
         raise ValueError(f"its samples have more bits than the {page.bitspersample} declared")
     if page.compression == COMPRESSION.LERC and segment.dtype.kind == "f":
-        return _with_lerc_holes(segment, data)
+        return _with_lerc_nodata(segment, data)
     # Newer versions of tifffile pad a short strip with zeros, and only log that.
     if _is_plain_bytes(page) and not page.is_tiled and not segment[-1, -1, -1].any():
         row_bytes = -(-math.prod(segment.shape[2:]) * page.bitspersample // 8)
@@ -114,7 +116,7 @@ def decode_segment(page: TiffPage, number: int, data: memoryview, lenient: bool 
 
 def salvage(page: TiffPage, number: int, shape: Shape, data: memoryview) -> Array | None:
     """Return the start of a damaged segment, followed by zeros, if any of it can be had."""
-    if page.compression in KINDS or _may_be_cut(page, data):
+    if page.compression in _FAX or _may_be_cut(page, data):
         with contextlib.suppress(ValueError, RuntimeError):
             return decode_segment(page, number, data, lenient=True)
     stored = np.dtype(page.dtype).newbyteorder(page.parent.byteorder)
@@ -154,7 +156,7 @@ def _may_be_cut(page: TiffPage, data: memoryview) -> bool:
 
 def _is_plain_bytes(page: TiffPage) -> bool:
     """Tell whether the page's codec knows nothing of pictures, as LZW and deflate do not."""
-    is_image = page.compression in (*TIFF.IMAGE_COMPRESSIONS, *KINDS, COMPRESSION.LERC)
+    is_image = page.compression in (*TIFF.IMAGE_COMPRESSIONS, *_FAX, COMPRESSION.LERC)
     return not is_image and page.fillorder == 1 and isinstance(page.bitspersample, int)
 
 
@@ -165,19 +167,14 @@ def _inflated(page: TiffPage, data: memoryview, size: int) -> bytes | memoryview
     return inflated
 
 
-def _with_lerc_holes(segment: Array, data: memoryview) -> Array:
+def _with_lerc_nodata(segment: Array, data: memoryview) -> Array:
     """Put NaN back into a segment. LERC keeps it in a mask, which tifffile passes over."""
-    import imagecodecs
-
     _, valid = imagecodecs.lerc_decode(bytes(data), masks=True)
     if valid is None:
         return segment
     # There is one mask for all samples, or one for each.
     valid = np.moveaxis(valid.reshape(-1, *valid.shape[-2:]), 0, -1)
     return np.where(valid[: segment.shape[1], : segment.shape[2]], segment, np.nan)
-
-
-_ONLY = slice(0, 1)  # the side of a box on an axis of length 1
 
 
 def seekable(stream: Stream, max_memory: int) -> tuple[BinaryIO, Stream]:
@@ -345,7 +342,7 @@ def mask_of(page: TiffPage) -> TiffPage | None:
 
 
 class MaskedSource(Source):
-    """The values of one page, with holes where its mask has zeros."""
+    """The values of one page, with no-data where its mask has zeros."""
 
     access = Access.CHUNKED
 
@@ -360,3 +357,84 @@ class MaskedSource(Source):
         plane = tuple(slice(None) if name in ("H", "W") else None for name in sides)
         np.copyto(values, self.spec.nodata or 0, where=mask[plane] == 0)
         return values
+
+
+def needs_libtiff(page: TiffPage) -> bool:
+    """Tell whether a page is YCbCr that tifffile leaves so: any but interleaved JPEG."""
+    is_jpeg = page.compression == COMPRESSION.JPEG and page.shaped[0] == 1
+    is_ycbcr = page.photometric == PHOTOMETRIC.YCBCR and page.samplesperpixel == 3
+    return is_ycbcr and not is_jpeg and page.bitspersample == 8
+
+
+def decode_with_libtiff(pages: list[TiffPage]) -> Array:
+    """Return the pages in RGB, as they are stored: not turned upright."""
+    handle = pages[0].parent.filehandle
+    with handle.lock:
+        handle.seek(0)
+        data = bytearray(handle.read())
+    for page in pages:
+        if tag := page.tags.get("Orientation"):  # libtiff would apply only some of them
+            size = tag.valuebytecount
+            order = "little" if page.parent.byteorder == "<" else "big"
+            data[tag.valueoffset : tag.valueoffset + size] = (1).to_bytes(size, order)  # type: ignore[arg-type]
+    return np.stack(
+        [imagecodecs.tiff_decode(data, page.index, asrgb=True)[..., :3] for page in pages]
+    )
+
+
+@dataclass(frozen=True)
+class ExpandBesideAlpha(Recolor):
+    """Replaces pixels of an index and alpha with red, green, blue and alpha."""
+
+    palette: bytes
+
+    def describe(self, spec: ArraySpec) -> ArraySpec:
+        return super().describe(spec)._replace(palette=None)
+
+    def apply(self, values: Array, note: Note) -> Array:
+        return np.concatenate([color.expand(values[..., 0], self.palette), values[..., 1:]], -1)
+
+
+def intensity_steps(page: TiffPage, spec: ArraySpec) -> tuple[Step, ...]:
+    """Return the steps for a picture of such pages. Signed and float samples are left alone."""
+    is_intensity = spec.dtype.kind == "u" and page.photometric != PHOTOMETRIC.PALETTE
+    if not is_intensity or not isinstance(page.bitspersample, int):
+        return ()
+    maximum = (1 << page.bitspersample) - 1
+    steps: list[Step] = []
+    if page.photometric == PHOTOMETRIC.MINISWHITE:
+        if page.samplesperpixel == 1:
+            steps.append(_Invert(maximum))
+        else:
+            steps.append(_InvertFirstChannel(len(spec.shape) - 1, page.samplesperpixel, maximum))
+    if maximum < 255:
+        steps.append(_Stretch(maximum))
+    return tuple(steps)
+
+
+@dataclass(frozen=True)
+class _Invert(Pointwise):
+    maximum: int
+
+    def apply(self, values: Array, note: Note) -> Array:
+        return self.maximum - values
+
+
+@dataclass(frozen=True)
+class _InvertFirstChannel(Pixelwise):
+    """Inverts grey, but not alpha or the other channels that follow it."""
+
+    maximum: int
+
+    def apply(self, values: Array, note: Note) -> Array:
+        inverted = values.copy()
+        np.subtract(self.maximum, values[..., 0], out=inverted[..., 0])
+        return inverted
+
+
+@dataclass(frozen=True)
+class _Stretch(Pointwise):
+    maximum: int
+
+    def apply(self, values: Array, note: Note) -> Array:
+        return scale_to_uint8(values, self.maximum)

@@ -9,8 +9,8 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffPage
 
 from tensortool.core.spec import ALPHA, ArraySpec, Channel, Metadata
 from tensortool.formats import picture
-from tensortool.formats.exif import TEXT_TAGS
-from tensortool.formats.options import ReadOptions
+from tensortool.formats.format import ReadOptions
+from tensortool.formats.metadata import TEXT_TAGS
 from tensortool.formats.tiff.geo import Tag
 
 RGB = ("red", "green", "blue")
@@ -27,6 +27,11 @@ _FIELDS = {
     "offset": ("offset", "OFFSET"),
     "unittype": ("unit", "UNITTYPE"),
 }
+
+# By PNG's keywords where it has one. Any other text becomes an item of GDAL's.
+_TEXT = {"Title": 269, **TEXT_TAGS}
+_XMP = 700
+_NOT_CARRIED = {34665: "a TIFF's EXIF", 34853: "a TIFF's GPS tags", 33723: "IPTC"}
 
 
 def read_nodata(page: TiffPage) -> float | None:
@@ -139,13 +144,8 @@ def _value(field: str, text: str) -> Any:
     return text or None
 
 
-# By PNG's keywords where it has one. Any other text becomes an item of GDAL's.
-_TEXT = {"Title": 269, **TEXT_TAGS}
-_XMP = 700
-_NOT_CARRIED = {34665: "a TIFF's EXIF", 34853: "a TIFF's GPS tags", 33723: "IPTC"}
-
-
 def with_metadata(spec: ArraySpec, page: TiffPage, options: ReadOptions) -> ArraySpec:
+    """Add a page's text and XMP if the user asked for them, and list what is not read."""
     found = {keyword: page.tags.valueof(tag) for keyword, tag in _TEXT.items()}
     if not (page.is_shaped or page.is_ome or page.is_imagej):
         found["Description"] = page.description

@@ -15,49 +15,75 @@ from tensortool.core.pipeline import EncodedSink, Sink
 from tensortool.core.resources import Note, check_memory
 from tensortool.core.spec import ALPHA, CMYK, LAB, OFFSET_LAB, PREMULTIPLIED, Array, ArraySpec
 from tensortool.errors import FormatError
-from tensortool.formats.fit import Arrangement, Fitting, PictureSink, named_plane
-from tensortool.formats.metadata import TAGS, Meaning
-from tensortool.formats.options import WriteOptions
-from tensortool.formats.picture import Abilities, encoding_errors
+from tensortool.formats.fit import Arrangement, Fitting, named_plane
+from tensortool.formats.format import TAGS, Abilities, Holds, WriteOptions
+from tensortool.formats.picture import encoding_errors
 from tensortool.formats.tiff import geo, microscopy, tags
+from tensortool.formats.tiff.pages import SOFTWARE
 from tensortool.formats.tiff.sinks import (
     CompressedSink,
     Compression,
+    PagesSink,
     Settings,
     TiledSink,
     contiguous_sink,
 )
 from tensortool.formats.tiff.tags import RGB, usual_channels
-from tensortool.steps import color as palette
-from tensortool.steps import nodata as masks
+from tensortool.steps.color import entries
+from tensortool.steps.nodata import split, without_holes
 from tensortool.system.output import Output
 
-_BANDS = Meaning.NO_DATA_VALUE | Meaning.CHANNEL_NAMES | Meaning.BAND_ROLES | Meaning.BAND_SCALES
-_STACK = _BANDS | Meaning.RESOLUTION | Meaning.SPACING | Meaning.POSITION | Meaning.TIME_STEP
+_BANDS = Holds.NODATA | Holds.CHANNEL_NAMES | Holds.BAND_ROLES | Holds.BAND_SCALES
+_STACK = _BANDS | Holds.RESOLUTION | Holds.SPACING | Holds.POSITION | Holds.TIME_STEP
 _LETTERS = {"T": "T", SLICES: "Z", "D": "Z", "C": "C"}
 _IMAGEJ_ORDER = "TZC"
 _IMAGEJ_TYPES = ("uint8", "uint16", "int16", "float32")
 _OME_TYPES = (
     *_IMAGEJ_TYPES,
-    "bool",
-    "int8",
-    "int32",
-    "uint32",
-    "float64",
-    "complex64",
-    "complex128",
+    *("bool", "int8", "int32", "uint32", "float64", "complex64", "complex128"),
+)
+
+EXACT_AXES = "tensortool_axes"  # the key, in the description, that marks an array as not a picture
+
+_MODELS = {CMYK: ("separated", 4), LAB: ("cielab", 3), OFFSET_LAB: ("icclab", 3)}
+_MASK_SETTINGS: Settings = {
+    "append": "force",
+    "photometric": "mask",
+    "subfiletype": 4,
+    "compression": "zlib",
+    "metadata": None,
+}
+_MOST_HELD_BYTES = 32 << 20
+_MOST_SEGMENT_BYTES = 1 << 20
+_TILE_SIDES = (256, 128, 64, 32, 16)  # the first is GDAL's default, and the last TIFF's least
+
+ABILITIES = Abilities(
+    dtypes=(
+        *("uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64"),
+        *("float16", "float32", "float64", "complex64", "complex128"),
+    ),
+    channels=range(1, 1 << 16),
+    colors=(CMYK, LAB, OFFSET_LAB, PREMULTIPLIED),
+    index_maps=True,
+    masks=True,
+    palette="opaque",
+    frames="pages",
+    holds=Holds.ICC_PROFILE | Holds.XMP | Holds.TEXT,
+    settings=("compression",),
 )
 
 
 class Flavor(NamedTuple):
+    """A kind of TIFF, such as GeoTIFF or ImageJ's, as chosen for one array."""
+
     name: str
     arrangement: Arrangement
-    holds: Meaning
+    holds: Holds
     # Gives tifffile's keywords, for the spec of frames, H, W and C.
     settings: Callable[[ArraySpec], Settings]
 
 
-def flavor_for(spec: ArraySpec, path: str, note: Note) -> Flavor:
+def _flavor_for(spec: ArraySpec, path: str, note: Note) -> Flavor:
     coordinates, own = spec.coordinates, spec.storage.flavor
     is_geo = coordinates is not None and coordinates.tag("geo_keys") is not None
     is_measured = coordinates is not None and not (is_geo or coordinates.is_resolution)
@@ -76,7 +102,7 @@ def flavor_for(spec: ArraySpec, path: str, note: Note) -> Flavor:
             return Flavor("ImageJ", arrangement, _STACK, _with(microscopy.imagej_settings, ordered))
         if not is_named_ome and own == microscopy.NAMED_STACK:
             settings = _with(microscopy.named_stack_settings, letters)
-            return Flavor("TIFF", arrangement, _BANDS | Meaning.RESOLUTION, settings)
+            return Flavor("TIFF", arrangement, _BANDS | Holds.RESOLUTION, settings)
         if spec.dtype.name in _OME_TYPES:
             if own == microscopy.IMAGEJ and not is_named_ome:
                 note(
@@ -86,7 +112,7 @@ def flavor_for(spec: ArraySpec, path: str, note: Note) -> Flavor:
     arrangement = Arrangement.for_image(spec, note)
     if is_geo and set(arrangement.axes[-3:-1]) <= {a for a, r in enumerate(spec.rulers) if r}:
         return Flavor("GeoTIFF", arrangement, ~TAGS, _geo_settings)
-    return Flavor("TIFF", arrangement, _BANDS | Meaning.RESOLUTION, _picture_settings)
+    return Flavor("TIFF", arrangement, _BANDS | Holds.RESOLUTION, _picture_settings)
 
 
 def _stack(spec: ArraySpec) -> tuple[Arrangement, str] | None:
@@ -142,43 +168,13 @@ def _geo_settings(spec: ArraySpec) -> Settings:
     return {"extratags": geo.tags_for(spec.coordinates, rows, columns) + tags.tags_for(spec)}
 
 
-ABILITIES = {
-    "tiff": Abilities(
-        dtypes=(
-            *("uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64"),
-            *("float16", "float32", "float64", "complex64", "complex128"),
-        ),
-        channels=range(1, 1 << 16),
-        colors=(CMYK, LAB, OFFSET_LAB, PREMULTIPLIED),
-        palette="opaque",
-        frames="pages",
-        meaning=Meaning.ICC_PROFILE | Meaning.XMP | Meaning.TEXT,
-        settings=("compression",),
-    )
-}
-EXACT_AXES = "tensortool_axes"  # the key, in the description, that marks an array as not a picture
-
-_MODELS = {CMYK: ("separated", 4), LAB: ("cielab", 3), OFFSET_LAB: ("icclab", 3)}
-_MASK_SETTINGS: Settings = {
-    "append": "force",
-    "photometric": "mask",
-    "subfiletype": 4,
-    "compression": "zlib",
-    "metadata": None,
-}
-_MOST_HELD_BYTES = 32 << 20
-_MOST_SEGMENT_BYTES = 1 << 20
-_TILE_SIDES = (256, 128, 64, 32, 16)  # the first is GDAL's default, and the last TIFF's least
-
-
-def create_sink(output: Output, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
+def picture_sink(output: Output, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
     """Return the sink for an array of any layout, having refused or noted what is lost."""
-    unmasked, nodata = masks.without_holes(spec), spec.nodata
+    unmasked, nodata = without_holes(spec), spec.nodata
     spec = _with_matching_channels(unmasked or spec)
-    flavor = flavor_for(spec, output.path, note)
+    flavor = _flavor_for(spec, output.path, note)
     with encoding_errors("tiff", spec.shape):
-        options = options._replace(format="tiff")
-        abilities = ABILITIES["tiff"]._replace(meaning=ABILITIES["tiff"].meaning | flavor.holds)
+        abilities = ABILITIES._replace(holds=ABILITIES.holds | flavor.holds)
         fitting = Fitting(spec, flavor.arrangement, flavor.name, abilities, options, note)
         pages = fitting.spec
         settings = _color_settings(pages) | flavor.settings(pages)
@@ -190,7 +186,7 @@ def create_sink(output: Output, spec: ArraySpec, options: WriteOptions, note: No
             sink = _sink(output, pages, settings, options)
     if fitting.expands_palette and sink.chunks == pages.shape:
         check_memory("the expanded result", pages.nbytes, options.max_memory)
-    return PictureSink(sink, "tiff", spec, flavor.arrangement, fitting.changes, note)
+    return PagesSink(sink, spec, flavor.arrangement, functools.partial(fitting.pixels, note=note))
 
 
 def _with_matching_channels(spec: ArraySpec) -> ArraySpec:
@@ -221,7 +217,7 @@ def _color_settings(spec: ArraySpec) -> Settings:
     elif channels > base:
         settings["extrasamples"] = [alpha if r == ALPHA else "unspecified" for r in roles[base:]]
     if spec.palette is not None:
-        colors = palette.entries(spec.palette, 256)[:, :3].T.astype(np.uint16) * 257
+        colors = entries(spec.palette, 256)[:, :3].T.astype(np.uint16) * 257
         settings |= {"photometric": "palette", "colormap": colors}
     if channels == 1:
         settings["shape"] = spec.shape[:-1]
@@ -230,7 +226,7 @@ def _color_settings(spec: ArraySpec) -> Settings:
     return settings
 
 
-def create_exact_sink(output: Output, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
+def index_map_sink(output: Output, spec: ArraySpec, options: WriteOptions) -> Sink:
     """Return a sink that does not rearrange the array, so that it is read back in its shape."""
     rank = len(spec.shape)
     has_samples = rank > 2 and spec.shape[-1] > 1 and spec.axis_named("C") == rank - 1
@@ -245,7 +241,9 @@ def create_exact_sink(output: Output, spec: ArraySpec, options: WriteOptions, no
     with encoding_errors("tiff", spec.shape):
         if spec.size == 0:
             raise ValueError("it is empty")
-        return PictureSink(_sink(output, pages, settings, options), "tiff", spec, arrangement)
+        return PagesSink(
+            _sink(output, pages, settings, options), spec, arrangement, arrangement.view
+        )
 
 
 def _as_tifffile_stores(spec: ArraySpec, has_samples: bool) -> Arrangement:
@@ -260,7 +258,7 @@ def _as_tifffile_stores(spec: ArraySpec, has_samples: bool) -> Arrangement:
 
 def _sink(output: Output, spec: ArraySpec, settings: Settings, options: WriteOptions) -> Sink:
     """Hold a small file, or one for a pipe. Write any other as its parts arrive."""
-    settings = settings | {"dtype": spec.dtype, "software": "tensortool"}
+    settings = settings | {"dtype": spec.dtype, "software": SOFTWARE}
     compression = Compression.of(spec, options)
     if not output.has_temporary or spec.nbytes <= min(_MOST_HELD_BYTES, options.max_memory // 4):
         return EncodedSink(spec, lambda pixels: _write_whole(output, pixels, settings, compression))
@@ -306,5 +304,5 @@ def _write_masked(
     options: WriteOptions,
     pixels: Array,
 ) -> None:
-    values, mask = masks.split(pixels, nodata, spec.dtype)
+    values, mask = split(pixels, nodata, spec.dtype)
     _write_whole(output, values, settings | {"metadata": None}, Compression.of(spec, options), mask)

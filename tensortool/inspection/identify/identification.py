@@ -13,7 +13,7 @@ from tensortool.core.pipeline import Input
 from tensortool.core.resources import Note, ignore
 from tensortool.core.spec import Array, ArraySpec, DType
 from tensortool.errors import ShapeError, naming_file_in_errors
-from tensortool.formats.options import ReadOptions
+from tensortool.formats.format import ReadOptions
 from tensortool.inspection.identify.candidates import Candidate, spell_layout, spell_numbers
 from tensortool.inspection.identify.model_input import Pair, search_model_input
 from tensortool.inspection.identify.search import (

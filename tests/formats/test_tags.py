@@ -11,7 +11,7 @@ import pytest
 from PIL import Image, PngImagePlugin
 
 from tensortool.core.spec import ColorTags
-from tensortool.formats.exif import Exif
+from tensortool.formats.metadata import Exif
 from tests.formats.files import gradient, load, named, pillow_bytes, save
 
 DATE, PHOTO = "2020:01:02 03:04:05", 0x8769

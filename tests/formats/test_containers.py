@@ -11,7 +11,7 @@ from PIL import Image, ImageFile
 from tensortool.errors import FormatError
 from tensortool.formats import png
 from tests.formats.files import assert_same, gradient, load, named, noise, pillow_bytes, piped, save
-from tests.formats.images.test_heic_exr import DATA, exr
+from tests.formats.pictures import DATA, exr
 
 WRITTEN = ["png", "jpg", "bmp", "webp", "gif", "avif", "jp2", "j2k", "exr"]
 JPEG = pillow_bytes(gradient(), "jpeg")

@@ -18,14 +18,7 @@ import tifffile
 from tensortool.errors import FormatError
 from tensortool.formats import registry
 from tests.formats.files import assert_same, gradient, load, named, noise, pillow_bytes, save
-
-DATA = Path(__file__).with_name("data")
-
-
-def exr(channels, **header):
-    file = io.BytesIO()
-    OpenEXR.File({"compression": OpenEXR.PIZ_COMPRESSION, **header}, channels).write(file)
-    return file.getvalue()
+from tests.formats.pictures import DATA, exr
 
 
 def planes_of(path):
@@ -71,7 +64,7 @@ def test_a_folder_s_heic_becomes_png_and_the_rest_is_named(cli):
 def test_without_the_extra_the_error_names_it(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
     monkeypatch.delitem(sys.modules, "tensortool.formats.heic", raising=False)
-    registry._module.cache_clear()
+    registry.FormatEntry.load.cache_clear()
     for arguments in ("in -o out", "in/a.HEIC -o a.png"):
         result = cli(f"upsample --scale-factor 1 {arguments}")
         assert result.status == 1

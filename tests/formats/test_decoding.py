@@ -14,7 +14,7 @@ from PIL import Image, ImageOps
 
 from tensortool.errors import FormatError, TensorToolError, TooLargeError
 from tensortool.formats import png as png_chunks
-from tensortool.formats.options import ReadOptions
+from tensortool.formats.format import ReadOptions
 from tensortool.formats.read import open_input
 from tests.formats.files import assert_same, gradient, load, noise, pillow_bytes, piped, save
 

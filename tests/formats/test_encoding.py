@@ -16,7 +16,7 @@ LABELS = noise((9, 11)) % 3 + 1
 COLORS = np.frombuffer(PALETTE, np.uint8).reshape(-1, 4)
 LOSSLESS = {
     "png": (["uint8", "uint16"], [1, 2, 3, 4]),
-    "tif": (ABILITIES["tiff"].dtypes, [1, 2, 3, 4, 7]),
+    "tif": (ABILITIES.dtypes, [1, 2, 3, 4, 7]),
     "jp2": (["uint8", "uint16", "int8", "int16"], [1, 2, 3, 4]),
     "j2k": (["uint8", "uint16", "int8", "int16"], [1, 2, 3, 4]),
     "webp": (["uint8"], [3, 4]),

@@ -13,7 +13,7 @@ from tensortool.core.pipeline import Access
 from tensortool.core.resources import ignore
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import FileError, FormatError
-from tensortool.formats.options import ReadOptions, WriteOptions
+from tensortool.formats.format import ReadOptions, WriteOptions
 from tensortool.formats.read import open_input
 from tensortool.formats.registry import format_named
 from tensortool.formats.tiff import sinks
@@ -39,9 +39,9 @@ def random_boxes(shape, count=20):
 def write_shuffled(path, array, names=None, *, seed=0, exact=False, **options):
     """Write an array in blocks of about 4000 elements, in a random order."""
     spec = ArraySpec(array.shape, array.dtype, names and tuple(names))
-    options = WriteOptions(**{"max_memory": SMALL_MEMORY} | options)
+    options = WriteOptions(is_index_map=exact, **{"max_memory": SMALL_MEMORY} | options)
     with Output(path) as output:
-        sink = (TIFF.create_exact if exact else TIFF.create)(output, spec, options, ignore)
+        sink = TIFF.load().create(output, spec, options, ignore)
         block = boxes.largest_block(array.shape, lambda block: np.prod(block) < 4000, sink.chunks)
         parts = list(boxes.cover(boxes.whole(array.shape), block))
         random.Random(seed).shuffle(parts)
@@ -175,4 +175,4 @@ def test_large_index_maps_keep_their_shape(shape, names, compression, path):
 def test_the_disk_is_checked_before_any_work(shape, path):
     spec = ArraySpec(shape, np.dtype(np.uint8))
     with Output(path) as output, pytest.raises(FileError, match="the disk has"):
-        TIFF.create(output, spec, WriteOptions(), ignore)
+        TIFF.load().create(output, spec, WriteOptions(), ignore)

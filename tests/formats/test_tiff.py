@@ -8,7 +8,7 @@ from PIL import Image
 from tensortool.core.boxes import whole
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import FormatError
-from tensortool.formats.options import WriteOptions
+from tensortool.formats.format import WriteOptions
 from tensortool.formats.registry import format_named
 from tensortool.system.output import Output
 from tests.formats.files import assert_same, load, named, noise, save
@@ -189,7 +189,11 @@ def test_index_maps_are_written_exactly(suffix, shape, axes, tmp_path):
     indices = noise(shape, "int64")
     with Output(tmp_path / f"a.{suffix}") as output:
         spec = ArraySpec(shape, indices.dtype, axes)
-        sink = format_named(suffix).create_exact(output, spec, WriteOptions(), pytest.fail)
+        sink = (
+            format_named(suffix)
+            .load()
+            .create(output, spec, WriteOptions(is_index_map=True), pytest.fail)
+        )
         sink.write(whole(shape), indices)
         sink.finish()
         output.commit()
