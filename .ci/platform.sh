@@ -1,7 +1,7 @@
 # What the scripts in .ci/platforms share. Each defines `set_up`, and then calls `prepare`.
 
 root=$PWD
-# Not under XDG_CACHE_HOME, which .ci/run empties.
+# Not under XDG_CACHE_HOME, which .ci/run moves.
 home=${TENSORTOOL_PLATFORMS:-$HOME/.cache/tensortool-platforms}/$(basename "$0")
 # Making bytecode again for each run would take longer than most runs.
 unset PYTHONDONTWRITEBYTECODE PYTHONPYCACHEPREFIX

@@ -183,7 +183,7 @@ def measure_gpu():
 def report_speeds(measured):
     from tensortool.backends.devices import SPEEDS
 
-    print("\n| `Speeds` in backends/estimate.py | Assumed | Measured |\n|---|--:|--:|")
+    print("\n| `Speeds` in backends/devices.py | Assumed | Measured |\n|---|--:|--:|")
     for name, speed in measured.items():
         print(f"| {name} | {getattr(SPEEDS, name):.2g} | {speed:.2g} |")
 

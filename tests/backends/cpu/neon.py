@@ -5,6 +5,7 @@ Run `python -m tests.backends.cpu.neon [--show] [NAME_PATTERN]`. It takes the ke
 """
 
 import argparse
+import gc
 import importlib
 import re
 import sys
@@ -29,9 +30,17 @@ VECTOR = re.compile(r"\b(v\d+\.|q\d)|^\w+\.\d+[bhsd]\b")
 # A reload alone fetches a constant, as any load would.
 VECTOR_SPILL = re.compile(r"\bq\d.*Spill")
 # These build tables once for a shape, or move tiles, threads or single elements about.
-LEFT_OUT = ("permute_tables.", "shuffle_tables.", "tables.", "team.", "tiles.", "unpool.")
+LEFT_OUT = (
+    "permuted.build_table",
+    "shuffled.build_table",
+    "tables.",
+    "tiles.leader",
+    "tiles.runner",
+    "tiles.server",
+    "maximum.unpool",
+)
 # The last option of these is their lanes.
-SWEEPS = ("blend.", "fixed.weighted_sum", "maximum.", "pick.")
+SWEEPS = ("blend.weighted_sum", "fixed.weighted_sum", "maximum.", "sweep.pick")
 # What a kernel's loops must have, by the start of its name.
 WANTED = {
     "fixed_weighted_sum_int16": ("[su]mlal",),
@@ -92,6 +101,7 @@ def main():
         if re.search(arguments.name, kernel.name) and not kernel.factory.startswith(LEFT_OUT)
     ]
     compiler.skip_jit()
+    gc.set_threshold(100_000)  # Numba makes many objects, and little garbage
     failures = 0
     for kernel in kernels:
         module, function = kernel.factory.split(".")

@@ -4,6 +4,7 @@ TENSORTOOL_TEST_GPU=1 runs them on a real GPU. Plain pytest runs a sample in the
 any other file that it is given by name.
 """
 
+import gc
 import importlib
 import os
 import sys
@@ -25,6 +26,9 @@ collect_ignore = [
     for path in Path(__file__).parent.glob("test_*.py")
     if not HAS_DRIVER and path.name not in SAMPLE
 ]
+
+if HAS_DRIVER:
+    gc.set_threshold(100_000)  # Numba makes many objects, and little garbage
 
 Launch = namedtuple("Launch", "kernel geometry stream")
 

@@ -1,9 +1,10 @@
 """Compile every kernel and dtype to cubins, without a GPU: `python -m tests.backends.cuda.cubins`.
 
-It needs numba-cuda and ptxas from PyPI, which .ci/cuda installs. The simulator cannot show that
+It needs numba-cuda and ptxas from PyPI, which .ci/cubins installs. The simulator cannot show that
 a kernel compiles, or that it keeps clear of float64, 64-bit division and local memory.
 """
 
+import gc
 import itertools
 import re
 import subprocess
@@ -18,7 +19,7 @@ from cuda.pathfinder import find_nvidia_binary_utility
 from numba import cuda
 
 from tensortool.backends.cuda import compiler, driver
-from tensortool.backends.cuda.kernels import maximum as unpool
+from tensortool.backends.cuda.kernels import maximum as pooling
 from tensortool.backends.cuda.kernels import pointwise
 from tensortool.backends.cuda.kernels.columns import WIDTHS, Form
 from tensortool.backends.cuda.kernels.filters import blend, fixed, pick
@@ -51,9 +52,9 @@ def variants():
     """Yield every form of every kernel, and every kernel with every dtype in one of its forms."""
     for depth, (number, dtype) in itertools.product(range(4), enumerate((U1, U2, U4, U8))):
         yield pick, widest(Form(depth, min(depth, 1), number % 2 == 0), dtype, dtype), dtype
-    actions = unpool.scatter, unpool.verify, unpool.claim, unpool.settle
+    actions = pooling.scatter, pooling.verify, pooling.claim, pooling.settle
     for action, dtype in itertools.product(actions, (U1, U2, U4, U8)):
-        yield unpool.unpool, action, dtype
+        yield pooling.unpool, action, dtype
     for form in FORMS:
         yield fixed, widest(form, U1)
         yield blend, widest(form, F4), F4, F4, F4
@@ -92,7 +93,7 @@ def wide_variants():
     yield pick, widest(Form(3, 1), U1), U1
     yield vote, 3, U4, 0
     yield pointwise.argmax, F4, U2, None
-    yield unpool.unpool, unpool.claim, U4
+    yield pooling.unpool, pooling.claim, U4
     yield maximum, (32, 1, 1), F8, True, True
     for slides in (False, True):
         yield fixed, widest(Form(2, 2, slides), U1)
@@ -146,6 +147,7 @@ def faults_in_cubin(ptx, architecture, folder):
 
 
 def main():
+    gc.set_threshold(100_000)  # Numba makes many objects, and little garbage
     jobs = [(I4, variant) for variant in variants()] + [(I8, v) for v in wide_variants()]
     failures = 0
     with tempfile.TemporaryDirectory() as folder:

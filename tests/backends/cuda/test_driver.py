@@ -156,7 +156,7 @@ def test_host_memory_that_claims_to_be_on_a_gpu_is_refused():
 
 
 def test_threads_that_meet_a_cold_kernel_compile_it_once(tmp_path, monkeypatch):
-    from tensortool.backends.cpu.compile import cache as notices
+    from tensortool.backends.cpu.compile import cache
 
     compiles, together = [], threading.Barrier(6)
 
@@ -167,7 +167,7 @@ def test_threads_that_meet_a_cold_kernel_compile_it_once(tmp_path, monkeypatch):
     # The cache cannot be written, so it is not what spares the others.
     (tmp_path / "file").touch()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
-    monkeypatch.setattr(notices, "on_compile", lambda: compiles.append(1))
+    monkeypatch.setattr(cache, "on_compile", lambda: compiles.append(1))
     runtime._load.cache_clear()
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(resize, [GpuArray(X) for _ in range(6)]))
