@@ -9,11 +9,15 @@ from tensortool.system import native as _native
 if TYPE_CHECKING:
     from tensortool import functional, nn
     from tensortool.api.files import load, save
+    from tensortool.api.functions import (
+        adaptive_max_pool,
+        flatten,
+        interpolate,
+        max_unpool,
+        unflatten,
+    )
     from tensortool.api.named import Named
-    from tensortool.api.pool import adaptive_max_pool, max_unpool
     from tensortool.api.prepare import prepare
-    from tensortool.api.reshape import flatten, unflatten
-    from tensortool.api.resize import interpolate
     from tensortool.plan.conventions.onnx import Onnx, OnnxRuntime
 
 __version__ = "1.1.0"
@@ -39,14 +43,14 @@ _HOMES = {
     "Named": "api.named",
     "Onnx": "plan.conventions.onnx",
     "OnnxRuntime": "plan.conventions.onnx",
-    "adaptive_max_pool": "api.pool",
-    "flatten": "api.reshape",
-    "interpolate": "api.resize",
+    "adaptive_max_pool": "api.functions",
+    "flatten": "api.functions",
+    "interpolate": "api.functions",
     "load": "api.files",
-    "max_unpool": "api.pool",
+    "max_unpool": "api.functions",
     "prepare": "api.prepare",
     "save": "api.files",
-    "unflatten": "api.reshape",
+    "unflatten": "api.functions",
 }
 
 

@@ -12,13 +12,12 @@ from typing import Any, ParamSpec
 
 import numpy as np
 
-from tensortool.api import pool as pooling
-from tensortool.api import resize as resizing
+from tensortool.api import functions
 from tensortool.api.tensors import call_on_tensors, needs_pytorch
 from tensortool.core.arguments import Sizes, is_sequence
 from tensortool.errors import OptionError, ShapeError
 from tensortool.ops.modes import Mode
-from tensortool.ops.unpool import Lengths
+from tensortool.ops.unpool import Window
 
 __all__ = [
     "adaptive_max_pool1d",
@@ -78,7 +77,7 @@ def interpolate(
     if mode == "lanczos" and not antialias:
         raise OptionError("mode lanczos always antialiases", hint="pass antialias=True")
     resize = functools.partial(
-        resizing.interpolate,
+        functions.interpolate,
         size=size,
         scale_factor=scale_factor,
         mode=mode,
@@ -111,9 +110,9 @@ def adaptive_max_pool3d(input: Any, output_size: Sizes, return_indices: bool = F
 def max_unpool1d(
     input: Any,
     indices: Any,
-    kernel_size: Lengths,
-    stride: Lengths | None = None,
-    padding: Lengths = 0,
+    kernel_size: Window,
+    stride: Window | None = None,
+    padding: Window = 0,
     output_size: Sizes | None = None,
 ) -> Any:
     """Unpool the last axis of `C,L` or `N,C,L`. See `tensortool.max_unpool`."""
@@ -124,9 +123,9 @@ def max_unpool1d(
 def max_unpool2d(
     input: Any,
     indices: Any,
-    kernel_size: Lengths,
-    stride: Lengths | None = None,
-    padding: Lengths = 0,
+    kernel_size: Window,
+    stride: Window | None = None,
+    padding: Window = 0,
     output_size: Sizes | None = None,
 ) -> Any:
     """Unpool the last two axes of `C,H,W` or `N,C,H,W`."""
@@ -137,9 +136,9 @@ def max_unpool2d(
 def max_unpool3d(
     input: Any,
     indices: Any,
-    kernel_size: Lengths,
-    stride: Lengths | None = None,
-    padding: Lengths = 0,
+    kernel_size: Window,
+    stride: Window | None = None,
+    padding: Window = 0,
     output_size: Sizes | None = None,
 ) -> Any:
     """Unpool the last three axes of `C,D,H,W` or `N,C,D,H,W`."""
@@ -149,7 +148,7 @@ def max_unpool3d(
 def _pool(count: int, input: Any, output_size: Sizes, return_indices: bool) -> Any:
     _check_rank(input, (count + 1, count + 2), f"adaptive_max_pool{count}d")
     pool = functools.partial(
-        pooling.adaptive_max_pool, output_size=output_size, return_indices=return_indices
+        functions.adaptive_max_pool, output_size=output_size, return_indices=return_indices
     )
     return call_on_tensors(pool, count, input)
 
@@ -158,16 +157,16 @@ def _unpool(
     count: int,
     input: Any,
     indices: Any,
-    kernel_size: Lengths,
-    stride: Lengths | None,
-    padding: Lengths,
+    kernel_size: Window,
+    stride: Window | None,
+    padding: Window,
     output_size: Any,
 ) -> Any:
     _check_rank(input, (count + 1, count + 2), f"max_unpool{count}d")
     if is_sequence(output_size) and len(output_size) in (count + 1, count + 2):
         output_size = output_size[-count:]
     unpool = functools.partial(
-        pooling.max_unpool,
+        functions.max_unpool,
         kernel_size=kernel_size,
         stride=stride,
         padding=padding,

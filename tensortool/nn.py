@@ -4,16 +4,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import FrozenInstanceError, dataclass
 from typing import Any, ClassVar, SupportsIndex, overload
 
+from tensortool.api.functions import (
+    SplitSizes,
+    adaptive_max_pool,
+    interpolate,
+    max_unpool,
+    unflatten,
+)
 from tensortool.api.named import HostArray, Kind
-from tensortool.api.pool import adaptive_max_pool, max_unpool
-from tensortool.api.reshape import SplitSizes, unflatten
-from tensortool.api.resize import interpolate
 from tensortool.core.arguments import Sizes, is_sequence
 from tensortool.core.spec import Array
 from tensortool.errors import OptionError
 from tensortool.ops.modes import Mode
 from tensortool.ops.reshape import Unflatten as UnflattenOperator
-from tensortool.ops.unpool import Lengths
+from tensortool.ops.unpool import Window
 
 __all__ = [
     "AdaptiveMaxPool1d",
@@ -122,9 +126,9 @@ class _MaxUnpool(_KeepsKind):
 
     def __init__(
         self,
-        kernel_size: Lengths | None = None,
-        stride: Lengths | None = None,
-        padding: Lengths = 0,
+        kernel_size: Window | None = None,
+        stride: Window | None = None,
+        padding: Window = 0,
     ) -> None:
         stride = kernel_size if stride is None else stride
         options = {"kernel_size": kernel_size, "stride": stride, "padding": padding}

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from xarray import DataArray, Variable
 
+from tensortool.api.functions import adaptive_max_pool as pool_array
+from tensortool.api.functions import interpolate as interpolate_array
 from tensortool.api.named import Named, unwrap, wrap
-from tensortool.api.pool import adaptive_max_pool as pool_array
-from tensortool.api.resize import interpolate as interpolate_array
 from tensortool.core import arguments
 from tensortool.core.axes import SLICES
 from tensortool.core.coordinates import PIXEL, SPACE, Coordinates, Ruler
@@ -120,8 +120,6 @@ def _ruler(x: DataArray, axis: int, name: str) -> Ruler:
 
 def _as_data_array(result: Named, given: Named, x: DataArray) -> DataArray:
     (_, before), (array, after) = unwrap(given), unwrap(result)
-    assert before is not None
-    assert after is not None
     kept = [given.names.index(name) for name in result.names]
     # For each dimension that has changed, where its new samples lie among the old.
     positions = {}

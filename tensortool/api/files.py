@@ -4,13 +4,13 @@ import builtins
 import math
 import os
 import sys
-import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 import numpy as np
 
-from tensortool.api.named import Named, masked_array_in, unwrap, wrap
+from tensortool.api.arrays import warn_of
+from tensortool.api.named import Named, is_lazy, masked_array_in, unwrap, wrap
 from tensortool.backends.devices import is_on_gpu
 from tensortool.core import arguments
 from tensortool.core.axes import check_names, parse_names
@@ -84,9 +84,12 @@ def load(
         input = stored.then(*axes.reading_steps(stored.spec))
         array = read(input, Resources(max_memory=max_memory, note=notes.append))
     note_sidecars([os.fspath(path)], notes.append)
-    _warn(notes)
+    warn_of(notes)
     spec = input.spec._replace(names=input.spec.names or (None,) * array.ndim)
-    named: Named = wrap(*masks.to_masked_array(np.require(array, requirements=("C", "W")), spec))
+    array = np.require(array, requirements=("C", "W"))
+    if own := masks.without_holes(spec):
+        array, spec = masks.to_masked_array(array, spec, own.dtype, fill_value=0)
+    named: Named = wrap(array, spec)
     return named
 
 
@@ -136,16 +139,18 @@ def save(
         layout=_names(output_layout),
         max_memory=sys.maxsize,
     )
-    array, known = unwrap(x)
+    (array, spec), masked = unwrap(x), masked_array_in(x)
     if is_on_gpu(array):
         raise DTypeError("an array on a GPU cannot be saved", hint="copy it to the host first")
-    array = np.asarray(array, array.dtype.newbyteorder("="))
-    spec = (known or ArraySpec((), array.dtype))._replace(shape=array.shape, dtype=array.dtype)
+    if masked is not None and is_lazy(masked):
+        array = masked = masked.compute()
+    array = np.asarray(array, spec.dtype)
     spec = spec._replace(names=spec.names if any(spec.names or ()) else None)
     notes: list[str] = []
     chosen = output_format(os.fspath(path), format)
-    if (masked := masked_array_in(x)) is not None:
-        if chosen.load().abilities.masks and not options.draws and _is_one_mask(masked, spec):
+    if masked is not None:
+        is_drawn = options.draws and spec.dtype.kind in "biuf"
+        if is_drawn or (chosen.load().abilities.masks and _is_one_mask(masked, spec)):
             array, spec = masks.from_masked_array(masked, spec)
         else:
             spec = spec._replace(left_out=(*spec.left_out, ITS_MASK))
@@ -154,14 +159,14 @@ def save(
             output, array, spec, options, Resources(max_memory=sys.maxsize, note=notes.append)
         )
         output.commit()
-    _warn(notes)
+    warn_of(notes)
 
 
 def _is_one_mask(masked: Any, spec: ArraySpec) -> bool:
     """Tell whether a file's mask, one plane for all channels, can stand for an array's."""
     is_picture = len(spec.shape) == 2 or spec.names == ("H", "W", "C")
     is_plain = spec.nodata is None and spec.palette is None and masks.has_room(spec.dtype)
-    if not (is_picture and is_plain and isinstance(masked, np.ndarray)):
+    if not (is_picture and is_plain):
         return False
     mask = np.atleast_3d(np.ma.getmaskarray(masked))
     return bool((mask == mask[..., :1]).all())
@@ -189,8 +194,3 @@ def _limits(normalize: Any) -> Literal["minmax"] | tuple[float, float] | None:
 def _check_palette(palette: object) -> None:
     if palette not in (None, "keep", "expand"):
         raise OptionError(f"`palette` is 'keep' or 'expand', not {palette!r}")
-
-
-def _warn(notes: list[str]) -> None:
-    for note in dict.fromkeys(notes):
-        warnings.warn(note, stacklevel=3)

@@ -1,21 +1,20 @@
-"""An array together with the names of its axes."""
+"""The kinds of array that the Python functions take, and `Named`, which names an array's axes."""
 
 import functools
+import math
 import sys
-import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
-from tensortool.api.arrays import as_array, run, run_tiny, steps_for
+from tensortool.api.tensors import check_not_recorded
+from tensortool.backends import devices
 from tensortool.backends.devices import dtype_of
 from tensortool.core.axes import Names, check_names
-from tensortool.core.resources import Device
-from tensortool.core.spec import Array, ArraySpec, DType
-from tensortool.errors import OptionTypeError, ShapeError
-from tensortool.ops.operator import Operator
+from tensortool.core.spec import Array, ArraySpec
+from tensortool.errors import DTypeError, OptionTypeError, ShapeError
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -59,7 +58,7 @@ class Named:
 
     @functools.cached_property
     def _spec(self) -> ArraySpec:
-        """`load` and the operators set this, so that colours and the like reach `save`."""
+        """All that is known of the array. `wrap` sets it, so that a file's tags reach `save`."""
         return ArraySpec(self.shape, dtype_of(self.array), self.names)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -67,6 +66,8 @@ class Named:
 
 
 class DaskArray(Protocol):
+    """Stands for a Dask array in annotations, without importing Dask."""
+
     @property
     def numblocks(self) -> Any: ...
 
@@ -79,9 +80,49 @@ Kind = TypeVar("Kind", bound=Named | DaskArray)
 HostArray: TypeAlias = Array | Sequence[Any]
 
 
-def unwrap(x: Any) -> tuple[Any, ArraySpec | None]:
-    """Return the array in `x` and, if that is `Named`, what is known about it."""
-    return (as_array(x.array), x._spec) if isinstance(x, Named) else (as_array(x), None)
+def as_array(x: Any) -> Any:
+    """Leave Dask and GPU arrays where they are, and make a NumPy array of anything else."""
+    if type(x) is np.ndarray:
+        return x
+    check_not_recorded(x)
+    if devices.is_on_gpu(x):
+        return devices.as_gpu_array(x)
+    if not is_lazy(x):
+        try:
+            return np.asarray(x)
+        except (ValueError, TypeError, RuntimeError) as error:
+            message = f"a {type(x).__name__} cannot be read as an array: {error}"
+            raise DTypeError(message) from error
+    if any(math.isnan(length) for length in x.shape):
+        raise ShapeError(
+            f"the Dask array's shape, {x.shape}, is not known",
+            hint="call its compute_chunk_sizes() first",
+        )
+    return x
+
+
+def is_lazy(x: Any) -> bool:
+    """Tell whether `x` is a Dask array, without importing Dask."""
+    if type(x) is np.ndarray or "dask.array" not in sys.modules:
+        return False
+    return any(kind.__module__.startswith("dask.array") for kind in type(x).__mro__)
+
+
+def is_pillow_image(x: object) -> bool:
+    """Tell whether `x` is a Pillow image, without importing Pillow."""
+    pillow = sys.modules.get("PIL.Image")
+    return pillow is not None and isinstance(x, pillow.Image)
+
+
+def unwrap(x: Any) -> tuple[Any, ArraySpec]:
+    """Return the array in `x`, and its spec, whose type is in native byte order."""
+    is_named = isinstance(x, Named)
+    array = as_array(x.array if is_named else x)
+    shape, dtype = tuple(array.shape), dtype_of(array)
+    dtype = dtype if dtype.isnative else dtype.newbyteorder("=")
+    return array, x._spec._replace(shape=shape, dtype=dtype) if is_named else ArraySpec(
+        shape, dtype
+    )
 
 
 def masked_array_in(x: Any) -> Any:
@@ -104,39 +145,3 @@ def wrap(array: Any, spec: ArraySpec) -> Any:
     named = Named(array, spec.names)
     object.__setattr__(named, "_spec", spec)
     return named
-
-
-def apply(
-    operator: Operator,
-    x: Any,
-    to: DType | None,
-    device: Device,
-    threads: int | None,
-    out: Any = None,
-    nodata: Any = None,
-) -> list[Any]:
-    """Return an operator's results for any kind of array, converted `to` a type if one is given."""
-    if out is None and nodata is None and (results := run_tiny(operator, x, to, device, threads)):
-        return list(results)
-    (array, spec), masked = unwrap(x), masked_array_in(x)
-    if masked is not None or nodata is not None:
-        from tensortool.api.masked import declared, run_masked
-
-        spec = declared(array, spec, nodata)
-        if masked is not None:
-            return list(map(wrap, *run_masked(operator, masked, spec, to, device, threads, out)))
-    if spec is not None and spec.palette is not None and not operator.copies_values:
-        warnings.warn(
-            "a palette's indices are taken as values; load with palette='expand' for its colours",
-            stacklevel=3,
-        )
-    steps, specs = steps_for(operator, array.shape, dtype_of(array), spec, to)
-    return list(map(wrap, run(steps, (array,), device, threads, out), specs))
-
-
-def reshaped(operator: Operator, x: Any) -> Any:
-    """Apply an operator that only reshapes, which every kind of array can do for itself."""
-    array, spec = unwrap(x)
-    _, (result,) = steps_for(operator, array.shape, dtype_of(array), spec, None)
-    masked = masked_array_in(x)
-    return wrap((array if masked is None else masked).reshape(result.shape), result)

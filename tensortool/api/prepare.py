@@ -2,19 +2,17 @@
 
 import functools
 import os
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, SupportsIndex, cast
 
 import numpy as np
 
 from tensortool.api import arrays
-from tensortool.api.named import unwrap
+from tensortool.api.named import is_pillow_image, unwrap
 from tensortool.backends import cpu
 from tensortool.backends.devices import backend_for, dtype_of, empty, gpu_steps, is_on_gpu, paste
 from tensortool.core import arguments
 from tensortool.core.arguments import Sizes
-from tensortool.core.pipeline import Step
 from tensortool.core.resources import Device, Resources
 from tensortool.core.spec import CMYK, Array, ArraySpec, DTypeLike
 from tensortool.errors import DTypeError, OptionError, naming_file_in_errors
@@ -22,7 +20,7 @@ from tensortool.execute.pipelines import read
 from tensortool.formats.format import ReadOptions
 from tensortool.formats.read import open_single
 from tensortool.ops.modes import Mode
-from tensortool.ops.pitfalls import is_pillow_image
+from tensortool.ops.operator import bind
 from tensortool.ops.prepare import PerChannel, Prepare, check_same_row, resize_of
 from tensortool.plan.resize import Convention
 from tensortool.steps.color import ExpandPalette
@@ -132,8 +130,7 @@ def prepare(
         result = _prepared(x, operator, reading, resources)
         if not is_on_gpu(result):
             result = np.require(result, requirements=("C", "W", "O"))
-    for note in dict.fromkeys(notes):
-        warnings.warn(note, stacklevel=2)
+    arrays.warn_of(notes)
     return result
 
 
@@ -172,27 +169,21 @@ def _prepared(x: Any, operator: Prepare, reading: ReadOptions, resources: Resour
     return _run(array, spec, operator, resources)
 
 
-def _run(array: Any, spec: ArraySpec | None, operator: Prepare, resources: Resources) -> Any:
+def _run(array: Any, spec: ArraySpec, operator: Prepare, resources: Resources) -> Any:
     if not (on_gpu := is_on_gpu(array)):
         array = np.asarray(array)
-    if spec and spec.palette is not None and not operator.copies_values:
+    if spec.palette is not None and not operator.copies_values:
         expand = ExpandPalette.of(spec.palette, len(array.shape))
         (array,), spec = expand.run((array,), cpu, resources), expand.describe(spec)
-    shape, dtype = tuple(array.shape), dtype_of(array).newbyteorder("=")
-    spec = spec._replace(shape=shape, dtype=dtype) if spec else ArraySpec(shape, dtype)
-    operator.note_pitfalls(spec, resources.note)
-    run = functools.partial(
-        arrays.run, _steps(operator, spec), device=resources.device, threads=resources.threads
-    )
+    bound = bind(operator, spec, arrays.context_of())
+    for text in bound.notes:
+        resources.note(text)
+    device, threads, _, note, _ = resources
+    run = functools.partial(arrays.run, bound.steps, device=device, threads=threads, note=note)
     if not on_gpu:
         return np.asarray(run((array,))[0])
     backend_for(array, resources.device)  # to start CUDA, or say why it cannot
     return cast(Array, gpu_steps().on_views(run, array))
-
-
-@functools.lru_cache(maxsize=256)
-def _steps(operator: Prepare, spec: ArraySpec) -> tuple[Step, ...]:
-    return operator.steps(spec)
 
 
 def _pixels(image: Any, operator: Prepare) -> tuple[Array, ArraySpec]:
@@ -200,7 +191,9 @@ def _pixels(image: Any, operator: Prepare) -> tuple[Array, ArraySpec]:
         image = image.convert("L" if operator.color == "gray" else "RGB")
     array = np.asarray(image)
     color = CMYK if image.mode == "CMYK" else None
-    return array, ArraySpec(array.shape, array.dtype, ("H", "W", "C")[: array.ndim], color)
+    return array, ArraySpec(
+        array.shape, array.dtype.newbyteorder("="), ("H", "W", "C")[: array.ndim], color
+    )
 
 
 def _is_path(x: object) -> bool:

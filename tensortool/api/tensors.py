@@ -7,6 +7,11 @@ from typing import Any
 from tensortool.errors import DTypeError
 
 
+def is_tensor(x: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(x, torch.Tensor)
+
+
 def is_recorded(x: Any) -> bool:
     """Tell whether PyTorch follows what is done to `x`, and would take a result for a constant."""
     torch = sys.modules.get("torch")
@@ -50,9 +55,9 @@ def needs_pytorch(x: Any) -> bool:
 
 def call_on_tensors(function: Callable[..., Any], count: int, *inputs: Any) -> Any:
     """Call a function that transforms its inputs' last `count` axes, which it takes as `axes`."""
-    torch = sys.modules.get("torch")
-    if torch is None or not isinstance(inputs[0], torch.Tensor):
+    if not is_tensor(inputs[0]):
         return function(*inputs, axes=range(-count, 0))
+    torch = sys.modules["torch"]
     dtype, device = inputs[0].dtype, inputs[0].device
     tensors = [torch.as_tensor(each).detach() for each in inputs]
     if dtype == torch.bfloat16:

@@ -22,6 +22,7 @@ from tensortool.formats.fit import named_plane
 from tensortool.formats.format import ReadOptions
 from tensortool.formats.read import first_specs, open_single
 from tensortool.formats.registry import is_stored
+from tensortool.ops.operator import Context, bind
 from tensortool.ops.prepare import Prepare, picture_names
 from tensortool.ops.resize import Resize
 from tensortool.steps.draw import Overlay
@@ -39,13 +40,14 @@ def read_palette(path: str) -> bytes:
     return spec.palette
 
 
-def read_size_from(path: str, job: Job) -> ArraySpec:
-    """Describe the file whose size the result takes.
+def read_reference(path: str, job: Job) -> ArraySpec:
+    """Describe the file that the operator's size refers to.
 
     --key and --frame are for the input, and for this file only if it has that part too.
     """
+    assert job.reference is not None
     options = job.read._replace(nodata=None)
-    with naming_file_in_errors(f"{job.size_flag} {input_name(path)}"):
+    with naming_file_in_errors(f"{job.reference.flag} {input_name(path)}"):
         if (options.key, options.frame) != (None, None) and is_stored(path):
             with contextlib.suppress(TensorToolError):
                 return first_specs(path, options, 1)[0]
@@ -93,7 +95,8 @@ class Photograph:
                     f"it has shape {input.spec.shape}, which is not that of one picture"
                 )
             resources = Resources(threads=self.reading.threads, max_memory=self.reading.max_memory)
-            photo = read(input.then(*fit.steps(input.spec)), resources)
+            bound = bind(fit, input.spec, Context())
+            photo = read(input.then(*bound.reading, *bound.steps), resources)
         top = white(photo.dtype, input.spec.bits)
         frames = tuple(axis for axis in range(len(heat.shape) - 1) if axis not in plane)
         photo = np.broadcast_to(np.expand_dims(photo, frames), (*heat.shape[:-1], 3))

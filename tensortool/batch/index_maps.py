@@ -22,7 +22,6 @@ from tensortool.formats.raw import RawSource
 from tensortool.formats.read import first_specs
 from tensortool.formats.registry import is_stored
 from tensortool.ops.operator import Bound
-from tensortool.ops.pool import Pool
 from tensortool.ops.unpool import check_index_map
 from tensortool.steps.values import output_conversion
 from tensortool.system.output import Output, write_errors
@@ -64,7 +63,7 @@ def with_index_map(
 
 def check_layout(bound: Bound, layout: Names | None) -> None:
     """Refuse a layout that reorders the pooled axes, over which an index is flat."""
-    pooled = [bound.spec.names[axis] for axis in _pooled_axes(bound)] if bound.spec.names else []
+    pooled = [bound.spec.names[axis] for axis in sorted(bound.axes)] if bound.spec.names else []
     if layout and set(pooled) <= set(layout) and pooled != sorted(pooled, key=layout.index):
         raise ShapeError(
             f"the index map is flat over {spell_names(tuple(pooled))}, so --output-layout "
@@ -87,12 +86,8 @@ def write_table(
         pipeline = pipeline.then(*output_conversion(pooled, np.dtype(options.dtype)))
     held = hold(pipeline, resources, executor)
     values, indices = (read(each, resources) for each in held.inputs)
-    _write_peaks(table, values, indices, bound.spec, _pooled_axes(bound))
+    _write_peaks(table, values, indices, bound.spec, sorted(bound.axes))
     return held
-
-
-def _pooled_axes(bound: Bound) -> tuple[int, ...]:
-    return tuple(sorted(cast("tuple[int, ...]", cast(Pool, bound.operator).axes)))
 
 
 def _may_be_from_same_pipe(path: str) -> bool:

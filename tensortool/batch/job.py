@@ -33,6 +33,13 @@ class Rows(NamedTuple):
     open: Callable[[int], AbstractContextManager[Sink]] | None = None
 
 
+class Reference(NamedTuple):
+    """The file that an operator's size refers to, or a directory with one for each input."""
+
+    flag: str  # the option that named it, for errors
+    path: str
+
+
 class Job(NamedTuple):
     """What to do to each input."""
 
@@ -43,8 +50,7 @@ class Job(NamedTuple):
     kind: OutputKind
     # Whether a decoder may shrink a picture before the resize does.
     draft: bool = False
-    # The option that named the file of `Files.size_from`, for errors.
-    size_flag: str = "--size-from"
+    reference: Reference | None = None
     # Of a heat map over the picture of `Files.overlay`.
     opacity: float | None = None
     # Whether an outcome's facts say where the input lies in its result.
@@ -65,7 +71,7 @@ class Files(NamedTuple):
     input: str
     output: str
     indices_in: str | None = None
-    size_from: str | None = None
+    reference: str | None = None
     indices_out: str | None = None
     peaks: str | None = None
     overlay: str | None = None
@@ -79,7 +85,7 @@ class Files(NamedTuple):
 
     @property
     def read(self) -> list[str]:
-        companions = self.indices_in, self.size_from, self.overlay, self.palette_from
+        companions = self.indices_in, self.reference, self.overlay, self.palette_from
         return list(filter(None, (self.input, *companions)))
 
     @property

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from tensortool.batch.inputs import Found, is_folder
-from tensortool.batch.job import Files, OutputKind
+from tensortool.batch.job import Files, OutputKind, Reference
 from tensortool.errors import FileError, OptionError
 from tensortool.formats.registry import (
     format_named,
@@ -27,7 +27,7 @@ class Paths(NamedTuple):
     output: str | None = None
     format: str | None = None
     indices_in: str | None = None
-    size_from: str | None = None
+    reference: Reference | None = None
     indices_out: str | None = None
     peaks: str | None = None
     report: str | None = None
@@ -35,8 +35,10 @@ class Paths(NamedTuple):
     palette_from: str | None = None
     # Whether the command can send the results of many inputs to one file or stream.
     may_stack: bool = False
-    # The option that gave `size_from`.
-    size_flag: str = "--size-from"
+
+    @property
+    def reference_path(self) -> str | None:
+        return self.reference.path if self.reference else None
 
     @property
     def has_many_inputs(self) -> bool:
@@ -51,7 +53,7 @@ class Paths(NamedTuple):
 
     def check(self) -> None:
         """Refuse paths that cannot work together, whatever the files hold."""
-        if "" in (*self.inputs, *self):
+        if "" in (*self.inputs, *self, self.reference_path):
             raise OptionError("a path is empty", hint="is a shell variable unset?")
         if self.format is not None:
             format_named(self.format)
@@ -95,7 +97,7 @@ class Paths(NamedTuple):
         """Give each input its output, and the files that go with it."""
         output, indices_out = self._output_namer(), self._index_map_namer()
         indices_in = _finder(self.indices_in, self._is_for_each(self.indices_in), ".npy")
-        size_from = _finder(self.size_from, _means_folder(self.size_from), None)
+        reference = _finder(self.reference_path, _means_folder(self.reference_path), None)
         overlay = _finder(self.overlay, _means_folder(self.overlay), None)
         tables = self.peaks if self._has_table_for_each else None
         for path, name in inputs:
@@ -103,7 +105,7 @@ class Paths(NamedTuple):
                 path,
                 output(name),
                 indices_in(name),
-                size_from(name),
+                reference(name),
                 indices_out(name),
                 _with_suffix(tables, ".csv", name) if tables else self.peaks,
                 overlay(name),
@@ -116,7 +118,7 @@ class Paths(NamedTuple):
         return {
             "--indices": self.indices_in,
             "--overlay": self.overlay,
-            self.size_flag: self.size_from,
+            **dict([self.reference] if self.reference else []),
         }
 
     @property
@@ -131,7 +133,7 @@ class Paths(NamedTuple):
         return STANDARD_STREAM in self.inputs or not (self.inputs or self.files_from)
 
     def _check_directory(self) -> None:
-        if self._reads_standard_input or self.size_from == STANDARD_STREAM:
+        if self._reads_standard_input or self.reference_path == STANDARD_STREAM:
             raise OptionError(
                 "standard input cannot be part of a job that writes a directory",
                 hint="name the inputs, read their names with --files-from -, or give -o a file",

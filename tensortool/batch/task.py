@@ -27,7 +27,7 @@ from tensortool.formats.registry import (
     output_format,
 )
 from tensortool.formats.write import start_writing, written_specs
-from tensortool.ops.operator import Bound, bind
+from tensortool.ops.operator import Bound, Context, bind
 from tensortool.system.output import Output
 from tensortool.system.streams import input_name
 
@@ -55,16 +55,16 @@ class Task:
         self._report: dict[str, Any] = {}
         self._inputs: dict[str, Iterator[Input]] = {}
         self._outputs: dict[str, Output] = {}
-        self._size_from: ArraySpec | None = None
+        self._reference: ArraySpec | None = None
         # Then the output is all that is left, so it keeps the metadata and is synced.
         self._in_place = job.replaces_inputs and is_same_file(files.output, files.input)
 
     def open(self) -> None:
         """Read the input's header, and bind the operator to it. A finished input ends here."""
-        if self.files.size_from:
-            from tensortool.batch.companions import read_size_from
+        if self.files.reference:
+            from tensortool.batch.companions import read_reference
 
-            self._size_from = read_size_from(self.files.size_from, self.job)
+            self._reference = read_reference(self.files.reference, self.job)
         self._bind(next(self.inputs(self.files.input)))
         if self.files.has_outputs and self._is_done_already():
             self._report["skipped"] = self.is_over = True
@@ -183,22 +183,21 @@ class Task:
         job = self.job
         if self._in_place and (parts := input.spec.left_out):
             self.note(Loss(f"left out of the output: {', '.join(parts)}"))
-        self.bound = bound = bind(job.operator, job.axes, input.spec, self._size_from)
+        may_draft = job.draft and input.draft is not None
+        context = Context(job.axes, is_command=True, reference=self._reference, may_draft=may_draft)
+        self.bound = bound = bind(job.operator, input.spec, context)
         for text in bound.notes:
             self.note(text)
+        if input.draft and bound.draft_divisor not in (None, 1):
+            input = input.draft(bound.draft_divisor)
         inputs: tuple[Input, ...] = (input,)
         if self.files.indices_in:
             from tensortool.batch.index_maps import with_index_map
 
             inputs = with_index_map(input, self.files, self.inputs, self.reading, self.resources)
-        draft = None
-        if job.draft:
-            from tensortool.ops.draft import drafted
-
-            draft = drafted(input, bound, self.note)
         if bound.reading:
             inputs = tuple([each.then(*bound.reading) for each in inputs])
-        self.pipeline = draft or Pipeline(inputs, bound.steps, bound.results)
+        self.pipeline = Pipeline(inputs, bound.steps, bound.results)
 
     def _describe(self, result: ArraySpec) -> None:
         """Count an array, and keep what the report says of the first."""
@@ -211,9 +210,7 @@ class Task:
             result, report["is_shaded"] = self.pipeline.specs[0]._replace(dtype=dtype), True
         report["change"] = Change.of(self.bound.spec, result)
         if job.reports_placement:
-            from tensortool.ops.prepare import placement
-
-            report["facts"] = placement(self.pipeline)
+            report["facts"] = self.bound.placement()
 
     def _is_done_already(self) -> bool:
         from tensortool.batch.resume import is_done

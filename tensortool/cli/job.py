@@ -72,7 +72,7 @@ def _job(operator: Operator, paths: Paths, options: Options) -> Job:
         collect(WriteOptions, options, layout=options["output_layout"], overlay=None),
         paths.kind,
         options.get("draft", False),
-        paths.size_flag,
+        paths.reference,
         options["opacity"],
         options.get("reports_placement", False),
         options["fail_fast"],
@@ -99,8 +99,9 @@ def _check_streams(paths: Paths, options: Options) -> None:
     source, *_ = paths.inputs or (STANDARD_STREAM,)
     if not (paths.inputs or paths.files_from):
         check_piped_input()
-    if paths.size_from == STANDARD_STREAM and STANDARD_STREAM in (source, paths.indices_in):
-        raise OptionError(f"{paths.size_flag} cannot share standard input")
+    is_piped = STANDARD_STREAM in (source, paths.indices_in)
+    if is_piped and paths.reference and paths.reference.path == STANDARD_STREAM:
+        raise OptionError(f"{paths.reference.flag} cannot share standard input")
     data = (paths.output or STANDARD_STREAM, paths.indices_out)
     logs = (paths.peaks, paths.report)
     if (STANDARD_STREAM in data) + logs.count(STANDARD_STREAM) > 1:
@@ -112,7 +113,13 @@ def _check_streams(paths: Paths, options: Options) -> None:
 
 def _select(paths: Paths, options: Options, reporter: Reporter) -> Selection:
     """Find the inputs, leaving out the files that the job reads beside them or writes."""
-    others = (paths.output, paths.indices_out, paths.indices_in, paths.size_from, paths.overlay)
+    others = (
+        paths.output,
+        paths.indices_out,
+        paths.indices_in,
+        paths.reference_path,
+        paths.overlay,
+    )
     filters = collect(Filters, options, sorts_by_path=paths.kind is OutputKind.STACK)
     selection = Selection(filters, filter(None, others))
     if paths.kind is OutputKind.FILE:

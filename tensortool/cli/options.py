@@ -58,15 +58,6 @@ def collect(record: type[R], options: Options, **others: Any) -> R:
     return record(**{name: options[name] for name in fields if name in options} | others)
 
 
-def size_or_placeholder(options: Options, flag: str) -> Any:
-    """Return the value of `flag`. With --size-from it is 1, until the job has read that file."""
-    if not options["size_from"]:
-        return options["size"]
-    if options["size"] is not None:
-        raise OptionError(f"give either {flag} or --size-from")
-    return 1
-
-
 json = option("--json", "as_json", is_flag=True, group="Result", help="Print JSON.")
 
 _axes = functools.partial(option, group="Axes")
@@ -332,11 +323,20 @@ arithmetic = stack(
 )
 
 
-def keywords(options: Options) -> dict[str, Any]:
-    """Return what the options of both commands say, as keywords for `Resize.of`."""
-    as_given = ("scale_factor", "short_side", "long_side", "mode", "antialias", "labels")
+def with_reference(options: Options, name: str = "size_from") -> dict[str, Any]:
+    """Return the options with the file that gives the size, if `name` names one, as `reference`."""
+    from tensortool.batch.job import Reference
+
+    flag, path = f"--{name.replace('_', '-')}", options[name]
+    if path is not None and options["size"] is not None:
+        raise OptionError(f"give either --size or {flag}")
+    return {**options, "reference": None if path is None else Reference(flag, path)}
+
+
+def resize_keywords(options: Options) -> dict[str, Any]:
+    """Return the options that `upsample` and `prepare` share, as keywords for `Resize.of`."""
+    as_given = ("size", "scale_factor", "short_side", "long_side", "mode", "antialias", "labels")
     return {name: options[name] for name in as_given} | {
-        "size": size_or_placeholder(options, "--size"),
         "align_corners": options["align_corners"] or None,
         "recompute_scale_factor": options["recompute_scale_factor"],
         "convention": convention_named(options["convention"], options["attribute"]),

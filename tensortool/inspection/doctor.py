@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import tensortool
-from tensortool.api.pool import adaptive_max_pool, max_unpool
-from tensortool.api.resize import interpolate
+from tensortool.api.functions import adaptive_max_pool, interpolate, max_unpool
 from tensortool.backends import devices
 from tensortool.backends.cpu.compile import cache, target
 from tensortool.core.resources import Device

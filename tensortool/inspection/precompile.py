@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensortool.api.pool import adaptive_max_pool, max_unpool
-from tensortool.api.resize import interpolate
+from tensortool.api.functions import adaptive_max_pool, interpolate, max_unpool
 from tensortool.backends import cpu
 from tensortool.backends.cpu import program
 from tensortool.backends.cpu.compile import cache, target

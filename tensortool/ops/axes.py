@@ -1,6 +1,6 @@
-"""The command line's rules for axes: the operators' own, and a guess at channels-last images."""
+"""Naming and slicing an input's axes, and choosing those to transform."""
 
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple
 
 from tensortool.core.axes import (
     MOST_AXES,
@@ -8,6 +8,7 @@ from tensortool.core.axes import (
     SPATIAL_NAMES,
     Axis,
     Names,
+    choose_axes,
     looks_channels_last,
     spatial_axes,
     spell_names,
@@ -17,7 +18,9 @@ from tensortool.core.pipeline import Step
 from tensortool.core.resources import Note
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import OptionError, ShapeError
-from tensortool.steps.shape import Index, Rename, Slice
+
+if TYPE_CHECKING:
+    from tensortool.steps.shape import Index
 
 _RANK_3_READINGS = {
     1: "three unnamed axes are read as N,C,L, so only the last is transformed; "
@@ -27,30 +30,19 @@ _RANK_3_READINGS = {
 }
 
 
-class CountsAxes(Protocol):
-    """An operator whose options may say how many axes it transforms."""
-
-    @property
-    def axis_count(self) -> int | None: ...
-
-
-class ChoosesAxes(CountsAxes, Protocol):
-    """An operator that transforms one to three axes."""
-
-    def choose_axes(
-        self, rank: int, axes: tuple[Axis, ...] | None, names: Names | None
-    ) -> tuple[int, ...]: ...
-
-
 class AxisOptions(NamedTuple):
     """What the user said of an input's axes: their names, the part to read, which to transform."""
 
     layout: tuple[str, ...] | None = None
     axes: tuple[Axis, ...] | None = None
-    slice: tuple[tuple[Axis, Index], ...] | None = None
+    slice: tuple[tuple[Axis, "Index"], ...] | None = None
 
     def reading_steps(self, spec: ArraySpec) -> tuple[Step, ...]:
         """Return the steps of --layout, which names the stored axes, and then of --slice."""
+        if self.layout is None and not self.slice:
+            return ()
+        from tensortool.steps.shape import Rename, Slice
+
         steps: tuple[Step, ...] = ()
         if self.layout is not None:
             if len(self.layout) != len(spec.shape):
@@ -62,34 +54,53 @@ class AxisOptions(NamedTuple):
             steps, spec = (Rename(self.layout),), spec._replace(names=self.layout)
         return (*steps, Slice.of(self.slice, spec)) if self.slice else steps
 
-    def choose(
-        self, operator: ChoosesAxes, shape: Shape, names: Names | None, note: Note
-    ) -> tuple[tuple[int, ...], Names | None]:
-        """Return the axes to transform, and the names, which a guess may have supplied."""
-        if self.axes is None and names is None and operator.axis_count in (None, 2):
-            names = guess_image(shape, note)
-        axes = operator.choose_axes(len(shape), self.axes, names)
-        if self.axes is None and not spatial_axes(names):
-            if names is not None:
-                _explain_unknown_names(names, axes, note)
-            elif len(shape) == 3 and operator.axis_count is None:
-                note(_RANK_3_READINGS[len(axes)])
-        return axes, names
-
-    def note_transformed_channels(self, own: Names | None, note: Note) -> None:
+    def layout_notes(self, own: Names | None) -> tuple[str, ...]:
         """Say if --layout calls an input's channels spatial, as CHW does for a picture's."""
         if own and self.axes is None and "C" in (own[axis] for axis in spatial_axes(self.layout)):
-            note(f"the input's own axes are {spell_names(own)}, so --layout has C transformed")
+            return (f"the input's own axes are {spell_names(own)}, so --layout has C transformed",)
+        return ()
 
 
-def check_axes(axes: tuple[Axis, ...] | None, operator: CountsAxes) -> None:
-    """Refuse an --axes that no input could make right."""
+def transformed_axes(
+    spec: ArraySpec,
+    given: tuple[Axis, ...] | None,
+    count: int | None,
+    count_at_rank_3: int,
+    guesses: bool,
+    note: Note,
+) -> tuple[ArraySpec, tuple[int, ...]]:
+    """Return the spec, with any names that were guessed, and the axes to transform.
+
+    The counts are those of `choose_axes`. A caller that `guesses` takes what looks like a picture
+    for one, and is told how unnamed axes were read. Any other is only warned of such a picture.
+    """
+    shape, names = spec.shape, spec.names
+    if given is None and count in (None, 2) and not any(names or ()):
+        if not guesses and looks_channels_last(shape):
+            note(
+                f"shape {shape} looks channels-last, but its last axis is transformed, as in "
+                "PyTorch; pass axes=(-3, -2) for its height and width, or other `axes` to "
+                "silence this"
+            )
+        elif guesses and names is None and (names := guess_image(shape, note)):
+            spec = spec._replace(names=names)
+    axes = choose_axes(len(shape), given, names, count, count_at_rank_3)
+    if guesses and given is None and not spatial_axes(names):
+        if names is not None:
+            _explain_unknown_names(names, axes, note)
+        elif len(shape) == 3 and count is None:
+            note(_RANK_3_READINGS[len(axes)])
+    return spec, axes
+
+
+def check_axes(axes: tuple[Axis, ...] | None, count: int | None) -> None:
+    """Refuse an --axes that no input could make right, for options that call for `count`."""
     if axes is None:
         return
     if len(axes) > MOST_AXES or len(set(axes)) < len(axes):
         raise OptionError("--axes takes one, two or three different axes")
-    if operator.axis_count not in (None, len(axes)):
-        wanted = "1 axis" if operator.axis_count == 1 else f"{operator.axis_count} axes"
+    if count not in (None, len(axes)):
+        wanted = "1 axis" if count == 1 else f"{count} axes"
         raise OptionError(f"the sizes or the mode call for {wanted}, but --axes has {len(axes)}")
 
 

@@ -1,19 +1,77 @@
-"""What the Python function and the command of one operator share."""
+"""Binding: turning an operator's options into the steps for one input.
+
+The commands and the Python functions all call `bind`, so they give the same values and notes.
+"""
 
 import functools
-from collections.abc import Hashable
-from typing import NamedTuple, Protocol, Self
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple, Protocol
 
-from tensortool.core.axes import Names
+from tensortool.core.coordinates import Coordinates, Ruler
 from tensortool.core.pipeline import Step, result_of
-from tensortool.core.resources import Note
-from tensortool.core.spec import ArraySpec, Specs
+from tensortool.core.spec import ArraySpec, DType, Specs
 from tensortool.ops.axes import AxisOptions
-from tensortool.steps.shape import Rename
+from tensortool.steps.values import output_conversion
+
+
+class Context(NamedTuple):
+    """What binding needs to know besides the operator and the input's spec."""
+
+    axis_options: AxisOptions = AxisOptions()
+    # The type to convert the values to at the end. A command leaves that to its output.
+    dtype: DType | None = None
+    # A command guesses what unnamed axes are, and says how it read them. Python follows PyTorch.
+    is_command: bool = False
+    # Describes the file that the operator's size refers to, such as that of --size-from.
+    reference: ArraySpec | None = None
+    # Whether the input's decoder can shrink it, and is allowed to.
+    may_draft: bool = False
+
+
+class Bound(NamedTuple):
+    """What an operator does to every input of one spec."""
+
+    # The input, as `reading` leaves it.
+    spec: ArraySpec
+    steps: tuple[Step, ...]
+    results: Specs
+    # The axes that are transformed.
+    axes: tuple[int, ...]
+    notes: tuple[str, ...]
+    # The steps expect the decoder to divide the sides by this. None if no draft could serve.
+    draft_divisor: int | None = None
+    # The steps that name and slice the input, and any index map beside it, before `steps`.
+    reading: tuple[Step, ...] = ()
+
+    @classmethod
+    def of(
+        cls,
+        spec: ArraySpec,
+        steps: tuple[Step, ...],
+        axes: tuple[int, ...] = (),
+        notes: Iterable[str] = (),
+        draft_divisor: int | None = None,
+    ) -> "Bound":
+        return cls(spec, steps, result_of(steps, (spec,)), axes, tuple(notes), draft_divisor)
+
+    def placement(self) -> dict[str, list[float]]:
+        """Return the `scale` and `offset`, height first, from a picture's pixels to the result's.
+
+        Rulers that count pixels are laid along the input, and read on the result.
+        """
+        names = self.spec.names or ()
+        rulers = tuple([Ruler(name, 1.0) if name in ("H", "W") else None for name in names])
+        (result,) = result_of(self.steps, (self.spec._replace(coordinates=Coordinates(rulers)),))
+        assert result.coordinates is not None
+        plane = sorted(filter(None, result.coordinates.rulers))
+        return {
+            "scale": [round(1 / ruler.spacing, 14) for ruler in plane],
+            "offset": [round(-ruler.edge / ruler.spacing, 9) + 0.0 for ruler in plane],
+        }
 
 
 class Operator(Hashable, Protocol):
-    """A record of options, apart from any input. Hashable and picklable."""
+    """The options of a resize, a pool or the like, apart from any input. It can be pickled."""
 
     @property
     def copies_values(self) -> bool:
@@ -22,42 +80,32 @@ class Operator(Hashable, Protocol):
     def check(self) -> None:
         """Refuse options that no input could make right."""
 
-    def steps(self, spec: ArraySpec) -> tuple[Step, ...]:
-        """Return the steps for an input, or refuse options that do not fit it."""
-
-    def for_file(
-        self, spec: ArraySpec, options: AxisOptions, size_from: ArraySpec | None, note: Note
-    ) -> tuple[Self, Names | None]:
-        """Settle the axes and sizes as a command does, which may guess at axis names."""
-
-
-class Bound(NamedTuple):
-    """What a job does to every input of one spec."""
-
-    # The steps that name and slice an input, and what they leave of it.
-    reading: tuple[Step, ...]
-    spec: ArraySpec
-    # With its axes and sizes settled.
-    operator: Operator
-    steps: tuple[Step, ...]
-    results: Specs
-    notes: tuple[str, ...]
+    def bind(self, spec: ArraySpec, context: Context) -> Bound:
+        """Work out the steps for an input, or refuse options that do not fit it."""
 
 
 @functools.lru_cache(maxsize=256, typed=True)
-def bind(
-    operator: Operator, options: AxisOptions, stored: ArraySpec, size_from: ArraySpec | None
-) -> Bound:
-    """Work out the steps for an input.
+def bind(operator: Operator, stored: ArraySpec, context: Context) -> Bound:
+    """Bind an operator to an input, with the steps that its context adds before and after.
 
-    Cached, because the files of a directory and the arrays of a stream share a few specs.
+    Cached, because the files of a directory and the calls of a loop share a few specs.
     """
-    notes: list[str] = []
-    reading = options.reading_steps(stored)
-    (spec,) = result_of(reading, (stored,))
-    options.note_transformed_channels(stored.names, notes.append)
-    operator, names = operator.for_file(spec, options, size_from, notes.append)
-    if names != spec.names:
-        reading, spec = (*reading, Rename(names)), spec._replace(names=names)
-    steps = operator.steps(spec)
-    return Bound(reading, spec, operator, steps, result_of(steps, (spec,)), tuple(notes))
+    operator.check()
+    spec, may_draft = stored, context.may_draft
+    if reading := context.axis_options.reading_steps(stored):
+        (spec,), context = result_of(reading, (stored,)), context._replace(may_draft=False)
+    bound = operator.bind(spec, context)
+    if bound.spec.names != spec.names:
+        from tensortool.steps.shape import Rename
+
+        reading += (Rename(bound.spec.names),)
+    if reading:
+        notes = context.axis_options.layout_notes(stored.names) + bound.notes
+        bound = bound._replace(reading=reading, notes=notes)
+    if may_draft and bound.draft_divisor is None:
+        note = "--draft has no effect here: it is for a plain resize of a whole picture"
+        bound = bound._replace(notes=(*bound.notes, note))
+    if context.dtype is not None:
+        last = output_conversion(bound.results[0], context.dtype)
+        bound = bound._replace(steps=bound.steps + last, results=result_of(last, bound.results))
+    return bound

@@ -1,92 +1,67 @@
-"""Adaptive max pooling."""
+"""The operator of `adaptive_max_pool` and `adaptive-maxpool`."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from tensortool.core import arguments
-from tensortool.core.arguments import Axes, PerAxis, Sizes
-from tensortool.core.axes import Axis, Names, choose_axes
+from tensortool.core.arguments import Sizes
 from tensortool.core.boxes import Shape
 from tensortool.core.nodata import nodata_of
 from tensortool.core.pipeline import Step
-from tensortool.core.resources import Note
+from tensortool.core.resources import ignore
 from tensortool.core.spec import ArraySpec, DType
 from tensortool.errors import OptionTypeError
-from tensortool.ops.axes import AxisOptions
+from tensortool.ops.axes import transformed_axes
+from tensortool.ops.operator import Bound, Context
+from tensortool.ops.sizes import Lengths
 from tensortool.plan.passes import Plan, plan_pool
 from tensortool.steps.values import conversion
 
 
 class Pool(NamedTuple):
-    """The `Operator` of `adaptive_max_pool`, whose options `of` takes."""
+    """The `Operator` that keeps each window's maximum. `of` takes `adaptive_max_pool`'s options."""
 
-    output_size: PerAxis[int | None]
+    size: Lengths
     return_indices: bool
-    axes: tuple[Axis, ...] | None
     # The type that the result will be given, whose precision the work must have.
     dtype: DType | None
 
     @classmethod
-    def of(
-        cls,
-        output_size: Sizes,
-        return_indices: bool = False,
-        axes: Axes | None = None,
-        dtype: Any = None,
-    ) -> "Pool":
-        return cls(
-            arguments.per_axis(output_size, arguments.optional_integer, "an output size"),
-            bool(return_indices),
-            arguments.axis_list(axes),
-            arguments.optional_dtype(dtype),
-        )
-
-    @property
-    def axis_count(self) -> int | None:
-        return arguments.entry_count(self.output_size)
+    def of(cls, output_size: Sizes, return_indices: bool = False, dtype: Any = None) -> "Pool":
+        lengths = arguments.per_axis(output_size, arguments.optional_integer, "an output size")
+        return cls(Lengths(lengths), bool(return_indices), arguments.optional_dtype(dtype))
 
     @property
     def copies_values(self) -> bool:
         return False
 
     def check(self) -> None:
-        if self.output_size is None:
+        if self.size.lengths is None:
             raise OptionTypeError("an output size is needed", hint="write (None,) to keep an axis")
-        arguments.check_at_least(self.output_size, 0, "an output size")
+        arguments.check_at_least(self.size.lengths, 0, "an output size")
 
-    def choose_axes(
-        self, rank: int, axes: tuple[Axis, ...] | None, names: Names | None
-    ) -> tuple[int, ...]:
-        return choose_axes(rank, axes, names, self.axis_count, count_at_rank_3=2)
-
-    def steps(self, spec: ArraySpec) -> tuple[Step, ...]:
-        axes = self.choose_axes(len(spec.shape), self.axes, spec.names)
+    def bind(self, spec: ArraySpec, context: Context) -> Bound:
+        notes: list[str] = []
+        given, count = context.axis_options.axes, self.size.axis_count
+        spec, axes = transformed_axes(spec, given, count, 2, context.is_command, notes.append)
         work = arguments.holding_both(spec.dtype, self.dtype)
-        plan, nodata = self.plan(spec.shape, work, axes), nodata_of(spec)
-        pooling: tuple[Step, ...] = (plan,)
+        plan = self.plan(spec.shape, work, axes)
+        steps: tuple[Step, ...] = (plan,)
         if _stretches_rows_that_shrink(plan):
             from tensortool.steps.windows import with_repeated_windows
 
-            pooling = with_repeated_windows(plan)
-        if nodata is None:
-            return *conversion(spec.dtype, work), *pooling
-        from tensortool.steps.nodata import LowerHoles
+            steps = with_repeated_windows(plan)
+        if (nodata := nodata_of(spec)) is not None:
+            from tensortool.steps.nodata import LowerHoles
 
-        pooling = LowerHoles(nodata), *pooling, LowerHoles(nodata, undoes=True)
-        return *conversion(spec.dtype, work, nodata), *pooling
-
-    def for_file(
-        self, spec: ArraySpec, options: AxisOptions, size_from: ArraySpec | None, note: Note
-    ) -> tuple[Self, Names | None]:
-        axes, names = options.choose(self, spec.shape, spec.names, note)
-        return self._replace(axes=axes), names
+            steps = LowerHoles(nodata), *steps, LowerHoles(nodata, undoes=True)
+        return Bound.of(spec, conversion(spec.dtype, work, nodata) + steps, axes, notes)
 
     def plan(self, shape: Shape, dtype: DType, axes: tuple[int, ...]) -> Plan:
+        """Plan the pool of plain values, with none of the steps around it."""
         arguments.check_not_empty(shape, axes)
-        sizes = {
-            axis: shape[axis] if size is None else size
-            for axis, size in zip(axes, arguments.entries(self.output_size, len(axes)), strict=True)
-        }
-        plan = plan_pool(shape, arguments.numeric(dtype), sizes, self.return_indices)
+        targets = self.size.targets(ArraySpec(shape, dtype), axes, ignore)
+        lengths = {axis: target.length for axis, target in zip(axes, targets, strict=True)}
+        plan = plan_pool(shape, arguments.numeric(dtype), lengths, self.return_indices)
         arguments.check_addressable(plan.out_shape)
         return plan
 

@@ -12,17 +12,16 @@ from tensortool.core import arguments
 from tensortool.core.arguments import Sizes
 from tensortool.core.axes import MOST_CHANNELS, Names, parse_names
 from tensortool.core.boxes import Shape, box_shape
-from tensortool.core.coordinates import Coordinates, Ruler
 from tensortool.core.nodata import holds
-from tensortool.core.pipeline import Pipeline, Step, result_of
+from tensortool.core.pipeline import Step, result_of
 from tensortool.core.resources import Note
 from tensortool.core.spec import ArraySpec, DType
 from tensortool.errors import DTypeError, OptionError, ShapeError
 from tensortool.ops.axes import AxisOptions
-from tensortool.ops.modes import MODES
-from tensortool.ops.resize import Resize
+from tensortool.ops.operator import Bound, Context
+from tensortool.ops.resize import Resize, from_draft
+from tensortool.ops.sizes import Lengths, Targets
 from tensortool.steps.frame import Pad, centre_box, only_for
-from tensortool.steps.labels import CheckLabels, whole_labels
 from tensortool.steps.model import (
     CHANNELS,
     FLOAT32,
@@ -33,12 +32,14 @@ from tensortool.steps.model import (
     mixing_steps,
     own_order,
 )
-from tensortool.steps.shape import Rename, Slice, Transpose
+from tensortool.steps.shape import Slice, Transpose
 from tensortool.steps.values import ChangeDepth, conversion, white
 
 PerChannel = float | Sequence[float]
 
 PLANE = ("H", "W")
+_SIZE_OPTIONS = ("size", "scale_factor", "short_side", "long_side", "other_size")
+_PLANE_AXES = AxisOptions(axes=PLANE)
 
 
 class BatchError(ShapeError):
@@ -46,7 +47,7 @@ class BatchError(ShapeError):
 
 
 class Prepare(NamedTuple):
-    """An `Operator`. `tensortool.prepare` explains the options, and `of` takes them as it does."""
+    """The `Operator` that makes a model's input. `of` takes the options of `prepare`."""
 
     resize: Resize | None = None
     # None for a mask.
@@ -99,7 +100,7 @@ class Prepare(NamedTuple):
         return self.color is None
 
     def for_rows(self) -> Self:
-        """The layout of a batch may begin with N, its rows."""
+        """Return the operator for one row of a batch, whose layout may begin with N."""
         return (
             self._replace(layout=self.layout[1:]) if self.layout and self.layout[0] == "N" else self
         )
@@ -121,14 +122,30 @@ class Prepare(NamedTuple):
         if self.copies_values and self.fill and self.dtype is not None:
             _check_fill_label(self.fill[0], self.dtype)
 
-    def steps(self, spec: ArraySpec) -> tuple[Step, ...]:
+    def bind(self, spec: ArraySpec, context: Context) -> Bound:
+        if (names := picture_names(spec)) != spec.names:
+            spec = spec._replace(names=names)
+        arguments.check_not_empty(spec.shape, range(len(names)))
+        notes: list[str] = []
+        self._note_losses(spec, notes.append)
+        axes, targets, divisor = _axes(spec, PLANE), Targets(), None
+        if self.resize is not None:
+            plane = ArraySpec(tuple([spec.shape[axis] for axis in axes]), spec.dtype, PLANE)
+            in_plane = Context(_PLANE_AXES, reference=context.reference)
+            targets = self.resize.targets(plane, (0, 1), in_plane, notes.append)
+            divisor = self.resize.draft_divisor(spec, axes, targets) if context.may_draft else None
+        first, start, targets = from_draft(divisor, spec, targets)
+        steps = first + self._steps(start, targets, notes.append)
+        return Bound.of(spec, steps, axes, notes, divisor)
+
+    def _steps(self, spec: ArraySpec, targets: Targets, note: Note) -> tuple[Step, ...]:
         steps, top = self._color_steps(spec), white(spec.dtype, spec.bits)
         if self.resize_in_float:
             steps += conversion(spec.dtype, FLOAT32)
         (spec,) = result_of(steps, (spec,))
         plane = _axes(spec, PLANE)
         if self.resize is not None:
-            resizing = self.resize._replace(axes=plane).steps(spec)
+            resizing = self.resize.steps(spec, plane, targets, note)
             if spec.bits and spec.dtype.kind == "u":
                 resizing += (ChangeDepth(top, spec.bits),)  # to saturate, as a whole type does
             steps, (spec,) = steps + resizing, result_of(resizing, (spec,))
@@ -137,29 +154,19 @@ class Prepare(NamedTuple):
             box = centre_box(spec.shape, sizes, self.crop_rounding == "down")
             steps, spec = only_for(box, steps), spec._replace(shape=box_shape(box))
         if self.copies_values and self.dtype is not None and self.dtype != spec.dtype:
+            from tensortool.steps.labels import CheckLabels
+
             # Before the border, whose fill may need the new type.
             steps += (CheckLabels.of(spec, self.dtype),)
             steps += conversion(spec.dtype, self.dtype, spec.nodata)
             spec = spec._replace(dtype=self.dtype)
         return steps + _finishing_steps(self, spec.shape, spec.dtype, spec.names, top)
 
-    def for_file(
-        self, spec: ArraySpec, options: AxisOptions, size_from: ArraySpec | None, note: Note
-    ) -> tuple[Self, Names | None]:
-        names = picture_names(spec)
-        self.note_pitfalls(spec, note)
-        if self.resize is None:
-            return self, names
-        # Alpha is dropped, so nothing need be said of it.
-        plane = ArraySpec(tuple([spec.shape[names.index(n)] for n in PLANE]), spec.dtype, PLANE)
-        resize, _ = self.resize.for_file(plane, AxisOptions(axes=PLANE), size_from, note)
-        return self._replace(resize=resize), names
-
     @property
     def is_float(self) -> bool:
         return self.dtype is not None and self.dtype.kind == "f"
 
-    def note_pitfalls(self, spec: ArraySpec, note: Note) -> None:
+    def _note_losses(self, spec: ArraySpec, note: Note) -> None:
         """Say where the options lose something of this picture, or seem meant for another."""
         if self.color is None:
             return
@@ -200,14 +207,11 @@ class Prepare(NamedTuple):
             )
 
     def _color_steps(self, spec: ArraySpec) -> tuple[Step, ...]:
-        """Name the axes, and give a picture the channels to resize, and a mask none."""
-        names, rank = picture_names(spec), len(spec.shape)
-        steps: tuple[Step, ...] = ()
-        if names != spec.names:
-            steps, spec = (Rename(names),), spec._replace(names=names)
-        arguments.check_not_empty(spec.shape, range(rank))
+        """Give a picture the channels to resize, and a mask none."""
         if self.color is None:
-            return *steps, *_dropping_channel(spec), *whole_labels(spec, self.dtype)
+            from tensortool.steps.labels import whole_labels
+
+            return *_dropping_channel(spec), *whole_labels(spec, self.dtype)
         if spec.palette is not None:
             raise OptionError("a palette's indices are no colours", hint="--labels keeps them")
         if spec.dtype.kind != "f" and spec.dtype.char not in "BH":
@@ -215,9 +219,9 @@ class Prepare(NamedTuple):
                 f"a picture is uint8, uint16 or a float, not {spec.dtype}",
                 hint="convert it first, or give --labels if it is a mask",
             )
-        if "C" not in names:
-            return *steps, AddChannel(rank, 1)
-        return *steps, *mixing_steps(spec, names.index("C"), self.color)
+        if (axis := spec.axis_named("C")) is None:
+            return (AddChannel(len(spec.shape), 1),)
+        return mixing_steps(spec, axis, self.color)
 
 
 @functools.lru_cache(maxsize=256)
@@ -331,16 +335,13 @@ def _reals(value: PerChannel | None, what: str) -> tuple[float, ...] | None:
     return arguments.entries(arguments.per_axis(value, arguments.real, what))
 
 
-SIZE_OPTIONS = ("size", "scale_factor", "short_side", "long_side")
-
-
 def resize_of(mode: str | None, antialias: bool | None, **options: Any) -> Resize | None:
-    """Take the options of `Resize.of`. With no size, a picture is not resized."""
-    if mode is not None and mode not in MODES:
-        raise OptionError(f"there is no mode {mode!r}", hint=f"use one of {', '.join(MODES)}")
-    resize = Resize.of(mode=mode, antialias=bool(antialias), **options)
-    if all(options[name] is None for name in SIZE_OPTIONS):
+    """Return `Resize.of` with the defaults of `prepare`, or None if no size is given."""
+    if all(options.get(name) is None for name in _SIZE_OPTIONS):
+        # The mode and the convention must exist even so.
+        Resize.of(other_size=Lengths(None), mode=mode, convention=options["convention"])
         return None
+    resize = Resize.of(mode=mode, antialias=bool(antialias), **options)
     if resize.convention.mode is not None:  # the attributes of an ONNX node say it all
         return resize
     resize = resize._replace(mode=mode or "bilinear")
@@ -350,19 +351,3 @@ def resize_of(mode: str | None, antialias: bool | None, **options: Any) -> Resiz
             resize.convention.check(resize.filter._replace(antialias=True))
             return resize._replace(antialias=True)
     return resize
-
-
-def placement(pipeline: Pipeline) -> dict[str, list[float]]:
-    """Return the `scale` and `offset`, height first, from the input's coordinates to the result's.
-
-    Rulers that count pixels are laid along the input, and read on the result.
-    """
-    spec = pipeline.inputs[0].spec
-    rulers = tuple([Ruler(name, 1.0) if name in ("H", "W") else None for name in spec.names or ()])
-    (result,) = result_of(pipeline.steps, (spec._replace(coordinates=Coordinates(rulers)),))
-    assert result.coordinates is not None
-    plane = sorted(filter(None, result.coordinates.rulers))
-    return {
-        "scale": [round(1 / ruler.spacing, 14) for ruler in plane],
-        "offset": [round(-ruler.edge / ruler.spacing, 9) + 0.0 for ruler in plane],
-    }

@@ -2,16 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self, SupportsIndex
+from typing import Any, NamedTuple, SupportsIndex
 
 from tensortool.core import arguments
 from tensortool.core.axes import Axis, Names, check_names, find_axis
 from tensortool.core.boxes import Shape
-from tensortool.core.pipeline import Step
-from tensortool.core.resources import Note
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import OptionError, OptionTypeError, ShapeError
-from tensortool.ops.axes import AxisOptions
+from tensortool.ops.operator import Bound, Context
 from tensortool.steps.shape import Reshape
 
 # NumPy's limit.
@@ -19,7 +17,7 @@ HIGHEST_RANK = 64
 
 
 class Unflatten(NamedTuple):
-    """The `Operator` of `unflatten`, whose options `of` takes."""
+    """The `Operator` that splits one axis. `of` takes the options of `unflatten`."""
 
     dim: Axis
     sizes: tuple[int, ...]
@@ -54,19 +52,15 @@ class Unflatten(NamedTuple):
                 f"only one size can be inferred, but {self.sizes} has -1 more than once"
             )
 
-    def steps(self, spec: ArraySpec) -> tuple[Step, ...]:
+    def bind(self, spec: ArraySpec, context: Context) -> Bound:
         shape, axis = spec.shape, find_axis(self.dim, len(spec.shape), spec.names)
         lengths = self._lengths(axis, shape[axis])
         new_shape = shape[:axis] + lengths + shape[axis + 1 :]
         if len(new_shape) > HIGHEST_RANK:
             raise ShapeError(f"an array can have {HIGHEST_RANK} axes, not {len(new_shape)}")
         arguments.check_addressable(new_shape)
-        return (Reshape.of(spec, range(axis, axis + 1), lengths, self.new_names),)
-
-    def for_file(
-        self, spec: ArraySpec, options: AxisOptions, size_from: ArraySpec | None, note: Note
-    ) -> tuple[Self, Names | None]:
-        return self, spec.names
+        step = Reshape.of(spec, range(axis, axis + 1), lengths, self.new_names)
+        return Bound.of(spec, (step,), (axis,))
 
     def _lengths(self, axis: int, length: int) -> Shape:
         known = math.prod(size for size in self.sizes if size != -1)
@@ -104,7 +98,7 @@ class Unflatten(NamedTuple):
 
 
 class Flatten(NamedTuple):
-    """The `Operator` of `flatten`."""
+    """The `Operator` that joins neighbouring axes, as `flatten` does."""
 
     start_dim: Axis
     end_dim: Axis
@@ -117,7 +111,7 @@ class Flatten(NamedTuple):
     def check(self) -> None:
         check_names((self.name,))
 
-    def steps(self, spec: ArraySpec) -> tuple[Step, ...]:
+    def bind(self, spec: ArraySpec, context: Context) -> Bound:
         # As in PyTorch, a scalar counts as having one axis.
         rank = max(len(spec.shape), 1)
         first, last = (find_axis(dim, rank, spec.names) for dim in (self.start_dim, self.end_dim))
@@ -127,9 +121,6 @@ class Flatten(NamedTuple):
             )
         name = self.name or (spec.names[first] if spec.names and first == last else None)
         length = math.prod(spec.shape[first : last + 1])
-        return (Reshape.of(spec, range(first, last + 1), (length,), (name,) if name else None),)
-
-    def for_file(
-        self, spec: ArraySpec, options: AxisOptions, size_from: ArraySpec | None, note: Note
-    ) -> tuple[Self, Names | None]:
-        return self, spec.names
+        axes = range(first, last + 1)
+        step = Reshape.of(spec, axes, (length,), (name,) if name else None)
+        return Bound.of(spec, (step,), tuple(axes))

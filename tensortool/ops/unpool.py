@@ -1,59 +1,55 @@
 """The operator of `max_unpool` and `max-unpool`."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self, SupportsIndex
+from typing import NamedTuple, SupportsIndex
 
 from tensortool.core import arguments
-from tensortool.core.arguments import Axes, PerAxis, Sizes, entries, per_axis
-from tensortool.core.axes import LEAST_IMAGE_SIDE, MOST_AXES, Axis, Names, choose_axes, spatial_axes
+from tensortool.core.arguments import PerAxis, Sizes, entries, per_axis
+from tensortool.core.axes import LEAST_IMAGE_SIDE, MOST_AXES, choose_axes, spatial_axes
 from tensortool.core.boxes import Shape
 from tensortool.core.pipeline import Step
 from tensortool.core.resources import Note
 from tensortool.core.spec import ArraySpec, DType
 from tensortool.errors import DTypeError, OptionError, ShapeError
-from tensortool.ops.axes import AxisOptions
-from tensortool.ops.sizes import differing_axes, sizes_from
+from tensortool.ops.axes import transformed_axes
+from tensortool.ops.operator import Bound, Context
+from tensortool.ops.sizes import Lengths, SizeOf, differing_axes
 from tensortool.plan.unpool import UnpoolPlan
-from tensortool.steps.windows import CheckWindows, WindowBounds
 
-Lengths = SupportsIndex | Sequence[SupportsIndex]
+# The size, stride or padding of a window: one number for every axis, or one for each.
+Window = SupportsIndex | Sequence[SupportsIndex]
 
 
 class Unpool(NamedTuple):
-    """The `Operator` of `max_unpool`, whose options `of` takes."""
+    """The `Operator` that puts maxima back in place. `of` takes the options of `max_unpool`."""
 
     kernel_size: PerAxis[int] | None
     stride: PerAxis[int] | None
     padding: PerAxis[int]
-    output_size: PerAxis[int | None]
-    axes: tuple[Axis, ...] | None
-    # Whether to say so if the indices do not look like those of a pool of the output.
-    checks_windows: bool = False
+    # Lengths may also be a whole shape. With None, the lengths follow from the kernel.
+    size: Lengths | SizeOf | None
 
     @classmethod
     def of(
         cls,
-        kernel_size: Lengths | None = None,
-        stride: Lengths | None = None,
-        padding: Lengths = 0,
+        kernel_size: Window | None = None,
+        stride: Window | None = None,
+        padding: Window = 0,
         output_size: Sizes | None = None,
-        axes: Axes | None = None,
     ) -> "Unpool":
         integer = arguments.integer
+        lengths = per_axis(output_size, arguments.optional_integer, "an output size")
         return cls(
             None if kernel_size is None else per_axis(kernel_size, integer, "a kernel size"),
             None if stride is None else per_axis(stride, integer, "a stride"),
             per_axis(padding, integer, "padding"),
-            per_axis(output_size, arguments.optional_integer, "an output size"),
-            arguments.axis_list(axes),
+            None if lengths is None else Lengths(lengths),
         )
 
     @property
-    def axis_count(self) -> int | None:
-        if count := arguments.entry_count(self.kernel_size, self.stride, self.padding):
-            return count
-        count = arguments.entry_count(self.output_size)
-        return count - 2 if count and count > MOST_AXES else count
+    def output_size(self) -> PerAxis[int | None]:
+        """The lengths that were given, if any."""
+        return self.size.lengths if isinstance(self.size, Lengths) else None
 
     @property
     def copies_values(self) -> bool:
@@ -61,7 +57,7 @@ class Unpool(NamedTuple):
 
     def check(self) -> None:
         if self.kernel_size is None:
-            if self.output_size is None:
+            if self.size is None:
                 raise OptionError("give an output size or a kernel size")
             if self.stride is not None or any(entries(self.padding)):
                 raise OptionError("stride and padding need a kernel size")
@@ -71,47 +67,25 @@ class Unpool(NamedTuple):
         arguments.check_at_least(self.padding, 0, "padding")
         arguments.check_at_least(self.output_size, 0, "an output size")
 
-    def choose_axes(
-        self, rank: int, axes: tuple[Axis, ...] | None, names: Names | None
-    ) -> tuple[int, ...]:
-        # Axes that are given or named settle how the output size is to be read.
-        count = arguments.entry_count(self.kernel_size, self.stride, self.padding)
-        if not (axes or spatial_axes(names)):
-            count = self.axis_count
-        return choose_axes(rank, axes, names, count, count_at_rank_3=2)
-
-    def steps(self, spec: ArraySpec) -> tuple[Step, ...]:
-        is_bare = self.axes is None and not any(spec.names or ())
-        axes = (2,) if is_bare and self._is_batch_of_signals(spec.shape) else self.axes
-        chosen = self.choose_axes(len(spec.shape), axes, spec.names)
-        plan = self.plan(spec.shape, spec.dtype, chosen)
-        if not self.checks_windows:
-            return (plan,)
-        windows = {
-            axis: self._windows(plan.in_shape[axis], plan.out_shape[axis], position, len(chosen))
-            for position, axis in enumerate(chosen)
-        }
-        corner = (0,) * len(spec.shape)
-        return CheckWindows(
-            plan.axes, plan.plane, tuple(map(windows.__getitem__, plan.axes)), corner
-        ), plan
-
-    def for_file(
-        self, spec: ArraySpec, options: AxisOptions, size_from: ArraySpec | None, note: Note
-    ) -> tuple[Self, Names | None]:
-        if size_from is not None and len(size_from.shape) == len(spec.shape):
-            axes, names = self._axes_pooled_from(size_from, spec, options, note)
+    def bind(self, spec: ArraySpec, context: Context) -> Bound:
+        notes: list[str] = []
+        unpool, original = self, context.reference
+        if original is not None and len(original.shape) == len(spec.shape):
+            spec, axes = self._axes_pooled_from(original, spec, context, notes.append)
         else:
-            axes, names = options.choose(self, spec.shape, spec.names, note)
-        unpool = self._replace(axes=axes, checks_windows=True)
-        if size_from is not None:
-            sizes = sizes_from(size_from, spec._replace(names=names), axes, options, note)
-            return unpool._replace(output_size=sizes), names
-        if not (options.axes or names) and _is_doubtful(self.plan(spec.shape, spec.dtype, axes)):
-            _note_reading(axes, note)
-        return unpool, names
+            spec, axes = self._choose_axes(spec, context, notes.append)
+        if isinstance(self.size, SizeOf):
+            lengths = self.size.within(context).lengths(spec, axes, notes.append)
+            unpool = self._replace(size=Lengths(lengths))
+        plan = unpool.plan(spec.shape, spec.dtype, axes)
+        if not context.is_command:
+            return Bound.of(spec, (plan,), axes, notes)
+        if not (original or context.axis_options.axes or spec.names) and _is_doubtful(plan):
+            _note_reading(axes, notes.append)
+        return Bound.of(spec, (self._window_check(plan, axes), plan), axes, notes)
 
     def plan(self, shape: Shape, dtype: DType, axes: tuple[int, ...]) -> UnpoolPlan:
+        """Plan the unpool of values of this shape."""
         arguments.numeric(dtype)
         out_shape = list(shape)
         for position, (axis, size) in enumerate(zip(axes, self._sizes(shape, axes), strict=True)):
@@ -153,11 +127,31 @@ class Unpool(NamedTuple):
         options = self.kernel_size, self.stride or self.kernel_size, self.padding
         return tuple(entries(option, count)[position] for option in options)
 
-    def _windows(self, pooled: int, length: int, position: int, count: int) -> WindowBounds:
-        if self.kernel_size is None:
-            return WindowBounds.plausible(pooled, length)
-        kernel, stride, padding = self._kernel(position, count)
-        return WindowBounds(stride, -padding, kernel - padding)
+    def _window_check(self, plan: UnpoolPlan, axes: tuple[int, ...]) -> Step:
+        """Return the step that notes indices which no pool of the output could have given."""
+        from tensortool.steps.windows import CheckWindows, WindowBounds
+
+        windows = []
+        for axis in plan.axes:
+            if self.kernel_size is None:
+                windows.append(WindowBounds.plausible(plan.in_shape[axis], plan.out_shape[axis]))
+            else:
+                kernel, stride, padding = self._kernel(axes.index(axis), len(axes))
+                windows.append(WindowBounds(stride, -padding, kernel - padding))
+        return CheckWindows(plan.axes, plan.plane, tuple(windows), (0,) * len(plan.in_shape))
+
+    def _choose_axes(
+        self, spec: ArraySpec, context: Context, note: Note
+    ) -> tuple[ArraySpec, tuple[int, ...]]:
+        given = context.axis_options.axes
+        if given is None and not any(spec.names or ()) and self._is_batch_of_signals(spec.shape):
+            given = (2,)
+        count = arguments.entry_count(self.kernel_size, self.stride, self.padding)
+        # Axes that are given or named settle how the output size is to be read.
+        if not (count or given or spatial_axes(spec.names)):
+            count = arguments.entry_count(self.output_size)
+            count = count - 2 if count and count > MOST_AXES else count
+        return transformed_axes(spec, given, count, 2, context.is_command, note)
 
     def _is_batch_of_signals(self, shape: Shape) -> bool:
         """Recognise PyTorch's `max_unpool1d(x, indices, k, output_size=(N, C, L))`."""
@@ -166,26 +160,30 @@ class Unpool(NamedTuple):
         return is_scalar_kernel and len(shape) == len(sizes) == 3 and sizes[:2] == shape[:2]
 
     def _axes_pooled_from(
-        self, original: ArraySpec, spec: ArraySpec, options: AxisOptions, note: Note
-    ) -> tuple[tuple[int, ...], Names | None]:
-        """Apply the rules to the array that was pooled, whose shape says more than the values'."""
-        names, changed = spec.names or original.names, differing_axes(original, spec.shape)
-        is_stated, is_named = options.axes or self.axis_count, spatial_axes(names)
+        self, original: ArraySpec, spec: ArraySpec, context: Context, note: Note
+    ) -> tuple[ArraySpec, tuple[int, ...]]:
+        """Choose the axes by the array that was pooled, whose shape says more than the values'."""
+        names, changed = spec.names or original.names, differing_axes(original, spec)
+        count = arguments.entry_count(self.kernel_size, self.stride, self.padding)
+        is_stated, is_named = context.axis_options.axes or count, spatial_axes(names)
         if is_stated or is_named or len(changed) < 2:
-            axes, names = options.choose(self, original.shape, names, note)
-            if is_stated:
-                return axes, names
+            original, axes = self._choose_axes(original._replace(names=names), context, note)
+            names = original.names
         else:
             axes = tuple(range(changed[0], changed[-1] + 1))[:MOST_AXES]
+        spec = spec._replace(names=names)
+        if is_stated:
+            return spec, axes
         # An axis that kept its length may have been pooled with `none`, or not at all.
         if set(changed) < set(axes) or (is_named and set(changed) & set(axes)):
             if set(changed) != set(axes):
                 _note_reading(axes, note)
-            return axes, names
-        return self.choose_axes(len(spec.shape), changed, None), names
+            return spec, axes
+        return spec, choose_axes(len(spec.shape), changed, None, None, 2)
 
 
 def check_index_map(values: ArraySpec, indices: ArraySpec) -> None:
+    """Refuse an index map that cannot belong to these values."""
     if (indices.dtype.kind, indices.dtype.itemsize) != ("i", 8):
         raise DTypeError(f"an index map must be int64, not {indices.dtype}")
     if indices.shape != values.shape:

@@ -1,14 +1,29 @@
-"""Steps that declare no-data, keep it from winning a maximum, and carry a mask as no-data."""
+"""Steps that declare no-data and keep it from winning a maximum, and masks carried as no-data.
 
+The mask of a file or of a NumPy array travels as a no-data value that the data does not have, in a
+wider type if need be. `with_mask` describes such values, and `without_mask` what they stand for.
+"""
+
+import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from tensortool.backends.devices import dtype_of, gpu_steps
 from tensortool.core.boxes import Shape
-from tensortool.core.nodata import NoData, holds, integer_range, is_valid, nodata_of, room_for_holes
-from tensortool.core.pipeline import Backend, Step
+from tensortool.core.nodata import (
+    NoData,
+    holds,
+    integer_range,
+    is_valid,
+    neighbours,
+    nodata_of,
+    room_for_holes,
+)
+from tensortool.core.pipeline import Backend
 from tensortool.core.resources import Note, Resources
 from tensortool.core.spec import Array, Arrays, ArraySpec, DType, Specs
 from tensortool.errors import DTypeError
@@ -35,8 +50,8 @@ class Declare(Pointwise):
         return values
 
 
-def declaring(nodata: NoData, spec: ArraySpec, only_copied: bool, note: Note) -> Step:
-    """Return the step of `--nodata`."""
+def declaring(nodata: NoData, spec: ArraySpec, only_copied: bool, note: Note) -> Declare:
+    """Return the step of `--nodata`, with a note if holes are about to be blended."""
     if nodata == "none" and not only_copied and (own := nodata_of(spec)) is not None:
         note(
             f"--nodata none takes the input's holes ({own:g}) as values, so they spread into "
@@ -94,35 +109,75 @@ def has_room(dtype: DType) -> bool:
     return dtype.kind == "f" or (dtype.kind in "iu" and dtype.itemsize < 8)
 
 
-def with_holes(spec: ArraySpec) -> ArraySpec:
-    """Return the spec in which masked pixels are holes. It remembers the values' own type."""
-    dtype, hole = _type_and_hole(spec.dtype)
+def with_holes(spec: ArraySpec, keeps_nan: bool = False) -> ArraySpec:
+    """Return the spec in which masked values are no-data. It remembers the values' own type.
+
+    Masked floats become NaN, as in rasters, unless NaN is to stay a value of its own.
+    """
+    is_nan = spec.dtype.kind == "f" and not keeps_nan
+    dtype, nodata = (spec.dtype, math.nan) if is_nan else room_for_holes(spec.dtype)
     storage = spec.storage._replace(masked_dtype=spec.dtype.name)
-    return spec._replace(dtype=dtype, nodata=hole, storage=storage)
+    return spec._replace(dtype=dtype, nodata=nodata, storage=storage)
 
 
 def without_holes(spec: ArraySpec) -> ArraySpec | None:
     """Undo `with_holes`, if it was done and the values still have its type."""
-    own = spec.storage.masked_dtype
-    if own is None or spec.nodata is None or spec.dtype != _type_and_hole(np.dtype(own))[0]:
+    if spec.storage.masked_dtype is None or spec.nodata is None:
         return None
-    storage = spec.storage._replace(masked_dtype=None)
-    return spec._replace(dtype=np.dtype(own), nodata=None, storage=storage)
+    own = _unmasked(spec, np.dtype(spec.storage.masked_dtype))
+    return own if with_holes(own).dtype == spec.dtype else None
 
 
-def to_masked_array(values: Array, spec: ArraySpec) -> tuple[Array, ArraySpec]:
-    """Turn the holes that stand for a file's mask, if there are any, into NumPy's mask."""
-    if (own := without_holes(spec)) is None:
-        return values, spec
-    assert spec.nodata is not None
-    valid = is_valid(values, spec.nodata)
-    return np.ma.MaskedArray(np.where(valid, values, 0).astype(own.dtype), ~valid), own
+def from_masked_array(
+    masked: Any, spec: ArraySpec, keeps_nan: bool = False
+) -> tuple[Any, ArraySpec]:
+    """Turn the mask of a NumPy or Dask array, and any no-data that it has besides, into no-data."""
+    carried = with_holes(spec, keeps_nan)
+    dtype, nodata = carried.dtype, carried.nodata
+    assert nodata is not None
+    if isinstance(masked, np.ndarray) and dtype == spec.dtype:
+        while (np.ma.getdata(masked) == nodata).any():
+            nodata = neighbours(nodata, dtype)[0].item()
+    fill = functools.partial(_fill_mask, dtype=dtype, nodata=nodata, own_nodata=nodata_of(spec))
+    return _by_block(fill, masked), carried._replace(nodata=nodata)
 
 
-def from_masked_array(masked: Array, spec: ArraySpec) -> tuple[Array, ArraySpec]:
-    """The inverse of `to_masked_array`. The type must have room for holes."""
-    spec = with_holes(spec)
-    return np.ma.filled(masked.astype(spec.dtype), spec.nodata), spec
+def to_masked_array(
+    values: Any, spec: ArraySpec, dtype: DType, fill_value: Any
+) -> tuple[Any, ArraySpec]:
+    """Turn the no-data of a NumPy or Dask array into the mask of one of `dtype`."""
+    mask = functools.partial(_mask, nodata=spec.nodata, dtype=dtype, fill_value=fill_value)
+    return _by_block(mask, values), _unmasked(spec, dtype)
+
+
+def _unmasked(spec: ArraySpec, dtype: DType) -> ArraySpec:
+    return spec._replace(dtype=dtype, nodata=None, storage=spec.storage._replace(masked_dtype=None))
+
+
+def _by_block(function: Callable[[Array], Array], array: Any) -> Any:
+    if isinstance(array, np.ndarray):
+        return function(array)
+    return array.map_blocks(function, meta=function(np.zeros((0,) * array.ndim, array.dtype)))
+
+
+def _fill_mask(masked: Array, dtype: DType, nodata: float, own_nodata: float | None) -> Array:
+    data, valid = np.ma.getdata(masked), ~np.ma.getmaskarray(masked)
+    if own_nodata is not None:
+        valid &= is_valid(data, own_nodata)
+    plain = np.array(data, dtype)
+    if (valid & (plain == nodata)).any():
+        raise DTypeError(
+            f"a Dask array's mask is held as the value {nodata}, which this one has unmasked",
+            hint="fill it with a value that it does not have, and give that as nodata",
+        )
+    plain[~valid] = nodata
+    return plain
+
+
+def _mask(values: Array, nodata: float | None, dtype: DType, fill_value: Any) -> Array:
+    mask = np.ma.nomask if nodata is None or not values.size else ~is_valid(values, nodata)
+    masked: Any = np.ma.MaskedArray(convert(values, dtype), mask, fill_value=fill_value)
+    return np.ma.MaskedArray(masked.filled(), mask, fill_value=fill_value)
 
 
 def split(pixels: Array, nodata: float, dtype: DType) -> tuple[Array, Array]:
@@ -142,16 +197,13 @@ class ConvertMasked(Pointwise):
         return with_holes(spec._replace(dtype=self.dtype))
 
     def apply(self, values: Array, note: Note) -> Array:
-        wider, hole = _type_and_hole(self.dtype)
-        result = convert(values, self.dtype).astype(wider)
-        np.copyto(result, hole, where=~is_valid(values, self.nodata))
+        carried = with_holes(ArraySpec((), self.dtype))
+        result = convert(values, self.dtype).astype(carried.dtype)
+        np.copyto(
+            result, np.array(carried.nodata, carried.dtype), where=~is_valid(values, self.nodata)
+        )
         return result
 
     def working_bytes(self, block: Shape) -> int:
         # The converted values, a copy in floats to round them, and the mask.
         return (self.dtype.itemsize + 5) * math.prod(block)
-
-
-def _type_and_hole(dtype: DType) -> tuple[DType, float]:
-    """As `room_for_holes`, except that a file's floats take NaN, which marks no data in rasters."""
-    return (dtype, math.nan) if dtype.kind == "f" else room_for_holes(dtype)

@@ -29,6 +29,7 @@ import tensortool as tt
 from tensortool.core.resources import Resources
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import DeviceError
+from tensortool.ops.operator import Context
 from tensortool.ops.resize import Resize
 
 LEAST_MEAN_SPEEDUP = 1.5
@@ -149,7 +150,7 @@ def host_resize(x, size, mode, device, threads):
     from tensortool.backends.devices import count_taps
 
     options = {"mode": mode, "antialias": mode == "lanczos"}
-    (plan,) = Resize.of(size, **options).steps(ArraySpec(x.shape, x.dtype))
+    (plan,) = Resize.of(size, **options).bind(ArraySpec(x.shape, x.dtype), Context()).steps
     out = np.empty(plan.out_shape, x.dtype)
     call = partial(tt.interpolate, x, size, **options, device=device, threads=threads, out=out)
     return host_seconds(call), x.nbytes + out.nbytes, count_taps(plan)

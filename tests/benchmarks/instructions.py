@@ -27,6 +27,7 @@ from typing import NamedTuple
 import numpy as np
 from cuda.pathfinder import find_nvidia_binary_utility
 
+from tensortool.api.arrays import context_of
 from tensortool.backends.cuda import launch, schedule
 from tensortool.backends.cuda.kernels import grid
 from tensortool.backends.cuda.views import dense_strides
@@ -110,7 +111,7 @@ def source_rows(geometry, span):
 def measure(case, folder):
     """Print a row, and tell whether the case misses its target."""
     spec = ArraySpec(case.shape, np.dtype(case.dtype))
-    (plan,) = Resize.of(case.size, mode=case.mode, axes=case.axes).steps(spec)
+    (plan,) = Resize.of(case.size, mode=case.mode).bind(spec, context_of(case.axes)).steps
     strides = dense_strides(plan.in_shape), dense_strides(plan.out_shape)
     (part,) = schedule.split_into_launches(plan, strides[0])
     kernel, geometry = schedule.choose_kernel(part, *strides, address=0)

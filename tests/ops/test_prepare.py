@@ -161,7 +161,7 @@ def test_errors_say_what_to_give(cli, options, status, advice):
 
 @pytest.mark.parametrize(
     ("name", "value", "advice"),
-    [("mean", 123.7, "divide --mean and --std by 255"), ("dtype", "int8", "clipped to int8")],
+    [("mean", 123.7, "the mean is above 1"), ("dtype", "int8", "clipped to int8")],
 )
 def test_options_that_do_not_suit_the_picture_get_a_note(cli, name, value, advice):
     picture("RGB").save("in.png")

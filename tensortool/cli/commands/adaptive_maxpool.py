@@ -57,5 +57,5 @@ def adaptive_maxpool(output_size: int | tuple[int | None, ...], **options: Any) 
     from tensortool.ops.pool import Pool
 
     pool = Pool.of(output_size, options["indices_out"] or options["peaks"], dtype=options["dtype"])
-    check_axes(options["axes"], pool)
+    check_axes(options["axes"], pool.size.axis_count)
     run_job(pool, options)

@@ -58,8 +58,11 @@ def max_unpool(**options: Any) -> None:
     Inverts a max pool by its index map, as torch.nn.MaxUnpool1d, 2d and 3d do.
     """
     from tensortool.cli.job import run_job
+    from tensortool.ops.sizes import SizeOf
     from tensortool.ops.unpool import Unpool
 
-    size = shared.size_or_placeholder(options, "--output-size")
-    unpool = Unpool.of(options["kernel_size"], options["stride"], options["padding"], size)
+    options = shared.with_reference(options)
+    unpool = Unpool.of(*(options[name] for name in ("kernel_size", "stride", "padding", "size")))
+    if options["reference"]:
+        unpool = unpool._replace(size=SizeOf())
     run_job(unpool, options)

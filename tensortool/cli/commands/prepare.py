@@ -5,7 +5,6 @@ from typing import Any
 
 import click
 
-from tensortool.cli import options as resize
 from tensortool.cli import options as shared
 from tensortool.cli import parameters
 from tensortool.cli.command import command, option
@@ -34,19 +33,19 @@ _per_channel = functools.partial(option, type=parameters.factors, metavar="V[,V,
         ),
     ],
 )
-@resize.size("--size")
-@resize.mode(default="bilinear")
-@resize.filter_option(
+@shared.size("--size")
+@shared.mode(default="bilinear")
+@shared.filter_option(
     "--antialias/--no-antialias",
     default=None,
     help="Widen the filter when shrinking. By default on, if the mode and the convention can.",
 )
-@resize.filter_option(
+@shared.filter_option(
     "--resize-in-float",
     is_flag=True,
     help="Do not round the resized picture to its own type, as in TensorFlow or after ToTensor.",
 )
-@resize.arithmetic
+@shared.arithmetic
 @_frame("--crop", type=parameters.lengths, metavar="H,W", help="Keep this much of the centre.")
 @_frame(
     "--crop-rounding",
@@ -80,10 +79,13 @@ def prepare(**options: Any) -> None:
     from tensortool.batch.outputs import Paths
     from tensortool.cli.job import run_job
     from tensortool.ops.prepare import Prepare, resize_of
+    from tensortool.ops.sizes import SizeOf
 
+    options = shared.with_reference(options)
+    size = SizeOf() if options["reference"] else None
     steps = ("color", "crop", "crop_rounding", "pad", "fill", "mean", "std", "dtype", "labels")
     operator = Prepare.of(
-        resize_of(**resize.keywords(options)),
+        resize_of(**shared.resize_keywords(options), other_size=size),
         layout=options["output_layout"],
         resize_in_float=options["resize_in_float"],
         **{name: options[name] for name in steps},

@@ -1,13 +1,15 @@
 """`tensortool upsample`."""
 
 import functools
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tensortool.cli import options as resize
 from tensortool.cli import options as shared
 from tensortool.cli import parameters
 from tensortool.cli.command import command, option
 from tensortool.errors import OptionError
+
+if TYPE_CHECKING:
+    from tensortool.ops.sizes import Size
 
 _labels = functools.partial(option, group="Labels")
 
@@ -33,28 +35,28 @@ _labels = functools.partial(option, group="Labels")
         ),
     ],
 )
-@resize.size("--size", "--output-size")
-@resize.size_option(
+@shared.size("--size", "--output-size")
+@shared.size_option(
     "--spacing",
     type=parameters.factors,
     metavar="S[,S]",
     help="The new distance between samples, in the file's own unit.",
 )
-@resize.size_option(
+@shared.size_option(
     "--like", type=shared.PATH, metavar="FILE", help="Resample onto the grid of this file."
 )
-@resize.size_option(
+@shared.size_option(
     "--fill",
     type=float,
     metavar="V",
     help="The value where that grid lies beyond the input. By default no-data, or else 0.",
 )
-@resize.mode(default="nearest, or for labels nearest-exact")
-@resize.filter_option("--antialias", is_flag=True, help="Widen the filter when shrinking.")
-@resize.filter_option(
+@shared.mode(default="nearest, or for labels nearest-exact")
+@shared.filter_option("--antialias", is_flag=True, help="Widen the filter when shrinking.")
+@shared.filter_option(
     "--premultiply-alpha", is_flag=True, help="Weight colours by alpha, to avoid halos."
 )
-@resize.arithmetic
+@shared.arithmetic
 @_labels(
     "--labels",
     is_flag=True,
@@ -84,30 +86,42 @@ def upsample(**options: Any) -> None:
     from tensortool.ops.axes import check_axes
     from tensortool.ops.resize import Resize
 
-    sizes = [options[name] for name in ("size", "scale_factor", "size_from", "spacing", "like")]
-    sizes.append(options["short_side"] or options["long_side"])
-    given = sum(size is not None for size in sizes)
-    if not given and options["overlay"]:
-        options |= {"size_from": options["overlay"], "size_flag": "--overlay"}
-    elif given != 1:
-        raise OptionError(
-            "give one of --size, --scale-factor, --short-side or --long-side, --size-from, "
-            "--spacing and --like"
-        )
-    operator: Any = Resize.of(
-        **resize.keywords(options),
-        **{name: options[name] for name in ("premultiply_alpha", "dtype", "argmax")},
+    size, options = _other_size(options)
+    resize = Resize.of(
+        **shared.resize_keywords(options),
+        **{name: options[name] for name in ("premultiply_alpha", "dtype", "argmax", "fill")},
+        other_size=size,
     )
     if options["palette_from"] is not None:
         from tensortool.batch.companions import read_palette
 
-        operator = operator._replace(palette=read_palette(options["palette_from"]))
-    spacing, like, fill = options["spacing"], options["like"], options["fill"]
-    if (spacing, like, fill) != (None, None, None):
-        from tensortool.ops.grids import Regrid
+        resize = resize._replace(palette=read_palette(options["palette_from"]))
+    check_axes(options["axes"], resize.axis_count)
+    run_job(resize, options)
 
-        operator = Regrid.of(operator, spacing, like is not None, fill)
-        # The file of --like is found and read for each input, just as that of --size-from is.
-        options |= {"size_from": like, "size_flag": "--like"}
-    check_axes(options["axes"], operator)
-    run_job(operator, options)
+
+def _other_size(options: dict[str, Any]) -> tuple["Size | None", dict[str, Any]]:
+    """Return the size if a spacing or a file gives it, and the options with that file."""
+    from tensortool.ops.sizes import SizeOf
+
+    ways = ["size", "scale_factor", "size_from", "spacing", "like"]
+    ways.append("long_side" if options["short_side"] is None else "short_side")
+    match [way for way in ways if options[way] is not None]:
+        case [] if options["overlay"]:
+            return SizeOf(), shared.with_reference(options, "overlay")
+        case ["size_from"]:
+            return SizeOf(), shared.with_reference(options)
+        case ["like"]:
+            from tensortool.ops.grids import GridOf
+
+            return GridOf(), shared.with_reference(options, "like")
+        case ["spacing"]:
+            from tensortool.ops.grids import Spacing
+
+            return Spacing.of(options["spacing"]), options
+        case [_]:
+            return None, options
+    raise OptionError(
+        "give one of --size, --scale-factor, --short-side or --long-side, --size-from, "
+        "--spacing and --like"
+    )

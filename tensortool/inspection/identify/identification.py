@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from tensortool.core import arguments
-from tensortool.core.axes import MOST_AXES, Names
+from tensortool.core.axes import MOST_AXES, Names, choose_axes
 from tensortool.core.boxes import Shape
 from tensortool.core.pipeline import Input
 from tensortool.core.resources import Note, ignore
@@ -27,6 +27,7 @@ from tensortool.inspection.identify.search import (
 from tensortool.inspection.identify.trial import Trial
 from tensortool.inspection.operands import Operand
 from tensortool.ops.axes import AxisOptions
+from tensortool.ops.operator import Context
 from tensortool.ops.resize import Resize
 from tensortool.steps.color import ExpandPalette
 from tensortool.steps.shape import Index
@@ -87,7 +88,7 @@ def identify(
     ]
 
     def resized(search: Callable[[Trial], list[Match]]) -> Ranking:
-        return _best_resize(trials, search, functools.partial(_options, spec, choice))
+        return _best_resize(trials, search, functools.partial(_options, spec))
 
     if pair is not None and pair.moves_channels:
         # The shapes could also be a volume's, but only a fit would make that believable.
@@ -142,9 +143,9 @@ def _possible_axes(
         )
     changed = tuple(axis for axis, length in enumerate(in_shape) if length != out_shape[axis])
     if choice.axes is not None:
-        axis_sets = [Resize.of(1).choose_axes(len(in_shape), choice.axes, names)]
+        axis_sets = [choose_axes(len(in_shape), choice.axes, names, None, 1)]
     else:
-        usual = (_chosen_axes(Resize.of((1,) * n), in_shape, choice, names) for n in (2, 3, 1))
+        usual = (_chosen_axes(Resize.of((1,) * n), in_shape, names) for n in (2, 3, 1))
         covering = [axes for axes in usual if axes and set(changed) <= set(axes)]
         axis_sets = covering[:1] or ([changed] if changed else [(len(in_shape) - 1,)])
         if len(axis_sets[0]) == 1 and len(in_shape) > 1:
@@ -161,22 +162,21 @@ def _possible_axes(
     return axis_sets
 
 
-def _chosen_axes(
-    resize: Resize, shape: Shape, choice: AxisOptions, names: Names | None
-) -> tuple[int, ...] | None:
+def _chosen_axes(resize: Resize, shape: Shape, names: Names | None) -> tuple[int, ...] | None:
     """Return the axes that `upsample` would take without --axes, or None if it would refuse."""
     with contextlib.suppress(ShapeError):
-        return choice._replace(axes=None).choose(resize, shape, names, ignore)[0]
+        spec = ArraySpec(shape, np.dtype(float), names)
+        return resize.choose_axes(spec, Context(is_command=True), ignore)[1]
     return None
 
 
-def _options(spec: ArraySpec, choice: AxisOptions, trial: Trial, candidate: Candidate) -> list[str]:
+def _options(spec: ArraySpec, trial: Trial, candidate: Candidate) -> list[str]:
     """Write a candidate as the options of `upsample`."""
     size = trial.size
     words = candidate.size_options(size) + candidate.filter_options(len(size))
     # The size of a single axis is written as a lone number, which upsample takes for all axes.
     written = Resize.of(size if len(size) > 1 else 1, mode=candidate.how.mode_for(len(size)))
-    if _chosen_axes(written, spec.shape, choice, spec.names) != trial.axes:
+    if _chosen_axes(written, spec.shape, spec.names) != trial.axes:
         words += ["--axes", spell_numbers(trial.axes)]
     if trial.dtype != spec.dtype:
         words += ["--dtype", str(trial.dtype)]

@@ -18,8 +18,9 @@ from tensortool.inspection.identify import search
 from tensortool.inspection.identify.candidates import Candidate, spell_layout, spell_numbers
 from tensortool.inspection.identify.search import Ranking
 from tensortool.inspection.identify.trial import Error, Pairs, Trial, error_of, tolerance_of
-from tensortool.ops.prepare import SIZE_OPTIONS, Prepare, picture_names, resize_of
-from tensortool.ops.sizes import fit_sides
+from tensortool.ops.operator import Context
+from tensortool.ops.prepare import Prepare, picture_names, resize_of
+from tensortool.ops.sizes import Sides
 from tensortool.plan.conventions import convention_named
 from tensortool.plan.resize import Filter
 from tensortool.steps.frame import centre_box
@@ -81,9 +82,9 @@ class Framing(NamedTuple):
 
     def size_options(self, shape: Shape) -> list[str]:
         """Prefer the options that also suit pictures of another shape."""
-        if self.crops and self.size == fit_sides(shape, min(self.size), None):
+        if self.crops and self.size == Sides(min(self.size), None).fit(shape):
             return ["--short-side", str(min(self.size))]
-        if self.pads and self.size == fit_sides(shape, None, max(self.size)):
+        if self.pads and self.size == Sides(None, max(self.size)).fit(shape):
             return ["--long-side", str(max(self.size))]
         return ["--size", spell_numbers(self.size)]
 
@@ -227,7 +228,7 @@ class Pair(NamedTuple):
         with contextlib.suppress(ShapeError, DTypeError, OptionError):
             spec = spec._replace(names=picture_names(spec))
             layout = picture_names(ArraySpec(target.shape, target.dtype, names))
-            Prepare().steps(spec)
+            Prepare().bind(spec, Context())
             before = dict(zip(spec.names or (), source.shape, strict=True))
             after = dict(zip(layout, target.shape, strict=True))
             frames = {name: length for name, length in before.items() if name not in _HWC}
@@ -250,7 +251,7 @@ class Pair(NamedTuple):
     def run(self, operator: Prepare) -> Array:
         """Return what `prepare` makes of the picture, with its axes in the target's order."""
         frames = [name for name in self.spec.names or () if name not in _HWC]
-        steps = operator._replace(layout=(*_HWC, *frames)).steps(self.spec)
+        steps = operator._replace(layout=(*_HWC, *frames)).bind(self.spec, Context()).steps
         result: Array = pipelines.run(steps, (self.source,), Resources(threads=self.threads))[0]
         return result
 
@@ -401,8 +402,7 @@ def _first(frames: Array) -> Array:
 
 def _antialiases_by_default(candidate: Candidate) -> bool:
     """Tell whether `prepare` would antialias unasked, and whether that changes this filter."""
-    sizes = dict.fromkeys(SIZE_OPTIONS) | {"size": 1}
-    resize = resize_of(candidate.how.mode, None, convention=candidate.convention, **sizes)
+    resize = resize_of(candidate.how.mode, None, convention=candidate.convention, size=1)
     assert resize is not None
     smooth, plain = (
         each.plan((8, 8), FLOAT32, (0, 1)) for each in (resize, resize._replace(antialias=False))

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import tensortool as tt
-from tensortool.api.pool import Unpool
 from tensortool.backends import cpu
 from tensortool.backends.cpu import choice, program, runtime, tiling
 from tensortool.backends.cpu.runtime import BoundedCache
 from tensortool.ops.pool import Pool
 from tensortool.ops.resize import Resize
+from tensortool.ops.unpool import Unpool
 from tests.backends.cpu.fenced import ROOM, check_fenced
 from tests.support import oracle
 from tests.support.cases import noise

@@ -201,7 +201,7 @@ def test_a_convention_is_imported_only_when_asked_for():
     script = """
 import sys, tensortool.plan.conventions
 assert "numpy" not in sys.modules
-import tensortool.api.resize
+import tensortool.api.functions
 print(*(name.split(".")[-1] for name in sys.modules if ".conventions." in name))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["torch"]
