@@ -81,7 +81,7 @@ def test_libraries_cannot_be_mixed(in_torch):
 
 def test_gradients_are_not_dropped_silently(in_torch):
     place, _ = in_torch
-    with pytest.raises(DTypeError, match="detach"):
+    with pytest.raises(DTypeError, match="differentiating this tensor"):
         tt.interpolate(place(noise((4,), "f4")).requires_grad_(), 8)
 
 
