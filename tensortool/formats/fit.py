@@ -15,7 +15,7 @@ from tensortool.errors import FormatError, ShapeError
 from tensortool.formats.format import Abilities, Holds, WriteOptions
 from tensortool.formats.metadata import Exif, note_losses, with_tags
 from tensortool.steps import color
-from tensortool.steps.values import ChangeDepth, Pixelwise, Pointwise, Recolor, is_measured, white
+from tensortool.steps.values import ChangeDepth, Pointwise, Recolor, is_measured, white
 
 T = TypeVar("T")
 UINT8 = np.dtype(np.uint8)
@@ -126,7 +126,6 @@ class Fitting:
         self.arrangement = arrangement
         self.steps: list[Pointwise] = []
         self.expands_palette = False
-        self._last = len(self.spec.shape) - 1
         self._can, self._options, self._note = abilities, options, note
         self._name, self._held = format_name, abilities.holds
         frame_count = math.prod(self.spec.shape[:-3])
@@ -155,6 +154,10 @@ class Fitting:
     def _add(self, step: Pointwise) -> None:
         self.steps.append(step)
         self.spec = step.describe(self.spec)._replace(channels=self.spec.channels)
+
+    def _recolor(self, step: "type[_Fit]", channels: int) -> None:
+        *others, given_channels = self.spec.shape
+        self._add(step(len(others), channels, given_channels, self.spec, self._name))
 
     def _lose(self, text: str) -> None:
         self._note(Loss(text))
@@ -212,13 +215,14 @@ class Fitting:
         else:
             self._note(f"{cause}, so it is expanded to colour; --palette keep writes the indices")
             self.expands_palette = True
-            self._add(_ExpandIndices(self._last, color.channels(colors), 1, colors))
+            self.spec = self.spec._replace(palette=colors)
+            self._recolor(_ExpandIndices, color.channels(colors))
 
     def _fit_color(self) -> None:
         model = self.spec.color
         if model == OFFSET_LAB and LAB in self._can.colors and self.spec.dtype.kind == "u":
             # Few programs read the offset kind.
-            self._add(_SignLab(self._last, self.spec.shape[-1]))
+            self._add(_SignLab(len(self.spec.shape) - 1, self.spec.shape[-1]))
         if model is None or model in self._can.colors:
             return
         if model != PREMULTIPLIED:
@@ -227,8 +231,7 @@ class Fitting:
                 hint="write .tif or .npy",
             )
         self._note(f"{self._name} cannot hold premultiplied colours, so they are divided by alpha")
-        opaque = white(self.spec.dtype, self.spec.bits)
-        self._add(_DivideByAlpha(self._last, self.spec.shape[-1], opaque))
+        self._recolor(_DivideByAlpha, self.spec.shape[-1])
 
     def _fit_depth(self, given: ArraySpec) -> None:
         """Scale a picture of 9 to 15 bits to a depth of the format, so that white stays white."""
@@ -275,9 +278,9 @@ class Fitting:
             return
         if channels in (2, 4) and channels not in allowed and 4 not in allowed:
             channels -= 1
-            self._add(_DropAlpha(self._last, channels, channels + 1, self._name, self.spec.bits))
+            self._recolor(_DropAlpha, channels)
         if channels in (1, 2) and channels not in allowed and channels + 2 in allowed:
-            self._add(_GreyToColor(self._last, channels + 2, channels))
+            self._recolor(_GreyToColor, channels + 2)
             self._drop_profile()
         elif channels not in allowed:
             raise FormatError(
@@ -299,14 +302,19 @@ class Fitting:
 
 
 @dataclass(frozen=True)
-class _ExpandIndices(Recolor):
-    palette: bytes
+class _Fit(Recolor):
+    """A change to pixels of the spec `given`, for the sake of a format."""
 
+    given: ArraySpec
+    format_name: str
+
+
+class _ExpandIndices(_Fit):
     def describe(self, spec: ArraySpec) -> ArraySpec:
-        return super().describe(spec)._replace(dtype=UINT8)
+        return super().describe(spec)._replace(dtype=UINT8, palette=None)
 
     def apply(self, values: Array, note: Note) -> Array:
-        return color.expand(values[..., 0], self.palette)
+        return color.expand(values[..., 0], self.given.palette or b"")
 
 
 class _SignLab(color.OffsetLab):
@@ -314,16 +322,10 @@ class _SignLab(color.OffsetLab):
         return spec._replace(color=LAB)
 
 
-@dataclass(frozen=True)
-class _DivideByAlpha(Pixelwise):
-    opaque: int
-
-    def describe(self, spec: ArraySpec) -> ArraySpec:
-        return spec._replace(color=None)
-
+class _DivideByAlpha(_Fit):
     def apply(self, values: Array, note: Note) -> Array:
         weighted = values.astype(np.float64)
-        weighted[..., :-1] *= self.opaque
+        weighted[..., :-1] *= white(values.dtype, self.given.bits)
         return color.Unpremultiply(self.axis, self.channels, values.dtype).apply(weighted, note)
 
 
@@ -335,16 +337,12 @@ class _BlackAndWhite(Pointwise):
         return values * np.uint8(255)
 
 
-@dataclass(frozen=True)
-class _DropAlpha(Recolor):
+class _DropAlpha(_Fit):
     """Refuses a picture that is not all opaque."""
-
-    format_name: str
-    bits: int | None
 
     def apply(self, values: Array, note: Note) -> Array:
         cause = f"{self.format_name} cannot hold an alpha channel"
-        if (values[..., -1] != white(values.dtype, self.bits)).any():
+        if (values[..., -1] != white(values.dtype, self.given.bits)).any():
             raise FormatError(
                 f"{cause}, and this picture has transparency", hint="write .png, .webp or .tif"
             )
@@ -352,6 +350,6 @@ class _DropAlpha(Recolor):
         return values[..., :-1]
 
 
-class _GreyToColor(Recolor):
+class _GreyToColor(_Fit):
     def apply(self, values: Array, note: Note) -> Array:
         return values[..., [0, 0, 0, 1][: self.channels]]

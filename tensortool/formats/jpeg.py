@@ -3,9 +3,10 @@
 import contextlib
 import functools
 import io
+import math
 import re
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -58,8 +59,6 @@ _STALE = (b"JFXX\0", b"FPXR\0", b"AROT\0", b"AVI1", b"Adobe", b"Ducky")
 _SAMSUNG_END = b"SEFT"
 _SAMSUNG_PLAIN_SIZE = 1024  # a trailer with the time and the camera's mode, but no attachment
 
-# Decodes at the smallest scale that has this height and width, and refuses whatever is odd.
-DecodeAt = Callable[[int, int], Array]
 
 _COLOR_SPACES = {1: "GRAY", 3: "RGB", 4: "CMYK"}
 _DEFAULT_QUALITY = 95
@@ -258,7 +257,7 @@ def _profile(parts: list[bytes], note: Note) -> bytes | None:
     return b"".join([part[2:] for part in parts]) or None
 
 
-def _with_drafts(picture: Header, decode_at: DecodeAt) -> Header:
+def _with_drafts(picture: Header, data: bytes) -> Header:
     """Give a picture a way to be decoded smaller."""
 
     def draft(divisor: int) -> Header:
@@ -267,16 +266,18 @@ def _with_drafts(picture: Header, decode_at: DecodeAt) -> Header:
         rows, columns = ((length + divisor // 2) // divisor for length in (height, width))
         return picture._replace(
             spec=picture.spec._replace(shape=(rows, columns, *channels)),
-            decode=lambda: _decode_draft(picture, decode_at, divisor)[:rows, :columns],
+            decode=lambda: _decode_draft(picture, data, divisor)[:rows, :columns],
         )
 
     return picture._replace(draft=draft) if picture.spec.dtype == UINT8 else picture
 
 
-def _decode_draft(picture: Header, decode_at: DecodeAt, divisor: int) -> Array:
+def _decode_draft(picture: Header, data: bytes, divisor: int) -> Array:
     height, width = (-(-length // divisor) for length in picture.spec.shape[:2])
+    channels = math.prod(picture.spec.shape[2:])
     with contextlib.suppress(ValueError):
-        if (pixels := decode_at(height, width)).shape[:2] == (height, width):
+        pixels = _decode_strictly(channels, data, height, width)
+        if pixels.shape[:2] == (height, width):
             return pixels
     # A file that is odd or damaged is judged as it is without a draft.
     from PIL import Image
@@ -311,7 +312,7 @@ def header(data: bytes, options: ReadOptions, note: Note) -> Header:
         spec, lambda: _decode(data, channels, options, note), rest=rest, frame_count=1 + len(later)
     )
     picture = _read_tags(picture, segments, data, options, note)
-    return _with_drafts(picture, functools.partial(_decode_strictly, channels, data))
+    return _with_drafts(picture, data)
 
 
 def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) -> Encoded:

@@ -11,7 +11,6 @@ from tensortool.formats.format import COLOR_TAGS, METADATA, Holds
 
 Tags = TypeVar("Tags", ColorTags, Metadata)
 
-
 _SPELLINGS = {
     Holds.NODATA: "no-data value",
     Holds.ICC_PROFILE: "ICC profile",

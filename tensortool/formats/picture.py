@@ -52,7 +52,6 @@ _STALE_XMP_ATTRIBUTE = rb"\s" + _STALE_XMP + rb"""\s*=\s*(?:"[^"]*"|'[^']*')"""
 _STALE_XMP_ELEMENT = rb"(?s)<(" + _STALE_XMP + rb")(?:\s[^<>]*)?(?:/>|>.*?</\1>)"
 
 _PADDING = b"\0\xff \t\r\n"
-
 _OPENING_LENGTH = 8
 _HEADER_BYTES = 16 << 10  # all but large profiles and metadata
 
@@ -162,10 +161,12 @@ def tagged(
 
 def with_metadata(spec: ArraySpec, metadata: Metadata, options: ReadOptions) -> ArraySpec:
     """Keep the metadata if the user asked for that, and otherwise record that it is left out."""
+    if not any(metadata):
+        return spec
     xmp = metadata.xmp
     if xmp and re.search(rb"Camera:(?:MotionPhoto|MicroVideo)\W{1,3}1", xmp):
         spec = leaving_out(spec, MOTION)
-    if not (options.keep_metadata and any(metadata)):
+    if not options.keep_metadata:
         return leaving_out(spec, *metadata_kinds(metadata))
     return spec._replace(metadata=metadata._replace(xmp=xmp and _without_stale(xmp)))
 

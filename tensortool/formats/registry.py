@@ -15,8 +15,8 @@ from tensortool.system.streams import STANDARD_STREAM
 
 if TYPE_CHECKING:
     from tensortool.formats.format import Format
-_MOST_LISTED = 8
 
+_MOST_LISTED = 8
 MAGIC_LENGTH = 132
 MAGIC = b"\x93NUMPY"
 _TWO_PARTS = ".nii.gz"  # the one suffix that has them

@@ -31,6 +31,8 @@ def is_geotiff(page: TiffPage) -> bool:
 
 def has_damaged_keys(page: TiffPage) -> bool:
     """Tell whether the directory of keys is cut short, or holds what is no 16-bit number."""
+    if _KEYS not in page.tags:
+        return False
     keys = _numbers(page, _KEYS)
     is_cut = len(keys) < 4 + 4 * sum(keys[3:4])
     return bool(keys) and (is_cut or not all(0 <= key <= 0xFFFF for key in keys))

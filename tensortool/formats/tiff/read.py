@@ -141,8 +141,11 @@ def _with_tags(
     spec: ArraySpec, found: ChosenPages, page: TiffPage, options: ReadOptions
 ) -> ArraySpec:
     """Describe pages like `page`. A coarser level takes its tags from the finest."""
-    is_level = found.base not in found.pages
-    tagged = found.base if is_level or (not is_geotiff(page) and is_geotiff(found.base)) else page
+    base = found.base
+    inherits = base not in found.pages or (
+        page is not base and not is_geotiff(page) and is_geotiff(base)
+    )
+    tagged = base if inherits else page
     file, names, kind = page.parent, spec.names or (), found.series and found.series.kind
     spec = spec._replace(
         nodata=tags.read_nodata(tagged),
@@ -240,7 +243,9 @@ def open_pages(stream: Stream, options: ReadOptions, note: Note) -> Input:
         else:
             source = raw_source(stream, first, stored, skipped=frames.start)
     # In a GeoTIFF, values are data and not greys.
-    recoloring = () if is_geotiff(found.base) else intensity_steps(first, spec)
+    recoloring = intensity_steps(first, spec)
+    if recoloring and is_geotiff(found.base):
+        recoloring = ()
     if spec.palette is not None and first.samplesperpixel > 1:
         recoloring = (ExpandBesideAlpha(axis=-1, channels=4, in_channels=2, palette=spec.palette),)
         (spec,) = result_of(recoloring, (spec,))
