@@ -8,6 +8,7 @@ from tensortool.system import native as _native
 
 if TYPE_CHECKING:
     from tensortool import functional, nn
+    from tensortool.api.arrays import Named
     from tensortool.api.files import load, save
     from tensortool.api.functions import (
         adaptive_max_pool,
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
         max_unpool,
         unflatten,
     )
-    from tensortool.api.named import Named
     from tensortool.api.prepare import prepare
     from tensortool.plan.conventions.onnx import Onnx, OnnxRuntime
 
@@ -40,7 +40,7 @@ __all__ = [
 
 # Loaded on first use, so that `tensortool --help` does not import NumPy.
 _HOMES = {
-    "Named": "api.named",
+    "Named": "api.arrays",
     "Onnx": "plan.conventions.onnx",
     "OnnxRuntime": "plan.conventions.onnx",
     "adaptive_max_pool": "api.functions",

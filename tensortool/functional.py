@@ -13,7 +13,7 @@ from typing import Any, ParamSpec
 import numpy as np
 
 from tensortool.api import functions
-from tensortool.api.tensors import call_on_tensors, needs_pytorch
+from tensortool.api.arrays import call_on_tensors, needs_pytorch
 from tensortool.core.arguments import Sizes, is_sequence
 from tensortool.errors import OptionError, ShapeError
 from tensortool.ops.modes import Mode

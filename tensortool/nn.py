@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import FrozenInstanceError, dataclass
 from typing import Any, ClassVar, SupportsIndex, overload
 
+from tensortool.api.arrays import HostArray, Kind
 from tensortool.api.functions import (
     SplitSizes,
     adaptive_max_pool,
@@ -11,7 +12,6 @@ from tensortool.api.functions import (
     max_unpool,
     unflatten,
 )
-from tensortool.api.named import HostArray, Kind
 from tensortool.core.arguments import Sizes, is_sequence
 from tensortool.core.spec import Array
 from tensortool.errors import OptionError

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from xarray import DataArray, Variable
 
+from tensortool.api.arrays import Named, unwrap, wrap
 from tensortool.api.functions import adaptive_max_pool as pool_array
 from tensortool.api.functions import interpolate as interpolate_array
-from tensortool.api.named import Named, unwrap, wrap
 from tensortool.core import arguments
 from tensortool.core.axes import SLICES
 from tensortool.core.coordinates import PIXEL, SPACE, Coordinates, Ruler

@@ -1,186 +1,224 @@
-"""Applying an operator to an array from Python: bind it, run its steps, and warn of its notes."""
+"""The kinds of array that the Python functions take, and `Named`, which names an array's axes.
+
+PyTorch, Dask and Pillow are never imported here: a caller who has their arrays has done so.
+"""
 
 import functools
-import re
+import math
 import sys
-import warnings
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
-from tensortool.api.named import as_array, is_lazy, is_pillow_image, masked_array_in, unwrap, wrap
-from tensortool.api.tensors import is_tensor
-from tensortool.backends import cpu, devices
+from tensortool.backends import devices
 from tensortool.backends.devices import dtype_of
-from tensortool.core import arguments
-from tensortool.core.axes import Axis
-from tensortool.core.boxes import Shape
-from tensortool.core.nodata import as_nodata
-from tensortool.core.pipeline import Step
-from tensortool.core.resources import Device, Note, Resources
-from tensortool.core.spec import Arrays, ArraySpec, DType
-from tensortool.errors import DTypeError, OptionError, ShapeError
-from tensortool.execute import pipelines
-from tensortool.ops.axes import AxisOptions
-from tensortool.ops.operator import Bound, Context, Operator, bind
-from tensortool.plan.passes import Plan
+from tensortool.core.axes import Names, check_names
+from tensortool.core.spec import Array, ArraySpec
+from tensortool.errors import DTypeError, OptionTypeError, ShapeError
 
 
-@functools.lru_cache
-def context_of(axes: tuple[Axis, ...] | None = None, dtype: DType | None = None) -> Context:
-    """Return the context of a call with these arguments, which is quicker to find than make."""
-    return Context(AxisOptions(axes=axes), dtype)
+@dataclass(frozen=True, eq=False, init=False)
+class Named:
+    """An array whose axes have names; `None` leaves an axis unnamed.
 
-
-def apply(
-    operator: Operator,
-    x: Any,
-    context: Context,
-    device: Device,
-    threads: int | None,
-    out: Any = None,
-    nodata: Any = None,
-) -> tuple[Any, ...]:
-    """Return an operator's results for any kind of array, as arrays of that kind."""
-    if (
-        out is None
-        and nodata is None
-        and (tiny := _run_tiny(operator, x, context, device, threads))
-    ):
-        return tiny
-    array, spec = unwrap(x)
-    if nodata is not None:
-        from tensortool.steps.nodata import declaring
-
-        spec = declaring(as_nodata(nodata), spec, operator.copies_values, warn).describe(spec)
-    if spec.palette is not None and not operator.copies_values:
-        warn("a palette's indices are taken as values; load with palette='expand' for its colours")
-    elif is_pillow_image(x) and x.mode in ("P", "PA") and not operator.copies_values:
-        warn("a palette's indices are taken as values; convert the image to RGB for its colours")
-    if (masked := masked_array_in(x)) is not None:
-        return _apply_to_masked(operator, masked, spec, context, device, threads, out)
-    bound = bind_and_warn(operator, x, spec, context)
-    if out is not None:
-        _check_out(out, array, bound.results[0])
-    return tuple(map(wrap, run(bound.steps, (array,), device, threads, out), bound.results))
-
-
-def bind_and_warn(operator: Operator, x: Any, spec: ArraySpec, context: Context) -> Bound:
-    """Bind an operator to `x`. The owner of a tensor knows PyTorch's rules, and needs no advice."""
-    bound = bind(operator, spec, context)
-    if bound.notes and not is_tensor(x):
-        warn_of(bound.notes)
-    return bound
-
-
-def run(
-    steps: tuple[Step, ...],
-    arrays: tuple[Any, ...],
-    device: Device,
-    threads: int | None,
-    out: Any = None,
-    note: Note | None = None,
-) -> tuple[Any, ...]:
-    """Run steps where the arrays are: at once in memory or on a GPU, and lazily on Dask.
-
-    What the steps note goes to `note` if that is given, and otherwise warned of.
+    >>> Named(np.zeros((480, 640, 3)), ("H", "W", "C")).names
+    ('H', 'W', 'C')
     """
-    if threads is not None:
-        threads = arguments.optional_integer(threads, "the number of threads")
-        arguments.check_at_least(threads, 1, "the number of threads")
-    if any(map(is_lazy, arrays)):
-        from tensortool.execute import dask
 
-        return dask.run(steps, arrays, Resources(device, threads, note=warn))
-    # Steps may run on other threads, whose warnings could not point at the caller.
-    notes: list[str] = []
-    resources = Resources(device, threads, note=note or notes.append)
-    results = pipelines.run(steps, arrays, resources, out)
-    if notes:
-        warn_of(notes)
-    return results
+    array: Any
+    names: Names
 
+    def __init__(self, array: Any, names: Iterable[str | None]) -> None:
+        if not isinstance(names, Iterable):
+            raise OptionTypeError(f"the names are one for each axis, not {names!r}")
+        object.__setattr__(self, "array", array if _is_masked(array) else as_array(array))
+        object.__setattr__(self, "names", tuple(names))
+        check_names(self.names)
+        if len(self.names) != len(self.shape):
+            raise ShapeError(f"the names {self.names} do not fit an array of shape {self.shape}")
 
-def warn_of(notes: Iterable[str]) -> None:
-    """Warn once of each distinct note."""
-    for note in dict.fromkeys(notes):
-        warn(note)
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.array.shape)
 
+    @property
+    def spacing(self) -> tuple[float | None, ...] | None:
+        """The distance between samples along each axis, if the array's file gave any."""
+        return self._spec.spacing
 
-def warn(note: str) -> None:
-    """Give a note as a warning at the caller's line, with its flags spelt as keywords."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("tensortool."):
-        frame, level = frame.f_back, level + 1
-    text = re.sub(r"(?<!\S)--([a-z-]+)", lambda flag: f"`{flag[1].replace('-', '_')}`", note)
-    warnings.warn(text, stacklevel=level)
+    @property
+    def origin(self) -> tuple[float | None, ...] | None:
+        """Where the centre of the first sample lies, for each axis that has a spacing."""
+        return self._spec.origin
 
+    @property
+    def unit(self) -> tuple[str | None, ...] | None:
+        """Of each spacing and origin, such as "mm"."""
+        return self._spec.unit
 
-def _run_tiny(
-    operator: Operator, x: Any, context: Context, device: Device, threads: int | None
-) -> Arrays | None:
-    """Call the kernel for a tiny NumPy array directly: the executor takes longer than the work."""
-    if type(x) is not np.ndarray or x.nbytes > cpu.TINY_BYTES or not x.flags.c_contiguous:
-        return None
-    has_threads = threads is None or (type(threads) is int and threads > 0)
-    is_plain = has_threads and device in ("auto", "cpu")
-    kernel = is_plain and _tiny_kernel(operator, x.shape, x.dtype, context)
-    return kernel(x) if kernel else None
+    @functools.cached_property
+    def _spec(self) -> ArraySpec:
+        """All that is known of the array. `wrap` sets it, so that a file's tags reach `save`."""
+        return ArraySpec(self.shape, dtype_of(self.array), self.names)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self.array, dtype, copy=copy)
 
 
-@functools.lru_cache(maxsize=128, typed=True)
-def _tiny_kernel(
-    operator: Operator, shape: Shape, dtype: DType, context: Context
-) -> Callable[[np.ndarray], Arrays] | None:
-    if not dtype.isnative:
-        return None
-    bound = bind(operator, ArraySpec(shape, dtype), context)
-    plan, *others = bound.steps
-    return cpu.bind(plan) if type(plan) is Plan and not (others or bound.notes) else None
+class DaskArray(Protocol):
+    """Stands for a Dask array in annotations, without importing Dask."""
+
+    @property
+    def numblocks(self) -> Any: ...
+
+    def __dask_keys__(self) -> Any: ...
 
 
-def _apply_to_masked(
-    operator: Operator,
-    masked: Any,
-    spec: ArraySpec,
-    context: Context,
-    device: Device,
-    threads: int | None,
-    out: Any,
-) -> tuple[Any, ...]:
-    """Carry the mask through the steps as no-data, and make the result's no-data its mask."""
-    from tensortool.steps.nodata import from_masked_array, to_masked_array
-
-    own = arguments.numeric(spec.dtype)
-    if is_lazy(masked) or spec.nodata is not None or np.ma.is_masked(masked):
-        array, spec = from_masked_array(masked, spec, keeps_nan=True)
-    else:
-        array = np.asarray(masked)
-    # The type that was asked for may have no room for no-data, so it comes with the mask.
-    bound = bind_and_warn(operator, masked, spec, context._replace(dtype=None))
-    values, *indices = run(bound.steps, (array,), device, threads)
-    result, *index_specs = bound.results
-    dtype = context.dtype or (own if result.dtype == spec.dtype else result.dtype)
-    fill_value = getattr(masked, "_meta", masked).fill_value if dtype == own else None
-    values, result = to_masked_array(values, result, dtype, fill_value)
-    if out is not None:
-        _check_out(out, masked, result)
-        if np.ma.is_masked(values) and not np.ma.isMaskedArray(out):
-            raise DTypeError("`out` has no mask for the result's holes", hint="pass a masked array")
-        out[...], values = values, out
-    return wrap(values, result), *map(wrap, indices, index_specs)
+# For the overloads: a `Named` or Dask array gives its own kind, and what is plainly on the host
+# gives a NumPy array. Anything else, such as a tensor, may be on a GPU and stay there.
+Kind = TypeVar("Kind", bound=Named | DaskArray)
+HostArray: TypeAlias = Array | Sequence[Any]
 
 
-def _check_out(out: Any, array: Any, result: ArraySpec) -> None:
-    if is_lazy(array):
-        raise OptionError("a Dask array's result is lazy, so it cannot be written to `out`")
-    if not (devices.is_on_gpu(out) if devices.is_on_gpu(array) else isinstance(out, np.ndarray)):
-        raise DTypeError("`out` must be a NumPy array or, for an input on a GPU, an array there")
-    out = as_array(out)
-    if tuple(out.shape) != result.shape:
-        raise ShapeError(f"`out` has shape {tuple(out.shape)}, but the result {result.shape}")
-    if dtype_of(out) != result.dtype:
-        raise DTypeError(f"`out` has type {out.dtype}, but the result {result.dtype}")
-    if isinstance(out, np.ndarray) and not out.flags.writeable:
-        raise OptionError("`out` is read-only")
+def as_array(x: Any) -> Any:
+    """Leave Dask and GPU arrays where they are, and make a NumPy array of anything else."""
+    if type(x) is np.ndarray:
+        return x
+    check_not_recorded(x)
+    if devices.is_on_gpu(x):
+        return devices.as_gpu_array(x)
+    if not is_lazy(x):
+        try:
+            return np.asarray(x)
+        except (ValueError, TypeError, RuntimeError) as error:
+            message = f"a {type(x).__name__} cannot be read as an array: {error}"
+            raise DTypeError(message) from error
+    if any(math.isnan(length) for length in x.shape):
+        raise ShapeError(
+            f"the Dask array's shape, {x.shape}, is not known",
+            hint="call its compute_chunk_sizes() first",
+        )
+    return x
+
+
+def is_lazy(x: Any) -> bool:
+    """Tell whether `x` is a Dask array, without importing Dask."""
+    if type(x) is np.ndarray or "dask.array" not in sys.modules:
+        return False
+    return any(kind.__module__.startswith("dask.array") for kind in type(x).__mro__)
+
+
+def is_pillow_image(x: object) -> bool:
+    """Tell whether `x` is a Pillow image, without importing Pillow."""
+    pillow = sys.modules.get("PIL.Image")
+    return pillow is not None and isinstance(x, pillow.Image)
+
+
+def unwrap(x: Any) -> tuple[Any, ArraySpec]:
+    """Return the array in `x`, and its spec, whose type is in native byte order."""
+    is_named = isinstance(x, Named)
+    array = as_array(x.array if is_named else x)
+    shape, dtype = tuple(array.shape), dtype_of(array)
+    dtype = dtype if dtype.isnative else dtype.newbyteorder("=")
+    return array, x._spec._replace(shape=shape, dtype=dtype) if is_named else ArraySpec(
+        shape, dtype
+    )
+
+
+def masked_array_in(x: Any) -> Any:
+    """Return `x`, or the array of a `Named`, if it is masked. `unwrap` drops the mask."""
+    array = x.array if isinstance(x, Named) else x
+    return array if _is_masked(array) else None
+
+
+def _is_masked(x: Any) -> bool:
+    """Tell whether `x` is a masked array, or a Dask array of them. `numpy.ma` is slow to import."""
+    if type(x) is np.ndarray or "numpy.ma" not in sys.modules:
+        return False
+    return isinstance(getattr(x, "_meta", x), np.ma.MaskedArray)
+
+
+def wrap(array: Any, spec: ArraySpec) -> Any:
+    """Return a result as `Named`, if its spec names axes."""
+    if spec.names is None:
+        return array
+    named = Named(array, spec.names)
+    object.__setattr__(named, "_spec", spec)
+    return named
+
+
+def is_tensor(x: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(x, torch.Tensor)
+
+
+def is_recorded(x: Any) -> bool:
+    """Tell whether PyTorch is tracing or differentiating `x`, and must see every operation."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(x, (torch.Tensor, torch.fx.Proxy)):
+        return False
+    return bool(
+        torch.compiler.is_compiling()
+        or torch.jit.is_tracing()
+        or isinstance(x, torch.fx.Proxy)
+        or (x.requires_grad and torch.is_grad_enabled())
+        # PyTorch has no public way to ask about torch.func's transforms, or make_fx's modes.
+        or torch._C._functorch.is_functorch_wrapped_tensor(x)
+        or torch._C._len_torch_dispatch_stack()
+        or torch.autograd.forward_ad.unpack_dual(x).tangent is not None
+    )
+
+
+def check_not_recorded(x: Any) -> None:
+    if is_recorded(x):
+        raise DTypeError(
+            "PyTorch is tracing or differentiating this tensor, and cannot follow it through here",
+            hint="use tensortool.functional, which hands such calls to PyTorch",
+        )
+
+
+def needs_pytorch(x: Any) -> bool:
+    """Tell whether `x` is more than a plain tensor whose values we can read."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(x, (torch.Tensor, torch.fx.Proxy)):
+        return False
+    return bool(
+        is_recorded(x)
+        or type(x) not in (torch.Tensor, torch.nn.Parameter)
+        or not (x.is_cpu or x.is_cuda)
+        or x.layout != torch.strided
+        or x.is_nested
+        or x.is_quantized
+        or torch.overrides.has_torch_function_unary(x)
+    )
+
+
+def call_on_tensors(function: Callable[..., Any], count: int, *inputs: Any) -> Any:
+    """Call a function with its inputs' last `count` axes as `axes`. Tensors give tensors."""
+    if not is_tensor(inputs[0]):
+        return function(*inputs, axes=range(-count, 0))
+    torch = sys.modules["torch"]
+    dtype, device = inputs[0].dtype, inputs[0].device
+    tensors = [torch.as_tensor(each).detach() for each in inputs]
+    if dtype == torch.bfloat16:
+        tensors[0] = tensors[0].float()
+    # As in PyTorch, channels that are stored last stay so. That also spares a copy.
+    is_channels_last = (
+        tensors[0].ndim == count + 2 > 3
+        and not tensors[0].is_contiguous()
+        and tensors[0].movedim(1, -1).is_contiguous()
+        and all(each.shape == tensors[0].shape for each in tensors)
+    )
+    if is_channels_last:
+        tensors = [each.movedim(1, -1) for each in tensors]
+    results = function(*tensors, axes=range(-count - is_channels_last, -is_channels_last))
+
+    def as_tensor(result: Any) -> Any:
+        tensor = torch.as_tensor(result, device=device)
+        return tensor.movedim(-1, 1) if is_channels_last else tensor
+
+    if isinstance(results, tuple):
+        return as_tensor(results[0]).to(dtype), as_tensor(results[1])
+    return as_tensor(results).to(dtype)

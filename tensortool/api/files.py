@@ -9,8 +9,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tensortool.api.arrays import warn_of
-from tensortool.api.named import Named, is_lazy, masked_array_in, unwrap, wrap
+from tensortool.api.apply import warn_of
+from tensortool.api.arrays import Named, is_lazy, masked_array_in, unwrap, wrap
 from tensortool.backends.devices import is_on_gpu
 from tensortool.core import arguments
 from tensortool.core.axes import check_names, parse_names
@@ -87,7 +87,7 @@ def load(
     warn_of(notes)
     spec = input.spec._replace(names=input.spec.names or (None,) * array.ndim)
     array = np.require(array, requirements=("C", "W"))
-    if own := masks.without_holes(spec):
+    if own := masks.without_mask(spec):
         array, spec = masks.to_masked_array(array, spec, own.dtype, fill_value=0)
     named: Named = wrap(array, spec)
     return named
@@ -163,7 +163,7 @@ def save(
 
 
 def _is_one_mask(masked: Any, spec: ArraySpec) -> bool:
-    """Tell whether a file's mask, one plane for all channels, can stand for an array's."""
+    """Tell whether an array's mask is the same for all channels, as that of a file must be."""
     is_picture = len(spec.shape) == 2 or spec.names == ("H", "W", "C")
     is_plain = spec.nodata is None and spec.palette is None and masks.has_room(spec.dtype)
     if not (is_picture and is_plain):

@@ -6,8 +6,8 @@ from typing import Any, Literal, SupportsIndex, TypedDict, Unpack, cast, overloa
 
 import numpy as np
 
-from tensortool.api.arrays import apply, bind_and_warn, context_of, run
-from tensortool.api.named import (
+from tensortool.api.apply import apply, bind_and_warn, context_of, run
+from tensortool.api.arrays import (
     HostArray,
     Kind,
     Named,

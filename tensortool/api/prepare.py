@@ -7,8 +7,8 @@ from typing import Any, Literal, SupportsIndex, cast
 
 import numpy as np
 
-from tensortool.api import arrays
-from tensortool.api.named import is_pillow_image, unwrap
+from tensortool.api import apply
+from tensortool.api.arrays import is_pillow_image, unwrap
 from tensortool.backends import cpu
 from tensortool.backends.devices import backend_for, dtype_of, empty, gpu_steps, is_on_gpu, paste
 from tensortool.core import arguments
@@ -130,7 +130,7 @@ def prepare(
         result = _prepared(x, operator, reading, resources)
         if not is_on_gpu(result):
             result = np.require(result, requirements=("C", "W", "O"))
-    arrays.warn_of(notes)
+    apply.warn_of(notes)
     return result
 
 
@@ -175,11 +175,11 @@ def _run(array: Any, spec: ArraySpec, operator: Prepare, resources: Resources) -
     if spec.palette is not None and not operator.copies_values:
         expand = ExpandPalette.of(spec.palette, len(array.shape))
         (array,), spec = expand.run((array,), cpu, resources), expand.describe(spec)
-    bound = bind(operator, spec, arrays.context_of())
+    bound = bind(operator, spec, apply.context_of())
     for text in bound.notes:
         resources.note(text)
     device, threads, _, note, _ = resources
-    run = functools.partial(arrays.run, bound.steps, device=device, threads=threads, note=note)
+    run = functools.partial(apply.run, bound.steps, device=device, threads=threads, note=note)
     if not on_gpu:
         return np.asarray(run((array,))[0])
     backend_for(array, resources.device)  # to start CUDA, or say why it cannot

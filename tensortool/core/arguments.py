@@ -26,6 +26,7 @@ MOST_ELEMENTS = 1 << 59
 
 
 def integer(value: Any, what: str) -> int:
+    """Return a whole number of any type as an int. `what` names it in the error."""
     try:
         if not isinstance(value, bool):
             return operator.index(value)
@@ -39,6 +40,7 @@ def optional_integer(value: Any, what: str) -> int | None:
 
 
 def real(value: Any, what: str) -> float:
+    """Return a real number of any type as a float."""
     number = value.item() if getattr(value, "ndim", None) == 0 else value
     if not isinstance(number, float | int | numbers.Real):
         raise OptionTypeError(f"{what} must be a number, not {value!r}")
@@ -60,10 +62,12 @@ def optional_dtype(value: Any) -> DType | None:
 
 
 def is_sequence(value: Any) -> bool:
+    """Tell whether an argument has an entry for each axis. Text does not."""
     return isinstance(value, (tuple, list, range)) or getattr(value, "ndim", 0) > 0
 
 
 def per_axis(value: Any, convert: Callable[[Any, str], T], what: str) -> PerAxis[T]:
+    """Convert a single value, or each entry of a sequence into a tuple."""
     if type(value) is tuple and convert is not real and set(map(type, value)) == {int}:
         return value
     if not is_sequence(value):
@@ -74,6 +78,7 @@ def per_axis(value: Any, convert: Callable[[Any, str], T], what: str) -> PerAxis
 
 
 def axis_list(axes: Axes | None) -> tuple[Axis, ...] | None:
+    """Return one axis or several as a tuple."""
     if axes is None:
         return None
     return entries(per_axis(axes, axis, "an axis"))
@@ -129,11 +134,13 @@ def holding_both(dtype: DType, other: DType | None) -> DType:
 
 
 def check_not_empty(shape: Shape, axes: Iterable[int]) -> None:
+    """Refuse an input that has no samples along any of these axes."""
     for position in axes:
         if shape[position] == 0:
             raise ShapeError(f"axis {position} of shape {shape} is empty, so it has no samples")
 
 
 def check_addressable(shape: Sequence[float]) -> None:
+    """Refuse a shape whose size in bytes could overflow 64 bits."""
     if math.prod(filter(None, shape)) > MOST_ELEMENTS:
         raise TooLargeError(f"a result of shape {tuple(shape)} is too large to exist")

@@ -14,6 +14,7 @@ NoData = float | Literal["none"]
 
 
 def as_nodata(value: Any) -> NoData:
+    """Check the `nodata` that a caller gave. Integers stay exact."""
     if isinstance(value, str) and value == "none":
         return "none"
     number = value.item() if getattr(value, "ndim", None) == 0 else value
@@ -38,7 +39,7 @@ def integer_range(dtype: DType) -> tuple[int, int]:
 
 
 def nodata_of(spec: ArraySpec) -> float | None:
-    """Return the value of an array's holes. A file may declare one that its type cannot hold."""
+    """Return an array's no-data value, unless its file declares one that its type cannot hold."""
     return spec.nodata if spec.nodata is not None and holds(spec.dtype, spec.nodata) else None
 
 
@@ -54,7 +55,7 @@ def nodata_in(dtype: DType, nodata: float | None) -> float | None:
     return 0 if math.isnan(nodata) else round(min(max(nodata, low), high))
 
 
-def room_for_holes(dtype: DType) -> tuple[DType, float]:
+def room_for_nodata(dtype: DType) -> tuple[DType, float]:
     """Return a type that holds `dtype`, and the value in it that stands for a mask.
 
     Masked uint8, for example, becomes int16 with holes of -32768. Floats and 64-bit integers have
@@ -70,37 +71,38 @@ def room_for_holes(dtype: DType) -> tuple[DType, float]:
 
 
 def is_valid(values: Array, nodata: float) -> Array:
+    """Find the values that are not no-data."""
     valid = values == values if math.isnan(nodata) else values != values.dtype.type(nodata)
     return np.asarray(valid)
 
 
 def is_missing(values: Array, nodata: float | None) -> Array:
-    """Find what has no number to show or to measure: holes, and NaN."""
+    """Find the values that cannot be drawn or measured: no-data and NaN."""
     missing = np.asarray(values != values)
     return missing if nodata is None else missing | ~is_valid(values, nodata)
 
 
-def mark_holes(result: Array, exact: Array, valid: Array, nodata: float) -> Array:
+def mark_nodata(result: Array, exact: Array, valid: Array, nodata: float) -> Array:
     """Write the holes into `result`, which was rounded from `exact`, and return it.
 
     A valid value that would read as a hole moves one step aside.
     """
-    hole = result.dtype.type(nodata)
-    if not math.isnan(nodata) and (colliding := valid & (result == hole)).any():
+    marker = result.dtype.type(nodata)
+    if not math.isnan(nodata) and (colliding := valid & (result == marker)).any():
         below, above = neighbours(nodata, result.dtype)
         result[colliding] = np.where(exact[colliding] < nodata, below, above)
-    np.copyto(result, hole, where=~valid)
+    np.copyto(result, marker, where=~valid)
     return result
 
 
 def neighbours(nodata: float, dtype: DType) -> Array:
-    """Return the values below and above. At an end of the type's range, they are the same."""
-    hole = dtype.type(nodata)
+    """Return the values next to `nodata`, below and above. At an end of the range, one twice."""
+    marker = dtype.type(nodata)
     if dtype.kind == "f":
         ends = np.array([np.finfo(dtype).min, np.finfo(dtype).max], dtype)
-        both: Array = np.nextafter(hole, ends)
+        both: Array = np.nextafter(marker, ends)
     else:
         low, high = integer_range(dtype)
-        both = np.array([max(hole.item() - 1, low), min(hole.item() + 1, high)], dtype)
-    both[both == hole] = both[::-1][both == hole]
+        both = np.array([max(marker.item() - 1, low), min(marker.item() + 1, high)], dtype)
+    both[both == marker] = both[::-1][both == marker]
     return both

@@ -183,7 +183,8 @@ class Input(NamedTuple):
     key: str | None = None
     # A picklable way for another process to open the same input, and read a part of it.
     reopen: Callable[[], AbstractContextManager["Input"]] | None = None
-    # The same picture with its sides divided by 2, 4 or 8, where that is quicker to decode.
+    # The same picture with its sides divided by 2, 4 or 8, where that is quicker to decode. They
+    # are rounded to the nearest, and halves upwards.
     draft: Callable[[int], "Input"] | None = None
 
     @property

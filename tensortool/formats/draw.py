@@ -12,8 +12,8 @@ from tensortool.execute.pipelines import scan
 from tensortool.formats.fit import channel_axis
 from tensortool.formats.format import WriteOptions
 from tensortool.formats.registry import FormatEntry
-from tensortool.steps.draw import Colormap, Normalize, extremes, finite_range, has_holes
-from tensortool.steps.nodata import without_holes
+from tensortool.steps.draw import Colormap, Normalize, extremes, finite_range, has_nodata
+from tensortool.steps.nodata import without_mask
 from tensortool.steps.shape import Rename, Slice
 
 
@@ -44,7 +44,7 @@ def drawing_steps(
         note("the palette is dropped: --normalize and --colormap take the indices as values")
     dtype = np.dtype(options.dtype or format.load().abilities.dtypes[0])
     limits, nodata = options.normalize or (0, 255), nodata_of(spec)
-    if options.normalize is None and (without_holes(spec) or spec).dtype != np.uint8:
+    if options.normalize is None and (without_mask(spec) or spec).dtype != np.uint8:
         note("the colours run from the least value to the greatest; --normalize LO,HI fixes them")
         limits = "minmax"
     if limits == "minmax":
@@ -52,7 +52,7 @@ def drawing_steps(
     normalize = Normalize(limits, dtype, nodata)
     if options.colormap is None:
         return (normalize,)
-    has_alpha = values is not None and has_holes(values, nodata)
+    has_alpha = values is not None and has_nodata(values, nodata)
     colormap = Colormap.of(options.colormap, normalize, has_alpha)
     is_picture = not format.load().abilities.arrays
     axis = channel_axis(spec, note) if is_picture else spec.axis_named("C")

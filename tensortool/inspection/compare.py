@@ -18,7 +18,7 @@ from tensortool.formats.registry import output_format
 from tensortool.formats.write import write_array
 from tensortool.inspection.pictures import project
 from tensortool.inspection.statistics import BLOCK_LENGTH, NUMERIC_KINDS, Statistics, distance
-from tensortool.steps.nodata import without_holes
+from tensortool.steps.nodata import without_mask
 from tensortool.steps.values import white
 from tensortool.system.output import Output
 
@@ -50,7 +50,7 @@ class Comparison:
         self._pipeline = Pipeline((a, b))
         self._tolerance = tolerance
         self._shape, self._names = a.spec.shape, a.spec.names or b.spec.names
-        self._dtypes = {(without_holes(spec) or spec).dtype for spec in (a.spec, b.spec)}
+        self._dtypes = {(without_mask(spec) or spec).dtype for spec in (a.spec, b.spec)}
         self._bits = a.spec.bits, b.spec.bits
         self.is_numeric = all(dtype.kind in NUMERIC_KINDS for dtype in self._dtypes)
         self.size = math.prod(self._shape)

@@ -16,7 +16,7 @@ from tensortool.formats.registry import format_named
 from tensortool.inspection.pictures import Room, Thumbnail
 from tensortool.inspection.statistics import NUMERIC_KINDS, Statistics, blocks_of
 from tensortool.ops.axes import AxisOptions
-from tensortool.steps.nodata import without_holes
+from tensortool.steps.nodata import without_mask
 from tensortool.system.streams import input_name
 
 
@@ -58,5 +58,5 @@ def _summarise(path: str, input: Input, room: Room | None, resources: Resources)
             abilities = format_named(str(input.format)).load().abilities
             thumbnail = Thumbnail(spec, not abilities.arrays, room)
         scan(Pipeline((input,)), look, resources)
-    own = without_holes(spec)
+    own = without_mask(spec)
     return Summary(path, input.format, input.key, own or spec, bool(own), statistics, thumbnail)

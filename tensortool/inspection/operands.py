@@ -21,7 +21,7 @@ from tensortool.formats.format import ReadOptions
 from tensortool.formats.read import open_input
 from tensortool.formats.registry import stem
 from tensortool.ops.axes import AxisOptions
-from tensortool.steps.nodata import without_holes
+from tensortool.steps.nodata import without_mask
 from tensortool.system.streams import STANDARD_STREAM, input_name
 
 # The path of each file, by its name within the directory.
@@ -37,7 +37,7 @@ class Operand(NamedTuple):
     @property
     def spec(self) -> ArraySpec:
         """The spec with the file's own type, which reading a mask as no-data may have widened."""
-        return without_holes(self.input.spec) or self.input.spec
+        return without_mask(self.input.spec) or self.input.spec
 
 
 @contextlib.contextmanager

@@ -10,8 +10,8 @@ from tensortool.core.nodata import is_missing, nodata_of
 from tensortool.core.resources import ignore
 from tensortool.core.spec import PREMULTIPLIED, Array, ArraySpec
 from tensortool.steps import color
-from tensortool.steps.draw import Colormap, Normalize, has_holes
-from tensortool.steps.nodata import without_holes
+from tensortool.steps.draw import Colormap, Normalize, has_nodata
+from tensortool.steps.nodata import without_mask
 from tensortool.steps.values import ChangeDepth, convert, white
 
 # A height and a width, in pixels.
@@ -57,7 +57,7 @@ class Thumbnail:
 
     def __init__(self, spec: ArraySpec, is_image: bool, room: Room) -> None:
         self._palette, self._is_image, shape = spec.palette, is_image, spec.shape
-        self._nodata, self._dtype = nodata_of(spec), (without_holes(spec) or spec).dtype
+        self._nodata, self._dtype = nodata_of(spec), (without_mask(spec) or spec).dtype
         self._bits = spec.bits
         rows, columns, channels = picture_axes(shape, spec.names)
         is_colour = spec.color in (None, PREMULTIPLIED)
@@ -121,7 +121,7 @@ class Thumbnail:
             samples = np.where(is_missing(samples, self._nodata), np.nan, samples)
         samples = samples[..., :3] if channels > 2 else samples[..., 0]
         scale = Normalize(_range_without_outliers(samples), uint8)
-        step = scale if channels > 2 else Colormap.of("viridis", scale, has_holes(samples))
+        step = scale if channels > 2 else Colormap.of("viridis", scale, has_nodata(samples))
         return step.apply(samples, ignore)
 
 

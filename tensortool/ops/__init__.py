@@ -1,1 +1,1 @@
-"""The operators, which turn options into steps, their Python functions, and most of the steps."""
+"""The operators: records of options, which `operator.bind` turns into steps for an input."""

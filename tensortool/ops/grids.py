@@ -37,7 +37,7 @@ def measured_axes(spec: ArraySpec) -> dict[int, Ruler]:
 
 
 def rulers_in_terms_of(ours: Coordinates, theirs: Coordinates) -> dict[str, Ruler]:
-    """Return the other grid's rulers in our readings, or refuse grids that cannot be compared."""
+    """Return their rulers in our units and directions, or refuse grids that cannot be compared."""
     if ours.system != theirs.system:
         raise ShapeError(
             f"the reference systems differ: {ours.system or 'none'} and {theirs.system or 'none'}",

@@ -51,9 +51,9 @@ class Pool(NamedTuple):
 
             steps = with_repeated_windows(plan)
         if (nodata := nodata_of(spec)) is not None:
-            from tensortool.steps.nodata import LowerHoles
+            from tensortool.steps.nodata import LowerNodata
 
-            steps = LowerHoles(nodata), *steps, LowerHoles(nodata, undoes=True)
+            steps = LowerNodata(nodata), *steps, LowerNodata(nodata, undoes=True)
         return Bound.of(spec, conversion(spec.dtype, work, nodata) + steps, axes, notes)
 
     def plan(self, shape: Shape, dtype: DType, axes: tuple[int, ...]) -> Plan:
@@ -67,5 +67,6 @@ class Pool(NamedTuple):
 
 
 def _stretches_rows_that_shrink(plan: Plan) -> bool:
+    """Tell whether the first pass grows an axis greatly, and a later one shrinks another."""
     growth = [each.sampler.out_length / each.sampler.in_length for each in plan.passes]
     return len(growth) > 1 and growth[0] > 4 and 0 < min(growth) < 1

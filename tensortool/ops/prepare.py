@@ -302,6 +302,7 @@ def _axes(spec: ArraySpec, names: Sequence[str]) -> tuple[int, ...]:
 
 
 def _dropping_channel(spec: ArraySpec) -> tuple[Step, ...]:
+    """Return the step that drops a mask's single channel, if it has that axis."""
     axis = spec.axis_named("C")
     if axis is None:
         return ()
@@ -314,7 +315,7 @@ def _dropping_channel(spec: ArraySpec) -> tuple[Step, ...]:
 
 
 def _channels_first(spec: ArraySpec) -> Names:
-    """Frames, if there are any, stay in front."""
+    """Return the default layout: C, H and W, after any frames."""
     order = {"C": 1, "H": 2, "W": 3}
     return tuple(sorted(spec.names or (), key=lambda name: order.get(str(name), 0)))
 

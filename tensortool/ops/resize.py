@@ -270,12 +270,12 @@ class Resize(NamedTuple):
         resized = self._resized_axes(spec.shape, axes, targets)
         if self.argmax is None and self.palette is None:
             if spec.dtype.kind == "c" and not (self.labels or self.premultiply_alpha):
-                from tensortool.steps.complex import by_parts
+                from tensortool.steps.composite import by_parts
 
                 resizing = functools.partial(self._resizing, resized=resized)
                 return by_parts(spec, resizing, blends=not self.copies_values)
             return self._resizing(spec, resized)
-        from tensortool.steps.argmax import Paint, argmax_steps
+        from tensortool.steps.labels import Paint, argmax_steps
 
         if self.argmax is None:
             steps = self._resizing(spec, resized)

@@ -91,19 +91,20 @@ _OPAQUE_BLACK = (0, 0, 0, 255)
 
 
 def pack(rgb: bytes, alpha: bytes = b"") -> bytes:
-    """Join colours with the alpha of the first entries. The others are opaque."""
+    """Make a palette of RGB triples and the alpha of the first entries. The others are opaque."""
     colors = np.frombuffer(rgb, np.uint8).reshape(-1, 3)
     opacity = np.frombuffer(alpha.ljust(len(colors), b"\xff"), np.uint8, len(colors))
     return np.column_stack([colors, opacity]).tobytes()
 
 
 def entries(palette: bytes, at_least: int = 0) -> Array:
-    """Return a row for each index. Viewers show an index with no entry as black."""
+    """Return a palette as rows of RGBA, padded with black as viewers show a missing entry."""
     missing = max(0, at_least - len(palette) // 4)
     return np.frombuffer(palette + bytes(_OPAQUE_BLACK) * missing, np.uint8).reshape(-1, 4)
 
 
 def channels(palette: bytes) -> int:
+    """Return 4 if any of a palette's entries is transparent, and otherwise 3."""
     return 4 if palette[3::4].strip(b"\xff") else 3
 
 

@@ -29,7 +29,7 @@ class Normalize(Pointwise):
 
     limits: Limits
     dtype: DType
-    # Holes are shaded as NaN is.
+    # No-data is drawn as NaN is.
     nodata: float | None = None
 
     def describe(self, spec: ArraySpec) -> ArraySpec:
@@ -49,7 +49,7 @@ class Normalize(Pointwise):
         )
 
     def apply(self, values: Array, note: Note) -> Array:
-        if self.dtype.kind != "f" and has_holes(values, self.nodata):
+        if self.dtype.kind != "f" and has_nodata(values, self.nodata):
             what = "NaN" if self.nodata is None or math.isnan(self.nodata) else "no-data"
             note(f"{what} is written as 0; --colormap makes it transparent")
         return _rescale(values, self.limits, self.dtype, self.nodata)
@@ -104,8 +104,8 @@ def finite_range(values: Array, nodata: float | None = None) -> Limits:
     return (float(ends[0]), float(ends[1])) if ends.size else (0, 0)
 
 
-def has_holes(values: Array, nodata: float | None = None) -> bool:
-    """NaN counts as a hole."""
+def has_nodata(values: Array, nodata: float | None = None) -> bool:
+    """Tell whether any value is no-data or NaN."""
     if nodata is None and values.dtype.kind != "f":
         return False
     return any(is_missing(values[block], nodata).any() for block in _blocks(values))

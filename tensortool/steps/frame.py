@@ -38,7 +38,7 @@ def centre_box(shape: Shape, sizes: dict[int, int], rounds_down: bool) -> Box:
 
 
 def only_for(box: Box, steps: Sequence[Step]) -> tuple[Step, ...]:
-    """Return steps that make one box of what `steps` make, and compute nothing else."""
+    """Rewrite `steps` to compute only one box of their result."""
     backwards: list[Step] = []
     for step in reversed(steps):
         if (made := step.covering(box)) != box:
@@ -134,7 +134,7 @@ def _spell(sizes: dict[int, int], shape: Shape | None = None) -> str:
 
 @dataclass(frozen=True)
 class FinishGrid(Step):
-    """Sets the rulers that were asked for, free of rounding, and fills what is beyond the input."""
+    """Gives a result the exact coordinates that were asked for, and fills it beyond the input."""
 
     rulers: tuple[Ruler, ...]
     # The start and stop, on each axis, of what the input covers. None if that is everything.
@@ -190,7 +190,7 @@ _STRIP = 256  # columns, which stay in the cache
 
 
 def upright(spec: ArraySpec, orientation: int) -> tuple[Step, ...]:
-    """Return the steps for an orientation. Like viewers, take an unknown one as upright."""
+    """Return the steps that apply an EXIF orientation. As in viewers, an unknown one is ignored."""
     if orientation not in _ORIENTATIONS:
         return ()
     reversed_axes, swaps = _ORIENTATIONS[orientation]

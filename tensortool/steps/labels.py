@@ -1,4 +1,4 @@
-"""`--labels`: resizing a map of classes or instances, whose numbers must not be blended."""
+"""Label maps, whose numbers must not be blended: resizing them, and making them of class scores."""
 
 import math
 from collections.abc import Callable
@@ -6,23 +6,28 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensortool.core.arguments import numeric
-from tensortool.core.boxes import Shape
-from tensortool.core.nodata import is_valid, nodata_in, nodata_of
-from tensortool.core.pipeline import Step
-from tensortool.core.resources import Note
-from tensortool.core.spec import Array, ArraySpec, DType
-from tensortool.errors import DTypeError
+from tensortool.backends.devices import dtype_of, gpu_steps
+from tensortool.core.arguments import check_not_empty, numeric
+from tensortool.core.axes import Axis, find_axis
+from tensortool.core.boxes import Box, Shape
+from tensortool.core.nodata import holds, is_valid, nodata_in, nodata_of
+from tensortool.core.pipeline import Backend, Step, result_of
+from tensortool.core.resources import Note, Resources
+from tensortool.core.spec import Array, Arrays, ArraySpec, DType, Specs
+from tensortool.errors import DTypeError, ShapeError
 from tensortool.plan.centres import plan_centres
-from tensortool.plan.passes import Arithmetic, Plan, Vote
-from tensortool.steps.values import Pointwise, conversion, convert
+from tensortool.plan.passes import Arithmetic, Plan, Vote, plan_pool
+from tensortool.steps.composite import Chain
+from tensortool.steps.nodata import LowerNodata, lowest
+from tensortool.steps.shape import Slice
+from tensortool.steps.values import NumPyStep, Pointwise, conversion, convert
 
 # Plans the resize at hand for a type, in its own mode or in another if its convention has that.
 Planner = Callable[[DType, str | None], Plan]
 
 
 def whole_labels(spec: ArraySpec, dtype: DType | None) -> tuple[Step, ...]:
-    """Return the steps that take values as labels, for a result that is to become `dtype`."""
+    """Return the steps that make whole numbers of labels, which are to become `dtype`."""
     steps = () if spec.bits is None else (ForgetDepth(),)
     if spec.dtype.kind != "f" or dtype is None or dtype.kind == "f":
         return steps
@@ -43,7 +48,7 @@ def label_steps(spec: ArraySpec, plan: Planner, dtype: DType | None) -> tuple[St
 
 @dataclass(frozen=True)
 class ForgetDepth(Pointwise):
-    """Says that the values are no picture's levels, so that no output scales them."""
+    """Drops a picture's bit depth from its spec, so that no output scales the labels."""
 
     def describe(self, spec: ArraySpec) -> ArraySpec:
         return spec._replace(bits=None)
@@ -58,8 +63,8 @@ class CheckLabels(Pointwise):
 
     dtype: DType
     nodata: float | None
-    # The value that will mark the holes, unless a mask does.
-    hole: float | None
+    # The no-data value after the conversion, unless a mask stands in for it.
+    new_nodata: float | None
 
     @classmethod
     def of(cls, spec: ArraySpec, dtype: DType) -> "CheckLabels":
@@ -75,9 +80,9 @@ class CheckLabels(Pointwise):
                 f"label {labels[lost][0]} cannot be kept in {self.dtype}",
                 hint="choose a wider type, or leave the type out",
             )
-        if self.hole is not None and (labels == self.hole).any():
+        if self.new_nodata is not None and (labels == self.new_nodata).any():
             raise DTypeError(
-                f"label {self.hole} cannot be kept in {self.dtype}, where it marks the holes",
+                f"label {self.new_nodata} cannot be kept in {self.dtype}, where it marks the holes",
                 hint="choose a type that holds the no-data value, or leave the type out",
             )
         return values
@@ -105,3 +110,113 @@ def _choice(spec: ArraySpec, plan: Planner) -> Step:
         return centres
     filter, nodata = filter._replace(in_dtype=dtype, out_dtype=dtype), nodata_of(spec)
     return Vote(filter, centres, None if nodata is None else int(nodata))
+
+
+def argmax_steps(
+    spec: ArraySpec,
+    resizing: tuple[Step, ...],
+    resized: list[int],
+    classes: Axis,
+    dtype: DType | None,
+) -> tuple[Step, ...]:
+    """Return the steps from scores to labels of `dtype`, given those that resize the scores."""
+    axis = find_axis(classes, len(spec.shape), spec.names)
+    check_not_empty(spec.shape, [axis])
+    (scores,), count = result_of(resizing, (spec,)), spec.shape[axis]
+    if axis in resized or scores.shape[axis] != count:
+        raise ShapeError(
+            f"axis {classes} is resized, so it cannot hold the classes of argmax",
+            hint="give the axis of the classes, or choose others to resize with --axes",
+        )
+    nodata = nodata_of(scores)
+    lowering = () if nodata is None else (LowerNodata(nodata),)
+    argmax = Argmax(axis, count, nodata is not None)
+    chain = Chain((*resizing, *lowering, argmax))
+    if dtype is None:
+        return (chain,)
+    if not holds(dtype, argmax.greatest):
+        raise DTypeError(
+            f"{dtype} cannot tell {count} classes{' and holes' * argmax.has_nodata} apart",
+            hint=f"leave the type out, which gives {argmax.dtype}",
+        )
+    return chain, *conversion(argmax.dtype, dtype, chain.result((spec,))[0].nodata)
+
+
+@dataclass(frozen=True)
+class Argmax(NumPyStep):
+    """Replaces `count` scores along `axis` with the index of their first maximum, or first NaN."""
+
+    axis: int
+    count: int
+    # Whether the lowest value is a hole. Where all scores are, the label is the type's greatest.
+    has_nodata: bool
+
+    @property
+    def greatest(self) -> int:
+        """The greatest value that the labels' type must hold."""
+        return self.count - 1 + self.has_nodata
+
+    @property
+    def dtype(self) -> DType:
+        return np.min_scalar_type(self.greatest)
+
+    def result(self, specs: Specs) -> Specs:
+        (labels,) = Slice.of([(self.axis, 0)], specs[0]).result(specs[:1])
+        nodata = np.iinfo(self.dtype).max if self.has_nodata else None
+        # What the scores meant does not hold for labels, but where they lie does.
+        bare = ArraySpec(labels.shape, self.dtype, labels.names, nodata=nodata)
+        return (bare._replace(coordinates=labels.coordinates, storage=labels.storage),)
+
+    def run_on_gpu(self, arrays: Arrays, backend: Backend) -> Arrays:
+        nodata = lowest(dtype_of(arrays[0])) if self.has_nodata else None
+        return gpu_steps().argmax(arrays[0], self.axis, self.dtype, nodata)
+
+    def run_on_host(self, arrays: Arrays, backend: Backend, resources: Resources) -> Arrays:
+        scores = arrays[0]
+        pool = plan_pool(scores.shape, scores.dtype, {self.axis: 1}, with_indices=True)
+        best, indices = (a.squeeze(self.axis) for a in pool.run((scores,), backend, resources))
+        labels = indices.astype(self.dtype)
+        # A pool points at the last NaN.
+        if scores.dtype.kind == "f" and (is_nan := np.isnan(best)).any():
+            labels[is_nan] = np.moveaxis(scores, self.axis, -1)[is_nan].argmax(axis=-1)
+        if self.has_nodata:
+            labels[best == lowest(best.dtype)] = np.iinfo(self.dtype).max
+        return (labels,)
+
+    def crop(self, box: Box) -> tuple[Box, Step]:
+        return (*box[: self.axis], slice(0, self.count), *box[self.axis :]), self
+
+    def typical_input(self, block: Shape) -> Shape:
+        return (*block[: self.axis], self.count, *block[self.axis :])
+
+
+@dataclass(frozen=True)
+class Paint(Pointwise):
+    """Gives labels a palette, and converts them to the type of its indices."""
+
+    palette: bytes
+
+    def describe(self, spec: ArraySpec) -> ArraySpec:
+        if spec.dtype.kind not in "biu":
+            raise DTypeError(
+                f"--palette-from colours labels, but these values are {spec.dtype}",
+                hint="--argmax makes labels of class scores",
+            )
+        dtype = np.dtype(np.uint8 if self._colors <= 256 else np.uint16)
+        return spec._replace(dtype=dtype, palette=self.palette, bits=None, color=None)
+
+    def apply(self, values: Array, note: Note) -> Array:
+        dtype = self.describe(ArraySpec((), values.dtype)).dtype
+        low, high = int(values.min(initial=0)), int(values.max(initial=0))
+        if low < 0 or high > np.iinfo(dtype).max:
+            raise DTypeError(
+                f"label {low or high} cannot be an index into a palette of {self._colors} colours",
+                hint="leave out --palette-from",
+            )
+        if high >= self._colors:
+            note(f"the palette has only {self._colors} colours, so higher labels are black")
+        return values.astype(dtype, copy=False)
+
+    @property
+    def _colors(self) -> int:
+        return len(self.palette) // 4

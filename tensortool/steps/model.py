@@ -21,7 +21,7 @@ _LUMA = (19595, 38470, 7471)
 
 
 def mixing_steps(spec: ArraySpec, axis: int, color: str) -> tuple[Step, ...]:
-    """Return the part of a conversion that computes new values, and so precedes the resize."""
+    """Return the steps of a colour conversion that compute new values. They precede the resize."""
     count, top, steps = spec.shape[axis], white(spec.dtype, spec.bits), list[Step]()
     if spec.color == CMYK and count >= 4:
         steps.append(InkToLight(axis, 3, count, top))
@@ -42,7 +42,7 @@ def mixing_steps(spec: ArraySpec, axis: int, color: str) -> tuple[Step, ...]:
 
 
 def choosing_steps(spec: ArraySpec, axis: int, color: str) -> tuple[Step, ...]:
-    """Return the part that only copies channels. It gives the same bits after the resize."""
+    """Return the steps of a colour conversion that only copy channels, for after the resize."""
     count = spec.shape[axis]
     kept = range(1) if count < 3 else range(2, -1, -1) if color == "bgr" else range(3)
     positions = tuple([kept if at == axis else range(n) for at, n in enumerate(spec.shape)])
@@ -68,7 +68,7 @@ class _ToOtherModel(Recolor):
 
 
 class Repeat(_ToOtherModel):
-    """Makes colour of grey, without a copy."""
+    """Repeats a grey channel as red, green and blue, without a copy."""
 
     def apply(self, values: Array, note: Note) -> Array:
         return np.broadcast_to(values, self.describe(ArraySpec(values.shape, values.dtype)).shape)
@@ -78,7 +78,7 @@ class Repeat(_ToOtherModel):
 
 
 class Luma(_ToOtherModel):
-    """Makes grey of RGB."""
+    """Converts RGB to grey."""
 
     def apply(self, values: Array, note: Note) -> Array:
         planes = np.split(_widened(values), [1, 2, 3], self.axis)
@@ -88,7 +88,7 @@ class Luma(_ToOtherModel):
 
 @dataclass(frozen=True)
 class InkToLight(_ToOtherModel):
-    """Makes RGB of CMYK, with no profile."""
+    """Converts CMYK to RGB, without a colour profile."""
 
     white: int
 
@@ -121,13 +121,13 @@ def _divided(total: Array, divisor: int) -> Array:
 
 
 def own_order(layout: Names, spec: ArraySpec) -> Names:
-    """Put the picture's own axes in the layout's order."""
+    """Return the order to transpose a picture to, before `lone_axis_steps` completes `layout`."""
     order = tuple([name for name in layout if name != "N" or name in (spec.names or ())])
     return (*order, "C") if _drops_channel(layout, spec) else order
 
 
 def lone_axis_steps(layout: Names, spec: ArraySpec) -> tuple[Step, ...]:
-    """Return the steps from that order to the layout, which drop or add an axis of length 1."""
+    """Return the steps that drop a lone channel or add a batch of one, as `layout` asks."""
     steps: tuple[Step, ...] = (Slice.of([("C", 0)], spec),) if _drops_channel(layout, spec) else ()
     if "N" not in layout or spec.axis_named("N") is not None:
         return steps

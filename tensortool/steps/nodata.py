@@ -21,7 +21,7 @@ from tensortool.core.nodata import (
     is_valid,
     neighbours,
     nodata_of,
-    room_for_holes,
+    room_for_nodata,
 )
 from tensortool.core.pipeline import Backend
 from tensortool.core.resources import Note, Resources
@@ -32,7 +32,7 @@ from tensortool.steps.values import NumPyStep, Pointwise, convert
 
 @dataclass(frozen=True)
 class Declare(Pointwise):
-    """Says which value marks the holes, and changes none."""
+    """Sets the no-data value in the spec, and changes no value."""
 
     nodata: NoData
 
@@ -61,7 +61,7 @@ def declaring(nodata: NoData, spec: ArraySpec, only_copied: bool, note: Note) ->
 
 
 @dataclass(frozen=True)
-class LowerHoles(NumPyStep):
+class LowerNodata(NumPyStep):
     """Makes holes the type's lowest value, so that any valid value beats them in a maximum.
 
     To free that value, those that could equal it move one step up: of integers, the ones below the
@@ -101,38 +101,39 @@ class LowerHoles(NumPyStep):
 
 
 def lowest(dtype: DType) -> float:
+    """Return the least value of a type."""
     return -math.inf if dtype.kind == "f" else integer_range(dtype)[0]
 
 
 def has_room(dtype: DType) -> bool:
-    """Tell whether some type holds all of this one's numbers, and a value for holes besides."""
+    """Tell whether a mask of this type can be carried with no risk of hiding a value."""
     return dtype.kind == "f" or (dtype.kind in "iu" and dtype.itemsize < 8)
 
 
-def with_holes(spec: ArraySpec, keeps_nan: bool = False) -> ArraySpec:
+def with_mask(spec: ArraySpec, keeps_nan: bool = False) -> ArraySpec:
     """Return the spec in which masked values are no-data. It remembers the values' own type.
 
     Masked floats become NaN, as in rasters, unless NaN is to stay a value of its own.
     """
     is_nan = spec.dtype.kind == "f" and not keeps_nan
-    dtype, nodata = (spec.dtype, math.nan) if is_nan else room_for_holes(spec.dtype)
+    dtype, nodata = (spec.dtype, math.nan) if is_nan else room_for_nodata(spec.dtype)
     storage = spec.storage._replace(masked_dtype=spec.dtype.name)
     return spec._replace(dtype=dtype, nodata=nodata, storage=storage)
 
 
-def without_holes(spec: ArraySpec) -> ArraySpec | None:
-    """Undo `with_holes`, if it was done and the values still have its type."""
+def without_mask(spec: ArraySpec) -> ArraySpec | None:
+    """Undo `with_mask`, if it was done and the values still have its type."""
     if spec.storage.masked_dtype is None or spec.nodata is None:
         return None
     own = _unmasked(spec, np.dtype(spec.storage.masked_dtype))
-    return own if with_holes(own).dtype == spec.dtype else None
+    return own if with_mask(own).dtype == spec.dtype else None
 
 
 def from_masked_array(
     masked: Any, spec: ArraySpec, keeps_nan: bool = False
 ) -> tuple[Any, ArraySpec]:
     """Turn the mask of a NumPy or Dask array, and any no-data that it has besides, into no-data."""
-    carried = with_holes(spec, keeps_nan)
+    carried = with_mask(spec, keeps_nan)
     dtype, nodata = carried.dtype, carried.nodata
     assert nodata is not None
     if isinstance(masked, np.ndarray) and dtype == spec.dtype:
@@ -181,23 +182,23 @@ def _mask(values: Array, nodata: float | None, dtype: DType, fill_value: Any) ->
 
 
 def split(pixels: Array, nodata: float, dtype: DType) -> tuple[Array, Array]:
-    """Return pixels of H, W and C in their own type, and the mask that is True where they are."""
+    """Split H,W,C pixels that carry a mask into their own values and a plane of validity."""
     valid = is_valid(pixels, nodata)
     return convert(np.where(valid, pixels, 0), dtype), np.asarray(valid.any(axis=-1))
 
 
 @dataclass(frozen=True)
 class ConvertMasked(Pointwise):
-    """Changes the type of masked values, whose holes then need none of that type's numbers."""
+    """Changes the type of values that carry a mask, and carries it on in the new type."""
 
     dtype: DType
     nodata: float
 
     def describe(self, spec: ArraySpec) -> ArraySpec:
-        return with_holes(spec._replace(dtype=self.dtype))
+        return with_mask(spec._replace(dtype=self.dtype))
 
     def apply(self, values: Array, note: Note) -> Array:
-        carried = with_holes(ArraySpec((), self.dtype))
+        carried = with_mask(ArraySpec((), self.dtype))
         result = convert(values, self.dtype).astype(carried.dtype)
         np.copyto(
             result, np.array(carried.nodata, carried.dtype), where=~is_valid(values, self.nodata)

@@ -8,15 +8,15 @@ import numpy as np
 
 from tensortool.backends.devices import gpu_steps
 from tensortool.core.boxes import Box, Shape
-from tensortool.core.nodata import is_valid, mark_holes, neighbours
+from tensortool.core.nodata import is_valid, mark_nodata, neighbours
 from tensortool.core.pipeline import Backend, Step
 from tensortool.core.resources import Note, Resources, ignore
 from tensortool.core.spec import Array, Arrays, ArraySpec, DType, Specs
 from tensortool.plan.centres import plan_centres, with_samplers
 from tensortool.plan.passes import Arithmetic, Plan
 from tensortool.plan.resize import float_for
-from tensortool.steps.chain import Chain
 from tensortool.steps.color import Premultiply, Unpremultiply, divide
+from tensortool.steps.composite import Chain
 from tensortool.steps.labels import Planner
 from tensortool.steps.values import Convert, NumPyStep, conversion, convert
 
@@ -94,7 +94,7 @@ class Weigh(NumPyStep):
 
 @dataclass(frozen=True)
 class Branches(Step):
-    """Applies several plans, which read the same samples, each to the array of its number."""
+    """Applies several plans side by side. Each comes with the position of the array it reads."""
 
     plans: tuple[tuple[int, Plan], ...]
 
@@ -151,4 +151,4 @@ class Divide(NumPyStep):
             sums = np.where(is_unsteady, linear[0], sums)
             weights = np.where(is_unsteady, linear[1], weights)
         means = divide(sums, weights)
-        return (mark_holes(convert(means, self.dtype), means, valid, self.nodata),)
+        return (mark_nodata(convert(means, self.dtype), means, valid, self.nodata),)

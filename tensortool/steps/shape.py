@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Transpose(Step):
-    """Axis `i` of the result is axis `order[i]` of the input."""
+    """Reorders the axes: axis `i` of the result is axis `order[i]` of the input."""
 
     order: tuple[int, ...]
 
@@ -142,6 +142,7 @@ class Slice(Step):
 
 
 def index_of(index: int | slice) -> Index:
+    """Check a caller's index or slice, and return it in a form that can be hashed."""
     if not isinstance(index, slice):
         return integer(index, "an index")
     start, stop, step = (

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensortool.backends.devices import gpu_dtype, is_on_gpu
 from tensortool.core.boxes import Box, Shape
-from tensortool.core.nodata import holds, integer_range, is_valid, mark_holes, nodata_in, nodata_of
+from tensortool.core.nodata import holds, integer_range, is_valid, mark_nodata, nodata_in, nodata_of
 from tensortool.core.pipeline import Backend, Step
 from tensortool.core.resources import Note, Resources
 from tensortool.core.spec import Array, Arrays, ArraySpec, DType, Specs
@@ -80,7 +80,7 @@ class Pixelwise(Pointwise):
 
 @dataclass(frozen=True)
 class Recolor(Pixelwise):
-    """Makes the `channels` of each pixel from another number of them."""
+    """A change from `in_channels` for each pixel to `channels`."""
 
     in_channels: int
 
@@ -96,7 +96,7 @@ class Recolor(Pixelwise):
 
 
 class AddChannels(Pixelwise):
-    """Makes a pixel of each value, along a new last axis named C."""
+    """A change that makes several channels of each value, along a new last axis named C."""
 
     def describe(self, spec: ArraySpec) -> ArraySpec:
         names = spec.names and (*(None if name == "C" else name for name in spec.names), "C")
@@ -169,7 +169,7 @@ class Convert(Pointwise):
         if self.new_nodata is None:
             return result
         result = result.copy() if result is values else result
-        return mark_holes(result, values, is_valid(values, self.nodata), self.new_nodata)
+        return mark_nodata(result, values, is_valid(values, self.nodata), self.new_nodata)
 
     def apply_on_gpu(self, values: Any, backend: Backend) -> Any:
         """A filter without passes converts through a float, which holds no 64-bit integer."""
@@ -201,7 +201,7 @@ def output_conversion(spec: ArraySpec, dtype: DType) -> tuple[Step, ...]:
 
 
 def is_measured(spec: ArraySpec) -> bool:
-    """Tell whether a file says that its numbers are more than levels from black to white."""
+    """Tell whether the values are measurements or labels, and not levels of brightness."""
     is_placed = spec.coordinates is not None and not spec.coordinates.is_resolution
     return is_placed or spec.palette is not None or spec.nodata is not None
 

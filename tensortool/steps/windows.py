@@ -32,6 +32,8 @@ def with_repeated_windows(pool: Plan) -> tuple[Step, ...]:
 
 @dataclass(frozen=True)
 class _Repeats(Sampler):
+    """Picks, for each of `windows`, the distinct window that covers the same samples."""
+
     windows: Sampler
 
     @property
@@ -94,7 +96,7 @@ class WindowBounds(NamedTuple):
 
 @dataclass(frozen=True)
 class CheckWindows(Step):
-    """Passes values and their index map on, with a note if indices lie outside their windows."""
+    """Notes indices that lie outside their windows, which suggests a wrong output size."""
 
     axes: tuple[int, ...]
     plane: Shape

@@ -27,7 +27,7 @@ from typing import NamedTuple
 import numpy as np
 from cuda.pathfinder import find_nvidia_binary_utility
 
-from tensortool.api.arrays import context_of
+from tensortool.api.apply import context_of
 from tensortool.backends.cuda import launch, schedule
 from tensortool.backends.cuda.kernels import grid
 from tensortool.backends.cuda.views import dense_strides

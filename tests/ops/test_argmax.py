@@ -9,7 +9,7 @@ from PIL import Image
 
 import tensortool as tt
 from tensortool.errors import DTypeError, ShapeError
-from tensortool.steps import chain
+from tensortool.steps import composite
 from tests.support.holes import patches
 
 
@@ -26,7 +26,7 @@ def test_the_first_maximum_of_the_resized_scores(shape, axis, axes, labels, monk
     x.flat[: x.size // 2 : 37] = np.nan
     options = {"size": (20, 17), "mode": "bilinear", "axes": axes}
     expected = tt.interpolate(x, **options).argmax(axis).astype(labels)
-    monkeypatch.setattr(chain, "TILE_ELEMENTS", expected.size * shape[axis] // 5)
+    monkeypatch.setattr(composite, "TILE_ELEMENTS", expected.size * shape[axis] // 5)
     np.testing.assert_array_equal(tt.interpolate(x, argmax=axis, **options), expected, strict=True)
     lazy = tt.interpolate(dask.array.from_array(x, (3,) * 2 + x.shape[2:]), argmax=axis, **options)
     np.testing.assert_array_equal(lazy.compute(scheduler="sync"), expected, strict=True)

@@ -8,7 +8,7 @@ from affine import Affine
 from rasterio.warp import Resampling, reproject
 
 import tensortool as tt
-from tensortool.api.named import unwrap, wrap
+from tensortool.api.arrays import unwrap, wrap
 from tests.science.rasters import NORTH_UP, create
 from tests.support.holes import patches, with_holes
 

@@ -53,7 +53,7 @@ from tensortool.formats.tiff.sources import (
 )
 from tensortool.formats.tiff.tags import with_metadata
 from tensortool.formats.tiff.write import EXACT_AXES
-from tensortool.steps.nodata import has_room, with_holes
+from tensortool.steps.nodata import has_room, with_mask
 from tensortool.steps.shape import Reshape, Transpose
 from tensortool.system.streams import Stream
 
@@ -254,7 +254,7 @@ def open_pages(stream: Stream, options: ReadOptions, note: Note) -> Input:
         is_wanted = options.applies_mask and options.nodata is None
         if is_wanted and is_plain and has_room(spec.dtype):
             plane = pages_source(stream, [mask], ArraySpec(mask.shape, UINT8))
-            spec, source = with_holes(spec), MaskedSource(source, plane)
+            spec, source = with_mask(spec), MaskedSource(source, plane)
         else:
             if is_wanted:
                 note("its mask cannot be applied to such a picture, so masked pixels count as data")

@@ -24,7 +24,7 @@ from tensortool.errors import LostPixelsError
 from tensortool.formats.picture import decoding_errors, scale_to_uint8
 from tensortool.formats.raw import RawSource
 from tensortool.steps import color
-from tensortool.steps.nodata import with_holes
+from tensortool.steps.nodata import with_mask
 from tensortool.steps.values import Pixelwise, Pointwise, Recolor
 from tensortool.system.streams import Stream
 
@@ -347,7 +347,7 @@ class MaskedSource(Source):
     access = Access.CHUNKED
 
     def __init__(self, values: Source, mask: Source) -> None:
-        self.spec, self.chunks = with_holes(values.spec), values.chunks
+        self.spec, self.chunks = with_mask(values.spec), values.chunks
         self._values, self._mask = values, mask
 
     def read(self, box: Box, out: Array | None = None) -> Array:

@@ -30,7 +30,7 @@ from tensortool.formats.tiff.sinks import (
 )
 from tensortool.formats.tiff.tags import RGB, usual_channels
 from tensortool.steps.color import entries
-from tensortool.steps.nodata import split, without_holes
+from tensortool.steps.nodata import split, without_mask
 from tensortool.system.output import Output
 
 _BANDS = Holds.NODATA | Holds.CHANNEL_NAMES | Holds.BAND_ROLES | Holds.BAND_SCALES
@@ -170,7 +170,7 @@ def _geo_settings(spec: ArraySpec) -> Settings:
 
 def picture_sink(output: Output, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
     """Return the sink for an array of any layout, having refused or noted what is lost."""
-    unmasked, nodata = without_holes(spec), spec.nodata
+    unmasked, nodata = without_mask(spec), spec.nodata
     spec = _with_matching_channels(unmasked or spec)
     flavor = _flavor_for(spec, output.path, note)
     with encoding_errors("tiff", spec.shape):

@@ -5,7 +5,7 @@ import pytest
 
 import tensortool as tt
 from tensortool.backends.cuda.queues import Lane
-from tensortool.steps import chain
+from tensortool.steps import composite
 from tests.backends.cuda.arrays import GpuArray, assert_matches_cpu, assert_same_bits
 from tests.support.holes import patches, with_holes
 
@@ -61,7 +61,7 @@ def test_only_the_input_and_the_result_cross_the_bus(options, monkeypatch):
 
 
 def test_host_arrays_go_through_in_tiles(monkeypatch):
-    monkeypatch.setattr(chain, "TILE_ELEMENTS", 50)
+    monkeypatch.setattr(composite, "TILE_ELEMENTS", 50)
     assert_matches_cpu(tt.interpolate, HOLES, size=(7, 5), mode="bilinear", argmax=0, nodata=-1)
 
 
@@ -71,7 +71,7 @@ def test_scores_on_a_gpu_are_enlarged_in_tiles(monkeypatch):
             return GpuArray(scores[box])
 
     scores, options = HOLES.copy(), {"size": (8, 9), "mode": "bilinear", "argmax": 0}
-    monkeypatch.setattr(chain, "GPU_TILE_ELEMENTS", 70)
+    monkeypatch.setattr(composite, "GPU_TILE_ELEMENTS", 70)
     assert_same_bits(
         tt.interpolate(Sliceable(scores), **options), tt.interpolate(scores, **options)
     )

@@ -2,6 +2,7 @@
 
 import warnings
 
+import dask.array
 import numpy as np
 import pytest
 import torch
@@ -39,6 +40,29 @@ def test_a_pillow_image_is_resized_in_height_and_width_and_a_bare_array_warns():
     with pytest.warns(UserWarning, match="axes=") as caught:
         assert tt.interpolate(np.asarray(image), (9, 9)).shape == (45, 9, 9)
     assert caught[0].filename == __file__
+
+
+@pytest.mark.filterwarnings("error")
+def test_calls_in_pytorchs_manner_do_not_warn():
+    signals = np.zeros((2, 3, 100), np.float32)
+    tt.interpolate(signals, 4)
+    tt.max_unpool(*tt.adaptive_max_pool(signals, 4, return_indices=True), output_size=(3, 100))
+    tt.functional.interpolate(torch.from_numpy(signals), scale_factor=0.29)
+    tt.interpolate(torch.zeros(16, 32, 4), 8)
+
+
+def test_a_warning_names_keywords_and_the_callers_line_every_time():
+    x = np.zeros(100, np.float32)
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="rounded down to 28; `size` gives") as caught:
+            tt.nn.Upsample(scale_factor=0.29)(x)
+        assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_a_lazy_result_warns_when_it_is_computed():
+    lazy = tt.interpolate(dask.array.full(8, -9.0), 4, nodata=-9, dtype="uint8")
+    with pytest.warns(UserWarning, match="cannot mark holes with -9"):
+        lazy.compute(scheduler="synchronous")
 
 
 def test_sizes_from_a_turned_photograph(cli):

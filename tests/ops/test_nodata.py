@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import tensortool as tt
-from tensortool.core.nodata import room_for_holes
+from tensortool.core.nodata import room_for_nodata
 from tensortool.errors import DTypeError, OptionError, OptionTypeError
-from tensortool.steps import chain
+from tensortool.steps import composite
 from tensortool.steps.quotient import LEAST_WEIGHT
 from tests.support.holes import patches, with_holes
 
@@ -106,7 +106,7 @@ def test_a_cubic_falls_back_to_linear_where_little_weight_is_left():
 def test_tiles_change_nothing(options, monkeypatch):
     x = with_holes((2, 30, 41), "f4", -1)
     expected = tt.interpolate(x, (19, 50), nodata=-1, **options)
-    monkeypatch.setattr(chain, "TILE_ELEMENTS", 700)
+    monkeypatch.setattr(composite, "TILE_ELEMENTS", 700)
     np.testing.assert_array_equal(tt.interpolate(x, (19, 50), nodata=-1, **options), expected)
 
 
@@ -197,11 +197,27 @@ def test_a_masked_array_may_hold_the_ends_of_its_type(dtype, is_lazy):
 
 
 def test_the_value_that_stands_for_a_mask_is_never_taken_for_a_hole():
-    _, stand_in = room_for_holes(np.dtype("i8"))
+    _, stand_in = room_for_nodata(np.dtype("i8"))
     x = np.ma.masked_equal([stand_in, 1, stand_in - 1], 1)
     assert tt.interpolate(x, 6).tolist() == x.repeat(2).tolist()
     with pytest.raises(DTypeError, match="has unmasked"):
         tt.interpolate(dask.array.from_array(x), 6).compute(scheduler="sync")
+
+
+def test_nan_under_no_mask_stays_a_value():
+    result = tt.interpolate(np.ma.masked_equal([1, np.nan, 3], 1), 3)
+    assert result.mask.tolist() == [True, False, False]
+    assert np.isnan(result[1])
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i8", "f4"])
+def test_masked_values_are_left_out_of_a_drawing(tmp_path, dtype):
+    masked = np.ma.masked_equal(np.array([[10, 20, 30, 200]], dtype), 200)
+    with pytest.warns(UserWarning, match="written as 0"):
+        tt.save(tmp_path / "grey.png", masked, normalize="minmax")
+    assert tt.load(tmp_path / "grey.png").array.tolist() == [[0, 128, 255, 0]]
+    tt.save(tmp_path / "heat.png", masked, normalize="minmax", colormap="gray")
+    assert tt.load(tmp_path / "heat.png").array[0, :, 3].tolist() == [255, 255, 255, 0]
 
 
 def test_refusals():
