@@ -25,7 +25,7 @@ from tensortool.core.axes import Axis
 from tensortool.core.boxes import Shape
 from tensortool.core.nodata import as_nodata
 from tensortool.core.pipeline import Step
-from tensortool.core.resources import Device, Note, Resources
+from tensortool.core.resources import DEFAULT_MAX_MEMORY, Device, Note, Resources
 from tensortool.core.spec import Arrays, ArraySpec, DType
 from tensortool.errors import DTypeError, OptionError, ShapeError
 from tensortool.execute import pipelines
@@ -61,10 +61,8 @@ def apply(
         from tensortool.steps.nodata import declaring
 
         spec = declaring(as_nodata(nodata), spec, operator.copies_values, warn).describe(spec)
-    if spec.palette is not None and not operator.copies_values:
-        warn("a palette's indices are taken as values; load with palette='expand' for its colours")
-    elif is_pillow_image(x) and x.mode in ("P", "PA") and not operator.copies_values:
-        warn("a palette's indices are taken as values; convert the image to RGB for its colours")
+    if array is not x:
+        _warn_of_palette(operator, x, spec)
     if (masked := masked_array_in(x)) is not None:
         return _apply_to_masked(operator, masked, spec, context, device, threads, out)
     bound = bind_and_warn(operator, x, spec, context)
@@ -102,7 +100,7 @@ def run(
         return dask.run(steps, arrays, Resources(device, threads, note=warn))
     # Steps may run on other threads, whose warnings could not point at the caller.
     notes: list[str] = []
-    resources = Resources(device, threads, note=note or notes.append)
+    resources = Resources(device, threads, DEFAULT_MAX_MEMORY, note or notes.append)
     results = pipelines.run(steps, arrays, resources, out)
     if notes:
         warn_of(notes)
@@ -122,6 +120,16 @@ def warn(note: str) -> None:
         frame, level = frame.f_back, level + 1
     text = re.sub(r"(?<!\S)--([a-z-]+)", lambda flag: f"`{flag[1].replace('-', '_')}`", note)
     warnings.warn(text, stacklevel=level)
+
+
+def _warn_of_palette(operator: Operator, x: Any, spec: ArraySpec) -> None:
+    """Warn that indices are computed with, where a command would have read their colours."""
+    if operator.copies_values:
+        return
+    if spec.palette is not None:
+        warn("a palette's indices are taken as values; load with palette='expand' for its colours")
+    elif is_pillow_image(x) and x.mode in ("P", "PA"):
+        warn("a palette's indices are taken as values; convert the image to RGB for its colours")
 
 
 def _run_tiny(

@@ -118,6 +118,8 @@ def is_pillow_image(x: object) -> bool:
 
 def unwrap(x: Any) -> tuple[Any, ArraySpec]:
     """Return the array in `x`, and its spec, whose type is in native byte order."""
+    if type(x) is np.ndarray and x.dtype.isnative:
+        return x, ArraySpec(x.shape, x.dtype)
     is_named = isinstance(x, Named)
     array = as_array(x.array if is_named else x)
     shape, dtype = tuple(array.shape), dtype_of(array)

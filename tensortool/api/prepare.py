@@ -115,7 +115,8 @@ def prepare(
         labels,
         resize_in_float,
     )
-    operator.check()
+    if not isinstance(x, np.ndarray):
+        operator.check()  # before a file is read, and blamed
     reading = ReadOptions(
         frame=arguments.optional_integer(frame, "the frame"),
         palette="keep",

@@ -68,8 +68,13 @@ def is_sequence(value: Any) -> bool:
 
 def per_axis(value: Any, convert: Callable[[Any, str], T], what: str) -> PerAxis[T]:
     """Convert a single value, or each entry of a sequence into a tuple."""
-    if type(value) is tuple and convert is not real and set(map(type, value)) == {int}:
-        return value
+    if type(value) is tuple and value and convert is not real:
+        # Plain ints need no conversion, and a tiny call notices the time.
+        for entry in value:
+            if type(entry) is not int:
+                break
+        else:
+            return value
     if not is_sequence(value):
         return convert(value, what)
     if len(value) == 0:
@@ -81,7 +86,8 @@ def axis_list(axes: Axes | None) -> tuple[Axis, ...] | None:
     """Return one axis or several as a tuple."""
     if axes is None:
         return None
-    return entries(per_axis(axes, axis, "an axis"))
+    listed = per_axis(axes, axis, "an axis")
+    return listed if isinstance(listed, tuple) else (listed,)
 
 
 def entries(value: PerAxis[T], count: int = 1) -> tuple[T, ...]:

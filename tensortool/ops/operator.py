@@ -4,7 +4,8 @@ The commands and the Python functions all call `bind`, so they give the same val
 """
 
 import functools
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from tensortool.core.coordinates import Coordinates, Ruler
@@ -28,31 +29,28 @@ class Context(NamedTuple):
     may_draft: bool = False
 
 
-class Bound(NamedTuple):
-    """What an operator does to every input of one spec."""
+@dataclass(eq=False)
+class Bound:
+    """What an operator does to every input of one spec. It is shared, so only `bind` changes it."""
 
     # The input, as `reading` leaves it.
     spec: ArraySpec
     steps: tuple[Step, ...]
-    results: Specs
     # The axes that are transformed.
     axes: tuple[int, ...]
-    notes: tuple[str, ...]
+    notes: Sequence[str] = ()
     # The steps expect the decoder to divide the sides by this. None if no draft could serve.
     draft_divisor: int | None = None
     # The steps that name and slice the input, and any index map beside it, before `steps`.
     reading: tuple[Step, ...] = ()
+    _results: Specs | None = None
 
-    @classmethod
-    def of(
-        cls,
-        spec: ArraySpec,
-        steps: tuple[Step, ...],
-        axes: tuple[int, ...] = (),
-        notes: Iterable[str] = (),
-        draft_divisor: int | None = None,
-    ) -> "Bound":
-        return cls(spec, steps, result_of(steps, (spec,)), axes, tuple(notes), draft_divisor)
+    @property
+    def results(self) -> Specs:
+        """Describe what the steps make. Not every caller asks."""
+        if self._results is None:
+            self._results = result_of(self.steps, (self.spec,))
+        return self._results
 
     def placement(self) -> dict[str, list[float]]:
         """Return the `scale` and `offset`, height first, from a picture's pixels to the result's.
@@ -100,12 +98,11 @@ def bind(operator: Operator, stored: ArraySpec, context: Context) -> Bound:
 
         reading += (Rename(bound.spec.names),)
     if reading:
-        notes = context.axis_options.layout_notes(stored.names) + bound.notes
-        bound = bound._replace(reading=reading, notes=notes)
+        bound.reading = reading
+        bound.notes = *context.axis_options.layout_notes(stored.names), *bound.notes
     if may_draft and bound.draft_divisor is None:
         note = "--draft has no effect here: it is for a plain resize of a whole picture"
-        bound = bound._replace(notes=(*bound.notes, note))
+        bound.notes = *bound.notes, note
     if context.dtype is not None:
-        last = output_conversion(bound.results[0], context.dtype)
-        bound = bound._replace(steps=bound.steps + last, results=result_of(last, bound.results))
+        bound.steps += output_conversion(result_of(bound.steps, (bound.spec,))[0], context.dtype)
     return bound

@@ -27,8 +27,8 @@ class Pool(NamedTuple):
 
     @classmethod
     def of(cls, output_size: Sizes, return_indices: bool = False, dtype: Any = None) -> "Pool":
-        lengths = arguments.per_axis(output_size, arguments.optional_integer, "an output size")
-        return cls(Lengths(lengths), bool(return_indices), arguments.optional_dtype(dtype))
+        size = Lengths.of(output_size, "an output size")
+        return cls(size, bool(return_indices), arguments.optional_dtype(dtype))
 
     @property
     def copies_values(self) -> bool:
@@ -54,7 +54,7 @@ class Pool(NamedTuple):
             from tensortool.steps.nodata import LowerNodata
 
             steps = LowerNodata(nodata), *steps, LowerNodata(nodata, undoes=True)
-        return Bound.of(spec, conversion(spec.dtype, work, nodata) + steps, axes, notes)
+        return Bound(spec, conversion(spec.dtype, work, nodata) + steps, axes, notes)
 
     def plan(self, shape: Shape, dtype: DType, axes: tuple[int, ...]) -> Plan:
         """Plan the pool of plain values, with none of the steps around it."""

@@ -136,7 +136,7 @@ class Prepare(NamedTuple):
             divisor = self.resize.draft_divisor(spec, axes, targets) if context.may_draft else None
         first, start, targets = from_draft(divisor, spec, targets)
         steps = first + self._steps(start, targets, notes.append)
-        return Bound.of(spec, steps, axes, notes, divisor)
+        return Bound(spec, steps, axes, notes, divisor)
 
     def _steps(self, spec: ArraySpec, targets: Targets, note: Note) -> tuple[Step, ...]:
         steps, top = self._color_steps(spec), white(spec.dtype, spec.bits)

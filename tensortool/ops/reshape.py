@@ -60,7 +60,7 @@ class Unflatten(NamedTuple):
             raise ShapeError(f"an array can have {HIGHEST_RANK} axes, not {len(new_shape)}")
         arguments.check_addressable(new_shape)
         step = Reshape.of(spec, range(axis, axis + 1), lengths, self.new_names)
-        return Bound.of(spec, (step,), (axis,))
+        return Bound(spec, (step,), (axis,))
 
     def _lengths(self, axis: int, length: int) -> Shape:
         known = math.prod(size for size in self.sizes if size != -1)
@@ -123,4 +123,4 @@ class Flatten(NamedTuple):
         length = math.prod(spec.shape[first : last + 1])
         axes = range(first, last + 1)
         step = Reshape.of(spec, axes, (length,), (name,) if name else None)
-        return Bound.of(spec, (step,), tuple(axes))
+        return Bound(spec, (step,), tuple(axes))

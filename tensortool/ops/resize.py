@@ -118,7 +118,7 @@ class Resize(NamedTuple):
 
     def check(self) -> None:
         self._check_size()
-        if (named := MODES[self.mode][1]) and named != self.axis_count:
+        if (named := MODES[self.mode][1]) and self.size.axis_count not in (None, named):
             raise OptionError(
                 f"mode {self.mode} resizes {named} axes, not {self.axis_count}",
                 hint=f"mode {self.filter.mode} takes one, two or three",
@@ -151,7 +151,7 @@ class Resize(NamedTuple):
         divisor = self.draft_divisor(spec, axes, targets) if context.may_draft else None
         first, start, targets = from_draft(divisor, spec, targets)
         steps = first + self.steps(start, axes, targets, notes.append)
-        return Bound.of(spec, steps, axes, notes, divisor)
+        return Bound(spec, steps, axes, notes, divisor)
 
     def choose_axes(
         self, spec: ArraySpec, context: Context, note: Note
@@ -173,11 +173,12 @@ class Resize(NamedTuple):
         """Ask the size what each axis is to become, and refuse what cannot be made."""
         arguments.check_not_empty(spec.shape, axes)
         targets = self.size.within(context).targets(spec, axes, note)
-        for axis, (length, factor, *_) in zip(axes, targets, strict=True):
+        for position, (length, factor, _, _, _) in enumerate(targets):
             if 1 <= length <= arguments.MOST_ELEMENTS:
                 continue
             arguments.check_addressable([length])
             if length < self._least_length:
+                axis = axes[position]
                 cause = "the size" if factor is None else f"scale factor {factor}"
                 raise ShapeError(
                     f"{cause} leaves nothing of axis {axis}, which has length {spec.shape[axis]}"

@@ -1,5 +1,6 @@
 """The ways to give a size. Those that go by coordinates are in `grids.py`."""
 
+import functools
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
@@ -79,6 +80,10 @@ class Lengths(Size):
 
     lengths: PerAxis[int | None]
 
+    @staticmethod
+    def of(lengths: Any, what: str = "a size") -> "Lengths":
+        return _shared_lengths(per_axis(lengths, arguments.optional_integer, what))
+
     @property
     def axis_count(self) -> int | None:
         return len(self.lengths) if isinstance(self.lengths, tuple) else None
@@ -94,6 +99,10 @@ class Lengths(Size):
                 for axis, n in pairs
             ]
         )
+
+
+# Finding an equal one is quicker than making and comparing it, which a tiny call notices.
+_shared_lengths = functools.lru_cache(Lengths)
 
 
 @dataclass(frozen=True)
@@ -216,7 +225,7 @@ def one_size(
     """Return the size that a caller's arguments give, or refuse any number of them but one."""
     sizes = [] if other is None else [other]
     if lengths is not None:
-        sizes.append(Lengths(per_axis(lengths, arguments.optional_integer, "a size")))
+        sizes.append(Lengths.of(lengths))
     if factors is not None:
         sizes.append(Factors(per_axis(factors, arguments.real, "a scale factor")))
     if short_side is not None or long_side is not None:

@@ -38,12 +38,11 @@ class Unpool(NamedTuple):
         output_size: Sizes | None = None,
     ) -> "Unpool":
         integer = arguments.integer
-        lengths = per_axis(output_size, arguments.optional_integer, "an output size")
         return cls(
             None if kernel_size is None else per_axis(kernel_size, integer, "a kernel size"),
             None if stride is None else per_axis(stride, integer, "a stride"),
             per_axis(padding, integer, "padding"),
-            None if lengths is None else Lengths(lengths),
+            None if output_size is None else Lengths.of(output_size, "an output size"),
         )
 
     @property
@@ -79,10 +78,10 @@ class Unpool(NamedTuple):
             unpool = self._replace(size=Lengths(lengths))
         plan = unpool.plan(spec.shape, spec.dtype, axes)
         if not context.is_command:
-            return Bound.of(spec, (plan,), axes, notes)
+            return Bound(spec, (plan,), axes, notes)
         if not (original or context.axis_options.axes or spec.names) and _is_doubtful(plan):
             _note_reading(axes, notes.append)
-        return Bound.of(spec, (self._window_check(plan, axes), plan), axes, notes)
+        return Bound(spec, (self._window_check(plan, axes), plan), axes, notes)
 
     def plan(self, shape: Shape, dtype: DType, axes: tuple[int, ...]) -> UnpoolPlan:
         """Plan the unpool of values of this shape."""
