@@ -61,10 +61,10 @@ def apply(
         from tensortool.steps.nodata import declaring
 
         spec = declaring(as_nodata(nodata), spec, operator.copies_values, warn).describe(spec)
-    if array is not x:
+    if type(x) is not np.ndarray:
         _warn_of_palette(operator, x, spec)
-    if (masked := masked_array_in(x)) is not None:
-        return _apply_to_masked(operator, masked, spec, context, device, threads, out)
+        if (masked := masked_array_in(x)) is not None:
+            return _apply_to_masked(operator, masked, spec, context, device, threads, out)
     bound = bind_and_warn(operator, x, spec, context)
     if out is not None:
         _check_out(out, array, bound.results[0])
@@ -91,8 +91,8 @@ def run(
 
     What the steps note goes to `note` if that is given, and otherwise warned of.
     """
-    if threads is not None:
-        threads = arguments.optional_integer(threads, "the number of threads")
+    if not (threads is None or (type(threads) is int and threads > 0)):
+        threads = arguments.integer(threads, "the number of threads")
         arguments.check_at_least(threads, 1, "the number of threads")
     if any(map(is_lazy, arrays)):
         from tensortool.execute import dask

@@ -148,7 +148,9 @@ class Resize(NamedTuple):
         targets = self.targets(spec, axes, context, notes.append)
         if spec.names or spec.palette:
             self._note_losses(spec, axes, targets, context, notes.append)
-        divisor = self.draft_divisor(spec, axes, targets) if context.may_draft else None
+        if not context.may_draft:
+            return Bound(spec, self.steps(spec, axes, targets, notes.append), axes, notes)
+        divisor = self.draft_divisor(spec, axes, targets)
         first, start, targets = from_draft(divisor, spec, targets)
         steps = first + self.steps(start, axes, targets, notes.append)
         return Bound(spec, steps, axes, notes, divisor)
