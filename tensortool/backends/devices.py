@@ -128,7 +128,7 @@ def backend(device: Device) -> Backend:
 def backend_for(array: Any, device: Device) -> Backend:
     """Return the back end for `device`, where "auto" means where the array lives."""
     _check_name(device)
-    if not is_on_gpu(array):
+    if type(array) is np.ndarray or not is_on_gpu(array):
         return backend("cuda") if device == "cuda" else cpu
     if device == "cpu":
         raise OptionError(

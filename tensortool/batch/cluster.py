@@ -17,9 +17,9 @@ import tensortool
 from tensortool.backends.devices import choose_device
 from tensortool.batch.claims import is_same_file
 from tensortool.batch.job import Files, Job, Outcome, OutputKind
+from tensortool.batch.processes import Item, LostWorkersError, Result, Workers, for_worker
 from tensortool.batch.task import advance
 from tensortool.batch.threads import new_task
-from tensortool.batch.workers import Item, LostWorkersError, Result, Workers, for_worker
 from tensortool.core import boxes
 from tensortool.core.boxes import Box, Shape
 from tensortool.core.pipeline import Input, Pipeline, Sink, Step

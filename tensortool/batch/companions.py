@@ -1,8 +1,9 @@
 """The files that are read along with an input: for its size, its palette or its background."""
 
 import contextlib
+import os
+import stat
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -60,7 +61,7 @@ def check_overlay(path: str | None, opacity: float | None, colormap: str | None)
         raise OptionError("--opacity is that of a heat map over the picture of --overlay")
     if colormap is None:
         raise OptionError("--overlay lays a heat map over a picture", hint="add --colormap turbo")
-    if path == STANDARD_STREAM or Path(path).is_fifo():
+    if path == STANDARD_STREAM or (os.path.exists(path) and stat.S_ISFIFO(os.stat(path).st_mode)):
         raise OptionError("the picture of --overlay is read more than once, so it cannot be a pipe")
     if opacity is not None and not 0 <= opacity <= 1:
         raise OptionError(f"the opacity is from 0 to 1, not {opacity}")

@@ -14,7 +14,8 @@ from tensortool.core.spec import ArraySpec, Specs
 from tensortool.errors import FileError
 from tensortool.formats.format import WriteOptions
 from tensortool.formats.read import whole_spec
-from tensortool.formats.registry import FormatEntry, index_map_format, is_stored
+from tensortool.formats.registry import FormatEntry, index_map_format
+from tensortool.system.streams import STANDARD_STREAM
 
 
 def is_done(
@@ -35,7 +36,7 @@ def is_done(
 def is_outdated(output: str, inputs: Iterable[str]) -> bool:
     """Tell whether an output is older than any of the files that it is made from."""
     written = _modified(output)
-    return any(_modified(path) > written for path in inputs if is_stored(path))
+    return any(_modified(path) > written for path in inputs)
 
 
 def _holds_result(path: str, format: FormatEntry, result: ArraySpec, options: WriteOptions) -> bool:
@@ -86,11 +87,9 @@ def _is_stored_as(
 
 
 def _modified(path: str) -> int:
-    """Return when a file, or any file of a store, was last written."""
-    status = os.stat(path)
-    times = (
-        os.stat(os.path.join(folder, name)).st_mtime_ns
-        for folder, _, names in (os.walk(path) if stat.S_ISDIR(status.st_mode) else ())
-        for name in names
-    )
-    return max(times, default=0) or status.st_mtime_ns
+    """Return when a file, or any file of a store, was last written. A pipe has no such time."""
+    status = os.stat(0 if path == STANDARD_STREAM else path)
+    if not stat.S_ISDIR(status.st_mode):
+        return status.st_mtime_ns if stat.S_ISREG(status.st_mode) else 0
+    files = (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
+    return max((os.stat(file).st_mtime_ns for file in files), default=0)

@@ -15,7 +15,7 @@ from tensortool.batch.inputs import Filters, Found, Selection, read_list
 from tensortool.batch.job import Files, Job, Outcome, OutputKind, Runner
 from tensortool.batch.outputs import Paths
 from tensortool.batch.threads import DeviceChooser, ThreadRunner
-from tensortool.cli.command import FAILED, check_piped_input
+from tensortool.cli.main import FAILED, check_piped_input
 from tensortool.cli.messages import Reporter, counted, printable
 from tensortool.cli.options import Options, collect
 from tensortool.core.resources import Progress, Resources, ignore

@@ -1,12 +1,33 @@
-"""The `tensortool` command, which loads each subcommand only when it is asked for."""
+"""The `tensortool` command, and what its subcommands share: their help, and how they end.
 
+Each subcommand is loaded only when it is asked for.
+"""
+
+import contextlib
 import importlib
-from typing import cast
+import itertools
+import re
+import sys
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar, cast
 
 import click
 
 import tensortool
-from tensortool.cli.command import Command
+from tensortool.cli.messages import Reporter
+from tensortool.errors import OptionError, as_failure
+
+F = TypeVar("F", bound=Callable[..., Any])
+# What it does, and the command line.
+Example = tuple[str, str]
+
+FAILED = 1
+WRONG_USAGE = 2
+CLOSED_PIPE = 141
+# `--help` only names the options under these headings, and `--help-all` describes them.
+BRIEF_GROUPS = ("Reading", "Writing", "Drawing", "Many files", "Running")
+
 
 # For example, max-unpool is the function max_unpool in commands/max_unpool.py.
 COMMANDS = (
@@ -23,6 +44,150 @@ COMMANDS = (
     "precompile",
 )
 ALIASES = {"resize": "upsample"}
+
+
+class Option(click.Option):
+    """An option that `--help` lists under a heading."""
+
+    def __init__(self, *args: Any, group: str = "Options", **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.group = group
+
+    def get_help_extra(self, ctx: click.Context) -> "click.types.OptionHelpExtra":
+        # Click spells a range as [1<=x<=100]; the help says it in words where it matters.
+        extra = super().get_help_extra(ctx)
+        extra.pop("range", None)
+        return extra
+
+
+class Argument(click.Argument):
+    """An argument that `--help` describes under a heading, as it does an option."""
+
+    def __init__(self, *args: Any, group: str, help: str, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.group = group
+        self._description = help
+
+    def get_help_record(self, ctx: click.Context) -> tuple[str, str]:
+        return self.make_metavar(ctx).strip("[]."), self._description
+
+
+def option(*names: str, **settings: Any) -> Callable[[F], F]:
+    """Like `click.option`, with `group=` for the heading."""
+    return click.option(*names, cls=Option, **settings)
+
+
+def stack(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Make one decorator of several, which `--help` then lists in this order."""
+
+    def decorate(function: F) -> F:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+class Command(click.Command):
+    """Ends with status 2 on wrong usage, and with `failure_status` on any other error."""
+
+    def __init__(
+        self, *args: Any, examples: Sequence[Example], failure_status: int = FAILED, **kwargs: Any
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self.examples = examples
+        self.failure_status = failure_status
+        if any(getattr(parameter, "group", None) in BRIEF_GROUPS for parameter in self.params):
+            click.help_option("--help-all", help="Describe every option.", callback=_help_all)(self)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with self._exit_on_error(ctx):
+            return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with self._exit_on_error(ctx):
+            try:
+                return super().invoke(ctx)
+            finally:
+                # Only the subcommand flushes, or a closed output would be reported twice.
+                if ctx.parent and sys.stdout:
+                    sys.stdout.flush()
+
+    def option_groups(self, ctx: click.Context) -> dict[str, list[tuple[str, str]]]:
+        """Return each heading's options, as their spelling and their help."""
+        groups: dict[str, list[tuple[str, str]]] = {}
+        heading = "Options"
+        for parameter in self.get_params(ctx):
+            if (record := parameter.get_help_record(ctx)) and record[1]:
+                # Click's own options, such as --help, join the group before them.
+                heading = getattr(parameter, "group", heading)
+                groups.setdefault(heading, []).append(record)
+        return groups
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        groups = self.option_groups(ctx)
+        brief = [] if ctx.meta.get("help_all") else [h for h in groups if h in BRIEF_GROUPS]
+        for heading, records in groups.items():
+            if heading not in brief:
+                with formatter.section(heading):
+                    formatter.write_dl(records, col_max=26)
+        if brief:
+            with formatter.section("Shared options, which --help-all describes"):
+                for heading in brief:
+                    formatter.write(_flags_only(heading, groups[heading], formatter.width))
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        # Written as they are, because a wrapped command cannot be pasted.
+        with formatter.section("Examples"):
+            formatter.write("".join(f"  {line}\n" for line in self.example_lines()))
+
+    def example_lines(self) -> Iterator[str]:
+        return itertools.chain.from_iterable(
+            (f"# {purpose}", *line.splitlines()) for purpose, line in self.examples
+        )
+
+    @contextlib.contextmanager
+    def _exit_on_error(self, ctx: click.Context) -> Iterator[None]:
+        try:
+            yield
+        except (click.exceptions.Exit, click.exceptions.NoArgsIsHelpError):
+            raise
+        except BrokenPipeError:
+            ctx.exit(CLOSED_PIPE)
+        except click.UsageError as error:
+            hint = f"see '{ctx.command_path} --help'"
+            Reporter().error(OptionError(error.format_message(), hint))
+            ctx.exit(WRONG_USAGE)
+        except Exception as error:
+            failure = as_failure(error)
+            Reporter().error(failure)
+            ctx.exit(WRONG_USAGE if isinstance(failure, OptionError) else self.failure_status)
+
+
+def _help_all(ctx: click.Context, _param: click.Parameter, is_given: bool) -> None:
+    if is_given and not ctx.resilient_parsing:
+        ctx.meta["help_all"] = True
+        click.echo(ctx.get_help())
+        ctx.exit()
+
+
+def _flags_only(heading: str, records: list[tuple[str, str]], width: int) -> str:
+    flags = " ".join(re.findall(r"--[\w-]+", " ".join(spelling for spelling, _ in records)))
+    label = f"  {heading:12}"
+    lines = textwrap.wrap(flags, width - len(label), break_on_hyphens=False)
+    return label + f"\n{' ' * len(label)}".join(lines) + "\n"
+
+
+def command(
+    name: str, *, examples: Sequence[Example], failure_status: int = FAILED
+) -> Callable[[Callable[..., Any]], Command]:
+    return click.command(name, cls=Command, examples=examples, failure_status=failure_status)
+
+
+def check_piped_input() -> None:
+    """With no file named, refuse to wait for an array to be typed."""
+    if sys.stdin is not None and sys.stdin.isatty():
+        raise OptionError("there is no input", hint="name a file, or pipe one in")
 
 
 class Program(Command, click.Group):

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import click
 
 from tensortool.cli import parameters
-from tensortool.cli.command import Argument, F, option, stack
+from tensortool.cli.main import Argument, F, option, stack
 from tensortool.core.resources import DEFAULT_MAX_MEMORY, describe_size
 from tensortool.errors import OptionError
 from tensortool.formats.registry import FORMAT_NAMES

@@ -7,7 +7,7 @@ from distributed import Client, LocalCluster, get_worker
 from distributed.core import Status
 
 from tensortool.batch.cluster import Cluster
-from tensortool.batch.workers import LostWorkersError
+from tensortool.batch.processes import LostWorkersError
 from tensortool.core.resources import Resources
 from tests.batch.dask_processes import wait_until
 

@@ -3,7 +3,7 @@ import itertools
 
 import pytest
 
-from tensortool.batch.workers import Workers
+from tensortool.batch.processes import Workers
 
 
 def spell(numbers):

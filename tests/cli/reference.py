@@ -6,8 +6,7 @@ from pathlib import Path
 
 import click
 
-from tensortool.cli.command import BRIEF_GROUPS
-from tensortool.cli.main import COMMANDS, program
+from tensortool.cli.main import BRIEF_GROUPS, COMMANDS, program
 
 PAGE = Path(__file__).parents[2] / "docs" / "commands.md"
 MARK = "<!-- The rest is generated: python -m tests.cli.reference -->\n"

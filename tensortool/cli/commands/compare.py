@@ -8,7 +8,7 @@ import click
 
 from tensortool.cli import options as shared
 from tensortool.cli import parameters, results
-from tensortool.cli.command import command, option
+from tensortool.cli.main import command, option
 from tensortool.cli.messages import Reporter
 from tensortool.cli.results import number
 from tensortool.core.resources import Note, Resources

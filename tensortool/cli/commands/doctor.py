@@ -3,7 +3,7 @@
 import click
 
 from tensortool.cli import results
-from tensortool.cli.command import FAILED, command
+from tensortool.cli.main import FAILED, command
 from tensortool.cli.messages import Reporter
 
 

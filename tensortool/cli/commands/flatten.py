@@ -5,7 +5,7 @@ from typing import Any
 
 from tensortool.cli import options as shared
 from tensortool.cli import parameters
-from tensortool.cli.command import command, option
+from tensortool.cli.main import command, option
 
 _join = functools.partial(option, group="Join")
 _dim = functools.partial(_join, type=parameters.axis, metavar="AXIS")

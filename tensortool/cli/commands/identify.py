@@ -7,7 +7,7 @@ import click
 
 from tensortool.cli import options as shared
 from tensortool.cli import results
-from tensortool.cli.command import command
+from tensortool.cli.main import command
 from tensortool.cli.messages import Reporter
 from tensortool.core.resources import Resources
 from tensortool.formats.format import ReadOptions

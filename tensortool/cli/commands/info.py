@@ -7,7 +7,7 @@ import click
 
 from tensortool.cli import options as shared
 from tensortool.cli import results
-from tensortool.cli.command import FAILED, check_piped_input, command, option
+from tensortool.cli.main import FAILED, check_piped_input, command, option
 from tensortool.cli.messages import Reporter
 from tensortool.cli.results import NOTHING, number
 from tensortool.core.axes import spell_names

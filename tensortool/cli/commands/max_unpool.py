@@ -5,7 +5,7 @@ from typing import Any
 
 from tensortool.cli import options as shared
 from tensortool.cli import parameters
-from tensortool.cli.command import command, option
+from tensortool.cli.main import command, option
 
 _unpool = functools.partial(option, group="Unpool")
 _window = functools.partial(_unpool, type=parameters.lengths)

@@ -3,7 +3,7 @@
 import functools
 
 from tensortool.cli import options
-from tensortool.cli.command import command, option
+from tensortool.cli.main import command, option
 from tensortool.cli.messages import Reporter, counted
 from tensortool.core.resources import Resources
 from tensortool.errors import OptionError

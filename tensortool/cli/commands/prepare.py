@@ -7,7 +7,7 @@ import click
 
 from tensortool.cli import options as shared
 from tensortool.cli import parameters
-from tensortool.cli.command import command, option
+from tensortool.cli.main import command, option
 
 _frame = functools.partial(option, group="Crop and pad")
 _values = functools.partial(option, group="Values")

@@ -4,7 +4,7 @@ from typing import Any
 
 from tensortool.cli import options as shared
 from tensortool.cli import parameters
-from tensortool.cli.command import command, option
+from tensortool.cli.main import command, option
 
 
 @command(

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from tensortool.cli import options as shared
 from tensortool.cli import parameters
-from tensortool.cli.command import command, option
+from tensortool.cli.main import command, option
 from tensortool.errors import OptionError
 
 if TYPE_CHECKING:
