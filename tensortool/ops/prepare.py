@@ -21,15 +21,17 @@ from tensortool.ops.axes import AxisOptions
 from tensortool.ops.operator import Bound, Context
 from tensortool.ops.resize import Resize, from_draft
 from tensortool.ops.sizes import Lengths, Targets
-from tensortool.steps.frame import Pad, centre_box, only_for
 from tensortool.steps.model import (
     CHANNELS,
     FLOAT32,
     AddChannel,
+    Pad,
     Standardize,
+    centre_box,
     choosing_steps,
     lone_axis_steps,
     mixing_steps,
+    only_for,
     own_order,
 )
 from tensortool.steps.shape import Slice, Transpose

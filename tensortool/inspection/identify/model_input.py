@@ -23,8 +23,7 @@ from tensortool.ops.prepare import Prepare, picture_names, resize_of
 from tensortool.ops.sizes import Sides
 from tensortool.plan.conventions import convention_named
 from tensortool.plan.resize import Filter
-from tensortool.steps.frame import centre_box
-from tensortool.steps.model import FLOAT32
+from tensortool.steps.model import FLOAT32, centre_box
 from tensortool.steps.values import white
 
 # Crops are sought in resizes that are up to this many pixels longer on the tighter side.
