@@ -1,7 +1,7 @@
 """All that is known about an array besides its values."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -30,6 +30,7 @@ PREMULTIPLIED = "premultiplied"  # grey or RGB that is already multiplied by alp
 ALPHA = "alpha"
 # The one entry of `ArraySpec.left_out` that changes what the values mean.
 ITS_MASK = "its mask"
+_OF_CHANNELS = "what it says of each channel"
 
 
 class ColorTags(NamedTuple):
@@ -61,6 +62,51 @@ class Channel(NamedTuple):
     scale: float = 1.0
     offset: float = 0.0
     unit: str | None = None
+    # How a viewer shows it: in this colour, as RRGGBB, and between these two values.
+    color: str | None = None
+    window: tuple[float, float] | None = None
+    # Of excitation and of emission, in nanometres.
+    wavelengths: tuple[float | None, float | None] | None = None
+    # Any other technical items, as pairs of a name and a text.
+    items: tuple[tuple[str, str], ...] = ()
+
+
+class Field(NamedTuple):
+    """An item of a file that nothing else in a spec stands for, kept for an output of its family.
+
+    `formats.metadata.Fates` makes these, and gives them back.
+    """
+
+    family: str
+    name: str
+    # What a note calls it. One with no title only says how the values were stored, and is no loss.
+    title: str
+    # Text, bytes, a number, or tuples of those. None for private text that was not asked for.
+    value: Any = None
+    # If there are any, the value is nested tuples, with an entry for each position along these.
+    axes: tuple[int, ...] = ()
+
+    def fits(self, shape: Shape) -> bool:
+        """Tell whether it still has an entry for each position."""
+        entries = self.value
+        for axis in self.axes:
+            if axis >= len(shape) or len(entries) != shape[axis]:
+                return False
+            entries = entries[0]
+        return True
+
+    def taken(self, positions: Sequence[range | int]) -> "Field":
+        """Keep the entries at these positions of each axis of the array."""
+
+        def take(entries: Any, axes: tuple[int, ...]) -> Any:
+            if not axes:
+                return entries
+            if isinstance(chosen := positions[axes[0]], int):
+                return take(entries[chosen], axes[1:])
+            return tuple(take(entries[position], axes[1:]) for position in chosen)
+
+        kept = tuple(axis for axis in self.axes if isinstance(positions[axis], range))
+        return self._replace(value=take(self.value, self.axes), axes=kept)
 
 
 class Storage(NamedTuple):
@@ -77,6 +123,8 @@ class Storage(NamedTuple):
     axis_names: tuple[tuple[str, str], ...] = ()
     # Pairs of a channel's name and its own type, where the channels differ in that.
     channel_dtypes: tuple[tuple[str, str], ...] = ()
+    # The file has one bit a pixel, and the job only copies values.
+    is_bilevel: bool = False
 
 
 class ArraySpec(NamedTuple):
@@ -108,6 +156,9 @@ class ArraySpec(NamedTuple):
     # One for each channel, where the file says more than their number implies.
     channels: tuple[Channel, ...] | None = None
     storage: Storage = Storage()
+    # The file declares that its values are labels, which must never be blended.
+    is_labels: bool = False
+    fields: tuple[Field, ...] = ()
 
     @property
     def size(self) -> int:
@@ -138,17 +189,46 @@ class ArraySpec(NamedTuple):
     def axis_named(self, name: str) -> int | None:
         return self.names.index(name) if self.names and name in self.names else None
 
-    def moved(self, placements: Mapping[int, Placement]) -> "ArraySpec":
-        """Return the spec with its coordinates after a step that resamples these axes."""
-        if self.coordinates is None:
+    def leaving_out(self, *parts: str) -> "ArraySpec":
+        """Record parts of the file that no output gets, for a note to name."""
+        if not parts:
             return self
-        return self._replace(coordinates=self.coordinates.moved(placements))
+        return self._replace(left_out=tuple(dict.fromkeys(self.left_out + parts)))
+
+    def moved(self, placements: Mapping[int, Placement]) -> "ArraySpec":
+        """Return the spec after a step that resamples these axes, but with its old shape."""
+        spec = self
+        if spec.fields or spec.channels:
+            moved = {axis for axis, placement in placements.items() if placement != Placement()}
+            spec = spec._without_fields_along(moved)
+            if spec.channels and spec.axis_named("C") in moved:
+                is_told = any(channel != Channel(channel.role) for channel in spec.channels)
+                spec = spec._replace(channels=None).leaving_out(*[_OF_CHANNELS] * is_told)
+        if spec.coordinates is None:
+            return spec
+        return spec._replace(coordinates=spec.coordinates.moved(placements))
 
     def with_rulers_of(self, axes: Iterable[int | None]) -> "ArraySpec":
-        """Return the spec with its coordinates after a step that reorders, adds or drops axes."""
-        if self.coordinates is None:
-            return self
-        return self._replace(coordinates=self.coordinates.of_axes(axes))
+        """Return the spec after a step that reorders, adds or drops axes, with its old shape."""
+        spec, order = self, tuple(axes)
+        if spec.fields:
+            gone = set(range(len(spec.shape))).difference(order)
+            whole = [0 if n == 1 and a in gone else range(n) for a, n in enumerate(spec.shape)]
+            spec = spec._replace(fields=spec.fields_at(whole))._without_fields_along(gone)
+            fields = (f._replace(axes=tuple(map(order.index, f.axes))) for f in spec.fields)
+            spec = spec._replace(fields=tuple(fields))
+        if spec.coordinates is None:
+            return spec
+        return spec._replace(coordinates=spec.coordinates.of_axes(order))
+
+    def fields_at(self, positions: Sequence[range | int]) -> tuple[Field, ...]:
+        """Return the fields of the part at these positions of each axis."""
+        return tuple(f.taken(positions) if f.fits(self.shape) else f for f in self.fields)
+
+    def _without_fields_along(self, axes: set[int]) -> "ArraySpec":
+        kept = tuple(field for field in self.fields if axes.isdisjoint(field.axes))
+        lost = (field.title for field in self.fields if field.title and field not in kept)
+        return self._replace(fields=kept).leaving_out(*lost)
 
     def _measured(self, read: Callable[[Ruler, Coordinates], T]) -> tuple[T | None, ...] | None:
         """Read each axis's ruler, if any axis has a real size."""

@@ -141,7 +141,8 @@ class Fitting:
         options.note_idle_settings(self._name, abilities.settings, note)
         abilities.check(self.spec)
         self._fit_exif()
-        note_losses(spec._replace(metadata=self.spec.metadata), self._name, self._held, note)
+        given = spec._replace(metadata=self.spec.metadata)
+        note_losses(given, self._name, self._held, note, abilities.tables)
         self.spec = with_tags(self.spec, self._held)
 
     def pixels(self, values: Array, note: Note) -> Array:

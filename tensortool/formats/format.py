@@ -13,6 +13,7 @@ from tensortool.system.streams import Stream
 if TYPE_CHECKING:
     from tensortool.core.pipeline import Input, Sink, Step
     from tensortool.core.spec import ArraySpec
+    from tensortool.formats.metadata import Fates
 
 PaletteChoice = Literal["keep", "expand"]
 
@@ -30,7 +31,7 @@ class ReadOptions(NamedTuple):
     nodata: float | Literal["none"] | None = None  # instead of the file's own
     lenient: bool = False  # take what can be decoded of a damaged picture, with a note
     keep_metadata: bool = False  # read EXIF, XMP and text, for the output to carry
-    in_place: bool = False  # the output replaces this file, so all that is not read must be listed
+    in_place: bool = False  # the output replaces this file, so whatever it cannot keep is a loss
     max_memory: int = DEFAULT_MAX_MEMORY
     threads: int | None = None  # the most that a decoder may use
 
@@ -83,6 +84,10 @@ class Holds(Flag):
     CHANNEL_NAMES = auto()
     BAND_ROLES = auto()
     BAND_SCALES = auto()
+    CHANNEL_COLORS = auto()
+    DISPLAY_WINDOWS = auto()
+    WAVELENGTHS = auto()
+    BAND_ITEMS = auto()
     ICC_PROFILE = auto()
     CICP = auto()
     GAMMA = auto()
@@ -102,6 +107,7 @@ class Abilities(NamedTuple):
     """What a format can hold."""
 
     holds: Holds = Holds.NOTHING
+    tables: "tuple[Fates, ...]" = ()  # whose carried fields it writes back
     settings: tuple[str, ...] = ()  # which of quality and compression it takes
     index_maps: bool = False  # int64 values of any shape, exactly
     masks: bool = False  # a mask of no-data, beside the values

@@ -1,18 +1,20 @@
-"""What a file knows besides its values: naming what an output loses of it, and editing EXIF."""
+"""What a file holds besides its values: each item's fate, naming what an output loses, and EXIF."""
 
 import struct
-from collections.abc import Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from enum import Enum, auto
+from typing import Any, NamedTuple, TypeVar
 
 from tensortool.core.coordinates import PIXEL, SPACE, Coordinates
 from tensortool.core.resources import Loss, Note
-from tensortool.core.spec import ALPHA, ArraySpec, ColorTags, Metadata
-from tensortool.formats.format import COLOR_TAGS, METADATA, Holds
+from tensortool.core.spec import ALPHA, ArraySpec, ColorTags, Field, Metadata
+from tensortool.formats.format import COLOR_TAGS, METADATA, Holds, ReadOptions
 
 Tags = TypeVar("Tags", ColorTags, Metadata)
 
 _SPELLINGS = {
     Holds.NODATA: "no-data value",
+    Holds.CHANNEL_COLORS: "channel colours",
     Holds.ICC_PROFILE: "ICC profile",
     Holds.CICP: "CICP",
     Holds.EXIF: "EXIF",
@@ -21,6 +23,7 @@ _SPELLINGS = {
 # What a picture with no tags is taken to be, so that dropping these loses nothing.
 _SRGB = ((1, 13), (1 / 2.2,), (0.3127, 0.329, 0.64, 0.33, 0.3, 0.6, 0.15, 0.06))
 _TOLERANCE = 0.001
+_LONGEST_NAME = 60
 
 # No picture's keyword starts so, and so no picture's text is taken for carried fields.
 _CARRIED = "\0"
@@ -47,16 +50,106 @@ _STALE = frozenset(
 )
 
 
-def note_losses(spec: ArraySpec, format_name: str, held: Holds, note: Note) -> None:
-    """Say what the format cannot hold, and what of the input was never read."""
-    clauses = []
+class Fate(Enum):
+    """What becomes of a tag, an attribute, a header field, a chunk or a sidecar of an input."""
+
+    CHANGED = auto()  # the reader puts it in the spec, and it changes with the values
+    CARRIED = auto()  # technical, and still true: an output of the same family gets it back
+    PRIVATE = auto()  # free text: carried only with --keep-metadata, or in place
+    STALE = auto()  # derived from the old values, and dropped with no note
+    UNKNOWN = auto()  # named in the note
+
+
+class Along(NamedTuple):
+    """An item that has an entry for each position along some axes, as nested tuples."""
+
+    axes: tuple[int, ...]
+    entries: tuple[Any, ...]
+
+
+class Fates:
+    """A format's table of what becomes of each item. An item that it does not list is unknown.
+
+    A name that ends with * stands for all that start so. A note calls an item "the `noun` 'name'",
+    unless `titles` has other words for it. With `keeps_unknown`, an output that replaces its input
+    carries the unknown items too; otherwise that job is refused.
+    """
+
+    def __init__(
+        self,
+        family: str,
+        noun: str,
+        *,
+        changed: Iterable[str] = (),
+        carried: Iterable[str] = (),
+        private: Iterable[str] = (),
+        stale: Iterable[str] = (),
+        titles: Mapping[str, str] | None = None,
+        keeps_unknown: bool = False,
+    ) -> None:
+        self.family, self._noun, self._keeps_unknown = family, noun, keeps_unknown
+        self._titles = titles or {}
+        groups = zip(Fate, (changed, carried, private, stale, ()), strict=True)
+        self._fates = {name: fate for fate, names in groups for name in names}
+        self._prefixes = [(n[:-1], fate) for n, fate in self._fates.items() if n.endswith("*")]
+
+    def fate(self, name: str) -> Fate:
+        by_prefix = (fate for prefix, fate in self._prefixes if name.startswith(prefix))
+        return self._fates.get(name) or next(by_prefix, Fate.UNKNOWN)
+
+    def title(self, name: str) -> str:
+        return self._titles.get(name, f"the {self._noun} {name[:_LONGEST_NAME]!a}")
+
+    def account(self, spec: ArraySpec, found: Mapping[str, Any], options: ReadOptions) -> ArraySpec:
+        """Record every item that a file has, given its value by its name.
+
+        Only a value that may be carried is looked at, and that must suit `Field` or be `Along`.
+        """
+        fields, left_out = [], []
+        for name, value in found.items():
+            if (fate := self.fate(name)) in (Fate.CHANGED, Fate.STALE):
+                continue
+            field = Field(self.family, name, self.title(name))
+            if fate is Fate.UNKNOWN and not (options.in_place and self._keeps_unknown):
+                left_out.append(field.title)
+            elif fate is Fate.PRIVATE and not (options.keep_metadata or options.in_place):
+                fields.append(field)
+            elif isinstance(value, Along):
+                fields.append(field._replace(value=value.entries, axes=value.axes))
+            else:
+                fields.append(field._replace(value=value))
+        if fields:
+            spec = spec._replace(fields=(*spec.fields, *fields))
+        return spec.leaving_out(*left_out)
+
+    def carried(self, spec: ArraySpec) -> dict[str, Any]:
+        """Return the items for an output of this family to write, by their names."""
+        return {
+            field.name: Along(field.axes, field.value) if field.axes else field.value
+            for field in spec.fields
+            if field.family == self.family and field.value is not None and field.fits(spec.shape)
+        }
+
+
+def note_losses(
+    spec: ArraySpec, format_name: str, held: Holds, note: Note, tables: Iterable[Fates] = ()
+) -> None:
+    """Say what a format that writes the fields of `tables` cannot hold, and what was never read."""
+    clauses, left_out = [], list(spec.left_out)
     if (needed := _needs(spec)) not in held:
         lost = [_spelled(part) for part in needed & ~held]
         clauses.append(f"{format_name} cannot hold the input's {_listed(lost)}, so that is dropped")
-    if spec.left_out:
-        clauses.append(f"left out of the output: {_listed(spec.left_out)}")
-        if keepable := [kind for kind in map(_spelled, held & METADATA) if kind in spec.left_out]:
-            clauses.append(f"--keep-metadata carries the {_listed(keepable)}")
+    keepable = [f"the {kind}" for kind in map(_spelled, held & METADATA) if kind in left_out]
+    families = [table.family for table in tables]
+    for field in spec.fields:
+        is_own = field.family in families and field.fits(spec.shape)
+        if field.title and not (is_own and field.value is not None):
+            left_out.append(field.title)
+            keepable += [field.title] * is_own
+    if left_out:
+        clauses.append(f"left out of the output: {_listed(left_out)}")
+    if keepable:
+        clauses.append(f"--keep-metadata carries {_listed(keepable).replace(' and the ', ' and ')}")
     if clauses:
         note(Loss("; ".join(clauses)))
 
@@ -101,6 +194,10 @@ def _of_channels(spec: ArraySpec) -> Holds:
         Holds.CHANNEL_NAMES: any(channel.name for channel in channels),
         Holds.BAND_ROLES: has_odd_last_band and channels[-1].role != ALPHA,
         Holds.BAND_SCALES: any((c.scale, c.offset, c.unit) != (1, 0, None) for c in channels),
+        Holds.CHANNEL_COLORS: any(channel.color for channel in channels),
+        Holds.DISPLAY_WINDOWS: any(channel.window for channel in channels),
+        Holds.WAVELENGTHS: any(channel.wavelengths for channel in channels),
+        Holds.BAND_ITEMS: any(channel.items for channel in channels),
     }
     return _joined(present)
 
@@ -153,6 +250,7 @@ def _spelled(part: Holds) -> str:
 
 
 def _listed(parts: Sequence[str]) -> str:
+    parts = list(dict.fromkeys(parts))
     return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
 
 
@@ -184,9 +282,10 @@ def note_dropped(
     note: Note,
     held: Holds = Holds.NOTHING,
     keeps_color: bool = False,
+    tables: Iterable[Fates] = (),
 ) -> None:
     """Say what a bare array loses that changes the meaning of its values."""
-    note_losses(spec, kind, held, note)
+    note_losses(spec, kind, held, note, tables)
     if spec.palette is not None:
         dropped = f"{kind} cannot hold a palette, so it is dropped and the indices are kept"
         note(Loss(f"{dropped}; --palette expand gives the colours"))

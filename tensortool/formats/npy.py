@@ -3,6 +3,8 @@
 Axis names and the like cross a pipe in a comment in the header: words of the form `key=value`,
 where what has several fields is JSON, escaped as in a URL. NumPy's public header functions neither
 keep a comment nor cover version 3.
+
+Users store such streams. Records are written by position, so a new field goes at the end of one.
 """
 
 import ast
@@ -19,10 +21,10 @@ from tensortool.core.axes import check_names
 from tensortool.core.coordinates import Coordinates, Ruler
 from tensortool.core.pipeline import Input, Sink, Step
 from tensortool.core.resources import Note
-from tensortool.core.spec import ArraySpec, Channel, DType, Storage
+from tensortool.core.spec import ArraySpec, Channel, DType, Field, Storage
 from tensortool.errors import DTypeError, FormatError, TensorToolError
 from tensortool.formats.format import TAGS, Abilities, Format, Holds, ReadOptions, WriteOptions
-from tensortool.formats.metadata import carrying, note_dropped, take_carried
+from tensortool.formats.metadata import Fates, note_dropped
 from tensortool.formats.raw import RawSink, RawSource
 from tensortool.formats.registry import MAGIC
 from tensortool.steps.shape import Transpose
@@ -41,6 +43,8 @@ _STRING_OR_PYTHON2_LONG = rf"({_STRING})|(?<=\d)L"
 _MOST_RECORD_BYTES = 9000
 
 _COMMENT = rf"""(?:{_STRING}|[^#'"])*+#(.*)"""
+# A file has a comment only if it was saved from a pipe. One that replaces it gets one too.
+_FATES = Fates("npy", "part", carried=["comment"], titles={"comment": ""})
 
 
 class Header(NamedTuple):
@@ -199,15 +203,33 @@ def _comment_for(spec: ArraySpec) -> str:
         pairs += " color=" + _escape(spec.color)
     if spec.bits:
         pairs += f" bits={spec.bits}"
+    if spec.is_labels:
+        pairs += " labels=1"
     if spec.nodata is not None:
         pairs += f" nodata={spec.nodata}"
-    pairs += _records(spec) if _records_fit(spec) else ""
+    pairs += _records(spec)
     return pairs and " #" + pairs
 
 
-def _records_fit(spec: ArraySpec) -> bool:
-    """Tell whether the comment has room for the coordinates and the channels."""
-    return len(_records(spec)) <= _MOST_RECORD_BYTES
+def _for_comment(spec: ArraySpec) -> tuple[ArraySpec, ArraySpec, Holds]:
+    """Return what a comment has room for, the spec with only the other fields, and what is held."""
+    fields = tuple(
+        field
+        for field in spec.fields
+        if field.family != _FATES.family and field.fits(spec.shape) and _is_json(field.value)
+    )
+    for kept in (fields, ()):
+        if len(_records(written := spec._replace(fields=kept))) <= _MOST_RECORD_BYTES:
+            others = tuple(field for field in spec.fields if field not in kept)
+            return written, spec._replace(fields=others), ~TAGS
+    bare = spec._replace(coordinates=None, channels=None, storage=Storage(), fields=())
+    return bare, spec, Holds.NODATA
+
+
+def _is_json(value: object) -> bool:
+    if isinstance(value, tuple):
+        return all(entry is None or _is_json(entry) for entry in value)
+    return isinstance(value, str | int | float)
 
 
 def _with_comment(spec: ArraySpec, header: str) -> ArraySpec:
@@ -240,14 +262,28 @@ def _with_comment(spec: ArraySpec, header: str) -> ArraySpec:
         )
     if "storage" in pairs:
         spec = spec._replace(storage=_storage(Storage(*_load(pairs["storage"]))))
+    if "fields" in pairs:
+        spec = spec._replace(fields=tuple(_field(Field(*each)) for each in _load(pairs["fields"])))
+        if not all(field.fits(spec.shape) for field in spec.fields):
+            raise ValueError
+    spec = spec._replace(is_labels=pairs.get("labels") == "1")
     color = _printable(_unescape(pairs.get("color", "")))
     return spec._replace(color=None if color in ("", "RGB", "RGBA") else color)
 
 
 def _records(spec: ArraySpec) -> str:
-    storage = spec.storage if any(spec.storage) else None
-    records = {"coordinates": spec.coordinates, "channels": spec.channels, "storage": storage}
+    records = {
+        "coordinates": spec.coordinates,
+        "channels": tuple(_trimmed(channel, Channel()) for channel in spec.channels or ()),
+        "storage": _trimmed(spec.storage, Storage()),
+        "fields": spec.fields,
+    }
     return "".join(f" {key}={_dump(record)}" for key, record in records.items() if record)
+
+
+def _trimmed(record: tuple[Any, ...], defaults: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Leave off the last fields if they have their defaults, which keeps a comment short."""
+    return next(record[:n] for n in range(len(record) + 1) if record[n:] == defaults[n:])
 
 
 def _coordinates(rank: int, rulers: Any, dropped: Any, *rest: Any) -> Coordinates:
@@ -269,8 +305,14 @@ def _ruler(name: str, spacing: float, edge: float, unit: str | None) -> Ruler:
 
 
 def _channel(channel: Channel) -> Channel:
-    _check_text(channel.role, channel.name, channel.unit)
+    _check_text(channel.role, channel.name, channel.unit, channel.color)
+    _check_text(*(text for name, value in channel.items for text in (name, value)))
     return channel._replace(scale=float(channel.scale), offset=float(channel.offset))
+
+
+def _field(field: Field) -> Field:
+    _check_text(field.family, field.name)
+    return field._replace(title=_printable(field.title))
 
 
 def _storage(storage: Storage) -> Storage:
@@ -329,7 +371,7 @@ class _Npy(Format):
         while True:
             source = NpySource(stream)
             if options.in_place and source.spec != ArraySpec(source.spec.shape, source.spec.dtype):
-                source.spec = carrying(source.spec, "npy", {"has_comment": True})
+                source.spec = _FATES.account(source.spec, {"comment": True}, options)
             yield Input(source, source.steps)
             source.skip_rest()
             following = stream.peek(len(MAGIC))
@@ -340,13 +382,10 @@ class _Npy(Format):
 
     def create(self, output: Output, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
         options.note_idle_settings("npy", self.abilities.settings, note)
-        spec, carried = take_carried(spec, "npy")
-        annotated = (output.is_standard_pipe or "has_comment" in carried) and not options.plain
-        header = build_header(spec, annotated)
-        held = Holds.NOTHING
-        if annotated:
-            held = ~TAGS if _records_fit(spec) else Holds.NODATA
-        note_dropped(spec, ".npy", note, held, keeps_color=annotated)
+        annotated = bool(output.is_standard_pipe or _FATES.carried(spec)) and not options.plain
+        written, rest, held = _for_comment(spec) if annotated else (spec, spec, Holds.NOTHING)
+        header = build_header(written, annotated)
+        note_dropped(rest, ".npy", note, held, keeps_color=annotated)
         return RawSink(output, spec, header)
 
     def whole_spec(self, stream: Stream) -> ArraySpec:

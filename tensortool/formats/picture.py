@@ -173,7 +173,7 @@ def with_metadata(spec: ArraySpec, metadata: Metadata, options: ReadOptions) -> 
 
 def leaving_out(spec: ArraySpec, *parts: str) -> ArraySpec:
     """Record parts of the file that are not read."""
-    return spec._replace(left_out=tuple(dict.fromkeys(spec.left_out + parts))) if parts else spec
+    return spec.leaving_out(*parts)
 
 
 def unread(kind: str, names: Iterable[str | bytes]) -> list[str]:

@@ -278,7 +278,8 @@ class Standardize(Pixelwise):
         if spec.coordinates and spec.coordinates.is_resolution:
             spec = spec._replace(coordinates=None)
         lost = (ITS_MASK,) if ITS_MASK in spec.left_out else ()
-        return spec._replace(dtype=FLOAT32, bits=None, icc_profile=None, nodata=None, left_out=lost)
+        spec = spec._replace(left_out=lost, fields=())
+        return spec._replace(dtype=FLOAT32, bits=None, icc_profile=None, nodata=None)
 
     def apply(self, values: Array, note: Note) -> Array:
         # Reordering the narrow type, and then widening it, is a third faster than both at once.

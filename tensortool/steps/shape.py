@@ -121,9 +121,15 @@ class Slice(Step):
     def _part_of(self, spec: ArraySpec) -> ArraySpec:
         kept = {axis: each for axis, each in enumerate(self.positions) if isinstance(each, range)}
         names = spec.names and tuple(spec.names[axis] for axis in kept)
-        part = spec.moved(dict(enumerate(map(_placement, self.positions)))).with_rulers_of(kept)
-        part = part._replace(
-            shape=tuple(map(len, kept.values())), names=names if names and any(names) else None
+        # What is said of each plane or channel follows a slice, unlike any other move.
+        placements = dict(enumerate(map(_placement, self.positions)))
+        part = spec._replace(fields=(), channels=None).moved(placements)
+        lengths = tuple(len(_as_range(each)) for each in self.positions)
+        part = part._replace(shape=lengths, fields=spec.fields_at(self.positions))
+        part = part.with_rulers_of(kept)._replace(
+            shape=tuple(map(len, kept.values())),
+            names=names if names and any(names) else None,
+            channels=spec.channels,
         )
         if spec.durations and len(spec.durations) == spec.shape[0]:
             part = part._replace(

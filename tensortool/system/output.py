@@ -48,6 +48,9 @@ class Output:
     written directly.
     """
 
+    _sidecars: "tuple[Output, ...]" = ()
+    _stale_sidecars: tuple[str, ...] = ()
+
     def __init__(self, path: str | os.PathLike[str], is_text: bool = False) -> None:
         self.path = os.fspath(path)
         self.is_standard_pipe = False
@@ -68,6 +71,8 @@ class Output:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        for sidecar in self._sidecars:
+            sidecar.__exit__()
         if self.path != STANDARD_STREAM:
             with contextlib.suppress(OSError):  # it is unbuffered, so no write is left to fail
                 self._file.close()
@@ -138,6 +143,15 @@ class Output:
             self._spool = tempfile.TemporaryFile(prefix=".tensortool-", dir=folder)  # noqa: SIM115
         return self._spool
 
+    def add_sidecar(self, path: str, content: bytes) -> None:
+        """Write a file that belongs to this one, such as a world file, and is committed with it."""
+        self._sidecars += (sidecar := Output(path),)
+        sidecar.write(content)
+
+    def remove_sidecar(self, path: str) -> None:
+        """Have the commit remove a file that describes what this output replaces."""
+        self._stale_sidecars += (path,)
+
     def commit(self, indices: "Output | None" = None, sync: bool = False) -> None:
         """Put the output in place, with its index map if it has one.
 
@@ -145,7 +159,7 @@ class Output:
         values that exist match the index map beside them. With `sync` the content is on the disk
         first, so that a power cut cannot take both an input and the output that replaces it.
         """
-        outputs = [self] if indices is None else [indices, self]
+        outputs = [*self._sidecars, self] if indices is None else [indices, *self._sidecars, self]
         for output in outputs:
             output._finish(sync)
         renames = [(output.path, output._temporary) for output in outputs if output._temporary]
@@ -156,6 +170,9 @@ class Output:
             for path, temporary in renames:
                 with write_errors(path):
                     temporary.rename()
+            for path in self._stale_sidecars:
+                with write_errors(path), contextlib.suppress(FileNotFoundError):
+                    os.unlink(path)
 
     def _free_space(self) -> int | None:
         status = file_status(self._file)
