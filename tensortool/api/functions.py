@@ -43,14 +43,19 @@ class Keywords(TypedDict, total=False):
     threads: int | None
 
 
-class _ResizeKeywords(Keywords, total=False):
+class ResizeKeywords(Keywords, total=False):
     convention: str | Convention
     out: Any
-    spacing: float | Sequence[float] | None
+    spacing: float | Sequence[float | None] | None
     like: Named | None
     fill: float | None
     short_side: SupportsIndex | None
     long_side: SupportsIndex | None
+    fit: Sizes | None
+    shrink_only: bool
+    multiple_of: SupportsIndex | None
+    max_pixels: SupportsIndex | None
+    min_pixels: SupportsIndex | None
     premultiply_alpha: bool
     labels: bool
     argmax: SupportsIndex | str | None
@@ -62,39 +67,39 @@ def interpolate(
     x: Kind,
     size: Sizes | None = None,
     scale_factor: float | Sequence[float] | None = None,
-    mode: Mode | None = None,
+    mode: Mode | Sequence[Mode] | None = None,
     align_corners: bool | None = None,
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
-    **keywords: Unpack[_ResizeKeywords],
+    **keywords: Unpack[ResizeKeywords],
 ) -> Kind: ...
 @overload
 def interpolate(
     x: HostArray,
     size: Sizes | None = None,
     scale_factor: float | Sequence[float] | None = None,
-    mode: Mode | None = None,
+    mode: Mode | Sequence[Mode] | None = None,
     align_corners: bool | None = None,
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
-    **keywords: Unpack[_ResizeKeywords],
+    **keywords: Unpack[ResizeKeywords],
 ) -> Array: ...
 @overload
 def interpolate(
     x: object,
     size: Sizes | None = None,
     scale_factor: float | Sequence[float] | None = None,
-    mode: Mode | None = None,
+    mode: Mode | Sequence[Mode] | None = None,
     align_corners: bool | None = None,
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
-    **keywords: Unpack[_ResizeKeywords],
+    **keywords: Unpack[ResizeKeywords],
 ) -> Any: ...
 def interpolate(
     x: Any,
     size: Sizes | None = None,
     scale_factor: float | Sequence[float] | None = None,
-    mode: Mode | None = None,
+    mode: Mode | Sequence[Mode] | None = None,
     align_corners: bool | None = None,
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
@@ -104,11 +109,16 @@ def interpolate(
     device: Device = "auto",
     threads: int | None = None,
     out: Any = None,
-    spacing: float | Sequence[float] | None = None,
+    spacing: float | Sequence[float | None] | None = None,
     like: Named | None = None,
     fill: float | None = None,
     short_side: SupportsIndex | None = None,
     long_side: SupportsIndex | None = None,
+    fit: Sizes | None = None,
+    shrink_only: bool = False,
+    multiple_of: SupportsIndex | None = None,
+    max_pixels: SupportsIndex | None = None,
+    min_pixels: SupportsIndex | None = None,
     premultiply_alpha: bool = False,
     dtype: DTypeLike | None = None,
     labels: bool = False,
@@ -121,8 +131,10 @@ def interpolate(
         x: An array, a `Named` array, a Pillow image, or anything that `numpy.asarray` takes.
         size: The new length of every axis, or of each; `None` as an entry keeps that axis.
         scale_factor: Instead of `size`, what to multiply the lengths by; they are rounded down.
+            A `Fraction` is exact.
         mode: nearest, nearest-exact, linear, bilinear, trilinear, cubic, bicubic, area,
-            average or lanczos. By default nearest, or for labels nearest-exact.
+            average or lanczos; or a sequence with one for each axis. By default nearest, or for
+            labels and arrays with coordinates nearest-exact.
         align_corners: Line up the centres of the corner samples, not their outer edges.
         recompute_scale_factor: Space the samples by the rounded size, not by `scale_factor`.
         antialias: Widen the filter when shrinking, so that every sample counts.
@@ -136,12 +148,19 @@ def interpolate(
         threads: The most CPU threads to use. The result does not depend on it.
         out: An array of the result's shape and type to write into.
         spacing: Instead of `size`, the new distance between the samples of an array that `load`
-            gave, in its own unit.
+            gave, in its own unit; `None` as an entry keeps that axis.
         like: Instead of `size`, another such array, onto whose grid to resample.
         fill: The value where that grid lies beyond `x`, if `x` has no no-data value. By default 0.
         short_side: Instead of `size`, the new length of the shortest of the axes; the others
             keep their proportion.
         long_side: The same for the longest. With `short_side`, the most that it may become.
+        fit: Instead of `size`, a box: the result is the largest within it that keeps the
+            proportions. `None` as an entry leaves that side free.
+        shrink_only: Leave an axis that would grow as it is.
+        multiple_of: Round each length to a multiple of this. It needs no other size, nor do the
+            next two.
+        max_pixels: Shrink in proportion to at most this many samples.
+        min_pixels: Enlarge in proportion to at least this many.
         premultiply_alpha: Weight colours by the last channel of the axis named C.
         dtype: The result's type. The work is done in one that holds it and that of `x`.
         labels: Take the values as labels: the one with the most weight under the filter wins.
@@ -165,6 +184,11 @@ def interpolate(
         labels,
         argmax,
         fill,
+        fit,
+        shrink_only,
+        multiple_of,
+        max_pixels,
+        min_pixels,
     )
     if axes is None and is_pillow_image(x):
         is_plane = resize.axis_count in (None, 2) and resize.convention_axes is None

@@ -273,9 +273,15 @@ def size(*spellings: str) -> Callable[[F], F]:
         ),
         size_option(
             "--scale-factor",
-            type=parameters.factors,
+            type=parameters.scale_factors,
             metavar="F[,F]",
-            help="Multiply the lengths, and round down.",
+            help="Multiply the lengths, as by 2, 1/3 or 50%, and round down.",
+        ),
+        size_option(
+            "--fit",
+            type=parameters.sizes,
+            metavar="H,W",
+            help="The largest size within this box that keeps the proportions; none frees a side.",
         ),
         _side("--short-side", help="The shortest length; the others keep their proportion."),
         _side("--long-side", help="The longest length or, with --short-side, its limit."),
@@ -285,15 +291,20 @@ def size(*spellings: str) -> Callable[[F], F]:
             metavar="FILE",
             help="Take the lengths of this file.",
         ),
+        size_option("--shrink-only", is_flag=True, help="Leave what would grow as it is."),
+        _side("--multiple-of", help="Round each length to a multiple of this."),
+        _side("--max-pixels", help="Shrink in proportion to at most this many pixels."),
+        _side("--min-pixels", help="Enlarge in proportion to at least this many pixels."),
     )
 
 
 def mode(default: str) -> Callable[[F], F]:
     return filter_option(
         "--mode",
-        type=click.Choice(MODES, case_sensitive=False),
+        type=parameters.modes,
         metavar="MODE",
-        help=f"One of {', '.join(MODES)}. By default {default}.",
+        shell_complete=parameters.completing(MODES),
+        help=f"One of {', '.join(MODES)}, or one for each axis. By default {default}.",
     )
 
 
@@ -306,7 +317,6 @@ arithmetic = stack(
     ),
     filter_option(
         "--convention",
-        default="torch",
         metavar="NAME",
         shell_complete=parameters.completing(CONVENTION_NAMES),
         help=f"Whose arithmetic to reproduce: {', '.join(CONVENTION_NAMES)}. By default torch.",
@@ -334,10 +344,13 @@ def with_reference(options: Options, name: str = "size_from") -> dict[str, Any]:
 
 
 def resize_keywords(options: Options) -> dict[str, Any]:
-    """Return the options that `upsample` and `prepare` share, as keywords for `Resize.of`."""
-    as_given = ("size", "scale_factor", "short_side", "long_side", "mode", "antialias", "labels")
-    return {name: options[name] for name in as_given} | {
+    """Return the options that all resizing commands share, as keywords for `Resize.of`."""
+    from tensortool.ops.sizes import SIZE_KEYWORDS
+
+    as_given = (*SIZE_KEYWORDS, "mode", "antialias", "labels")
+    return {name: options[name] for name in as_given if name in options} | {
+        "shrink_only": options["shrink_only"] or None,
         "align_corners": options["align_corners"] or None,
         "recompute_scale_factor": options["recompute_scale_factor"],
-        "convention": convention_named(options["convention"], options["attribute"]),
+        "convention": convention_named(options["convention"] or "torch", options["attribute"]),
     }

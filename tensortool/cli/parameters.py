@@ -3,9 +3,13 @@
 import math
 import re
 from collections.abc import Callable, Iterable
-from typing import Literal, TypeVar
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 from tensortool.core.axes import parse_names, split_entries
+from tensortool.ops.modes import MODES
+
+if TYPE_CHECKING:
+    from fractions import Fraction
 
 T = TypeVar("T")
 
@@ -24,6 +28,36 @@ def lengths(text: str) -> int | tuple[int, ...]:
 
 def factors(text: str) -> float | tuple[float, ...]:
     return _per_axis(text, _real)
+
+
+def scale_factors(text: str) -> "float | Fraction | tuple[float | Fraction, ...]":
+    """Read `0.5`, `1/3` or `50%`, for every axis or for each. The last two are exact."""
+    return _per_axis(text, _scale_factor)
+
+
+def _scale_factor(text: str) -> "float | Fraction":
+    if not (match := re.fullmatch(r"([\d.]+) *(?:%|/ *([\d.]+))", text)):
+        return _real(text)
+    from fractions import Fraction
+
+    try:
+        return Fraction(match[1]) / Fraction(match[2] or 100)
+    except (ValueError, ZeroDivisionError):
+        raise ValueError(f"{text!r} is not a fraction") from None
+
+
+def spacings(text: str) -> float | tuple[float | None, ...]:
+    """Read `1`, `1,1,2.5` or `1,1,none`."""
+    result = _per_axis(text, lambda entry: None if entry.lower() == "none" else _real(entry))
+    return (None,) if result is None else result
+
+
+def modes(text: str) -> str | tuple[str, ...]:
+    """Read `linear`, or `nearest,linear,linear` with a mode for each axis."""
+    names = tuple(split_entries(text.lower()))
+    if unknown := [name for name in names if name not in MODES]:
+        raise ValueError(f"{unknown[0]!r} is not one of {', '.join(MODES)}")
+    return names if "," in text else names[0]
 
 
 def split_sizes(text: str) -> tuple[int, ...] | tuple[tuple[str, int], ...]:

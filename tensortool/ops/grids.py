@@ -96,20 +96,24 @@ def difference(first: ArraySpec, second: ArraySpec) -> str | None:
 class Spacing(Size):
     """The new distance between samples along every axis, or along each, in the input's own unit."""
 
-    distances: PerAxis[float]
+    # None keeps an axis.
+    distances: PerAxis[float | None]
     has_factors = True
     placed_by = "--spacing"
 
     @classmethod
     def of(cls, distances: Any) -> "Spacing":
-        return cls(arguments.per_axis(distances, arguments.real, "a spacing"))
+        def distance(value: Any, what: str) -> float | None:
+            return None if value is None else arguments.real(value, what)
+
+        return cls(arguments.per_axis(distances, distance, "a spacing"))
 
     @property
     def axis_count(self) -> int | None:
         return arguments.entry_count(self.distances)
 
     def check(self, least: int) -> None:
-        if not all(0 < distance < math.inf for distance in entries(self.distances)):
+        if not all(each is None or 0 < each < math.inf for each in entries(self.distances)):
             raise OptionError(f"a spacing must be above 0 and finite: {self.distances}")
 
     def default_axes(
@@ -120,23 +124,28 @@ class Spacing(Size):
 
     def targets(self, spec: ArraySpec, axes: tuple[int, ...], note: Note) -> Targets:
         _coordinates(spec, self)
-        rulers, targets = [_ruler(spec, axis) for axis in axes], []
-        units = {ruler.unit for ruler in rulers if ruler.unit}
-        if len(units) > 1 and self.axis_count is None:
-            raise ShapeError(
-                f"its axes have different units: {', '.join(sorted(units))}",
-                hint="give a spacing for each, in its own unit",
-            )
-        for axis, ruler, new in zip(axes, rulers, entries(self.distances, len(axes)), strict=True):
-            exact = spec.shape[axis] * (abs(ruler.spacing) / new)
-            arguments.check_addressable([exact])
-            if round(exact) < 1:
-                extent = f"{exact * new:.6g} {ruler.unit or ''}".strip()
-                raise ShapeError(f"spacing {new:g} leaves nothing of axis {axis}, of {extent}")
-            placement = Placement(new / abs(ruler.spacing))
-            wanted = ruler._replace(spacing=math.copysign(new, ruler.spacing))
-            targets.append(Target(round(exact), placement=placement, ruler=wanted))
-        return tuple(targets)
+        if self.axis_count is None:
+            units = {unit for axis in axes if (unit := _ruler(spec, axis).unit)}
+            if len(units) > 1:
+                raise ShapeError(
+                    f"its axes have different units: {', '.join(sorted(units))}",
+                    hint="give a spacing for each, in its own unit",
+                )
+        pairs = zip(axes, entries(self.distances, len(axes)), strict=True)
+        return tuple(_spaced(spec, axis, distance) for axis, distance in pairs)
+
+
+def _spaced(spec: ArraySpec, axis: int, distance: float | None) -> Target:
+    if distance is None:
+        return Target(spec.shape[axis], is_kept=True, placement=Placement())
+    ruler = _ruler(spec, axis)
+    exact = spec.shape[axis] * (abs(ruler.spacing) / distance)
+    arguments.check_addressable([exact])
+    if round(exact) < 1:
+        extent = f"{exact * distance:.6g} {ruler.unit or ''}".strip()
+        raise ShapeError(f"spacing {distance:g} leaves nothing of axis {axis}, of {extent}")
+    wanted = ruler._replace(spacing=math.copysign(distance, ruler.spacing))
+    return Target(round(exact), placement=Placement(distance / abs(ruler.spacing)), ruler=wanted)
 
 
 @dataclass(frozen=True)

@@ -4,14 +4,15 @@ import contextlib
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, SupportsIndex
+from typing import Any, NamedTuple, Self, SupportsIndex
 
 import numpy as np
 
 from tensortool.core import arguments
-from tensortool.core.arguments import Sizes
+from tensortool.core.arguments import PerAxis, Sizes, entries
 from tensortool.core.axes import Axis, find_axis
 from tensortool.core.boxes import Shape
+from tensortool.core.coordinates import Placement
 from tensortool.core.nodata import nodata_of
 from tensortool.core.pipeline import Step, result_of
 from tensortool.core.resources import Note, ignore
@@ -22,6 +23,7 @@ from tensortool.ops.modes import MODES
 from tensortool.ops.operator import Bound, Context
 from tensortool.ops.sizes import Size, Target, Targets, one_size
 from tensortool.plan.conventions import convention_named
+from tensortool.plan.formulas import BY_MODE
 from tensortool.plan.passes import Plan
 from tensortool.plan.resize import Convention, Filter, ResizedAxis
 from tensortool.steps.values import conversion
@@ -32,13 +34,16 @@ TORCH = convention_named("torch")
 _DRAFT_DIVISORS = (8, 4, 2)
 # A draft is still shrunk by at least this much, so that the filter decides the look.
 _DRAFT_MARGIN = 2
+# From the filter that changes values least to that which changes them most.
+_FILTERS = ("nearest-exact", "nearest", "area", "average", "linear", "cubic", "lanczos")
 
 
 class Resize(NamedTuple):
     """The `Operator` that resizes. `of` takes the options that `interpolate` describes."""
 
     size: Size
-    mode: str
+    # One for every axis, or one for each.
+    mode: PerAxis[str]
     align_corners: bool | None
     recompute_scale_factor: bool
     antialias: bool
@@ -53,13 +58,15 @@ class Resize(NamedTuple):
     is_mode_default: bool
     # The colours that the resulting labels are given.
     palette: bytes | None = None
+    # Whether an axis whose samples stay where they are is copied. PyTorch filters it even so.
+    copies_unchanged: bool = False
 
     @classmethod
     def of(
         cls,
         size: Sizes | None = None,
         scale_factor: float | Sequence[float] | None = None,
-        mode: str | None = None,
+        mode: str | Sequence[str] | None = None,
         align_corners: bool | None = None,
         recompute_scale_factor: bool | None = None,
         antialias: bool = False,
@@ -72,10 +79,15 @@ class Resize(NamedTuple):
         labels: bool = False,
         argmax: SupportsIndex | str | None = None,
         fill: float | None = None,
+        fit: Sizes | None = None,
+        shrink_only: bool | None = None,
+        multiple_of: SupportsIndex | None = None,
+        max_pixels: SupportsIndex | None = None,
+        min_pixels: SupportsIndex | None = None,
     ) -> "Resize":
         """With no mode, take that of the convention, or else a nearest one."""
-        if mode is not None and not (isinstance(mode, str) and mode in MODES):
-            raise OptionError(f"there is no mode {mode!r}", hint=f"use one of {', '.join(MODES)}")
+        if not (mode is None or (isinstance(mode, str) and mode in MODES)):
+            mode = arguments.per_axis(mode, _known_mode, "the mode")
         if isinstance(convention, str):
             convention = convention_named(convention)
         elif not isinstance(convention, Convention):
@@ -84,7 +96,18 @@ class Resize(NamedTuple):
         # PyTorch's nearest picks up to half a sample early, which moves labels off their picture.
         nearest = "nearest-exact" if labels and convention is TORCH else "nearest"
         return cls(
-            one_size(size, scale_factor, short_side, long_side, other_size),
+            one_size(
+                size,
+                scale_factor,
+                short_side,
+                long_side,
+                other_size,
+                fit,
+                shrink_only,
+                multiple_of,
+                max_pixels,
+                min_pixels,
+            ),
             mode or nearest,
             None if align_corners is None else bool(align_corners),
             bool(recompute_scale_factor),
@@ -99,13 +122,37 @@ class Resize(NamedTuple):
         )
 
     @property
+    def filters(self) -> tuple[Filter, ...]:
+        """The filter of each mode."""
+        return _filters(self.mode, self.align_corners, self.antialias)
+
+    @property
     def filter(self) -> Filter:
-        return _filter(self.mode, self.align_corners, self.antialias)
+        """The filter or, of several, the one that changes values most."""
+        first, *others = filters = _filters(self.mode, self.align_corners, self.antialias)
+        return max(filters, key=lambda how: _FILTERS.index(how.mode)) if others else first
 
     @property
     def axis_count(self) -> int | None:
         """The number of axes that the size or the mode calls for, if either says."""
-        return self.size.axis_count or MODES[self.mode][1]
+        return self.size.axis_count or _mode_count(self.mode)
+
+    def antialiased(self) -> Self:
+        """Return the resize with antialiasing, if it blends and its convention can do that."""
+        wider = self._replace(antialias=True)
+        with contextlib.suppress(OptionError):
+            self.convention.check(wider.filter)
+            return wider if self.convention.blends(self.filter) else self
+        return self
+
+    def in_default_mode(self) -> Self:
+        """Where no mode was named, return the resize with the library's own default filter."""
+        if not self.is_mode_default:
+            return self
+        mode, _, antialias = self.convention.default_filter
+        return self._replace(
+            mode=mode, antialias=antialias or self.antialias, is_mode_default=False
+        )
 
     @property
     def convention_axes(self) -> tuple[int, ...] | None:
@@ -118,15 +165,16 @@ class Resize(NamedTuple):
 
     def check(self) -> None:
         self._check_size()
-        if (named := MODES[self.mode][1]) and self.size.axis_count not in (None, named):
+        if (named := _mode_count(self.mode)) and self.size.axis_count not in (None, named):
             raise OptionError(
-                f"mode {self.mode} resizes {named} axes, not {self.axis_count}",
+                f"mode {self._mode_name} resizes {named} axes, not {self.axis_count}",
                 hint=f"mode {self.filter.mode} takes one, two or three",
             )
-        self.convention.check(self.filter)
+        for how in self.filters:
+            self.convention.check(how)
         if self.labels and self.filter.mode in ("cubic", "lanczos"):
             raise OptionError(
-                f"labels cannot be resized with mode {self.mode}, which has negative weights",
+                f"labels cannot be resized with mode {self._mode_name}, which has negative weights",
                 hint="use a linear mode, area or average",
             )
         if self.labels and self.premultiply_alpha:
@@ -138,7 +186,7 @@ class Resize(NamedTuple):
             )
         if self.palette is not None and self.argmax is None and not self.copies_values:
             raise OptionError(
-                f"--palette-from colours labels, which mode {self.mode} would blend",
+                f"--palette-from colours labels, which mode {self._mode_name} would blend",
                 hint="add --labels, or --argmax for class scores",
             )
 
@@ -187,10 +235,19 @@ class Resize(NamedTuple):
                 )
         if not (self.size.placed_by and self.size.has_factors):
             return targets
-        if self.mode == "area" and not self.recompute_scale_factor:
-            note("mode area keeps the extent, and only nears the spacing; mode average meets it")
-        keeps_extent = self.mode == "area" or self.recompute_scale_factor
-        return tuple([Target(target.length) for target in targets]) if keeps_extent else targets
+        if self.recompute_scale_factor:
+            return tuple([Target(target.length, is_kept=target.is_kept) for target in targets])
+        if "area" not in (modes := entries(self.mode, len(axes))):
+            return targets
+        note("mode area keeps the extent, and only nears the spacing; mode average meets it")
+        if self.mode == "area":
+            return tuple([Target(target.length) for target in targets])
+        return tuple(
+            Target(to.length, placement=Placement(spec.shape[axis] / to.length))
+            if mode == "area"
+            else to
+            for axis, to, mode in zip(axes, targets, modes, strict=True)
+        )
 
     def draft_divisor(self, spec: ArraySpec, axes: tuple[int, ...], targets: Targets) -> int | None:
         """Return what a picture's decoder may divide its sides by, or None if it must not."""
@@ -221,7 +278,7 @@ class Resize(NamedTuple):
     def plan(self, shape: Shape, dtype: DType, axes: tuple[int, ...]) -> Plan:
         """Plan the resize of plain values, with none of the steps around it."""
         targets = self.targets(ArraySpec(shape, dtype), axes, Context(), ignore)
-        return self._plan(shape, self._resized_axes(shape, axes, targets), dtype)
+        return self._plan(shape, axes, targets, dtype)
 
     def _check_size(self) -> None:
         size = self.size
@@ -239,6 +296,10 @@ class Resize(NamedTuple):
                 if size.has_factors
                 else "--size-from takes only the size of a file",
             )
+
+    @property
+    def _mode_name(self) -> str:
+        return ",".join(entries(self.mode))
 
     @property
     def _least_length(self) -> int:
@@ -270,21 +331,20 @@ class Resize(NamedTuple):
 
     def _steps(self, spec: ArraySpec, axes: tuple[int, ...], targets: Targets) -> tuple[Step, ...]:
         """Resize, and then make labels of scores and give them colours, if that is asked."""
-        resized = self._resized_axes(spec.shape, axes, targets)
         if self.argmax is None and self.palette is None:
             if spec.dtype.kind == "c" and not (self.labels or self.premultiply_alpha):
                 from tensortool.steps.composite import by_parts
 
-                resizing = functools.partial(self._resizing, resized=resized)
+                resizing = functools.partial(self._resizing, axes=axes, targets=targets)
                 return by_parts(spec, resizing, blends=not self.copies_values)
-            return self._resizing(spec, resized)
+            return self._resizing(spec, axes, targets)
         from tensortool.steps.labels import Paint, argmax_steps
 
         if self.argmax is None:
-            steps = self._resizing(spec, resized)
+            steps = self._resizing(spec, axes, targets)
         else:
             # A type that is asked for is that of the labels, and not of the scores.
-            scores = self._replace(dtype=None)._resizing(spec, resized)
+            scores = self._replace(dtype=None)._resizing(spec, axes, targets)
             # An axis may be only listed: as none, with a factor of 1, or by a convention.
             changed = [
                 axis
@@ -294,9 +354,11 @@ class Resize(NamedTuple):
             steps = argmax_steps(spec, scores, changed, self.argmax, self.dtype)
         return steps if self.palette is None else (*steps, Paint(self.palette))
 
-    def _resizing(self, spec: ArraySpec, resized: list[ResizedAxis]) -> tuple[Step, ...]:
+    def _resizing(
+        self, spec: ArraySpec, axes: tuple[int, ...], targets: Targets
+    ) -> tuple[Step, ...]:
         """Return the plan, with the steps that labels, no-data and alpha need around it."""
-        plan = functools.partial(self._plan, spec.shape, resized)
+        plan = functools.partial(self._plan, spec.shape, axes, targets)
         if self.labels:
             from tensortool.steps.labels import label_steps, whole_labels
 
@@ -310,7 +372,9 @@ class Resize(NamedTuple):
         if (nodata := nodata_of(spec)) is not None and not self.copies_values:
             from tensortool.steps.quotient import quotient_steps
 
-            return quotient_steps(spec, nodata, work, self.filter.mode, channels, plan)
+            modes = [MODES[mode][0] for mode in entries(self.mode, len(axes))]
+            by_axis = dict(zip(axes, modes, strict=True))
+            return quotient_steps(spec, nodata, work, by_axis, channels, plan)
         if channels is None or nodata is not None:
             return *conversion(spec.dtype, work, nodata), plan(work)
         work = np.promote_types(work, np.float32)
@@ -321,31 +385,42 @@ class Resize(NamedTuple):
             color.Unpremultiply(channels, blend.out_shape[channels], result),
         )
 
-    def _resized_axes(
-        self, shape: Shape, axes: tuple[int, ...], targets: Targets
-    ) -> list[ResizedAxis]:
-        recomputes = self.recompute_scale_factor
-        return sorted(
-            [
-                ResizedAxis(axis, shape[axis], length, None if recomputes else factor, is_kept)
-                for axis, (length, factor, is_kept, _, _) in zip(axes, targets, strict=True)
-            ]
-        )
-
     def _plan(
-        self, shape: Shape, resized: list[ResizedAxis], dtype: DType, mode: str | None = None
+        self,
+        shape: Shape,
+        axes: tuple[int, ...],
+        targets: Targets,
+        dtype: DType,
+        mode: str | None = None,
     ) -> Plan:
-        """Plan in the operator's own mode, or else as linear or, where it exists, nearest-exact."""
-        how = self.filter
-        if mode == "linear":
-            how = how._replace(mode=mode)
-        elif mode and not self.align_corners:
-            with contextlib.suppress(OptionError):
-                self.convention.check(Filter(mode))
-                how = Filter(mode)
-        plan = self.convention.plan(how, shape, arguments.numeric(dtype), resized)
+        """Plan in the operator's own modes, or else with `mode` in their place where it can be."""
+        resized = []
+        for axis, (length, factor, is_kept, placement, _) in zip(axes, targets, strict=True):
+            factor = None if self.recompute_scale_factor else factor
+            if self.copies_unchanged and length == shape[axis] and factor in (None, 1):
+                is_kept = placement in (None, Placement())
+            resized.append(ResizedAxis(axis, shape[axis], length, factor, is_kept))
+        resized.sort()
+        filters, dtype = self.filters, arguments.numeric(dtype)
+        if mode:
+            filters = tuple([self._stand_in(how, mode) for how in filters])
+        if len(filters) == 1:
+            plan = self.convention.plan(filters[0], shape, dtype, resized)
+        else:
+            by_axis = dict(zip(axes, filters, strict=True))
+            plan = self.convention.plan_each(by_axis, shape, dtype, resized)
         arguments.check_addressable(plan.out_shape)
         return plan
+
+    def _stand_in(self, how: Filter, mode: str) -> Filter:
+        """Return the linear or the nearest-exact filter with the same centres, if there is one."""
+        if mode == "linear":
+            return how._replace(mode=mode) if how.mode in BY_MODE else how
+        if not how.align_corners:
+            with contextlib.suppress(OptionError):
+                self.convention.check(Filter(mode))
+                return Filter(mode)
+        return how
 
 
 def from_draft(
@@ -364,6 +439,22 @@ def from_draft(
     return (stretch,), draft, tuple([Target(target.length) for target in targets])
 
 
+def _known_mode(mode: Any, what: str) -> str:
+    if not (isinstance(mode, str) and mode in MODES):
+        raise OptionError(f"there is no mode {mode!r}", hint=f"use one of {', '.join(MODES)}")
+    return mode
+
+
+def _mode_count(mode: PerAxis[str]) -> int | None:
+    """Return the number of axes that a mode's name or a list of modes calls for."""
+    return MODES[mode][1] if isinstance(mode, str) else len(mode)
+
+
 @functools.cache
-def _filter(mode: str, align_corners: bool | None, antialias: bool) -> Filter:
-    return Filter(MODES[mode][0], align_corners, antialias)
+def _filters(mode: PerAxis[str], align_corners: bool | None, antialias: bool) -> tuple[Filter, ...]:
+    """Of several modes, corners and antialiasing are for those that interpolate, if any does."""
+    names = [MODES[each][0] for each in entries(mode)]
+    takers = set(names) & set(BY_MODE) or names
+    return tuple(
+        Filter(name, align_corners, antialias) if name in takers else Filter(name) for name in names
+    )

@@ -2,9 +2,10 @@
 
 import functools
 import math
+import numbers
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from tensortool.core import arguments
 from tensortool.core.arguments import PerAxis, check_at_least, entries, per_axis
@@ -17,6 +18,14 @@ from tensortool.errors import OptionError, ShapeError
 from tensortool.ops.axes import guess_image
 from tensortool.ops.operator import Context
 
+if TYPE_CHECKING:
+    from fractions import Fraction
+
+# The keywords of `Resize.of` that give a size, or change one.
+SIZE_KEYWORDS = (
+    *("size", "scale_factor", "short_side", "long_side", "fit", "other_size"),
+    *("shrink_only", "multiple_of", "max_pixels", "min_pixels"),
+)
 # A length this close below a whole number was meant to be that number.
 _NEAR_MISS = 0.005
 # Proportions within this share of each other are those of one scene.
@@ -43,11 +52,6 @@ Targets = tuple[Target, ...]
 class Size(ABC):
     """A way to say how large a result is. Each is a frozen dataclass with a `targets` method."""
 
-    # Whether it comes down to scale factors, which can be recomputed from the rounded lengths.
-    has_factors: ClassVar[bool] = False
-    # The option that gives this size, if its targets have placements.
-    placed_by: ClassVar[str | None] = None
-
     @abstractmethod
     def targets(self, spec: ArraySpec, axes: tuple[int, ...], note: Note) -> Targets:
         """Return what each of these axes of an input is to become."""
@@ -55,6 +59,16 @@ class Size(ABC):
     @property
     def axis_count(self) -> int | None:
         """The number of axes that it is for, if it has an entry for each."""
+        return None
+
+    @property
+    def has_factors(self) -> bool:
+        """Whether it comes down to scale factors, which can be recomputed from the lengths."""
+        return False
+
+    @property
+    def placed_by(self) -> str | None:
+        """The option that gives this size, if its targets have placements."""
         return None
 
     def check(self, least: int) -> None:  # noqa: B027
@@ -109,7 +123,7 @@ _shared_lengths = functools.lru_cache(Lengths)
 class Factors(Size):
     """What to multiply every length by, or each. The products are rounded down."""
 
-    factors: PerAxis[float]
+    factors: "PerAxis[float | Fraction]"
     has_factors = True
 
     @property
@@ -131,12 +145,57 @@ class Factors(Size):
                     f"{spec.shape[axis]} x {factor} falls just short of {math.ceil(exact)}, and "
                     f"is rounded down to {math.floor(exact)}; --size gives exact lengths"
                 )
-            targets.append(Target(math.floor(exact), factor))
+            # Where a fraction divides a length, the two lengths give its step without rounding.
+            is_met = not (isinstance(factor, float) or exact % 1 or factor == 1)
+            targets.append(Target(math.floor(exact), None if is_met else float(factor)))
         return tuple(targets)
 
 
+def _factor(value: Any, what: str) -> "float | Fraction":
+    """Keep a fraction exact: in floats, 1/49 of 49 is rounded down to 0."""
+    is_fraction = type(value) is not float and getattr(value, "denominator", 1) != 1
+    if is_fraction and isinstance(value, numbers.Rational):
+        return value  # type: ignore[return-value]
+    return arguments.real(value, what)
+
+
+class _InProportion(Size):
+    """A size that scales all axes alike, and so is for at least two of them."""
+
+    @abstractmethod
+    def fit(self, lengths: Shape) -> Shape:
+        """Return what these lengths become."""
+
+    def default_axes(self, spec: ArraySpec, count: int | None) -> tuple[None, int | None]:
+        is_picture = len(spec.shape) == 3 and not spatial_axes(spec.names)
+        return None, count or (2 if is_picture else None)
+
+    def targets(self, spec: ArraySpec, axes: tuple[int, ...], note: Note) -> Targets:
+        return tuple(map(Target, self.fit(tuple([spec.shape[axis] for axis in axes]))))
+
+
 @dataclass(frozen=True)
-class Sides(Size):
+class Fit(_InProportion):
+    """The largest size within a box that keeps the proportions. None leaves a side free."""
+
+    box: PerAxis[int | None]
+
+    @property
+    def axis_count(self) -> int | None:
+        return arguments.entry_count(self.box)
+
+    def check(self, least: int) -> None:
+        check_at_least(self.box, 1, "a side of the box to fit")
+
+    def fit(self, lengths: Shape) -> Shape:
+        pairs = zip(entries(self.box, len(lengths)), lengths, strict=True)
+        bounded = [(side, length) for side, length in pairs if side is not None]
+        new, old = min(bounded, key=lambda pair: pair[0] / pair[1], default=(1, 1))
+        return tuple([max(round(length * new / old), 1) for length in lengths])
+
+
+@dataclass(frozen=True)
+class Sides(_InProportion):
     """The new length of the shortest axis or of the longest. The others keep their proportion.
 
     With both, the long side is only a limit, like torchvision's `max_size`.
@@ -153,18 +212,9 @@ class Sides(Size):
                 f"the long side, {self.long}, is less than the short side, {self.short}"
             )
 
-    def default_axes(self, spec: ArraySpec, count: int | None) -> tuple[None, int | None]:
-        is_picture = len(spec.shape) == 3 and not spatial_axes(spec.names)
-        return None, count or (2 if is_picture else None)
-
-    def targets(self, spec: ArraySpec, axes: tuple[int, ...], note: Note) -> Targets:
-        return tuple(map(Target, self.fit(tuple([spec.shape[axis] for axis in axes]))))
-
     def fit(self, lengths: Shape) -> Shape:
-        """Scale the lengths to the sides."""
         if self.short is None:
-            assert self.long is not None
-            return tuple([max(round(length * self.long / max(lengths)), 1) for length in lengths])
+            return Fit(self.long).fit(lengths)
         fitted = tuple([self.short * length // min(lengths) for length in lengths])
         if self.long is None or max(fitted) <= self.long:
             return fitted
@@ -219,23 +269,136 @@ class SizeOf(Size):
         return tuple(lengths[axis] for axis in axes)
 
 
+@dataclass(frozen=True)
+class Limited(Size):
+    """Another size, kept from growing, rounded to a multiple, or held to a number of pixels.
+
+    Alone, the last three are Qwen2-VL's `smart_resize`.
+    """
+
+    size: Size
+    shrink_only: bool = False
+    multiple_of: int | None = None
+    max_pixels: int | None = None
+    min_pixels: int | None = None
+
+    @property
+    def axis_count(self) -> int | None:
+        return self.size.axis_count
+
+    @property
+    def has_factors(self) -> bool:
+        return self.size.has_factors
+
+    @property
+    def placed_by(self) -> str | None:
+        return self.size.placed_by
+
+    def check(self, least: int) -> None:
+        self.size.check(least)
+        check_at_least(self.multiple_of, 1, "the multiple")
+        check_at_least((self.max_pixels, self.min_pixels), 1, "a number of pixels")
+        if (self.min_pixels or 0) > (self.max_pixels or math.inf):
+            raise OptionError("--min-pixels is more than --max-pixels")
+        if self.placed_by and (self._rounds or not self.has_factors):
+            raise OptionError(
+                f"{self.placed_by} says where the samples lie, so their number cannot be limited",
+                hint="leave out --shrink-only, --multiple-of, --max-pixels and --min-pixels",
+            )
+
+    def within(self, context: Context) -> Self:
+        return replace(self, size=self.size.within(context))
+
+    def default_axes(
+        self, spec: ArraySpec, count: int | None
+    ) -> tuple[tuple[int, ...] | None, int | None]:
+        return self.size.default_axes(spec, count)
+
+    def targets(self, spec: ArraySpec, axes: tuple[int, ...], note: Note) -> Targets:
+        targets, own = self.size.targets(spec, axes, note), [spec.shape[axis] for axis in axes]
+        if self.shrink_only:
+            place = Placement() if self.placed_by else None
+            targets = tuple(
+                Target(length, is_kept=True, placement=place) if _grows(target, length) else target
+                for target, length in zip(targets, own, strict=True)
+            )
+        if not (self._rounds and all(target.length for target in targets)):
+            return targets
+        wanted = [target.length for target in targets]
+        lengths = list(map(self._within_bounds, self._rounded(wanted), self._bounds(own)))
+        return targets if lengths == wanted else tuple(map(Target, lengths))
+
+    @property
+    def _rounds(self) -> bool:
+        return (self.multiple_of, self.max_pixels, self.min_pixels) != (None, None, None)
+
+    def _rounded(self, lengths: list[int]) -> list[int]:
+        """Round each length to the nearest multiple, unless that passes a number of pixels."""
+        unit, pixels = self.multiple_of or 1, math.prod(lengths)
+        root = math.sqrt if len(lengths) == 2 else lambda ratio: ratio ** (1 / len(lengths))
+        units = [round(length / unit) for length in lengths]
+        rounded = math.prod(units) * unit ** len(units)
+        if self.max_pixels and rounded > self.max_pixels:
+            units = [math.floor(n / root(pixels / self.max_pixels) / unit) for n in lengths]
+        elif self.min_pixels and rounded < self.min_pixels:
+            units = [math.ceil(n * root(self.min_pixels / pixels) / unit) for n in lengths]
+        return [max(count, 1) * unit for count in units]
+
+    def _bounds(self, own: list[int]) -> list[float]:
+        """Return the length that each axis must not pass: that of the box, or its own."""
+        box = entries(self.size.box if isinstance(self.size, Fit) else None, len(own))
+        return [
+            min(side or math.inf, length if self.shrink_only else math.inf)
+            for side, length in zip(box, own, strict=True)
+        ]
+
+    def _within_bounds(self, length: int, bound: float) -> int:
+        unit = self.multiple_of or 1
+        return length if length <= bound else max(int(bound) // unit, 1) * unit
+
+
+def _grows(target: Target, length: int) -> bool:
+    is_finer = (target.factor or 1) > 1 or (target.placement or Placement()).step < 1
+    return is_finer or target.length > length
+
+
 def one_size(
-    lengths: Any, factors: Any, short_side: Any, long_side: Any, other: Size | None = None
+    lengths: Any,
+    factors: Any,
+    short_side: Any,
+    long_side: Any,
+    other: Size | None = None,
+    fit: Any = None,
+    shrink_only: bool | None = None,
+    multiple_of: Any = None,
+    max_pixels: Any = None,
+    min_pixels: Any = None,
 ) -> Size:
     """Return the size that a caller's arguments give, or refuse any number of them but one."""
     sizes = [] if other is None else [other]
     if lengths is not None:
         sizes.append(Lengths.of(lengths))
     if factors is not None:
-        sizes.append(Factors(per_axis(factors, arguments.real, "a scale factor")))
+        sizes.append(Factors(per_axis(factors, _factor, "a scale factor")))
     if short_side is not None or long_side is not None:
         short = arguments.optional_integer(short_side, "the short side")
         sizes.append(Sides(short, arguments.optional_integer(long_side, "the long side")))
+    if fit is not None:
+        sizes.append(Fit(per_axis(fit, arguments.optional_integer, "the box to fit")))
+    if multiple_of is not None or max_pixels is not None or min_pixels is not None:
+        limits = (
+            arguments.optional_integer(multiple_of, "the multiple"),
+            arguments.optional_integer(max_pixels, "a number of pixels"),
+            arguments.optional_integer(min_pixels, "a number of pixels"),
+        )
+        sizes = [Limited(size, bool(shrink_only), *limits) for size in sizes or [Fit(None)]]
+    elif shrink_only:
+        sizes = [Limited(size, shrink_only=True) for size in sizes]
     if len(sizes) == 1:
         return sizes[0]
     if other is not None:
         raise OptionError("give either a size, a scale factor, a side, a spacing or another array")
-    raise OptionError("give either a size or a scale factor, or a short or long side")
+    raise OptionError("give either a size or a scale factor, or a short or long side, or a fit")
 
 
 def differing_axes(first: ArraySpec, second: ArraySpec) -> tuple[int, ...]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensortool.core.spec import DType
 from tensortool.plan.passes import Arithmetic, Pass, Plan
-from tensortool.plan.taps import Integers, Picker, Sampler, Taps, picks
+from tensortool.plan.taps import Integers, Picker, Sampler, Taps, Weighted, picks
 
 # Weights that are nearer than this are equal, but for rounding in float64.
 TIE = 1e-10
@@ -64,6 +64,12 @@ def with_samplers(plan: Plan, samplers: dict[int, Sampler]) -> Plan:
         for axis, window in plan.samplers.items()
     )
     return plan._replace(passes=tuple(passes))
+
+
+def weighted_centres(filter: Sampler) -> Sampler:
+    """Return the sample under each centre of a filter, for a plan that blends other axes."""
+    lengths = filter.in_length, filter.out_length
+    return Weighted(*lengths, Centres(*lengths, filter.unblurred))
 
 
 def plan_centres(plan: Plan, guide: Plan, dtype: DType) -> Plan:

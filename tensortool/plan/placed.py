@@ -35,7 +35,7 @@ class TorchOnGrid(Torch):
             plan = super().plan(how, shape, dtype, scaled)
             # PyTorch ignores the factor in a mean, and where a length does not change.
             steps = {axis: sampler.placement.step for axis, sampler in plan.samplers.items()}
-            if all(math.isclose(steps.get(a, 1), at.step) for a, at in placements.items()):
+            if all(math.isclose(steps.get(a.axis, 1), placements[a.axis].step) for a in axes):
                 return plan
         how = how._replace(antialias=how.antialias or how.mode == "lanczos")
         moved = {

@@ -3,7 +3,7 @@
 import functools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -15,7 +15,7 @@ from tensortool.core.spec import DType
 from tensortool.errors import DTypeError, OptionError
 from tensortool.plan.formulas import Formulated, before_truncation
 from tensortool.plan.passes import Arithmetic, Pass, Plan
-from tensortool.plan.taps import Sampler, Taps
+from tensortool.plan.taps import Sampler, Taps, Weighted
 
 # A float32 sum of n equal terms drifts by up to 4e-8 * n of its value; we allow 1e-5.
 MOST_FLOAT32_TAPS = 200
@@ -29,7 +29,7 @@ INT16, INT32 = np.dtype(np.int16), np.dtype(np.int32)
 
 
 class Filter(NamedTuple):
-    """The options of a resize that are the same for all axes."""
+    """How the samples of an axis are weighed."""
 
     # nearest, nearest-exact, linear, cubic, lanczos, area or average, whatever the number of axes.
     mode: str
@@ -62,6 +62,8 @@ class Convention(ABC):
     # Options that the convention itself sets, as the attributes of an ONNX node do.
     mode: str | None = None
     antialias: bool = False
+    # What the library does when it is given only a size.
+    default_filter: ClassVar[Filter] = Filter("nearest")
     # What to tell someone who blends an image with alpha, where the library treats that apart.
     alpha_note: ClassVar[str | None] = None
 
@@ -76,6 +78,26 @@ class Convention(ABC):
     @abstractmethod
     def plan(self, how: Filter, shape: Shape, dtype: DType, axes: list[ResizedAxis]) -> Plan:
         """Plan a resize of `axes`, which are in the array's order."""
+
+    def plan_each(
+        self, filters: Mapping[int, Filter], shape: Shape, dtype: DType, axes: list[ResizedAxis]
+    ) -> Plan:
+        """Plan a resize with a filter for each axis. It rounds once, at the end."""
+        distinct = list(dict.fromkeys(filters.values()))
+        if len(distinct) == 1:
+            return self.plan(distinct[0], shape, dtype, axes)
+        # For uint8, a library may give weights in fixed point.
+        work = float_for(dtype) if any(map(self.blends, distinct)) else dtype
+        picked, blended = list[Pass](), list[Pass]()
+        for how in distinct:
+            part = self.plan(how, shape, work, [a for a in axes if filters[a.axis] == how])
+            (picked if part.arithmetic is Arithmetic.PICK else blended).extend(part.passes)
+        if not blended:
+            return plan_picks(shape, dtype, picked)
+        blended += [
+            Pass(a, Weighted(each.in_length, each.out_length, each)) for a, each, _ in picked
+        ]
+        return plan_float(shape, dtype, blended)
 
     def blends(self, how: Filter) -> bool:
         """Tell whether an output may mix samples, rather than copy one."""

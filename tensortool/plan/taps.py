@@ -117,6 +117,24 @@ class Picker(Sampler):
 
 
 @dataclass(frozen=True)
+class Weighted(Sampler):
+    """The copies of a nearest sampler as taps of weight 1, for a plan that blends other axes."""
+
+    nearest: Sampler
+
+    @property
+    def reach(self) -> int:
+        return 1
+
+    @property
+    def placement(self) -> Placement:
+        return self.nearest.placement
+
+    def taps(self, start: int, stop: int) -> Taps:
+        return self.nearest.taps(start, stop)._replace(weight=np.ones((stop - start, 1)))
+
+
+@dataclass(frozen=True)
 class Cropped(Sampler):
     """A range of another sampler's outputs, which reads a range of its samples.
 

@@ -12,7 +12,7 @@ from tensortool.core.nodata import is_valid, mark_nodata, neighbours
 from tensortool.core.pipeline import Backend, Step
 from tensortool.core.resources import Note, Resources, ignore
 from tensortool.core.spec import Array, Arrays, ArraySpec, DType, Specs
-from tensortool.plan.centres import plan_centres, with_samplers
+from tensortool.plan.centres import plan_centres, weighted_centres, with_samplers
 from tensortool.plan.passes import Arithmetic, Plan
 from tensortool.plan.resize import float_for
 from tensortool.steps.color import Premultiply, Unpremultiply, divide
@@ -23,11 +23,14 @@ from tensortool.steps.values import Convert, NumPyStep, conversion, convert
 # Below this share of the weight, dividing by it would magnify a filter's negative lobes.
 LEAST_WEIGHT = 0.4
 
+# The name of each resized axis's filter.
+Modes = dict[int, str]
+
 _VALIDITY = np.dtype(np.uint8)
 
 
 def quotient_steps(
-    spec: ArraySpec, nodata: float, work: DType, mode: str, alpha: int | None, plan: Planner
+    spec: ArraySpec, nodata: float, work: DType, modes: Modes, alpha: int | None, plan: Planner
 ) -> tuple[Step, ...]:
     """Return the steps that blend around holes, into `work`. `alpha` is an axis of channels."""
     real = float_for(work)
@@ -35,12 +38,12 @@ def quotient_steps(
     if not sums.passes or sums.arithmetic is Arithmetic.PICK:
         return *conversion(spec.dtype, work, nodata), plan(work, None)
     if alpha is None:
-        return (Chain(_quotient(spec.dtype, nodata, work, mode, plan)),)
+        return (Chain(_quotient(spec.dtype, nodata, work, modes, plan)),)
     # As NaN, a hole survives being multiplied.
     return (
         Convert(real, nodata, math.nan),
         Premultiply(alpha, spec.shape[alpha], real),
-        Chain(_quotient(real, math.nan, real, mode, plan)),
+        Chain(_quotient(real, math.nan, real, modes, plan)),
         Unpremultiply(alpha, sums.out_shape[alpha], real, keeps_nan=True),
         _Restore(work, math.nan, nodata),
     )
@@ -54,7 +57,7 @@ class _Restore(Convert):
 
 
 def _quotient(
-    dtype: DType, nodata: float, work: DType, mode: str, plan: Planner
+    dtype: DType, nodata: float, work: DType, modes: Modes, plan: Planner
 ) -> tuple[Step, ...]:
     """Return the steps that blend the valid values and their weights alike, and divide the two."""
 
@@ -64,10 +67,16 @@ def _quotient(
 
     sums = plan(float_for(work), None)
     branches = of_both(sums)
-    if mode not in ("area", "average"):
+    # Under a mean any valid sample makes an output valid, and else the one under its centre.
+    if centred := [axis for axis in sums.samplers if modes[axis] not in ("area", "average")]:
         # In float32, rounding would decide a centre that lies between two samples.
-        branches.append((1, plan_centres(sums, plan(np.dtype(np.float64), None), _VALIDITY)))
-    if mode in ("cubic", "lanczos"):
+        exact = plan(np.dtype(np.float64), None)
+        if len(centred) == len(sums.passes):
+            branches.append((1, plan_centres(sums, exact, _VALIDITY)))
+        else:
+            centres = {axis: weighted_centres(exact.samplers[axis]) for axis in centred}
+            branches.append(of_both(with_samplers(sums, sums.samplers | centres))[1])
+    if any(modes[axis] in ("cubic", "lanczos") for axis in centred):
         linear = plan(float_for(work), "linear")
         branches += of_both(with_samplers(sums, sums.samplers | linear.samplers))
     return Weigh(nodata), Branches(tuple(branches)), Divide(nodata, work)

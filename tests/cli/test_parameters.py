@@ -43,6 +43,8 @@ def test_reads(read, text, value):
         (parameters.sizes, "", "not a whole number"),
         (parameters.lengths, "none", "not a whole number"),
         (parameters.factors, "50%", "not a number"),
+        (parameters.scale_factors, "1/0", "not a fraction"),
+        (parameters.modes, "linear,sinc", "'sinc' is not one of"),
         (parameters.split_sizes, "A=2,3", "not NAME=VALUE"),
         (parameters.axes, "1.5", "number or name"),
         (parameters.layout, "HHC", "two axes are named 'H'"),

@@ -1,17 +1,58 @@
-"""`tensortool upsample`."""
+"""`tensortool upsample`, and the options that `resize` shares with it."""
 
 import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tensortool.cli import options as shared
 from tensortool.cli import parameters
-from tensortool.cli.main import command, option
+from tensortool.cli.main import F, command, option, stack
 from tensortool.errors import OptionError
 
 if TYPE_CHECKING:
+    from tensortool.ops.resize import Resize
     from tensortool.ops.sizes import Size
 
-_labels = functools.partial(option, group="Labels")
+label_option = functools.partial(option, group="Labels")
+
+
+def resize_options(*filtering: Callable[[F], F], labels: Callable[[F], F]) -> Callable[[F], F]:
+    """All the options of a resize, around those whose defaults differ between the commands."""
+    return stack(
+        shared.size("--size", "--output-size"),
+        shared.size_option(
+            "--spacing",
+            type=parameters.spacings,
+            metavar="S[,S]",
+            help="The new distance between samples, in the file's own unit; none keeps an axis.",
+        ),
+        shared.size_option(
+            "--like", type=shared.PATH, metavar="FILE", help="Resample onto the grid of this file."
+        ),
+        shared.size_option(
+            "--fill",
+            type=float,
+            metavar="V",
+            help="The value where that grid lies beyond the input. By default no-data, or else 0.",
+        ),
+        *filtering,
+        shared.arithmetic,
+        labels,
+        label_option(
+            "--argmax",
+            type=parameters.axis,
+            metavar="AXIS",
+            help="Resize class scores, and write the index of the first maximum along this axis.",
+        ),
+        label_option(
+            "--palette-from",
+            type=shared.PATH,
+            metavar="FILE",
+            help="Colour the labels with the palette of this picture.",
+        ),
+        shared.axis_choice,
+        shared.transform,
+    )
 
 
 @command(
@@ -35,54 +76,31 @@ _labels = functools.partial(option, group="Labels")
         ),
     ],
 )
-@shared.size("--size", "--output-size")
-@shared.size_option(
-    "--spacing",
-    type=parameters.factors,
-    metavar="S[,S]",
-    help="The new distance between samples, in the file's own unit.",
+@resize_options(
+    shared.mode(default="nearest, or for labels and files with coordinates nearest-exact"),
+    shared.filter_option("--antialias", is_flag=True, help="Widen the filter when shrinking."),
+    shared.filter_option(
+        "--premultiply-alpha", is_flag=True, help="Weight colours by alpha, to avoid halos."
+    ),
+    labels=label_option(
+        "--labels",
+        is_flag=True,
+        help="Take the values as labels: the one with the most weight under the filter wins.",
+    ),
 )
-@shared.size_option(
-    "--like", type=shared.PATH, metavar="FILE", help="Resample onto the grid of this file."
-)
-@shared.size_option(
-    "--fill",
-    type=float,
-    metavar="V",
-    help="The value where that grid lies beyond the input. By default no-data, or else 0.",
-)
-@shared.mode(default="nearest, or for labels nearest-exact")
-@shared.filter_option("--antialias", is_flag=True, help="Widen the filter when shrinking.")
-@shared.filter_option(
-    "--premultiply-alpha", is_flag=True, help="Weight colours by alpha, to avoid halos."
-)
-@shared.arithmetic
-@_labels(
-    "--labels",
-    is_flag=True,
-    help="Take the values as labels: the one with the most weight under the filter wins.",
-)
-@_labels(
-    "--argmax",
-    type=parameters.axis,
-    metavar="AXIS",
-    help="Resize class scores, and write the index of the first maximum along this axis.",
-)
-@_labels(
-    "--palette-from",
-    type=shared.PATH,
-    metavar="FILE",
-    help="Colour the labels with the palette of this picture.",
-)
-@shared.axis_choice
-@shared.transform
 def upsample(**options: Any) -> None:
     """Resize arrays and images, up or down.
 
     Resizes one to three axes, as torch.nn.functional.interpolate does. Give one of the sizes.
-    This command is also called resize.
+    To get the result that the data calls for, and not a library's, use resize.
     """
     from tensortool.cli.job import run_job
+
+    run_job(*resize_of(options))
+
+
+def resize_of(options: dict[str, Any]) -> tuple["Resize", dict[str, Any]]:
+    """Return the resize that `resize_options` describe, and the options for its job."""
     from tensortool.ops.axes import check_axes
     from tensortool.ops.resize import Resize
 
@@ -97,14 +115,14 @@ def upsample(**options: Any) -> None:
 
         resize = resize._replace(palette=read_palette(options["palette_from"]))
     check_axes(options["axes"], resize.axis_count)
-    run_job(resize, options)
+    return resize, options
 
 
 def _other_size(options: dict[str, Any]) -> tuple["Size | None", dict[str, Any]]:
     """Return the size if a spacing or a file gives it, and the options with that file."""
     from tensortool.ops.sizes import SizeOf
 
-    ways = ["size", "scale_factor", "size_from", "spacing", "like"]
+    ways = ["size", "scale_factor", "fit", "size_from", "spacing", "like"]
     ways.append("long_side" if options["short_side"] is None else "short_side")
     match [way for way in ways if options[way] is not None]:
         case [] if options["overlay"]:
@@ -121,7 +139,9 @@ def _other_size(options: dict[str, Any]) -> tuple["Size | None", dict[str, Any]]
             return Spacing.of(options["spacing"]), options
         case [_]:
             return None, options
+        case [] if options["multiple_of"] or options["max_pixels"] or options["min_pixels"]:
+            return None, options
     raise OptionError(
-        "give one of --size, --scale-factor, --short-side or --long-side, --size-from, "
+        "give one of --size, --scale-factor, --fit, --short-side or --long-side, --size-from, "
         "--spacing and --like"
     )

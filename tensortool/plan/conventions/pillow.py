@@ -38,6 +38,7 @@ class Pillow(Convention):
     """`Image.resize`. It takes sizes only, so a scale factor only sets the size."""
 
     name = "pillow"
+    default_filter = Filter("cubic")
     alpha_note = "Pillow weights colours by alpha; --premultiply-alpha comes close to that"
 
     def candidates(self, size: Shape) -> Iterable[tuple[Convention, Filter]]:

@@ -28,6 +28,7 @@ class SciPy(Convention):
     """`ndimage.zoom`. A scale factor only sets the size, and the corners are always aligned."""
 
     name = "scipy"
+    default_filter = Filter("cubic")
 
     def candidates(self, size: Shape) -> Iterable[tuple[Convention, Filter]]:
         return [(self, Filter(mode)) for mode in ORDERS]
@@ -154,6 +155,7 @@ class ScikitImage(SciPy):
     """SciPy's zoom between the samples' edges. To antialias it blurs with a Gaussian first."""
 
     name = "skimage"
+    default_filter = Filter("linear", antialias=True)
 
     def candidates(self, size: Shape) -> Iterable[tuple[Convention, Filter]]:
         return [(self, Filter(mode, antialias=flag)) for mode in ORDERS for flag in (False, True)]

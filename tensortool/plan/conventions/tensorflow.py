@@ -40,6 +40,7 @@ class TensorFlow(Convention):
     """`tf.image.resize`. It takes sizes only, so a scale factor only sets the size."""
 
     name = "tensorflow"
+    default_filter = Filter("linear")
 
     def candidates(self, size: Shape) -> Iterator[tuple[Convention, Filter]]:
         for mode in METHODS:
