@@ -195,9 +195,11 @@ def _coordinates(spec: ArraySpec, size: Size) -> Coordinates:
 
 
 def _ruler(spec: ArraySpec, axis: int) -> Ruler:
+    label = (spec.names and spec.names[axis]) or axis
     if (ruler := spec.rulers[axis]) is None:
-        label = (spec.names and spec.names[axis]) or axis
         raise ShapeError(f"axis {label} has no coordinates", hint="choose with --axes")
+    if ruler.unit == PIXEL:
+        raise ShapeError(f"axis {label} has no evenly spaced coordinates", hint="give a size")
     return ruler
 
 

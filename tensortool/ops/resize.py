@@ -193,13 +193,15 @@ class Resize(NamedTuple):
     def bind(self, spec: ArraySpec, context: Context) -> Bound:
         notes: list[str] = []
         spec, axes = self.choose_axes(spec, context, notes.append)
-        targets = self.targets(spec, axes, context, notes.append)
+        first, start, divisor = self.size.within(context).first_steps(spec, axes), spec, None
+        if first:
+            (start,) = result_of(first, (spec,))
+        targets = self.targets(start, axes, context, notes.append)
         if spec.names or spec.palette:
             self._note_losses(spec, axes, targets, context, notes.append)
-        if not context.may_draft:
-            return Bound(spec, self.steps(spec, axes, targets, notes.append), axes, notes)
-        divisor = self.draft_divisor(spec, axes, targets)
-        first, start, targets = from_draft(divisor, spec, targets)
+        if context.may_draft and not first:
+            divisor = self.draft_divisor(spec, axes, targets)
+            first, start, targets = from_draft(divisor, spec, targets)
         steps = first + self.steps(start, axes, targets, notes.append)
         return Bound(spec, steps, axes, notes, divisor)
 

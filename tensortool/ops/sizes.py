@@ -12,6 +12,7 @@ from tensortool.core.arguments import PerAxis, check_at_least, entries, per_axis
 from tensortool.core.axes import choose_axes, spatial_axes
 from tensortool.core.boxes import Shape
 from tensortool.core.coordinates import Placement, Ruler
+from tensortool.core.pipeline import Step
 from tensortool.core.resources import Note
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import OptionError, ShapeError
@@ -86,6 +87,10 @@ class Size(ABC):
         `count` is the number that the other options call for, if they say.
         """
         return None, count
+
+    def first_steps(self, spec: ArraySpec, axes: tuple[int, ...]) -> tuple[Step, ...]:
+        """Return the steps that cut or turn an input first. `targets` is given their result."""
+        return ()
 
 
 @dataclass(frozen=True)
