@@ -123,8 +123,8 @@ def neighbours(
 
 
 def _bounds(in_length: int, out_length: int) -> tuple[float, float]:
-    """Bracket the factors that give `out_length`, whether a library rounds or floors."""
-    return (out_length - 0.5) / in_length, (out_length + 1) / in_length
+    """Bracket the factors that give `out_length`, whichever way a library rounds."""
+    return (out_length - 0.999) / in_length, (out_length + 1) / in_length
 
 
 def _overlap(brackets: list[tuple[float, float]]) -> tuple[float, float]:

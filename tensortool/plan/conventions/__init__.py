@@ -22,6 +22,7 @@ _CLASSES = {
     "tensorflow-1": ("tensorflow", "TensorFlow1"),
     "scipy": ("scipy", "SciPy"),
     "skimage": ("scipy", "ScikitImage"),
+    "matlab": ("matlab", "Matlab"),
     "torch-float": ("torch", "TorchInFloat"),
 }
 _FULL_NAMES = {

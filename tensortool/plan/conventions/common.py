@@ -44,6 +44,13 @@ def width_first(numbers: tuple[float, ...]) -> tuple[float, ...]:
     return (*reversed(numbers), 1)[:2]
 
 
+def folded(first: Integers, reach: int, sample: Integers, weight: Floats) -> Taps:
+    """Make a table of `reach` taps from `first` on, adding up the weights that name one sample."""
+    slot = sample + (np.arange(len(first)) * reach - first)[:, None]
+    sums = np.bincount(slot.ravel(), weight.ravel(), len(first) * reach)
+    return Taps(first, np.full(len(first), reach), sums.reshape(len(first), reach))
+
+
 class AccumulatedNearest(Picker):
     """The sample under each centre, reached by adding the step again and again.
 

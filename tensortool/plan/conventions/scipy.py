@@ -134,14 +134,10 @@ class Spline(Sampler):
 
     def _mirrored(self, first: np.ndarray, weight: Floats) -> Taps:
         """Add the weight of each tap past an edge to that of its mirror image."""
-        outputs, width = weight.shape
         period = max(2 * (self.in_length - 1), 1)
-        sample = (first[:, None] + np.arange(width)) % period
+        sample = (first[:, None] + np.arange(weight.shape[1])) % period
         first = first.clip(0, self.in_length - self.reach)
-        column = np.minimum(sample, period - sample) - first[:, None]
-        slot = column + np.arange(outputs)[:, None] * self.reach
-        folded = np.bincount(slot.ravel(), weight.ravel(), outputs * self.reach)
-        return Taps(first, np.full(outputs, self.reach), folded.reshape(outputs, self.reach))
+        return common.folded(first, self.reach, np.minimum(sample, period - sample), weight)
 
 
 class Picked(Spline):
