@@ -76,6 +76,7 @@ class Files(NamedTuple):
     peaks: str | None = None
     overlay: str | None = None
     palette_from: str | None = None
+    configs: tuple[str, ...] = ()
     # Whether all of its outputs exist, so that --skip-existing may find it done.
     has_outputs: bool = False
     # Its place among the inputs, where their results share one output.
@@ -86,7 +87,7 @@ class Files(NamedTuple):
     @property
     def read(self) -> list[str]:
         companions = self.indices_in, self.reference, self.overlay, self.palette_from
-        return list(filter(None, (self.input, *companions)))
+        return list(filter(None, (self.input, *companions, *self.configs)))
 
     @property
     def written(self) -> list[str]:

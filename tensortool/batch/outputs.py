@@ -33,6 +33,8 @@ class Paths(NamedTuple):
     report: str | None = None
     overlay: str | None = None
     palette_from: str | None = None
+    # The files that the options were read from, such as that of --config.
+    configs: tuple[str, ...] = ()
     # Whether the command can send the results of many inputs to one file or stream.
     may_stack: bool = False
 
@@ -110,6 +112,7 @@ class Paths(NamedTuple):
                 _with_suffix(tables, ".csv", name) if tables else self.peaks,
                 overlay(name),
                 self.palette_from,
+                self.configs,
             )
 
     @property
