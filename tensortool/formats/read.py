@@ -23,7 +23,6 @@ from tensortool.formats.registry import (
     format_of_content,
     format_of_store,
 )
-from tensortool.steps.color import OffsetLab
 from tensortool.system.streams import Stream, Version, Watch, changed, open_stream, version_of
 
 _GDAL_SUFFIX = ".aux.xml"
@@ -37,7 +36,7 @@ _MOST_LOOKED_UP = 8
 
 @contextlib.contextmanager
 def open_input(
-    path: str | os.PathLike[str], options: ReadOptions, note: Note
+    path: str | bytes | os.PathLike[str], options: ReadOptions, note: Note
 ) -> Iterator[Iterator[Input]]:
     """Give the arrays in a file, pipe or store, at least one, each once its header has arrived.
 
@@ -53,11 +52,13 @@ def open_input(
                 # A file that has taken its name meanwhile would be lost.
                 watch.add(lambda: os.path.samestat(os.stat(path), status), True)
         inputs = _inputs(store or _format_of(stream), stream, options, note)
-        yield _watched(inputs, path, watch) if store else inputs
+        yield _watched(inputs, str(path), watch) if store else inputs
 
 
 @contextlib.contextmanager
-def open_single(path: str | os.PathLike[str], options: ReadOptions, note: Note) -> Iterator[Input]:
+def open_single(
+    path: str | bytes | os.PathLike[str], options: ReadOptions, note: Note
+) -> Iterator[Input]:
     """Like `open_input`, for an input that must hold exactly one array."""
     with open_input(path, options, note) as inputs:
         yield next(inputs)
@@ -83,8 +84,13 @@ def whole_spec(path: str) -> tuple[FormatEntry, ArraySpec] | None:
         return None
 
 
-def _open(path: str) -> tuple[contextlib.AbstractContextManager[Stream], FormatEntry | None]:
+def _open(
+    path: str | bytes,
+) -> tuple[contextlib.AbstractContextManager[Stream], FormatEntry | None]:
     """Open a file or a pipe, or else a store, which has no bytes but whose format is known."""
+    if isinstance(path, bytes):
+        # A file's contents. They have no name, but unlike a pipe they hold just one file.
+        return Stream(io.BytesIO(path), path=""), None
     try:
         return open_stream(path), None
     except FileError:
@@ -171,6 +177,8 @@ def _offset_lab(input: Input, options: ReadOptions, note: Note) -> Input:
             "it holds Lab colours, but no axis named C says where a and b are",
             hint="keep that name in the commands before, or give them --plain",
         )
+    from tensortool.steps.color import OffsetLab
+
     note("Lab's signed a and b are offset by half their range, so that they can be blended")
     return input.then(OffsetLab(axis, spec.shape[axis]))
 

@@ -12,7 +12,6 @@ from tensortool.execute.pipelines import LOCAL, Execution, Executor, hold, read
 from tensortool.formats.format import WriteOptions
 from tensortool.formats.raw import RawSink, TransposedSink
 from tensortool.formats.registry import FormatEntry, index_map_format, output_format
-from tensortool.steps import nodata
 from tensortool.steps.shape import Rename, Reshape, Slice, Transpose
 from tensortool.steps.values import Pixelwise, Pointwise, output_conversion
 from tensortool.system.output import Output
@@ -126,8 +125,11 @@ def _finishing_steps(
 
 
 def _conversion(spec: ArraySpec, dtype: DType) -> tuple[Step, ...]:
-    if spec.storage.masked_dtype and spec.nodata is not None and nodata.has_room(dtype):
-        return (nodata.ConvertMasked(dtype, spec.nodata),)
+    if spec.storage.masked_dtype and spec.nodata is not None:
+        from tensortool.steps import nodata
+
+        if nodata.has_room(dtype):
+            return (nodata.ConvertMasked(dtype, spec.nodata),)
     return output_conversion(spec, dtype)
 
 
