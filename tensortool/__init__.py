@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         unflatten,
     )
     from tensortool.api.prepare import prepare
+    from tensortool.api.resize import resize
     from tensortool.plan.conventions.onnx import Onnx, OnnxRuntime
 
 __version__ = "1.1.0"
@@ -34,6 +35,7 @@ __all__ = [
     "max_unpool",
     "nn",
     "prepare",
+    "resize",
     "save",
     "unflatten",
 ]
@@ -49,6 +51,7 @@ _HOMES = {
     "load": "api.files",
     "max_unpool": "api.functions",
     "prepare": "api.prepare",
+    "resize": "api.resize",
     "save": "api.files",
     "unflatten": "api.functions",
 }

@@ -178,7 +178,7 @@ def interpolate(
         convention,
         short_side,
         long_side,
-        None if spacing is None and like is None else _size_by_coordinates(spacing, like),
+        None if spacing is None and like is None else size_by_coordinates(spacing, like),
         premultiply_alpha,
         dtype,
         labels,
@@ -197,7 +197,7 @@ def interpolate(
     return apply(resize, x, context, device, threads, out, nodata)[0]
 
 
-def _size_by_coordinates(spacing: Any, like: Any) -> Size:
+def size_by_coordinates(spacing: Any, like: Any) -> Size:
     from tensortool.ops.grids import GridOf, Spacing
 
     if like is None:

@@ -27,6 +27,7 @@ from tensortool.formats.registry import (
     output_format,
 )
 from tensortool.formats.write import start_writing, written_specs
+from tensortool.ops.auto import AutoResize
 from tensortool.ops.operator import Bound, Context, bind
 from tensortool.system.output import Output
 from tensortool.system.streams import input_name
@@ -183,9 +184,13 @@ class Task:
         job = self.job
         if self._in_place and (parts := input.spec.left_out):
             self.note(Loss(f"left out of the output: {', '.join(parts)}"))
-        may_draft = job.draft and input.draft is not None
+        operator, drafts = job.operator, job.draft
+        if isinstance(operator, AutoResize):
+            operator, input = operator.for_input(input, job.axes, self.resources.max_memory)
+            drafts |= operator.drafts and not (job.axes.layout or job.axes.slice)
+        may_draft = drafts and input.draft is not None
         context = Context(job.axes, is_command=True, reference=self._reference, may_draft=may_draft)
-        self.bound = bound = bind(job.operator, input.spec, context)
+        self.bound = bound = bind(operator, input.spec, context)
         for text in bound.notes:
             self.note(text)
         if input.draft and bound.draft_divisor not in (None, 1):

@@ -31,6 +31,7 @@ BRIEF_GROUPS = ("Reading", "Writing", "Drawing", "Many files", "Running")
 
 # For example, max-unpool is the function max_unpool in commands/max_unpool.py.
 COMMANDS = (
+    "resize",
     "upsample",
     "prepare",
     "unflatten",
@@ -43,7 +44,6 @@ COMMANDS = (
     "doctor",
     "precompile",
 )
-ALIASES = {"resize": "upsample"}
 
 
 class Option(click.Option):
@@ -195,7 +195,6 @@ class Program(Command, click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> Command | None:
-        cmd_name = ALIASES.get(cmd_name, cmd_name)
         if cmd_name not in COMMANDS:
             return None
         name = cmd_name.replace("-", "_")
@@ -206,7 +205,7 @@ class Program(Command, click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
-        if args[0] not in (*COMMANDS, *ALIASES) and not ctx.resilient_parsing:
+        if args[0] not in COMMANDS and not ctx.resilient_parsing:
             ctx.fail(f"there is no command {args[0]!r}; the commands are {', '.join(COMMANDS)}")
         return super().resolve_command(ctx, args)
 
@@ -220,18 +219,18 @@ class Program(Command, click.Group):
     cls=Program,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     examples=[
-        (
-            "Enlarge a picture",
-            "tensortool upsample photo.jpg --scale-factor 2 --mode bicubic -o large.png",
-        ),
+        ("Shrink a picture", "tensortool resize photo.jpg --fit 200,200 -o small.jpg"),
         (
             "Turn 196 attention weights into a heat map",
             "tensortool unflatten weights.npy --dim 0 --sizes 14,14 |\n"
             "  tensortool upsample --size 224 --mode bicubic --colormap viridis -o heat.png",
         ),
-        ("See a command's options", "tensortool upsample --help"),
+        ("See a command's options", "tensortool resize --help"),
     ],
 )
 @click.version_option(tensortool.__version__, message="%(prog)s %(version)s")
 def program() -> None:
-    """Resize, reshape and pool arrays and images, with PyTorch's results."""
+    """Resize, reshape and pool arrays and images.
+
+    Take resize for the result that the data calls for, and upsample to match a library's.
+    """

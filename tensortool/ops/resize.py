@@ -60,6 +60,11 @@ class Resize(NamedTuple):
     palette: bytes | None = None
     # Whether an axis whose samples stay where they are is copied. PyTorch filters it even so.
     copies_unchanged: bool = False
+    # Whether NaN is a hole in floats that declare none.
+    skips_nan: bool = False
+    # Whether a pixel is one label, even as a colour or a float, and 8-bit colours stay 8-bit when
+    # they are weighted by alpha.
+    whole_pixels: bool = False
 
     @classmethod
     def of(
@@ -365,13 +370,17 @@ class Resize(NamedTuple):
             from tensortool.steps.labels import label_steps, whole_labels
 
             rounding = whole_labels(spec, self.dtype)
-            return *rounding, *label_steps(result_of(rounding, (spec,))[0], plan, self.dtype)
+            (whole,) = result_of(rounding, (spec,))
+            return *rounding, *label_steps(whole, plan, self.dtype, self.whole_pixels)
         work, channels = arguments.holding_both(spec.dtype, self.dtype), None
         if self.premultiply_alpha:
             from tensortool.steps import color
 
             channels = color.alpha_axis(spec)
-        if (nodata := nodata_of(spec)) is not None and not self.copies_values:
+        nodata = nodata_of(spec)
+        if nodata is None and self.skips_nan and spec.dtype.kind == "f" and not self.copies_values:
+            nodata = math.nan
+        if nodata is not None and not self.copies_values:
             from tensortool.steps.quotient import quotient_steps
 
             modes = [MODES[mode][0] for mode in entries(self.mode, len(axes))]

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 
 from tensortool.backends.devices import dtype_of, gpu_steps
 from tensortool.core.arguments import check_not_empty, numeric
-from tensortool.core.axes import Axis, find_axis
+from tensortool.core.axes import MOST_CHANNELS, Axis, find_axis
 from tensortool.core.boxes import Box, Shape
 from tensortool.core.nodata import holds, is_valid, nodata_in, nodata_of
 from tensortool.core.pipeline import Backend, Step, result_of
@@ -22,6 +23,10 @@ from tensortool.steps.nodata import LowerNodata, lowest
 from tensortool.steps.shape import Slice
 from tensortool.steps.values import NumPyStep, Pointwise, conversion, convert
 
+T = TypeVar("T")
+
+# In bytes. A wider pixel is not voted on, but picked from under each centre.
+_WIDEST_LABEL = 8
 # Plans the resize at hand for a type, in its own mode or in another if its convention has that.
 Planner = Callable[[DType, str | None], Plan]
 
@@ -36,9 +41,19 @@ def whole_labels(spec: ArraySpec, dtype: DType | None) -> tuple[Step, ...]:
     return *steps, *conversion(spec.dtype, wide, spec.nodata)
 
 
-def label_steps(spec: ArraySpec, plan: Planner, dtype: DType | None) -> tuple[Step, ...]:
-    """Return the steps that resize labels, for a result that is to become `dtype`."""
-    choice, nodata = _choice(spec, plan), nodata_of(spec)
+def label_steps(
+    spec: ArraySpec, plan: Planner, dtype: DType | None, whole_pixels: bool
+) -> tuple[Step, ...]:
+    """Return the steps that resize labels, for a result that is to become `dtype`.
+
+    With `whole_pixels`, a colour or a float is a label too.
+    """
+    if spec.dtype.kind == "f" and not (whole_pixels or spec.is_labels):
+        raise DTypeError(
+            f"labels are integers or bool, but these values are {spec.dtype}",
+            hint="round them with an integer --dtype; --argmax makes labels of class scores",
+        )
+    choice, nodata = _choice(spec, plan, whole_pixels), nodata_of(spec)
     if dtype is None or dtype == spec.dtype:
         return (choice,)
     # A wider type comes at once, since a fill may need it.
@@ -52,6 +67,17 @@ class ForgetDepth(Pointwise):
 
     def describe(self, spec: ArraySpec) -> ArraySpec:
         return spec._replace(bits=None)
+
+    def apply(self, values: Array, note: Note) -> Array:
+        return values
+
+
+@dataclass(frozen=True)
+class ForgetLabels(Pointwise):
+    """Drops a file's word that it holds labels, so that its values can be blended."""
+
+    def describe(self, spec: ArraySpec) -> ArraySpec:
+        return spec._replace(is_labels=False)
 
     def apply(self, values: Array, note: Note) -> Array:
         return values
@@ -91,14 +117,9 @@ class CheckLabels(Pointwise):
         return 3 * 8 * math.prod(block)
 
 
-def _choice(spec: ArraySpec, plan: Planner) -> Step:
+def _choice(spec: ArraySpec, plan: Planner, whole_pixels: bool) -> Step:
     """Return the step that chooses each output's label: a pick for nearest modes, or a vote."""
     dtype = numeric(spec.dtype)
-    if dtype.kind == "f":
-        raise DTypeError(
-            f"labels are integers or bool, but these values are {dtype}",
-            hint="round them with an integer --dtype; --argmax makes labels of class scores",
-        )
     # In float32, rounding would decide the ties.
     filter = plan(np.dtype(np.float64), None)
     if filter.arithmetic is Arithmetic.PICK:
@@ -108,8 +129,91 @@ def _choice(spec: ArraySpec, plan: Planner) -> Step:
     centres = plan_centres(filter, guide if guide.arithmetic is Arithmetic.PICK else filter, dtype)
     if not filter.passes:
         return centres
-    filter, nodata = filter._replace(in_dtype=dtype, out_dtype=dtype), nodata_of(spec)
-    return Vote(filter, centres, None if nodata is None else int(nodata))
+    nodata, axis = nodata_of(spec), _color_axis(spec, filter) if whole_pixels else None
+    if axis is None and dtype.kind != "f":
+        filter = filter._replace(in_dtype=dtype, out_dtype=dtype)
+        return Vote(filter, centres, None if nodata is None else int(nodata))
+    channels = 1 if axis is None else spec.shape[axis]
+    if channels * dtype.itemsize > _WIDEST_LABEL:
+        return centres
+    return PixelVote.of(filter, centres, axis, channels, nodata)
+
+
+def _color_axis(spec: ArraySpec, filter: Plan) -> int | None:
+    """Return the axis of a picture's channels. Those of a microscope each have their own labels."""
+    axis = spec.axis_named("C")
+    if axis is None or axis in filter.samplers or spec.storage.flavor:
+        return None
+    return axis if 1 < spec.shape[axis] <= MOST_CHANNELS else None
+
+
+@dataclass(frozen=True)
+class PixelVote(NumPyStep):
+    """A vote among colours or floats: the bits of each pixel stand as one integer."""
+
+    vote: Vote
+    dtype: DType
+    # Of the channels, which the vote sees as one. None if there are none to join.
+    axis: int | None
+    channels: int
+
+    @classmethod
+    def of(
+        cls, filter: Plan, centres: Plan, axis: int | None, channels: int, nodata: float | None
+    ) -> "PixelVote":
+        dtype = centres.in_dtype
+        key = np.min_scalar_type((1 << 8 * dtype.itemsize * channels) - 1)
+        shape = tuple([1 if a == axis else length for a, length in enumerate(filter.in_shape)])
+        filter = filter._replace(in_shape=shape, in_dtype=key, out_dtype=key)
+        centres = centres._replace(in_shape=shape, in_dtype=key, work_dtype=key, out_dtype=key)
+        hole = None if nodata is None else _joined(np.full(channels, nodata, dtype), 0, key).item()
+        return cls(Vote(filter, centres, hole), dtype, axis, channels)
+
+    def result(self, specs: Specs) -> Specs:
+        (keys,) = self.vote.result(specs)
+        return (keys._replace(shape=self._with(keys.shape, self.channels), dtype=self.dtype),)
+
+    def run_on_host(self, arrays: Arrays, backend: Backend, resources: Resources) -> Arrays:
+        (values,), key = arrays, self.vote.filter.in_dtype
+        keys = values.view(key) if self.axis is None else _joined(values, self.axis, key)
+        (winners,) = self.vote.run((keys,), backend, resources)
+        if self.axis is not None:
+            size = self.dtype.itemsize
+            parts = [(winners >> 8 * size * n).astype(f"u{size}") for n in range(self.channels)]
+            winners = np.concatenate(parts, self.axis)
+        return (winners.view(self.dtype),)
+
+    def run_on_gpu(self, arrays: Arrays, backend: Backend) -> Arrays:
+        raise DTypeError(
+            "a vote among colours or floats is held only on the host, and the array is on a GPU",
+            hint="give each label an integer, or use mode nearest-exact",
+        )
+
+    def covering(self, box: Box) -> Box:
+        return self._with(box, slice(0, self.channels))
+
+    def crop(self, box: Box) -> tuple[Box, Step]:
+        inputs, vote = self.vote.crop(self._with(box, slice(0, 1)))
+        return self.covering(inputs), replace(self, vote=vote)
+
+    def typical_input(self, block: Shape) -> Shape:
+        return self._with(self.vote.typical_input(block), self.channels)
+
+    def working_bytes(self, block: Shape) -> int:
+        pixels = (math.prod(self.typical_input(block)) + math.prod(block)) // self.channels
+        return self.vote.working_bytes(block) + 2 * pixels * self.vote.filter.in_dtype.itemsize
+
+    def _with(self, per_axis: tuple[T, ...], entry: T) -> tuple[T, ...]:
+        return tuple([entry if axis == self.axis else each for axis, each in enumerate(per_axis)])
+
+
+def _joined(values: Array, axis: int, key: DType) -> Array:
+    """Put the bits of each pixel's channels side by side, in an axis of length 1."""
+    keys, *others = np.split(values.view(f"u{values.itemsize}"), values.shape[axis], axis)
+    keys = keys.astype(key)
+    for number, channel in enumerate(others, 1):
+        keys |= np.left_shift(channel, 8 * values.itemsize * number, dtype=key)
+    return keys
 
 
 def argmax_steps(
@@ -165,6 +269,7 @@ class Argmax(NumPyStep):
         nodata = np.iinfo(self.dtype).max if self.has_nodata else None
         # What the scores meant does not hold for labels, but where they lie does.
         bare = ArraySpec(labels.shape, self.dtype, labels.names, nodata=nodata)
+        bare = bare.leaving_out(*labels.left_out, *filter(None, (f.title for f in labels.fields)))
         return (bare._replace(coordinates=labels.coordinates, storage=labels.storage),)
 
     def run_on_gpu(self, arrays: Arrays, backend: Backend) -> Arrays:

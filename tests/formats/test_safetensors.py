@@ -44,7 +44,7 @@ def test_info_lists_the_tensors_of_a_file_or_a_pipe(cli, tensors):
 def test_position_embeddings_are_resized_in_a_pipe(cli, tensors, band_bytes):
     band_bytes(200)
     grid = cli("unflatten model.safetensors --key pos --slice 1=1: --dim 1 --sizes 4,4").stdout
-    large = cli("resize --axes 1,2 --size 6 --mode bicubic", stdin=grid).stdout
+    large = cli("upsample --axes 1,2 --size 6 --mode bicubic", stdin=grid).stdout
     ours = np.load(io.BytesIO(cli("flatten --start-dim 1 --end-dim 2", stdin=large).stdout))
     x = tensors["pos"][:, 1:].float().unflatten(1, (4, 4)).permute(0, 3, 1, 2)
     expected = torch.nn.functional.interpolate(x, 6, mode="bicubic").flatten(2).transpose(1, 2)

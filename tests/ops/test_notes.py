@@ -26,7 +26,7 @@ from tests.support.vision import picture
 def test_sides(cli, shape, sides, expected):
     np.save("x.npy", x := np.zeros(shape, np.uint8))
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in sides.items()]
-    cli("resize x.npy -o y.npy", *flags)
+    cli("upsample x.npy -o y.npy", *flags)
     assert tt.interpolate(x, **sides).shape == np.load("y.npy").shape == expected
 
 

@@ -1,0 +1,60 @@
+"""`tensortool resize`."""
+
+from typing import Any
+
+from tensortool.cli import options as shared
+from tensortool.cli.commands.upsample import label_option, resize_of, resize_options
+from tensortool.cli.main import command
+
+
+@command(
+    "resize",
+    examples=[
+        ("Shrink a picture", "tensortool resize photo.jpg --fit 200,200 -o small.jpg"),
+        (
+            "Give a label mask the size of its photograph",
+            "tensortool resize mask.png --size-from photo.jpg -o full.png",
+        ),
+        ("Give a CT voxels of 1 mm", "tensortool resize ct.nii.gz --spacing 1 -o fine.nii.gz"),
+        ("Resize a data set", "tensortool resize photos/ -r --short-side 256 -o small/"),
+    ],
+)
+@resize_options(
+    shared.mode(default="the one that the data calls for"),
+    shared.filter_option(
+        "--antialias/--no-antialias",
+        default=None,
+        help="Widen the filter when shrinking. On by default.",
+    ),
+    shared.filter_option(
+        "--premultiply-alpha/--no-premultiply-alpha",
+        default=None,
+        help="Weight colours by alpha, to avoid halos. On by default.",
+    ),
+    labels=label_option(
+        "--labels/--no-labels",
+        default=None,
+        help="Whether the values are labels, which are voted on. By default the file or its "
+        "values tell.",
+    ),
+)
+def resize(**options: Any) -> None:
+    """Resize pictures, masks, scans and rasters, each as its data calls for.
+
+    Give one of the sizes. Pictures get Lanczos, labels a vote, and measurements the mean of what
+    each output covers, or linear interpolation where they grow. To match PyTorch, use upsample.
+    """
+    from tensortool.cli.job import run_job
+    from tensortool.ops.auto import AutoResize
+
+    asked, options = resize_of(options)
+    operator = AutoResize(
+        asked,
+        options["labels"],
+        options["antialias"],
+        options["premultiply_alpha"],
+        is_exact=options["convention"] is not None,
+        keeps_palette=options["palette"] == "keep",
+        keeps_nan=options["nodata"] == "none",
+    )
+    run_job(operator, options)

@@ -1,0 +1,255 @@
+"""The operator of `resize`, which gives each input the `Resize` that its kind calls for."""
+
+from collections.abc import Iterable
+from enum import Enum
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from tensortool.core.arguments import entries
+from tensortool.core.axes import MOST_CHANNELS, SLICES, looks_channels_last
+from tensortool.core.pipeline import Input, Step, result_of
+from tensortool.core.resources import Note, ignore
+from tensortool.core.spec import LAB, Array, ArraySpec
+from tensortool.errors import DTypeError, OptionError
+from tensortool.ops.axes import AxisOptions
+from tensortool.ops.operator import Bound, Context
+from tensortool.ops.resize import Resize
+from tensortool.ops.sizes import Target
+from tensortool.ops.texture import Texture, texture_of
+from tensortool.steps.color import ExpandPalette, OffsetLab
+
+# No one keeps labels in these, since they change values.
+_LOSSY_FORMATS = ("jpeg", "heic")
+
+
+class Kind(Enum):
+    LABELS = "labels"
+    PICTURE = "picture"
+    MEASUREMENTS = "measurements"
+
+
+class AutoResize(NamedTuple):
+    """The `Operator` that chooses what the user left open. `for_input` comes before `bind`."""
+
+    # The size, and whatever else was asked for.
+    resize: Resize
+    # None leaves each of these to the input.
+    labels: bool | None = None
+    antialias: bool | None = None
+    premultiply_alpha: bool | None = None
+    # Whether a convention was named, and so only that library's result will do.
+    is_exact: bool = False
+    # Whether a palette's indices are wanted, and whether NaN is to be taken as a value.
+    keeps_palette: bool = False
+    keeps_nan: bool = False
+    # What the values of one input showed, if they were looked at.
+    texture: Texture | None = None
+
+    @property
+    def copies_values(self) -> bool:
+        """It is given values as they are stored, and itself expands a palette that it blends."""
+        return True
+
+    @property
+    def drafts(self) -> bool:
+        """Whether a JPEG may be shrunk by its decoder, though that was not asked for."""
+        return self._chooses_mode and not self.labels and self.antialias is not False
+
+    def check(self) -> None:
+        resize = self.resize
+        if self.antialias is False and "lanczos" in entries(resize.mode):
+            raise OptionError("mode lanczos is always antialiased", hint="use mode cubic")
+        if self._chooses_mode:
+            resize = resize._replace(mode="linear", palette=None)
+        elif self.is_exact and not self.labels:
+            resize = resize.in_default_mode()
+        resize.check()
+
+    def needs_values(self, spec: ArraySpec) -> bool:
+        """Tell whether only its values can show whether an input holds labels."""
+        # Many programs save a segmentation of a scan or a raster in floats.
+        may_be_whole = spec.dtype.kind in "iu" or (spec.dtype.kind == "f" and _is_placed(spec))
+        is_open = self._chooses_mode and self._says_labels(spec) is None
+        return is_open and may_be_whole and spec.size > 0
+
+    def for_input(self, input: Input, axes: AxisOptions, max_memory: int) -> tuple[Self, Input]:
+        """Look at an input's values if need be. Use the operator and the input that come back."""
+        if input.format in _LOSSY_FORMATS or not self.needs_values(spec := input.spec):
+            return self, input
+        from tensortool.execute.peek import peek
+
+        selected = input.then(*axes.reading_steps(spec))
+        blocks, input = peek(input, selected, max_memory)
+        return self.having_seen(blocks, input.source.spec), input
+
+    def having_seen(self, blocks: Iterable[Array], stored: ArraySpec) -> Self:
+        return self._replace(texture=texture_of(blocks, stored))
+
+    def bind(self, spec: ArraySpec, context: Context) -> Bound:
+        notes: list[str] = []
+        spec, axes = self.resize.choose_axes(self._named(spec, context), context, notes.append)
+        resize = self._chosen(spec, axes, context, notes.append)
+        resize.check()
+        first = self._first_steps(spec, resize)
+        (start,) = result_of(first, (spec,))
+        if len(start.shape) > len(spec.shape):
+            context = context._replace(axis_options=context.axis_options._replace(axes=axes))
+        bound = resize.bind(start, context)
+        divisor = bound.draft_divisor or (1 if self.drafts else None)
+        return Bound(spec, first + bound.steps, bound.axes, [*notes, *bound.notes], divisor)
+
+    @property
+    def _chooses_mode(self) -> bool:
+        return self.resize.is_mode_default and not self.is_exact
+
+    def _says_labels(self, spec: ArraySpec) -> bool | None:
+        """Tell whether the options or the file say that it holds labels, or None if neither."""
+        if self.labels is not None or self.resize.argmax is not None:
+            return bool(self.labels)
+        if self.premultiply_alpha:
+            return False
+        has_indices = self.keeps_palette and spec.palette is not None
+        is_implied = self._chooses_mode and (has_indices or self.resize.palette is not None)
+        return spec.is_labels or spec.dtype.kind == "b" or is_implied or None
+
+    def _named(self, spec: ArraySpec, context: Context) -> ArraySpec:
+        """Name the axes of a bare array that is plainly a picture with its channels last."""
+        rank, axes = len(spec.shape), context.axis_options.axes
+        if any(spec.names or ()) or not looks_channels_last(spec.shape):
+            return spec
+        if axes is None:
+            # A command makes the same guess, and says so.
+            is_plane = self.resize.axis_count in (None, 2) and not context.is_command
+        else:
+            is_plane = set(axes) in ({-3, -2}, {rank - 3, rank - 2})
+        is_free = self.resize.convention_axes is None
+        return spec._replace(names=tuple("NHWC"[-rank:])) if is_plane and is_free else spec
+
+    def _chosen(
+        self, spec: ArraySpec, axes: tuple[int, ...], context: Context, note: Note
+    ) -> Resize:
+        """Return the resize with nothing left open."""
+        resize = self.resize._replace(labels=bool(self._says_labels(spec)))
+        if self.is_exact:
+            return self._as_library(resize, spec)
+        size = resize.size
+        resize = resize._replace(
+            is_mode_default=False,
+            copies_unchanged=True,
+            # Every filter then covers the input's extent, so a mask stays on its picture.
+            recompute_scale_factor=resize.recompute_scale_factor
+            or (size.has_factors and not size.placed_by),
+            skips_nan=not self.keeps_nan,
+            whole_pixels=True,
+        )
+        if self._chooses_mode:
+            kind = self._kind(spec, axes, note)
+            mode = self._mode(kind, spec, axes, context)
+            resize = resize._replace(mode=mode, labels=kind is Kind.LABELS)
+        if self.premultiply_alpha is None and spec.dtype.kind != "c":
+            resize = _weighting_alpha(resize, spec)
+        return resize if self.antialias is False else resize.antialiased()
+
+    def _as_library(self, resize: Resize, spec: ArraySpec) -> Resize:
+        is_pillow = resize.convention.name.startswith("pillow")
+        if not (resize.labels or (is_pillow and spec.palette is not None)):
+            resize = resize.in_default_mode()
+        if self.antialias is False:
+            resize = resize._replace(antialias=False)
+        if is_pillow and self.premultiply_alpha is None:
+            resize = _weighting_alpha(resize._replace(whole_pixels=True), spec)
+        return resize
+
+    def _kind(self, spec: ArraySpec, axes: tuple[int, ...], note: Note) -> Kind:
+        if self._says_labels(spec):
+            return Kind.LABELS
+        match self.texture:
+            case Texture.BLANK:
+                return Kind.LABELS
+            case Texture.REGIONS:
+                note("the values look like labels, so none is blended; --no-labels blends them")
+                return Kind.LABELS
+            case Texture.PRINT if _is_image(spec, axes):
+                note("black strokes on white are taken for a page; --labels keeps the two values")
+                return Kind.PICTURE
+            case Texture.PRINT:
+                return Kind.LABELS
+            case Texture.FEW_VALUES if not (_is_image(spec, axes) and _has_colors(spec, axes)):
+                raise DTypeError(
+                    "it has few different values, which could be labels or measurements",
+                    hint="say which, with --labels or --no-labels",
+                )
+        is_picture = self.resize.argmax is None and _is_picture(spec, axes)
+        return Kind.PICTURE if is_picture else Kind.MEASUREMENTS
+
+    def _mode(
+        self, kind: Kind, spec: ArraySpec, axes: tuple[int, ...], context: Context
+    ) -> str | tuple[str, ...]:
+        resize = self.resize
+        is_plain = self.antialias is False or resize.align_corners
+        if kind is Kind.PICTURE:
+            return "cubic" if is_plain else "lanczos"
+        if kind is Kind.LABELS or is_plain:
+            return "linear"
+        (start,) = result_of(resize.size.within(context).first_steps(spec, axes), (spec,))
+        targets = resize.targets(start, axes, context, ignore)
+        modes = tuple(map(_measuring_mode, [start.shape[axis] for axis in axes], targets))
+        return modes if len(set(modes)) > 1 else modes[0]
+
+    def _first_steps(self, spec: ArraySpec, resize: Resize) -> tuple[Step, ...]:
+        """Return the steps that turn what is stored into values that can be blended."""
+        steps: tuple[Step, ...] = ()
+        if spec.is_labels and self.labels is False:
+            from tensortool.steps.labels import ForgetLabels
+
+            steps = (ForgetLabels(),)
+        if resize.copies_values:
+            return steps
+        if spec.palette is not None and not self.keeps_palette:
+            return *steps, ExpandPalette.of(spec.palette, len(spec.shape))
+        axis = spec.axis_named("C")
+        if spec.color == LAB and spec.dtype.kind == "u" and axis is not None:
+            return *steps, OffsetLab(axis, spec.shape[axis])
+        return steps
+
+
+def _measuring_mode(length: int, target: Target) -> str:
+    step = target.placement.step if target.placement else length / max(target.length, 1)
+    return "average" if step > 1 else "linear"
+
+
+def _weighting_alpha(resize: Resize, spec: ArraySpec) -> Resize:
+    """Weight colours by alpha, if they are blended. A stack's or a raster's channels are data."""
+    has_roles = spec.channels is not None or not (_is_placed(spec) or spec.storage.flavor)
+    has_channels = spec.palette is not None or spec.axis_named("C") is not None
+    blends_colors = not resize.copies_values and resize.argmax is None
+    return resize._replace(premultiply_alpha=blends_colors and has_channels and has_roles)
+
+
+def _is_placed(spec: ArraySpec) -> bool:
+    return spec.coordinates is not None and not spec.coordinates.is_resolution
+
+
+def _is_image(spec: ArraySpec, axes: tuple[int, ...]) -> bool:
+    """Tell whether planes of whole numbers are resized, which have no coordinates and no holes."""
+    is_plane = len(axes) == 2 or {spec.axis_named("H"), spec.axis_named("W")} >= set(axes)
+    is_stack = spec.storage.flavor is not None or spec.axis_named(SLICES) is not None
+    is_measured = is_stack or _is_placed(spec) or spec.nodata is not None
+    return spec.dtype.kind in "iu" and is_plane and not is_measured
+
+
+def _has_colors(spec: ArraySpec, axes: tuple[int, ...]) -> bool:
+    """Unnamed channels are taken to come just before the plane, as in PyTorch."""
+    if spec.palette is not None or spec.color is not None:
+        return True
+    axis = spec.axis_named("C") if any(spec.names or ()) else min(axes) - 1
+    return axis is not None and axis >= 0 and 3 <= spec.shape[axis] <= MOST_CHANNELS
+
+
+def _is_picture(spec: ArraySpec, axes: tuple[int, ...]) -> bool:
+    if not _is_image(spec, axes):
+        return False
+    # Grey frames are a stack of slices, unless they are timed or have a print resolution.
+    is_stack = spec.axis_named("N") is not None and not (spec.durations or spec.coordinates)
+    return _has_colors(spec, axes) or (spec.dtype == np.uint8 and not is_stack)
