@@ -124,7 +124,7 @@ def warn(note: str) -> None:
 
 def _warn_of_palette(operator: Operator, x: Any, spec: ArraySpec) -> None:
     """Warn that indices are computed with, where a command would have read their colours."""
-    if operator.copies_values:
+    if operator.copies_values or spec.is_labels:
         return
     if spec.palette is not None:
         warn("a palette's indices are taken as values; load with palette='expand' for its colours")

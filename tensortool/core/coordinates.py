@@ -181,3 +181,8 @@ class Coordinates(NamedTuple):
         dropped = (ruler for axis, ruler in enumerate(self.rulers) if ruler and axis not in axes)
         rulers = tuple(map(dict(enumerate(self.rulers)).get, axes))  # type: ignore[arg-type]
         return self._replace(rulers=rulers, dropped=(*self.dropped, *dropped))
+
+
+def is_located(coordinates: Coordinates | None) -> bool:
+    """Tell whether a file says where its samples lie. A print resolution does not."""
+    return coordinates is not None and not coordinates.is_resolution

@@ -11,7 +11,7 @@ from tensortool.core.arguments import PerAxis, entries
 from tensortool.core.axes import MOST_AXES, SLICES, spatial_axes
 from tensortool.core.coordinates import PIXEL, SPACE, Coordinates, Placement, Ruler, ratio
 from tensortool.core.nodata import holds
-from tensortool.core.pipeline import Step
+from tensortool.core.pipeline import Step, result_of
 from tensortool.core.resources import Note
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import DTypeError, OptionError, ShapeError
@@ -19,13 +19,14 @@ from tensortool.ops.operator import Context
 from tensortool.ops.sizes import Size, Target, Targets
 from tensortool.plan.placed import TorchOnGrid
 from tensortool.plan.resize import Convention
-from tensortool.steps.frame import FinishGrid
+from tensortool.steps.frame import FinishGrid, Reorient
+from tensortool.steps.shape import Slice, Transpose
 
 # NIfTI holds directions in float32, and a quaternion of those loses a little more.
 _DIRECTION_TOLERANCE = 1e-4
 # Grids that are nowhere further apart than this share of a sample count as one.
 _SAMPLE_TOLERANCE = 1e-3
-_REORIENT = "tensortool does not rotate; reorient one of them first"
+_REORIENT = "tensortool only flips and swaps axes; resample one of them with another tool first"
 _USUAL_AXES = {"x": "W", "y": "H", "z": "D"}
 _SIZE_HINT = "GeoTIFF, NIfTI, OME and ImageJ files have them; for others, give a size"
 
@@ -56,7 +57,7 @@ def rulers_in_terms_of(ours: Coordinates, theirs: Coordinates) -> dict[str, Rule
         scale = ratio(other.unit, ruler.unit) if other.unit and ruler.unit else 1.0
         if scale is None:
             raise ShapeError(f"the units differ: {ruler.unit} and {other.unit}")
-        if other.spacing * ruler.spacing < 0:
+        if other.spacing * ruler.spacing < 0 and ruler not in ours.dropped:
             hint = f"reverse that axis, as in --slice {_USUAL_AXES.get(ruler.name, 'T')}=::-1"
             raise ShapeError(f"the axes' directions differ: {ruler.name} is flipped", hint)
         edge = float(edges[SPACE.index(ruler.name)]) if ruler.name in SPACE else other.edge
@@ -162,12 +163,26 @@ class GridOf(Size):
     def default_axes(
         self, spec: ArraySpec, count: int | None
     ) -> tuple[tuple[int, ...] | None, int | None]:
-        return _default_axes(spec, count, has_slices="z" in self._rulers(spec))
+        return _default_axes(spec, count, has_slices=self._theirs(spec).ruler("z") is not None)
+
+    def first_steps(self, spec: ArraySpec, axes: tuple[int, ...]) -> tuple[Step, ...]:
+        """Swap and flip the input's axes until they run as the other array's do."""
+        theirs = self._theirs(spec)
+        steps = _swapping(spec, theirs)
+        (spec,) = result_of(steps, (spec,))
+        flipped = [
+            (axis, (None, None, -1))
+            for axis, ruler in enumerate(spec.rulers)
+            if ruler and (other := theirs.ruler(ruler.name)) and other.spacing * ruler.spacing < 0
+        ]
+        return (*steps, Slice.of(flipped, spec)) if flipped else steps
 
     def targets(self, spec: ArraySpec, axes: tuple[int, ...], note: Note) -> Targets:
-        others, targets = self._rulers(spec), []
+        others, targets = rulers_in_terms_of(_coordinates(spec, self), self._theirs(spec)), []
         assert self.spec is not None
-        lengths = {r.name: n for r, n in zip(self.spec.rulers, self.spec.shape, strict=True) if r}
+        # A plane of a volume is one sample thick.
+        lengths = dict.fromkeys(others, 1)
+        lengths |= {r.name: n for r, n in zip(self.spec.rulers, self.spec.shape, strict=True) if r}
         for ruler in [_ruler(spec, axis) for axis in axes]:
             if ruler.name not in others:
                 raise ShapeError(
@@ -180,12 +195,38 @@ class GridOf(Size):
             )
         return tuple(targets)
 
-    def _rulers(self, spec: ArraySpec) -> dict[str, Ruler]:
-        """Return the other array's rulers, in the terms of this input's."""
-        ours, other = _coordinates(spec, self), self.spec
-        if other is None or other.coordinates is None or not measured_axes(other):
+    def _theirs(self, spec: ArraySpec) -> Coordinates:
+        """Return the other array's coordinates, if both it and this input have any."""
+        _coordinates(spec, self)
+        if self.spec is None or self.spec.coordinates is None or not measured_axes(self.spec):
             raise ShapeError("the file of --like has no coordinates", hint=_SIZE_HINT)
-        return rulers_in_terms_of(ours, other.coordinates)
+        return self.spec.coordinates
+
+
+def _swapping(spec: ArraySpec, theirs: Coordinates) -> tuple[Step, ...]:
+    """Return the steps that give an array their directions, if swapping its axes can do that."""
+    ours = spec.coordinates
+    assert ours is not None
+    exact = np.linalg.solve(ours.rotation(), theirs.rotation())
+    turn = exact.round()
+    is_swap = abs(exact - turn).max() <= _DIRECTION_TOLERANCE and abs(turn).sum() == len(SPACE)
+    if not is_swap or np.array_equal(turn, np.eye(len(SPACE))):
+        return ()
+    turns = tuple((SPACE[j], SPACE[k], int(turn[j, k])) for j, k in np.argwhere(turn))
+    axis_of = {ruler.name: axis for axis, ruler in enumerate(spec.rulers) if ruler}
+    moves = [(old, new) for old, new, _ in turns if old != new]
+    if not all(old in axis_of for old, _ in moves):
+        return ()
+    sources = {axis_of[new]: axis_of[old] for old, new in moves}
+    order = tuple(sources.get(axis, axis) for axis in range(len(spec.shape)))
+    names = spec.names or (None,) * len(order)
+    rank = max(len(ours.directions or ()), len(theirs.directions or ()))
+    directions = (ours.rotation() @ turn)[:rank, :rank]
+    matrix = (
+        None if np.array_equal(directions, np.eye(rank)) else tuple(map(tuple, directions.tolist()))
+    )
+    renamed = tuple((names[source], names[axis]) for axis, source in sources.items())
+    return Transpose(order), Reorient(turns, matrix, renamed)
 
 
 def _coordinates(spec: ArraySpec, size: Size) -> Coordinates:
@@ -253,8 +294,15 @@ def finishing_step(
 
 
 def _inside(target: Target, in_length: int) -> range:
-    """Return the outputs whose centres lie on the input, or on its very edge."""
+    """Return the outputs whose centres lie on the input, or on its very edge.
+
+    All count if the grids share one edge, and the other is missed by no more than the half sample
+    that rounding a length can lose. So a spacing can be undone without losing a slice.
+    """
     step, shift = target.placement or Placement()
+    near, far = sorted((abs(shift), abs(shift + step * target.length - in_length)))
+    if near < _SAMPLE_TOLERANCE and far < 0.5 + _SAMPLE_TOLERANCE:
+        return range(target.length)
     first = math.ceil(-shift / step - 0.5 - 1e-6)
     last = math.floor((in_length - shift) / step - 0.5 + 1e-6)
     return range(max(first, 0), min(last + 1, target.length))

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from tensortool.errors import OptionError
+
 Mode = Literal[
     "nearest",
     "nearest-exact",
@@ -28,3 +30,14 @@ MODES: dict[str, tuple[str, int | None]] = {
     "average": ("average", None),
     "lanczos": ("lanczos", None),
 }
+
+
+def known_mode(mode: object, what: str) -> str:
+    if not (isinstance(mode, str) and mode in MODES):
+        raise OptionError(f"there is no {what} {mode!r}", hint=f"use one of {', '.join(MODES)}")
+    return mode
+
+
+def mode_count(mode: str | tuple[str, ...]) -> int | None:
+    """Return the number of axes that a mode's name or a list of modes calls for."""
+    return MODES[mode][1] if isinstance(mode, str) else len(mode)

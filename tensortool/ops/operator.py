@@ -8,7 +8,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from tensortool.core.coordinates import Coordinates, Ruler
+from tensortool.core.coordinates import INCH, Coordinates, Ruler
 from tensortool.core.pipeline import Step, result_of
 from tensortool.core.spec import ArraySpec, DType, Specs
 from tensortool.ops.axes import AxisOptions
@@ -55,10 +55,13 @@ class Bound:
     def placement(self) -> dict[str, list[float]]:
         """Return the `scale` and `offset`, height first, from a picture's pixels to the result's.
 
-        Rulers that count pixels are laid along the input, and read on the result.
+        Rulers that count pixels are laid along the input, and read on the result. Like a print
+        resolution, they tell where the frame lies, and not that a nearest mode leans to one side.
         """
         names = self.spec.names or ()
-        rulers = tuple([Ruler(name, 1.0) if name in ("H", "W") else None for name in names])
+        rulers = tuple(
+            [Ruler(name, 1.0, 0.0, INCH) if name in ("H", "W") else None for name in names]
+        )
         (result,) = result_of(self.steps, (self.spec._replace(coordinates=Coordinates(rulers)),))
         assert result.coordinates is not None
         plane = sorted(filter(None, result.coordinates.rulers))

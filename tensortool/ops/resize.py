@@ -12,20 +12,19 @@ from tensortool.core import arguments
 from tensortool.core.arguments import PerAxis, Sizes, entries
 from tensortool.core.axes import Axis, find_axis
 from tensortool.core.boxes import Shape
-from tensortool.core.coordinates import Placement
+from tensortool.core.coordinates import Placement, is_located
 from tensortool.core.nodata import nodata_of
 from tensortool.core.pipeline import Step, result_of
 from tensortool.core.resources import Note, ignore
 from tensortool.core.spec import ArraySpec, DType
 from tensortool.errors import OptionError, OptionTypeError, ShapeError
 from tensortool.ops.axes import transformed_axes
-from tensortool.ops.modes import MODES
+from tensortool.ops.modes import MODES, known_mode, mode_count
 from tensortool.ops.operator import Bound, Context
 from tensortool.ops.sizes import Size, Target, Targets, one_size
 from tensortool.plan.conventions import convention_named
-from tensortool.plan.formulas import BY_MODE
 from tensortool.plan.passes import Plan
-from tensortool.plan.resize import Convention, Filter, ResizedAxis
+from tensortool.plan.resize import Convention, Filter, ResizedAxis, filters_for
 from tensortool.steps.values import conversion
 
 TORCH = convention_named("torch")
@@ -36,6 +35,8 @@ _DRAFT_DIVISORS = (8, 4, 2)
 _DRAFT_MARGIN = 2
 # From the filter that changes values least to that which changes them most.
 _FILTERS = ("nearest-exact", "nearest", "area", "average", "linear", "cubic", "lanczos")
+# Those with negative weights.
+_RINGING = ("cubic", "lanczos")
 
 
 class Resize(NamedTuple):
@@ -92,7 +93,7 @@ class Resize(NamedTuple):
     ) -> "Resize":
         """With no mode, take that of the convention, or else a nearest one."""
         if not (mode is None or (isinstance(mode, str) and mode in MODES)):
-            mode = arguments.per_axis(mode, _known_mode, "the mode")
+            mode = arguments.per_axis(mode, known_mode, "mode")
         if isinstance(convention, str):
             convention = convention_named(convention)
         elif not isinstance(convention, Convention):
@@ -134,13 +135,15 @@ class Resize(NamedTuple):
     @property
     def filter(self) -> Filter:
         """The filter or, of several, the one that changes values most."""
-        first, *others = filters = _filters(self.mode, self.align_corners, self.antialias)
-        return max(filters, key=lambda how: _FILTERS.index(how.mode)) if others else first
+        filters = _filters(self.mode, self.align_corners, self.antialias)
+        if len(filters) == 1:
+            return filters[0]
+        return max(filters, key=lambda how: _FILTERS.index(how.mode))
 
     @property
     def axis_count(self) -> int | None:
         """The number of axes that the size or the mode calls for, if either says."""
-        return self.size.axis_count or _mode_count(self.mode)
+        return self.size.axis_count or mode_count(self.mode)
 
     def antialiased(self) -> Self:
         """Return the resize with antialiasing, if it blends and its convention can do that."""
@@ -170,14 +173,14 @@ class Resize(NamedTuple):
 
     def check(self) -> None:
         self._check_size()
-        if (named := _mode_count(self.mode)) and self.size.axis_count not in (None, named):
+        if (named := mode_count(self.mode)) and self.size.axis_count not in (None, named):
             raise OptionError(
                 f"mode {self._mode_name} resizes {named} axes, not {self.axis_count}",
                 hint=f"mode {self.filter.mode} takes one, two or three",
             )
         for how in self.filters:
             self.convention.check(how)
-        if self.labels and self.filter.mode in ("cubic", "lanczos"):
+        if self.labels and self.filter.mode in _RINGING:
             raise OptionError(
                 f"labels cannot be resized with mode {self._mode_name}, which has negative weights",
                 hint="use a linear mode, area or average",
@@ -202,12 +205,13 @@ class Resize(NamedTuple):
         if first:
             (start,) = result_of(first, (spec,))
         targets = self.targets(start, axes, context, notes.append)
+        resize = self._obeying(spec, notes.append) if spec.coordinates or spec.is_labels else self
         if spec.names or spec.palette:
-            self._note_losses(spec, axes, targets, context, notes.append)
+            resize._note_losses(spec, axes, targets, context, notes.append)
         if context.may_draft and not first:
             divisor = self.draft_divisor(spec, axes, targets)
             first, start, targets = from_draft(divisor, spec, targets)
-        steps = first + self.steps(start, axes, targets, notes.append)
+        steps = first + resize.steps(start, axes, targets, notes.append)
         return Bound(spec, steps, axes, notes, divisor)
 
     def choose_axes(
@@ -287,6 +291,24 @@ class Resize(NamedTuple):
         targets = self.targets(ArraySpec(shape, dtype), axes, Context(), ignore)
         return self._plan(shape, axes, targets, dtype)
 
+    def _obeying(self, spec: ArraySpec, note: Note) -> Self:
+        """Return the resize that keeps to what a file declares: its labels, and where they lie."""
+        if self.copies_values:
+            is_shifted = self.mode == "nearest" and self.convention is TORCH
+            is_free = self.is_mode_default or self.size.placed_by
+            if is_shifted and is_free and (spec.is_labels or is_located(spec.coordinates)):
+                return self._replace(mode="nearest-exact")
+        elif spec.is_labels and self.argmax is None:
+            voting = self._replace(labels=True, premultiply_alpha=False)
+            if self.filter.mode not in _RINGING:
+                return voting
+            note(f"it holds labels, so they are voted on with mode linear, not {self._mode_name}")
+            modes = ["linear" if how.mode in _RINGING else how.mode for how in self.filters]
+            is_wide = self.antialias or (self.filter.mode == "lanczos" and self.convention is TORCH)
+            mode = modes[0] if isinstance(self.mode, str) else tuple(modes)
+            return voting._replace(mode=mode, antialias=is_wide)
+        return self
+
     def _check_size(self) -> None:
         size = self.size
         size.check(self._least_length)
@@ -320,16 +342,27 @@ class Resize(NamedTuple):
         # Python says this of every operator, with advice of its own.
         if context.is_command and spec.palette is not None and not self.copies_values:
             note("the palette's indices are blended as numbers; --labels keeps them apart")
-        if (channels := spec.axis_named("C")) is None or self.size.placed_by:
+        if self.size.placed_by:
             return
-        if self.is_mode_default and self.mode == "nearest":
-            is_photograph = spec.shape[channels] in (3, 4) and spec.dtype.kind == "u"
+        channels = spec.axis_named("C")
+        if self.is_mode_default and self.mode == "nearest" and not (self.labels or spec.palette):
+            is_colored = channels is not None and spec.shape[channels] in (3, 4)
+            is_grey = spec.dtype == np.uint8 and spec.names in (("H", "W"), ("H", "W", "C"))
+            is_picture = is_grey or (is_colored and spec.dtype.kind == "u")
             before = math.prod([spec.shape[axis] for axis in axes])
-            if is_photograph and math.prod([target.length for target in targets]) < before:
+            shrinks = math.prod([target.length for target in targets]) < before
+            if (usual := self.convention.default_filter.mode) != self.mode:
+                note(
+                    f"the default mode is nearest, though that of {self.convention.name} is "
+                    f"{usual}; give --mode, or use resize"
+                )
+            elif shrinks and is_picture:
                 note(
                     "the default mode, nearest, skips pixels when it shrinks a picture; "
-                    "--mode bilinear --antialias uses them all"
+                    "resize uses them all"
                 )
+        if channels is None or _alpha_marks_holes(spec):
+            return
         if self.convention.alpha_note and not (self.copies_values or self.premultiply_alpha):
             from tensortool.steps.color import alpha_axis
 
@@ -373,19 +406,25 @@ class Resize(NamedTuple):
             (whole,) = result_of(rounding, (spec,))
             return *rounding, *label_steps(whole, plan, self.dtype, self.whole_pixels)
         work, channels = arguments.holding_both(spec.dtype, self.dtype), None
-        if self.premultiply_alpha:
+        has_mask = spec.coordinates and not self.copies_values and _alpha_marks_holes(spec)
+        if self.premultiply_alpha or has_mask:
             from tensortool.steps import color
 
             channels = color.alpha_axis(spec)
         nodata = nodata_of(spec)
-        if nodata is None and self.skips_nan and spec.dtype.kind == "f" and not self.copies_values:
-            nodata = math.nan
-        if nodata is not None and not self.copies_values:
-            from tensortool.steps.quotient import quotient_steps
+        if (nodata is not None or has_mask or self.skips_nan) and not self.copies_values:
+            names = [MODES[mode][0] for mode in entries(self.mode, len(axes))]
+            modes = dict(zip(axes, names, strict=True))
+            if nodata is None and has_mask and channels is not None and channels not in axes:
+                from tensortool.steps.quotient import transparent_steps
 
-            modes = [MODES[mode][0] for mode in entries(self.mode, len(axes))]
-            by_axis = dict(zip(axes, modes, strict=True))
-            return quotient_steps(spec, nodata, work, by_axis, channels, plan)
+                return transparent_steps(spec, channels, work, modes, plan)
+            if nodata is None and self.skips_nan and spec.dtype.kind == "f":
+                nodata = math.nan
+            if nodata is not None:
+                from tensortool.steps.quotient import quotient_steps
+
+                return quotient_steps(spec, nodata, work, modes, channels, plan)
         if channels is None or nodata is not None:
             return *conversion(spec.dtype, work, nodata), plan(work)
         work = np.promote_types(work, np.float32)
@@ -414,7 +453,7 @@ class Resize(NamedTuple):
         resized.sort()
         filters, dtype = self.filters, arguments.numeric(dtype)
         if mode:
-            filters = tuple([self._stand_in(how, mode) for how in filters])
+            filters = tuple([self.convention.simplified(how, mode) for how in filters])
         if len(filters) == 1:
             plan = self.convention.plan(filters[0], shape, dtype, resized)
         else:
@@ -422,16 +461,6 @@ class Resize(NamedTuple):
             plan = self.convention.plan_each(by_axis, shape, dtype, resized)
         arguments.check_addressable(plan.out_shape)
         return plan
-
-    def _stand_in(self, how: Filter, mode: str) -> Filter:
-        """Return the linear or the nearest-exact filter with the same centres, if there is one."""
-        if mode == "linear":
-            return how._replace(mode=mode) if how.mode in BY_MODE else how
-        if not how.align_corners:
-            with contextlib.suppress(OptionError):
-                self.convention.check(Filter(mode))
-                return Filter(mode)
-        return how
 
 
 def from_draft(
@@ -450,22 +479,15 @@ def from_draft(
     return (stretch,), draft, tuple([Target(target.length) for target in targets])
 
 
-def _known_mode(mode: Any, what: str) -> str:
-    if not (isinstance(mode, str) and mode in MODES):
-        raise OptionError(f"there is no mode {mode!r}", hint=f"use one of {', '.join(MODES)}")
-    return mode
+def _alpha_marks_holes(spec: ArraySpec) -> bool:
+    """Tell whether it is a map with alpha, which GDAL takes for a mask."""
+    if not (spec.names and spec.coordinates and spec.coordinates.tag("geo_keys") is not None):
+        return False
+    from tensortool.steps.color import alpha_axis
 
-
-def _mode_count(mode: PerAxis[str]) -> int | None:
-    """Return the number of axes that a mode's name or a list of modes calls for."""
-    return MODES[mode][1] if isinstance(mode, str) else len(mode)
+    return alpha_axis(spec) is not None
 
 
 @functools.cache
 def _filters(mode: PerAxis[str], align_corners: bool | None, antialias: bool) -> tuple[Filter, ...]:
-    """Of several modes, corners and antialiasing are for those that interpolate, if any does."""
-    names = [MODES[each][0] for each in entries(mode)]
-    takers = set(names) & set(BY_MODE) or names
-    return tuple(
-        Filter(name, align_corners, antialias) if name in takers else Filter(name) for name in names
-    )
+    return filters_for([MODES[each][0] for each in entries(mode)], align_corners, antialias)

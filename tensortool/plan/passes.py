@@ -90,7 +90,9 @@ class Plan(NamedTuple):
 
     def result(self, specs: Specs) -> Specs:
         values = ArraySpec(self.out_shape, self.out_dtype, *specs[0][2:])
-        if values.coordinates:
+        if values.coordinates and not values.coordinates.is_resolution:
+            values = values.moved({axis: each.mean_placement for axis, each, _ in self.passes})
+        elif values.coordinates or values.fields or values.channels:
             values = values.moved({axis: each.placement for axis, each, _ in self.passes})
         if self.index_origin is None:
             return (values,)

@@ -30,6 +30,8 @@ class TorchOnGrid(Torch):
 
     def plan(self, how: Filter, shape: Shape, dtype: DType, axes: list[ResizedAxis]) -> Plan:
         placements = dict(zip(self.axes, self.placements, strict=True))
+        if how.mode == "nearest":  # PyTorch's would not take the sample under each centre
+            how = Filter("nearest-exact")
         if self.is_scaled:
             scaled = [a._replace(scale_factor=1 / placements[a.axis].step) for a in axes]
             plan = super().plan(how, shape, dtype, scaled)

@@ -1,5 +1,6 @@
 """What all resize conventions share: their interface, the order of passes, and the precision."""
 
+import contextlib
 import functools
 import math
 from abc import ABC, abstractmethod
@@ -13,7 +14,7 @@ from tensortool.core.boxes import Shape
 from tensortool.core.coordinates import Placement
 from tensortool.core.spec import DType
 from tensortool.errors import DTypeError, OptionError
-from tensortool.plan.formulas import Formulated, before_truncation
+from tensortool.plan.formulas import BY_MODE, Formulated, before_truncation
 from tensortool.plan.passes import Arithmetic, Pass, Plan
 from tensortool.plan.taps import Sampler, Taps, Weighted
 
@@ -40,6 +41,16 @@ class Filter(NamedTuple):
         """Name the mode as PyTorch does for this many axes."""
         names = {("linear", 2): "bilinear", ("linear", 3): "trilinear", ("cubic", 2): "bicubic"}
         return names.get((self.mode, axes), self.mode)
+
+
+def filters_for(
+    modes: list[str], align_corners: bool | None, antialias: bool
+) -> tuple[Filter, ...]:
+    """Of several modes, corners and antialiasing are for those that interpolate, if any does."""
+    takers = set(modes) & set(BY_MODE) or modes
+    return tuple(
+        Filter(mode, align_corners, antialias) if mode in takers else Filter(mode) for mode in modes
+    )
 
 
 class ResizedAxis(NamedTuple):
@@ -98,6 +109,16 @@ class Convention(ABC):
             Pass(a, Weighted(each.in_length, each.out_length, each)) for a, each, _ in picked
         ]
         return plan_float(shape, dtype, blended)
+
+    def simplified(self, how: Filter, mode: str) -> Filter:
+        """Return the linear or the nearest-exact filter with the same centres, if there is one."""
+        if mode == "linear":
+            return how._replace(mode=mode) if how.mode in BY_MODE else how
+        if not how.align_corners:
+            with contextlib.suppress(OptionError):
+                self.check(Filter(mode))
+                return Filter(mode)
+        return how
 
     def blends(self, how: Filter) -> bool:
         """Tell whether an output may mix samples, rather than copy one."""

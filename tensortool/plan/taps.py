@@ -4,6 +4,7 @@ A tap is one sample that an output reads, with its weight.
 """
 
 import functools
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -61,6 +62,11 @@ class Sampler(ABC):
         return Placement(self.in_length / max(self.out_length, 1))
 
     @property
+    def mean_placement(self) -> Placement:
+        """Where the outputs' values come from, on average. A nearest mode may lean to one side."""
+        return self.placement
+
+    @property
     def row_bytes(self) -> int:
         """Roughly what building the table takes per output: a few float64 arrays of taps."""
         return 32 * self.reach
@@ -101,6 +107,20 @@ class Sampler(ABC):
         return slice(first, end), Cropped(end - first, stop - start, self, first, start)
 
 
+def floored(sampler: Sampler, step: float, offset: float = 0.0) -> Placement:
+    """Locate, on average, outputs that copy sample `floor(step * o + offset)`.
+
+    With a step of `p / q` in lowest terms, the coordinates fall evenly on `q` points of a sample.
+    """
+    if step == sampler.in_length / sampler.out_length:
+        q = sampler.out_length // math.gcd(sampler.in_length, sampler.out_length)
+    else:
+        from fractions import Fraction
+
+        q = Fraction(step).limit_denominator().denominator
+    return Placement.centred(step, (math.floor(round(offset * q, 6)) - (q - 1) / 2) / q)
+
+
 class Picker(Sampler):
     """Nearest neighbour: each output is a copy of one sample."""
 
@@ -130,6 +150,10 @@ class Weighted(Sampler):
     def placement(self) -> Placement:
         return self.nearest.placement
 
+    @property
+    def mean_placement(self) -> Placement:
+        return self.nearest.mean_placement
+
     def taps(self, start: int, stop: int) -> Taps:
         return self.nearest.taps(start, stop)._replace(weight=np.ones((stop - start, 1)))
 
@@ -155,7 +179,14 @@ class Cropped(Sampler):
 
     @property
     def placement(self) -> Placement:
-        step, shift = self.whole.placement
+        return self._within(self.whole.placement)
+
+    @property
+    def mean_placement(self) -> Placement:
+        return self._within(self.whole.mean_placement)
+
+    def _within(self, whole: Placement) -> Placement:
+        step, shift = whole
         return Placement(step, shift + step * self.out_start - self.in_start)
 
     def taps(self, start: int, stop: int) -> Taps:

@@ -6,13 +6,46 @@ from typing import Self
 import numpy as np
 
 from tensortool.core.boxes import Box
-from tensortool.core.coordinates import INCH, Coordinates, Ruler
+from tensortool.core.coordinates import INCH, Coordinates, Matrix, Ruler
 from tensortool.core.pipeline import Backend, Step
 from tensortool.core.resources import Note, Resources
 from tensortool.core.spec import Array, Arrays, ArraySpec, Specs
 from tensortool.errors import DTypeError
 from tensortool.steps.shape import Slice, Transpose
 from tensortool.steps.values import Pointwise
+
+
+@dataclass(frozen=True)
+class Reorient(Step):
+    """Measures the same samples along other directions, after their axes were put in that order."""
+
+    # For each ruler of space: its name, its new name, and -1 if its readings are to be reversed.
+    turns: tuple[tuple[str, str, int], ...]
+    directions: Matrix | None
+    # Pairs of an axis's name and its new one.
+    names: tuple[tuple[str | None, str | None], ...]
+
+    def result(self, specs: Specs) -> Specs:
+        (spec,) = specs
+        turns, names = {old: (new, sign) for old, new, sign in self.turns}, dict(self.names)
+
+        def turned(ruler: Ruler) -> Ruler:
+            name, sign = turns.get(ruler.name, (ruler.name, 1))
+            return Ruler(name, sign * ruler.spacing, sign * ruler.edge, ruler.unit)
+
+        if (old := spec.coordinates) is not None:
+            rulers = tuple(ruler and turned(ruler) for ruler in old.rulers)
+            new = Coordinates(rulers, tuple(map(turned, old.dropped)), self.directions, *old[3:])
+            spec = spec._replace(coordinates=new)
+        return (spec._replace(names=spec.names and tuple(names.get(n, n) for n in spec.names)),)
+
+    def run(
+        self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
+    ) -> Arrays:
+        return arrays
+
+    def transposed(self, order: list[int]) -> Self:
+        return self
 
 
 @dataclass(frozen=True)

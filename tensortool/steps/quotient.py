@@ -18,7 +18,7 @@ from tensortool.plan.resize import float_for
 from tensortool.steps.color import Premultiply, Unpremultiply, divide
 from tensortool.steps.composite import Chain
 from tensortool.steps.labels import Planner
-from tensortool.steps.values import Convert, NumPyStep, conversion, convert
+from tensortool.steps.values import Convert, NumPyStep, Pixelwise, conversion, convert
 
 # Below this share of the weight, dividing by it would magnify a filter's negative lobes.
 LEAST_WEIGHT = 0.4
@@ -47,6 +47,38 @@ def quotient_steps(
         Unpremultiply(alpha, sums.out_shape[alpha], real, keeps_nan=True),
         _Restore(work, math.nan, nodata),
     )
+
+
+def transparent_steps(
+    spec: ArraySpec, axis: int, work: DType, modes: Modes, plan: Planner
+) -> tuple[Step, ...]:
+    """Return the steps that blend around what is transparent, as around no-data."""
+    real, count = float_for(work), spec.shape[axis]
+    sums = plan(real, None)
+    if not sums.passes or sums.arithmetic is Arithmetic.PICK:
+        return *conversion(spec.dtype, work), plan(work, None)
+    steps = (
+        Premultiply(axis, count, real),
+        _MarkTransparent(axis, count),
+        *_quotient(real, math.nan, real, modes, plan),
+        _ClearHoles(axis, count),
+        Unpremultiply(axis, count, work, keeps_nan=True),
+    )
+    return (Chain(steps),)
+
+
+class _MarkTransparent(Pixelwise):
+    """Makes all channels NaN where alpha is 0."""
+
+    def apply(self, values: Array, note: Note) -> Array:
+        return np.where(values.take([-1], self.axis) > 0, values, math.nan)
+
+
+class _ClearHoles(Pixelwise):
+    """Makes all channels 0 where alpha is NaN."""
+
+    def apply(self, values: Array, note: Note) -> Array:
+        return np.where(np.isnan(values.take([-1], self.axis)), 0, values)
 
 
 class _Restore(Convert):

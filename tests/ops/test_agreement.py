@@ -4,6 +4,7 @@ import os
 import random
 import re
 import warnings
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ import tensortool as tt
 from tests.support.holes import patches, with_holes
 
 MODES = [None, None, "nearest", "nearest-exact", "bilinear", "bicubic", "area", "average"]
+MODES += [("average", "linear"), ("cubic", "nearest")]
 SIZES = [
     {"size": (9, 14)},
     {"size": (None, 40)},
@@ -22,9 +24,14 @@ SIZES = [
     {"scale_factor": (0.3333, 1.5)},
     {"short_side": 10},
     {"long_side": 50},
+    {"scale_factor": Fraction(1, 3)},
+    {"fit": (None, 17)},
+    {"fit": 40, "shrink_only": True},
+    {"multiple_of": 7, "max_pixels": 400},
 ]
 GRIDS = [
     {"spacing": 25},
+    {"spacing": (None, 4)},
     {"like": "near.tif"},
     {"like": "near.tif", "fill": 7},
     {"like": "far.tif"},

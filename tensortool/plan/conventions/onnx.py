@@ -20,7 +20,7 @@ from tensortool.plan.conventions import common
 from tensortool.plan.conventions.common import Curve
 from tensortool.plan.passes import Pass, Plan
 from tensortool.plan.resize import Convention, Filter, ResizedAxis, plan_float, plan_picks
-from tensortool.plan.taps import Floats, Integers, Picker, Real
+from tensortool.plan.taps import Floats, Integers, Picker, Real, floored
 
 Transformation = Literal[
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"
@@ -80,6 +80,15 @@ class Rounded(Picker):
         """Locate the outputs. Asymmetric nearest counts as half-pixel, as PyTorch's does."""
         placement = self.grid.placement
         return Placement(placement.step) if self.grid.transformation == "asymmetric" else placement
+
+    @property
+    def mean_placement(self) -> Placement:
+        at = self.grid.placement
+        if self.rounding == "floor":
+            return floored(self, at.step, at.offset)
+        if self.rounding == "ceil":  # the mirror image of a floor
+            return Placement.centred(at.step, -floored(self, at.step, -at.offset).offset)
+        return at
 
     def indices(self, start: int, stop: int) -> Floats:
         coordinate = self.grid.coordinates(start, stop)

@@ -15,7 +15,7 @@ from tensortool.plan.conventions import common
 from tensortool.plan.conventions.common import Curve
 from tensortool.plan.passes import Pass, Plan
 from tensortool.plan.resize import Convention, Filter, ResizedAxis, plan_float, plan_picks
-from tensortool.plan.taps import Floats, Picker, Real, Sampler, Taps
+from tensortool.plan.taps import Floats, Picker, Real, Sampler, Taps, floored
 
 MODES = ("nearest", "nearest-exact", "linear", "cubic", "area")
 # Area leaves out a sample of which an output covers no more than this.
@@ -100,6 +100,10 @@ class Scaled(Sampler):
 class FlooredNearest(Scaled, Picker):
     scale: float
 
+    @property
+    def mean_placement(self) -> Placement:
+        return floored(self, 1 / self.scale)
+
     def indices(self, start: int, stop: int) -> Floats:
         return np.arange(start, stop, dtype=np.float64) * (1 / self.scale)
 
@@ -144,6 +148,14 @@ class Stretched(Scaled):
     @property
     def reach(self) -> int:
         return 2
+
+    @property
+    def mean_placement(self) -> Placement:
+        """Where it shrinks, an output reads only the first two of the samples that it covers."""
+        if self.scale >= 1:
+            return self.placement
+        first = floored(self, 1 / self.scale)
+        return Placement.centred(first.step, (1 + first.offset) * (1 - self.scale))
 
     def taps(self, start: int, stop: int) -> Taps:
         output = np.arange(start, stop)

@@ -16,7 +16,7 @@ from tensortool.plan.conventions import common
 from tensortool.plan.conventions.common import Curve
 from tensortool.plan.passes import Pass, Plan
 from tensortool.plan.resize import Convention, Filter, ResizedAxis, plan_float, plan_picks
-from tensortool.plan.taps import Floats, Integers, Picker, Sampler, Taps
+from tensortool.plan.taps import Floats, Integers, Picker, Sampler, Taps, floored
 
 # Each mode's `method` in version 2, and the end of its function's name in version 1.
 METHODS = {
@@ -142,6 +142,11 @@ class Nearest(Picker):
     @property
     def placement(self) -> Placement:
         return Placement.centred(self.grid.step, 0) if self.aligns_corners else super().placement
+
+    @property
+    def mean_placement(self) -> Placement:
+        is_centred = self.grid.half or self.aligns_corners
+        return self.placement if is_centred else floored(self, self.grid.step)
 
     def indices(self, start: int, stop: int) -> Floats:
         return self.grid.positions(start, stop) + 0.5 * self.aligns_corners

@@ -23,7 +23,7 @@ from tensortool.plan.resize import (
     plan_float,
     plan_picks,
 )
-from tensortool.plan.taps import Floats, Means, Sampler, Taps, picks
+from tensortool.plan.taps import Floats, Means, Sampler, Taps, floored, picks
 
 # Past this length float32 cannot tell a sample from its neighbour's edge.
 LONGEST_FLOAT32_AXIS = 1 << 23
@@ -117,9 +117,11 @@ def _fixed_point(axis: ResizedAxis, how: Filter) -> Sampler:
 
 def _blender(axis: ResizedAxis, how: Filter, real: str, is_merged: bool = False) -> Sampler:
     in_length, out_length = axis.in_length, axis.out_length
-    exact_step, real, floored = _stepping(axis, how, real)
+    exact_step, real, sample_type = _stepping(axis, how, real)
     step, at = rounded(exact_step, real), Placement(exact_step or in_length / out_length)
     if how.antialias:
+        # A lone output between aligned corners lies on the first sample.
+        at = at if exact_step else Placement.centred(at.step, 0)
         return Formulated(
             in_length, out_length, Antialiasing.of(how.mode, real, step, in_length), at
         )
@@ -128,7 +130,7 @@ def _blender(axis: ResizedAxis, how: Filter, real: str, is_merged: bool = False)
     offsets = 0.5, -0.5
     if how.align_corners:
         offsets, at = (0.0, 0.0), Placement.centred(at.step, 0)
-    formula = Interpolation(how.mode, real, floored, is_merged, step, *offsets, in_length - 1)
+    formula = Interpolation(how.mode, real, sample_type, is_merged, step, *offsets, in_length - 1)
     return Formulated(in_length, out_length, formula, at)
 
 
@@ -148,10 +150,18 @@ class Nearest(Sampler):
 
     @property
     def placement(self) -> Placement:
-        return Placement(self.step)
+        return super().placement if self._ignores_step else Placement(self.step)
+
+    @property
+    def mean_placement(self) -> Placement:
+        return self.placement if self.exact else floored(self, self.placement.step)
+
+    @property
+    def _ignores_step(self) -> bool:
+        return self.small and not self.exact and self.out_length / self.in_length in (1, 2)
 
     def taps(self, start: int, stop: int) -> Taps:
-        if self.small and not self.exact and self.out_length / self.in_length in (1, 2):
+        if self._ignores_step:
             return picks(np.arange(start, stop) * self.in_length // self.out_length)
         output, step = np.arange(float(start), stop), rounded(self.step, self.real)
         coordinate: Floats
