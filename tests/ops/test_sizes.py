@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import tensortool as tt
+from tensortool.errors import OptionError
 from tests.support.holes import patches
 
 
@@ -57,7 +58,7 @@ def test_fractions_are_exact(cli, factor, length):
     ],
 )
 def test_refusals(options):
-    with pytest.raises(tt.OptionError):
+    with pytest.raises(OptionError):
         tt.interpolate(np.zeros((8, 8)), **options)
 
 
