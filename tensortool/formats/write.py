@@ -204,4 +204,5 @@ def _swapped(transpose: Transpose, step: Step) -> list[Step] | None:
             return [Slice(tuple(positions[axis] for axis in back)), remaining]
         case _ if _ignores_axes(step):
             return [step, transpose]
-    return [step.transposed(back), transpose] if hasattr(step, "transposed") else None
+    turned = step.transposed(back) if hasattr(step, "transposed") else None
+    return None if turned is None else [turned, transpose]

@@ -1,6 +1,6 @@
 """The operator of `resize`, which gives each input the `Resize` that its kind calls for."""
 
-from collections.abc import Iterable
+import functools
 from enum import Enum
 from typing import NamedTuple, Self
 
@@ -10,7 +10,7 @@ from tensortool.core.arguments import entries
 from tensortool.core.axes import MOST_CHANNELS, SLICES, looks_channels_last
 from tensortool.core.pipeline import Input, Step, result_of
 from tensortool.core.resources import Note, ignore
-from tensortool.core.spec import LAB, Array, ArraySpec
+from tensortool.core.spec import LAB, ArraySpec
 from tensortool.errors import DTypeError, OptionError
 from tensortool.ops.axes import AxisOptions
 from tensortool.ops.operator import Bound, Context
@@ -18,6 +18,7 @@ from tensortool.ops.resize import Resize
 from tensortool.ops.sizes import Target
 from tensortool.ops.texture import Texture, texture_of
 from tensortool.steps.color import ExpandPalette, OffsetLab
+from tensortool.steps.values import Pixelwise, Pointwise
 
 # No one keeps labels in these, since they change values.
 _LOSSY_FORMATS = ("jpeg", "heic")
@@ -71,7 +72,7 @@ class AutoResize(NamedTuple):
         # Many programs save a segmentation of a scan or a raster in floats.
         may_be_whole = spec.dtype.kind in "iu" or (spec.dtype.kind == "f" and _is_placed(spec))
         is_open = self._chooses_mode and self._says_labels(spec) is None
-        return is_open and may_be_whole and spec.size > 0
+        return is_open and may_be_whole and spec.size > 0 and spec.shape != ()
 
     def for_input(self, input: Input, axes: AxisOptions, max_memory: int) -> tuple[Self, Input]:
         """Look at an input's values if need be. Use the operator and the input that come back."""
@@ -81,10 +82,15 @@ class AutoResize(NamedTuple):
 
         selected = input.then(*axes.reading_steps(spec))
         blocks, input = peek(input, selected, max_memory)
-        return self.having_seen(blocks, input.source.spec), input
-
-    def having_seen(self, blocks: Iterable[Array], stored: ArraySpec) -> Self:
-        return self._replace(texture=texture_of(blocks, stored))
+        # Steps that unpack values would hide that they are whole, and the rest only move them.
+        stored = input.source.spec
+        for step in input.steps:
+            if not isinstance(step, Pointwise) or isinstance(step, Pixelwise):
+                continue
+            if step.describe(stored).dtype == stored.dtype:
+                blocks = map(functools.partial(step.apply, note=ignore), blocks)
+                stored = step.describe(stored)
+        return self._replace(texture=texture_of(blocks, stored)), input
 
     def bind(self, spec: ArraySpec, context: Context) -> Bound:
         notes: list[str] = []
@@ -175,9 +181,11 @@ class AutoResize(NamedTuple):
                 return Kind.PICTURE
             case Texture.PRINT:
                 return Kind.LABELS
-            case Texture.FEW_VALUES if not (_is_image(spec, axes) and _has_colors(spec, axes)):
+            case Texture.FEW_VALUES if _is_image(spec, axes) and _has_colors(spec, axes):
+                return Kind.PICTURE
+            case Texture.FEW_VALUES | Texture.SPECKLED if spec.dtype.kind != "f":
                 raise DTypeError(
-                    "it has few different values, which could be labels or measurements",
+                    f"it is unclear whether the values are labels: they show {self.texture.value}",
                     hint="say which, with --labels or --no-labels",
                 )
         is_picture = self.resize.argmax is None and _is_picture(spec, axes)

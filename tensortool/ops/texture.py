@@ -1,7 +1,8 @@
 """Telling labels from pictures and measurements by their values, where a file does not say.
 
-Labels jump from one region to the next. Anything that was photographed, measured or antialiased
-gets there through other values.
+Labels jump from one region to the next. What was photographed, measured or antialiased gets there
+through other values. So of the changes along rows, we count those that pass through: a single
+pixel, unlike both its neighbours, which also differ from each other.
 """
 
 from collections.abc import Iterable
@@ -10,10 +11,24 @@ from enum import Enum
 import numpy as np
 
 from tensortool.core.axes import MOST_CHANNELS
+from tensortool.core.nodata import is_missing, nodata_of
 from tensortool.core.spec import Array, ArraySpec
+from tensortool.steps.color import entries
 
-_MOST_PER_BLOCK = 2048
-_ENOUGH = 1 << 16
+# The changes that are taken from a block, that can show tones, and that are enough for anything.
+_PER_BLOCK, _FIRST_LOOK, _LAST_LOOK = 1 << 11, 1 << 12, 1 << 17
+# Shares of the changes. In real masks at most 0.13 pass through, and 0.06 do so by a value between
+# their neighbours. In nearly all else, over 0.25 and 0.18 do. Noise has no order, but passes often.
+_PASSING, _BETWEEN, _PASSING_IN_NOISE = 0.2, 0.1, 0.4
+_FEW_VALUES = 32
+# Rows that are each of one value are stripes, or with more than this many values perhaps a ramp.
+_MOST_STRIPES = 8
+# A mask's alpha may be clear, opaque, and one value between.
+_MOST_ALPHAS = 3
+# Ink and paper in 8 bits. Print covers under a sixth of a page, and a stroke little of its width.
+_INK, _PAPER, _MOST_INK, _WIDEST_STROKE = 64, 224, 1 / 6, 1 / 50
+# Of the pixels in which ink is counted. A prime, so that it meets every column.
+_INK_STEP = 61
 
 
 class Texture(Enum):
@@ -22,31 +37,116 @@ class Texture(Enum):
     BLANK = "no change at all"
     REGIONS = "flat regions that meet abruptly"
     PRINT = "thin black strokes on white"
+    SPECKLED = "small regions, in no order"
     FEW_VALUES = "fine detail in few values"
     TONES = "continuous tones"
 
 
 def texture_of(blocks: Iterable[Array], spec: ArraySpec) -> Texture:
-    found = []
+    """Judge an array by its first blocks. An empty start, as many volumes have, is passed over."""
+    survey, next_look = _Survey(spec), _FIRST_LOOK
     for block in blocks:
-        found.append(changes(block, spec))
-        if sum(each.shape[1] for each in found) > _ENOUGH:
-            break
-    a, b, c = np.concatenate(found, axis=1)
-    if not len(a):
-        return Texture.BLANK
-    if spec.dtype.kind == "f" and (b != np.rint(b)).any():
-        return Texture.TONES
-    if ((b != c).any(-1) & (a != c).any(-1)).mean() < 0.2:
-        return Texture.REGIONS
-    return Texture.FEW_VALUES if len(np.unique(b, axis=0)) <= 32 else Texture.TONES
+        if spec.dtype.kind == "f" and _has_fractions(block):
+            return Texture.TONES
+        survey.add(block)
+        if survey.sampled >= next_look:
+            if (texture := survey.texture()) is Texture.TONES or next_look >= _LAST_LOOK:
+                return texture
+            next_look *= 4
+    return survey.texture()
 
 
-def changes(block: Array, spec: ArraySpec) -> Array:
-    """Return a sample of the changes along rows: the pixel before each, and the two after it."""
-    has_channels = spec.names[-1] == "C" if spec.names else spec.shape[-1] <= MOST_CHANNELS
-    channels = block.shape[-1] if has_channels and block.ndim > 2 else 1
-    flat = block.reshape(-1)
-    at = np.flatnonzero(flat[: -2 * channels] != flat[channels:-channels]) // channels
-    at = at[:: -(-len(at) // _MOST_PER_BLOCK) or 1]
-    return np.asarray(flat.reshape(-1, channels)[at + np.arange(3)[:, None]])
+class _Survey:
+    """Gathers a sample of the changes, each as the pixel before it and the two pixels after it."""
+
+    def __init__(self, spec: ArraySpec) -> None:
+        self.sampled = 0
+        self._spec, self._nodata = spec, nodata_of(spec)
+        is_short = spec.shape[-1] <= MOST_CHANNELS
+        self._has_channels = len(spec.shape) > 2 and (is_short or (spec.names or ())[-1:] == ("C",))
+        self._triples: list[Array] = []
+        self._stripes: set[bytes] = set()
+        self._pixels = self._changes = self._inked = 0
+
+    def add(self, block: Array) -> None:
+        channels = block.shape[-1] if self._has_channels else 1
+        width = block.shape[-1 - self._has_channels]
+        values = block.reshape(-1)
+        pixels = values.reshape(-1, channels)
+        differs = values[: -2 * channels] != values[channels:-channels]
+        count = np.count_nonzero(differs)
+        at = np.flatnonzero(differs)[:: count // _PER_BLOCK + 1] // channels
+        triples = pixels[at[at % width < width - 2] + np.arange(3)[:, None]]
+        triples = triples[:, ~is_missing(triples, self._nodata).any(axis=(0, 2))]
+        if triples.size:
+            self._triples.append(triples)
+            self.sampled += triples.shape[1]
+        elif not self.sampled and len(self._stripes) <= _FEW_VALUES:
+            self._stripes.update(map(bytes, np.unique(pixels[::width], axis=0)))
+        if block.dtype == np.uint8:
+            self._pixels += len(pixels)
+            self._changes += count // min(channels, 3)
+            self._inked += _INK_STEP * np.count_nonzero(
+                self._shown(pixels[::_INK_STEP])[:, 0] < _INK
+            )
+
+    def texture(self) -> Texture:
+        if not self.sampled:
+            if len(self._stripes) <= _MOST_STRIPES:
+                return Texture.BLANK
+            return Texture.TONES if len(self._stripes) > _FEW_VALUES else Texture.FEW_VALUES
+        pixels = self._shown(np.concatenate(self._triples, axis=1))
+        keys = _keys(pixels)
+        before, middle, after = keys
+        passes = (middle != after) & (before != after)
+        # The commonest value to pass through is left out, since it may be a mask's border.
+        border = np.unique(middle[passes], return_counts=True)[1].max(initial=0)
+        passing = (np.count_nonzero(passes) - border) / self.sampled
+        if self._has_soft_alpha(pixels):
+            return Texture.TONES
+        if passing < _PASSING:
+            return Texture.PRINT if self._is_print(pixels) else Texture.REGIONS
+        is_between = (pixels.min(axis=0) == np.minimum(pixels[0], pixels[2])) & (
+            pixels.max(axis=0) == np.maximum(pixels[0], pixels[2])
+        )
+        between = np.count_nonzero(passes & is_between.all(axis=-1)) / self.sampled
+        if between < _BETWEEN and passing < _PASSING_IN_NOISE:
+            return Texture.SPECKLED
+        # A picture of 4 bits has few greys, but they are in order and reach from black to white.
+        is_grey = pixels.dtype == np.uint8 and np.ptp(pixels) > _PAPER and between > 2 / 3 * passing
+        has_many = len(np.unique(keys)) > _FEW_VALUES
+        return Texture.TONES if has_many or is_grey else Texture.FEW_VALUES
+
+    def _shown(self, pixels: Array) -> Array:
+        """Return the colours of pixels that are a palette's indices."""
+        if self._spec.palette is None or pixels.shape[-1] > 1:
+            return pixels
+        return np.asarray(entries(self._spec.palette).take(pixels[..., 0], axis=0, mode="clip"))
+
+    def _has_soft_alpha(self, pixels: Array) -> bool:
+        if pixels.dtype != np.uint8 or pixels.shape[-1] not in (2, 4):
+            return False
+        alphas = np.unique(pixels[..., -1])
+        return len(alphas) > _MOST_ALPHAS and bool(alphas[-1] == 255)
+
+    def _is_print(self, pixels: Array) -> bool:
+        if pixels.dtype != np.uint8 or self._inked >= _MOST_INK * self._pixels:
+            return False
+        colors = pixels[..., : 3 if pixels.shape[-1] > 2 else 1]
+        is_ink, is_paper = (colors < _INK).all(axis=-1), (colors > _PAPER).all(axis=-1)
+        widest = _WIDEST_STROKE * self._spec.shape[-1 - self._has_channels]
+        is_thin = 2 * self._inked < widest * self._changes
+        return bool(is_thin and is_ink.any() and is_paper.any() and (is_ink | is_paper).all())
+
+
+def _has_fractions(values: Array) -> bool:
+    return bool((np.floor(values) < values).any())
+
+
+def _keys(pixels: Array) -> Array:
+    """Return a number for each pixel, which differs wherever the pixels do."""
+    if pixels.shape[-1] == 1:
+        return pixels[..., 0]
+    # Powers of a large prime, wrapped around, make a hash.
+    weights = np.uint64(0x100000001B3) ** np.arange(pixels.shape[-1], dtype=np.uint64)
+    return np.asarray(pixels.astype(np.int64).view(np.uint64) @ weights)

@@ -89,6 +89,11 @@ class Chain(Step):
                 return Chain((*before, head)), *later[:-1], Chain((later[-1], *after))
         return (self,)
 
+    def transposed(self, order: list[int]) -> "Chain | None":
+        """Return the chain for the transposed input, if all of its steps have such a form."""
+        steps = [getattr(step, "transposed", lambda _: None)(order) for step in self.steps]
+        return None if None in steps else Chain(tuple(steps))
+
     def elements(self, block: Shape) -> int:
         """Estimate the most elements that any step reads or makes for a block of outputs."""
         return max(map(math.prod, self._blocks(block)))

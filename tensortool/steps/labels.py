@@ -196,6 +196,10 @@ class PixelVote(NumPyStep):
         inputs, vote = self.vote.crop(self._with(box, slice(0, 1)))
         return self.covering(inputs), replace(self, vote=vote)
 
+    def transposed(self, order: list[int]) -> Step:
+        axis = None if self.axis is None else order.index(self.axis)
+        return replace(self, vote=self.vote.transposed(order), axis=axis)
+
     def typical_input(self, block: Shape) -> Shape:
         return self._with(self.vote.typical_input(block), self.channels)
 

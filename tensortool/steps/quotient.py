@@ -123,6 +123,9 @@ class Weigh(NumPyStep):
     def result(self, specs: Specs) -> Specs:
         return specs[0], ArraySpec(specs[0].shape, _VALIDITY)
 
+    def transposed(self, order: list[int]) -> Step:
+        return self
+
     def run_on_gpu(self, arrays: Arrays, backend: Backend) -> Arrays:
         return gpu_steps().weigh(arrays[0], self.nodata)
 
@@ -151,6 +154,9 @@ class Branches(Step):
         parts = tuple((number, plan.crop(box)[1]) for number, plan in self.plans)
         return self.plans[0][1].crop(box)[0], Branches(parts)
 
+    def transposed(self, order: list[int]) -> Step:
+        return Branches(tuple((number, plan.transposed(order)) for number, plan in self.plans))
+
     def typical_input(self, block: Shape) -> Shape:
         return self.plans[0][1].typical_input(block)
 
@@ -178,6 +184,9 @@ class Divide(NumPyStep):
 
     def result(self, specs: Specs) -> Specs:
         return (specs[0]._replace(dtype=self.dtype),)
+
+    def transposed(self, order: list[int]) -> Step:
+        return self
 
     def run_on_gpu(self, arrays: Arrays, backend: Backend) -> Arrays:
         # NaN has no neighbours, and would not be found in the cache of kernels.
