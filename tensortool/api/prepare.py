@@ -37,6 +37,11 @@ def prepare(
     scale_factor: float | Sequence[float] | None = None,
     short_side: SupportsIndex | None = None,
     long_side: SupportsIndex | None = None,
+    fit: Sizes | None = None,
+    shrink_only: bool = False,
+    multiple_of: SupportsIndex | None = None,
+    max_pixels: SupportsIndex | None = None,
+    min_pixels: SupportsIndex | None = None,
     mode: Mode | None = None,
     antialias: bool | None = None,
     align_corners: bool | None = None,
@@ -47,7 +52,9 @@ def prepare(
     crop: Sizes | None = None,
     crop_rounding: Literal["even", "down"] = "even",
     pad: Sizes | None = None,
-    fill: PerChannel | None = None,
+    pad_to_multiple: SupportsIndex | None = None,
+    pad_at: Literal["center", "top-left"] | None = None,
+    fill: PerChannel | Literal["mean"] | None = None,
     mean: PerChannel | None = None,
     std: PerChannel | None = None,
     labels: bool = False,
@@ -67,6 +74,11 @@ def prepare(
         scale_factor: Instead of `size`, what to multiply the lengths by.
         short_side: Instead of `size`, the new length of the shorter side.
         long_side: The same for the longer. With `short_side`, the most that it may become.
+        fit: Instead of `size`, the height and width of a box to fit in, keeping the proportions.
+        shrink_only: Leave a picture that would grow as it is.
+        multiple_of: Round each side to a multiple of this.
+        max_pixels: Shrink in proportion to at most this many pixels.
+        min_pixels: Enlarge in proportion to at least this many.
         mode: As for `interpolate`, but bilinear by default.
         antialias: By default on, if the mode and the convention can.
         align_corners: As for `interpolate`.
@@ -77,7 +89,10 @@ def prepare(
         crop: The height and width to keep of the centre, after the resize.
         crop_rounding: Half of an odd margin goes to "even" as in torchvision, or "down".
         pad: The height and width to reach by adding a border, after the crop.
+        pad_to_multiple: Add a border until each side is a multiple of this.
+        pad_at: Where the picture lies in its border; "center" by default.
         fill: The border's value, or one for each channel, in the picture's units; 0 by default.
+            "mean" gives a border that is exactly 0 once `mean` is subtracted.
         mean: What to subtract from each channel, once that is scaled to 0..1.
         std: What to divide each by after that.
         labels: `x` is a mask: keep its values and its type, with no axis for channels.
@@ -96,6 +111,11 @@ def prepare(
         scale_factor=scale_factor,
         short_side=short_side,
         long_side=long_side,
+        fit=fit,
+        shrink_only=shrink_only or None,
+        multiple_of=multiple_of,
+        max_pixels=max_pixels,
+        min_pixels=min_pixels,
         align_corners=align_corners,
         recompute_scale_factor=recompute_scale_factor,
         convention=convention,
@@ -107,6 +127,8 @@ def prepare(
         crop,
         crop_rounding,
         pad,
+        pad_at,
+        pad_to_multiple,
         fill,
         mean,
         std,

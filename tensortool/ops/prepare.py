@@ -1,10 +1,9 @@
 """The operator of `prepare`: colour, resize, crop, padding, scaling and layout, in that order."""
 
-import contextlib
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self, SupportsIndex
 
 import numpy as np
 
@@ -20,7 +19,7 @@ from tensortool.errors import DTypeError, OptionError, ShapeError
 from tensortool.ops.axes import AxisOptions
 from tensortool.ops.operator import Bound, Context
 from tensortool.ops.resize import Resize, from_draft
-from tensortool.ops.sizes import Lengths, Targets
+from tensortool.ops.sizes import SIZE_KEYWORDS, Lengths, Targets
 from tensortool.steps.model import (
     CHANNELS,
     FLOAT32,
@@ -40,7 +39,6 @@ from tensortool.steps.values import ChangeDepth, conversion, white
 PerChannel = float | Sequence[float]
 
 PLANE = ("H", "W")
-_SIZE_OPTIONS = ("size", "scale_factor", "short_side", "long_side", "other_size")
 _PLANE_AXES = AxisOptions(axes=PLANE)
 
 
@@ -57,44 +55,51 @@ class Prepare(NamedTuple):
     crop: tuple[int, ...] | None = None
     crop_rounding: str = "even"
     pad: tuple[int, ...] | None = None
-    fill: tuple[float, ...] | None = None
+    fill: tuple[float, ...] | Literal["mean"] | None = None
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
     # None keeps the input's.
     dtype: DType | None = FLOAT32
     layout: Names | None = None
     resize_in_float: bool = False
+    pad_at: str | None = None
+    pad_to_multiple: int | None = None
 
     @classmethod
     def of(
         cls,
         resize: Resize | None,
-        color: str | None,
-        crop: Sizes | None,
-        crop_rounding: str,
-        pad: Sizes | None,
-        fill: PerChannel | None,
-        mean: PerChannel | None,
-        std: PerChannel | None,
-        dtype: Any,
-        layout: str | Sequence[str] | None,
-        labels: bool,
+        color: str | None = None,
+        crop: Sizes | None = None,
+        crop_rounding: str | None = None,
+        pad: Sizes | None = None,
+        pad_at: str | None = None,
+        pad_to_multiple: SupportsIndex | None = None,
+        fill: PerChannel | Literal["mean"] | None = None,
+        mean: PerChannel | None = None,
+        std: PerChannel | None = None,
+        dtype: Any = None,
+        output_layout: str | Sequence[str] | None = None,
+        labels: bool = False,
         resize_in_float: bool = False,
     ) -> "Prepare":
         if labels and any(option is not None for option in (color, mean, std)):
             raise OptionError("labels have no colour, mean or deviation", hint="leave those out")
+        layout = parse_names(output_layout) if isinstance(output_layout, str) else output_layout
         return cls(
             resize,
             None if labels else color or "rgb",
             _sizes(crop, "the crop"),
-            crop_rounding,
+            crop_rounding or "even",
             _sizes(pad, "the padded size"),
-            _reals(fill, "the fill"),
+            "mean" if isinstance(fill, str) and fill == "mean" else _reals(fill, "the fill"),
             _reals(mean, "a mean"),
             _reals(std, "a deviation"),
             arguments.optional_dtype(FLOAT32 if dtype is None and not labels else dtype),
-            parse_names(layout) if isinstance(layout, str) else tuple(layout or ()) or None,
+            tuple(layout or ()) or None,
             bool(resize_in_float),
+            pad_at,
+            arguments.optional_integer(pad_to_multiple, "the multiple to pad to"),
         )
 
     @property
@@ -116,13 +121,10 @@ class Prepare(NamedTuple):
             raise OptionError(f"there is no colour {self.color!r}", hint="use rgb, bgr or gray")
         if self.crop_rounding not in ("even", "down"):
             raise OptionError(f"the crop's rounding is even or down, not {self.crop_rounding!r}")
-        if self.fill is not None and self.pad is None:
-            raise OptionError("there is a fill, but nothing to fill", hint="give --pad too")
         if self.resize_in_float and self.copies_values:
             raise OptionError("labels cannot be resized in float", hint="leave that option out")
         self._check_per_channel()
-        if self.copies_values and self.fill and self.dtype is not None:
-            _check_fill_label(self.fill[0], self.dtype)
+        self._check_border()
 
     def bind(self, spec: ArraySpec, context: Context) -> Bound:
         if (names := picture_names(spec)) != spec.names:
@@ -168,6 +170,15 @@ class Prepare(NamedTuple):
     def is_float(self) -> bool:
         return self.dtype is not None and self.dtype.kind == "f"
 
+    def border(self, spec: ArraySpec, fill: tuple[float, ...]) -> tuple[Step, ...]:
+        """Return the step that pads a picture, if one is asked for."""
+        if self.pad is None and self.pad_to_multiple is None:
+            return ()
+        axes, multiple = _axes(spec, PLANE), self.pad_to_multiple or 1
+        lengths = self.pad or [spec.shape[axis] for axis in axes]
+        sizes = {axis: n + -n % multiple for axis, n in zip(axes, lengths, strict=True)}
+        return (Pad.around(spec, sizes, fill, centres=self.pad_at != "top-left"),)
+
     def _note_losses(self, spec: ArraySpec, note: Note) -> None:
         """Say where the options lose something of this picture, or seem meant for another."""
         if self.color is None:
@@ -186,10 +197,26 @@ class Prepare(NamedTuple):
         if last and last.role != "alpha" and spec.color is None:
             note("the last channel is dropped, though the file does not call it alpha")
 
+    def _check_border(self) -> None:
+        arguments.check_at_least(self.pad_to_multiple, 1, "the multiple to pad to")
+        if self.pad_at not in (None, "center", "top-left"):
+            raise OptionError(f"a picture is padded at center or top-left, not {self.pad_at!r}")
+        if self.pad is None and self.pad_to_multiple is None:
+            hint = "give --pad or --pad-to-multiple too"
+            if self.fill is not None:
+                raise OptionError("there is a fill, but nothing to fill", hint)
+            if self.pad_at is not None:
+                raise OptionError("--pad-at places a picture in a border, but there is none", hint)
+        if self.fill == "mean":
+            if self.mean is None:
+                raise OptionError("--fill mean needs --mean", hint="or give the fill as a number")
+        elif self.copies_values and self.fill and self.dtype is not None:
+            _check_fill_label(self.fill[0], self.dtype)
+
     def _check_per_channel(self) -> None:
         count = CHANNELS.get(self.color or "gray")
         for name, values in {"fill": self.fill, "mean": self.mean, "std": self.std}.items():
-            if values is not None and len(values) not in (1, count):
+            if isinstance(values, tuple) and len(values) not in (1, count):
                 raise OptionError(
                     f"--{name} has {len(values)} values, but the result has "
                     + ("one channel" if count == 1 else f"{count} channels"),
@@ -242,14 +269,15 @@ def _finishing_steps(
     # The layout is a view, which the first step that copies then makes real at no extra cost.
     layout = options.layout or _channels_first(spec)
     spec = add(Transpose.to_layout(own_order(layout, spec), spec))
-    if options.pad is not None:
-        sizes = dict(zip(_axes(spec, PLANE), options.pad, strict=True))
-        spec = add(Pad.around(spec, sizes, options.fill or (0,)))
+    if options.fill != "mean":
+        spec = add(*options.border(spec, options.fill or (0,)))
     if options.color is not None and options.is_float:
         (axis,) = _axes(spec, "C")
         spec = add(Standardize(axis, spec.shape[axis], options.mean, options.std, top))
     elif options.color is not None and _narrows(top, options.dtype):
         spec = add(ChangeDepth(top, 8))
+    if options.fill == "mean":
+        spec = add(*options.border(spec, (0,)))
     spec = add(*lone_axis_steps(layout, spec))
     return *steps, *conversion(spec.dtype, spec.dtype if options.dtype is None else options.dtype)
 
@@ -340,7 +368,7 @@ def _reals(value: PerChannel | None, what: str) -> tuple[float, ...] | None:
 
 def resize_of(mode: str | None, antialias: bool | None, **options: Any) -> Resize | None:
     """Return `Resize.of` with the defaults of `prepare`, or None if no size is given."""
-    if all(options.get(name) is None for name in _SIZE_OPTIONS):
+    if all(options.get(name) is None for name in SIZE_KEYWORDS):
         # The mode and the convention must exist even so.
         Resize.of(other_size=Lengths(None), mode=mode, convention=options["convention"])
         return None
@@ -348,9 +376,4 @@ def resize_of(mode: str | None, antialias: bool | None, **options: Any) -> Resiz
     if resize.convention.mode is not None:  # the attributes of an ONNX node say it all
         return resize
     resize = resize._replace(mode=mode or "bilinear")
-    if antialias is None and resize.convention.blends(resize.filter):
-        # Not every library can antialias every filter.
-        with contextlib.suppress(OptionError):
-            resize.convention.check(resize.filter._replace(antialias=True))
-            return resize._replace(antialias=True)
-    return resize
+    return resize.antialiased() if antialias is None else resize

@@ -166,8 +166,10 @@ class Pad(Step):
     fill_axis: int
 
     @classmethod
-    def around(cls, spec: ArraySpec, sizes: dict[int, int], fill: tuple[float, ...]) -> "Pad":
-        """Centre a picture. An odd row or column of the border goes after it."""
+    def around(
+        cls, spec: ArraySpec, sizes: dict[int, int], fill: tuple[float, ...], centres: bool
+    ) -> "Pad":
+        """Put a picture at the top left, or in the centre with an odd row or column after it."""
         shape = tuple([sizes.get(axis, length) for axis, length in enumerate(spec.shape)])
         if any(size < spec.shape[axis] for axis, size in sizes.items()):
             raise ShapeError(
@@ -177,7 +179,8 @@ class Pad(Step):
             )
         check_addressable(shape)
         _check_fill(fill, spec)
-        starts = [(new - old) // 2 for new, old in zip(shape, spec.shape, strict=True)]
+        spare = [new - old for new, old in zip(shape, spec.shape, strict=True)]
+        starts = [length // 2 if centres else 0 for length in spare]
         place = tuple([slice(at, at + n) for at, n in zip(starts, spec.shape, strict=True)])
         return cls(shape, place, fill, spec.axis_named("C") or 0)
 

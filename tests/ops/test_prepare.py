@@ -1,6 +1,8 @@
 """`prepare` of one picture, from Python and as a command."""
 
+import json
 import re
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -100,6 +102,47 @@ def test_a_mask_gets_the_same_geometry_and_keeps_its_labels(cli, mode):
     np.testing.assert_array_equal(np.load("x.npy"), expected, strict=True)
 
 
+def yolo_letterbox(image, height, width, stride=None):
+    """Ultralytics' LetterBox. With a stride it is the automatic one, which pads the least."""
+    ratio = min(height / image.shape[0], width / image.shape[1])
+    rows, columns = (round(length * ratio) for length in image.shape[:2])
+    spare = [height - rows, width - columns]
+    borders = [(n // 2, n - n // 2) for n in (np.mod(spare, stride) if stride else spare)]
+    return np.pad(cv2.resize(image, (columns, rows)), [*borders, (0, 0)], constant_values=114)
+
+
+@pytest.mark.parametrize("stride", [None, 32])
+@pytest.mark.parametrize("shape", [(45, 80), (131, 77), (50, 301), (5, 7)])
+def test_rectangular_and_automatic_letterboxes_are_yolos(shape, stride):
+    image = np.asarray(picture("RGB", *shape))
+    options = {"pad_to_multiple": stride} if stride else {"pad": (96, 160)}
+    options |= {"antialias": False, "convention": "opencv", "output_layout": "HWC"}
+    ours = tt.prepare(image, fit=(96, 160), fill=114, dtype="uint8", **options)
+    np.testing.assert_allclose(ours, yolo_letterbox(image, 96, 160, stride), atol=1)
+
+
+@pytest.mark.parametrize(
+    ("options", "shape", "offset"),
+    [
+        ("--pad 40,50", (40, 50), [10, 10]),
+        ("--pad 40,50 --pad-at top-left", (40, 50), [0, 0]),
+        ("--pad-to-multiple 16", (32, 32), [6, 1]),
+        ("--pad-to-multiple 10", (20, 30), [0, 0]),
+        ("--pad 40 --pad-to-multiple 16", (48, 48), [14, 9]),
+    ],
+)
+def test_the_mean_as_a_border_is_zero_and_the_report_places_it(cli, options, shape, offset):
+    picture("RGB", 40, 60).save("in.png")
+    line = f"prepare in.png --long-side 30 {NORMALIZE} {options} --fill mean --report r.jsonl"
+    assert cli(f"{line} -o x.npy").status == 0
+    placed = json.loads(Path("r.jsonl").read_text())
+    assert (placed["scale"], placed["offset"]) == ([0.5, 0.5], offset)
+    expected, (top, left) = np.zeros((3, *shape), np.float32), offset
+    inside = tt.prepare("in.png", long_side=30, mean=MEAN, std=STD)
+    expected[:, top : top + 20, left : left + 30] = inside
+    np.testing.assert_array_equal(np.load("x.npy"), expected, strict=True)
+
+
 def test_each_type_is_scaled_by_its_own_white():
     for white in (np.uint8(255), np.uint16(65535), np.float32(1)):
         assert np.array_equal(tt.prepare(np.full((5, 6), white)), np.ones((3, 5, 6)))
@@ -115,7 +158,12 @@ def test_arrays_may_have_channels_first_or_last_and_frames():
 
 @pytest.mark.parametrize("shape", [(70, 90), (70, 90, 4), (3, 70, 90)])
 @pytest.mark.parametrize(
-    "options", ["--color gray --fill 9", f"--color bgr --fill 1,2,3 {NORMALIZE}"]
+    "options",
+    [
+        "--color gray --fill 9",
+        f"--color bgr --fill 1,2,3 {NORMALIZE}",
+        f"--pad-at top-left --pad-to-multiple 8 --fill mean {NORMALIZE}",
+    ],
 )
 def test_bands_give_the_same_bits(cli, band_bytes, shape, options):
     np.save("in.npy", np.random.default_rng(0).integers(0, 256, shape, np.uint8))
@@ -146,6 +194,8 @@ def test_a_list_gives_a_batch(tmp_path):
         ("--mean .5 --dtype uint8", 2, "--dtype float32"),
         ("--pad 70 --fill .5", 1, "whole number from 0 to 255"),
         ("--fill 3", 2, "--pad"),
+        ("--pad-at top-left", 2, "--pad or --pad-to-multiple"),
+        ("--pad 70 --fill mean", 2, "needs --mean"),
         ("--labels --mean 1", 2, "labels have no"),
         ("--labels", 1, "one channel of labels, not 3.*--slice C=0"),
         ("--size 3,8,8", 2, "two axes"),

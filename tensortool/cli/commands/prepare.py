@@ -14,6 +14,10 @@ _values = functools.partial(option, group="Values")
 _per_channel = functools.partial(option, type=parameters.factors, metavar="V[,V,V]")
 
 
+def _fill(text: str) -> str | float | tuple[float, ...]:
+    return "mean" if text.lower() == "mean" else parameters.factors(text)
+
+
 @command(
     "prepare",
     examples=[
@@ -55,8 +59,22 @@ _per_channel = functools.partial(option, type=parameters.factors, metavar="V[,V,
     "or down as in Hugging Face's processors.",
 )
 @_frame("--pad", type=parameters.lengths, metavar="H,W", help="Add a border up to this size.")
-@_per_channel(
-    "--fill", group="Crop and pad", help="The border, in the picture's units. By default 0."
+@_frame(
+    "--pad-to-multiple",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Add a border until each side is a multiple of this.",
+)
+@_frame(
+    "--pad-at",
+    type=click.Choice(["center", "top-left"]),
+    help="Where the picture lies in its border. By default in the center.",
+)
+@_frame(
+    "--fill",
+    type=_fill,
+    metavar="V[,V,V]|mean",
+    help="The border, in the picture's units, or mean for exactly 0 after --mean. By default 0.",
 )
 @_values(
     "--color",
@@ -84,10 +102,9 @@ def prepare(**options: Any) -> None:
     options = shared.with_reference(options)
     size = SizeOf() if options["reference"] else None
     steps = ("color", "crop", "crop_rounding", "pad", "fill", "mean", "std", "dtype", "labels")
+    steps += ("pad_at", "pad_to_multiple", "output_layout", "resize_in_float")
     operator = Prepare.of(
         resize_of(**shared.resize_keywords(options), other_size=size),
-        layout=options["output_layout"],
-        resize_in_float=options["resize_in_float"],
         **{name: options[name] for name in steps},
     )
     # A model takes every pixel, masked or not, and many pictures may become one batch.
