@@ -346,9 +346,7 @@ class Resize(NamedTuple):
             return
         channels = spec.axis_named("C")
         if self.is_mode_default and self.mode == "nearest" and not (self.labels or spec.palette):
-            is_colored = channels is not None and spec.shape[channels] in (3, 4)
-            is_grey = spec.dtype == np.uint8 and spec.names in (("H", "W"), ("H", "W", "C"))
-            is_picture = is_grey or (is_colored and spec.dtype.kind == "u")
+            has_colors = channels is not None and spec.shape[channels] in (3, 4)
             before = math.prod([spec.shape[axis] for axis in axes])
             shrinks = math.prod([target.length for target in targets]) < before
             if (usual := self.convention.default_filter.mode) != self.mode:
@@ -356,7 +354,7 @@ class Resize(NamedTuple):
                     f"the default mode is nearest, though that of {self.convention.name} is "
                     f"{usual}; give --mode, or use resize"
                 )
-            elif shrinks and is_picture:
+            elif shrinks and has_colors and spec.dtype.kind == "u":
                 note(
                     "the default mode, nearest, skips pixels when it shrinks a picture; "
                     "resize uses them all"

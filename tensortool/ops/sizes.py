@@ -5,7 +5,7 @@ import math
 import numbers
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 from tensortool.core import arguments
 from tensortool.core.arguments import PerAxis, check_at_least, entries, per_axis
@@ -18,9 +18,6 @@ from tensortool.core.spec import ArraySpec
 from tensortool.errors import OptionError, ShapeError
 from tensortool.ops.axes import guess_image
 from tensortool.ops.operator import Context
-
-if TYPE_CHECKING:
-    from fractions import Fraction
 
 # The keywords of `Resize.of` that give a size, or change one.
 SIZE_KEYWORDS = (
@@ -128,7 +125,8 @@ _shared_lengths = functools.lru_cache(Lengths)
 class Factors(Size):
     """What to multiply every length by, or each. The products are rounded down."""
 
-    factors: "PerAxis[float | Fraction]"
+    # A `Fraction` stays one.
+    factors: PerAxis[float]
     has_factors = True
 
     @property
@@ -156,11 +154,11 @@ class Factors(Size):
         return tuple(targets)
 
 
-def _factor(value: Any, what: str) -> "float | Fraction":
+def _factor(value: Any, what: str) -> float:
     """Keep a fraction exact: in floats, 1/49 of 49 is rounded down to 0."""
     is_fraction = type(value) is not float and getattr(value, "denominator", 1) != 1
     if is_fraction and isinstance(value, numbers.Rational):
-        return value  # type: ignore[return-value]
+        return cast(float, value)
     return arguments.real(value, what)
 
 

@@ -117,7 +117,7 @@ def floored(sampler: Sampler, step: float, offset: float = 0.0) -> Placement:
     else:
         from fractions import Fraction
 
-        q = Fraction(step).limit_denominator().denominator
+        q = Fraction(step).limit_denominator(10**9).denominator
     return Placement.centred(step, (math.floor(round(offset * q, 6)) - (q - 1) / 2) / q)
 
 

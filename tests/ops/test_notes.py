@@ -87,7 +87,14 @@ def test_sizes_from_a_turned_photograph(cli):
 def test_shrinking_a_photograph_by_default(cli, kind, options, is_noted):
     picture(kind).save("in.png")
     said = cli(f"upsample in.png {options} -o out.png").stderr
-    assert ("--mode bilinear --antialias" in said) == is_noted
+    assert ("resize uses them all" in said) == is_noted
+
+
+def test_a_library_whose_default_mode_is_not_nearest(cli):
+    picture("RGB").save("in.png")
+    line = "upsample in.png --size 90 -o out.png --convention"
+    assert "that of pillow is cubic" in cli(f"{line} pillow").stderr
+    assert cli(f"{line} pillow --mode nearest").stderr == cli(f"{line} onnx").stderr == ""
 
 
 def test_a_factor_that_falls_just_short(cli):

@@ -156,6 +156,20 @@ def test_like_flips_and_swaps_axes(cli, order):
             np.testing.assert_allclose(result.affine, wanted.affine, atol=1e-4)
 
 
+@pytest.mark.parametrize("turn", [(1, 0, 0, 0, -1, 6), (0, 1, 0, 1, 0, 0), (0, -1, 6, 1, 0, 0)])
+def test_like_turns_a_raster(cli, turn):
+    values = np.arange(36, dtype="u1").reshape(6, 6)
+    GeoTiff.write("a.tif", values)
+    GeoTiff.write("grid.tif", values)
+    with rasterio.open("grid.tif", "r+") as file:
+        file.transform = transform = file.transform @ rasterio.Affine(*turn)
+    assert cli("upsample a.tif --like grid.tif -o b.tif").stderr == ""
+    with rasterio.open("a.tif") as before, rasterio.open("b.tif") as after:
+        assert after.transform.almost_equals(transform)
+        for (row, column), value in np.ndenumerate(after.read(1)):
+            assert value == values[before.index(*after.xy(row, column))]
+
+
 @pytest.mark.parametrize("length", [300, 301, 302, 303])
 def test_a_spacing_is_undone_without_losing_a_slice(cli, length):
     Nifti.write("a.nii", np.ones((length, 8), "u1"), spacing=0.5)

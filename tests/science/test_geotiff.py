@@ -281,7 +281,6 @@ def test_like_fills_what_lies_beyond(cli):
     [
         ({"crs": "EPSG:32632"}, "reference systems differ: EPSG:32633 and EPSG:32632"),
         ({"transform": ROTATED}, "directions differ"),
-        ({"transform": NORTH_UP @ Affine.scale(1, -1)}, "y is flipped"),
     ],
 )
 def test_like_refuses_another_world(cli, other, cause):

@@ -48,7 +48,7 @@ def test_imagej_stays_imagej(cli, options):
     with tifffile.TiffFile("b.tif") as file:
         assert (file.series[0].axes, file.pages[0].resolution) == (said.pop("axes"), (2, 2))
         assert said.items() <= file.imagej_metadata.items()
-        np.testing.assert_array_equal(file.asarray(), STACK[..., ::2, ::2])
+        np.testing.assert_array_equal(file.asarray(), STACK[..., 1::2, 1::2])
 
 
 def test_slices_are_resized_only_when_asked_for(tmp_path):
@@ -132,7 +132,7 @@ def test_conversions_keep_what_both_hold(cli):
     assert [axis["name"] for axis in image["axes"]] == list("tczyx")
     assert image["axes"][2] == {"name": "z", "type": "space", "unit": "micrometer"}
     assert image["datasets"][0]["coordinateTransformations"][0]["scale"] == [5, 1, 2, 0.5, 0.5]
-    np.testing.assert_array_equal(group["0"], STACK[..., ::2, ::2].swapaxes(1, 2))
+    np.testing.assert_array_equal(group["0"], STACK[..., 1::2, 1::2].swapaxes(1, 2))
     assert "channel names" in cli("upsample b.ome.zarr --scale-factor 1 -o c.nii").stderr
     volume = nibabel.load("c.nii")
     assert (volume.shape, volume.header.get_zooms()) == ((10, 8, 3, 2, 2), (0.5, 0.5, 2, 5, 1))
