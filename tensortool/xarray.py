@@ -3,35 +3,34 @@
 Axes are given by the names of dimensions, a Dask array stays lazy, and coordinates follow.
 """
 
-import warnings
-from collections.abc import Hashable, Sequence
+import itertools
+import math
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 from xarray import DataArray, Variable
 
+from tensortool.api import functions
+from tensortool.api.apply import run, warn
 from tensortool.api.arrays import Named, unwrap, wrap
-from tensortool.api.functions import adaptive_max_pool as pool_array
-from tensortool.api.functions import interpolate as interpolate_array
 from tensortool.core import arguments
 from tensortool.core.axes import SLICES
-from tensortool.core.coordinates import PIXEL, SPACE, Coordinates, Ruler
-from tensortool.core.spec import Array, ArraySpec
+from tensortool.core.coordinates import PIXEL, Coordinates, Ruler
+from tensortool.core.spec import ArraySpec
 from tensortool.errors import OptionTypeError, ShapeError
+from tensortool.formats import cf
 
 __all__ = ["adaptive_max_pool", "interpolate"]
 
 Dimensions = Hashable | Sequence[Hashable]
 
-# The dimensions that are transformed by default.
-_SPATIAL = {
-    **dict.fromkeys(("x", "lon", "longitude", "W"), "W"),
-    **dict.fromkeys(("y", "lat", "latitude", "H"), "H"),
-    "z": SLICES,
-    "D": "D",
-}
-# How far, as a share of their spacing, coordinates may stray and still count as evenly spaced.
-_UNEVENNESS = 0.01
+_RULERS = {"W": "x", "H": "y", SLICES: "z", "D": "z"}
+# What `.encoding` says of the stored numbers, and what else in it is true of any grid.
+_OF_NUMBERS = (cf.FILL, cf.MISSING, *cf.PACKING, "dtype", "_Unsigned")
+_OF_ANY_GRID = ("units", "calendar", "grid_mapping", "zlib", "complevel", "shuffle", "compressors")
+# No filter reaches further than this many samples of the coarser grid.
+_WIDEST_FILTER = 4
 
 
 def interpolate(
@@ -41,13 +40,7 @@ def interpolate(
 
     By default the dimensions y and x, or latitude and longitude, are resized, or else the last.
     """
-    named, chosen = _as_named(x, axes)
-    if (like := keywords.get("like")) is not None:
-        dimensions = [x.dims[axis] for axis in chosen] if chosen else None
-        keywords["like"], _ = _as_named(like, dimensions)
-    if isinstance(dimension := keywords.get("argmax"), str):
-        keywords["argmax"] = _position(x, dimension)
-    return _as_data_array(interpolate_array(named, *args, axes=chosen, **keywords), named, x)
+    return _resized(functions.interpolate, x, args, axes, keywords)
 
 
 def adaptive_max_pool(
@@ -59,44 +52,189 @@ def adaptive_max_pool(
     **keywords: Any,
 ) -> Any:
     """Pool `x`, as `tensortool.adaptive_max_pool` does. Coordinates are the windows' centres."""
-    named, chosen = _as_named(x, axes)
+    chosen = _positions(x, axes)
+    named = _as_named(x, keywords)
     if not return_indices:
-        return _as_data_array(pool_array(named, output_size, axes=chosen, **keywords), named, x)
-    values, indices = pool_array(named, output_size, True, axes=chosen, **keywords)
+        values = functions.adaptive_max_pool(named, output_size, axes=chosen, **keywords)
+        return _as_data_array(values, named, x)
+    values, indices = functions.adaptive_max_pool(named, output_size, True, axes=chosen, **keywords)
     pooled = _as_data_array(values, named, x)
     return pooled, DataArray(indices.array, pooled.coords, pooled.dims)
 
 
-def _as_named(x: DataArray, axes: Dimensions | None) -> tuple[Named, list[int] | None]:
-    """Give every axis a name and a ruler, and return the positions of those that were chosen."""
+def _resized(
+    function: Callable[..., Any],
+    x: DataArray,
+    args: tuple[Any, ...],
+    axes: Dimensions | None,
+    keywords: dict[str, Any],
+) -> DataArray:
+    chosen, like = _positions(x, axes), keywords.pop("like", None)
+    if isinstance(dimension := keywords.get("argmax"), str):
+        keywords["argmax"] = _position(x, dimension)
+    targets = {} if like is None else _targets(x, like, chosen)
+    x = x.isel({d: np.s_[::-1] for d, target in targets.items() if _is_reversed(x[d], target)})
+    named = _as_named(x, keywords)
+    if like is None:
+        result = function(named, *args, axes=chosen, **keywords)
+    else:
+        spec = unwrap(named)[1]
+        is_float = np.dtype(keywords.get("dtype") or x.dtype).kind == "f"
+        if is_float and spec.nodata is None and not {"nodata", "argmax"} & keywords.keys():
+            keywords.setdefault("fill", math.nan)
+        result = _onto(
+            lambda part, grid, axes: function(part, *args, axes=axes, like=grid, **keywords),
+            named,
+            {x.dims.index(d): target for d, target in targets.items()},
+        )
+    resized = _as_data_array(result, named, x)
+    modes = str((*args[2:3], keywords.get("mode")))
+    if keywords.get("argmax") is not None:
+        resized.attrs, resized.encoding = {}, {}
+    elif "cubic" in modes or "lanczos" in modes:
+        # These overshoot, and xarray would let a packed number wrap around.
+        resized.encoding = _only(resized.encoding, _OF_ANY_GRID)
+    for dimension, target in targets.items():
+        resized.coords[dimension] = (dimension, target.values, target.attrs or x[dimension].attrs)
+    return resized
+
+
+def _targets(x: DataArray, like: DataArray, chosen: list[int] | None) -> dict[Hashable, DataArray]:
+    """Pair each dimension that is to be resampled with its coordinate in `like`."""
+    _check_kind(like)
+    ours, theirs = _names(x), dict(zip(_names(like), like.dims, strict=True))
+    systems = _system(x), _system(like)
+    if all(systems) and systems[0] != systems[1]:
+        raise ShapeError(
+            "the reference systems differ: {} and {}".format(*systems),
+            hint="reproject one of them first, as rioxarray does",
+        )
+    spatial = [axis for axis, name in enumerate(ours) if name in _RULERS]
+    if chosen is None:
+        chosen = [a for a in spatial if ours[a] != SLICES or SLICES in theirs] or [x.ndim - 1]
+    targets = {}
+    for axis in chosen:
+        dimension = x.dims[axis]
+        other = theirs.get(ours[axis], dimension) if axis in spatial else dimension
+        if other not in like.dims:
+            raise ShapeError(f"`like` has no dimension {dimension!r}", hint="choose with `axes`")
+        for whose, coordinate in (("the array", x[dimension]), ("`like`", like[other])):
+            if _ruler(coordinate).unit == PIXEL:
+                raise ShapeError(
+                    f"{whose} has no evenly spaced coordinates along {coordinate.name}",
+                    hint="give a size, or use xarray's interp_like",
+                )
+        targets[dimension] = like[other]
+    return targets
+
+
+def _is_reversed(coordinate: DataArray, target: DataArray) -> bool:
+    return _ruler(coordinate).spacing * _ruler(target).spacing < 0
+
+
+def _onto(
+    resample: Callable[[Named, Named, list[int]], Named], x: Named, targets: dict[int, DataArray]
+) -> Named:
+    """Resample onto other coordinates. Longitudes that are whole turns apart are the same."""
+    array, spec = unwrap(x)
+    rulers: list[Any] = list(spec.rulers)
+    shape, others = list(spec.shape), list(rulers)
+    for axis, target in targets.items():
+        shape[axis], others[axis] = target.size, _ruler(target, rulers[axis].name)
+
+    def resampled() -> Named:
+        given = spec._replace(shape=array.shape, coordinates=Coordinates(tuple(rulers)))
+        grid = ArraySpec(tuple(shape), x.array.dtype, x.names, coordinates=Coordinates((*others,)))
+        blank = np.broadcast_to(0, shape)
+        return resample(wrap(array, given), wrap(blank, grid), list(targets))
+
+    around = [axis for axis, each in targets.items() if cf.is_longitude(each.name, each.attrs)]
+    if not around:
+        return resampled()
+    axis, parts = around[0], []
+    ruler, other, length = rulers[axis], others[axis], spec.shape[axis]
+    period = cf.CIRCLE / abs(ruler.spacing)
+    if abs(period - round(period)) < 0.01 and round(period) <= length:
+        # The globe goes on past both ends, so that the filter finds its neighbours there.
+        margin = math.ceil(_WIDEST_FILTER * max(other.spacing / ruler.spacing, 1))
+        array = np.take(array, np.arange(-margin, length + margin) % round(period), axis)
+        rulers[axis] = ruler._replace(edge=ruler.edge - margin * ruler.spacing)
+    for count, turned in _turned(other, shape[axis], ruler, length):
+        shape[axis], others[axis] = count, turned
+        parts.append(resampled())
+    first, result = unwrap(parts[0])
+    along = parts[0].names.index(x.names[axis])
+    joined = np.concatenate([part.array for part in parts], along) if parts[1:] else first
+    return wrap(joined, result._replace(shape=joined.shape))
+
+
+def _turned(target: Ruler, count: int, ruler: Ruler, length: int) -> list[tuple[int, Ruler]]:
+    """Cut longitudes into runs, each moved by whole turns onto the `length` samples of `ruler`."""
+    middle, reach = ruler.edge + ruler.spacing * length / 2, abs(ruler.spacing) * (length + 1) / 2
+    offsets = target.origin + target.spacing * np.arange(count) - middle
+    turns = np.round(offsets / cf.CIRCLE)
+    inside = np.flatnonzero(abs(offsets - turns * cf.CIRCLE) <= reach).tolist() or [0]
+    firsts = [next(run) for _, run in itertools.groupby(inside, turns.__getitem__)]
+    starts = [0, *firsts[1:], count]
+    edges = target.edge + target.spacing * np.array(starts[:-1]) - cf.CIRCLE * turns[firsts]
+    rulers = [target._replace(edge=edge) for edge in edges.tolist()]
+    return list(zip(np.diff(starts).tolist(), rulers, strict=True))
+
+
+def _as_named(x: DataArray, keywords: dict[str, Any]) -> Named:
+    """Give every axis a name and a ruler, and all holes one value."""
+    names = _names(x)
+    rulers = (_ruler(x[d], _RULERS.get(n, n)) for d, n in zip(x.dims, names, strict=True))
+    spec = ArraySpec(x.shape, x.dtype, names, coordinates=Coordinates(tuple(rulers)))
+    array, holes = x.data, _holes(x)
+    if holes and not holes.changes_nothing and keywords.get("nodata") is None:
+        (array,) = run((holes,), (array,), "auto", None)
+    return wrap(array, spec._replace(nodata=holes.nodata if holes else None))
+
+
+def _holes(x: DataArray) -> cf.MarkHoles | None:
+    """Find what marks holes. Decoding has made them NaN, but leaves the limits as stored."""
+    encoding = {name: value for name, value in x.encoding.items() if value is not None}
+    if x.dtype.kind != "f" or not encoding.keys() & {cf.FILL, cf.MISSING, *cf.PACKING}:
+        return cf.holes(x.attrs, x.dtype)
+    stored, (scale, offset) = np.dtype(encoding.get("dtype", x.dtype)), cf.packing(encoding)
+    limits = np.array(cf.limits(x.attrs | encoding, stored), float)
+    # Half a step keeps a limit itself valid, however decoding has rounded it.
+    limits += (-0.5, 0.5) if stored.kind in "iu" else 0
+    return cf.MarkHoles(math.nan, (), *sorted((limits * scale + offset).tolist()))
+
+
+def _names(x: DataArray) -> tuple[str, ...]:
+    names = [cf.axis_name(dimension, x[dimension].attrs) for dimension in x.dims]
+    return tuple(n if n and names.count(n) == 1 else f"axis{a}" for a, n in enumerate(names))
+
+
+def _system(x: DataArray) -> str | None:
+    name = x.attrs.get("grid_mapping") or x.encoding.get("grid_mapping") or "spatial_ref"
+    return cf.reference_system(x[name].attrs) if name in x.coords else None
+
+
+def _ruler(coordinate: DataArray, name: str = "") -> Ruler:
+    # For a dimension that has no coordinate, xarray makes one up.
+    return cf.ruler(name, _variable(coordinate) if coordinate.name in coordinate.coords else None)
+
+
+def _variable(coordinate: DataArray) -> cf.Variable:
+    return cf.Variable(coordinate.dims, coordinate.values, coordinate.attrs)
+
+
+def _check_kind(x: object) -> None:
     if not isinstance(x, DataArray):
         raise OptionTypeError(
             f"tensortool.xarray takes a DataArray, not {type(x).__name__}",
             hint="for each variable of a Dataset, use its map method",
         )
-    names = [_SPATIAL.get(str(dimension), "") for dimension in x.dims]
-    names = [n if n and names.count(n) == 1 else f"axis{axis}" for axis, n in enumerate(names)]
-    chosen = None
-    if axes is None:
-        in_space = {axis: name for axis, name in enumerate(names) if name in _SPATIAL.values()}
-    else:
-        listed: Any = axes if arguments.is_sequence(axes) else [axes]
-        chosen = [_position(x, axis) for axis in listed]
-        in_space = {axis: str(x.dims[axis]) for axis in chosen}
-    # Two grids are matched by their rulers' names, which must not depend on the order of the axes.
-    own = dict(zip(("W", "H", SLICES, "D"), (*SPACE, "z"), strict=True))
-    if chosen is not None:
-        own = dict(zip(sorted(in_space.values()), SPACE, strict=False))
-    rulers = (_ruler(x, a, own.get(in_space.get(a, ""), f"axis{a}")) for a in range(x.ndim))
-    nodata = x.attrs.get("_FillValue")
-    spec = ArraySpec(
-        x.shape,
-        x.dtype,
-        tuple(names),
-        nodata=None if nodata is None else np.asarray(nodata).item(),
-        coordinates=Coordinates(tuple(rulers)),
-    )
-    return wrap(x.data, spec), chosen
+
+
+def _positions(x: DataArray, axes: Dimensions | None) -> list[int] | None:
+    _check_kind(x)
+    listed: Any = axes if arguments.is_sequence(axes) else [axes]
+    return None if axes is None else [_position(x, axis) for axis in listed]
 
 
 def _position(x: DataArray, axis: Any) -> int:
@@ -107,54 +245,38 @@ def _position(x: DataArray, axis: Any) -> int:
     raise ShapeError(f"there is no dimension {axis!r}; they are {', '.join(map(str, x.dims))}")
 
 
-def _ruler(x: DataArray, axis: int, name: str) -> Ruler:
-    """Measure an axis by its coordinate if that is evenly spaced, and otherwise count samples."""
-    dimension = x.dims[axis]
-    if dimension in x.coords and x[dimension].dtype.kind in "iuf" and x.shape[axis] > 1:
-        readings = x[dimension].values.astype(float)
-        even, spacing = np.linspace(readings[0], readings[-1], len(readings), retstep=True)
-        if abs(readings - even).max() < _UNEVENNESS * abs(spacing):
-            return Ruler.centred(name, float(spacing), float(readings[0]), None)
-    return Ruler(name, 1.0, 0.0, PIXEL)
-
-
 def _as_data_array(result: Named, given: Named, x: DataArray) -> DataArray:
     (_, before), (array, after) = unwrap(given), unwrap(result)
-    kept = [given.names.index(name) for name in result.names]
-    # For each dimension that has changed, where its new samples lie among the old.
-    positions = {}
+    kept, moves = [given.names.index(name) for name in result.names], {}
     for axis, new, length in zip(kept, after.rulers, after.shape, strict=True):
         if (old := before.rulers[axis]) and new and (new, length) != (old, before.shape[axis]):
-            readings = new.origin + new.spacing * np.arange(length)
-            positions[x.dims[axis]] = (readings - old.origin) / old.spacing
-    dimensions, coordinates = [x.dims[axis] for axis in kept], {}
+            moves[x.dims[axis]] = cf.Move.between(old, new, length)
+    attributes = {name: value for name, value in x.attrs.items() if name not in cf.STALE}
+    if attributes.keys() & {cf.FILL, cf.MISSING} or not math.isnan(after.nodata or 0):
+        attributes = cf.with_nodata(attributes, after)
+    resized = DataArray(array, None, [x.dims[axis] for axis in kept], x.name, attributes)
     for name, coordinate in x.coords.items():
-        if not set(coordinate.dims) <= set(dimensions):
+        if not set(coordinate.dims) <= set(resized.dims):
             continue
-        if coordinate.dtype.kind in "iufmM" or positions.keys().isdisjoint(coordinate.dims):
-            coordinates[name] = _resampled(coordinate.variable, positions)
+        if (moved := _moved(coordinate, moves)) is None:
+            warn(f"coordinate {name} is not numeric, so it is dropped")
         else:
-            warnings.warn(f"coordinate {name} is not numeric, so it is dropped", stacklevel=3)
-    attributes = dict(x.attrs)
-    if attributes.pop("_FillValue", None) is not None and after.nodata is not None:
-        attributes["_FillValue"] = after.dtype.type(after.nodata)
-    return DataArray(array, coordinates, dimensions, x.name, attributes)
+            resized.coords[name] = moved
+    is_same_type = after.dtype == before.dtype
+    resized.encoding = _only(x.encoding, _OF_ANY_GRID + _OF_NUMBERS * is_same_type)
+    return resized
 
 
-def _resampled(coordinate: Variable, positions: dict[Hashable, Array]) -> Variable:
-    """Interpolate linearly, and go on in a straight line past the first and the last sample."""
-    attributes = dict(coordinate.attrs)
-    if positions:
-        attributes.pop("GeoTransform", None)  # rioxarray makes it again from x and y
-    for dimension in positions.keys() & set(coordinate.dims):
-        if coordinate.dtype.kind in "iu":
-            coordinate = coordinate.astype(float)
-        elif coordinate.dtype.kind in "mM":
-            coordinate = coordinate.astype(f"{coordinate.dtype.kind}8[ns]")
-        last = coordinate.sizes[dimension] - 1
-        below = np.floor(positions[dimension]).clip(0, max(last - 1, 0)).astype(int)
-        low, high = (coordinate.isel({dimension: at}) for at in (below, (below + 1).clip(max=last)))
-        coordinate = low + (high - low) * Variable([dimension], positions[dimension] - below)
-    coordinate = coordinate.copy(deep=False)
-    coordinate.attrs = attributes
-    return coordinate
+def _moved(coordinate: DataArray, moves: dict[Hashable, cf.Move]) -> Variable | None:
+    if coordinate.dims and moves.keys().isdisjoint(coordinate.dims):
+        return coordinate.variable
+    if (moved := cf.resampled(coordinate.name, _variable(coordinate), moves)) is None:
+        return None
+    # A DataArray has no room for bounds, so those of its Dataset would be the old grid's.
+    attributes = {k: v for k, v in moved.attributes.items() if k != "bounds" or not coordinate.dims}
+    encoding = _only(coordinate.encoding, _OF_ANY_GRID)
+    return Variable(moved.dimensions, moved.values, attributes, encoding)
+
+
+def _only(encoding: dict[Any, Any], names: tuple[str, ...]) -> dict[Any, Any]:
+    return {name: value for name, value in encoding.items() if name in names}
