@@ -25,7 +25,6 @@ __all__ = ["adaptive_max_pool", "interpolate"]
 
 Dimensions = Hashable | Sequence[Hashable]
 
-_RULERS = {"W": "x", "H": "y", SLICES: "z", "D": "z"}
 # What `.encoding` says of the stored numbers, and what else in it is true of any grid.
 _OF_NUMBERS = (cf.FILL, cf.MISSING, *cf.PACKING, "dtype", "_Unsigned")
 _OF_ANY_GRID = ("units", "calendar", "grid_mapping", "zlib", "complevel", "shuffle", "compressors")
@@ -109,7 +108,7 @@ def _targets(x: DataArray, like: DataArray, chosen: list[int] | None) -> dict[Ha
             "the reference systems differ: {} and {}".format(*systems),
             hint="reproject one of them first, as rioxarray does",
         )
-    spatial = [axis for axis, name in enumerate(ours) if name in _RULERS]
+    spatial = [axis for axis, name in enumerate(ours) if name in cf.RULERS]
     if chosen is None:
         chosen = [a for a in spatial if ours[a] != SLICES or SLICES in theirs] or [x.ndim - 1]
     targets = {}
@@ -184,7 +183,7 @@ def _turned(target: Ruler, count: int, ruler: Ruler, length: int) -> list[tuple[
 def _as_named(x: DataArray, keywords: dict[str, Any]) -> Named:
     """Give every axis a name and a ruler, and all holes one value."""
     names = _names(x)
-    rulers = (_ruler(x[d], _RULERS.get(n, n)) for d, n in zip(x.dims, names, strict=True))
+    rulers = (_ruler(x[d], cf.RULERS.get(n, n)) for d, n in zip(x.dims, names, strict=True))
     spec = ArraySpec(x.shape, x.dtype, names, coordinates=Coordinates(tuple(rulers)))
     array, holes = x.data, _holes(x)
     if holes and not holes.changes_nothing and keywords.get("nodata") is None:

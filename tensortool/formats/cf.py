@@ -23,10 +23,13 @@ FILL, MISSING = "_FillValue", "missing_value"
 PACKING = ("scale_factor", "add_offset")
 LIMITS = ("valid_range", "valid_min", "valid_max")
 # Attributes that list other variables, which place this one in the world.
-REFERENCES = ("coordinates", "grid_mapping", "bounds", "climatology")
+BOUNDS = ("bounds", "climatology")
+REFERENCES = ("coordinates", "grid_mapping", *BOUNDS)
 # Attributes that repeat the old values or the old grid.
 STALE = ("actual_range", "GeoTransform", "_ChunkSizes")
 DEGREE, CIRCLE = "degree", 360
+# What the ruler of each axis of space measures.
+RULERS = {"W": "x", "H": "y", SLICES: "z", "D": "z"}
 
 _AXES = {
     "W": ("x", "X", "lon", "longitude", "W", "projection_x_coordinate", "grid_longitude"),
@@ -117,9 +120,9 @@ def with_nodata(attributes: Attributes, spec: ArraySpec) -> dict[Any, Any]:
     return kept | dict.fromkeys(names, spec.dtype.type(spec.nodata))
 
 
-def referenced(attributes: Attributes) -> list[str]:
+def referenced(attributes: Attributes, kinds: tuple[str, ...] = REFERENCES) -> list[str]:
     """Name the variables that these attributes refer to."""
-    lists = (str(attributes.get(name, "")) for name in REFERENCES)
+    lists = (str(attributes.get(name, "")) for name in kinds)
     return " ".join(lists).replace(":", " ").split()
 
 
@@ -147,7 +150,7 @@ def is_longitude(name: Hashable, attributes: Attributes) -> bool:
     return bool(re.fullmatch(_EAST, units)) or (is_named and units.startswith("deg"))
 
 
-def ruler(name: str, coordinate: Variable | None) -> Ruler:
+def ruler(name: str, coordinate: Variable | None = None) -> Ruler:
     """Measure a dimension by its coordinate if that is evenly spaced, or else count samples."""
     if coordinate and coordinate.values.dtype.kind in "iuf" and coordinate.values.size > 1:
         readings, units = _unpacked(coordinate), coordinate.attributes.get("units")
@@ -184,7 +187,7 @@ def resampled(name: Hashable, variable: Variable, moves: Mapping[Any, Move]) -> 
             if (moved := _at(name, variable, axis, move.positions)) is None:
                 return None
             variable = moved
-    fresh = {k: v for k, v in variable.attributes.items() if not (moves and k in STALE)}
+    fresh = {k: v for k, v in variable.attributes.items() if k not in STALE}
     return variable._replace(attributes=fresh)
 
 

@@ -1,22 +1,27 @@
 """Translating between a spec and OME-Zarr's attributes: 0.1 to 0.5 are read, and 0.5 written."""
 
+import json
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tensortool.core import coordinates
 from tensortool.core.axes import SLICES
 from tensortool.core.coordinates import PIXEL, Coordinates, Ruler
-from tensortool.core.resources import Loss, Note
-from tensortool.core.spec import ArraySpec, Channel, Storage
+from tensortool.core.nodata import integer_range
+from tensortool.core.resources import Note
+from tensortool.core.spec import ArraySpec, Channel, DType, Storage
 from tensortool.errors import FormatError, ShapeError
-from tensortool.formats.format import Holds
+from tensortool.formats.format import Holds, ReadOptions
+from tensortool.formats.metadata import Along, Fates
 
 FLAVOR = "ome-zarr"
 SUFFIX = ".ome.zarr"
 LEVEL = "0"  # the one that is written
 HOLDS = Holds.RESOLUTION | Holds.SPACING | Holds.POSITION | Holds.TIME_STEP
-HOLDS |= Holds.CHANNEL_NAMES | Holds.NODATA
+HOLDS |= Holds.CHANNEL_NAMES | Holds.CHANNEL_COLORS | Holds.DISPLAY_WINDOWS
+SPACE = ("z", "y", "x")
 
 Attributes = Mapping[str, Any]
 
@@ -27,6 +32,36 @@ _OME_KEYS = ("multiscales", "omero", "image-label")
 _TYPES = {"t": "time", "c": "channel", "z": "space", "y": "space", "x": "space"}
 _OURS = {"t": "T", "c": "C", "z": SLICES, "y": "H", "x": "W"}
 _THEIRS = {ours: theirs for theirs, ours in _OURS.items()} | {"D": "z", "N": "z"}
+_AXIS_KEYS = {"name", "type", "unit"}
+_WHITE = "FFFFFF"
+
+# An attribute's name is its path. Those of a list's entries leave the position out.
+_CHANNEL, _WINDOW, _LABELS = "omero/channels/", "omero/channels/window/", "image-label/"
+_DISPLAY = [
+    *(_CHANNEL + name for name in ("active", "coefficient", "family", "inverted")),
+    *(_WINDOW + "min", _WINDOW + "max", "omero/rdefs/model"),
+]
+_NAMES = ["multiscales/name", "omero/name", "omero/id"]
+FATES = Fates(
+    FLAVOR,
+    "OME attribute",
+    changed=[
+        *("ome/version", "multiscales/version", "omero/version", _LABELS + "version"),
+        *("multiscales/axes", "multiscales/datasets", f"multiscales/{_CHANGES}"),
+        *(_CHANNEL + "label", _CHANNEL + "color", _WINDOW + "start", _WINDOW + "end"),
+    ],
+    carried=[*_DISPLAY, _LABELS + "colors", _LABELS + "properties"],
+    private=_NAMES,
+    # How the levels were made and by what, the plane to show first, and the way to the image.
+    stale=[
+        *("multiscales/type", "multiscales/metadata", "_creator", "ome/_creator"),
+        *("omero/rdefs/default*", _LABELS + "source"),
+    ],
+    titles=dict.fromkeys(_NAMES, "the image's name")
+    | dict.fromkeys(_DISPLAY, "its display settings")
+    | {_WINDOW + "min": "", _WINDOW + "max": ""},
+    keeps_unknown=True,
+)
 
 
 def levels(attributes: Attributes) -> list[str]:
@@ -34,8 +69,10 @@ def levels(attributes: Attributes) -> list[str]:
     return [str(level["path"]) for level in _image(attributes).get("datasets", ())]
 
 
-def describe(spec: ArraySpec, attributes: Attributes, path: str) -> ArraySpec:
-    """Add what an image's group says of its level at `path`."""
+def describe(
+    spec: ArraySpec, attributes: Attributes, path: str, members: Sequence[str], options: ReadOptions
+) -> ArraySpec:
+    """Add what an image's group, which has these members, says of its level at `path`."""
     image, rank = _image(attributes), len(spec.shape)
     axes = [{"name": a} if isinstance(a, str) else a for a in image.get("axes", _TYPES)]
     if len(axes) != rank:
@@ -52,15 +89,62 @@ def describe(spec: ArraySpec, attributes: Attributes, path: str) -> ArraySpec:
         is_default = name == "T" and (scale, origin, unit) == (1, 0, None)
         ruler = Ruler.centred(_THEIRS.get(name, name), scale, origin, unit)
         rulers.append(ruler if is_measured and not is_default else None)
-    listed = _ome(attributes).get("omero", {}).get("channels", ())
-    channels = tuple(Channel(name=_label(each)) for each in listed)
-    count = spec.shape[names.index("C")] if "C" in names else 1
-    return spec._replace(
+    spec = spec._replace(
         names=names,
         coordinates=Coordinates(tuple(rulers)) if any(rulers) else None,
-        channels=channels if len(channels) == count else None,
         storage=Storage(FLAVOR),
+        is_labels="image-label" in _ome(attributes),
     )
+    spec = _with_channels(spec, _ome(attributes).get("omero", {}).get("channels", ()), options)
+    spec = FATES.account(spec, _items(attributes), options)
+    others = set(members).difference(each.partition("/")[0] for each in levels(attributes))
+    unread = [f"multiscales/axes/{key}" for axis in axes for key in axis.keys() - _AXIS_KEYS]
+    unread += [f"multiscales/datasets/{key}" for key in level.keys() - {"path", _CHANGES}]
+    return spec.leaving_out(
+        *("its label images" if n == "labels" else f"its member {n!a}" for n in sorted(others)),
+        *["its further images"] * (len(_ome(attributes)["multiscales"]) > 1),
+        *map(FATES.title, sorted(unread)),
+    )
+
+
+def _items(attributes: Attributes) -> dict[str, str]:
+    """List all attributes but the channels', as JSON."""
+    ome = _ome(attributes)
+    omero = ome.get("omero", {})
+    sections = (
+        ("", attributes, ("ome", *_OME_KEYS)),
+        ("ome/", {} if ome is attributes else ome, _OME_KEYS),
+        ("multiscales/", _image(attributes), ()),
+        ("omero/", omero, ("channels", "rdefs")),
+        ("omero/rdefs/", omero.get("rdefs", {}), ()),
+        (_LABELS, ome.get("image-label", {}), ()),
+    )
+    return {
+        prefix + key: json.dumps(value)
+        for prefix, section, inner in sections
+        for key, value in section.items()
+        if key not in inner
+    }
+
+
+def _with_channels(spec: ArraySpec, listed: list[Attributes], options: ReadOptions) -> ArraySpec:
+    axis = spec.axis_named("C")
+    if len(listed) != (1 if axis is None else spec.shape[axis]):
+        return spec.leaving_out(*["display settings for other channels"] * bool(listed))
+    channels = tuple(Channel(name=_label(c), color=_color(c), window=_window(c)) for c in listed)
+    # The specification demands a colour and a window, so these stand for none.
+    if all(each.color == _WHITE for each in channels):
+        channels = tuple(each._replace(color=None) for each in channels)
+    if all(each.window == _whole_range(spec.dtype) for each in channels):
+        channels = tuple(each._replace(window=None) for each in channels)
+    items = [
+        {_CHANNEL + key: json.dumps(value) for key, value in each.items() if key != "window"}
+        | {_WINDOW + key: json.dumps(value) for key, value in each.get("window", {}).items()}
+        for each in listed
+    ]
+    found = {name: tuple(each.get(name) for each in items) for some in items for name in some}
+    along = {name: v[0] if axis is None else Along((axis,), v) for name, v in found.items()}
+    return FATES.account(spec._replace(channels=channels), along, options)
 
 
 def arrange(spec: ArraySpec, note: Note) -> tuple[tuple[int, ...], tuple[str, ...]]:
@@ -89,7 +173,7 @@ def attributes_for(stored: ArraySpec, names: tuple[str, ...]) -> dict[str, Any]:
     axes = [
         {"name": name}
         | ({"type": _TYPES[name]} if name in _TYPES else {})
-        | ({"unit": unit} if (unit := ruler and coordinates.long_name(ruler.unit)) else {})
+        | ({"unit": coordinates.long_name(unit) or unit} if (unit := ruler and ruler.unit) else {})
         for name, ruler in zip(names, rulers, strict=True)
     ]
     # Viewers take no negative scale, so a flipped axis is measured the other way.
@@ -98,36 +182,53 @@ def attributes_for(stored: ArraySpec, names: tuple[str, ...]) -> dict[str, Any]:
         {"type": "scale", "scale": [abs(ruler.spacing) if ruler else 1.0 for ruler in rulers]},
         {"type": "translation", "translation": origins},
     ]
-    ome: dict[str, Any] = {
-        "version": "0.5",
-        "multiscales": [{"axes": axes, "datasets": [{"path": LEVEL, _CHANGES: changes}]}],
-    }
-    if any(channel.name for channel in stored.channels or ()):
-        top = 1 if stored.dtype.kind not in "iu" else 256**stored.dtype.itemsize - 1
-        window = {"min": 0, "max": top, "start": 0, "end": top}
-        labels = (channel.name or "" for channel in stored.channels or ())
-        shown = [{"label": label, "color": "FFFFFF", "window": window} for label in labels]
-        ome["omero"] = {"channels": shown}
-    return {"ome": ome}
+    image = {"axes": axes, "datasets": [{"path": LEVEL, _CHANGES: changes}]}
+    ome: dict[str, Any] = {"version": "0.5", "multiscales": [image]}
+    attributes: dict[str, Any] = {"ome": ome}
+    carried = FATES.carried(stored)
+    count = stored.shape[names.index("c")] if "c" in names else 1
+    channels = stored.channels if len(stored.channels or ()) == count else None
+    omero: dict[str, Any] = {}
+    is_told = any(each.name or each.color or each.window for each in channels or ())
+    if is_told or any(name.startswith("omero/") for name in carried):
+        shown = enumerate(channels or [Channel()] * count)
+        omero["channels"] = [_shown(each, n, stored.dtype, carried) for n, each in shown]
+        ome["omero"] = omero
+    labels: dict[str, Any] = {}
+    if stored.is_labels and stored.dtype.kind in "iu":
+        ome["image-label"] = labels
+    sections = {"ome": ome, "multiscales": image, "omero": omero, "image-label": labels}
+    for name, text in carried.items():
+        section, _, key = name.partition("/")
+        if name.startswith("omero/rdefs/"):
+            omero.setdefault("rdefs", {})[key.removeprefix("rdefs/")] = json.loads(text)
+        elif not (key and section in sections):
+            attributes[name] = json.loads(text)
+        elif not name.startswith(_CHANNEL):
+            sections[section][key] = json.loads(text)
+    return attributes
 
 
-def with_others(
-    attributes: Attributes, old: Attributes, channels: int, note: Note
-) -> dict[str, Any]:
-    """Add to an image's attributes all that the image it replaces had, but for its geometry."""
-    is_nested = _ome(old) is not old
-    outer = {key: old[key] for key in old if is_nested or key not in _OME_KEYS}
-    inner = {key: value for key, value in _ome(old).items() if is_nested or key in _OME_KEYS}
-    if len(inner["multiscales"]) > 1:
-        note(Loss("its OME metadata describes further images, which are left out"))
-    if len(inner.get("omero", {}).get("channels", ())) not in (0, channels):
-        note(Loss("its display settings do not fit another number of channels"))
-    image = {key: value for key, value in _image(old).items() if key not in ("version", _CHANGES)}
-    ours = {
-        "version": attributes["ome"]["version"],
-        "multiscales": [{**image, **_image(attributes)}],
-    }
-    return outer | {"ome": attributes["ome"] | inner | ours}
+def _shown(channel: Channel, position: int, dtype: DType, carried: Attributes) -> dict[str, Any]:
+    """Return a channel's entry of `omero`."""
+    low, high = _whole_range(dtype)
+    start, end = channel.window or (low, high)
+    window = {"min": min(low, start), "max": max(high, end), "start": start, "end": end}
+    shown: dict[str, Any] = {"color": channel.color or _WHITE, "window": window}
+    if channel.name:
+        shown["label"] = channel.name
+    for name, value in carried.items():
+        if name.startswith(_CHANNEL):
+            text = value.entries[position] if isinstance(value, Along) else value
+            if text and not name.startswith(_WINDOW):
+                shown[name.removeprefix(_CHANNEL)] = json.loads(text)
+            elif text and channel.window:
+                window[name.removeprefix(_WINDOW)] = json.loads(text)
+    return shown
+
+
+def _whole_range(dtype: DType) -> tuple[float, float]:
+    return integer_range(dtype) if dtype.kind in "iu" else (0, 1)
 
 
 def _ome(attributes: Attributes) -> Attributes:
@@ -146,6 +247,16 @@ def _label(channel: Attributes) -> str | None:
     if label and not isinstance(label, str | int | float):
         raise FormatError("its OME metadata has a channel's label that is not text")
     return str(label) if label else None
+
+
+def _color(channel: Attributes) -> str | None:
+    found = re.fullmatch("#?([0-9A-F]{6})", str(channel.get("color")).upper())
+    return found[1] if found else None
+
+
+def _window(channel: Attributes) -> tuple[float, float] | None:
+    start, end = (channel.get("window", {}).get(key) for key in ("start", "end"))
+    return None if start is None or end is None else (float(start), float(end))
 
 
 def _names(axes: list[Attributes]) -> tuple[str, ...]:

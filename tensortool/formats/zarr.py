@@ -4,20 +4,21 @@ import asyncio
 import contextlib
 import functools
 import itertools
+import json
 import math
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import zarr
 from zarr.abc.buffer import Buffer
 from zarr.abc.codec import BytesBytesCodec
-from zarr.codecs import BloscCodec, Crc32cCodec
+from zarr.codecs import BloscCodec, ZstdCodec
 from zarr.storage import LocalStore
 
 from tensortool.core import boxes
@@ -34,7 +35,7 @@ from tensortool.errors import (
     TensorToolError,
     library_errors,
 )
-from tensortool.formats import ome_zarr
+from tensortool.formats import cf, cf_zarr, ome_zarr
 from tensortool.formats.format import (
     Abilities,
     Format,
@@ -43,7 +44,7 @@ from tensortool.formats.format import (
     WriteOptions,
     choose_members,
 )
-from tensortool.formats.metadata import carrying, note_dropped, take_carried
+from tensortool.formats.metadata import note_dropped
 from tensortool.formats.raw import TransposedSink
 from tensortool.formats.registry import format_of_store, is_input_file, is_store
 from tensortool.steps.shape import Transpose
@@ -52,19 +53,18 @@ from tensortool.system.store import StoreOutput, files_in, put
 from tensortool.system.streams import Stream, changed
 
 _UNREADABLE = "the Zarr store is damaged or unsupported"
-_NODATA = "nodata"
 _CHUNK_BYTES = 2 << 20
 # The types in the specification: bool, the integers, float16/32/64 and complex64/128.
 _TYPE_CODES = "?" + np.typecodes["AllInteger"] + "efdFD"
 # Where the header of a Blosc chunk gives the chunk's length.
 _BLOSC_LENGTH = slice(12, 16)
-_METADATA_FILES = ("zarr.json", ".zarray", ".zattrs", ".zgroup", ".zmetadata")
-_DIMENSIONS = "_ARRAY_DIMENSIONS"  # xarray's attribute for the names, in version 2
-# Attributes with such a word in their name would be untrue of another grid.
-_OF_THE_GRID = r"(?i)resolution|spacing|transform|(pixel|voxel).?(size|res)|^(scale|offset|shape)$"
+_METADATA = "zarr.json"
+_METADATA_FILES = (_METADATA, ".zarray", ".zattrs", ".zgroup", ".zmetadata")
 # LZ4 spends a byte on each 255 of a run, and Zstandard four on each block of 128 KiB.
 _BEST_LZ4_RATIO, _BEST_ZSTD_RATIO = 255, 32 << 10
 _LEAST_FILE_BYTES = 512
+# At this level Zstandard hardly looks for matches, and does little but add its checksum.
+_CHECKSUM_LEVEL = -131_072
 
 
 class _InputStore(LocalStore):
@@ -145,7 +145,23 @@ def _choose_arrays(group: zarr.Group, root: str, options: ReadOptions) -> "list[
     arrays = {array.path: array for array in _arrays_under(group, root)}
     if not arrays:
         raise FormatError("it is a Zarr group with no array in it")
+    if not (key or options.every_member):
+        arrays = {path: arrays[path] for path in _data_variables(group, arrays) or arrays}
     return [arrays[each] for each in choose_members(sorted(arrays), key, options.every_member)]
+
+
+def _data_variables(group: zarr.Group, arrays: "dict[str, zarr.Array[Any]]") -> list[str]:
+    """Return the paths of those arrays that are no other one's coordinates."""
+    members = {
+        array.basename: _member(array) for array in arrays.values() if _lies_in(array, group)
+    }
+    around = cf_zarr.Group(group.attrs, members.get)
+    used = set().union(*(cf_zarr.coordinates_of(*each, around) for each in members.items()))
+    return [path for path, a in arrays.items() if not (_lies_in(a, group) and a.basename in used)]
+
+
+def _lies_in(array: "zarr.Array[Any]", group: zarr.Group) -> bool:
+    return array.path.rpartition("/")[0] == group.path
 
 
 def _arrays_under(group: zarr.Group, root: str) -> "Iterator[zarr.Array[Any]]":
@@ -158,62 +174,85 @@ def _arrays_under(group: zarr.Group, root: str) -> "Iterator[zarr.Array[Any]]":
             yield member
 
 
-def _with_rest(
-    spec: ArraySpec, array: "zarr.Array[Any]", root: "zarr.Group | zarr.Array[Any]", path: str
-) -> ArraySpec:
-    """Account for all that a store holds besides one array's values."""
-    read = {_DIMENSIONS: spec.names is not None, _NODATA: spec.nodata is not None}
-    attributes = {name: value for name, value in array.attrs.items() if not read.get(name)}
-    left_out = [f"its attribute {name!r}" for name in attributes if re.search(_OF_THE_GRID, name)]
-    if other := _other_content(path):
-        left_out.append(other)
-    if _is_described_by_parent(path):
-        left_out.append("what its group says of it")
-    fields: dict[str, Any] = {"attributes": attributes}
-    if array.fill_value:
-        fill = np.array(array.fill_value, spec.dtype)
-        fields["fill_values"] = {spec.dtype.name: fill.tobytes().hex()}
-    is_image = spec.storage.flavor == ome_zarr.FLAVOR
-    spec = carrying(spec._replace(left_out=(*spec.left_out, *left_out)), "zarr", fields)
-    return carrying(spec, ome_zarr.FLAVOR, dict(root.attrs)) if is_image else spec
-
-
-def _is_described_by_parent(path: str) -> bool:
-    """Tell whether a store lies in a group whose own metadata gives its scale or its shape."""
-    parent = os.path.dirname(os.path.realpath(path))
-    group = _open_root(parent) if format_of_store(parent) else None
-    return isinstance(group, zarr.Group) and bool(
-        ome_zarr.levels(group.attrs) or group.metadata.consolidated_metadata
-    )
-
-
-def _describe(array: "zarr.Array[Any]", root: "zarr.Group | zarr.Array[Any]") -> ArraySpec:
+def _input(
+    array: "zarr.Array[Any]", root: "zarr.Group | zarr.Array[Any]", path: str, options: ReadOptions
+) -> Input:
+    """Describe an array, and account for all that its store holds besides."""
     if max(array.shape, default=0) > sys.maxsize:
         raise ValueError(f"it declares the impossible shape {array.shape}")
     dtype = array.dtype if array.dtype.hasobject else array.dtype.newbyteorder("=")
-    spec = ArraySpec(array.shape, dtype, nodata=_nodata(array))
-    for folder in Path(array.path).parents if isinstance(root, zarr.Group) else ():
-        assert isinstance(root, zarr.Group)
-        image = root.get(str(folder)) if folder.name else root
-        level = str(Path(array.path).relative_to(folder))
-        if isinstance(image, zarr.Group) and level in ome_zarr.levels(image.attrs):
-            spec = spec._replace(left_out=("its label images",) * ("labels" in image))
-            return ome_zarr.describe(spec, image.attrs, level)
-    if (own := _dimension_names(array)) is None:
+    spec, member = ArraySpec(array.shape, dtype), _member(array)
+    groups = _groups_above(array, root)
+    for group in groups:
+        level = array.path.removeprefix(group.path).strip("/")
+        if level in ome_zarr.levels(group.attrs):
+            others = _members_in(Path(path, group.path))
+            spec = ome_zarr.describe(spec, group.attrs, level, others, options)
+            # An image's fill value is its background, even if xarray has written it.
+            spec, holes = cf_zarr.describe(spec, member._replace(version=3), options)
+            break
+    else:
+        spec, holes = cf_zarr.describe(_with_names(spec, member.dimensions), member, options)
+        if groups:
+            spec = cf_zarr.with_group(spec, array.basename, member, _group(groups[0]), options)
+    if not groups and _is_described_by_parent(path, member):
+        spec = spec.leaving_out("what its group says of it")
+    if options.in_place and (other := _other_content(path)):
+        spec = spec.leaving_out(other)
+    return Input(ZarrSource(array, spec, path), (holes,) if holes else (), key=array.path or None)
+
+
+def _groups_above(
+    array: "zarr.Array[Any]", root: "zarr.Group | zarr.Array[Any]"
+) -> list[zarr.Group]:
+    """Return the groups that an array lies in, the nearest first."""
+    if not isinstance(root, zarr.Group):
+        return []
+    found = (root.get(each.as_posix()) if each.name else root for each in Path(array.path).parents)
+    return [each for each in found if isinstance(each, zarr.Group)]
+
+
+def _members_in(folder: Path) -> list[str]:
+    return sorted(each.name for each in folder.iterdir() if format_of_store(str(each)))
+
+
+def _member(array: "zarr.Array[Any]") -> cf_zarr.Member:
+    return cf_zarr.Member(
+        _dimension_names(array),
+        dict(array.attrs),
+        array.dtype,
+        array.shape,
+        array.metadata.fill_value,
+        array.metadata.zarr_format,
+        lambda: np.asarray(array[...]),
+    )
+
+
+def _group(group: zarr.Group) -> cf_zarr.Group:
+    def member(name: str) -> cf_zarr.Member | None:
+        found = group.get(name) if name.strip(".") and "/" not in name else None
+        return _member(found) if isinstance(found, zarr.Array) else None
+
+    return cf_zarr.Group(group.attrs, member)
+
+
+def _is_described_by_parent(path: str, member: cf_zarr.Member) -> bool:
+    """Tell whether an array that is opened alone lies in a group with its scale or coordinates."""
+    parent, name = os.path.split(os.path.realpath(path))
+    group = _open_root(parent) if format_of_store(parent) else None
+    return isinstance(group, zarr.Group) and bool(
+        ome_zarr.levels(group.attrs)
+        or group.metadata.consolidated_metadata
+        or cf_zarr.coordinates_of(name, member, _group(group))
+    )
+
+
+def _with_names(spec: ArraySpec, own: Names | None) -> ArraySpec:
+    if own is None:
         return spec
     names = _axis_names(own)
     renamed = tuple((str(a), str(b)) for a, b in zip(names, own, strict=True) if a != b)
     return spec._replace(names=names, storage=Storage(axis_names=renamed))
-
-
-def _nodata(array: "zarr.Array[Any]") -> float | None:
-    """Read the no-data attribute. JSON has no NaN or infinity, so those are text."""
-    value = array.attrs.get(_NODATA)
-    if value in ("nan", "inf", "-inf"):
-        value = float(value)
-    if type(value) not in (int, float):
-        return None
-    return math.nan if math.isnan(cast(float, value)) else cast(float, value)
 
 
 def _outer_codec(array: "zarr.Array[Any]") -> str | None:
@@ -226,7 +265,7 @@ def _outer_codec(array: "zarr.Array[Any]") -> str | None:
 
 def _dimension_names(array: "zarr.Array[Any]") -> Names | None:
     """Return the names that version 3, or else xarray, records."""
-    stored = getattr(array.metadata, "dimension_names", None) or array.attrs.get(_DIMENSIONS)
+    stored = getattr(array.metadata, "dimension_names", None) or array.attrs.get(cf_zarr.DIMENSIONS)
     if not isinstance(stored, list | tuple) or len(stored) != array.ndim or not any(stored):
         return None
     return tuple(str(name) if name else None for name in stored)
@@ -271,18 +310,29 @@ class _StagedStore(LocalStore):
 
 
 def _other_content(path: str) -> str | None:
-    """Name something in a store that is no part of one array, or of an image of one level."""
-    root = array = None
+    """Name something in a store that is no part of one array, one level or one CF variable."""
+    root, arrays = None, []
     with contextlib.suppress(FormatError), library_errors(_UNREADABLE):
-        root = array = _open_root(path)
-        if isinstance(root, zarr.Group) and (levels := ome_zarr.levels(root.attrs)):
-            array = root.get(levels[0])
+        root = _open_root(path)
+        arrays = _own_arrays(root, path) if isinstance(root, zarr.Group) else [root]
     for key, _ in files_in(path):
-        if not (key in _METADATA_FILES or (isinstance(array, zarr.Array) and _owns(array, key))):
+        if not (key in _METADATA_FILES or any(_owns(array, key) for array in arrays)):
             return f"{key!r}, which lies in it"
-    if isinstance(array, zarr.Group) and array.attrs:
+    if isinstance(root, zarr.Group) and root.attrs and not arrays:
         return "the attributes of the group"
     return None
+
+
+def _own_arrays(group: zarr.Group, path: str) -> "list[zarr.Array[Any]]":
+    """Return an image's first level, or else a group's only variable and its coordinates."""
+    names = ome_zarr.levels(group.attrs)[:1]
+    if not names:
+        arrays = {array.path: array for array in _arrays_under(group, path)}
+        names = _data_variables(group, arrays)
+        if len(names) != 1 or "/" in names[0] or not cf_zarr.is_variable(_member(arrays[names[0]])):
+            return []
+        names += cf_zarr.coordinates_of(names[0], _member(arrays[names[0]]), _group(group))
+    return [array for array in map(group.get, names) if isinstance(array, zarr.Array)]
 
 
 def _owns(array: "zarr.Array[Any]", key: str) -> bool:
@@ -294,49 +344,78 @@ def _owns(array: "zarr.Array[Any]", key: str) -> bool:
     return key.startswith(prefix) and (is_chunk or name in _METADATA_FILES)
 
 
-def _create_image(
-    output: StoreOutput, spec: ArraySpec, carried: dict[str, Any], options: WriteOptions, note: Note
-) -> Sink:
-    spec, old = take_carried(spec, ome_zarr.FLAVOR)
+def _create_image(output: StoreOutput, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
     order, names = ome_zarr.arrange(spec, note)
-    note_dropped(spec, "OME-Zarr", note, ome_zarr.HOLDS)
     transpose = Transpose(order)
-    stored = transpose.result((spec,))[0]._replace(names=names)
-    attributes = ome_zarr.attributes_for(stored, names)
-    if old:
-        channels = stored.shape[names.index("c")] if "c" in names else 1
-        attributes = ome_zarr.with_others(attributes, old, channels, note)
-    with write_errors(output.path):
-        zarr.create_group(_StagedStore(output.root), attributes=attributes, zarr_format=3)
-    sink = _create_array(output, stored, carried, options, ome_zarr.LEVEL)
+    stored = transpose.result((spec,))[0]
+    dataset = cf_zarr.dataset_for(stored, options, is_bare=True)
+    held, tables = ome_zarr.HOLDS | cf_zarr.holds(spec), [ome_zarr.FATES, cf_zarr.FATES]
+    note_dropped(spec.leaving_out(*dataset.left_out), "OME-Zarr", note, held, tables=tables)
+    _put_group(output, ome_zarr.attributes_for(stored, names))
+    # A viewer shows one time point and a few channels, and should read no others.
+    most = [n if name in ome_zarr.SPACE else 1 for n, name in zip(stored.shape, names, strict=True)]
+    level = dataset._replace(name=ome_zarr.LEVEL, dimensions=names)
+    sink = _create_array(output, stored, level, tuple(most), options)
     return sink if transpose.changes_nothing else TransposedSink(sink, spec, order)
+
+
+def _create_dataset(
+    output: StoreOutput, spec: ArraySpec, options: WriteOptions, note: Note
+) -> Sink:
+    """Write a bare array or, for a variable of a CF store, a group with its coordinates."""
+    dataset = cf_zarr.dataset_for(spec, options, is_bare=False)
+    held, tables = cf_zarr.holds(spec), [cf_zarr.FATES]
+    if dataset.name:
+        held, tables = held | cf_zarr.GROUP_HOLDS, [*tables, cf_zarr.VARIABLES]
+    kind = "plain Zarr" if spec.coordinates else "Zarr"
+    note_dropped(spec.leaving_out(*dataset.left_out), kind, note, held, tables=tables)
+    sink = _create_array(output, spec, dataset, spec.shape, options)
+    if dataset.name:
+        for name, (dimensions, values, attributes) in dataset.coordinates.items():
+            fill = attributes.get(cf.FILL, math.nan if values.dtype.kind == "f" else None)
+            written = cf_zarr.encoded(attributes, values.dtype)
+            own = cf_zarr.Dataset(name, tuple(map(str, dimensions)), written, fill, {}, {}, [])
+            part = ArraySpec(values.shape, values.dtype.newbyteorder("="))
+            _create_array(output, part, own, values.shape, options).write(
+                boxes.whole(values.shape), values
+            )
+        _put_group(output, dataset.group_attributes, [dataset.name, *dataset.coordinates])
+    return sink
+
+
+def _put_group(output: StoreOutput, attributes: dict[str, Any], listed: Iterable[str] = ()) -> None:
+    """Write the root group. xarray warns unless that repeats its members' metadata."""
+    group = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
+    with write_errors(output.path):
+        members = {n: json.loads((output.root / n / _METADATA).read_bytes()) for n in listed}
+        if members:
+            inline = {"kind": "inline", "must_understand": False, "metadata": members}
+            group["consolidated_metadata"] = inline
+        put(output.root, _METADATA, memoryview(json.dumps(group, indent=2).encode()))
 
 
 def _create_array(
     output: StoreOutput,
     spec: ArraySpec,
-    carried: dict[str, Any],
+    dataset: cf_zarr.Dataset,
+    largest_chunk: Shape,
     options: WriteOptions,
-    member: str | None = None,
 ) -> Sink:
     # Several chunks are in memory at a time.
-    chunks = _compact_chunks(spec, min(_CHUNK_BYTES, options.max_memory // 16))
+    most_bytes = min(_CHUNK_BYTES, options.max_memory // 16)
+    chunks = _compact_chunks(largest_chunk, most_bytes // spec.dtype.itemsize)
     output.check_room(_least_size(spec, chunks, options.compression))
-    fill = carried.get("fill_values", {}).get(spec.dtype.name)
-    attributes = carried.get("attributes", {})
-    if spec.nodata is not None:
-        attributes[_NODATA] = spec.nodata if math.isfinite(spec.nodata) else str(spec.nodata)
     with write_errors(output.path):
         array = zarr.create_array(
             _StagedStore(output.root),
-            name=member,
-            attributes=attributes,
+            name=dataset.name,
+            attributes=dataset.attributes,
             shape=spec.shape,
-            dtype=spec.dtype,
-            fill_value=np.frombuffer(bytes.fromhex(fill), spec.dtype)[0] if fill else None,
+            dtype=str if spec.dtype.kind == "U" else spec.dtype,
+            fill_value=dataset.fill_value,
             chunks=chunks,
             compressors=_compressors(options.compression),
-            dimension_names=spec.names,
+            dimension_names=dataset.dimensions,
             zarr_format=3,
         )
     return ZarrSink(array, output.root, output.path)
@@ -350,13 +429,13 @@ def _open_shared_sink(root: Path, member: str, path: str) -> Iterator[Sink]:
     yield ZarrSink(array, root, path)
 
 
-def _compact_chunks(spec: ArraySpec, most_bytes: int) -> Shape:
+def _compact_chunks(shape: Shape, most_values: int) -> Shape:
     """Cut the longest side to the next lower power of two, until a chunk is small enough.
 
     Such chunks suit a reader along any axis, and line up with the tiles of most inputs.
     """
-    chunks = [max(length, 1) for length in spec.shape]
-    while math.prod(chunks) > max(most_bytes // spec.dtype.itemsize, 1):
+    chunks = [max(length, 1) for length in shape]
+    while math.prod(chunks) > max(most_values, 1):
         axis = chunks.index(max(chunks))
         chunks[axis] = 1 << ((chunks[axis] - 1).bit_length() - 1)
     return tuple(chunks)
@@ -370,12 +449,16 @@ def _least_size(spec: ArraySpec, chunks: Shape, level: int | None) -> int:
 
 
 def _compressors(level: int | None) -> list[BytesBytesCodec]:
-    """Choose the codecs for `--compression`. A checksum lets a reader notice any damage."""
+    """Choose the codecs for `--compression`. A checksum lets a reader notice any damage.
+
+    It is Zstandard's, because GDAL refuses a store with the codec crc32c.
+    """
+    checksum = ZstdCodec(level=_CHECKSUM_LEVEL, checksum=True)
     if level == 0:
-        return [Crc32cCodec()]
+        return [checksum]
     # On noisy images, shuffled LZ4 is 4 to 7 times as fast as zarr's default, and smaller too.
     blosc = BloscCodec(cname="zstd" if level else "lz4", clevel=level or 5, shuffle="shuffle")
-    return [blosc, Crc32cCodec()]
+    return [blosc, checksum]
 
 
 class _Zarr(Format):
@@ -391,29 +474,22 @@ class _Zarr(Format):
                 left_out = f"leaves out {others[0]!r}{more} in its folder"
                 note(Loss(f"it is read as a Zarr group, which {left_out}"))
             arrays = _choose_arrays(root, path, options) if isinstance(root, zarr.Group) else [root]
-            specs = [_describe(array, root) for array in arrays]
-            if options.in_place:
-                specs = [_with_rest(*each, root, path) for each in zip(specs, arrays, strict=True)]
-        for array, spec in zip(arrays, specs, strict=True):
-            yield Input(ZarrSource(array, spec, path), key=array.path or None)
+            inputs = [_input(array, root, path, options) for array in arrays]
+        yield from inputs
 
     def create(self, output: Output, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
         options.note_idle_settings("zarr", self.abilities.settings, note)
         assert isinstance(output, StoreOutput)
         if spec.dtype.char not in _TYPE_CODES:
             raise DTypeError(f"Zarr cannot hold {spec.dtype}", hint="write a .npy file instead")
-        spec, carried = take_carried(spec, "zarr")
         is_named_ome = output.path.rstrip("/").lower().endswith(ome_zarr.SUFFIX)
         if is_named_ome or spec.storage.flavor == ome_zarr.FLAVOR:
             try:
-                return _create_image(output, spec, carried, options, note)
+                return _create_image(output, spec, options, note)
             except ShapeError:
                 if is_named_ome:
                     raise
-        note_dropped(spec, "plain Zarr" if spec.coordinates else "Zarr", note, Holds.NODATA)
-        own = dict(spec.storage.axis_names)
-        names = spec.names and tuple(own.get(name or "", name) for name in spec.names)
-        return _create_array(output, spec._replace(names=names), carried, options)
+        return _create_dataset(output, spec, options, note)
 
     def open_output(self, path: str | os.PathLike[str]) -> StoreOutput:
         def is_replaceable(folder: str) -> bool:
