@@ -72,6 +72,9 @@ def _resized(
     if isinstance(dimension := keywords.get("argmax"), str):
         keywords["argmax"] = _position(x, dimension)
     targets = {} if like is None else _targets(x, like, chosen)
+    if keywords.get("spacing") is not None:
+        for axis in chosen or [a for a, name in enumerate(_names(x)) if name in ("H", "W")]:
+            _check_even(x[x.dims[axis]], "the array")
     x = x.isel({d: np.s_[::-1] for d, target in targets.items() if _is_reversed(x[d], target)})
     named = _as_named(x, keywords)
     if like is None:
@@ -117,14 +120,18 @@ def _targets(x: DataArray, like: DataArray, chosen: list[int] | None) -> dict[Ha
         other = theirs.get(ours[axis], dimension) if axis in spatial else dimension
         if other not in like.dims:
             raise ShapeError(f"`like` has no dimension {dimension!r}", hint="choose with `axes`")
-        for whose, coordinate in (("the array", x[dimension]), ("`like`", like[other])):
-            if _ruler(coordinate).unit == PIXEL:
-                raise ShapeError(
-                    f"{whose} has no evenly spaced coordinates along {coordinate.name}",
-                    hint="give a size, or use xarray's interp_like",
-                )
+        _check_even(x[dimension], "the array")
+        _check_even(like[other], "`like`")
         targets[dimension] = like[other]
     return targets
+
+
+def _check_even(coordinate: DataArray, whose: str) -> None:
+    if _ruler(coordinate).unit == PIXEL:
+        raise ShapeError(
+            f"{whose} has no evenly spaced coordinates along {coordinate.name}",
+            hint="give a size, or use xarray's interp",
+        )
 
 
 def _is_reversed(coordinate: DataArray, target: DataArray) -> bool:

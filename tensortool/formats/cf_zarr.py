@@ -50,7 +50,8 @@ FATES = Fates(
 )
 # The coordinates by their names. No variable's name has a slash, so those with one are our own.
 VARIABLES = Fates("cf", "coordinate", carried=["*"])
-_NAME, _DTYPE, _FILL, _RULERS, _POSITIONS = "/name", "/dtype", "/fill", "/rulers", "/positions "
+_NAME, _DTYPE, _FILL = "/name", "/dtype", "/fill"
+_LISTED, _RULERS, _POSITIONS = "/listed", "/rulers", "/positions "
 # An unknown attribute with such a word in its name would be untrue of another grid.
 _OF_THE_GRID = r"(?i)resolution|spacing|transform|(pixel|voxel).?(size|res)|^(scale|offset|shape)$"
 # Coordinates are held whole, in several copies.
@@ -179,7 +180,9 @@ def with_group(
         for axis, (dimension, length) in enumerate(lengths.items())
         if dimension in rulers and length
     }
-    return _with_fields(spec, {_NAME: name, _RULERS: json.dumps(rulers), **positions})
+    listed = " ".join(str(each.attributes.get("coordinates", "")) for each in (member, group))
+    layout = {_NAME: name, _LISTED: listed, _RULERS: json.dumps(rulers)}
+    return _with_fields(spec, layout | positions)
 
 
 def holds(spec: ArraySpec) -> Holds:
@@ -210,9 +213,9 @@ def dataset_for(spec: ArraySpec, options: WriteOptions, is_bare: bool) -> Datase
         left_out = [FATES.title(_OF_GROUP + each) for each in of_group]
         return Dataset(None, names, attributes, fill, {}, {}, list(filter(None, left_out)))
     names, coordinates, left_out = _followed(spec, names, own)
-    bounds = (cf.referenced(each.attributes, cf.BOUNDS) for each in coordinates.values())
-    placed = set(names).union(*bounds)
-    if auxiliary := [each for each in coordinates if each not in placed]:
+    listed = [each for each in own[_LISTED].split() if each in coordinates]
+    sliced = [each for each in json.loads(own[_RULERS]) if each in coordinates]
+    if auxiliary := [each for each in dict.fromkeys(listed + sliced) if each not in names]:
         attributes["coordinates"] = " ".join(auxiliary)
     return Dataset(name, names, attributes, fill, of_group, coordinates, left_out)
 

@@ -274,7 +274,7 @@ def _dimension_names(array: "zarr.Array[Any]") -> Names | None:
 def _axis_names(own: Names) -> Names:
     """Translate a raster's names, and give a stand-in for any that cannot name an axis here."""
     ours = tuple(RASTER_NAMES.get(name or "", name) for name in own)
-    is_raster = {"y", "x"} <= set(own) and len(set(ours)) == len(set(own))
+    is_raster = {"H", "W"} <= set(ours) - set(own) and len(set(ours)) == len(set(own))
     names: list[str | None] = []
     for axis, name in enumerate(ours if is_raster else own):
         try:

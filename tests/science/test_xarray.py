@@ -53,3 +53,50 @@ def test_halvings_do_not_leave_tiny_chunks():
     for _ in range(2):
         x = tt.interpolate(x, scale_factor=0.5, mode="area", axes=(0, 1, 2))
     assert x.chunksize == (32, 128, 128)
+
+
+def globe(lat, lon):
+    values = lat[:, None] + 50 * np.cos(np.deg2rad(lon))
+    return xarray.DataArray(values, {"lat": lat, "lon": lon})
+
+
+@pytest.mark.parametrize("west", [-180, 0])
+@pytest.mark.parametrize("lazy", [False, True])
+def test_like_goes_round_the_globe_in_either_direction(west, lazy):
+    given = globe(np.arange(90.0, -91, -2), np.arange(west, west + 360.0))
+    target = globe(np.arange(-60, 60, 7.1).round(1), np.arange(0.3, 360, 0.7) - 180 - west)
+    result = tx.interpolate(given.chunk(lon=90) if lazy else given, like=target, mode="bilinear")
+    assert isinstance(result.data, dask.array.Array) == lazy
+    assert result.coords.equals(target.coords)
+    np.testing.assert_allclose(result, target, atol=0.003)
+
+
+def test_a_region_lies_at_both_ends_of_another_globe():
+    lat = np.arange(4.0)
+    target = globe(lat, np.arange(360.0)).rename(lat="latitude", lon="longitude")
+    result = tx.interpolate(globe(lat, np.arange(-20.0, 21)), like=target, mode="bilinear")
+    np.testing.assert_allclose(result, target.where(abs(target.longitude - 180) >= 160))
+
+
+@pytest.mark.parametrize("size", [{"spacing": 5}, {"like": globe(np.arange(3.0), np.arange(3.0))}])
+def test_an_uneven_axis_is_not_counted_in_samples(size):
+    with pytest.raises(ShapeError, match="evenly"):
+        tx.interpolate(globe(np.array([0.0, 10, 15, 17]), np.arange(20.0)), **size)
+
+
+def test_longitudes_are_not_blended_through_the_date_line():
+    lon = np.tile([178.0, -178], (2, 1))
+    given = xarray.DataArray(np.ones((2, 2)), {"lon": (("y", "x"), lon)}, ("y", "x"))
+    result = tx.interpolate(given, scale_factor=2, mode="bilinear")
+    assert result.lon[0].values.tolist() == [177, 179, -179, -177]
+
+
+@pytest.mark.parametrize("decodes", [False, True])
+def test_holes_do_not_spread_and_packing_stays(decodes):
+    attributes = {"_FillValue": -1, "scale_factor": 0.5, "valid_max": 50}
+    given = xarray.DataArray(np.array([[50, -1], [51, 30]], "i2"), dims=("y", "x"), attrs=attributes)
+    if decodes:
+        given = xarray.decode_cf(given.to_dataset(name="v")).v
+    result = tx.interpolate(given, 1, mode="average")
+    assert result.item() == (20 if decodes else 40)
+    assert attributes.items() <= (result.attrs | result.encoding).items()
