@@ -6,7 +6,7 @@ Axes are given by the names of dimensions, a Dask array stays lazy, and coordina
 import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from xarray import DataArray, Variable
@@ -149,10 +149,10 @@ def _onto(
         shape[axis], others[axis] = target.size, _ruler(target, rulers[axis].name)
 
     def resampled() -> Named:
-        given = spec._replace(shape=array.shape, coordinates=Coordinates(tuple(rulers)))
+        given = spec._replace(coordinates=Coordinates(tuple(rulers)))
         grid = ArraySpec(tuple(shape), x.array.dtype, x.names, coordinates=Coordinates((*others,)))
         blank = np.broadcast_to(0, shape)
-        return resample(wrap(array, given), wrap(blank, grid), list(targets))
+        return resample(_named(array, given), _named(blank, grid), list(targets))
 
     around = [axis for axis, each in targets.items() if cf.is_longitude(each.name, each.attrs)]
     if not around:
@@ -171,7 +171,7 @@ def _onto(
     first, result = unwrap(parts[0])
     along = parts[0].names.index(x.names[axis])
     joined = np.concatenate([part.array for part in parts], along) if parts[1:] else first
-    return wrap(joined, result._replace(shape=joined.shape))
+    return _named(joined, result)
 
 
 def _turned(target: Ruler, count: int, ruler: Ruler, length: int) -> list[tuple[int, Ruler]]:
@@ -195,7 +195,11 @@ def _as_named(x: DataArray, keywords: dict[str, Any]) -> Named:
     array, holes = x.data, _holes(x)
     if holes and not holes.changes_nothing and keywords.get("nodata") is None:
         (array,) = run((holes,), (array,), "auto", None)
-    return wrap(array, spec._replace(nodata=holes.nodata if holes else None))
+    return _named(array, spec._replace(nodata=holes.nodata if holes else None))
+
+
+def _named(array: Any, spec: ArraySpec) -> Named:
+    return cast(Named, wrap(array, spec._replace(shape=array.shape)))
 
 
 def _holes(x: DataArray) -> cf.MarkHoles | None:

@@ -126,7 +126,7 @@ def describe(
     if (said := cf.channel(attributes)) != Channel():
         axis = spec.axis_named("C")
         channels = spec.channels or (Channel(),) * (1 if axis is None else spec.shape[axis])
-        measure = {"scale": said.scale, "offset": said.offset, "unit": said.unit}
+        measure: dict[str, Any] = {"scale": said.scale, "offset": said.offset, "unit": said.unit}
         spec = spec._replace(channels=tuple(each._replace(**measure) for each in channels))
     unread = {
         _NODATA: own is None or own not in (spec.nodata,),
@@ -167,7 +167,7 @@ def with_group(
         sides = zip(variable.dimensions, variable.values.shape, strict=True)
         if any(lengths.get(str(dimension), length) != length for dimension, length in sides):
             raise ValueError(f"the coordinate {each!r} does not have the lengths of {name!r}")
-    spec = VARIABLES.account(spec, {n: _dumped(v) for n, v in variables.items()}, options)
+    spec = _with_fields(spec, {n: _dumped(v) for n, v in variables.items()}, "its coordinates")
     mapping = next(map(variables.get, cf.referenced(member.attributes, ("grid_mapping",))), None)
     rulers = _rulers(list(map(str, lengths)), variables)
     if rulers:
@@ -269,10 +269,12 @@ def _account(spec: ArraySpec, attributes: cf.Attributes, options: ReadOptions) -
     return FATES.account(spec, found, options).leaving_out(*map(FATES.title, untrue))
 
 
-def _with_fields(spec: ArraySpec, values: Mapping[str, Any]) -> ArraySpec:
-    """Keep what only tells an output how the input was laid out, and so is never a loss."""
+def _with_fields(spec: ArraySpec, values: Mapping[str, Any], title: str = "") -> ArraySpec:
+    """Keep these for a Zarr output. With no title they only tell the layout, and are no loss."""
     fields = (
-        Field(VARIABLES.family, name, "", *(value[::-1] if isinstance(value, Along) else [value]))
+        Field(
+            VARIABLES.family, name, title, *(value[::-1] if isinstance(value, Along) else [value])
+        )
         for name, value in values.items()
     )
     return spec._replace(fields=(*spec.fields, *fields))

@@ -18,7 +18,7 @@ import numpy as np
 import zarr
 from zarr.abc.buffer import Buffer
 from zarr.abc.codec import BytesBytesCodec
-from zarr.codecs import BloscCodec, ZstdCodec
+from zarr.codecs import BloscCodec, GzipCodec
 from zarr.storage import LocalStore
 
 from tensortool.core import boxes
@@ -63,8 +63,6 @@ _METADATA_FILES = (_METADATA, ".zarray", ".zattrs", ".zgroup", ".zmetadata")
 # LZ4 spends a byte on each 255 of a run, and Zstandard four on each block of 128 KiB.
 _BEST_LZ4_RATIO, _BEST_ZSTD_RATIO = 255, 32 << 10
 _LEAST_FILE_BYTES = 512
-# At this level Zstandard hardly looks for matches, and does little but add its checksum.
-_CHECKSUM_LEVEL = -131_072
 
 
 class _InputStore(LocalStore):
@@ -145,7 +143,7 @@ def _choose_arrays(group: zarr.Group, root: str, options: ReadOptions) -> "list[
     arrays = {array.path: array for array in _arrays_under(group, root)}
     if not arrays:
         raise FormatError("it is a Zarr group with no array in it")
-    if not (key or options.every_member):
+    if not key:
         arrays = {path: arrays[path] for path in _data_variables(group, arrays) or arrays}
     return [arrays[each] for each in choose_members(sorted(arrays), key, options.every_member)]
 
@@ -451,9 +449,9 @@ def _least_size(spec: ArraySpec, chunks: Shape, level: int | None) -> int:
 def _compressors(level: int | None) -> list[BytesBytesCodec]:
     """Choose the codecs for `--compression`. A checksum lets a reader notice any damage.
 
-    It is Zstandard's, because GDAL refuses a store with the codec crc32c.
+    GDAL refuses the codec crc32c, so it is that of gzip, which at level 0 only copies the bytes.
     """
-    checksum = ZstdCodec(level=_CHECKSUM_LEVEL, checksum=True)
+    checksum = GzipCodec(level=0)
     if level == 0:
         return [checksum]
     # On noisy images, shuffled LZ4 is 4 to 7 times as fast as zarr's default, and smaller too.
@@ -462,7 +460,7 @@ def _compressors(level: int | None) -> list[BytesBytesCodec]:
 
 
 class _Zarr(Format):
-    abilities = Abilities(Holds.NODATA, ("compression",), arrays=True, index_maps=True)
+    abilities = Abilities(Holds.NODATA, settings=("compression",), arrays=True, index_maps=True)
 
     def open(self, stream: Stream, options: ReadOptions, note: Note) -> Iterator[Input]:
         path = stream.path

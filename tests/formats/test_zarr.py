@@ -141,7 +141,7 @@ def test_any_damage_to_an_output_is_noticed(compression):
     assert (len(data) < ARRAY.nbytes) == (compression != 0)
     data[len(data) // 2] ^= 1
     chunk.write_bytes(data)
-    with pytest.raises(FormatError, match="checksum"):
+    with pytest.raises(FormatError, match="CRC"):
         load("in.zarr")
 
 

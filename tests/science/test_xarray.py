@@ -94,7 +94,9 @@ def test_longitudes_are_not_blended_through_the_date_line():
 @pytest.mark.parametrize("decodes", [False, True])
 def test_holes_do_not_spread_and_packing_stays(decodes):
     attributes = {"_FillValue": -1, "scale_factor": 0.5, "valid_max": 50}
-    given = xarray.DataArray(np.array([[50, -1], [51, 30]], "i2"), dims=("y", "x"), attrs=attributes)
+    given = xarray.DataArray(
+        np.array([[50, -1], [51, 30]], "i2"), dims=("y", "x"), attrs=attributes
+    )
     if decodes:
         given = xarray.decode_cf(given.to_dataset(name="v")).v
     result = tx.interpolate(given, 1, mode="average")
