@@ -19,6 +19,7 @@ from tensortool.core.spec import Array, ArraySpec, Channel, DType, Field
 from tensortool.formats import cf
 from tensortool.formats.format import Holds, ReadOptions, WriteOptions
 from tensortool.formats.metadata import Along, Fate, Fates
+from tensortool.formats.zarr_chunks import Header
 
 DIMENSIONS = "_ARRAY_DIMENSIONS"  # xarray's attribute for the names, in version 2
 GROUP_HOLDS = Holds.SPACING | Holds.POSITION | Holds.ORIENTATION | Holds.REFERENCE_SYSTEM
@@ -78,12 +79,9 @@ class Group(NamedTuple):
 
 
 class Dataset(NamedTuple):
-    """What an output holds besides its values. With no `name` it is a bare array."""
+    """What an output holds besides its values. It is a group only if its array has a name."""
 
-    name: str | None
-    dimensions: Names | None
-    attributes: dict[str, Any]
-    fill_value: Any
+    header: Header
     group_attributes: dict[str, Any]
     coordinates: dict[str, cf.Variable]
     left_out: list[str]
@@ -211,13 +209,13 @@ def dataset_for(spec: ArraySpec, options: WriteOptions, is_bare: bool) -> Datase
     fill = fill if nodata is None else spec.dtype.type(nodata)
     if name is None:
         left_out = [FATES.title(_OF_GROUP + each) for each in of_group]
-        return Dataset(None, names, attributes, fill, {}, {}, list(filter(None, left_out)))
+        return Dataset(Header(None, names, attributes, fill), {}, {}, list(filter(None, left_out)))
     names, coordinates, left_out = _followed(spec, names, own)
     listed = [each for each in own[_LISTED].split() if each in coordinates]
     sliced = [each for each in json.loads(own[_RULERS]) if each in coordinates]
     if auxiliary := [each for each in dict.fromkeys(listed + sliced) if each not in names]:
         attributes["coordinates"] = " ".join(auxiliary)
-    return Dataset(name, names, attributes, fill, of_group, coordinates, left_out)
+    return Dataset(Header(name, names, attributes, fill), of_group, coordinates, left_out)
 
 
 def encoded(attributes: cf.Attributes, dtype: DType) -> dict[str, Any]:

@@ -1,32 +1,24 @@
 """Zarr arrays in local stores: versions 2 and 3 are read, and version 3 is written."""
 
-import asyncio
 import contextlib
-import functools
 import itertools
 import json
 import math
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import zarr
-from zarr.abc.buffer import Buffer
-from zarr.abc.codec import BytesBytesCodec
-from zarr.codecs import BloscCodec, GzipCodec
-from zarr.storage import LocalStore
 
 from tensortool.core import boxes
 from tensortool.core.axes import RASTER_NAMES, Names, check_names
-from tensortool.core.boxes import Box, Shape
-from tensortool.core.pipeline import Access, Input, Sink, Source
+from tensortool.core.pipeline import Input, Sink
 from tensortool.core.resources import Loss, Note
-from tensortool.core.spec import Array, ArraySpec, Storage
+from tensortool.core.spec import ArraySpec, Storage
 from tensortool.errors import (
     DTypeError,
     FileError,
@@ -47,75 +39,17 @@ from tensortool.formats.format import (
 from tensortool.formats.metadata import note_dropped
 from tensortool.formats.raw import TransposedSink
 from tensortool.formats.registry import format_of_store, is_input_file, is_store
+from tensortool.formats.zarr_chunks import Header, ZarrSource, create_array, open_root
 from tensortool.steps.shape import Transpose
 from tensortool.system.output import Output, write_errors
 from tensortool.system.store import StoreOutput, files_in, put
-from tensortool.system.streams import Stream, changed
+from tensortool.system.streams import Stream
 
 _UNREADABLE = "the Zarr store is damaged or unsupported"
-_CHUNK_BYTES = 2 << 20
 # The types in the specification: bool, the integers, float16/32/64 and complex64/128.
 _TYPE_CODES = "?" + np.typecodes["AllInteger"] + "efdFD"
-# Where the header of a Blosc chunk gives the chunk's length.
-_BLOSC_LENGTH = slice(12, 16)
 _METADATA = "zarr.json"
 _METADATA_FILES = (_METADATA, ".zarray", ".zattrs", ".zgroup", ".zmetadata")
-# LZ4 spends a byte on each 255 of a run, and Zstandard four on each block of 128 KiB.
-_BEST_LZ4_RATIO, _BEST_ZSTD_RATIO = 255, 32 << 10
-_LEAST_FILE_BYTES = 512
-
-
-class _InputStore(LocalStore):
-    """Tells a chunk that was never written, which is the fill value, from one that is lost."""
-
-    async def get(self, key: str, *arguments: Any, **settings: Any) -> Buffer | None:
-        found = await super().get(key, *arguments, **settings)
-        if found is None and not self.root.is_dir():
-            raise changed()
-        if found is None and (self.root / key).is_symlink():
-            raise ValueError(f"{key} is a link to a file that is missing")
-        return found
-
-
-class ZarrSource(Source):
-    """An array of a store. The chunks of a sharded array are those inside its shards."""
-
-    access = Access.CHUNKED
-
-    def __init__(self, array: "zarr.Array[Any]", spec: ArraySpec, root: str) -> None:
-        if array.dtype.hasobject:
-            raise FormatError(
-                "it holds Python objects or strings of varying length, which are never loaded",
-                hint="save it as an array of numbers",
-            )
-        self.spec, self.chunks = spec, array.chunks
-        self._array, self._folder = array, Path(root, array.path)
-        self._is_blosc = _outer_codec(array) == "blosc"
-
-    def read(self, box: Box, out: Array | None = None) -> Array:
-        with library_errors("a chunk of the Zarr store is damaged or unsupported"):
-            if boxes.size(box):
-                self._check_files(box)
-            return np.asarray(self._array[box], self.spec.dtype)
-
-    def _check_files(self, box: Box) -> None:
-        """Refuse truncated files that zarr would accept. A missing one is the fill value.
-
-        It takes an empty shard for a missing one, and Blosc reads past the end of its input.
-        """
-        block = self._array.shards or self.chunks
-        for part in boxes.chunks_under(box, block, self.spec.shape):
-            index = tuple(side.start // n for side, n in zip(part, block, strict=True))
-            key = self._array.metadata.encode_chunk_key(index)
-            with contextlib.suppress(FileNotFoundError), open(self._folder / key, "rb") as file:
-                declared = int.from_bytes(file.read(_BLOSC_LENGTH.stop)[_BLOSC_LENGTH], "little")
-                least = max(declared, _BLOSC_LENGTH.stop) if self._is_blosc else 1
-                if file.seek(0, os.SEEK_END) < least:
-                    raise ValueError(f"{key} is truncated")
-
-
-def _open_root(path: str) -> "zarr.Group | zarr.Array[Any]":
-    return zarr.open(_InputStore(path, read_only=True), mode="r")
 
 
 def _non_members(group: str) -> list[str]:
@@ -237,7 +171,7 @@ def _group(group: zarr.Group) -> cf_zarr.Group:
 def _is_described_by_parent(path: str, member: cf_zarr.Member) -> bool:
     """Tell whether an array that is opened alone lies in a group with its scale or coordinates."""
     parent, name = os.path.split(os.path.realpath(path))
-    group = _open_root(parent) if format_of_store(parent) else None
+    group = open_root(parent) if format_of_store(parent) else None
     return isinstance(group, zarr.Group) and bool(
         ome_zarr.levels(group.attrs)
         or group.metadata.consolidated_metadata
@@ -251,14 +185,6 @@ def _with_names(spec: ArraySpec, own: Names | None) -> ArraySpec:
     names = _axis_names(own)
     renamed = tuple((str(a), str(b)) for a, b in zip(names, own, strict=True) if a != b)
     return spec._replace(names=names, storage=Storage(axis_names=renamed))
-
-
-def _outer_codec(array: "zarr.Array[Any]") -> str | None:
-    """Name the codec whose output is what a file holds."""
-    metadata = array.metadata
-    if metadata.zarr_format == 2:
-        return metadata.compressor.codec_id if metadata.compressor else None
-    return str(metadata.codecs[-1].to_dict()["name"]).removeprefix("numcodecs.")
 
 
 def _dimension_names(array: "zarr.Array[Any]") -> Names | None:
@@ -285,33 +211,11 @@ def _axis_names(own: Names) -> Names:
     return tuple(names)
 
 
-class ZarrSink(Sink):
-    """Writes whole chunks into a staged store. `path` is its destination, for errors."""
-
-    def __init__(self, array: "zarr.Array[Any]", root: Path, path: str) -> None:
-        self.chunks = array.chunks
-        # Looking for chunks of nothing but the fill value takes as long as writing them.
-        self._array = array.with_config({"write_empty_chunks": True})
-        self._root, self._path = root, path
-
-    def write(self, box: Box, values: Array) -> None:
-        with write_errors(self._path):
-            self._array[box] = values
-
-    def share(self) -> Callable[[], AbstractContextManager[Sink]]:
-        return functools.partial(_open_shared_sink, self._root, self._array.path, self._path)
-
-
-class _StagedStore(LocalStore):
-    async def set(self, key: str, value: Buffer) -> None:
-        await asyncio.to_thread(put, self.root, key, value.as_numpy_array().data)
-
-
 def _other_content(path: str) -> str | None:
     """Name something in a store that is no part of one array, one level or one CF variable."""
     root, arrays = None, []
     with contextlib.suppress(FormatError), library_errors(_UNREADABLE):
-        root = _open_root(path)
+        root = open_root(path)
         arrays = _own_arrays(root, path) if isinstance(root, zarr.Group) else [root]
     for key, _ in files_in(path):
         if not (key in _METADATA_FILES or any(_owns(array, key) for array in arrays)):
@@ -352,8 +256,8 @@ def _create_image(output: StoreOutput, spec: ArraySpec, options: WriteOptions, n
     _put_group(output, ome_zarr.attributes_for(stored, names))
     # A viewer shows one time point and a few channels, and should read no others.
     most = [n if name in ome_zarr.SPACE else 1 for n, name in zip(stored.shape, names, strict=True)]
-    level = dataset._replace(name=ome_zarr.LEVEL, dimensions=names)
-    sink = _create_array(output, stored, level, tuple(most), options)
+    level = dataset.header._replace(name=ome_zarr.LEVEL, dimensions=names)
+    sink = create_array(output, stored, level, tuple(most), options)
     return sink if transpose.changes_nothing else TransposedSink(sink, spec, order)
 
 
@@ -363,21 +267,20 @@ def _create_dataset(
     """Write a bare array or, for a variable of a CF store, a group with its coordinates."""
     dataset = cf_zarr.dataset_for(spec, options, is_bare=False)
     held, tables = cf_zarr.holds(spec), [cf_zarr.FATES]
-    if dataset.name:
+    if dataset.header.name:
         held, tables = held | cf_zarr.GROUP_HOLDS, [*tables, cf_zarr.VARIABLES]
     kind = "plain Zarr" if spec.coordinates else "Zarr"
     note_dropped(spec.leaving_out(*dataset.left_out), kind, note, held, tables=tables)
-    sink = _create_array(output, spec, dataset, spec.shape, options)
-    if dataset.name:
+    sink = create_array(output, spec, dataset.header, spec.shape, options)
+    if dataset.header.name:
         for name, (dimensions, values, attributes) in dataset.coordinates.items():
             fill = attributes.get(cf.FILL, math.nan if values.dtype.kind == "f" else None)
             written = cf_zarr.encoded(attributes, values.dtype)
-            own = cf_zarr.Dataset(name, tuple(map(str, dimensions)), written, fill, {}, {}, [])
+            own = Header(name, tuple(map(str, dimensions)), written, fill)
             part = ArraySpec(values.shape, values.dtype.newbyteorder("="))
-            _create_array(output, part, own, values.shape, options).write(
-                boxes.whole(values.shape), values
-            )
-        _put_group(output, dataset.group_attributes, [dataset.name, *dataset.coordinates])
+            whole = boxes.whole(values.shape)
+            create_array(output, part, own, values.shape, options).write(whole, values)
+        _put_group(output, dataset.group_attributes, [dataset.header.name, *dataset.coordinates])
     return sink
 
 
@@ -392,73 +295,6 @@ def _put_group(output: StoreOutput, attributes: dict[str, Any], listed: Iterable
         put(output.root, _METADATA, memoryview(json.dumps(group, indent=2).encode()))
 
 
-def _create_array(
-    output: StoreOutput,
-    spec: ArraySpec,
-    dataset: cf_zarr.Dataset,
-    largest_chunk: Shape,
-    options: WriteOptions,
-) -> Sink:
-    # Several chunks are in memory at a time.
-    most_bytes = min(_CHUNK_BYTES, options.max_memory // 16)
-    chunks = _compact_chunks(largest_chunk, most_bytes // spec.dtype.itemsize)
-    output.check_room(_least_size(spec, chunks, options.compression))
-    with write_errors(output.path):
-        array = zarr.create_array(
-            _StagedStore(output.root),
-            name=dataset.name,
-            attributes=dataset.attributes,
-            shape=spec.shape,
-            dtype=str if spec.dtype.kind == "U" else spec.dtype,
-            fill_value=dataset.fill_value,
-            chunks=chunks,
-            compressors=_compressors(options.compression),
-            dimension_names=dataset.dimensions,
-            zarr_format=3,
-        )
-    return ZarrSink(array, output.root, output.path)
-
-
-@contextlib.contextmanager
-def _open_shared_sink(root: Path, member: str, path: str) -> Iterator[Sink]:
-    with write_errors(path):
-        root.stat()  # opening would make it again, if the job has ended
-        array = zarr.open_array(_StagedStore(root), path=member, mode="r+", zarr_format=3)
-    yield ZarrSink(array, root, path)
-
-
-def _compact_chunks(shape: Shape, most_values: int) -> Shape:
-    """Cut the longest side to the next lower power of two, until a chunk is small enough.
-
-    Such chunks suit a reader along any axis, and line up with the tiles of most inputs.
-    """
-    chunks = [max(length, 1) for length in shape]
-    while math.prod(chunks) > max(most_values, 1):
-        axis = chunks.index(max(chunks))
-        chunks[axis] = 1 << ((chunks[axis] - 1).bit_length() - 1)
-    return tuple(chunks)
-
-
-def _least_size(spec: ArraySpec, chunks: Shape, level: int | None) -> int:
-    """Return the room that a store takes on a disk even if all its values are the same."""
-    ratio = _BEST_LZ4_RATIO if level is None else _BEST_ZSTD_RATIO if level else 1
-    files = spec.size // math.prod(chunks)
-    return max(spec.nbytes // ratio, files * _LEAST_FILE_BYTES)
-
-
-def _compressors(level: int | None) -> list[BytesBytesCodec]:
-    """Choose the codecs for `--compression`. A checksum lets a reader notice any damage.
-
-    GDAL refuses the codec crc32c, so it is that of gzip, which at level 0 only copies the bytes.
-    """
-    checksum = GzipCodec(level=0)
-    if level == 0:
-        return [checksum]
-    # On noisy images, shuffled LZ4 is 4 to 7 times as fast as zarr's default, and smaller too.
-    blosc = BloscCodec(cname="zstd" if level else "lz4", clevel=level or 5, shuffle="shuffle")
-    return [blosc, checksum]
-
-
 class _Zarr(Format):
     abilities = Abilities(Holds.NODATA, settings=("compression",), arrays=True, index_maps=True)
 
@@ -466,7 +302,7 @@ class _Zarr(Format):
         path = stream.path
         assert path is not None
         with library_errors(_UNREADABLE):
-            root = _open_root(path)
+            root = open_root(path)
             if isinstance(root, zarr.Group) and not options.key and (others := _non_members(path)):
                 more = f" and {len(others) - 1:,} more" if others[1:] else ""
                 left_out = f"leaves out {others[0]!r}{more} in its folder"

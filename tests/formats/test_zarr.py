@@ -145,6 +145,13 @@ def test_any_damage_to_an_output_is_noticed(compression):
         load("in.zarr")
 
 
+def test_chunks_have_only_codecs_that_gdal_reads_and_no_date():
+    save("in.zarr", ARRAY)
+    array = zarr.open_array("in.zarr")
+    assert [codec.to_dict()["name"] for codec in array.compressors] == ["blosc", "gzip"]
+    assert first_chunk(array).read_bytes()[4:8] == bytes(4)
+
+
 def test_what_is_lost_is_noted():
     notes = save("out.zarr", noise((2, 2)), named("HW", palette=bytes(1024), color="CMYK"))
     assert "cannot hold a palette" in notes
