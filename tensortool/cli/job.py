@@ -193,6 +193,7 @@ def _run_many(
     job: Job, files: list[Files], selection: Selection, options: Options, reporter: Reporter
 ) -> None:
     with (
+        reporter.joining_omissions(),
         _runner(job, files, options, reporter) as runner,
         _report(options) as add_to_report,
         reporter.progress("file", delay=0) as progress,

@@ -17,6 +17,7 @@ from tensortool.system import native
 
 if TYPE_CHECKING:
     from tensortool.cli.progress import Bar
+    from tensortool.formats.metadata import Omissions
 
 # Control codes, marks that reorder text, and the bytes of a name that is not valid UTF-8.
 _UNPRINTABLE = "[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
@@ -44,6 +45,7 @@ class Reporter:
         self._on_terminal = sys.stderr is not None and native.is_terminal(sys.stderr)
         self._colored = self._on_terminal and not os.environ.get("NO_COLOR")
         self._notes: set[str] = set()
+        self._omissions: Omissions | None = None
         self._lock = threading.RLock()
         self._bar: Bar | None = None
 
@@ -65,9 +67,25 @@ class Reporter:
     def note(self, text: str) -> None:
         """Say something that the user may not expect, once however often it happens."""
         with self._lock:
-            if not self._quiet and text not in self._notes:
-                self._notes.add(text)
+            if self._quiet or text in self._notes:
+                return
+            self._notes.add(text)
+            if self._omissions is not None and hasattr(text, "omissions"):
+                self._omissions = self._omissions.joined(text.omissions)
+            else:
                 self._say(text, "note", "yellow")
+
+    @contextlib.contextmanager
+    def joining_omissions(self) -> Iterator[None]:
+        """Name what the outputs of many files lack in one note, at the end."""
+        from tensortool.formats.metadata import Omissions
+
+        self._omissions = Omissions()
+        try:
+            yield
+        finally:
+            if any(self._omissions):
+                self._say(str(self._omissions), "note", "yellow")
 
     def status(self, text: str) -> None:
         """Say what is happening or has been done, on a terminal or with --verbose."""

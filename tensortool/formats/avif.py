@@ -17,17 +17,14 @@ from tensortool.formats.fit import UINT16
 from tensortool.formats.format import Abilities, Format, Holds, ReadOptions, WriteOptions
 from tensortool.formats.picture import (
     GAIN_MAP,
-    LIGHT_LEVELS,
     OTHER_PICTURES,
     Encoded,
     Header,
     PictureFormat,
     chosen_frames,
     cicp_tags,
-    leaving_out,
     picture_spec,
     tagged,
-    unread,
 )
 from tensortool.system.threads import thread_count
 
@@ -39,7 +36,6 @@ _SPEED = 8
 _CICP_BOX = b"\0\0\0\x13colrnclx"
 _CICP = struct.Struct(">HH")
 _HIGH_DEPTH, _TWELVE_BITS = 0x40, 0x20  # flags in the third byte of the av1C box
-_READ = {b"ftyp", b"meta", b"moov", b"mdat", b"free", b"skip"}
 _CROP = struct.Struct(">4IiIiI")  # as ratios: width, height, and the offsets of the centre
 
 
@@ -85,11 +81,9 @@ def header(data: bytes, options: ReadOptions, note: Note) -> Header:
     if flags & _HIGH_DEPTH:
         spec = spec._replace(dtype=UINT16, bits=12 if flags & _TWELVE_BITS else 10)
         picture = picture._replace(decode=decode_deep)
-    if options.in_place and items.count_other_pictures() > (mode == "RGBA"):
-        spec = leaving_out(spec, OTHER_PICTURES)
-    if options.in_place:
-        kinds = {kind for kind, _ in iso_boxes.boxes(memoryview(data))}
-        spec = leaving_out(spec, *unread("box", sorted(kinds - _READ)))
+    spec = iso_boxes.account(spec, data, options)
+    if items.count_other_pictures() > (mode == "RGBA") + 2 * (GAIN_MAP in spec.left_out):
+        spec = spec.leaving_out(OTHER_PICTURES)  # a gain map is two items
     picture = tagged(picture._replace(spec=spec), Metadata(block, xmp), options)
     # The container's rotation and mirroring count, and not the EXIF's.
     return picture._replace(orientation=orientation, rest=lambda: rest, frame_count=count)
@@ -151,15 +145,11 @@ def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) ->
 
 
 def _with_color_tags(spec: ArraySpec, data: bytes) -> ArraySpec:
-    """Add the CICP numbers, and note the HDR parts, which Pillow does not tell."""
+    """Add the CICP numbers, which Pillow does not tell."""
     header = data[: data.find(b"mdat")]
     if (box := header.find(_CICP_BOX)) >= 0:
         cicp = _CICP.unpack_from(header, box + len(_CICP_BOX))
         spec = spec._replace(color_tags=cicp_tags(*cicp))
-    if iso_boxes.has_brand(data, b"tmap"):
-        spec = leaving_out(spec, GAIN_MAP)
-    if b"\0\0\0\x0cclli" in header or b"\0\0\0\x20mdcv" in header:
-        spec = leaving_out(spec, LIGHT_LEVELS)
     return spec
 
 

@@ -15,20 +15,21 @@ from tensortool.formats.picture import (
     Encoded,
     Header,
     PictureFormat,
-    leaving_out,
+    has_one_bit,
     per_inch,
     picture_spec,
     resolution_of,
     tagged,
     tolerate,
     whole_dots,
+    with_one_bit,
 )
 from tensortool.steps import color
 
 _GREY_DEPTHS = {"1": 1, "L": 8}
 _OS2_HEADER_SIZE = 12
 _RESOLUTION_OFFSET, _MOST_DOTS = 38, 2**31 - 1
-_PROFILE_OFFSET, _EMBEDDED = 70, b"DEBM"
+_PROFILE_OFFSET, _EMBEDDED, _LINKED = 70, b"DEBM", b"KNIL"
 
 _ABILITIES = Abilities(channels=(1, 3, 4), palette="opaque", holds=Holds.RESOLUTION)
 
@@ -39,9 +40,11 @@ def header(data: bytes, options: ReadOptions, note: Note) -> Header:
     spec = picture_spec(1, image.height, image.width, Image.getmodebands(mode))
     if mode == "P":
         spec = spec._replace(palette=_palette_of(image))
-    if data.startswith(_EMBEDDED, _PROFILE_OFFSET):
-        spec = leaving_out(spec, "its ICC profile")
+    if has_profile := data.startswith((_EMBEDDED, _LINKED), _PROFILE_OFFSET):
+        spec = spec.leaving_out("its ICC profile")
     depth = data[24 if data[14] == _OS2_HEADER_SIZE else 28]
+    if depth == 1:
+        spec = with_one_bit(spec, options)
     start, is_raw = image.tile[0].offset, image.tile[0].codec_name == "raw"
     row_bits = image.width * depth
     size = (
@@ -67,7 +70,8 @@ def header(data: bytes, options: ReadOptions, note: Note) -> Header:
         return np.asarray(image if image.mode == mode else image.convert(mode))
 
     dots = [round(each * INCHES_PER_METRE) for each in image.info.get("dpi", ())]
-    picture = Header(spec, decode, rest=lambda: data[start + size :])
+    profile_size = int.from_bytes(data[130:134], "little") if has_profile else 0
+    picture = Header(spec, decode, rest=lambda: data[start + size + profile_size :])
     return tagged(picture, Metadata(), options, per_inch(*dots) if dots else None)
 
 
@@ -79,7 +83,9 @@ def _palette_of(image: Image.Image) -> bytes:
 
 
 def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) -> Encoded:
-    if frames.shape[-1] < 4:
+    if spec.palette is None and has_one_bit(frames, spec):
+        (encoded,) = pillow.save([pillow.to_image(frames[0] > 0)], "BMP")
+    elif frames.shape[-1] < 4:
         (encoded,) = pillow.save([pillow.to_image(frames[0], spec.palette)], "BMP")
     else:
         import imagecodecs  # Pillow writes a header that does not declare the alpha channel

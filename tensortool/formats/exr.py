@@ -25,17 +25,17 @@ from tensortool.core.spec import (
 )
 from tensortool.errors import FormatError
 from tensortool.formats.format import Abilities, Format, Holds, ReadOptions, WriteOptions
+from tensortool.formats.metadata import Along, Fate, Fates
 from tensortool.formats.picture import (
     ASPECT,
+    STRAIGHT_ALPHA,
     Encoded,
     Header,
     PictureFormat,
-    leaving_out,
     picture_spec,
     resolution_of,
     tagged,
     tolerate,
-    unread,
 )
 
 _DTYPES = tuple(map(np.dtype, ("uint32", "float16", "float32")))  # by the file's number
@@ -49,13 +49,28 @@ _TAGS = Holds.GAMMA | Holds.CHROMATICITIES | Holds.TEXT
 _USUAL_NAMES = {1: "Y", 2: "YA", 3: "RGB", 4: "RGBA"}
 _ROLES = {"R": "red", "G": "green", "B": "blue", "Y": "gray", "A": "alpha"}
 _LINEAR = 1.0
-_STRUCTURAL = ("name", "type", "view")  # attributes that are text, but no description
-# Attributes that are read, that tell how the old pixels were stored, or that derive from them.
-_ACCOUNTED_FOR = {
-    *("channels", "chromaticities", "dataWindow", "displayWindow", "pixelAspectRatio", "xDensity"),
-    *("chunkCount", "compression", "dwaCompressionLevel", "lineOrder", "tiles", "type", "version"),
-    *("preview", "screenWindowCenter", "screenWindowWidth"),
-}
+_MOST_ALPHA = 2.0  # a filter may overshoot 1, but beyond this the values have another scale
+_DEFAULTS: dict[str, Any] = {"screenWindowCenter": (0, 0), "screenWindowWidth": 1}
+# Any other attribute that is text is private, as the text of other formats is.
+FATES = Fates(
+    "exr",
+    "attribute",
+    changed=(
+        *("channels", "chromaticities", "dataWindow", "displayWindow"),
+        *("pixelAspectRatio", "xDensity"),
+    ),
+    carried=(
+        *("name", "view", "multiView", "envmap", "wrapmodes", "whiteLuminance", "adoptedNeutral"),
+        *("worldToCamera", "framesPerSecond", "captureRate", "timeCode", "keyCode", "imageCounter"),
+        *("focus", "expTime", "aperture", "isoSpeed", "shutterAngle", "tStop", "colorInteropID"),
+        *("nominalFocalLength", "effectiveFocalLength", "pinholeFocalLength"),
+    ),
+    private=("longitude", "latitude", "altitude", "utcOffset"),
+    stale=(
+        *("chunkCount", "compression", "dwaCompressionLevel", "lineOrder", "tiles", "type"),
+        *("version", "preview"),
+    ),
+)
 
 
 class ExrFile:
@@ -76,7 +91,7 @@ class ExrFile:
 
     def dtypes(self) -> dict[str, DType]:
         """Return each channel's type, which the library tells only once it has the pixels."""
-        found, position = {}, self._attributes[b"channels"]
+        found, position = {}, self._attributes[b"channels"][1]
         while self._data[position]:
             name, position = self._text(position)
             found[name.decode()] = _DTYPES[self._data[position]]
@@ -100,9 +115,24 @@ class ExrFile:
         rows = next(n for n in _ROWS_PER_CHUNK if n * len(offsets) > bottom - top)
         first, last = top + rows * whole[0], min(top + rows * (whole[-1] + 1) - 1, bottom)
         patched = bytearray(self._data)
-        struct.pack_into("<4i", patched, self._attributes[b"dataWindow"], left, first, right, last)
+        _, window = self._attributes[b"dataWindow"]
+        struct.pack_into("<4i", patched, window, left, first, right, last)
         struct.pack_into(f"<{len(whole)}Q", patched, self._table, *(offsets[n] for n in whole))
         return first - top, _read_planes(bytes(patched))
+
+    def record(self, name: str) -> bytes:
+        """Return an attribute as it is stored: its name, its type, its size and its value."""
+        start, value = self._attributes[name.encode()]
+        return self._data[start : value + self._number(value - 4)]
+
+    def with_records(self, records: bytes) -> Encoded:
+        """Return a file of one part with more attributes, which move all its chunks."""
+        offsets, view = (
+            [offset + len(records) for offset in self._offsets()],
+            memoryview(self._data),
+        )
+        table = struct.pack(f"<{len(offsets)}Q", *offsets)
+        return [view[: self._table - 1], records + b"\0", table, view[self._table + len(table) :]]
 
     def rest(self) -> bytes:
         """Return the bytes after the last chunk."""
@@ -115,13 +145,13 @@ class ExrFile:
     def _number(self, position: int, size: int = 4) -> int:
         return int.from_bytes(self._data[position : position + size], "little")
 
-    def _locate_attributes(self, position: int) -> tuple[dict[bytes, int], int]:
-        """Return the position of each value in one header, and that of the header's end."""
+    def _locate_attributes(self, position: int) -> tuple[dict[bytes, tuple[int, int]], int]:
+        """Return where each attribute of one header and its value start, and the header's end."""
         found = {}
-        while self._data[position]:
+        while self._data[start := position]:
             name, position = self._text(position)
             _, position = self._text(position)  # its type
-            found[name] = position + 4
+            found[name] = start, position + 4
             position += 4 + self._number(position)
         return found, position + 1
 
@@ -206,11 +236,15 @@ def header(data: bytes, options: ReadOptions, note: Note) -> Header:
         pairs = tuple((name, dtypes[name].name) for name in names)
         spec = spec._replace(storage=Storage(channel_dtypes=pairs))
     if others:
-        spec = leaving_out(spec, "further parts")
-    text = {k: v for k, v in header.items() if isinstance(v, str) and k not in _STRUCTURAL}
-    if options.in_place:
-        unknown = sorted(header.keys() - text.keys() - _ACCOUNTED_FOR)
-        spec = leaving_out(spec, *unread("attribute", unknown))
+        spec = spec.leaving_out("further parts")
+    text, found = {}, {}
+    for name, value in header.items():
+        fate = FATES.fate(name)
+        if fate is Fate.UNKNOWN and isinstance(value, str):
+            text[name] = value
+        elif name not in _DEFAULTS or not np.array_equal(value, _DEFAULTS[name]):
+            found[name] = file.record(name) if fate in (Fate.CARRIED, Fate.PRIVATE) else None
+    spec = FATES.account(spec, found, options)
     picture = Header(spec, decode, rest=file.rest)
     return tagged(picture, Metadata(text=tuple(text.items())), options)
 
@@ -231,15 +265,29 @@ def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) ->
     names = _channel_names(spec)
     if names != sorted(names, key=_rank):
         note("EXR orders channels by their names, so they will be read in another order")
+    pixels = frames[0]
     if "A" in names and spec.color != PREMULTIPLIED:
-        note("programs take EXR's colours as multiplied by alpha; these are written unchanged")
+        pixels = _premultiplied(pixels, spec, note)
     planes = {
-        name: _as_stored(frames[0, ..., number], name, dtype)
+        name: _as_stored(pixels[..., number], name, dtype)
         for number, (name, dtype) in enumerate(_stored_dtypes(spec).items())
     }
     file = io.BytesIO()
     OpenEXR.File(header, planes).write(file)
+    if records := b"".join(FATES.carried(spec).values()):
+        return ExrFile(file.getvalue()).with_records(records)
     return [file.getbuffer()]
+
+
+def _premultiplied(pixels: Array, spec: ArraySpec, note: Note) -> Array:
+    """Multiply the colours by alpha, if the input's format says that they are not yet."""
+    marks, alpha = STRAIGHT_ALPHA.carried(spec).get("straight"), pixels[..., -1:]
+    is_straight = isinstance(marks, Along) and marks.entries[-1]
+    if not (is_straight and pixels.dtype.kind == "f" and alpha.max() < _MOST_ALPHA):
+        note("programs take EXR's colours as multiplied by alpha; these are written unchanged")
+        return pixels
+    note("EXR's colours are multiplied by alpha, and the input's were not, so now they are")
+    return np.concatenate([pixels[..., :-1] * alpha, alpha], axis=-1)
 
 
 def _plane(header: dict[str, Any]) -> tuple[int, int]:
@@ -279,9 +327,9 @@ def _described(spec: ArraySpec, names: list[str], header: dict[str, Any]) -> Arr
         dots_per_inch = Coordinates.of_resolution(spec.names or (), dots, dots * aspect)
         spec = spec._replace(coordinates=dots_per_inch)
     elif aspect != 1:
-        spec = leaving_out(spec, ASPECT)
+        spec = spec.leaving_out(ASPECT)
     if not np.array_equal(header["dataWindow"], header["displayWindow"]):
-        spec = leaving_out(spec, "a display window")
+        spec = spec.leaving_out("a display window")
     return spec
 
 
@@ -309,6 +357,7 @@ _ABILITIES = Abilities(
     colors=(PREMULTIPLIED,),
     settings=("compression",),
     holds=_TAGS | Holds.RESOLUTION | Holds.CHANNEL_NAMES | Holds.BAND_ROLES,
+    tables=(FATES,),
     check=_check_dtype,
 )
 FORMATS: dict[str, Format] = {"exr": PictureFormat("exr", _ABILITIES, header, encode)}

@@ -140,7 +140,7 @@ class Fitting:
         self._fit_channels()
         options.note_idle_settings(self._name, abilities.settings, note)
         abilities.check(self.spec)
-        self._fit_exif()
+        self._fit_metadata()
         given = spec._replace(metadata=self.spec.metadata)
         note_losses(given, self._name, self._held, note, abilities.tables)
         self.spec = with_tags(self.spec, self._held)
@@ -289,13 +289,20 @@ class Fitting:
                 hint="write .tif or .npy, or name the axes with --layout",
             )
 
-    def _fit_exif(self) -> None:
-        metadata, held = self.spec.metadata, self._held
-        if metadata and metadata.exif and Holds.EXIF not in held and Holds.TEXT in held:
+    def _fit_metadata(self) -> None:
+        if (metadata := self.spec.metadata) is None:
+            return
+        if metadata.xmp and Holds.XMP in self._held:
+            from tensortool.formats.xmp import with_true_sizes
+
+            height, width = self.spec.shape[-3:-1]
+            xmp = with_true_sizes(metadata.xmp, width, height, self._note)
+            metadata = metadata._replace(xmp=xmp)
+        if metadata.exif and Holds.EXIF not in self._held and Holds.TEXT in self._held:
             self._lose(f"{self._name} keeps only the date, camera, author and copyright of EXIF")
             text = Exif(metadata.exif).as_text() | dict(metadata.text)
             metadata = metadata._replace(exif=None, text=tuple(text.items()))
-            self.spec = self.spec._replace(metadata=metadata)
+        self.spec = self.spec._replace(metadata=metadata)
 
     def _drop_profile(self) -> None:
         """A profile is for one colour model, so it cannot follow the pixels into another."""

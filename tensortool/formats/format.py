@@ -13,7 +13,6 @@ from tensortool.system.streams import Stream
 if TYPE_CHECKING:
     from tensortool.core.pipeline import Input, Sink, Step
     from tensortool.core.spec import ArraySpec
-    from tensortool.formats.metadata import Fates
 
 PaletteChoice = Literal["keep", "expand"]
 
@@ -103,11 +102,16 @@ METADATA = Holds.EXIF | Holds.XMP | Holds.TEXT
 TAGS = Holds.ICC_PROFILE | COLOR_TAGS | METADATA
 
 
+class FateTable(Protocol):
+    """A `metadata.Fates`."""
+
+    family: str
+
+
 class Abilities(NamedTuple):
     """What a format can hold."""
 
     holds: Holds = Holds.NOTHING
-    tables: "tuple[Fates, ...]" = ()  # whose carried fields it writes back
     settings: tuple[str, ...] = ()  # which of quality and compression it takes
     index_maps: bool = False  # int64 values of any shape, exactly
     masks: bool = False  # a mask of no-data, beside the values
@@ -122,6 +126,7 @@ class Abilities(NamedTuple):
     bits: Sequence[int] = ()  # the depths between 8 and 16 that it can record
     max_side: int = 2**31 - 1
     check: "Callable[[ArraySpec], None]" = ignore  # refuses what these fields cannot express
+    tables: tuple[FateTable, ...] = ()  # whose carried fields it writes back
 
 
 class Format(Protocol):

@@ -12,16 +12,16 @@ from tensortool.core.resources import Loss, Note, check_memory
 from tensortool.core.spec import Array, ArraySpec, Metadata
 from tensortool.formats import animation, pillow
 from tensortool.formats.format import Abilities, Format, Holds, ReadOptions, WriteOptions
+from tensortool.formats.metadata import Fates
 from tensortool.formats.picture import (
+    ASPECT,
     Encoded,
     Header,
     PictureFormat,
     chosen_frames,
-    leaving_out,
     picture_spec,
     tagged,
     tolerate,
-    unread,
 )
 from tensortool.steps import color as palette
 
@@ -35,6 +35,10 @@ _DISPOSALS = {_CLEAR_AFTER: animation.CLEAR, 3: animation.RESTORE, 4: animation.
 _CONTROL = struct.Struct("<BHB")  # flags, delay and the transparent index
 _CONTROL_LABEL, _COMMENT_LABEL = b"\xf9", b"\xfe"
 _LOOP_NAMES = (b"NETSCAPE2.0", b"ANIMEXTS1.0")
+# Applications' extensions, by their names. ImageMagick's gives a gamma that no viewer applies.
+FATES = Fates("gif", "extension", stale=["ImageMagick"])
+_APPLICATION_LABEL = b"\xff"
+_ASPECT_AT, _SQUARE = 12, (0, 49)
 _HAS_TABLE, _INTERLACED = 0x80, 0x40
 _GREYS = bytes(level for level in range(256) for _ in "RGB")
 
@@ -95,7 +99,7 @@ class _File:
         self._data, self._position = data, _SCREEN.size
         self.frames: list[_Stored] = []
         self.comments: list[bytes] = []
-        self.unread: list[bytes] = []
+        self.extensions: dict[str, None] = {}
         self.plays = 1
         self._control = bytes(_CONTROL.size)
         self.width, self.height, flags = _SCREEN.unpack_from(data)
@@ -128,8 +132,10 @@ class _File:
             self._control = blocks[0].ljust(_CONTROL.size, b"\0")
         elif label == _COMMENT_LABEL:
             self.comments.append(b"".join(blocks))
+        elif label != _APPLICATION_LABEL:
+            self.extensions[f"0x{label.hex()}"] = None
         elif blocks[0] not in _LOOP_NAMES:
-            self.unread.append(blocks[0])
+            self.extensions[blocks[0].decode("latin1")] = None
         elif (loop := b"".join(blocks[1:2])).startswith(b"\1"):
             repeats = int.from_bytes(loop[1:3], "little")
             self.plays = repeats and repeats + 1
@@ -170,12 +176,10 @@ def header(data: bytes, options: ReadOptions, note: Note) -> Header:
     elif not file.has_end and options.frame is None:
         tolerate("it is truncated", "GIF", options, note)
     picture = _still(file, options, note) if is_still else _animation(file, chosen, options, note)
-    unknown = unread("extension", file.unread) if options.in_place else []
-    picture = picture._replace(
-        spec=leaving_out(picture.spec, *unknown),
-        rest=lambda: file.rest,
-        frame_count=len(file.frames),
-    )
+    spec = FATES.account(picture.spec, file.extensions, options)
+    if data[_ASPECT_AT] not in _SQUARE:
+        spec = spec.leaving_out(ASPECT)
+    picture = picture._replace(spec=spec, rest=lambda: file.rest, frame_count=len(file.frames))
     comment = b"\n".join(filter(None, file.comments)).decode(errors="surrogateescape")
     return tagged(picture, Metadata(text=(("Comment", comment),) if comment else ()), options)
 

@@ -19,7 +19,6 @@ from tensortool.formats.picture import (
     PictureFormat,
     chosen_frames,
     cicp_tags,
-    leaving_out,
     partial_bits,
     picture_spec,
     tagged,
@@ -46,11 +45,13 @@ def header(data: bytes, options: ReadOptions, note: Note) -> Header:
         color_tags=nclx and cicp_tags(nclx["color_primaries"], nclx["transfer_characteristics"]),
     )
     attachments = {
-        GAIN_MAP: iso_boxes.has_brand(data, b"tmap") or any("gainmap" in k for k in info["aux"]),
+        GAIN_MAP: any("gainmap" in kind for kind in info["aux"]),
+        "its mattes": any("gainmap" not in kind for kind in info["aux"]),
         "a depth map": info["depth_images"],
         OTHER_PICTURES: len(file) > 1 and options.frame is None,
     }
-    spec = leaving_out(spec, *(part for part, is_there in attachments.items() if is_there))
+    spec = iso_boxes.account(spec, data[:end], options)
+    spec = spec.leaving_out(*(part for part, is_there in attachments.items() if is_there))
     if options.ignore_orientation:
         note("--ignore-orientation has no effect on HEIC, whose decoder turns the picture")
 

@@ -3,9 +3,23 @@
 import struct
 from collections.abc import Iterator
 
+from tensortool.core.spec import ArraySpec
+from tensortool.formats.format import ReadOptions
+from tensortool.formats.metadata import Fates
+from tensortool.formats.picture import ASPECT, GAIN_MAP, LIGHT_LEVELS, MOTION
+
 _START = struct.Struct(">I4s")  # the size, and the kind
 _TO_THE_END, _LONG = 0, 1  # in place of a size
 _EMPTY = memoryview(b"")
+
+# The boxes of an AVIF or HEIC file, and the properties of its primary picture.
+FATES = Fates(
+    "heif",
+    "box",
+    changed=("ftyp", "meta", "moov", "mdat", "ispe", "pixi", "colr", "clap", "irot", "imir"),
+    stale=("free", "skip", "av1C", "hvcC", "a1op", "a1lx", "lsel"),
+    titles={"clli": LIGHT_LEVELS, "mdcv": LIGHT_LEVELS, "pasp": ASPECT, "mpvd": MOTION},
+)
 
 
 def boxes(data: memoryview) -> Iterator[tuple[bytes, memoryview]]:
@@ -36,6 +50,16 @@ def end_of_file(data: bytes) -> int:
 def has_brand(data: bytes, brand: bytes) -> bool:
     """Tell whether an AVIF or HEIC file lists this among the kinds that it is."""
     return brand in data[8 : int.from_bytes(data[:4])]
+
+
+def account(spec: ArraySpec, data: bytes, options: ReadOptions) -> ArraySpec:
+    """Record what an AVIF or HEIC file holds besides its primary picture."""
+    found = dict(boxes(memoryview(data))) | Items(data).primary_properties()
+    if (aspect := found.get(b"pasp")) and aspect[:4] == aspect[4:]:
+        del found[b"pasp"]
+    if has_brand(data, b"tmap"):
+        spec = spec.leaving_out(GAIN_MAP)
+    return FATES.account(spec, {kind.decode("latin1"): None for kind in found}, options)
 
 
 class Items:

@@ -1,7 +1,6 @@
 """JPEG, through simplejpeg, which alone among the libraries reports damaged data."""
 
 import contextlib
-import functools
 import io
 import math
 import re
@@ -16,17 +15,18 @@ from tensortool.core.resources import Loss, Note
 from tensortool.core.spec import CMYK, Array, ArraySpec, Metadata
 from tensortool.formats.fit import UINT8, UINT16
 from tensortool.formats.format import METADATA, Abilities, Format, Holds, ReadOptions, WriteOptions
-from tensortool.formats.metadata import EXIF_PREFIX, Exif
+from tensortool.formats.metadata import EXIF_PREFIX, Exif, Fates
 from tensortool.formats.picture import (
     ASPECT,
     GAIN_MAP,
     MOTION,
     OTHER_PICTURES,
+    PADDING,
+    TRAILER,
     Encoded,
     Header,
     PictureFormat,
     chosen_frames,
-    leaving_out,
     partial_bits,
     picture_spec,
     resolution_of,
@@ -36,6 +36,7 @@ from tensortool.formats.picture import (
 )
 
 START, END = b"\xff\xd8", b"\xff\xd9"
+_END_NUMBER = int.from_bytes(END, "little")
 APP0, APP1, APP2, APP13, ADOBE, COMMENT, SCAN = 0xE0, 0xE1, 0xE2, 0xED, 0xEE, 0xFE, 0xDA
 FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 MAX_CONTENT = 0xFFFF - 2
@@ -46,7 +47,7 @@ _MARKER = re.compile(rb"\xff([\xc0-\xcf\xd9-\xfe])")
 _AFTER_SCAN = re.compile(rb"\xff[^\0\xd0-\xd7\xff]")
 
 _JFIF, _ICC, _PICTURES = b"JFIF\0", b"ICC_PROFILE\0", b"MPF\0"
-_XMP, _MORE_XMP = b"http://ns.adobe.com/xap/1.0/\0", b"http://ns.adobe.com/xmp/extension/\0"
+_XMP = b"http://ns.adobe.com/xap/1.0/\0"
 _DENSITY = struct.Struct(">7xBHH")  # in JFIF: the unit, and dots across and down
 _UNITS_PER_INCH = {1: 1.0, 2: 2.54}
 _MOST_DOTS = 0xFFFF
@@ -54,8 +55,16 @@ _ICC_PART_SIZE = MAX_CONTENT - len(_ICC) - 2
 _GAIN_MAP_SIGNS = (b"urn:iso:std:iso:ts:21496", b"hdrgm:", b"HDRGainMap")
 _COMMENT = "Comment"
 _PICTURE_LIST, _PREVIEW_CLASS = 0xB002, 1  # in the Multi-Picture Format, CIPA DC-007
-# Segments that hold previews, or tell of how the old pixels were coded.
-_STALE = (b"JFXX\0", b"FPXR\0", b"AROT\0", b"AVI1", b"Adobe", b"Ducky")
+_PHOTOSHOP = b"Photoshop 3.0\0"
+_IDENTIFIER = re.compile(rb"[\0-\x1f]?([A-Za-z][\w .:/-]{2,39})(?:[\0-\x1f]|\Z)")
+# Segments by their identifiers. `_read_tags` takes out those that the spec stands for.
+FATES = Fates(
+    "jpeg",
+    "segment",
+    private=("IPTC", "Meta", "META", "RMETA", "GoPro", "ssuniqueid", "Qualcomm Camera Attributes"),
+    stale=("JFXX", "FPXR", "AROT", "AVI1", "Adobe*", "Ducky"),  # previews, and how it was coded
+    titles={"IPTC": "IPTC", "http://ns.adobe.com/xmp/extension/": "extended XMP"},
+)
 _SAMSUNG_END = b"SEFT"
 _SAMSUNG_PLAIN_SIZE = 1024  # a trailer with the time and the camera's mode, but no attachment
 
@@ -85,24 +94,28 @@ class Segment(NamedTuple):
         return bytes((0xFF, self.marker)) + length + self.content + self.coded
 
 
-def _first_segments(data: bytes) -> list[tuple[int, bytes]]:
-    """Return the marker and content of each segment before the first scan, except coding tables."""
+def _first_segments(data: bytes) -> tuple[list[tuple[int, bytes]], int]:
+    """Return the marker and content of the segments before the first scan, and its position."""
     found: list[tuple[int, bytes]] = []
     position = len(START)
     while match := _MARKER.search(data, position):
         start = match.end()
         marker = data[start - 1]
         if marker == SCAN:
-            return found
+            return found, match.start()
         position = start + int.from_bytes(data[start : start + 2])
-        if marker >= APP0 or marker in FRAMES:
+        if marker >= APP0 or marker in FRAMES:  # not the coding tables
             found.append((marker, data[start + 2 : position]))
     raise ValueError("it is truncated")
 
 
-def _end_of_picture(data: bytes) -> int:
-    """Return the position after the first picture's end marker, or the length if it has none."""
-    position = len(START)
+def _end_of_picture(data: bytes, position: int) -> int:
+    """Return the position after the next end marker, or the length if there is none."""
+    # Nearly always it is the last two bytes, which this shows three times as fast as the search.
+    count = (len(data) - position - 1) // 2
+    pairs = np.ndarray((2, count), "<u2", data, position, (1, 2))
+    if data.endswith(END) and _END_NUMBER not in pairs[:, :-1]:
+        return len(data)
     while match := _MARKER.search(data, position):
         if match[0] == END:
             return match.end()
@@ -150,22 +163,19 @@ def _listed_pictures(segments: list[tuple[int, bytes]], data: bytes) -> list[Lis
     return []
 
 
-def _rest_after(segments: list[tuple[int, bytes]], data: bytes, options: ReadOptions) -> bytes:
-    """Return what follows the first picture and the attachments that it declares."""
-    end = _end_of_picture(data)
-    if not options.in_place:  # Google's cameras list theirs in XMP, and they are not carried
-        xmp = b"".join(content for _, content in segments if content.startswith(_XMP))
-        end += sum(map(int, re.findall(rb'Item:Length="(\d{1,10})"', xmp)))
+def _trailers(segments: list[tuple[int, bytes]], data: bytes, end: int) -> tuple[bytes, bytes]:
+    """Return the attachments that follow the pictures, and the bytes that nothing declares."""
+    xmp = b"".join(content for _, content in segments if content.startswith(_XMP))
+    declared = end + sum(map(int, re.findall(rb'Item:Length="(\d{1,10})"', xmp)))  # by Google
     for start, stop, _ in _listed_pictures(segments, data):
         if data.startswith(START, start):  # an editor may leave the list, but not the picture
             end = max(end, stop)
-    before, mark, after = data[end:].partition(_SAMSUNG_END)
-    is_samsung = mark and b"SEFH" in before[-_SAMSUNG_PLAIN_SIZE:]
-    is_plain = len(before) < _SAMSUNG_PLAIN_SIZE
-    # Its blocks begin with two zeros, unlike a picture that has such a trailer of its own.
-    if is_samsung and before.startswith(bytes(2)) and (is_plain or not options.in_place):
-        return after
-    return data[end:]
+    attached, rest = data[end:declared], data[max(end, declared) :]
+    before, mark, after = rest.partition(_SAMSUNG_END)
+    # Samsung's blocks begin with two zeros, unlike a picture that has such a trailer of its own.
+    if mark and b"SEFH" in before[-_SAMSUNG_PLAIN_SIZE:] and before.startswith(bytes(2)):
+        return attached if len(before) < _SAMSUNG_PLAIN_SIZE else attached + before, after
+    return attached, rest
 
 
 def _read_tags(
@@ -176,46 +186,58 @@ def _read_tags(
     note: Note,
 ) -> Header:
     block = xmp = resolution = None
-    profile_parts, text, left_out = [], [], []
+    spec, profile_parts, text, resources = picture.spec, [], [], b""
+    found: dict[str, bytes] = {}
     for marker, content in segments:
         if marker < APP0:
             continue
-        if content.startswith(_JFIF) and len(content) >= _DENSITY.size:
-            unit, x, y = _DENSITY.unpack_from(content)
+        if content.startswith(_JFIF):
+            unit, x, y = _DENSITY.unpack_from(content.ljust(_DENSITY.size, b"\0"))
             if scale := _UNITS_PER_INCH.get(unit):
                 resolution = x * scale, y * scale
             elif x != y and x and y:
-                left_out.append(ASPECT)
-        elif content.startswith(EXIF_PREFIX):
-            block = block or content
-        elif content.startswith(_XMP):
+                spec = spec.leaving_out(ASPECT)
+        elif content.startswith(EXIF_PREFIX) and block in (None, content):
+            block = content
+        elif content.startswith(_XMP) and xmp in (None, content[len(_XMP) :]):
             xmp = content[len(_XMP) :]
         elif content.startswith(_ICC):
             profile_parts.append(content[len(_ICC) :])
         elif content.startswith(_PICTURES):
             if any(sign in data for sign in _GAIN_MAP_SIGNS):
-                left_out.append(GAIN_MAP)
+                spec = spec.leaving_out(GAIN_MAP)
             elif not all(each.is_preview for each in _listed_pictures(segments, data)):
-                left_out.append(OTHER_PICTURES)
-        elif content.startswith(_MORE_XMP):
-            left_out.append("extended XMP")
-        elif marker == APP13:
-            left_out.append("IPTC")
+                spec = spec.leaving_out(OTHER_PICTURES)
+        elif content.startswith(_PHOTOSHOP):
+            resources += content[len(_PHOTOSHOP) :]
         elif marker == COMMENT:
             text.append((_COMMENT, content.decode(errors="surrogateescape")))
-        elif options.in_place and content.strip(b"\0") and not content.startswith(_STALE):
-            left_out.append(f"an APP{marker - APP0} segment")
-    if data.endswith(_SAMSUNG_END) and b"MotionPhoto_Data" in data:  # Samsung's trailer
-        left_out.append(MOTION)
-    if profile_parts or left_out:
-        spec = picture.spec._replace(icc_profile=_profile(profile_parts, note))
-        picture = picture._replace(spec=leaving_out(spec, *left_out))
+        elif content.strip(b"\0"):
+            named = _IDENTIFIER.match(content)
+            name = named[1].decode() if named else f"APP{marker - APP0}"
+            found[name] = found.get(name, b"") + Segment(marker, content).to_bytes()
+    if resources:
+        from tensortool.formats import photoshop
+
+        spec, records = photoshop.descriptions(spec, resources)
+        found |= {"IPTC": _in_segments(records)} if records else {}
+    if found:
+        spec = FATES.account(spec, found, options)
+    if profile_parts:
+        spec = spec._replace(icc_profile=_profile(profile_parts, note))
+    picture = picture if spec is picture.spec else picture._replace(spec=spec)
     return tagged(picture, Metadata(block, xmp, tuple(text)), options, resolution)
+
+
+def _in_segments(resources: bytes) -> bytes:
+    room = MAX_CONTENT - len(_PHOTOSHOP)
+    parts = (resources[start : start + room] for start in range(0, len(resources), room))
+    return b"".join(Segment(APP13, _PHOTOSHOP + part).to_bytes() for part in parts)
 
 
 def _with_tags(data: bytes, spec: ArraySpec, note: Note) -> bytes:
     """Add a spec's tags to what an encoder has made."""
-    if not (spec.coordinates or spec.icc_profile or spec.metadata):
+    if not (spec.coordinates or spec.icc_profile or spec.metadata or spec.fields):
         return data
     segments, rest = [], len(START)
     if data[6:11] == _JFIF:
@@ -229,7 +251,8 @@ def _with_tags(data: bytes, spec: ArraySpec, note: Note) -> bytes:
             segments.append(segment)
         else:
             note(Loss(f"JPEG cannot hold over 64 KiB of {kind}, so it is dropped"))
-    return b"".join([START, *map(Segment.to_bytes, segments), memoryview(data)[rest:]])
+    carried = FATES.carried(spec).values()
+    return b"".join([START, *map(Segment.to_bytes, segments), *carried, memoryview(data)[rest:]])
 
 
 def _tag_segments(spec: ArraySpec) -> Iterator[tuple[str, Segment]]:
@@ -260,12 +283,12 @@ def _profile(parts: list[bytes], note: Note) -> bytes | None:
 def _with_drafts(picture: Header, data: bytes) -> Header:
     """Give a picture a way to be decoded smaller."""
 
-    def draft(divisor: int) -> Header:
-        height, width, *channels = picture.spec.shape
+    def draft(spec: ArraySpec, divisor: int) -> Header:
+        height, width, *channels = spec.shape
         # The decoder rounds up. Dropping a sample that is mostly padding keeps the proportions.
         rows, columns = ((length + divisor // 2) // divisor for length in (height, width))
         return picture._replace(
-            spec=picture.spec._replace(shape=(rows, columns, *channels)),
+            spec=spec._replace(shape=(rows, columns, *channels)),
             decode=lambda: _decode_draft(picture, data, divisor)[:rows, :columns],
         )
 
@@ -292,13 +315,14 @@ def _check_inks(spec: ArraySpec) -> None:
 
 
 def header(data: bytes, options: ReadOptions, note: Note) -> Header:
-    segments = _first_segments(data)
-    rest = functools.partial(_rest_after, segments, data, options)
+    segments, scan = _first_segments(data)
+    end = _end_of_picture(data, scan)
+    attached, rest = _trailers(segments, data, end) if end < len(data) else (b"", b"")
     later = [] if options.frame is None else _listed_pictures(segments, data)
     if options.frame:
         chosen_frames(1 + len(later), options.frame)
         data = data[later[options.frame - 1].start :]
-        segments = _first_segments(data)
+        segments, _ = _first_segments(data)
     frames = [content for marker, content in segments if marker in FRAMES]
     if not frames:
         raise ValueError("it lacks its header")
@@ -309,9 +333,15 @@ def header(data: bytes, options: ReadOptions, note: Note) -> Header:
     if channels == 4 or bits > 8:
         spec = spec._replace(color=CMYK if channels == 4 else None, bits=partial_bits(bits))
     picture = Header(
-        spec, lambda: _decode(data, channels, options, note), rest=rest, frame_count=1 + len(later)
+        spec,
+        lambda: _decode(data, channels, options, note),
+        rest=lambda: rest,
+        frame_count=1 + len(later),
     )
     picture = _read_tags(picture, segments, data, options, note)
+    if attached.strip(PADDING) and MOTION not in picture.spec.left_out:
+        part = MOTION if b"MotionPhoto_Data" in attached else TRAILER
+        picture = picture._replace(spec=picture.spec.leaving_out(part))
     return _with_drafts(picture, data)
 
 
@@ -465,6 +495,7 @@ _ABILITIES = Abilities(
     channels=(1, 3),
     colors=(CMYK,),
     holds=Holds.RESOLUTION | Holds.ICC_PROFILE | METADATA,
+    tables=(FATES,),
     settings=("quality",),
     max_side=65500,
     check=_check_inks,

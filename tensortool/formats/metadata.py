@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from tensortool.core.coordinates import PIXEL, SPACE, Coordinates
 from tensortool.core.resources import Loss, Note
 from tensortool.core.spec import ALPHA, ArraySpec, ColorTags, Field, Metadata
-from tensortool.formats.format import COLOR_TAGS, METADATA, Holds, ReadOptions
+from tensortool.formats.format import COLOR_TAGS, METADATA, FateTable, Holds, ReadOptions
 
 Tags = TypeVar("Tags", ColorTags, Metadata)
 
@@ -23,7 +23,7 @@ _SPELLINGS = {
 # What a picture with no tags is taken to be, so that dropping these loses nothing.
 _SRGB = ((1, 13), (1 / 2.2,), (0.3127, 0.329, 0.64, 0.33, 0.3, 0.6, 0.15, 0.06))
 _TOLERANCE = 0.001
-_LONGEST_NAME = 60
+_LONGEST_NAME, _MOST_NAMED = 60, 20
 
 # No picture's keyword starts so, and so no picture's text is taken for carried fields.
 _CARRIED = "\0"
@@ -131,27 +131,59 @@ class Fates:
         }
 
 
+class Omissions(NamedTuple):
+    """What an output lacks of its input, or all the outputs of a job."""
+
+    # Formats, each with a part of a spec that it cannot hold.
+    unheld: tuple[tuple[str, str], ...] = ()
+    left_out: tuple[str, ...] = ()
+    # What --keep-metadata would have carried of that.
+    keepable: tuple[str, ...] = ()
+
+    def joined(self, other: "Omissions") -> "Omissions":
+        both = (dict.fromkeys((*ours, *theirs)) for ours, theirs in zip(self, other, strict=True))
+        return Omissions._make(map(tuple, both))
+
+    def __str__(self) -> str:
+        clauses = []
+        for name in dict(self.unheld):
+            lost = _listed([part for format_name, part in self.unheld if format_name == name])
+            clauses.append(f"{name} cannot hold the input's {lost}, so that is dropped")
+        if self.left_out:
+            clauses.append(f"left out of the output: {_listed(self.left_out)}")
+        if self.keepable:
+            parts = _listed(
+                [part.removeprefix("the ").removeprefix("its ") for part in self.keepable]
+            )
+            clauses.append(f"--keep-metadata carries the {parts}")
+        return "; ".join(clauses)
+
+
+class OmissionNote(Loss):
+    """The note of one file's omissions, which a job of many files joins with the others."""
+
+    omissions: Omissions
+
+
 def note_losses(
-    spec: ArraySpec, format_name: str, held: Holds, note: Note, tables: Iterable[Fates] = ()
+    spec: ArraySpec, format_name: str, held: Holds, note: Note, tables: Iterable[FateTable] = ()
 ) -> None:
     """Say what a format that writes the fields of `tables` cannot hold, and what was never read."""
-    clauses, left_out = [], list(spec.left_out)
-    if (needed := _needs(spec)) not in held:
-        lost = [_spelled(part) for part in needed & ~held]
-        clauses.append(f"{format_name} cannot hold the input's {_listed(lost)}, so that is dropped")
-    keepable = [f"the {kind}" for kind in map(_spelled, held & METADATA) if kind in left_out]
+    needed, left_out = _needs(spec), list(spec.left_out)
+    if needed in held and not (left_out or spec.fields):
+        return
+    unheld = tuple((format_name, _spelled(part)) for part in needed & ~held)
+    keepable = [kind for kind in map(_spelled, held & METADATA) if kind in left_out]
     families = [table.family for table in tables]
     for field in spec.fields:
         is_own = field.family in families and field.fits(spec.shape)
         if field.title and not (is_own and field.value is not None):
             left_out.append(field.title)
             keepable += [field.title] * is_own
-    if left_out:
-        clauses.append(f"left out of the output: {_listed(left_out)}")
-    if keepable:
-        clauses.append(f"--keep-metadata carries {_listed(keepable).replace(' and the ', ' and ')}")
-    if clauses:
-        note(Loss("; ".join(clauses)))
+    if any(omissions := Omissions(unheld, tuple(left_out), tuple(keepable))):
+        loss = OmissionNote(omissions)
+        loss.omissions = omissions
+        note(loss)
 
 
 def with_tags(spec: ArraySpec, held: Holds) -> ArraySpec:
@@ -251,6 +283,8 @@ def _spelled(part: Holds) -> str:
 
 def _listed(parts: Sequence[str]) -> str:
     parts = list(dict.fromkeys(parts))
+    if len(parts) > _MOST_NAMED:
+        parts[_MOST_NAMED - 1 :] = [f"{len(parts) - _MOST_NAMED + 1:,} more"]
     return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
 
 
@@ -282,7 +316,7 @@ def note_dropped(
     note: Note,
     held: Holds = Holds.NOTHING,
     keeps_color: bool = False,
-    tables: Iterable[Fates] = (),
+    tables: Iterable[FateTable] = (),
 ) -> None:
     """Say what a bare array loses that changes the meaning of its values."""
     note_losses(spec, kind, held, note, tables)

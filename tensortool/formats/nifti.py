@@ -1,8 +1,10 @@
 """NIfTI volumes, versions 1 and 2, plain or gzipped. The array has nibabel's shape."""
 
+import contextlib
 import math
 import struct
 import types
+import warnings
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,7 +23,7 @@ from tensortool.core.resources import Loss, Note
 from tensortool.core.spec import Array, ArraySpec, DType
 from tensortool.errors import DTypeError, FormatError, ShapeError, library_errors
 from tensortool.formats.format import Abilities, Format, Holds, ReadOptions, WriteOptions
-from tensortool.formats.metadata import carrying, note_dropped, take_carried
+from tensortool.formats.metadata import Along, Fates, note_dropped
 from tensortool.formats.raw import BEST_DEFLATE_RATIO, DecompressedSource, RawSink, TransposedSink
 from tensortool.steps.shape import Transpose
 from tensortool.steps.values import Pointwise
@@ -39,16 +41,36 @@ _VERSIONS: dict[int, Header] = {1: nibabel.Nifti1Header, 2: nibabel.Nifti2Header
 _NAMES = ("W", "H", "D", "T", "C", None, None)
 _LENGTH_UNITS = {"m": "meter", "mm": "mm", "µm": "micron"}
 _TIME_UNITS = {"s": "sec", "ms": "msec", "µs": "usec", "hz": "hz", "ppm": "ppm", "rads": "rads"}
-_INTENT = ("intent_code", "intent_p1", "intent_p2", "intent_p3")
+_INTENT = ("intent_code", "intent_p1", "intent_p2", "intent_p3", "intent_name")
+_LABEL_INTENTS = (1002, 1003)  # any labels, and those of NeuroNames
 # The types whose voxels are colours, by their number of channels.
 _COLOR_TYPES = {3: "RGB", 4: "RGBA"}
-# Fields that stay true of the result, with those that NIfTI-1 has inherited from Analyze.
-_DESCRIPTIONS = (
-    *("descrip", "aux_file", "intent_name", "cal_min", "cal_max", "unused_str"),
-    *("data_type", "db_name", "extents", "session_error", "regular", "glmin", "glmax"),
-)
+_DISPLAY_RANGE = ("cal_min", "cal_max")
 _SLICE_TIMING = ("slice_code", "slice_start", "slice_end", "slice_duration")
 _TIME_BITS = 0x38  # of `xyzt_units`
+# The header's fields, and what `_items` makes of some.
+FATES = Fates(
+    "nifti",
+    "header field",
+    changed=(
+        *("sizeof_hdr", "magic", "eol_check", "dim", "datatype", "bitpix", "vox_offset", "scl_*"),
+        *("pixdim", "xyzt_units", "toffset", "qform_code", "sform_code"),
+        *("quatern_*", "qoffset_*", "srow_*"),
+    ),
+    carried=(*_INTENT, *_DISPLAY_RANGE, *_SLICE_TIMING, "dim_info", "slices", "times", "steps"),
+    private=("descrip", "aux_file", "db_name", "data_type", "unused_str"),
+    stale=("extents", "session_error", "regular", "glmin", "glmax"),  # left over from Analyze
+    titles={
+        **dict.fromkeys(_INTENT, "its intent"),
+        **dict.fromkeys(_DISPLAY_RANGE, "its display range"),
+        **dict.fromkeys((*_SLICE_TIMING, "slices"), ""),
+        "times": "its slice timing",
+        "steps": "its repetition time",
+        "descrip": "its description",
+        "dim_info": "its dim_info",
+        "extensions": "the NIfTI header's extensions",
+    },
+)
 _CIFTI_INTENTS = range(3000, 3100)
 _ALIGNED = 2  # the code of a world that is not the scanner's, and not an atlas's
 _WARNING = 30  # nibabel's level for a fault that it mends by guessing
@@ -103,7 +125,7 @@ def _describe(header: Header, note: Note) -> ArraySpec:
     length_unit, time_unit = map(unit_named, header.get_xyzt_units())
     affine = header.get_best_affine()
     space = Coordinates.of_affine(affine @ _TO_EDGE, length_unit)
-    tags = {name: header[name].item() for name in ("sform_code", "qform_code", *_INTENT)}
+    tags = {name: header[name].item() for name in ("sform_code", "qform_code")}
     tags["nifti"] = 2 if isinstance(header, _VERSIONS[2]) else 1
     if tags["sform_code"] and tags["qform_code"]:
         # The two may lead to different worlds, such as an atlas's and the scanner's.
@@ -123,12 +145,38 @@ def _describe(header: Header, note: Note) -> ArraySpec:
     elif not dtype.itemsize:
         raise FormatError(f"its type is {header.get_value_label('datatype')}, which NumPy lacks")
     coordinates = space._replace(rulers=(*space.rulers, time), tags=tuple(tags.items()))
-    return ArraySpec(shape, dtype, names, coordinates=coordinates.of_axes(axes))
+    is_labels = int(header["intent_code"]) in _LABEL_INTENTS
+    return ArraySpec(
+        shape, dtype, names, coordinates=coordinates.of_axes(axes), is_labels=is_labels
+    )
 
 
-def _other_fields(header: Header) -> dict[str, Any]:
-    """Return what `_build` needs to keep the fields that a spec has no place for."""
-    return {"header": header.binaryblock.hex()}
+def _items(header: Header) -> dict[str, Any]:
+    """Return each field that is set, as a number or as text."""
+    found = {}
+    for name in header:
+        value = header[name].tolist()
+        if value := value.decode("latin1") if isinstance(value, bytes) else value:
+            found[name] = value
+    # A single volume often has its repetition time there. A ruler stands for that of a series.
+    steps = header["pixdim"][4:].tolist()
+    if not {0, 1}.issuperset(steps[int(header["dim"][0] > 3) :]):
+        found["steps"] = (*steps, float(header["toffset"]), int(header["xyzt_units"]) & _TIME_BITS)
+    if found.keys() & _SLICE_TIMING and (slices := _slices(header)):
+        found["times" if found.keys() & {"slice_code", "slice_duration"} else "slices"] = slices
+    return found
+
+
+def _slices(header: Header) -> Along | None:
+    """Return when each slice was taken or, if the header does not tell, its place among them."""
+    shape, axis = header.get_data_shape(), header.get_dim_info()[2]
+    if (axis := 2 if axis is None else axis) >= len(shape):
+        return None
+    with contextlib.suppress(HeaderDataError):
+        times = tuple(time and float(time) for time in header.get_slice_times())
+        if len(times) == shape[axis] and any(times):
+            return Along((axis,), times)
+    return Along((axis,), tuple(f"{n}/{shape[axis]}" for n in range(shape[axis])))
 
 
 def _color_axis(spec: ArraySpec) -> int | None:
@@ -159,9 +207,9 @@ def _arrange(spec: ArraySpec) -> tuple[int | None, ...]:
 
 
 def _build(
-    spec: ArraySpec, axes: tuple[int | None, ...], others: dict[str, Any], note: Note
-) -> bytes:
-    """Return all that comes before the values. `others` is empty, or from `_other_fields`."""
+    spec: ArraySpec, axes: tuple[int | None, ...], options: WriteOptions
+) -> tuple[bytes, ArraySpec]:
+    """Return all that comes before the values, and the spec with what that could not hold."""
     shape = [1 if axis is None else spec.shape[axis] for axis in axes]
     if not (0 < len(shape) <= len(_NAMES) and spec.size):
         raise ShapeError(f"NIfTI cannot hold shape {spec.shape}", hint="write a .npy file instead")
@@ -175,41 +223,63 @@ def _build(
         raise DTypeError(f"NIfTI cannot hold {spec.dtype}", hint="choose a --dtype") from None
     header.set_data_shape(shape)
     header.set_data_offset(header.single_vox_offset)
-    for name in _INTENT:
-        header[name] = coordinates.tag(name, 0)
     rulers = [None if axis is None else spec.rulers[axis] for axis in axes] + [None] * 4
-    is_measured = any(ruler and ruler.unit != PIXEL for ruler in rulers)
-    if is_measured:
+    time = rulers[3] or (coordinates.ruler("t") if len(shape) <= 3 else None)
+    if any(ruler and ruler.unit != PIXEL for ruler in rulers):
         length_unit = _set_affines(header, coordinates, rulers[:3])
-        header.set_xyzt_units(_LENGTH_UNITS.get(length_unit or ""), _set_time(header, rulers[3]))
-    if others:
-        block = bytes.fromhex(others["header"])
-        old = next(kind for kind in _VERSIONS.values() if kind.sizeof_hdr == len(block))
-        _keep_fields(header, old(block, check=False), rulers, note)
-    return bytes(header.binaryblock).ljust(header.single_vox_offset, b"\0")
+        header.set_xyzt_units(_LENGTH_UNITS.get(length_unit or ""), _set_time(header, time))
+    # Streams of earlier releases have the intent among the tags.
+    items = {name: value for name in _INTENT if (value := coordinates.tag(name))}
+    items |= FATES.carried(spec)
+    if options.draws or spec.is_labels != (items.get("intent_code") in _LABEL_INTENTS):
+        # Those told of other values.
+        items = {name: items[name] for name in items.keys() - {*_INTENT, *_DISPLAY_RANGE}}
+        items["intent_code"] = _LABEL_INTENTS[0] if spec.is_labels and not options.draws else 0
+    if steps := items.get("steps"):
+        header["pixdim"][5:] = steps[1:4]
+        if time is None:
+            header["pixdim"][4], header["toffset"] = steps[0], steps[4]
+            header["xyzt_units"] |= steps[5]
+    lost = _set_fields(header, items, [ruler and ruler.name for ruler in rulers[:3]])
+    block = bytes(header.binaryblock).ljust(header.single_vox_offset, b"\0")
+    return block, spec.leaving_out(*map(FATES.title, lost))
 
 
-def _keep_fields(header: Header, old: Header, rulers: list[Ruler | None], note: Note) -> None:
-    """Copy the old header's fields that no ruler or tag has set, if they are still true."""
-    for name in (*_DESCRIPTIONS, "dim_info", *_SLICE_TIMING):
-        if name in header and name in old:
-            header[name] = old[name]
-    header["pixdim"][5:] = old["pixdim"][5:]
-    if rulers[3] is None:  # a single volume often has its repetition time there
-        header["pixdim"][4], header["toffset"] = old["pixdim"][4], old["toffset"]
-        header["xyzt_units"] |= old["xyzt_units"] & _TIME_BITS
-    has_same_axes = all(
-        ruler and ruler.name == name
-        for ruler, name in zip(rulers, SPACE[: old["dim"][0]], strict=False)
-    )
-    if old["dim_info"] and not has_same_axes:
-        note(Loss("its dim_info names axes that have moved"))
-    slices = 3 if (axis := old.get_dim_info()[2]) is None else axis + 1
-    is_timed = old["slice_code"] or old["slice_duration"]
-    if header["dim"][slices] != old["dim"][slices]:
-        if is_timed:
-            note(Loss("its slice timing does not fit another number of slices"))
-        header["slice_start"] = header["slice_end"] = 0
+def _set_fields(header: Header, items: dict[str, Any], space: list[str | None]) -> list[str]:
+    """Set the carried fields, given the world's axis for each of ours. Name those that fail."""
+    lost = []
+    for name, value in items.items():
+        if name in header:
+            header[name] = value.encode("latin1") if isinstance(value, str) else value
+        elif isinstance(value, str):  # NIfTI-2 lacks some of version 1's
+            lost.append(name)
+    named = [None if axis is None else SPACE[axis] for axis in header.get_dim_info()]
+    header.set_dim_info(*(space.index(name) if name and name in space else None for name in named))
+    if not set(space).issuperset(filter(None, named)):
+        lost.append("dim_info")
+    wanted, written = items.get("times") or items.get("slices"), _slices(header)
+    if not (isinstance(wanted, Along) and written and written.entries == wanted.entries):
+        for name in _SLICE_TIMING:
+            header[name] = 0
+        if "times" in items and not _set_slice_times(header, items["times"]):
+            lost.append("times")
+    return lost
+
+
+def _set_slice_times(header: Header, times: object) -> bool:
+    """Describe some of a volume's slices, if one of NIfTI's few patterns fits them."""
+    if (
+        not isinstance(times, Along)
+        or 0 not in times.entries
+        or len(set(times.entries) - {None}) < 2
+    ):
+        return False
+    try:
+        with warnings.catch_warnings(action="ignore"):  # that several patterns fit
+            header.set_slice_times(times.entries)
+    except HeaderDataError:
+        return False
+    return True
 
 
 def _set_affines(
@@ -232,9 +302,7 @@ def _set_affines(
     between = np.reshape(coordinates.tag("sform_to_qform", np.eye(4)), (4, 4))
     codes = coordinates.tag("sform_code", _ALIGNED), coordinates.tag("qform_code", _ALIGNED)
     header.set_qform(between @ affine, codes[1])
-    # With no code, a reader assumes a centred grid. Say where it lies if that is not so.
-    is_assumed = np.allclose(header.get_best_affine(), affine, atol=1e-4)
-    header.set_sform(affine, codes[0] or (0 if is_assumed else _ALIGNED))
+    header.set_sform(affine, codes[0])
     return unit
 
 
@@ -358,10 +426,8 @@ class _Nifti(Format):
             spec = _describe(header, note)
             slope, intercept = header.get_slope_inter()
             offset = start + header.get_data_offset()
-            if _has_extensions(stream, offset):
-                spec = spec._replace(left_out=("the NIfTI header's extensions",))
-        if options.in_place:
-            spec = carrying(spec, "nifti", _other_fields(header))
+            extensions = {"extensions": None} if _has_extensions(stream, offset) else {}
+            spec = FATES.account(spec, _items(header) | extensions, options)
         # The first axis is innermost, but for the colours of a voxel, which lie side by side.
         rank = len(header.get_data_shape())
         reverse = Transpose((*reversed(range(rank)), *range(rank, len(spec.shape))))
@@ -384,10 +450,9 @@ class _Nifti(Format):
 
     def create(self, output: Output, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
         options.note_idle_settings(self._name, self.abilities.settings, note)
-        spec, carried = take_carried(spec, "nifti")
         axes, colors = _arrange(spec), _color_axis(spec)
-        header = _build(spec, axes, carried, note)
-        note_dropped(spec, "NIfTI", note, _HOLDS)
+        header, spec = _build(spec, axes, options)
+        note_dropped(spec, "NIfTI", note, _HOLDS, tables=[FATES])
         order = tuple(axis for axis in (*reversed(axes), colors) if axis is not None)
         (stored,) = Transpose(order).result((spec,))
         if self._is_gzipped:

@@ -283,7 +283,9 @@ def _records(spec: ArraySpec) -> str:
 
 def _trimmed(record: tuple[Any, ...], defaults: tuple[Any, ...]) -> tuple[Any, ...]:
     """Leave off the last fields if they have their defaults, which keeps a comment short."""
-    return next(record[:n] for n in range(len(record) + 1) if record[n:] == defaults[n:])
+    while record and record[-1] == defaults[len(record) - 1]:
+        record = record[:-1]
+    return record
 
 
 def _coordinates(rank: int, rulers: Any, dropped: Any, *rest: Any) -> Coordinates:
@@ -370,6 +372,9 @@ class _Npy(Format):
     def open(self, stream: Stream, options: ReadOptions, note: Note) -> Iterator[Input]:
         while True:
             source = NpySource(stream)
+            if source.spec.storage.is_bilevel and not options.copies_values:
+                storage = source.spec.storage._replace(is_bilevel=False)
+                source.spec = source.spec._replace(storage=storage)
             if options.in_place and source.spec != ArraySpec(source.spec.shape, source.spec.dtype):
                 source.spec = _FATES.account(source.spec, {"comment": True}, options)
             yield Input(source, source.steps)

@@ -20,7 +20,7 @@ from tensortool.formats.format import (
     WriteOptions,
     choose_members,
 )
-from tensortool.formats.metadata import carrying, note_dropped, take_carried
+from tensortool.formats.metadata import Fates, note_dropped
 from tensortool.formats.npy import NpySource
 from tensortool.formats.raw import BEST_DEFLATE_RATIO, DecompressedSource
 from tensortool.system.output import Output
@@ -31,6 +31,14 @@ _UNREADABLE = "the .npz file is damaged or unsupported"
 _END_MAGIC, _END_BYTES = b"PK\x05\x06", 22
 _MOST_TAIL_BYTES = _END_BYTES + (64 << 10)
 _NUMPY_LEVEL = 6  # of `numpy.savez_compressed`
+_UNNAMED = "arr_0.npy"
+FATES = Fates(
+    "npz",
+    "member",
+    carried=("name", "key", "level"),
+    # A name that was given as --key is no news.
+    titles={"name": "the array's name", "key": "", "level": "", "comment": "its comment"},
+)
 
 
 class _MemberSource(DecompressedSource, NpySource):
@@ -56,16 +64,22 @@ def _check_alone(archive: zipfile.ZipFile, file: BinaryIO) -> None:
         )
 
 
-def _with_rest(spec: ArraySpec, archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> ArraySpec:
-    """Account for all that an archive holds besides one member's values."""
-    present = {
-        "its other members": len(archive.infolist()) > 1,
-        "its comment": archive.comment or entry.comment,
-        "the comment in the array's header": spec != ArraySpec(spec.shape, spec.dtype),
-    }
-    level = 0 if entry.compress_type == zipfile.ZIP_STORED else _NUMPY_LEVEL
-    spec = spec._replace(left_out=tuple(part for part in present if present[part]))
-    return carrying(spec, "npz", {"name": entry.filename, "level": level})
+def _accounted(
+    spec: ArraySpec, archive: zipfile.ZipFile, entry: zipfile.ZipInfo, options: ReadOptions
+) -> ArraySpec:
+    """Record all that an archive holds besides one member's values."""
+    found: dict[str, object] = {"comment": None} if archive.comment or entry.comment else {}
+    if entry.filename != _UNNAMED:
+        found["name" if options.key is None else "key"] = entry.filename
+    if options.in_place:
+        found["level"] = 0 if entry.compress_type == zipfile.ZIP_STORED else _NUMPY_LEVEL
+        if spec != ArraySpec(spec.shape, spec.dtype):
+            spec = spec.leaving_out("the comment in the array's header")
+    # Other arrays are there to be picked, and so are lost only if the file is replaced.
+    others = (other.filename for other in archive.infolist() if other is not entry)
+    if any(options.in_place or not name.endswith((".npy", "/")) for name in others):
+        spec = spec.leaving_out("its other members")
+    return FATES.account(spec, found, options)
 
 
 def _write(output: Output, name: str, compression: int | None, array: Array) -> None:
@@ -99,18 +113,17 @@ class _Npz(Format):
             wanted = wanted.removesuffix(".npy")
         for key in choose_members(entries, wanted, options.every_member):
             source = _MemberSource(archive, entries[key])
-            if options.in_place:
-                source.spec = _with_rest(source.spec, archive, entries[key])
+            source.spec = _accounted(source.spec, archive, entries[key], options)
             yield Input(source, source.steps, key=key)
             source.verify()
 
     def create(self, output: Output, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
         options.note_idle_settings("npz", self.abilities.settings, note)
-        spec, carried = take_carried(spec, "npz")
-        note_dropped(spec, ".npz", note)
+        carried = FATES.carried(spec)
+        note_dropped(spec, ".npz", note, tables=[FATES])
         level = carried.get("level") if options.compression is None else options.compression
         output.check_room(spec.nbytes // (BEST_DEFLATE_RATIO if level else 1))
-        name = carried.get("name", "arr_0.npy")
+        name = carried.get("name") or carried.get("key", _UNNAMED)
         return EncodedSink(spec, functools.partial(_write, output, name, level))
 
     def whole_spec(self, stream: Stream) -> ArraySpec:

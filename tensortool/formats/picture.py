@@ -19,13 +19,13 @@ from tensortool.core.boxes import Shape
 from tensortool.core.coordinates import Coordinates
 from tensortool.core.pipeline import DecodedSource, EncodedSink, Input, Sink, Step
 from tensortool.core.resources import Note, check_memory, ignore
-from tensortool.core.spec import Array, ArraySpec, ColorTags, DType, Metadata
+from tensortool.core.spec import PREMULTIPLIED, Array, ArraySpec, ColorTags, DType, Metadata
 from tensortool.errors import FormatError, LostPixelsError, library_errors
 from tensortool.formats.fit import UINT8, Arrangement, Fitting, picture_shape
 from tensortool.formats.format import AS_STORED, Abilities, Format, Holds, ReadOptions, WriteOptions
-from tensortool.formats.metadata import Exif, metadata_kinds
+from tensortool.formats.metadata import Along, Exif, Fates, metadata_kinds
 from tensortool.formats.registry import FORMATS, NPY
-from tensortool.steps.color import ExpandPalette
+from tensortool.steps.color import ExpandPalette, alpha_axis
 from tensortool.system.output import Output
 from tensortool.system.streams import Stream
 
@@ -38,20 +38,15 @@ MOTION = "the video of a motion photo"
 LIGHT_LEVELS = "HDR light levels"
 OTHER_PICTURES = "further pictures"
 ASPECT = "the aspect ratio of its pixels"
+TRAILER = "the bytes after its end"
 INCHES_PER_METRE = 1 / 0.0254
 SRGB = (1, 13)
 UNSPECIFIED = 2  # of primaries, or of a transfer function
 
-# Properties that tell of the old pixels, or of attachments that are not carried.
-_STALE_XMP = (
-    rb"(?:tiff:(?:Orientation|Image(?:Width|Length)|[XY]Resolution|ResolutionUnit)"
-    rb"|exif:Pixel[XY]Dimension|x[am]p:Thumbnails|xmpNote:HasExtendedXMP|hdrgm:\w+"
-    rb"|G?Container:Directory|G?Camera:(?:MotionPhoto|MicroVideo)\w*)"
-)
-_STALE_XMP_ATTRIBUTE = rb"\s" + _STALE_XMP + rb"""\s*=\s*(?:"[^"]*"|'[^']*')"""
-_STALE_XMP_ELEMENT = rb"(?s)<(" + _STALE_XMP + rb")(?:\s[^<>]*)?(?:/>|>.*?</\1>)"
+# Which channel is alpha, where the file's format says that the colours are not multiplied by it.
+STRAIGHT_ALPHA = Fates("alpha", "mark", carried=["straight"], titles={"straight": ""})
 
-_PADDING = b"\0\xff \t\r\n"
+PADDING = b"\0\xff \t\r\n"
 _OPENING_LENGTH = 8
 _HEADER_BYTES = 16 << 10  # all but large profiles and metadata
 
@@ -65,7 +60,7 @@ class Header(NamedTuple):
     spec: ArraySpec
     decode: Callable[[], Array]  # axes of length 1 may be missing or extra
     orientation: int = 1
-    draft: Callable[[int], "Header"] | None = None  # as in `Input`
+    draft: Callable[[ArraySpec, int], "Header"] | None = None  # as in `Input`, given `spec`
     rest: Callable[[], bytes] = bytes  # finds the bytes that follow the picture's end
     frame_count: int = 1  # in the file, of which --frame may have picked one
 
@@ -165,10 +160,32 @@ def with_metadata(spec: ArraySpec, metadata: Metadata, options: ReadOptions) -> 
         return spec
     xmp = metadata.xmp
     if xmp and re.search(rb"Camera:(?:MotionPhoto|MicroVideo)\W{1,3}1", xmp):
-        spec = leaving_out(spec, MOTION)
+        spec = spec.leaving_out(MOTION)
     if not options.keep_metadata:
-        return leaving_out(spec, *metadata_kinds(metadata))
-    return spec._replace(metadata=metadata._replace(xmp=xmp and _without_stale(xmp)))
+        return spec.leaving_out(*metadata_kinds(metadata))
+    from tensortool.formats.xmp import without_stale
+
+    return spec._replace(metadata=without_stale(metadata))
+
+
+def with_straight_alpha(spec: ArraySpec, options: ReadOptions) -> ArraySpec:
+    """Mark the alpha channel, if there is one and the spec does not say that it is applied."""
+    if spec.color or not spec.names or (axis := alpha_axis(spec)) is None:
+        return spec
+    marks = Along((axis,), (*(False,) * (spec.shape[axis] - 1), True))
+    return STRAIGHT_ALPHA.account(spec, {"straight": marks}, options)
+
+
+def with_one_bit(spec: ArraySpec, options: ReadOptions) -> ArraySpec:
+    """Record that a file has one bit a pixel, for the output to have if values are only copied."""
+    return spec._replace(storage=spec.storage._replace(is_bilevel=options.copies_values))
+
+
+def has_one_bit(frames: Array, spec: ArraySpec) -> bool:
+    """Tell whether a result is from a file of one bit a pixel, and still fits in that."""
+    if not (spec.storage.is_bilevel and frames.shape[-1] == 1 and frames.dtype == UINT8):
+        return False
+    return bool(((frames == 0) | (frames == (1 if spec.palette else 255))).all())
 
 
 def leaving_out(spec: ArraySpec, *parts: str) -> ArraySpec:
@@ -212,10 +229,6 @@ def whole_dots(dots: float, most: int) -> int:
     return max(1, round(min(dots, most)))
 
 
-def _without_stale(xmp: bytes) -> bytes:
-    return re.sub(_STALE_XMP_ELEMENT, b"", re.sub(_STALE_XMP_ATTRIBUTE, b"", xmp))
-
-
 class PictureFormat(Format):
     """The format of a codec that decodes and encodes whole pictures.
 
@@ -241,10 +254,17 @@ class PictureFormat(Format):
                 raise ValueError("it has no pixels")
             if options.frame:
                 chosen_frames(header.frame_count, options.frame)
-            if options.in_place:
-                header = _with_rest_left_out(header, options)
-            elif stream.path is None:
-                _check_alone(header.rest(), data[:_OPENING_LENGTH])
+            spec, rest = header.spec, header.rest()
+            if rest.strip(PADDING):
+                if stream.path is None:
+                    _check_alone(rest, data[:_OPENING_LENGTH])
+                spec = spec if MOTION in spec.left_out else spec.leaving_out(TRAILER)
+            if options.in_place and options.frame is not None and header.frame_count > 1:
+                spec = spec.leaving_out(OTHER_PICTURES)
+            if PREMULTIPLIED not in self.abilities.colors:
+                spec = with_straight_alpha(spec, options)
+            if spec is not header.spec:
+                header = header._replace(spec=spec)
         return iter([self._input(header, options, note)])
 
     def create(self, output: Output, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
@@ -296,7 +316,7 @@ class PictureFormat(Format):
             source,
             steps,
             self.name,
-            draft=lambda divisor: self._input(shrink(divisor), options, note),
+            draft=lambda divisor: self._input(shrink(header.spec, divisor), options, note),
         )
 
     def _decode(self, header: Header) -> Array:
@@ -336,24 +356,15 @@ def _keeps_palette(options: ReadOptions, note: Note) -> bool:
     return options.copies_values
 
 
-def _with_rest_left_out(header: Header, options: ReadOptions) -> Header:
-    """List the other frames and the trailer, which replacing the file would drop."""
-    others = [OTHER_PICTURES] if options.frame is not None and header.frame_count > 1 else []
-    trailer = ["the bytes after its end"] if header.rest().strip(_PADDING) else []
-    return header._replace(spec=leaving_out(header.spec, *others, *trailer))
-
-
 def _check_alone(rest: bytes, opening: bytes) -> None:
     """Refuse a pipe in which another picture or array follows the first, after any padding."""
     following = (
         entry
         for entry in FORMATS
-        if entry.magic and re.match(b"(?s)[%s]*?(?:%s)" % (_PADDING, entry.magic), rest)
+        if entry.magic and re.match(b"(?s)[%s]*?(?:%s)" % (PADDING, entry.magic), rest)
     )
     # A picture from the same program opens alike, and so is found behind any trailer.
-    if rest and (
-        opening in rest or any(e is NPY or not e.load().abilities.arrays for e in following)
-    ):
+    if opening in rest or any(e is NPY or not e.load().abilities.arrays for e in following):
         raise FormatError(
             "it holds several pictures, one after another",
             hint="save them as files and name their folder, or pipe them as .npy arrays",

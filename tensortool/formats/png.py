@@ -18,6 +18,7 @@ from tensortool.core.spec import Array, ArraySpec, ColorTags, Metadata
 from tensortool.formats import animation
 from tensortool.formats.fit import UINT8, UINT16
 from tensortool.formats.format import TAGS, Abilities, Format, Holds, ReadOptions, WriteOptions
+from tensortool.formats.metadata import Fates
 from tensortool.formats.picture import (
     ASPECT,
     GAIN_MAP,
@@ -29,14 +30,14 @@ from tensortool.formats.picture import (
     Header,
     PictureFormat,
     chosen_frames,
-    leaving_out,
+    has_one_bit,
     per_inch,
     picture_spec,
     resolution_of,
     tagged,
     tolerate,
-    unread,
     whole_dots,
+    with_one_bit,
 )
 from tensortool.steps import color
 
@@ -58,12 +59,20 @@ _ONE = 100_000  # in gAMA and cHRM
 _MOST = 2**31 - 1
 _TEXT_KINDS = (b"tEXt", b"zTXt", b"iTXt")
 _XMP = "XML:com.adobe.xmp"
-_TEXT_EXIF = "Raw profile type exif"  # ImageMagick's way, from before the eXIf chunk
+# ImageMagick's way, from before the eXIf chunk.
+_TEXT_EXIF, _TEXT_XMP = "Raw profile type exif", "Raw profile type xmp"
 _MAX_INFLATED = 1 << 26
-_LEFT_OUT = {b"cLLI": LIGHT_LEVELS, b"mDCV": LIGHT_LEVELS, b"gmAP": GAIN_MAP}
-_READ = {*PIXEL_KINDS, *_LAYOUTS, *_TEXT_KINDS, *_LEFT_OUT, b"iCCP", b"sRGB", b"eXIf"}
-# These tell of the old pixels or of how they were stored, or only advise a viewer.
-_STALE = {b"bKGD", b"hIST", b"iDOT", b"orNT", b"sBIT", b"sPLT", b"tIME", b"vpAg"}
+FATES = Fates(
+    "png",
+    "chunk",
+    changed=[
+        *(kind.decode() for kind in (*PIXEL_KINDS, *_LAYOUTS, *_TEXT_KINDS)),
+        *("iCCP", "sRGB", "eXIf"),
+    ],
+    # These tell of the old pixels or of how they were stored, or only advise a viewer.
+    stale=("bKGD", "hIST", "iDOT", "orNT", "sBIT", "sPLT", "tIME", "vpAg"),
+    titles={"cLLI": LIGHT_LEVELS, "mDCV": LIGHT_LEVELS, "gmAP": GAIN_MAP, "gdAT": GAIN_MAP},
+)
 
 _COLOR_TYPES = {1: GREY, 2: GREY_ALPHA, 3: RGB, 4: RGB_ALPHA}
 _FAST_LEVEL = 1
@@ -142,15 +151,13 @@ def _read_tags(picture: Header, chunks: list[Chunk], options: ReadOptions, note:
         icc_profile=_profile(named[b"iCCP"], note) if b"iCCP" in named else None,
         color_tags=_color_tags(numbers, b"sRGB" in named),
     )
-    left_out = [part for kind, part in _LEFT_OUT.items() if kind in named]
-    if options.in_place:
-        left_out += unread("chunk", sorted(named.keys() - _READ - _STALE))
+    spec = FATES.account(spec, {kind.decode("latin1"): None for kind in named}, options)
     x, y, is_metric = numbers.get(b"pHYs", (0, 0, 0))
     if x != y and not is_metric:
-        left_out.append(ASPECT)
+        spec = spec.leaving_out(ASPECT)
     if numbers.get(b"cICP", (1,))[-1] == 0:
-        left_out.append("the tag of a narrow range")
-    picture = picture._replace(spec=leaving_out(spec, *left_out))
+        spec = spec.leaving_out("the tag of a narrow range")
+    picture = picture._replace(spec=spec)
     metadata = _metadata(chunks, bytes(named.get(b"eXIf", b"")))
     return tagged(picture, metadata, options, per_inch(x, y) if is_metric else None)
 
@@ -207,11 +214,20 @@ def _metadata(chunks: list[Chunk], block: bytes) -> Metadata:
         if keyword == _XMP:
             xmp = words.encode(errors="surrogateescape")
         elif keyword == _TEXT_EXIF:
-            with contextlib.suppress(ValueError):  # damaged EXIF counts as absent
-                block = block or bytes.fromhex("".join(words.split(None, 2)[2:]))
+            block = block or _raw_profile(words)
+        elif keyword == _TEXT_XMP:
+            xmp = xmp or _raw_profile(words)
         elif keyword and words:
             text.append((keyword, words))
     return Metadata(block, xmp, tuple(text))
+
+
+def _raw_profile(words: str) -> bytes:
+    """Decode the digits that follow its name and length. A damaged one counts as absent."""
+    try:
+        return bytes.fromhex("".join(words.split(None, 2)[2:]))
+    except ValueError:
+        return b""
 
 
 def _texts(chunks: list[Chunk]) -> Iterator[tuple[str, str]]:
@@ -241,7 +257,9 @@ def _inflate(compressed: bytes, room: int) -> bytes:
 def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) -> Encoded:
     level = _FAST_LEVEL if options.compression is None else options.compression
     has_room = _WORKING_COPIES * frames.nbytes <= options.max_memory
-    compress, chunks = _compress if has_room else _compress_in_bands, _description(frames, spec)
+    depth = 1 if has_one_bit(frames, spec) else 8 * frames.itemsize
+    compress = _compress if has_room else _compress_in_bands
+    chunks = _description(frames, spec, depth)
     sequence = itertools.count()
     for number, frame in enumerate(frames):
         if spec.durations:
@@ -249,23 +267,25 @@ def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) ->
             delay = _delay(spec.durations[number])
             control = FRAME.pack(next(sequence), width, height, 0, 0, *delay, 0, 0)
             chunks.append((b"fcTL", control))
-        for part in compress(frame, level):
+        for part in compress(np.packbits(frame, axis=1) if depth == 1 else frame, level):
             chunks.append(
                 (b"fdAT", next(sequence).to_bytes(4) + part) if number else (b"IDAT", part)
             )
     return [join(chunks)] if has_room else _file_parts(chunks)
 
 
-def _description(frames: Array, spec: ArraySpec) -> list[tuple[bytes, bytes | memoryview]]:
+def _description(
+    frames: Array, spec: ArraySpec, depth: int
+) -> list[tuple[bytes, bytes | memoryview]]:
     """Return the chunks that come before the pixels."""
     count, height, width, channels = frames.shape
     color_type = _COLOR_TYPES[channels] if spec.palette is None else INDEXED
-    header = HEADER.pack(width, height, 8 * frames.itemsize, color_type, 0, 0, 0)
+    header = HEADER.pack(width, height, depth, color_type, 0, 0, 0)
     chunks: list[tuple[bytes, bytes | memoryview]] = [(b"IHDR", header)]
     if spec.icc_profile or spec.color_tags or spec.coordinates or spec.metadata:
         chunks += _tag_chunks(spec)
     if spec.palette is not None:
-        entries = color.entries(spec.palette, int(frames.max()) + 1)
+        entries = color.entries(spec.palette, int(frames.max()) + 1)[: 1 << depth]
         chunks.append((b"PLTE", entries[:, :3].tobytes()))
         if alpha := entries[:, 3].tobytes().rstrip(b"\xff"):
             chunks.append((b"tRNS", alpha))
@@ -321,8 +341,10 @@ def header(data: bytes, options: ReadOptions, note: Note) -> Header:
     if len(chosen) > 1:
         durations = tuple(frame.duration for frame in file.frames)
         spec = spec._replace(durations=durations, plays=file.plays)
-    if options.in_place and file.has_separate_still:
-        spec = leaving_out(spec, OTHER_PICTURES)
+    if file.depth == 1:
+        spec = with_one_bit(spec, options)
+    if file.has_separate_still:
+        spec = spec.leaving_out(OTHER_PICTURES)
     picture = Header(
         spec, lambda: file.decode(chosen), rest=file.rest, frame_count=len(file.frames) or 1
     )
@@ -347,10 +369,10 @@ class _File:
         if b"IDAT" not in self._named or self.chunks[0][0] != b"IHDR":
             raise ValueError("it lacks its header or its pixels")
         self._header = HEADER.unpack(self._named[b"IHDR"])
-        self.width, self.height, self._depth, color_type = self._header[:4]
-        if color_type not in CHANNELS or self._depth not in _DEPTHS.get(color_type, (8, 16)):
-            raise ValueError(f"there is no colour type {color_type} of {self._depth} bits")
-        self.dtype = UINT16 if self._depth == 16 else UINT8
+        self.width, self.height, self.depth, color_type = self._header[:4]
+        if color_type not in CHANNELS or self.depth not in _DEPTHS.get(color_type, (8, 16)):
+            raise ValueError(f"there is no colour type {color_type} of {self.depth} bits")
+        self.dtype = UINT16 if self.depth == 16 else UINT8
         self.frames, self.plays = self._animation()
         self.palette = None
         self.channels = CHANNELS[color_type]
@@ -370,8 +392,8 @@ class _File:
     @property
     def has_separate_still(self) -> bool:
         """Whether an animation has a picture of its own for programs that cannot play it."""
-        kinds = [kind for kind, _ in self.chunks]
-        return bool(self.frames) and kinds.index(b"IDAT") < kinds.index(b"fcTL")
+        kinds = (kind for kind, _ in self.chunks if kind in (b"IDAT", b"fcTL"))
+        return bool(self.frames) and next(kinds) == b"IDAT"
 
     def rest(self) -> bytes:
         return self._data[self._end :] if self._has_end else b""
@@ -408,7 +430,7 @@ class _File:
         """
         as_indices = self.palette is not None
         color_type = GREY if as_indices else self._header[3]
-        header = HEADER.pack(width, height, self._depth, color_type, *self._header[4:])
+        header = HEADER.pack(width, height, self.depth, color_type, *self._header[4:])
         colors = [c for c in self.chunks if c[0] in (b"PLTE", b"tRNS") and not as_indices]
         file = join([(b"IHDR", header), *colors, *((b"IDAT", part) for part in data)])
         pixels = np.zeros(picture_spec(1, height, width, self._stored_channels).shape, self.dtype)
@@ -416,7 +438,7 @@ class _File:
             imagecodecs.png_decode(file, out=pixels)
         except _DECODING_ERRORS:
             self._tolerate("its image data is broken" if self._has_end else "it is truncated")
-        return pixels >> (8 - self._depth) if as_indices else pixels
+        return pixels >> (8 - self.depth) if as_indices else pixels
 
     def _tolerate(self, damage: str) -> None:
         tolerate(damage, "PNG", self._options, self._note)

@@ -22,11 +22,12 @@ from tensortool.formats.picture import (
     Header,
     PictureFormat,
     chosen_frames,
-    leaving_out,
+    has_one_bit,
     partial_bits,
     picture_spec,
     scale_to_uint8,
     tolerate,
+    with_one_bit,
 )
 
 _INTEGERS = Abilities(dtypes=("uint8", "uint16"), channels=(1, 3), bits=range(9, 16))
@@ -60,7 +61,8 @@ class _Frame:
         self._kind = file.magicnumber
         self.shape = (file.height, file.width, file.depth)
         self.dtype = UINT8 if self._kind in _BITMAP_KINDS else file.dtype.newbyteorder("=")
-        self.maximum = file.maxval
+        self.maximum, self.scale = file.maxval, abs(file.scale or 1)
+        self.is_bitmap = self._kind in _BITMAP_KINDS
         if min(self.shape) < 1 or not (self.dtype.kind == "f" or 0 < self.maximum < 1 << 16):
             raise ValueError("its header holds a number that is out of range")
         self._header = file.header.rstrip().encode() + b"\n"
@@ -84,7 +86,7 @@ class _Frame:
             return samples[::-1]  # rows run upwards
         if samples.max() > self.maximum:
             raise ValueError(f"it holds values outside its own range, 0 to {self.maximum}")
-        if self._kind in _BITMAP_KINDS:
+        if self.is_bitmap:
             samples = 1 - samples  # 1 is ink
         return scale_to_uint8(samples, self.maximum) if self.maximum < 255 else samples
 
@@ -124,10 +126,14 @@ def header(data: bytes, options: ReadOptions, note: Note) -> Header:
         return np.stack([frame.decode() for frame in frames]) if frames[1:] else first.decode()
 
     spec = picture_spec(len(frames), *first.shape, first.dtype)
-    if options.in_place and any(frame.has_comment for frame in frames):
-        spec = leaving_out(spec, "its comments")
+    if first.is_bitmap:
+        spec = with_one_bit(spec, options)
+    if any(frame.has_comment for frame in frames):
+        spec = spec.leaving_out("its comments")
+    if first.scale != 1:
+        spec = spec.leaving_out("its scale")
     if first.maximum > 255 and first.maximum & (first.maximum + 1):
-        spec = leaving_out(spec, f"that its white is {first.maximum}")
+        spec = spec.leaving_out(f"that its white is {first.maximum}")
     spec = spec._replace(bits=partial_bits(first.maximum.bit_length()))
     return Header(spec, decode, frame_count=len(found))
 
@@ -139,7 +145,7 @@ def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) ->
         header = f"P{'F' if channels > 1 else 'f'}\n{width} {height}\n-1.0\n"
         return [header.encode(), pixels[::-1].astype("<f4", copy=False).tobytes()]
     file = io.BytesIO()
-    if options.format == "pbm":
+    if options.format == "pbm" or (options.format == "pnm" and has_one_bit(frames, spec)):
         if ((pixels > 0) & (pixels < 255)).any():
             raise FormatError("PBM holds only 0 and 255", hint="write .pgm or .png")
         netpbmfile.imwrite(file, pixels == 0, magicnumber="P4", maxval=1)

@@ -19,6 +19,7 @@ from tensortool.core.resources import Loss, Note
 from tensortool.core.spec import Array, ArraySpec
 from tensortool.errors import FormatError, library_errors
 from tensortool.formats.format import Abilities, Format, ReadOptions, WriteOptions, choose_members
+from tensortool.formats.metadata import Fates
 from tensortool.formats.npy import can_exist
 from tensortool.formats.raw import RawSource
 from tensortool.steps.values import Pointwise
@@ -30,6 +31,8 @@ _TYPES = {"BOOL": "b1", "BF16": "u2", "F16": "f2", "F32": "f4", "F64": "f8", "C6
 _TYPES |= {f"{kind}{8 * size}": f"{kind.lower()}{size}" for kind in "UI" for size in (1, 2, 4, 8)}
 _LENGTH_BYTES = 8
 _MOST_HEADER_BYTES = 100_000_000  # the format's own limit
+# `format` names the library that saved it.
+FATES = Fates("safetensors", "metadata", stale=["format"])
 
 
 class _Tensor(NamedTuple):
@@ -51,13 +54,13 @@ class WidenBfloat16(Pointwise):
         return bits.view(np.float32)
 
 
-def _read_header(stream: Stream, size: int) -> dict[str, _Tensor]:
-    """Return the tensors, which must fill the rest of the file with no gaps."""
+def _read_header(stream: Stream, size: int) -> tuple[dict[str, _Tensor], dict[str, Any]]:
+    """Return the tensors, which must fill the rest of the file with no gaps, and the metadata."""
     length = int.from_bytes(stream.read(_LENGTH_BYTES), "little")
     if length > min(size - stream.position, _MOST_HEADER_BYTES):
         raise ValueError(f"its header claims to be {length} bytes long")
     entries: dict[str, Any] = json.loads(stream.read(length))
-    entries.pop("__metadata__", None)
+    metadata = dict(entries.pop("__metadata__", None) or {})
     tensors, end = {}, 0
     for key, entry in sorted(entries.items(), key=lambda item: item[1]["data_offsets"]):
         tensor = _Tensor(entry["dtype"], tuple(entry["shape"]), stream.position + end)
@@ -71,7 +74,7 @@ def _read_header(stream: Stream, size: int) -> dict[str, _Tensor]:
         raise ValueError("it is truncated")
     if stream.position + end < size:
         raise ValueError("more data follows its last tensor")
-    return tensors
+    return tensors, metadata
 
 
 def _open(stream: Stream, tensor: _Tensor, note: Note) -> Input | None:
@@ -106,14 +109,14 @@ class _Safetensors(Format):
                 yield from self.open(Stream(cast(BinaryIO, copy), size), options, note)
             return
         with library_errors("the safetensors file is damaged or unsupported"):
-            tensors = _read_header(stream, stream.size)
+            tensors, metadata = _read_header(stream, stream.size)
         if not tensors:
             raise FormatError("it holds no tensor")
         for key in choose_members(sorted(tensors), options.key, options.every_member):
             if (input := _open(stream, tensors[key], note)) is not None:
-                if options.in_place:
-                    rest = ("the checkpoint's names, metadata and other tensors",)
-                    input.source.spec = input.source.spec._replace(left_out=rest)
+                spec = FATES.account(input.source.spec, metadata, options)
+                rest = ["the checkpoint's names and other tensors"] if options.in_place else []
+                input.source.spec = spec.leaving_out(*rest)
                 yield input._replace(key=key)
             elif options.key is None and len(tensors) > 1:
                 note(

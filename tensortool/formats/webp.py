@@ -13,21 +13,24 @@ from tensortool.core.resources import Note, check_memory
 from tensortool.core.spec import Array, ArraySpec, Metadata
 from tensortool.formats import animation, pillow
 from tensortool.formats.format import Abilities, Format, Holds, ReadOptions, WriteOptions
+from tensortool.formats.metadata import Fates
 from tensortool.formats.picture import (
     Encoded,
     Header,
     PictureFormat,
     chosen_frames,
-    leaving_out,
     picture_spec,
     tagged,
-    unread,
 )
 from tensortool.system.streams import Stream
 
 _FAST_LEVEL = 1
 _CODED = (b"ALPH", b"VP8 ", b"VP8L")
-_READ = {*_CODED, b"VP8X", b"ANIM", b"ANMF", b"ICCP", b"EXIF", b"XMP "}
+FATES = Fates(
+    "webp",
+    "chunk",
+    changed=("ALPH", "VP8 ", "VP8L", "VP8X", "ANIM", "ANMF", "ICCP", "EXIF", "XMP "),
+)
 _FLAGS = {b"ANIM": 0x02, b"XMP ": 0x04, b"EXIF": 0x08, b"ICCP": 0x20}  # in VP8X
 _HAS_ALPHA = 0x10
 _SIDE_BITS = 0x3FFF
@@ -67,8 +70,8 @@ def header(data: bytes, options: ReadOptions, note: Note) -> Header:
 
         picture = Header(picture_spec(1, height, width, channels), decode)
     spec = picture.spec._replace(icc_profile=decoder.get_chunk("ICCP"))
-    if options.in_place:
-        spec = leaving_out(spec, *unread("chunk", sorted(dict(_chunks(data[:end])).keys() - _READ)))
+    kinds = (kind.decode("latin1") for kind, _ in _chunks(memoryview(data)[:end]))
+    spec = FATES.account(spec, dict.fromkeys(kinds), options)
     metadata = Metadata(decoder.get_chunk("EXIF"), decoder.get_chunk("XMP "))
     picture = picture._replace(spec=spec, rest=lambda: data[end:], frame_count=count)
     return tagged(picture, metadata, options)
@@ -87,7 +90,7 @@ def _play(decoder: Any, count: int) -> Iterator[tuple[Array, float]]:
         start = end
 
 
-def _chunks(data: bytes) -> Iterator[tuple[bytes, bytes]]:
+def _chunks(data: bytes | memoryview) -> Iterator[tuple[bytes, bytes | memoryview]]:
     position = 12
     while (start := position + 8) <= len(data):
         kind, size = struct.unpack_from("<4sI", data, position)
@@ -129,7 +132,7 @@ def _join(stills: Iterable[bytes], spec: ArraySpec) -> bytes:
     return _chunk(b"RIFF", b"WEBP" + b"".join(_chunk(*each) for each in chunks))
 
 
-def _chunk(kind: bytes, content: bytes) -> bytes:
+def _chunk(kind: bytes, content: bytes | memoryview) -> bytes:
     return kind + len(content).to_bytes(4, "little") + content + bytes(len(content) % 2)
 
 

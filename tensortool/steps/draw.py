@@ -38,7 +38,7 @@ class Normalize(Pointwise):
         nodata = math.nan if self.nodata is not None and self.dtype.kind == "f" else None
         # A band's scale, offset and unit were those of its old values.
         channels = spec.channels and tuple(Channel(c.role, c.name) for c in spec.channels)
-        storage = spec.storage._replace(masked_dtype=None)
+        storage = spec.storage._replace(masked_dtype=None, is_bilevel=False)
         return spec._replace(
             dtype=self.dtype,
             palette=None,

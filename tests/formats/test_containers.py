@@ -42,7 +42,7 @@ def with_chunk(kind):
 
 
 def left_out(path):
-    return load(path, in_place=True, keep_metadata=True)[1].left_out
+    return load(path, keep_metadata=True)[1].left_out
 
 
 def test_a_pipe_of_several_pictures_is_refused(data):
@@ -51,7 +51,7 @@ def test_a_pipe_of_several_pictures_is_refused(data):
             from_pipe(data + following)
 
 
-def test_a_trailer_is_no_picture_but_is_listed_in_place(data, stored):
+def test_a_trailer_is_no_picture_but_is_listed(data, stored):
     for trailer, is_lost in ((b"", False), (bytes(40), False), (b"some words at the end", True)):
         assert_same(from_pipe(data + trailer), from_pipe(data))
         assert left_out(stored(data + trailer)) == ("the bytes after its end",) * is_lost
@@ -68,17 +68,17 @@ def test_pictures_inside_a_jpeg_are_not_several(whole):
         from_pipe(whole + whole)
 
 
-def test_only_what_is_no_preview_or_hint_is_listed_in_place(stored):
+def test_only_what_is_no_preview_or_hint_is_listed(stored):
     size = len(MPO) - MPO.rindex(b"\xff\xd8\xff")
     camera = MPO.replace(struct.pack("<2I", 0, size), struct.pack("<2I", 0x010001, size))
     cases = [
         (camera, ()),
         (MPO, ("further pictures",)),
         (with_segment(0xE0, b"JFXX\0\x10" + JPEG), ()),
-        (with_segment(0xEB, b"JP signed"), ("an APP11 segment",)),
+        (with_segment(0xEB, b"JP\0\1"), ("the segment 'APP11'",)),
         (with_chunk(b"bKGD"), ()),
         (with_chunk(b"sCAL"), ("the chunk 'sCAL'",)),
-        (exr({"Y": noise((4, 4), "f4")}, focus=2.0), ("the attribute 'focus'",)),
+        (exr({"Y": noise((4, 4), "f4")}, tilt=2.0), ("the attribute 'tilt'",)),
         (pillow_bytes(noise((4, 4, 4)), "avif"), ()),
         (b"P5 # a remark\n1 1 255\n\0", ("its comments",)),
     ]
