@@ -84,12 +84,13 @@ class Field(NamedTuple):
     # Text, bytes, a number, or tuples of those. None for private text that was not asked for.
     value: Any = None
     # If there are any, the value is nested tuples, with an entry for each position along these.
+    # An empty tuple only marks its axes, and stays true when they are resampled.
     axes: tuple[int, ...] = ()
 
     def fits(self, shape: Shape) -> bool:
         """Tell whether it still has an entry for each position."""
         entries = self.value
-        for axis in self.axes:
+        for axis in self.axes if entries else ():
             if axis >= len(shape) or len(entries) != shape[axis]:
                 return False
             entries = entries[0]
@@ -105,6 +106,8 @@ class Field(NamedTuple):
                 return take(entries[chosen], axes[1:])
             return tuple(take(entries[position], axes[1:]) for position in chosen)
 
+        if not self.value:
+            return self
         kept = tuple(axis for axis in self.axes if isinstance(positions[axis], range))
         return self._replace(value=take(self.value, self.axes), axes=kept)
 
@@ -200,7 +203,7 @@ class ArraySpec(NamedTuple):
         spec = self
         if spec.fields or spec.channels:
             moved = {axis for axis, placement in placements.items() if placement != Placement()}
-            spec = spec._without_fields_along(moved)
+            spec = spec._without([f for f in spec.fields if f.value and moved.intersection(f.axes)])
             if spec.channels and spec.axis_named("C") in moved:
                 is_told = any(channel != Channel(channel.role) for channel in spec.channels)
                 spec = spec._replace(channels=None).leaving_out(*[_OF_CHANNELS] * is_told)
@@ -214,7 +217,8 @@ class ArraySpec(NamedTuple):
         if spec.fields:
             gone = set(range(len(spec.shape))).difference(order)
             whole = [0 if n == 1 and a in gone else range(n) for a, n in enumerate(spec.shape)]
-            spec = spec._replace(fields=spec.fields_at(whole))._without_fields_along(gone)
+            spec = spec._replace(fields=spec.fields_at(whole))
+            spec = spec._without([f for f in spec.fields if gone.intersection(f.axes)])
             fields = (f._replace(axes=tuple(map(order.index, f.axes))) for f in spec.fields)
             spec = spec._replace(fields=tuple(fields))
         if spec.coordinates is None:
@@ -225,10 +229,17 @@ class ArraySpec(NamedTuple):
         """Return the fields of the part at these positions of each axis."""
         return tuple(f.taken(positions) if f.fits(self.shape) else f for f in self.fields)
 
-    def _without_fields_along(self, axes: set[int]) -> "ArraySpec":
-        kept = tuple(field for field in self.fields if axes.isdisjoint(field.axes))
-        lost = (field.title for field in self.fields if field.title and field not in kept)
-        return self._replace(fields=kept).leaving_out(*lost)
+    def filled_with(self, *values: float) -> "ArraySpec":
+        """Return the spec after a step that adds these values, which may need more than one bit."""
+        if self.storage.is_bilevel and not {0, 1 if self.palette else 255}.issuperset(values):
+            return self._replace(storage=self.storage._replace(is_bilevel=False))
+        return self
+
+    def _without(self, lost: list[Field]) -> "ArraySpec":
+        if not lost:
+            return self
+        kept = tuple(field for field in self.fields if field not in lost)
+        return self._replace(fields=kept).leaving_out(*(f.title for f in lost if f.title))
 
     def _measured(self, read: Callable[[Ruler, Coordinates], T]) -> tuple[T | None, ...] | None:
         """Read each axis's ruler, if any axis has a real size."""

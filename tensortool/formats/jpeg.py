@@ -68,7 +68,6 @@ FATES = Fates(
 _SAMSUNG_END = b"SEFT"
 _SAMSUNG_PLAIN_SIZE = 1024  # a trailer with the time and the camera's mode, but no attachment
 
-
 _COLOR_SPACES = {1: "GRAY", 3: "RGB", 4: "CMYK"}
 _DEFAULT_QUALITY = 95
 _FULL_CHROMA_QUALITY = 90  # from here up, colour is not subsampled
@@ -112,8 +111,7 @@ def _first_segments(data: bytes) -> tuple[list[tuple[int, bytes]], int]:
 def _end_of_picture(data: bytes, position: int) -> int:
     """Return the position after the next end marker, or the length if there is none."""
     # Nearly always it is the last two bytes, which this shows three times as fast as the search.
-    count = (len(data) - position - 1) // 2
-    pairs = np.ndarray((2, count), "<u2", data, position, (1, 2))
+    pairs = np.ndarray((2, (len(data) - position - 1) // 2), "<u2", data, position, (1, 2))
     if data.endswith(END) and _END_NUMBER not in pairs[:, :-1]:
         return len(data)
     while match := _MARKER.search(data, position):
@@ -223,9 +221,7 @@ def _read_tags(
         found |= {"IPTC": _in_segments(records)} if records else {}
     if found:
         spec = FATES.account(spec, found, options)
-    if profile_parts:
-        spec = spec._replace(icc_profile=_profile(profile_parts, note))
-    picture = picture if spec is picture.spec else picture._replace(spec=spec)
+    picture = picture._replace(spec=spec._replace(icc_profile=_profile(profile_parts, note)))
     return tagged(picture, Metadata(block, xmp, tuple(text)), options, resolution)
 
 

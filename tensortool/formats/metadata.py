@@ -61,7 +61,10 @@ class Fate(Enum):
 
 
 class Along(NamedTuple):
-    """An item that has an entry for each position along some axes, as nested tuples."""
+    """An item that has an entry for each position along some axes, as nested tuples.
+
+    With no entries it marks those axes, wherever they move.
+    """
 
     axes: tuple[int, ...]
     entries: tuple[Any, ...]

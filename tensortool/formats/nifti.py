@@ -47,6 +47,7 @@ _LABEL_INTENTS = (1002, 1003)  # any labels, and those of NeuroNames
 _COLOR_TYPES = {3: "RGB", 4: "RGBA"}
 _DISPLAY_RANGE = ("cal_min", "cal_max")
 _SLICE_TIMING = ("slice_code", "slice_start", "slice_end", "slice_duration")
+_DIM_INFO = ("frequency axis", "phase axis", "slice axis")
 _TIME_BITS = 0x38  # of `xyzt_units`
 # The header's fields, and what `_items` makes of some.
 FATES = Fates(
@@ -55,19 +56,19 @@ FATES = Fates(
     changed=(
         *("sizeof_hdr", "magic", "eol_check", "dim", "datatype", "bitpix", "vox_offset", "scl_*"),
         *("pixdim", "xyzt_units", "toffset", "qform_code", "sform_code"),
-        *("quatern_*", "qoffset_*", "srow_*"),
+        *("dim_info", "quatern_*", "qoffset_*", "srow_*"),
     ),
-    carried=(*_INTENT, *_DISPLAY_RANGE, *_SLICE_TIMING, "dim_info", "slices", "times", "steps"),
+    carried=(*_INTENT, *_DISPLAY_RANGE, *_SLICE_TIMING, *_DIM_INFO, "slices", "times", "steps"),
     private=("descrip", "aux_file", "db_name", "data_type", "unused_str"),
     stale=("extents", "session_error", "regular", "glmin", "glmax"),  # left over from Analyze
     titles={
         **dict.fromkeys(_INTENT, "its intent"),
         **dict.fromkeys(_DISPLAY_RANGE, "its display range"),
         **dict.fromkeys((*_SLICE_TIMING, "slices"), ""),
+        **dict.fromkeys(_DIM_INFO, "its dim_info"),
         "times": "its slice timing",
         "steps": "its repetition time",
         "descrip": "its description",
-        "dim_info": "its dim_info",
         "extensions": "the NIfTI header's extensions",
     },
 )
@@ -158,6 +159,9 @@ def _items(header: Header) -> dict[str, Any]:
         value = header[name].tolist()
         if value := value.decode("latin1") if isinstance(value, bytes) else value:
             found[name] = value
+    for name, axis in zip(_DIM_INFO, header.get_dim_info(), strict=True):
+        if axis is not None and axis < header["dim"][0]:
+            found[name] = Along((axis,), ())
     # A single volume often has its repetition time there. A ruler stands for that of a series.
     steps = header["pixdim"][4:].tolist()
     if not {0, 1}.issuperset(steps[int(header["dim"][0] > 3) :]):
@@ -240,25 +244,23 @@ def _build(
         if time is None:
             header["pixdim"][4], header["toffset"] = steps[0], steps[4]
             header["xyzt_units"] |= steps[5]
-    lost = _set_fields(header, items, [ruler and ruler.name for ruler in rulers[:3]])
+    lost = _set_fields(header, items, axes[: len(SPACE)])
     block = bytes(header.binaryblock).ljust(header.single_vox_offset, b"\0")
     return block, spec.leaving_out(*map(FATES.title, lost))
 
 
-def _set_fields(header: Header, items: dict[str, Any], space: list[str | None]) -> list[str]:
-    """Set the carried fields, given the world's axis for each of ours. Name those that fail."""
+def _set_fields(header: Header, items: dict[str, Any], space: tuple[int | None, ...]) -> list[str]:
+    """Set the carried fields, given the array's axis for each of space. Name those that fail."""
     lost = []
     for name, value in items.items():
         if name in header:
             header[name] = value.encode("latin1") if isinstance(value, str) else value
-        elif isinstance(value, str):  # NIfTI-2 lacks some of version 1's
-            lost.append(name)
-    named = [None if axis is None else SPACE[axis] for axis in header.get_dim_info()]
-    header.set_dim_info(*(space.index(name) if name and name in space else None for name in named))
-    if not set(space).issuperset(filter(None, named)):
-        lost.append("dim_info")
+        elif isinstance(value, str) or (name in _DIM_INFO and value.axes[0] not in space):
+            lost.append(name)  # NIfTI-2 lacks some of version 1's text
+    marks = (None if name in lost else items.get(name) for name in _DIM_INFO)
+    header.set_dim_info(*(mark and space.index(mark.axes[0]) for mark in marks))
     wanted, written = items.get("times") or items.get("slices"), _slices(header)
-    if not (isinstance(wanted, Along) and written and written.entries == wanted.entries):
+    if not written or wanted != Along((space[written.axes[0]] or 0,), written.entries):
         for name in _SLICE_TIMING:
             header[name] = 0
         if "times" in items and not _set_slice_times(header, items["times"]):

@@ -58,9 +58,9 @@ class FinishGrid(Step):
     fill: float = 0
 
     def result(self, specs: Specs) -> Specs:
-        (spec,) = specs
+        spec = specs[0].filled_with(self.fill)
         if spec.coordinates is None:
-            return specs
+            return (spec,)
         exact = {ruler.name: ruler for ruler in self.rulers}
         rulers = tuple(ruler and exact.get(ruler.name, ruler) for ruler in spec.rulers)
         return (spec._replace(coordinates=spec.coordinates._replace(rulers=rulers)),)

@@ -190,7 +190,7 @@ class Pad(Step):
 
     def result(self, specs: Specs) -> Specs:
         moves = {axis: Placement(1, -side.start) for axis, side in enumerate(self.place)}
-        return (specs[0].moved(moves)._replace(shape=self.shape),)
+        return (specs[0].moved(moves).filled_with(*self.fill)._replace(shape=self.shape),)
 
     def run(
         self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
