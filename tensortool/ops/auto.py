@@ -8,6 +8,7 @@ import numpy as np
 
 from tensortool.core.arguments import entries
 from tensortool.core.axes import MOST_CHANNELS, SLICES, looks_channels_last
+from tensortool.core.coordinates import is_located
 from tensortool.core.pipeline import Input, Step, result_of
 from tensortool.core.resources import Note, ignore
 from tensortool.core.spec import LAB, ArraySpec
@@ -70,7 +71,9 @@ class AutoResize(NamedTuple):
     def needs_values(self, spec: ArraySpec) -> bool:
         """Tell whether only its values can show whether an input holds labels."""
         # Many programs save a segmentation of a scan or a raster in floats.
-        may_be_whole = spec.dtype.kind in "iu" or (spec.dtype.kind == "f" and _is_placed(spec))
+        may_be_whole = spec.dtype.kind in "iu" or (
+            spec.dtype.kind == "f" and is_located(spec.coordinates)
+        )
         is_open = self._chooses_mode and self._says_labels(spec) is None
         return is_open and may_be_whole and spec.size > 0 and spec.shape != ()
 
@@ -229,21 +232,19 @@ def _measuring_mode(length: int, target: Target) -> str:
 
 def _weighting_alpha(resize: Resize, spec: ArraySpec) -> Resize:
     """Weight colours by alpha, if they are blended. A stack's or a raster's channels are data."""
-    has_roles = spec.channels is not None or not (_is_placed(spec) or spec.storage.flavor)
+    has_roles = spec.channels is not None or not (
+        is_located(spec.coordinates) or spec.storage.flavor
+    )
     has_channels = spec.palette is not None or spec.axis_named("C") is not None
     blends_colors = not resize.copies_values and resize.argmax is None
     return resize._replace(premultiply_alpha=blends_colors and has_channels and has_roles)
-
-
-def _is_placed(spec: ArraySpec) -> bool:
-    return spec.coordinates is not None and not spec.coordinates.is_resolution
 
 
 def _is_image(spec: ArraySpec, axes: tuple[int, ...]) -> bool:
     """Tell whether planes of whole numbers are resized, which have no coordinates and no holes."""
     is_plane = len(axes) == 2 or {spec.axis_named("H"), spec.axis_named("W")} >= set(axes)
     is_stack = spec.storage.flavor is not None or spec.axis_named(SLICES) is not None
-    is_measured = is_stack or _is_placed(spec) or spec.nodata is not None
+    is_measured = is_stack or is_located(spec.coordinates) or spec.nodata is not None
     return spec.dtype.kind in "iu" and is_plane and not is_measured
 
 

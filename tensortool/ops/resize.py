@@ -425,6 +425,13 @@ class Resize(NamedTuple):
                 return quotient_steps(spec, nodata, work, modes, channels, plan)
         if channels is None or nodata is not None:
             return *conversion(spec.dtype, work, nodata), plan(work)
+        if self.whole_pixels:
+            plain = plan(work)
+            if not plain.passes:
+                return *conversion(spec.dtype, work), plain
+            is_packed = work == np.uint8 and spec.shape[channels:] in ((2,), (4,))
+            if is_packed and plain.work_dtype == work and channels not in axes:
+                return (color.AlphaWeighted(plain),)
         work = np.promote_types(work, np.float32)
         blend, result = plan(work), spec.dtype if self.dtype is None else work
         return (

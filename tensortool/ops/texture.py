@@ -25,8 +25,11 @@ _FEW_VALUES = 32
 _MOST_STRIPES = 8
 # A mask's alpha may be clear, opaque, and one value between.
 _MOST_ALPHAS = 3
-# Ink and paper in 8 bits. Print covers under a sixth of a page, and a stroke little of its width.
-_INK, _PAPER, _MOST_INK, _WIDEST_STROKE = 64, 224, 1 / 6, 1 / 50
+# Ink and paper in 8 bits.
+_INK, _PAPER = 64, 224
+# A stroke takes little of a page's width. The more of the page is inked, the less it may take,
+# which leaves out masks of membranes.
+_WIDEST_STROKE, _MOST_INK_BY_STROKE = 1 / 50, 1 / 500
 # Of the pixels in which ink is counted. A prime, so that it meets every column.
 _INK_STEP = 61
 
@@ -74,7 +77,7 @@ class _Survey:
         values = block.reshape(-1)
         pixels = values.reshape(-1, channels)
         differs = values[: -2 * channels] != values[channels:-channels]
-        count = np.count_nonzero(differs)
+        count = int(np.count_nonzero(differs))
         at = np.flatnonzero(differs)[:: count // _PER_BLOCK + 1] // channels
         triples = pixels[at[at % width < width - 2] + np.arange(3)[:, None]]
         triples = triples[:, ~is_missing(triples, self._nodata).any(axis=(0, 2))]
@@ -86,9 +89,8 @@ class _Survey:
         if block.dtype == np.uint8:
             self._pixels += len(pixels)
             self._changes += count // min(channels, 3)
-            self._inked += _INK_STEP * np.count_nonzero(
-                self._shown(pixels[::_INK_STEP])[:, 0] < _INK
-            )
+            reds = self._shown(pixels[::_INK_STEP])[:, 0]
+            self._inked += _INK_STEP * int(np.count_nonzero(reds < _INK))
 
     def texture(self) -> Texture:
         if not self.sampled:
@@ -130,12 +132,14 @@ class _Survey:
         return len(alphas) > _MOST_ALPHAS and bool(alphas[-1] == 255)
 
     def _is_print(self, pixels: Array) -> bool:
-        if pixels.dtype != np.uint8 or self._inked >= _MOST_INK * self._pixels:
+        if pixels.dtype != np.uint8 or 2 * self._inked >= self._pixels:
             return False
         colors = pixels[..., : 3 if pixels.shape[-1] > 2 else 1]
         is_ink, is_paper = (colors < _INK).all(axis=-1), (colors > _PAPER).all(axis=-1)
-        widest = _WIDEST_STROKE * self._spec.shape[-1 - self._has_channels]
-        is_thin = 2 * self._inked < widest * self._changes
+        stroke = 2 * self._inked / max(self._changes, 1) / self._spec.shape[-1 - self._has_channels]
+        is_thin = (
+            stroke < _WIDEST_STROKE and stroke * self._inked < _MOST_INK_BY_STROKE * self._pixels
+        )
         return bool(is_thin and is_ink.any() and is_paper.any() and (is_ink | is_paper).all())
 
 

@@ -3,14 +3,35 @@
 TIFF keeps the signed a and b in unsigned samples, where the mean of -1 and 1 would be 128.
 """
 
+import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from tensortool.core.resources import Note
-from tensortool.core.spec import ALPHA, CMYK, OFFSET_LAB, PREMULTIPLIED, Array, ArraySpec, DType
-from tensortool.errors import ShapeError
+from tensortool.backends import cpu
+from tensortool.backends.devices import is_on_gpu
+from tensortool.core.boxes import Box, Shape
+from tensortool.core.pipeline import Backend, Step
+from tensortool.core.resources import Note, Resources
+from tensortool.core.spec import (
+    ALPHA,
+    CMYK,
+    OFFSET_LAB,
+    PREMULTIPLIED,
+    Array,
+    Arrays,
+    ArraySpec,
+    DType,
+    Specs,
+)
+from tensortool.errors import DTypeError, ShapeError
+from tensortool.plan.passes import Plan
 from tensortool.steps.values import AddChannels, Pixelwise, convert
+from tensortool.system.threads import for_each, workers_for
+
+# A strip stays in the second-level cache, and has a multiple of the rows that a kernel takes.
+_STRIP_BYTES, _STRIP_ROWS = 1 << 20, 32
 
 
 def alpha_axis(spec: ArraySpec) -> int | None:
@@ -28,6 +49,69 @@ def alpha_axis(spec: ArraySpec) -> int | None:
     return axis if spec.shape[axis] in ((5,) if spec.color == CMYK else (2, 4)) else None
 
 
+def _not_on_gpu() -> DTypeError:
+    return DTypeError(
+        "colours are weighted by alpha only on the host, and the array is on a GPU",
+        hint="pass premultiply_alpha=False, or copy the array to the host",
+    )
+
+
+@dataclass(frozen=True)
+class AlphaWeighted(Step):
+    """A plan for uint8 pixels whose last axis ends with alpha, weighted in 8 bits as by Pillow."""
+
+    plan: Plan
+
+    def result(self, specs: Specs) -> Specs:
+        return self.plan.result(specs)
+
+    def run(
+        self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
+    ) -> Arrays:
+        (pixels,), plan = arrays, self.plan
+        if is_on_gpu(pixels):
+            raise _not_on_gpu()
+        first, *later = plan.split(lambda _: False)
+        is_rowwise = first.passes[0].axis == pixels.ndim - 2 and backend is cpu
+        if is_rowwise and pixels.nbytes > _STRIP_BYTES:
+            arrays = (_across_strips(first, pixels, resources.threads),)
+        else:
+            arrays, later = (cpu.scale_by_alpha(np.ascontiguousarray(pixels), False),), [plan]
+        for each in later:
+            arrays = each.run(arrays, backend, resources)
+        result = np.ascontiguousarray(arrays[0])
+        return (cpu.scale_by_alpha(result, True, out=result),)
+
+    def covering(self, box: Box) -> Box:
+        return *box[:-1], slice(0, self.plan.in_shape[-1])
+
+    def crop(self, box: Box) -> tuple[Box, Step]:
+        inputs, plan = self.plan.crop(box)
+        return inputs, AlphaWeighted(plan)
+
+    def typical_input(self, block: Shape) -> Shape:
+        return self.plan.typical_input(block)
+
+    def working_bytes(self, block: Shape) -> int:
+        copies = math.prod(self.typical_input(block)) + math.prod(block)
+        return self.plan.working_bytes(block) + copies
+
+
+def _across_strips(plan: Plan, pixels: Array, threads: int | None) -> Array:
+    """Multiply and resize a few rows at a time, so that the products never leave the cache."""
+    rows, result = pixels.reshape(-1, *pixels.shape[-2:]), np.empty(plan.out_shape, np.uint8)
+    resized, passes = result.reshape(-1, *result.shape[-2:]), (plan.passes[0]._replace(axis=1),)
+    height = max(_STRIP_BYTES // rows[0].nbytes // _STRIP_ROWS, 1) * _STRIP_ROWS
+
+    def fill(top: int) -> None:
+        strip = cpu.scale_by_alpha(np.ascontiguousarray(rows[top : top + height]), False)
+        part = plan._replace(in_shape=strip.shape, passes=passes)
+        cpu.apply(part, strip, 1, (resized[top : top + height],))
+
+    for_each(fill, range(0, len(rows), height), workers_for(rows.nbytes, threads))
+    return result
+
+
 @dataclass(frozen=True)
 class Premultiply(Pixelwise):
     """Multiplies the colours by alpha, the last channel, in a float type."""
@@ -42,6 +126,9 @@ class Premultiply(Pixelwise):
         colors, alpha = np.split(weighted, [-1], self.axis)
         colors *= alpha
         return weighted
+
+    def apply_on_gpu(self, values: Any, backend: Backend) -> Any:
+        raise _not_on_gpu()
 
 
 @dataclass(frozen=True)

@@ -92,7 +92,7 @@ class Chain(Step):
     def transposed(self, order: list[int]) -> "Chain | None":
         """Return the chain for the transposed input, if all of its steps have such a form."""
         steps = [getattr(step, "transposed", lambda _: None)(order) for step in self.steps]
-        return None if None in steps else Chain(tuple(steps))
+        return Chain(tuple(filter(None, steps))) if all(steps) else None
 
     def elements(self, block: Shape) -> int:
         """Estimate the most elements that any step reads or makes for a block of outputs."""

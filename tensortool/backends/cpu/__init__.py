@@ -5,7 +5,8 @@ A plan is simplified by `lowering`, cut up by `tiling`, given kernels by `choice
 """
 
 from tensortool.backends.cpu.program import TINY_BYTES, apply, bind
+from tensortool.backends.cpu.runtime import scale_by_alpha
 from tensortool.backends.cpu.scatter import unpool
 from tensortool.backends.cpu.voting import vote
 
-__all__ = ["TINY_BYTES", "apply", "bind", "unpool", "vote"]
+__all__ = ["TINY_BYTES", "apply", "bind", "scale_by_alpha", "unpool", "vote"]

@@ -51,6 +51,14 @@ def address_of(array: np.ndarray) -> int:
     return _integer_at(id(array) + _DATA_OFFSET).value
 
 
+def scale_by_alpha(pixels: np.ndarray, divides: bool, out: np.ndarray | None = None) -> np.ndarray:
+    """Multiply or divide contiguous uint8 pixels by their last channel, of two or of four."""
+    channels, result = pixels.shape[-1], np.empty(pixels.shape, np.uint8) if out is None else out
+    kernel = cache.function(3, "alpha.scale_by_alpha", channels, divides)
+    kernel(address_of(pixels), address_of(result), pixels.size // channels)
+    return result
+
+
 def scratch(size: int, workers: int) -> tuple[int, Any]:
     """Return the aligned address of `size` bytes for each worker, and what keeps them alive."""
     held: tuple[int, np.ndarray] | None = getattr(_local, "scratch", None)
