@@ -14,6 +14,7 @@ from xarray import DataArray, Variable
 from tensortool.api import functions
 from tensortool.api.apply import run, warn
 from tensortool.api.arrays import Named, unwrap, wrap
+from tensortool.api.resize import resize as resize_array
 from tensortool.core import arguments
 from tensortool.core.axes import SLICES
 from tensortool.core.coordinates import PIXEL, Coordinates, Ruler
@@ -21,7 +22,7 @@ from tensortool.core.spec import ArraySpec
 from tensortool.errors import OptionTypeError, ShapeError
 from tensortool.formats import cf
 
-__all__ = ["adaptive_max_pool", "interpolate"]
+__all__ = ["adaptive_max_pool", "interpolate", "resize"]
 
 Dimensions = Hashable | Sequence[Hashable]
 
@@ -30,6 +31,11 @@ _OF_NUMBERS = (cf.FILL, cf.MISSING, *cf.PACKING, "dtype", "_Unsigned")
 _OF_ANY_GRID = ("units", "calendar", "grid_mapping", "zlib", "complevel", "shuffle", "compressors")
 # No filter reaches further than this many samples of the coarser grid.
 _WIDEST_FILTER = 4
+
+
+def resize(x: DataArray, *args: Any, axes: Dimensions | None = None, **keywords: Any) -> DataArray:
+    """Resize `x` as its data calls for, with the arguments of `tensortool.resize`."""
+    return _resized(resize_array, x, args, axes, keywords)
 
 
 def interpolate(
@@ -195,7 +201,8 @@ def _as_named(x: DataArray, keywords: dict[str, Any]) -> Named:
     array, holes = x.data, _holes(x)
     if holes and not holes.changes_nothing and keywords.get("nodata") is None:
         (array,) = run((holes,), (array,), "auto", None)
-    return _named(array, spec._replace(nodata=holes.nodata if holes else None))
+    nodata = holes.nodata if holes else None
+    return _named(array, spec._replace(nodata=nodata, is_labels=cf.are_labels(x.attrs)))
 
 
 def _named(array: Any, spec: ArraySpec) -> Named:

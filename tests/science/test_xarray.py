@@ -102,3 +102,10 @@ def test_holes_do_not_spread_and_packing_stays(decodes):
     result = tx.interpolate(given, 1, mode="average")
     assert result.item() == (20 if decodes else 40)
     assert attributes.items() <= (result.attrs | result.encoding).items()
+
+
+def test_resize_averages_measurements_and_votes_on_flags(field):
+    xarray.testing.assert_allclose(tx.resize(field, (6, 8)), field.coarsen(lat=2, lon=2).mean())
+    flags = xarray.DataArray([[1, 9], [9, 9]], dims=("y", "x"), attrs={"flag_values": [1, 9]})
+    assert tx.resize(flags, 1).item() == 9
+    assert tx.resize(field, like=field[2:8:2, 1:9]).shape == (3, 8, 2)
