@@ -200,7 +200,11 @@ def resampled_bounds(
         return resampled(name, bounds, moves)
     if bounds.values.shape != (*coordinate.values.shape, 2) or len(coordinate.dimensions) > 1:
         return None
-    (move,), centres, (first, second) = moved, _unpacked(coordinate), _unpacked(bounds).T
+    (move,), centres, edges = moved, _unpacked(coordinate), _unpacked(bounds)
+    if is_longitude(coordinate.dimensions[0], coordinate.attributes):
+        centres = _unwrapped(centres, 0)
+        edges = edges - CIRCLE * np.round((edges - centres[:, None]) / CIRCLE)
+    first, second = edges.T
     runs_along = (second - first).sum() * (centres[-1] - centres[0]) >= 0
     reach = (abs(move.placement.step) - 1) / 2 * (1 if runs_along else -1)
     sides = _blend(first, 0, move.positions - reach), _blend(second, 0, move.positions + reach)

@@ -66,6 +66,16 @@ def test_coordinates_follow_a_slice(index):
     xarray.testing.assert_identical(xarray.open_zarr("b.zarr"), before.isel(time=index, lat=index))
 
 
+def test_bounds_are_not_blended_through_the_date_line(cli):
+    lon = np.array([177.0, 179, -179, -177, -175, -173])
+    variables = {"v": ("lon", np.ones(6)), "edges": (("lon", "side"), lon[:, None] + [-1, 1])}
+    xarray.Dataset(variables, {"lon": ("lon", lon, {"bounds": "edges"})}).to_zarr("a.zarr")
+    cli("upsample a.zarr --size 4 --mode average -o b.zarr")
+    result = xarray.open_zarr("b.zarr")
+    np.testing.assert_allclose(result.lon, [177.5, -179.5, -176.5, -173.5])
+    np.testing.assert_allclose(result.edges % 360, result.lon.values[:, None] % 360 + [-1.5, 1.5])
+
+
 def test_coordinates_that_cannot_follow_are_named(cli):
     sea()
     assert "'month'" in cli("upsample a.zarr --axes time --size 5 --mode linear -o b.zarr").stderr
