@@ -85,7 +85,7 @@ class _Claims:
     def __init__(self) -> None:
         self.replaces_inputs = False
         self._readers: dict[str, str] = {}
-        self._writers: dict[str, str] = {}
+        self._writers: dict[str, Files] = {}
         # By folded path: the first to be given, and any real paths that proved to be other files.
         self._first: dict[str, str] = {}
         self._namesakes: dict[str, list[str]] = {}
@@ -93,7 +93,7 @@ class _Claims:
 
     def claim(self, files: Files) -> bool:
         """Record an input's files. Return False if it has been given before."""
-        outputs: dict[str, str] = {}
+        outputs: dict[str, Files] = {}
         for path in files.written:
             if path in _STREAMS:
                 continue
@@ -102,7 +102,7 @@ class _Claims:
             if key in self._writers:
                 self._check_second_writer(files, path, key)
                 return False
-            outputs[key] = files.input
+            outputs[key] = files
         self._writers.update(outputs)
         for path in files.read:
             self.add_reader(path, files.input)
@@ -116,13 +116,15 @@ class _Claims:
     def _check_second_writer(self, files: Files, path: str, key: str) -> None:
         """Refuse an input whose output is taken, unless it is a repeat."""
         other, real = self._writers[key], self._real(path)
-        if self._key(other) == self._key(files.input):
+        if self._key(other.input) == self._key(files.input) and other.input_row == files.input_row:
             return
         first = self._real(self._first.get(key, path))
         alike = "" if first == real else f", which this disk does not tell from {first}"
         raise FileError(
-            f"{other} and {files.input} would both be written to {real}{alike}",
-            hint="leave one out with --exclude, or run them into different directories",
+            f"{other.label} and {files.label} would both be written to {real}{alike}",
+            hint="leave one out with --exclude, or run them into different directories"
+            if files.input_row is None
+            else "give their pictures different names in the report",
         )
 
     def check_replaceable(self, path: str, files: Files, overwrite: bool) -> None:
@@ -153,7 +155,7 @@ class _Claims:
         is_piped_in = STANDARD_STREAM in self._readers and is_same_file(path, STANDARD_STREAM)
         if path not in _STREAMS and (is_used or is_piped_in):
             raise OptionError(f"{path} is one of the job's inputs or outputs")
-        self._writers[key] = path
+        self._writers[key] = Files(path, path)
 
     def may_exist(self, path: str) -> bool:
         return not self._folder(path[: _name_start(path)]).is_empty

@@ -4,15 +4,20 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from enum import Enum
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from tensortool.backends.devices import Choice
+from tensortool.core.axes import Axis
 from tensortool.core.pipeline import Sink
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import TensorToolError
 from tensortool.formats.format import ReadOptions, WriteOptions
 from tensortool.ops.axes import AxisOptions
 from tensortool.ops.operator import Operator
+from tensortool.system.streams import input_name
+
+if TYPE_CHECKING:
+    from tensortool.ops.undo import ModelFrame
 
 
 class OutputKind(Enum):
@@ -63,6 +68,8 @@ class Job(NamedTuple):
     only_checks: bool = False
     # None for a stack that is a stream. A result with no row to go to comes back in its outcome.
     rows: Rows | None = None
+    # The axis of --argmax, which tells --undo how a bare prediction is laid out.
+    classes: Axis | None = None
 
 
 class Files(NamedTuple):
@@ -83,6 +90,15 @@ class Files(NamedTuple):
     row: int = 0
     # Of an output that replaces an input, from before the input was first tried.
     version: tuple[int, ...] | None = None
+    # For --undo: where the picture lay in the model's input, and its row if the input is a batch.
+    frame: "ModelFrame | None" = None
+    input_row: int | None = None
+
+    @property
+    def label(self) -> str:
+        """The input, as messages name it."""
+        name = input_name(self.input)
+        return name if self.input_row is None else f"row {self.input_row} of {name}"
 
     @property
     def read(self) -> list[str]:

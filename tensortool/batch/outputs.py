@@ -37,6 +37,9 @@ class Paths(NamedTuple):
     configs: tuple[str, ...] = ()
     # Whether the command can send the results of many inputs to one file or stream.
     may_stack: bool = False
+    # The report of --undo, and whether the one input is a batch, whose rows get a file each.
+    undo: str | None = None
+    splits_batch: bool = False
 
     @property
     def reference_path(self) -> str | None:
@@ -44,7 +47,8 @@ class Paths(NamedTuple):
 
     @property
     def has_many_inputs(self) -> bool:
-        return bool(self.files_from) or len(self.inputs) > 1 or any(map(is_folder, self.inputs))
+        is_several = len(self.inputs) > 1 or any(map(is_folder, self.inputs))
+        return is_several or bool(self.files_from) or self.splits_batch
 
     @property
     def kind(self) -> OutputKind:
@@ -112,7 +116,7 @@ class Paths(NamedTuple):
                 _with_suffix(tables, ".csv", name) if tables else self.peaks,
                 overlay(name),
                 self.palette_from,
-                self.configs,
+                (*self.configs, self.undo) if self.undo else self.configs,
             )
 
     @property
@@ -143,7 +147,9 @@ class Paths(NamedTuple):
             )
         if self.output in (None, STANDARD_STREAM):
             raise OptionError(
-                "several inputs or a directory need an output directory",
+                "the rows of a batch need an output directory"
+                if self.splits_batch
+                else "several inputs or a directory need an output directory",
                 hint=self._stray_input_hint() or "name it with -o",
             )
         if self.peaks and self.has_many_inputs and not self._has_table_for_each:

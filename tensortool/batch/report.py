@@ -66,6 +66,8 @@ class Report:
 def _record(outcome: Outcome) -> dict[str, Any]:
     files = outcome.files
     record: dict[str, Any] = {"input": files.input, "output": files.output}
+    if files.input_row is not None:
+        record["row"] = files.input_row
     if files.indices_out:
         record["indices"] = files.indices_out
     record["status"] = outcome.status

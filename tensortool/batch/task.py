@@ -30,7 +30,6 @@ from tensortool.formats.write import start_writing, written_specs
 from tensortool.ops.auto import AutoResize
 from tensortool.ops.operator import Bound, Context, bind
 from tensortool.system.output import Output
-from tensortool.system.streams import input_name
 
 PHASES = ("open", "create", "read", "compute", "write", "commit")
 
@@ -120,7 +119,7 @@ class Task:
         """End the task with an error that names its input. A closed pipe ends the whole job."""
         self.is_over = True
         try:
-            with naming_file_in_errors(input_name(self.files.input)), self.reading:
+            with naming_file_in_errors(self.files.label), self.reading:
                 raise error
         except TensorToolError as failure:
             self._report = {"error": failure}
@@ -189,7 +188,13 @@ class Task:
             operator, input = operator.for_input(input, job.axes, self.resources.max_memory)
             drafts |= operator.drafts and not (job.axes.layout or job.axes.slice)
         may_draft = drafts and input.draft is not None
-        context = Context(job.axes, is_command=True, reference=self._reference, may_draft=may_draft)
+        context = Context(
+            job.axes,
+            is_command=True,
+            reference=self._reference,
+            may_draft=may_draft,
+            frame=self.files.frame,
+        )
         self.bound = bound = bind(operator, input.spec, context)
         for text in bound.notes:
             self.note(text)

@@ -177,6 +177,10 @@ def new_task(job: Job, files: Files, resources: Resources, executor: Executor) -
         from tensortool.batch.stack import RowTask
 
         return RowTask(job, files, resources, executor)
+    if files.frame is not None:
+        from tensortool.batch.undo import UndoTask
+
+        return UndoTask(job, files, resources, executor)
     return Task(job, files, resources, executor)
 
 

@@ -24,7 +24,7 @@ from tensortool.formats.format import ReadOptions, WriteOptions
 from tensortool.formats.read import note_sidecars
 from tensortool.ops.axes import AxisOptions
 from tensortool.ops.operator import Operator
-from tensortool.system.streams import DESCRIPTOR_PATHS, STANDARD_STREAM, input_name
+from tensortool.system.streams import DESCRIPTOR_PATHS, STANDARD_STREAM
 
 
 def run_job(operator: Operator, options: Options) -> None:
@@ -35,6 +35,12 @@ def run_job(operator: Operator, options: Options) -> None:
     """
     operator.check()
     reporter, paths = Reporter(), collect(Paths, options)
+    pairing = None
+    if paths.undo:
+        from tensortool.batch.undo import Pairing
+
+        pairing = Pairing(paths, collect(ReadOptions, options))
+        paths = pairing.paths
     paths.check()
     _check_streams(paths, options)
     job = _job(operator, paths, options)
@@ -46,7 +52,8 @@ def run_job(operator: Operator, options: Options) -> None:
 
         files, replaces_inputs = claim_rows(paths, selection.inputs, replacing)
     else:
-        wanted, logs = paths.files(selection.inputs), filter(None, [paths.report])
+        inputs, logs = selection.inputs, filter(None, [paths.report])
+        wanted = pairing.files(inputs, reporter.note) if pairing else paths.files(inputs)
         files, replaces_inputs = claim_outputs(wanted, replacing, job.kind, logs, paths.files_from)
     job = job._replace(replaces_inputs=replaces_inputs)
     if paths.report:
@@ -77,6 +84,7 @@ def _job(operator: Operator, paths: Paths, options: Options) -> Job:
         options.get("reports_placement", False),
         options["fail_fast"],
         only_checks=options["dry_run"],
+        classes=options.get("argmax"),
     )
     if paths.overlay is not None or job.opacity is not None:
         from tensortool.batch.companions import check_overlay
@@ -94,14 +102,17 @@ def _check_streams(paths: Paths, options: Options) -> None:
         raise OptionError("--null describes the list of --files-from, and none is given")
     if paths.report and paths.files_from and is_same_file(paths.report, paths.files_from):
         raise OptionError(f"{paths.report} is one of the job's inputs, and cannot be its report")
+    if paths.undo == paths.files_from == STANDARD_STREAM:
+        raise OptionError("--undo cannot share standard input")
     if paths.kind is OutputKind.DIRECTORY:
         return
     source, *_ = paths.inputs or (STANDARD_STREAM,)
     if not (paths.inputs or paths.files_from):
         check_piped_input()
     is_piped = STANDARD_STREAM in (source, paths.indices_in)
-    if is_piped and paths.reference and paths.reference.path == STANDARD_STREAM:
-        raise OptionError(f"{paths.reference.flag} cannot share standard input")
+    if is_piped and STANDARD_STREAM in (paths.reference_path, paths.undo):
+        flag = paths.reference.flag if paths.reference else "--undo"
+        raise OptionError(f"{flag} cannot share standard input")
     data = (paths.output or STANDARD_STREAM, paths.indices_out)
     logs = (paths.peaks, paths.report)
     if (STANDARD_STREAM in data) + logs.count(STANDARD_STREAM) > 1:
@@ -158,17 +169,17 @@ def _dry_run(
         here = {**options, "scheduler": None, "device": "cpu"}
         with _runner(job, existing, here, reporter) as runner:
             outcomes = runner.map(job._replace(fail_fast=False), existing)
-            checked = {outcome.files.input: outcome for outcome in outcomes}
+            checked = {outcome.files.label: outcome for outcome in outcomes}
     errors: list[TensorToolError] = [error for _, error in selection.unreadable]
     count = 0
     for each in files:
-        outcome = checked.get(each.input) or Outcome(each)
+        outcome = checked.get(each.label) or Outcome(each)
         if outcome.error:
             errors.append(outcome.error)
         elif outcome.skipped:
             click.echo(printable(describe(outcome)))
         else:
-            click.echo(printable(f"{each.input} -> {', '.join(each.written)}"))
+            click.echo(printable(f"{each.label} -> {', '.join(each.written)}"))
             count += 1
     for failure in errors:
         reporter.error(failure)
@@ -326,7 +337,7 @@ def describe(outcome: Outcome) -> str:
     """Say what happened to a file: its shape and type before and after, or why it was skipped."""
     files, change = outcome.files, outcome.change
     if outcome.skipped:
-        return f"{input_name(files.input)} is skipped: {files.output} is done"
+        return f"{files.label} is skipped: {files.output} is done"
     if change is None:
         return f"{files.input} -> {files.output}"
     source, result = ("" if p == STANDARD_STREAM else f"{p} " for p in (files.input, files.output))

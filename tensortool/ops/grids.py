@@ -20,6 +20,7 @@ from tensortool.ops.sizes import Size, Target, Targets
 from tensortool.plan.placed import TorchOnGrid
 from tensortool.plan.resize import Convention
 from tensortool.steps.frame import FinishGrid, Reorient
+from tensortool.steps.nodata import MakeRoomForMask
 from tensortool.steps.shape import Slice, Transpose
 
 # NIfTI holds directions in float32, and a quaternion of those loses a little more.
@@ -262,25 +263,42 @@ def placing(axes: tuple[int, ...], targets: Targets, is_scaled: bool) -> Convent
     return TorchOnGrid(axes, placements, is_scaled)
 
 
-def finishing_step(
+def cutting_steps(spec: ArraySpec, targets: dict[int, Target]) -> tuple[Step, ...]:
+    """Return the step that keeps only the targets' windows of an input, if they have any."""
+    windows = {axis: target.window for axis, target in targets.items() if target.window}
+    sides = tuple(windows.get(axis, range(n)) for axis, n in enumerate(spec.shape))
+    return (Slice(sides),) if windows else ()
+
+
+def finishing_steps(
     spec: ArraySpec,
     result: ArraySpec,
     targets: dict[int, Target],
     dropped_axis: int | None,
     fill: float | None,
     note: Note,
-) -> Step:
-    """Return the step that gives placed samples their rulers, and fills those beyond the input."""
+) -> tuple[Step, ...]:
+    """Return the steps that give placed samples their rulers, and fill those beyond the input."""
     rulers = tuple(target.ruler for target in targets.values() if target.ruler)
     inside = {axis: _inside(target, spec.shape[axis]) for axis, target in targets.items()}
     if all(len(inside[axis]) == target.length for axis, target in targets.items()):
-        return FinishGrid(rulers)
+        return (FinishGrid(rulers),)
+    masking: tuple[Step, ...] = ()
     if not all(inside.values()):
         note("the grid of --like does not overlap the input, so the result holds none of it")
-    if fill is None and spec.nodata is None:
-        note("the grid of --like reaches beyond the input, and is 0 there; --fill changes that")
-    elif fill is not None and spec.nodata is not None:
-        note("beyond the input the result is no-data; --fill needs --nodata none")
+    is_nan = fill is not None and math.isnan(fill)
+    if spec.nodata is not None:
+        if fill is not None and not is_nan:
+            note("beyond the input the result is no-data; --fill needs --nodata none")
+    elif all(target.covered is None for target in targets.values()):
+        if fill is None:
+            note("the grid of --like reaches beyond the input, and is 0 there; --fill changes that")
+    elif fill is None:
+        fill = math.nan if result.dtype.kind == "f" else 0
+        note(f"what was cropped away is {'NaN' if fill else 0}; --fill changes that")
+    elif is_nan and result.dtype.kind in "biu":
+        masking = (MakeRoomForMask(),)
+        (result,) = result_of(masking, (result,))
     if result.nodata is None and fill is not None and not holds(result.dtype, fill):
         raise DTypeError(
             f"{result.dtype} cannot hold the fill value {fill:g}",
@@ -290,7 +308,8 @@ def finishing_step(
         inside.get(axis, range(n)) for axis, n in enumerate(spec.shape) if axis != dropped_axis
     )
     covered = tuple((side.start, side.start + len(side)) for side in sides)
-    return FinishGrid(rulers, covered, (fill or 0) if result.nodata is None else result.nodata)
+    beyond = (fill or 0) if result.nodata is None else result.nodata
+    return *masking, FinishGrid(rulers, covered, beyond)
 
 
 def _inside(target: Target, in_length: int) -> range:
@@ -299,6 +318,8 @@ def _inside(target: Target, in_length: int) -> range:
     All count if the grids share one edge, and the other is missed by no more than the half sample
     that rounding a length can lose. So a spacing can be undone without losing a slice.
     """
+    if target.covered is not None:
+        return target.covered
     step, shift = target.placement or Placement()
     near, far = sorted((abs(shift), abs(shift + step * target.length - in_length)))
     if near < _SAMPLE_TOLERANCE and far < 0.5 + _SAMPLE_TOLERANCE:

@@ -6,13 +6,16 @@ The commands and the Python functions all call `bind`, so they give the same val
 import functools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from tensortool.core.coordinates import INCH, Coordinates, Ruler
 from tensortool.core.pipeline import Step, result_of
 from tensortool.core.spec import ArraySpec, DType, Specs
 from tensortool.ops.axes import AxisOptions
 from tensortool.steps.values import output_conversion
+
+if TYPE_CHECKING:
+    from tensortool.ops.undo import ModelFrame
 
 
 class Context(NamedTuple):
@@ -27,6 +30,8 @@ class Context(NamedTuple):
     reference: ArraySpec | None = None
     # Whether the input's decoder can shrink it, and is allowed to.
     may_draft: bool = False
+    # For --undo: where the picture lay in the model's input.
+    frame: "ModelFrame | None" = None
 
 
 @dataclass(eq=False)
@@ -52,8 +57,8 @@ class Bound:
             self._results = result_of(self.steps, (self.spec,))
         return self._results
 
-    def placement(self) -> dict[str, list[float]]:
-        """Return the `scale` and `offset`, height first, from a picture's pixels to the result's.
+    def placement(self) -> dict[str, Any]:
+        """Say where a picture lies in its result, as the fields of a `ModelFrame`.
 
         Rulers that count pixels are laid along the input, and read on the result. Like a print
         resolution, they tell where the frame lies, and not that a nearest mode leans to one side.
@@ -65,9 +70,13 @@ class Bound:
         (result,) = result_of(self.steps, (self.spec._replace(coordinates=Coordinates(rulers)),))
         assert result.coordinates is not None
         plane = sorted(filter(None, result.coordinates.rulers))
+        height, width = map((result.names or ()).index, "HW")
         return {
-            "scale": [round(1 / ruler.spacing, 14) for ruler in plane],
-            "offset": [round(-ruler.edge / ruler.spacing, 9) + 0.0 for ruler in plane],
+            "scale": tuple([round(1 / ruler.spacing, 14) for ruler in plane]),
+            "offset": tuple([round(-ruler.edge / ruler.spacing, 9) + 0.0 for ruler in plane]),
+            "source_size": tuple([self.spec.shape[names.index(name)] for name in "HW"]),
+            "model_size": (result.shape[height], result.shape[width]),
+            "is_transposed": width < height,
         }
 
 

@@ -234,7 +234,7 @@ class Resize(NamedTuple):
         """Ask the size what each axis is to become, and refuse what cannot be made."""
         arguments.check_not_empty(spec.shape, axes)
         targets = self.size.within(context).targets(spec, axes, note)
-        for position, (length, factor, _, _, _) in enumerate(targets):
+        for position, (length, factor, *_) in enumerate(targets):
             if 1 <= length <= arguments.MOST_ELEMENTS:
                 continue
             arguments.check_addressable([length])
@@ -277,14 +277,17 @@ class Resize(NamedTuple):
             return self._steps(spec, axes, targets)
         from tensortool.ops import grids
 
+        by_axis = dict(zip(axes, targets, strict=True))
+        cutting = grids.cutting_steps(spec, by_axis)
+        (spec,) = result_of(cutting, (spec,))
         convention = grids.placing(axes, targets, self.size.has_factors)
         steps = self._replace(convention=convention)._steps(spec, axes, targets)
         result = result_of(steps, (spec,))[0]
         dropped = (
             None if self.argmax is None else find_axis(self.argmax, len(spec.shape), spec.names)
         )
-        by_axis = dict(zip(axes, targets, strict=True))
-        return *steps, grids.finishing_step(spec, result, by_axis, dropped, self.fill, note)
+        finishing = grids.finishing_steps(spec, result, by_axis, dropped, self.fill, note)
+        return *cutting, *steps, *finishing
 
     def plan(self, shape: Shape, dtype: DType, axes: tuple[int, ...]) -> Plan:
         """Plan the resize of plain values, with none of the steps around it."""
@@ -313,7 +316,7 @@ class Resize(NamedTuple):
         size = self.size
         size.check(self._least_length)
         if self.fill is not None and (size.has_factors or not size.placed_by):
-            raise OptionError("--fill is for where the grid of --like lies beyond the input")
+            raise OptionError("--fill is for where --like or --undo reaches beyond the input")
         if self.recompute_scale_factor:
             if not size.has_factors:
                 raise OptionError("the scale factor cannot be recomputed when a size is given")
@@ -450,7 +453,7 @@ class Resize(NamedTuple):
     ) -> Plan:
         """Plan in the operator's own modes, or else with `mode` in their place where it can be."""
         resized = []
-        for axis, (length, factor, is_kept, placement, _) in zip(axes, targets, strict=True):
+        for axis, (length, factor, is_kept, placement, *_) in zip(axes, targets, strict=True):
             factor = None if self.recompute_scale_factor else factor
             if self.copies_unchanged and length == shape[axis] and factor in (None, 1):
                 is_kept = placement in (None, Placement())

@@ -42,6 +42,10 @@ class Target(NamedTuple):
     placement: Placement | None = None
     # The exact coordinates of placed samples, if the input has any.
     ruler: Ruler | None = None
+    # The only samples of the input to read. The placement counts from the first of them.
+    window: range | None = None
+    # The outputs that the input gives a value, if the placement alone does not say.
+    covered: range | None = None
 
 
 Targets = tuple[Target, ...]

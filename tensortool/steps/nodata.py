@@ -121,6 +121,17 @@ def with_mask(spec: ArraySpec, keeps_nan: bool = False) -> ArraySpec:
     return spec._replace(dtype=dtype, nodata=nodata, storage=storage)
 
 
+@dataclass(frozen=True)
+class MakeRoomForMask(Pointwise):
+    """Widens values that have no holes yet, so that a later step can mask some."""
+
+    def describe(self, spec: ArraySpec) -> ArraySpec:
+        return with_mask(spec)
+
+    def apply(self, values: Array, note: Note) -> Array:
+        return values.astype(room_for_nodata(values.dtype)[0])
+
+
 def without_mask(spec: ArraySpec) -> ArraySpec | None:
     """Undo `with_mask`, if it was done and the values still have its type."""
     if spec.storage.masked_dtype is None or spec.nodata is None:

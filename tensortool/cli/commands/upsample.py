@@ -1,6 +1,7 @@
 """`tensortool upsample`, and the options that `resize` shares with it."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -30,10 +31,16 @@ def resize_options(*filtering: Callable[[F], F], labels: Callable[[F], F]) -> Ca
             "--like", type=shared.PATH, metavar="FILE", help="Resample onto the grid of this file."
         ),
         shared.size_option(
+            "--undo",
+            type=shared.PATH,
+            metavar="REPORT",
+            help="Take a model's predictions back to their pictures, by the --report of prepare.",
+        ),
+        shared.size_option(
             "--fill",
             type=float,
             metavar="V",
-            help="The value where that grid lies beyond the input. By default no-data, or else 0.",
+            help="The value where --like or --undo reaches beyond an input that has no no-data.",
         ),
         *filtering,
         shared.arithmetic,
@@ -122,7 +129,7 @@ def _other_size(options: dict[str, Any]) -> tuple["Size | None", dict[str, Any]]
     """Return the size if a spacing or a file gives it, and the options with that file."""
     from tensortool.ops.sizes import SizeOf
 
-    ways = ["size", "scale_factor", "fit", "size_from", "spacing", "like"]
+    ways = ["size", "scale_factor", "fit", "size_from", "spacing", "like", "undo"]
     ways.append("long_side" if options["short_side"] is None else "short_side")
     match [way for way in ways if options[way] is not None]:
         case [] if options["overlay"]:
@@ -133,6 +140,12 @@ def _other_size(options: dict[str, Any]) -> tuple["Size | None", dict[str, Any]]
             from tensortool.ops.grids import GridOf
 
             return GridOf(), shared.with_reference(options, "like")
+        case ["undo"]:
+            from tensortool.ops.undo import Undo
+
+            if options["colormap"] and options["fill"] is None:
+                options = options | {"fill": math.nan}  # no colour for what was cropped away
+            return Undo(), options
         case ["spacing"]:
             from tensortool.ops.grids import Spacing
 
@@ -143,5 +156,5 @@ def _other_size(options: dict[str, Any]) -> tuple["Size | None", dict[str, Any]]
             return None, options
     raise OptionError(
         "give one of --size, --scale-factor, --fit, --short-side or --long-side, --size-from, "
-        "--spacing and --like"
+        "--spacing, --like and --undo"
     )
