@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         max_unpool,
         unflatten,
     )
+    from tensortool.api.placement import PicturePlacement
     from tensortool.api.prepare import prepare
     from tensortool.api.resize import resize
     from tensortool.plan.conventions.onnx import Onnx, OnnxRuntime
@@ -26,6 +27,7 @@ __all__ = [
     "Named",
     "Onnx",
     "OnnxRuntime",
+    "PicturePlacement",
     "TensorToolError",
     "adaptive_max_pool",
     "flatten",
@@ -45,6 +47,7 @@ _HOMES = {
     "Named": "api.arrays",
     "Onnx": "plan.conventions.onnx",
     "OnnxRuntime": "plan.conventions.onnx",
+    "PicturePlacement": "api.placement",
     "adaptive_max_pool": "api.functions",
     "flatten": "api.functions",
     "interpolate": "api.functions",

@@ -1,13 +1,21 @@
 """What `prepare` returns beside a model's input, to take the model's results back."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 
-from tensortool.api.arrays import is_tensor
+from tensortool.api.apply import warn
+from tensortool.api.arrays import Named, is_pillow_image, is_tensor, unwrap
+from tensortool.api.resize import apply_by_kind
+from tensortool.core.nodata import NoData
+from tensortool.core.resources import Device
+from tensortool.core.spec import DTypeLike
 from tensortool.errors import ShapeError
-from tensortool.ops.undo import ModelFrame
+from tensortool.ops.auto import AutoResize
+from tensortool.ops.modes import Mode
+from tensortool.ops.resize import Resize
+from tensortool.ops.undo import ModelFrame, Undo
 
 
 @dataclass(frozen=True)
@@ -16,6 +24,42 @@ class PicturePlacement(ModelFrame):
 
     Each has the height first. Points are x, y, in pixels from the upright picture's outer corner.
     """
+
+    def undo(
+        self,
+        prediction: Any,
+        *,
+        argmax: SupportsIndex | str | None = None,
+        labels: bool | None = None,
+        fill: float | None = None,
+        mode: Mode | None = None,
+        antialias: bool | None = None,
+        dtype: DTypeLike | None = None,
+        nodata: NoData | None = None,
+        device: Device = "auto",
+        threads: int | None = None,
+    ) -> Any:
+        """Take an array that covers the model's input, at any resolution, to the picture's pixels.
+
+        Padding is cut away. What was cropped away is no-data or else `fill`, which by default is
+        NaN for floats and 0 for integers. The other arguments are those of `resize`.
+        """
+        asked = Resize.of(
+            other_size=Undo(self),
+            mode=mode,
+            dtype=dtype,
+            labels=bool(labels),
+            argmax=argmax,
+            fill=fill,
+        )
+        operator = AutoResize(asked, labels, antialias, keeps_nan=nodata == "none")
+        if is_pillow_image(prediction):
+            return apply_by_kind(operator, prediction, None, device, threads, nodata=nodata)
+        array, spec = unwrap(prediction)
+        axes = self.plane_of(spec, asked.argmax, warn)
+        if axes[0] > axes[1] and not isinstance(prediction, Named):
+            prediction, axes = array.swapaxes(*axes), (axes[1], axes[0])
+        return apply_by_kind(operator, prediction, axes, device, threads, nodata=nodata)
 
     def to_model(self, points: Any) -> Any:
         """Take the picture's points, as (..., 2), or boxes' corners, as (..., 4), to the input."""

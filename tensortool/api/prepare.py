@@ -20,7 +20,7 @@ from tensortool.execute.pipelines import read
 from tensortool.formats.format import ReadOptions
 from tensortool.formats.read import open_single
 from tensortool.ops.modes import Mode
-from tensortool.ops.operator import bind
+from tensortool.ops.operator import Bound, bind
 from tensortool.ops.prepare import PerChannel, Prepare, check_same_row, resize_of
 from tensortool.plan.resize import Convention
 from tensortool.steps.color import ExpandPalette
@@ -62,6 +62,7 @@ def prepare(
     output_layout: str | Sequence[str] | None = None,
     frame: int | None = None,
     ignore_orientation: bool = False,
+    return_placement: bool = False,
     device: Device = "auto",
     threads: int | None = None,
 ) -> Any:
@@ -101,6 +102,8 @@ def prepare(
             one, and "HW" a grey picture with no axis for its channel.
         frame: The one frame to read of a file that has several.
         ignore_orientation: Do not apply a file's EXIF orientation.
+        return_placement: Also return a `PicturePlacement`, or a list of them for a list, which
+            takes a model's masks, points and boxes back to the picture.
         device: Where to resize: "cpu", "cuda", or "auto" for where `x` lives.
         threads: The most CPU threads to use. The result does not depend on it.
     """
@@ -147,29 +150,35 @@ def prepare(
     )
     notes: list[str] = []
     resources = Resources(device, threads, note=notes.append)
-    if isinstance(x, list | tuple | Iterator):
-        result = _batch(list(x), operator.for_rows(), reading, resources)
+    if is_batch := isinstance(x, list | tuple | Iterator):
+        result, bounds = _batch(list(x), operator.for_rows(), reading, resources)
     else:
-        result = _prepared(x, operator, reading, resources)
+        result, *bounds = _prepared(x, operator, reading, resources)
         if not is_on_gpu(result):
             result = np.require(result, requirements=("C", "W", "O"))
     apply.warn_of(notes)
-    return result
+    if not return_placement:
+        return result
+    from tensortool.api.placement import PicturePlacement
+
+    placements = [PicturePlacement(**bound.placement()) for bound in bounds]
+    return result, placements if is_batch else placements[0]
 
 
 def _batch(
     pictures: Sequence[Any], operator: Prepare, reading: ReadOptions, resources: Resources
-) -> Any:
+) -> tuple[Any, list[Bound]]:
     if not pictures:
         raise OptionError("the list of pictures is empty")
-    first = _prepared(pictures[0], operator, reading, resources)
+    first, bound = _prepared(pictures[0], operator, reading, resources)
+    bounds = [bound] * len(pictures)
     spec, on_gpu = ArraySpec(tuple(first.shape), dtype_of(first)), is_on_gpu(first)
     batch: Array = empty(first, (len(pictures), *spec.shape), spec.dtype)
     paste(first, batch, (0,))
 
     def fill(row: int) -> None:
         picture = pictures[row]
-        values = _prepared(picture, operator, reading, resources._replace(threads=1))
+        values, bounds[row] = _prepared(picture, operator, reading, resources._replace(threads=1))
         with naming_file_in_errors(os.fspath(picture) if _is_path(picture) else f"picture {row}"):
             if is_on_gpu(values) != on_gpu:
                 raise DTypeError("a batch's pictures must all be on the host, or all on a GPU")
@@ -179,10 +188,12 @@ def _batch(
     # A library's current stream belongs to the calling thread.
     workers = 1 if on_gpu else min(thread_count(resources.threads), len(pictures))
     for_each(fill, range(1, len(pictures)), workers)
-    return batch
+    return batch, bounds
 
 
-def _prepared(x: Any, operator: Prepare, reading: ReadOptions, resources: Resources) -> Any:
+def _prepared(
+    x: Any, operator: Prepare, reading: ReadOptions, resources: Resources
+) -> tuple[Any, Bound]:
     if _is_path(x):
         with naming_file_in_errors(os.fspath(x)), open_single(x, reading, resources.note) as input:
             return _run(read(input, resources), input.spec, operator, resources)
@@ -192,7 +203,7 @@ def _prepared(x: Any, operator: Prepare, reading: ReadOptions, resources: Resour
     return _run(array, spec, operator, resources)
 
 
-def _run(array: Any, spec: ArraySpec, operator: Prepare, resources: Resources) -> Any:
+def _run(array: Any, spec: ArraySpec, operator: Prepare, resources: Resources) -> tuple[Any, Bound]:
     if not (on_gpu := is_on_gpu(array)):
         array = np.asarray(array)
     if spec.palette is not None and not operator.copies_values:
@@ -204,9 +215,9 @@ def _run(array: Any, spec: ArraySpec, operator: Prepare, resources: Resources) -
     device, threads, _, note, _ = resources
     run = functools.partial(apply.run, bound.steps, device=device, threads=threads, note=note)
     if not on_gpu:
-        return np.asarray(run((array,))[0])
+        return np.asarray(run((array,))[0]), bound
     backend_for(array, resources.device)  # to start CUDA, or say why it cannot
-    return cast(Array, gpu_steps().on_views(run, array))
+    return cast(Array, gpu_steps().on_views(run, array)), bound
 
 
 def _pixels(image: Any, operator: Prepare) -> tuple[Array, ArraySpec]:

@@ -102,6 +102,27 @@ def test_a_letterbox_in_opencv(identify):
     assert f"{resize} --pad 64 --fill 114 --output-layout NCHW" in fitting(found)
 
 
+@pytest.mark.parametrize(
+    ("size", "border", "flags"),
+    [
+        ((47, 64), (0, 17, 0, 0), "--long-side 64 ... --pad 64 --pad-at top-left"),
+        ((53, 72), (5, 6, 12, 12), "--long-side 72 ... --pad-to-multiple 32"),
+        ((53, 72), (0, 11, 0, 24), "--long-side 72 ... --pad-to-multiple 32 --pad-at top-left"),
+        ((40, 55), (0, 0, 17, 18), "--fit 40,90 ... --pad 40,90"),
+    ],
+)
+def test_a_border_that_is_added_after_the_mean(identify, size, border, flags):
+    picture = normalised(pillow_resize(photo(), size, "bicubic"))
+    found = identify(np.pad(picture, [(0, 0), border[:2], border[2:]]))
+    flags = flags.replace("...", "--mode bicubic --convention pillow")
+    assert f"{flags} --fill mean {IMAGENET}" in fitting(found)
+
+
+def test_sides_that_are_rounded_to_a_multiple(identify):
+    found = identify(normalised(pillow_resize(photo(), (84, 140), "bicubic")))
+    assert fitting(found)[0].startswith("--multiple-of 28 --mode bicubic")
+
+
 def test_bgr_with_means_in_levels(identify):
     bgr = pillow_resize(photo(), (48, 48), "nearest")[4:44, 4:44, ::-1]
     best = fitting(identify(bgr - np.float32([103.939, 116.779, 123.68])))[0]
@@ -175,10 +196,19 @@ def test_very_close(identify, cli, one_search):
 
 
 @pytest.mark.parametrize("spoil", [np.fliplr, lambda x: x[9:], np.zeros_like])
-def test_nothing_fits(identify, spoil):
+def test_nothing_fits(identify, cli, one_search, spoil):
     found = identify(normalised(pillow_resize(spoil(photo()), (32, 32), "bilinear")))
     assert (found["indistinguishable"], found["very_close"], found["border"]) == (0, False, None)
     assert found["matches"][0]["command"] == "prepare"
+    report = cli("identify in.png out.npy").stdout
+    assert report.startswith(b"Nothing fits, or comes close")
+    assert b"--mean" not in report
+
+
+def test_the_closest_is_shown_for_a_jpeg(cli):
+    Image.fromarray(photo()).save("in.png")
+    Image.fromarray(pillow_resize(photo(), (70, 90), "bicubic")).save("out.jpg", quality=95)
+    assert b"tensortool upsample in.png" in cli("identify in.png out.jpg").stdout
 
 
 def test_prepare_in_float_is_a_resize_after_to_tensor():

@@ -96,10 +96,14 @@ def _as_document(found: "Findings") -> dict[str, Any]:
         "tolerance": found.tolerance,
         "very_close": found.is_very_close,
         "border": found.border,
+        "far": found.is_far,
     }
 
 
 def _print_report(found: "Findings", input_path: str, output_path: str) -> None:
+    if found.is_far:
+        click.echo(f"Nothing fits, or comes close. {NOTHING_FITS}")
+        return
     shown = found.explanations[: found.ties + RUNNERS_UP]
     headings = ["", "max error", "mean error", "options"]
     rows = [

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensortool.core.axes import Names
-from tensortool.core.boxes import Box, Shape
+from tensortool.core.boxes import Box, Shape, whole
 from tensortool.core.resources import Resources
 from tensortool.core.spec import Array, ArraySpec
 from tensortool.errors import DTypeError, OptionError, ShapeError
@@ -20,7 +21,7 @@ from tensortool.inspection.identify.search import Ranking
 from tensortool.inspection.identify.trial import Error, Pairs, Trial, error_of, tolerance_of
 from tensortool.ops.operator import Context
 from tensortool.ops.prepare import Prepare, picture_names, resize_of
-from tensortool.ops.sizes import Sides
+from tensortool.ops.sizes import Fit, Sides
 from tensortool.plan.conventions import convention_named
 from tensortool.plan.resize import Filter
 from tensortool.steps.model import FLOAT32, centre_box
@@ -31,6 +32,8 @@ MOST_CROPPED = 400
 _LIKELIEST_CROPS = 10
 # Crops are ranked on a grid of this many pixels a side.
 _GRID_SIDE = 32
+# The strides and patch sizes of models, the likeliest first.
+_USUAL_MULTIPLES = (32, 28, 14, 16, 64, 8)
 
 # A mean and a deviation are fitted to this many pixels, and written with up to this many digits.
 _MOST_SAMPLES = 4096
@@ -59,6 +62,7 @@ class Framing(NamedTuple):
     size: Shape
     frame: Shape
     rounds_down: bool = False
+    is_top_left: bool = False
 
     @property
     def crops(self) -> bool:
@@ -77,20 +81,39 @@ class Framing(NamedTuple):
     @property
     def filled(self) -> Box:
         """The part of the frame that the picture fills."""
+        if self.is_top_left:
+            return whole(self.size)
         return centre_box(self.frame, dict(enumerate(map(min, self.size, self.frame))), True)
+
+    @property
+    def multiple(self) -> int | None:
+        """What the sides seem to be padded to a multiple of. A square is taken as a fixed size."""
+        if not self.pads or len(set(self.frame)) == 1:
+            return None
+        padded = {unit: tuple(n + -n % unit for n in self.size) for unit in _USUAL_MULTIPLES}
+        return next((unit for unit, frame in padded.items() if frame == self.frame), None)
 
     def size_options(self, shape: Shape) -> list[str]:
         """Prefer the options that also suit pictures of another shape."""
-        if self.crops and self.size == Sides(min(self.size), None).fit(shape):
-            return ["--short-side", str(min(self.size))]
-        if self.pads and self.size == Sides(None, max(self.size)).fit(shape):
-            return ["--long-side", str(max(self.size))]
-        return ["--size", spell_numbers(self.size)]
+        short, long, ways = min(self.size), max(self.size), {}
+        if self.pads and len(set(self.frame)) > 1 and not self.multiple:
+            ways["--fit", spell_numbers(self.frame)] = Fit(self.frame).fit(shape)
+        if self.pads:
+            ways["--long-side", str(long)] = Sides(None, long).fit(shape)
+        if self.size != self.frame:
+            ways["--short-side", str(short)] = Sides(short, None).fit(shape)
+        for unit in _USUAL_MULTIPLES:
+            ways["--multiple-of", str(unit)] = tuple(round(n / unit) * unit for n in shape)
+        fitting = (words for words, size in ways.items() if size == self.size)
+        return list(next(fitting, ("--size", spell_numbers(self.size))))
 
     def frame_options(self) -> list[str]:
         if self.size == self.frame:
             return []
         words = ["--crop" if self.crops else "--pad", spell_numbers(dict.fromkeys(self.frame))]
+        if self.multiple:
+            words = ["--pad-to-multiple", str(self.multiple)]
+        words += ["--pad-at", "top-left"] * self.is_top_left
         return words + ["--crop-rounding", "down"] * self.rounds_down
 
 
@@ -108,15 +131,20 @@ def _paddings(shape: Shape, target: Array) -> Iterator[Framing]:
     is_picture = (target != target[-1, -1]).any(axis=-1)
     if not is_picture.any():
         return
-    least = []
+    centred, cornered = [], []
     for axis, length in enumerate(frame):
         before, last = np.flatnonzero(is_picture.any(axis=1 - axis))[[0, -1]].tolist()
-        least.append(length - min(2 * before + 1, 2 * (length - 1 - last)))
-    scale = min(np.divide(frame, shape))
-    fitted = [tuple(to_int(n * scale) for n in shape) for to_int in (round, math.floor, math.ceil)]
-    for size in dict.fromkeys([shape, *fitted, tuple(least)]):
-        if size != frame and all(a <= b <= c for a, b, c in zip(least, size, frame, strict=True)):
-            yield Framing(size, frame)
+        centred.append(length - min(2 * before + 1, 2 * (length - 1 - last)))
+        cornered.append(last + 1)
+    for least, is_top_left in (centred, False), (cornered, True):
+        # A picture's own edge may look like the border, so it can be larger than it seems.
+        scales = min(np.divide(frame, shape)), max(np.divide(least, shape))
+        roundings = itertools.product(scales, (round, math.floor, math.ceil))
+        fitted = [tuple(to_int(n * scale) for n in shape) for scale, to_int in roundings]
+        for size in dict.fromkeys([shape, *fitted, tuple(least)]):
+            sides = zip(least, size, frame, strict=True)
+            if size != frame and all(a <= b <= c for a, b, c in sides):
+                yield Framing(size, frame, is_top_left=is_top_left)
 
 
 def _crops(shape: Shape, frame: Shape) -> Iterator[Framing]:
@@ -329,7 +357,7 @@ class FramedTrial(Trial):
         words += self.framing.frame_options()
         for name in ("fill", "mean", "std"):
             if values := getattr(operator, name):
-                words += [f"--{name}", spell_numbers(values)]
+                words += [f"--{name}", values if values == "mean" else spell_numbers(values)]
         words += ["--color", self.color] * (self.color != "rgb")
         words += ["--dtype", str(operator.dtype)] * (operator.dtype != np.float32)
         if self._pair.layout != ("C", "H", "W"):
@@ -346,6 +374,7 @@ class FramedTrial(Trial):
             channels = zip(np.moveaxis(levels, 2, 0), np.moveaxis(self._target, 2, 0), strict=True)
             mean, std = np.transpose([mean_and_deviation(*c, self._white) for c in channels])
         fill = _first(target)[-1, -1].astype(np.float64)
+        is_filled_with_mean = mean.any() and not fill.any()
         if self._is_scaled:
             fill = (fill * std + mean) * self._white
         is_whole = self.dtype.kind != "f"
@@ -354,16 +383,21 @@ class FramedTrial(Trial):
             if is_whole
             else fill.round(4 if self._white > 1 else 6)
         )
-        return Prepare(
+        operator = Prepare(
             color=self.color,
             crop=framing.frame if framing.crops else None,
             crop_rounding="down" if framing.rounds_down else "even",
-            pad=framing.frame if framing.pads else None,
-            fill=_per_channel(fill, 0) if framing.pads else None,
             mean=_per_channel(mean, 0),
             std=_per_channel(std, 1),
             dtype=target.dtype,
             resize_in_float=self._in_float,
+        )
+        if not framing.pads:
+            return operator
+        return operator._replace(
+            pad=framing.frame,
+            pad_at="top-left" if framing.is_top_left else None,
+            fill="mean" if is_filled_with_mean else _per_channel(fill, 0),
         )
 
     def _in_full(self, candidate: Candidate) -> tuple[Array, Array]:

@@ -26,6 +26,8 @@ _FINE_PLACES = 5
 
 # A match is very close when the other modes' mean errors are this many times its own.
 _FAR_BETTER = 4
+# A match is worth showing if its mean error is under this share of the target's own spread.
+_NEAR = 0.15
 
 
 class Match(NamedTuple):
@@ -194,6 +196,8 @@ class Findings(NamedTuple):
     is_very_close: bool = False
     # The width of the border, if the first misses there and nowhere else.
     border: int | None = None
+    # Whether even the first is so far off that its options say nothing of what was done.
+    is_far: bool = False
 
     @property
     def error(self) -> Error:
@@ -237,7 +241,8 @@ class Ranking(NamedTuple):
         # Any match that ranks before a near miss owes that to the luck of one sample.
         start = self.matches.index(nearest) if border or is_very_close else 0
         findings = self._findings(self.matches[start:], 0)
-        return findings._replace(is_very_close=is_very_close, border=border)
+        is_near = border or is_very_close or nearest.error.mean < _NEAR * self.trial.spread
+        return findings._replace(is_very_close=is_very_close, border=border, is_far=not is_near)
 
     def _findings(self, matches: list[Match], ties: int) -> Findings:
         trial = self.trial

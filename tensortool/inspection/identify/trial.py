@@ -79,6 +79,15 @@ class Trial:
     def tolerance(self) -> float:
         return tolerance_of(self._target, self.dtype)
 
+    @property
+    def spread(self) -> float:
+        """The mean error of taking the target's median for all of its values."""
+        sample = self._target.ravel()[:: self._target.size // _SMALL | 1]
+        finite = np.sort(sample[np.isfinite(sample)])
+        if not finite.size:
+            return 0
+        return error_of([(finite, np.full_like(finite, finite[finite.size // 2]))]).mean
+
     @functools.cached_property
     def candidates(self) -> list[Candidate]:
         """The usual resizes to the target's size."""
