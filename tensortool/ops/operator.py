@@ -67,9 +67,11 @@ class Bound:
         rulers = tuple(
             [Ruler(name, 1.0, 0.0, INCH) if name in ("H", "W") else None for name in names]
         )
-        (result,) = result_of(self.steps, (self.spec._replace(coordinates=Coordinates(rulers)),))
-        assert result.coordinates is not None
-        plane = sorted(filter(None, result.coordinates.rulers))
+        result, coordinates = self.spec, Coordinates(rulers)
+        for step in self.steps:
+            (result,) = step.result((result._replace(coordinates=coordinates),))
+            coordinates = result.coordinates or coordinates  # scaling values drops a resolution
+        plane = sorted(filter(None, coordinates.rulers))
         height, width = map((result.names or ()).index, "HW")
         return {
             "scale": tuple([round(1 / ruler.spacing, 14) for ruler in plane]),

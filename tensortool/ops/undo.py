@@ -63,8 +63,10 @@ class ModelFrame:
         pixels, room = self.source_size[side], self.model_size[side]
         scale, start = self.scale[side], self.offset[side]
         end, density = start + pixels * scale, length / room
+        # Aligned corners leave the outer half of the outermost pixels out of an enlargement.
+        inset = max(scale - 1, 0) / 2 if abs(start - round(start)) > _ROUNDING else 0
         # A sample whose centre lies in the border is padding. A thin picture keeps its middle one.
-        first, stop = (_first_from(edge * density, length) for edge in (start, end))
+        first, stop = (_first_from(edge * density, length) for edge in (start + inset, end - inset))
         if first == stop:
             first = min(int((start + end) / 2 * density), length - 1)
         # Some filters leave out less than a pixel of the input, which is no crop.
