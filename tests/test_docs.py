@@ -79,6 +79,14 @@ def check_predicted_mask():
     assert np.mean(np.equal(predicted, truth)) > 0.95
 
 
+def check_predictions():
+    for name in ("lake/dusk", "lake/shore", "sky/balloon"):
+        back, truth = Image.open(f"back/{name}.png"), Image.open(f"samples/masks/{name}.png")
+        assert np.mean(np.equal(back, truth)) > 0.95
+    is_heated = np.not_equal(Image.open("seen.png"), Image.open("samples/picture.png")).any(axis=2)
+    assert np.argwhere(is_heated)[[0, -1]].tolist() == [[15, 54], [224, 264]]
+
+
 def check_embeddings():
     tokens = safetensors.numpy.load_file("samples/model.safetensors")["pos_embed"]
     grid = tokens[:, 1:].reshape(1, 14, 14, 16)
@@ -154,6 +162,7 @@ CHECKS = {
         *(check_photographs, check_batch, check_letterbox),
         *(check_overlay, check_predicted_mask, check_embeddings),
     ],
+    "docs/predictions.md": [check_predictions],
     "docs/volumes-and-rasters.md": [check_scan, check_volume, check_raster, check_spectrogram],
     "docs/batches.md": [check_unpooled, check_trees, check_peaks],
     "docs/axes.md": [check_slices],

@@ -15,7 +15,7 @@ FRAMINGS = [
     "--fit 64,128 --pad 64,128 --pad-at top-left",
     "--fit 90,90 --pad 90 --pad-to-multiple 32 --convention opencv --mode nearest",
     "--size 70,110",
-    "--long-side 400 --pad 400,416 --align-corners",
+    "--long-side 400 --pad 400,416 --align-corners --no-antialias",
 ]
 
 
