@@ -297,7 +297,7 @@ class Resize(NamedTuple):
     def _obeying(self, spec: ArraySpec, note: Note) -> Self:
         """Return the resize that keeps to what a file declares: its labels, and where they lie."""
         if self.copies_values:
-            is_shifted = self.mode == "nearest" and self.convention is TORCH
+            is_shifted = self.mode == "nearest" and self._is_torch
             is_free = self.is_mode_default or self.size.placed_by
             if is_shifted and is_free and (spec.is_labels or is_located(spec.coordinates)):
                 return self._replace(mode="nearest-exact")
@@ -307,7 +307,7 @@ class Resize(NamedTuple):
                 return voting
             note(f"it holds labels, so they are voted on with mode linear, not {self._mode_name}")
             modes = ["linear" if how.mode in _RINGING else how.mode for how in self.filters]
-            is_wide = self.antialias or (self.filter.mode == "lanczos" and self.convention is TORCH)
+            is_wide = self.antialias or (self.filter.mode == "lanczos" and self._is_torch)
             mode = modes[0] if isinstance(self.mode, str) else tuple(modes)
             return voting._replace(mode=mode, antialias=is_wide)
         return self
@@ -320,13 +320,13 @@ class Resize(NamedTuple):
         if self.recompute_scale_factor:
             if not size.has_factors:
                 raise OptionError("the scale factor cannot be recomputed when a size is given")
-        elif size.placed_by and (self.align_corners or self.convention is not TORCH):
+        elif size.placed_by and (self.align_corners or not self._is_torch):
             other = "aligned corners" if self.align_corners else "another convention"
             raise OptionError(
                 f"{size.placed_by} says where the samples lie, and so would {other}",
                 hint="add --recompute-scale-factor to take only the size from the spacing"
                 if size.has_factors
-                else "--size-from takes only the size of a file",
+                else "leave that option out; --size-from takes only the size of a file",
             )
 
     @property
@@ -334,9 +334,14 @@ class Resize(NamedTuple):
         return ",".join(entries(self.mode))
 
     @property
+    def _is_torch(self) -> bool:
+        # A worker process has a copy of the convention.
+        return type(self.convention) is type(TORCH)
+
+    @property
     def _least_length(self) -> int:
         # PyTorch's area mode is an adaptive pool, which may be empty.
-        return 0 if self.mode == "area" and self.convention is TORCH else 1
+        return 0 if self.mode == "area" and self._is_torch else 1
 
     def _note_losses(
         self, spec: ArraySpec, axes: tuple[int, ...], targets: Targets, context: Context, note: Note
