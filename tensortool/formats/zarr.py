@@ -39,7 +39,13 @@ from tensortool.formats.format import (
 from tensortool.formats.metadata import note_dropped
 from tensortool.formats.raw import TransposedSink
 from tensortool.formats.registry import format_of_store, is_input_file, is_store
-from tensortool.formats.zarr_chunks import Header, ZarrSource, create_array, open_root
+from tensortool.formats.zarr_chunks import (
+    Header,
+    ZarrSource,
+    create_array,
+    has_lost_chunks,
+    open_root,
+)
 from tensortool.steps.shape import Transpose
 from tensortool.system.output import Output, write_errors
 from tensortool.system.store import StoreOutput, files_in, put
@@ -324,6 +330,15 @@ class _Zarr(Format):
                 if is_named_ome:
                     raise
         return _create_dataset(output, spec, options, note)
+
+    def whole_spec(self, stream: Stream) -> ArraySpec:
+        assert stream.path is not None
+        with library_errors(_UNREADABLE):
+            root = open_root(stream.path)
+            arrays = _own_arrays(root, stream.path) if isinstance(root, zarr.Group) else [root]
+            if any(map(has_lost_chunks, arrays)):
+                raise FormatError("it has lost chunks")
+        return super().whole_spec(stream)
 
     def open_output(self, path: str | os.PathLike[str]) -> StoreOutput:
         def is_replaceable(folder: str) -> bool:

@@ -14,7 +14,7 @@ import numpy as np
 import zarr
 from zarr.abc.buffer import Buffer
 from zarr.abc.codec import BytesBytesCodec
-from zarr.codecs import BloscCodec, GzipCodec
+from zarr.codecs import BloscCodec, Crc32cCodec, GzipCodec
 from zarr.storage import LocalStore
 
 from tensortool.core import boxes
@@ -39,6 +39,8 @@ _BLOSC_LENGTH = slice(12, 16)
 # LZ4 spends a byte on each 255 of a run, and Zstandard four on each block of 128 KiB.
 _BEST_LZ4_RATIO, _BEST_ZSTD_RATIO = 255, 32 << 10
 _LEAST_FILE_BYTES = 512
+# At level 0 gzip only adds its checksum. GDAL refuses crc32c, which earlier outputs have.
+_CHECKSUM = GzipCodec(level=0)
 # How a gzip file starts, and where it then gives the time at which it was written.
 _GZIP, _GZIP_TIME = b"\x1f\x8b", slice(4, 8)
 
@@ -105,6 +107,13 @@ def open_root(path: str) -> "zarr.Group | zarr.Array[Any]":
     return zarr.open(_InputStore(path, read_only=True), mode="r")
 
 
+def has_lost_chunks(array: "zarr.Array[Any]") -> bool:
+    """Tell whether an output lacks a chunk. Only ours, which end in a checksum, must have all."""
+    outer = array.compressors[-1:]
+    is_ours = outer in ((_CHECKSUM,), (Crc32cCodec(),)) and not array.shards
+    return is_ours and array.nchunks_initialized < array.nchunks
+
+
 def _outer_codec(array: "zarr.Array[Any]") -> str | None:
     """Name the codec whose output is what a file holds."""
     metadata = array.metadata
@@ -114,7 +123,7 @@ def _outer_codec(array: "zarr.Array[Any]") -> str | None:
 
 
 class ZarrSink(Sink):
-    """Writes whole chunks into a staged store. `path` is its destination, for errors."""
+    """Writes whole chunks into a temporary store. `path` is its destination, for errors."""
 
     def __init__(self, array: "zarr.Array[Any]", root: Path, path: str) -> None:
         self.chunks = array.chunks
@@ -130,7 +139,7 @@ class ZarrSink(Sink):
         return functools.partial(_open_shared_sink, self._root, self._array.path, self._path)
 
 
-class _StagedStore(LocalStore):
+class _TemporaryStore(LocalStore):
     async def set(self, key: str, value: Buffer) -> None:
         data = bytearray(value.as_numpy_array().data)
         if data.startswith(_GZIP):
@@ -152,7 +161,7 @@ def create_array(
     output.check_room(_least_size(spec, chunks, options.compression))
     with write_errors(output.path):
         array = zarr.create_array(
-            _StagedStore(output.root),
+            _TemporaryStore(output.root),
             name=header.name,
             attributes=header.attributes,
             shape=spec.shape,
@@ -170,7 +179,7 @@ def create_array(
 def _open_shared_sink(root: Path, member: str, path: str) -> Iterator[Sink]:
     with write_errors(path):
         root.stat()  # opening would make it again, if the job has ended
-        array = zarr.open_array(_StagedStore(root), path=member, mode="r+", zarr_format=3)
+        array = zarr.open_array(_TemporaryStore(root), path=member, mode="r+", zarr_format=3)
     yield ZarrSink(array, root, path)
 
 
@@ -194,13 +203,9 @@ def _least_size(spec: ArraySpec, chunks: Shape, level: int | None) -> int:
 
 
 def _compressors(level: int | None) -> list[BytesBytesCodec]:
-    """Choose the codecs for `--compression`. A checksum lets a reader notice any damage.
-
-    GDAL refuses the codec crc32c, so it is that of gzip, which at level 0 only copies the bytes.
-    """
-    checksum = GzipCodec(level=0)
+    """Choose the codecs for `--compression`. A checksum lets a reader notice any damage."""
     if level == 0:
-        return [checksum]
+        return [_CHECKSUM]
     # On noisy images, shuffled LZ4 is 4 to 7 times as fast as zarr's default, and smaller too.
     blosc = BloscCodec(cname="zstd" if level else "lz4", clevel=level or 5, shuffle="shuffle")
-    return [blosc, checksum]
+    return [blosc, _CHECKSUM]

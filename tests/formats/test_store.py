@@ -30,13 +30,13 @@ def _old_store(tmp_path, monkeypatch):
     (tmp_path / "a/marker").write_bytes(b"old")
 
 
-def staged(path):
+def pending(path):
     output = StoreOutput(path, lambda path: os.path.exists(f"{path}/marker"))
     put(output.root, "marker", b"new")
     return output
 
 
-def staged_file(path):
+def pending_file(path):
     output = Output(path)
     output.write(b"new")
     return output
@@ -58,11 +58,11 @@ def status_of(script):
 @needs_posix("permissions")
 def test_a_store_is_replaced_only_by_commit_and_keeps_its_permissions(tmp_path):
     (tmp_path / "a").chmod(0o750)
-    with staged("a"):
+    with pending("a"):
         pass
     assert contents(tmp_path) == OLD
     (tmp_path / "a/stale").touch()
-    with staged("a/") as output:
+    with pending("a/") as output:
         output.commit()
     assert contents(tmp_path) == NEW
     assert (tmp_path / "a").stat().st_mode & 0o777 == 0o750
@@ -71,24 +71,24 @@ def test_a_store_is_replaced_only_by_commit_and_keeps_its_permissions(tmp_path):
 @needs_posix("symbolic links")
 def test_a_link_stays_and_its_target_is_replaced(tmp_path):
     (tmp_path / "link").symlink_to("a")
-    with staged("link") as output:
+    with pending("link") as output:
         output.commit()
     assert (tmp_path / "link").is_symlink()
     assert (tmp_path / "a/marker").read_bytes() == b"new"
 
 
 def test_another_directory_is_never_replaced(tmp_path):
-    with staged("b") as output:
+    with pending("b") as output:
         (tmp_path / "b").mkdir()
         with pytest.raises(FileError, match="not a store"):
             output.commit()
     with pytest.raises(FileError, match="not a store"):
-        staged("b")
+        pending("b")
     assert contents(tmp_path) == OLD | {"b": None}
 
 
-@pytest.mark.parametrize("values", [staged, staged_file])
-@pytest.mark.parametrize("indices", [staged, staged_file])
+@pytest.mark.parametrize("values", [pending, pending_file])
+@pytest.mark.parametrize("indices", [pending, pending_file])
 def test_files_and_stores_commit_together(values, indices, tmp_path):
     for _ in range(2):
         with values("values") as first, indices("indices") as second:
@@ -97,7 +97,7 @@ def test_files_and_stores_commit_together(values, indices, tmp_path):
 
 
 def test_the_old_store_comes_back_if_the_index_map_fails(tmp_path):
-    with staged("a") as values, staged_file("indices") as indices:
+    with pending("a") as values, pending_file("indices") as indices:
         (tmp_path / "indices").mkdir()
         with pytest.raises(FileError, match="indices"):
             values.commit(indices)
@@ -105,7 +105,7 @@ def test_the_old_store_comes_back_if_the_index_map_fails(tmp_path):
 
 
 def test_a_late_writer_cannot_bring_a_discarded_store_back(tmp_path):
-    with staged("a") as output:
+    with pending("a") as output:
         pass
     with pytest.raises(FileNotFoundError):
         put(output.root, "c/0/0", b"late")
@@ -113,7 +113,7 @@ def test_a_late_writer_cannot_bring_a_discarded_store_back(tmp_path):
 
 
 def test_a_store_that_a_later_run_has_removed_is_never_published(tmp_path):
-    with staged("a") as earlier:
+    with pending("a") as earlier:
         put(earlier.root, "marker", b"earlier")
         assert status_of("output.commit(); output.__exit__()") == 0
         with pytest.raises(FileError, match="another run"):
@@ -137,6 +137,6 @@ for count in range(10**6):
 @pytest.mark.parametrize("last_act", ["pass", "output._temporary.displace()"])
 def test_the_next_run_cleans_up_after_a_killed_one(last_act, tmp_path):
     assert status_of(f"{last_act}; os.kill(os.getpid(), signal.SIGKILL)") == -signal.SIGKILL
-    with staged("a"):
+    with pending("a"):
         pass
     assert contents(tmp_path) == OLD

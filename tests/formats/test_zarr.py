@@ -152,6 +152,16 @@ def test_chunks_have_only_codecs_that_gdal_reads_and_no_date():
     assert first_chunk(array).read_bytes()[4:8] == bytes(4)
 
 
+@pytest.mark.parametrize("output", ["out.zarr", "out.ome.zarr"])
+def test_an_output_that_has_lost_a_chunk_is_made_again(output, cli):
+    make(dimension_names=["y", "x"])
+    cli(f"{DOUBLE} in.zarr -o {output}")
+    (chunk,) = Path(output).glob("**/c/0/0")
+    chunk.unlink()
+    assert cli(f"{DOUBLE} in.zarr -o {output} --skip-existing").status == 0
+    assert_same(load(output)[0], DOUBLED)
+
+
 def test_what_is_lost_is_noted():
     notes = save("out.zarr", noise((2, 2)), named("HW", palette=bytes(1024), color="CMYK"))
     assert "cannot hold a palette" in notes
