@@ -158,10 +158,14 @@ class Factors(Size):
         return tuple(targets)
 
 
+_shared_factors = functools.lru_cache(Factors, typed=True)
+
+
 def _factor(value: Any, what: str) -> float:
     """Keep a fraction exact: in floats, 1/49 of 49 is rounded down to 0."""
-    is_fraction = type(value) is not float and getattr(value, "denominator", 1) != 1
-    if is_fraction and isinstance(value, numbers.Rational):
+    if type(value) is float:
+        return value
+    if isinstance(value, numbers.Rational) and value.denominator != 1:
         return cast(float, value)
     return arguments.real(value, what)
 
@@ -386,7 +390,7 @@ def one_size(
     if lengths is not None:
         sizes.append(Lengths.of(lengths))
     if factors is not None:
-        sizes.append(Factors(per_axis(factors, _factor, "a scale factor")))
+        sizes.append(_shared_factors(per_axis(factors, _factor, "a scale factor")))
     if short_side is not None or long_side is not None:
         short = arguments.optional_integer(short_side, "the short side")
         sizes.append(Sides(short, arguments.optional_integer(long_side, "the long side")))
