@@ -145,6 +145,8 @@ def save(
     if masked is not None and is_lazy(masked):
         array = masked = masked.compute()
     array = np.asarray(array, spec.dtype)
+    if spec.storage.is_bilevel:  # the caller may have written to it
+        spec = spec.filled_with(*np.unique(array).tolist())
     spec = spec._replace(names=spec.names if any(spec.names or ()) else None)
     notes: list[str] = []
     chosen = output_format(os.fspath(path), format)

@@ -126,7 +126,7 @@ class Storage(NamedTuple):
     axis_names: tuple[tuple[str, str], ...] = ()
     # Pairs of a channel's name and its own type, where the channels differ in that.
     channel_dtypes: tuple[tuple[str, str], ...] = ()
-    # The file has one bit a pixel, and the job only copies values.
+    # The file has one bit a pixel, and no step has made other values.
     is_bilevel: bool = False
 
 
@@ -189,6 +189,12 @@ class ArraySpec(NamedTuple):
     def unit(self) -> tuple[str | None, ...] | None:
         return self._measured(lambda ruler, _: ruler.unit)
 
+    @property
+    def bit_value(self) -> int:
+        """What a set bit of a one-bit file is read as: an index, a raster's number, or white."""
+        is_raster = self.coordinates is not None and self.coordinates.tag("geo_keys")
+        return 1 if self.palette or is_raster else 255
+
     def axis_named(self, name: str) -> int | None:
         return self.names.index(name) if self.names and name in self.names else None
 
@@ -231,7 +237,7 @@ class ArraySpec(NamedTuple):
 
     def filled_with(self, *values: float) -> "ArraySpec":
         """Return the spec after a step that adds these values, which may need more than one bit."""
-        if self.storage.is_bilevel and not {0, 1 if self.palette else 255}.issuperset(values):
+        if self.storage.is_bilevel and not {0, self.bit_value}.issuperset(values):
             return self._replace(storage=self.storage._replace(is_bilevel=False))
         return self
 

@@ -44,7 +44,7 @@ def header(data: bytes, options: ReadOptions, note: Note) -> Header:
         spec = spec.leaving_out("its ICC profile")
     depth = data[24 if data[14] == _OS2_HEADER_SIZE else 28]
     if depth == 1:
-        spec = with_one_bit(spec, options)
+        spec = with_one_bit(spec)
     start, is_raw = image.tile[0].offset, image.tile[0].codec_name == "raw"
     row_bits = image.width * depth
     size = (

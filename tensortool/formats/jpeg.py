@@ -108,11 +108,19 @@ def _first_segments(data: bytes) -> tuple[list[tuple[int, bytes]], int]:
     raise ValueError("it is truncated")
 
 
+def _holds_end(data: bytes, start: int) -> bool:
+    """Look for an end marker before the last bytes, three times as fast as `_MARKER` would."""
+    count = (len(data) - start - 3) // 2
+    return any(_END_NUMBER in np.frombuffer(data, "<u2", count, start + odd) for odd in (0, 1))
+
+
 def _end_of_picture(data: bytes, position: int) -> int:
     """Return the position after the next end marker, or the length if there is none."""
-    # Nearly always it is the last two bytes, which this shows three times as fast as the search.
-    pairs = np.ndarray((2, (len(data) - position - 1) // 2), "<u2", data, position, (1, 2))
-    if data.endswith(END) and _END_NUMBER not in pairs[:, :-1]:
+    if (
+        len(data) - position > MAX_CONTENT // 4
+        and data.endswith(END)
+        and not _holds_end(data, position)
+    ):
         return len(data)
     while match := _MARKER.search(data, position):
         if match[0] == END:
@@ -221,7 +229,8 @@ def _read_tags(
         found |= {"IPTC": _in_segments(records)} if records else {}
     if found:
         spec = FATES.account(spec, found, options)
-    picture = picture._replace(spec=spec._replace(icc_profile=_profile(profile_parts, note)))
+    if profile_parts or spec is not picture.spec:
+        picture = picture._replace(spec=spec._replace(icc_profile=_profile(profile_parts, note)))
     return tagged(picture, Metadata(block, xmp, tuple(text)), options, resolution)
 
 

@@ -58,13 +58,22 @@ FATES = Fates(
         *("pixdim", "xyzt_units", "toffset", "qform_code", "sform_code"),
         *("dim_info", "quatern_*", "qoffset_*", "srow_*"),
     ),
-    carried=(*_INTENT, *_DISPLAY_RANGE, *_SLICE_TIMING, *_DIM_INFO, "slices", "times", "steps"),
+    carried=(
+        *_INTENT,
+        *_DISPLAY_RANGE,
+        *_SLICE_TIMING,
+        *_DIM_INFO,
+        "slices",
+        "times",
+        "steps",
+        "spare",
+    ),
     private=("descrip", "aux_file", "db_name", "data_type", "unused_str"),
     stale=("extents", "session_error", "regular", "glmin", "glmax"),  # left over from Analyze
     titles={
         **dict.fromkeys(_INTENT, "its intent"),
         **dict.fromkeys(_DISPLAY_RANGE, "its display range"),
-        **dict.fromkeys((*_SLICE_TIMING, "slices"), ""),
+        **dict.fromkeys((*_SLICE_TIMING, "slices", "spare"), ""),
         **dict.fromkeys(_DIM_INFO, "its dim_info"),
         "times": "its slice timing",
         "steps": "its repetition time",
@@ -164,8 +173,8 @@ def _items(header: Header) -> dict[str, Any]:
             found[name] = Along((axis,), ())
     # A single volume often has its repetition time there. A ruler stands for that of a series.
     steps = header["pixdim"][4:].tolist()
-    if not {0, 1}.issuperset(steps[int(header["dim"][0] > 3) :]):
-        found["steps"] = (*steps, float(header["toffset"]), int(header["xyzt_units"]) & _TIME_BITS)
+    name = "spare" if {0, 1}.issuperset(steps[int(header["dim"][0] > 3) :]) else "steps"
+    found[name] = (*steps, float(header["toffset"]), int(header["xyzt_units"]) & _TIME_BITS)
     if found.keys() & _SLICE_TIMING and (slices := _slices(header)):
         found["times" if found.keys() & {"slice_code", "slice_duration"} else "slices"] = slices
     return found
@@ -239,9 +248,9 @@ def _build(
         # Those told of other values.
         items = {name: items[name] for name in items.keys() - {*_INTENT, *_DISPLAY_RANGE}}
         items["intent_code"] = _LABEL_INTENTS[0] if spec.is_labels and not options.draws else 0
-    if steps := items.get("steps"):
+    if steps := items.get("steps") or items.get("spare"):
         header["pixdim"][5:] = steps[1:4]
-        if time is None:
+        if time is None and len(shape) <= len(SPACE):
             header["pixdim"][4], header["toffset"] = steps[0], steps[4]
             header["xyzt_units"] |= steps[5]
     lost = _set_fields(header, items, axes[: len(SPACE)])

@@ -372,9 +372,6 @@ class _Npy(Format):
     def open(self, stream: Stream, options: ReadOptions, note: Note) -> Iterator[Input]:
         while True:
             source = NpySource(stream)
-            if source.spec.storage.is_bilevel and not options.copies_values:
-                storage = source.spec.storage._replace(is_bilevel=False)
-                source.spec = source.spec._replace(storage=storage)
             if options.in_place and source.spec != ArraySpec(source.spec.shape, source.spec.dtype):
                 source.spec = _FATES.account(source.spec, {"comment": True}, options)
             yield Input(source, source.steps)

@@ -168,6 +168,7 @@ def with_metadata(spec: ArraySpec, metadata: Metadata, options: ReadOptions) -> 
     return spec._replace(metadata=without_stale(metadata))
 
 
+@functools.lru_cache(maxsize=16)
 def with_straight_alpha(spec: ArraySpec, options: ReadOptions) -> ArraySpec:
     """Mark the alpha channel, if there is one and the spec does not say that it is applied."""
     if spec.color or not spec.names or (axis := alpha_axis(spec)) is None:
@@ -176,9 +177,9 @@ def with_straight_alpha(spec: ArraySpec, options: ReadOptions) -> ArraySpec:
     return STRAIGHT_ALPHA.account(spec, {"straight": marks}, options)
 
 
-def with_one_bit(spec: ArraySpec, options: ReadOptions) -> ArraySpec:
+def with_one_bit(spec: ArraySpec) -> ArraySpec:
     """Record that a file has one bit a pixel, for the output to have if values are only copied."""
-    return spec._replace(storage=spec.storage._replace(is_bilevel=options.copies_values))
+    return spec._replace(storage=spec.storage._replace(is_bilevel=True))
 
 
 def has_one_bit(frames: Array, spec: ArraySpec) -> bool:
@@ -261,7 +262,7 @@ class PictureFormat(Format):
                 spec = spec if MOTION in spec.left_out else spec.leaving_out(TRAILER)
             if options.in_place and options.frame is not None and header.frame_count > 1:
                 spec = spec.leaving_out(OTHER_PICTURES)
-            if PREMULTIPLIED not in self.abilities.colors:
+            if spec.shape[-1] in (2, 4) and PREMULTIPLIED not in self.abilities.colors:
                 spec = with_straight_alpha(spec, options)
             if spec is not header.spec:
                 header = header._replace(spec=spec)
@@ -300,10 +301,10 @@ class PictureFormat(Format):
     def rearranges(self, result: ArraySpec, found: ArraySpec, options: WriteOptions) -> bool:
         fitted = _fit(self, result, options)[0].spec
         *frames, height, width, channels = picture_shape(found)
-        # Encoders choose by the values whether to keep alpha, use a palette or join frames.
+        # Encoders choose by the values whether to keep alpha, or to use a palette.
         return (
             (height, width, found.dtype) == (*fitted.shape[-3:-1], fitted.dtype)
-            and (math.prod(frames) > 1) == (math.prod(fitted.shape[:-3]) > 1)
+            and math.prod(frames) == math.prod(fitted.shape[:-3])
             and ((channels > 2) == (fitted.shape[-1] > 2) or self.abilities.quantizes)
         )
 

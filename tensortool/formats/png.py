@@ -342,7 +342,7 @@ def header(data: bytes, options: ReadOptions, note: Note) -> Header:
         durations = tuple(frame.duration for frame in file.frames)
         spec = spec._replace(durations=durations, plays=file.plays)
     if file.depth == 1:
-        spec = with_one_bit(spec, options)
+        spec = with_one_bit(spec)
     if file.has_separate_still:
         spec = spec.leaving_out(OTHER_PICTURES)
     picture = Header(

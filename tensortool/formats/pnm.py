@@ -25,7 +25,6 @@ from tensortool.formats.picture import (
     has_one_bit,
     partial_bits,
     picture_spec,
-    scale_to_uint8,
     tolerate,
     with_one_bit,
 )
@@ -62,6 +61,7 @@ class _Frame:
         self.shape = (file.height, file.width, file.depth)
         self.dtype = UINT8 if self._kind in _BITMAP_KINDS else file.dtype.newbyteorder("=")
         self.maximum, self.scale = file.maxval, abs(file.scale or 1)
+        self.white = max(255, (1 << int(self.maximum).bit_length()) - 1)
         self.is_bitmap = self._kind in _BITMAP_KINDS
         if min(self.shape) < 1 or not (self.dtype.kind == "f" or 0 < self.maximum < 1 << 16):
             raise ValueError("its header holds a number that is out of range")
@@ -88,7 +88,10 @@ class _Frame:
             raise ValueError(f"it holds values outside its own range, 0 to {self.maximum}")
         if self.is_bitmap:
             samples = 1 - samples  # 1 is ink
-        return scale_to_uint8(samples, self.maximum) if self.maximum < 255 else samples
+        if self.maximum == self.white:
+            return samples
+        levels = np.rint(np.arange(self.maximum + 1) * self.white / self.maximum)
+        return levels.astype(self.dtype)[samples]
 
     def _binary_size(self) -> int:
         if self._kind == "P4":
@@ -127,13 +130,13 @@ def header(data: bytes, options: ReadOptions, note: Note) -> Header:
 
     spec = picture_spec(len(frames), *first.shape, first.dtype)
     if first.is_bitmap:
-        spec = with_one_bit(spec, options)
+        spec = with_one_bit(spec)
     if any(frame.has_comment for frame in frames):
         spec = spec.leaving_out("its comments")
     if first.scale != 1:
         spec = spec.leaving_out("its scale")
-    if first.maximum > 255 and first.maximum & (first.maximum + 1):
-        spec = spec.leaving_out(f"that its white is {first.maximum}")
+    if first.maximum > 255 and first.maximum != first.white:
+        note(f"a PNM file's white is {first.maximum}, so its values are scaled to {first.white}")
     spec = spec._replace(bits=partial_bits(first.maximum.bit_length()))
     return Header(spec, decode, frame_count=len(found))
 

@@ -117,7 +117,7 @@ class DecompressedSource(RawSource):
 
 
 class RawSink(Sink):
-    """Writes a header and then the values: in any order to a staged file, else in C order.
+    """Writes a header and then the values: in any order to a temporary, else in C order.
 
     The disk's room is checked at once, but the header waits for the first values, so that a job
     that is refused sends nothing down a pipe.
@@ -174,7 +174,7 @@ class RawSink(Sink):
 
 
 class _SharedSink(Sink):
-    """Writes boxes into a file that another process has staged."""
+    """Writes boxes into another process's temporary."""
 
     def __init__(self, write_at: WriteAt, offset: int, spec: ArraySpec) -> None:
         self._write_at, self._offset, self._spec = write_at, offset, spec

@@ -47,10 +47,8 @@ def open_input(
     opened, store = _open(path)
     with opened as stream, Watch() as watch:
         if status := stream.status:
-            watch.add(lambda: version_of(os.fstat(stream.file.fileno())), version_of(status))
-            if options.in_place and stream.path:
-                # A file that has taken its name meanwhile would be lost.
-                watch.add(lambda: os.path.samestat(os.stat(path), status), True)
+            look = functools.partial(_identity, stream, options.in_place)
+            watch.add(look, (status.st_ino, version_of(status)))
         inputs = _inputs(store or _format_of(stream), stream, options, note)
         yield _watched(inputs, str(path), watch) if store else inputs
 
@@ -111,6 +109,17 @@ def _open_unwatched(
         yield _inputs(store or _format_of(stream), stream, options, ignore)
 
 
+def _identity(stream: Stream, needs_name: bool) -> tuple[int, Version]:
+    """Tell which file has an input's name now, and its version. The input may have another name."""
+    try:
+        status = os.stat(stream.path or stream.file.fileno())
+    except OSError:
+        if needs_name:
+            raise
+        status = os.fstat(stream.file.fileno())
+    return status.st_ino, version_of(status)
+
+
 def _watched(members: Iterator[Input], store: str, watch: Watch) -> Iterator[Input]:
     """Watch only the arrays that are read: an output may be on its way into the same group."""
     from tensortool.system.store import fingerprint
@@ -145,8 +154,11 @@ def _inputs(
             from tensortool.steps.nodata import declaring
 
             found = found.then(declaring(options.nodata, found.spec, options.copies_values, note))
-        if found.spec.color == LAB:
-            found = _offset_lab(found, options, note)
+        if found.spec.color == LAB and not options.copies_values:
+            from tensortool.steps.color import for_blending
+
+            # Binding does this too, but only after a --slice may have parted a from b.
+            found = found.then(*for_blending(found.spec, note))
         yield found
 
 
@@ -164,23 +176,6 @@ def _open_first(path: str, options: ReadOptions, version: Version | None) -> Ite
 def _absolute(path: str) -> str:
     """Unlike `os.path.abspath`, leave `..` alone: it may follow a symbolic link."""
     return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
-
-
-def _offset_lab(input: Input, options: ReadOptions, note: Note) -> Input:
-    """Return a Lab input, from a TIFF or from a pipe, with a and b in numerical order."""
-    spec = input.spec
-    if options.copies_values or spec.dtype.kind != "u":
-        return input
-    axis = spec.axis_named("C")
-    if axis is None:
-        raise FormatError(
-            "it holds Lab colours, but no axis named C says where a and b are",
-            hint="keep that name in the commands before, or give them --plain",
-        )
-    from tensortool.steps.color import OffsetLab
-
-    note("Lab's signed a and b are offset by half their range, so that they can be blended")
-    return input.then(OffsetLab(axis, spec.shape[axis]))
 
 
 def note_sidecars(paths: Iterable[str], note: Note) -> None:

@@ -11,14 +11,14 @@ from tensortool.core.axes import MOST_CHANNELS, SLICES, looks_channels_last
 from tensortool.core.coordinates import is_located
 from tensortool.core.pipeline import Input, Step, result_of
 from tensortool.core.resources import Note, ignore
-from tensortool.core.spec import LAB, ArraySpec
+from tensortool.core.spec import ArraySpec
 from tensortool.errors import DTypeError, OptionError
 from tensortool.ops.axes import AxisOptions
 from tensortool.ops.operator import Bound, Context
 from tensortool.ops.resize import Resize
 from tensortool.ops.sizes import Target
 from tensortool.ops.texture import Texture, texture_of
-from tensortool.steps.color import ExpandPalette, OffsetLab
+from tensortool.steps.color import ExpandPalette, for_blending
 from tensortool.steps.values import Pixelwise, Pointwise
 
 # No one keeps labels in these, since they change values.
@@ -218,11 +218,8 @@ class AutoResize(NamedTuple):
         if resize.copies_values:
             return steps
         if spec.palette is not None and not self.keeps_palette:
-            return *steps, ExpandPalette.of(spec.palette, len(spec.shape))
-        axis = spec.axis_named("C")
-        if spec.color == LAB and spec.dtype.kind == "u" and axis is not None:
-            return *steps, OffsetLab(axis, spec.shape[axis])
-        return steps
+            steps += (ExpandPalette.of(spec.palette, len(spec.shape)),)
+        return *steps, *for_blending(spec, ignore)
 
 
 def _measuring_mode(length: int, target: Target) -> str:

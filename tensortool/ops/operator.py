@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from tensortool.core.coordinates import INCH, Coordinates, Ruler
 from tensortool.core.pipeline import Step, result_of
-from tensortool.core.spec import ArraySpec, DType, Specs
+from tensortool.core.spec import LAB, ArraySpec, DType, Specs
 from tensortool.ops.axes import AxisOptions
 from tensortool.steps.values import output_conversion
 
@@ -106,7 +106,10 @@ def bind(operator: Operator, stored: ArraySpec, context: Context) -> Bound:
     spec, may_draft = stored, context.may_draft
     if reading := context.axis_options.reading_steps(stored):
         (spec,), context = result_of(reading, (stored,)), context._replace(may_draft=False)
-    bound = operator.bind(spec, context)
+    if (spec.color == LAB or spec.storage.is_bilevel) and not operator.copies_values:
+        bound = _bind_for_blending(operator, spec, context)
+    else:
+        bound = operator.bind(spec, context)
     if bound.spec.names != spec.names:
         from tensortool.steps.shape import Rename
 
@@ -119,4 +122,15 @@ def bind(operator: Operator, stored: ArraySpec, context: Context) -> Bound:
         bound.notes = *bound.notes, note
     if context.dtype is not None:
         bound.steps += output_conversion(result_of(bound.steps, (bound.spec,))[0], context.dtype)
+    return bound
+
+
+def _bind_for_blending(operator: Operator, spec: ArraySpec, context: Context) -> Bound:
+    from tensortool.steps.color import for_blending
+
+    notes: list[str] = []
+    first = for_blending(spec, notes.append)
+    bound = operator.bind(result_of(first, (spec,))[0], context)
+    bound.spec = bound.spec._replace(color=spec.color, storage=spec.storage)
+    bound.steps, bound.notes = (*first, *bound.steps), (*notes, *bound.notes)
     return bound

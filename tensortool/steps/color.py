@@ -17,6 +17,7 @@ from tensortool.core.resources import Note, Resources
 from tensortool.core.spec import (
     ALPHA,
     CMYK,
+    LAB,
     OFFSET_LAB,
     PREMULTIPLIED,
     Array,
@@ -25,9 +26,9 @@ from tensortool.core.spec import (
     DType,
     Specs,
 )
-from tensortool.errors import DTypeError, ShapeError
+from tensortool.errors import DTypeError, FormatError, ShapeError
 from tensortool.plan.passes import Plan
-from tensortool.steps.values import AddChannels, Pixelwise, convert
+from tensortool.steps.values import AddChannels, Pixelwise, Pointwise, convert
 from tensortool.system.threads import for_each, workers_for
 
 # A strip stays in the second-level cache, and has a multiple of the rows that a kernel takes.
@@ -165,6 +166,29 @@ class OffsetLab(Pixelwise):
 
     def apply(self, values: Array, note: Note) -> Array:
         return toggle_offset(values, self.axis)
+
+
+class _ForgetOneBit(Pointwise):
+    def describe(self, spec: ArraySpec) -> ArraySpec:
+        return spec._replace(storage=spec.storage._replace(is_bilevel=False))
+
+    def apply(self, values: Array, note: Note) -> Array:
+        return values
+
+
+def for_blending(spec: ArraySpec, note: Note) -> tuple[Pointwise, ...]:
+    """Return the steps that come before blending Lab colours, or a picture of one bit a pixel."""
+    if spec.storage.is_bilevel:
+        return (_ForgetOneBit(),)
+    if spec.color != LAB or spec.dtype.kind != "u":
+        return ()
+    if (axis := spec.axis_named("C")) is None:
+        raise FormatError(
+            "it holds Lab colours, but no axis named C says where a and b are",
+            hint="keep that name in the commands before, or give them --plain",
+        )
+    note("Lab's signed a and b are offset by half their range, so that they can be blended")
+    return (OffsetLab(axis, spec.shape[axis]),)
 
 
 def toggle_offset(pixels: Array, channel_axis: int = -1) -> Array:

@@ -101,3 +101,11 @@ def test_a_gif_that_is_cut_between_frames_is_refused(stored):
     with pytest.raises(FormatError, match="truncated"):
         load(stored(data[:-1]))
     assert len(load(stored(data[:-1]), lenient=True)[0]) == 2
+
+
+def test_an_animation_of_another_length_is_not_taken_for_done(cli):
+    np.save("a.npy", np.arange(6 * 16, dtype=np.uint8).reshape(6, 4, 4))
+    job = "upsample a.npy --layout NHW --size 8,8 -o a.gif"
+    assert cli(f"{job} --slice N=:2").status == 0
+    assert cli(f"{job} --slice N=:2 --skip-existing").status == 0
+    assert cli(f"{job} --skip-existing").status == 1

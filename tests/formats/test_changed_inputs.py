@@ -64,15 +64,16 @@ def test_a_new_name_or_mode_changes_nothing():
     def change():
         os.link("in.npy", "link.npy")
         os.chmod("in.npy", 0o600)
-        save("in.npy", ARRAY[::-1])
+        os.rename("in.npy", "moved.npy")
 
     assert_same(read_around(change, old_file("in.npy")), ARRAY)
 
 
 @needs_posix("renaming an open file")
-def test_a_newer_file_is_not_replaced_by_the_result_of_the_older():
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_file_that_a_newer_one_replaces_fails(in_place):
     with pytest.raises(FileError, match=CHANGED):
-        read_around(lambda: save("in.npy", ARRAY[::-1]), old_file("in.npy"), in_place=True)
+        read_around(lambda: save("in.npy", ARRAY[::-1]), old_file("in.npy"), in_place=in_place)
 
 
 @pytest.mark.parametrize(

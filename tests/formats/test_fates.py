@@ -13,6 +13,7 @@ import pytest
 from PIL import Image, IptcImagePlugin, PngImagePlugin
 from safetensors.numpy import save as safetensors_bytes
 
+import tensortool as tt
 from tensortool.core.coordinates import Placement
 from tensortool.core.spec import ArraySpec, Channel
 from tensortool.formats import exr as exr_format
@@ -185,6 +186,20 @@ def test_one_bit_stays_one_bit_where_values_are_only_copied(cli, suffix):
     with Image.open(f"b.{suffix}") as copied, Image.open(f"c.{suffix}") as blended:
         assert_same(np.asarray(copied), bits.repeat(2, 0).repeat(2, 1))
         assert blended.mode == "L"
+
+
+def test_only_a_picture_of_two_values_is_written_as_one_bit(cli):
+    Path("a.png").write_bytes(pillow_bytes(noise((16, 16)) > 127, "png"))
+    edited = tt.load("a.png")
+    edited.values[0, 0] = 7
+    tt.save("edited.tif", edited)
+    tt.save("blended.tif", tt.resize(tt.load("a.png"), (9, 9), labels=False))
+    cli("resize a.png --size 9,9 --no-labels -o resized.tif")
+    cli("upsample a.png --size 9,9 --mode bilinear -o linear.tif")
+    cli("upsample a.png --size 9,9 --normalize 0,999 -o drawn.tif")
+    cli("prepare a.png --labels --pad 20 --fill 9 --dtype uint8 -o padded.tif")
+    for name in ("edited", "blended", "resized", "linear", "drawn", "padded"):
+        assert set(np.unique(load(f"{name}.tif")[0])) - {0, 255}, name
 
 
 def test_an_exr_keeps_its_technical_attributes(cli):

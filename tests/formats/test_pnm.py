@@ -14,6 +14,7 @@ from tests.formats.files import assert_same, load, noise
         (b"P2\n# made by hand\n3 1\n15\n0 1 # one\n15\n", [[0, 17, 255]]),
         (b"P2\r# old line ends\r3 1\r255\r1 2 3\r", [[1, 2, 3]]),
         (b"P3 1 1 1023 1 2 1023", [[[1, 2, 1023]]]),
+        (b"P2 3 1 300 0 100 300", [[0, 170, 511]]),
         (b"P4 3 2\n\xa0\x40", [[0, 255, 0], [255, 0, 255]]),
         (b"P5\r\n2 1\r\n255\r\n\n\7", [[10, 7]]),
         (b"P5\n# caf\xe9\n\n  #" + b"long " * 999 + b"\n2\n# \xe9\n1\n255\n #", [[32, 35]]),

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tifffile
 
+import tensortool as tt
 from tensortool.formats.tiff import sources
 from tests.formats.files import assert_same, load, noise
 
@@ -112,3 +113,11 @@ def test_a_damaged_tile_is_named_as_the_cause_and_nothing_is_left(cli, tmp_path)
 def test_to_a_pipe_the_file_is_held_whole(cli):
     tifffile.imwrite("in.tif", noise(GREY, "uint16"), **TILES)
     assert "--max-memory" in cli(f"{SHRINK} --format tiff -o - {LIMIT}").stderr
+
+
+def test_python_blends_lab_as_the_command_does(cli):
+    tifffile.imwrite("in.tif", noise((8, 8, 3)), photometric="cielab")
+    assert cli("upsample in.tif --size 5,5 --mode bilinear -o out.npy").status == 0
+    with pytest.warns(UserWarning, match="offset"):
+        result = tt.interpolate(tt.load("in.tif"), (5, 5), mode="bilinear")
+    np.testing.assert_array_equal(result, np.load("out.npy"))
