@@ -36,10 +36,10 @@ from tensortool.formats.picture import (
 )
 
 START, END = b"\xff\xd8", b"\xff\xd9"
-_END_NUMBER = int.from_bytes(END, "little")
 APP0, APP1, APP2, APP13, ADOBE, COMMENT, SCAN = 0xE0, 0xE1, 0xE2, 0xED, 0xEE, 0xFE, 0xDA
 FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 MAX_CONTENT = 0xFFFF - 2
+_LONG = 16 << 10  # pairs of bytes
 
 # A marker that has a length, or else the end. Other bytes before it are stray.
 _MARKER = re.compile(rb"\xff([\xc0-\xcf\xd9-\xfe])")
@@ -108,20 +108,13 @@ def _first_segments(data: bytes) -> tuple[list[tuple[int, bytes]], int]:
     raise ValueError("it is truncated")
 
 
-def _holds_end(data: bytes, start: int) -> bool:
-    """Look for an end marker before the last bytes, three times as fast as `_MARKER` would."""
-    count = (len(data) - start - 3) // 2
-    return any(_END_NUMBER in np.frombuffer(data, "<u2", count, start + odd) for odd in (0, 1))
-
-
 def _end_of_picture(data: bytes, position: int) -> int:
     """Return the position after the next end marker, or the length if there is none."""
-    if (
-        len(data) - position > MAX_CONTENT // 4
-        and data.endswith(END)
-        and not _holds_end(data, position)
-    ):
-        return len(data)
+    if (count := (len(data) - position - 3) // 2) > _LONG and data.endswith(END):
+        # Nearly always it is the only one, which NumPy sees faster than the search.
+        pairs = (np.frombuffer(data, "<u2", count, position + odd) for odd in (0, 1))
+        if not any(int.from_bytes(END, "little") in each for each in pairs):
+            return len(data)
     while match := _MARKER.search(data, position):
         if match[0] == END:
             return match.end()
@@ -225,19 +218,14 @@ def _read_tags(
     if resources:
         from tensortool.formats import photoshop
 
-        spec, records = photoshop.descriptions(spec, resources)
-        found |= {"IPTC": _in_segments(records)} if records else {}
+        spec, parts = photoshop.descriptions(spec, resources, MAX_CONTENT - len(_PHOTOSHOP))
+        if parts:
+            found["IPTC"] = b"".join(Segment(APP13, _PHOTOSHOP + p).to_bytes() for p in parts)
     if found:
         spec = FATES.account(spec, found, options)
     if profile_parts or spec is not picture.spec:
         picture = picture._replace(spec=spec._replace(icc_profile=_profile(profile_parts, note)))
     return tagged(picture, Metadata(block, xmp, tuple(text)), options, resolution)
-
-
-def _in_segments(resources: bytes) -> bytes:
-    room = MAX_CONTENT - len(_PHOTOSHOP)
-    parts = (resources[start : start + room] for start in range(0, len(resources), room))
-    return b"".join(Segment(APP13, _PHOTOSHOP + part).to_bytes() for part in parts)
 
 
 def _with_tags(data: bytes, spec: ArraySpec, note: Note) -> bytes:

@@ -24,8 +24,8 @@ FATES = Fates(
 )
 
 
-def descriptions(spec: ArraySpec, data: bytes) -> tuple[ArraySpec, bytes]:
-    """Return the spec with the unknown resources left out, and the private ones as they are."""
+def descriptions(spec: ArraySpec, data: bytes, room: int) -> tuple[ArraySpec, list[bytes]]:
+    """Return the spec with the unknown resources left out, and the private ones in parts."""
     private, unknown, start = [], [], 0
     while data.startswith(_SIGNATURE, start) and start + _NAME_AT < len(data):
         # The name has a byte for its length, and like the content is padded to an even size.
@@ -40,4 +40,5 @@ def descriptions(spec: ArraySpec, data: bytes) -> tuple[ArraySpec, bytes]:
         start = end
     if data[start:].strip(b"\0"):
         unknown.append("IPTC")
-    return spec.leaving_out(*unknown), b"".join(private)
+    kept = b"".join(private)
+    return spec.leaving_out(*unknown), [kept[at : at + room] for at in range(0, len(kept), room)]

@@ -139,6 +139,13 @@ def test_a_folder_names_all_that_is_left_out_in_one_note(cli):
     assert pickle.loads(pickle.dumps(note)).omissions == note.omissions  # as from a worker
 
 
+@pytest.mark.parametrize("padding", [b"", b"\xff"])
+def test_a_second_jpeg_after_a_large_one_is_named(stored, padding):
+    data = pillow_bytes(noise((300, 300, 3)), "jpeg")[:-2] + padding + jpeg.END
+    assert load(stored(data))[1].left_out == ()
+    assert load(stored(data + JPEG))[1].left_out == ("the bytes after its end",)
+
+
 def test_a_motion_photo_s_video_is_named(cli):
     xmp = b'<x GCamera:MotionPhoto="1"><i Item:Length="12"/></x>'
     Path("a.jpg").write_bytes(pillow_bytes(gradient(), "jpeg", xmp=xmp) + b"\0\0\0\x0cftypmp42")
@@ -191,7 +198,7 @@ def test_one_bit_stays_one_bit_where_values_are_only_copied(cli, suffix):
 def test_only_a_picture_of_two_values_is_written_as_one_bit(cli):
     Path("a.png").write_bytes(pillow_bytes(noise((16, 16)) > 127, "png"))
     edited = tt.load("a.png")
-    edited.values[0, 0] = 7
+    np.asarray(edited)[0, 0] = 7
     tt.save("edited.tif", edited)
     tt.save("blended.tif", tt.resize(tt.load("a.png"), (9, 9), labels=False))
     cli("resize a.png --size 9,9 --no-labels -o resized.tif")
