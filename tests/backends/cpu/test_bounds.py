@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import tensortool as tt
 from tensortool.backends import cpu
@@ -263,3 +264,16 @@ def test_unpooling(at_end, dtype, fences):
         onto = fences[2].holding(np.zeros_like(expected), at_end)
         values, indices = fences[0].holding(values, at_end), fences[1].holding(indices, at_end)
         np.testing.assert_array_equal(cpu.unpool(plan, values, indices, 1, onto), expected)
+
+
+@pytest.mark.parametrize("divides", [False, True])
+@pytest.mark.parametrize("channels", [2, 4])
+def test_scaling_by_alpha_stays_inside_and_rounds_as_pillow(channels, divides, fences):
+    modes = [("LA", "La"), ("RGBA", "RGBa")][channels // 4][:: -1 if divides else 1]
+    every_pair = np.indices((256, 256), np.uint8).reshape(2, -1).T[:, [0] * (channels - 1) + [1]]
+    for pixels, at_end in itertools.product((every_pair, every_pair[999:1036]), (False, True)):
+        image = Image.frombytes(modes[0], (len(pixels), 1), pixels.tobytes())
+        source = fences[0].holding(pixels, at_end)
+        for out in (fences[1].array(pixels.shape, np.uint8, at_end), source):
+            cpu.scale_by_alpha(source, divides, out)
+            assert out.tobytes() == image.convert(modes[1]).tobytes()
