@@ -38,6 +38,15 @@ def check_tour():
     assert np.array_equal(np.load("where.npy"), indices)
 
 
+def check_thumbnails():
+    picture, mask = Image.open("samples/picture.png"), Image.open("samples/mask.png")
+    small, small_mask = Image.open("small.png"), Image.open("small-mask.png")
+    assert small.size == small_mask.size == (100, 75)
+    assert abs(np.asarray(small, int) - picture.resize(small.size, Image.LANCZOS)).max() <= 2
+    assert small_mask.getpalette() == mask.getpalette()
+    assert np.mean(np.equal(small_mask, mask.resize(small.size, Image.NEAREST))) > 0.97
+
+
 def check_photographs():
     photo, mask = Image.open("small/photos/lake/dusk.jpg"), Image.open("small/masks/lake/dusk.png")
     original = Image.open("samples/masks/lake/dusk.png")
@@ -157,7 +166,8 @@ def check_slices():
 
 
 CHECKS = {
-    "README.md": [check_tour, check_raster],
+    "README.md": [check_tour, check_thumbnails, check_raster],
+    "docs/resize.md": [check_thumbnails],
     "docs/models.md": [
         *(check_photographs, check_batch, check_letterbox),
         *(check_overlay, check_predicted_mask, check_embeddings),
