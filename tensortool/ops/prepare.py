@@ -19,7 +19,9 @@ from tensortool.errors import DTypeError, OptionError, ShapeError
 from tensortool.ops.axes import AxisOptions
 from tensortool.ops.operator import Bound, Context
 from tensortool.ops.resize import Resize, from_draft
+from tensortool.ops.size_rules import Ruled
 from tensortool.ops.sizes import SIZE_KEYWORDS, Lengths, Targets
+from tensortool.steps.color import alpha_axis
 from tensortool.steps.model import (
     CHANNELS,
     FLOAT32,
@@ -64,11 +66,12 @@ class Prepare(NamedTuple):
     resize_in_float: bool = False
     pad_at: str | None = None
     pad_to_multiple: int | None = None
+    # Whose config the options came from, so that a picture which it treats otherwise gets a note.
+    library: str | None = None
 
     @classmethod
     def of(
         cls,
-        resize: Resize | None,
         color: str | None = None,
         crop: Sizes | None = None,
         crop_rounding: str | None = None,
@@ -82,12 +85,14 @@ class Prepare(NamedTuple):
         output_layout: str | Sequence[str] | None = None,
         labels: bool = False,
         resize_in_float: bool = False,
+        library: str | None = None,
+        **resizing: Any,
     ) -> "Prepare":
         if labels and any(option is not None for option in (color, mean, std)):
             raise OptionError("labels have no colour, mean or deviation", hint="leave those out")
         layout = parse_names(output_layout) if isinstance(output_layout, str) else output_layout
         return cls(
-            resize,
+            resize_of(labels=labels, **resizing),
             None if labels else color or "rgb",
             _sizes(crop, "the crop"),
             crop_rounding or "even",
@@ -100,6 +105,7 @@ class Prepare(NamedTuple):
             bool(resize_in_float),
             pad_at,
             arguments.optional_integer(pad_to_multiple, "the multiple to pad to"),
+            library,
         )
 
     @property
@@ -119,8 +125,10 @@ class Prepare(NamedTuple):
             self.resize.check()
         if self.color not in (None, *CHANNELS):
             raise OptionError(f"there is no colour {self.color!r}", hint="use rgb, bgr or gray")
-        if self.crop_rounding not in ("even", "down"):
-            raise OptionError(f"the crop's rounding is even or down, not {self.crop_rounding!r}")
+        if self.crop_rounding not in ("even", "down", "zero"):
+            raise OptionError(
+                f"a crop is rounded to even, down or zero, not {self.crop_rounding!r}"
+            )
         if self.resize_in_float and self.copies_values:
             raise OptionError("labels cannot be resized in float", hint="leave that option out")
         self._check_per_channel()
@@ -148,14 +156,17 @@ class Prepare(NamedTuple):
             steps += conversion(spec.dtype, FLOAT32)
         (spec,) = result_of(steps, (spec,))
         plane = _axes(spec, PLANE)
-        if self.resize is not None:
-            resizing = self.resize.steps(spec, plane, targets, note)
+        for each in filter(None, (targets, self._second_targets(targets))):
+            assert self.resize is not None
+            resizing = self.resize.steps(spec, plane, each, note)
             if spec.bits and spec.dtype.kind == "u":
                 resizing += (ChangeDepth(top, spec.bits),)  # to saturate, as a whole type does
             steps, (spec,) = steps + resizing, result_of(resizing, (spec,))
         if self.crop is not None:
             sizes = dict(zip(plane, self.crop, strict=True))
-            box = centre_box(spec.shape, sizes, self.crop_rounding == "down")
+            if isinstance(self.fill, tuple):
+                sizes = {axis: min(size, spec.shape[axis]) for axis, size in sizes.items()}
+            box = centre_box(spec.shape, sizes, self.crop_rounding != "even")
             steps, spec = only_for(box, steps), spec._replace(shape=box_shape(box))
         if self.copies_values and self.dtype is not None and self.dtype != spec.dtype:
             from tensortool.steps.labels import CheckLabels
@@ -166,18 +177,27 @@ class Prepare(NamedTuple):
             spec = spec._replace(dtype=self.dtype)
         return steps + _finishing_steps(self, spec.shape, spec.dtype, spec.names, top)
 
+    def _second_targets(self, targets: Targets) -> Targets:
+        size = self.resize and self.resize.size
+        return size.second_targets(targets) if isinstance(size, Ruled) else ()
+
     @property
     def is_float(self) -> bool:
         return self.dtype is not None and self.dtype.kind == "f"
 
     def border(self, spec: ArraySpec, fill: tuple[float, ...]) -> tuple[Step, ...]:
-        """Return the step that pads a picture, if one is asked for."""
-        if self.pad is None and self.pad_to_multiple is None:
-            return ()
-        axes, multiple = _axes(spec, PLANE), self.pad_to_multiple or 1
-        lengths = self.pad or [spec.shape[axis] for axis in axes]
-        sizes = {axis: n + -n % multiple for axis, n in zip(axes, lengths, strict=True)}
-        return (Pad.around(spec, sizes, fill, centres=self.pad_at != "top-left"),)
+        """Return the steps that fill a crop beyond its picture, and then pad that."""
+        steps, axes = list[Step](), _axes(spec, PLANE)
+        lengths = tuple([spec.shape[axis] for axis in axes])
+        if self.crop and self.crop != lengths:
+            sizes, odd = dict(zip(axes, self.crop, strict=True)), self.crop_rounding == "down"
+            steps.append(Pad.around(spec, sizes, fill, lambda spare: (spare + odd) // 2))
+            (spec,), lengths = result_of(steps, (spec,)), self.crop
+        if self.pad or self.pad_to_multiple:
+            multiple, centres = self.pad_to_multiple or 1, self.pad_at != "top-left"
+            sizes = {at: n + -n % multiple for at, n in zip(axes, self.pad or lengths, strict=True)}
+            steps.append(Pad.around(spec, sizes, fill, lambda spare: spare // 2 if centres else 0))
+        return tuple(steps)
 
     def _note_losses(self, spec: ArraySpec, note: Note) -> None:
         """Say where the options lose something of this picture, or seem meant for another."""
@@ -196,6 +216,16 @@ class Prepare(NamedTuple):
         last = spec.channels[-1] if spec.channels and len(spec.channels) in (2, 4) else None
         if last and last.role != "alpha" and spec.color is None:
             note("the last channel is dropped, though the file does not call it alpha")
+        if self.library and white(spec.dtype, spec.bits) != 255:
+            note(
+                f"a config of {self.library} is for 8-bit pictures; "
+                f"here {white(spec.dtype, spec.bits)} is taken for white, in place of 255"
+            )
+        if self.library == "transformers" and alpha_axis(spec) is not None:
+            note(
+                "alpha is dropped, as when transformers opens a file; "
+                "given a Pillow image, do_convert_rgb would lay it on white"
+            )
 
     def _check_border(self) -> None:
         arguments.check_at_least(self.pad_to_multiple, 1, "the multiple to pad to")
@@ -203,7 +233,7 @@ class Prepare(NamedTuple):
             raise OptionError(f"a picture is padded at center or top-left, not {self.pad_at!r}")
         if self.pad is None and self.pad_to_multiple is None:
             hint = "give --pad or --pad-to-multiple too"
-            if self.fill is not None:
+            if self.fill is not None and self.crop is None:
                 raise OptionError("there is a fill, but nothing to fill", hint)
             if self.pad_at is not None:
                 raise OptionError("--pad-at places a picture in a border, but there is none", hint)
@@ -366,8 +396,13 @@ def _reals(value: PerChannel | None, what: str) -> tuple[float, ...] | None:
     return arguments.entries(arguments.per_axis(value, arguments.real, what))
 
 
-def resize_of(mode: str | None, antialias: bool | None, **options: Any) -> Resize | None:
+def resize_of(
+    mode: str | None, antialias: bool | None, size_rule: str | None = None, **options: Any
+) -> Resize | None:
     """Return `Resize.of` with the defaults of `prepare`, or None if no size is given."""
+    if size_rule is not None:
+        sizes = {name: options.pop(name, None) for name in SIZE_KEYWORDS}
+        options["other_size"] = Ruled.of(size_rule, sizes)
     if all(options.get(name) is None for name in SIZE_KEYWORDS):
         # The mode and the convention must exist even so.
         Resize.of(other_size=Lengths(None), mode=mode, convention=options["convention"])

@@ -1,6 +1,6 @@
 """Steps that give a picture the channels, frame, axes and floats that a model expects."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -135,7 +135,7 @@ def centre_box(shape: Shape, sizes: dict[int, int], rounds_down: bool) -> Box:
                 f"the crop, {_spell(sizes)}, is larger than the picture, "
                 f"which is {_spell(sizes, shape)} at that point",
                 hint=f"give --short-side {max(sizes.values())} or more, a smaller --crop, "
-                "or --pad instead",
+                "--pad instead, or --fill for what lies beyond it",
             )
         spare = shape[axis] - size
         start = spare // 2 if rounds_down else round(spare / 2)
@@ -167,9 +167,13 @@ class Pad(Step):
 
     @classmethod
     def around(
-        cls, spec: ArraySpec, sizes: dict[int, int], fill: tuple[float, ...], centres: bool
+        cls,
+        spec: ArraySpec,
+        sizes: dict[int, int],
+        fill: tuple[float, ...],
+        before: Callable[[int], int],
     ) -> "Pad":
-        """Put a picture at the top left, or in the centre with an odd row or column after it."""
+        """Pad to these sizes. `before` says how much of an axis's border precedes the picture."""
         shape = tuple([sizes.get(axis, length) for axis, length in enumerate(spec.shape)])
         if any(size < spec.shape[axis] for axis, size in sizes.items()):
             raise ShapeError(
@@ -179,8 +183,7 @@ class Pad(Step):
             )
         check_addressable(shape)
         _check_fill(fill, spec)
-        spare = [new - old for new, old in zip(shape, spec.shape, strict=True)]
-        starts = [length // 2 if centres else 0 for length in spare]
+        starts = [before(new - old) for new, old in zip(shape, spec.shape, strict=True)]
         place = tuple([slice(at, at + n) for at, n in zip(starts, spec.shape, strict=True)])
         return cls(shape, place, fill, spec.axis_named("C") or 0)
 

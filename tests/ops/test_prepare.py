@@ -1,13 +1,15 @@
 """`prepare` of one picture, from Python and as a command."""
 
+import io
 import json
 import re
+import tarfile
 from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 import tensortool as tt
 from tests.support.vision import MEAN, STD, evaluate, picture
@@ -171,6 +173,55 @@ def test_bands_give_the_same_bits(cli, band_bytes, shape, options):
     whole = cli(line)
     band_bytes(2000)
     assert (whole.status, whole) == (0, cli(line))
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp"])
+def test_bytes_and_open_files_give_what_the_path_gives(tmp_path, suffix):
+    picture("RGB").save(path := tmp_path / f"in.{suffix}")
+    data, expected = path.read_bytes(), tt.prepare(path, size=9)
+    (written := io.BytesIO()).write(data)
+    with path.open("rb") as file:
+        for x in (data, bytearray(data), memoryview(data), file, written):
+            assert np.array_equal(tt.prepare(x, size=9), expected)
+    with tarfile.open(tmp_path / "shard.tar", "w") as shard:
+        for name in "abc":
+            shard.add(path, name)
+    with tarfile.open(tmp_path / "shard.tar", "r|") as shard:
+        assert np.array_equal(tt.prepare(map(shard.extractfile, shard), size=9), [expected] * 3)
+    with pytest.raises(ValueError, match="picture 1: "):
+        tt.prepare([data, data[:40]])
+    with path.open() as text, pytest.raises(TypeError, match='"rb"'):
+        tt.prepare(text)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("name", ["RGB.jpg", "CMYK.jpg", "P.png", "I;16.png", "RGB.webp", "RGB.tif"])
+def test_a_pillow_image_is_turned_as_its_file_is(tmp_path, name, orientation):
+    (exif := Image.Exif())[0x0112] = orientation
+    picture(name.split(".")[0], 9, 14).save(path := tmp_path / name, exif=exif)
+    upright = np.asarray(ImageOps.exif_transpose(Image.open(path)).convert("RGB"))
+    assert np.array_equal(
+        tt.prepare(Image.open(path), dtype="uint16"), tt.prepare(path, dtype="uint16")
+    )
+    assert np.array_equal(
+        tt.prepare(Image.open(path), dtype="uint16", output_layout="HWC"), upright
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("P.png", {"transparency": 3}),
+        ("P.gif", {"transparency": 3}),
+        ("RGB.png", {"transparency": (1, 2, 3)}),
+        ("I;16.pgm", {}),
+        ("I;16.tif", {}),
+        ("CMYK.tif", {}),
+    ],
+)
+def test_a_pillow_image_gives_what_its_path_gives(tmp_path, name, settings):
+    picture(name.split(".")[0]).save(path := tmp_path / name, **settings)
+    assert np.array_equal(tt.prepare(Image.open(path), size=20), tt.prepare(path, size=20))
 
 
 def test_a_list_gives_a_batch(tmp_path):

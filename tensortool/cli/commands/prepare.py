@@ -1,6 +1,7 @@
 """`tensortool prepare`."""
 
 import functools
+import shlex
 from typing import Any
 
 import click
@@ -12,6 +13,10 @@ from tensortool.cli.main import command, option
 _frame = functools.partial(option, group="Crop and pad")
 _values = functools.partial(option, group="Values")
 _per_channel = functools.partial(option, type=parameters.factors, metavar="V[,V,V]")
+_STEPS = (
+    *("resize_in_float", "crop", "crop_rounding", "pad", "pad_to_multiple", "pad_at", "fill"),
+    *("color", "mean", "std"),
+)
 
 
 def _fill(text: str) -> str | float | tuple[float, ...]:
@@ -21,6 +26,10 @@ def _fill(text: str) -> str | float | tuple[float, ...]:
 @command(
     "prepare",
     examples=[
+        (
+            "Do as a model's own image processor does",
+            "tensortool prepare photos/ --config detr-resnet-50/ -o inputs/",
+        ),
         (
             "Make one batch of an evaluation set",
             "tensortool prepare photos/ -r --short-side 256 --crop 224 \\\n"
@@ -37,7 +46,21 @@ def _fill(text: str) -> str | float | tuple[float, ...]:
         ),
     ],
 )
+@option(
+    "--config",
+    type=shared.PATH,
+    metavar="PATH",
+    group="Files",
+    help="Follow a Hugging Face preprocessor_config.json, a timm config.json, or the folder "
+    "with one. Other flags override it, and --verbose prints the equal flags.",
+)
 @shared.size("--size")
+@shared.size_option(
+    "--size-rule",
+    metavar="NAME",
+    help="Work the size out as a processor does, which --config chooses by itself: "
+    "transformers, yolos, sam, dpt, pixtral, donut or timm.",
+)
 @shared.mode(default="bilinear")
 @shared.filter_option(
     "--antialias/--no-antialias",
@@ -53,10 +76,9 @@ def _fill(text: str) -> str | float | tuple[float, ...]:
 @_frame("--crop", type=parameters.lengths, metavar="H,W", help="Keep this much of the centre.")
 @_frame(
     "--crop-rounding",
-    type=click.Choice(["even", "down"]),
-    default="even",
+    type=click.Choice(["even", "down", "zero"]),
     help="How to halve an odd margin: to even as in torchvision, which is the default, "
-    "or down as in Hugging Face's processors.",
+    "or down or towards zero as in transformers' Pillow and default back ends.",
 )
 @_frame("--pad", type=parameters.lengths, metavar="H,W", help="Add a border up to this size.")
 @_frame(
@@ -96,16 +118,17 @@ def prepare(**options: Any) -> None:
     from tensortool.batch.job import OutputKind
     from tensortool.batch.outputs import Paths
     from tensortool.cli.job import run_job
-    from tensortool.ops.prepare import Prepare, resize_of
+    from tensortool.ops.prepare import Prepare
     from tensortool.ops.sizes import SizeOf
 
+    if options["config"] is not None:
+        options |= _from_config(options)
     options = shared.with_reference(options)
-    size = SizeOf() if options["reference"] else None
-    steps = ("color", "crop", "crop_rounding", "pad", "fill", "mean", "std", "dtype", "labels")
-    steps += ("pad_at", "pad_to_multiple", "output_layout", "resize_in_float")
     operator = Prepare.of(
-        resize_of(**shared.resize_keywords(options), other_size=size),
-        **{name: options[name] for name in steps},
+        **{name: options[name] for name in (*_STEPS, "size_rule", "dtype", "output_layout")},
+        **shared.resize_keywords(options),
+        other_size=SizeOf() if options["reference"] else None,
+        library=options.get("library"),
     )
     # A model takes every pixel, masked or not, and many pictures may become one batch.
     options |= {"applies_mask": False, "may_stack": True}
@@ -117,3 +140,21 @@ def prepare(**options: Any) -> None:
     elif kind is OutputKind.STACK:
         operator = operator.for_rows()
     run_job(operator, options | {"reports_placement": bool(options["report"])})
+
+
+def _from_config(given: dict[str, Any]) -> dict[str, Any]:
+    """Return the options that --config adds, and say which flags would do the same."""
+    from tensortool.cli.messages import Reporter
+    from tensortool.ops.configs import read_config
+    from tensortool.ops.sizes import SIZE_KEYWORDS
+
+    options, files = read_config(given["config"], given)
+    words = []
+    for name in (*SIZE_KEYWORDS, "size_rule", "mode", "convention", *_STEPS, "ignore_orientation"):
+        flag, value = f"--{name.replace('_', '-')}", options.get(name, given.get(name))
+        if value is True:
+            words.append(flag)
+        elif value is not None and value is not False:
+            words += flag, ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
+    Reporter().detail(f"the equal flags: {shlex.join(words)}")
+    return options | {"configs": files}
