@@ -34,7 +34,8 @@ class Settings(dict[str, Any]):
         return float(self[key])
 
     def per_channel(self, key: str, channels: int = 3) -> list[float]:
-        values = self[key] if isinstance(self.get(key), list) else [self.get(key)]
+        value: Any = self.get(key)
+        values = value if isinstance(value, list) else [value]
         if len(values) not in (1, channels) or not all(map(_is_number, values)):
             self.refuse(key, "not one number, or one for each channel")
         return values * (channels // len(values))

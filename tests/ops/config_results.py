@@ -137,18 +137,13 @@ def compare(folder, convention, paths, label):
     """Return the summaries of the library's results, and whether ours are the same."""
     theirs, summaries, agrees = reference(folder, convention), [], True
     for path in paths:
-        try:
-            expected = theirs(path)
-        except (ValueError, RuntimeError):  # as when nothing is left of a tiny picture
-            summaries.append(None)
-            continue
-        ours = prepared(path, folder, convention)
+        expected, ours = theirs(path), prepared(path, folder, convention)
         error = np.abs(ours - expected).max() if ours.shape == expected.shape else np.inf
         if not error <= TOLERANCE:
             print(f"{label} {convention} {path.stem}: {ours.shape}, {expected.shape}, {error:g}")
             agrees = False
         summaries.append(summary(expected))
-    return summaries, agrees and any(summaries)
+    return summaries, agrees
 
 
 def check_model_types():

@@ -51,9 +51,8 @@ def test_every_case_is_stored():
 def test_the_result_is_the_librarys(pictures, config, convention, stored):
     path = save(config)
     for source, expected in zip(pictures, stored, strict=True):
-        if expected is not None:
-            ours = config_results.summary(config_results.prepared(source, path, convention))
-            assert ours == pytest.approx(expected, abs=config_results.TOLERANCE, rel=0)
+        ours = config_results.summary(config_results.prepared(source, path, convention))
+        assert ours == pytest.approx(expected, abs=config_results.TOLERANCE, rel=0)
 
 
 @pytest.mark.parametrize("config", VARIED, ids=name_of)

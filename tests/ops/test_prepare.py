@@ -195,7 +195,9 @@ def test_bytes_and_open_files_give_what_the_path_gives(tmp_path, suffix):
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
-@pytest.mark.parametrize("name", ["RGB.jpg", "CMYK.jpg", "P.png", "I;16.png", "RGB.webp", "RGB.tif"])
+@pytest.mark.parametrize(
+    "name", ["RGB.jpg", "CMYK.jpg", "P.png", "I;16.png", "RGB.webp", "RGB.tif"]
+)
 def test_a_pillow_image_is_turned_as_its_file_is(tmp_path, name, orientation):
     (exif := Image.Exif())[0x0112] = orientation
     picture(name.split(".")[0], 9, 14).save(path := tmp_path / name, exif=exif)

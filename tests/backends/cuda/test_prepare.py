@@ -29,6 +29,7 @@ def test_both_devices_give_the_same_bits():
         (RGBA[..., 0], {"color": "gray", "output_layout": "HW"}),
         (noise((2, 3, 5, 6), "u1"), {"pad": 7, "fill": 9, **IMAGENET}),
         (RGBA, {"pad_to_multiple": 8, "pad_at": "top-left", "fill": "mean", **IMAGENET}),
+        (RGBA, {"fit": (7, 8), "size_rule": "donut", "crop": (6, 11), "fill": 3}),
         (RGBA[..., 0] > 99, {"labels": True, "pad": 14, "fill": 1}),
         (noise((5, 6), "u1"), {"labels": True}),
     ],
