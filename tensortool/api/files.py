@@ -20,8 +20,8 @@ from tensortool.core.spec import ITS_MASK, ArraySpec, DTypeLike
 from tensortool.errors import DTypeError, OptionError, OptionTypeError, naming_file_in_errors
 from tensortool.execute.pipelines import read
 from tensortool.formats.format import PaletteChoice, ReadOptions, WriteOptions
-from tensortool.formats.read import note_sidecars, open_single
-from tensortool.formats.registry import output_format
+from tensortool.formats.read import open_single
+from tensortool.formats.registry import Sidecar, output_format, sidecar_names, sidecars_of
 from tensortool.formats.write import write_array
 from tensortool.ops.axes import AxisOptions
 from tensortool.steps import nodata as masks
@@ -83,7 +83,6 @@ def load(
     with naming_file_in_errors(os.fspath(path)), open_single(path, options, notes.append) as stored:
         input = stored.then(*axes.reading_steps(stored.spec))
         array = read(input, Resources(max_memory=max_memory, note=notes.append))
-    note_sidecars([os.fspath(path)], notes.append)
     warn_of(notes)
     spec = input.spec._replace(names=input.spec.names or (None,) * array.ndim)
     array = np.require(array, requirements=("C", "W"))
@@ -152,16 +151,29 @@ def save(
     chosen = output_format(os.fspath(path), format)
     if masked is not None:
         is_drawn = options.draws and spec.dtype.kind in "biuf"
-        if is_drawn or (chosen.load().abilities.masks and _is_one_mask(masked, spec)):
+        if is_drawn or _is_one_mask(masked, spec):
             array, spec = masks.from_masked_array(masked, spec)
         else:
             spec = spec._replace(left_out=(*spec.left_out, ITS_MASK))
     with chosen.load().open_output(path) as output:
+        if not chosen.load().abilities.arrays and (spec.storage.sidecars or os.path.exists(path)):
+            output.stale_sidecars = _stale_sidecars(output.path)
         write_array(
             output, array, spec, options, Resources(max_memory=sys.maxsize, note=notes.append)
         )
         output.commit()
     warn_of(notes)
+
+
+def _stale_sidecars(path: str) -> tuple[str, ...]:
+    """Return the sidecars that go with a picture that is replaced, but for unknown ones."""
+    if not (names := sidecars_of(path)):
+        return ()
+    from tensortool.formats.sidecars import own_sidecars
+
+    folder, kinds = os.path.dirname(path), sidecar_names(os.path.basename(path))
+    own = own_sidecars(path, names)
+    return tuple(os.path.join(folder, name) for name in own if kinds[name] is not Sidecar.UNKNOWN)
 
 
 def _is_one_mask(masked: Any, spec: ArraySpec) -> bool:

@@ -12,9 +12,9 @@ import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from tensortool.batch.job import Files, OutputKind
+from tensortool.batch.job import Files, OutputKind, beside
 from tensortool.errors import FileError, OptionError
-from tensortool.formats.registry import is_store, is_stored
+from tensortool.formats.registry import Sidecar, find_sidecars, is_store, is_stored, sidecar_names
 from tensortool.system.streams import STANDARD_STREAM, file_status, input_name
 
 _STREAMS = (STANDARD_STREAM, os.devnull)
@@ -51,7 +51,7 @@ def claim_outputs(
     if all(replacing):
         raise OptionError("--overwrite and --skip-existing contradict each other")
     # Allocated before the tables of `_Claims`, so that their memory can be returned afterwards.
-    all_files, claims = list(all_files), _Claims()
+    all_files, claims = with_sidecars(list(all_files)), _Claims()
     pending, existing, is_directory = [], [], kind is OutputKind.DIRECTORY
     if listing:
         claims.add_reader(listing, _SEVERAL)
@@ -66,6 +66,8 @@ def claim_outputs(
             files = files._replace(has_outputs=True)
         for path in found:
             claims.check_replaceable(path, files, replacing.overwrite)
+        if files.old_sidecars:
+            claims.check_sidecars(files, replacing)
         existing += found
         pending.append(files)
     for path in logs:
@@ -77,6 +79,22 @@ def claim_outputs(
             hint="pass --overwrite to replace, or --skip-existing to write only what is missing",
         )
     return Claimed(pending, claims.replaces_inputs)
+
+
+def with_sidecars(all_files: list[Files]) -> list[Files]:
+    """Find the sidecars of the inputs, and those that lie where the outputs will."""
+    paths = [path for files in all_files for path in (files.input, files.output)]
+    if not (found := find_sidecars(path for path in paths if path not in _STREAMS)):
+        return all_files
+    from tensortool.formats.sidecars import own_sidecars
+
+    return [
+        files._replace(
+            sidecars=found.get(files.input, ()),
+            old_sidecars=own_sidecars(files.output, found.get(files.output, ())),
+        )
+        for files in all_files
+    ]
 
 
 class _Claims:
@@ -140,6 +158,24 @@ class _Claims:
                 f"{path} is an input, and would be replaced",
                 hint="name another output, or pass --overwrite",
             )
+
+    def check_sidecars(self, files: Files, replacing: Replacing) -> None:
+        """Refuse to replace a sidecar that is read, or that is no part of an earlier result."""
+        is_in_place = is_same_file(files.output, files.input)
+        kinds = sidecar_names(os.path.basename(files.output))
+        for path in beside(files.output, files.old_sidecars):
+            if self._key(path) in self._readers and not is_in_place:
+                raise FileError(
+                    f"{path} is an input, and would also describe {files.output}",
+                    hint="name another output",
+                )
+            is_foreign = kinds[os.path.basename(path)] is Sidecar.UNKNOWN
+            is_asked = any(replacing) or is_stored(files.output)
+            if not (replacing.overwrite or (is_asked and not is_foreign)):
+                raise FileError(
+                    f"{path} exists already, and would not be true of a new {files.output}",
+                    hint="name another output, or pass --overwrite to replace it",
+                )
 
     def check_not_input(self, files: Files) -> None:
         """Refuse to skip an output that is an input: it exists whether or not it is done."""

@@ -12,7 +12,14 @@ from typing import NamedTuple
 
 from tensortool.core.resources import DEFAULT_MAX_MEMORY
 from tensortool.errors import FileError, FormatError, naming_file_in_errors
-from tensortool.formats.registry import FormatEntry, format_of_store, format_of_suffix, is_store
+from tensortool.formats.registry import (
+    FormatEntry,
+    format_of_store,
+    format_of_suffix,
+    is_store,
+    possible_sidecars,
+    sidecars_of,
+)
 from tensortool.system.streams import STANDARD_STREAM, input_name, open_stream
 
 Identity = tuple[int, int] | str
@@ -104,6 +111,7 @@ class Selection:
     def _take(self, entries: list[os.DirEntry[str]], folder_name: str) -> list[Found]:
         """Select the files among `entries`, and return the folders to go into."""
         filters, folders, prefix = self._filters, [], os.path.join(folder_name, "")
+        start, unknown = len(self.inputs), set()
         for entry in entries:
             name, is_hidden = prefix + entry.name, entry.name.startswith(".")
             kind = _kind(entry)
@@ -119,7 +127,12 @@ class Selection:
             else:
                 self.ignored_files += 1
                 if kind == "file" and not (is_hidden or _matches(name, filters.exclude)):
-                    self.unknown_suffixes[os.path.splitext(entry.name)[1]] += 1
+                    unknown.add(entry.name)
+        if listed := possible_sidecars(unknown):
+            sidecars = {n for found in self.inputs[start:] for n in sidecars_of(found.path, listed)}
+            self.ignored_files -= len(sidecars)
+            unknown -= sidecars
+        self.unknown_suffixes.update(os.path.splitext(each)[1] for each in sorted(unknown))
         return folders
 
 

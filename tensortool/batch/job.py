@@ -1,7 +1,8 @@
 """What a job is, which files it touches, and how each turned out. All of it can be pickled."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -90,6 +91,9 @@ class Files(NamedTuple):
     row: int = 0
     # Of an output that replaces an input, from before the input was first tried.
     version: tuple[int, ...] | None = None
+    # The names of the input's sidecars, and of those beside the output that it would replace.
+    sidecars: tuple[str, ...] = ()
+    old_sidecars: tuple[str, ...] = ()
     # For --undo: where the picture lay in the model's input, and its row if the input is a batch.
     frame: "ModelFrame | None" = None
     input_row: int | None = None
@@ -103,11 +107,17 @@ class Files(NamedTuple):
     @property
     def read(self) -> list[str]:
         companions = self.indices_in, self.reference, self.overlay, self.palette_from
-        return list(filter(None, (self.input, *companions, *self.configs)))
+        sidecars = self.sidecars and beside(self.input, self.sidecars)
+        return list(filter(None, (self.input, *companions, *self.configs, *sidecars)))
 
     @property
     def written(self) -> list[str]:
         return list(filter(None, (self.output, self.indices_out, self.peaks)))
+
+
+def beside(path: str, names: Iterable[str]) -> tuple[str, ...]:
+    """Return the paths of these names in the folder of `path`."""
+    return tuple(os.path.join(os.path.dirname(path), name) for name in names)
 
 
 class Change(NamedTuple):

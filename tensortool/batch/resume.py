@@ -14,7 +14,7 @@ from tensortool.core.spec import ArraySpec, Specs
 from tensortool.errors import FileError
 from tensortool.formats.format import WriteOptions
 from tensortool.formats.read import whole_spec
-from tensortool.formats.registry import FormatEntry, index_map_format
+from tensortool.formats.registry import FormatEntry, index_map_format, sidecars_of
 from tensortool.system.streams import STANDARD_STREAM
 
 
@@ -26,6 +26,11 @@ def is_done(
         return False
     if files.output != os.devnull and not _holds_result(files.output, format, results[0], options):
         return False
+    if results[0].storage.sidecars and files.output != os.devnull:
+        from tensortool.formats.sidecars import are_written
+
+        if not are_written(files.output, results[0], format, sidecars_of(files.output)):
+            return False
     if (path := files.indices_out) and not _holds_result(
         path, index_map_format(path), results[1], WriteOptions()
     ):

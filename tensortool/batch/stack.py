@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager
 import numpy as np
 
 from tensortool.batch import resume
-from tensortool.batch.claims import Claimed, Replacing, claim_outputs
+from tensortool.batch.claims import Claimed, Replacing, claim_outputs, with_sidecars
 from tensortool.batch.inputs import Found
 from tensortool.batch.job import Files, Job, Outcome, OutputKind, Rows, Runner
 from tensortool.batch.outputs import Paths
@@ -45,7 +45,7 @@ def claim_rows(paths: Paths, inputs: Iterable[Found], replacing: Replacing) -> C
     has_outputs = replacing.skip_existing and is_stored(output)
     files = [
         each._replace(row=row, has_outputs=has_outputs)
-        for row, each in enumerate(paths.files(inputs))
+        for row, each in enumerate(with_sidecars(list(paths.files(inputs))))
     ]
     # No input has an output of its own that could clash, so only the whole one is checked.
     reads = [each._replace(output=os.devnull) for each in files] if paths.output else files

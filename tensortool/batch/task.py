@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensortool.batch.claims import is_same_file
-from tensortool.batch.job import Change, Files, Job, Outcome, OutputKind
+from tensortool.batch.job import Change, Files, Job, Outcome, OutputKind, beside
 from tensortool.batch.outputs import make_folder
 from tensortool.core.pipeline import Input, Pipeline
 from tensortool.core.resources import Loss, Resources
@@ -21,8 +21,6 @@ from tensortool.formats.format import ReadOptions, WriteOptions
 from tensortool.formats.read import open_input
 from tensortool.formats.registry import (
     FormatEntry,
-    format_named,
-    format_of_suffix,
     index_map_format,
     output_format,
 )
@@ -75,6 +73,8 @@ class Task:
         files, pipeline, executor, indices = self.files, self.pipeline, self.executor, None
         format, options = self._output_format()
         output = self.output(files.output, format)
+        if files.old_sidecars:
+            output.stale_sidecars = beside(files.output, files.old_sidecars)
         if files.indices_out:
             from tensortool.batch.index_maps import check_layout
 
@@ -157,10 +157,9 @@ class Task:
     def inputs(self, path: str) -> Iterator[Input]:
         """Give the remaining arrays of a file or a pipe, which is opened on first use."""
         if path not in self._inputs:
-            in_place = self._in_place and path == self.files.input
-            options = _read_options(
-                self.job.read, self.resources.threads, self._uses_mask, in_place
-            )
+            is_input = path == self.files.input
+            in_place, sidecars = self._in_place and is_input, self.files.sidecars * is_input
+            options = _read_options(self.job.read, self.resources.threads, in_place, sidecars)
             self._inputs[path] = self.reading.enter_context(open_input(path, options, self.note))
         return self._inputs[path]
 
@@ -245,13 +244,6 @@ class Task:
             options = options._replace(overlay=Photograph(files.overlay, job.opacity, reading))
         return format, options
 
-    @property
-    def _uses_mask(self) -> bool:
-        """Whether the output shows an input's mask, or holds it."""
-        write = self.job.write
-        format = format_named(write.format) if write.format else format_of_suffix(self.files.output)
-        return write.draws or bool(format and format.load().abilities.masks)
-
     def _check_room_for_another(self) -> None:
         for output in self._outputs.values():
             if output.has_temporary:
@@ -280,11 +272,11 @@ def advance(tasks: Sequence[Task], phases: Iterable[str] = PHASES) -> None:
 
 @functools.lru_cache(maxsize=16)
 def _read_options(
-    options: ReadOptions, threads: int | None, uses_mask: bool, in_place: bool
+    options: ReadOptions, threads: int | None, in_place: bool, sidecars: tuple[str, ...]
 ) -> ReadOptions:
     return options._replace(
         threads=threads,
-        applies_mask=options.applies_mask and uses_mask,
+        sidecars=sidecars,
         keep_metadata=options.keep_metadata or in_place,
         in_place=in_place,
     )

@@ -21,7 +21,6 @@ from tensortool.cli.options import Options, collect
 from tensortool.core.resources import Progress, Resources, ignore
 from tensortool.errors import FileError, OptionError, TensorToolError
 from tensortool.formats.format import ReadOptions, WriteOptions
-from tensortool.formats.read import note_sidecars
 from tensortool.ops.axes import AxisOptions
 from tensortool.ops.operator import Operator
 from tensortool.system.streams import DESCRIPTOR_PATHS, STANDARD_STREAM
@@ -45,7 +44,6 @@ def run_job(operator: Operator, options: Options) -> None:
     _check_streams(paths, options)
     job = _job(operator, paths, options)
     selection = _select(paths, options, reporter)
-    note_sidecars([found.path for found in selection.inputs], reporter.note)
     replacing = collect(Replacing, options)
     if job.kind is OutputKind.STACK:
         from tensortool.batch.stack import claim_rows

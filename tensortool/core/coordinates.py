@@ -22,11 +22,13 @@ _UNITS: dict[str, tuple[str, float, tuple[str, ...]]] = {
     "pm": ("length", 1e-12, ("picometer",)),
     "inch": ("length", 0.0254, ("inch", "in", "inche")),
     "ft": ("length", 0.3048, ("foot",)),
+    "d": ("time", 86400.0, ("day",)),
     "h": ("time", 3600.0, ("hour", "hr")),
     "min": ("time", 60.0, ("minute",)),
     "s": ("time", 1.0, ("second", "sec")),
     "ms": ("time", 1e-3, ("millisecond", "msec")),
     "µs": ("time", 1e-6, ("microsecond", "usec", "us")),
+    "ns": ("time", 1e-9, ("nanosecond", "nsec")),
 }
 
 # The unit of a ruler that counts the original's pixels, where only tags tie those to the world.

@@ -128,6 +128,8 @@ class Storage(NamedTuple):
     channel_dtypes: tuple[tuple[str, str], ...] = ()
     # The file has one bit a pixel, and no step has made other values.
     is_bilevel: bool = False
+    # The kinds of sidecar that a picture came with, as `formats.registry.Sidecar` names them.
+    sidecars: tuple[str, ...] = ()
 
 
 class ArraySpec(NamedTuple):

@@ -33,6 +33,7 @@ class ReadOptions(NamedTuple):
     in_place: bool = False  # the output replaces this file, so whatever it cannot keep is a loss
     max_memory: int = DEFAULT_MAX_MEMORY
     threads: int | None = None  # the most that a decoder may use
+    sidecars: tuple[str, ...] | None = None  # the names of a picture's, or None to look for them
 
 
 class WriteOptions(NamedTuple):
@@ -100,6 +101,8 @@ class Holds(Flag):
 COLOR_TAGS = Holds.CICP | Holds.GAMMA | Holds.CHROMATICITIES
 METADATA = Holds.EXIF | Holds.XMP | Holds.TEXT
 TAGS = Holds.ICC_PROFILE | COLOR_TAGS | METADATA
+# What a format holds if it has GeoTIFF's tags.
+ON_A_MAP = Holds.SPACING | Holds.POSITION | Holds.ORIENTATION | Holds.REFERENCE_SYSTEM
 
 
 class FateTable(Protocol):

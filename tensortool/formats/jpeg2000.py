@@ -8,20 +8,19 @@ import numpy as np
 from tensortool.core.resources import Note
 from tensortool.core.spec import CMYK, Array, ArraySpec, Metadata
 from tensortool.formats import iso_boxes
-from tensortool.formats.format import Abilities, Format, Holds, ReadOptions, WriteOptions
+from tensortool.formats.format import ON_A_MAP, Abilities, Format, Holds, ReadOptions, WriteOptions
+from tensortool.formats.metadata import Fates, note_losses
 from tensortool.formats.picture import (
     OTHER_PICTURES,
     Encoded,
     Header,
     PictureFormat,
-    leaving_out,
     partial_bits,
     per_inch,
     picture_spec,
     resolution_of,
     scale_to_uint8,
     tagged,
-    unread,
     whole_dots,
 )
 
@@ -30,21 +29,34 @@ _CODESTREAM = Abilities(
 )
 
 _CODESTREAM_START, _TILE_START, _CODESTREAM_END = b"\xff\x4f", b"\xff\x90", b"\xff\xd9"
-_READ = {b"jP  ", b"ftyp", b"rreq", b"jp2h", b"jp2c", b"free", b"uuid"}
 _SIZE_SEGMENT = struct.Struct(">8x4I16xHB")  # far corner, near corner, components, first depth
 _NAMED_SPACE, _PROFILE = b"\1\0\0", b"\2\0\0"  # how a colr box begins
 _LAB = "CIELab"
 _SPACES = {12: CMYK, 14: _LAB}
 _EXIF_UUID = b"JpgTiffExif->JP2"
 _XMP_UUID = bytes.fromhex("be7acfcb97a942e89c71999491e3afac")
+_GEOTIFF_UUID = bytes.fromhex("b14bf8bd083d4b43a5ae8cd7d5a6ce03")
+_GML_LABEL = b"gml.data"
 _RESOLUTION = struct.Struct(">4H2b")  # dots per metre, down and across: ratios, then powers of ten
 _LOSSLESS = 100
+
+# A box goes by its kind, unless its UUID or its label says more.
+_NAMES = {_EXIF_UUID: "EXIF", _XMP_UUID: "XMP", _GEOTIFF_UUID: "GeoJP2", _GML_LABEL: "GMLJP2"}
+FATES = Fates(
+    "jp2",
+    "box",
+    changed=[
+        *("jP  ", "ftyp", "jp2h", "ihdr", "bpcc", "colr", "pclr", "cmap", "cdef", "res ", "jp2c"),
+        *_NAMES.values(),
+    ],
+    stale=["rreq", "free"],
+)
 
 _ABILITIES = {
     "j2k": _CODESTREAM,
     "jp2": _CODESTREAM._replace(
         colors=(CMYK,),
-        holds=Holds.RESOLUTION | Holds.ICC_PROFILE | Holds.EXIF | Holds.XMP,
+        holds=Holds.RESOLUTION | Holds.ICC_PROFILE | Holds.EXIF | Holds.XMP | ON_A_MAP,
     ),
 }
 
@@ -77,14 +89,17 @@ def header(data: bytes, options: ReadOptions, note: Note) -> Header:
     spec = spec._replace(color=color, bits=used, icc_profile=profile)
     attached = {bytes(box[:16]): bytes(box[16:]) for kind, box in top if kind == b"uuid"}
     metadata = Metadata(attached.get(_EXIF_UUID), attached.get(_XMP_UUID))
-    if options.in_place:
-        unknown = [kind for kind, _ in top if kind not in _READ]
-        unknown += [b"uuid"] if attached.keys() - {_EXIF_UUID, _XMP_UUID} else []
-        spec = leaving_out(spec, *unread("box", unknown))
-    if [kind for kind, _ in top].count(b"jp2c") > 1:
-        spec = leaving_out(spec, OTHER_PICTURES)
+    names = [_name_of(*box) for box in top] + [
+        k.decode("latin1") for k in boxes if k not in dict(top)
+    ]
+    spec = FATES.account(spec, dict.fromkeys(names), options)
+    if names.count("jp2c") > 1:
+        spec = spec.leaving_out(OTHER_PICTURES)
     picture = Header(spec, decode, rest=lambda: rest)
-    return tagged(picture, metadata, options, _resolution(boxes.get(b"res ")))
+    picture = tagged(picture, metadata, options, _resolution(boxes.get(b"res ")))
+    if "GeoJP2" in names or "GMLJP2" in names:
+        return picture._replace(spec=_on_map(picture.spec, dict(zip(names, top, strict=False))))
+    return picture
 
 
 def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) -> Encoded:
@@ -98,6 +113,10 @@ def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) ->
         bitspersample=spec.bits,
         reversible=is_lossless,
     )
+    if options.format == "jp2" and spec.coordinates and not spec.coordinates.tag("geo_keys"):
+        # Of all coordinates, it holds only those of a map.
+        measured = ArraySpec(spec.shape, spec.dtype, coordinates=spec.coordinates)
+        note_losses(measured, "JP2", Holds.RESOLUTION, note)
     return [_with_tags(data, spec) if options.format == "jp2" else data]
 
 
@@ -112,6 +131,26 @@ def _end_of_codestream(data: bytes) -> int:
         else:  # the last tile need not give its size
             position += len(data[position:].partition(_CODESTREAM_END)[0])
     return position + len(_CODESTREAM_END)
+
+
+def _name_of(kind: bytes, box: memoryview) -> str:
+    key = b""
+    if kind == b"uuid":
+        key = bytes(box[:16])
+    elif kind == b"asoc":
+        key = bytes(dict(iso_boxes.boxes(box)).get(b"lbl ", b"")).rstrip(b"\0")
+    return _NAMES.get(key, kind.decode("latin1"))
+
+
+def _on_map(spec: ArraySpec, boxes: dict[str, tuple[bytes, memoryview]]) -> ArraySpec:
+    """Read a GeoJP2 box, which holds a GeoTIFF of one pixel, or else a GMLJP2 box."""
+    from tensortool.formats.tiff import geo
+
+    if "GeoJP2" in boxes:
+        plane = geo.read_embedded(bytes(boxes["GeoJP2"][1][len(_GEOTIFF_UUID) :]))
+    else:
+        plane = geo.read_gml(bytes(boxes["GMLJP2"][1]))
+    return geo.placed(plane, spec) if plane else spec.leaving_out("its place on a map")
 
 
 def _box(kind: bytes, content: bytes | memoryview) -> bytes:
@@ -146,14 +185,22 @@ def _with_tags(data: bytes | bytearray, spec: ArraySpec) -> bytes:
     header: dict[bytes, bytes | memoryview] = dict(iso_boxes.boxes(memoryview(boxes[b"jp2h"])))
     if spec.icc_profile:
         header[b"colr"] = _PROFILE + spec.icc_profile
+    located = None
+    if spec.coordinates and spec.coordinates.tag("geo_keys"):
+        from tensortool.formats.tiff import geo
+
+        if (rows := spec.rulers[-3]) and (columns := spec.rulers[-2]):
+            located = geo.embedded(spec.coordinates, rows, columns)
+        spec = spec._replace(coordinates=geo.in_print(spec.coordinates))
     if resolution := resolution_of(spec):
         header[b"res "] = _resolution_box(resolution)
     boxes[b"jp2h"] = b"".join(_box(kind, content) for kind, content in header.items())
     block, xmp, _ = spec.metadata or Metadata()
-    attached = [
-        (b"uuid", uuid + tag) for uuid, tag in ((_EXIF_UUID, block), (_XMP_UUID, xmp)) if tag
-    ]
-    return b"".join(_box(kind, content) for kind, content in [*boxes.items(), *attached])
+    tags = {_EXIF_UUID: block, _XMP_UUID: xmp, _GEOTIFF_UUID: located}
+    attached = [(b"uuid", uuid + tag) for uuid, tag in tags.items() if tag]
+    # The codestream comes last, so that a whole file ends with its end.
+    *start, codestream = boxes.items()
+    return b"".join(_box(kind, content) for kind, content in [*start, *attached, codestream])
 
 
 FORMATS: dict[str, Format] = {

@@ -1,13 +1,11 @@
 """Open an input of any format."""
 
-import collections
 import contextlib
 import functools
 import io
 import itertools
 import os
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from tensortool.core.pipeline import Access, Input, Source
 from tensortool.core.resources import Note, ignore
@@ -22,16 +20,9 @@ from tensortool.formats.registry import (
     FormatEntry,
     format_of_content,
     format_of_store,
+    sidecars_of,
 )
 from tensortool.system.streams import Stream, Version, Watch, changed, open_stream, version_of
-
-_GDAL_SUFFIX = ".aux.xml"
-# Such a file often holds only statistics, which are no loss. These elements come before them.
-_GDAL_COORDINATES = rb"<(?:GeoTransform|SRS|GCPList)\b"
-_GDAL_HEAD_BYTES = 1 << 16
-_ENDINGS = ("w", "W", ".wld", ".WLD", _GDAL_SUFFIX)
-# For more inputs from one folder, listing it once is quicker than asking after each one's files.
-_MOST_LOOKED_UP = 8
 
 
 @contextlib.contextmanager
@@ -146,6 +137,12 @@ def _inputs(
     for position, found in enumerate(format.open(stream, options, note)):
         if found.format is None:
             found = found._replace(format=entry.name)
+        if path and not format.abilities.arrays:
+            names = sidecars_of(path) if options.sidecars is None else options.sidecars
+            if names:
+                from tensortool.formats.sidecars import with_sidecars
+
+                found = with_sidecars(found, path, names, options, note)
         if path and position == 0 and _is_read_in_any_parts(found.source):
             version = version_of(stream.status) if stream.status else None
             reopen = functools.partial(_open_first, _absolute(path), options, version)
@@ -176,45 +173,3 @@ def _open_first(path: str, options: ReadOptions, version: Version | None) -> Ite
 def _absolute(path: str) -> str:
     """Unlike `os.path.abspath`, leave `..` alone: it may follow a symbolic link."""
     return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
-
-
-def note_sidecars(paths: Iterable[str], note: Note) -> None:
-    """Say, once for all these inputs, that the coordinates in the files beside them are lost."""
-    by_folder = collections.defaultdict(list)
-    for folder, name in map(os.path.split, paths):
-        by_folder[folder].append(name)
-    found = [path for each in by_folder.items() for path in _sidecars(*each)]
-    if found:
-        more = f" and {len(found) - 1:,} more such files" if found[1:] else ""
-        note(
-            f"the coordinates in {found[0]}{more} are not read; "
-            "gdal_translate puts them inside a GeoTIFF"
-        )
-
-
-def _sidecars(folder: str, names: list[str]) -> Iterator[str]:
-    candidates: Iterable[str] = (each for name in names for each in _names_beside(name))
-    if len(names) > _MOST_LOOKED_UP:
-        with contextlib.suppress(OSError):
-            listed = {name for name in os.listdir(folder or os.curdir) if name.endswith(_ENDINGS)}
-            candidates = filter(listed.__contains__, candidates) if listed else ()
-    paths = (os.path.join(folder, name) for name in dict.fromkeys(candidates))
-    return filter(_holds_coordinates, paths)
-
-
-def _names_beside(name: str) -> Iterator[str]:
-    """For `a.tif`, give the world files `a.tfw`, `a.tifw` and `a.wld`, and GDAL's own."""
-    stem, suffix = os.path.splitext(name)
-    if suffix:
-        for ending in (f"{suffix[:2]}{suffix[-1]}w", f"{suffix}w", ".wld"):
-            yield from (stem + ending.lower(), stem + ending.upper())
-        yield name + _GDAL_SUFFIX
-
-
-def _holds_coordinates(path: str) -> bool:
-    if not os.path.isfile(path):
-        return False
-    if path.endswith(_GDAL_SUFFIX):
-        with contextlib.suppress(OSError), open(path, "rb") as file:
-            return bool(re.search(_GDAL_COORDINATES, file.read(_GDAL_HEAD_BYTES)))
-    return True

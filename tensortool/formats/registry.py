@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 import importlib
 import os
 import re
 from collections import Counter
+from collections.abc import Iterable
+from enum import Enum, auto
 from typing import TYPE_CHECKING, NamedTuple
 
 from tensortool.errors import FormatError, OptionError
@@ -280,3 +283,86 @@ def stem(path: str) -> str:
     """Return a path without its suffix, which may have two parts, as `.nii.gz` has."""
     has_two_parts = path.lower().endswith(_TWO_PARTS)
     return path[: -len(_TWO_PARTS)] if has_two_parts else os.path.splitext(path)[0]
+
+
+class Sidecar(Enum):
+    """A kind of file that lies beside a picture, and says more of it."""
+
+    WORLD = auto()
+    PRJ = auto()
+    AUX = auto()  # GDAL's .aux.xml
+    MASK = auto()
+    STALE = auto()  # overviews
+    UNKNOWN = auto()  # such as a camera model, which is not read
+
+
+# What follows a picture's whole name, and what follows its stem, in either case.
+_AFTER_NAME = {
+    ".aux.xml": Sidecar.AUX,
+    ".msk": Sidecar.MASK,
+    **dict.fromkeys((".ovr", ".msk.ovr"), Sidecar.STALE),
+    **dict.fromkeys((".aux", ".xml", ".vat.dbf"), Sidecar.UNKNOWN),
+}
+_AFTER_STEM = {
+    ".wld": Sidecar.WORLD,
+    ".prj": Sidecar.PRJ,
+    ".rrd": Sidecar.STALE,
+    **dict.fromkeys((".aux", ".imd", ".rpb", ".rpc", "_rpc.txt", ".tab"), Sidecar.UNKNOWN),
+}
+_ENDINGS = ("w", *_AFTER_NAME, *_AFTER_STEM)
+# For more inputs from one folder, listing it once is quicker than asking after each one's files.
+_MOST_LOOKED_UP = 8
+
+
+def sidecar_names(name: str) -> dict[str, Sidecar]:
+    """Return the names that a picture's sidecars may have, in GDAL's order of preference."""
+    stem, suffix = os.path.splitext(name)
+    if not suffix:
+        return {}
+    # For a.tif, the world files a.tfw and a.tifw.
+    worlds = dict.fromkeys((f"{suffix[:2]}{suffix[-1]}w", f"{suffix}w"), Sidecar.WORLD)
+    return {
+        start + spelt: kind
+        for start, endings in ((stem, worlds | _AFTER_STEM), (name, _AFTER_NAME))
+        for ending, kind in endings.items()
+        for spelt in (ending.lower(), ending.upper())
+    }
+
+
+def sidecars_of(path: str, listed: set[str] | None = None) -> tuple[str, ...]:
+    """Return the names of a picture's sidecars, from those `listed` in its folder if given."""
+    name = os.path.basename(path)
+    kinds, folder = sidecar_names(name), path.removesuffix(name)
+    found: dict[str, str] = {}
+    for each in kinds:
+        if each in listed if listed is not None else os.access(folder + each, os.F_OK):
+            found.setdefault(each.lower(), each)  # some disks answer to both spellings
+    # A .prj file with no world file is that of a shapefile.
+    has_world = any(kinds[each] is Sidecar.WORLD for each in found.values())
+    return tuple(each for each in found.values() if has_world or kinds[each] is not Sidecar.PRJ)
+
+
+def find_sidecars(paths: Iterable[str]) -> dict[str, tuple[str, ...]]:
+    """Return `sidecars_of` those paths that have any, listing each large folder once."""
+    by_folder = collections.defaultdict(list)
+    for path in paths:
+        by_folder[os.path.dirname(path)].append(path)
+    found: dict[str, tuple[str, ...]] = {}
+    for folder, members in by_folder.items():
+        listed = _listed_in(folder) if len(members) > _MOST_LOOKED_UP else None
+        if listed is None or listed:
+            found |= {path: names for path in members if (names := sidecars_of(path, listed))}
+    return found
+
+
+def possible_sidecars(names: Iterable[str]) -> set[str]:
+    return {name for name in names if name.lower().endswith(_ENDINGS)}
+
+
+def _listed_in(folder: str) -> set[str] | None:
+    try:
+        return possible_sidecars(os.listdir(folder or os.curdir))
+    except FileNotFoundError:
+        return set()
+    except OSError:
+        return None

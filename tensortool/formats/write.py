@@ -9,9 +9,9 @@ from tensortool.core.pipeline import ArraySource, Input, Pipeline, Sink, Step, r
 from tensortool.core.resources import Note, Resources, ignore
 from tensortool.core.spec import Array, ArraySpec, DType, Specs
 from tensortool.execute.pipelines import LOCAL, Execution, Executor, hold, read
-from tensortool.formats.format import WriteOptions
+from tensortool.formats.format import Abilities, Holds, WriteOptions
 from tensortool.formats.raw import RawSink, TransposedSink
-from tensortool.formats.registry import FormatEntry, index_map_format, output_format
+from tensortool.formats.registry import NPY, FormatEntry, index_map_format, output_format
 from tensortool.steps.shape import Rename, Reshape, Slice, Transpose
 from tensortool.steps.values import Pixelwise, Pointwise, output_conversion
 from tensortool.system.output import Output
@@ -45,8 +45,13 @@ def start_writing(
             pipeline, index_maps = Pipeline((first,)), Pipeline(tuple(others))
             executor = LOCAL
             values = read(first, resources)
-    pipeline = pipeline.then(*_finishing_steps(spec, values, format, options, note))
+    is_piped = output.is_standard_pipe and not options.plain
+    pipeline = pipeline.then(*_finishing_steps(spec, values, format, options, note, is_piped))
     specs = pipeline.specs
+    if specs[0].storage.sidecars:
+        from tensortool.formats.sidecars import write_sidecars
+
+        specs = write_sidecars(output, specs[0], format), *specs[1:]
     # Nothing can be lost of values that are thrown away.
     sinks = [
         format.load().create(
@@ -101,12 +106,19 @@ def _check_before_work(spec: ArraySpec, format: FormatEntry, options: WriteOptio
 
 
 def _finishing_steps(
-    spec: ArraySpec, values: Array | None, format: FormatEntry, options: WriteOptions, note: Note
+    spec: ArraySpec,
+    values: Array | None,
+    format: FormatEntry,
+    options: WriteOptions,
+    note: Note,
+    is_piped: bool = False,
 ) -> tuple[Step, ...]:
     if options.draws:
         from tensortool.formats.draw import drawing_steps
 
         steps = drawing_steps(spec, values, format, options, note)
+    elif spec.storage.masked_dtype and not (is_piped and format is NPY):
+        steps = _marking_holes(spec, format.load().abilities, options.dtype)
     else:
         steps = _conversion(spec, np.dtype(options.dtype)) if options.dtype else ()
     if options.layout is None:
@@ -131,6 +143,23 @@ def _conversion(spec: ArraySpec, dtype: DType) -> tuple[Step, ...]:
         if nodata.has_room(dtype):
             return (nodata.ConvertMasked(dtype, spec.nodata),)
     return output_conversion(spec, dtype)
+
+
+def _marking_holes(spec: ArraySpec, abilities: Abilities, dtype: str | None) -> tuple[Step, ...]:
+    """Give a mask the form that a format has for holes: a mask, no-data, NaN or alpha."""
+    from tensortool.steps import nodata
+
+    steps = _conversion(spec, np.dtype(dtype)) if dtype else ()
+    (converted,) = result_of(steps, (spec,))
+    if abilities.masks or (own := nodata.without_mask(converted)) is None:
+        return steps
+    as_nodata = nodata.MaskAsNodata(is_declared=Holds.NODATA in abilities.holds)
+    if own.dtype.kind == "f":
+        return *steps, as_nodata
+    if as_nodata.is_declared:
+        return as_nodata, *(output_conversion(spec, own.dtype) if dtype else ())
+    has_alpha = not abilities.arrays and 4 in abilities.channels
+    return *steps, *nodata.unmasking_steps(converted, own, has_alpha)
 
 
 def _following_layout(indices: ArraySpec, options: WriteOptions) -> tuple[Step, ...]:

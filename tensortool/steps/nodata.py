@@ -23,11 +23,11 @@ from tensortool.core.nodata import (
     nodata_of,
     room_for_nodata,
 )
-from tensortool.core.pipeline import Backend
+from tensortool.core.pipeline import Backend, Step
 from tensortool.core.resources import Note, Resources
-from tensortool.core.spec import Array, Arrays, ArraySpec, DType, Specs
+from tensortool.core.spec import ALPHA, ITS_MASK, Array, Arrays, ArraySpec, Channel, DType, Specs
 from tensortool.errors import DTypeError
-from tensortool.steps.values import NumPyStep, Pointwise, convert
+from tensortool.steps.values import NumPyStep, Pointwise, Recolor, convert, white
 
 
 @dataclass(frozen=True)
@@ -219,3 +219,58 @@ class ConvertMasked(Pointwise):
     def working_bytes(self, block: Shape) -> int:
         # The converted values, a copy in floats to round them, and the mask.
         return (self.dtype.itemsize + 5) * math.prod(block)
+
+
+@dataclass(frozen=True)
+class MaskAsNodata(Pointwise):
+    """Leaves a mask as the value that carries it. NaN marks holes even if it is not declared."""
+
+    is_declared: bool
+
+    def describe(self, spec: ArraySpec) -> ArraySpec:
+        nodata = spec.nodata if self.is_declared or spec.dtype.kind != "f" else None
+        return _unmasked(spec, spec.dtype)._replace(nodata=nodata)
+
+    def apply(self, values: Array, note: Note) -> Array:
+        return values
+
+
+def unmasking_steps(spec: ArraySpec, own: ArraySpec, has_alpha: bool) -> tuple[Step, ...]:
+    """Give values that carry a mask their `own` type. It becomes alpha, or is named as lost."""
+    from tensortool.steps.model import AddChannel
+
+    assert spec.nodata is not None
+    is_grey = spec.names == ("H", "W")
+    count = 1 if is_grey else spec.shape[-1]
+    is_picture = (is_grey or spec.names == ("H", "W", "C")) and count in (1, 3) and not spec.color
+    if has_alpha and is_picture and own.dtype.kind == "u":
+        step = _MaskAsAlpha(2, count + 1, count, spec.nodata, own.dtype, white(own.dtype, own.bits))
+        return (AddChannel(2, 1), step) if is_grey else (step,)
+    return (_DropMask(spec.nodata, own.dtype),)
+
+
+@dataclass(frozen=True)
+class _DropMask(Pointwise):
+    nodata: float
+    dtype: DType
+
+    def describe(self, spec: ArraySpec) -> ArraySpec:
+        return _unmasked(spec, self.dtype).leaving_out(ITS_MASK)
+
+    def apply(self, values: Array, note: Note) -> Array:
+        return convert(np.where(is_valid(values, self.nodata), values, 0), self.dtype)
+
+
+@dataclass(frozen=True)
+class _MaskAsAlpha(Recolor):
+    nodata: float
+    dtype: DType
+    opaque: int
+
+    def describe(self, spec: ArraySpec) -> ArraySpec:
+        channels = spec.channels and (*spec.channels, Channel(ALPHA))
+        return _unmasked(super().describe(spec), self.dtype)._replace(channels=channels)
+
+    def apply(self, values: Array, note: Note) -> Array:
+        colors, valid = split(values, self.nodata, self.dtype)
+        return np.concatenate([colors, (valid * self.opaque).astype(self.dtype)[..., None]], -1)

@@ -49,7 +49,8 @@ class Output:
     """
 
     _sidecars: "tuple[Output, ...]" = ()
-    _stale_sidecars: tuple[str, ...] = ()
+    # The files that describe what this output replaces, and that the commit removes.
+    stale_sidecars: tuple[str, ...] = ()
 
     def __init__(self, path: str | os.PathLike[str], is_text: bool = False) -> None:
         self.path = os.fspath(path)
@@ -147,30 +148,29 @@ class Output:
         """Write a file that belongs to this one, such as a world file, and is committed with it."""
         self._sidecars += (sidecar := Output(path),)
         sidecar.write(content)
-
-    def remove_sidecar(self, path: str) -> None:
-        """Have the commit remove a file that describes what this output replaces."""
-        self._stale_sidecars += (path,)
+        self.stale_sidecars = tuple(each for each in self.stale_sidecars if each != path)
 
     def commit(self, indices: "Output | None" = None, sync: bool = False) -> None:
         """Put the output in place, with its index map if it has one.
 
         The old values go first and the new ones come last, so that wherever the process dies,
-        values that exist match the index map beside them. With `sync` the content is on the disk
-        first, so that a power cut cannot take both an input and the output that replaces it.
+        values that exist match the index map and the sidecars beside them. With `sync` the content
+        is on the disk first, so that a power cut cannot take both an input and the output that
+        replaces it, and the input keeps its sidecars until it has been replaced.
         """
-        outputs = [*self._sidecars, self] if indices is None else [indices, *self._sidecars, self]
+        early, late = ((), self._sidecars) if sync else (self._sidecars, ())
+        outputs = [*filter(None, [indices]), *early, self, *late]
         for output in outputs:
             output._finish(sync)
         renames = [(output.path, output._temporary) for output in outputs if output._temporary]
         with Uninterrupted([temporary for _, temporary in renames]):
-            if indices is not None and self._temporary is not None:
+            if outputs[0] is not self and self._temporary is not None:
                 with write_errors(self.path):
                     self._temporary.displace()
             for path, temporary in renames:
                 with write_errors(path):
                     temporary.rename()
-            for path in self._stale_sidecars:
+            for path in self.stale_sidecars:
                 with write_errors(path), contextlib.suppress(FileNotFoundError):
                     os.unlink(path)
 

@@ -3,12 +3,14 @@ import struct
 
 import numpy as np
 import pytest
+import rasterio
 import tifffile
 from PIL import Image
 
 from tensortool.core.spec import Channel, Storage
 from tensortool.errors import FormatError
 from tests.formats.files import assert_same, load, named, noise, piped, save
+from tests.science.rasters import create
 
 
 @pytest.fixture
@@ -152,7 +154,8 @@ def test_narrow_stacks_and_control_codes(flavor, shape, path):
     save(path, noise(shape), named("CHW", channels=channels, storage=Storage(flavor)))
     pixels, spec = load(path, in_place=True, keep_metadata=True)
     assert_same(pixels if flavor else np.moveaxis(pixels, -1, 0), noise(shape))
-    assert [channel.name for channel in spec.channels] == ["a\ufffd\ufffd", "<b>"]
+    names = [None, None] if flavor == "imagej" else ["a\ufffd\ufffd", "<b>"]
+    assert [channel.name for channel in spec.channels] == names
     assert not spec.left_out
 
 
@@ -168,8 +171,8 @@ def test_two_files_in_one_pipe():
     [
         {"extratags": [(65000, "s", 0, "private")]},
         {"metadata": {"patient": 7}},
-        {"imagej": True, "metadata": {"Info": "notes"}},
-        {"ome": True, "metadata": {"Description": "notes"}},
+        {"imagej": True, "metadata": {"ROI": b"Iout"}},
+        {"ome": True, "metadata": {"CommentAnnotation": "notes"}},
     ],
 )
 def test_what_replacing_would_lose_is_listed(settings, path):
@@ -190,3 +193,41 @@ def test_complex_rasters(dtype, path):
     save(path, pixels, spec)
     with rasterio.open(path) as file:
         assert_same(file.read(1), values)
+
+
+def test_tags_are_carried_private_or_named(cli):
+    tags = [(65000, "s", 0, "made up"), (318, "2I", 2, (1, 3, 1, 3)), (316, "s", 0, "Someone")]
+    tifffile.imwrite("a.tif", noise((5, 6)), extratags=tags)
+    for options, host in (("", None), ("--keep-metadata", "Someone")):
+        note = cli(f"upsample a.tif --size 4 {options} -o b.tif").stderr
+        assert ("'65000'" in note, "HostComputer" in note) == (True, host is None)
+        with tifffile.TiffFile("b.tif") as file:
+            assert list(map(file.pages[0].tags.valueof, (318, 316))) == [(1, 3, 1, 3), host]
+
+
+@pytest.mark.parametrize("options", ["", "--compression 1", "--max-memory 256K"])
+@pytest.mark.parametrize(("bands", "bits"), [(1, 1), (1, 12), (3, 10)])
+def test_packed_samples_stay_packed(cli, bands, bits, options):
+    values = np.random.default_rng(0).integers(1 << bits, size=(bands, 301, 299))
+    create("a.tif", values.astype("u1" if bits == 1 else "u2"), nbits=bits).close()
+    assert cli(f"upsample a.tif --scale-factor 1 {options} -o b.tif").stderr == ""
+    with rasterio.open("b.tif") as file:
+        assert file.tags(1, ns="IMAGE_STRUCTURE")["NBITS"] == str(bits)
+        np.testing.assert_array_equal(file.read(), values)
+
+
+def test_a_fax_stays_one_bit_unless_it_is_blended(cli):
+    bits = noise((20, 35)) > 180
+    Image.fromarray(bits).save("a.tif", compression="group4")
+    cli("upsample a.tif --scale-factor 1 -o b.tif")
+    cli("upsample a.tif --scale-factor 0.5 --mode area -o c.tif")
+    with Image.open("b.tif") as copied, Image.open("c.tif") as blended:
+        assert (copied.mode, blended.mode) == ("1", "L")
+        np.testing.assert_array_equal(copied, bits)
+
+
+def test_a_scanned_map_does_not_become_its_negative(cli):
+    create("a.tif", np.eye(12, 16, dtype="u1")[None], nbits=1, photometric="miniswhite").close()
+    cli("upsample a.tif --scale-factor 1 -o b.tif")
+    with Image.open("a.tif") as before, Image.open("b.tif") as after:
+        np.testing.assert_array_equal(after, before)

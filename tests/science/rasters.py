@@ -7,11 +7,11 @@ from affine import Affine
 NORTH_UP = Affine(30, 0, 500000, 0, -30, 4000000)
 
 
-def create(path, bands=None, transform=NORTH_UP, crs="EPSG:32633", **profile):
+def create(path, bands=None, transform=NORTH_UP, crs="EPSG:32633", driver="GTiff", **profile):
     bands = np.arange(192, dtype="f4").reshape(1, 12, 16) if bands is None else bands
     count, height, width = bands.shape
     file = rasterio.open(
-        path, "w", "GTiff", width, height, count, crs, transform, bands.dtype, **profile
+        path, "w", driver, width, height, count, crs, transform, bands.dtype, **profile
     )
     file.write(bands)
     return file

@@ -121,12 +121,14 @@ def test_a_palette_and_two_bit_classes(cli):
 
 
 def test_a_colour_table_that_was_added_to_a_grey_band(cli):
-    with create("a.tif", np.ones((1, 12, 16), "u1")) as file:
+    with create("a.tif", np.tile(np.uint8([1, 7]).repeat(8), (1, 12, 1))) as file:
         file.write_colormap(1, {1: (9, 8, 7, 255)})
-    cli("upsample a.tif --scale-factor 2 -o b.tif")
-    with rasterio.open("b.tif") as file:
-        assert (file.colormap(1)[1], file.read().max()) == ((9, 8, 7, 255), 1)
-    assert "its colour table" in cli("upsample a.tif --size 8 --mode area -o c.tif").stderr
+    for mode in ("nearest", "bicubic"):
+        cli(f"upsample a.tif --scale-factor 2 --mode {mode} -o b.tif")
+        with rasterio.open("b.tif") as file:
+            assert (file.colormap(1)[1], set(file.read().flat)) == ((9, 8, 7, 255), {1, 7})
+    cli("upsample a.tif --scale-factor 2 --mode bilinear --palette expand -o c.tif")
+    assert tifffile.imread("c.tif")[0, 0].tolist() == [9, 8, 7]
 
 
 def test_normalized_values_lose_their_scale(cli):
@@ -202,10 +204,33 @@ def test_a_mask_is_loaded_and_saved_as_that_of_a_masked_array(cli):
         tt.save("b.npy", x)
 
 
+def test_a_mask_adds_to_the_holes_of_a_no_data_value(cli):
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True), create("a.tif", nodata=17) as file:
+        file.write_mask(np.eye(12, 16, dtype=bool))
+    assert cli("upsample a.tif --scale-factor 1 -o b.tif").stderr == ""
+    with rasterio.open("b.tif") as file:
+        assert file.read(1, masked=True).compressed().tolist() == [0, *range(34, 192, 17)]
+
+
 def test_a_mask_that_cannot_be_applied_is_noted(cli):
-    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True), create("a.tif", nodata=3) as file:
+    bands = np.ones((1, 12, 16), "u1")
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True), create("a.tif", bands) as file:
+        file.write_colormap(1, {1: (9, 8, 7, 255)})
         file.write_mask(np.eye(12, 16, dtype=bool))
     assert "masked pixels count as data" in cli("info a.tif").stderr
+
+
+def test_a_mask_reaches_every_format_that_can_mark_holes(cli):
+    create_masked("a.tif")
+    job, holes = "upsample a.tif --size 6,8 --mode area", [True] * 2 + [False] * 6
+    for output in ("b.png", "b.zarr", "b.npy --dtype float32", "c.png --slice C=0"):
+        assert "mask" not in cli(f"{job} -o {output}").stderr
+    assert tt.load("b.png").array[0, 1:3].tolist() == [[0] * 4, [200] * 3 + [255]]
+    assert (tt.load("c.png").array[0, :, 1] == 0).tolist() == holes
+    assert json.loads(cli("info b.zarr --json").stdout)[0]["nodata_count"] == 3 * 6 * 2
+    assert np.isnan(np.load("b.npy")[0, :, 0]).tolist() == holes
+    assert "its mask" in cli(f"{job} -o c.npy").stderr
+    assert (np.load("c.npy").dtype, np.load("c.npy")[0, :3, 0].tolist()) == ("u1", [0, 0, 200])
 
 
 def test_the_masks_of_a_stack_are_noted(cli):
@@ -221,28 +246,6 @@ def test_a_heat_map_is_transparent_under_a_mask(cli):
     job = "upsample a.tif --slice C=0 --scale-factor 1 --colormap gray -o b.npy"
     assert "least value" not in cli(job).stderr
     assert np.load("b.npy")[0, [0, 5, 15]].tolist() == [[0] * 4, [200] * 3 + [255], [0, 0, 0, 255]]
-
-
-@pytest.mark.parametrize("others", [0, 20])
-@pytest.mark.parametrize(
-    ("sidecar", "text", "is_noted"),
-    [
-        ("a.tfw", "30\n0\n0\n-30\n0\n0\n", True),
-        ("a.TIFW", "30\n0\n0\n-30\n0\n0\n", True),
-        ("a.tif.aux.xml", "<PAMDataset><GeoTransform>0,1,0,0,0,-1</GeoTransform>", True),
-        ("a.tif.aux.xml", "<PAMDataset><PAMRasterBand><Histograms>", False),
-        ("another.tfw", "30\n0\n0\n-30\n0\n0\n", False),
-    ],
-)
-def test_coordinates_beside_a_file_are_noted(cli, recwarn, sidecar, text, is_noted, others):
-    Path("in").mkdir()
-    for name in ("a", *range(others)):
-        tifffile.imwrite(f"in/{name}.tif", np.zeros((4, 4), "u1"))
-    Path("in", sidecar).write_text(text)
-    for words in ("upsample in --size 2 -o out", "info in", "upsample in/a.tif --size 2 -o b.tif"):
-        assert ("are not read" in cli(words).stderr) == is_noted
-    tt.load("in/a.tif")
-    assert any("are not read" in str(each.message) for each in recwarn) == is_noted
 
 
 def test_overviews_are_levels(cli):
@@ -319,3 +322,79 @@ def test_a_damaged_directory_of_keys_is_not_carried(cli):
     assert cli("upsample b.tif --size 4 -o c.tif").stderr == ""
     with rasterio.open("b.tif") as file:
         assert (file.crs, file.transform.c) == (None, NORTH_UP.c)
+
+
+def test_a_negative_scale_is_read_as_gdal_reads_it(cli):
+    create("a.tif").close()
+    with tifffile.TiffFile("a.tif", mode="r+") as file:
+        file.pages.first.tags["ModelPixelScaleTag"].overwrite((30, -30, 0))
+    cli("upsample a.tif --scale-factor 2 -o b.tif")
+    with rasterio.open("a.tif") as before, rasterio.open("b.tif") as after:
+        assert after.bounds == before.bounds
+
+
+@pytest.mark.parametrize("nodata", [-3.40282e38, -3.4e38])
+def test_a_rounded_no_data_value_marks_what_it_does_in_gdal(cli, nodata):
+    values = np.full((1, 4, 4), 100, "f4")
+    values[0, 0, 0], values[0, 3, 3] = np.finfo("f4").min, nodata
+    create("a.tif", values, nodata=nodata).close()
+    with rasterio.open("a.tif") as file:
+        assert file.read(masked=True).count() == 14
+    cli("upsample a.tif --size 2 --mode average -o b.npy")
+    assert np.load("b.npy").tolist() == [[100, 100]] * 2
+
+
+LAEA = "+proj=laea +lat_0=50 +lon_0=10 +datum=WGS84"
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "are_same"),
+    [
+        ("ESRI:54009", "ESRI:54052", False),
+        ("ESRI:54009", "EPSG:4326", False),
+        (LAEA, LAEA.replace("50", "51"), False),
+        (LAEA, LAEA + " +units=km", False),
+        ("+proj=moll +datum=WGS84", "+proj=moll +lon_0=9 +datum=WGS84", False),
+        ("ESRI:54009", "+proj=moll +datum=WGS84", True),
+        ("EPSG:32633", "EPSG:32633+5773", True),
+        ("EPSG:32633", "+proj=tmerc +lon_0=15 +k=0.9996 +x_0=500000 +datum=WGS84", True),
+    ],
+)
+def test_like_tells_reference_systems_apart(cli, one, other, are_same):
+    create("a.tif", crs=one).close()
+    create("grid.tif", crs=other).close()
+    result = cli("upsample a.tif --like grid.tif -o b.tif")
+    assert (result.status, "systems differ" in result.stderr) == (not are_same, not are_same)
+
+
+def test_all_that_gdal_sees_is_kept_stale_private_or_named(cli):
+    with create("a.tif", np.ones((3, 12, 16), "u2"), nodata=0) as file:
+        file.units = ["K"] * 3
+        file.update_tags(2, wavelength="450", scale="<fine> & µ", STATISTICS_MEAN=1)
+        file.update_tags(2, ns="IMAGERY", CENTRAL_WAVELENGTH_UM="0.45")
+        file.update_tags(OPERATOR="Someone")
+        file.update_tags(ns="MADE", UP="1")
+    note = cli("upsample a.tif --size 6 --slice C=1: -o b.tif").stderr
+    assert ("'MADE:UP'" in note, "text" in note, note.count("\n")) == (True, True, 1)
+    cli("upsample a.tif --size 6 --keep-metadata -o c.tif")
+    with rasterio.open("b.tif") as file, rasterio.open("c.tif") as kept:
+        assert file.tags(1) == {"wavelength": "450", "scale": "<fine> & µ"}
+        assert file.tags(1, ns="IMAGERY") == {"CENTRAL_WAVELENGTH_UM": "0.45"}
+        assert (file.tags(2), file.units) == ({}, ("K", "K"))
+        assert ("OPERATOR" in file.tags(), kept.tags()["OPERATOR"]) == (False, "Someone")
+    assert "band items" in cli("upsample a.tif --size 6 -o b.npy").stderr
+    assert "'MADE:UP'" in cli("upsample a.tif --size 6 -o a.tif --overwrite").stderr
+    assert tt.load("a.tif").shape == (12, 16, 3)
+
+
+@pytest.mark.parametrize("box", ["GeoJP2", "GMLJP2"])
+@pytest.mark.parametrize(
+    ("crs", "transform"), [("EPSG:32633", NORTH_UP), ("EPSG:4326", Affine(0.5, 0, 9, 0, -0.25, 50))]
+)
+@pytest.mark.parametrize("output", ["b.tif", "b.jp2"])
+def test_jpeg_2000_keeps_its_place(cli, box, crs, transform, output):
+    boxes = {"GeoJP2": "NO", "GMLJP2": "NO", box: "YES"}
+    create("a.jp2", np.ones((1, 12, 16), "u2"), transform, crs, "JP2OpenJPEG", **boxes).close()
+    assert cli(f"upsample a.jp2 --scale-factor 2 -o {output}").stderr == ""
+    with rasterio.open(output) as file:
+        assert (file.crs, file.transform) == (crs, transform @ Affine.scale(0.5))

@@ -44,7 +44,7 @@ def test_ome_tiff_keeps_its_axes_sizes_and_names(cli, options):
 def test_imagej_stays_imagej(cli, options):
     said = {"axes": "TZCYX", "unit": "um", "spacing": 2, "finterval": 5, "Labels": CHANNELS * 6}
     tifffile.imwrite("a.tif", STACK, imagej=True, resolution=(4, 4), metadata=said)
-    assert cli(f"upsample a.tif --scale-factor 0.5 {options} -o b.tif").stderr == ""
+    assert cli(f"upsample a.tif --scale-factor 0.5 --keep-metadata {options} -o b.tif").stderr == ""
     with tifffile.TiffFile("b.tif") as file:
         assert (file.series[0].axes, file.pages[0].resolution) == (said.pop("axes"), (2, 2))
         assert said.items() <= file.imagej_metadata.items()
@@ -208,3 +208,113 @@ def test_a_channel_s_label_is_text_or_a_number(cli, label, name):
         assert ome_pixels("b.tif")[1]["Channel"][0]["Name"] == name
     else:
         assert "label that is not text" in result.stderr
+
+
+def imagej_keys(path):
+    with tifffile.TiffFile(path) as file:
+        return file.imagej_metadata
+
+
+def test_slice_labels_are_private_and_follow_a_slice(cli):
+    labels = [f"Someone {n}" for n in range(12)]
+    said = {"axes": "TZCYX", "Labels": labels, "Info": "Someone", "made_up": 3}
+    tifffile.imwrite("a.tif", STACK, imagej=True, metadata=said)
+    for output in ("b.tif", "b.ome.tif"):
+        note = cli(f"upsample a.tif --size 4 -o {output}").stderr
+        assert ("slice labels" in note, "'made_up'" in note) == (True, True)
+        data = Path(output).read_bytes()
+        assert b"Someone" not in data.replace(b"\0", b"")
+    cli("upsample a.tif --size 4 --slice T=1,Z=::-2,C=1 --keep-metadata -o c.tif")
+    assert imagej_keys("c.tif")["Labels"] == [labels[11], labels[7]]
+    assert imagej_keys("c.tif")["Info"] == "Someone"
+    assert "slice labels" in cli("upsample a.tif --size 5,4,4 --keep-metadata -o d.tif").stderr
+    assert "Labels" not in imagej_keys("d.tif")
+
+
+def test_a_signed_imagej_stack(cli):
+    said = {"cf": 0, "c0": -32768.0, "c1": 1.0, "vunit": "Gray Value", "min": 31000, "max": 34000}
+    tifffile.imwrite("a.tif", np.full((8, 8), 31768, "u2"), imagej=True, metadata=said)
+    assert (tt.load("a.tif").array.dtype, tt.load("a.tif").array[0, 0]) == ("i2", -1000)
+    assert cli("upsample a.tif --size 4 --mode bilinear -o b.tif").stderr == ""
+    assert said.items() <= imagej_keys("b.tif").items()
+    assert tifffile.imread("b.tif")[0, 0] == 31768
+    cli("upsample a.tif --size 4 --dtype float32 -o c.tif")
+    assert (tifffile.imread("c.tif")[0, 0], imagej_keys("c.tif")["min"]) == (-1000, -1768)
+    assert "cf" not in imagej_keys("c.tif")
+
+
+@pytest.mark.parametrize(
+    "said", [{"cf": 0, "c0": -5.0, "c1": 0.5}, {"cf": 1, "c0": 1.0, "c1": 2.0, "c2": 3.0}]
+)
+def test_imagej_s_value_calibration(cli, said):
+    said |= {"vunit": "HU"}
+    tifffile.imwrite("a.tif", np.eye(8, dtype="u1"), imagej=True, metadata=said)
+    assert cli("upsample a.tif --size 4 -o b.tif").stderr == ""
+    assert said.items() <= imagej_keys("b.tif").items()
+    assert "band scales" in cli("upsample a.tif --size 4 --dtype float32 -o c.tif").stderr
+    cli("upsample a.tif --size 4 --normalize minmax -o d.tif")
+    assert "cf" not in imagej_keys("d.tif")
+
+
+@pytest.mark.parametrize("is_ramp", [True, False])
+def test_imagej_s_colours_and_windows_follow_their_channels(cli, is_ramp):
+    ramp = np.arange(256, dtype="u1")
+    luts = [np.stack([0 * ramp, 0 * ramp, ramp]), np.stack([0 * ramp, ramp, ~ramp * (not is_ramp)])]
+    said = {"axes": "TZCYX", "mode": "composite", "LUTs": luts, "Ranges": (0, 0.5, 0.25, 1)}
+    tifffile.imwrite("a.tif", STACK, imagej=True, metadata=said)
+    assert cli("upsample a.tif --size 4 --slice C=::-1 -o b.tif").stderr == ""
+    kept = imagej_keys("b.tif")
+    np.testing.assert_array_equal(kept["LUTs"], luts[::-1])
+    assert (kept["Ranges"], kept["mode"]) == ((0.25, 1, 0, 0.5), "composite")
+    cli("upsample a.tif --size 4 --slice C=1 -o c.tif")
+    assert cli("upsample c.tif --size 4 -o d.tif").stderr == ""
+    np.testing.assert_array_equal(imagej_keys("d.tif")["LUTs"], luts[1])
+    note = cli("upsample a.tif --size 4 -o b.ome.tif").stderr
+    assert ("display windows" in note, "colour tables" in note) == (True, not is_ramp)
+    assert ome_pixels("b.ome.tif")[1]["Channel"][0]["Color"] == 0x0000FFFF
+
+
+def test_ome_s_channels_and_planes_follow_a_slice(cli):
+    channels = {"Color": [65535, -16776961], "EmissionWavelength": [461, 610], "Fluor": ["a", "b"]}
+    said = {"axes": "TZCYX", "Channel": channels, "Plane": {"DeltaT": list(range(12))}}
+    tifffile.imwrite("a.tif", STACK, ome=True, metadata=said | {"Name": "Someone"})
+    xml = tifffile.tiffcomment("a.tif").replace("<Pixels ", '<Pixels MadeUp="1" ')
+    tifffile.tiffcomment("a.tif", xml.encode())
+    note = cli("upsample a.tif --size 4 --slice Z=2,C=1: -o b.tif").stderr
+    assert ("'Pixels MadeUp'" in note, "'Image Name'" in note) == (True, True)
+    assert b"Someone" not in Path("b.tif").read_bytes()
+    pixels = ome_pixels("b.tif")[1]
+    assert {name: [pixels["Channel"][name]] for name in channels} == {
+        name: values[1:] for name, values in channels.items()
+    }
+    assert [plane["DeltaT"] for plane in pixels["Plane"]] == [5, 11]
+    note = cli("upsample a.tif --size 5,4,4 --keep-metadata -o c.tif").stderr
+    assert ("times of OME's planes" in note, "Plane" in ome_pixels("c.tif")[1]) == (True, False)
+    assert b'Name="Someone"' in Path("c.tif").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("job", "expected"),
+    [("--size 4", [9, 7, 5]), ("--size 4 --slice Z=::-1", [5, 7, 9]), ("--size 1,4,4", [5])],
+)
+def test_planes_that_were_taken_from_the_top_down(cli, job, expected):
+    planes = {"PositionZ": [9, 7, 5], "PositionZUnit": ["µm"] * 3}
+    said = {"axes": "ZYX", "PhysicalSizeZ": 2, "Plane": planes}
+    tifffile.imwrite("a.tif", STACK[0, :, 0], ome=True, metadata=said)
+    assert cli(f"upsample a.tif {job} --mode area -o b.tif").stderr == ""
+    written = np.atleast_1d(ome_pixels("b.tif")[1]["Plane"])
+    assert [plane["PositionZ"] for plane in written] == expected
+
+
+@pytest.mark.parametrize("unit", ["d", "ns", "ps", "min"])
+def test_a_time_step_keeps_its_unit(cli, unit):
+    create_ome("a.tif", TimeIncrementUnit=unit)
+    assert cli("upsample a.tif --size 4 -o b.tif").stderr == ""
+    assert ome_pixels("b.tif")[1]["TimeIncrementUnit"] == unit
+
+
+def test_a_time_unit_that_ome_lacks_does_not_become_seconds(cli):
+    said = {"axes": "TZCYX", "finterval": 2, "tunit": "weeks"}
+    tifffile.imwrite("a.tif", STACK, imagej=True, metadata=said)
+    assert "time step" in cli("upsample a.tif --size 4 -o b.ome.tif").stderr
+    assert "TimeIncrement" not in ome_pixels("b.ome.tif")[1]

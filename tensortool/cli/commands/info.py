@@ -71,9 +71,6 @@ def info(paths: tuple[str, ...], preview: bool, as_json: bool, **options: Any) -
         tree = (
             list_tree(given, options["recursive"], reporter.note, fail) if is_tree else {"": given}
         )
-        from tensortool.formats.read import note_sidecars
-
-        note_sidecars(tree.values(), reporter.note)
         for path in tree.values():
             try:
                 for summary in _summaries(path, preview, options, reporter):

@@ -2,7 +2,8 @@
 
 `pages` finds the pages to read and refuses damaged ones, `read` works out the array that they make
 up, and `sources` decodes it. `write` chooses the kind and the layout of an output, and `sinks`
-fills it. `tags`, `geo` and `microscopy` translate tags in both directions.
+fills it. `fates` lists what becomes of each tag, and `tags`, `geo`, `systems`, `imagej` and
+`microscopy` translate them in both directions.
 """
 
 from collections.abc import Iterator

@@ -1,24 +1,23 @@
-"""Translating between coordinates and the tags of GeoTIFF."""
+"""Translating between coordinates and the tags of GeoTIFF, also where a JP2 file holds them."""
 
-import zlib
+import io
+import re
 from typing import Any
 
 import numpy as np
+import tifffile
 from tifffile import TiffPage
 
-from tensortool.core.coordinates import PIXEL, Coordinates, Ruler
+from tensortool.core.coordinates import INCH, PIXEL, Coordinates, Ruler
+from tensortool.core.spec import ArraySpec
 from tensortool.errors import FormatError
+from tensortool.formats.tiff.systems import NUMBERS_TAG, TEXT_TAG, GeoKeys
 
 # As `tifffile.imwrite` takes them: number, type, count, value, and whether on the first page only.
-Tag = tuple[int, str, int, Any, bool]
+Tag = tuple[int, str | int, int, Any, bool]
 
 _SCALE, _TIE_POINTS, _TRANSFORMATION, _RPC = 33550, 33922, 34264, 50844
-_KEYS, _KEY_NUMBERS, _KEY_TEXT = 34735, 34736, 34737
-_MODEL_KEY, _RASTER_KEY, _GEOGRAPHIC_KEY, _PROJECTED_KEY, _UNIT_KEY = 1024, 1025, 2048, 3072, 3076
-_GEOGRAPHIC, _PIXEL_IS_POINT, _USER_DEFINED = 2, 2, 32767
-_UNITS = {9001: "m", 9002: "ft", 9003: "US survey foot", 9036: "km"}
-# UTM and Web Mercator, whose unit a file need not repeat.
-_IN_METRES = (*range(32601, 32761), 3857)
+_KEYS = 34735
 # Where an RPC model has the offset, the scale and the two polynomials of lines and of samples.
 _RPC_PARTS = {"y": (2, 7, slice(12, 52)), "x": (3, 8, slice(52, 92))}
 _RPC_LENGTH = 92
@@ -38,95 +37,159 @@ def has_damaged_keys(page: TiffPage) -> bool:
     return bool(keys) and (is_cut or not all(0 <= key <= 0xFFFF for key in keys))
 
 
+def keys_of(coordinates: Coordinates | None) -> GeoKeys | None:
+    """Return the keys of coordinates that are a map's, and otherwise None."""
+    keys = coordinates and coordinates.tag("geo_keys")
+    return None if keys is None else GeoKeys(*keys)
+
+
+def on_map(affine: np.ndarray | None, keys: GeoKeys, **tags: Any) -> Coordinates:
+    """Describe rows and columns by the matrix that takes a column and a row to a pixel's corner.
+
+    Without one, the rulers count pixels.
+    """
+    coordinates = Coordinates((Ruler("x", 1.0, 0.0, PIXEL), Ruler("y", 1.0, 0.0, PIXEL)))
+    if affine is not None:
+        coordinates = Coordinates.of_affine(affine, keys.unit)
+    tags = {"geo_keys": tuple(keys), **tags}
+    return coordinates._replace(system=keys.system, tags=tuple(tags.items())).of_axes((1, 0))
+
+
+def affine_of(coordinates: Coordinates, rows: Ruler, columns: Ruler) -> np.ndarray | None:
+    """Undo `on_map`."""
+    if columns.unit == PIXEL:
+        return None
+    affine = np.diag([0.0, 0, 1])
+    for position, ruler in enumerate((columns, rows)):
+        affine["xy".index(ruler.name), [position, 2]] = ruler.spacing, ruler.edge
+    affine[:2] = coordinates.rotation()[:2, :2] @ affine[:2]
+    return affine
+
+
+def placed(plane: Coordinates, spec: ArraySpec) -> ArraySpec:
+    """Put a picture on a map. It remembers its size in print, which a resize does not change."""
+    if (old := spec.coordinates) and old.is_resolution:
+        pairs = ((plane.ruler(name), old.ruler(name)) for name in "xy")
+        inches = tuple((a.name, abs(b.spacing / a.spacing)) for a, b in pairs if a and b)
+        plane = plane._replace(tags=(*plane.tags, ("inches", inches)))
+    axes = map({"H": 0, "W": 1}.get, map(str, spec.names or ()))
+    return spec._replace(coordinates=plane.of_axes(axes))
+
+
+def in_print(coordinates: Coordinates) -> Coordinates | None:
+    """Return the resolution that `placed` has kept, as the coordinates of a plain picture."""
+    if not (inches := dict(coordinates.tag("inches", ()))):
+        return None
+    return Coordinates(
+        tuple(
+            Ruler(r.name, abs(r.spacing) * inches[r.name], 0.0, INCH) if r else None
+            for r in coordinates.rulers
+        )
+    )
+
+
 def read_coordinates(page: TiffPage) -> Coordinates:
     """Return the coordinates of a page's rows and columns."""
     directory = () if has_damaged_keys(page) else tuple(map(int, _numbers(page, _KEYS)))
-    numbers = _numbers(page, _KEY_NUMBERS)
-    text = page.tags.valueof(_KEY_TEXT, "")
-    geo_keys = directory, numbers, text.decode("latin1") if isinstance(text, bytes) else text
-    keys = _keys(directory, numbers)
+    text = page.tags.valueof(TEXT_TAG, "")
+    text = text.decode("latin1") if isinstance(text, bytes) else text
+    keys = GeoKeys(directory, _numbers(page, NUMBERS_TAG), text)
     if len(ties := _numbers(page, _TIE_POINTS)) % 6:
         raise FormatError(f"its ModelTiepoint tag has {len(ties)} numbers, not six for each point")
     points = np.reshape(ties, (-1, 6))
-    tags: dict[str, Any] = {"geo_keys": geo_keys}
-    centre = _centre(keys)
+    tags: dict[str, Any] = {}
     if (affine := _affine(page, points)) is not None:
-        affine[:2, 2] -= affine[:2, :2] @ (centre, centre)
-        try:
-            coordinates = Coordinates.of_affine(affine, _unit(keys))
-        except ValueError:
-            raise FormatError("its GeoTIFF tags give the pixels no size") from None
-        heights = (*_numbers(page, _SCALE), 0, 0, 0)[2], points[0, 5].item() if ties else 0
-        tags["heights"] = heights
+        affine[:2, 2] -= affine[:2, :2] @ (keys.centre, keys.centre)
+        tags["heights"] = (*_numbers(page, _SCALE), 0, 0, 0)[2], points[0, 5].item() if ties else 0
     else:
-        coordinates = Coordinates((Ruler("x", 1.0, 0.0, PIXEL), Ruler("y", 1.0, 0.0, PIXEL)))
-        points[:, :2] += centre
+        points[:, :2] += keys.centre
         tags["tie_points"] = tuple(points.ravel().tolist())
+    try:
+        coordinates = on_map(affine, keys, **tags)
+    except ValueError:
+        raise FormatError("its GeoTIFF tags give the pixels no size") from None
     if rpc := list(_numbers(page, _RPC)):
         if len(rpc) != _RPC_LENGTH:
             raise FormatError(f"its RPC tag has {len(rpc)} numbers, not {_RPC_LENGTH}")
-        for ruler in filter(None, coordinates.rulers):
-            offset, scale, _ = _RPC_PARTS[ruler.name]
-            rpc[offset] = ruler.origin + ruler.spacing * rpc[offset]
-            rpc[scale] *= ruler.spacing
-        tags["rpc"] = tuple(rpc)
-    return coordinates._replace(system=_system(keys), tags=tuple(tags.items())).of_axes((1, 0))
+        return with_camera(coordinates, rpc)
+    return coordinates
+
+
+def with_camera(plane: Coordinates, rpc: list[float]) -> Coordinates:
+    """Add an RPC model that gives lines and samples, as one that gives the rulers' readings."""
+    for ruler in filter(None, plane.rulers):
+        offset, scale, _ = _RPC_PARTS[ruler.name]
+        rpc[offset] = ruler.origin + ruler.spacing * rpc[offset]
+        rpc[scale] *= ruler.spacing
+    return plane._replace(tags=tuple((dict(plane.tags) | {"rpc": tuple(rpc)}).items()))
 
 
 def tags_for(coordinates: Coordinates, rows: Ruler, columns: Ruler) -> list[Tag]:
-    directory, numbers, text = coordinates.tag("geo_keys")
-    centre = _centre(_keys(directory, numbers))
-    doubles = {_KEY_NUMBERS: numbers, _RPC: _rpc(coordinates.tag("rpc"), rows, columns)}
-    if columns.unit == PIXEL:
-        points = np.reshape(coordinates.tag("tie_points"), (-1, 6))
+    keys = GeoKeys(*coordinates.tag("geo_keys"))
+    (directory, numbers, text), centre = keys, keys.centre
+    doubles = {NUMBERS_TAG: numbers, _RPC: camera_of(coordinates, rows, columns)}
+    if (affine := affine_of(coordinates, rows, columns)) is None:
+        points = np.reshape(coordinates.tag("tie_points", ()), (-1, 6))
         readings = dict(zip("xy", points[:, :2].T.copy(), strict=True))
         for position, ruler in enumerate((columns, rows)):
             points[:, position] = (readings[ruler.name] - ruler.edge) / ruler.spacing - centre
         doubles[_TIE_POINTS] = points.ravel().tolist()
     else:
-        affine = np.diag([0.0, 0, 0, 1])
-        for position, ruler in enumerate((columns, rows)):
-            start = ruler.edge + centre * ruler.spacing
-            affine["xy".index(ruler.name), [position, 3]] = ruler.spacing, start
-        affine[:3] = coordinates.rotation() @ affine[:3]
-        (across, shear_x, _, x), (shear_y, down, _, y) = affine[:2].tolist()
+        affine[:2, 2] += affine[:2, :2] @ (centre, centre)
+        (across, shear_x, x), (shear_y, down, y) = affine[:2].tolist()
         if across > 0 > down and shear_x == shear_y == 0:
-            height_scale, height = coordinates.tag("heights")
+            height_scale, height = coordinates.tag("heights", (0, 0))
             doubles |= {_SCALE: (across, -down, height_scale), _TIE_POINTS: (0, 0, 0, x, y, height)}
         else:
-            doubles[_TRANSFORMATION] = affine.ravel().tolist()
+            doubles[_TRANSFORMATION] = (
+                np.insert(np.insert(affine, 2, 0, 0), 2, 0, 1).ravel().tolist()
+            )
     tags: list[Tag] = [(tag, "d", len(each), each, False) for tag, each in doubles.items() if each]
     if directory:
         tags.append((_KEYS, "H", len(directory), directory, False))
     if text:
-        tags.append((_KEY_TEXT, "s", 0, text.encode(), False))
+        tags.append((TEXT_TAG, "s", 0, text.encode(), False))
     return tags
+
+
+def read_embedded(data: bytes) -> Coordinates | None:
+    """Return the coordinates in a GeoTIFF that a file of another format holds for their sake."""
+    with tifffile.TiffFile(io.BytesIO(data)) as file:
+        return read_coordinates(file.pages.first) if is_geotiff(file.pages.first) else None
+
+
+def embedded(coordinates: Coordinates, rows: Ruler, columns: Ruler) -> bytes:
+    """Undo `read_embedded`."""
+    file, tags = io.BytesIO(), tags_for(coordinates, rows, columns)
+    tifffile.imwrite(file, np.zeros((1, 1), np.uint8), metadata=None, extratags=tags)
+    return file.getvalue()
+
+
+def read_gml(data: bytes) -> Coordinates | None:
+    """Return the coordinates of the RectifiedGrid in some GML, if its system has an EPSG code."""
+    text = data.decode(errors="replace").partition("RectifiedGrid ")[2]
+    origin = re.findall(r"<(?:\w+:)?(?:pos|coordinates)\b[^>]*>([^<]+)<", text)[:1]
+    steps = re.findall(r"<(?:\w+:)?offsetVector\b[^>]*>([^<]+)<", text)[:2]
+    code = re.search(r'srsName="[^"]*EPSG[^"]*?(\d+)"', text)
+    if not (code and origin and len(steps) == 2):
+        return None
+    affine = np.array([each.replace(",", " ").split()[:2] for each in steps + origin], float).T
+    if abs(affine[1, 0]) > abs(affine[0, 0]):  # the system puts latitude or northing first
+        affine = affine[::-1]
+    affine[:, 2] -= affine[:, :2] @ (0.5, 0.5)
+    return on_map(np.vstack([affine, (0, 0, 1)]), GeoKeys.of_text(f"EPSG:{code[1]}"))
 
 
 def _numbers(page: TiffPage, tag: int) -> tuple[float, ...]:
     return tuple(np.ravel(page.tags.valueof(tag, ())).astype(float).tolist())
 
 
-def _keys(directory: tuple[int, ...], numbers: tuple[float, ...]) -> dict[int, Any]:
-    """Return the keys that hold numbers. Those that hold text only repeat them in words."""
-    entries = zip(*(directory[4 + field :: 4] for field in range(4)), strict=False)
-    return {
-        key: value if home == 0 else numbers[value : value + count]
-        for key, home, count, value in entries
-        if key and home != _KEY_TEXT
-    }
-
-
-def _centre(keys: dict[int, Any]) -> float:
-    """Return how far from its pixel's corner a whole raster coordinate lies."""
-    return 0.5 if keys.get(_RASTER_KEY) == _PIXEL_IS_POINT else 0.0
-
-
 def _affine(page: TiffPage, points: np.ndarray) -> np.ndarray | None:
     """Return the matrix from a column and a row to the world, if the tags give one."""
     scaled = transformed = None
     if len(scale := _numbers(page, _SCALE)) >= 2 and len(points):
-        (column, row, _, x, y, _), (across, down) = points[0], (scale[0], -scale[1])
+        # By the standard, a negative scale turns the map over. GDAL takes it for a slip.
+        (column, row, _, x, y, _), (across, down) = points[0], (scale[0], -abs(scale[1]))
         scaled = np.array([[across, 0, x - column * across], [0, down, y - row * down], [0, 0, 1]])
         reached = points[:, :2] * (across, down) + scaled[:2, 2]
         if (abs(reached - points[:, 3:5]) > np.abs(scale[:2])).any():
@@ -142,23 +205,9 @@ def _affine(page: TiffPage, points: np.ndarray) -> np.ndarray | None:
     return transformed if scaled is None else scaled
 
 
-def _system(keys: dict[int, Any]) -> str | None:
-    code = keys.get(_PROJECTED_KEY) or keys.get(_GEOGRAPHIC_KEY)
-    if code not in (None, _USER_DEFINED):
-        return f"EPSG:{code}"
-    defining = sorted(item for item in keys.items() if item[0] >= _GEOGRAPHIC_KEY)
-    return f"user-defined ({zlib.crc32(repr(defining).encode()):08x})" if defining else None
-
-
-def _unit(keys: dict[int, Any]) -> str | None:
-    if keys.get(_MODEL_KEY) == _GEOGRAPHIC:
-        return "degree"
-    return "m" if keys.get(_PROJECTED_KEY) in _IN_METRES else _UNITS.get(keys.get(_UNIT_KEY, 0))
-
-
-def _rpc(readings: tuple[float, ...] | None, rows: Ruler, columns: Ruler) -> list[float]:
-    """Turn a model that gives the rulers' readings into one that gives lines and samples."""
-    if readings is None:
+def camera_of(coordinates: Coordinates, rows: Ruler, columns: Ruler) -> list[float]:
+    """Undo `with_camera`."""
+    if (readings := coordinates.tag("rpc")) is None:
         return []
     rpc = list(readings)
     for (offset, scale, polynomials), ruler in zip(

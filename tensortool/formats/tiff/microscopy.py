@@ -1,25 +1,23 @@
-"""Translating between a spec and the descriptions of OME-TIFF, ImageJ and MetaMorph stacks."""
+"""Translating between a spec and the descriptions of OME-TIFF, MetaMorph stacks and slides."""
 
 import itertools
 import math
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from tifffile import RESUNIT, TiffFile, TiffPage
 
-from tensortool.core.coordinates import (
-    PIXEL,
-    SPACE,
-    Coordinates,
-    Ruler,
-    long_name,
-    ratio,
-    unit_named,
-)
+from tensortool.core.coordinates import PIXEL, SPACE, Coordinates, Ruler, ratio, unit_named
 from tensortool.core.spec import ArraySpec, Channel
-from tensortool.formats.picture import leaving_out
+from tensortool.formats.fit import Arrangement
+from tensortool.formats.format import Holds, ReadOptions
+from tensortool.formats.metadata import Along, Fate
+from tensortool.formats.tiff import fates
 from tensortool.formats.tiff.tags import xml_text
+
+if TYPE_CHECKING:
+    from xml.etree.ElementTree import Element
 
 OME, IMAGEJ = "ome-tiff", "imagej"
 # A stack whose description, in tifffile's own form, names the axes and no more.
@@ -29,61 +27,167 @@ NAMED_STACK = "named-stack"
 _AXES = {"x": "W", "y": "H", "z": "Z", "t": "T"}
 _POSITION_TOLERANCE = 1e-3  # of a sample, for positions that were rounded
 _MICRONS = "µm"  # OME's default
-_OTHER_OME_PARTS = ("Instrument", "ROI", "StructuredAnnotations", "Experimenter", "Plate")
+_PREFIX = "(?:[YZEPTGMkhdcmµnpfazy]|da)?"
+_OME_LENGTHS = _PREFIX + "m|Å|thou|li|in|ft|yd|mi|ua|ly|pc|pt"
+_OME_TIMES = _PREFIX + "s|min|h|d"
+_WAVELENGTHS = ("ExcitationWavelength", "EmissionWavelength")
 
 
-def describe_ome(spec: ArraySpec, file: TiffFile, series: int, in_place: bool) -> ArraySpec:
-    """Add what OME-XML says of a series: its spacing, its position and its channels' names."""
+def describe_ome(spec: ArraySpec, file: TiffFile, series: int, options: ReadOptions) -> ArraySpec:
+    """Account for what OME-XML says of a series."""
     from xml.etree import ElementTree
 
     root = ElementTree.fromstring(file.ome_metadata or "")
-    images = root.findall("{*}Image/{*}Pixels")
-    pixels = [image for image in images if image.find("{*}TiffData") is not None][series]
-    planes = pixels.findall("{*}Plane")
-    first = min(planes, key=lambda plane: int(plane.get("TheZ", 0))).attrib if planes else {}
-    rulers = [_ruler("t", pixels.get("TimeIncrement"), pixels.get("TimeIncrementUnit", "s"))]
-    for name, axis in zip(SPACE, "XYZ", strict=True):
-        unit = pixels.get(f"PhysicalSize{axis}Unit", _MICRONS)
-        if ruler := _ruler(name, pixels.get(f"PhysicalSize{axis}"), unit):
-            scale = ratio(unit_named(first.get(f"Position{axis}Unit")), ruler.unit)
-            rulers.append(
-                ruler._replace(edge=float(first.get(f"Position{axis}", 0)) * (scale or 0))
-            )
-    if in_place and not all(_lies_on(plane.attrib, rulers) for plane in planes):
-        spec = leaving_out(spec, "the positions of OME's planes")
-    names = [channel.get("Name") for channel in pixels.findall("{*}Channel")]
-    if any(root.find(f"{{*}}{part}") is not None for part in _OTHER_OME_PARTS):
-        spec = leaving_out(spec, "OME's record of the experiment")
-    return _described(spec, OME, rulers, names)
+    images = root.findall("{*}Image")
+    image = [each for each in images if each.find("{*}Pixels/{*}TiffData") is not None][series]
+    for other in images:
+        if other is not image:
+            root.remove(other)
+    (pixels,) = image.findall("{*}Pixels")
+    planes = [plane.attrib for plane in pixels.findall("{*}Plane")]
+    channels = [channel.attrib for channel in pixels.findall("{*}Channel")]
+    rulers = [ruler_of("t", pixels.get("TimeIncrement"), pixels.get("TimeIncrementUnit", "s"))]
+    rulers += [_placed_ruler(name, pixels.attrib, planes) for name in SPACE]
+    if not all(_lies_on(plane, rulers) for plane in planes):
+        spec = spec.leaving_out("the positions of OME's planes")
+    found = dict(_listed(root))
+    if re.fullmatch(r"Image\d+", found.get("Image Name", "")):  # as tifffile numbers them
+        del found["Image Name"]
+    if bits := found.get("Pixels SignificantBits"):
+        found["Pixels SignificantBits"] = spec.dtype.name, bits
+    for name in [name for name in found if fates.OME.fate(name) is Fate.CARRIED]:
+        element, _, attribute = name.partition(" ")
+        if element == "Channel":
+            entries = {(0, 0, c): each.get(attribute) for c, each in enumerate(channels)}
+            found[name] = along(spec, "C", entries)
+        elif element == "Plane":
+            found[name] = along(spec, "TZC", {_place(p): p.get(attribute) for p in planes})
+        if found[name] is None:
+            del found[name]
+            spec = spec.leaving_out(fates.OME.title(name))
+    spec = fates.OME.account(spec, found, options)
+    if not all(_nanometres(c, name) for c in channels for name in _WAVELENGTHS if name in c):
+        spec = spec.leaving_out("a wavelength in an unknown unit")
+    return described(spec, OME, rulers, [_channel_fields(each) for each in channels])
 
 
-def describe_imagej(spec: ArraySpec, file: TiffFile, page: TiffPage) -> ArraySpec:
-    said: Mapping[str, Any] = file.imagej_metadata or {}
-    rulers = [_ruler("t", said.get("finterval"), said.get("tunit", "s"))]
-    if (unit := said.get("unit")) not in ("pixel", "pixels"):
-        # Without a unit, a resolution of 1 is only the default of its tag.
-        across, down = (
-            1 / dots if dots and (unit or dots != 1) else None for dots in page.resolution
-        )
-        depth = said.get("spacing", 1 if unit and "Z" in (spec.names or ()) else None)
-        for name, size in zip(SPACE, (across, down, depth), strict=True):
-            if ruler := _ruler(name, size, said.get(f"{name}unit", unit)):
-                rulers.append(ruler._replace(edge=0 - said.get(f"{name}origin", 0) * ruler.spacing))
-    labels, count = said.get("Labels"), said.get("channels", 1)
-    # Labels are of planes. They name the channels if they repeat with those.
-    is_periodic = isinstance(labels, list) and labels[count:] == labels[:-count]
-    if {"LUTs", "ROI", "Overlays"} & set(said):
-        spec = leaving_out(spec, "ImageJ's colour tables and overlays")
-    return _described(spec, IMAGEJ, rulers, labels[:count] if labels and is_periodic else [])
+def along(spec: ArraySpec, letters: str, entries: Mapping[Any, Any]) -> Any:
+    """Arrange entries, given by their T, Z and C, along those of these axes that the array has.
+
+    Return None if it lacks one that they need, as it does when one frame is read.
+    """
+    names = spec.names or ()
+    frames = names[: names.index("H")]
+    axes = [axis for axis, name in enumerate(frames) if name in tuple(letters)]
+    lengths = {names[axis]: spec.shape[axis] for axis in axes}
+    limits = [lengths.get(letter, 1) for letter in "TZC"]
+    if any(n >= limit for place in entries for n, limit in zip(place, limits, strict=True)):
+        return None
+
+    def nested(at: dict[str | None, int]) -> Any:
+        if len(at) == len(axes):
+            return entries.get(tuple(at.get(letter, 0) for letter in "TZC"))
+        axis = axes[len(at)]
+        return tuple(nested(at | {names[axis]: n}) for n in range(spec.shape[axis]))
+
+    return Along(tuple(axes), nested({})) if axes else nested({})
+
+
+def entry_at(value: Any, plane: Sequence[int]) -> Any:
+    """Return a carried field's entry for the plane at this position of the frames' axes."""
+    if not isinstance(value, Along):
+        return value
+    entry = value.entries
+    for axis in value.axes:
+        entry = entry[plane[axis] if axis < len(plane) else 0]
+    return entry
+
+
+def planes_of(spec: ArraySpec) -> list[tuple[int, ...]]:
+    """Return the positions of the planes of frames, H, W and C, in the order of the file."""
+    return list(itertools.product(*map(range, spec.shape[:-3])))
+
+
+def _listed(element: "Element") -> Iterator[tuple[str, Any]]:
+    """Give an element's name and text and, if it is one that is read, all that it holds."""
+    name = element.tag.rpartition("}")[2]
+    yield name, element.text or ""
+    if fates.OME.fate(name) is Fate.CHANGED:
+        yield from ((f"{name} {key.rpartition('}')[2]}", text) for key, text in element.items())
+        for inner in element:
+            yield from _listed(inner)
+
+
+def _place(plane: Mapping[str, str]) -> tuple[int, ...]:
+    return tuple(int(plane.get(f"The{letter}", 0)) for letter in "TZC")
+
+
+def _position(plane: Mapping[str, str], ruler: Ruler) -> float | None:
+    """Return a plane's lower edge in the ruler's unit, if OME-XML gives it in such a unit."""
+    key = f"Position{ruler.name.upper()}"
+    scale = ratio(_unit(plane.get(f"{key}Unit")), ruler.unit)
+    return float(plane[key]) * scale if scale and key in plane else None
+
+
+def _lower_edge(ruler: Ruler, index: int) -> float:
+    return ruler.edge + ruler.spacing * index + min(ruler.spacing, 0)
+
+
+def _placed_ruler(
+    name: str, pixels: Mapping[str, str], planes: Sequence[Mapping[str, str]]
+) -> Ruler | None:
+    size = f"PhysicalSize{name.upper()}"
+    ruler = ruler_of(name, pixels.get(size), pixels.get(f"{size}Unit", _MICRONS))
+    if ruler is None or not planes:
+        return ruler
+    first, last = (_position(end(planes, key=lambda p: _place(p)[1]), ruler) for end in (min, max))
+    if name == "z" and first is not None and last is not None and last < first:
+        return ruler._replace(spacing=-ruler.spacing, edge=first + ruler.spacing)
+    return ruler._replace(edge=first or 0.0)
+
+
+def _lies_on(plane: Mapping[str, str], rulers: list[Ruler | None]) -> bool:
+    """Tell whether the rulers put a plane where OME-XML does, so that an output keeps its place."""
+    for name in SPACE:
+        ruler = next((each for each in rulers if each and each.name == name), None)
+        if ruler and (position := _position(plane, ruler)) is not None:
+            expected = _lower_edge(ruler, _place(plane)[1] if name == "z" else 0)
+            if abs(position - expected) > abs(ruler.spacing) * _POSITION_TOLERANCE:
+                return False
+        elif float(plane.get(f"Position{name.upper()}", 0)):
+            return False
+    return True
+
+
+def _nanometres(channel: Mapping[str, str], name: str) -> float | None:
+    scale = ratio(unit_named(channel.get(f"{name}Unit", "nm")), "nm")
+    return round(float(channel[name]) * scale, 9) if scale and name in channel else None
+
+
+def _channel_fields(channel: Mapping[str, str]) -> dict[str, Any]:
+    wavelengths = tuple(_nanometres(channel, name) for name in _WAVELENGTHS)
+    rgba = channel.get("Color")  # as a signed number of 32 bits
+    return {
+        "name": channel.get("Name"),
+        "color": rgba and f"{int(rgba) >> 8 & 0xFFFFFF:06X}",
+        "wavelengths": wavelengths if any(wavelengths) else None,
+    }
+
+
+def _channel_attributes(channel: Channel) -> dict[str, Any]:
+    attributes: dict[str, Any] = dict(zip(_WAVELENGTHS, channel.wavelengths or (), strict=False))
+    if channel.color:
+        attributes["Color"] = int.from_bytes(bytes.fromhex(channel.color + "FF"), signed=True)
+    return attributes | {"Name": channel.name and xml_text(channel.name)}
 
 
 def describe_metamorph(spec: ArraySpec, file: TiffFile) -> ArraySpec:
     said: Mapping[str, Any] = file.stk_metadata or {}
     unit = said.get("CalibrationUnits")
-    rulers = [_ruler("z", next(iter(said.get("ZDistance", ())), None), unit)]
+    rulers = [ruler_of("z", next(iter(said.get("ZDistance", ())), None), unit)]
     if said.get("SpatialCalibration"):
-        rulers += [_ruler(name, said.get(f"{name.upper()}Calibration"), unit) for name in "xy"]
-    return _described(spec, OME, rulers, [])
+        rulers += [ruler_of(name, said.get(f"{name.upper()}Calibration"), unit) for name in "xy"]
+    return described(spec, OME, rulers, [])
 
 
 def describe_slide(spec: ArraySpec, page: TiffPage) -> ArraySpec:
@@ -93,99 +197,99 @@ def describe_slide(spec: ArraySpec, page: TiffPage) -> ArraySpec:
         sizes = [said[1].replace(",", ".")] * 2
     elif page.resolutionunit == RESUNIT.CENTIMETER:
         sizes = [1e4 / dots if dots else None for dots in page.resolution]
-    rulers = [_ruler(name, size, _MICRONS) for name, size in zip("xy", sizes, strict=True)]
-    return _described(spec, OME, rulers, []) if any(rulers) else spec
+    rulers = [ruler_of(name, size, _MICRONS) for name, size in zip("xy", sizes, strict=True)]
+    return described(spec, OME, rulers, []) if any(rulers) else spec
+
+
+def ome_holds(spec: ArraySpec, arrangement: Arrangement, letters: str) -> Holds:
+    """Return what OME-XML can say of this array, besides the size and the place of its samples."""
+    holds = Holds.NOTHING
+    if arrangement.axes[-1] is None or spec.shape[-1] == 1:
+        holds |= Holds.CHANNEL_NAMES | Holds.CHANNEL_COLORS | Holds.WAVELENGTHS
+    arranged = spec.with_rulers_of(arrangement.axes)
+    rulers = stored_rulers(arranged._replace(shape=arrangement.forwards(spec.shape, 1)), letters)
+    if "t" not in rulers or _has_ome_time(rulers["t"]):
+        holds |= Holds.TIME_STEP
+    # The planes' positions show which way z runs.
+    is_upright = all(ruler.spacing > 0 for name, ruler in rulers.items() if name in "xy")
+    if is_upright and spec.coordinates and spec.coordinates.directions is None:
+        holds |= Holds.ORIENTATION
+    return holds
+
+
+def _has_ome_time(ruler: Ruler) -> bool:
+    return ruler.unit is None or bool(re.fullmatch(_OME_TIMES, ruler.unit))
 
 
 def ome_settings(spec: ArraySpec, letters: str) -> dict[str, Any]:
     """Return tifffile's keywords for frames, H, W and C. The frames' axes have these letters."""
     metadata: dict[str, Any] = {"axes": _axes(spec, letters)}
-    planes = list(itertools.product(*map(range, spec.shape[:-3])))
-    for name, ruler in _rulers(spec, letters).items():
-        key = "TimeIncrement" if name == "t" else f"PhysicalSize{name.upper()}"
-        unit = {"inch": "in"}.get(ruler.unit or "", ruler.unit)
-        if not long_name(ruler.unit):
-            unit = None if name == "t" else "reference frame"
-        metadata |= {key: abs(ruler.spacing)} | ({f"{key}Unit": unit} if unit else {})
-        if name != "t" and (edge := _edge(ruler)):
-            axis = letters.find(name.upper())
-            edges = [edge + (axis >= 0 and plane[axis]) * abs(ruler.spacing) for plane in planes]
-            position = f"Position{name.upper()}"
-            metadata.setdefault("Plane", {}).update(
-                {position: edges, f"{position}Unit": [unit] * len(planes)}
-            )
-    if spec.shape[-1] == 1 and any(channel.name for channel in spec.channels or ()):
-        metadata["Channel"] = [
-            {"Name": xml_text(c.name)} if c.name else {} for c in spec.channels or ()
-        ]
-    return {"ome": True, "metadata": metadata}
-
-
-def imagej_settings(spec: ArraySpec, letters: str) -> dict[str, Any]:
-    metadata: dict[str, Any] = {"axes": letters + "YXS"}
-    rulers = _rulers(spec, letters)
-    for name, ruler in rulers.items():
-        # The description is ASCII, and ImageJ reads "um" as micrometres.
-        unit = (ruler.unit or "").replace("µ", "u").encode("ascii", "ignore").decode()
+    planes = planes_of(spec)
+    of_planes: list[dict[str, Any]] = [{} for _ in planes]
+    for name, ruler in stored_rulers(spec, letters).items():
         if name == "t":
-            metadata |= {"finterval": abs(ruler.spacing)} | ({"tunit": unit} if unit else {})
+            if _has_ome_time(ruler):
+                metadata |= {"TimeIncrement": abs(ruler.spacing), "TimeIncrementUnit": ruler.unit}
             continue
-        if unit and metadata.setdefault("unit", unit) != unit:
-            metadata[f"{name}unit"] = unit
-        if edge := _edge(ruler):
-            metadata[f"{name}origin"] = -edge / abs(ruler.spacing)
-    if "z" in rulers:
-        metadata["spacing"] = abs(rulers["z"].spacing)
-    if spec.shape[-1] == 1 and any(channel.name for channel in spec.channels or ()):
-        names = [xml_text(channel.name or "") for channel in spec.channels or ()]
-        metadata["Labels"] = names * (math.prod(spec.shape[:-3]) // len(names))
-    dots = tuple(1 / abs(rulers[name].spacing) if name in rulers else 1 for name in "xy")
-    return {
-        "imagej": True,
-        "shape": spec.shape,  # with the samples, or tifffile takes a width of 1 for them
-        "metadata": metadata,
-        "resolution": dots,
-        "resolutionunit": "NONE",
-    }
+        unit = "in" if ruler.unit == "inch" else ruler.unit or ""
+        unit = unit if re.fullmatch(_OME_LENGTHS, unit) else "reference frame"
+        size, position = f"PhysicalSize{name.upper()}", f"Position{name.upper()}"
+        metadata |= {size: abs(ruler.spacing), f"{size}Unit": unit}
+        axis, ruler = letters.find(name.upper()), ruler if name == "z" else unflipped(ruler)
+        if ruler.edge or ruler.spacing < 0:
+            for plane, attributes in zip(planes, of_planes, strict=True):
+                edge = _lower_edge(ruler, plane[axis] if axis >= 0 else 0)
+                attributes |= {position: edge, f"{position}Unit": unit}
+    count = spec.shape[letters.index("C")] if "C" in letters else 1
+    is_told = len(spec.channels or ()) == count and spec.shape[-1] == 1
+    channels = (is_told and spec.channels) or [Channel()] * count
+    of_channels = [_channel_attributes(channel) for channel in channels]
+    for name, value in fates.OME.carried(spec).items():
+        element, _, attribute = name.rpartition(" ")
+        if element == "Plane":
+            for plane, attributes in zip(planes, of_planes, strict=True):
+                attributes[attribute] = entry_at(value, plane)
+        elif element == "Channel":
+            for number, attributes in enumerate(of_channels):
+                attributes[attribute] = entry_at(value, [number] * len(letters))
+        elif element == "Pixels":
+            dtype, bits = value
+            metadata[attribute] = bits if dtype == spec.dtype.name else None
+        else:
+            metadata[attribute] = value
+    metadata |= {"Channel": of_channels, "Plane": of_planes if any(of_planes) else None}
+    return {"ome": True, "metadata": metadata}
 
 
 def named_stack_settings(spec: ArraySpec, letters: str) -> dict[str, Any]:
     return {"metadata": {"axes": _axes(spec, letters)}}
 
 
-def _lies_on(plane: Mapping[str, str], rulers: list[Ruler | None]) -> bool:
-    """Tell whether the rulers put a plane where OME-XML does, so that an output keeps its place."""
-    for name, axis in zip(SPACE, "XYZ", strict=True):
-        if (position := plane.get(f"Position{axis}")) is None:
-            continue
-        ruler = next((each for each in rulers if each and each.name == name), None)
-        scale = ruler and ratio(unit_named(plane.get(f"Position{axis}Unit")), ruler.unit)
-        if ruler and scale:
-            expected = ruler.edge + ruler.spacing * (axis == "Z") * int(plane.get("TheZ", 0))
-            if abs(float(position) * scale - expected) > ruler.spacing * _POSITION_TOLERANCE:
-                return False
-        elif float(position):
-            return False
-    return True
+def _unit(name: object) -> str | None:
+    return None if name in ("reference frame", PIXEL) else unit_named(name)
 
 
-def _ruler(name: str, size: Any, unit: object) -> Ruler | None:
+def ruler_of(name: str, size: Any, unit: object) -> Ruler | None:
     if size is None or not 0 < (size := abs(float(size))) < math.inf:
         return None
-    unit = None if unit in ("reference frame", PIXEL) else unit_named(unit)
-    return Ruler(name, size, -size / 2 if name == "t" else 0.0, unit)
+    return Ruler(name, size, -size / 2 if name == "t" else 0.0, _unit(unit))
 
 
-def _described(
-    spec: ArraySpec, flavor: str, rulers: list[Ruler | None], names: list[str | None]
+def described(
+    spec: ArraySpec, flavor: str, rulers: list[Ruler | None], channels: list[dict[str, Any]]
 ) -> ArraySpec:
+    """Give a stack its rulers, and each of its channels the fields that have a value."""
     by_axis = {_AXES[ruler.name]: ruler for ruler in rulers if ruler}
     axis = spec.axis_named("C")
     count = 1 if axis is None else spec.shape[axis]
-    if axis != len(spec.shape) - 1 and len(names) != count:
-        names = [None] * count
-    if len(names) == count and (count > 1 or any(names)):
-        spec = spec._replace(channels=tuple(Channel(name=name or None) for name in names))
+    told = [{field: value for field, value in each.items() if value} for each in channels]
+    if len(told) != count:
+        spec = spec.leaving_out(*["what it says of each channel"] * any(told))
+        told = [] if axis == len(spec.shape) - 1 else [{}] * count
+    if len(told) > 1 or any(told):
+        known = spec.channels if len(spec.channels or ()) == count else None
+        pairs = zip(known or [Channel()] * count, told, strict=True)
+        spec = spec._replace(channels=tuple(each._replace(**fields) for each, fields in pairs))
     coordinates = Coordinates.of(spec.names or (), by_axis) if by_axis else spec.coordinates
     return spec._replace(coordinates=coordinates, storage=spec.storage._replace(flavor=flavor))
 
@@ -194,7 +298,7 @@ def _axes(spec: ArraySpec, letters: str) -> str:
     return letters + ("YXS" if spec.shape[-1] > 1 else "YX")
 
 
-def _rulers(spec: ArraySpec, letters: str) -> dict[str, Ruler]:
+def stored_rulers(spec: ArraySpec, letters: str) -> dict[str, Ruler]:
     """Return the rulers by the name of what they measure in the file."""
     stored = dict(zip(letters.lower() + "yx", spec.rulers, strict=False))
     if spec.coordinates:
@@ -202,6 +306,7 @@ def _rulers(spec: ArraySpec, letters: str) -> dict[str, Ruler]:
     return {name: r for name in _AXES if (r := stored.get(name)) and r.unit != PIXEL}
 
 
-def _edge(ruler: Ruler) -> float:
-    """Return where an axis starts, measured backwards if it is flipped: sizes must be positive."""
-    return ruler.edge * math.copysign(1, ruler.spacing)
+def unflipped(ruler: Ruler) -> Ruler:
+    """Measure an axis backwards if it is flipped, for a format whose sizes must be positive."""
+    sign = math.copysign(1, ruler.spacing)
+    return ruler._replace(spacing=ruler.spacing * sign, edge=ruler.edge * sign)

@@ -4,23 +4,22 @@ import functools
 import io
 import math
 import os
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from tifffile import TIFF, TiffFile, TiffPage, TiffPageSeries
+from tifffile import PHOTOMETRIC, TIFF, TiffFile, TiffPage, TiffPageSeries
 
 from tensortool.core.axes import check_names, looks_channels_last
 from tensortool.core.coordinates import Coordinates, Placement
 from tensortool.core.pipeline import DecodedSource, Input, Source, Step, result_of
 from tensortool.core.resources import Loss, Note
-from tensortool.core.spec import ITS_MASK, Array, ArraySpec
+from tensortool.core.spec import Array, ArraySpec
 from tensortool.errors import LostPixelsError
 from tensortool.formats.fit import UINT8
 from tensortool.formats.format import ReadOptions
-from tensortool.formats.metadata import UNITS_PER_INCH
-from tensortool.formats.picture import chosen_frames, decoding_errors, leaving_out, viewing_steps
-from tensortool.formats.tiff import geo, microscopy, tags
+from tensortool.formats.metadata import UNITS_PER_INCH, Fate
+from tensortool.formats.picture import chosen_frames, decoding_errors, viewing_steps
+from tensortool.formats.tiff import fates, geo, imagej, microscopy, tags
 from tensortool.formats.tiff.geo import is_geotiff
 from tensortool.formats.tiff.pages import (
     ChosenPages,
@@ -42,10 +41,10 @@ from tensortool.formats.tiff.pages import (
 from tensortool.formats.tiff.sinks import storage_of
 from tensortool.formats.tiff.sources import (
     ExpandBesideAlpha,
-    MaskedSource,
     decode_with_libtiff,
     intensity_steps,
     mask_of,
+    masked,
     needs_libtiff,
     pages_source,
     raw_source,
@@ -53,88 +52,57 @@ from tensortool.formats.tiff.sources import (
 )
 from tensortool.formats.tiff.tags import with_metadata
 from tensortool.formats.tiff.write import EXACT_AXES
-from tensortool.steps.nodata import has_room, with_mask
 from tensortool.steps.shape import Reshape, Transpose
 from tensortool.system.streams import Stream
 
-_LAYOUT_TAGS = {
-    *(254, 255, 256, 257, 258, 259, 262, 266, 273, 274, 277, 278, 279, 284, 292, 293, 297, 317),
-    *(322, 323, 324, 325, 330, 332, 338, 339, 347, 529, 530, 531, 532, 32997, 32998, 50674),
-    *range(512, 522),
-}
-_STALE_TAGS = {280, 281, 305, 326, 327, 328, 340, 341}  # extremes, software, a fax's bad lines
-_CARRIED_TAGS = {
-    *(282, 283, 296, 320, 34675, 50838, 50839),
-    *(33550, 33922, 34264, 34735, 34736, 34737, 50844, 42112, 42113),
-}
-# An output has these on its first page only.
-_TEXT_TAGS = {269, 270, 271, 272, 306, 315, 700, 33432}
-_KNOWN_TAGS = _LAYOUT_TAGS | _STALE_TAGS | _CARRIED_TAGS | _TEXT_TAGS
-_SHAPED_KEYS = {"shape", "axes", "truncated", "tensortool_axes"}
-_IMAGEJ_KEYS = {
-    *("ImageJ", "images", "channels", "slices", "frames", "hyperstack", "mode", "loop", "Labels"),
-    *("unit", "yunit", "zunit", "tunit", "spacing", "finterval", "xorigin", "yorigin", "zorigin"),
-    *("min", "max", "Ranges"),
-}
-# The elements of OME-XML that are read, and how the names of their known attributes begin.
-_OME_PARTS = {
-    "OME": ("UUID", "Creator", "{"),
-    "Image": ("ID",),
-    "Pixels": (
-        *("ID", "DimensionOrder", "Type", "Size", "PhysicalSize", "TimeIncrement"),
-        *("BigEndian", "Interleaved", "SignificantBits"),
-    ),
-    "Channel": ("ID", "Name", "SamplesPerPixel"),
-    "LightPath": (),
-    "TiffData": ("IFD", "First", "PlaneCount"),
-    "UUID": ("FileName",),
-    "Plane": ("The", "Position"),
-}
+_GDAL_METADATA, _DESCRIPTION = 42112, 270
 
 
-def _unread_parts(pages: list[TiffPage], has_channel_names: bool) -> Iterator[str]:
-    """Name what the file holds besides these pages and the tags that an output gets."""
-    first, offsets = pages[0], {page.offset for page in pages}
-    file = first.parent
-    for page in all_pages(file):
-        is_overview = page.is_reduced and is_smaller_copy(page, first)
-        if not (page.offset in offsets or is_overview or (page.is_mask and len(pages) == 1)):
-            yield "its other pages"
-    for page in pages:
-        for code in tag_codes(page):
-            is_own = code in _TEXT_TAGS and page is not first
-            if code not in _KNOWN_TAGS or (is_own and _has_own_text(page, first, code)):
-                yield f"its tag {TIFF.TAGS.get(code, str(code))}"
-        if page.description1 and not page.is_shaped:
-            yield "its second description"
-        yield from tags.unread_items(page)
-    for described in file.shaped_metadata or ():
-        yield from (f"{key!r} of its description" for key in described if key not in _SHAPED_KEYS)
-    said = file.imagej_metadata or {}
-    yield from (f"ImageJ's {key!r}" for key in said if key not in _IMAGEJ_KEYS)
-    if "Labels" in said and not has_channel_names:
-        yield "ImageJ's slice labels"
-    if file.is_ome:
-        yield from _unread_ome(file)
+def _accounted(spec: ArraySpec, pages: list[TiffPage], options: ReadOptions) -> ArraySpec:
+    """Account for the tags of these pages, for their description, and for any other pages."""
+    first, file = pages[0], pages[0].parent
+    found: dict[str, Any] = {}
+    for code in sorted({code for page in pages for code in tag_codes(page)}):
+        name, tag = TIFF.TAGS.get(code, str(code)), first.tags.get(code)
+        if fates.TAGS.fate(name) not in (Fate.CARRIED, Fate.PRIVATE):
+            found[name] = None
+        elif tag is None or not isinstance(tag.value, str | bytes | int | tuple):
+            spec = spec.leaving_out(fates.TAGS.title(name))
+        elif name != "BitsPerSample" or spec.bits:
+            found[name] = tags.carried_value(tag)
+    if first.photometric == PHOTOMETRIC.MINISWHITE and geo.keys_of(spec.coordinates) is not None:
+        found["MinIsWhite"] = True
+    spec = fates.TAGS.account(spec, found, options)
+    described = {key: None for each in file.shaped_metadata or () for key in each}
+    spec = fates.DESCRIPTION.account(spec, described, options)
+    if any(page.description1 and not page.is_shaped for page in pages):
+        spec = spec.leaving_out("its second description")
+    if any(_has_own_text(page, first) for page in pages[1:]):
+        spec = spec.leaving_out("the text of its later pages")
+    # Whoever picks a page knows that there are others.
+    is_picked = (options.key, options.frame) != (None, None) and not options.in_place
+    if not is_picked and _has_other_pages(pages, options):
+        spec = spec.leaving_out("its other pages")
+    return spec
 
 
-def _has_own_text(page: TiffPage, first: TiffPage, code: int) -> bool:
-    is_shape = code == 270 and page.is_shaped
-    return not is_shape and page.tags.valueof(code) != first.tags.valueof(code)
+def _has_own_text(page: TiffPage, first: TiffPage) -> bool:
+    """Tell whether a page has text that the first has not. An output has only the first's."""
+    return any(
+        tag.value != first.tags.valueof(code)
+        for code in (*fates.TEXT_TAGS, _GDAL_METADATA, TIFF.TAGS["PageName"])
+        if (tag := page.tags.get(code)) and not (code == _DESCRIPTION and page.is_shaped)
+    )
 
 
-def _unread_ome(file: TiffFile) -> Iterator[str]:
-    from xml.etree import ElementTree
-
-    for element in ElementTree.fromstring(file.ome_metadata or "").iter():
-        name = element.tag.rpartition("}")[2]
-        if name not in _OME_PARTS:
-            yield f"OME's {name}"
-            continue
-        for key, value in element.items():
-            is_default_name = (name, key, value) == ("Image", "Name", "Image0")
-            if not (key.startswith(_OME_PARTS[name]) or is_default_name):
-                yield f"OME's {name} {key}"
+def _has_other_pages(pages: list[TiffPage], options: ReadOptions) -> bool:
+    """Tell whether the file has more than these pages, their overviews and their masks."""
+    offsets = {page.offset for page in pages}
+    return any(
+        not (is_smaller_copy(page, pages[0]) and (page.is_reduced or not options.in_place))
+        for page in all_pages(pages[0].parent)
+        if page.offset not in offsets and not page.is_mask
+    )
 
 
 def _with_tags(
@@ -155,32 +123,33 @@ def _with_tags(
     )
     spec = with_metadata(spec, tagged, options)
     if is_geotiff(tagged):
-        plane = geo.read_coordinates(tagged)
-        axes = map({"H": 0, "W": 1}.get, map(str, names))
-        spec = _with_color_table(spec._replace(coordinates=plane.of_axes(axes)), page, options)
+        spec = _with_color_table(geo.placed(geo.read_coordinates(tagged), spec), page, options)
     elif kind == "ome" or (kind == "shaped" and file.is_ome):
-        spec = microscopy.describe_ome(spec, file, found.number, options.in_place)
+        spec = microscopy.describe_ome(spec, file, found.number, options)
     elif kind == "imagej":
-        spec = microscopy.describe_imagej(spec, file, found.base)
+        spec = imagej.describe(spec, file, found.base, options)
     elif is_slide(file):
         spec = microscopy.describe_slide(spec, tagged)
     elif kind == "stk":
         spec = microscopy.describe_metamorph(spec, file)
     elif set(names[: names.index("H")]) & set("TZC"):
         spec = spec._replace(storage=spec.storage._replace(flavor=microscopy.NAMED_STACK))
+    if is_geotiff(tagged) or kind != "imagej":
+        spec = spec.leaving_out(
+            *["its colour table"] * ("ColorMap" in page.tags and not spec.palette)
+        )
+    if is_geotiff(tagged) and (file.is_ome or file.is_imagej):
+        spec = spec.leaving_out("its description as a stack")
     steps = tagged.imagelength / page.imagelength, tagged.imagewidth / page.imagewidth
     return spec.moved({names.index(n): Placement(s) for n, s in zip("HW", steps, strict=True)})
 
 
 def _with_color_table(spec: ArraySpec, page: TiffPage, options: ReadOptions) -> ArraySpec:
-    """Take a GeoTIFF's colour table as its palette, though GDAL has left the band marked grey."""
-    if spec.palette is not None or (table := color_table(page)) is None:
+    """A GeoTIFF's colour table makes its values classes, even if GDAL has left the band grey."""
+    if page.samplesperpixel > 1 or (table := color_table(page)) is None:
         return spec
-    # A blend of such values is still a blend of greys, as other readers of TIFF have it.
-    is_wanted = options.copies_values or options.palette
-    if is_wanted and page.samplesperpixel == 1 and spec.dtype.name == "uint8":
-        return spec._replace(palette=table)
-    return leaving_out(spec, "its colour table")
+    palette = table if spec.dtype == UINT8 else spec.palette
+    return spec._replace(palette=palette, is_labels=options.palette != "expand")
 
 
 def _resolution(page: TiffPage, names: tuple[str | None, ...]) -> Coordinates | None:
@@ -231,7 +200,9 @@ def open_pages(stream: Stream, options: ReadOptions, note: Note) -> Input:
         note("its pages are read as the rows of one picture, H,W,C; --layout NHW makes them frames")
         spec = spec._replace(names=("H", "W", "C"))
     spec = _with_tags(spec, found, first, options)
-    spec = _with_unread(spec, pages, options)
+    spec = _accounted(spec, pages, options)
+    if first.bitspersample == first.samplesperpixel == 1 and spec.palette is None:
+        spec = spec._replace(storage=spec.storage._replace(is_bilevel=options.copies_values))
 
     if needs_libtiff(first):
         source: Source = DecodedSource(spec, functools.partial(_decode_whole, pages, spec))
@@ -250,24 +221,13 @@ def open_pages(stream: Stream, options: ReadOptions, note: Note) -> Input:
         recoloring = (ExpandBesideAlpha(axis=-1, channels=4, in_channels=2, palette=spec.palette),)
         (spec,) = result_of(recoloring, (spec,))
     if may_have_mask and (mask := mask_of(first)) is not None:
-        is_plain = count == 1 and not recoloring and spec.palette is None and spec.nodata is None
-        is_wanted = options.applies_mask and options.nodata is None
-        if is_wanted and is_plain and has_room(spec.dtype):
-            plane = pages_source(stream, [mask], ArraySpec(mask.shape, UINT8))
-            spec, source = with_mask(spec), MaskedSource(source, plane)
-        else:
-            if is_wanted:
-                note("its mask cannot be applied to such a picture, so masked pixels count as data")
-            source.spec = leaving_out(source.spec, ITS_MASK)
+        plane = pages_source(stream, [mask], ArraySpec(mask.shape, UINT8))
+        source = masked(source, plane if count == 1 and not recoloring else None, options, note)
+    recoloring += tags.nodata_steps(spec) + imagej.signing_steps(spec)
+    if spec.is_labels:
+        options = options._replace(palette="keep")
     viewing = viewing_steps(spec, orientation(first), options, note)
     return Input(source, steps + recoloring + viewing, "tiff")
-
-
-def _with_unread(spec: ArraySpec, pages: list[TiffPage], options: ReadOptions) -> ArraySpec:
-    if not options.in_place:
-        return spec
-    has_names = any(channel.name for channel in spec.channels or ())
-    return leaving_out(spec, *_unread_parts(pages, has_names))
 
 
 def _decode_whole(pages: list[TiffPage], spec: ArraySpec) -> Array:
@@ -285,7 +245,7 @@ def _index_map(
     names = tuple(None if name is None else str(name) for name in described[EXACT_AXES])
     check_names(names)
     spec = ArraySpec(shape, np.dtype(pages[0].dtype), names if len(names) == len(shape) else None)
-    spec = _with_unread(spec, pages, options)
+    spec = _accounted(spec, pages, options)
     return Input(pages_source(stream, pages, spec), format="tiff")
 
 

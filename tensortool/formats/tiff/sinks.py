@@ -49,14 +49,18 @@ class Compression(NamedTuple):
     kind: int
     level: int | None = None
     predictor: int = PREDICTOR.NONE
+    # Of each sample, where samples are packed closer than whole bytes.
+    bits: int | None = None
 
     @classmethod
-    def of(cls, spec: ArraySpec, options: WriteOptions) -> "Compression | None":
+    def of(cls, spec: ArraySpec, options: WriteOptions, bits: int | None) -> "Compression | None":
         """Choose deflate for `--compression`, or else the input's own kind, or None for none."""
         level, dtype = options.compression, spec.dtype
         kind = COMPRESSION.ADOBE_DEFLATE if level else spec.storage.compression
         if kind is None or level == 0:
-            return None
+            return cls(COMPRESSION.NONE, bits=bits) if bits else None
+        if bits:
+            return cls(kind, level, bits=bits)
         if spec.storage.has_predictor and dtype in (np.float32, np.float64):
             return cls(kind, level, PREDICTOR.FLOATINGPOINT)
         if spec.storage.has_predictor and dtype.kind in "iu" and dtype.itemsize <= 4:
@@ -66,6 +70,8 @@ class Compression(NamedTuple):
     @property
     def settings(self) -> dict[str, Any]:
         """The keywords for tifffile."""
+        if self.bits:  # it takes packed segments only as compressed ones; `declare` corrects that
+            return {"compression": COMPRESSION.ADOBE_DEFLATE}
         level = {"compressionargs": {"level": self.level}} if self.level else {}
         return {"compression": self.kind, "predictor": self.predictor, **level}
 
@@ -73,9 +79,27 @@ class Compression(NamedTuple):
         """Compress contiguous rows, columns and samples."""
         if self.predictor != PREDICTOR.NONE:
             segment = TIFF.PREDICTORS[self.predictor](segment, axis=-2)
-        rows = segment.reshape(len(segment), -1).view(np.uint8)  # PackBits keeps rows apart
+        rows = segment.reshape(len(segment), -1)  # PackBits keeps rows apart
+        rows = _packed(rows, self.bits) if self.bits else rows.view(np.uint8)
         level = {"level": self.level} if self.level else {}
         return bytes(TIFF.COMPRESSORS[self.kind](rows, **level))
+
+    def declare(self, file: BinaryIO) -> None:
+        """Correct the tags of a file whose segments are packed."""
+        if self.bits:
+            file.seek(0)
+            with tifffile.TiffFile(file, name="output") as written:
+                for page in (each.aspage() for each in written.pages):
+                    page.tags["BitsPerSample"].overwrite((self.bits,) * page.samplesperpixel)
+                    page.tags["Compression"].overwrite(self.kind)
+
+
+def _packed(rows: Array, bits: int) -> Array:
+    """Keep the low `bits` of each sample, highest first. Each row begins a new byte."""
+    if bits == 1:
+        return np.packbits(rows, axis=-1)
+    digits = np.unpackbits(rows.astype(">u2")[..., None].view(np.uint8), axis=-1)
+    return np.packbits(digits[..., -bits:].reshape(len(rows), -1), axis=-1)
 
 
 class PagesSink(Sink):
@@ -229,6 +253,7 @@ class CompressedSink(_SegmentSink):
             bigtiff = _needs_bigtiff(self._spec, self._spool.tell(), self._count)
             settings = self._settings | self._compression.settings
             tifffile.imwrite(file, self._spooled(), bigtiff=bigtiff, **settings)
+            self._compression.declare(file)
         self._spool.close()
 
     def _spooled(self) -> Iterator[bytes]:

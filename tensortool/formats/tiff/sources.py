@@ -19,12 +19,13 @@ from tensortool.core.boxes import Box, Shape, box_shape
 from tensortool.core.nodata import nodata_of
 from tensortool.core.pipeline import Access, Source, Step
 from tensortool.core.resources import Note
-from tensortool.core.spec import Array, ArraySpec
+from tensortool.core.spec import ITS_MASK, Array, ArraySpec
 from tensortool.errors import LostPixelsError
+from tensortool.formats.format import ReadOptions
 from tensortool.formats.picture import decoding_errors, scale_to_uint8
 from tensortool.formats.raw import RawSource
 from tensortool.steps import color
-from tensortool.steps.nodata import with_mask
+from tensortool.steps.nodata import has_room, with_mask
 from tensortool.steps.values import Pixelwise, Pointwise, Recolor
 from tensortool.system.streams import Stream
 
@@ -341,14 +342,24 @@ def mask_of(page: TiffPage) -> TiffPage | None:
     return next((mask for mask in masks if mask.shaped == (1, *page.shaped[1:4], 1)), None)
 
 
-class MaskedSource(Source):
-    """The values of one page, with no-data where its mask has zeros."""
+def masked(source: Source, mask: Source | None, options: ReadOptions, note: Note) -> Source:
+    """Read the pixels under the zeros of a mask as no-data. None is a mask that cannot be used."""
+    spec, is_wanted = source.spec, options.applies_mask and options.nodata is None
+    if is_wanted and mask and spec.palette is None and has_room(spec.dtype):
+        return _MaskedSource(source, mask)
+    if is_wanted:
+        note("its mask cannot be applied to such a picture, so masked pixels count as data")
+    source.spec = spec.leaving_out(ITS_MASK)
+    return source
 
+
+class _MaskedSource(Source):
     access = Access.CHUNKED
 
     def __init__(self, values: Source, mask: Source) -> None:
-        self.spec, self.chunks = with_mask(values.spec), values.chunks
-        self._values, self._mask = values, mask
+        has_marker = nodata_of(values.spec) is not None
+        self.spec = values.spec if has_marker else with_mask(values.spec)
+        self._values, self._mask, self.chunks = values, mask, values.chunks
 
     def read(self, box: Box, out: Array | None = None) -> Array:
         sides = dict(zip(self.spec.names or (), box, strict=True))

@@ -1,22 +1,30 @@
-"""What a TIFF's tags and GDAL's say of its bands, its no-data value and its origin."""
+"""What a TIFF's tags and GDAL's items say of its bands, its no-data value and its origin."""
 
 import math
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffPage
+import numpy as np
+from tifffile import EXTRASAMPLE, PHOTOMETRIC, TIFF, TiffPage, TiffTag
 
-from tensortool.core.spec import ALPHA, ArraySpec, Channel, Metadata
+from tensortool.core.nodata import nodata_of
+from tensortool.core.pipeline import Step
+from tensortool.core.resources import Note
+from tensortool.core.spec import ALPHA, Array, ArraySpec, Channel, Metadata
 from tensortool.formats import picture
 from tensortool.formats.format import ReadOptions
-from tensortool.formats.metadata import TEXT_TAGS
-from tensortool.formats.tiff.geo import Tag
+from tensortool.formats.metadata import TEXT_TAGS, Fate
+from tensortool.formats.tiff import fates
+from tensortool.formats.tiff.geo import Tag, is_geotiff
+from tensortool.steps.values import Pointwise
 
 RGB = ("red", "green", "blue")
 
 _METADATA, _NODATA = 42112, 42113
-_STORAGE_DOMAINS = ("IMAGE_STRUCTURE", "rio_overview")
+# The one other domain whose items a band keeps. It has the wavelengths.
+_IMAGERY = "IMAGERY"
 # The roles that channels are taken to have when nothing is said.
 _USUAL = {2: (None, ALPHA), 3: RGB, 4: (*RGB, ALPHA)}
 # For each of GDAL's roles of an item, the field of a `Channel` and the item's name.
@@ -31,11 +39,25 @@ _FIELDS = {
 # By PNG's keywords where it has one. Any other text becomes an item of GDAL's.
 _TEXT = {"Title": 269, **TEXT_TAGS}
 _XMP = 700
-_NOT_CARRIED = {34665: "a TIFF's EXIF", 34853: "a TIFF's GPS tags", 33723: "IPTC"}
+_NEARLY = 0.999  # of the largest float, as 3.4e38 is
+
+
+class Item(NamedTuple):
+    """One of GDAL's items of metadata, from a TIFF tag or from an .aux.xml file."""
+
+    name: str
+    text: str
+    band: int | None = None  # counted from 0
+    domain: str = ""
+    role: str = ""
 
 
 def read_nodata(page: TiffPage) -> float | None:
-    text = str(page.tags.valueof(_NODATA, "")).strip().replace(",", ".")
+    return parse_nodata(str(page.tags.valueof(_NODATA, "")))
+
+
+def parse_nodata(text: str) -> float | None:
+    text = text.strip().replace(",", ".")
     if not text:
         return None
     if text.lstrip("-").isdigit():
@@ -47,6 +69,24 @@ def read_nodata(page: TiffPage) -> float | None:
     return math.nan if math.isnan(value) else value
 
 
+def nodata_steps(spec: ArraySpec) -> tuple[Step, ...]:
+    """As GDAL does, take a rounded spelling of the most extreme float for that float as well."""
+    if spec.dtype.kind != "f" or (nodata := nodata_of(spec)) is None:
+        return ()
+    extreme = np.finfo(spec.dtype).max
+    is_rounded = _NEARLY * extreme < abs(spec.dtype.type(nodata)) < extreme
+    return (_Replace(math.copysign(extreme, nodata), nodata),) if is_rounded else ()
+
+
+@dataclass(frozen=True)
+class _Replace(Pointwise):
+    old: float
+    new: float
+
+    def apply(self, values: Array, note: Note) -> Array:
+        return np.where(values == self.old, values.dtype.type(self.new), values)
+
+
 def read_channels(page: TiffPage) -> tuple[Channel, ...] | None:
     """Return a page's channels, unless they are just what their number implies."""
     count = page.samplesperpixel
@@ -55,29 +95,55 @@ def read_channels(page: TiffPage) -> tuple[Channel, ...] | None:
         roles[:3] = RGB[:count] if page.photometric == PHOTOMETRIC.RGB else roles[:3]
         for position, kind in enumerate(page.extrasamples, count - len(page.extrasamples)):
             roles[position] = None if kind == EXTRASAMPLE.UNSPECIFIED else ALPHA
+    channels = tuple(map(Channel, roles))
+    # A raster's bands are not taken for colours and alpha by their number alone.
+    is_told = is_plain and (page.extrasamples or is_geotiff(page))
+    return channels if is_told and channels != usual_channels(count) else None
+
+
+def with_items(
+    spec: ArraySpec, items: Iterable[Item], count: int, options: ReadOptions
+) -> ArraySpec:
+    """Account for GDAL's items about a picture of `count` bands."""
     usual = usual_channels(count)
-    channels = list(map(Channel, roles) if is_plain and page.extrasamples else usual)
-    for item in _items(page):
-        if item.get("role") in _FIELDS and 0 <= (band := int(item.get("sample", -1))) < count:
-            field, _ = _FIELDS[item.get("role")]
-            channels[band] = channels[band]._replace(**{field: _value(field, item.text or "")})
-    return None if tuple(channels) == usual else tuple(channels)
+    channels, text = list(spec.channels or usual), {}
+    found: dict[str, None] = {}
+    for name, value, band, domain, role in items:
+        if band is not None and domain == _IMAGERY:
+            name, domain = f"{domain}:{name}", ""
+        key = role or (f"{domain}:{name}" if domain else name)
+        fate = fates.GDAL.fate(key)
+        if fate is Fate.STALE or (fate is Fate.UNKNOWN and (role or domain)):
+            found[key] = None
+        elif band is None:
+            text[name] = value
+        elif band not in range(len(channels)):
+            found[f"{name} of band {band + 1}"] = None
+        elif role:
+            field, _ = _FIELDS[role]
+            channels[band] = channels[band]._replace(**{field: _value(field, value)})
+        else:
+            pairs = dict(channels[band].items) | {name: value}
+            channels[band] = channels[band]._replace(items=tuple(pairs.items()))
+    spec = spec._replace(channels=None if tuple(channels) == usual else tuple(channels))
+    if text:
+        known = spec.metadata or Metadata()
+        metadata = known._replace(text=tuple((dict(known.text) | text).items()))
+        spec = picture.with_metadata(spec, metadata, options)
+    return fates.GDAL.account(spec, found, options)
 
 
-def read_text(page: TiffPage) -> tuple[tuple[str, str], ...]:
-    """Return GDAL's items about the whole file. Its statistics are about bands, and go stale."""
-    items = (item for item in _items(page) if set(item.keys()) == {"name"})
-    return tuple((item.get("name"), item.text or "") for item in items)
-
-
-def unread_items(page: TiffPage) -> Iterator[str]:
-    """Name GDAL's items that are not read, but for those that tell of the old pixels' storage."""
-    for item in _items(page):
-        name = item.get("name", "")
-        is_read = set(item.keys()) == {"name"} or item.get("role") in _FIELDS
-        is_stale = name.startswith("STATISTICS_") or item.get("domain") in _STORAGE_DOMAINS
-        if not (is_read or is_stale):
-            yield f"GDAL's item {name!r}"
+def band_items(channels: tuple[Channel, ...]) -> Iterator[Item]:
+    """Undo `with_items` for the bands, leaving out the roles that a picture's layout tells."""
+    implied = (ALPHA, *RGB) if tuple(c.role for c in channels[:3]) == RGB else (ALPHA,)
+    for band, channel in enumerate(channels):
+        for role, (field, name) in _FIELDS.items():
+            value = getattr(channel, field)
+            if value != getattr(Channel(), field) and not (field == "role" and value in implied):
+                yield Item(name, str(value), band, role=role)
+        for name, value in channel.items:
+            bare = name.removeprefix(f"{_IMAGERY}:")
+            yield Item(bare, value, band, "" if bare == name else _IMAGERY)
 
 
 def xml_text(text: str) -> str:
@@ -94,32 +160,23 @@ def band_tags(spec: ArraySpec, text: tuple[tuple[str, str], ...]) -> list[Tag]:
     tags: list[Tag] = []
     if spec.nodata is not None:
         tags.append((_NODATA, "s", 0, str(spec.nodata), False))
-    items = [({"name": xml_text(name)}, value) for name, value in text]
-    channels = spec.channels or ()
-    implied = (ALPHA, *RGB) if tuple(c.role for c in channels[:3]) == RGB else (ALPHA,)
-    for band, channel in enumerate(channels):
-        for role, (field, name) in _FIELDS.items():
-            value = getattr(channel, field)
-            if value != getattr(Channel(), field) and not (field == "role" and value in implied):
-                items.append(({"name": name, "sample": str(band), "role": role}, str(value)))
+    items = [*(Item(*pair) for pair in text), *band_items(spec.channels or ())]
     if items:
         from xml.etree import ElementTree
         from xml.sax.saxutils import escape
 
         root = ElementTree.Element("GDALMetadata")
-        for attributes, value in items:
+        for name, value, band, domain, role in items:
+            given = {"sample": "" if band is None else str(band), "domain": domain, "role": role}
+            attributes = {"name": xml_text(name), **{k: v for k, v in given.items() if v}}
             # GDAL escapes a value once more than XML needs.
             ElementTree.SubElement(root, "Item", attributes).text = escape(xml_text(value))
         tags.append((_METADATA, "s", 0, ElementTree.tostring(root, "utf-8"), False))
     return tags
 
 
-def _items(page: TiffPage) -> list[Any]:
-    return parse_items(page) or []
-
-
-def parse_items(page: TiffPage) -> list[Any] | None:
-    """Return the XML elements of GDAL's items, or None if they are damaged."""
+def parse_items(page: TiffPage) -> list[Item] | None:
+    """Return GDAL's items, or None if they are damaged."""
     if not (text := page.tags.valueof(_METADATA)):
         return []
     from xml.etree import ElementTree
@@ -128,34 +185,43 @@ def parse_items(page: TiffPage) -> list[Any] | None:
     # GDAL writes any character, whether or not XML allows it.
     text = xml_text(text.decode(errors="replace") if isinstance(text, bytes) else text)
     try:
-        items = ElementTree.fromstring(text).findall("Item")
-    except ElementTree.ParseError:
+        return [
+            Item(
+                element.get("name", ""),
+                unescape(element.text or "", {"&quot;": '"'}),
+                int(element.attrib["sample"]) if "sample" in element.attrib else None,
+                element.get("domain", ""),
+                element.get("role", ""),
+            )
+            for element in ElementTree.fromstring(text).findall("Item")
+        ]
+    except (ElementTree.ParseError, ValueError):
         return None
-    for item in items:
-        item.text = unescape(item.text or "", {"&quot;": '"'})
-    return items
 
 
 def _value(field: str, text: str) -> Any:
     if field in ("scale", "offset"):
-        return float(text)
+        return float(text.replace(",", "."))
     if field == "role":
         return None if text.lower() in ("undefined", "gray", "palette") else text.lower()
     return text or None
 
 
 def with_metadata(spec: ArraySpec, page: TiffPage, options: ReadOptions) -> ArraySpec:
-    """Add a page's text and XMP if the user asked for them, and list what is not read."""
+    """Add a page's text and XMP if the user asked for them, and GDAL's items."""
     found = {keyword: page.tags.valueof(tag) for keyword, tag in _TEXT.items()}
     if not (page.is_shaped or page.is_ome or page.is_imagej):
         found["Description"] = page.description
     text = tuple((key, each) for key, each in found.items() if each and isinstance(each, str))
     xmp = page.tags.valueof(_XMP)
-    metadata = Metadata(None, xmp if isinstance(xmp, bytes) else None, text + read_text(page))
-    spec = picture.leaving_out(
-        spec, *(name for tag, name in _NOT_CARRIED.items() if tag in page.tags)
-    )
-    return picture.with_metadata(spec, metadata, options)
+    metadata = Metadata(None, xmp if isinstance(xmp, bytes) else None, text)
+    spec = picture.with_metadata(spec, metadata, options)
+    return with_items(spec, parse_items(page) or (), page.samplesperpixel, options)
+
+
+def carried_value(tag: TiffTag) -> tuple[int, int, Any]:
+    """Return a tag's type, count and value, which `tags_for` writes again."""
+    return int(tag.dtype), tag.count, tag.value
 
 
 def tags_for(spec: ArraySpec) -> list[Tag]:
@@ -165,4 +231,9 @@ def tags_for(spec: ArraySpec) -> list[Tag]:
     for keyword, value in dict(text).items():
         if keyword in _TEXT:
             own.append((_TEXT[keyword], "s", 0, value.encode(errors="surrogateescape"), True))
+    for name, carried in fates.TAGS.carried(spec).items():
+        if name not in ("BitsPerSample", "MinIsWhite"):  # these are written with the samples
+            kind, count, value = carried
+            data = value.encode(errors="surrogateescape") if isinstance(value, str) else value
+            own.append((TIFF.TAGS[name], kind, count, data, True))
     return own + band_tags(spec, tuple(item for item in text if item[0] not in _TEXT))

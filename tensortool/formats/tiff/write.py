@@ -11,14 +11,15 @@ import tifffile
 
 from tensortool.core.axes import SLICES
 from tensortool.core.coordinates import INCH
-from tensortool.core.pipeline import EncodedSink, Sink
+from tensortool.core.pipeline import EncodedSink, Sink, result_of
 from tensortool.core.resources import Note, check_memory
 from tensortool.core.spec import ALPHA, CMYK, LAB, OFFSET_LAB, PREMULTIPLIED, Array, ArraySpec
 from tensortool.errors import FormatError
 from tensortool.formats.fit import Arrangement, Fitting, named_plane
-from tensortool.formats.format import TAGS, Abilities, Holds, WriteOptions
+from tensortool.formats.format import ON_A_MAP, Abilities, Holds, WriteOptions
+from tensortool.formats.metadata import Fates
 from tensortool.formats.picture import encoding_errors
-from tensortool.formats.tiff import geo, microscopy, tags
+from tensortool.formats.tiff import fates, geo, imagej, microscopy, tags
 from tensortool.formats.tiff.pages import SOFTWARE
 from tensortool.formats.tiff.sinks import (
     CompressedSink,
@@ -33,13 +34,12 @@ from tensortool.steps.color import entries
 from tensortool.steps.nodata import split, without_mask
 from tensortool.system.output import Output
 
-_BANDS = Holds.NODATA | Holds.CHANNEL_NAMES | Holds.BAND_ROLES | Holds.BAND_SCALES
-_STACK = _BANDS | Holds.RESOLUTION | Holds.SPACING | Holds.POSITION | Holds.TIME_STEP
+_BANDS = Holds.CHANNEL_NAMES | Holds.BAND_ROLES | Holds.BAND_SCALES | Holds.BAND_ITEMS
+_PICTURE = _BANDS | Holds.NODATA | Holds.RESOLUTION
+_STACK = Holds.NODATA | Holds.RESOLUTION | Holds.SPACING | Holds.POSITION
 _LETTERS = {"T": "T", SLICES: "Z", "D": "Z", "C": "C"}
-_IMAGEJ_ORDER = "TZC"
-_IMAGEJ_TYPES = ("uint8", "uint16", "int16", "float32")
 _OME_TYPES = (
-    *_IMAGEJ_TYPES,
+    *imagej.TYPES,
     *("bool", "int8", "int32", "uint32", "float64", "complex64", "complex128"),
 )
 
@@ -81,11 +81,13 @@ class Flavor(NamedTuple):
     holds: Holds
     # Gives tifffile's keywords, for the spec of frames, H, W and C.
     settings: Callable[[ArraySpec], Settings]
+    # The table of its own fields. Only a kind with none packs samples closer than whole bytes.
+    table: Fates | None = None
 
 
 def _flavor_for(spec: ArraySpec, path: str, note: Note) -> Flavor:
     coordinates, own = spec.coordinates, spec.storage.flavor
-    is_geo = coordinates is not None and coordinates.tag("geo_keys") is not None
+    is_geo = geo.keys_of(coordinates) is not None
     is_measured = coordinates is not None and not (is_geo or coordinates.is_resolution)
     is_named_ome = path.lower().endswith((".ome.tif", ".ome.tiff"))
     if is_named_ome and spec.dtype.name not in _OME_TYPES:
@@ -93,26 +95,32 @@ def _flavor_for(spec: ArraySpec, path: str, note: Note) -> Flavor:
             f"OME-TIFF cannot hold {spec.dtype}",
             hint="choose another --dtype, or write a plain .tif",
         )
-    if (own or is_measured or is_named_ome) and (stack := _stack(spec)):
+    if ((own and not is_geo) or is_measured or is_named_ome) and (stack := _stack(spec)):
         arrangement, letters = stack
-        if not is_named_ome and own == microscopy.IMAGEJ and _fits_imagej(spec, arrangement):
-            frames = sorted(zip(letters, arrangement.axes, strict=False), key=_imagej_place)
-            ordered = "".join(letter for letter, _ in frames)
-            arrangement = Arrangement((*(axis for _, axis in frames), *arrangement.axes[-3:]))
-            return Flavor("ImageJ", arrangement, _STACK, _with(microscopy.imagej_settings, ordered))
+        # GDAL takes each plane for a file of its own, so channels that are planes are not bands.
+        bands = Holds.BAND_ROLES if "C" in letters else _BANDS
+        if not is_named_ome and own == microscopy.IMAGEJ and imagej.fits(spec, arrangement):
+            arrangement, letters = imagej.ordered(arrangement, letters)
+            of_stack = functools.partial(imagej.settings, is_signed=spec.dtype == np.int16)
+            settings = _with(of_stack, letters, has_bands=False)
+            return Flavor(
+                "ImageJ", arrangement, _STACK | imagej.holds(spec), settings, fates.IMAGEJ
+            )
         if not is_named_ome and own == microscopy.NAMED_STACK:
-            settings = _with(microscopy.named_stack_settings, letters)
-            return Flavor("TIFF", arrangement, _BANDS | Holds.RESOLUTION, settings)
+            settings = _with(microscopy.named_stack_settings, letters, "C" not in letters)
+            return Flavor("TIFF", arrangement, bands | Holds.NODATA | Holds.RESOLUTION, settings)
         if spec.dtype.name in _OME_TYPES:
             if own == microscopy.IMAGEJ and not is_named_ome:
                 note(
                     f"ImageJ's kind of TIFF cannot hold this {spec.dtype} result, so it is OME-TIFF"
                 )
-            return Flavor("OME-TIFF", arrangement, _STACK, _with(microscopy.ome_settings, letters))
+            holds = _STACK | bands | microscopy.ome_holds(spec, arrangement, letters)
+            settings = _with(microscopy.ome_settings, letters, "C" not in letters)
+            return Flavor("OME-TIFF", arrangement, holds, settings, fates.OME)
     arrangement = Arrangement.for_image(spec, note)
     if is_geo and set(arrangement.axes[-3:-1]) <= {a for a, r in enumerate(spec.rulers) if r}:
-        return Flavor("GeoTIFF", arrangement, ~TAGS, _geo_settings)
-    return Flavor("TIFF", arrangement, _BANDS | Holds.RESOLUTION, _picture_settings)
+        return Flavor("GeoTIFF", arrangement, _PICTURE | ON_A_MAP, _geo_settings)
+    return Flavor("TIFF", arrangement, _PICTURE, _picture_settings)
 
 
 def _stack(spec: ArraySpec) -> tuple[Arrangement, str] | None:
@@ -130,22 +138,11 @@ def _stack(spec: ArraySpec) -> tuple[Arrangement, str] | None:
     return Arrangement((*frames, *plane, samples)), letters
 
 
-def _imagej_place(frame: tuple[str, int | None]) -> int:
-    return _IMAGEJ_ORDER.index(frame[0])
-
-
-def _fits_imagej(spec: ArraySpec, arrangement: Arrangement) -> bool:
-    if arrangement.axes[-1] is None:
-        return spec.dtype.name in _IMAGEJ_TYPES
-    return spec.dtype.name == "uint8" and spec.shape[-1] == 3 and spec.channels is None
-
-
 def _with(
-    settings: Callable[[ArraySpec, str], Settings], letters: str
+    settings: Callable[[ArraySpec, str], Settings], letters: str, has_bands: bool
 ) -> Callable[[ArraySpec], Settings]:
     def of_stack(spec: ArraySpec) -> Settings:
-        # GDAL takes each plane for a file of its own, so channels that are planes are not bands.
-        plane = spec._replace(channels=None) if "C" in letters else spec
+        plane = spec if has_bands else spec._replace(channels=None)
         return _picture_settings(plane) | settings(spec, letters)
 
     return of_stack
@@ -165,7 +162,11 @@ def _geo_settings(spec: ArraySpec) -> Settings:
     assert spec.coordinates is not None
     assert rows is not None
     assert columns is not None
-    return {"extratags": geo.tags_for(spec.coordinates, rows, columns) + tags.tags_for(spec)}
+    settings = _picture_settings(spec._replace(coordinates=geo.in_print(spec.coordinates)))
+    if "MinIsWhite" in fates.TAGS.carried(spec) and spec.shape[-1] == 1 and not spec.palette:
+        settings["photometric"] = "miniswhite"
+    settings["extratags"] += geo.tags_for(spec.coordinates, rows, columns)
+    return settings
 
 
 def picture_sink(output: Output, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
@@ -174,19 +175,37 @@ def picture_sink(output: Output, spec: ArraySpec, options: WriteOptions, note: N
     spec = _with_matching_channels(unmasked or spec)
     flavor = _flavor_for(spec, output.path, note)
     with encoding_errors("tiff", spec.shape):
-        abilities = ABILITIES._replace(holds=ABILITIES.holds | flavor.holds)
+        bits = None if flavor.table else _packed_bits(spec)
+        abilities = ABILITIES._replace(
+            holds=ABILITIES.holds | flavor.holds,
+            tables=(fates.TAGS, *filter(None, [flavor.table])),
+            bits=(bits,) if bits else (),
+        )
         fitting = Fitting(spec, flavor.arrangement, flavor.name, abilities, options, note)
-        pages = fitting.spec
+        pages = _with_each_band_described(fitting.spec)
+        if flavor.table is fates.IMAGEJ and (unsigning := imagej.unsigning_steps(pages)):
+            fitting.steps += unsigning
+            (pages,) = result_of(unsigning, (pages,))
         settings = _color_settings(pages) | flavor.settings(pages)
+        compression = Compression.of(pages, options, bits)
         if unmasked and nodata is not None:
             sink: Sink = EncodedSink(
-                pages, functools.partial(_write_masked, output, pages, nodata, settings, options)
+                pages,
+                functools.partial(_write_masked, output, pages, nodata, settings, compression),
             )
         else:
-            sink = _sink(output, pages, settings, options)
+            sink = _sink(output, pages, settings, compression, options)
     if fitting.expands_palette and sink.chunks == pages.shape:
         check_memory("the expanded result", pages.nbytes, options.max_memory)
     return PagesSink(sink, spec, flavor.arrangement, functools.partial(fitting.pixels, note=note))
+
+
+def _packed_bits(spec: ArraySpec) -> int | None:
+    """Return the depth of a picture that had one bit, or of a TIFF that had 9 to 15."""
+    if spec.storage.is_bilevel and spec.dtype == np.uint8 and not (spec.nodata or spec.palette):
+        return 1
+    has_room = spec.dtype == np.uint16 and (spec.nodata or 0) < 1 << (spec.bits or 0)
+    return spec.bits if has_room and "BitsPerSample" in fates.TAGS.carried(spec) else None
 
 
 def _with_matching_channels(spec: ArraySpec) -> ArraySpec:
@@ -194,6 +213,13 @@ def _with_matching_channels(spec: ArraySpec) -> ArraySpec:
     axis = spec.axis_named("C")
     count = 1 if axis is None else spec.shape[axis]
     return spec if len(spec.channels or ()) == count else spec._replace(channels=None)
+
+
+def _with_each_band_described(pages: ArraySpec) -> ArraySpec:
+    """What is said of an array with no channels holds for each band that is made of it."""
+    if not pages.channels or pages.channels[1:] or pages.shape[-1] == 1:
+        return pages
+    return pages._replace(channels=pages.channels * pages.shape[-1])
 
 
 def _color_settings(spec: ArraySpec) -> Settings:
@@ -241,9 +267,8 @@ def index_map_sink(output: Output, spec: ArraySpec, options: WriteOptions) -> Si
     with encoding_errors("tiff", spec.shape):
         if spec.size == 0:
             raise ValueError("it is empty")
-        return PagesSink(
-            _sink(output, pages, settings, options), spec, arrangement, arrangement.view
-        )
+        sink = _sink(output, pages, settings, Compression.of(pages, options, None), options)
+        return PagesSink(sink, spec, arrangement, arrangement.view)
 
 
 def _as_tifffile_stores(spec: ArraySpec, has_samples: bool) -> Arrangement:
@@ -256,10 +281,15 @@ def _as_tifffile_stores(spec: ArraySpec, has_samples: bool) -> Arrangement:
     return Arrangement((*(None,) * (2 - len(axes)), *axes, None))
 
 
-def _sink(output: Output, spec: ArraySpec, settings: Settings, options: WriteOptions) -> Sink:
+def _sink(
+    output: Output,
+    spec: ArraySpec,
+    settings: Settings,
+    compression: Compression | None,
+    options: WriteOptions,
+) -> Sink:
     """Hold a small file, or one for a pipe. Write any other as its parts arrive."""
     settings = settings | {"dtype": spec.dtype, "software": SOFTWARE}
-    compression = Compression.of(spec, options)
     if not output.has_temporary or spec.nbytes <= min(_MOST_HELD_BYTES, options.max_memory // 4):
         return EncodedSink(spec, lambda pixels: _write_whole(output, pixels, settings, compression))
     # The name of a staged file must not make it OME-TIFF.
@@ -289,7 +319,19 @@ def _write_whole(
     mask: Array | None = None,
 ) -> None:
     file, settings = io.BytesIO(), settings | (compression.settings if compression else {})
-    tifffile.imwrite(file, pixels.reshape(settings["shape"]), **settings)
+    if compression and compression.bits:
+        *_, height, width, channels = pixels.shape
+        rows = min(height, math.ceil(_MOST_SEGMENT_BYTES / (width * channels)))
+        strips = (
+            compression.encode(page[top : top + rows])
+            for page in pixels.reshape(-1, height, width, channels)
+            for top in range(0, height, rows)
+        )
+        settings |= {"dtype": pixels.dtype, "rowsperstrip": rows}
+        tifffile.imwrite(file, strips, **settings)
+        compression.declare(file)
+    else:
+        tifffile.imwrite(file, pixels.reshape(settings["shape"]), **settings)
     if mask is not None:
         file.seek(0)
         tifffile.imwrite(file, mask, **_MASK_SETTINGS)
@@ -301,8 +343,8 @@ def _write_masked(
     spec: ArraySpec,
     nodata: float,
     settings: Settings,
-    options: WriteOptions,
+    compression: Compression | None,
     pixels: Array,
 ) -> None:
     values, mask = split(pixels, nodata, spec.dtype)
-    _write_whole(output, values, settings | {"metadata": None}, Compression.of(spec, options), mask)
+    _write_whole(output, values, settings | {"metadata": None}, compression, mask)
