@@ -47,7 +47,7 @@ def test_a_picture_that_came_with_a_world_file_gets_a_true_one(cli, name, world,
     assert cli(f"{HALVE} a.png -o {name}").stderr == ""
     transform, crs = place(name)
     assert (transform, crs and f"EPSG:{crs.to_epsg()}") == (HALVED, system)
-    assert Path(world).read_text().split() == [
+    assert np.loadtxt(world).tolist() == [60, 0, 0, -60, 500030, 3999970]
         "60.0",
         "0.0",
         "0.0",
