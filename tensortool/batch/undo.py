@@ -3,7 +3,6 @@
 import io
 import itertools
 import json
-import math
 import os
 import re
 import unicodedata
@@ -32,6 +31,10 @@ from tensortool.system.streams import STANDARD_STREAM, input_name, open_stream
 Name = tuple[str, ...]
 
 _WRONG_REPORT = "give the file that prepare's --report wrote for these predictions' inputs"
+_SKIPPED = (
+    "version 1.1 did not record where a skipped picture lies; run the same prepare command again "
+    "with --skip-existing, which completes the report"
+)
 
 
 class Line(NamedTuple):
@@ -39,9 +42,10 @@ class Line(NamedTuple):
 
     input: str
     output: str
-    # None if `prepare` failed.
-    frame: ModelFrame | None
-    row: int | None
+    status: str
+    # None if `prepare` failed, or if version 1.1 skipped the picture.
+    frame: ModelFrame | None = None
+    row: int | None = None
 
 
 class Pairing:
@@ -103,10 +107,12 @@ class Pairing:
     def _rows(self, batch: Found, note: Note) -> Iterator[Files]:
         rows: dict[int, Line] = {}
         for line in self._lines:
-            if line.row is not None and rows.setdefault(line.row, line) != line:
+            if line.row is None:
+                continue
+            first = rows.setdefault(line.row, line)
+            if (first.input, first.frame) != (line.input, line.frame):
                 raise FileError(
-                    f"{self._flag} gives row {line.row} to both {rows[line.row].input} "
-                    f"and {line.input}",
+                    f"{self._flag} gives row {line.row} to both {first.input} and {line.input}",
                     hint="give the report of one batch",
                 )
         if missing := set(range(len(rows))) - set(rows):
@@ -131,6 +137,8 @@ class Pairing:
                 f"{self._flag} has no picture that is named like {name}",
                 hint=f"{_WRONG_REPORT}; --exclude leaves a file out",
             )
+        if not done and lines[0].status == "skipped":
+            raise FileError(f"{self._flag} has no placement for {lines[0].input}", _SKIPPED)
         if not done:
             raise FileError(
                 f"{self._flag} says that {lines[0].input} failed, so {name} is not made of it",
@@ -200,16 +208,19 @@ def read_report(path: str) -> list[Line]:
                 f"line {number} is not as prepare writes it", _WRONG_REPORT
             ) from error
     if not any(line.frame for line in lines):
-        raise FormatError("it has no picture that was prepared", _WRONG_REPORT)
+        is_resumed = any(line.status == "skipped" for line in lines)
+        raise FormatError(
+            "it has no picture's placement", _SKIPPED if is_resumed else _WRONG_REPORT
+        )
     return lines
 
 
 def _line(record: dict[str, Any]) -> Line:
-    input, output = record["input"], record["output"]
+    input, output, status = record["input"], record["output"], record["status"]
     if not (type(input) is type(output) is str) or b"\0" in os.fsencode(input):
         raise ValueError("a path is no text")
-    if record["status"] == "failed":
-        return Line(input, output, None, None)
+    if status == "failed" or (status == "skipped" and "scale" not in record):
+        return Line(input, output, status)
     scale, offset = (tuple(map(float, record[key])) for key in ("scale", "offset"))
     if len(scale) != 2 or len(offset) != 2 or min(scale) <= 0:
         raise ValueError("a placement has two positive scales")
@@ -220,11 +231,12 @@ def _line(record: dict[str, Any]) -> Line:
         frame = ModelFrame(source, model, scale, offset, bool(record.get("is_transposed")))
     else:
         before, after = (_lengths(record[key]) for key in ("input_shape", "output_shape"))
-        frame = min(_possible_frames(before, after, scale, offset), key=_is_off_centre)
+        frame = min(_possible_frames(before, after, scale, offset), key=_distance_from_centre)
     sides = zip(frame.source_size, frame.model_size, scale, offset, strict=True)
     if not all(-pixels * factor < start < room for pixels, room, factor, start in sides):
         raise ValueError("the picture lies outside the model's input")
-    return Line(input, output, frame, None if record.get("row") is None else int(record["row"]))
+    row = None if record.get("row") is None else int(record["row"])
+    return Line(input, output, status, frame, row)
 
 
 def _lengths(numbers: list[float]) -> Shape:
@@ -243,24 +255,23 @@ def _possible_frames(
 
 
 def _planes(shape: Shape) -> list[tuple[int, ...]]:
-    """List the axes that may be a height and a width: long ones, in that order, and last."""
+    """List the axes that may be a height and a width: long neighbours, in that order, last."""
     return sorted(
         itertools.permutations(range(len(shape)), 2),
         key=lambda axes: (
             sum(shape[axis] <= MOST_CHANNELS for axis in axes),
+            abs(axes[0] - axes[1]),
             axes[0] > axes[1],
             -sum(axes),
         ),
     )
 
 
-def _is_off_centre(frame: ModelFrame) -> bool:
-    """Version 1.1 always centred a picture, to within rounding and a filter's shift."""
+def _distance_from_centre(frame: ModelFrame) -> int:
+    """Measure how unlikely a reading is: version 1.1 centred every picture, to within a pixel."""
     sides = zip(frame.source_size, frame.model_size, frame.scale, frame.offset, strict=True)
-    return not all(
-        math.isclose(2 * start + pixels * scale, room, abs_tol=2 + scale)
-        for pixels, room, scale, start in sides
-    )
+    margins = (2 * start + pixels * scale - room for pixels, room, scale, start in sides)
+    return sum(max(round(abs(margin)) - 1, 0) for margin in margins)
 
 
 class UndoTask(Task):

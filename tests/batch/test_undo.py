@@ -169,6 +169,17 @@ def test_failed_and_resumed_lines(cli, run, inputs):
     assert_back("again")
 
 
+def test_a_line_that_version_1_1_skipped_has_no_placement(run, refusal):
+    run(f"prepare masks/ -r --labels {LETTERBOX} -o inputs/")
+    whole = lines()
+    skipped = {key: whole[0][key] for key in ("input", "output")} | {"status": "skipped"}
+    rewrite([skipped, *whole[1:]])
+    assert "again with --skip-existing" in refusal("inputs/ -r")
+    rewrite([*whole, skipped])
+    run("resize inputs/ -r --undo placed.jsonl -o back/")
+    assert_back()
+
+
 @pytest.mark.parametrize("inputs", ["inputs/", "batch.npy"])
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_report_from_windows(run, inputs, encoding):
@@ -235,7 +246,7 @@ def test_another_batch_is_refused(run, refusal):
     ("spoil", "cause"),
     [
         (lambda text: text[:-20], "line 3 is not JSON"),
-        (lambda text: "", "no picture that was prepared"),
+        (lambda text: "", "no picture's placement"),
         (lambda text: text.replace('"scale"', '"other"'), "line 1 has no 'scale'"),
         (lambda text: text.replace('"scale": [', '"scale": [-'), "line 1 is not as prepare"),
         (lambda text: text.replace('"offset": [', '"offset": [1e999, '), "line 1 is not as"),

@@ -105,6 +105,8 @@ def guesses(in_lengths: Shape, out_lengths: Shape) -> list[Factors]:
     common = _simplest(low, high, _COMMON_GUESSES)
     # One factor for all axes is often worked out from the length wanted for one of them.
     common += [out / length for length, out in lengths if low <= out / length <= high]
+    # MATLAB rounds lengths up.
+    common += _simplest(*_overlap([((out - 1 + 1e-6) / n, out / n) for n, out in lengths]), 1)
     each = [_simplest(*bracket, _GUESSES_PER_AXIS[len(lengths)]) for bracket in brackets]
     together = [(factor,) * len(lengths) for factor in common]
     return list(dict.fromkeys([*together, *itertools.product(*each)]))
@@ -123,8 +125,8 @@ def neighbours(
 
 
 def _bounds(in_length: int, out_length: int) -> tuple[float, float]:
-    """Bracket the factors that give `out_length`, whichever way a library rounds."""
-    return (out_length - 0.999) / in_length, (out_length + 1) / in_length
+    """Bracket the factors that give `out_length`, whether a library rounds or floors."""
+    return (out_length - 0.5) / in_length, (out_length + 1) / in_length
 
 
 def _overlap(brackets: list[tuple[float, float]]) -> tuple[float, float]:
