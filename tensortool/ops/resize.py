@@ -176,7 +176,7 @@ class Resize(NamedTuple):
         if (named := mode_count(self.mode)) and self.size.axis_count not in (None, named):
             raise OptionError(
                 f"mode {self._mode_name} resizes {named} axes, not {self.axis_count}",
-                hint=f"mode {self.filter.mode} takes one, two or three",
+                hint="give a size for each of them, or one mode such as linear",
             )
         for how in self.filters:
             self.convention.check(how)
