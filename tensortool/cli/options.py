@@ -259,6 +259,8 @@ transform = stack(
 
 size_option = functools.partial(option, group="Size")
 filter_option = functools.partial(option, group="Filter")
+_limit = functools.partial(option, group="Limits")
+_count_limit = functools.partial(_limit, type=click.IntRange(1), metavar="N")
 _side = functools.partial(size_option, type=click.IntRange(1), metavar="N")
 
 
@@ -291,10 +293,10 @@ def size(*spellings: str) -> Callable[[F], F]:
             metavar="FILE",
             help="Take the lengths of this file.",
         ),
-        size_option("--shrink-only", is_flag=True, help="Leave what would grow as it is."),
-        _side("--multiple-of", help="Round each length to a multiple of this."),
-        _side("--max-pixels", help="Shrink in proportion to at most this many pixels."),
-        _side("--min-pixels", help="Enlarge in proportion to at least this many pixels."),
+        _limit("--shrink-only", is_flag=True, help="Leave what would grow as it is."),
+        _count_limit("--multiple-of", help="Round each length to a multiple of this."),
+        _count_limit("--max-pixels", help="Shrink in proportion to at most this many pixels."),
+        _count_limit("--min-pixels", help="Enlarge in proportion to at least this many pixels."),
     )
 
 

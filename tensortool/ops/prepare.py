@@ -18,9 +18,9 @@ from tensortool.core.spec import ArraySpec, DType
 from tensortool.errors import DTypeError, OptionError, ShapeError
 from tensortool.ops.axes import AxisOptions
 from tensortool.ops.operator import Bound, Context
-from tensortool.ops.resize import Resize, from_draft
+from tensortool.ops.resize import Resize
 from tensortool.ops.size_rules import Ruled
-from tensortool.ops.sizes import SIZE_KEYWORDS, Lengths, Targets
+from tensortool.ops.sizes import SIZE_KEYWORDS, Lengths, Targets, from_draft
 from tensortool.steps.color import alpha_axis
 from tensortool.steps.model import (
     CHANNELS,

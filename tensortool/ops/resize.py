@@ -21,7 +21,7 @@ from tensortool.errors import OptionError, OptionTypeError, ShapeError
 from tensortool.ops.axes import transformed_axes
 from tensortool.ops.modes import MODES, known_mode, mode_count
 from tensortool.ops.operator import Bound, Context
-from tensortool.ops.sizes import Size, Target, Targets, one_size
+from tensortool.ops.sizes import Size, Target, Targets, from_draft, one_size
 from tensortool.plan.conventions import convention_named
 from tensortool.plan.passes import Plan
 from tensortool.plan.resize import Convention, Filter, ResizedAxis, filters_for
@@ -474,22 +474,6 @@ class Resize(NamedTuple):
             plan = self.convention.plan_each(by_axis, shape, dtype, resized)
         arguments.check_addressable(plan.out_shape)
         return plan
-
-
-def from_draft(
-    divisor: int | None, spec: ArraySpec, targets: Targets
-) -> tuple[tuple[Step, ...], ArraySpec, Targets]:
-    """Return the first steps for a picture that its decoder shrinks, their result and its targets.
-
-    The draft is resized to the lengths that the whole picture would get.
-    """
-    if divisor in (None, 1):
-        return (), spec, targets
-    from tensortool.steps.shape import Stretch
-
-    stretch = Stretch.of_draft(spec.shape, divisor)
-    (draft,) = stretch.result((spec,))
-    return (stretch,), draft, tuple([Target(target.length) for target in targets])
 
 
 def _alpha_marks_holes(spec: ArraySpec) -> bool:
