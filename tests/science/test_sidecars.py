@@ -48,13 +48,6 @@ def test_a_picture_that_came_with_a_world_file_gets_a_true_one(cli, name, world,
     transform, crs = place(name)
     assert (transform, crs and f"EPSG:{crs.to_epsg()}") == (HALVED, system)
     assert np.loadtxt(world).tolist() == [60, 0, 0, -60, 500030, 3999970]
-        "60.0",
-        "0.0",
-        "0.0",
-        "-60.0",
-        "500030.0",
-        "3999970.0",
-    ]
     assert files().get("b.prj") == files().get("a.prj")
 
 

@@ -347,4 +347,6 @@ def _write_masked(
     pixels: Array,
 ) -> None:
     values, mask = split(pixels, nodata, spec.dtype)
-    _write_whole(output, values, settings | {"metadata": None}, compression, mask)
+    _write_whole(
+        output, values, settings | {"metadata": None, "software": SOFTWARE}, compression, mask
+    )
