@@ -25,9 +25,6 @@ _SRGB = ((1, 13), (1 / 2.2,), (0.3127, 0.329, 0.64, 0.33, 0.3, 0.6, 0.15, 0.06))
 _TOLERANCE = 0.001
 _LONGEST_NAME, _MOST_NAMED = 60, 20
 
-# No picture's keyword starts so, and so no picture's text is taken for carried fields.
-_CARRIED = "\0"
-
 EXIF_PREFIX = b"Exif\0\0"
 # EXIF shares these with TIFF: the tags of text, by PNG's keywords, and the units of resolution.
 TEXT_TAGS = {"Make": 271, "Source": 272, "DateTime": 306, "Author": 315, "Copyright": 33432}
@@ -289,28 +286,6 @@ def _listed(parts: Sequence[str]) -> str:
     if len(parts) > _MOST_NAMED:
         parts[_MOST_NAMED - 1 :] = [f"{len(parts) - _MOST_NAMED + 1:,} more"]
     return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
-
-
-def carrying(spec: ArraySpec, format: str, fields: dict[str, Any]) -> ArraySpec:
-    """Attach what only an output of the same format can keep, for one that replaces its input.
-
-    The fields travel as text, so any other format reports them as a loss.
-    """
-    import json
-
-    text = (*(spec.metadata or Metadata()).text, (_CARRIED + format, json.dumps(fields)))
-    return spec._replace(metadata=Metadata(text=text))
-
-
-def take_carried(spec: ArraySpec, format: str) -> tuple[ArraySpec, dict[str, Any]]:
-    """Undo `carrying`: return the spec without that format's fields, and the fields."""
-    text = dict(spec.metadata.text) if spec.metadata else {}
-    if spec.metadata is None or (fields := text.pop(_CARRIED + format, None)) is None:
-        return spec, {}
-    import json
-
-    rest = spec.metadata._replace(text=tuple(text.items()))
-    return spec._replace(metadata=rest if any(rest) else None), json.loads(fields)
 
 
 def note_dropped(

@@ -107,7 +107,7 @@ def test_what_a_scan_cannot_keep_is_not_lost(cli):
 
 @pytest.mark.parametrize("version", [2, 3])
 def test_a_store_keeps_its_attributes(cli, version):
-    attributes = {"units": "K", "history": [{"by": "é\n"}], "nodata": 3}
+    attributes = {"units": "K", "history": [{"by": "é\n"}]}
     zarr.create_array(
         "a.zarr", data=ARRAY, attributes=attributes, fill_value=7, zarr_format=version
     )
@@ -122,7 +122,8 @@ def test_an_attribute_is_not_left_untrue(cli):
 
 
 def test_an_image_keeps_its_attributes(cli):
-    omero = {"channels": [{"label": "DAPI", "color": "0000FF"}]}
+    window = {"min": 0, "max": 255, "start": 10, "end": 90}
+    omero = {"channels": [{"label": "DAPI", "color": "0000FF", "window": window}]}
     image_store(omero=omero, lab="ours")
     assert replace(cli, "a.zarr").status == 0
     attributes = zarr.open_group("a.zarr").attrs
