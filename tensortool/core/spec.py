@@ -193,9 +193,8 @@ class ArraySpec(NamedTuple):
 
     @property
     def bit_value(self) -> int:
-        """What a set bit of a one-bit file is read as: an index, a raster's number, or white."""
-        is_raster = self.coordinates is not None and self.coordinates.tag("geo_keys")
-        return 1 if self.palette or is_raster else 255
+        """What a set bit of a one-bit file is read as: a raster's number, or else white."""
+        return 1 if self.coordinates and self.coordinates.tag("geo_keys") else 255
 
     def axis_named(self, name: str) -> int | None:
         return self.names.index(name) if self.names and name in self.names else None

@@ -43,7 +43,7 @@ def header(data: bytes, options: ReadOptions, note: Note) -> Header:
     if has_profile := data.startswith((_EMBEDDED, _LINKED), _PROFILE_OFFSET):
         spec = spec.leaving_out("its ICC profile")
     depth = data[24 if data[14] == _OS2_HEADER_SIZE else 28]
-    if depth == 1:
+    if image.mode == "1":
         spec = with_one_bit(spec)
     start, is_raw = image.tile[0].offset, image.tile[0].codec_name == "raw"
     row_bits = image.width * depth
@@ -83,7 +83,7 @@ def _palette_of(image: Image.Image) -> bytes:
 
 
 def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) -> Encoded:
-    if spec.palette is None and has_one_bit(frames, spec):
+    if has_one_bit(frames, spec):
         (encoded,) = pillow.save([pillow.to_image(frames[0] > 0)], "BMP")
     elif frames.shape[-1] < 4:
         (encoded,) = pillow.save([pillow.to_image(frames[0], spec.palette)], "BMP")

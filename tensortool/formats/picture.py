@@ -9,7 +9,7 @@ import functools
 import logging
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
@@ -186,17 +186,7 @@ def has_one_bit(frames: Array, spec: ArraySpec) -> bool:
     """Tell whether a result is from a file of one bit a pixel, and still fits in that."""
     if not (spec.storage.is_bilevel and frames.shape[-1] == 1 and frames.dtype == UINT8):
         return False
-    return bool(((frames == 0) | (frames == (1 if spec.palette else 255))).all())
-
-
-def leaving_out(spec: ArraySpec, *parts: str) -> ArraySpec:
-    """Record parts of the file that are not read."""
-    return spec.leaving_out(*parts)
-
-
-def unread(kind: str, names: Iterable[str | bytes]) -> list[str]:
-    """Name chunks, boxes or attributes for `leaving_out`. Their names may hold any bytes."""
-    return [f"the {kind} {ascii(name).removeprefix('b')}" for name in names]
+    return bool(((frames == 0) | (frames == 255)).all())
 
 
 def cicp_tags(primaries: int, transfer: int) -> ColorTags | None:

@@ -257,7 +257,8 @@ def _inflate(compressed: bytes, room: int) -> bytes:
 def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) -> Encoded:
     level = _FAST_LEVEL if options.compression is None else options.compression
     has_room = _WORKING_COPIES * frames.nbytes <= options.max_memory
-    depth = 1 if has_one_bit(frames, spec) else 8 * frames.itemsize
+    has_two_colors = spec.palette and len(spec.palette) == 2 * len("RGBA") and frames.max() < 2
+    depth = 1 if has_two_colors or has_one_bit(frames, spec) else 8 * frames.itemsize
     compress = _compress if has_room else _compress_in_bands
     chunks = _description(frames, spec, depth)
     sequence = itertools.count()
@@ -285,7 +286,7 @@ def _description(
     if spec.icc_profile or spec.color_tags or spec.coordinates or spec.metadata:
         chunks += _tag_chunks(spec)
     if spec.palette is not None:
-        entries = color.entries(spec.palette, int(frames.max()) + 1)[: 1 << depth]
+        entries = color.entries(spec.palette, int(frames.max()) + 1)
         chunks.append((b"PLTE", entries[:, :3].tobytes()))
         if alpha := entries[:, 3].tobytes().rstrip(b"\xff"):
             chunks.append((b"tRNS", alpha))
@@ -341,7 +342,7 @@ def header(data: bytes, options: ReadOptions, note: Note) -> Header:
     if len(chosen) > 1:
         durations = tuple(frame.duration for frame in file.frames)
         spec = spec._replace(durations=durations, plays=file.plays)
-    if file.depth == 1:
+    if file.depth == file.channels == 1 and file.palette is None:
         spec = with_one_bit(spec)
     if file.has_separate_still:
         spec = spec.leaving_out(OTHER_PICTURES)

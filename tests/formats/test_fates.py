@@ -209,6 +209,16 @@ def test_only_a_picture_of_two_values_is_written_as_one_bit(cli):
         assert set(np.unique(load(f"{name}.tif")[0])) - {0, 255}, name
 
 
+def test_two_colours_take_one_bit_and_can_be_expanded(cli):
+    image = Image.fromarray(noise((4, 4)) // 128).convert("P")
+    image.putpalette([9, 80, 200, 70, 0, 30])
+    image.save("a.png")
+    assert cli("upsample a.png --size 4,4 -o b.png").status == 0
+    assert Path("b.png").read_bytes()[:29] == Path("a.png").read_bytes()[:29]
+    assert cli("upsample b.png --size 4,4 --palette expand -o b.tif").status == 0
+    assert_same(load("b.tif")[0], np.asarray(image.convert("RGB")))
+
+
 def test_an_exr_keeps_its_technical_attributes(cli):
     plane = noise((40, 8), "f4")
     given = {"envmap": OpenEXR.ENVMAP_LATLONG, "expTime": 0.5, "wrapmodes": "clamp"}
@@ -223,11 +233,13 @@ def test_an_exr_keeps_its_technical_attributes(cli):
 def test_straight_alpha_is_applied_for_exr(cli):
     pixels = noise((4, 4, 4))
     Path("a.png").write_bytes(pillow_bytes(pixels, "png"))
+    Path("a.tif").write_bytes(pillow_bytes(pixels, "tiff"))
     np.save("a.npy", pixels)
     straight = pixels / 255
     applied = np.dstack([straight[..., :3] * straight[..., 3:], straight[..., 3]])
     for input, expected in (
         ("a.png", applied),
+        ("a.tif", applied),
         ("a.png --slice C=::-1", straight[..., ::-1]),
         ("a.npy --layout HWC", straight),
     ):

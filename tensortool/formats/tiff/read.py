@@ -18,7 +18,13 @@ from tensortool.errors import LostPixelsError
 from tensortool.formats.fit import UINT8
 from tensortool.formats.format import ReadOptions
 from tensortool.formats.metadata import UNITS_PER_INCH, Fate
-from tensortool.formats.picture import chosen_frames, decoding_errors, viewing_steps, with_one_bit
+from tensortool.formats.picture import (
+    chosen_frames,
+    decoding_errors,
+    viewing_steps,
+    with_one_bit,
+    with_straight_alpha,
+)
 from tensortool.formats.tiff import fates, geo, imagej, microscopy, tags
 from tensortool.formats.tiff.geo import is_geotiff
 from tensortool.formats.tiff.pages import (
@@ -203,6 +209,8 @@ def open_pages(stream: Stream, options: ReadOptions, note: Note) -> Input:
     spec = _accounted(spec, pages, options)
     if first.bitspersample == first.samplesperpixel == 1 and spec.palette is None:
         spec = with_one_bit(spec)
+    if first.extrasamples:
+        spec = with_straight_alpha(spec, options)
 
     if needs_libtiff(first):
         source: Source = DecodedSource(spec, functools.partial(_decode_whole, pages, spec))
