@@ -301,7 +301,7 @@ OUTPUTS = {
         "ome-zarr": readers.ome_zarr_channel_name,
         **dict.fromkeys(["ome-tiff", "exr"]),
     },
-    with_imagej_label: {"imagej": readers.imagej_label, "ome-tiff": readers.ome_channel_name},
+    with_imagej_label: {"imagej": readers.imagej_label},
     with_comment: {
         "png": readers.png_comment,
         "exr": readers.exr_comment,
