@@ -144,14 +144,13 @@ def prepare(
         "dtype": dtype,
         "output_layout": output_layout,
     }
+    options = {name: value for name, value in options.items() if value is not None}
     if config is not None:
         from tensortool.ops.configs import read_config
 
         options |= read_config(config, options).options
         is_ignored = options.pop("ignore_orientation", None)
         ignore_orientation = is_ignored if ignore_orientation is None else ignore_orientation
-    if options["convention"] is None:
-        options["convention"] = "torch"
     operator = Prepare.of(**options)
     if not isinstance(x, np.ndarray):
         operator.check()  # before a file is read, and blamed
@@ -212,7 +211,7 @@ def _contents(x: Any) -> Any:
     """Return the bytes of an open file or a flat buffer, and anything else as it is."""
     if isinstance(x, bytearray) or (isinstance(x, memoryview) and x.ndim == 1):
         return bytes(x)
-    if hasattr(x, "shape") or not hasattr(x, "read"):
+    if not hasattr(x, "read") or hasattr(x, "shape"):
         return x
     if isinstance(x, io.TextIOBase):
         raise DTypeError("the file is open as text", hint='open it with mode "rb"')
@@ -255,9 +254,6 @@ def _run(array: Any, spec: ArraySpec, operator: Prepare, resources: Resources) -
 
 def _pixels(image: Any, operator: Prepare, reading: ReadOptions) -> tuple[Array, ArraySpec]:
     """Return what reading a Pillow image's file would give."""
-    from tensortool.formats.metadata import Exif
-    from tensortool.steps.frame import upright
-
     if image.mode == "I" and image.format == "PPM":  # Pillow widens that format's 16 bits
         image = image.convert("I;16")
     elif not (operator.copies_values or image.mode in _PLAIN_MODES):
@@ -267,6 +263,9 @@ def _pixels(image: Any, operator: Prepare, reading: ReadOptions) -> tuple[Array,
     names = ("H", "W", "C")[: array.ndim]
     spec = ArraySpec(array.shape, array.dtype.newbyteorder("="), names, color)
     if (block := image.info.get("exif")) and not reading.ignore_orientation:
+        from tensortool.formats.metadata import Exif
+        from tensortool.steps.frame import upright
+
         for step in upright(spec, Exif(block).orientation):
             (array,), (spec,) = step.run((array,), cpu, Resources()), step.result((spec,))
     return array, spec

@@ -18,7 +18,7 @@ from tensortool.core.spec import ArraySpec, DType
 from tensortool.errors import DTypeError, OptionError, ShapeError
 from tensortool.ops.axes import AxisOptions
 from tensortool.ops.operator import Bound, Context
-from tensortool.ops.resize import Resize
+from tensortool.ops.resize import TORCH, Resize
 from tensortool.ops.size_rules import Ruled
 from tensortool.ops.sizes import SIZE_KEYWORDS, Lengths, Targets, from_draft
 from tensortool.steps.color import alpha_axis
@@ -397,15 +397,18 @@ def _reals(value: PerChannel | None, what: str) -> tuple[float, ...] | None:
 
 
 def resize_of(
-    mode: str | None, antialias: bool | None, size_rule: str | None = None, **options: Any
+    mode: str | None = None,
+    antialias: bool | None = None,
+    size_rule: str | None = None,
+    **options: Any,
 ) -> Resize | None:
     """Return `Resize.of` with the defaults of `prepare`, or None if no size is given."""
     if size_rule is not None:
         sizes = {name: options.pop(name, None) for name in SIZE_KEYWORDS}
         options["other_size"] = Ruled.of(size_rule, sizes)
-    if all(options.get(name) is None for name in SIZE_KEYWORDS):
+    if all(options[name] is None for name in options.keys() & SIZE_KEYWORDS):
         # The mode and the convention must exist even so.
-        Resize.of(other_size=Lengths(None), mode=mode, convention=options["convention"])
+        Resize.of(other_size=Lengths(None), mode=mode, convention=options.get("convention", TORCH))
         return None
     resize = Resize.of(mode=mode, antialias=bool(antialias), **options)
     if resize.convention.mode is not None:  # the attributes of an ONNX node say it all
