@@ -194,7 +194,9 @@ class ArraySpec(NamedTuple):
     @property
     def bit_value(self) -> int:
         """What a set bit of a one-bit file is read as: a raster's number, or else white."""
-        return 1 if self.coordinates and self.coordinates.tag("geo_keys") else 255
+        tags = dict(self.coordinates.tags if self.coordinates else ())
+        # A picture that only a file beside it puts on a map is still a picture.
+        return 1 if "geo_keys" in tags and not tags.get("is_beside") else 255
 
     def axis_named(self, name: str) -> int | None:
         return self.names.index(name) if self.names and name in self.names else None

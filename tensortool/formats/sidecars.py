@@ -49,6 +49,7 @@ _ROLES = {
     "ColorInterp": "colorinterp",
 }
 _NUMBER = r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eEdD][-+]?\d+)?"
+_GDAL_READS_WORLD_FILE = ("png", "jpeg", "tiff", "gif", "bmp")
 _SHAPEFILE = ".shp"  # which has a .prj too
 _MOST_TEXT_BYTES = 64 << 20
 
@@ -68,14 +69,15 @@ def with_sidecars(
     # By their endings, so that a folder of such pictures gets one note.
     stem = os.path.splitext(os.path.basename(path))[0]
     spec = spec.leaving_out(*(f"its {name.removeprefix(stem)} file" for name in unread))
-    affine = system = None
+    affine = system = prj = None
     if Sidecar.WORLD in paths:
         with _naming(paths[Sidecar.WORLD]):
             affine = _read_world(_text(paths[Sidecar.WORLD]))
     keys, inner = geo.keys_of(spec.coordinates), _affine_of(spec, ("H", "W"))
-    if Sidecar.PRJ in paths and not (keys and keys.system):
+    if Sidecar.PRJ in paths:
         with _naming(paths[Sidecar.PRJ]):
-            system = _checked_system(_text(paths[Sidecar.PRJ]))
+            prj = _text(paths[Sidecar.PRJ])
+            system = None if keys and keys.system else _checked_system(prj)
     if inner is not None:
         affine = None
     if Sidecar.AUX in paths:
@@ -90,6 +92,9 @@ def with_sidecars(
                 affine = _matrix(np.reshape(_numbers(text), (2, 3))[:, (1, 2, 0)])
     if affine is not None or system:
         spec = _placed(spec, inner if affine is None else affine, system)
+    if prj and spec.coordinates:  # a resize does not change it, so an output gets a copy
+        coordinates = spec.coordinates._replace(tags=(*spec.coordinates.tags, ("prj", prj)))
+        spec = spec._replace(coordinates=coordinates)
     if spec != source.spec or Sidecar.WORLD in paths:  # many an .aux.xml has only statistics
         had = tuple(kind.name for kind in paths)
         source.spec = spec._replace(storage=spec.storage._replace(sidecars=had))
@@ -169,7 +174,7 @@ def _placed(spec: ArraySpec, affine: np.ndarray | None, system: str | None) -> A
     kept = {name: value for name, value in (old.tags if old else ()) if name != "geo_keys"}
     if affine is not None and kept.pop("tie_points", None):
         spec = spec.leaving_out("its control points")
-    plane = geo.on_map(affine, keys, **kept, **({"wkt": system} if system else {}))
+    plane = geo.on_map(affine, keys, **kept, wkt=system, is_beside=geo.keys_of(old) is None)
     if old and "rpc" in kept and (rows := old.ruler("y")) and (columns := old.ruler("x")):
         plane = geo.with_camera(plane, geo.camera_of(old, rows, columns))
     return geo.placed(plane, spec)
@@ -278,22 +283,22 @@ def _planned(
     *_, rows, columns, bands = Arrangement.for_image(spec, ignore).axes
     affine, coordinates = _affine_of(spec, (rows, columns)), spec.coordinates
     keys = geo.keys_of(coordinates)
-    wkt = coordinates and keys and (coordinates.tag("wkt") or keys.wkt)
-    if affine is not None and Sidecar.WORLD.name in had:
+    if coordinates and affine is not None and Sidecar.WORLD.name in had:
         texts[Sidecar.WORLD] = _world_text(affine)
-        if wkt and Sidecar.PRJ.name in had:
-            texts[Sidecar.PRJ] = wkt
-    if format.name == "tiff":  # it has tags for all the rest
+        if prj := coordinates.tag("prj"):
+            texts[Sidecar.PRJ] = prj
+    # TIFF has tags for all the rest. But GeoTIFF's would make a scan's white the number 1.
+    if format.name == "tiff" and not (spec.storage.is_bilevel and spec.bit_value > 1):
         return spec, texts
 
     root, holds = ElementTree.Element("PAMDataset"), format.load().abilities.holds
     if coordinates and keys is not None and affine is not None and ON_A_MAP not in holds:
         code = coordinates.system if (coordinates.system or "").startswith("EPSG:") else None
-        if system := wkt or code:
+        if system := coordinates.tag("wkt") or keys.wkt or code:
             ElementTree.SubElement(root, "SRS").text = system
         elif coordinates.system:
             spec = spec.leaving_out("its reference system")
-        if Sidecar.WORLD not in texts:
+        if Sidecar.WORLD not in texts or format.name not in _GDAL_READS_WORLD_FILE:
             numbers = affine[:2, (2, 0, 1)].ravel().tolist()
             ElementTree.SubElement(root, "GeoTransform").text = ", ".join(map(repr, numbers))
         spec = spec.leaving_out(*["its camera model"] * bool(coordinates.tag("rpc")))

@@ -40,7 +40,8 @@ def files(folder="."):
 
 @pytest.mark.parametrize("system", [None, "EPSG:32633", "EPSG:27700"])
 @pytest.mark.parametrize(
-    ("name", "world"), [("b.png", "b.pgw"), ("b.jpg", "b.jgw"), ("b.tif", "b.tfw")]
+    ("name", "world"),
+    [("b.png", "b.pgw"), ("b.jpg", "b.jgw"), ("b.tif", "b.tfw"), ("b.webp", "b.wpw")],
 )
 def test_a_picture_that_came_with_a_world_file_gets_a_true_one(cli, name, world, system):
     picture("a.png", "a.pgw", system=system)
@@ -211,3 +212,20 @@ def test_like_knows_a_system_in_esri_s_spelling(cli, system, grid, status):
     picture("a.png", "a.pgw", system=system)
     create("grid.tif", crs=grid).close()
     assert cli("upsample a.png --like grid.tif -o b.png").status == status
+
+
+def test_a_scan_with_a_world_file_stays_black_and_white(cli):
+    Image.fromarray(np.eye(12, 16, dtype=bool)).save("a.tif")
+    Path("a.tfw").write_text(WORLD)
+    assert cli("upsample a.tif --scale-factor 0.5 -o b.tif").stderr == ""
+    with Image.open("b.tif") as image:
+        assert (image.mode, tt.load("b.tif").array.max(), place("b.tif")[0]) == ("1", 255, HALVED)
+
+
+def test_the_prj_of_a_geotiff_survives_in_place(cli):
+    create("a.tif", crs="EPSG:27700").close()
+    Path("a.tfw").write_text(WORLD)
+    Path("a.prj").write_text(wkt := CRS.from_epsg(27700).to_wkt(version="WKT1_ESRI"))
+    cli(f"{HALVE} a.tif -o a.tif --overwrite")
+    assert (place("a.tif"), Path("a.prj").read_text()) == ((HALVED, "EPSG:27700"), wkt)
+    assert np.loadtxt("a.tfw")[0] == 60

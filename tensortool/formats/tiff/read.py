@@ -61,14 +61,16 @@ from tensortool.formats.tiff.write import EXACT_AXES
 from tensortool.steps.shape import Reshape, Transpose
 from tensortool.system.streams import Stream
 
-_GDAL_METADATA, _DESCRIPTION = 42112, 270
+_DESCRIPTION, _SUBIFDS = 270, 330
+_TEXT = {*fates.TEXT_TAGS, TIFF.TAGS["PageName"], TIFF.TAGS["GDAL_METADATA"]}
 
 
 def _accounted(spec: ArraySpec, pages: list[TiffPage], options: ReadOptions) -> ArraySpec:
     """Account for the tags of these pages, for their description, and for any other pages."""
     first, file = pages[0], pages[0].parent
     found: dict[str, Any] = {}
-    for code in sorted({code for page in pages for code in tag_codes(page)}):
+    codes = set(tag_codes(first)).union(*(page.tags.keys() for page in pages[1:]))
+    for code in sorted(codes):
         name, tag = TIFF.TAGS.get(code, str(code)), first.tags.get(code)
         if fates.TAGS.fate(name) not in (Fate.CARRIED, Fate.PRIVATE):
             found[name] = None
@@ -83,22 +85,20 @@ def _accounted(spec: ArraySpec, pages: list[TiffPage], options: ReadOptions) -> 
     spec = fates.DESCRIPTION.account(spec, described, options)
     if any(page.description1 and not page.is_shaped for page in pages):
         spec = spec.leaving_out("its second description")
-    if any(_has_own_text(page, first) for page in pages[1:]):
+    if any(_has_own_text(page, first, code) for code in codes & _TEXT for page in pages[1:]):
         spec = spec.leaving_out("the text of its later pages")
     # Whoever picks a page knows that there are others.
     is_picked = (options.key, options.frame) != (None, None) and not options.in_place
-    if not is_picked and _has_other_pages(pages, options):
+    has_more = len(pages) < len(file.pages) or _SUBIFDS in codes
+    if has_more and not is_picked and _has_other_pages(pages, options):
         spec = spec.leaving_out("its other pages")
     return spec
 
 
-def _has_own_text(page: TiffPage, first: TiffPage) -> bool:
+def _has_own_text(page: TiffPage, first: TiffPage, code: int) -> bool:
     """Tell whether a page has text that the first has not. An output has only the first's."""
-    return any(
-        tag.value != first.tags.valueof(code)
-        for code in (*fates.TEXT_TAGS, _GDAL_METADATA, TIFF.TAGS["PageName"])
-        if (tag := page.tags.get(code)) and not (code == _DESCRIPTION and page.is_shaped)
-    )
+    is_text = code in page.tags and not (code == _DESCRIPTION and page.is_shaped)
+    return is_text and page.tags.valueof(code) != first.tags.valueof(code)
 
 
 def _has_other_pages(pages: list[TiffPage], options: ReadOptions) -> bool:
