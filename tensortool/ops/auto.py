@@ -97,10 +97,13 @@ class AutoResize(NamedTuple):
 
     def bind(self, spec: ArraySpec, context: Context) -> Bound:
         notes: list[str] = []
+        is_bare = not any(spec.names or ())
         spec, axes = self.resize.choose_axes(self._named(spec, context), context, notes.append)
         resize = self._chosen(spec, axes, context, notes.append)
+        if self._weights_alpha and spec.dtype.kind != "c":
+            resize = _weighting_alpha(resize, spec, is_bare)
         resize.check()
-        first = self._first_steps(spec, resize)
+        first = self._first_steps(spec, resize, notes.append)
         (start,) = result_of(first, (spec,))
         if len(start.shape) > len(spec.shape):
             context = context._replace(axis_options=context.axis_options._replace(axes=axes))
@@ -111,6 +114,15 @@ class AutoResize(NamedTuple):
     @property
     def _chooses_mode(self) -> bool:
         return self.resize.is_mode_default and not self.is_exact
+
+    @property
+    def _is_pillow(self) -> bool:
+        return self.resize.convention.name.startswith("pillow")
+
+    @property
+    def _weights_alpha(self) -> bool:
+        """Whether alpha is applied unasked. Of the libraries, only Pillow does that."""
+        return self.premultiply_alpha is None and (self._is_pillow or not self.is_exact)
 
     def _says_labels(self, spec: ArraySpec) -> bool | None:
         """Tell whether the options or the file say that it holds labels, or None if neither."""
@@ -156,19 +168,14 @@ class AutoResize(NamedTuple):
             kind = self._kind(spec, axes, note)
             mode = self._mode(kind, spec, axes, context)
             resize = resize._replace(mode=mode, labels=kind is Kind.LABELS)
-        if self.premultiply_alpha is None and spec.dtype.kind != "c":
-            resize = _weighting_alpha(resize, spec)
         return resize if self.antialias is False else resize.antialiased()
 
     def _as_library(self, resize: Resize, spec: ArraySpec) -> Resize:
-        is_pillow = resize.convention.name.startswith("pillow")
-        if not (resize.labels or (is_pillow and spec.palette is not None)):
+        if not (resize.labels or (self._is_pillow and spec.palette is not None)):
             resize = resize.in_default_mode()
         if self.antialias is False:
             resize = resize._replace(antialias=False)
-        if is_pillow and self.premultiply_alpha is None:
-            resize = _weighting_alpha(resize._replace(whole_pixels=True), spec)
-        return resize
+        return resize._replace(whole_pixels=self._is_pillow)
 
     def _kind(self, spec: ArraySpec, axes: tuple[int, ...], note: Note) -> Kind:
         if self._says_labels(spec):
@@ -208,7 +215,7 @@ class AutoResize(NamedTuple):
         modes = tuple(map(_measuring_mode, [start.shape[axis] for axis in axes], targets))
         return modes if len(set(modes)) > 1 else modes[0]
 
-    def _first_steps(self, spec: ArraySpec, resize: Resize) -> tuple[Step, ...]:
+    def _first_steps(self, spec: ArraySpec, resize: Resize, note: Note) -> tuple[Step, ...]:
         """Return the steps that turn what is stored into values that can be blended."""
         steps: tuple[Step, ...] = ()
         if spec.is_labels and self.labels is False:
@@ -218,6 +225,8 @@ class AutoResize(NamedTuple):
         if resize.copies_values:
             return steps
         if spec.palette is not None and not self.keeps_palette:
+            if not self._chooses_mode and self.labels is None:
+                note("the palette is expanded to colour; --labels takes its indices")
             steps += (ExpandPalette.of(spec.palette, len(spec.shape)),)
         return *steps, *for_blending(spec, ignore)
 
@@ -227,14 +236,18 @@ def _measuring_mode(length: int, target: Target) -> str:
     return "average" if step > 1 else "linear"
 
 
-def _weighting_alpha(resize: Resize, spec: ArraySpec) -> Resize:
-    """Weight colours by alpha, if they are blended. A stack's or a raster's channels are data."""
-    has_roles = spec.channels is not None or not (
-        is_located(spec.coordinates) or spec.storage.flavor
-    )
-    has_channels = spec.palette is not None or spec.axis_named("C") is not None
+def _weighting_alpha(resize: Resize, spec: ArraySpec, is_guessed: bool) -> Resize:
+    """Weight colours by alpha, if they are blended and their last channel is surely that."""
+    if spec.channels is not None or spec.palette is not None:
+        may_have_alpha = spec.palette is not None or spec.axis_named("C") is not None
+    elif is_guessed:
+        # Two channels of a bare array may be a flow, and four of another type a raster's bands.
+        may_have_alpha = spec.dtype == np.uint8 and spec.shape[-1] == MOST_CHANNELS
+    else:
+        is_data = is_located(spec.coordinates) or spec.storage.flavor or spec.dtype.kind != "u"
+        may_have_alpha = spec.axis_named("C") is not None and not is_data
     blends_colors = not resize.copies_values and resize.argmax is None
-    return resize._replace(premultiply_alpha=blends_colors and has_channels and has_roles)
+    return resize._replace(premultiply_alpha=blends_colors and may_have_alpha)
 
 
 def _is_image(spec: ArraySpec, axes: tuple[int, ...]) -> bool:

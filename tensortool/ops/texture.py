@@ -16,7 +16,7 @@ from tensortool.core.spec import Array, ArraySpec
 from tensortool.steps.color import entries
 
 # The changes that are taken from a block, that can show tones, and that are enough for anything.
-_PER_BLOCK, _FIRST_LOOK, _LAST_LOOK = 1 << 11, 1 << 12, 1 << 17
+_PER_BLOCK, _FIRST_LOOK, _LAST_LOOK = 1 << 11, 1 << 10, 1 << 16
 # Shares of the changes. In real masks at most 0.13 pass through, and 0.06 do so by a value between
 # their neighbours. In nearly all else, over 0.25 and 0.18 do. Noise has no order, but passes often.
 _PASSING, _BETWEEN, _PASSING_IN_NOISE = 0.2, 0.1, 0.4
@@ -32,6 +32,7 @@ _INK, _PAPER = 64, 224
 _WIDEST_STROKE, _MOST_INK_BY_STROKE = 1 / 50, 1 / 500
 # Of the pixels in which ink is counted. A prime, so that it meets every column.
 _INK_STEP = 61
+_PRIME = 0x100000001B3
 
 
 class Texture(Enum):
@@ -60,7 +61,10 @@ def texture_of(blocks: Iterable[Array], spec: ArraySpec) -> Texture:
 
 
 class _Survey:
-    """Gathers a sample of the changes, each as the pixel before it and the two pixels after it."""
+    """Gathers a sample of the changes, each as the pixel before it and the two pixels after it.
+
+    Pixels are held with their channels first, since NumPy is slow along a short last axis.
+    """
 
     def __init__(self, spec: ArraySpec) -> None:
         self.sampled = 0
@@ -68,7 +72,7 @@ class _Survey:
         is_short = spec.shape[-1] <= MOST_CHANNELS
         self._has_channels = len(spec.shape) > 2 and (is_short or (spec.names or ())[-1:] == ("C",))
         self._triples: list[Array] = []
-        self._stripes: set[bytes] = set()
+        self._stripes: set[float] = set()
         self._pixels = self._changes = self._inked = 0
 
     def add(self, block: Array) -> None:
@@ -76,20 +80,20 @@ class _Survey:
         width = block.shape[-1 - self._has_channels]
         values = block.reshape(-1)
         pixels = values.reshape(-1, channels)
-        differs = values[: -2 * channels] != values[channels:-channels]
-        count = int(np.count_nonzero(differs))
-        at = np.flatnonzero(differs)[:: count // _PER_BLOCK + 1] // channels
-        triples = pixels[at[at % width < width - 2] + np.arange(3)[:, None]]
-        triples = triples[:, ~is_missing(triples, self._nodata).any(axis=(0, 2))]
+        changes = np.flatnonzero(values[: -2 * channels] != values[channels:-channels])
+        at = changes[:: len(changes) // _PER_BLOCK + 1] // channels
+        at = at[at % width < width - 2]
+        triples = np.moveaxis(pixels.take(at + np.arange(3)[:, None], axis=0), -1, 0).copy()
+        triples = triples.compress(~is_missing(triples, self._nodata).any(axis=(0, 1)), axis=-1)
         if triples.size:
             self._triples.append(triples)
-            self.sampled += triples.shape[1]
+            self.sampled += triples.shape[-1]
         elif not self.sampled and len(self._stripes) <= _FEW_VALUES:
-            self._stripes.update(map(bytes, np.unique(pixels[::width], axis=0)))
+            self._stripes.update(_keys(pixels[::width].T).tolist())
         if block.dtype == np.uint8:
             self._pixels += len(pixels)
-            self._changes += count // min(channels, 3)
-            reds = self._shown(pixels[::_INK_STEP])[:, 0]
+            self._changes += len(changes) // min(channels, 3)
+            reds = self._shown(pixels[::_INK_STEP].T)[0]
             self._inked += _INK_STEP * int(np.count_nonzero(reds < _INK))
 
     def texture(self) -> Texture:
@@ -97,60 +101,62 @@ class _Survey:
             if len(self._stripes) <= _MOST_STRIPES:
                 return Texture.BLANK
             return Texture.TONES if len(self._stripes) > _FEW_VALUES else Texture.FEW_VALUES
-        pixels = self._shown(np.concatenate(self._triples, axis=1))
-        keys = _keys(pixels)
-        before, middle, after = keys
+        pixels = self._shown(np.concatenate(self._triples, axis=-1))
+        if _has_soft_alpha(pixels):
+            return Texture.TONES
+        before, middle, after = keys = _keys(pixels)
         passes = (middle != after) & (before != after)
         # The commonest value to pass through is left out, since it may be a mask's border.
-        border = np.unique(middle[passes], return_counts=True)[1].max(initial=0)
-        passing = (np.count_nonzero(passes) - border) / self.sampled
-        if self._has_soft_alpha(pixels):
-            return Texture.TONES
+        passing = (np.count_nonzero(passes) - _counts(middle[passes]).max(initial=0)) / self.sampled
         if passing < _PASSING:
             return Texture.PRINT if self._is_print(pixels) else Texture.REGIONS
-        is_between = (pixels.min(axis=0) == np.minimum(pixels[0], pixels[2])) & (
-            pixels.max(axis=0) == np.maximum(pixels[0], pixels[2])
-        )
-        between = np.count_nonzero(passes & is_between.all(axis=-1)) / self.sampled
-        if between < _BETWEEN and passing < _PASSING_IN_NOISE:
-            return Texture.SPECKLED
+        ends, inner = pixels[:, ::2], pixels[:, 1]
+        is_between = ((ends.min(axis=1) <= inner) & (inner <= ends.max(axis=1))).all(axis=0)
+        between = np.count_nonzero(passes & is_between) / self.sampled
+        if len(_counts(keys)) > _FEW_VALUES:
+            is_speckled = between < _BETWEEN and passing < _PASSING_IN_NOISE
+            return Texture.SPECKLED if is_speckled else Texture.TONES
         # A picture of 4 bits has few greys, but they are in order and reach from black to white.
         is_grey = pixels.dtype == np.uint8 and np.ptp(pixels) > _PAPER and between > 2 / 3 * passing
-        has_many = len(np.unique(keys)) > _FEW_VALUES
-        return Texture.TONES if has_many or is_grey else Texture.FEW_VALUES
+        return Texture.TONES if is_grey else Texture.FEW_VALUES
 
     def _shown(self, pixels: Array) -> Array:
         """Return the colours of pixels that are a palette's indices."""
-        if self._spec.palette is None or pixels.shape[-1] > 1:
+        if self._spec.palette is None or len(pixels) > 1:
             return pixels
-        return np.asarray(entries(self._spec.palette).take(pixels[..., 0], axis=0, mode="clip"))
-
-    def _has_soft_alpha(self, pixels: Array) -> bool:
-        if pixels.dtype != np.uint8 or pixels.shape[-1] not in (2, 4):
-            return False
-        alphas = np.unique(pixels[..., -1])
-        return len(alphas) > _MOST_ALPHAS and bool(alphas[-1] == 255)
+        return np.asarray(entries(self._spec.palette).T.take(pixels[0], axis=1, mode="clip"))
 
     def _is_print(self, pixels: Array) -> bool:
         if pixels.dtype != np.uint8 or 2 * self._inked >= self._pixels:
             return False
-        colors = pixels[..., : 3 if pixels.shape[-1] > 2 else 1]
-        is_ink, is_paper = (colors < _INK).all(axis=-1), (colors > _PAPER).all(axis=-1)
-        stroke = 2 * self._inked / max(self._changes, 1) / self._spec.shape[-1 - self._has_channels]
-        is_thin = (
-            stroke < _WIDEST_STROKE and stroke * self._inked < _MOST_INK_BY_STROKE * self._pixels
-        )
-        return bool(is_thin and is_ink.any() and is_paper.any() and (is_ink | is_paper).all())
+        width = self._spec.shape[-1 - self._has_channels]
+        ink, stroke = self._inked / self._pixels, 2 * self._inked / max(self._changes, 1) / width
+        if stroke >= _WIDEST_STROKE or ink * stroke >= _MOST_INK_BY_STROKE:
+            return False
+        colors = pixels[: 3 if len(pixels) > 2 else 1]
+        is_ink, is_paper = (colors < _INK).all(axis=0), (colors > _PAPER).all(axis=0)
+        return bool(is_ink.any() and is_paper.any() and (is_ink | is_paper).all())
+
+
+def _has_soft_alpha(pixels: Array) -> bool:
+    if pixels.dtype != np.uint8 or len(pixels) not in (2, 4):
+        return False
+    counts = np.bincount(pixels[-1].ravel(), minlength=256)
+    return bool(counts[255] and np.count_nonzero(counts) > _MOST_ALPHAS)
 
 
 def _has_fractions(values: Array) -> bool:
     return bool((np.floor(values) < values).any())
 
 
+def _counts(keys: Array) -> Array:
+    """Return how often each value occurs."""
+    return np.unique(keys, return_counts=True)[1]
+
+
 def _keys(pixels: Array) -> Array:
-    """Return a number for each pixel, which differs wherever the pixels do."""
-    if pixels.shape[-1] == 1:
-        return pixels[..., 0]
-    # Powers of a large prime, wrapped around, make a hash.
-    weights = np.uint64(0x100000001B3) ** np.arange(pixels.shape[-1], dtype=np.uint64)
-    return np.asarray(pixels.astype(np.int64).view(np.uint64) @ weights)
+    """Return a number for each pixel: its value or, of several channels, a hash of them."""
+    keys: Array = pixels[0]
+    for channel in pixels[1:]:
+        keys = keys.astype(np.int64) * _PRIME + channel.astype(np.int64)
+    return keys

@@ -115,6 +115,12 @@ def test_a_logo_has_no_halo(cli, flags):
     assert np.load("out.npy")[result[..., 3] > 32][:, 0].min() < 100
 
 
+@pytest.mark.parametrize(("channels", "dtype"), [(2, "float32"), (4, "float32"), (2, "uint8")])
+def test_the_last_channel_of_plain_data_is_not_alpha(channels, dtype):
+    values = noise((40, 50, channels), dtype)
+    assert np.array_equal(tt.resize(values, 15), tt.resize(values, 15, premultiply_alpha=False))
+
+
 def test_an_unchanged_picture_keeps_its_clear_colours():
     image = noise((40, 50, 4), "uint8")
     assert np.array_equal(tt.resize(image, fit=100, shrink_only=True), image)
@@ -241,7 +247,7 @@ def with_nan():
 KINDS = {
     "picture": lambda: noise((300, 280, 3), "uint8"),
     "alpha": lambda: noise((600, 580, 4), "uint8"),
-    "16-bit alpha": lambda: noise((300, 280, 4), "uint16"),
+    "16-bit colour": lambda: noise((300, 280, 3), "uint16"),
     "labels": lambda: regions(20, (300, 280)),
     "colour mask": lambda: np.asarray(with_palette(regions(20, (300, 280))).convert("RGB")),
     "integers": lambda: noise((300, 280), "int16"),

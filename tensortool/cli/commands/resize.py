@@ -39,7 +39,7 @@ from tensortool.cli.main import command
     ),
 )
 def resize(**options: Any) -> None:
-    """Resize pictures, masks, scans and rasters, each as its data calls for.
+    """Resize as the data calls for, from just a size.
 
     Give one of the sizes. Pictures get Lanczos, labels a vote, and measurements the mean of what
     each output covers, or linear interpolation where they grow. To match PyTorch, use upsample.

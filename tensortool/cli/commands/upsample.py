@@ -96,7 +96,7 @@ def resize_options(*filtering: Callable[[F], F], labels: Callable[[F], F]) -> Ca
     ),
 )
 def upsample(**options: Any) -> None:
-    """Resize arrays and images, up or down.
+    """Resize up or down, with a library's very values.
 
     Resizes one to three axes, as torch.nn.functional.interpolate does. Give one of the sizes.
     To get the result that the data calls for, and not a library's, use resize.
