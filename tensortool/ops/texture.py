@@ -110,8 +110,9 @@ class _Survey:
         passing = (np.count_nonzero(passes) - _counts(middle[passes]).max(initial=0)) / self.sampled
         if passing < _PASSING:
             return Texture.PRINT if self._is_print(pixels) else Texture.REGIONS
-        ends, inner = pixels[:, ::2], pixels[:, 1]
-        is_between = ((ends.min(axis=1) <= inner) & (inner <= ends.max(axis=1))).all(axis=0)
+        # By brightness, since the edges of a screen's letters are tinted.
+        rises = np.diff(pixels.sum(axis=0, dtype=np.float64), axis=0)
+        is_between = np.sign(rises[0]) == np.sign(rises[1])
         between = np.count_nonzero(passes & is_between) / self.sampled
         if len(_counts(keys)) > _FEW_VALUES:
             is_speckled = between < _BETWEEN and passing < _PASSING_IN_NOISE
