@@ -13,9 +13,10 @@ from tensortool.core.resources import Device
 from tensortool.core.spec import DTypeLike
 from tensortool.errors import ShapeError
 from tensortool.ops.auto import AutoResize
+from tensortool.ops.model_frame import ModelFrame
 from tensortool.ops.modes import Mode
 from tensortool.ops.resize import Resize
-from tensortool.ops.undo import ModelFrame, Undo
+from tensortool.ops.undo import Undo
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from tensortool.ops.operator import Operator
 from tensortool.system.streams import input_name
 
 if TYPE_CHECKING:
-    from tensortool.ops.undo import ModelFrame
+    from tensortool.ops.model_frame import ModelFrame
 
 
 class OutputKind(Enum):

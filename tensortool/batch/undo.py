@@ -23,7 +23,7 @@ from tensortool.errors import FileError, FormatError, OptionError, naming_file_i
 from tensortool.formats.format import ReadOptions
 from tensortool.formats.read import first_specs
 from tensortool.formats.registry import format_of_suffix, is_stored, stem
-from tensortool.ops.undo import ModelFrame
+from tensortool.ops.model_frame import ModelFrame
 from tensortool.steps.shape import Slice, Transpose
 from tensortool.system.streams import STANDARD_STREAM, input_name, open_stream
 

@@ -15,7 +15,7 @@ from tensortool.ops.axes import AxisOptions
 from tensortool.steps.values import output_conversion
 
 if TYPE_CHECKING:
-    from tensortool.ops.undo import ModelFrame
+    from tensortool.ops.model_frame import ModelFrame
 
 
 class Context(NamedTuple):
