@@ -224,6 +224,8 @@ def test_a_fax_stays_one_bit_unless_it_is_blended(cli):
     with Image.open("b.tif") as copied, Image.open("c.tif") as blended:
         assert (copied.mode, blended.mode) == ("1", "L")
         np.testing.assert_array_equal(copied, bits)
+    cli("upsample a.tif --scale-factor 1 --dtype uint8 -o d.tif")
+    assert_same(tifffile.imread("d.tif"), bits * np.uint8(255))
 
 
 def test_a_scanned_map_does_not_become_its_negative(cli):

@@ -175,7 +175,7 @@ def picture_sink(output: Output, spec: ArraySpec, options: WriteOptions, note: N
     spec = _with_matching_channels(unmasked or spec)
     flavor = _flavor_for(spec, output.path, note)
     with encoding_errors("tiff", spec.shape):
-        bits = None if flavor.table else _packed_bits(spec)
+        bits = None if flavor.table or options.dtype else _packed_bits(spec)
         abilities = ABILITIES._replace(
             holds=ABILITIES.holds | flavor.holds,
             tables=(fates.TAGS, *filter(None, [flavor.table])),
