@@ -5,6 +5,7 @@ A file system is asked only about names that differ in nothing else, so most job
 
 import contextlib
 import functools
+import itertools
 import os
 import stat
 import sys
@@ -152,7 +153,10 @@ class _Claims:
                 f"{path} is an input, and would also be the output of {files.input}",
                 hint="write to another directory",
             )
-        self.replaces_inputs |= any(is_same_file(path, read) for read in files.read)
+        is_input = any(is_same_file(path, read) for read in files.read)
+        if is_input and path != files.output:
+            raise FileError(f"{path} is an input, which only -o may replace", "name another file")
+        self.replaces_inputs |= is_input
         if self.replaces_inputs and not overwrite:
             raise FileError(
                 f"{path} is an input, and would be replaced",
@@ -187,7 +191,9 @@ class _Claims:
 
     def check_unused(self, path: str) -> None:
         key = self._key(path)
-        is_used = key in self._readers or key in self._writers
+        is_used = key in self._writers or any(
+            self._key(each) in self._readers for each in _with_folders(os.path.realpath(path))
+        )
         is_piped_in = STANDARD_STREAM in self._readers and is_same_file(path, STANDARD_STREAM)
         if path not in _STREAMS and (is_used or is_piped_in):
             raise OptionError(f"{path} is one of the job's inputs or outputs")
@@ -236,6 +242,13 @@ class _Folder:
                 kinds = set() if isinstance(error, FileNotFoundError) else {True}
             self.is_empty, self._has_links = not kinds, True in kinds
         return self._has_links
+
+
+def _with_folders(path: str) -> Iterable[str]:
+    """Give an absolute path and the folders above it, any of which may be a store."""
+    return list(
+        itertools.accumulate(path.split(os.sep), lambda folder, name: folder + os.sep + name)
+    )[1:]
 
 
 def _name_start(path: str) -> int:

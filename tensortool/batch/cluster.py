@@ -62,7 +62,7 @@ def connect(
 
 @contextlib.contextmanager
 def _without_logs() -> Iterator[None]:
-    """What goes wrong is reported once, as an error, and not also as Dask's tracebacks."""
+    """Silence Dask's logs, which would repeat each of our errors as a traceback."""
     logging.disable()
     try:
         yield
@@ -96,7 +96,7 @@ def _open_client(address: str) -> Any:
 
 
 async def _greet(address: str) -> None:
-    """A client would wait for ever on a port that accepts and then says nothing."""
+    """Check that a scheduler answers. A client would wait for ever on a port that is silent."""
     from distributed import Security
     from distributed.comm import core
 
@@ -126,7 +126,7 @@ class Cluster(Workers, Executor):
             return sum(self._client.nthreads().values())
 
     def check_installation(self) -> None:
-        """Send only the standard library's functions, which any Python can unpickle."""
+        """Refuse a cluster that lacks this version. It is asked with the standard library alone."""
         try:
             self._client.wait_for_workers(1, timeout=PATIENCE_SECONDS)
         except TimeoutError as error:
@@ -308,7 +308,7 @@ def connected(address: str, files: Sequence[Files], resources: Resources) -> Ite
 
 
 def _on_one_thread(resources: Resources) -> Resources:
-    """Dask runs a task on each of a worker's threads."""
+    """Return the resources of one Dask task, of which each thread of a worker runs its own."""
     return for_worker(resources)._replace(threads=1)
 
 

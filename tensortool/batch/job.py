@@ -154,7 +154,7 @@ class Outcome(NamedTuple):
     notes: tuple[str, ...] = ()
     seconds: float = 0
     # Whether --normalize or --colormap follows the change.
-    is_shaded: bool = False
+    is_drawn: bool = False
     # What a task hands back instead of writing it. It should be small.
     result: Any = None
     # What else its line of the report says.

@@ -85,7 +85,7 @@ class Paths(NamedTuple):
                 )
 
     def check_companions(self) -> None:
-        """What every input needs fails the job once, not each file."""
+        """Refuse the job once if a file that every input needs is missing."""
         for flag, path in self._companions.items():
             if path and not os.path.exists(path):
                 raise FileError(f"{flag} {path}: there is no such file or directory")
@@ -169,7 +169,7 @@ class Paths(NamedTuple):
                 )
 
     def _stray_input_hint(self) -> str | None:
-        """`--size 224 224` makes an input of the second number, and `in.png out.png` of out.png."""
+        """Explain a stray input, as in `--size 224 224` or `in.png out.png`."""
         missing = [path for path in self.inputs if not os.path.exists(path)]
         for path in missing:
             if path.replace(".", "").isdigit():

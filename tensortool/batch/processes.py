@@ -12,9 +12,9 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessPoolExecutor, wait
+from multiprocessing.connection import Connection, wait
 from multiprocessing.context import BaseContext
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from tensortool.backends.cpu.compile import cache
 from tensortool.backends.devices import Choice
@@ -38,16 +38,15 @@ Numbered = tuple[int, Item]
 _LARGEST_GROUP = 1024
 # From one group to the next. A few files are a poor guide to the time of the others.
 _MOST_GROWTH = 4
-
-
-# Enough that a worker has its next group while the parent takes in its last.
+# How far the workers may get ahead of a slow group, where results are wanted in order.
 _GROUPS_PER_WORKER = 3
 # A group costs the parent about a millisecond, so many workers need longer groups.
 _GROUP_SECONDS = 0.25
 _GROUP_SECONDS_PER_WORKER = 0.01
 # Outcomes that are wanted in order may carry arrays, which --max-memory does not count.
 _ORDERED_GROUP_SECONDS = 0.05
-_PROBE_SECONDS = 1
+# How often the parent looks whether a worker is compiling, to explain the wait.
+_LOOK_SECONDS = 1
 # Of a worker's files, this many go through their phases together.
 _FILES_AT_ONCE = 32
 # Freed memory that the workers may keep between files, as a share of --max-memory.
@@ -150,7 +149,7 @@ class Workers(ABC):
         run_group: Callable[[list[Numbered[Item]]], tuple[list[Result], float]],
         suspects: list[Numbered[Item]],
     ) -> Iterator[tuple[Numbered[Item], Result | LostWorkersError]]:
-        """A death takes other items with it, so an item fails only if it was there alone."""
+        """Run the items of lost groups again. One fails only if it kills a worker by itself."""
         remaining = []
         for group, answer in self.run(run_group, [[item] for item in suspects]):
             if isinstance(answer, LostWorkersError):
@@ -200,13 +199,16 @@ def _outcome(files: Files, answer: tuple[Any, ...] | LostWorkersError) -> Outcom
 
 def _lost(files: Files, cause: LostWorkersError) -> Outcome:
     """Clear up after a file that killed its worker, and describe that failure."""
+    _clear_leftovers(files)
+    return Outcome(files, LostWorkersError(f"{files.label}: {cause.message}", cause.hint))
+
+
+def _clear_leftovers(files: Files) -> None:
+    """Remove a dead worker's temporaries, and put back a store that it had moved aside."""
     for path in files.written:
         if os.path.isfile(path) or not os.path.lexists(path):
-            # Beginning an output removes what a dead process left of it.
             with contextlib.suppress(TensorToolError), Output(path):
                 pass
-    error = LostWorkersError(f"{files.input}: {cause.message}", cause.hint)
-    return Outcome(files, error)
 
 
 class _Shared(NamedTuple):
@@ -227,7 +229,11 @@ _choices: list[Choice] = []
 
 
 class ProcessPool(Workers, contextlib.AbstractContextManager["ProcessPool"]):
-    """The standard library's pool, which starts afresh if a worker dies, and dies with us."""
+    """This machine's worker processes, which all start afresh if one dies, and which die with us.
+
+    Each has a pipe of its own. In `concurrent.futures` they share one, and the parent waits for
+    ever if a worker is killed half-way through sending a result.
+    """
 
     def __init__(self, resources: Resources, device: DeviceChooser, files: Sequence[Files]) -> None:
         if resources.device == "auto" and _are_many_and_small(files):
@@ -235,15 +241,18 @@ class ProcessPool(Workers, contextlib.AbstractContextManager["ProcessPool"]):
         most = _MOST_GPU_WORKERS if resources.device == "cuda" else native.MOST_PROCESSES
         self._count, self._resources = share_threads(for_worker(resources), len(files), most)
         self._files_each = -(-len(files) // self._count)
-        self._in_order = False
+        self._in_order = self._in_place = False
         self._running = contextlib.ExitStack()
-        self._start(is_restarted=False)
+        with contextlib.ExitStack() as on_failure:
+            on_failure.push(self)
+            self._start(is_restarted=False)
+            on_failure.pop_all()
 
     def __exit__(self, *exception: object) -> None:
         self._running.close()
 
     def map(self, job: Job, files: Sequence[Files]) -> Iterator[Outcome]:
-        self._in_order = job.kind is OutputKind.STACK
+        self._in_order, self._in_place = job.kind is OutputKind.STACK, job.replaces_inputs
         if job.replaces_inputs:
             files = [paths._replace(version=_version(paths.output)) for paths in files]
         return super().map(job, files)
@@ -252,71 +261,87 @@ class ProcessPool(Workers, contextlib.AbstractContextManager["ProcessPool"]):
         return functools.partial(_run_files, job)
 
     def group_seconds(self) -> float:
+        if self._in_place:  # The report must keep up: only it says which inputs are replaced.
+            return 0
         least = _ORDERED_GROUP_SECONDS if self._in_order else _GROUP_SECONDS
         return max(least, _GROUP_SECONDS_PER_WORKER * self._count)
 
     def run(
         self, function: Callable[[Item], Result], items: Iterable[Item], most_at_once: int = 0
     ) -> Iterator[tuple[Item, Result | LostWorkersError]]:
-        supply, most = iter(items), most_at_once or _GROUPS_PER_WORKER * self._count
-        pending: dict[Future[Result], Item] = {}
+        supply, most = enumerate(items), most_at_once or self._count
+        busy: dict[Connection, tuple[int, Item]] = {}
+        ended: list[tuple[Item, Result | LostWorkersError]] = []
+        last = 0
         while True:
-            for item in itertools.islice(supply, most - len(pending)):
-                pending[self._submit(functools.partial(function, item), pending)] = item
-            if not pending:
+            # Only an idle worker is sent anything, so that both ends never wait to write.
+            while self._idle and len(busy) < most and self._may_start(last, busy.values()):
+                if (numbered := next(supply, None)) is None:
+                    break
+                busy[pipe := self._idle.pop()] = last, item = numbered
+                with contextlib.suppress(OSError):  # reading will tell of its death
+                    pipe.send(functools.partial(function, item))
+            yield from ended
+            if not (busy or ended):
                 return
-            # Results that are wanted in order must not pile up behind a slow one.
-            awaited = [next(iter(pending))] if self._in_order else list(pending)
-            finished, _ = wait(awaited, _PROBE_SECONDS, FIRST_COMPLETED)
-            if self._shared.has_compiled.value and cache.on_compile:
-                cache.on_compile()
-            if not finished:
-                self._submit(int, pending)  # This finds out whether the pool has broken.
-            for future in finished:
-                yield pending.pop(future), _result(future)
+            ended = self._receive(busy) if busy else []
 
-    def _submit(self, call: Callable[[], Result], pending: Iterable[Future[Any]]) -> Future[Result]:
-        try:
-            return self._executor.submit(call)
-        except BrokenExecutor as error:
-            interrupts.stop_if_exiting()
-            self._running.close()
-            # Python 3.11 never answers a call that arrives just as its pool breaks.
-            for future in itertools.filterfalse(Future.done, pending):
-                future.set_exception(error)
-        self._start(is_restarted=True)
-        return self._executor.submit(call)
+    def _may_start(self, last: int, running: Iterable[tuple[int, object]]) -> bool:
+        """Keep results that are wanted in order from piling up behind a slow one."""
+        oldest = min((number for number, _ in running), default=last)
+        return not self._in_order or last - oldest < _GROUPS_PER_WORKER * self._count
+
+    def _receive(self, busy: dict[Connection, tuple[int, Item]]) -> list[tuple[Item, Any]]:
+        """Wait for some of the busy workers, and return their items with the results."""
+        ended = []
+        ready = cast("list[Connection]", wait(list(busy), _LOOK_SECONDS))
+        if self._shared.has_compiled.value and cache.on_compile:
+            cache.on_compile()
+        for pipe in ready:
+            try:
+                result, error = pipe.recv()
+            except (EOFError, OSError):
+                ended += [(item, _death()) for _, item in busy.values()]
+                busy.clear()
+                # It may have held a part of the budget, for which the others would wait.
+                interrupts.stop_if_exiting()
+                self._running.close()
+                self._start(is_restarted=True)
+                break
+            if error:
+                raise error
+            ended.append((busy.pop(pipe)[1], result))
+            self._idle.append(pipe)
+        return ended
 
     def _start(self, is_restarted: bool) -> None:
         """Start the workers now, because forks must come before a progress bar has a thread."""
-        context = _context(self._resources.device)
-        is_fork = context.get_start_method() == "fork"
-        with contextlib.nullcontext() if is_fork else native.spawning():
-            self._make_executor(context, is_restarted)
-            # The first call starts all forks, but only one spawned worker.
-            for _ in range(1 if is_fork else self._count):
-                self._executor.submit(int)
-
-    def _make_executor(self, context: BaseContext, is_restarted: bool) -> None:
-        # New each time, since a dead worker may have held a part of the budget.
+        context: Any = _context(self._resources.device)
         budget = MemoryBudget.of(self._resources.max_memory, self._count, context)
         flags = (context.RawValue(ctypes.c_bool) for _ in range(2))
         self._shared = _Shared(budget, is_restarted, *flags)
-        lifeline, ours = context.Pipe(duplex=False)
-        others = set(multiprocessing.active_children())
         spare = int(self._resources.max_memory * _SPARE_SHARE) // self._count
+        lifeline, ours = context.Pipe(duplex=False)
         given = self._shared, self._resources, self._files_each, spare, lifeline, ours
-        self._executor = ProcessPoolExecutor(self._count, context, _start_worker, given)
+        workers: list[multiprocessing.Process] = []
+        self._idle: list[Connection] = []
 
         def end_workers() -> None:
             ours.close()
-            for worker in set(multiprocessing.active_children()) - others:
+            for worker in workers:
                 worker.join()
 
         self._running.enter_context(interrupts.on_interrupt(end_workers))
-        self._running.callback(lifeline.close)
-        self._running.callback(self._executor.shutdown, cancel_futures=True)
-        self._running.callback(ours.close)
+        pipes = self._running.enter_context(contextlib.ExitStack())
+        self._running.callback(end_workers)
+        is_fork = context.get_start_method() == "fork"
+        with lifeline, contextlib.nullcontext() if is_fork else native.spawning():
+            for _ in range(self._count):
+                pipe, theirs = map(pipes.enter_context, context.Pipe())
+                (worker := context.Process(target=_serve, args=(theirs, *given))).start()
+                theirs.close()
+                workers.append(worker)
+                self._idle.append(pipe)
 
 
 def _are_many_and_small(files: Sequence[Files]) -> bool:
@@ -326,7 +351,7 @@ def _are_many_and_small(files: Sequence[Files]) -> bool:
 
 
 def _context(device: str) -> BaseContext:
-    """A fork spares each worker its imports, but is unsafe beside CUDA or another thread's lock."""
+    """Choose how to start workers. A fork spares imports, but is unsafe beside CUDA or threads."""
     others = {thread.name for thread in threading.enumerate()} - {"MainThread", interrupts.THREAD}
     may_fork = native.FORKS_SAFELY and not others and device != "cuda"
     return multiprocessing.get_context("fork" if may_fork else "spawn")
@@ -341,19 +366,23 @@ def _version(path: str) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-def _result(future: Future[Result]) -> Result | LostWorkersError:
-    try:
-        return future.result()
-    except BrokenExecutor:
-        return LostWorkersError(
-            "the process that worked on it died, each time that it was tried",
-            hint="the file may have crashed its decoder, or taken more memory than there is",
-        )
+def _death() -> LostWorkersError:
+    return LostWorkersError(
+        "the process that worked on it died, each time that it was tried",
+        hint="the file may have crashed its decoder, or taken more memory than there is",
+    )
 
 
-def _start_worker(
-    shared: _Shared, resources: Resources, files: int, spare: int, lifeline: Any, parents_end: Any
+def _serve(
+    pipe: Connection,
+    shared: _Shared,
+    resources: Resources,
+    files: int,
+    spare: int,
+    lifeline: Connection,
+    parents_end: Connection,
 ) -> None:
+    """Be a worker: answer each call that arrives, until the parent closes the lifeline."""
     global _shared, _worker
     _shared = shared
     _worker = Worker(resources, shared.budget, DeviceChooser(resources, files, _choices.append))
@@ -365,15 +394,26 @@ def _start_worker(
     # The pipe ends when its last writer does, even on kill -9.
     parents_end.close()
     interrupts.exit_after(functools.partial(lifeline.poll, None))
+    with contextlib.suppress(EOFError, ConnectionError):
+        while call := pipe.recv():
+            answer: tuple[object, Exception | None]
+            try:
+                answer = call(), None
+            except Exception as error:
+                answer = None, error
+            pipe.send(answer)
+            del answer  # It may hold arrays.
 
 
 def _run_files(job: Job, files: Iterator[Files]) -> Iterator[Outcome]:
     at_once = 1 if job.fail_fast or job.replaces_inputs else min(_FILES_AT_ONCE, most_open_tasks())
     while not _shared.has_failed.value and (first := next(files, None)):
-        if _shared.is_restarted and first.version not in (None, _version(first.output)):
-            # Its worker died after replacing it, and a second resize would destroy it.
-            yield Outcome(first)
-            continue
+        if _shared.is_restarted and first.version is not None:
+            _clear_leftovers(first)
+            if _version(first.output) not in (first.version, ()):
+                # Its worker died after replacing it, and a second resize would destroy it.
+                yield Outcome(first)
+                continue
         group = itertools.chain([first], itertools.islice(files, at_once - 1))
         for outcome in _worker.run(job, group):
             if job.fail_fast and outcome.error:

@@ -33,20 +33,31 @@ def check_replaceable(path: str) -> None:
 
 
 class Report:
-    """Writes outcomes, each at once, so that a job that is killed keeps its report."""
+    """Writes outcomes, each at once, so that a job that is killed keeps its report.
+
+    An earlier report stays until there is a first line, so a job that is refused leaves it.
+    """
 
     def __init__(self, path: str) -> None:
         self._path = path
+        # A file that the shell has opened may hold a log already.
+        self._is_old = os.path.isfile(path) and not path.startswith(DESCRIPTOR_PATHS)
+        self._is_old &= path != STANDARD_STREAM
         # It may be in an output directory that no file has been written to yet.
         make_folder(os.path.dirname(path))
         with self._write_errors():
-            # A file that the shell has opened may hold a log already.
-            mode = "a" if path.startswith(DESCRIPTOR_PATHS) else "w"
-            self._file = click.open_file(path, mode, encoding="ascii")
+            self._file = click.open_file(path, "a", encoding="ascii")
 
     def add(self, outcome: Outcome) -> None:
         with self._write_errors():
+            self.drop_old()
             print(json.dumps(_record(outcome)), file=self._file, flush=True)
+
+    def drop_old(self) -> None:
+        if self._is_old:
+            self._is_old = False
+            with self._write_errors():
+                self._file.truncate(0)
 
     def close(self) -> None:
         # Leaving the block closes a file, but not standard output.

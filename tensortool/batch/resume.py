@@ -3,6 +3,7 @@
 Only headers and endings are read, so that a resume is far quicker than the job.
 """
 
+import math
 import os
 import stat
 from collections.abc import Iterable
@@ -41,7 +42,10 @@ def is_done(
 def is_outdated(output: str, inputs: Iterable[str]) -> bool:
     """Tell whether an output is older than any of the files that it is made from."""
     written = _modified(output)
-    return any(_modified(path) > written for path in inputs)
+    try:
+        return any(_modified(path) > written for path in inputs)
+    except OSError:  # The job will name the file and the cause.
+        return True
 
 
 def _holds_result(path: str, format: FormatEntry, result: ArraySpec, options: WriteOptions) -> bool:
@@ -91,10 +95,10 @@ def _is_stored_as(
     return is_same or format.load().rearranges(result, found, options)
 
 
-def _modified(path: str) -> int:
-    """Return when a file, or any file of a store, was last written. A pipe has no such time."""
+def _modified(path: str) -> float:
+    """Return when a file, or any file of a store, was last written. A pipe is always new."""
     status = os.stat(0 if path == STANDARD_STREAM else path)
     if not stat.S_ISDIR(status.st_mode):
-        return status.st_mtime_ns if stat.S_ISREG(status.st_mode) else 0
+        return status.st_mtime_ns if stat.S_ISREG(status.st_mode) else math.inf
     files = (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
     return max((os.stat(file).st_mtime_ns for file in files), default=0)

@@ -21,10 +21,11 @@ from tensortool.core.pipeline import ArraySink, Sink
 from tensortool.core.resources import check_memory, ignore
 from tensortool.core.spec import Array, ArraySpec
 from tensortool.errors import FileError, FormatError, OptionError, ShapeError
+from tensortool.formats.format import ReadOptions
 from tensortool.formats.metadata import note_dropped
 from tensortool.formats.npy import build_header
 from tensortool.formats.raw import RawSink
-from tensortool.formats.read import whole_spec
+from tensortool.formats.read import open_single, whole_spec
 from tensortool.formats.registry import NPY, is_stored, output_format
 from tensortool.ops.prepare import BatchError, check_same_row
 from tensortool.system import native
@@ -32,6 +33,7 @@ from tensortool.system.output import Output, write_errors
 from tensortool.system.streams import STANDARD_STREAM
 
 _COPY_BYTES = 4 << 20
+_COMPARED_ROWS = 32
 
 
 def claim_rows(paths: Paths, inputs: Iterable[Found], replacing: Replacing) -> Claimed:
@@ -47,6 +49,8 @@ def claim_rows(paths: Paths, inputs: Iterable[Found], replacing: Replacing) -> C
         each._replace(row=row, has_outputs=has_outputs)
         for row, each in enumerate(with_sidecars(list(paths.files(inputs))))
     ]
+    if paths.output not in (None, STANDARD_STREAM) and paths.files_from and not files:
+        raise FileError(f"the list has no input, so there is no row for {output}")
     # No input has an output of its own that could clash, so only the whole one is checked.
     reads = [each._replace(output=os.devnull) for each in files] if paths.output else files
     whole = filter(None, [output, paths.report])
@@ -90,6 +94,19 @@ class Stacker:
                 raise resume.other_result(output, format, stack, NPY, wanted)
         if any(outcome.error for outcome in outcomes) or stack.shape[0] < len(files):
             return None
+        # Renamed or reordered inputs are no newer, so some rows are made again and compared.
+        sample = [
+            files[row]
+            for row in np.unique(np.linspace(0, len(files) - 1, _COMPARED_ROWS, dtype=int))
+        ]
+        with open_single(output, ReadOptions(), ignore) as stored:
+            for outcome in list(self._runner.map(job._replace(only_checks=False), sample)):
+                row = slice(outcome.files.row, outcome.files.row + 1), *boxes.whole(stack.shape[1:])
+                if (
+                    outcome.error
+                    or stored.source.read(row).tobytes() != outcome.result[1].tobytes()
+                ):
+                    return None
         return [outcome._replace(skipped=True) for outcome in _numbered(outcomes)]
 
     def _fill_stream(self, output: Output, job: Job, files: Sequence[Files]) -> Iterator[Outcome]:

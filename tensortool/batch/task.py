@@ -113,7 +113,7 @@ class Task:
         if files.peaks:
             outputs[files.peaks].commit()
         indices = outputs[files.indices_out] if files.indices_out else None
-        outputs[files.output].commit(indices, sync=self._in_place)
+        outputs[files.output].commit(indices, in_place=self._in_place)
 
     def fail(self, error: Exception) -> None:
         """End the task with an error that names its input. A closed pipe ends the whole job."""
@@ -216,7 +216,7 @@ class Task:
             return
         if job.write.draws:
             dtype = np.dtype(job.write.dtype or self.bound.spec.dtype)
-            result, report["is_shaded"] = self.pipeline.specs[0]._replace(dtype=dtype), True
+            result, report["is_drawn"] = self.pipeline.specs[0]._replace(dtype=dtype), True
         report["change"] = Change.of(self.bound.spec, result)
         if job.reports_placement:
             report["facts"] = self.bound.placement()

@@ -186,7 +186,7 @@ def _dry_run(
 
 
 def _run_one(job: Job, files: list[Files], options: Options, reporter: Reporter) -> None:
-    with _report(options) as add_to_report:
+    with _report(options, False) as add_to_report:
         with (
             reporter.progress() as progress,
             _runner(job, files, options, reporter, progress) as runner,
@@ -201,10 +201,11 @@ def _run_one(job: Job, files: list[Files], options: Options, reporter: Reporter)
 def _run_many(
     job: Job, files: list[Files], selection: Selection, options: Options, reporter: Reporter
 ) -> None:
+    is_one_file = job.kind is OutputKind.STACK and options["output"] not in (None, STANDARD_STREAM)
     with (
         reporter.joining_omissions(),
         _runner(job, files, options, reporter) as runner,
-        _report(options) as add_to_report,
+        _report(options, is_one_file) as add_to_report,
         reporter.progress("file", delay=0) as progress,
     ):
         tally = Tally(len(files) + len(selection.unreadable), reporter, add_to_report, progress)
@@ -265,14 +266,19 @@ def _tell_device(reporter: Reporter, choice: Choice) -> None:
 
 
 @contextlib.contextmanager
-def _report(options: Options) -> Iterator[Callable[[Outcome], None]]:
+def _report(options: Options, waits: bool) -> Iterator[Callable[[Outcome], None]]:
+    """Give the function that reports an outcome. The rows of a batch wait until that is whole."""
     if options["report"] is None:
         yield lambda outcome: None
     else:
         from tensortool.batch.report import Report
 
         with contextlib.closing(Report(options["report"])) as report:
-            yield report.add
+            held: list[Outcome] = []
+            yield held.append if waits else report.add
+            report.drop_old()
+            for outcome in held:
+                report.add(outcome)
 
 
 def _describe_ignored(selection: Selection) -> str:
@@ -342,6 +348,6 @@ def describe(outcome: Outcome) -> str:
     return (
         f"{source}{change.input_shape} {change.input_dtype} -> "
         f"{result}{change.output_shape} {change.output_dtype}"
-        + (", before --normalize or --colormap" if outcome.is_shaded else "")
+        + (", before --normalize or --colormap" if outcome.is_drawn else "")
         + (f", the first of {outcome.arrays:,} arrays" if outcome.arrays > 1 else "")
     )

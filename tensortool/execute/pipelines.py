@@ -104,7 +104,7 @@ def scan(pipeline: Pipeline, look: Callable[[Box, Arrays], None], resources: Res
 
 
 def needs_bands(pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources) -> bool:
-    """Bands gain nothing for a small job, or where both ends are held whole anyway."""
+    """Tell whether to work in bands: not if the job is small, or both ends are held whole."""
     if pipeline.nbytes <= resources.band_bytes:
         return False
     specs = pipeline.specs

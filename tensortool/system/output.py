@@ -150,21 +150,21 @@ class Output:
         sidecar.write(content)
         self.stale_sidecars = tuple(each for each in self.stale_sidecars if each != path)
 
-    def commit(self, indices: "Output | None" = None, sync: bool = False) -> None:
+    def commit(self, indices: "Output | None" = None, in_place: bool = False) -> None:
         """Put the output in place, with its index map if it has one.
 
         The old values go first and the new ones come last, so that wherever the process dies,
-        values that exist match the index map and the sidecars beside them. With `sync` the content
-        is on the disk first, so that a power cut cannot take both an input and the output that
-        replaces it, and the input keeps its sidecars until it has been replaced.
+        values that exist match the index map and the sidecars beside them. An input that is
+        replaced `in_place` is never removed first, and keeps its sidecars until then. Its result is
+        synced, so that a power cut cannot take both.
         """
-        early, late = ((), self._sidecars) if sync else (self._sidecars, ())
+        early, late = ((), self._sidecars) if in_place else (self._sidecars, ())
         outputs = [*filter(None, [indices]), *early, self, *late]
         for output in outputs:
-            output._finish(sync)
+            output._finish(sync=in_place)
         renames = [(output.path, output._temporary) for output in outputs if output._temporary]
         with Uninterrupted([temporary for _, temporary in renames]):
-            if outputs[0] is not self and self._temporary is not None:
+            if outputs[0] is not self and self._temporary is not None and not in_place:
                 with write_errors(self.path):
                     self._temporary.displace()
             for path, temporary in renames:

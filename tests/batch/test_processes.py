@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import zarr
 
 from tests.cli.processes import PATIENCE, environment, shell, started, wait_until
 
@@ -115,6 +116,47 @@ def test_a_crash_fails_alone_in_any_job_and_no_input_is_done_twice(output, numbe
     for number in set(numbers) - {77}:
         assert np.load(f"{output.split()[0]}/{number:03}.npy").shape == (2, length // 2)
     assert np.load("in/077.npy").shape == (length,)
+
+
+# One worker dies at the worst moment: while a store is moved aside, or half-way through a result.
+DYING = """
+import os, signal
+from multiprocessing import connection, parent_process
+from tensortool.system import native
+def die_once():
+    if parent_process() and not os.path.exists("died"):
+        open("died", "w").close()
+        os.kill(os.getpid(), signal.SIGKILL)
+replace, send = native.replace, connection.Connection._send
+def replacing(source, destination):
+    replace(source, destination)
+    if str(destination).endswith("old"):
+        die_once()
+def sending(self, data):
+    send(self, data[:10])
+    if len(data) > 20_000:
+        die_once()
+    send(self, data[10:]) if data[10:] else None
+native.replace, connection.Connection._send = replacing, sending
+"""
+
+
+@on_linux
+def test_a_store_outlives_a_worker_that_dies_while_replacing_it():
+    for name in "ab":
+        zarr.create_array(f"in/{name}.zarr", data=np.arange(4))
+    assert (run(f"{FOLD} -o in --overwrite", DYING).returncode, os.path.exists("died")) == (0, True)
+    assert [zarr.open(store)[:].tolist() for store in Path("in").iterdir()] == [
+        [[0, 1], [2, 3]]
+    ] * 2
+
+
+@on_linux
+def test_a_worker_may_die_while_it_sends_a_result():
+    for name in "ab":
+        np.save(name, np.ones((200, 200), np.uint8))
+    result = run("prepare a.npy b.npy --labels -o both.npy", DYING)
+    assert (result.returncode, os.path.exists("died"), np.load("both.npy").all()) == (0, True, True)
 
 
 @pytest.mark.usefixtures("inputs")

@@ -10,6 +10,7 @@ from PIL import Image
 
 from tensortool.formats.registry import FORMAT_NAMES
 from tests.cli.arrays import noise
+from tests.cli.processes import shell
 
 LONG_AGO = (1e9, 1e9)
 ARRAYS = {
@@ -129,3 +130,27 @@ def test_a_batch_is_done_only_with_a_row_for_each_input(cli, pictures):
     os.remove("in/c.png")
     assert "--overwrite" in cli(line, 4).stderr
     assert np.load("batch.npy").shape == (3, 3, 4, 4)
+
+
+def test_a_batch_of_other_inputs_is_not_done(cli, pictures):
+    Image.new("RGB", (8, 8), "blue").save("in/a.png")
+    cli(line := "prepare in --size 4 -o batch.npy")
+    first = np.load("batch.npy")
+    os.rename("in/a.png", "in/z.png")
+    assert cli(line, "--skip-existing").status == 0
+    assert np.array_equal(np.load("batch.npy"), first[[1, 2, 0]])
+
+
+@pytest.mark.parametrize("other", ["--size 5 --skip-existing", "--short-side 4"])
+def test_a_batch_that_is_kept_keeps_its_report(cli, pictures, other):
+    cli("prepare in --size 4 -o batch.npy --report log")
+    before = report()
+    assert cli(f"prepare in {other} -o batch.npy --report log").status == 1
+    assert report() == before
+
+
+def test_what_comes_through_a_pipe_is_new(cli):
+    for level in (1, 2):
+        np.save("x.npy", np.full((2, 2), level))
+        shell("cat x.npy | tensortool upsample --size 4,4 -o y.npy --skip-existing")
+    assert (np.load("y.npy") == 2).all()

@@ -69,6 +69,30 @@ def test_refused_with_nothing_changed(cli, masks, line, cause):
     assert contents() == before
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "adaptive-maxpool x.npy --size 2 --indices x.npy -o y.npy --overwrite",
+        "compare x.zarr x.npy --diff x.zarr/c/0/0",
+        "prepare x.zarr x.npy --labels --format npy -o x.zarr/c/0/0",
+        "prepare --files-from - -o batch.npy",
+    ],
+)
+def test_only_a_result_may_take_the_place_of_its_input(cli, line):
+    np.save("x.npy", noise(4, 4, dtype=np.uint8))
+    cli("upsample x.npy --size 4,4 -o x.zarr")
+    before = contents()
+    assert (cli(line).status != 0, contents()) == (True, before)
+
+
+def test_an_input_stays_if_its_index_map_cannot_be_put_in_place(cli, monkeypatch):
+    np.save("x.npy", noise(4, 4))
+    before = contents()
+    monkeypatch.setattr("tensortool.system.native.replace", lambda *_: os.mkdir("."))
+    assert cli("adaptive-maxpool x.npy --size 2 --indices i.npy -o x.npy --overwrite").status == 1
+    assert contents() == before
+
+
 def test_a_table_does_not_take_the_place_of_a_picture(cli, masks):
     before = contents()
     assert cli("adaptive-maxpool --size 2 -o y.npy --peaks a.png b.png").status == 2

@@ -178,7 +178,7 @@ def test_a_temporary_may_be_taken_away_at_the_last_moment(tmp_path, monkeypatch)
     monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(os.fstat(descriptor).st_ino))
     with Output(tmp_path / "a") as output:
         output.write(b"whole")
-        output.commit(sync=True)
+        output.commit(in_place=True)
     assert contents(tmp_path) == {"a": b"whole"}
     assert synced[-1] == (tmp_path / "a").stat().st_ino
 

@@ -195,7 +195,7 @@ def _portable_sweep(tile_pass: TilePass, lanes: int) -> int:
     if arithmetic is Arithmetic.FLOAT:
         is_known = table.fewest_taps == table.most_taps in (2, 4)
         taps = table.most_taps if is_known else "inside" if table.is_inside else "any"
-        types = source.dtype.name, tile_pass.work.name, result.dtype.name
+        types = _name(source.dtype), _name(tile_pass.work), _name(result.dtype)
         return cache.address("blend.weighted_sum", *types, taps, lanes)
     assert table.taps.weight is not None
     return cache.address("fixed.weighted_sum", table.taps.weight.dtype.name, lanes)
@@ -220,7 +220,9 @@ def _comparable(dtype: DType) -> str:
     return "uint8" if dtype.kind == "b" else dtype.name
 
 
+@functools.cache
 def _name(dtype: DType | None) -> str | None:
+    """Name a type. NumPy takes microseconds for that, which a small call notices."""
     return None if dtype is None else dtype.name
 
 
