@@ -14,6 +14,7 @@ MOST_AXES = 3
 SLICES = "Z"
 # What other programs call the axes of a raster.
 RASTER_NAMES = {"x": "W", "y": "H", "z": SLICES, "c": "C", "channel": "C", "band": "C"}
+RASTER_NAMES |= {"lon": "W", "longitude": "W", "lat": "H", "latitude": "H"}
 
 # A shape looks like a picture's with at most this many channels, and sides at least this long.
 MOST_CHANNELS = 4
