@@ -48,14 +48,14 @@ def shows_background(frames: list[Frame], height: int, width: int) -> bool:
     return False
 
 
-def play(frames: list[Frame], canvas: Array) -> Iterator[Array]:
-    """Yield the `canvas` as it looks at each frame."""
+def play(frames: list[Frame], canvas: Array, options: ReadOptions) -> Iterator[Array]:
+    """Yield the `canvas` as it looks at each frame. What reaches beyond it is cut off."""
     for frame in frames:
         area = canvas[frame.top :, frame.left :][: frame.height, : frame.width]
-        if area.shape[:2] != (frame.height, frame.width):
-            raise ValueError("a frame reaches outside the picture")
+        size = frame.height * frame.width * canvas[0, 0].nbytes
+        check_memory("a frame", size, options.max_memory)
         before = area.copy() if frame.disposal == RESTORE else 0
-        pixels = np.atleast_3d(frame.decode())
+        pixels = np.atleast_3d(frame.decode())[: area.shape[0], : area.shape[1]]
         if pixels.shape[-1] < area.shape[-1]:
             area[..., :-1], area[..., -1] = pixels, np.iinfo(area.dtype).max
         elif frame.blends and area.shape[-1] in (2, 4):

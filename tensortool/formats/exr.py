@@ -12,7 +12,7 @@ import numpy as np
 import OpenEXR
 
 from tensortool.core.coordinates import Coordinates
-from tensortool.core.resources import Note, check_memory
+from tensortool.core.resources import Loss, Note, check_memory
 from tensortool.core.spec import (
     PREMULTIPLIED,
     Array,
@@ -78,13 +78,15 @@ class ExrFile:
 
     def __init__(self, data: bytes) -> None:
         self._data = data
+        self._attributes, self._table = self._locate_attributes(8)
+        self._data = self._with_valid_text()
+        self.has_lost_letters = self._data is not data
         try:
-            parts = OpenEXR.File(io.BytesIO(data), header_only=True).parts
+            parts = OpenEXR.File(io.BytesIO(self._data), header_only=True).parts
         except RuntimeError as error:
             raise ValueError("its header cannot be read") from error
         self.headers: list[dict[str, Any]] = [dict(part.header) for part in parts]
         self._is_multipart = bool(data[5] & _MULTIPART)
-        self._attributes, self._table = self._locate_attributes(8)
         for _ in parts[1:]:
             _, self._table = self._locate_attributes(self._table)
         self._table += self._is_multipart  # an empty header ends the list
@@ -137,6 +139,18 @@ class ExrFile:
     def rest(self) -> bytes:
         """Return the bytes after the last chunk."""
         return self._data[self._end_of(max(self._offsets(), default=0)) :]
+
+    def _with_valid_text(self) -> bytes:
+        """Return the file with ? for each byte of text that is not UTF-8, as the library needs."""
+        data = self._data
+        for start, value in self._attributes.values():
+            if data[start : value - 4].endswith(b"\0string\0"):
+                text = data[value : value + self._number(value - 4)]
+                if (
+                    valid := text.decode(errors="surrogateescape").encode(errors="replace")
+                ) != text:
+                    data = data[:value] + valid + data[value + len(text) :]
+        return data
 
     def _text(self, position: int) -> tuple[bytes, int]:
         end = self._data.index(0, position)
@@ -209,6 +223,8 @@ def _check_dtype(spec: ArraySpec) -> None:
 def header(data: bytes, options: ReadOptions, note: Note) -> Header:
     file = ExrFile(data)
     header, *others = file.headers
+    if file.has_lost_letters and options.keep_metadata:
+        note(Loss("letters of its text that are not UTF-8 become ?"))
     if header.get("type") in (OpenEXR.deepscanline, OpenEXR.deeptile):
         raise ValueError("its pixels are deep, with many samples each")
     if any((channel.xSampling, channel.ySampling) != (1, 1) for channel in header["channels"]):

@@ -213,7 +213,9 @@ def _animation(file: _File, chosen: range, options: ReadOptions, note: Note) -> 
         for number, each in enumerate(file.frames)
     ]
     canvas = np.zeros((file.height, file.width, 4), np.uint8)
-    shown = zip(animation.play(frames, canvas), (frame.duration for frame in frames), strict=True)
+    shown = zip(
+        animation.play(frames, canvas, options), (frame.duration for frame in frames), strict=True
+    )
     spec = picture_spec(len(chosen), *canvas.shape)._replace(plays=file.plays)
     picture, first = animation.stacked(shown, chosen, spec, options), file.frames[0]
     if first.transparent is not None or not animation.is_opaque(picture):

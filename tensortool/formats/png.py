@@ -418,7 +418,7 @@ class _File:
 
     def _decode_frames(self, chosen: range) -> Array:
         canvas = np.zeros((self.height, self.width, self.channels), self.dtype)
-        shown = animation.play(self.frames, canvas)
+        shown = animation.play(self.frames, canvas, self._options)
         stack = np.empty((len(chosen), *canvas.shape), self.dtype)
         for target, picture in zip(stack, islice(shown, chosen.start, None), strict=False):
             target[...] = picture

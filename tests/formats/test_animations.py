@@ -109,3 +109,11 @@ def test_an_animation_of_another_length_is_not_taken_for_done(cli):
     assert cli(f"{job} --slice N=:2").status == 0
     assert cli(f"{job} --slice N=:2 --skip-existing").status == 0
     assert cli(f"{job} --skip-existing").status == 1
+
+
+def test_a_frame_that_reaches_beyond_the_screen_is_cut_off(stored):
+    small, large = Image.new("L", (4, 3), 50).convert("P"), Image.new("L", (9, 9), 200).convert("P")
+    parts = GifImagePlugin.getheader(small)[0] + GifImagePlugin.getdata(small)
+    parts += GifImagePlugin.getdata(large, offset=(2, 0), include_color_table=True)
+    pixels, _ = load(stored(b"".join(parts) + b";"))
+    assert np.atleast_3d(pixels[1])[..., 0].tolist() == [[50, 50, 200, 200]] * 3

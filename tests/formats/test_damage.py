@@ -140,7 +140,7 @@ def test_a_gif_frame_s_claim_is_refused_before_room_is_made(frame, stored, monke
     gif[start : start + 4] = (30_000).to_bytes(2, "little") * 2
     sizes, new = [], Image.new
     monkeypatch.setattr(Image, "new", lambda *given: sizes.append(given[1]) or new(*given))
-    with pytest.raises((TooLargeError, FormatError), match=("--max-memory", "outside")[frame]):
+    with pytest.raises((TooLargeError, FormatError), match="--max-memory"):
         load(stored(gif), max_memory=64 << 20)
     assert set(sizes) <= {(2, 2)}
 

@@ -175,3 +175,9 @@ def test_exr_channels_keep_their_own_types(cli):
     assert "blended" in cli("upsample in.exr --scale-factor 2 --mode bilinear -o b.exr").stderr
     with pytest.raises(FormatError, match="float64"):
         save("c.exr", noise((4, 6), "float64"))
+
+
+def test_text_of_an_old_program_does_not_stop_the_pixels(stored):
+    depth = np.arange(6, dtype=np.float32).reshape(2, 3)
+    data = exr({"Y": depth}, owner="Jos?").replace(b"Jos?", "Jos\u00e9".encode("latin1"))
+    assert np.array_equal(load(stored(data))[0], depth)
