@@ -1,5 +1,6 @@
 """How two arrays of one shape differ, gathered in one pass."""
 
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -8,11 +9,11 @@ import numpy as np
 from tensortool.core import boxes
 from tensortool.core.boxes import Box, Shape
 from tensortool.core.nodata import is_missing, nodata_of
-from tensortool.core.pipeline import Input, Pipeline, view
+from tensortool.core.pipeline import Access, Input, Pipeline, view
 from tensortool.core.resources import Resources, check_memory
 from tensortool.core.spec import Array, Arrays, ArraySpec
 from tensortool.errors import DTypeError
-from tensortool.execute.pipelines import scan
+from tensortool.execute.pipelines import read, scan
 from tensortool.formats.format import WriteOptions
 from tensortool.formats.registry import output_format
 from tensortool.formats.write import write_array
@@ -21,6 +22,9 @@ from tensortool.inspection.statistics import BLOCK_LENGTH, NUMERIC_KINDS, Statis
 from tensortool.steps.nodata import without_mask
 from tensortool.steps.values import white
 from tensortool.system.output import Output
+
+# Beyond these, no other order of two differing arrays is tried.
+_MOST_REARRANGED_BYTES, _MOST_REARRANGED_AXES = 256 << 20, 5
 
 
 class Tolerance(NamedTuple):
@@ -180,3 +184,36 @@ def _locate(block: Box, at: int) -> Shape:
     """Turn a place in a block's C order into an index of the arrays."""
     within = boxes.unravel(at, boxes.box_shape(block))
     return tuple(side.start + offset for side, offset in zip(block, within, strict=True))
+
+
+def rearrangement(a: Input, b: Input, tolerance: Tolerance, resources: Resources) -> str | None:
+    """Say which order of its axes or its channels would make B the same as A, if any would."""
+    shape, other = a.spec.shape, b.spec.shape
+    lengths = [n for n in shape if n != 1]
+    can_reread = all(each.source.access is not Access.FORWARD for each in (a, b))
+    fits = a.spec.nbytes + b.spec.nbytes <= min(_MOST_REARRANGED_BYTES, resources.max_memory // 4)
+    are_numbers = {a.spec.dtype.kind, b.spec.dtype.kind} <= set(NUMERIC_KINDS)
+    axes = [axis for axis, n in enumerate(other) if n != 1]
+    are_alike = a.spec.size > 0 and sorted(lengths) == sorted(other[axis] for axis in axes)
+    if not (
+        can_reread and fits and are_numbers and are_alike and len(axes) <= _MOST_REARRANGED_AXES
+    ):
+        return None
+    wanted, found = read(a, resources).squeeze(), read(b, resources).squeeze()
+    sample = tuple(slice(None, None, max(n // 8, 1)) for n in lengths)
+
+    def are_close(first: Array, second: Array) -> bool:
+        return np.allclose(first, second, tolerance.rtol, tolerance.atol, equal_nan=True)
+
+    # As it is, and with each axis that may be RGB or RGBA as BGR or BGRA.
+    swaps = [(axis, [2, 1, 0, 3][:n]) for axis, n in enumerate(lengths) if n in (3, 4)]
+    for order, swap in itertools.product(itertools.permutations(range(len(axes))), [None, *swaps]):
+        if (turned := found.transpose(order)).shape != wanted.shape:
+            continue
+        parts = ((wanted[part], turned[part]) for part in (sample, ...))
+        if all(are_close(x, y.take(swap[1], swap[0]) if swap else y) for x, y in parts):
+            moved = ",".join(str(axes[axis]) for axis in order)
+            changes = [f"B's axes in the order {moved}"] if list(order) != sorted(order) else []
+            changes += ["B's red and blue swapped"] if swap else []
+            return f"they are the same with {' and '.join(changes) or 'axes of length 1 left out'}"
+    return None

@@ -143,3 +143,21 @@ def test_trouble(cli, arguments, message):
     assert (result.status, result.stdout) == (2, b"")
     assert message in result.stderr
     assert np.load("a.npy") == [1]
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        (lambda x: x[..., ::-1], "with B's red and blue swapped"),
+        (lambda x: x.transpose(2, 0, 1)[None], "with B's axes in the order 2,3,1\n"),
+        (lambda x: x[..., ::-1].transpose(2, 0, 1), "order 1,2,0 and B's red and blue swapped"),
+        (lambda x: x[None], "with axes of length 1 left out"),
+        (lambda x: x[::-1, :, ::-1], None),
+    ],
+)
+def test_another_order_of_axes_or_channels_is_named(cli, change, said):
+    np.save("a.npy", picture := np.random.default_rng(0).random((20, 30, 3)))
+    np.save("b.npy", change(picture))
+    result = cli("compare a.npy b.npy")
+    assert result.status == 1
+    assert said in result.stderr if said else not result.stderr

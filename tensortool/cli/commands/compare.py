@@ -106,7 +106,7 @@ class _Pair(NamedTuple):
 def _compare_files(
     path_a: str, path_b: str, diff: str | None, options: shared.Options, note: Note
 ) -> _Pair:
-    from tensortool.inspection.compare import Comparison, Tolerance
+    from tensortool.inspection.compare import Comparison, Tolerance, rearrangement
     from tensortool.inspection.operands import check_one_pipe, open_operand
     from tensortool.ops import grids
     from tensortool.ops.axes import AxisOptions
@@ -124,11 +124,15 @@ def _compare_files(
                 note(f"the two lie on different grids: {difference}")
             if a.spec.palette != b.spec.palette:
                 note("palette indices are compared; --palette expand compares the colours")
+            tolerance = shared.collect(Tolerance, options)
             if a.spec.shape == b.spec.shape:
-                comparison = Comparison(a.input, b.input, shared.collect(Tolerance, options))
+                comparison = Comparison(a.input, b.input, tolerance)
                 if output is not None:
                     comparison.keep_errors(reading.max_memory)
                 comparison.run(resources)
+            explains = not (options["quiet"] or _Pair(a, b, comparison).is_same)
+            if explains and (order := rearrangement(a.input, b.input, tolerance, resources)):
+                note(order)
         if output is not None and comparison is not None and comparison.size:
             comparison.draw(output, resources)
             output.commit()
