@@ -5,8 +5,10 @@ contiguous if its elements follow one another in the array's C order.
 """
 
 import bisect
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 Shape = tuple[int, ...]
 Box = tuple[slice, ...]
@@ -78,6 +80,30 @@ def chunks_under(box: Box, chunks: Shape, shape: Shape) -> Iterator[Box]:
         for side, chunk, length in zip(box, chunks, shape, strict=True)
     )
     return cover(rounded_out, chunks)
+
+
+class ChunkPart(NamedTuple):
+    """What a box has of one chunk: the chunk's index in the grid, and the part's place in each."""
+
+    position: Shape
+    in_chunk: Box
+    in_box: Box
+
+
+def chunk_parts(box: Box, chunks: Shape) -> Iterator[ChunkPart]:
+    """Cut a box at the edges of an array's chunks, in C order."""
+
+    def spans(side: slice, chunk: int) -> Iterator[tuple[int, slice, slice]]:
+        for edge in range(side.start - side.start % chunk, side.stop, chunk):
+            start, stop = max(edge, side.start), min(edge + chunk, side.stop)
+            in_box = slice(start - side.start, stop - side.start)
+            yield edge // chunk, slice(start - edge, stop - edge), in_box
+
+    if not box:
+        yield ChunkPart((), (), ())
+    elif size(box):
+        for sides in itertools.product(*map(spans, box, chunks)):
+            yield ChunkPart(*zip(*sides, strict=True))
 
 
 def largest_block(shape: Shape, fits: Callable[[Shape], bool], unit: Shape | None = None) -> Shape:

@@ -137,7 +137,9 @@ def _input(
         spec = spec.leaving_out("what its group says of it")
     if options.in_place and (other := _other_content(path)):
         spec = spec.leaving_out(other)
-    return Input(ZarrSource(array, spec, path), (holes,) if holes else (), key=array.path or None)
+    return Input(
+        ZarrSource(array, spec, options.threads), (holes,) if holes else (), key=array.path or None
+    )
 
 
 def _groups_above(

@@ -8,18 +8,19 @@ import pytest
 import zarr
 
 import tensortool as tt
+from tensortool.formats.zarr_chunks import _InputStore
 
 
 @pytest.fixture
 def decodings(monkeypatch):
     """Count how often each chunk's file is fetched."""
-    counts, get = collections.Counter(), zarr.storage.LocalStore.get
+    counts, get = collections.Counter(), _InputStore.read
 
     def counting(store, key, *arguments, **keywords):
         counts[key] += key.startswith("c/")
         return get(store, key, *arguments, **keywords)
 
-    monkeypatch.setattr(zarr.storage.LocalStore, "get", counting)
+    monkeypatch.setattr(_InputStore, "read", counting)
     return counts
 
 
