@@ -1,6 +1,8 @@
 import io
+import re
 import struct
 
+import imagecodecs
 import numpy as np
 import pytest
 import rasterio
@@ -64,15 +66,92 @@ def test_fax_runs_of_length_0(path):
     codes += "000000000001" * 2
     data = int(codes.ljust(80, "0"), 2).to_bytes(10)
     Image.new("1", (32, 2)).save(path, compression="group4")
-    end = path.stat().st_size
-    path.write_bytes(path.read_bytes() + data)
-    overwrite(path, StripOffsets=end, StripByteCounts=len(data))
+    replace_strip(path, data)
     assert np.argwhere(load(path)[0]).tolist() == [
         *([0, x] for x in range(10, 14)),
         *([1, x] for x in range(3, 5)),
     ]
     overwrite(path, ImageLength=4, RowsPerStrip=4)
     assert load(path, lenient=True)[0][0, 10:14].all()
+
+
+def strip_of(path):
+    with tifffile.TiffFile(path) as file:
+        return path.read_bytes()[file.pages[0].dataoffsets[0] :][: file.pages[0].databytecounts[0]]
+
+
+def replace_strip(path, data):
+    end = path.stat().st_size
+    path.write_bytes(path.read_bytes() + data)
+    overwrite(path, StripOffsets=end, StripByteCounts=len(data))
+
+
+def test_a_fax_without_end_of_line_codes(path):
+    bits = noise((20, 35)) > 180
+    Image.fromarray(bits).save(path, compression="group3")
+    codes = re.sub("0{11}1", "", "".join(f"{byte:08b}" for byte in strip_of(path)))
+    codes += "0" * (-len(codes) % 8)
+    replace_strip(path, int(codes, 2).to_bytes(len(codes) // 8))
+    assert_same(load(path)[0], bits * np.uint8(255))
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+@pytest.mark.parametrize(
+    ("kind", "options"), [("group3", 0), ("group3", 1), ("group4", 0), ("tiff_ccitt", 0)]
+)
+def test_a_fax_cut_in_its_last_row(kind, options, rows, path):
+    bits = noise((rows, 200)) > 180
+    Image.fromarray(bits).save(path, compression=kind, tiffinfo={292: options})
+    assert_same(load(path)[0], bits * np.uint8(255))
+    size = len(strip_of(path))
+    for cut in range(8, 28):
+        overwrite(path, StripByteCounts=size - cut)
+        with pytest.raises(FormatError):
+            load(path)
+
+
+def test_a_short_jpeg_strip_with_an_end_marker(path):
+    tifffile.imwrite(path, noise((32, 32)), compression="jpeg")
+    whole = load(path)[0]
+    replace_strip(path, strip_of(path)[:-300] + b"\xff\xd9")
+    with pytest.raises(FormatError, match="--lenient"):
+        load(path)
+    assert_same(load(path, lenient=True)[0][:8], whole[:8])
+
+
+def test_jpeg_planes_without_a_jfif_segment(path):
+    planes = [imagecodecs.jpeg8_encode(plane) for plane in noise((3, 16, 24))]
+    strips = (plane[:2] + plane[20:] for plane in planes)
+    layout = {"photometric": "rgb", "planarconfig": "separate", "metadata": None}
+    tifffile.imwrite(path, strips, shape=(3, 16, 24), dtype="u1", compression="jpeg", **layout)
+    assert_same(load(path)[0], np.dstack([imagecodecs.jpeg8_decode(plane) for plane in planes]))
+
+
+def test_aperio_ycbcr(path):
+    colors = np.full((32, 32, 3), (200, 40, 90), "u1")
+    stored = np.asarray(Image.fromarray(colors).convert("YCbCr"))
+    settings = {"codecformat": "j2k", "mct": False}
+    tifffile.imwrite(path, stored, compression=33003, compressionargs=settings, tile=(16, 32))
+    np.testing.assert_allclose(load(path)[0], colors, atol=2)
+
+
+def test_only_ome_xml_that_is_cut_is_damaged(path):
+    ome = tifffile.OmeXml()
+    ome.addimage("uint8", (5, 6), (1, 1, 1, 5, 6, 1), axes="YX", PhysicalSizeX=2, PhysicalSizeY=2)
+    text = ome.tostring(declaration=True)
+    tifffile.imwrite(path, noise((5, 6)), description=text + "\n<!-- a -->", metadata=None)
+    assert load(path)[1].rulers[-1].spacing == 2
+    tifffile.imwrite(path, noise((5, 6)), description="<OME is a format", metadata=None)
+    assert_same(load(path)[0], noise((5, 6)))
+    tifffile.imwrite(path, noise((5, 6)), description=text[:-20], metadata=None)
+    with pytest.raises(FormatError, match="OME-XML"):
+        load(path)
+
+
+def test_a_padded_strip_with_the_lowest_bit_first(path):
+    Image.fromarray(noise((16, 20))).save(path, compression="packbits", tiffinfo={266: 2})
+    overwrite(path, ImageLength=5)
+    assert_same(load(path)[0], noise((16, 20))[:5])
 
 
 def test_samples_deeper_than_declared(path):

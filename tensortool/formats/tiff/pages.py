@@ -108,7 +108,7 @@ def damaged_tags(page: TiffPage) -> Iterator[str]:
     """Name the tags without which the page would be misread, and that cannot be read."""
     lost = _ESSENTIAL.intersection(tag_codes(page)) - {tag.code for tag in page.tags.values()}
     yield from (TIFF.TAGS[code] for code in sorted(lost))
-    if re.match(r"(?s)(<\?xml.*)?<(\w+:)?OME\s", page.description) and not page.is_ome:
+    if re.match(r"(?s)(<\?xml.*)?<(\w+:)?OME\s+[\w:]+=(?!.*</(\w+:)?OME>)", page.description):
         yield "OME-XML"
     if _IMAGEJ in page.tags and not isinstance(page.tags.valueof(_IMAGEJ), dict):
         yield "ImageJ metadata"

@@ -4,6 +4,7 @@ import functools
 import io
 import math
 import os
+import re
 from typing import Any
 
 import numpy as np
@@ -179,6 +180,8 @@ def open_pages(stream: Stream, options: ReadOptions, note: Note) -> Input:
     file = TiffFile(handle, name=name, _multifile=False, is_mmstack=False)
     file.filehandle.set_lock(True)
     pages = full_pages(file)
+    # tifffile knows OME-XML by its last letters, but XML may end with a comment.
+    pages[0].description = re.sub(r"(?s)(?<=OME>)\s*<!--.*-->\s*$", "", pages[0].description)
     if isinstance(handle, io.BytesIO):
         check_alone(file, handle.getvalue())
     if lost := next((name for page in pages for name in damaged_tags(page)), None):

@@ -7,7 +7,7 @@ import itertools
 import math
 import re
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import BinaryIO, cast
 
@@ -21,6 +21,7 @@ from tensortool.core.pipeline import Access, Source, Step
 from tensortool.core.resources import Note
 from tensortool.core.spec import ITS_MASK, Array, ArraySpec
 from tensortool.errors import LostPixelsError
+from tensortool.formats import jpeg
 from tensortool.formats.format import ReadOptions
 from tensortool.formats.picture import decoding_errors, scale_to_uint8
 from tensortool.formats.raw import RawSource
@@ -33,11 +34,14 @@ _FAX = (COMPRESSION.CCITTRLE, COMPRESSION.CCITTFAX3, COMPRESSION.CCITTFAX4)
 
 _T4_OPTIONS = 292
 _END_OF_LINE, _HORIZONTAL_MODE, _SAME_AS_ABOVE = "000000000001", "001", "1"
-# Two ways to begin a row: no white and one black pixel, or one white and two black.
-_RUNS = ("00110101" + "010", "000111" + "11")
+# Pairs of runs. Their first bits differ, so they complete a cut code in different ways.
+_RUNS = ("00110101010", "00011111", "111111", "100010", "0111010", "010000111", "0000110111")
 _MOST_END_BYTES = 32  # of the end-of-line codes that close a strip
 
 _JPEG = (COMPRESSION.JPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
+_JPEG_XR = (COMPRESSION.JPEGXR, COMPRESSION.JPEGXR_NDPI)
+# A bare JPEG 2000 stream of three whole 8-bit planes. OpenJPEG converts only subsampled YCbCr.
+_FULL_CHROMA = re.compile(rb"(?s)\xff\x4f\xff\x51.{36}\0\x03(\x07\x01\x01){3}")
 _MOST_PADDING_BYTES = 64 << 20
 
 _ONLY = slice(0, 1)  # the side of a box on an axis of length 1
@@ -49,28 +53,37 @@ def decode_fax(page: TiffPage, data: bytes, rows: int, width: int, lenient: bool
     libtiff does not report that. But then, and only then, what follows the data changes the pixels.
     tifffile's own decoder loses its place at a run of length 0, and pads short data with white.
     """
-    if page.fillorder == FILLORDER.LSB2MSB:
-        data = bytes(imagecodecs.bitorder_decode(data))
-    one, other = (_decode(page, _continued(page, data, runs, rows), rows, width) for runs in _RUNS)
-    if not lenient and (one != other).any():
+    bits = _bits(data[-_MOST_END_BYTES:])
+    is_closed_row = rows == 1 and _END_OF_LINE * 2 in bits.lstrip("0")[1:]
+    if is_closed_row and page.compression == COMPRESSION.CCITTFAX4:  # such files have many strips
+        return _decode(page, data, rows, width)
+    one, *others = (_decode(page, each, rows, width) for each in _continued(page, data, bits, rows))
+    if not lenient and any((one != other).any() for other in others):
         raise ValueError("a strip of fax data is too short")
     return one
 
 
-def _continued(page: TiffPage, data: bytes, runs: str, rows: int) -> bytes:
-    """Replace the codes that close a strip with the start of further rows."""
-    bits = "".join(f"{byte:08b}" for byte in data[-_MOST_END_BYTES:])
+def _bits(data: bytes) -> str:
+    return f"{int.from_bytes(data):0{8 * len(data)}b}"
+
+
+def _continued(page: TiffPage, data: bytes, bits: str, rows: int) -> Iterator[bytes]:
+    """Yield a strip that ends in `bits` with its closing codes replaced by various further runs."""
+    row_start, is_group_3 = "", page.compression == COMPRESSION.CCITTFAX3
     if page.compression == COMPRESSION.CCITTFAX4:
-        bits = re.sub(f"({_END_OF_LINE}){{2}}0*$", "", bits) + _HORIZONTAL_MODE
-    elif page.compression == COMPRESSION.CCITTFAX3:
+        bits, row_start = re.sub(f"({_END_OF_LINE}){{2}}0*$", "", bits), _HORIZONTAL_MODE
+    elif is_group_3 and (data[:1] == b"\0" or _END_OF_LINE in _bits(data)):  # some have none
         tag = "1" * (page.tags.valueof(_T4_OPTIONS, 0) & 1)  # says that a row stands alone
         # A row's last code may end in zeros, and more zeros may pad it, so those stay.
         bits = re.sub(f"(?<=0{{11}})(1{tag}0{{11,}})*1{tag}0*$", "", bits)
+        row_start = _END_OF_LINE + tag
+    for runs in _RUNS:
         # libtiff starts the strip again if it runs out of lines.
-        runs = (_END_OF_LINE + tag + runs) * rows
-    bits += runs + _SAME_AS_ABOVE * _MOST_END_BYTES
-    bits += "0" * (-len(bits) % 8)
-    return data[:-_MOST_END_BYTES] + int(bits, 2).to_bytes(len(bits) // 8)
+        further = bits + runs + (row_start + runs) * rows + _SAME_AS_ABOVE * _MOST_END_BYTES
+        further += "0" * (-len(further) % 8)
+        # libtiff would take all before a first end of line for filler.
+        if row_start or not (is_group_3 and _END_OF_LINE in further):
+            yield data[:-_MOST_END_BYTES] + int(further, 2).to_bytes(len(further) // 8)
 
 
 def _decode(page: TiffPage, data: bytes, rows: int, width: int) -> Array:
@@ -89,7 +102,14 @@ def decode_segment(page: TiffPage, number: int, data: memoryview, lenient: bool 
     with page.parent.filehandle.lock:  # tifffile may read tags as it makes the decoder
         decoder = cast("Callable[..., tuple[Array, Shape, Shape]]", page.decode)
     if page.compression in _FAX:
-        return decode_fax(page, bytes(data), *_sides(page, number), lenient)[None, :, :, None]
+        return decode_fax(page, _in_order(page, data), *_sides(page, number), lenient)[
+            None, ..., None
+        ]
+    is_plain_jpeg = page.compression in _JPEG and page.jpegheader is None
+    if is_plain_jpeg and page.shaped[-1] != 2 and not lenient:
+        _check_jpeg(bytes(data), page.jpegtables)
+    if is_plain_jpeg and page.shaped[0] > 1:  # tifffile would take a plane for three colours
+        return imagecodecs.jpeg_decode(bytes(data), tables=page.jpegtables)[None, :, :, None]
     run = functools.partial(decoder, jpegtables=page.jpegtables, jpegheader=page.jpegheader)
     try:
         segment, _, _ = run(data, number)
@@ -97,14 +117,19 @@ def decode_segment(page: TiffPage, number: int, data: memoryview, lenient: bool 
         if page.is_tiled or not _is_plain_bytes(page):
             raise
         segment, _, _ = run(_without_padding(page, number, data), number)
-    # These codecs make up what is missing. Then, and only then, what follows changes the pixels.
-    if not lenient and _may_be_cut(page, data):
+    # This codec makes up what is missing. Then, and only then, what follows changes the pixels.
+    if not lenient and page.compression in _JPEG_XR:
         one, other = (run(bytes(data) + filler * 64, number)[0] for filler in (b"\x24", b"\xb6"))
         if not np.array_equal(one, other, equal_nan=True):
             raise ValueError(f"strip or tile {number} is too short")
     is_shallow = page.compression in TIFF.IMAGE_COMPRESSIONS and page.bitspersample in range(8)
     if is_shallow and int(segment.max()) >> page.bitspersample:
         raise ValueError(f"its samples have more bits than the {page.bitspersample} declared")
+    if page.compression == COMPRESSION.APERIO_JP2000_YCBC and _FULL_CHROMA.match(data):
+        from PIL import Image
+
+        colors = Image.frombytes("YCbCr", segment.shape[2:0:-1], segment.tobytes())
+        return np.asarray(colors.convert("RGB"))[None]
     if page.compression == COMPRESSION.LERC and segment.dtype.kind == "f":
         return _with_lerc_nodata(segment, data)
     # Newer versions of tifffile pad a short strip with zeros, and only log that.
@@ -115,9 +140,17 @@ def decode_segment(page: TiffPage, number: int, data: memoryview, lenient: bool 
     return segment
 
 
+def _check_jpeg(data: bytes, tables: bytes | None) -> None:
+    """Refuse a segment that has lost pixels. A draft is the cheapest decoding that tells."""
+    if tables:
+        data = tables.removesuffix(jpeg.END) + data.removeprefix(jpeg.START)
+    picture = jpeg.header(data, ReadOptions(), lambda _: None)
+    (picture.draft(picture.spec, 8) if picture.draft else picture).decode()
+
+
 def salvage(page: TiffPage, number: int, shape: Shape, data: memoryview) -> Array | None:
     """Return the start of a damaged segment, followed by zeros, if any of it can be had."""
-    if page.compression in _FAX or _may_be_cut(page, data):
+    if page.compression in (*_FAX, *_JPEG, *_JPEG_XR):
         with contextlib.suppress(ValueError, RuntimeError):
             return decode_segment(page, number, data, lenient=True)
     stored = np.dtype(page.dtype).newbyteorder(page.parent.byteorder)
@@ -146,25 +179,23 @@ def _without_padding(page: TiffPage, number: int, data: memoryview) -> bytes:
     row_bytes = -(-width * page.shaped[-1] * page.bitspersample // 8)
     padding = min(page.tags.valueof("RowsPerStrip", rows) * row_bytes, _MOST_PADDING_BYTES)
     inflated = _inflated(page, data, rows * row_bytes + padding)
-    return bytes(TIFF.COMPRESSORS[page.compression](bytes(inflated[: rows * row_bytes])))
+    return _in_order(page, TIFF.COMPRESSORS[page.compression](bytes(inflated[: rows * row_bytes])))
 
 
-def _may_be_cut(page: TiffPage, data: memoryview) -> bool:
-    if page.compression in _JPEG:
-        return page.jpegheader is None and bytes(data[-2:]) != b"\xff\xd9"
-    return page.compression in (COMPRESSION.JPEGXR, COMPRESSION.JPEGXR_NDPI)
+def _in_order(page: TiffPage, data: bytes | memoryview) -> bytes:
+    """Reverse the bits of each byte, if the page stores the lowest first."""
+    is_reversed = page.fillorder == FILLORDER.LSB2MSB
+    return bytes(imagecodecs.bitorder_decode(bytes(data)) if is_reversed else data)
 
 
 def _is_plain_bytes(page: TiffPage) -> bool:
     """Tell whether the page's codec knows nothing of pictures, as LZW and deflate do not."""
     is_image = page.compression in (*TIFF.IMAGE_COMPRESSIONS, *_FAX, COMPRESSION.LERC)
-    return not is_image and page.fillorder == 1 and isinstance(page.bitspersample, int)
+    return not is_image and isinstance(page.bitspersample, int)
 
 
-def _inflated(page: TiffPage, data: memoryview, size: int) -> bytes | memoryview:
-    if page.compression == COMPRESSION.NONE:
-        return data
-    inflated: bytes = TIFF.DECOMPRESSORS[page.compression](data, out=size)
+def _inflated(page: TiffPage, data: memoryview, size: int) -> bytes:
+    inflated: bytes = TIFF.DECOMPRESSORS[page.compression](_in_order(page, data), out=size)
     return inflated
 
 
