@@ -228,13 +228,17 @@ def _line(record: dict[str, Any]) -> Line:
         raise ValueError("a placement is finite")
     if "source_size" in record:
         source, model = (_lengths(record[key]) for key in ("source_size", "model_size"))
-        frame = ModelFrame(source, model, scale, offset, bool(record.get("is_transposed")))
+        padding = tuple((int(before), int(after)) for before, after in record["padding"])
+        frame = ModelFrame(source, model, scale, offset, bool(record["is_transposed"]), padding)
     else:
         before, after = (_lengths(record[key]) for key in ("input_shape", "output_shape"))
         frame = min(_possible_frames(before, after, scale, offset), key=_distance_from_centre)
     sides = zip(frame.source_size, frame.model_size, scale, offset, strict=True)
     if not all(-pixels * factor < start < room for pixels, room, factor, start in sides):
         raise ValueError("the picture lies outside the model's input")
+    borders = zip(frame.padding, frame.model_size, strict=True)
+    if not all(min(border) >= 0 and sum(border) < room for border, room in borders):
+        raise ValueError("the border leaves no room for the picture")
     row = None if record.get("row") is None else int(record["row"])
     return Line(input, output, status, frame, row)
 
@@ -251,7 +255,18 @@ def _possible_frames(
     """Give the readings of a line of version 1.1, which has only shapes; the likeliest first."""
     for source, model in itertools.product(_planes(before), _planes(after)):
         sizes = tuple(before[axis] for axis in source), tuple(after[axis] for axis in model)
-        yield ModelFrame(*sizes, scale, offset, model[0] > model[1])
+        padding = tuple(map(_border, *sizes, scale, offset))
+        yield ModelFrame(*sizes, scale, offset, model[0] > model[1], padding)
+
+
+def _border(pixels: int, room: int, scale: float, start: float) -> Shape:
+    """Work out the padding before and after a picture, which version 1.1 did not record."""
+    length, between_centres = round(pixels * scale, 6), round((pixels - 1) * scale, 6)
+    # Aligned corners leave the outer half of the outermost pixels out of an enlargement.
+    if scale > 1 and length % 1 and not between_centres % 1:
+        length = between_centres + 1
+    before = round(start + (max(scale - 1, 0) / 2 if round(start, 6) % 1 else 0))
+    return max(before, 0), max(room - before - max(int(length), 1), 0)
 
 
 def _planes(shape: Shape) -> list[tuple[int, ...]]:

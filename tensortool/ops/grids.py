@@ -295,7 +295,7 @@ def finishing_steps(
             note("the grid of --like reaches beyond the input, and is 0 there; --fill changes that")
     elif fill is None:
         fill = math.nan if result.dtype.kind == "f" else 0
-        note(f"what was cropped away is {'NaN' if fill else 0}; --fill changes that")
+        note("what was cropped away is NaN in floats and 0 in integers; --fill changes that")
     elif is_nan and result.dtype.kind in "biu":
         masking = (MakeRoomForMask(),)
         (result,) = result_of(masking, (result,))

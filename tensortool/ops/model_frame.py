@@ -22,6 +22,8 @@ class ModelFrame:
     offset: tuple[float, ...]
     # Whether the model's input has its width before its height.
     is_transposed: bool = False
+    # The rows of border above and below the picture, and the columns to its left and right.
+    padding: tuple[Shape, ...] = ((0, 0), (0, 0))
 
     def plane_of(self, spec: ArraySpec, classes: Axis | None, note: Note) -> tuple[int, int]:
         """Return the axes of a prediction's height and width, which those of `classes` is not."""

@@ -63,7 +63,10 @@ class Bound:
         Rulers that count pixels are laid along the input, and read on the result. Like a print
         resolution, they tell where the frame lies, and not that a nearest mode leans to one side.
         """
+        from tensortool.steps.model import Pad
+
         names = self.spec.names or ()
+        padding = {"H": (0, 0), "W": (0, 0)}
         rulers = tuple(
             [Ruler(name, 1.0, 0.0, INCH) if name in ("H", "W") else None for name in names]
         )
@@ -71,6 +74,11 @@ class Bound:
         for step in self.steps:
             (result,) = step.result((result._replace(coordinates=coordinates),))
             coordinates = result.coordinates or coordinates  # scaling values drops a resolution
+            if isinstance(step, Pad):
+                for name, (before, after) in padding.items():
+                    axis = (result.names or ()).index(name)
+                    side = step.place[axis]
+                    padding[name] = before + side.start, after + step.shape[axis] - side.stop
         plane = sorted(filter(None, coordinates.rulers))
         height, width = map((result.names or ()).index, "HW")
         return {
@@ -79,6 +87,7 @@ class Bound:
             "source_size": tuple([self.spec.shape[names.index(name)] for name in "HW"]),
             "model_size": (result.shape[height], result.shape[width]),
             "is_transposed": width < height,
+            "padding": tuple(padding.values()),
         }
 
 

@@ -140,9 +140,11 @@ def _donut_box(settings: Settings) -> tuple[int, ...]:
 
 def _donut_size(settings: Settings) -> Options:
     box = _donut_box(settings)
-    if settings.is_on("do_thumbnail"):
-        return {"fit": box, "size_rule": "donut"}
-    return {"short_side": min(box)}
+    if not settings.is_on("do_thumbnail"):
+        return {"short_side": min(box)}
+    if settings["resample"] == 0:  # its Pillow back end then makes the thumbnail by bicubic
+        settings.refuse("resample")
+    return {"fit": box, "size_rule": "donut"}
 
 
 def _plain_border(settings: Settings) -> Options:

@@ -49,16 +49,16 @@ def _target(frame: ModelFrame, side: int, length: int) -> Target:
     pixels, room = frame.source_size[side], frame.model_size[side]
     scale, start = frame.scale[side], frame.offset[side]
     end, density = start + pixels * scale, length / room
-    # Aligned corners leave the outer half of the outermost pixels out of an enlargement.
-    inset = max(scale - 1, 0) / 2 if abs(start - round(start)) > _ROUNDING else 0
+    low, high = frame.padding[side][0], room - frame.padding[side][1]
     # A sample whose centre lies in the border is padding. A thin picture keeps its middle one.
-    first, stop = (_first_from(edge * density, length) for edge in (start + inset, end - inset))
+    first, stop = _first_from(low * density, length), _first_from(high * density, length)
     if first == stop:
-        first = min(int((start + end) / 2 * density), length - 1)
-    # Some filters leave out less than a pixel of the input, which is no crop.
+        first = min(int((low + high) / 2 * density), length - 1)
+    # Some filters leave out less than a pixel of the input or of the picture, which is no crop.
+    slack = max(scale, 1) - _ROUNDING
     covered = range(
-        0 if start > _ROUNDING - 1 else _first_from(-start / scale, pixels),
-        pixels if end < room + 1 - _ROUNDING else _first_from((room - start) / scale, pixels),
+        0 if start > low - slack else _first_from((low - start) / scale, pixels),
+        pixels if end < high + slack else _first_from((high - start) / scale, pixels),
     )
     step, shift = scale * density, start * density - first
     placement = Placement(round(step, 12), round(shift, 9))

@@ -15,7 +15,7 @@ FRAMINGS = [
     "--fit 64,128 --pad 64,128 --pad-at top-left",
     "--fit 90,90 --pad 90 --pad-to-multiple 32 --convention opencv --mode nearest",
     "--size 70,110",
-    "--long-side 400 --pad 400,416 --align-corners --no-antialias",
+    "--long-side 400 --pad 400,416 --align-corners",
 ]
 
 
@@ -45,7 +45,7 @@ def rewrite(records):
 
 
 def as_version_1_1():
-    later = ("source_size", "model_size", "is_transposed")
+    later = ("source_size", "model_size", "is_transposed", "padding")
     rewrite([{k: v for k, v in line.items() if k not in later} for line in lines()])
 
 
@@ -108,6 +108,20 @@ def test_no_padding_is_blended_in(run):
     run(f"prepare masks/ -r {LETTERBOX} --std 1000 --fill 255 --color gray -o inputs/")
     run("resize inputs/ -r --undo placed.jsonl --mode bicubic -o back/")
     assert np.load("back/wide.npy").max() < 2 / 255 / 1000
+
+
+@pytest.mark.parametrize("is_old", [False, True])
+@pytest.mark.parametrize(
+    "size",
+    ["--size 392 --align-corners", "--size 392 --align-corners --no-antialias", "--size 97,300"],
+)
+def test_no_strip_of_padding_comes_back(run, size, is_old):
+    np.save("white.npy", np.ones((79, 131), np.float32))
+    run(f"prepare white.npy {size} --pad 401 -o x.npy")
+    if is_old:
+        as_version_1_1()
+    run("resize x.npy --undo placed.jsonl -o back.npy")
+    np.testing.assert_allclose(np.load("back.npy"), np.ones((3, 79, 131)), rtol=1e-6)
 
 
 def test_a_turned_and_drafted_photograph(run):
@@ -250,6 +264,7 @@ def test_another_batch_is_refused(run, refusal):
         (lambda text: text.replace('"scale"', '"other"'), "line 1 has no 'scale'"),
         (lambda text: text.replace('"scale": [', '"scale": [-'), "line 1 is not as prepare"),
         (lambda text: text.replace('"offset": [', '"offset": [1e999, '), "line 1 is not as"),
+        (lambda text: text.replace('"padding": [[', '"padding": [[999'), "line 1 is not as"),
         (lambda text: f"[{text.splitlines()[0]}]", "line 1 is not as prepare"),
     ],
 )

@@ -98,6 +98,7 @@ def test_a_config_may_be_in_any_unicode(encoding):
         ({"image_processor_type": "Swin2SRImageProcessor"}, "do_pad is true.*Swin2SR"),
         ({"image_processor_type": "LlavaImageProcessor", "do_pad": True}, "do_pad is true"),
         ({"image_processor_type": "Gemma3ImageProcessor", "do_pan_and_scan": True}, "do_pan_and"),
+        ({"image_processor_type": "DonutImageProcessor", "resample": 0}, "resample is 0"),
         (CLIP | {"do_sharpen": True}, "do_sharpen is true, and that key is not known"),
         (CLIP | {"auto_map": {"AutoImageProcessor": "mine.Mine"}}, "auto_map .* own code"),
         (CLIP | {"resample": 5}, "resample is 5"),

@@ -55,6 +55,19 @@ def test_what_was_cropped_away_is_filled():
     np.testing.assert_allclose(back[0], [-1] * 70 + [1] * 180 + [-1] * 70, rtol=1e-6)
 
 
+def test_a_border_around_a_crop_is_no_part_of_the_picture():
+    options = {"short_side": 90, "crop": 90, "pad": 101, "return_placement": True}
+    x, placement = tt.prepare(PICTURE + 255, **options)
+    assert placement.padding == ((5, 6), (5, 6))
+    expected = np.broadcast_to([-1] * 70 + [1] * 180 + [-1] * 70, (3, 180, 320))
+    np.testing.assert_allclose(placement.undo(x, fill=-1), expected, rtol=1e-6)
+
+
+def test_a_length_that_was_rounded_down_brings_no_padding_back():
+    x, placement = tt.prepare(PICTURE + 255, scale_factor=0.31, pad=128, return_placement=True)
+    np.testing.assert_allclose(placement.undo(x), np.ones((3, 180, 320)), rtol=1e-6)
+
+
 def test_a_picture_that_is_thinner_than_a_sample():
     options = {"long_side": 64, "pad": 64, "return_placement": True}
     _, placement = tt.prepare(np.zeros((5, 300), np.uint8), **options)
