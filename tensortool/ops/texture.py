@@ -17,9 +17,11 @@ from tensortool.steps.color import entries
 
 # The changes that are taken from a block, that can show tones, and that are enough for anything.
 _PER_BLOCK, _FIRST_LOOK, _LAST_LOOK = 1 << 11, 1 << 10, 1 << 16
-# Shares of the changes. In real masks at most 0.13 pass through, and 0.06 do so by a value between
-# their neighbours. In nearly all else, over 0.25 and 0.18 do. Noise has no order, but passes often.
-_PASSING, _BETWEEN, _PASSING_IN_NOISE = 0.2, 0.1, 0.4
+# Shares of the changes. In real masks at most 0.13 pass through, and in nearly all else over 0.25.
+# In a mask, even a noisy one, over a quarter begin a flat run. In dithering and noise fewer do.
+_PASSING, _FLAT = 0.2, 0.27
+# Among values in no order, a third of the pixels that pass through lie between their neighbours.
+_BY_CHANCE, _IN_ORDER = (0.27, 0.4), 0.55
 _FEW_VALUES = 32
 # Rows that are each of one value are stripes, or with more than this many values perhaps a ramp.
 _MOST_STRIPES = 8
@@ -27,9 +29,9 @@ _MOST_STRIPES = 8
 _MOST_ALPHAS = 3
 # Ink and paper in 8 bits.
 _INK, _PAPER = 64, 224
-# A stroke takes little of a page's width. The more of the page is inked, the less it may take,
-# which leaves out masks of membranes.
-_WIDEST_STROKE, _MOST_INK_BY_STROKE = 1 / 50, 1 / 500
+# A stroke takes little of a page's width. The usual gap is a few strokes wide, and much less than
+# the mean one, since letters bunch into words and lines. A mask's lines do not.
+_WIDEST_STROKE, _WIDEST_GAP, _BUNCHING = 1 / 50, 8, 2
 # Of the pixels in which ink is counted. A prime, so that it meets every column.
 _INK_STEP = 61
 _PRIME = 0x100000001B3
@@ -72,6 +74,8 @@ class _Survey:
         is_short = spec.shape[-1] <= MOST_CHANNELS
         self._has_channels = len(spec.shape) > 2 and (is_short or (spec.names or ())[-1:] == ("C",))
         self._triples: list[Array] = []
+        # For each triple, how far its middle pixel repeats.
+        self._runs: list[Array] = []
         self._stripes: set[float] = set()
         self._pixels = self._changes = self._inked = 0
 
@@ -84,17 +88,18 @@ class _Survey:
         at = changes[:: len(changes) // _PER_BLOCK + 1] // channels
         at = at[at % width < width - 2]
         triples = np.moveaxis(pixels.take(at + np.arange(3)[:, None], axis=0), -1, 0).copy()
-        triples = triples.compress(~is_missing(triples, self._nodata).any(axis=(0, 1)), axis=-1)
-        if triples.size:
-            self._triples.append(triples)
-            self.sampled += triples.shape[-1]
+        is_valid = ~is_missing(triples, self._nodata).any(axis=(0, 1))
+        if len(at := at[is_valid]):
+            self._triples.append(triples.compress(is_valid, axis=-1))
+            ends = changes.take(changes.searchsorted((at + 1) * channels), mode="clip")
+            self._runs.append(ends // channels - at)
+            self.sampled += len(at)
         elif not self.sampled and len(self._stripes) <= _FEW_VALUES:
             self._stripes.update(_keys(pixels[::width].T).tolist())
-        if block.dtype == np.uint8:
-            self._pixels += len(pixels)
-            self._changes += len(changes) // min(channels, 3)
-            reds = self._shown(pixels[::_INK_STEP].T)[0]
-            self._inked += _INK_STEP * int(np.count_nonzero(reds < _INK))
+        self._pixels += len(pixels)
+        self._changes += len(changes) // min(channels, 3)
+        reds = self._shown(pixels[::_INK_STEP].T)[0]
+        self._inked += _INK_STEP * int(np.count_nonzero(reds < _INK))
 
     def texture(self) -> Texture:
         if not self.sampled:
@@ -104,22 +109,28 @@ class _Survey:
         pixels = self._shown(np.concatenate(self._triples, axis=-1))
         if _has_soft_alpha(pixels):
             return Texture.TONES
-        before, middle, after = keys = _keys(pixels)
-        passes = (middle != after) & (before != after)
-        # The commonest value to pass through is left out, since it may be a mask's border.
-        passing = (np.count_nonzero(passes) - _counts(middle[passes]).max(initial=0)) / self.sampled
-        if passing < _PASSING:
-            return Texture.PRINT if self._is_print(pixels) else Texture.REGIONS
+        before, middle, after = _keys(pixels)
+        passes, is_flat = (middle != after) & (before != after), np.mean(middle == after) > _FLAT
+        _, value, counts = np.unique(middle, return_inverse=True, return_counts=True)
+        passed = np.bincount(value, passes)
+        # Each label has a region, while the tints of an antialiased edge are only passed through.
+        has_tints = 2 * np.count_nonzero(2 * passed > counts) > len(counts)
+        has_many = len(counts) > _FEW_VALUES
         # By brightness, since the edges of a screen's letters are tinted.
-        rises = np.diff(pixels.sum(axis=0, dtype=np.float64), axis=0)
-        is_between = np.sign(rises[0]) == np.sign(rises[1])
-        between = np.count_nonzero(passes & is_between) / self.sampled
-        if len(_counts(keys)) > _FEW_VALUES:
-            is_speckled = between < _BETWEEN and passing < _PASSING_IN_NOISE
-            return Texture.SPECKLED if is_speckled else Texture.TONES
+        rises = np.sign(np.diff(pixels.sum(axis=0, dtype=np.float64), axis=0))
+        between = np.count_nonzero(passes & (rises[0] == rises[1])) / max(passed.sum(), 1)
+        if has_tints and has_many and between > _BY_CHANCE[1]:
+            return Texture.TONES
+        # The commonest value to pass through is left out, since it may be a mask's border.
+        if passed.sum() - passed.max() < _PASSING * self.sampled:
+            if self._is_print(pixels):
+                return Texture.PRINT
+            return Texture.REGIONS if is_flat or len(pixels) < 3 else Texture.FEW_VALUES
+        if is_flat and not has_tints and _BY_CHANCE[0] < between < _BY_CHANCE[1]:
+            return Texture.SPECKLED
         # A picture of 4 bits has few greys, but they are in order and reach from black to white.
-        is_grey = pixels.dtype == np.uint8 and np.ptp(pixels) > _PAPER and between > 2 / 3 * passing
-        return Texture.TONES if is_grey else Texture.FEW_VALUES
+        is_grey = pixels.dtype == np.uint8 and np.ptp(pixels) > _PAPER and between > _IN_ORDER
+        return Texture.TONES if has_many or is_grey else Texture.FEW_VALUES
 
     def _shown(self, pixels: Array) -> Array:
         """Return the colours of pixels that are a palette's indices."""
@@ -128,15 +139,17 @@ class _Survey:
         return np.asarray(entries(self._spec.palette).T.take(pixels[0], axis=1, mode="clip"))
 
     def _is_print(self, pixels: Array) -> bool:
-        if pixels.dtype != np.uint8 or 2 * self._inked >= self._pixels:
-            return False
-        width = self._spec.shape[-1 - self._has_channels]
-        ink, stroke = self._inked / self._pixels, 2 * self._inked / max(self._changes, 1) / width
-        if stroke >= _WIDEST_STROKE or ink * stroke >= _MOST_INK_BY_STROKE:
-            return False
-        colors = pixels[: 3 if len(pixels) > 2 else 1]
+        """Tell whether they are black and white, and bunch as letters do."""
+        colors = pixels[: 3 if len(pixels) > 2 else 1, 1]
         is_ink, is_paper = (colors < _INK).all(axis=0), (colors > _PAPER).all(axis=0)
-        return bool(is_ink.any() and is_paper.any() and (is_ink | is_paper).all())
+        is_bilevel = is_ink.any() and is_paper.any() and (is_ink | is_paper).all()
+        if pixels.dtype != np.uint8 or not is_bilevel or 3 * self._inked > self._pixels:
+            return False
+        runs, width = np.concatenate(self._runs), self._spec.shape[-1 - self._has_channels]
+        stroke, gap = np.median(runs[is_ink]), np.median(runs[is_paper])
+        period = 2 * self._pixels / max(self._changes, 1)
+        is_bunched = gap <= _WIDEST_GAP * stroke and _BUNCHING * (stroke + gap) < period
+        return bool(stroke < _WIDEST_STROKE * width and is_bunched)
 
 
 def _has_soft_alpha(pixels: Array) -> bool:
@@ -148,11 +161,6 @@ def _has_soft_alpha(pixels: Array) -> bool:
 
 def _has_fractions(values: Array) -> bool:
     return bool((np.floor(values) < values).any())
-
-
-def _counts(keys: Array) -> Array:
-    """Return how often each value occurs."""
-    return np.unique(keys, return_counts=True)[1]
 
 
 def _keys(pixels: Array) -> Array:

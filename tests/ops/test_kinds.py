@@ -43,6 +43,20 @@ def page(mode):
     return image
 
 
+def chart():
+    """Bars with hard edges, under a short antialiased title."""
+    image = Image.new("RGB", (600, 400), "white")
+    for bar in range(14):
+        ImageDraw.Draw(image).rectangle((20 + 40 * bar, 40 + 9 * bar, 45 + 40 * bar, 390), "teal")
+    ImageDraw.Draw(image).text((200, 5), "Rainfall by month", "black", font_size=20)
+    return image
+
+
+def with_errors(labels, share=0.3):
+    draw = np.random.default_rng(0)
+    return np.where(draw.random(labels.shape) < share, draw.permuted(labels), labels)
+
+
 def logo():
     """An orange disc with a soft edge, on clear black."""
     distance = np.hypot(*np.indices((200, 200)) - 99.5)
@@ -71,6 +85,7 @@ PICTURES = {
     "dithered": lambda: photograph().convert("P"),
     "noise": lambda: Image.fromarray(noise((90, 90, 3), "uint8")),
     "screenshot": lambda: page("RGB"),
+    "chart": chart,
     "scanned page": lambda: page("1"),
 }
 MASKS = {
@@ -79,6 +94,7 @@ MASKS = {
     "grey": lambda: Image.fromarray(20 * regions(12).astype(np.uint8)),
     "binary": lambda: Image.fromarray(regions(12) > 5),
     "thin lines": lambda: Image.fromarray(bordered(regions(30)) == 255),
+    "inverted lines": lambda: Image.fromarray(bordered(regions(9, (300, 400))) != 255),
     "ignored borders": lambda: Image.fromarray(bordered(regions(80))),
     "colours": lambda: with_palette(regions(60)).convert("RGB"),
     "colours and alpha": lambda: with_palette(regions(12)).convert("RGBA"),
@@ -208,6 +224,20 @@ def test_a_few_scattered_values_are_unclear(cli):
     for flags in ("--no-labels", "--mode linear"):
         assert cli(f"resize in.tif --size 30 {flags} -o out.npy").status == 0
         assert not pixels(np.load("out.npy")) <= pixels(classes)
+
+
+@pytest.mark.parametrize(
+    "mask",
+    [
+        lambda: with_palette(with_errors(regions(12))),
+        lambda: with_palette(with_errors(regions(80))).convert("RGB"),
+        lambda: Image.fromarray(regions(900, (60, 60)).astype(np.uint16)),
+    ],
+)
+def test_a_noisy_or_dense_mask_is_not_blended(cli, mask):
+    mask().save("in.png")
+    refused = cli("resize in.png --size 30 -o out.png")
+    assert (refused.status, "--labels or --no-labels" in refused.stderr) == (1, True)
 
 
 def test_measurements_are_averaged_or_interpolated_around_nan():
