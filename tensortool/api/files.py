@@ -26,6 +26,7 @@ from tensortool.formats.write import write_array
 from tensortool.ops.axes import AxisOptions
 from tensortool.steps import nodata as masks
 from tensortool.steps.shape import index_of
+from tensortool.system.streams import location
 
 
 def load(
@@ -47,7 +48,7 @@ def load(
     The `array` of a TIFF file with a mask is a masked array.
 
     Args:
-        path: A file, or a Zarr store.
+        path: A file or a Zarr store, on a disk or at a URL.
         key: The array to read, in a `.npz` file or a Zarr group.
         frame: The one frame to read of a stack or an animation.
         layout: A name for each axis, as in "HWC", instead of the file's own.
@@ -80,7 +81,8 @@ def load(
         max_memory=max_memory,
     )
     notes: list[str] = []
-    with naming_file_in_errors(os.fspath(path)), open_single(path, options, notes.append) as stored:
+    path = location(os.fsdecode(path))
+    with naming_file_in_errors(path), open_single(path, options, notes.append) as stored:
         input = stored.then(*axes.reading_steps(stored.spec))
         array = read(input, Resources(max_memory=max_memory, note=notes.append))
     warn_of(notes)

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from tensortool.batch.job import Files, OutputKind, beside
 from tensortool.errors import FileError, OptionError
 from tensortool.formats.registry import Sidecar, find_sidecars, is_store, is_stored, sidecar_names
-from tensortool.system.streams import STANDARD_STREAM, file_status, input_name
+from tensortool.system.streams import STANDARD_STREAM, Url, check_local, file_status, input_name
 
 _STREAMS = (STANDARD_STREAM, os.devnull)
 _LOOKUPS_BEFORE_LISTING = 32
@@ -190,6 +190,7 @@ class _Claims:
             )
 
     def check_unused(self, path: str) -> None:
+        check_local(path)
         key = self._key(path)
         is_used = key in self._writers or any(
             self._key(each) in self._readers for each in _with_folders(os.path.realpath(path))
@@ -204,7 +205,7 @@ class _Claims:
 
     def _key(self, path: str) -> str:
         """Return a key that is the same for all spellings of one file."""
-        if path == STANDARD_STREAM:
+        if path == STANDARD_STREAM or isinstance(path, Url):
             return path
         real = self._real(path)
         key = folded(real)
@@ -269,7 +270,7 @@ def _check_standard_output(files: Files) -> None:
 
 def is_same_file(output: str, read: str) -> bool:
     """Tell whether replacing `output` would change `read`. Either may lie inside a store."""
-    if not is_stored(output):
+    if isinstance(output, Url) or not is_stored(output):
         return False
     status = os.stat(output)
     # Some network and cloud drives give every file the number 0, so only paths can tell.

@@ -28,7 +28,7 @@ from tensortool.errors import FileError, OptionError, TensorToolError
 from tensortool.execute.bands.segments import independent_block, write_bands
 from tensortool.execute.pipelines import Execution, Executor
 from tensortool.system.output import Output
-from tensortool.system.streams import STANDARD_STREAM
+from tensortool.system.streams import STANDARD_STREAM, absolute, may_exist
 
 PATIENCE_SECONDS = 4
 # Enough that a thread has its next task by the time that a result has been answered.
@@ -295,7 +295,7 @@ def connected(address: str, files: Sequence[Files], resources: Resources) -> Ite
                 f"a cluster cannot replace the input {paths.input}, as it may run a file twice",
                 hint="write to another directory",
             )
-    sample = list(itertools.islice((paths for paths in files if os.path.exists(paths.input)), 1))
+    sample = list(itertools.islice((paths for paths in files if may_exist(paths.input)), 1))
     readable = [path for paths in sample for path in paths.read if os.path.exists(path)]
     writable = [
         _existing_folder(path)
@@ -317,7 +317,7 @@ def _run_from(
 ) -> Iterator[Outcome]:
     """Run files on a worker, whose own folder is not the one that their paths start from."""
     for files in group:
-        paths = (os.path.join(folder, each) if isinstance(each, str) else each for each in files)
+        paths = (absolute(each, folder) if isinstance(each, str) else each for each in files)
         yield _run_file(job, Files._make(paths), resources, _OnBestDevice())
 
 

@@ -20,7 +20,14 @@ from tensortool.formats.registry import (
     possible_sidecars,
     sidecars_of,
 )
-from tensortool.system.streams import STANDARD_STREAM, input_name, open_stream
+from tensortool.system.streams import (
+    STANDARD_STREAM,
+    Url,
+    input_name,
+    location,
+    may_exist,
+    open_stream,
+)
 
 Identity = tuple[int, int] | str
 
@@ -60,7 +67,8 @@ class Selection:
 
     def add_named(self, path: str) -> None:
         """A directory's contents go to the top of the output directory, and so does a file."""
-        self._add_given(path, "" if is_folder(path) else os.path.basename(os.path.normpath(path)))
+        local = _as_path(path)
+        self._add_given(path, "" if is_folder(path) else os.path.basename(os.path.normpath(local)))
 
     def add_listed(self, paths: list[str]) -> None:
         for path, name in zip(paths, _names_in_tree(paths), strict=True):
@@ -75,7 +83,7 @@ class Selection:
             self._walk(path, name)
             if self._filters.sorts_by_path:
                 self.inputs[start:] = sorted(self.inputs[start:])
-        elif os.path.exists(path):
+        elif may_exist(path):
             self._add_file(path, name)
         else:
             is_padded = path != path.strip(" \t'\"")
@@ -155,12 +163,25 @@ def read_list(path: str, null: bool) -> list[str]:
         if null and "\0" not in text and "\n" in text:
             raise FormatError("the list has lines and no NUL bytes", hint="leave out --null")
     names = re.split("\0" if null else "[\r\n]", text)
-    return ["./-" if name == STANDARD_STREAM else name for name in names if name.strip()]
+    return ["./-" if name == STANDARD_STREAM else location(name) for name in names if name.strip()]
+
+
+def _as_path(path: str) -> str:
+    """Spell a URL as an absolute path of its host and its folders, to name an output by it."""
+    if not isinstance(path, Url):
+        return path
+    from urllib.parse import unquote
+
+    scheme, _, place = path.partition("://")
+    names = map(unquote, place.split("/")) if scheme.startswith("http") else place.split("/")
+    # No name may lead out of the output directory, or be one that some system refuses.
+    safe = (re.sub(r'^\.\.$|[/\\:*?"<>|\0]', "_", name) for name in names)
+    return os.path.join(os.sep, *safe)
 
 
 def _names_in_tree(paths: list[str]) -> Iterator[str]:
     """Paths below the working directory keep their folders; others lose those they all share."""
-    paths = list(map(os.path.normpath, paths))
+    paths = [os.path.normpath(_as_path(path)) for path in paths]
     outside = {path: os.path.abspath(path) for path in paths if _is_outside(path)}
     folders = {path if is_folder(path) else os.path.dirname(path) for path in outside.values()}
     try:

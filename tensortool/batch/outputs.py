@@ -16,7 +16,7 @@ from tensortool.formats.registry import (
     output_format,
     stem,
 )
-from tensortool.system.streams import STANDARD_STREAM
+from tensortool.system.streams import STANDARD_STREAM, check_local, may_exist
 
 
 class Paths(NamedTuple):
@@ -61,6 +61,8 @@ class Paths(NamedTuple):
         """Refuse paths that cannot work together, whatever the files hold."""
         if "" in (*self.inputs, *self, self.reference_path):
             raise OptionError("a path is empty", hint="is a shell variable unset?")
+        for output in filter(None, (self.output, self.indices_out, self.peaks, self.report)):
+            check_local(output)
         if self.format is not None:
             format_named(self.format)
         if self.kind is OutputKind.STACK and (hint := self._stray_input_hint()):
@@ -87,7 +89,7 @@ class Paths(NamedTuple):
     def check_companions(self) -> None:
         """Refuse the job once if a file that every input needs is missing."""
         for flag, path in self._companions.items():
-            if path and not os.path.exists(path):
+            if path and not may_exist(path):
                 raise FileError(f"{flag} {path}: there is no such file or directory")
 
     def make_folders(self) -> None:
@@ -170,7 +172,7 @@ class Paths(NamedTuple):
 
     def _stray_input_hint(self) -> str | None:
         """Explain a stray input, as in `--size 224 224` or `in.png out.png`."""
-        missing = [path for path in self.inputs if not os.path.exists(path)]
+        missing = [path for path in self.inputs if not may_exist(path)]
         for path in missing:
             if path.replace(".", "").isdigit():
                 return f"{path} was taken for an input; write sizes with commas, as in 224,224"

@@ -14,9 +14,9 @@ from tensortool.batch.job import Files
 from tensortool.core.spec import ArraySpec, Specs
 from tensortool.errors import FileError
 from tensortool.formats.format import WriteOptions
-from tensortool.formats.read import whole_spec
+from tensortool.formats.read import modified_at, whole_spec
 from tensortool.formats.registry import FormatEntry, index_map_format, sidecars_of
-from tensortool.system.streams import STANDARD_STREAM
+from tensortool.system.streams import STANDARD_STREAM, Url
 
 
 def is_done(
@@ -97,6 +97,8 @@ def _is_stored_as(
 
 def _modified(path: str) -> float:
     """Return when a file, or any file of a store, was last written. A pipe is always new."""
+    if isinstance(path, Url):
+        return modified_at(path)
     status = os.stat(0 if path == STANDARD_STREAM else path)
     if not stat.S_ISDIR(status.st_mode):
         return status.st_mtime_ns if stat.S_ISREG(status.st_mode) else math.inf

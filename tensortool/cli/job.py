@@ -23,7 +23,7 @@ from tensortool.errors import FileError, OptionError, TensorToolError
 from tensortool.formats.format import ReadOptions, WriteOptions
 from tensortool.ops.axes import AxisOptions
 from tensortool.ops.operator import Operator
-from tensortool.system.streams import DESCRIPTOR_PATHS, STANDARD_STREAM
+from tensortool.system.streams import DESCRIPTOR_PATHS, STANDARD_STREAM, may_exist
 
 
 def run_job(operator: Operator, options: Options) -> None:
@@ -133,7 +133,7 @@ def _select(paths: Paths, options: Options, reporter: Reporter) -> Selection:
     selection = Selection(filters, filter(None, others))
     if paths.kind is OutputKind.FILE:
         (path,) = paths.inputs or (STANDARD_STREAM,)
-        if options["dry_run"] and path != STANDARD_STREAM and not os.path.exists(path):
+        if options["dry_run"] and path != STANDARD_STREAM and not may_exist(path):
             raise FileError(f"{path}: there is no such file")
         selection.inputs.append(Found(path, os.path.basename(path)))
         return selection

@@ -14,6 +14,7 @@ import click
 from tensortool.core.resources import Progress
 from tensortool.errors import TensorToolError
 from tensortool.system import native
+from tensortool.system.streams import without_keys
 
 if TYPE_CHECKING:
     from tensortool.cli.progress import Bar
@@ -144,6 +145,7 @@ class Reporter:
         return click.style(text, fg=color, bold=True) if self._colored else text
 
     def _print(self, line: str) -> None:
+        line = without_keys(line)
         # A log that has closed or filled up is no reason to abandon the data.
         with self._lock, contextlib.suppress(OSError):
             if self._bar is not None:

@@ -14,6 +14,7 @@ from tensortool.formats.registry import FORMAT_NAMES
 from tensortool.ops.modes import MODES
 from tensortool.plan.conventions import CONVENTION_NAMES, convention_named
 from tensortool.system import native
+from tensortool.system.streams import Url, location
 
 R = TypeVar("R")
 # The values of a command's options, by name.
@@ -27,7 +28,8 @@ DTYPES = (
 
 class _Path(click.Path):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
-        return native.native_path(value)
+        url = location(value)
+        return url if isinstance(url, Url) else native.native_path(value)
 
 
 # Completes file names in a shell. Whether a file can be opened is for the job to find out.
@@ -38,7 +40,8 @@ def input_paths(name: str, metavar: str) -> Callable[[F], F]:
     """The argument for any number of inputs."""
 
     def expand(_ctx: object, _param: object, paths: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple([found for path in paths for found in native.expand_wildcards(path)])
+        found = ([p] if isinstance(p, Url) else native.expand_wildcards(p) for p in paths)
+        return tuple([path for matches in found for path in matches])
 
     return click.argument(
         name,
@@ -48,7 +51,7 @@ def input_paths(name: str, metavar: str) -> Callable[[F], F]:
         metavar=metavar,
         callback=expand,
         group="Files",
-        help="Files or directories. By default standard input, which - also names.",
+        help="Files, directories or URLs. By default standard input, which - also names.",
     )
 
 

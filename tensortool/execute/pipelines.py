@@ -157,8 +157,15 @@ def _read_all(pipeline: Pipeline, resources: Resources) -> Arrays:
 def _read_whole(input: Input, resources: Resources) -> Array:
     stored = input.source.spec
     check_memory(f"an input of shape {stored.shape}", stored.nbytes, resources.max_memory)
-    values: Array = input.source.read(boxes.whole(stored.shape))
-    return run(input.steps, (values,), resources)[0] if input.steps else values
+    box, steps = boxes.whole(stored.shape), input.steps
+    if steps and input.source.access is not Access.FORWARD and not is_one_chunk(input.source):
+        # A slice needs only a part, and the rest may be far away.
+        (part,) = steps[0].result((stored,))
+        if 0 < part.size < stored.size:
+            box, first = steps[0].crop(boxes.whole(part.shape))
+            steps = (first, *steps[1:])
+    values: Array = input.source.read(box)
+    return run(steps, (values,), resources)[0] if steps else values
 
 
 def _check_result(spec: ArraySpec, resources: Resources, is_index_map: bool) -> None:

@@ -67,6 +67,8 @@ class RawSource(Source):
             out[boxes.relative(wanted, box)] = values[boxes.relative(wanted, piece)]
 
     def _read_runs(self, box: Box, out: Array) -> None:
+        ahead = _runs(box, self.spec.shape, out)
+        self._stream.expect((self._offset + at * out.itemsize, run.nbytes) for at, run in ahead)
         for start, run in _runs(box, self.spec.shape, out):
             self._read_run(start, run)
 

@@ -5,7 +5,8 @@ import functools
 import io
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 from tensortool.core.pipeline import Access, Input, Source
 from tensortool.core.resources import Note, ignore
@@ -14,15 +15,29 @@ from tensortool.errors import FileError, FormatError, TensorToolError
 from tensortool.execute.pipelines import is_one_chunk
 from tensortool.formats.format import ReadOptions
 from tensortool.formats.registry import (
+    FORMATS,
     MAGIC,
     MAGIC_LENGTH,
     NPY,
     FormatEntry,
     format_of_content,
     format_of_store,
+    format_of_suffix,
     sidecars_of,
 )
-from tensortool.system.streams import Stream, Version, Watch, changed, open_stream, version_of
+from tensortool.system.streams import (
+    Stream,
+    Url,
+    Version,
+    Watch,
+    absolute,
+    changed,
+    open_stream,
+    version_of,
+)
+
+if TYPE_CHECKING:
+    from tensortool.system.remote import Part
 
 
 @contextlib.contextmanager
@@ -41,7 +56,7 @@ def open_input(
             look = functools.partial(_identity, stream, options.in_place)
             watch.add(look, (status.st_ino, version_of(status)))
         inputs = _inputs(store or _format_of(stream), stream, options, note)
-        yield _watched(inputs, str(path), watch) if store else inputs
+        yield _watched(inputs, stream.path, store, watch) if store and stream.path else inputs
 
 
 @contextlib.contextmanager
@@ -80,12 +95,54 @@ def _open(
     if isinstance(path, bytes):
         # A file's contents. They have no name, but unlike a pipe they hold just one file.
         return Stream(io.BytesIO(path), path=""), None
+    if isinstance(path, Url):
+        return _open_url(path)
     try:
         return open_stream(path), None
     except FileError:
         if store := format_of_store(path):
             return Stream(io.BytesIO(), path=path), store
         raise
+
+
+def _open_url(url: Url) -> tuple[Stream, FormatEntry | None]:
+    """No server says what is a folder. Ask first for what the name suggests: a store or a file."""
+    from tensortool.system.remote import open_url
+
+    named = format_of_suffix(url)
+    if named and not named.markers:
+        return open_url(url), None
+    failure = FileError("there is no such file or Zarr store")
+    if not named:
+        try:
+            stream = open_url(url)
+            if not stream.peek(MAGIC_LENGTH).lstrip().startswith(b"<"):  # a folder's index page
+                return stream, None
+            failure = FileError("it is a web page, and no array or picture")
+        except FileError as error:
+            failure = error
+    for format in FORMATS:
+        if _marker(url, "", format):
+            return Stream(io.BytesIO(), path=url), format
+    raise failure
+
+
+def _marker(store: Url, member: str, format: FormatEntry) -> "Part | None":
+    """Fetch the file that marks a remote store, or a member of it, as one of this format."""
+    from tensortool.system.remote import Remote
+
+    keys = (f"{member}/{name}".lstrip("/") for name in format.markers)
+    return next(filter(None, (Remote(store).get(key) for key in keys)), None)
+
+
+def modified_at(url: Url) -> int:
+    """Return when a remote file, or a remote store's metadata, was last written."""
+    from tensortool.system.remote import Remote
+
+    stream, store = _open_url(url)
+    with stream:
+        part = _marker(url, "", store) if store else stream.size and Remote(url).get("", 0, 1)
+    return part.modified_ns if part else 0
 
 
 @contextlib.contextmanager
@@ -95,7 +152,7 @@ def _open_unwatched(
     """Open an input without notes, and without listing a store. A file must be of `version`."""
     opened, store = _open(path)
     with opened as stream:
-        if version and stream.status and version_of(stream.status) != version:
+        if version and stream.version not in (None, version):
             raise changed()
         yield _inputs(store or _format_of(stream), stream, options, ignore)
 
@@ -111,12 +168,18 @@ def _identity(stream: Stream, needs_name: bool) -> tuple[int, Version]:
     return status.st_ino, version_of(status)
 
 
-def _watched(members: Iterator[Input], store: str, watch: Watch) -> Iterator[Input]:
+def _watched(
+    members: Iterator[Input], store: str, format: FormatEntry, watch: Watch
+) -> Iterator[Input]:
     """Watch only the arrays that are read: an output may be on its way into the same group."""
     from tensortool.system.store import fingerprint
 
     for member in members:
-        look = functools.partial(fingerprint, os.path.join(store, member.key or ""))
+        look: Callable[[], object]
+        if isinstance(store, Url):  # once it is removed, all its chunks would seem to be absent
+            look = functools.partial(_marker, store, member.key or "", format)
+        else:
+            look = functools.partial(fingerprint, os.path.join(store, member.key or ""))
         watch.add(look, look())
         yield member
 
@@ -144,8 +207,7 @@ def _inputs(
 
                 found = with_sidecars(found, path, names, options, note)
         if path and position == 0 and _is_read_in_any_parts(found.source):
-            version = version_of(stream.status) if stream.status else None
-            reopen = functools.partial(_open_first, _absolute(path), options, version)
+            reopen = functools.partial(_open_first, absolute(path), options, stream.version)
             found = found._replace(reopen=reopen)
         if options.nodata is not None:
             from tensortool.steps.nodata import declaring
@@ -168,8 +230,3 @@ def _open_first(path: str, options: ReadOptions, version: Version | None) -> Ite
     """Open an input again for a worker. The process that shares it out goes on watching it."""
     with _open_unwatched(path, options, version) as inputs:
         yield next(inputs)
-
-
-def _absolute(path: str) -> str:
-    """Unlike `os.path.abspath`, leave `..` alone: it may follow a symbolic link."""
-    return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)

@@ -14,7 +14,7 @@ from enum import Enum, auto
 from typing import TYPE_CHECKING, NamedTuple
 
 from tensortool.errors import FormatError, OptionError
-from tensortool.system.streams import STANDARD_STREAM
+from tensortool.system.streams import STANDARD_STREAM, Url, check_local
 
 if TYPE_CHECKING:
     from tensortool.formats.format import Format
@@ -216,7 +216,9 @@ def is_input_file(entry: os.DirEntry[str]) -> bool:
 
 
 def is_stored(path: str) -> bool:
-    """Tell a file or a store from a pipe, a device, a plain directory or nothing."""
+    """Tell a file, a store or a URL from a pipe, a device, a plain directory or nothing."""
+    if isinstance(path, Url):
+        return True
     return path != STANDARD_STREAM and (os.path.isfile(path) or is_store(path))
 
 
@@ -242,6 +244,7 @@ def output_format(
     path: str, requested: str | None = None, fallback: str | None = None
 ) -> FormatEntry:
     """Choose what to write: `--format`, else by the suffix, else `fallback` or `.npy`."""
+    check_local(path)
     format = _chosen_format(path, requested, fallback)
     if format.written_as:
         raise OptionError(

@@ -49,7 +49,7 @@ from tensortool.formats.zarr_chunks import (
 from tensortool.steps.shape import Transpose
 from tensortool.system.output import Output, write_errors
 from tensortool.system.store import StoreOutput, files_in, put
-from tensortool.system.streams import Stream
+from tensortool.system.streams import Stream, Url
 
 _UNREADABLE = "the Zarr store is damaged or unsupported"
 # The types in the specification: bool, the integers, float16/32/64 and complex64/128.
@@ -64,6 +64,8 @@ def _non_members(group: str) -> list[str]:
     def is_plain_folder(entry: os.DirEntry[str]) -> bool:
         return entry.is_dir() and not (entry.name.startswith(".") or format_of_store(entry.path))
 
+    if isinstance(group, Url):
+        return []
     with os.scandir(group) as entries:
         return sorted(each.name for each in entries if is_input_file(each) or is_plain_folder(each))
 
@@ -104,8 +106,7 @@ def _lies_in(array: "zarr.Array[Any]", group: zarr.Group) -> bool:
 
 def _arrays_under(group: zarr.Group, root: str) -> "Iterator[zarr.Array[Any]]":
     """Like `Group.members`, which warns of every stray file."""
-    for folder in Path(root, group.path).iterdir():
-        member = group.get(folder.name) if format_of_store(str(folder)) else None
+    for member in map(group.get, _members_in(group, root)):
         if isinstance(member, zarr.Group):
             yield from _arrays_under(member, root)
         elif member is not None:
@@ -124,7 +125,7 @@ def _input(
     for group in groups:
         level = array.path.removeprefix(group.path).strip("/")
         if level in ome_zarr.levels(group.attrs):
-            others = _members_in(Path(path, group.path))
+            others = _members_in(group, path)
             spec = ome_zarr.describe(spec, group.attrs, level, others, options)
             # An image's fill value is its background, even if xarray has written it.
             spec, holes = cf_zarr.describe(spec, member._replace(version=3), options)
@@ -152,7 +153,12 @@ def _groups_above(
     return [each for each in found if isinstance(each, zarr.Group)]
 
 
-def _members_in(folder: Path) -> list[str]:
+def _members_in(group: zarr.Group, root: str) -> list[str]:
+    if isinstance(root, Url):
+        from tensortool.formats.zarr_remote import members_of
+
+        return members_of(group)
+    folder = Path(root, group.path)
     return sorted(each.name for each in folder.iterdir() if format_of_store(str(each)))
 
 
@@ -180,6 +186,10 @@ def _is_described_by_parent(path: str, member: cf_zarr.Member) -> bool:
     """Tell whether an array that is opened alone lies in a group with its scale or coordinates."""
     parent, name = os.path.split(os.path.realpath(path))
     group = open_root(parent) if format_of_store(parent) else None
+    if isinstance(path, Url):
+        from tensortool.formats.zarr_remote import group_above
+
+        group = group_above(path)
     return isinstance(group, zarr.Group) and bool(
         ome_zarr.levels(group.attrs)
         or group.metadata.consolidated_metadata

@@ -16,7 +16,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import zarr
 from zarr.abc.buffer import Buffer, NDBuffer
-from zarr.abc.store import Store
 from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, TransposeCodec, ZstdCodec
 from zarr.core.array_spec import ArraySpec as ChunkSpec
 from zarr.core.buffer import default_buffer_prototype
@@ -32,7 +31,7 @@ from tensortool.errors import FormatError, library_errors
 from tensortool.formats.format import WriteOptions
 from tensortool.system.output import write_errors
 from tensortool.system.store import StoreOutput, put
-from tensortool.system.streams import changed
+from tensortool.system.streams import Url, changed
 from tensortool.system.threads import for_each, workers_for
 
 _CHUNK_BYTES = 2 << 20
@@ -235,11 +234,13 @@ def _fill_value(array: "zarr.Array[Any]") -> Any:
     return np.zeros((), array.dtype) if array.fill_value is None else array.fill_value
 
 
-def open_root(store: str | Store) -> "zarr.Group | zarr.Array[Any]":
-    """Open a folder, or a store that gives None only for keys that it is sure to lack."""
-    if isinstance(store, str):
-        store = _InputStore(store, read_only=True)
-    return zarr.open(store, mode="r")
+def open_root(path: str) -> "zarr.Group | zarr.Array[Any]":
+    """Open the store in a folder or at a URL."""
+    if isinstance(path, Url):
+        from tensortool.formats.zarr_remote import RemoteStore
+
+        return zarr.open(RemoteStore(path), mode="r")
+    return zarr.open(_InputStore(path, read_only=True), mode="r")
 
 
 def has_lost_chunks(array: "zarr.Array[Any]") -> bool:

@@ -1,17 +1,18 @@
-"""Reading files and pipes, noticing that one has changed, and setting up the standard streams."""
+"""Naming and reading inputs, noticing that one has changed, and setting up standard streams."""
 
 import contextlib
 import errno
 import io
 import os
+import re
 import select
 import stat
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, BinaryIO, Self, cast
 
 from tensortool.core.resources import check_memory
-from tensortool.errors import FileError
+from tensortool.errors import FileError, OptionError
 from tensortool.system import native
 
 CHUNK = 1 << 20
@@ -20,7 +21,53 @@ DESCRIPTOR_PATHS = ("/dev/std", "/dev/fd/", "/proc/self/fd/")  # names for files
 STANDARD_STREAM = "-"
 
 # A file's size and the time of its last write. A new name, link or mode changes neither.
-Version = tuple[int, int]
+Version = tuple[int | str, ...]
+
+# The scheme, the login, the place and the query. A password may hold a slash, unlike a port.
+_URL = (
+    r"([A-Za-z][A-Za-z0-9+]+)://(?:([^/?#]*|[^/?#:\[]*:(?!\d*(?:[/?#]|$))[^@]*)@)?"
+    r"([^?#]*)([^#]*).*"
+)
+
+
+class Url(str):
+    """A URL whose text lacks its keys, so that no message, report or name can hold them.
+
+    Whatever is made of that text is a plain string, and has lost them.
+    """
+
+    login = ""  # user:password
+    query = ""  # with its question mark
+
+    def __eq__(self, other: object) -> bool:
+        keys = (other.login, other.query) if isinstance(other, Url) else ("", "")
+        return super().__eq__(other) is True and (self.login, self.query) == keys
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
+
+
+def location(text: str) -> str:
+    """Return what the user has named: a `Url`, or else the path as it is."""
+    if "://" not in text or isinstance(text, Url) or not (match := re.match(_URL, text.strip())):
+        return text
+    url = Url(f"{match[1].lower()}://{match[3]}")
+    url.login, url.query = match[2] or "", match[4]
+    return url
+
+
+def without_keys(text: str) -> str:
+    """Take the keys out of any URL in a text, such as an argument that an error repeats."""
+    return re.sub(r"[A-Za-z][A-Za-z0-9+]+://\S+", lambda match: location(match[0]), text)
+
+
+def check_local(output: str) -> None:
+    if isinstance(url := location(output), Url):
+        raise OptionError(
+            f"{url} is a URL, and outputs are local", hint="write to a disk, and upload the result"
+        )
 
 
 def file_status(file: BinaryIO) -> os.stat_result | None:
@@ -32,6 +79,8 @@ def file_status(file: BinaryIO) -> os.stat_result | None:
 
 
 def _unreadable(error: OSError) -> FileError:
+    if isinstance(error, FileError):
+        return FileError(error.message, error.hint)
     return FileError(f"cannot be read: {error.strerror or error}")
 
 
@@ -59,6 +108,10 @@ class Stream:
 
     def __exit__(self, *exception: object) -> None:
         self.file.close()
+
+    @property
+    def version(self) -> Version | None:
+        return version_of(self.status) if self.status else None
 
     def peek(self, count: int) -> bytes:
         if len(self._peeked) < count:
@@ -94,6 +147,9 @@ class Stream:
                 filled += count
         return filled
 
+    def expect(self, ranges: Iterable[tuple[int, int]]) -> None:
+        """Hear the position and the length of each `read_at` that this thread will call next."""
+
     def advance_to(self, position: int) -> None:
         """Move forward, stopping early if a pipe ends."""
         if self.size is not None:
@@ -124,6 +180,8 @@ class Stream:
 
 def open_stream(path: str) -> contextlib.AbstractContextManager[Stream]:
     """Open a file or take standard input, which alone stays open after the `with` block."""
+    if isinstance(path, Url):
+        raise FileError("only an array or a picture is read from a URL", hint="download it first")
     if path == STANDARD_STREAM:
         if sys.stdin is None:
             raise FileError("cannot be read: it is closed")
@@ -145,6 +203,17 @@ def _stream_of(file: BinaryIO, path: str | None) -> Stream:
     if status and stat.S_ISFIFO(status.st_mode):
         native.widen_pipe(file.fileno())
     return Stream(file)
+
+
+def may_exist(path: str) -> bool:
+    """Tell whether an input is there. A URL's server is asked only when it is read."""
+    return isinstance(path, Url) or os.path.exists(path)
+
+
+def absolute(path: str, folder: str | None = None) -> str:
+    """Unlike `os.path.abspath`, leave a URL alone, and `..`, which may follow a symbolic link."""
+    is_whole = isinstance(path, Url) or os.path.isabs(path)
+    return path if is_whole else os.path.join(folder or os.getcwd(), path)
 
 
 def input_name(path: str) -> str:

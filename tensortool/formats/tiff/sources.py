@@ -274,13 +274,22 @@ class _Segments(Source):
     def read(self, box: Box, out: Array | None = None) -> Array:
         if out is None:
             out = np.empty(box_shape(box), self.spec.dtype)
-        spans = map(_spans, box, self.chunks, self.spec.shape)
         with decoding_errors("tiff"):
-            for span in itertools.product(*spans):
-                places, counts, in_segment, in_box = zip(*span, strict=True)
-                segment = self._segment(_flat_index(places, counts))
+            self._stream.expect(self._ranges(box))
+            for number, in_segment, in_box in self._parts(box):
+                segment = self._segment(number)
                 out[in_box] = self._absent if segment is None else segment[in_segment[1:]]
         return out
+
+    def _ranges(self, box: Box) -> Iterator[tuple[int, int]]:
+        """Give the position and the length in the file of each segment under a box."""
+        for number, _, _ in self._parts(box):
+            yield self._page.dataoffsets[number], self._page.databytecounts[number]
+
+    def _parts(self, box: Box) -> Iterator[tuple[int, Box, Box]]:
+        for span in itertools.product(*map(_spans, box, self.chunks, self.spec.shape)):
+            places, counts, in_segment, in_box = zip(*span, strict=True)
+            yield _flat_index(places, counts), in_segment, in_box
 
     def _segment(self, number: int) -> Array | None:
         """Return a segment's samples, or None if a sparse file leaves it out."""
