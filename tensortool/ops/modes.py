@@ -36,8 +36,3 @@ def known_mode(mode: object, what: str) -> str:
     if not (isinstance(mode, str) and mode in MODES):
         raise OptionError(f"there is no {what} {mode!r}", hint=f"use one of {', '.join(MODES)}")
     return mode
-
-
-def mode_count(mode: str | tuple[str, ...]) -> int | None:
-    """Return the number of axes that a mode's name or a list of modes calls for."""
-    return MODES[mode][1] if isinstance(mode, str) else len(mode)

@@ -19,7 +19,7 @@ from tensortool.core.resources import Note, ignore
 from tensortool.core.spec import ArraySpec, DType
 from tensortool.errors import OptionError, OptionTypeError, ShapeError
 from tensortool.ops.axes import transformed_axes
-from tensortool.ops.modes import MODES, known_mode, mode_count
+from tensortool.ops.modes import MODES, known_mode
 from tensortool.ops.operator import Bound, Context
 from tensortool.ops.sizes import Size, Target, Targets, from_draft, one_size
 from tensortool.plan.conventions import convention_named
@@ -143,7 +143,7 @@ class Resize(NamedTuple):
     @property
     def axis_count(self) -> int | None:
         """The number of axes that the size or the mode calls for, if either says."""
-        return self.size.axis_count or mode_count(self.mode)
+        return self.size.axis_count or self._mode_count
 
     def antialiased(self) -> Self:
         """Return the resize with antialiasing, if it blends and its convention can do that."""
@@ -173,7 +173,7 @@ class Resize(NamedTuple):
 
     def check(self) -> None:
         self._check_size()
-        if (named := mode_count(self.mode)) and self.size.axis_count not in (None, named):
+        if (named := self._mode_count) and self.size.axis_count not in (None, named):
             raise OptionError(
                 f"mode {self._mode_name} resizes {named} axes, not {self.axis_count}",
                 hint="give a size for each of them, or one mode such as linear",
@@ -233,7 +233,8 @@ class Resize(NamedTuple):
     ) -> Targets:
         """Ask the size what each axis is to become, and refuse what cannot be made."""
         arguments.check_not_empty(spec.shape, axes)
-        targets = self.size.within(context).targets(spec, axes, note)
+        rounds_itself = self.size.has_factors and not self.convention.rounds_down
+        targets = self.size.within(context).targets(spec, axes, ignore if rounds_itself else note)
         for position, (length, factor, *_) in enumerate(targets):
             if 1 <= length <= arguments.MOST_ELEMENTS:
                 continue
@@ -330,6 +331,10 @@ class Resize(NamedTuple):
             )
 
     @property
+    def _mode_count(self) -> int | None:
+        return MODES[self.mode][1] if isinstance(self.mode, str) else len(self.mode)
+
+    @property
     def _mode_name(self) -> str:
         return ",".join(entries(self.mode))
 
@@ -355,6 +360,7 @@ class Resize(NamedTuple):
         channels = spec.axis_named("C")
         if self.is_mode_default and self.mode == "nearest" and not (self.labels or spec.palette):
             has_colors = channels is not None and spec.shape[channels] in (3, 4)
+            is_grey = spec.dtype == np.uint8 and spec.axis_named("W") in axes
             before = math.prod([spec.shape[axis] for axis in axes])
             shrinks = math.prod([target.length for target in targets]) < before
             if (usual := self.convention.default_filter.mode) != self.mode:
@@ -362,7 +368,7 @@ class Resize(NamedTuple):
                     f"the default mode is nearest, though that of {self.convention.name} is "
                     f"{usual}; give --mode, or use resize"
                 )
-            elif shrinks and has_colors and spec.dtype.kind == "u":
+            elif shrinks and (has_colors or is_grey) and spec.dtype.kind == "u":
                 note(
                     "the default mode, nearest, skips pixels when it shrinks a picture; "
                     "resize uses them all"

@@ -75,6 +75,8 @@ class Convention(ABC):
     antialias: bool = False
     # What the library does when it is given only a size.
     default_filter: ClassVar[Filter] = Filter("nearest")
+    # Whether a length times a scale factor is rounded down.
+    rounds_down: ClassVar[bool] = True
     # What to tell someone who blends an image with alpha, where the library treats that apart.
     alpha_note: ClassVar[str | None] = None
 

@@ -81,7 +81,7 @@ def test_sizes_from_a_turned_photograph(cli):
         ("RGB", "--size 9 --mode nearest", False),
         ("RGB", "--size 90", False),
         ("P", "--size 9", False),
-        ("L", "--size 9", False),
+        ("L", "--size 9", True),
     ],
 )
 def test_shrinking_a_photograph_by_default(cli, kind, options, is_noted):
@@ -104,6 +104,14 @@ def test_a_factor_that_falls_just_short(cli):
         in cli(f"upsample x.npy --scale-factor {120 / 88}").stderr
     )
     assert cli("upsample x.npy --scale-factor 1.3").stderr == ""
+
+
+@pytest.mark.parametrize("convention", ["matlab", "opencv", "scipy"])
+def test_a_library_that_does_not_round_down(cli, convention):
+    np.save("x.npy", np.zeros((88, 88), np.uint8))
+    job = f"upsample x.npy --scale-factor {120 / 88} --mode linear -o y.npy --convention"
+    assert cli(job, convention).stderr == ""
+    assert np.load("y.npy").shape == (120, 120)
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,7 @@ class Matlab(Convention):
     name = "matlab"
     mode = "cubic"
     default_filter = Filter("cubic")
+    rounds_down = False
 
     def candidates(self, size: Shape) -> Iterable[tuple[Convention, Filter]]:
         return [(self, Filter(mode)) for mode in METHODS]

@@ -25,6 +25,7 @@ LEAST_COVERAGE = 1e-3
 class OpenCV(Convention):
     name = "opencv"
     default_filter = Filter("linear")
+    rounds_down = False
 
     def candidates(self, size: Shape) -> Iterable[tuple[Convention, Filter]]:
         return [(self, Filter(mode)) for mode in MODES]

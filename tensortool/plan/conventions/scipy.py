@@ -29,6 +29,7 @@ class SciPy(Convention):
 
     name = "scipy"
     default_filter = Filter("cubic")
+    rounds_down = False
 
     def candidates(self, size: Shape) -> Iterable[tuple[Convention, Filter]]:
         return [(self, Filter(mode)) for mode in ORDERS]
