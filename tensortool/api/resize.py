@@ -1,6 +1,5 @@
 """`resize`, which gives an array the resize that its data calls for."""
 
-import sys
 from collections.abc import Sequence
 from typing import Any, SupportsIndex, Unpack, overload
 
@@ -148,7 +147,7 @@ def apply_by_kind(
     source = _with_colors(x) if is_pillow_image(x) else x
     array, spec = unwrap(source)
     if operator.needs_values(spec):
-        operator, _ = operator.for_input(_as_input(array, spec), AxisOptions(), sys.maxsize)
+        operator, _ = operator.for_input(_as_input(array, spec), AxisOptions(), lambda *_: None)
     context = context_of(arguments.axis_list(axes), operator.resize.dtype)
     (result,) = apply(operator, source, context, device, threads, out, nodata)
     return result.array if isinstance(result, Named) and not isinstance(x, Named) else result

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from tensortool.backends.devices import Choice
 from tensortool.core.axes import Axis
-from tensortool.core.pipeline import Sink
+from tensortool.core.pipeline import Input, Sink
+from tensortool.core.resources import MakeRoom
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import TensorToolError
 from tensortool.formats.format import ReadOptions, WriteOptions
@@ -71,6 +72,8 @@ class Job(NamedTuple):
     rows: Rows | None = None
     # The axis of --argmax, which tells --undo how a bare prediction is laid out.
     classes: Axis | None = None
+    # Gives the operator for one input, where that depends on its values, and the input to read.
+    choose: Callable[[Input, AxisOptions, MakeRoom], tuple[Operator, Input]] | None = None
 
 
 class Files(NamedTuple):

@@ -13,7 +13,7 @@ from tensortool.batch.claims import is_same_file
 from tensortool.batch.job import Change, Files, Job, Outcome, OutputKind, beside
 from tensortool.batch.outputs import make_folder
 from tensortool.core.pipeline import Input, Pipeline
-from tensortool.core.resources import Loss, Resources
+from tensortool.core.resources import Loss, Resources, check_memory
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import FileError, TensorToolError, naming_file_in_errors
 from tensortool.execute.pipelines import LOCAL, Execution, Executor
@@ -25,7 +25,6 @@ from tensortool.formats.registry import (
     output_format,
 )
 from tensortool.formats.write import start_writing, written_specs
-from tensortool.ops.auto import AutoResize
 from tensortool.ops.operator import Bound, Context, bind
 from tensortool.system.output import Output
 
@@ -182,11 +181,10 @@ class Task:
         job = self.job
         if self._in_place and (parts := input.spec.left_out):
             self.note(Loss(f"left out of the output: {', '.join(parts)}"))
-        operator, drafts = job.operator, job.draft
-        if isinstance(operator, AutoResize):
-            operator, input = operator.for_input(input, job.axes, self.resources.max_memory)
-            drafts |= operator.drafts and not (job.axes.layout or job.axes.slice)
-        may_draft = drafts and input.draft is not None
+        operator = job.operator
+        if job.choose:
+            operator, input = job.choose(input, job.axes, self._make_room)
+        may_draft = job.draft and input.draft is not None
         context = Context(
             job.axes,
             is_command=True,
@@ -207,6 +205,11 @@ class Task:
         if bound.reading:
             inputs = tuple([each.then(*bound.reading) for each in inputs])
         self.pipeline = Pipeline(inputs, bound.steps, bound.results)
+
+    def _make_room(self, what: str, nbytes: int) -> None:
+        """Wait for the memory of what is read early, and of a result of its size."""
+        check_memory(what, nbytes, self.resources.max_memory)
+        self.executor.reserve(2 * nbytes)
 
     def _describe(self, result: ArraySpec) -> None:
         """Count an array, and keep what the report says of the first."""

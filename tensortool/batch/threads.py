@@ -53,7 +53,7 @@ class _Share:
     def __init__(self, limit: int, workers: int, context: "BaseContext | None") -> None:
         # Each worker has a little room of its own, so that small files never take the lock.
         self._allowance = limit // (16 * workers)
-        self._limit = limit - workers * self._allowance
+        self.limit = limit - workers * self._allowance
         self._changed = (context or threading).Condition()
         self._counts: Any = context.RawArray("q", 3) if context else [0] * 3
 
@@ -62,12 +62,12 @@ class _Share:
         if size <= self._allowance:
             return 0
         # Work over the limit runs alone, and is refused if it really holds that much at once.
-        size, counts = min(size, self._limit), self._counts
+        size, counts = min(size, self.limit), self._counts
         with self._changed:
             ticket = counts[_ISSUED]
             counts[_ISSUED] += 1
             self._changed.wait_for(
-                lambda: counts[_ADMITTED] == ticket and counts[_IN_FLIGHT] + size <= self._limit
+                lambda: counts[_ADMITTED] == ticket and counts[_IN_FLIGHT] + size <= self.limit
             )
             counts[_ADMITTED] += 1
             counts[_IN_FLIGHT] += size
@@ -121,7 +121,7 @@ class Worker(Executor):
                 advance(tasks[-1:], PHASES[:1])
                 waiting += size + tasks[-1].nbytes
                 # Others may be waiting: for this file's share, or for its pipe to be emptied.
-                if encoded or not is_regular or waiting > budget.waiting_bytes:
+                if encoded or self._reserved or not is_regular or waiting > budget.waiting_bytes:
                     advance(tasks[-1:], PHASES[1:])
                     advance(tasks[:-1], PHASES[1:])
                     break
@@ -129,21 +129,24 @@ class Worker(Executor):
                 advance(tasks, PHASES[1:])
         finally:
             outcomes = [task.close() for task in tasks]
-            self._reserve(0)
+            self.reserve(0)
             budget.encoded.release(encoded)
         return outcomes
 
     def start(self, pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources) -> Execution:
-        self._reserve(memory_needed(pipeline, sinks, resources))
+        self.reserve(memory_needed(pipeline, sinks, resources))
         if resources.device == "auto":
             resources = resources._replace(device=self._device(pipeline))
         return Execution(pipeline, sinks, resources)
 
-    def _reserve(self, size: int) -> None:
+    def reserve(self, size: int) -> None:
         """Wait for room. It stays reserved until the next call, as results may be held."""
-        self._budget.arrays.release(self._reserved)
-        self._reserved = 0
-        self._reserved = self._budget.arrays.acquire(size)
+        arrays, held = self._budget.arrays, self._reserved
+        # To give up room that suffices, and queue again, would leave what is in it uncounted.
+        size = min(size, arrays.limit)
+        self._reserved = size if size <= held else 0
+        arrays.release(held - self._reserved)
+        self._reserved = self._reserved or arrays.acquire(size)
 
 
 class ThreadRunner:

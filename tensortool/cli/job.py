@@ -30,7 +30,7 @@ def run_job(operator: Operator, options: Options) -> None:
     """Apply an operator to every input, and end the command with the job's exit status.
 
     Besides its flags' values, a command may put any field of `Paths` in `options`, and
-    `applies_mask` and `reports_placement`.
+    `applies_mask`, `reports_placement` and `choose`.
     """
     operator.check()
     reporter, paths = Reporter(), collect(Paths, options)
@@ -83,6 +83,7 @@ def _job(operator: Operator, paths: Paths, options: Options) -> Job:
         options["fail_fast"],
         only_checks=options["dry_run"],
         classes=options.get("argmax"),
+        choose=options.get("choose"),
     )
     if paths.overlay is not None or job.opacity is not None:
         from tensortool.batch.companions import check_overlay

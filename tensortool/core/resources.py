@@ -8,6 +8,8 @@ from tensortool.errors import TooLargeError
 Device = Literal["auto", "cpu", "cuda"]
 # Tells the user something that they may not expect.
 Note = Callable[[str], None]
+# Given what is about to be held and its bytes, waits for that memory or refuses.
+MakeRoom = Callable[[str, int], None]
 # Called with the amount done so far, and the total.
 Progress = Callable[[int, int], None]
 

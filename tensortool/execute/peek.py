@@ -11,7 +11,7 @@ import numpy as np
 from tensortool.core import boxes
 from tensortool.core.boxes import Box, box_shape
 from tensortool.core.pipeline import Access, DecodedSource, Input, Source
-from tensortool.core.resources import check_memory
+from tensortool.core.resources import MakeRoom
 from tensortool.core.spec import Array
 from tensortool.execute.pipelines import is_one_chunk
 
@@ -19,7 +19,7 @@ from tensortool.execute.pipelines import is_one_chunk
 BLOCK_ELEMENTS = 1 << 17
 
 
-def peek(input: Input, reading: Input, max_memory: int) -> tuple[Iterator[Array], Input]:
+def peek(input: Input, reading: Input, make_room: MakeRoom) -> tuple[Iterator[Array], Input]:
     """Return the stored values block by block, and the input to use once enough of them are seen.
 
     `reading` is the input with any steps that select a part of it. Only that part is shown.
@@ -32,15 +32,15 @@ def peek(input: Input, reading: Input, max_memory: int) -> tuple[Iterator[Array]
         source = DecodedSource(source.spec, functools.cache(decode))
     elif source.access is Access.FORWARD:
         source = _Replay(source)
-    return _blocks(source, wanted, max_memory), input._replace(source=source)
+    return _blocks(source, wanted, make_room), input._replace(source=source)
 
 
-def _blocks(source: Source, wanted: Box, max_memory: int) -> Iterator[Array]:
+def _blocks(source: Source, wanted: Box, make_room: MakeRoom) -> Iterator[Array]:
     shape, unit = source.spec.shape, source.chunks if source.access is Access.CHUNKED else None
     block = boxes.largest_block(shape, lambda each: math.prod(each) <= BLOCK_ELEMENTS, unit)
     if unit:
         what = f"{'an input' if unit == shape else 'one chunk'} of shape {unit}"
-        check_memory(what, math.prod(unit) * source.spec.dtype.itemsize, max_memory)
+        make_room(what, math.prod(unit) * source.spec.dtype.itemsize)
     read = source.keep if isinstance(source, _Replay) else source.read
     for box in boxes.chunks_under(wanted, block, shape):
         values = np.asarray(read(box))[boxes.relative(boxes.overlap(box, wanted), box)]

@@ -88,6 +88,9 @@ class Executor:
     def start(self, pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources) -> Execution:
         return Execution(pipeline, sinks, resources)
 
+    def reserve(self, size: int) -> None:
+        """Wait until so many bytes may be held, where memory is shared with other workers."""
+
 
 LOCAL = Executor()
 

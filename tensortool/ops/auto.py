@@ -10,7 +10,7 @@ from tensortool.core.arguments import entries
 from tensortool.core.axes import MOST_CHANNELS, SLICES, looks_channels_last
 from tensortool.core.coordinates import is_located
 from tensortool.core.pipeline import Input, Step, result_of
-from tensortool.core.resources import Note, ignore
+from tensortool.core.resources import MakeRoom, Note, ignore
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import DTypeError, OptionError
 from tensortool.ops.axes import AxisOptions
@@ -77,14 +77,14 @@ class AutoResize(NamedTuple):
         is_open = self._chooses_mode and self._says_labels(spec) is None
         return is_open and may_be_whole and spec.size > 0 and spec.shape != ()
 
-    def for_input(self, input: Input, axes: AxisOptions, max_memory: int) -> tuple[Self, Input]:
+    def for_input(self, input: Input, axes: AxisOptions, make_room: MakeRoom) -> tuple[Self, Input]:
         """Look at an input's values if need be. Use the operator and the input that come back."""
         if input.format in _LOSSY_FORMATS or not self.needs_values(spec := input.spec):
             return self, input
         from tensortool.execute.peek import peek
 
         selected = input.then(*axes.reading_steps(spec))
-        blocks, input = peek(input, selected, max_memory)
+        blocks, input = peek(input, selected, make_room)
         # Steps that unpack values would hide that they are whole, and the rest only move them.
         stored = input.source.spec
         for step in input.steps:

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image, _avif
 
+from tensortool.ops import auto
 from tensortool.system import native
 from tests.cli.arrays import noise
 
@@ -92,6 +93,23 @@ def test_encoded_files_wait_for_memory_before_they_are_read(cli, monkeypatch):
     monkeypatch.setattr(builtins, "open", watched)
     limit = 4 * os.path.getsize("in/0.png")
     result = cli("upsample in -o out --size 2 --threads 4 --max-memory", limit)
+    assert result.status == 0, result.stderr
+    assert crowd.most == 1
+
+
+def test_a_look_at_the_values_waits_for_memory(cli, monkeypatch):
+    os.mkdir("in")
+    for number in range(8):
+        Image.new("L", (300, 300)).save(f"in/{number}.png")
+    crowd, texture_of = Crowd(), auto.texture_of
+
+    def watched(blocks, spec):
+        texture = texture_of(blocks, spec)
+        crowd.visit()
+        return texture
+
+    monkeypatch.setattr(auto, "texture_of", watched)
+    result = cli("resize in -o out --size 2 --threads 4 --max-memory 200K")
     assert result.status == 0, result.stderr
     assert crowd.most == 1
 

@@ -57,4 +57,5 @@ def resize(**options: Any) -> None:
         keeps_palette=options["palette"] == "keep",
         keeps_nan=options["nodata"] == "none",
     )
-    run_job(operator, options)
+    drafts = options["draft"] or (operator.drafts and not (options["layout"] or options["slice"]))
+    run_job(operator, options | {"choose": operator.for_input, "draft": drafts})
