@@ -55,8 +55,9 @@ class Job(NamedTuple):
     read: ReadOptions
     write: WriteOptions
     kind: OutputKind
-    # Whether a decoder may shrink a picture before the resize does.
+    # Whether a shrink may start from a stored level, and from what a JPEG decoder shrinks.
     draft: bool = False
+    drafts_jpegs: bool = False
     reference: Reference | None = None
     # Of a heat map over the picture of `Files.overlay`.
     opacity: float | None = None

@@ -184,19 +184,21 @@ class Task:
         operator = job.operator
         if job.choose:
             operator, input = job.choose(input, job.axes, self._make_room)
-        may_draft = job.draft and input.draft is not None
+        may_draft = job.draft if input.levels else job.drafts_jpegs and input.draft is not None
+        levels = tuple(filter(None, input.levels())) if may_draft and input.levels else None
         context = Context(
             job.axes,
             is_command=True,
             reference=self._reference,
             may_draft=may_draft,
+            levels=levels,
             frame=self.files.frame,
         )
         self.bound = bound = bind(operator, input.spec, context)
         for text in bound.notes:
             self.note(text)
-        if input.draft and bound.draft_divisor not in (None, 1):
-            input = input.draft(bound.draft_divisor)
+        if input.draft and bound.draft:
+            input = input.draft(bound.draft.key)
         inputs: tuple[Input, ...] = (input,)
         if self.files.indices_in:
             from tensortool.batch.index_maps import with_index_map

@@ -77,6 +77,7 @@ def _job(operator: Operator, paths: Paths, options: Options) -> Job:
         collect(WriteOptions, options, layout=options["output_layout"], overlay=None),
         paths.kind,
         options.get("draft", False),
+        options.get("draft") or options.get("drafts_jpegs", False),
         paths.reference,
         options["opacity"],
         options.get("reports_placement", False),

@@ -333,7 +333,9 @@ arithmetic = stack(
         help="An attribute of ONNX's Resize. May be repeated.",
     ),
     filter_option(
-        "--draft", is_flag=True, help="Let the JPEG decoder shrink first: faster, and not exact."
+        "--draft",
+        is_flag=True,
+        help="Start from a stored level, or let the JPEG decoder shrink: faster, and not exact.",
     ),
 )
 

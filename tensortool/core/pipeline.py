@@ -16,6 +16,7 @@ import numpy as np
 
 from tensortool.core import boxes
 from tensortool.core.boxes import Box, Shape
+from tensortool.core.coordinates import Placement
 from tensortool.core.resources import Resources, describe_size
 from tensortool.core.spec import Array, Arrays, ArraySpec, Specs
 from tensortool.errors import TooLargeError
@@ -170,6 +171,38 @@ def result_of(steps: Iterable[Step], specs: Specs) -> Specs:
     return specs
 
 
+class Draft(NamedTuple):
+    """A smaller copy of an input that is quicker to read: a stored level, or a JPEG's draft."""
+
+    # What the JPEG's sides are divided by, or the level's `--key`.
+    key: int | str
+    shape: Shape
+    # Where its samples lie among the input's, along each axis.
+    placements: tuple[Placement, ...]
+
+    @classmethod
+    def of_level(cls, key: str, level: ArraySpec, whole: ArraySpec) -> "Draft | None":
+        """Locate a stored level. None if it holds other values, or does not cover the input."""
+        kinds = [
+            (len(each.shape), each.names, each.dtype, repr(each.nodata), each.palette, each.color)
+            for each in (level, whole)
+        ]
+        if kinds[0] != kinds[1] or not 0 < level.size < whole.size:
+            return None
+        placements = []
+        for ours, theirs, old, new in zip(
+            whole.rulers, level.rulers, whole.shape, level.shape, strict=True
+        ):
+            step, shift = old / new, 0.0
+            if ours and theirs and ours.spacing:
+                step = theirs.spacing / ours.spacing
+                shift = (theirs.edge - ours.edge) / ours.spacing
+            if not max(abs(shift), abs(shift + step * new - old)) < step:
+                return None
+            placements.append(Placement(step, shift))
+        return cls(key, level.shape, tuple(placements))
+
+
 class Input(NamedTuple):
     """A source, with the steps that turn what is stored into the array that is meant.
 
@@ -183,9 +216,10 @@ class Input(NamedTuple):
     key: str | None = None
     # A picklable way for another process to open the same input, and read a part of it.
     reopen: Callable[[], AbstractContextManager["Input"]] | None = None
-    # The same picture with its sides divided by 2, 4 or 8, where that is quicker to decode. They
-    # are rounded to the nearest, and halves upwards.
-    draft: Callable[[int], "Input"] | None = None
+    # Opens the `Draft` of a key. Its spec is the input's, but for the shape.
+    draft: Callable[[Any], "Input"] | None = None
+    # Lists the coarser levels that the file stores, if it is of a kind that can.
+    levels: Callable[[], Iterable[Draft | None]] | None = None
 
     @property
     def spec(self) -> ArraySpec:

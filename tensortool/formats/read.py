@@ -218,7 +218,17 @@ def _inputs(
 
             # Binding does this too, but only after a --slice may have parted a from b.
             found = found.then(*for_blending(found.spec, note))
+        if found.levels:
+            found = found._replace(draft=functools.partial(_level, entry, stream, options, found))
         yield found
+
+
+def _level(entry: FormatEntry, stream: Stream, options: ReadOptions, of: Input, key: str) -> Input:
+    """Open a stored level as the draft of an input."""
+    from tensortool.steps.shape import Describe
+
+    level = next(_inputs(entry, stream, options._replace(key=key, sidecars=()), ignore))
+    return level.then(Describe(of.spec._replace(shape=level.spec.shape)))
 
 
 def _is_read_in_any_parts(source: Source) -> bool:

@@ -95,14 +95,17 @@ def with_sidecars(
     if prj and spec.coordinates:  # a resize does not change it, so an output gets a copy
         coordinates = spec.coordinates._replace(tags=(*spec.coordinates.tags, ("prj", prj)))
         spec = spec._replace(coordinates=coordinates)
-    if spec != source.spec or Sidecar.WORLD in paths:  # many an .aux.xml has only statistics
+    is_told = spec != source.spec or Sidecar.WORLD in paths  # many an .aux.xml has only statistics
+    if is_told:
         had = tuple(kind.name for kind in paths)
         source.spec = spec._replace(storage=spec.storage._replace(sidecars=had))
     if Sidecar.MASK in paths:
         with _naming(paths[Sidecar.MASK]):
             source = masked(source, _read_mask(paths[Sidecar.MASK], input), options, note)
     steps = tags.nodata_steps(source.spec) + input.steps
-    return input._replace(source=source, steps=steps, draft=None if paths else input.draft)
+    if is_told or Sidecar.MASK in paths:
+        input = input._replace(draft=None, levels=None)
+    return input._replace(source=source, steps=steps)
 
 
 def _is_whole_picture(spec: ArraySpec, options: ReadOptions) -> bool:

@@ -16,7 +16,7 @@ import zarr
 
 from tensortool.core import boxes
 from tensortool.core.axes import RASTER_NAMES, Names, check_names
-from tensortool.core.pipeline import Input, Sink
+from tensortool.core.pipeline import Draft, Input, Sink
 from tensortool.core.resources import Loss, Note
 from tensortool.core.spec import ArraySpec, Storage
 from tensortool.errors import (
@@ -121,7 +121,7 @@ def _input(
         raise ValueError(f"it declares the impossible shape {array.shape}")
     dtype = array.dtype if array.dtype.hasobject else array.dtype.newbyteorder("=")
     spec, member = ArraySpec(array.shape, dtype), _member(array)
-    groups = _groups_above(array, root)
+    groups, image = _groups_above(array, root), None
     for group in groups:
         level = array.path.removeprefix(group.path).strip("/")
         if level in ome_zarr.levels(group.attrs):
@@ -129,6 +129,7 @@ def _input(
             spec = ome_zarr.describe(spec, group.attrs, level, others, options)
             # An image's fill value is its background, even if xarray has written it.
             spec, holes = cf_zarr.describe(spec, member._replace(version=3), options)
+            image = group
             break
     else:
         spec, holes = cf_zarr.describe(_with_names(spec, member.dimensions), member, options)
@@ -138,9 +139,20 @@ def _input(
         spec = spec.leaving_out("what its group says of it")
     if options.in_place and (other := _other_content(path)):
         spec = spec.leaving_out(other)
-    return Input(
-        ZarrSource(array, spec, options.threads), (holes,) if holes else (), key=array.path or None
-    )
+    source = ZarrSource(array, spec, options.threads)
+    input = Input(source, (holes,) if holes else (), key=array.path or None)
+    if image is None:
+        return input
+
+    def levels() -> Iterator[Draft | None]:
+        for name in ome_zarr.levels(image.attrs):
+            # A level that cannot be read is not needed.
+            with contextlib.suppress(FormatError), library_errors(_UNREADABLE):
+                if isinstance(level := image.get(name), zarr.Array):
+                    described = _input(level, root, path, options).spec
+                    yield Draft.of_level(level.path, described, input.spec)
+
+    return input._replace(levels=levels)
 
 
 def _groups_above(

@@ -108,8 +108,9 @@ class AutoResize(NamedTuple):
         if len(start.shape) > len(spec.shape):
             context = context._replace(axis_options=context.axis_options._replace(axes=axes))
         bound = resize.bind(start, context)
-        divisor = bound.draft_divisor or (1 if self.drafts else None)
-        return Bound(spec, first + bound.steps, bound.axes, [*notes, *bound.notes], divisor)
+        steps, notes = first + bound.steps, [*notes, *bound.notes]
+        is_unasked = self.drafts and context.levels is None
+        return Bound(spec, steps, bound.axes, notes, bound.draft, bound.takes_drafts or is_unasked)
 
     @property
     def _chooses_mode(self) -> bool:

@@ -1,6 +1,7 @@
 """Sizes that go by coordinates, and how one array's grid of samples lies on another's."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -11,7 +12,7 @@ from tensortool.core.arguments import PerAxis, entries
 from tensortool.core.axes import MOST_AXES, SLICES, spatial_axes
 from tensortool.core.coordinates import PIXEL, SPACE, Coordinates, Placement, Ruler, ratio
 from tensortool.core.nodata import holds
-from tensortool.core.pipeline import Step, result_of
+from tensortool.core.pipeline import Draft, Step, result_of
 from tensortool.core.resources import Note
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import DTypeError, OptionError, ShapeError
@@ -27,6 +28,8 @@ from tensortool.steps.shape import Slice, Transpose
 _DIRECTION_TOLERANCE = 1e-4
 # Grids that are nowhere further apart than this share of a sample count as one.
 _SAMPLE_TOLERANCE = 1e-3
+# A level that is coarser than the result by this share still serves: lengths are rounded.
+_STEP_TOLERANCE = 0.01
 _REORIENT = "tensortool only flips and swaps axes; resample one of them with another tool first"
 _USUAL_AXES = {"x": "W", "y": "H", "z": "D"}
 _SIZE_HINT = "GeoTIFF, NIfTI, OME and ImageJ files have them; for others, give a size"
@@ -257,10 +260,56 @@ def _default_axes(
     return None, count
 
 
+def coarsest_level(
+    spec: ArraySpec, targets: dict[int, Target], levels: Iterable[Draft], can_place: bool
+) -> tuple[Draft | None, Targets]:
+    """Choose the smallest level that is as fine as the targets, and give them in its samples.
+
+    Unless the resize `can_place` its samples anywhere, a level must span just what they do.
+    """
+    wanted = {
+        axis: to.placement
+        or Placement(1 / to.factor if to.factor else spec.shape[axis] / max(to.length, 1))
+        for axis, to in targets.items()
+    }
+    is_covered = all(
+        len(_inside(to._replace(placement=wanted[axis]), spec.shape[axis])) == to.length
+        for axis, to in targets.items()
+    )
+    for level in sorted(levels, key=lambda each: math.prod(each.shape)):
+        if not all(
+            (_is_same_span(own, Placement(), length) and length == spec.shape[axis])
+            or (axis in wanted and own.step <= wanted[axis].step * (1 + _STEP_TOLERANCE))
+            for axis, (own, length) in enumerate(zip(level.placements, level.shape, strict=True))
+        ):
+            continue
+        placed, spans_level = [], True
+        for axis, to in targets.items():
+            # An expanded palette has added an axis.
+            own = (*level.placements, Placement())[axis]
+            step, shift = wanted[axis]
+            place = Placement(step / own.step, (shift - own.shift) / own.step)
+            whole = Placement((*level.shape, to.length)[axis] / max(to.length, 1))
+            spans_level &= _is_same_span(place, whole, to.length) and to.placement is None
+            # A level may end a little short of the input. Its edge then repeats.
+            covered = range(to.length) if is_covered else None
+            placed.append(to._replace(factor=None, placement=place, covered=covered))
+        if spans_level:
+            return level, tuple([Target(to.length) for to in placed])
+        if can_place:
+            return level, tuple(placed)
+    return None, ()
+
+
+def _is_same_span(one: Placement, other: Placement, length: int) -> bool:
+    shift = one.shift - other.shift
+    return max(abs(shift), abs(shift + (one.step - other.step) * length)) < _SAMPLE_TOLERANCE
+
+
 def placing(axes: tuple[int, ...], targets: Targets, is_scaled: bool) -> Convention:
     """Return the convention that puts each output where its target says."""
     placements = tuple(target.placement or Placement() for target in targets)
-    return TorchOnGrid(axes, placements, is_scaled)
+    return TorchOnGrid(axes, placements, is_scaled and not any(p.shift for p in placements))
 
 
 def cutting_steps(spec: ArraySpec, targets: dict[int, Target]) -> tuple[Step, ...]:

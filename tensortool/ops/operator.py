@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from tensortool.core.coordinates import INCH, Coordinates, Ruler
-from tensortool.core.pipeline import Step, result_of
+from tensortool.core.pipeline import Draft, Step, result_of
 from tensortool.core.spec import LAB, ArraySpec, DType, Specs
 from tensortool.ops.axes import AxisOptions
 from tensortool.steps.values import output_conversion
@@ -28,8 +28,10 @@ class Context(NamedTuple):
     is_command: bool = False
     # Describes the file that the operator's size refers to, such as that of --size-from.
     reference: ArraySpec | None = None
-    # Whether the input's decoder can shrink it, and is allowed to.
+    # Whether a smaller copy of the input may be read instead: one of its stored levels or, if
+    # those are None, what a JPEG decoder gives.
     may_draft: bool = False
+    levels: tuple[Draft, ...] | None = None
     # For --undo: where the picture lay in the model's input.
     frame: "ModelFrame | None" = None
 
@@ -44,8 +46,10 @@ class Bound:
     # The axes that are transformed.
     axes: tuple[int, ...]
     notes: Sequence[str] = ()
-    # The steps expect the decoder to divide the sides by this. None if no draft could serve.
-    draft_divisor: int | None = None
+    # The copy of the input that the steps expect instead of it.
+    draft: Draft | None = None
+    # Whether a draft could serve this operator, given one of the right size.
+    takes_drafts: bool = False
     # The steps that name and slice the input, and any index map beside it, before `steps`.
     reading: tuple[Step, ...] = ()
     _results: Specs | None = None
@@ -126,8 +130,8 @@ def bind(operator: Operator, stored: ArraySpec, context: Context) -> Bound:
     if reading:
         bound.reading = reading
         bound.notes = *context.axis_options.layout_notes(stored.names), *bound.notes
-    if may_draft and bound.draft_divisor is None:
-        note = "--draft has no effect here: it is for a plain resize of a whole picture"
+    if may_draft and not bound.takes_drafts:
+        note = "--draft has no effect here: it is for a plain resize of a whole input"
         bound.notes = *bound.notes, note
     if context.dtype is not None:
         bound.steps += output_conversion(result_of(bound.steps, (bound.spec,))[0], context.dtype)

@@ -20,7 +20,7 @@ from tensortool.ops.axes import AxisOptions
 from tensortool.ops.operator import Bound, Context
 from tensortool.ops.resize import TORCH, Resize
 from tensortool.ops.size_rules import Ruled
-from tensortool.ops.sizes import SIZE_KEYWORDS, Lengths, Targets, from_draft
+from tensortool.ops.sizes import SIZE_KEYWORDS, Lengths, Targets
 from tensortool.steps.color import alpha_axis
 from tensortool.steps.model import (
     CHANNELS,
@@ -140,15 +140,16 @@ class Prepare(NamedTuple):
         arguments.check_not_empty(spec.shape, range(len(names)))
         notes: list[str] = []
         self._note_losses(spec, notes.append)
-        axes, targets, divisor = _axes(spec, PLANE), Targets(), None
+        axes, targets = _axes(spec, PLANE), Targets()
+        draft, first, start, takes_drafts = None, tuple[Step, ...](), spec, False
         if self.resize is not None:
             plane = ArraySpec(tuple([spec.shape[axis] for axis in axes]), spec.dtype, PLANE)
             in_plane = Context(_PLANE_AXES, reference=context.reference)
             targets = self.resize.targets(plane, (0, 1), in_plane, notes.append)
-            divisor = self.resize.draft_divisor(spec, axes, targets) if context.may_draft else None
-        first, start, targets = from_draft(divisor, spec, targets)
+            if takes_drafts := context.may_draft and self.resize.takes_drafts(spec, context):
+                draft, first, start, targets = self.resize.from_draft(spec, axes, targets, context)
         steps = first + self._steps(start, targets, notes.append)
-        return Bound(spec, steps, axes, notes, divisor)
+        return Bound(spec, steps, axes, notes, draft, takes_drafts)
 
     def _steps(self, spec: ArraySpec, targets: Targets, note: Note) -> tuple[Step, ...]:
         steps, top = self._color_steps(spec), white(spec.dtype, spec.bits)

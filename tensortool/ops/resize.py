@@ -14,14 +14,14 @@ from tensortool.core.axes import Axis, find_axis
 from tensortool.core.boxes import Shape
 from tensortool.core.coordinates import Placement, is_located
 from tensortool.core.nodata import nodata_of
-from tensortool.core.pipeline import Step, result_of
+from tensortool.core.pipeline import Draft, Step, result_of
 from tensortool.core.resources import Note, ignore
 from tensortool.core.spec import ArraySpec, DType
 from tensortool.errors import OptionError, OptionTypeError, ShapeError
 from tensortool.ops.axes import transformed_axes
 from tensortool.ops.modes import MODES, known_mode
 from tensortool.ops.operator import Bound, Context
-from tensortool.ops.sizes import Size, Target, Targets, from_draft, one_size
+from tensortool.ops.sizes import Size, Target, Targets, one_size
 from tensortool.plan.conventions import convention_named
 from tensortool.plan.passes import Plan
 from tensortool.plan.resize import Convention, Filter, ResizedAxis, filters_for
@@ -30,9 +30,9 @@ from tensortool.steps.values import conversion
 TORCH = convention_named("torch")
 
 # What JPEG's decoder can quickly divide a picture's sides by.
-_DRAFT_DIVISORS = (8, 4, 2)
-# A draft is still shrunk by at least this much, so that the filter decides the look.
-_DRAFT_MARGIN = 2
+_JPEG_DIVISORS = (8, 4, 2)
+# A JPEG's draft is still shrunk by at least this much, so that the filter decides the look.
+_JPEG_MARGIN = 2
 # From the filter that changes values least to that which changes them most.
 _FILTERS = ("nearest-exact", "nearest", "area", "average", "linear", "cubic", "lanczos")
 # Those with negative weights.
@@ -201,18 +201,18 @@ class Resize(NamedTuple):
     def bind(self, spec: ArraySpec, context: Context) -> Bound:
         notes: list[str] = []
         spec, axes = self.choose_axes(spec, context, notes.append)
-        first, start, divisor = self.size.within(context).first_steps(spec, axes), spec, None
+        first, start, draft = self.size.within(context).first_steps(spec, axes), spec, None
         if first:
             (start,) = result_of(first, (spec,))
         targets = self.targets(start, axes, context, notes.append)
         resize = self._obeying(spec, notes.append) if spec.coordinates or spec.is_labels else self
         if spec.names or spec.palette:
             resize._note_losses(spec, axes, targets, context, notes.append)
-        if context.may_draft and not first:
-            divisor = self.draft_divisor(spec, axes, targets)
-            first, start, targets = from_draft(divisor, spec, targets)
+        takes_drafts = context.may_draft and not first and self.takes_drafts(spec, context)
+        if takes_drafts:
+            draft, first, start, targets = self.from_draft(spec, axes, targets, context)
         steps = first + resize.steps(start, axes, targets, notes.append)
-        return Bound(spec, steps, axes, notes, divisor)
+        return Bound(spec, steps, axes, notes, draft, takes_drafts)
 
     def choose_axes(
         self, spec: ArraySpec, context: Context, note: Note
@@ -261,14 +261,36 @@ class Resize(NamedTuple):
             for axis, to, mode in zip(axes, targets, modes, strict=True)
         )
 
-    def draft_divisor(self, spec: ArraySpec, axes: tuple[int, ...], targets: Targets) -> int | None:
-        """Return what a picture's decoder may divide its sides by, or None if it must not."""
-        if self.labels or self.argmax is not None or self.size.placed_by:
-            return None
-        new = {axis: target.length for axis, target in zip(axes, targets, strict=True)}
-        sides = enumerate(spec.shape[:2])
-        room = min(old // max(_DRAFT_MARGIN * new.get(axis, old), 1) for axis, old in sides)
-        return next((divisor for divisor in _DRAFT_DIVISORS if divisor <= room), 1)
+    def takes_drafts(self, spec: ArraySpec, context: Context) -> bool:
+        """Tell whether a draft can stand in. One of labels that are not declared may be blended."""
+        is_placed = self.size.placed_by and (context.levels is None or context.frame is not None)
+        return not ((self.labels and not spec.is_labels) or self.argmax is not None or is_placed)
+
+    def from_draft(
+        self, spec: ArraySpec, axes: tuple[int, ...], targets: Targets, context: Context
+    ) -> tuple[Draft | None, tuple[Step, ...], ArraySpec, Targets]:
+        """Choose a draft. Return it with its first steps, their result, and the targets on that."""
+        if context.levels is None:
+            draft = _jpeg_draft(spec.shape, dict(zip(axes, targets, strict=True)))
+            on_draft = tuple([Target(target.length) for target in targets])
+        else:
+            from tensortool.ops.grids import coarsest_level
+
+            is_area = "area" in entries(self.mode)
+            can_place = self._is_torch and not (self.align_corners or is_area)
+            if self.recompute_scale_factor or not (can_place and is_located(spec.coordinates)):
+                wanted = tuple([target._replace(factor=None) for target in targets])
+            else:
+                wanted = targets
+            by_axis = dict(zip(axes, wanted, strict=True))
+            draft, on_draft = coarsest_level(spec, by_axis, context.levels, can_place)
+        if draft is None:
+            return None, (), spec, targets
+        from tensortool.steps.shape import Stretch
+
+        # An expanded palette has added an axis.
+        stretch = Stretch(draft.shape + spec.shape[len(draft.shape) :], draft.placements)
+        return draft, (stretch,), stretch.result((spec,))[0], on_draft
 
     def steps(
         self, spec: ArraySpec, axes: tuple[int, ...], targets: Targets, note: Note
@@ -494,3 +516,14 @@ def _alpha_marks_holes(spec: ArraySpec) -> bool:
 @functools.cache
 def _filters(mode: PerAxis[str], align_corners: bool | None, antialias: bool) -> tuple[Filter, ...]:
     return filters_for([MODES[each][0] for each in entries(mode)], align_corners, antialias)
+
+
+def _jpeg_draft(shape: Shape, targets: dict[int, Target]) -> Draft | None:
+    """Choose how small to decode. The sides are rounded to the nearest, and halves upwards."""
+    new = {axis: target.length for axis, target in targets.items()}
+    room = min(old // max(_JPEG_MARGIN * new.get(n, old), 1) for n, old in enumerate(shape[:2]))
+    if not (divisor := next((each for each in _JPEG_DIVISORS if each <= room), 0)):
+        return None
+    height, width = ((length + divisor // 2) // divisor for length in shape[:2])
+    placements = Placement(shape[0] / height), Placement(shape[1] / width)
+    return Draft(divisor, (height, width), placements)

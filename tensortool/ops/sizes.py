@@ -412,22 +412,6 @@ def one_size(
     raise OptionError("give either a size or a scale factor, or a short or long side, or a fit")
 
 
-def from_draft(
-    divisor: int | None, spec: ArraySpec, targets: Targets
-) -> tuple[tuple[Step, ...], ArraySpec, Targets]:
-    """Return the first steps for a picture that its decoder shrinks, their result and its targets.
-
-    The draft is resized to the lengths that the whole picture would get.
-    """
-    if divisor in (None, 1):
-        return (), spec, targets
-    from tensortool.steps.shape import Stretch
-
-    stretch = Stretch.of_draft(spec.shape, divisor)
-    (draft,) = stretch.result((spec,))
-    return (stretch,), draft, tuple([Target(target.length) for target in targets])
-
-
 def differing_axes(first: ArraySpec, second: ArraySpec) -> tuple[int, ...]:
     """Return the axes on which two arrays of one rank have different lengths."""
     pairs = enumerate(zip(first.shape, second.shape, strict=True))

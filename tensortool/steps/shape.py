@@ -202,21 +202,28 @@ class Rename(Step):
 
 @dataclass(frozen=True)
 class Stretch(Step):
-    """Lays a picture's draft over the extent of the whole picture. Only coordinates change."""
+    """Lays a draft over the whole input, whose spec it has so far. Only coordinates change."""
 
-    # The draft's, and how many pixels of the whole each of its rows and columns stands for.
     shape: Shape
-    ratios: tuple[float, float]
-
-    @classmethod
-    def of_draft(cls, whole: Shape, divisor: int) -> "Stretch":
-        """The height and width of a draft are rounded to the nearest, and halves upwards."""
-        height, width = ((length + divisor // 2) // divisor for length in whole[:2])
-        return cls((height, width, *whole[2:]), (whole[0] / height, whole[1] / width))
+    placements: tuple[Placement, ...]
 
     def result(self, specs: Specs) -> Specs:
-        placements = dict(enumerate(map(Placement, self.ratios)))
-        return (specs[0].moved(placements)._replace(shape=self.shape),)
+        return (specs[0].moved(dict(enumerate(self.placements)))._replace(shape=self.shape),)
+
+    def run(
+        self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
+    ) -> Arrays:
+        return arrays
+
+
+@dataclass(frozen=True)
+class Describe(Step):
+    """Gives an array another spec, of the same shape and type."""
+
+    spec: ArraySpec
+
+    def result(self, specs: Specs) -> Specs:
+        return (self.spec,)
 
     def run(
         self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None

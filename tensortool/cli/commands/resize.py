@@ -57,5 +57,5 @@ def resize(**options: Any) -> None:
         keeps_palette=options["palette"] == "keep",
         keeps_nan=options["nodata"] == "none",
     )
-    drafts = options["draft"] or (operator.drafts and not (options["layout"] or options["slice"]))
-    run_job(operator, options | {"choose": operator.for_input, "draft": drafts})
+    drafts = operator.drafts and not (options["layout"] or options["slice"])
+    run_job(operator, options | {"choose": operator.for_input, "drafts_jpegs": drafts})

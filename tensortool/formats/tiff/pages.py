@@ -269,6 +269,17 @@ def choose(file: TiffFile, pages: list[TiffPage], options: ReadOptions, note: No
     return ChosenPages(pages, pages[0], declared[0] if declared else None)
 
 
+def level_keys(file: TiffFile, found: ChosenPages) -> list[str]:
+    """Return the keys by which `choose` finds the coarser levels of what it has found."""
+    declared = _declared_series(file, ReadOptions())
+    if found.series and (len(declared) > 1 or file.is_ome):
+        return [f"{found.number}/{level}" for level in range(1, len(found.series.levels))]
+    if is_slide(file):
+        return [str(level) for level in range(1, len(_slide_levels(file)))]
+    count = len(_overviews(found.base)) if len(found.pages) == 1 else 0
+    return [str(level + 1) for level in range(count)]
+
+
 def _declared_series(file: TiffFile, options: ReadOptions) -> list[TiffPageSeries]:
     if not (file.is_ome or file.is_imagej or file.is_shaped or file.is_stk):
         return []

@@ -1,10 +1,12 @@
 """Working out which array a TIFF file's pages make up, and what its tags say of it."""
 
+import contextlib
 import functools
 import io
 import math
 import os
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,10 +14,10 @@ from tifffile import PHOTOMETRIC, TIFF, TiffFile, TiffPage, TiffPageSeries
 
 from tensortool.core.axes import check_names, looks_channels_last
 from tensortool.core.coordinates import Coordinates, Placement
-from tensortool.core.pipeline import DecodedSource, Input, Source, Step, result_of
-from tensortool.core.resources import Loss, Note
+from tensortool.core.pipeline import DecodedSource, Draft, Input, Source, Step, result_of
+from tensortool.core.resources import Loss, Note, ignore
 from tensortool.core.spec import Array, ArraySpec
-from tensortool.errors import LostPixelsError
+from tensortool.errors import FormatError, LostPixelsError
 from tensortool.formats.fit import UINT8
 from tensortool.formats.format import ReadOptions
 from tensortool.formats.metadata import UNITS_PER_INCH, Fate
@@ -42,6 +44,7 @@ from tensortool.formats.tiff.pages import (
     full_pages,
     is_slide,
     is_smaller_copy,
+    level_keys,
     orientation,
     tag_codes,
 )
@@ -188,12 +191,34 @@ def open_pages(stream: Stream, options: ReadOptions, note: Note) -> Input:
         if not options.lenient:
             raise LostPixelsError(f"its {lost} tag is cut or cannot be read")
         note(Loss(f"a TIFF file is damaged, and is read without its {lost} tag"))
-    may_have_mask = len(pages) < len(file.pages)
     described = file.shaped_metadata[0] if file.is_shaped and file.shaped_metadata else {}
     if EXACT_AXES in described:
         return _index_map(stream, pages, described, options)
-
     found = choose(file, pages, options, note)
+    input = _open_chosen(stream, found, len(pages) < len(file.pages), described, options, note)
+    if not stream.path or options.frame is not None or found.base not in found.pages:
+        return input
+
+    def levels() -> Iterator[Draft | None]:
+        for key in level_keys(file, found):
+            # A level that cannot be read is not needed.
+            with contextlib.suppress(FormatError), decoding_errors("tiff"):
+                level = choose(file, pages, options._replace(key=key), ignore)
+                opened = _open_chosen(stream, level, True, described, options, ignore)
+                yield Draft.of_level(key, opened.spec, input.spec)
+
+    return input._replace(levels=levels)
+
+
+def _open_chosen(
+    stream: Stream,
+    found: ChosenPages,
+    may_have_mask: bool,
+    described: dict[str, Any],
+    options: ReadOptions,
+    note: Note,
+) -> Input:
+    file = found.base.parent
     count = _frame_count(file, found.pages, found.series)
     frames = chosen_frames(count, options.frame)
     has_all_pages = count == len(found.pages)
