@@ -277,20 +277,20 @@ def coarsest_level(
         for axis, to in targets.items()
     )
     for level in sorted(levels, key=lambda each: math.prod(each.shape)):
+        own = dict(enumerate(level.placements))
+        shrunk = [axis for axis in own if level.shape[axis] != spec.shape[axis]]
         if not all(
-            (_is_same_span(own, Placement(), length) and length == spec.shape[axis])
-            or (axis in wanted and own.step <= wanted[axis].step * (1 + _STEP_TOLERANCE))
-            for axis, (own, length) in enumerate(zip(level.placements, level.shape, strict=True))
+            axis in wanted and own[axis].step <= wanted[axis].step * (1 + _STEP_TOLERANCE)
+            for axis in shrunk
         ):
             continue
         placed, spans_level = [], True
         for axis, to in targets.items():
-            # An expanded palette has added an axis.
-            own = (*level.placements, Placement())[axis]
-            step, shift = wanted[axis]
-            place = Placement(step / own.step, (shift - own.shift) / own.step)
-            whole = Placement((*level.shape, to.length)[axis] / max(to.length, 1))
-            spans_level &= _is_same_span(place, whole, to.length) and to.placement is None
+            (step, shift), (own_step, own_shift) = wanted[axis], own.get(axis, Placement())
+            place = Placement(step / own_step, (shift - own_shift) / own_step)
+            length = level.shape[axis] if axis in shrunk else spec.shape[axis]
+            gaps = abs(place.shift), abs(place.shift + place.step * to.length - length)
+            spans_level &= max(gaps) < _SAMPLE_TOLERANCE and to.placement is None
             # A level may end a little short of the input. Its edge then repeats.
             covered = range(to.length) if is_covered else None
             placed.append(to._replace(factor=None, placement=place, covered=covered))
@@ -299,11 +299,6 @@ def coarsest_level(
         if can_place:
             return level, tuple(placed)
     return None, ()
-
-
-def _is_same_span(one: Placement, other: Placement, length: int) -> bool:
-    shift = one.shift - other.shift
-    return max(abs(shift), abs(shift + (one.step - other.step) * length)) < _SAMPLE_TOLERANCE
 
 
 def placing(axes: tuple[int, ...], targets: Targets, is_scaled: bool) -> Convention:

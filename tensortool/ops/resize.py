@@ -21,7 +21,7 @@ from tensortool.errors import OptionError, OptionTypeError, ShapeError
 from tensortool.ops.axes import transformed_axes
 from tensortool.ops.modes import MODES, known_mode
 from tensortool.ops.operator import Bound, Context
-from tensortool.ops.sizes import Size, Target, Targets, one_size
+from tensortool.ops.sizes import Size, Target, Targets, jpeg_draft, one_size
 from tensortool.plan.conventions import convention_named
 from tensortool.plan.passes import Plan
 from tensortool.plan.resize import Convention, Filter, ResizedAxis, filters_for
@@ -30,9 +30,6 @@ from tensortool.steps.values import conversion
 TORCH = convention_named("torch")
 
 # What JPEG's decoder can quickly divide a picture's sides by.
-_JPEG_DIVISORS = (8, 4, 2)
-# A JPEG's draft is still shrunk by at least this much, so that the filter decides the look.
-_JPEG_MARGIN = 2
 # From the filter that changes values least to that which changes them most.
 _FILTERS = ("nearest-exact", "nearest", "area", "average", "linear", "cubic", "lanczos")
 # Those with negative weights.
@@ -270,19 +267,16 @@ class Resize(NamedTuple):
         self, spec: ArraySpec, axes: tuple[int, ...], targets: Targets, context: Context
     ) -> tuple[Draft | None, tuple[Step, ...], ArraySpec, Targets]:
         """Choose a draft. Return it with its first steps, their result, and the targets on that."""
+        by_axis = dict(zip(axes, targets, strict=True))
         if context.levels is None:
-            draft = _jpeg_draft(spec.shape, dict(zip(axes, targets, strict=True)))
+            draft = jpeg_draft(spec.shape, by_axis)
             on_draft = tuple([Target(target.length) for target in targets])
         else:
             from tensortool.ops.grids import coarsest_level
 
-            is_area = "area" in entries(self.mode)
-            can_place = self._is_torch and not (self.align_corners or is_area)
+            can_place = self._is_torch and not (self.align_corners or "area" in entries(self.mode))
             if self.recompute_scale_factor or not (can_place and is_located(spec.coordinates)):
-                wanted = tuple([target._replace(factor=None) for target in targets])
-            else:
-                wanted = targets
-            by_axis = dict(zip(axes, wanted, strict=True))
+                by_axis = {axis: to._replace(factor=None) for axis, to in by_axis.items()}
             draft, on_draft = coarsest_level(spec, by_axis, context.levels, can_place)
         if draft is None:
             return None, (), spec, targets
@@ -516,14 +510,3 @@ def _alpha_marks_holes(spec: ArraySpec) -> bool:
 @functools.cache
 def _filters(mode: PerAxis[str], align_corners: bool | None, antialias: bool) -> tuple[Filter, ...]:
     return filters_for([MODES[each][0] for each in entries(mode)], align_corners, antialias)
-
-
-def _jpeg_draft(shape: Shape, targets: dict[int, Target]) -> Draft | None:
-    """Choose how small to decode. The sides are rounded to the nearest, and halves upwards."""
-    new = {axis: target.length for axis, target in targets.items()}
-    room = min(old // max(_JPEG_MARGIN * new.get(n, old), 1) for n, old in enumerate(shape[:2]))
-    if not (divisor := next((each for each in _JPEG_DIVISORS if each <= room), 0)):
-        return None
-    height, width = ((length + divisor // 2) // divisor for length in shape[:2])
-    placements = Placement(shape[0] / height), Placement(shape[1] / width)
-    return Draft(divisor, (height, width), placements)
