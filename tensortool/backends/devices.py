@@ -1,44 +1,33 @@
 """Choosing the device for a job or an array, and all that other packages need of a GPU."""
 
-import dataclasses
 import functools
-import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol, get_args
+import os
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, get_args
 
 import numpy as np
 
 from tensortool.backends import cpu
 from tensortool.backends.cpu.runtime import allocate
-from tensortool.backends.cuda.detection import (
-    LANES,
-    as_gpu_array,
-    gpu_dtype,
-    is_on_gpu,
-    is_simulated,
-)
+from tensortool.backends.cuda.detection import as_gpu_array, gpu_dtype, is_on_gpu, is_simulated
 from tensortool.core.boxes import Shape
-from tensortool.core.pipeline import Backend, Pipeline
-from tensortool.core.resources import Device, Resources, describe_size
+from tensortool.core.pipeline import Backend
+from tensortool.core.resources import Device, DeviceChoice, Progress
 from tensortool.core.spec import Array, Arrays, DType
-from tensortool.errors import DeviceError, OptionError
-from tensortool.plan.passes import Plan
+from tensortool.errors import OptionError
+from tensortool.plan.passes import Plan, Vote
 from tensortool.system import native
-from tensortool.system.threads import thread_count, usable_cores
 
-__all__ = [
-    "DEVICES",
-    "Choice",
-    "as_gpu_array",
-    "backend",
-    "backend_for",
-    "choose_device",
-    "gpu_dtype",
-    "is_on_gpu",
-    "is_simulated",
-]
+__all__ = ["as_gpu_array", "gpu_dtype", "is_on_gpu", "is_simulated"]
 
 DEVICES: tuple[Device, ...] = get_args(Device)
+
+# Starting CUDA and compiling its kernels take seconds. So a GPU is tried only for a job that has
+# this long still to spend in the CPU's kernels, at the pace of at least `PACE_SECONDS`.
+LEAST_SECONDS_LEFT = 10.0
+PACE_SECONDS = 1.0
 
 
 class GpuSteps(Protocol):
@@ -84,37 +73,114 @@ class GpuSteps(Protocol):
         """Run `steps` on a view of `array` that slices and transposes as NumPy's arrays do."""
 
 
-class Choice(NamedTuple):
-    """The device that a job will run on, and why."""
+class AutoBackend:
+    """The `Backend` of a command's `--device auto`: the CPU, until the job proves to be long.
 
-    # Never "auto".
-    device: Device
-    # Why, as a clause for verbose output.
-    reason: str
-    # What the user should hear even without asking.
-    note: str | None = None
+    From then on a `Race` gives each call to the faster device. Pickled, it stands for the same
+    job's back end in the other process, and brings that the job's pace.
+    """
+
+    # An unpool only moves values, which the copy to a GPU would have to do too.
+    unpool = staticmethod(cpu.unpool)
+
+    def __init__(self, job: bytes, tell: Callable[[DeviceChoice], None] | None = None) -> None:
+        self._job = job
+        # In a worker, `run_task` takes these to the parent.
+        self.choices: list[DeviceChoice] = []
+        self.tell = tell or self.choices.append
+        self._made, self._seconds_left = time.perf_counter(), 0.0
+        # The seconds that each thread has spent in kernels.
+        self._busy: dict[int, float] = {}
+        self._race: Backend | None = None
+        self._starting = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _in_worker, (self._job,), {"_seconds_left": self._seconds_left}
+
+    def apply(
+        self, plan: Plan, source: Array, threads: int | None, out: Arrays | None = None
+    ) -> Arrays:
+        chosen, started = self._choose(), time.perf_counter()
+        results = chosen.apply(plan, source, threads, out)
+        self._count_time(started)
+        return results
+
+    def vote(self, plan: Vote, source: Array, labels: Array, threads: int | None) -> None:
+        chosen, started = self._choose(), time.perf_counter()
+        chosen.vote(plan, source, labels, threads)
+        self._count_time(started)
+
+    def expect(self, seconds_left: float) -> None:
+        """Take note of how long the job will last at its pace."""
+        self._seconds_left = seconds_left
+
+    def _count_time(self, started: float) -> None:
+        thread = threading.get_ident()
+        self._busy[thread] = self._busy.get(thread, 0) + time.perf_counter() - started
+
+    def _choose(self) -> Backend:
+        if self._race is None and self._is_long() and self._starting.acquire(blocking=False):
+            from tensortool.backends.cuda.race import start_race
+
+            # The lock stays taken, so this happens once, and other threads go on meanwhile.
+            self._race = start_race(self.tell) or cpu
+        return self._race or cpu
+
+    def _is_long(self) -> bool:
+        """Tell whether the kernels' share of the time that is left could repay a GPU's start."""
+        if self._seconds_left < LEAST_SECONDS_LEFT or not (busy := list(self._busy.values())):
+            return False
+        share = sum(busy) / len(busy) / (time.perf_counter() - self._made)
+        return share * self._seconds_left >= LEAST_SECONDS_LEFT
 
 
-def choose_device(resources: Resources, pipeline: Pipeline | None = None, count: int = 1) -> Choice:
-    """Pick the device for a job of `count` pipelines like this one. None stands for small ones."""
-    _check_name(requested := resources.device)
-    if requested == "cpu":
-        return Choice("cpu", "it was asked for")
-    if requested == "cuda":
-        return Choice("cuda", f"it was asked for, and runs on {try_gpu()}")
-    if pipeline is None:
-        return Choice("cpu", "small files do not repay starting a GPU")
-    work, cores = Workload.of(pipeline, count), min(thread_count(resources.threads), usable_cores())
-    on_cpu, on_gpu = work.cpu_seconds(cores), work.gpu_seconds(cores)
-    estimate = (
-        f"{describe_size(work.nbytes)} and {work.taps:,} taps would take about {on_cpu:.2f} s "
-        f"on {cores} core{'s' * (cores > 1)} and {on_gpu:.2f} s on a GPU"
+@functools.lru_cache(maxsize=16)
+def _in_worker(job: bytes) -> AutoBackend:
+    return AutoBackend(job)
+
+
+def for_job(device: Device, tell: Callable[[DeviceChoice], None]) -> Device | Backend:
+    """Return the `device` of a command's resources. A GPU that was asked for must work."""
+    if device == "auto":
+        tell(DeviceChoice("cpu", "every job starts there"))
+        return AutoBackend(os.urandom(16), tell)
+    reason = (
+        f"it was asked for, and runs on {try_gpu()}" if device == "cuda" else "it was asked for"
     )
-    return _gpu_if_it_starts(estimate) if on_gpu < on_cpu else Choice("cpu", estimate)
+    tell(DeviceChoice(device, reason))
+    return device
+
+
+def paced(device: Device | Backend, progress: Progress) -> Progress:
+    """Return a `progress` that also tells an `AutoBackend` how long the work will last."""
+    if not isinstance(device, AutoBackend):
+        return progress
+    since, done_then = 0.0, 0
+
+    def advance(done: int, total: int) -> None:
+        nonlocal since, done_then
+        now = time.perf_counter()
+        # The first part is left out, since it may have waited for imports and for the compiler.
+        if not done_then:
+            since, done_then = now, done
+        elif done > done_then and now - since >= PACE_SECONDS:
+            device.expect((now - since) * (total - done) / (done - done_then))
+        progress(done, total)
+
+    return advance
+
+
+def run_task(
+    device: Device | Backend, function: Callable[[Any], Any], item: Any
+) -> tuple[Any, list[DeviceChoice]]:
+    """Call `function` in a worker, and return its result with all choices made there so far."""
+    if device == "cuda":
+        try_gpu()
+    return function(item), list(device.choices) if isinstance(device, AutoBackend) else []
 
 
 def backend(device: Device) -> Backend:
-    """Return the back end of a device that `choose_device` gave."""
+    """Return the back end of "cpu" or "cuda"."""
     if device == "cpu":
         return cpu
     from tensortool.backends.cuda import startup
@@ -125,9 +191,12 @@ def backend(device: Device) -> Backend:
     return cuda
 
 
-def backend_for(array: Any, device: Device) -> Backend:
+def backend_for(array: Any, device: Device | Backend) -> Backend:
     """Return the back end for `device`, where "auto" means where the array lives."""
-    _check_name(device)
+    if isinstance(device, AutoBackend):
+        return device
+    if device not in DEVICES:
+        raise OptionError(f"there is no device {device!r}", hint="use auto, cpu or cuda")
     if type(array) is np.ndarray or not is_on_gpu(array):
         return backend("cuda") if device == "cuda" else cpu
     if device == "cpu":
@@ -153,30 +222,10 @@ def gpu_steps() -> GpuSteps:
 
 
 def try_gpu() -> str:
-    """Start CUDA, run one kernel, and return the GPU's name."""
+    """Start CUDA, check the result of one kernel, and return the GPU's name."""
     from tensortool.backends.cuda import startup
 
     return startup.try_out()
-
-
-def _gpu_if_it_starts(estimate: str) -> Choice:
-    from tensortool.backends.cuda import startup
-
-    if is_simulated():
-        return Choice("cpu", "the CUDA simulator runs only when asked for")
-    try:
-        startup.find_gpu()
-    except DeviceError as error:
-        return Choice("cpu", error.message)
-    try:
-        return Choice("cuda", f"{estimate}, so it runs on {startup.try_out()}")
-    except DeviceError as error:
-        return Choice("cpu", "CUDA cannot start", note=f"using the CPU: {error}")
-
-
-def _check_name(device: Device) -> None:
-    if device not in DEVICES:
-        raise OptionError(f"there is no device {device!r}", hint="use auto, cpu or cuda")
 
 
 def dtype_of(array: Any) -> DType:
@@ -197,68 +246,3 @@ def paste(tile: Any, array: Any, index: tuple[slice | int, ...]) -> None:
         gpu_steps().paste(tile, array, index)
     else:
         array[index] = tile
-
-
-class Speeds(NamedTuple):
-    """The estimate's constants. `python -m tests.benchmarks.gpu` prints a machine's own."""
-
-    # For each second, as measured on one core of a Sapphire Rapids server.
-    core_bytes: float = 6e9
-    core_taps: float = 16e9
-    # The rest are guesses for a GPU on PCIe 4, since none has been timed.
-    start_seconds: float = 2.0
-    # What a call on a small host array takes.
-    call_seconds: float = 1e-3
-    # One thread's copying through pinned memory and over the bus, and the most of all threads.
-    lane_bytes: float = 5e9
-    bus_bytes: float = 20e9
-    gpu_taps: float = 500e9
-
-
-SPEEDS = Speeds()
-
-
-class Workload(NamedTuple):
-    """The size of a job on host data, from which its time on each device is estimated.
-
-    What a job reads and writes, and the samples that its filters and windows take in.
-    """
-
-    nbytes: int = 0
-    taps: int = 0
-    arrays: int = 1
-
-    @classmethod
-    def of(cls, pipeline: Pipeline, arrays: int = 1) -> "Workload":
-        """Measure a job of so many arrays, all of which are taken to be like this one."""
-        taps = sum(map(count_taps, _plans_in(pipeline.steps)))
-        return cls(arrays * pipeline.nbytes, arrays * taps, arrays)
-
-    def cpu_seconds(self, cores: int) -> float:
-        return max(self.nbytes / SPEEDS.core_bytes, self.taps / SPEEDS.core_taps) / cores
-
-    def gpu_seconds(self, cores: int) -> float:
-        transfer = self.nbytes / min(SPEEDS.lane_bytes * min(cores, LANES), SPEEDS.bus_bytes)
-        fixed = SPEEDS.start_seconds + self.arrays * SPEEDS.call_seconds
-        return fixed + max(transfer, self.taps / SPEEDS.gpu_taps)
-
-
-def count_taps(plan: Plan) -> int:
-    """Return how many samples a plan reads, counting each once for every output that uses it."""
-    shape, taps = list(plan.in_shape), 0
-    for axis, sampler, _ in plan.passes:
-        shape[axis] = sampler.out_length
-        if outputs := math.prod(shape):
-            taps += outputs * sampler.reach
-    return taps
-
-
-def _plans_in(part: object) -> Iterator[Plan]:
-    """Find the plans among steps, and in their fields. They are the work that a GPU takes over."""
-    if isinstance(part, Plan):
-        yield part
-    elif isinstance(part, tuple):
-        for each in part:
-            yield from _plans_in(each)
-    elif dataclasses.is_dataclass(part):
-        yield from _plans_in(tuple(vars(part).values()))

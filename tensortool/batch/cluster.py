@@ -14,7 +14,6 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import tensortool
-from tensortool.backends.devices import choose_device
 from tensortool.batch.claims import is_same_file
 from tensortool.batch.job import Files, Job, Outcome, OutputKind
 from tensortool.batch.processes import Item, LostWorkersError, Result, Workers, for_worker
@@ -26,7 +25,7 @@ from tensortool.core.pipeline import Input, Pipeline, Sink, Step
 from tensortool.core.resources import Resources
 from tensortool.errors import FileError, OptionError, TensorToolError
 from tensortool.execute.bands.segments import independent_block, write_bands
-from tensortool.execute.pipelines import Execution, Executor
+from tensortool.execute.pipelines import LOCAL, Execution, Executor
 from tensortool.system.output import Output
 from tensortool.system.streams import STANDARD_STREAM, absolute, may_exist
 
@@ -249,7 +248,9 @@ class _SharedExecution(Execution):
         spec, done = pipeline.specs[0], 0
         block = _task_block(self._cluster, pipeline, sinks, resources)
         parts = boxes.cover(boxes.whole(spec.shape), block)
-        for box, result in self._cluster.run(functools.partial(_run_task, assignment), parts):
+        for box, result in self._cluster.run_on_device(
+            functools.partial(_run_task, assignment), parts
+        ):
             if isinstance(result, LostWorkersError):
                 raise result
             done += boxes.size(box)
@@ -318,7 +319,7 @@ def _run_from(
     """Run files on a worker, whose own folder is not the one that their paths start from."""
     for files in group:
         paths = (absolute(each, folder) if isinstance(each, str) else each for each in files)
-        yield _run_file(job, Files._make(paths), resources, _OnBestDevice())
+        yield _run_file(job, Files._make(paths), resources, LOCAL)
 
 
 def _run_file(job: Job, files: Files, resources: Resources, executor: Executor) -> Outcome:
@@ -328,12 +329,6 @@ def _run_file(job: Job, files: Files, resources: Resources, executor: Executor) 
     finally:
         outcome = task.close()
     return outcome
-
-
-class _OnBestDevice(Executor):
-    def start(self, pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources) -> Execution:
-        device = choose_device(resources, pipeline).device
-        return Execution(pipeline, sinks, resources._replace(device=device))
 
 
 def _existing_folder(path: str) -> str:

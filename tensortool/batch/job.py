@@ -7,7 +7,6 @@ from contextlib import AbstractContextManager
 from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from tensortool.backends.devices import Choice
 from tensortool.core.axes import Axis
 from tensortool.core.pipeline import Input, Sink
 from tensortool.core.resources import MakeRoom
@@ -163,8 +162,6 @@ class Outcome(NamedTuple):
     result: Any = None
     # What else its line of the report says.
     facts: dict[str, Any] | None = None
-    # With the first outcome of a worker process that chose its own.
-    device: Choice | None = None
 
     @property
     def status(self) -> str:

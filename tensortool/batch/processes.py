@@ -1,6 +1,7 @@
 """Running a job's files in other processes: in groups, and again if a process dies."""
 
 import contextlib
+import copy
 import ctypes
 import functools
 import itertools
@@ -17,15 +18,9 @@ from multiprocessing.context import BaseContext
 from typing import Any, NamedTuple, TypeVar, cast
 
 from tensortool.backends.cpu.compile import cache
-from tensortool.backends.devices import Choice
+from tensortool.backends.devices import AutoBackend, run_task
 from tensortool.batch.job import Change, Files, Job, Outcome, OutputKind
-from tensortool.batch.threads import (
-    DeviceChooser,
-    MemoryBudget,
-    Worker,
-    most_open_tasks,
-    share_threads,
-)
+from tensortool.batch.threads import MemoryBudget, Worker, most_open_tasks, share_threads
 from tensortool.core.resources import Resources, ignore
 from tensortool.errors import FileError, TensorToolError
 from tensortool.system import interrupts, native
@@ -53,8 +48,6 @@ _FILES_AT_ONCE = 32
 _SPARE_SHARE = 1 / 4
 # Each has a context of its own there, of some hundreds of megabytes.
 _MOST_GPU_WORKERS = 4
-# Below these, a job's files do not repay starting a GPU in each worker.
-_SMALL_FILE_BYTES, _MANY_FILES = 16 << 20, 64
 
 
 class LostWorkersError(FileError):
@@ -63,6 +56,8 @@ class LostWorkersError(FileError):
 
 class Workers(ABC):
     """The `Runner` of other processes: this machine's, or a cluster's."""
+
+    _resources = Resources()
 
     @abstractmethod
     def run(
@@ -89,6 +84,19 @@ class Workers(ABC):
                 outcome = _outcome(Files._make(fields), answer)
                 has_failed |= outcome.error is not None
                 yield outcome
+
+    def run_on_device(
+        self, function: Callable[[Item], Result], items: Iterable[Item], most_at_once: int = 0
+    ) -> Iterator[tuple[Item, Result | LostWorkersError]]:
+        """Like `run`. Each item takes the job's device along, and brings back its choices."""
+        device = self._resources.device
+        task = functools.partial(run_task, device, function)
+        for item, answer in self.run(task, items, most_at_once):
+            result, choices = (answer, []) if isinstance(answer, LostWorkersError) else answer
+            if isinstance(device, AutoBackend):
+                for choice in choices:
+                    device.tell(choice)
+            yield item, result
 
     def map_items(
         self,
@@ -130,7 +138,7 @@ class Workers(ABC):
                 yield group
 
         while True:
-            for group, answer in self.run(run_group, groups()):
+            for group, answer in self.run_on_device(run_group, groups()):
                 in_flight -= 1
                 if isinstance(answer, LostWorkersError):
                     suspects += group
@@ -151,12 +159,12 @@ class Workers(ABC):
     ) -> Iterator[tuple[Numbered[Item], Result | LostWorkersError]]:
         """Run the items of lost groups again. One fails only if it kills a worker by itself."""
         remaining = []
-        for group, answer in self.run(run_group, [[item] for item in suspects]):
+        for group, answer in self.run_on_device(run_group, [[item] for item in suspects]):
             if isinstance(answer, LostWorkersError):
                 remaining.append(group)
             else:
                 yield group[0], answer[0][0]
-        for group, answer in self.run(run_group, remaining, most_at_once=1):
+        for group, answer in self.run_on_device(run_group, remaining, most_at_once=1):
             yield group[0], answer if isinstance(answer, LostWorkersError) else answer[0][0]
 
 
@@ -224,8 +232,6 @@ class _Shared(NamedTuple):
 # Only in a worker.
 _shared: _Shared
 _worker: Worker
-# Its choice of device, until an outcome has taken that to the parent.
-_choices: list[Choice] = []
 
 
 class ProcessPool(Workers, contextlib.AbstractContextManager["ProcessPool"]):
@@ -235,12 +241,9 @@ class ProcessPool(Workers, contextlib.AbstractContextManager["ProcessPool"]):
     ever if a worker is killed half-way through sending a result.
     """
 
-    def __init__(self, resources: Resources, device: DeviceChooser, files: Sequence[Files]) -> None:
-        if resources.device == "auto" and _are_many_and_small(files):
-            resources = resources._replace(device=device())
+    def __init__(self, resources: Resources, files: Sequence[Files]) -> None:
         most = _MOST_GPU_WORKERS if resources.device == "cuda" else native.MOST_PROCESSES
         self._count, self._resources = share_threads(for_worker(resources), len(files), most)
-        self._files_each = -(-len(files) // self._count)
         self._in_order = self._in_place = False
         self._running = contextlib.ExitStack()
         with contextlib.ExitStack() as on_failure:
@@ -316,13 +319,13 @@ class ProcessPool(Workers, contextlib.AbstractContextManager["ProcessPool"]):
 
     def _start(self, is_restarted: bool) -> None:
         """Start the workers now, because forks must come before a progress bar has a thread."""
-        context: Any = _context(self._resources.device)
+        context: Any = _context(self._resources.device == "cuda")
         budget = MemoryBudget.of(self._resources.max_memory, self._count, context)
         flags = (context.RawValue(ctypes.c_bool) for _ in range(2))
         self._shared = _Shared(budget, is_restarted, *flags)
         spare = int(self._resources.max_memory * _SPARE_SHARE) // self._count
         lifeline, ours = context.Pipe(duplex=False)
-        given = self._shared, self._resources, self._files_each, spare, lifeline, ours
+        given = self._shared, self._resources, spare, lifeline, ours
         workers: list[multiprocessing.Process] = []
         self._idle: list[Connection] = []
 
@@ -344,16 +347,10 @@ class ProcessPool(Workers, contextlib.AbstractContextManager["ProcessPool"]):
                 self._idle.append(pipe)
 
 
-def _are_many_and_small(files: Sequence[Files]) -> bool:
-    sample = [paths.input for paths in files[:: max(len(files) // 16, 1)]]
-    small = [os.path.isfile(path) and os.path.getsize(path) < _SMALL_FILE_BYTES for path in sample]
-    return len(files) >= _MANY_FILES and 2 * sum(small) > len(sample)
-
-
-def _context(device: str) -> BaseContext:
+def _context(has_cuda: bool) -> BaseContext:
     """Choose how to start workers. A fork spares imports, but is unsafe beside CUDA or threads."""
     others = {thread.name for thread in threading.enumerate()} - {"MainThread", interrupts.THREAD}
-    may_fork = native.FORKS_SAFELY and not others and device != "cuda"
+    may_fork = native.FORKS_SAFELY and not others and not has_cuda
     return multiprocessing.get_context("fork" if may_fork else "spawn")
 
 
@@ -377,7 +374,6 @@ def _serve(
     pipe: Connection,
     shared: _Shared,
     resources: Resources,
-    files: int,
     spare: int,
     lifeline: Connection,
     parents_end: Connection,
@@ -385,7 +381,8 @@ def _serve(
     """Be a worker: answer each call that arrives, until the parent closes the lifeline."""
     global _shared, _worker
     _shared = shared
-    _worker = Worker(resources, shared.budget, DeviceChooser(resources, files, _choices.append))
+    # A fork has the parent's own `AutoBackend`. A copy is the worker's, which calls arrive with.
+    _worker = Worker(resources._replace(device=copy.copy(resources.device)), shared.budget)
     native.keep_at_most(spare)
     cache.on_compile = functools.partial(setattr, shared.has_compiled, "value", True)
     # Ctrl-C reaches every process of a terminal, and is the parent's to answer.
@@ -418,4 +415,4 @@ def _run_files(job: Job, files: Iterator[Files]) -> Iterator[Outcome]:
         for outcome in _worker.run(job, group):
             if job.fail_fast and outcome.error:
                 _shared.has_failed.value = True
-            yield outcome._replace(device=_choices.pop()) if _choices else outcome
+            yield outcome

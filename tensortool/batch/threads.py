@@ -7,11 +7,10 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from tensortool.backends.devices import Choice, choose_device
 from tensortool.batch.job import Files, Job, Outcome, OutputKind
 from tensortool.batch.task import PHASES, Task, advance
 from tensortool.core.pipeline import Pipeline, Sink
-from tensortool.core.resources import DEFAULT_MAX_MEMORY, Device, Resources
+from tensortool.core.resources import DEFAULT_MAX_MEMORY, Resources
 from tensortool.execute.pipelines import Execution, Executor, memory_needed
 from tensortool.system import native
 from tensortool.system.threads import thread_count
@@ -26,22 +25,6 @@ _MOST_WAITING_BYTES = 16 << 20
 _DESCRIPTORS_PER_TASK = 8
 # For the standard streams, a report, imports and the compiler.
 _SPARE_DESCRIPTORS = 24
-
-
-class DeviceChooser:
-    """Chooses a job's device by the first of its files, and keeps to it."""
-
-    def __init__(self, resources: Resources, files: int, tell: Callable[[Choice], None]) -> None:
-        self._resources, self._files, self._tell = resources, files, tell
-        self._choice: Choice | None = None
-        self._lock = threading.Lock()
-
-    def __call__(self, pipeline: Pipeline | None = None) -> Device:
-        with self._lock:
-            if self._choice is None:
-                self._choice = choose_device(self._resources, pipeline, self._files)
-                self._tell(self._choice)
-            return self._choice.device
 
 
 class _Share:
@@ -106,8 +89,8 @@ class MemoryBudget(NamedTuple):
 class Worker(Executor):
     """What one thread or process does: it runs tasks when the budget has room for them."""
 
-    def __init__(self, resources: Resources, budget: MemoryBudget, device: DeviceChooser) -> None:
-        self._resources, self._budget, self._device = resources, budget, device
+    def __init__(self, resources: Resources, budget: MemoryBudget) -> None:
+        self._resources, self._budget = resources, budget
         self._reserved = 0
 
     def run(self, job: Job, files: Iterator[Files]) -> list[Outcome]:
@@ -135,8 +118,6 @@ class Worker(Executor):
 
     def start(self, pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources) -> Execution:
         self.reserve(memory_needed(pipeline, sinks, resources))
-        if resources.device == "auto":
-            resources = resources._replace(device=self._device(pipeline))
         return Execution(pipeline, sinks, resources)
 
     def reserve(self, size: int) -> None:
@@ -152,8 +133,8 @@ class Worker(Executor):
 class ThreadRunner:
     """The `Runner` for one input, and for several where worker processes cannot serve."""
 
-    def __init__(self, resources: Resources, device: DeviceChooser) -> None:
-        self._resources, self._device = resources, device
+    def __init__(self, resources: Resources) -> None:
+        self._resources = resources
 
     def map(self, job: Job, files: Sequence[Files]) -> Iterator[Outcome]:
         count, resources = share_threads(self._resources, len(files))
@@ -163,7 +144,7 @@ class ThreadRunner:
             nonlocal has_failed
             if has_failed and job.fail_fast:
                 return []
-            (outcome,) = Worker(resources, budget, self._device).run(job, iter([paths]))
+            (outcome,) = Worker(resources, budget).run(job, iter([paths]))
             has_failed |= outcome.error is not None
             return [outcome]
 

@@ -9,16 +9,16 @@ from collections.abc import Callable, Iterator, Sequence
 
 import click
 
-from tensortool.backends.devices import Choice
+from tensortool.backends.devices import for_job, paced
 from tensortool.batch.claims import Replacing, claim_outputs, is_same_file
 from tensortool.batch.inputs import Filters, Found, Selection, read_list
 from tensortool.batch.job import Files, Job, Outcome, OutputKind, Runner
 from tensortool.batch.outputs import Paths
-from tensortool.batch.threads import DeviceChooser, ThreadRunner
+from tensortool.batch.threads import ThreadRunner
 from tensortool.cli.main import FAILED, check_piped_input
 from tensortool.cli.messages import Reporter, counted, printable
 from tensortool.cli.options import Options, collect
-from tensortool.core.resources import Progress, Resources, ignore
+from tensortool.core.resources import DeviceChoice, Progress, Resources, ignore
 from tensortool.errors import FileError, OptionError, TensorToolError
 from tensortool.formats.format import ReadOptions, WriteOptions
 from tensortool.ops.axes import AxisOptions
@@ -167,7 +167,7 @@ def _dry_run(
     existing, checked = [each for each in files if each.has_outputs], {}
     if existing:
         here = {**options, "scheduler": None, "device": "cpu"}
-        with _runner(job, existing, here, reporter) as runner:
+        with _runner(job, existing, here, _resources(here, reporter)) as runner:
             outcomes = runner.map(job._replace(fail_fast=False), existing)
             checked = {outcome.files.label: outcome for outcome in outcomes}
     errors: list[TensorToolError] = [error for _, error in selection.unreadable]
@@ -191,7 +191,7 @@ def _run_one(job: Job, files: list[Files], options: Options, reporter: Reporter)
     with _report(options, False) as add_to_report:
         with (
             reporter.progress() as progress,
-            _runner(job, files, options, reporter, progress) as runner,
+            _runner(job, files, options, _resources(options, reporter, progress)) as runner,
         ):
             (outcome,) = runner.map(job, files)
         add_to_report(outcome)
@@ -204,13 +204,15 @@ def _run_many(
     job: Job, files: list[Files], selection: Selection, options: Options, reporter: Reporter
 ) -> None:
     is_one_file = job.kind is OutputKind.STACK and options["output"] not in (None, STANDARD_STREAM)
+    resources = _resources(options, reporter)
     with (
         reporter.joining_omissions(),
-        _runner(job, files, options, reporter) as runner,
+        _runner(job, files, options, resources) as runner,
         _report(options, is_one_file) as add_to_report,
         reporter.progress("file", delay=0) as progress,
     ):
-        tally = Tally(len(files) + len(selection.unreadable), reporter, add_to_report, progress)
+        total = len(files) + len(selection.unreadable)
+        tally = Tally(total, reporter, add_to_report, paced(resources.device, progress))
         for path, error in selection.unreadable:
             tally.record(Outcome(Files(path, options["output"]), error))
         if not (job.fail_fast and tally.failed):
@@ -221,17 +223,28 @@ def _run_many(
     click.get_current_context().exit(FAILED if tally.failed else 0)
 
 
-@contextlib.contextmanager
-def _runner(
-    job: Job,
-    files: Sequence[Files],
-    options: Options,
-    reporter: Reporter,
-    progress: Progress = ignore,
-) -> Iterator[Runner]:
-    """Give what runs the files: a cluster, worker processes, or threads."""
+def _resources(options: Options, reporter: Reporter, progress: Progress = ignore) -> Resources:
+    """Return what the job may use. A missing device fails the job here, and not each file."""
+
+    # Workers repeat their choices, and one another's.
+    @functools.cache
+    def tell(choice: DeviceChoice) -> None:
+        reporter.detail(f"device {choice.device}: {choice.reason}")
+        if choice.note:
+            reporter.note(choice.note)
+
     reporter.announce_compiles()
     resources = collect(Resources, options, note=reporter.note, progress=progress)
+    if options["device"] == "cuda" and options["scheduler"] is not None:
+        return resources  # Only the workers need a GPU.
+    return resources._replace(device=for_job(options["device"], tell))
+
+
+@contextlib.contextmanager
+def _runner(
+    job: Job, files: Sequence[Files], options: Options, resources: Resources
+) -> Iterator[Runner]:
+    """Give what runs the files: a cluster, worker processes, or threads."""
     with contextlib.ExitStack() as running:
         runner: Runner
         if options["scheduler"] is not None:
@@ -239,16 +252,13 @@ def _runner(
 
             runner = running.enter_context(connected(options["scheduler"], files, resources))
         else:
-            device = DeviceChooser(resources, len(files), functools.partial(_tell_device, reporter))
-            if resources.device != "auto":
-                device()  # A missing device fails the job, not each file.
-            runner = ThreadRunner(resources, device)
+            runner = ThreadRunner(resources)
             if _takes_processes(files):
                 # Some sandboxes have no semaphores, or allow no more processes.
                 with contextlib.suppress(ImportError, NotImplementedError, OSError):
                     from tensortool.batch.processes import ProcessPool
 
-                    runner = running.enter_context(ProcessPool(resources, device, files))
+                    runner = running.enter_context(ProcessPool(resources, files))
         if job.kind is OutputKind.STACK:
             from tensortool.batch.stack import Stacker
 
@@ -259,12 +269,6 @@ def _runner(
 def _takes_processes(files: Sequence[Files]) -> bool:
     """Tell whether there are several inputs, which another process could open too."""
     return len(files) > 1 and not any(each.input.startswith(DESCRIPTOR_PATHS) for each in files)
-
-
-def _tell_device(reporter: Reporter, choice: Choice) -> None:
-    reporter.detail(f"device {choice.device}: {choice.reason}")
-    if choice.note:
-        reporter.note(choice.note)
 
 
 @contextlib.contextmanager
@@ -302,7 +306,6 @@ class Tally:
         self._progress = progress
         self._counts: collections.Counter[str] = collections.Counter()
         self._started = time.perf_counter()
-        self._knows_device = False
         progress(0, total)
 
     @property
@@ -310,9 +313,6 @@ class Tally:
         return self._counts["failed"]
 
     def record(self, outcome: Outcome) -> None:
-        if outcome.device and not self._knows_device:
-            self._knows_device = True
-            _tell_device(self._reporter, outcome.device)
         self._counts[outcome.status] += 1
         for note in outcome.notes:
             self._reporter.note(note)

@@ -220,7 +220,7 @@ computing = stack(
         "--device",
         type=click.Choice(["auto", "cpu", "cuda"]),
         default="auto",
-        help="Where to compute. By default on a GPU where that is estimated to be faster.",
+        help="Where to compute. By default a long job moves to a GPU that proves right and faster.",
     ),
     threads,
     _run(

@@ -1,7 +1,7 @@
 """What a job may use, and how it reports back. It loads without NumPy, for `--help`."""
 
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from tensortool.errors import TooLargeError
 
@@ -26,6 +26,17 @@ class Loss(str):
     """
 
 
+class DeviceChoice(NamedTuple):
+    """A device that work goes to from now on, and why."""
+
+    # Never "auto".
+    device: Device
+    # Why, as a clause for verbose output.
+    reason: str
+    # What the user should hear even without asking.
+    note: str | None = None
+
+
 def ignore(*_: object) -> None:
     """The `Note` or `Progress` of a caller that does not listen."""
 
@@ -33,7 +44,8 @@ def ignore(*_: object) -> None:
 class Resources(NamedTuple):
     """The device, threads and memory of a job, and where its notes and progress go."""
 
-    device: Device = "auto"
+    # A command's "auto" becomes a `Backend` that chooses as the job goes on.
+    device: Device | Any = "auto"
     threads: int | None = None
     max_memory: int = DEFAULT_MAX_MEMORY
     note: Note = ignore

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from tensortool.backends.devices import backend_for, paste
+from tensortool.backends.devices import backend_for, paced, paste
 from tensortool.core import boxes
 from tensortool.core.boxes import Box, whole
 from tensortool.core.pipeline import (
@@ -61,6 +61,8 @@ class Execution:
 
     def write(self) -> None:
         if self._in_bands:
+            progress = paced(self.resources.device, self.resources.progress)
+            self.resources = self.resources._replace(progress=progress)
             self.write_bands()
         else:
             results, self._arrays = self._arrays, ()

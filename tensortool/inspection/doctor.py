@@ -50,7 +50,9 @@ def examine() -> Iterator[Finding]:
     except DeviceError as error:
         yield Finding("gpu", error.message, is_fault=True)
         return
-    use = "only on request" if devices.is_simulated() else "for jobs that it would speed up"
+    use = (
+        "only on request" if devices.is_simulated() else "for long jobs that it proves to speed up"
+    )
     yield Finding("gpu", f"{name}, used {use}")
     yield _self_check("cuda")
 

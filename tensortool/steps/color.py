@@ -73,7 +73,7 @@ class AlphaWeighted(Step):
         if is_on_gpu(pixels):
             raise _not_on_gpu()
         first, *later = plan.split(lambda _: False)
-        is_rowwise = first.passes[0].axis == pixels.ndim - 2 and backend is cpu
+        is_rowwise = first.passes[0].axis == pixels.ndim - 2 and resources.device != "cuda"
         if is_rowwise and pixels.nbytes > _STRIP_BYTES:
             arrays = (_across_strips(first, pixels, resources.threads),)
         else:

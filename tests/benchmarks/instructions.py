@@ -115,11 +115,10 @@ def measure(case, folder):
     strides = dense_strides(plan.in_shape), dense_strides(plan.out_shape)
     (part,) = schedule.split_into_launches(plan, strides[0])
     kernel, geometry = schedule.choose_kernel(part, *strides, address=0)
-    threads, table, _ = launch.build_tables(geometry)
+    table = launch.build_table(geometry)
+    threads = int(table[grid.ITEMS])
     lines, _, _, span = table[grid.RUNS : grid.AXES].tolist()
-    dimensions = (
-        table[grid.AXES + grid.Axis._fields.index("first_at")] - grid.DIMS
-    ) // grid.DIM_SIZE
+    dimensions = (len(table) - grid.DIMS) // grid.DIM_SIZE
 
     log = assemble(to_ptx(kernel, table.dtype, 90), 90, folder / "kernel.cubin")
     row, advance, locating, once = count(*disassemble(folder / "kernel.cubin"), geometry.form)

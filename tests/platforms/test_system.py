@@ -101,7 +101,7 @@ def test_spawning_workers_as_on_macos_leaves_the_signals_to_their_thread():
         from tensortool.core import resources
         from tensortool.system import native
         native.FORKS_SAFELY = False
-        with ProcessPool(resources.Resources(), None, []):
+        with ProcessPool(resources.Resources(), []):
             assert {signal.SIGINT, signal.SIGTERM} <= signal.pthread_sigmask(signal.SIG_BLOCK, ())
     """
     subprocess.run([sys.executable, "-c", script], check=True)

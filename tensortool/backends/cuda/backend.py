@@ -1,6 +1,8 @@
 """The CUDA `Backend`. Host arrays give host arrays, and GPU arrays give arrays of their library."""
 
 import contextlib
+import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,7 +13,7 @@ from tensortool.backends.cuda.detection import LANES, is_on_gpu
 from tensortool.backends.cuda.queues import Lane, Queue, lanes_of, queue_of
 from tensortool.backends.cuda.runtime import runtime
 from tensortool.backends.cuda.views import View
-from tensortool.core.boxes import Box, cover, largest_block, whole
+from tensortool.core.boxes import Box, Shape, cover, whole
 from tensortool.core.spec import Array, Arrays
 from tensortool.errors import DeviceError, TensorToolError
 from tensortool.plan.passes import Plan, Vote, reduce_in_memory, run_chain
@@ -79,6 +81,8 @@ device_errors = _DeviceErrors()
 
 # A value with its index or its weight.
 MOST_ELEMENT_BYTES = 16
+# Starting to copy a run of adjacent elements costs about as much as copying this many bytes.
+_RUN_BYTES = 256
 
 
 class HostBackend:
@@ -143,8 +147,7 @@ class HostBackend:
         self, work: Callable[[Lane, Box], None], plan: Plan, threads: int | None
     ) -> None:
         """Give each lane a thread, since one fills pinned memory slower than the bus empties it."""
-        most, shape = self._lanes.band_bytes, plan.out_shape
-        block = largest_block(shape, lambda block: plan.footprint(block) <= most)
+        shape, block = plan.out_shape, _band_shape(plan, self._lanes.band_bytes)
 
         def on_a_lane(outputs: Box) -> None:
             with self._lanes.take() as lane:
@@ -152,3 +155,25 @@ class HostBackend:
 
         workers = 1 if block == shape else min(LANES, thread_count(threads))
         for_each(on_a_lane, cover(whole(shape), block), workers)
+
+
+@functools.lru_cache(maxsize=256)
+def _band_shape(plan: Plan, most_bytes: int) -> Shape:
+    """Halve the outputs until a band fits, each time along the axis that adds the least copying.
+
+    Tables do not count: they have a store of their own, and bands share them.
+    """
+    shape = block = plan.out_shape
+
+    def nbytes(block: Shape) -> int:
+        return plan.footprint(block) - plan.table_bytes(block)
+
+    def cost_per_output(block: Shape) -> float:
+        last_cut = max(axis for axis, length in enumerate(shape) if block[axis] < length)
+        runs = math.prod(block[:last_cut]) - 1
+        return (nbytes(block) + _RUN_BYTES * runs) / math.prod(block)
+
+    while nbytes(block) > most_bytes and math.prod(block) > 1:
+        halves = [(*block[:a], -(-n // 2), *block[a + 1 :]) for a, n in enumerate(block) if n > 1]
+        block = min(halves, key=cost_per_output)
+    return block

@@ -54,6 +54,11 @@ def load(kernel: Kernel, index: DType, device: int) -> Function:
         return _load(kernel, index, device)
 
 
+def count_kernels() -> int:
+    """Return how many kernels have been loaded so far."""
+    return _load.cache_info().misses
+
+
 def name() -> str:
     with on_device(current_device()):
         device = cuda.get_current_device()

@@ -1,7 +1,6 @@
 """Starting one kernel: its tables, in the layout that `kernels.grid` reads, stay on the GPU."""
 
 import functools
-import itertools
 import math
 import threading
 from typing import Any, NamedTuple
@@ -19,7 +18,7 @@ from tensortool.core.axes import MOST_AXES
 from tensortool.core.boxes import Shape
 from tensortool.core.spec import Array, DType
 from tensortool.plan.passes import Pass
-from tensortool.plan.taps import Integers, Taps
+from tensortool.plan.taps import Sampler, Taps
 
 # Tables are int32 below this, which leaves room for the sum of two offsets.
 NARROW_LIMIT = 1 << 30
@@ -33,6 +32,7 @@ COLUMN_LENGTHS = range(8, 65)
 ENOUGH_THREADS = 1 << 18
 
 _POINT = Dim(1, 0, 0, KEPT)
+_UNUSED_AXIS = Axis(*[0] * grid.AXIS_SIZE)
 
 
 class Geometry(NamedTuple):
@@ -50,28 +50,27 @@ class Geometry(NamedTuple):
     team: int = 1
 
 
-class Tables(NamedTuple):
-    items: int
-    table: NDArray[np.signedinteger[Any]]
-    # One array for kernels that weigh, and none for the others.
-    weights: tuple[NDArray[Any], ...]
+Table = NDArray[np.signedinteger[Any]]
 
 
-def build_tables(geometry: Geometry) -> Tables:
-    """Write a launch's geometry and its plan's taps as arrays for the kernel."""
+def build_table(geometry: Geometry) -> Table:
+    """Write a launch's geometry for the kernel. The store fills in where each axis's taps lie."""
     dims = _dims(geometry)
     run_dim, runs, run_count = (
         _columns(geometry.form, dims) if geometry.form else _runs(geometry, dims)
     )
     dims = [dim for dim in dims if dim is not run_dim]
     items = runs.lines * run_count * geometry.team
-    axes, taps, weights = _axes(geometry, taps_at=grid.DIMS + len(dims) * grid.DIM_SIZE)
+    axes = [_UNUSED_AXIS] * MOST_AXES
+    for level, (axis, sampler, index_stride) in enumerate(geometry.passes):
+        last, stride = sampler.in_length - 1, geometry.source_strides[axis]
+        axes[level] = _UNUSED_AXIS._replace(last=last, stride=stride, index_stride=index_stride)
     constants = geometry.constants + (0,) * (grid.MOST_CONSTANTS - len(geometry.constants))
-    parts: list[Any] = [(items,), constants, runs, *axes, run_dim, *dims, *taps]
+    parts: list[Any] = [(items,), constants, runs, *axes, run_dim, *dims]
     table = np.concatenate(parts, dtype=np.int64)
-    largest = max(len(table), sum(map(len, weights)), _farthest(geometry, [run_dim, *dims]))
-    narrow = max(largest, np.abs(table).max()) < NARROW_LIMIT
-    return Tables(items, table.astype(np.int32) if narrow else table, weights)
+    taps = sum(each.sampler.out_length * each.sampler.row_bytes for each in geometry.passes)
+    largest = max(taps, _farthest(geometry, [run_dim, *dims]), np.abs(table).max())
+    return table.astype(np.int32) if largest < NARROW_LIMIT else table
 
 
 def aligned_lanes(geometry: Geometry, form: Form) -> int:
@@ -133,32 +132,34 @@ def _column_dim(form: Form, dims: list[Dim]) -> Dim:
     return max(kept, key=lambda dim: dim.length, default=_POINT)
 
 
-def _axes(
-    geometry: Geometry, taps_at: int
-) -> tuple[list[Axis], list[Integers], tuple[NDArray[Any], ...]]:
-    """Return each pass's entry, the taps' `first` and `count` columns, and their weights."""
-    axes, columns, weights = [], [], [np.zeros(0, geometry.weight_dtype)]
-    for axis, sampler, index_stride in geometry.passes:
-        rows, taps = sampler.out_length, sampler.taps(0, sampler.out_length)
-        weight = _weights(taps, geometry.form.width if geometry.form else 0)
-        axes.append(
-            Axis(
-                last=sampler.in_length - 1,
-                stride=geometry.source_strides[axis],
-                step=taps.step,
-                first_at=taps_at,
-                count_at=taps_at + rows,
-                weight_at=sum(map(len, weights)),
-                weight_stride=rows if weight.shape[1] > 1 else 0,
-                shift=taps.shift,
-                index_stride=index_stride,
-            )
-        )
-        columns += [taps.first, taps.count]
-        weights.append(weight.T.astype(geometry.weight_dtype).ravel())
-        taps_at += 2 * rows
-    axes += [Axis(*[0] * grid.AXIS_SIZE)] * (MOST_AXES - len(axes))
-    return axes, columns, () if geometry.weight_dtype is None else (np.concatenate(weights),)
+class _TapsKey(NamedTuple):
+    """All that the stored taps of one axis depend on. Launches that agree in it share them."""
+
+    sampler: Sampler
+    index_dtype: DType
+    weight_dtype: DType | None
+    width: int
+
+
+class _StoredTaps(NamedTuple):
+    """The taps of one axis as bytes: the `first` and `count` columns, and then the weights."""
+
+    data: Array
+    weights_start: int
+    weight_stride: int
+    step: int
+    shift: int
+
+
+def _build_taps(key: _TapsKey) -> _StoredTaps:
+    rows = key.sampler.out_length
+    taps = key.sampler.taps(0, rows)
+    weight = _weights(taps, key.width)
+    # Both columns together end at a multiple of any weight's size.
+    columns = np.concatenate([taps.first, taps.count], dtype=key.index_dtype).view(BYTE)
+    data = np.concatenate([columns, weight.T.astype(key.weight_dtype, "C").ravel().view(BYTE)])
+    stride = rows if weight.shape[1] > 1 else 0
+    return _StoredTaps(data, columns.size, stride, taps.step, taps.shift)
 
 
 def _weights(taps: Taps, width: int) -> NDArray[Any]:
@@ -181,8 +182,8 @@ def _farthest(geometry: Geometry, dims: list[Dim]) -> int:
 Addresses = tuple[int, ...]
 Views = tuple[View, ...]
 
-# Room for the tables of several thousand shapes.
-TABLE_STORE_BYTES = 32 << 20
+# Room for the tables of many thousands of shapes, or for those of a few million columns.
+TABLE_STORE_BYTES = 128 << 20
 
 
 class Launch:
@@ -223,6 +224,7 @@ class _Ready(NamedTuple):
 class _TableStore:
     """The tables on one device: a single allocation, which is filled and then begun again.
 
+    An axis's taps are stored once, so all the bands of a raster share those of its columns.
     They go up on a stream of their own, and only that is waited for. So a new shape does not
     wait for the caller's work, and any stream may read its tables at once.
     """
@@ -230,17 +232,27 @@ class _TableStore:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.ready: dict[Launch, _Ready] = {}
+        # With each one's address, and without its data.
+        self._taps: dict[_TapsKey, tuple[int, _StoredTaps]] = {}
         self._memory: View | None = None
         self._used = 0
         self._kept: dict[int, View] = {}
 
     def add(self, launch: Launch, queue: Queue) -> _Ready:
-        items, table, weights = build_tables(launch.geometry)
+        geometry = launch.geometry
+        table = build_table(geometry)
+        items, width = int(table[grid.ITEMS]), geometry.form.width if geometry.form else 0
         assert 0 < items <= MOST_ITEMS
+        keys = [
+            _TapsKey(each.sampler, table.dtype, geometry.weight_dtype, width)
+            for each in geometry.passes
+        ]
         with runtime.beside_capture():
             function = runtime.load(launch.kernel, table.dtype, queue.device)
-            addresses = self._upload((table, *weights), queue.device)
-        self.ready[launch] = _Ready(function, items, addresses[:1], addresses[1:])
+            address = self._upload(table, keys, queue.device)
+        # The table gives the weights' places from its own address.
+        weights = () if geometry.weight_dtype is None else (address,)
+        self.ready[launch] = _Ready(function, items, (address,), weights)
         return self.ready[launch]
 
     def keep(self) -> None:
@@ -252,28 +264,58 @@ class _TableStore:
     def _stream(self) -> int:
         return runtime.new_stream()
 
-    def _upload(self, arrays: tuple[Array, ...], device: int) -> Addresses:
-        starts = [0, *itertools.accumulate(aligned(array.nbytes) for array in arrays[:-1])]
-        joined = np.zeros(starts[-1] + arrays[-1].nbytes, BYTE)
-        for start, array in zip(starts, arrays, strict=True):
-            joined[start : start + array.nbytes] = array.view(BYTE)
-        address = self._reserve(joined.size, device)
+    def _upload(self, table: Table, keys: list[_TapsKey], device: int) -> int:
+        """Store a launch's table with the taps that are not here yet, and return its address."""
+        new = {key: _build_taps(key) for key in dict.fromkeys(keys) if key not in self._taps}
+        if self._memory is None or self._used + _size(table, new) > self._memory.size:
+            new = {key: new.get(key) or _build_taps(key) for key in keys}
+            self._memory = self._begin_again(_size(table, new), device)
+        address, start = self._memory.address + self._used, aligned(table.nbytes)
+        joined, known = np.zeros(_size(table, new), BYTE), {}
+        for key, taps in new.items():
+            joined[start : start + taps.data.size] = taps.data
+            known[key] = address + start, taps._replace(data=np.zeros(0, BYTE))
+            start += aligned(taps.data.size)
+        for level, key in enumerate(keys):
+            taps_address, taps = known.get(key) or self._taps[key]
+            _point_to(table, level, key, taps, taps_address - address)
+        joined[: table.nbytes] = table.view(BYTE)
         runtime.upload(joined, address, self._stream)
         runtime.wait(self._stream)
-        return tuple(address + start for start in starts)
+        self._taps |= known
+        self._used += joined.size
+        return address
 
-    def _reserve(self, size: int, device: int) -> int:
-        memory = self._memory
-        if memory is None or self._used + size > memory.size:
-            is_ours = memory is not None and memory.address not in self._kept
-            if is_ours:
-                runtime.wait_for_device()
-            if memory is None or not is_ours or memory.size != max(size, TABLE_STORE_BYTES):
-                memory = self._memory = Queue(device).empty((max(size, TABLE_STORE_BYTES),), BYTE)
-            self.ready.clear()
-            self._used = 0
-        self._used += aligned(size)
-        return memory.address + self._used - aligned(size)
+    def _begin_again(self, size: int, device: int) -> View:
+        """Forget all tables, and return memory for at least `size` bytes of new ones."""
+        memory, size = self._memory, max(size, TABLE_STORE_BYTES)
+        is_ours = memory is not None and memory.address not in self._kept
+        if is_ours:
+            runtime.wait_for_device()
+        if memory is None or not is_ours or memory.size != size:
+            memory = Queue(device).empty((size,), BYTE)
+        self.ready.clear()
+        self._taps.clear()
+        self._used = 0
+        return memory
+
+
+def _size(table: Table, taps: dict[_TapsKey, _StoredTaps]) -> int:
+    return aligned(table.nbytes) + sum(aligned(each.data.size) for each in taps.values())
+
+
+def _point_to(table: Table, level: int, key: _TapsKey, taps: _StoredTaps, offset: int) -> None:
+    """Complete a pass's entry, for taps that lie `offset` bytes after the table, or before it."""
+    entry = table[grid.AXES + level * grid.AXIS_SIZE :][: grid.AXIS_SIZE]
+    first_at = offset // table.itemsize
+    entry[:] = Axis(*entry)._replace(
+        step=taps.step,
+        first_at=first_at,
+        count_at=first_at + key.sampler.out_length,
+        weight_at=(offset + taps.weights_start) // np.dtype(key.weight_dtype).itemsize,
+        weight_stride=taps.weight_stride,
+        shift=taps.shift,
+    )
 
 
 _stores: dict[int, _TableStore] = {}

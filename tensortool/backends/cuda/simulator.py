@@ -66,6 +66,10 @@ class Function:
 load = functools.cache(Function)
 
 
+def count_kernels() -> int:
+    return load.cache_info().misses
+
+
 def name() -> str:
     return "the CUDA simulator"
 

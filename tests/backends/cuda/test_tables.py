@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tensortool.backends.cuda.launch import Geometry, build_tables
+from tensortool.backends.cuda.launch import Geometry, build_table
 from tensortool.plan.passes import Pass
 from tensortool.plan.taps import Windows
 
@@ -26,4 +26,4 @@ def test_tables_widen_when_only_a_product_overflows(
 ):
     pool = Pass(0, Windows(400, 200), index_stride)
     geometry = Geometry((400,), (source_stride,), (target_stride,), (pool,))
-    assert build_tables(geometry).table.dtype == dtype
+    assert build_table(geometry).dtype == dtype

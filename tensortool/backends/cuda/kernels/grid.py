@@ -112,7 +112,7 @@ KEPT = -1
 MOST_CONSTANTS = 4
 DIM_SIZE, AXIS_SIZE = len(Dim._fields), len(Axis._fields)
 
-# The parts of a table, in order. The taps follow the dimensions, which are innermost first.
+# The parts of a table, in order. The dimensions are innermost first, and the taps lie elsewhere.
 CONSTANTS = ITEMS + 1
 RUNS = CONSTANTS + MOST_CONSTANTS
 AXES = RUNS + len(Runs._fields)

@@ -135,9 +135,10 @@ def standardize(dtype: DType) -> Kernel:
 
     def work(table: Pointer, axes: Axes, place: Place, inputs: Pointers, outputs: Pointers) -> None:
         axis, channel, numbers = axes[0], place.rows[0], inputs[1]
-        value = np.float32(inputs[0][along(place.source, channel, axis.stride)]) / numbers[channel]
-        value -= numbers[along(channel, 1, axis.weight_stride)]
-        outputs[0][place.target] = value / numbers[along(channel, 2, axis.weight_stride)]
+        at = along(axis.weight_at, channel, 1)
+        value = np.float32(inputs[0][along(place.source, channel, axis.stride)]) / numbers[at]
+        value -= numbers[along(at, 1, axis.weight_stride)]
+        outputs[0][place.target] = value / numbers[along(at, 2, axis.weight_stride)]
 
     return Kernel(each_output(work), (dtype, FLOAT32), (FLOAT32,))
 
@@ -145,7 +146,7 @@ def standardize(dtype: DType) -> Kernel:
 @functools.cache
 def fill(dtype: DType) -> Kernel:
     def work(table: Pointer, axes: Axes, place: Place, inputs: Pointers, outputs: Pointers) -> None:
-        outputs[0][place.target] = inputs[0][place.rows[0]]
+        outputs[0][place.target] = inputs[0][along(axes[0].weight_at, place.rows[0], 1)]
 
     stored = np.dtype(np.uint8) if dtype.kind == "b" else dtype
     return Kernel(each_output(work), (stored,), (stored,))
