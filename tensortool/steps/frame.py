@@ -5,12 +5,12 @@ from typing import Self
 
 import numpy as np
 
+from tensortool.backends.devices import as_gpu_array, gpu_steps, is_on_gpu, paste
 from tensortool.core.boxes import Box
 from tensortool.core.coordinates import INCH, Coordinates, Matrix, Ruler
 from tensortool.core.pipeline import Backend, Step
 from tensortool.core.resources import Note, Resources
 from tensortool.core.spec import Array, Arrays, ArraySpec, Specs
-from tensortool.errors import DTypeError
 from tensortool.steps.shape import Slice, Transpose
 from tensortool.steps.values import Pointwise
 
@@ -71,12 +71,14 @@ class FinishGrid(Step):
         if self.covered is None:
             return arrays
         (values,) = arrays
-        if not isinstance(values, np.ndarray):
-            raise DTypeError("an array on a GPU cannot be filled", hint="copy it to the host first")
-        filled = np.empty_like(values) if out is None else out[0]
+        if is_on_gpu(values):
+            filled = gpu_steps().filled(values, tuple(values.shape), 0, (self.fill,))
+            values = as_gpu_array(values)
+        else:
+            filled = np.empty_like(values) if out is None else out[0]
+            filled[...] = self.fill
         covered = tuple(slice(*side) for side in self.covered)
-        filled[...] = self.fill
-        filled[covered] = values[covered]
+        paste(values[covered], filled, covered)
         return (filled,)
 
     def crop(self, box: Box) -> tuple[Box, Step]:
