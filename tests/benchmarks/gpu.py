@@ -5,7 +5,7 @@
 It runs from a checkout, given PyTorch for CUDA, numba-cuda, click, rich and pytest. A time is the
 median of several bursts of calls, each waited for, so it includes the work that the host does
 for every call. Bandwidth counts the input and the results once, and a copy's reads and writes.
-It ends with this machine's constants for the estimate behind `--device auto`.
+It ends with what `--device auto` depends on: CUDA's start, and host arrays on both devices.
 """
 
 import importlib.util
@@ -26,18 +26,14 @@ import torch
 import torch.nn.functional as F
 
 import tensortool as tt
-from tensortool.core.resources import Resources
-from tensortool.core.spec import ArraySpec
 from tensortool.errors import DeviceError
-from tensortool.ops.operator import Context
-from tensortool.ops.resize import Resize
 
-LEAST_MEAN_SPEEDUP = 1.5
+LEAST_RESIZE_SPEEDUP = 2
 LEAST_LARGE_WINDOW_SPEEDUP = 5
-LEAST_SHARE_OF_COPY = 0.7
+LEAST_SHARE_OF_COPY = 0.85
 BURSTS, BURST_SECONDS = 5, 0.05
 HOST_SHAPE = (64, 3, 1024, 1024)
-MOSTLY_BYTES, MOSTLY_TAPS = ((1536, 1536), "nearest"), ((700, 700), "lanczos")
+HOST_RESIZES = ((1536, 1536), "nearest"), ((700, 700), "lanczos")
 
 
 class Case(NamedTuple):
@@ -145,56 +141,32 @@ def host_seconds(call):
     return min(timeit.repeat(call, number=1, repeat=3))
 
 
-def host_resize(x, size, mode, device, threads):
-    """Return the seconds, the bytes and the taps of a resize from host memory to host memory."""
-    from tensortool.backends.devices import count_taps
+def report_host_arrays():
+    from tensortool.backends.devices import LEAST_SECONDS_LEFT
 
-    options = {"mode": mode, "antialias": mode == "lanczos"}
-    (plan,) = Resize.of(size, **options).bind(ArraySpec(x.shape, x.dtype), Context()).steps
-    out = np.empty(plan.out_shape, x.dtype)
-    call = partial(tt.interpolate, x, size, **options, device=device, threads=threads, out=out)
-    return host_seconds(call), x.nbytes + out.nbytes, count_taps(plan)
-
-
-def measure_cpu():
+    imports = "from tensortool.backends import devices"
+    started, bare = (
+        host_seconds(partial(subprocess.run, [sys.executable, "-c", script], check=True))
+        for script in (f"{imports}; devices.try_gpu()", imports)
+    )
+    print(
+        f"\nCUDA starts in {started - bare:.1f} s; auto tries it with {LEAST_SECONDS_LEFT} s to go"
+    )
+    print("\n| From host to host | CPU ms | GPU ms |\n|---|--:|--:|")
     x = np.ones(HOST_SHAPE, np.uint8)
-    spent, moved, _ = host_resize(x, *MOSTLY_BYTES, "cpu", 1)
-    speeds = {"core_bytes": moved / spent}
-    spent, _, taps = host_resize(x, *MOSTLY_TAPS, "cpu", 1)
-    return speeds | {"core_taps": taps / spent}
-
-
-def measure_gpu():
-    x, tiny = np.ones(HOST_SHAPE, np.uint8), np.ones((8, 8), np.uint8)
-    start = [sys.executable, "-c", "from tensortool.backends.cuda.startup import *; try_out()"]
-    plain = [sys.executable, "-c", "from tensortool.backends.cuda.startup import *"]
-    started, bare = (host_seconds(partial(subprocess.run, c, check=True)) for c in (start, plain))
-    speeds = {
-        "start_seconds": started - bare,
-        "call_seconds": host_resize(tiny, (9, 9), "bilinear", "cuda", 1)[0],
-    }
-    for name, threads in [("lane_bytes", 1), ("bus_bytes", None)]:
-        spent, moved, _ = host_resize(x, *MOSTLY_BYTES, "cuda", threads)
-        speeds[name] = moved / spent
-    size, mode = MOSTLY_TAPS
-    resident = partial(tt.interpolate, torch.as_tensor(x).cuda(), size, mode=mode, antialias=True)
-    return speeds | {"gpu_taps": host_resize(x, size, mode, "cuda", None)[2] / seconds(resident)}
-
-
-def report_speeds(measured):
-    from tensortool.backends.devices import SPEEDS
-
-    print("\n| `Speeds` in backends/devices.py | Assumed | Measured |\n|---|--:|--:|")
-    for name, speed in measured.items():
-        print(f"| {name} | {getattr(SPEEDS, name):.2g} | {speed:.2g} |")
+    for size, mode in HOST_RESIZES:
+        resize = partial(tt.interpolate, x, size, mode=mode, antialias=mode == "lanczos")
+        out = resize()
+        cpu, gpu = (host_seconds(partial(resize, device=d, out=out)) for d in ("cpu", "cuda"))
+        print(f"| {mode} uint8 {HOST_SHAPE} to {size} | {cpu * 1e3:.0f} | {gpu * 1e3:.0f} |")
 
 
 def report_targets(figures):
-    mean = statistics.geometric_mean(speedup for speedup, _ in figures.values())
+    mean = statistics.geometric_mean(figures[case][0] for case in figures if case.mode)
     windows = min(figures[case][0] for case in LARGE_WINDOWS)
     share = min(figures[case][1] for case in ENLARGEMENTS)
     for name, figure, target in [
-        ("Geometric mean of the speed-ups", mean, LEAST_MEAN_SPEEDUP),
+        ("Geometric mean of the speed-ups of resizes", mean, LEAST_RESIZE_SPEEDUP),
         ("Least speed-up on large windows", windows, LEAST_LARGE_WINDOW_SPEEDUP),
         ("Least share of a copy's bandwidth when enlarging", share, LEAST_SHARE_OF_COPY),
     ]:
@@ -215,16 +187,15 @@ def borrow_platformdirs(folder):
 @click.pass_context
 def main(context, tests):
     if not torch.cuda.is_available():
-        report_speeds(measure_cpu())
         raise click.ClickException("PyTorch sees no GPU")
     borrow_platformdirs(context.with_resource(tempfile.TemporaryDirectory()))
     from tensortool.backends import devices
 
     try:
-        choice = devices.choose_device(Resources("cuda"))
+        name = devices.try_gpu()
     except DeviceError as error:
         raise click.ClickException(str(error)) from error
-    print(f"Device cuda: {choice.reason}; torch {torch.__version__}")
+    print(f"{name}; torch {torch.__version__}")
     if tests:
         command = [sys.executable, "-m", "pytest", "-q", "tests/backends/cuda"]
         if subprocess.run(command, env=os.environ | {"TENSORTOOL_TEST_GPU": "1"}).returncode:
@@ -236,7 +207,7 @@ def main(context, tests):
     figures = {case: measure(case, copy_rate) for case in ENLARGEMENTS + LARGE_WINDOWS + OTHERS}
     print()
     report_targets(figures)
-    report_speeds(measure_cpu() | measure_gpu())
+    report_host_arrays()
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 import timeit
 from pathlib import Path
 
@@ -17,11 +18,13 @@ import numpy as np
 import torch
 
 import tensortool as tt
+from tensortool.backends.cuda import launch
 from tests import standin
 from tests.backends.cuda import imitations
 
 MOST_CALL_SECONDS = 40e-6
 MOST_ALLOCATIONS = 10
+MOST_COPIES = 2
 SHAPE, LARGE_SHAPE = (2, 3, 256, 256), (10000, 10000)
 
 CALLS = {
@@ -30,6 +33,18 @@ CALLS = {
     "antialiased bicubic": lambda x: tt.interpolate(x, (50, 60), mode="bicubic", antialias=True),
     "pool": lambda x: tt.adaptive_max_pool(x, (128, 128)),
     "global pool with indices": lambda x: tt.adaptive_max_pool(x, (1, 1), True),
+}
+
+# A shape and a type, with the factor and the mode of a resize of its last two axes.
+HOST_JOBS = {
+    "square": ((4000, 4000), "u1", 2, "lanczos"),
+    "wide": ((50, 50_000), "u1", 2, "lanczos"),
+    "very wide": ((40, 1_000_000), "u1", 2, "lanczos"),
+    "wide, shrunk": ((400, 100_000), "f4", 0.25, "lanczos"),
+    "tall": ((50_000, 50), "u1", 2, "lanczos"),
+    "very tall": ((1_000_000, 10), "f4", 2, "bilinear"),
+    "many planes": ((5000, 64, 64), "u1", 2, "bicubic"),
+    "wide planes": ((20, 30, 40_000), "f4", 2, "bicubic"),
 }
 
 
@@ -60,6 +75,39 @@ def report_calls():
     print(f"Numba takes {allocation * 1e6:.1f} µs for each array that it makes.")
 
 
+def processor_seconds(call):
+    started = time.process_time()
+    call()
+    return time.process_time() - started
+
+
+def report_host_job(name, shape, dtype, factor, mode):
+    """Time one thread's work on a host array, beside a copy of its input and its result."""
+    x = np.ones(shape, dtype)
+    options = {"scale_factor": (factor, factor), "mode": mode, "antialias": factor < 1}
+    out = tt.interpolate(x, **options)
+    resize = functools.partial(tt.interpolate, x, **options, device="cuda", threads=1, out=out)
+    # The first call loads the kernels. Without its tables, the second is a new shape's first.
+    resize()
+    launch._stores.clear()
+    first = processor_seconds(resize)
+    copies = [np.ones_like(each) for each in (x, out)]
+    calls = resize, lambda: list(map(np.copyto, copies, (x, out)))
+    warm, copy = np.min([list(map(processor_seconds, calls)) for _ in range(5)], axis=0)
+    cells = [
+        f"{each * 1e3:.1f} | {each / copy:.1f}x {verdict(each / copy, MOST_COPIES)}"
+        for each in (first, warm)
+    ]
+    print(f"| {name} {shape} | {copy * 1e3:.1f} | {' | '.join(cells)} |", flush=True)
+
+
+def report_host_jobs():
+    print(f"\n| Host array | Copy, ms | First call, ms | Of {MOST_COPIES} copies | Later, ms | |")
+    print("|---|--:|--:|---|--:|---|")
+    for name, job in HOST_JOBS.items():
+        report_host_job(name, *job)
+
+
 def report_large_job(folder):
     source, trace = folder / "large.npy", standin.Trace(folder / "trace")
     np.lib.format.open_memmap(source, "w+", np.float32, LARGE_SHAPE)
@@ -82,5 +130,6 @@ if __name__ == "__main__":
     os.environ["STANDIN_SKIP"] = "1"
     tt.interpolate(np.zeros(1, np.float32), 2, device="cuda")
     report_calls()
+    report_host_jobs()
     with tempfile.TemporaryDirectory() as scratch:
         report_large_job(Path(scratch))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tensortool as tt
-from tensortool.backends.cuda import queues
+from tensortool.backends.cuda import launch, queues
 from tests.backends.cuda.arrays import assert_matches_cpu, assert_same_bits, ties
 from tests.support.cases import noise
 
@@ -71,3 +71,15 @@ def test_threads_may_call_at_once():
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(check, range(3, 11)))
+
+
+@pytest.mark.parametrize("shape", [(6, 700), (700, 6), (3, 40, 50)])
+def test_bands_build_each_table_once_and_copy_little_twice(shape, uploads, monkeypatch):
+    built, build = [], launch._build_taps
+    monkeypatch.setattr(launch, "_build_taps", lambda key: built.append(key) or build(key))
+    x = noise(shape, "u1")
+    assert_matches_cpu(tt.interpolate, x, scale_factor=(2, 2), mode="lanczos")
+    assert len(uploads) > 4
+    # With the results, which are four times the input, that is less than twice the job's bytes.
+    assert sum(uploads) < 6 * x.nbytes
+    assert sum(key.sampler.out_length for key in built) <= 2 * sum(shape[-2:])
