@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     )
     from tensortool.api.placement import PicturePlacement
     from tensortool.api.prepare import prepare
+    from tensortool.api.pyramid import pyramid
     from tensortool.api.resize import resize
     from tensortool.plan.conventions.onnx import Onnx, OnnxRuntime
 
@@ -37,6 +38,7 @@ __all__ = [
     "max_unpool",
     "nn",
     "prepare",
+    "pyramid",
     "resize",
     "save",
     "unflatten",
@@ -54,6 +56,7 @@ _HOMES = {
     "load": "api.files",
     "max_unpool": "api.functions",
     "prepare": "api.prepare",
+    "pyramid": "api.pyramid",
     "resize": "api.resize",
     "save": "api.files",
     "unflatten": "api.functions",

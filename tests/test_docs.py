@@ -177,6 +177,7 @@ CHECKS = {
     "docs/batches.md": [check_unpooled, check_trees, check_peaks],
     "docs/axes.md": [check_slices],
     # These show their output or assert their results.
+    "docs/pyramids.md": [],
     **{f"docs/{name}.md": [] for name in ("conventions", "formats", "install", "python")},
 }
 

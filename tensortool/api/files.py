@@ -67,7 +67,7 @@ def load(
         )
     max_memory = arguments.integer(max_memory, "`max_memory`, in bytes,")
     indices = tuple((arguments.axis(axis), index_of(at)) for axis, at in (slice or {}).items())
-    axes = AxisOptions(_names(layout), slice=indices)
+    axes = AxisOptions(layout_names(layout), slice=indices)
     options = ReadOptions(
         key=key,
         frame=arguments.optional_integer(frame, "the frame"),
@@ -137,7 +137,7 @@ def save(
         colormap=colormap,
         dtype=None if to is None else to.name,
         palette=palette,
-        layout=_names(output_layout),
+        layout=layout_names(output_layout),
         max_memory=sys.maxsize,
     )
     (array, spec), masked = unwrap(x), masked_array_in(x)
@@ -188,7 +188,7 @@ def _is_one_mask(masked: Any, spec: ArraySpec) -> bool:
     return bool((mask == mask[..., :1]).all())
 
 
-def _names(layout: Iterable[str] | None) -> tuple[str, ...] | None:
+def layout_names(layout: Iterable[str] | None) -> tuple[str, ...] | None:
     if layout is None:
         return None
     names = parse_names(layout) if isinstance(layout, str) else tuple(layout)

@@ -24,6 +24,7 @@ from tensortool.core.boxes import Box, Shape
 from tensortool.core.pipeline import Input, Pipeline, Sink, Step
 from tensortool.core.resources import Resources
 from tensortool.errors import FileError, OptionError, TensorToolError
+from tensortool.execute.bands.cascade import Cascade, Level
 from tensortool.execute.bands.segments import independent_block, write_bands
 from tensortool.execute.pipelines import LOCAL, Execution, Executor
 from tensortool.system.output import Output
@@ -239,6 +240,9 @@ class _SharedExecution(Execution):
 
     def write_bands(self) -> None:
         pipeline, sinks, resources = self.pipeline, self.sinks, self.resources
+        levels = sinks[0].levels if isinstance(sinks[0], Cascade) else ()
+        if levels and _assign(pipeline, [levels[0].sink], resources):
+            return self._write_levels(levels)
         if (assignment := _assign(pipeline, sinks, resources)) is None:
             resources.note(
                 "only a job from files that are read in bands to .npy files or Zarr stores "
@@ -255,6 +259,15 @@ class _SharedExecution(Execution):
                 raise result
             done += boxes.size(box)
             resources.progress(done, spec.size)
+
+    def _write_levels(self, levels: Sequence[Level]) -> None:
+        """Workers pass no boxes to each other, so each level is made from the stored one before."""
+        self._cluster.start(self.pipeline, [levels[0].sink], self.resources).run()
+        for stored, level in itertools.pairwise(levels):
+            assert stored.reopen is not None
+            with stored.reopen() as input:
+                pipeline = Pipeline((input,), level.steps)
+                self._cluster.start(pipeline, [level.sink], self.resources).run()
 
 
 def _assign(pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources) -> _Assignment | None:

@@ -74,6 +74,7 @@ class Job(NamedTuple):
     classes: Axis | None = None
     # Gives the operator for one input, where that depends on its values, and the input to read.
     choose: Callable[[Input, AxisOptions, MakeRoom], tuple[Operator, Input]] | None = None
+    makes_pyramids: bool = False
 
 
 class Files(NamedTuple):

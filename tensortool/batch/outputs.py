@@ -40,6 +40,7 @@ class Paths(NamedTuple):
     # The report of --undo, and whether the one input is a batch, whose rows get a file each.
     undo: str | None = None
     splits_batch: bool = False
+    makes_pyramids: bool = False
 
     @property
     def reference_path(self) -> str | None:
@@ -193,7 +194,8 @@ class Paths(NamedTuple):
         if self.kind is not OutputKind.DIRECTORY or output == os.devnull:
             return lambda name: output
         if self.format is None:
-            return functools.partial(_namesake, os.path.join(output, ""))
+            name = _pyramid_name if self.makes_pyramids else _namesake
+            return functools.partial(name, os.path.join(output, ""))
         return functools.partial(_with_suffix, output, "." + self.format.lower().lstrip("."))
 
     def _index_map_namer(self) -> Callable[[str], str | None]:
@@ -234,6 +236,13 @@ def _namesake(folder: str, name: str) -> str:
     if format and format.written_as:
         return _with_suffix(folder, "." + format.written_as, name)
     return folder + name
+
+
+def _pyramid_name(folder: str, name: str) -> str:
+    """Keep an input's name if its format can hold a pyramid. Any other becomes OME-Zarr."""
+    format = format_of_suffix(name)
+    is_kept = format and format.name in ("tiff", "zarr")
+    return folder + name if is_kept else _with_suffix(folder, ".ome.zarr", name)
 
 
 def _with_suffix(folder: str, suffix: str, name: str) -> str:

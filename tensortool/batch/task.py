@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -165,7 +165,7 @@ class Task:
     def output(self, path: str, format: FormatEntry | None) -> Output:
         """Return an output, which is begun on first use. With no format, it is text."""
         if path not in self._outputs:
-            begin = format.load().open_output if format else functools.partial(Output, is_text=True)
+            begin = self._opener(format) if format else functools.partial(Output, is_text=True)
             try:
                 self._outputs[path] = begin(path)
             except FileError:
@@ -175,6 +175,9 @@ class Task:
                 make_folder(os.path.dirname(path))
                 self._outputs[path] = begin(path)
         return self._outputs[path]
+
+    def _opener(self, format: FormatEntry) -> Callable[[str], Output]:
+        return format.load().open_output
 
     def _bind(self, input: Input) -> None:
         """Find the job's steps for one array of the input."""

@@ -165,6 +165,10 @@ def new_task(job: Job, files: Files, resources: Resources, executor: Executor) -
         from tensortool.batch.undo import UndoTask
 
         return UndoTask(job, files, resources, executor)
+    if job.makes_pyramids:
+        from tensortool.batch.pyramid import PyramidTask
+
+        return PyramidTask(job, files, resources, executor)
     return Task(job, files, resources, executor)
 
 

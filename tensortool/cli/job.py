@@ -85,6 +85,7 @@ def _job(operator: Operator, paths: Paths, options: Options) -> Job:
         only_checks=options["dry_run"],
         classes=options.get("argmax"),
         choose=options.get("choose"),
+        makes_pyramids=paths.makes_pyramids,
     )
     if paths.overlay is not None or job.opacity is not None:
         from tensortool.batch.companions import check_overlay

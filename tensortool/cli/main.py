@@ -34,6 +34,7 @@ COMMANDS = (
     "resize",
     "upsample",
     "prepare",
+    "pyramid",
     "unflatten",
     "flatten",
     "adaptive-maxpool",

@@ -124,19 +124,33 @@ reading = stack(
 )
 
 _write = functools.partial(option, group="Writing")
+_format = _write(
+    "--format",
+    metavar="NAME",
+    shell_complete=parameters.completing(FORMAT_NAMES),
+    help=f"The format, instead of the suffix's: {', '.join(FORMAT_NAMES)}.",
+)
+dtype = _write(
+    "--dtype",
+    type=click.Choice(DTYPES, case_sensitive=False),
+    metavar="TYPE",
+    help="The type to write, such as uint8 or float32. Integers round and saturate.",
+)
+lossless_writing = stack(
+    _write(
+        "--compression",
+        type=click.IntRange(0, 9),
+        metavar="N",
+        help="The effort of a lossless format, from 0 (fast) to 9 (small).",
+    ),
+    _write("--keep-metadata", is_flag=True, help="Carry a picture's EXIF, XMP and text."),
+)
+overwrite = _write(
+    "--overwrite", is_flag=True, help="Allow replacing an input, or files in a directory."
+)
 writing = stack(
-    _write(
-        "--format",
-        metavar="NAME",
-        shell_complete=parameters.completing(FORMAT_NAMES),
-        help=f"The format, instead of the suffix's: {', '.join(FORMAT_NAMES)}.",
-    ),
-    _write(
-        "--dtype",
-        type=click.Choice(DTYPES, case_sensitive=False),
-        metavar="TYPE",
-        help="The type to write, such as uint8 or float32. Integers round and saturate.",
-    ),
+    _format,
+    dtype,
     _write(
         "--output-layout",
         type=parameters.layout,
@@ -149,15 +163,9 @@ writing = stack(
         metavar="N",
         help="The quality of a lossy format, from 1 to 100.",
     ),
-    _write(
-        "--compression",
-        type=click.IntRange(0, 9),
-        metavar="N",
-        help="The effort of a lossless format, from 0 (fast) to 9 (small).",
-    ),
-    _write("--keep-metadata", is_flag=True, help="Carry a picture's EXIF, XMP and text."),
+    lossless_writing,
     _write("--plain", is_flag=True, help="Send no axis names or coordinates through a pipe."),
-    _write("--overwrite", is_flag=True, help="Allow replacing an input, or files in a directory."),
+    overwrite,
 )
 
 _draw = functools.partial(option, group="Drawing")
@@ -241,22 +249,24 @@ def verbosity(
     )
 
 
-transform = stack(
-    input_paths("inputs", "[INPUT]..."),
-    option(
-        "-o",
-        "--output",
-        type=PATH,
-        metavar="PATH",
-        group="Files",
-        help="The file to write, or the directory for many inputs. By default standard output.",
-    ),
-    reading,
-    writing,
-    drawing,
+def files(output_help: str) -> Callable[[F], F]:
+    return stack(
+        input_paths("inputs", "[INPUT]..."),
+        option("-o", "--output", type=PATH, metavar="PATH", group="Files", help=output_help),
+    )
+
+
+running = stack(
     many_files,
     computing,
     verbosity("Print only errors.", "Also print the device, and a line for each file."),
+)
+transform = stack(
+    files("The file to write, or the directory for many inputs. By default standard output."),
+    reading,
+    writing,
+    drawing,
+    running,
 )
 
 

@@ -53,7 +53,7 @@ class Source(ABC):
 
 
 class Sink(ABC):
-    """Where results are written. It gets each part of an array once, from one thread at a time."""
+    """Where results are written. It gets each part of an array once."""
 
     # Each box must be made of whole chunks of this shape; None allows any box. A format that is
     # encoded at once has one chunk. An empty array is written as one empty box.
@@ -62,6 +62,10 @@ class Sink(ABC):
     in_order = False
     # Boxes whose contiguous runs are shorter than this are slow to write, and best joined first.
     short_run_bytes = 0
+    # Whether several threads may write boxes at once, in any order.
+    is_concurrent = False
+    # It holds least if boxes come in Z order along these axes: squares, then squares of those.
+    nested_axes: tuple[int, ...] = ()
 
     @abstractmethod
     def write(self, box: Box, values: Array) -> None:
@@ -220,6 +224,8 @@ class Input(NamedTuple):
     draft: Callable[[Any], "Input"] | None = None
     # Lists the coarser levels that the file stores, if it is of a kind that can.
     levels: Callable[[], Iterable[Draft | None]] | None = None
+    # The name and the key of each label image that belongs to it, in the same store.
+    label_images: tuple[tuple[str, str], ...] = ()
 
     @property
     def spec(self) -> ArraySpec:

@@ -1,12 +1,14 @@
 """What every format offers, what it can hold, and the options that it is given."""
 
+import itertools
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager
 from enum import Flag, auto
-from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from tensortool.core.resources import DEFAULT_MAX_MEMORY, Note, ignore
-from tensortool.errors import FormatError
+from tensortool.errors import FormatError, OptionError, ShapeError
 from tensortool.system.output import Output
 from tensortool.system.streams import Stream
 
@@ -36,6 +38,70 @@ class ReadOptions(NamedTuple):
     sidecars: tuple[str, ...] | None = None  # the names of a picture's, or None to look for them
 
 
+class PyramidOptions(NamedTuple):
+    """How many levels a pyramid has, and how they are stored. None leaves each to the format."""
+
+    levels: int | None = None
+    chunks: tuple[int, ...] | None = None
+    shards: tuple[int, ...] | None = None
+    ome_version: str | None = None
+    # The name and the key of each label image that follows it, or its own name if it is one.
+    label_images: tuple[tuple[str, str], ...] = ()
+    label_name: str | None = None
+
+    @classmethod
+    def of(cls, levels: Any, chunks: Any, shards: Any, ome_version: Any) -> "PyramidOptions":
+        from tensortool.core import arguments
+
+        def lengths(given: Any, what: str) -> tuple[int, ...] | None:
+            if given is None:
+                return None
+            checked = arguments.per_axis(given, arguments.integer, what)
+            arguments.check_at_least(checked, 1, what)
+            return arguments.entries(checked)
+
+        levels = arguments.optional_integer(levels, "the number of levels")
+        arguments.check_at_least(levels, 1, "the number of levels")
+        if ome_version not in (None, "0.4", "0.5"):
+            raise OptionError(f"the version of OME-Zarr is '0.4' or '0.5', not {ome_version!r}")
+        if shards is not None and ome_version == "0.4":
+            raise OptionError("OME-Zarr 0.4 has no shards", hint="write version 0.5")
+        chunks, shards = lengths(chunks, "a chunk's length"), lengths(shards, "a shard's length")
+        return cls(levels, chunks, shards, ome_version)
+
+    def lengths(
+        self, option: Literal["chunks", "shards"], names: Sequence[Any], space: Sequence[int]
+    ) -> tuple[int, ...] | None:
+        """Return an option's length on each axis. It may give only those of space, or one."""
+        given: tuple[int, ...] | None = getattr(self, option)
+        if given is None or len(given) == len(names):
+            return given
+        if len(given) not in (1, len(space)):
+            raise ShapeError(
+                f"--{option} has {len(given)} lengths, "
+                f"but the output has the axes {','.join(names)}",
+                hint="give a length for each of them, for each spatial one, or one for all those",
+            )
+        of_space = dict(zip(space, itertools.cycle(given)))
+        return tuple(of_space.get(axis, 1) for axis in range(len(names)))
+
+
+class LevelPlan(NamedTuple):
+    """How a format stores a pyramid: in these chunks, once these steps have arranged it."""
+
+    steps: "tuple[Step, ...]"
+    chunks: tuple[int, ...]
+    # Whether a level may have fewer slices than the one before, or only smaller ones.
+    halves_slices: bool
+
+
+class LevelSink(NamedTuple):
+    """Where one level goes, and perhaps a picklable way to read it back once it is written."""
+
+    sink: "Sink"
+    reopen: "Callable[[], AbstractContextManager[Input]] | None" = None
+
+
 class WriteOptions(NamedTuple):
     """How to finish and store a result."""
 
@@ -53,6 +119,7 @@ class WriteOptions(NamedTuple):
     overlay: "Callable[[ArraySpec, Note], Step] | None" = None
     threads: int | None = None  # the most that an encoder may use
     max_memory: int = DEFAULT_MAX_MEMORY
+    pyramid: PyramidOptions = PyramidOptions()
 
     @property
     def draws(self) -> bool:
@@ -161,6 +228,34 @@ class Format(Protocol):
     def rearranges(self, result: "ArraySpec", found: "ArraySpec", options: WriteOptions) -> bool:
         """Tell whether a result, once written, is read back with this other shape or type."""
         return False
+
+    def plan_levels(
+        self, path: str, spec: "ArraySpec", options: WriteOptions, note: Note
+    ) -> LevelPlan:
+        """Say how a pyramid of this image is stored. A format that can has the next three too."""
+        raise OptionError(
+            f"{str(options.format).upper()} cannot hold a pyramid",
+            hint="give -o a name that ends in .ome.zarr, .ome.tif or, for a COG, .tif",
+        )
+
+    def open_levels(self, path: str | os.PathLike[str], options: WriteOptions) -> Output:
+        """Like `open_output`, for an output that may replace an earlier pyramid."""
+        return self.open_output(path)
+
+    def create_levels(
+        self,
+        output: Output,
+        spec: "ArraySpec",
+        shapes: Sequence[tuple[int, ...]],
+        options: WriteOptions,
+        note: Note,
+    ) -> list[LevelSink]:
+        """Begin a level of each shape. All cover the extent of the first, which has this spec."""
+        return []
+
+    def count_levels(self, path: str) -> int:
+        """Count the levels of an output, or return 0 if any of them is not whole."""
+        return 1
 
 
 def choose_members(keys: Collection[str], key: str | None, every_member: bool) -> list[str]:

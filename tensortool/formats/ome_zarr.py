@@ -1,13 +1,15 @@
-"""Translating between a spec and OME-Zarr's attributes: 0.1 to 0.5 are read, and 0.5 written."""
+"""Translating between a spec and OME-Zarr's attributes: from 0.1 to 0.5, and to 0.4 or 0.5."""
 
 import json
 import math
+import operator
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tensortool.core import coordinates
 from tensortool.core.axes import SLICES
+from tensortool.core.boxes import Shape
 from tensortool.core.coordinates import PIXEL, Coordinates, Ruler
 from tensortool.core.nodata import integer_range
 from tensortool.core.resources import Note
@@ -18,7 +20,9 @@ from tensortool.formats.metadata import Along, Fates
 
 FLAVOR = "ome-zarr"
 SUFFIX = ".ome.zarr"
-LEVEL = "0"  # the one that is written
+VERSION = "0.5"  # unless another is asked for
+LABELS = "labels"  # the group of an image's label images, and the attribute that lists them
+ITS_LABELS = "its label images"
 HOLDS = Holds.RESOLUTION | Holds.SPACING | Holds.POSITION | Holds.TIME_STEP
 HOLDS |= Holds.CHANNEL_NAMES | Holds.CHANNEL_COLORS | Holds.DISPLAY_WINDOWS
 SPACE = ("z", "y", "x")
@@ -69,6 +73,13 @@ def levels(attributes: Attributes) -> list[str]:
     return [str(level["path"]) for level in _image(attributes).get("datasets", ())]
 
 
+def label_names(attributes: Attributes) -> list[str]:
+    """Return the label images that a group of them lists."""
+    listed = _ome(attributes).get(LABELS)
+    names = map(str, listed) if isinstance(listed, list) else ()
+    return [name for name in names if all(part.strip(".") for part in name.split("/"))]
+
+
 def describe(
     spec: ArraySpec, attributes: Attributes, path: str, members: Sequence[str], options: ReadOptions
 ) -> ArraySpec:
@@ -101,7 +112,7 @@ def describe(
     unread = [f"multiscales/axes/{key}" for axis in axes for key in axis.keys() - _AXIS_KEYS]
     unread += [f"multiscales/datasets/{key}" for key in level.keys() - {"path", _CHANGES}]
     return spec.leaving_out(
-        *("its label images" if n == "labels" else f"its member {n!a}" for n in sorted(others)),
+        *(ITS_LABELS if n == LABELS else f"its member {n!a}" for n in sorted(others)),
         *["its further images"] * (len(_ome(attributes)["multiscales"]) > 1),
         *map(FATES.title, sorted(unread)),
     )
@@ -167,8 +178,10 @@ def arrange(spec: ArraySpec, note: Note) -> tuple[tuple[int, ...], tuple[str, ..
     return order, tuple(names[axis] for axis in order)
 
 
-def attributes_for(stored: ArraySpec, names: tuple[str, ...]) -> dict[str, Any]:
-    """Return the attributes of the group, for an array that is in the stored order."""
+def attributes_for(
+    stored: ArraySpec, names: tuple[str, ...], shapes: Sequence[Shape], version: str
+) -> dict[str, Any]:
+    """Return the attributes of the group, for levels of these shapes in the stored order."""
     rulers = [ruler if ruler and ruler.unit != PIXEL else None for ruler in stored.rulers]
     axes = [
         {"name": name}
@@ -178,13 +191,14 @@ def attributes_for(stored: ArraySpec, names: tuple[str, ...]) -> dict[str, Any]:
     ]
     # Viewers take no negative scale, so a flipped axis is measured the other way.
     origins = [ruler.origin * math.copysign(1, ruler.spacing) if ruler else 0.0 for ruler in rulers]
-    changes = [
-        {"type": "scale", "scale": [abs(ruler.spacing) if ruler else 1.0 for ruler in rulers]},
-        {"type": "translation", "translation": origins},
+    scales = [abs(ruler.spacing) if ruler else 1.0 for ruler in rulers]
+    datasets = [
+        {"path": str(level), _CHANGES: _changes(scales, origins, stored.shape, shape)}
+        for level, shape in enumerate(shapes)
     ]
-    image = {"axes": axes, "datasets": [{"path": LEVEL, _CHANGES: changes}]}
-    ome: dict[str, Any] = {"version": "0.5", "multiscales": [image]}
-    attributes: dict[str, Any] = {"ome": ome}
+    image: dict[str, Any] = {"axes": axes, "datasets": datasets}
+    ome: dict[str, Any] = {"multiscales": [image]}
+    attributes: dict[str, Any] = {}
     carried = FATES.carried(stored)
     count = stored.shape[names.index("c")] if "c" in names else 1
     channels = stored.channels if len(stored.channels or ()) == count else None
@@ -206,7 +220,30 @@ def attributes_for(stored: ArraySpec, names: tuple[str, ...]) -> dict[str, Any]:
             attributes[name] = json.loads(text)
         elif not name.startswith(_CHANNEL):
             sections[section][key] = json.loads(text)
-    return attributes
+    return attributes | versioned(ome, version)
+
+
+def versioned(ome: dict[str, Any], version: str) -> dict[str, Any]:
+    """Return OME's attributes where a version keeps them: under one key, or each with its own."""
+    if version == VERSION:
+        return {"ome": {"version": version, **ome}}
+    for section in (*ome.get("multiscales", ()), *filter(None, [ome.get("omero")])):
+        section["version"] = version
+    if "image-label" in ome:
+        ome["image-label"]["version"] = version
+    return ome
+
+
+def _changes(
+    scales: list[float], origins: list[float], finest: Shape, shape: Shape
+) -> list[dict[str, Any]]:
+    """Place a level that covers the same extent as the finest, which has these coordinates."""
+    steps = [old / new if new else 1 for old, new in zip(finest, shape, strict=True)]
+    moved = zip(origins, scales, steps, strict=True)
+    return [
+        {"type": "scale", "scale": list(map(operator.mul, scales, steps))},
+        {"type": "translation", "translation": [at + s * (n - 1) / 2 for at, s, n in moved]},
+    ]
 
 
 def _shown(channel: Channel, position: int, dtype: DType, carried: Attributes) -> dict[str, Any]:

@@ -46,7 +46,7 @@ def start_writing(
             executor = LOCAL
             values = read(first, resources)
     is_piped = output.is_standard_pipe and not options.plain
-    pipeline = pipeline.then(*_finishing_steps(spec, values, format, options, note, is_piped))
+    pipeline = pipeline.then(*finishing_steps(spec, values, format, options, note, is_piped))
     specs = pipeline.specs
     if specs[0].storage.sidecars:
         from tensortool.formats.sidecars import write_sidecars
@@ -73,7 +73,7 @@ def start_writing(
 
 def written_specs(specs: Specs, format: FormatEntry, options: WriteOptions) -> Specs:
     """Describe what `start_writing` would give the sinks. A heat map is taken to have no alpha."""
-    values = result_of(_finishing_steps(specs[0], None, format, options, ignore), specs[:1])
+    values = result_of(finishing_steps(specs[0], None, format, options, ignore), specs[:1])
     return values + (specs[1:] and result_of(_following_layout(specs[1], options), specs[1:]))
 
 
@@ -105,7 +105,7 @@ def _check_before_work(spec: ArraySpec, format: FormatEntry, options: WriteOptio
             format.load().create(nowhere, result, options, ignore)
 
 
-def _finishing_steps(
+def finishing_steps(
     spec: ArraySpec,
     values: Array | None,
     format: FormatEntry,
@@ -113,6 +113,7 @@ def _finishing_steps(
     note: Note,
     is_piped: bool = False,
 ) -> tuple[Step, ...]:
+    """Return the steps that the writing options add. A drawing may need the `values`."""
     if options.draws:
         from tensortool.formats.draw import drawing_steps
 

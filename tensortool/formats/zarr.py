@@ -2,12 +2,11 @@
 
 import contextlib
 import itertools
-import json
 import math
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,11 +26,13 @@ from tensortool.errors import (
     TensorToolError,
     library_errors,
 )
-from tensortool.formats import cf, cf_zarr, ome_zarr
+from tensortool.formats import cf, cf_zarr, ome_zarr, zarr_images
 from tensortool.formats.format import (
     Abilities,
     Format,
     Holds,
+    LevelPlan,
+    LevelSink,
     ReadOptions,
     WriteOptions,
     choose_members,
@@ -47,15 +48,14 @@ from tensortool.formats.zarr_chunks import (
     open_root,
 )
 from tensortool.steps.shape import Transpose
-from tensortool.system.output import Output, write_errors
-from tensortool.system.store import StoreOutput, files_in, put
+from tensortool.system.output import Output
+from tensortool.system.store import StoreOutput, files_in
 from tensortool.system.streams import Stream, Url
 
 _UNREADABLE = "the Zarr store is damaged or unsupported"
 # The types in the specification: bool, the integers, float16/32/64 and complex64/128.
 _TYPE_CODES = "?" + np.typecodes["AllInteger"] + "efdFD"
-_METADATA = "zarr.json"
-_METADATA_FILES = (_METADATA, ".zarray", ".zattrs", ".zgroup", ".zmetadata")
+_METADATA_FILES = (zarr_images.METADATA, ".zarray", ".zattrs", ".zgroup", ".zmetadata")
 
 
 def _non_members(group: str) -> list[str]:
@@ -152,7 +152,9 @@ def _input(
                     described = _input(level, root, path, options).spec
                     yield Draft.of_level(level.path, described, input.spec)
 
-    return input._replace(levels=levels)
+    labels = _label_groups(image) if ome_zarr.LABELS in others else {}
+    keys = tuple((name, each.path) for name, each in labels.items())
+    return input._replace(levels=levels, label_images=keys)
 
 
 def _groups_above(
@@ -241,18 +243,44 @@ def _axis_names(own: Names) -> Names:
     return tuple(names)
 
 
-def _other_content(path: str) -> str | None:
-    """Name something in a store that is no part of one array, one level or one CF variable."""
-    root, arrays = None, []
+def _other_content(path: str, label_names: list[str] | None = None) -> str | None:
+    """Name something in a store that is no part of one array, one level or one CF variable.
+
+    A pyramid, which has `label_names`, also takes the place of all levels, and those of its labels.
+    """
+    root, arrays, groups = None, [], [""]
     with contextlib.suppress(FormatError), library_errors(_UNREADABLE):
         root = open_root(path)
         arrays = _own_arrays(root, path) if isinstance(root, zarr.Group) else [root]
+        if label_names is not None and isinstance(root, zarr.Group) and _levels(root):
+            labels = [each for name, each in _label_groups(root).items() if name in label_names]
+            arrays = [array for image in (root, *labels) for array in _levels(image)]
+            groups += [ome_zarr.LABELS, *(each.path for each in labels)]
     for key, _ in files_in(path):
-        if not (key in _METADATA_FILES or any(_owns(array, key) for array in arrays)):
+        folder, _, name = key.rpartition("/")
+        is_metadata = name in _METADATA_FILES and folder in groups
+        if not (is_metadata or any(_owns(array, key) for array in arrays)):
             return f"{key!r}, which lies in it"
     if isinstance(root, zarr.Group) and root.attrs and not arrays:
         return "the attributes of the group"
     return None
+
+
+def _levels(image: zarr.Group) -> "list[zarr.Array[Any]]":
+    found = map(image.get, ome_zarr.levels(image.attrs))
+    return [each for each in found if isinstance(each, zarr.Array)]
+
+
+def _label_groups(image: zarr.Group) -> dict[str, zarr.Group]:
+    """Return the label images that an image lists, by name."""
+    if not isinstance(labels := image.get(ome_zarr.LABELS), zarr.Group):
+        return {}
+    found = {name: labels.get(name) for name in ome_zarr.label_names(labels.attrs)}
+    return {
+        name: each
+        for name, each in found.items()
+        if isinstance(each, zarr.Group) and ome_zarr.levels(each.attrs)
+    }
 
 
 def _own_arrays(group: zarr.Group, path: str) -> "list[zarr.Array[Any]]":
@@ -277,18 +305,10 @@ def _owns(array: "zarr.Array[Any]", key: str) -> bool:
 
 
 def _create_image(output: StoreOutput, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
-    order, names = ome_zarr.arrange(spec, note)
-    transpose = Transpose(order)
-    stored = transpose.result((spec,))[0]
-    dataset = cf_zarr.dataset_for(stored, options, is_bare=True)
-    held, tables = ome_zarr.HOLDS | cf_zarr.holds(spec), [ome_zarr.FATES, cf_zarr.FATES]
-    note_dropped(spec.leaving_out(*dataset.left_out), "OME-Zarr", note, held, tables=tables)
-    _put_group(output, ome_zarr.attributes_for(stored, names))
-    # A viewer shows one time point and a few channels, and should read no others.
-    most = [n if name in ome_zarr.SPACE else 1 for n, name in zip(stored.shape, names, strict=True)]
-    level = dataset.header._replace(name=ome_zarr.LEVEL, dimensions=names)
-    sink = create_array(output, stored, level, tuple(most), options)
-    return sink if transpose.changes_nothing else TransposedSink(sink, spec, order)
+    transpose = Transpose(ome_zarr.arrange(spec, note)[0])
+    (stored,) = transpose.result((spec,))
+    sink = zarr_images.create_levels(output, stored, [stored.shape], options, note)[0].sink
+    return sink if transpose.changes_nothing else TransposedSink(sink, spec, transpose.order)
 
 
 def _create_dataset(
@@ -301,7 +321,7 @@ def _create_dataset(
         held, tables = held | cf_zarr.GROUP_HOLDS, [*tables, cf_zarr.VARIABLES]
     kind = "plain Zarr" if spec.coordinates else "Zarr"
     note_dropped(spec.leaving_out(*dataset.left_out), kind, note, held, tables=tables)
-    sink = create_array(output, spec, dataset.header, spec.shape, options)
+    sink = create_array(output, spec, dataset.header, options)
     if dataset.header.name:
         for name, (dimensions, values, attributes) in dataset.coordinates.items():
             fill = attributes.get(cf.FILL, math.nan if values.dtype.kind == "f" else None)
@@ -309,20 +329,27 @@ def _create_dataset(
             own = Header(name, tuple(map(str, dimensions)), written, fill)
             part = ArraySpec(values.shape, values.dtype.newbyteorder("="))
             whole = boxes.whole(values.shape)
-            create_array(output, part, own, values.shape, options).write(whole, values)
-        _put_group(output, dataset.group_attributes, [dataset.header.name, *dataset.coordinates])
+            create_array(output, part, own, options).write(whole, values)
+        listed = [dataset.header.name, *dataset.coordinates]
+        zarr_images.put_group(output, dataset.group_attributes, listed=listed)
     return sink
 
 
-def _put_group(output: StoreOutput, attributes: dict[str, Any], listed: Iterable[str] = ()) -> None:
-    """Write the root group. xarray warns unless that repeats its members' metadata."""
-    group = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
-    with write_errors(output.path):
-        members = {n: json.loads((output.root / n / _METADATA).read_bytes()) for n in listed}
-        if members:
-            inline = {"kind": "inline", "must_understand": False, "metadata": members}
-            group["consolidated_metadata"] = inline
-        put(output.root, _METADATA, memoryview(json.dumps(group, indent=2).encode()))
+def _check_type(spec: ArraySpec) -> None:
+    if spec.dtype.char not in _TYPE_CODES:
+        raise DTypeError(f"Zarr cannot hold {spec.dtype}", hint="write a .npy file instead")
+
+
+def _open_store(path: str | os.PathLike[str], label_names: list[str] | None) -> StoreOutput:
+    def is_replaceable(folder: str) -> bool:
+        if format_of_store(folder) and (other := _other_content(folder, label_names)):
+            raise FileError(
+                f"replacing {os.fspath(path)} would lose {other}",
+                hint="write to another store, or move that away first",
+            )
+        return is_store(folder)
+
+    return StoreOutput(path, is_replaceable)
 
 
 class _Zarr(Format):
@@ -344,8 +371,7 @@ class _Zarr(Format):
     def create(self, output: Output, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
         options.note_idle_settings("zarr", self.abilities.settings, note)
         assert isinstance(output, StoreOutput)
-        if spec.dtype.char not in _TYPE_CODES:
-            raise DTypeError(f"Zarr cannot hold {spec.dtype}", hint="write a .npy file instead")
+        _check_type(spec)
         is_named_ome = output.path.rstrip("/").lower().endswith(ome_zarr.SUFFIX)
         if is_named_ome or spec.storage.flavor == ome_zarr.FLAVOR:
             try:
@@ -365,15 +391,37 @@ class _Zarr(Format):
         return super().whole_spec(stream)
 
     def open_output(self, path: str | os.PathLike[str]) -> StoreOutput:
-        def is_replaceable(folder: str) -> bool:
-            if format_of_store(folder) and (other := _other_content(folder)):
-                raise FileError(
-                    f"replacing {os.fspath(path)} would lose {other}",
-                    hint="write to another store, or move that away first",
-                )
-            return is_store(folder)
+        return _open_store(path, None)
 
-        return StoreOutput(path, is_replaceable)
+    def plan_levels(
+        self, path: str, spec: ArraySpec, options: WriteOptions, note: Note
+    ) -> LevelPlan:
+        _check_type(spec)
+        return zarr_images.plan_levels(spec, options, note)
+
+    def open_levels(self, path: str | os.PathLike[str], options: WriteOptions) -> StoreOutput:
+        return _open_store(path, [name for name, _ in options.pyramid.label_images])
+
+    def create_levels(
+        self,
+        output: Output,
+        spec: ArraySpec,
+        shapes: Sequence[boxes.Shape],
+        options: WriteOptions,
+        note: Note,
+    ) -> list[LevelSink]:
+        assert isinstance(output, StoreOutput)
+        return zarr_images.create_levels(output, spec, shapes, options, note)
+
+    def count_levels(self, path: str) -> int:
+        with library_errors(_UNREADABLE):
+            root = open_root(path)
+            if not (isinstance(root, zarr.Group) and (levels := ome_zarr.levels(root.attrs))):
+                return 0
+            images = [root, *_label_groups(root).values()]
+            arrays = [array for image in images for array in _levels(image)]
+            is_whole = len(arrays) == len(levels) * len(images)
+            return len(levels) * (is_whole and not any(map(has_lost_chunks, arrays)))
 
     def rearranges(self, result: ArraySpec, found: ArraySpec, options: WriteOptions) -> bool:
         from tensortool.formats.fit import has_same_planes

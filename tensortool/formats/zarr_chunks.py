@@ -257,6 +257,7 @@ class ZarrSink(Sink):
     """
 
     chunks: Shape
+    is_concurrent = True
 
     def __init__(
         self, array: "zarr.Array[Any]", root: Path, path: str, threads: int | None
@@ -296,14 +297,11 @@ def create_array(
     output: StoreOutput,
     spec: ArraySpec,
     header: Header,
-    largest_chunk: Shape,
     options: WriteOptions,
     layout: Layout = Layout(),  # noqa: B008
 ) -> Sink:
     """Begin an array in a store. Unless `layout` gives them, its chunks suit the memory."""
-    # Several chunks are in memory at a time.
-    most_bytes = min(_CHUNK_BYTES, options.max_memory // 16)
-    chunks = layout.chunks or compact_chunks(largest_chunk, most_bytes // spec.dtype.itemsize)
+    chunks = layout.chunks or default_chunks(spec, options)
     output.check_room(_least_size(spec, layout.shards or chunks, options.compression))
     settings: dict[str, Any]
     if layout.version == 2:
@@ -334,12 +332,14 @@ def _open_shared_sink(root: Path, member: str, path: str) -> Iterator[Sink]:
     yield ZarrSink(array, root, path, threads=1)
 
 
-def compact_chunks(shape: Shape, most_values: int) -> Shape:
+def default_chunks(spec: ArraySpec, options: WriteOptions) -> Shape:
     """Cut the longest side to the next lower power of two, until a chunk is small enough.
 
     Such chunks suit a reader along any axis, and line up with the tiles of most inputs.
     """
-    chunks = [max(length, 1) for length in shape]
+    # Several chunks are in memory at a time.
+    most_values = min(_CHUNK_BYTES, options.max_memory // 16) // spec.dtype.itemsize
+    chunks = [max(length, 1) for length in spec.shape]
     while math.prod(chunks) > max(most_values, 1):
         axis = chunks.index(max(chunks))
         chunks[axis] = 1 << ((chunks[axis] - 1).bit_length() - 1)

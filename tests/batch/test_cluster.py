@@ -7,6 +7,7 @@ import re
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import dask.array
 import numpy as np
@@ -306,3 +307,16 @@ def test_a_scheduler_without_workers_and_one_that_dies(
 def test_without_dask(port, assert_refused, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     assert_refused(f"tcp://127.0.0.1:{port.getsockname()[1]}", 2, r"'\.\[dask\]'")
+
+
+@pytest.mark.parametrize("version", ["0.4", "0.5"])
+def test_a_pyramid_is_shared_out_with_the_same_bytes(cli, remotely, submitted, version):
+    np.save("x", noise(1, 1201, 1003))
+    job = f"pyramid x.npy --chunks 256 --ome-version {version} -o"
+    assert cli(job, "here.zarr").status == remotely(job, "there.zarr").status == 0
+    assert len(submitted) > 4
+    here, there = (
+        {p.relative_to(root): p.read_bytes() for p in Path(root).rglob("*") if p.is_file()}
+        for root in ("here.zarr", "there.zarr")
+    )
+    assert here == there

@@ -42,7 +42,9 @@ def _command(name, command, groups, shared):
         if common == shared.get(heading):
             links.append(f"[{heading}]{link}")
         else:
-            flags = (re.search(r"--[\w-]+", spelling)[0] for spelling, _ in common)
+            flags = (
+                flag for spelling, _ in common for flag in re.findall(r"--[\w-]+", spelling)[:1]
+            )
             links += [f"[`{flag}`]{link}" for flag in flags if flag != "--help-all"]
     if own:
         yield _table(own)

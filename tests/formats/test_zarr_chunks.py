@@ -74,7 +74,7 @@ def test_a_cut_chunk_is_an_error(tmp_path, kind, share):
 def test_zarr_reads_each_layout(tmp_path, layout, compression):
     options = WriteOptions(compression=compression)
     with StoreOutput(tmp_path / "a", is_store) as output:
-        sink = create_array(output, SPEC, Header(None, None, {}, 0), SPEC.shape, options, layout)
+        sink = create_array(output, SPEC, Header(None, None, {}, 0), options, layout)
         for number, box in enumerate(boxes.cover(boxes.whole(SPEC.shape), sink.chunks)):
             with sink.share()() as shared:
                 (shared if number % 2 else sink).write(box, VALUES[box])

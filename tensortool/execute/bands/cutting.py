@@ -1,6 +1,7 @@
 """Choosing the bands of an array and their order, and joining bands into a sink's blocks."""
 
 import math
+import threading
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -30,18 +31,40 @@ class BandGrid(NamedTuple):
 
     region: Shape
     band: Shape
+    # Along these axes the regions come in Z order instead.
+    nested_axes: tuple[int, ...] = ()
 
     def bands(self, box: Box, shape: Shape) -> Iterator[tuple[Box, list[Box]]]:
         """Give each band of a box, with all that comes after it there."""
-        for region in boxes.chunks_under(box, self.region, shape):
+        regions = boxes.chunks_under(box, self.region, shape)
+        for region in _nested(box, self.region, self.nested_axes) if self.nested_axes else regions:
             region = boxes.overlap(region, box)
             later = boxes.following(region, box)
             for band in boxes.cover(region, self.band):
                 yield band, boxes.following(band, region) + later
 
 
+def _nested(box: Box, block: Shape, axes: tuple[int, ...]) -> Iterator[Box]:
+    """Cut a box into blocks: in Z order along these axes, within C order along the others."""
+    halvings = [
+        ((n - 1) // extent).bit_length() for n, extent in zip(box_shape(box), block, strict=True)
+    ]
+    if not any(halvings):
+        yield box
+        return
+    outer = (axis for axis, count in enumerate(halvings) if count and axis not in axes)
+    axis = next(outer, halvings.index(max(halvings)))
+    cut = box[axis].start + (block[axis] << (halvings[axis] - 1))
+    for side in (slice(box[axis].start, cut), slice(cut, box[axis].stop)):
+        yield from _nested((*box[:axis], side, *box[axis + 1 :]), block, axes)
+
+
 def choose_grid(
-    reader: Reader, chunks: Sequence[Shape], in_order: bool, resources: Resources
+    reader: Reader,
+    chunks: Sequence[Shape],
+    in_order: bool,
+    resources: Resources,
+    nested_axes: tuple[int, ...] = (),
 ) -> BandGrid:
     """Choose the bands of a reader's arrays, for sinks with these chunks that may need C order."""
     shape, unit = reader.shape, shared_unit(reader, chunks)
@@ -52,6 +75,14 @@ def choose_grid(
             return cost.held <= resources.band_bytes
         return cost.kept + reader.nbytes(block) * bool(chunks) <= resources.flight_bytes
 
+    if reader.in_order:
+        nested_axes = ()
+    lengths = zip(unit, reader.unit(), shape, strict=True)
+    is_aligned = all(extent % own == 0 or extent == length for extent, own, length in lengths)
+    if nested_axes and is_aligned and reader.nbytes(unit) <= resources.wide_band_bytes:
+        # A pyramid's first level is a copy, so each band can be whole chunks at both ends.
+        reader.reserve(unit)
+        return BandGrid(unit, unit, nested_axes)
     slab = boxes.slab(unit, shape)
     is_whole = in_order or slab == unit or fits(slab)
     region = shape if is_whole else boxes.largest_block(shape, fits, unit)
@@ -61,7 +92,7 @@ def choose_grid(
     else:
         two_bands = boxes.block_of(region, 2 * math.prod(band))
         reader.reserve(tuple(map(max, two_bands, slab if is_whole else region)))
-    return BandGrid(region, band)
+    return BandGrid(region, band, nested_axes)
 
 
 def block_to_write(
@@ -115,7 +146,10 @@ def _band(reader: Reader, region: Shape, resources: Resources) -> Shape:
 
 
 class BlockAssembler:
-    """Takes any bands, and passes them on to a sink in whole blocks of one shape."""
+    """Takes any bands, and passes them on to a sink in whole blocks of one shape.
+
+    Several threads may write at once, if the sink allows that.
+    """
 
     def __init__(
         self, sink: Sink, spec: ArraySpec, box: Box, block: Shape, max_memory: int
@@ -125,6 +159,7 @@ class BlockAssembler:
         self._block = block
         self._begun: dict[Shape, Array] = {}
         self._missing: dict[Shape, int] = {}
+        self._lock = threading.Lock()
 
     def write(self, band: Box, values: Array) -> None:
         for block in boxes.chunks_under(band, self._block, self._spec.shape):
@@ -133,13 +168,17 @@ class BlockAssembler:
             if shared == block:
                 self._sink.write(block, values[boxes.relative(block, band)])
                 continue
-            if key not in self._begun:
-                self._begin(key, block)
-            copy_overlap((values,), band, (self._begun[key],), block)
-            self._missing[key] -= boxes.size(shared)
-            if not self._missing[key]:
-                del self._missing[key]
-                self._sink.write(block, self._begun.pop(key))
+            with self._lock:
+                if key not in self._begun:
+                    self._begin(key, block)
+                begun = self._begun[key]
+            copy_overlap((values,), band, (begun,), block)
+            with self._lock:
+                self._missing[key] -= boxes.size(shared)
+                if self._missing[key]:
+                    continue
+                del self._missing[key], self._begun[key]
+            self._sink.write(block, begun)
 
     def _begin(self, key: Shape, block: Box) -> None:
         count = boxes.size(block) + sum(each.size for each in self._begun.values())

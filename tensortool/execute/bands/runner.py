@@ -13,7 +13,7 @@ from tensortool.core.boxes import Box, Shape
 from tensortool.core.pipeline import Reduction
 from tensortool.core.resources import Resources, check_memory, ignore
 from tensortool.core.spec import Arrays, Specs
-from tensortool.execute.bands.cutting import choose_grid
+from tensortool.execute.bands.cutting import BandGrid
 from tensortool.execute.bands.readers import Reader, Worker, copy_overlap
 from tensortool.system.threads import for_each, thread_count
 
@@ -28,11 +28,8 @@ _MOST_WORKERS = 8
 class BandRunner:
     """Cuts one segment into bands and runs them. A band too large for memory fails at once."""
 
-    def __init__(
-        self, reader: Reader, resources: Resources, chunks: Sequence[Shape], in_order: bool
-    ) -> None:
-        self.reader, self.resources = reader, resources
-        self.grid = choose_grid(reader, chunks, in_order, resources)
+    def __init__(self, reader: Reader, resources: Resources, grid: BandGrid) -> None:
+        self.reader, self.resources, self.grid = reader, resources, grid
         held = reader.cost(self.grid.band).held
         check_memory("the window of one output", held, resources.max_memory)
         threads, bands = thread_count(resources.threads), reader.specs[0].size

@@ -11,9 +11,14 @@ from collections.abc import Callable, Iterable, Sequence
 from tensortool.core import boxes
 from tensortool.core.boxes import Box, Shape
 from tensortool.core.pipeline import Access, Pipeline, Sink, Source, Step, covering_block
-from tensortool.core.resources import Resources
+from tensortool.core.resources import Resources, ignore
 from tensortool.core.spec import Arrays
-from tensortool.execute.bands.cutting import BlockAssembler, block_to_write, shared_unit
+from tensortool.execute.bands.cutting import (
+    BlockAssembler,
+    block_to_write,
+    choose_grid,
+    shared_unit,
+)
 from tensortool.execute.bands.readers import (
     CachingReader,
     DirectReader,
@@ -32,7 +37,8 @@ def write_bands(pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources,
     builder = _Builder(resources, pipeline.nbytes)
     reader = builder.reader(pipeline)
     in_order = any(sink.in_order for sink in sinks)
-    runner = builder.runner(reader, _cut_chunks(sinks, reader.shape), in_order)
+    chunks = _cut_chunks(sinks, reader.shape)
+    runner = builder.runner(reader, chunks, in_order, sinks[0].nested_axes)
     writers = [
         BlockAssembler(sink, spec, box, block, resources.max_memory).write
         if (block := block_to_write(runner.grid, sink, spec, resources))
@@ -44,7 +50,7 @@ def write_bands(pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources,
         for writer, values in zip(writers, arrays, strict=True):
             writer(band, values)
 
-    builder.run(runner, box, write)
+    builder.run(runner, box, write, all(sink.is_concurrent for sink in sinks))
 
 
 def scan_bands(
@@ -103,14 +109,28 @@ class _Builder:
         return _chain(pipeline, self._resources, self._add_step)
 
     def runner(
-        self, reader: Reader, chunks: Sequence[Shape] = (), in_order: bool = False
+        self,
+        reader: Reader,
+        chunks: Sequence[Shape] = (),
+        in_order: bool = False,
+        nested_axes: tuple[int, ...] = (),
     ) -> BandRunner:
         advance = functools.partial(self._advance, len(self._shares))
         self._shares.append(0)
-        return BandRunner(reader, self._resources._replace(progress=advance), chunks, in_order)
+        grid = choose_grid(reader, chunks, in_order, self._resources, nested_axes)
+        return BandRunner(reader, self._resources._replace(progress=advance), grid)
 
-    def run(self, runner: BandRunner, box: Box, write: Callable[[Box, Arrays], None]) -> None:
-        runner.run(runner.bands(box), lambda band, arrays, worker: arrays, write)
+    def run(
+        self,
+        runner: BandRunner,
+        box: Box,
+        write: Callable[[Box, Arrays], None],
+        is_concurrent: bool = False,
+    ) -> None:
+        if is_concurrent:
+            runner.run(runner.bands(box), lambda band, arrays, _: write(band, arrays), ignore)
+        else:
+            runner.run(runner.bands(box), lambda band, arrays, _: arrays, write)
         self._resources.progress(self._total, self._total)
 
     def _advance(self, segment: int, done: int, total: int) -> None:

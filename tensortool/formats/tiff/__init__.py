@@ -2,19 +2,22 @@
 
 `pages` finds the pages to read and refuses damaged ones, `read` works out the array that they make
 up, and `sources` decodes it. `write` chooses the kind and the layout of an output, and `sinks`
-fills it. `fates` lists what becomes of each tag, and `tags`, `geo`, `systems`, `imagej` and
+fills it, or `levels` for a pyramid.
+`fates` lists what becomes of each tag, and `tags`, `geo`, `systems`, `imagej` and
 `microscopy` translate them in both directions.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from tensortool.core.boxes import Shape
 from tensortool.core.pipeline import Input, Sink
 from tensortool.core.resources import Note
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import FormatError
 from tensortool.formats.fit import has_same_planes
-from tensortool.formats.format import Format, ReadOptions, WriteOptions
+from tensortool.formats.format import Format, LevelPlan, LevelSink, ReadOptions, WriteOptions
 from tensortool.formats.picture import decoding_errors
+from tensortool.formats.tiff import levels
 from tensortool.formats.tiff.pages import check_last_directory
 from tensortool.formats.tiff.read import open_pages
 from tensortool.formats.tiff.write import ABILITIES, index_map_sink, picture_sink
@@ -43,6 +46,24 @@ class _Tiff(Format):
         if options.is_index_map:
             return index_map_sink(output, spec, options)
         return picture_sink(output, spec, options, note)
+
+    def plan_levels(
+        self, path: str, spec: ArraySpec, options: WriteOptions, note: Note
+    ) -> LevelPlan:
+        return levels.plan_levels(path, spec, options)
+
+    def create_levels(
+        self,
+        output: Output,
+        spec: ArraySpec,
+        shapes: Sequence[Shape],
+        options: WriteOptions,
+        note: Note,
+    ) -> list[LevelSink]:
+        return list(map(LevelSink, levels.create_levels(output, spec, shapes, options, note)))
+
+    def count_levels(self, path: str) -> int:
+        return levels.count_levels(path)
 
     def whole_spec(self, stream: Stream) -> ArraySpec:
         spec = super().whole_spec(stream)

@@ -23,6 +23,7 @@ from tensortool.formats.fit import Arrangement
 from tensortool.formats.format import WriteOptions
 from tensortool.formats.picture import encoding_errors
 from tensortool.formats.raw import BEST_DEFLATE_RATIO, RawSink
+from tensortool.formats.tiff.pages import all_pages
 from tensortool.system import native
 from tensortool.system.output import Output, write_errors
 from tensortool.system.threads import for_each, workers_for
@@ -89,7 +90,7 @@ class Compression(NamedTuple):
         if self.bits:
             file.seek(0)
             with tifffile.TiffFile(file, name="output") as written:
-                for page in (each.aspage() for each in written.pages):
+                for page in (each for each in all_pages(written) if not each.is_mask):
                     page.tags["BitsPerSample"].overwrite((self.bits,) * page.samplesperpixel)
                     page.tags["Compression"].overwrite(self.kind)
 
@@ -117,6 +118,7 @@ class PagesSink(Sink):
         *lengths, channels = arrangement.forwards(spec.shape, 1)
         block = sink.chunks[:-1] if sink.chunks else (1,) * len(lengths)
         self.chunks = arrangement.backwards((*block, channels), len(spec.shape))
+        self.is_concurrent = sink.is_concurrent
 
     def write(self, box: Box, values: Array) -> None:
         sides = self._arrangement.forwards(box, slice(0, 1))
@@ -133,7 +135,7 @@ def contiguous_sink(output: Output, spec: ArraySpec, settings: Settings) -> Sink
     """Return a sink for uncompressed pages that follow each other, as the values of an array do."""
     path, page_count = output.share(), math.prod(spec.shape[:-3])
     output.reserve(spec.nbytes)  # to fail before the tags of any page are written
-    bigtiff = _needs_bigtiff(spec, spec.nbytes, page_count)
+    bigtiff = needs_bigtiff(spec, spec.nbytes, page_count)
     with write_errors(output.path), _emptied(path) as file:
         # Given no data, tifffile leaves a hole between the first page's tags and the others'.
         hole = tifffile.imwrite(file, bigtiff=bigtiff, returnoffset=True, **settings)
@@ -186,7 +188,7 @@ class TiledSink(_SegmentSink):
         self._tile_bytes = math.prod(self.chunks) * spec.dtype.itemsize
         size = self._count * self._tile_bytes
         output.reserve(size)
-        header = self._make_header(_needs_bigtiff(spec, size, self._count))
+        header = self._make_header(needs_bigtiff(spec, size, self._count))
         self._start = len(header)
         output.write(header)
 
@@ -250,7 +252,7 @@ class CompressedSink(_SegmentSink):
 
     def finish(self) -> None:
         with write_errors(self._output.path), _emptied(self._path) as file:
-            bigtiff = _needs_bigtiff(self._spec, self._spool.tell(), self._count)
+            bigtiff = needs_bigtiff(self._spec, self._spool.tell(), self._count)
             settings = self._settings | self._compression.settings
             tifffile.imwrite(file, self._spooled(), bigtiff=bigtiff, **settings)
             self._compression.declare(file)
@@ -262,7 +264,7 @@ class CompressedSink(_SegmentSink):
             yield self._spool.read(size)
 
 
-def _needs_bigtiff(spec: ArraySpec, data_bytes: int, segment_count: int) -> bool:
+def needs_bigtiff(spec: ArraySpec, data_bytes: int, segment_count: int) -> bool:
     """Tell whether the file may pass 4 GiB, allowing generously for its tags."""
     per_page = 4096 + len(spec.icc_profile or b"")
     tag_bytes = math.prod(spec.shape[:-3]) * per_page + 16 * segment_count + _ALIGNMENT

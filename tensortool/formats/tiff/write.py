@@ -85,11 +85,17 @@ class Flavor(NamedTuple):
     table: Fates | None = None
 
 
-def _flavor_for(spec: ArraySpec, path: str, note: Note) -> Flavor:
+def flavor_for(spec: ArraySpec, path: str, note: Note, has_levels: bool = False) -> Flavor:
+    """Choose the kind of TIFF. Of the kinds of stack, only OME-TIFF can have levels."""
+    spec = _with_matching_channels(without_mask(spec) or spec)
     coordinates, own = spec.coordinates, spec.storage.flavor
     is_geo = geo.keys_of(coordinates) is not None
     is_measured = coordinates is not None and not (is_geo or coordinates.is_resolution)
     is_named_ome = path.lower().endswith((".ome.tif", ".ome.tiff"))
+    if has_levels and not is_geo and spec.dtype.name in _OME_TYPES:
+        is_named_ome |= own is not None or bool(set(spec.names or ()) - set("HWC"))
+    elif has_levels:
+        own = None
     if is_named_ome and spec.dtype.name not in _OME_TYPES:
         raise FormatError(
             f"OME-TIFF cannot hold {spec.dtype}",
@@ -169,11 +175,22 @@ def _geo_settings(spec: ArraySpec) -> Settings:
     return settings
 
 
-def picture_sink(output: Output, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
-    """Return the sink for an array of any layout, having refused or noted what is lost."""
-    unmasked, nodata = without_mask(spec), spec.nodata
+class Pages(NamedTuple):
+    """An array as frames, H, W and C, with all that is needed to write those."""
+
+    spec: ArraySpec
+    settings: Settings
+    compression: Compression | None
+    fitting: Fitting
+    # What the pixels hold where the file gets a mask, if it gets one.
+    mask_value: float | None
+
+
+def pages_for(spec: ArraySpec, flavor: Flavor, options: WriteOptions, note: Note) -> Pages:
+    """Fit an array of any layout to a kind of TIFF, having refused or noted what is lost."""
+    unmasked = without_mask(spec)
+    mask_value = spec.nodata if unmasked else None
     spec = _with_matching_channels(unmasked or spec)
-    flavor = _flavor_for(spec, output.path, note)
     with encoding_errors("tiff", spec.shape):
         bits = None if flavor.table or options.dtype else _packed_bits(spec)
         abilities = ABILITIES._replace(
@@ -187,13 +204,17 @@ def picture_sink(output: Output, spec: ArraySpec, options: WriteOptions, note: N
             fitting.steps += unsigning
             (pages,) = result_of(unsigning, (pages,))
         settings = _color_settings(pages) | flavor.settings(pages)
-        compression = Compression.of(pages, options, bits)
-        if unmasked and nodata is not None:
-            sink: Sink = EncodedSink(
-                pages,
-                functools.partial(_write_masked, output, pages, nodata, settings, compression),
-            )
-        else:
+    return Pages(pages, settings, Compression.of(pages, options, bits), fitting, mask_value)
+
+
+def picture_sink(output: Output, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
+    flavor = flavor_for(spec, output.path, note)
+    pages, settings, compression, fitting, mask_value = pages_for(spec, flavor, options, note)
+    if mask_value is not None:
+        write = functools.partial(_write_masked, output, pages, mask_value, settings, compression)
+        sink: Sink = EncodedSink(pages, write)
+    else:
+        with encoding_errors("tiff", spec.shape):
             sink = _sink(output, pages, settings, compression, options)
     if fitting.expands_palette and sink.chunks == pages.shape:
         check_memory("the expanded result", pages.nbytes, options.max_memory)

@@ -1,0 +1,233 @@
+"""Writing a pyramid: `tensortool.pyramid`, and the `PyramidWriter` that the command uses too."""
+
+import contextlib
+import functools
+import itertools
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, Literal, cast
+
+import numpy as np
+
+from tensortool.api.apply import warn_of
+from tensortool.api.arrays import is_lazy, masked_array_in, unwrap
+from tensortool.api.files import layout_names
+from tensortool.backends.devices import is_on_gpu
+from tensortool.core import arguments
+from tensortool.core.axes import SLICES, SPATIAL_NAMES, Axis
+from tensortool.core.nodata import NoData, as_nodata
+from tensortool.core.pipeline import ArraySource, Input, Pipeline, Step
+from tensortool.core.resources import DEFAULT_MAX_MEMORY, Device, Resources, check_memory
+from tensortool.core.spec import ArraySpec
+from tensortool.errors import DTypeError, FileError, OptionError, naming_file_in_errors
+from tensortool.execute.bands.cascade import Cascade, Level
+from tensortool.execute.pipelines import LOCAL, Execution, Executor
+from tensortool.formats.format import PyramidOptions, ReadOptions, WriteOptions
+from tensortool.formats.read import open_single
+from tensortool.formats.registry import FormatEntry, output_format
+from tensortool.formats.write import finishing_steps
+from tensortool.ops.axes import AxisOptions
+from tensortool.ops.operator import Context, bind
+from tensortool.ops.pyramid import BoundPyramid, Halving, Pyramid
+from tensortool.steps import nodata as masks
+from tensortool.system.output import Output
+from tensortool.system.streams import location
+
+_PLANE = ("H", "W")
+
+
+class PyramidWriter:
+    """The levels of one image, as a format will store them. The pipeline gives the first."""
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        halving: Halving,
+        path: str,
+        format: FormatEntry,
+        options: WriteOptions,
+        resources: Resources,
+    ) -> None:
+        self._format, self._options, self._resources = format, options, resources
+        self._halving, note = halving, resources.note
+        pipeline = pipeline.then(*finishing_steps(pipeline.specs[0], None, format, options, note))
+        plan = format.load().plan_levels(path, pipeline.specs[0], options, note)
+        self._pipeline = pipeline.then(*plan.steps)
+        axes = halving.axes if plan.halves_slices else _PLANE
+        if halving.is_chosen and set(axes) != set(halving.axes):
+            raise OptionError(f"the levels of a {format.name.upper()} halve H and W, and no other")
+        (spec,) = self._pipeline.specs
+        sides = [axis for axis, name in enumerate(spec.names or ()) if name in axes]
+
+        self.levels: list[tuple[ArraySpec, tuple[Step, ...]]] = [(spec, ())]
+        further = halving.levels(spec, axes, waits=plan.halves_slices)
+        if (count := options.pyramid.levels) is None:
+            while any(self.levels[-1][0].shape[axis] > plan.chunks[axis] for axis in sides):
+                self.levels.append(next(further))
+            return
+        for level in itertools.islice(further, count - 1):
+            # A label image must have as many levels as its image, however small it is.
+            if level[0].shape == self.levels[-1][0].shape and not options.pyramid.label_name:
+                note(f"level {len(self.levels) - 1} is a single sample, and so is the last")
+                break
+            self.levels.append(level)
+
+    def start(self, output: Output, executor: Executor) -> Execution:
+        """Return the execution that fills an output, which the format's `open_levels` began."""
+        specs = [spec for spec, _ in self.levels]
+        if specs[0].storage.sidecars:
+            from tensortool.formats.sidecars import write_sidecars
+
+            specs[0] = write_sidecars(output, specs[0], self._format)
+        shapes, resources = [spec.shape for spec in specs], self._resources
+        made = self._format.load().create_levels(
+            output, specs[0], shapes, self._options, resources.note
+        )
+        levels = [Level(*level, *stored) for level, stored in zip(self.levels, made, strict=True)]
+        return executor.start(self._pipeline, [Cascade(levels, resources)], resources)
+
+    def write_label_images(
+        self, path: str, reading: ReadOptions, output: Output, executor: Executor
+    ) -> None:
+        """Give each label image of the input at `path` a pyramid of as many levels."""
+        pyramid, resources = self._options.pyramid, self._resources
+        # A label image may lack the axis of the channels.
+        names = self.levels[0][0].names or ()
+        space = len(set(names) & {*SPATIAL_NAMES, SLICES})
+        chunks, shards = (given and given[-space:] for given in (pyramid.chunks, pyramid.shards))
+        for name, key in pyramid.label_images:
+            own = PyramidOptions(len(self.levels), chunks, shards, pyramid.ome_version, (), name)
+            options = self._options._replace(pyramid=own, dtype=None)
+            with open_single(path, reading._replace(key=key, nodata=None), resources.note) as input:
+                pipeline, halving = _bind(Pyramid.of(labels=True), input, AxisOptions(), resources)
+                halving = halving._replace(axes=self._halving.axes)
+                writer = PyramidWriter(
+                    pipeline, halving, output.path, self._format, options, resources
+                )
+                writer.start(output, executor).run()
+
+
+def with_label_images(options: WriteOptions, input: Input, axes: AxisOptions) -> WriteOptions:
+    """Have an input's label images written too, if they can be, and would still lie on it."""
+    if options.format != "zarr" or axes.layout or axes.slice:
+        return options
+    return options._replace(pyramid=options.pyramid._replace(label_images=input.label_images))
+
+
+def _bind(
+    operator: Pyramid, input: Input, axes: AxisOptions, resources: Resources
+) -> tuple[Pipeline, Halving]:
+    make_room = functools.partial(check_memory, max_memory=resources.max_memory)
+    operator, input = operator.for_input(input, axes, make_room)
+    bound = cast(BoundPyramid, bind(operator, input.spec, Context(axes)))
+    for text in bound.notes:
+        resources.note(text)
+    return Pipeline((input.then(*bound.reading),), bound.steps), bound.halving
+
+
+def pyramid(
+    x: Any,
+    path: str | os.PathLike[str],
+    *,
+    levels: int | None = None,
+    chunks: int | Sequence[int] | None = None,
+    shards: int | Sequence[int] | None = None,
+    ome_version: Literal["0.4", "0.5"] | None = None,
+    labels: bool | None = None,
+    axes: Axis | Sequence[Axis] | None = None,
+    layout: Iterable[str] | None = None,
+    key: str | None = None,
+    nodata: NoData | None = None,
+    format: str | None = None,
+    compression: int | None = None,
+    keep_metadata: bool = False,
+    max_memory: int = DEFAULT_MAX_MEMORY,
+    device: Device = "auto",
+    threads: int | None = None,
+) -> list[tuple[int, ...]]:
+    """Write an image with ever smaller copies of it, whole or not at all, and return their shapes.
+
+    Each level halves the spatial axes of the one before, rounding up. Notes are warnings.
+
+    Args:
+        x: The path of a file or a store, which is read in parts; or an array, which may be `Named`.
+        path: A `.zarr` store for OME-Zarr, `.ome.tif` for OME-TIFF, or `.tif` for a COG.
+        levels: How many, with the full size. By default until one fits in a chunk.
+        chunks: A chunk's or a tile's length on each stored axis, on each spatial one, or on all.
+        shards: The same for the files of OME-Zarr 0.5, each of which then holds many chunks.
+        ome_version: Of OME-Zarr. By default 0.5.
+        labels: Whether the values are labels, which are voted on. By default the input tells.
+        axes: The axes to halve. By default all spatial ones.
+        layout: A name for each axis, as in "ZHW", instead of the input's own.
+        key: The array to read, in a `.npz` file, a Zarr group or a TIFF's series.
+        nodata: The value that marks holes, or "none", instead of the input's own.
+        format: "zarr" or "tiff", if the suffix is not to choose.
+        compression: From 0 (fast) to 9 (small).
+        keep_metadata: Carry a picture's XMP and text.
+        max_memory: The most bytes to hold.
+        device: Where to compute: "auto", "cpu" or "cuda".
+        threads: The most cores to use. By default all.
+    """
+    if compression not in (None, *range(10)):
+        raise OptionError(f"the compression is from 0 to 9, not {compression!r}")
+    notes: list[str] = []
+    max_memory = arguments.integer(max_memory, "`max_memory`, in bytes,")
+    resources = Resources(device, threads, max_memory, notes.append)
+    entry = output_format(os.fspath(path), format)
+    shape = PyramidOptions.of(levels, chunks, shards, ome_version)
+    options = WriteOptions(
+        entry.name, compression=compression, threads=threads, max_memory=max_memory, pyramid=shape
+    )
+    reading = ReadOptions(
+        key=key,
+        copies_values=True,
+        applies_mask=True,
+        nodata=None if nodata is None else as_nodata(nodata),
+        keep_metadata=keep_metadata,
+        max_memory=max_memory,
+        threads=threads,
+    )
+    choice = AxisOptions(layout_names(layout), arguments.axis_list(axes))
+    operator = Pyramid.of(labels, keeps_nan=nodata == "none")
+    source = location(os.fsdecode(x)) if isinstance(x, str | os.PathLike) else None
+    with contextlib.ExitStack() as writing:
+        with contextlib.ExitStack() as opened:
+            if source is None:
+                input = _array_input(x, reading, resources)
+            else:
+                opened.enter_context(naming_file_in_errors(source))
+                _check_apart(source, os.fspath(path))
+                input = opened.enter_context(open_single(source, reading, resources.note))
+            options = with_label_images(options, input, choice)
+            first, halving = _bind(operator, input, choice, resources)
+            writer = PyramidWriter(first, halving, os.fspath(path), entry, options, resources)
+            output = writing.enter_context(entry.load().open_levels(path, options))
+            writer.start(output, LOCAL).run()
+            if source is not None:
+                writer.write_label_images(source, reading, output, LOCAL)
+        output.commit()
+    warn_of(notes)
+    return [spec.shape for spec, _ in writer.levels]
+
+
+def _check_apart(source: str, path: str) -> None:
+    """Refuse to replace the input, or a store that it lies in."""
+    if Path(source).resolve().is_relative_to(Path(path).resolve()):
+        raise FileError(f"{path} would replace it", hint="name another output")
+
+
+def _array_input(x: Any, reading: ReadOptions, resources: Resources) -> Input:
+    (array, spec), masked = unwrap(x), masked_array_in(x)
+    if is_on_gpu(array) or is_lazy(array):
+        raise DTypeError(
+            "a pyramid is made from a file, or from an array in the host's memory",
+            hint="save this array first, and give its path",
+        )
+    array = np.asarray(array, spec.dtype)
+    if masked is not None:
+        array, spec = masks.from_masked_array(masked, spec)
+    input = Input(ArraySource(array, spec))
+    if reading.nodata is None:
+        return input
+    return input.then(masks.declaring(reading.nodata, spec, True, resources.note))

@@ -1,0 +1,59 @@
+"""The task of `pyramid`."""
+
+import functools
+from collections.abc import Callable
+from typing import cast
+
+from tensortool.api.pyramid import PyramidWriter, with_label_images
+from tensortool.batch.task import Task
+from tensortool.errors import FileError
+from tensortool.formats.format import WriteOptions
+from tensortool.formats.registry import FormatEntry
+from tensortool.ops.pyramid import BoundPyramid
+from tensortool.system.output import Output
+
+
+class PyramidTask(Task):
+    """Writes the levels of an input, and then those of its label images."""
+
+    def create(self) -> None:
+        output = self.output(self.files.output, self._output_format()[0])
+        self._execution = self._writer.start(output, self.executor)
+        self._describe_levels()
+
+    def write(self) -> None:
+        super().write()
+        reading = self.job.read._replace(threads=self.resources.threads)
+        output = self._outputs[self.files.output]
+        self._writer.write_label_images(self.files.input, reading, output, self.executor)
+
+    @functools.cached_property
+    def _writer(self) -> PyramidWriter:
+        halving = cast(BoundPyramid, self.bound).halving
+        path, (format, options) = self.files.output, self._output_format()
+        return PyramidWriter(self.pipeline, halving, path, format, options, self.resources)
+
+    def _describe_levels(self) -> None:
+        self._describe(self._writer.levels[0][0])
+        self._report["facts"] = {"levels": [spec.shape for spec, _ in self._writer.levels]}
+
+    def _opener(self, format: FormatEntry) -> Callable[[str], Output]:
+        return functools.partial(format.load().open_levels, options=self._output_format()[1])
+
+    def _output_format(self) -> tuple[FormatEntry, WriteOptions]:
+        format, options = super()._output_format()
+        return format, with_label_images(options, self.pipeline.inputs[0], self.job.axes)
+
+    def _is_done_already(self) -> bool:
+        path, wanted = self.files.output, len(self._writer.levels)
+        if not super()._is_done_already():
+            return False
+        if (found := self._output_format()[0].load().count_levels(path)) not in (0, wanted):
+            raise FileError(
+                f"the number of levels in {path} is {found}, but this job writes {wanted}",
+                hint="pass --overwrite instead of --skip-existing to replace it",
+            )
+        self._report.clear()
+        if found:
+            self._describe_levels()
+        return bool(found)

@@ -1,0 +1,266 @@
+"""Writing a pyramid: as a cloud-optimised GeoTIFF, or with each page's levels in its SubIFDs.
+
+All the tags come first, and then the tiles from the smallest level on. As their sizes are not
+known before, the tiles wait in a nameless file beside the output.
+"""
+
+import functools
+import io
+import itertools
+import math
+import struct
+import threading
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tifffile
+from tifffile import COMPRESSION
+
+from tensortool.core import boxes
+from tensortool.core.boxes import Box, Shape
+from tensortool.core.pipeline import Sink
+from tensortool.core.resources import Note, ignore
+from tensortool.core.spec import Array, ArraySpec
+from tensortool.errors import OptionError, library_errors
+from tensortool.formats.format import LevelPlan, WriteOptions
+from tensortool.formats.picture import encoding_errors
+from tensortool.formats.raw import BEST_DEFLATE_RATIO
+from tensortool.formats.tiff import fates
+from tensortool.formats.tiff.pages import SOFTWARE, all_pages
+from tensortool.formats.tiff.sinks import Compression, PagesSink, Settings, needs_bigtiff
+from tensortool.formats.tiff.write import Flavor, Pages, flavor_for, pages_for
+from tensortool.steps.nodata import MaskAsNodata, split, without_mask
+from tensortool.system.output import Output, write_errors
+from tensortool.system.threads import for_each, workers_for
+
+_TILE_SIDES = (512, 256, 128)  # the first is GDAL's default for a COG
+_MOST_TILE_BYTES = 4 << 20
+_TILE_MULTIPLE = 16
+_REDUCED, _MASK = 1, 4  # the flags of NewSubfileType
+_NODATA_TAG = 42113
+_MASK_COMPRESSION = Compression(COMPRESSION.ADOBE_DEFLATE, bits=1)
+# What tells GDAL that a file is a COG. Each tile follows its size, and then repeats its last bytes.
+_COG_PROMISES = (
+    "LAYOUT=IFDS_BEFORE_DATA\nBLOCK_ORDER=ROW_MAJOR\nBLOCK_LEADER=SIZE_AS_UINT4\n"
+    "BLOCK_TRAILER=LAST_4_BYTES_REPEATED\nKNOWN_INCOMPATIBLE_EDITION=NO\n "
+)
+_COG_MASK_PROMISE = "MASK_INTERLEAVED_WITH_IMAGERY=YES\n"
+_LEADER = struct.Struct("<I")
+_COPY_BYTES = 4 << 20
+
+
+def plan_levels(path: str, spec: ArraySpec, options: WriteOptions) -> LevelPlan:
+    for flag in ("shards", "ome_version"):
+        if getattr(options.pyramid, flag) is not None:
+            raise OptionError(f"--{flag.replace('_', '-')} is for OME-Zarr, and not for TIFF")
+    tile = dict(zip("HW", _tile(spec, options), strict=True))
+    chunks = tuple(tile.get(name or "", 1) for name in spec.names or ())
+    # No reader looks for masks in SubIFDs.
+    drops_mask = without_mask(spec) and _has_subifds(spec, flavor_for(spec, path, ignore, True))
+    steps = (MaskAsNodata(is_declared=True),) if drops_mask else ()
+    return LevelPlan(steps, chunks, halves_slices=False)
+
+
+def _has_subifds(spec: ArraySpec, flavor: Flavor) -> bool:
+    frames = flavor.arrangement.forwards(spec.shape, 1)[:-3]
+    return flavor.table is fates.OME or math.prod(frames) > 1
+
+
+def _tile(spec: ArraySpec, options: WriteOptions) -> Shape:
+    names = spec.names or ()
+    plane = [names.index("H"), names.index("W")]
+    if (given := options.pyramid.lengths("chunks", names, plane)) is None:
+        pixel = spec.dtype.itemsize * (spec.shape[-1] if names[-1] == "C" else 1)
+        most = min(_MOST_TILE_BYTES, options.max_memory // 16)
+        return (next((n for n in _TILE_SIDES if n * n * pixel <= most), _TILE_SIDES[-1]),) * 2
+    if any(given[axis] % _TILE_MULTIPLE for axis in plane):
+        raise OptionError(f"the sides of a TIFF's tiles are multiples of {_TILE_MULTIPLE}")
+    return tuple(given[axis] for axis in plane)
+
+
+def create_levels(
+    output: Output, spec: ArraySpec, shapes: Sequence[Shape], options: WriteOptions, note: Note
+) -> list[Sink]:
+    """Return a sink for each level. The last to finish writes the file."""
+    if not output.has_temporary:
+        raise OptionError("a pyramid cannot go to a pipe or a device", hint="name a file with -o")
+    flavor = flavor_for(spec, output.path, note, has_levels=True)
+    arrangement = flavor.arrangement
+    # Labels gain nothing by a predictor, and a viewer loads compressed tiles sooner.
+    storage = spec.storage._replace(
+        compression=spec.storage.compression or COMPRESSION.ADOBE_DEFLATE,
+        has_predictor=not (spec.is_labels or spec.palette),
+    )
+    pages = pages_for(spec._replace(storage=storage), flavor, options, note)
+    output.check_room(pages.spec.nbytes // BEST_DEFLATE_RATIO)
+    file = _File(output, pages, _tile(spec, options), _has_subifds(spec, flavor), options.threads)
+    to_pixels = functools.partial(pages.fitting.pixels, note=note)
+    sinks: list[Sink] = []
+    for shape in shapes:
+        level = file.add_level((*arrangement.forwards(shape, 1)[:-1], pages.spec.shape[-1]))
+        sinks.append(PagesSink(level, spec._replace(shape=shape), arrangement, to_pixels))
+    return sinks
+
+
+def count_levels(path: str) -> int:
+    with library_errors("the TIFF file is damaged"), tifffile.TiffFile(path) as file:
+        first = file.pages.first
+        if first.subifds:
+            return 1 + len(first.subifds)
+        return 1 + sum(page.is_reduced and not page.is_mask for page in all_pages(file))
+
+
+class _Level(Sink):
+    """Compresses the tiles of one level's frames, H, W and C."""
+
+    chunks: Shape
+    is_concurrent = True
+
+    def __init__(self, file: "_File", shape: Shape) -> None:
+        self.shape, self._file = shape, file
+        self.chunks = (*(1,) * len(shape[:-3]), *file.tile, shape[-1])
+        grid = [-(-length // chunk) for length, chunk in zip(shape, self.chunks, strict=True)]
+        # For each tile, and any mask's beside it: where in the spool it starts, and its size.
+        self.extents = np.zeros((*grid, 1 + (file.pages.mask_value is not None), 2), np.int64)
+
+    def write(self, box: Box, values: Array) -> None:
+        def compress(chunk: Box) -> None:
+            place = tuple(side.start // n for side, n in zip(chunk, self.chunks, strict=True))
+            part = values[boxes.relative(chunk, box)]
+            encoded = self._encode(part.reshape(part.shape[-3:]))
+            self.extents[place] = [self._file.hold(data) for data in encoded]
+
+        workers = workers_for(values.nbytes, self._file.threads)
+        for_each(compress, boxes.cover(box, self.chunks), workers)
+
+    def finish(self) -> None:
+        if self is self._file.levels[-1]:
+            self._file.finish()
+
+    def _encode(self, pixels: Array) -> Iterator[bytes]:
+        pages = self._file.pages
+        if pages.mask_value is None:
+            yield self._file.compression.encode(self._padded(pixels))
+        else:
+            values, mask = split(pixels, pages.mask_value, pages.spec.dtype)
+            yield self._file.compression.encode(self._padded(values))
+            yield _MASK_COMPRESSION.encode(self._padded(mask[..., None]))
+
+    def _padded(self, pixels: Array) -> Array:
+        missing = [(0, side - n) for side, n in zip(self._file.tile, pixels.shape, strict=False)]
+        is_whole = pixels.shape[:2] == self._file.tile
+        return np.ascontiguousarray(pixels if is_whole else np.pad(pixels, [*missing, (0, 0)]))
+
+
+class _Directories(NamedTuple):
+    """The pages of one level, or their mask."""
+
+    level: int
+    is_mask: bool
+
+
+class _File:
+    """Holds the tiles of all levels, and in the end writes them behind their tags."""
+
+    def __init__(
+        self, output: Output, pages: Pages, tile: Shape, has_subifds: bool, threads: int | None
+    ) -> None:
+        self.pages, self.tile, self.threads = pages, tile, threads
+        self.compression = pages.compression or Compression(COMPRESSION.NONE)
+        self.levels: list[_Level] = []
+        self._output, self._has_subifds = output, has_subifds
+        self._spool, self._lock = output.spool(), threading.Lock()
+
+    def add_level(self, shape: Shape) -> Sink:
+        self.levels.append(_Level(self, shape))
+        return self.levels[-1]
+
+    def hold(self, data: bytes) -> tuple[int, int]:
+        """Put a tile in the spool, as it will lie in the file. Return its place and its size."""
+        with self._lock, write_errors(self._output.path):
+            start = self._spool.tell()
+            self._spool.writelines((_LEADER.pack(len(data)), data, data[-_LEADER.size :]))
+        return start, len(data)
+
+    def finish(self) -> None:
+        extents = [level.extents.reshape(-1, 2) for level in reversed(self.levels)]
+        starts, sizes = np.concatenate(extents).T
+        lengths = sizes + 2 * _LEADER.size
+        many = self.pages.spec._replace(shape=(len(self.levels), *self.pages.spec.shape))
+        with encoding_errors("tiff", self.pages.spec.shape):
+            header = self._header(needs_bigtiff(many, int(lengths.sum()), len(sizes)))
+            # The first time makes room for the numbers, which moves the tiles.
+            for _ in range(2):
+                first = header.seek(0, io.SEEK_END) + _LEADER.size
+                self._point_at_tiles(header, first + lengths.cumsum() - lengths, sizes)
+        self._output.reserve(header.getbuffer().nbytes + int(lengths.sum()))
+        self._output.write(header.getbuffer())
+        buffer = bytearray()
+        for start, length in zip(starts.tolist(), lengths.tolist(), strict=True):
+            with write_errors(self._output.path):
+                self._spool.seek(start)
+                buffer += self._spool.read(length)
+            if len(buffer) > _COPY_BYTES:
+                self._output.write(buffer)
+                buffer.clear()
+        self._output.write(buffer)
+        self._spool.close()
+
+    def _directories(self) -> list[_Directories]:
+        """List the file's directories in GDAL's order, where the first mask follows its page."""
+        pages = [_Directories(level, False) for level in range(len(self.levels))]
+        if self.pages.mask_value is None:
+            return pages
+        masks = [each._replace(is_mask=True) for each in pages]
+        return [pages[0], masks[0], *pages[1:], *masks[1:]]
+
+    def _header(self, bigtiff: bool) -> io.BytesIO:
+        """Have tifffile write all the directories, with empty tiles."""
+        header, is_ome = io.BytesIO(), "ome" in self.pages.settings
+        with tifffile.TiffWriter(header, bigtiff=bigtiff, byteorder="<", ome=is_ome) as writer:
+            if not self._has_subifds:
+                promises = _COG_PROMISES + _COG_MASK_PROMISE * (self.pages.mask_value is not None)
+                size = f"GDAL_STRUCTURAL_METADATA_SIZE={len(promises):06} bytes\n"
+                writer.filehandle.write((size + promises).encode())
+            for each in self._directories():
+                count = math.prod(self.levels[each.level].extents.shape[:-2])
+                writer.write(itertools.repeat(b"", count), tile=self.tile, **self._settings(each))
+        self.compression.declare(header)
+        return header
+
+    def _settings(self, directories: _Directories) -> Settings:
+        shape = self.levels[directories.level].shape
+        flags = _REDUCED * bool(directories.level) | _MASK * directories.is_mask
+        common = {"subfiletype": flags, "software": False, "metadata": None}
+        if directories.is_mask:
+            of_mask = {"shape": shape[-3:-1], "dtype": bool, "photometric": "mask"}
+            return common | of_mask | {"compression": _MASK_COMPRESSION.kind}
+        settings = {key: value for key, value in self.pages.settings.items() if key != "ome"}
+        settings |= self.compression.settings | {"dtype": self.pages.spec.dtype}
+        settings["shape"] = shape if shape[-1] > 1 else shape[:-1]
+        if not directories.level:
+            own = {"subifds": len(self.levels) - 1} if self._has_subifds else {"metadata": None}
+            return settings | own | {"software": SOFTWARE}
+        settings["extratags"] = [tag for tag in settings["extratags"] if tag[0] == _NODATA_TAG]
+        if "resolution" in settings:
+            sides = zip(shape[-2:-4:-1], self.levels[0].shape[-2:-4:-1], strict=True)
+            dots = zip(settings["resolution"], sides, strict=True)
+            settings["resolution"] = tuple(each * new / old for each, (new, old) in dots)
+        return settings | common
+
+    def _point_at_tiles(self, header: io.BytesIO, offsets: Array, sizes: Array) -> None:
+        """Give each directory its tiles' places and sizes, from all those of the file."""
+        tables, rest = {}, np.stack([offsets, sizes], axis=-1)
+        for level in reversed(self.levels):
+            own, rest = np.split(rest, [level.extents.size // 2])
+            by_page = own.reshape(math.prod(level.shape[:-3]), -1, *level.extents.shape[-2:])
+            for is_mask in range(by_page.shape[2]):
+                tables[level.shape[-3:-1], is_mask] = iter(by_page[:, :, is_mask])
+        header.seek(0)
+        with tifffile.TiffFile(header) as file:
+            kind = "Q" if file.is_bigtiff else "I"
+            for page in all_pages(file):
+                table = next(tables[(page.imagelength, page.imagewidth), page.is_mask])
+                page.tags["TileOffsets"].overwrite(table[:, 0].tolist(), dtype=kind)
+                page.tags["TileByteCounts"].overwrite(table[:, 1].tolist(), dtype=kind)
