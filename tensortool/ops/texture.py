@@ -21,7 +21,7 @@ _PER_BLOCK, _FIRST_LOOK, _LAST_LOOK = 1 << 11, 1 << 10, 1 << 16
 # In a mask, even a noisy one, over a quarter begin a flat run. In dithering and noise fewer do.
 _PASSING, _FLAT = 0.2, 0.27
 # Among values in no order, a third of the pixels that pass through lie between their neighbours.
-_BY_CHANCE, _IN_ORDER = (0.27, 0.4), 0.55
+_BY_CHANCE, _IN_ORDER = (0.27, 0.4), 0.45
 _FEW_VALUES = 32
 # Rows that are each of one value are stripes, or with more than this many values perhaps a ramp.
 _MOST_STRIPES = 8
