@@ -118,7 +118,8 @@ def warn(note: str) -> None:
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("tensortool."):
         frame, level = frame.f_back, level + 1
-    text = re.sub(r"(?<!\S)--([a-z-]+)", lambda flag: f"`{flag[1].replace('-', '_')}`", note)
+    text = re.sub(r"--no-([a-z-]+)", r"--\1=False", note)
+    text = re.sub(r"(?<!\S)--([a-z-]+(=False)?)", lambda m: f"`{m[1].replace('-', '_')}`", text)
     warnings.warn(text, stacklevel=level)
 
 

@@ -376,7 +376,7 @@ class Resize(NamedTuple):
         channels = spec.axis_named("C")
         if self.is_mode_default and self.mode == "nearest" and not (self.labels or spec.palette):
             has_colors = channels is not None and spec.shape[channels] in (3, 4)
-            is_grey = spec.dtype == np.uint8 and spec.axis_named("W") in axes
+            is_grey = spec.names == ("H", "W") and spec.dtype == "u1" and not spec.storage.flavor
             before = math.prod([spec.shape[axis] for axis in axes])
             shrinks = math.prod([target.length for target in targets]) < before
             if (usual := self.convention.default_filter.mode) != self.mode:

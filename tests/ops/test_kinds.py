@@ -159,6 +159,11 @@ def test_a_mask_gains_no_value(cli, name, size):
     assert np.array_equal(tt.resize(mask, size), result)
 
 
+def test_the_warning_names_the_keyword_that_blends():
+    with pytest.warns(UserWarning, match="`labels=False` blends them"):
+        tt.resize(regions(12), 20)
+
+
 def test_colours_vote_as_their_indices_do():
     image = with_palette(regions(12))
     colors = np.reshape(image.getpalette(), (-1, 3))
