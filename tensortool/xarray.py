@@ -29,8 +29,6 @@ Dimensions = Hashable | Sequence[Hashable]
 # What `.encoding` says of the stored numbers, and what else in it is true of any grid.
 _OF_NUMBERS = (cf.FILL, cf.MISSING, *cf.PACKING, "dtype", "_Unsigned")
 _OF_ANY_GRID = ("units", "calendar", "grid_mapping", "zlib", "complevel", "shuffle", "compressors")
-# No filter reaches further than this many samples of the coarser grid.
-_WIDEST_FILTER = 4
 
 
 def resize(x: DataArray, *args: Any, axes: Dimensions | None = None, **keywords: Any) -> DataArray:
@@ -165,12 +163,6 @@ def _onto(
         return resampled()
     axis, parts = around[0], []
     ruler, other, length = rulers[axis], others[axis], spec.shape[axis]
-    period = cf.CIRCLE / abs(ruler.spacing)
-    if abs(period - round(period)) < 0.01 and round(period) <= length:
-        # The globe goes on past both ends, so that the filter finds its neighbours there.
-        margin = math.ceil(_WIDEST_FILTER * max(other.spacing / ruler.spacing, 1))
-        array = np.take(array, np.arange(-margin, length + margin) % round(period), axis)
-        rulers[axis] = ruler._replace(edge=ruler.edge - margin * ruler.spacing)
     for count, turned in _turned(other, shape[axis], ruler, length):
         shape[axis], others[axis] = count, turned
         parts.append(resampled())
@@ -268,7 +260,7 @@ def _as_data_array(result: Named, given: Named, x: DataArray) -> DataArray:
     for axis, new, length in zip(kept, after.rulers, after.shape, strict=True):
         if (old := before.rulers[axis]) and new and (new, length) != (old, before.shape[axis]):
             moves[x.dims[axis]] = cf.Move.between(old, new, length)
-    attributes = {name: value for name, value in x.attrs.items() if name not in cf.STALE}
+    attributes = cf.still_true(x.attrs)
     if attributes.keys() & {cf.FILL, cf.MISSING} or not math.isnan(after.nodata or 0):
         attributes = cf.with_nodata(attributes, after)
     resized = DataArray(array, None, [x.dims[axis] for axis in kept], x.name, attributes)

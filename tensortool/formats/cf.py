@@ -1,5 +1,6 @@
 """The CF conventions, which Zarr stores and xarray share: holes, packing and coordinates."""
 
+import fnmatch
 import math
 import re
 import zlib
@@ -26,7 +27,11 @@ LIMITS = ("valid_range", "valid_min", "valid_max")
 BOUNDS = ("bounds", "climatology")
 REFERENCES = ("coordinates", "grid_mapping", *BOUNDS)
 # Attributes that repeat the old values or the old grid.
-STALE = ("actual_range", "GeoTransform", "_ChunkSizes")
+STALE = ("actual_range", "GeoTransform", "_ChunkSizes", "res", "STATISTICS_*")
+# Any other attribute with such a word in its name would be untrue of another grid.
+OF_THE_GRID = re.compile(
+    r"(?i)resolution|spacing|transform|(pixel|voxel).?(size|res)|^(scale|offset|shape|step)$"
+)
 DEGREE, CIRCLE = "degree", 360
 # What the ruler of each axis of space measures.
 RULERS = {"W": "x", "H": "y", SLICES: "z", "D": "z"}
@@ -120,15 +125,26 @@ def with_nodata(attributes: Attributes, spec: ArraySpec) -> dict[Any, Any]:
     return kept | dict.fromkeys(names, spec.dtype.type(spec.nodata))
 
 
+def still_true(attributes: Attributes) -> dict[Any, Any]:
+    """Return the attributes that tell neither of the old values nor of the old grid."""
+    stale = [fnmatch.filter(map(str, attributes), pattern) for pattern in STALE]
+    untrue = set(filter(OF_THE_GRID.search, map(str, attributes))).union(*stale)
+    return {name: value for name, value in attributes.items() if name not in untrue}
+
+
 def referenced(attributes: Attributes, kinds: tuple[str, ...] = REFERENCES) -> list[str]:
     """Name the variables that these attributes refer to."""
     lists = (str(attributes.get(name, "")) for name in kinds)
     return " ".join(lists).replace(":", " ").split()
 
 
+def wkt_of(mapping: Attributes) -> str:
+    return str(mapping.get("crs_wkt") or mapping.get("spatial_ref") or "")
+
+
 def reference_system(mapping: Attributes) -> str:
     """Name the system of a grid mapping, by its EPSG code if it has one."""
-    text = str(mapping.get("crs_wkt") or mapping.get("spatial_ref") or "")
+    text = wkt_of(mapping)
     if code := re.search(r'\["EPSG", *"?(\d+)"?\]\]\s*$', text):
         return f"EPSG:{code[1]}"
     text = text or repr(sorted((k, str(v)) for k, v in mapping.items() if k not in STALE))
@@ -155,7 +171,7 @@ def ruler(name: str, coordinate: Variable | None = None) -> Ruler:
     if coordinate and coordinate.values.dtype.kind in "iuf" and coordinate.values.size > 1:
         readings, units = _unpacked(coordinate), coordinate.attributes.get("units")
         if is_longitude(coordinate.dimensions[0], coordinate.attributes):
-            readings = _unwrapped(readings, 0)
+            readings, units = _unwrapped(readings, 0), DEGREE
         even, spacing = np.linspace(readings[0], readings[-1], len(readings), retstep=True)
         if abs(readings - even).max() < _UNEVENNESS * abs(spacing):
             unit = DEGREE if str(units).startswith("deg") else unit_named(units)
@@ -187,8 +203,10 @@ def resampled(name: Hashable, variable: Variable, moves: Mapping[Any, Move]) -> 
             if (moved := _at(name, variable, axis, move.positions)) is None:
                 return None
             variable = moved
-    fresh = {k: v for k, v in variable.attributes.items() if k not in STALE}
-    return variable._replace(attributes=fresh)
+    if variable.dimensions and moves.keys().isdisjoint(variable.dimensions):
+        fresh = {k: v for k, v in variable.attributes.items() if k not in STALE}
+        return variable._replace(attributes=fresh)
+    return variable._replace(attributes=still_true(variable.attributes))
 
 
 def resampled_bounds(

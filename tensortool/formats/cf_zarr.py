@@ -4,7 +4,6 @@ import base64
 import contextlib
 import json
 import math
-import re
 import struct
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ import numpy as np
 
 from tensortool.core.axes import Names
 from tensortool.core.boxes import Shape
-from tensortool.core.coordinates import Coordinates, Ruler
+from tensortool.core.coordinates import PIXEL, Coordinates, Ruler
 from tensortool.core.nodata import nodata_of
 from tensortool.core.spec import Array, ArraySpec, Channel, DType, Field
 from tensortool.formats import cf
@@ -44,7 +43,7 @@ FATES = Fates(
         *("units_metadata", "flag_*", ":Conventions", ":featureType", ":license"),
     ],
     private=_FREE_TEXT,
-    stale=[*cf.STALE, "STATISTICS_*", ":geospatial_*"],
+    stale=[*cf.STALE, ":geospatial_*"],
     titles=dict.fromkeys(_FREE_TEXT, "the free-text attributes")
     | dict.fromkeys((cf.FILL, cf.MISSING, *cf.LIMITS, "grid_mapping", "dtype", ":Conventions"), ""),
     keeps_unknown=True,
@@ -53,8 +52,6 @@ FATES = Fates(
 VARIABLES = Fates("cf", "coordinate", carried=["*"])
 _NAME, _DTYPE, _FILL = "/name", "/dtype", "/fill"
 _LISTED, _RULERS, _POSITIONS = "/listed", "/rulers", "/positions "
-# An unknown attribute with such a word in its name would be untrue of another grid.
-_OF_THE_GRID = r"(?i)resolution|spacing|transform|(pixel|voxel).?(size|res)|^(scale|offset|shape)$"
 # Coordinates are held whole, in several copies.
 _SHARE_OF_MEMORY = 16
 
@@ -171,7 +168,7 @@ def with_group(
     if rulers:
         system = cf.reference_system(mapping.attributes) if mapping else None
         measured = Coordinates(tuple(rulers.get(str(each)) for each in lengths), system=system)
-        spec = spec._replace(coordinates=measured)
+        spec = spec._replace(coordinates=_on_map(measured, mapping))
     # These last only while an axis is sliced or moved whole, and tell which samples are left.
     positions = {
         f"{_POSITIONS}{dimension}": Along((axis,), tuple(range(length)))
@@ -262,7 +259,7 @@ def _nodata(attributes: cf.Attributes) -> float | None:
 
 def _account(spec: ArraySpec, attributes: cf.Attributes, options: ReadOptions) -> ArraySpec:
     unknown = [name for name in attributes if FATES.fate(name) is Fate.UNKNOWN]
-    untrue = [name for name in unknown if re.search(_OF_THE_GRID, name)]
+    untrue = [name for name in unknown if cf.OF_THE_GRID.search(name)]
     found = {name: json.dumps(value) for name, value in attributes.items() if name not in untrue}
     return FATES.account(spec, found, options).leaving_out(*map(FATES.title, untrue))
 
@@ -285,6 +282,20 @@ def _measure(spec: ArraySpec) -> dict[str, Any] | None:
         return None
     named = zip((*cf.PACKING, "units"), kinds.pop(), (1, 0, None), strict=True)
     return {name: value for name, value, default in named if value != default}
+
+
+def _on_map(coordinates: Coordinates, mapping: cf.Variable | None) -> Coordinates:
+    """Give an even grid on the Earth GeoTIFF's keys, so that it keeps its place in a raster."""
+    from tensortool.formats.tiff.systems import GeoKeys
+
+    units = {ruler.unit if ruler else PIXEL for ruler in map(coordinates.ruler, "xy")}
+    keys = GeoKeys() if units == {cf.DEGREE} and not mapping else None
+    if mapping and (wkt := cf.wkt_of(mapping.attributes)) and PIXEL not in units:
+        with contextlib.suppress(ValueError):
+            keys = GeoKeys.of_text(wkt)
+    if keys is None:
+        return coordinates
+    return coordinates._replace(system=keys.system, tags=(("geo_keys", tuple(keys)),))
 
 
 def _rulers(dimensions: list[str], variables: Mapping[str, cf.Variable]) -> dict[str, Ruler]:

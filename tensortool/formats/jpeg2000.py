@@ -1,5 +1,6 @@
 """JPEG 2000, in a JP2 file or as a bare codestream. It is lossless unless a quality is given."""
 
+import re
 import struct
 
 import imagecodecs
@@ -29,6 +30,11 @@ _CODESTREAM = Abilities(
 )
 
 _CODESTREAM_START, _TILE_START, _CODESTREAM_END = b"\xff\x4f", b"\xff\x90", b"\xff\xd9"
+_COMMENT = b"\xff\x64"
+# Encoders leave their name or a list of the layers there, which is stale.
+_OF_AN_ENCODER = re.compile(
+    rb"Created by OpenJPEG|Created by Grok|Kakadu-v|Kdu-Layer-Info|Creator: JasPer"
+)
 _SIZE_SEGMENT = struct.Struct(">8x4I16xHB")  # far corner, near corner, components, first depth
 _NAMED_SPACE, _PROFILE = b"\1\0\0", b"\2\0\0"  # how a colr box begins
 _LAB = "CIELab"
@@ -63,7 +69,7 @@ _ABILITIES = {
 
 def header(data: bytes, options: ReadOptions, note: Note) -> Header:
     is_bare = data.startswith(_CODESTREAM_START)
-    end = _end_of_codestream(data) if is_bare else iso_boxes.end_of_file(data)
+    end = _walk(data)[0] if is_bare else iso_boxes.end_of_file(data)
     data, rest = data[:end], data[end:]
     view = memoryview(data)
     top = [(b"jp2c", view)] if is_bare else list(iso_boxes.boxes(view))
@@ -93,6 +99,8 @@ def header(data: bytes, options: ReadOptions, note: Note) -> Header:
         k.decode("latin1") for k in boxes if k not in dict(top)
     ]
     spec = FATES.account(spec, dict.fromkeys(names), options)
+    if not all(map(_OF_AN_ENCODER.match, _walk(bytes(boxes[b"jp2c"]))[1])):
+        spec = spec.leaving_out("its comments")
     if names.count("jp2c") > 1:
         spec = spec.leaving_out(OTHER_PICTURES)
     picture = Header(spec, decode, rest=lambda: rest)
@@ -120,17 +128,20 @@ def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) ->
     return [_with_tags(data, spec) if options.format == "jp2" else data]
 
 
-def _end_of_codestream(data: bytes) -> int:
-    """Step over the segments of the header, and then over the tiles."""
-    position = len(_CODESTREAM_START)
+def _walk(data: bytes) -> tuple[int, list[bytes]]:
+    """Step over a codestream's segments and then its tiles. Return its end, and its comments."""
+    position, comments = len(_CODESTREAM_START), []
     while position < len(data) and not data.startswith(_CODESTREAM_END, position):
         if not data.startswith(_TILE_START, position):
+            start = position
             position += 2 + int.from_bytes(data[position + 2 : position + 4])
+            if data.startswith(_COMMENT, start):
+                comments.append(data[start + 6 : position])
         elif size := int.from_bytes(data[position + 6 : position + 10]):
             position += size
         else:  # the last tile need not give its size
             position += len(data[position:].partition(_CODESTREAM_END)[0])
-    return position + len(_CODESTREAM_END)
+    return position + len(_CODESTREAM_END), comments
 
 
 def _name_of(kind: bytes, box: memoryview) -> str:

@@ -14,6 +14,7 @@ Tags = TypeVar("Tags", ColorTags, Metadata)
 
 _SPELLINGS = {
     Holds.NODATA: "no-data value",
+    Holds.BAND_SCALES: "band scales or units",
     Holds.CHANNEL_COLORS: "channel colours",
     Holds.ICC_PROFILE: "ICC profile",
     Holds.CICP: "CICP",
@@ -149,13 +150,10 @@ class Omissions(NamedTuple):
         for name in dict(self.unheld):
             lost = _listed([part for format_name, part in self.unheld if format_name == name])
             clauses.append(f"{name} cannot hold the input's {lost}, so that is dropped")
-        if self.left_out:
-            clauses.append(f"left out of the output: {_listed(self.left_out)}")
+        if others := [part for part in self.left_out if part not in self.keepable]:
+            clauses.append(f"left out of the output: {_listed(others)}")
         if self.keepable:
-            parts = _listed(
-                [part.removeprefix("the ").removeprefix("its ") for part in self.keepable]
-            )
-            clauses.append(f"--keep-metadata carries the {parts}")
+            clauses.append(f"left out without --keep-metadata: {_listed(self.keepable)}")
         return "; ".join(clauses)
 
 

@@ -254,8 +254,19 @@ def _build(
             header["pixdim"][4], header["toffset"] = steps[0], steps[4]
             header["xyzt_units"] |= steps[5]
     lost = _set_fields(header, items, axes[: len(SPACE)])
+    if (packing := _packing(spec)) and spec.channels:
+        header.set_slope_inter(*packing)
+        units = ["the unit of its values" for channel in spec.channels if channel.unit]
+        plain = tuple(channel._replace(scale=1, offset=0, unit=None) for channel in spec.channels)
+        spec = spec._replace(channels=plain).leaving_out(*units[:1])
     block = bytes(header.binaryblock).ljust(header.single_vox_offset, b"\0")
     return block, spec.leaving_out(*map(FATES.title, lost))
+
+
+def _packing(spec: ArraySpec) -> tuple[float, float] | None:
+    """Return the scale and the offset of packed values, if all channels share them."""
+    packings = {(channel.scale, channel.offset) for channel in spec.channels or ()}
+    return packings.pop() if len(packings) == 1 and packings.isdisjoint([(1, 0)]) else None
 
 
 def _set_fields(header: Header, items: dict[str, Any], space: tuple[int | None, ...]) -> list[str]:
@@ -473,7 +484,9 @@ class _Nifti(Format):
     def rearranges(self, result: ArraySpec, found: ArraySpec, options: WriteOptions) -> bool:
         from tensortool.formats.fit import has_same_planes
 
-        return has_same_planes(result, found)
+        return has_same_planes(
+            _Rescale(1, 0).describe(result) if _packing(result) else result, found
+        )
 
 
 FORMATS: dict[str, Format] = {"nii": _Nifti(is_gzipped=False), "nii.gz": _Nifti(is_gzipped=True)}

@@ -1,7 +1,7 @@
 """Sizes that go by coordinates, and how one array's grid of samples lies on another's."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -22,7 +22,7 @@ from tensortool.plan.placed import TorchOnGrid
 from tensortool.plan.resize import Convention
 from tensortool.steps.frame import FinishGrid, Reorient
 from tensortool.steps.nodata import MakeRoomForMask
-from tensortool.steps.shape import Slice, Transpose
+from tensortool.steps.shape import Slice, Transpose, Wrap
 
 # NIfTI holds directions in float32, and a quaternion of those loses a little more.
 _DIRECTION_TOLERANCE = 1e-4
@@ -30,6 +30,9 @@ _DIRECTION_TOLERANCE = 1e-4
 _SAMPLE_TOLERANCE = 1e-3
 # A level that is coarser than the result by this share still serves: lengths are rounded.
 _STEP_TOLERANCE = 0.01
+# No filter reaches further than this many samples of the coarser grid.
+_WIDEST_FILTER = 4
+_CIRCLE = 360
 _REORIENT = "tensortool only flips and swaps axes; resample one of them with another tool first"
 _USUAL_AXES = {"x": "W", "y": "H", "z": "D"}
 _SIZE_HINT = "GeoTIFF, NIfTI, OME and ImageJ files have them; for others, give a size"
@@ -179,25 +182,41 @@ class GridOf(Size):
             for axis, ruler in enumerate(spec.rulers)
             if ruler and (other := theirs.ruler(ruler.name)) and other.spacing * ruler.spacing < 0
         ]
-        return (*steps, Slice.of(flipped, spec)) if flipped else steps
+        flips = (Slice.of(flipped, spec),) if flipped else ()
+        (spec,) = result_of(flips, (spec,))
+        return (*steps, *flips, *self._round_the_globe(spec, axes))
+
+    def _round_the_globe(self, spec: ArraySpec, axes: tuple[int, ...]) -> Iterator[Step]:
+        """Let longitudes that close the circle go on past their ends, as far as the grid does."""
+        for axis in axes:
+            if (ruler := spec.rulers[axis]) and _is_longitude(ruler):
+                period = _CIRCLE / abs(ruler.spacing)
+                if abs(period - round(period)) < 0.01 and 0 < round(period) <= spec.shape[axis]:
+                    other, length = self._along(spec, ruler)
+                    step, shift = placement_on(ruler, other, length)
+                    margin = _WIDEST_FILTER * max(step, 1)
+                    start, stop = math.floor(shift - margin), shift + step * length + margin
+                    yield Wrap(axis, range(start, math.ceil(stop)), round(period))
 
     def targets(self, spec: ArraySpec, axes: tuple[int, ...], note: Note) -> Targets:
-        others, targets = rulers_in_terms_of(_coordinates(spec, self), self._theirs(spec)), []
-        assert self.spec is not None
-        # A plane of a volume is one sample thick.
-        lengths = dict.fromkeys(others, 1)
-        lengths |= {r.name: n for r, n in zip(self.spec.rulers, self.spec.shape, strict=True) if r}
-        for ruler in [_ruler(spec, axis) for axis in axes]:
-            if ruler.name not in others:
-                raise ShapeError(
-                    f"the file of --like has no coordinates along {ruler.name}",
-                    hint="choose the other axes with --axes",
-                )
-            other, length = others[ruler.name], lengths[ruler.name]
-            targets.append(
-                Target(length, placement=placement_on(ruler, other, length), ruler=other)
-            )
+        targets = []
+        for axis in axes:
+            other, length = self._along(spec, ruler := _ruler(spec, axis))
+            near = _turned(other, length, ruler, spec.shape[axis])
+            targets.append(Target(length, placement=placement_on(ruler, near, length), ruler=other))
         return tuple(targets)
+
+    def _along(self, spec: ArraySpec, ruler: Ruler) -> tuple[Ruler, int]:
+        """Return the other array's ruler and length that go with one of the input's rulers."""
+        others = rulers_in_terms_of(_coordinates(spec, self), self._theirs(spec))
+        if ruler.name not in others:
+            raise ShapeError(
+                f"the file of --like has no coordinates along {ruler.name}",
+                hint="choose the other axes with --axes",
+            )
+        assert self.spec is not None
+        lengths = {r.name: n for r, n in zip(self.spec.rulers, self.spec.shape, strict=True) if r}
+        return others[ruler.name], lengths.get(ruler.name, 1)  # a plane is one sample thick
 
     def _theirs(self, spec: ArraySpec) -> Coordinates:
         """Return the other array's coordinates, if both it and this input have any."""
@@ -205,6 +224,27 @@ class GridOf(Size):
         if self.spec is None or self.spec.coordinates is None or not measured_axes(self.spec):
             raise ShapeError("the file of --like has no coordinates", hint=_SIZE_HINT)
         return self.spec.coordinates
+
+
+def _is_longitude(ruler: Ruler) -> bool:
+    return (ruler.name, ruler.unit) == ("x", "degree")
+
+
+def _turned(other: Ruler, count: int, ruler: Ruler, length: int) -> Ruler:
+    """Move `count` longitudes by whole turns onto a region of `length` samples."""
+    width = abs(ruler.spacing) * length
+    if not _is_longitude(ruler) or width > _CIRCLE:
+        return other
+    middle = ruler.edge + ruler.spacing * length / 2
+    offsets = other.origin + other.spacing * np.arange(count) - middle
+    turns = np.round(offsets / _CIRCLE)
+    turn, *more = np.unique(turns[abs(offsets - turns * _CIRCLE) < width / 2]).tolist() or [0]
+    if more:
+        raise ShapeError(
+            "the grid of --like begins and ends within the input's longitudes",
+            hint="tensortool.xarray can resample across that seam",
+        )
+    return other._replace(edge=other.edge - _CIRCLE * turn)
 
 
 def _swapping(spec: ArraySpec, theirs: Coordinates) -> tuple[Step, ...]:

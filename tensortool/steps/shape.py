@@ -147,6 +147,36 @@ class Slice(Step):
         return part
 
 
+@dataclass(frozen=True)
+class Wrap(Step):
+    """Takes positions along an axis that repeats after `period` samples, as longitude does."""
+
+    axis: int
+    positions: range
+    period: int
+
+    def result(self, specs: Specs) -> Specs:
+        moved = {self.axis: Placement(1, self.positions.start)}
+        count = len(self.positions)
+        return tuple(s.moved(moved)._replace(shape=self._with(s.shape, count)) for s in specs)
+
+    def run(
+        self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
+    ) -> Arrays:
+        taken = [position % self.period for position in self.positions]
+        return tuple(array.take(taken, self.axis) for array in arrays)
+
+    def crop(self, box: Box) -> tuple[Box, Step]:
+        part = Wrap(self.axis, self.positions[box[self.axis]], self.period)
+        return self._with(box, slice(0, self.period)), part
+
+    def typical_input(self, block: Shape) -> Shape:
+        return self._with(block, self.period)
+
+    def _with(self, per_axis: tuple[T, ...], entry: T) -> tuple[T, ...]:
+        return (*per_axis[: self.axis], entry, *per_axis[self.axis + 1 :])
+
+
 def index_of(index: int | slice) -> Index:
     """Check a caller's index or slice, and return it in a form that can be hashed."""
     if not isinstance(index, slice):

@@ -3,8 +3,10 @@
 import os
 from pathlib import Path
 
+import nibabel
 import numpy as np
 import pytest
+import rasterio
 import xarray
 import zarr
 from zarr.codecs import BloscCodec, Crc32cCodec
@@ -81,6 +83,50 @@ def test_coordinates_that_cannot_follow_are_named(cli):
     assert "'month'" in cli("upsample a.zarr --axes time --size 5 --mode linear -o b.zarr").stderr
     assert "'lat'" in cli("flatten a.zarr --start-dim 1 -o c.zarr").stderr
     assert set(xarray.open_zarr("c.zarr").coords) == {"time", "month", "depth"}
+
+
+@pytest.mark.parametrize(("options", "bands"), [("--slice time=0", 1), ("--layout CHW", 3)])
+def test_a_variable_on_a_map_becomes_a_geotiff(cli, options, bands):
+    before = sea()
+    cli(f"{HALVE} a.zarr {options} -o b.tif")
+    with rasterio.open("b.tif") as file:
+        assert (file.crs, file.bounds) == ("EPSG:4326", (0, 0, 12, 8))
+        assert (file.scales, file.offsets) == ((0.01,) * bands, (273.15,) * bands)
+        assert file.read(1)[0, 1] * 0.01 + 273.15 == pytest.approx(before.sst[0, :2, 2:4].mean())
+
+
+def test_packing_becomes_the_slope_of_a_nifti_file(cli):
+    before = sea()
+    for flag in ("", "--skip-existing"):
+        assert cli(f"upsample a.zarr --scale-factor 1 -o b.nii {flag}").status == 0
+    values = nibabel.load("b.nii").get_fdata().squeeze().T
+    np.testing.assert_allclose(values[..., 2:], before.sst[..., 2:], atol=1e-3)
+
+
+def save_grid(path, lon):
+    values = np.tile(np.cos(np.radians(lon - 40)), (300, 1))
+    coordinates = {"lat": np.arange(300.0) / 10, "lon": lon}
+    grid = xarray.DataArray(values, coordinates, ("lat", "lon"), "v")
+    grid.lat.attrs, grid.lon.attrs = {"units": "degrees_north"}, {"units": "degrees_east"}
+    grid.to_zarr(path)
+    return grid
+
+
+@pytest.mark.parametrize("options", ["", "--max-memory 512K"])
+@pytest.mark.parametrize(
+    ("given", "wanted"), [((0, 360), (-180, 180, 1.5)), ((200, 300), (-150, -70, 2))]
+)
+def test_like_matches_longitudes_round_the_globe(cli, given, wanted, options):
+    save_grid("a.zarr", np.arange(*given, 1.0))
+    target = save_grid("t.zarr", np.arange(*wanted, dtype=float))
+    assert cli(f"resize a.zarr --like t.zarr {options} -o b.zarr").stderr == ""
+    xarray.testing.assert_allclose(xarray.open_zarr("b.zarr").v, target, atol=1e-3)
+
+
+def test_like_does_not_leave_out_a_region_beyond_its_seam(cli):
+    save_grid("a.zarr", np.arange(-10.0, 10))
+    save_grid("t.zarr", np.arange(360.0))
+    assert "begins and ends" in cli("resize a.zarr --like t.zarr -o b.zarr").stderr
 
 
 def test_attributes_are_unknown_or_private_by_default(cli):

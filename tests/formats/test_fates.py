@@ -24,6 +24,7 @@ from tensortool.formats.npy import build_header
 from tensortool.steps.shape import Slice, Transpose
 from tests.formats.files import assert_same, gradient, load, noise, pillow_bytes
 from tests.formats.pictures import DATA, exr
+from tests.science.rasters import create
 
 JPEG = pillow_bytes(gradient(), "jpeg")
 TABLE = Fates("test", "item", carried=["a", "plane*"], private=["b"], stale=["c"], changed=["d"])
@@ -49,8 +50,7 @@ def test_each_fate():
     spec = TABLE.account(STACK, found, ReadOptions())
     assert TABLE.carried(spec) == {"a": 1}
     assert notes_of(spec, TABLE) == [
-        "left out of the output: the item 'e' and the item 'b'; "
-        "--keep-metadata carries the item 'b'"
+        "left out of the output: the item 'e'; left out without --keep-metadata: the item 'b'"
     ]
     assert notes_of(spec) == ["left out of the output: the item 'e', the item 'a' and the item 'b'"]
     assert spec == TABLE.account(STACK, found | {"b": 2, "c": 2, "e": 2}, ReadOptions())
@@ -157,7 +157,7 @@ def test_a_motion_photo_s_video_is_named(cli):
 def test_iptc_is_private_and_survives_in_place(cli):
     records = resource(1028, b"\x1c\x02\x50\0\x03Ann") + resource(1036, b"thumbnail")
     Path("a.jpg").write_bytes(with_segment(0xED, b"Photoshop 3.0\0" + records))
-    assert "carries the IPTC" in cli("upsample a.jpg --size 4,4 -o b.jpg").stderr
+    assert "--keep-metadata: IPTC" in cli("upsample a.jpg --size 4,4 -o b.jpg").stderr
     assert b"Ann" not in Path("b.jpg").read_bytes()
     assert cli("resize a.jpg --size 4,4 --overwrite -o a.jpg")[::2] == (0, "")
     with Image.open("a.jpg") as image:
@@ -280,7 +280,7 @@ def test_a_scan_keeps_each_field_that_is_still_true(series):
     assert [name for name in before if before[name].tobytes() != after[name].tobytes()] == [
         "descrip"
     ]
-    assert said.endswith("its description; --keep-metadata carries the description\n")
+    assert said.endswith("left out without --keep-metadata: its description\n")
     assert series("--axes W,H --size 9,9 --keep-metadata")[0]["descrip"] == b"a name"
     assert series("--axes W,H --size 9,9 --slice T=1")[0]["pixdim"][4] == 2.5
     drawn, _ = series("--axes W,H --size 9,9 --normalize minmax")
@@ -332,3 +332,17 @@ def test_the_manual_agrees_with_the_tables():
         cells = re.search(rf"(?m)^\| {name}'s [a-z ]+\|(.*)\|$", page)[1].split("|")
         for cell, fate in zip(cells, (Fate.CARRIED, Fate.PRIVATE, Fate.STALE), strict=True):
             assert {table.FATES.fate(item) for item in re.findall("`(.*?)`", cell)} <= {fate}
+
+
+@pytest.mark.parametrize("suffix", ["jp2", "j2k"])
+def test_a_jpeg_2000_comment_is_named_unless_it_is_the_encoders(suffix, tmp_path):
+    path = tmp_path / f"a.{suffix}"
+    for comment, left_out in ((None, ()), ("a name", ("its comments",))):
+        Image.fromarray(gradient()).save(path, comment=comment)
+        assert load(path)[1].left_out == left_out
+
+
+def test_bands_that_a_layout_does_away_with_are_named(cli):
+    with create("a.tif", noise((2, 6, 6))) as file:
+        file.scales = (2, 3)
+    assert "each channel" in cli("upsample a.tif --layout HWD --axes H,W --size 3 -o b.tif").stderr

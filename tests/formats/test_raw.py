@@ -38,7 +38,7 @@ def test_a_pipe_gives_boxes_in_order_and_skips_the_rest():
 
 
 @pytest.mark.parametrize("shared", [False, True])
-def test_a_staged_file_takes_boxes_in_any_order(shared, tmp_path):
+def test_a_temporary_file_takes_boxes_in_any_order(shared, tmp_path):
     def fill(sink):
         for box in reversed(list(boxes.cover(boxes.whole(ARRAY.shape), (3, 2, 4)))):
             sink.write(box, ARRAY[box])

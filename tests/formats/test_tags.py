@@ -106,7 +106,7 @@ def test_dropping_the_tags_of_srgb_loses_nothing(tmp_path):
 def test_metadata_is_kept_only_on_request_and_without_what_is_stale(source, target, cli):
     photograph("in", source, exif=dated(), xmp=XMP)
     command, output = f"{COPY} in -o out.{target}", Path(f"out.{target}")
-    assert "--keep-metadata carries the EXIF and XMP" in cli(command).stderr
+    assert "without --keep-metadata: EXIF and XMP" in cli(command).stderr
     assert b"Someone" not in output.read_bytes()
     assert "note" not in cli(f"{command} --keep-metadata").stderr
     with Image.open(output) as image:
@@ -137,7 +137,7 @@ def test_tiff_keeps_the_date_and_copyright_on_request(cli):
     with Image.open("a.tif") as image:
         assert (image.tag_v2[306], image.tag_v2[33432]) == (DATE, "Someone")
         assert b'dc:rights="Someone"' in image.info["xmp"]
-    assert "--keep-metadata carries the XMP and text" in cli(f"{COPY} a.tif -o b.tif").stderr
+    assert "without --keep-metadata: XMP and text" in cli(f"{COPY} a.tif -o b.tif").stderr
     assert b"Someone" not in Path("b.tif").read_bytes()
 
 

@@ -109,3 +109,11 @@ def test_resize_averages_measurements_and_votes_on_flags(field):
     flags = xarray.DataArray([[1, 9], [9, 9]], dims=("y", "x"), attrs={"flag_values": [1, 9]})
     assert tx.resize(flags, 1).item() == 9
     assert tx.resize(field, like=field[2:8:2, 1:9]).shape == (3, 8, 2)
+
+
+def test_attributes_of_the_old_grid_and_values_are_dropped():
+    coordinates = {name: (name, np.arange(4.0), {"resolution": 1}) for name in "yx"}
+    attributes = {"res": (1, 1), "transform": (1, 0, 0), "STATISTICS_MEAN": 1, "units": "m"}
+    x = xarray.DataArray(np.ones((4, 4)), coordinates, ("y", "x"), attrs=attributes)
+    result = tx.resize(x, (4, 2))
+    assert (result.attrs, result.y.attrs, result.x.attrs) == ({"units": "m"}, {"resolution": 1}, {})

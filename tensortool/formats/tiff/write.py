@@ -13,7 +13,16 @@ from tensortool.core.axes import SLICES
 from tensortool.core.coordinates import INCH
 from tensortool.core.pipeline import EncodedSink, Sink, result_of
 from tensortool.core.resources import Note, check_memory
-from tensortool.core.spec import ALPHA, CMYK, LAB, OFFSET_LAB, PREMULTIPLIED, Array, ArraySpec
+from tensortool.core.spec import (
+    ALPHA,
+    CMYK,
+    LAB,
+    OFFSET_LAB,
+    PREMULTIPLIED,
+    Array,
+    ArraySpec,
+    Channel,
+)
 from tensortool.errors import FormatError
 from tensortool.formats.fit import Arrangement, Fitting, named_plane
 from tensortool.formats.format import ON_A_MAP, Abilities, Holds, WriteOptions
@@ -230,10 +239,19 @@ def _packed_bits(spec: ArraySpec) -> int | None:
 
 
 def _with_matching_channels(spec: ArraySpec) -> ArraySpec:
-    """Forget what was said of channels that a step has replaced, as a colour map does."""
+    """If other axes have become the channels, keep the packing that all the old ones shared."""
     axis = spec.axis_named("C")
     count = 1 if axis is None else spec.shape[axis]
-    return spec if len(spec.channels or ()) == count else spec._replace(channels=None)
+    if not spec.channels or len(spec.channels) == count:
+        return spec
+    first = spec.channels[0]
+    measure = Channel(scale=first.scale, offset=first.offset, unit=first.unit)
+    is_shared = len({(c.scale, c.offset, c.unit) for c in spec.channels}) == 1
+    if any(channel._replace(role=measure.role) != measure for channel in spec.channels):
+        spec = spec.leaving_out("what it says of each channel")
+    return spec._replace(
+        channels=(measure,) * count if is_shared and measure != Channel() else None
+    )
 
 
 def _with_each_band_described(pages: ArraySpec) -> ArraySpec:
@@ -313,7 +331,7 @@ def _sink(
     settings = settings | {"dtype": spec.dtype, "software": SOFTWARE}
     if not output.has_temporary or spec.nbytes <= min(_MOST_HELD_BYTES, options.max_memory // 4):
         return EncodedSink(spec, lambda pixels: _write_whole(output, pixels, settings, compression))
-    # The name of a staged file must not make it OME-TIFF.
+    # The name of a temporary file must not make it OME-TIFF.
     settings.setdefault("ome", False)
     *_, height, width, channels = spec.shape
     segment_bytes = min(_MOST_SEGMENT_BYTES, options.max_memory // 16)
