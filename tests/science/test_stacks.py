@@ -249,7 +249,7 @@ def test_a_signed_imagej_stack(cli):
 def test_imagej_s_value_calibration(cli, said):
     said |= {"vunit": "HU"}
     tifffile.imwrite("a.tif", np.eye(8, dtype="u1"), imagej=True, metadata=said)
-    assert cli("upsample a.tif --size 4 -o b.tif").stderr == ""
+    assert cli("upsample a.tif --size 4 --mode nearest -o b.tif").stderr == ""
     assert said.items() <= imagej_keys("b.tif").items()
     assert "band scales" in cli("upsample a.tif --size 4 --dtype float32 -o c.tif").stderr
     cli("upsample a.tif --size 4 --normalize minmax -o d.tif")
