@@ -194,16 +194,22 @@ class ZarrSource(Source):
 
     def read(self, box: Box, out: Array | None = None) -> Array:
         with library_errors("a chunk of the Zarr store is damaged or unsupported"):
-            if self._array.shards:
+            is_local = isinstance(self._array.store, _InputStore)
+            if self._array.shards and is_local:
                 return np.asarray(self._array[box], self.spec.dtype)
             values = np.empty(boxes.box_shape(box), self.spec.dtype) if out is None else out
 
             def place(part: ChunkPart) -> None:
-                chunk = self._chunk(self._key_of(part.position))
-                values[part.in_box] = self._fill if chunk is None else chunk[part.in_chunk]
+                if self._array.shards:  # zarr would fetch a shard's chunks one after another
+                    sides = zip(box, part.in_box, strict=True)
+                    own = tuple(slice(a.start + b.start, a.start + b.stop) for a, b in sides)
+                    values[part.in_box] = self._array[own]
+                else:
+                    chunk = self._chunk(self._key_of(part.position))
+                    values[part.in_box] = self._fill if chunk is None else chunk[part.in_chunk]
 
             parts = list(boxes.chunk_parts(box, self.chunks))
-            if isinstance(self._array.store, _InputStore):
+            if is_local:
                 workers = workers_for(values.nbytes, self._threads, _BYTES_PER_READER)
             else:
                 workers = min(len(parts), _REQUESTS_AT_ONCE)

@@ -2,6 +2,9 @@
 
 import asyncio
 import contextlib
+import functools
+from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any, NoReturn
 
 import zarr
@@ -10,7 +13,7 @@ from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Sto
 
 from tensortool.errors import FileError, FormatError
 from tensortool.formats import ome_zarr
-from tensortool.system.remote import Remote, pool
+from tensortool.system.remote import Part, Remote, pool
 from tensortool.system.streams import Url
 
 
@@ -22,21 +25,27 @@ class RemoteStore(Store):
     def __init__(self, url: Url) -> None:
         super().__init__(read_only=True)
         self.remote = Remote(url)
+        # A shard's index ends it, and is read for each of its chunks.
+        self._ask_once = functools.lru_cache(maxsize=64)(self._ask)
 
     def __eq__(self, other: object) -> bool:
         return self is other
 
+    def _ask(self, key: str, *ends: int) -> Future[Part | None]:
+        return pool.submit(self.remote.get, key, *ends)
+
     async def get(
         self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
     ) -> Buffer | None:
+        ask: Callable[..., Future[Part | None]] = self._ask
         ends: tuple[int, ...] = ()
         if isinstance(byte_range, RangeByteRequest):
             ends = (byte_range.start, byte_range.end)
         elif isinstance(byte_range, OffsetByteRequest):
             ends = (byte_range.offset,)
         elif byte_range is not None:
-            ends = (-byte_range.suffix,)
-        part = await asyncio.wrap_future(pool.submit(self.remote.get, key, *ends))
+            ask, ends = self._ask_once, (-byte_range.suffix,)
+        part = await asyncio.wrap_future(ask(key, *ends))
         if part and not part.size:  # zarr takes an empty shard for a missing one
             raise ValueError(f"{key} is truncated")
         return prototype.buffer.from_bytes(part.data) if part else None

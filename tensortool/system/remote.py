@@ -43,7 +43,7 @@ _REQUESTS_AT_ONCE = 16
 _LEAST_BYTES, _MOST_BYTES = 32 << 10, 4 << 20
 # Ranges that lie this close are fetched as one.
 _GAP_BYTES = 1 << 10
-_KEPT_WINDOWS = 4
+_KEPT_BYTES = 16 << 20
 
 # Without any of these, requests go unsigned. The library would wait for a cloud's metadata service.
 _AWS_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_", "AWS_CONTAINER_", "AWS_SKIP_SIGNATURE")
@@ -138,6 +138,7 @@ class Remote:
 _NO_RANGES = "its server does not send ranges of a file"
 # By what the library's error says.
 _REASONS = {
+    "status code: 416": "it is empty or truncated",
     r"status code: (\d{3}[\w ]*)": r"the server answers \1",
     "RangeNotSupported|NotPartial": _NO_RANGES,
     "TimedOut|timed out": "the server does not answer in time",
@@ -282,10 +283,17 @@ class _RemoteStream(Stream):
 
     def __init__(self, remote: Remote, start: Part) -> None:
         self._remote, self._start = remote, start
+        self._failure: FileError | None = None
         # Each thread's requests for what it will read next.
         self._ahead = threading.local()
         file = io.BufferedReader(_Windows(self.read_at, start))
         super().__init__(file, start.size, remote.url)
+
+    def __exit__(self, *exception: object) -> None:
+        """Fail if a request has failed. A library may have taken that for damage, and gone on."""
+        super().__exit__()
+        if self._failure and isinstance(exception[1], Exception | None):
+            raise self._failure
 
     @property
     def version(self) -> Version:
@@ -313,11 +321,8 @@ class _RemoteStream(Stream):
             buffer[:] = self._start.data[position:stop]
         elif requests and position in requests[0][0] and stop <= requests[0][0].stop:
             span, request = requests[0]
-            if stop == span.stop or request.exception():
+            if stop == span.stop:
                 requests.popleft()
-            if request.exception():
-                while requests:
-                    requests.pop()[1].cancel()
             buffer[:] = request.result()[position - span.start : stop - span.start]
         else:
 
@@ -329,17 +334,23 @@ class _RemoteStream(Stream):
         return len(buffer)
 
     def _fetch(self, start: int, stop: int) -> memoryview:
-        part = self._remote.get("", start, stop)
+        if self._failure:
+            raise self._failure
+        try:
+            part = self._remote.get("", start, stop)
+        except FileError as error:
+            self._failure = error
+            raise
         assert part is not None  # or else it has changed
         return part.data
 
 
 class _Windows(io.RawIOBase):
-    """A file for a library's many small reads. It keeps the last few ranges that it has fetched."""
+    """A file for a library's many small reads. It keeps the ranges that it has fetched last."""
 
     def __init__(self, read_at: Callable[[int, memoryview], int], start: Part) -> None:
         self._read_at, self._size, self._position = read_at, start.size, 0
-        self._windows = collections.deque([(0, start.data)], _KEPT_WINDOWS)
+        self._windows = collections.deque([(0, start.data)])
 
     def readable(self) -> bool:
         return True
@@ -364,6 +375,8 @@ class _Windows(io.RawIOBase):
         for start, data in self._windows:
             if 0 <= self._position - start < len(data):
                 return start, data
+        while sum(len(kept) for _, kept in self._windows) > _KEPT_BYTES:
+            self._windows.popleft()
         # Whoever reads straight on gets twice as much each time.
         onward = 2 * len(data) if self._position == start + len(data) else _LEAST_BYTES
         data = memoryview(bytearray(min(max(wanted, onward), _MOST_BYTES)))

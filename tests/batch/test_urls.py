@@ -41,6 +41,8 @@ def write(name, values=VALUES):
         )
     elif name == "tiled.tif":
         tifffile.imwrite(path, values, tile=(64, 64), compression="zlib")
+    elif name == "pages.tif":
+        tifffile.imwrite(path, values, photometric="minisblack", metadata=None, compression="zlib")
     else:
         tt.save(path, values)
     return path
@@ -92,7 +94,7 @@ def test_only_what_is_needed_is_fetched(server, name):
     }
 
 
-@pytest.mark.parametrize("name", ["a.npy", "tiled.tif", "a.zarr"])
+@pytest.mark.parametrize("name", ["a.npy", "tiled.tif", "a.zarr", "shards.zarr"])
 def test_several_parts_are_fetched_at_a_time(server, name):
     values = VALUES.reshape(8, -1) if name == "a.npy" else VALUES
     write(name, values)
@@ -125,6 +127,17 @@ def test_a_failed_request_is_repeated_and_then_fails_the_file(server, cli, name,
     assert (result.status, os.listdir()) == (1, ["www"])
     assert cause in result.stderr
     assert SECRET not in result.stderr
+
+
+@pytest.mark.parametrize("name", ["pages.tif", "two.zarr", "a.npz"])
+def test_no_failed_request_goes_unnoticed(server, name):
+    values = VALUES.reshape(4, 128, 512) if name == "pages.tif" else VALUES[:128, :256]
+    write(name, values)
+    assert np.array_equal(tt.load(signed(server, name)).array, values)
+    for failing in set(server.requests):
+        server.fault = {failing: 500}.get
+        with pytest.raises(FileError, match="answers 500"):
+            tt.load(signed(server, name))
 
 
 def test_silence_fails_the_file(server, monkeypatch):

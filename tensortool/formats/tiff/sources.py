@@ -15,7 +15,7 @@ import imagecodecs
 import numpy as np
 from tifffile import COMPRESSION, FILLORDER, PHOTOMETRIC, PREDICTOR, TIFF, TiffPage
 
-from tensortool.core.boxes import Box, Shape, box_shape
+from tensortool.core.boxes import Box, Shape, box_shape, chunk_parts
 from tensortool.core.nodata import nodata_of
 from tensortool.core.pipeline import Access, Source, Step
 from tensortool.core.resources import Note
@@ -236,7 +236,7 @@ def pages_source(
             return raw_source(stream, page, page_spec)
         return _Segments(stream, page, page_spec, tolerate)
 
-    return _Stack(spec, [open_page(page) for page in pages])
+    return _Stack(stream, spec, [open_page(page) for page in pages])
 
 
 def raw_source(stream: Stream, page: TiffPage, spec: ArraySpec, skipped: int = 0) -> Source:
@@ -269,27 +269,23 @@ class _Segments(Source):
             segment = (1, 1, page.rowsperstrip, width, samples)
         self.spec, self.chunks = spec, tuple(map(min, segment, spec.shape))
         self._stream, self._page, self._tolerate = stream, page, tolerate
+        self._counts = [-(-length // n) for length, n in zip(spec.shape, self.chunks, strict=True)]
         self._absent = nodata_of(spec) or 0
 
     def read(self, box: Box, out: Array | None = None) -> Array:
         if out is None:
             out = np.empty(box_shape(box), self.spec.dtype)
         with decoding_errors("tiff"):
-            self._stream.expect(self._ranges(box))
-            for number, in_segment, in_box in self._parts(box):
-                segment = self._segment(number)
+            for place, in_segment, in_box in chunk_parts(box, self.chunks):
+                segment = self._segment(_flat_index(place, self._counts))
                 out[in_box] = self._absent if segment is None else segment[in_segment[1:]]
         return out
 
-    def _ranges(self, box: Box) -> Iterator[tuple[int, int]]:
+    def ranges(self, box: Box) -> Iterator[tuple[int, int]]:
         """Give the position and the length in the file of each segment under a box."""
-        for number, _, _ in self._parts(box):
+        for part in chunk_parts(box, self.chunks):
+            number = _flat_index(part.position, self._counts)
             yield self._page.dataoffsets[number], self._page.databytecounts[number]
-
-    def _parts(self, box: Box) -> Iterator[tuple[int, Box, Box]]:
-        for span in itertools.product(*map(_spans, box, self.chunks, self.spec.shape)):
-            places, counts, in_segment, in_box = zip(*span, strict=True)
-            yield _flat_index(places, counts), in_segment, in_box
 
     def _segment(self, number: int) -> Array | None:
         """Return a segment's samples, or None if a sparse file leaves it out."""
@@ -309,21 +305,6 @@ class _Segments(Source):
             return salvage(self._page, number, self.chunks[1:], data[:count])
 
 
-def _spans(side: slice, chunk: int, length: int) -> list[tuple[int, int, slice, slice]]:
-    """Cut one side of a box at the edges of the segments.
-
-    Each part has its segment's place on this axis, how many places there are, and where the part
-    lies in the segment and in the box.
-    """
-    count, spans = -(-length // chunk), []
-    for edge in range(side.start - side.start % chunk, side.stop, chunk):
-        start, stop = max(edge, side.start), min(edge + chunk, side.stop)
-        in_segment = slice(start - edge, stop - edge)
-        in_box = slice(start - side.start, stop - side.start)
-        spans.append((edge // chunk, count, in_segment, in_box))
-    return spans
-
-
 def _flat_index(index: Sequence[int], shape: Sequence[int]) -> int:
     position = 0
     for place, length in zip(index, shape, strict=True):
@@ -337,8 +318,8 @@ class _Stack(Source):
     Axes of length 1 need not match: a page always has five axes, and a grey picture has two.
     """
 
-    def __init__(self, spec: ArraySpec, pages: Sequence[Source]) -> None:
-        self.spec, self._pages = spec, pages
+    def __init__(self, stream: Stream, spec: ArraySpec, pages: Sequence[Source]) -> None:
+        self.spec, self._stream, self._pages = spec, stream, pages
         typical = next((page for page in pages if page.access is Access.CHUNKED), pages[0])
         axes = [axis for axis, length in enumerate(spec.shape) if length != 1]
         # For each axis of a page, that of the array, or None where the length is 1.
@@ -357,9 +338,12 @@ class _Stack(Source):
         in_page = tuple([_ONLY if axis is None else box[axis] for axis in self._page_axes])
         places = [range(box[axis].start, box[axis].stop) for axis in self._stack_axes]
         rooms = out.reshape(-1, *box_shape(in_page), copy=False)
-        for place, room in zip(itertools.product(*places), rooms, strict=True):
-            # Both kinds of page always fill the room that they are given.
-            self._pages[_flat_index(place, self._stack_shape)].read(in_page, room)
+        numbers = (_flat_index(place, self._stack_shape) for place in itertools.product(*places))
+        pages = [self._pages[number] for number in numbers]
+        coded = (page for page in pages if isinstance(page, _Segments))
+        self._stream.expect(each for page in coded for each in page.ranges(in_page))
+        for page, room in zip(pages, rooms, strict=True):
+            page.read(in_page, room)  # both kinds of page always fill the room
         return out
 
 
