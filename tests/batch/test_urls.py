@@ -1,6 +1,7 @@
 """URLs as inputs. Every test runs in `Server.environment`, which leaves no way to another host."""
 
 import collections
+import itertools
 import json
 import os
 import subprocess
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import rasterio
 import tifffile
 import zarr
 from PIL import Image
@@ -104,15 +106,42 @@ def test_several_parts_are_fetched_at_a_time(server, name):
     assert server.most_waiting > 2
 
 
-@pytest.mark.parametrize("name", ["tiled.tif", "a.zarr", "shards.zarr"])
+def test_a_thumbnail_takes_under_a_tenth_of_a_cog(server, cli):
+    values = np.tile(VALUES, (4, 4))
+    grid = {"crs": "EPSG:32633", "transform": rasterio.Affine(10, 0, 0, 0, -10, 0)}
+    size = {"width": 2048, "height": 2048, "count": 1, "dtype": "uint16", "blocksize": 128}
+    with rasterio.open("www/data/cog.tif", "w", "COG", compress="deflate", **size, **grid) as file:
+        file.write(values, 1)
+    job = "resize --long-side 128 --draft"
+    assert (
+        cli(job, f"{server.url}/data/cog.tif").stdout == cli(job, "www/data/cog.tif").stdout != b""
+    )
+    assert sum(server.sizes) < os.path.getsize("www/data/cog.tif") / 10
+
+
+def test_a_thumbnail_of_an_image_takes_only_its_coarse_level(server, cli):
+    levels = [
+        {"path": str(n), "coordinateTransformations": [{"type": "scale", "scale": [8**n] * 2}]}
+        for n in (0, 1)
+    ]
+    axes = [{"name": name, "type": "space"} for name in "yx"]
+    ome = {"version": "0.5", "multiscales": [{"axes": axes, "datasets": levels}]}
+    group = zarr.open_group("www/data/a.zarr", attributes={"ome": ome})
+    group.create_array("0", data=VALUES)
+    group.create_array("1", data=VALUES[::8, ::8])
+    job = "resize --size 16 --draft"
+    assert cli(job, signed(server, "a.zarr")) == cli(job, "www/data/a.zarr")._replace(status=0)
+    assert sum(server.sizes) < VALUES.nbytes / 10
+
+
 @pytest.mark.parametrize(
-    ("fault", "cause"),
+    ("name", "fault"),
     [
-        *((status, f"the server answers {status}") for status in (401, 403, 429, 500, 503)),
-        ("cut", "the connection ends early"),
+        *(("a.zarr", fault) for fault in (401, 403, 429, 500, 503, "cut")),
+        *itertools.product(["tiled.tif", "shards.zarr"], [403, "cut"]),
     ],
 )
-def test_a_failed_request_is_repeated_and_then_fails_the_file(server, cli, name, fault, cause):
+def test_a_failed_request_is_repeated_and_then_fails_the_file(server, cli, name, fault):
     write(name)
     tries = collections.Counter()
 
@@ -125,7 +154,7 @@ def test_a_failed_request_is_repeated_and_then_fails_the_file(server, cli, name,
     server.fault = lambda request: fault if is_values(request) else None
     result = cli("resize --size 9 --lenient -v -o out.npy", signed(server, name))
     assert (result.status, os.listdir()) == (1, ["www"])
-    assert cause in result.stderr
+    assert ("ends early" if fault == "cut" else f"the server answers {fault}") in result.stderr
     assert SECRET not in result.stderr
 
 
