@@ -16,6 +16,8 @@ from tensortool.formats import ome_zarr
 from tensortool.system.remote import Part, Remote, pool
 from tensortool.system.streams import Url
 
+_METADATA = ("zarr.json", ".zarray", ".zattrs", ".zgroup")
+
 
 class RemoteStore(Store):
     """Unlike zarr's own remote stores, it repeats a refused request and notices a changed shard."""
@@ -25,7 +27,7 @@ class RemoteStore(Store):
     def __init__(self, url: Url) -> None:
         super().__init__(read_only=True)
         self.remote = Remote(url)
-        # A shard's index ends it, and is read for each of its chunks.
+        # zarr asks again and again for metadata, and for the index at the end of a shard.
         self._ask_once = functools.lru_cache(maxsize=64)(self._ask)
 
     def __eq__(self, other: object) -> bool:
@@ -37,7 +39,8 @@ class RemoteStore(Store):
     async def get(
         self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
     ) -> Buffer | None:
-        ask: Callable[..., Future[Part | None]] = self._ask
+        ask: Callable[..., Future[Part | None]]
+        ask = self._ask_once if key.endswith(_METADATA) else self._ask
         ends: tuple[int, ...] = ()
         if isinstance(byte_range, RangeByteRequest):
             ends = (byte_range.start, byte_range.end)

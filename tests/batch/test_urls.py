@@ -127,11 +127,11 @@ def test_a_thumbnail_of_an_image_takes_only_its_coarse_level(server, cli):
     axes = [{"name": name, "type": "space"} for name in "yx"]
     ome = {"version": "0.5", "multiscales": [{"axes": axes, "datasets": levels}]}
     group = zarr.open_group("www/data/a.zarr", attributes={"ome": ome})
-    group.create_array("0", data=VALUES)
-    group.create_array("1", data=VALUES[::8, ::8])
+    group.create_array("0", data=np.tile(VALUES, (4, 4)), chunks=(128, 128))
+    group.create_array("1", data=VALUES[::2, ::2])
     job = "resize --size 16 --draft"
     assert cli(job, signed(server, "a.zarr")) == cli(job, "www/data/a.zarr")._replace(status=0)
-    assert sum(server.sizes) < VALUES.nbytes / 10
+    assert sum(server.sizes) < group["0"].nbytes / 10
 
 
 @pytest.mark.parametrize(
