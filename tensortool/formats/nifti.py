@@ -5,7 +5,6 @@ import math
 import struct
 import types
 import warnings
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, BinaryIO, cast
@@ -24,7 +23,13 @@ from tensortool.core.spec import Array, ArraySpec, DType
 from tensortool.errors import DTypeError, FormatError, ShapeError, library_errors
 from tensortool.formats.format import Abilities, Format, Holds, ReadOptions, WriteOptions
 from tensortool.formats.metadata import Along, Fates, note_dropped
-from tensortool.formats.raw import BEST_DEFLATE_RATIO, DecompressedSource, RawSink, TransposedSink
+from tensortool.formats.raw import (
+    BEST_DEFLATE_RATIO,
+    DecompressedSource,
+    RawSink,
+    TransposedSink,
+    deflate,
+)
 from tensortool.steps.shape import Transpose
 from tensortool.steps.values import Pointwise
 from tensortool.system.output import Output
@@ -92,11 +97,6 @@ _GZIP_MAGIC = b"\x1f\x8b"
 _GZIP_HEADER = _GZIP_MAGIC + b"\x08\0\0\0\0\0\0\xff"
 _LAST_BLOCK = b"\x03\0"
 _PIECE_BYTES = 512 << 10
-# Several times as fast as zlib's fastest level, and about as small.
-_ISAL_LEVEL = 2
-# If its first block is long, ISA-L hashes an address in place of some of the first bytes, and now
-# and then the same data gives other bytes on another run. A short first block avoids that code.
-_FIRST_BLOCK = 16
 
 _UNREADABLE = "the NIfTI file is damaged or unsupported"
 
@@ -383,16 +383,6 @@ class _GzipSink(Sink):
         for part in (self._unwritten, *parts):
             self._output.write(part)
         self._unwritten = b""
-
-
-def deflate(data: memoryview, level: int | None) -> bytes:
-    """Return bare blocks that others may follow: zlib's at a given level, or else ISA-L's."""
-    library, level = (isal_zlib, _ISAL_LEVEL) if level is None else (zlib, level)
-    compressor = library.compressobj(level, wbits=-15)
-    return b"".join(
-        compressor.compress(part) + compressor.flush(zlib.Z_SYNC_FLUSH)
-        for part in (data[:_FIRST_BLOCK], data[_FIRST_BLOCK:])
-    )
 
 
 class _Voxels(DecompressedSource):

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import math
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 
@@ -27,6 +28,11 @@ _COPY_BYTES = 2 << 20
 
 # Deflate spends at least two bits on a run of at most 258 bytes.
 BEST_DEFLATE_RATIO = 1032
+# Several times as fast as zlib's fastest level, and about as small.
+_ISAL_LEVEL = 2
+# If its first block is long, ISA-L hashes an address in place of some of the first bytes, and now
+# and then the same data gives other bytes on another run. A short first block avoids that code.
+_FIRST_BLOCK = 16
 
 
 class RawSource(Source):
@@ -253,3 +259,15 @@ class TransposedSink(Sink):
 
     def finish(self) -> None:
         self.sink.finish()
+
+
+def deflate(data: memoryview, level: int | None) -> bytes:
+    """Return bare blocks that others may follow: zlib's at a given level, or else ISA-L's."""
+    from isal import isal_zlib
+
+    library, level = (isal_zlib, _ISAL_LEVEL) if level is None else (zlib, level)
+    compressor = library.compressobj(level, wbits=-15)
+    return b"".join(
+        compressor.compress(part) + compressor.flush(zlib.Z_SYNC_FLUSH)
+        for part in (data[:_FIRST_BLOCK], data[_FIRST_BLOCK:])
+    )

@@ -8,10 +8,10 @@ import asyncio
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import zarr
@@ -26,7 +26,7 @@ from tensortool.core import boxes
 from tensortool.core.axes import Names
 from tensortool.core.boxes import Box, ChunkPart, Shape
 from tensortool.core.pipeline import Access, Sink, Source
-from tensortool.core.spec import Array, ArraySpec
+from tensortool.core.spec import Array, ArraySpec, DType
 from tensortool.errors import FormatError, library_errors
 from tensortool.formats.format import WriteOptions
 from tensortool.system.output import write_errors
@@ -85,12 +85,14 @@ class _Gzip(GzipCodec):
 _CHECKSUM = _Gzip(level=0)
 
 
-class _Version2Codec:
-    """The filters and the compressor of version 2, which are those of numcodecs, as one codec."""
+class _Serializer:
+    """Lays values out as bytes, and applies the filters and the compressor of a version 2 array.
 
-    def __init__(self, array: "zarr.Array[Any]") -> None:
-        self._codecs: list[Any] = [*array.filters, *array.compressors]
-        self._dtype, self._order = array.dtype, array.order
+    With none of those it is version 3's `bytes` codec, which works its type out for each chunk.
+    """
+
+    def __init__(self, dtype: DType, order: Literal["C", "F"], codecs: Sequence[Any] = ()) -> None:
+        self._dtype, self._order, self._codecs = dtype, order, codecs
 
     def _decode_sync(self, chunk_bytes: Buffer, chunk_spec: ChunkSpec) -> NDBuffer:
         data = chunk_bytes.as_numpy_array()
@@ -107,6 +109,14 @@ class _Version2Codec:
         return _BUFFERS.buffer.from_array_like(np.frombuffer(data, np.uint8))
 
 
+def _quickest(codec: Any, dtype: DType) -> Any:
+    """Return a codec of version 3, or a quicker one that does the same."""
+    if isinstance(codec, BytesCodec):
+        is_big = codec.to_dict().get("configuration") == {"endian": "big"}
+        return _Serializer(dtype.newbyteorder(">" if is_big else "<"), "C")
+    return _Gzip(level=codec.level) if isinstance(codec, GzipCodec) else codec
+
+
 class _Codecs:
     """Turns a chunk of an array into the bytes of its file, and back."""
 
@@ -119,13 +129,13 @@ class _Codecs:
         self._chain: list[tuple[Any, ChunkSpec]] = []
         if metadata.zarr_format == 2:
             outer = metadata.compressor.codec_id if metadata.compressor else ""
-            self._chain.append((_Version2Codec(array), spec))
+            codecs = *array.filters, *array.compressors
+            self._chain.append((_Serializer(array.dtype, array.order, codecs), spec))
         else:
             outer = str(metadata.codecs[-1].to_dict()["name"])
             if all(isinstance(codec, _DIRECT) for codec in metadata.codecs):
                 for codec in metadata.codecs:
-                    own = _Gzip(level=codec.level) if isinstance(codec, GzipCodec) else codec
-                    self._chain.append((own, spec))
+                    self._chain.append((_quickest(codec, array.dtype), spec))
                     spec = codec.resolve_metadata(spec)
         self._is_blosc = outer.removeprefix("numcodecs.") == "blosc"
 

@@ -3,7 +3,7 @@ import zlib
 import numpy as np
 import pytest
 
-from tensortool.formats.nifti import deflate
+from tensortool.formats.raw import deflate
 
 
 @pytest.mark.parametrize("level", [None, 0, 6])
