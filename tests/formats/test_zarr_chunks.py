@@ -52,7 +52,8 @@ def create(store, kind):
 def test_any_box_is_read_as_zarr_reads_it(tmp_path, kind, is_folder):
     store = str(tmp_path) if is_folder else MemoryStore()
     expected = create(store, kind)[...]
-    source = ZarrSource(open_root(store), SPEC, threads=None)
+    array = open_root(store) if is_folder else zarr.open(store, mode="r")
+    source = ZarrSource(array, SPEC, threads=None)
     for box in (boxes.whole(SPEC.shape), np.s_[1:4, 7:21, 3:5], np.s_[3:3, 0:4, 0:4]):
         np.testing.assert_array_equal(source.read(box), expected[box])
 
