@@ -40,6 +40,7 @@ FATES = Fates(
     carried=[
         *(cf.FILL, cf.MISSING, *cf.LIMITS, "grid_mapping", "_CRS", "AREA_OR_POINT", "dtype"),
         *("standard_name", "long_name", "cell_methods", "calendar", "positive", "axis"),
+        *(*cf.BOUNDS, "formula_terms", "computed_standard_name", "leap_*", "month_lengths"),
         *("units_metadata", "flag_*", ":Conventions", ":featureType", ":license"),
     ],
     private=_FREE_TEXT,
@@ -152,8 +153,12 @@ def with_group(
             spec = spec.leaving_out(VARIABLES.title(each))
         else:
             attributes = {n: v for n, v in _decoded(other).items() if n != DIMENSIONS}
-            private = [n for n in attributes if FATES.fate(n) is Fate.PRIVATE]
-            for hidden in () if options.keep_metadata or options.in_place else private:
+            # A grid mapping's parameters are too many to list.
+            is_mapping = each in cf.referenced(member.attributes, ("grid_mapping",))
+            fates = [Fate.PRIVATE] * (not options.keep_metadata) + [Fate.UNKNOWN] * (not is_mapping)
+            for hidden in [
+                n for n in attributes if FATES.fate(n) in fates and not options.in_place
+            ]:
                 del attributes[hidden]
                 spec = spec.leaving_out(FATES.title(hidden))
             variables[each] = cf.Variable(other.dimensions or (), other.read(), attributes)

@@ -129,6 +129,15 @@ def test_like_does_not_leave_out_a_region_beyond_its_seam(cli):
     assert "begins and ends" in cli("resize a.zarr --like t.zarr -o b.zarr").stderr
 
 
+def test_a_coordinates_unknown_attributes_are_named(cli):
+    attributes = {"operator": "a name", "axis": "X"}
+    xarray.Dataset({"v": ("x", np.ones(4))}, {"x": ("x", range(4), attributes)}).to_zarr("a.zarr")
+    assert "'operator'" in cli("upsample a.zarr --size 8 -o b.zarr").stderr
+    assert xarray.open_zarr("b.zarr").x.attrs == {"axis": "X"}
+    cli("upsample a.zarr --size 8 -o a.zarr --overwrite")
+    assert xarray.open_zarr("a.zarr").x.attrs == attributes
+
+
 def test_attributes_are_unknown_or_private_by_default(cli):
     sea(made_up=[1, 2], history="by a name")
     notes = cli(f"{HALVE} a.zarr -o b.zarr").stderr
