@@ -1,4 +1,4 @@
-"""Zarr arrays in local stores: versions 2 and 3 are read, and version 3 is written."""
+"""Zarr arrays: versions 2 and 3 are read, and version 3 is written."""
 
 import contextlib
 import itertools
