@@ -30,6 +30,8 @@ def decodings(monkeypatch):
         ((64, 192, 192), (64, 32, 32), "adaptive-maxpool --size 1,1,1"),
         ((64, 192, 192), (64, 32, 32), "upsample --size 4,4,4 --mode area"),
         ((64, 192, 192), (64, 32, 32), "upsample --size 32,96,96 --mode trilinear"),
+        ((64, 192, 192), (16, 32, 32), "upsample --size 32,96,96 --mode area"),
+        ((64, 193, 191), (16, 32, 32), "upsample --size 32,96,96 --mode area"),
         ((1024, 2304), (1024, 64), "adaptive-maxpool --size 7,7"),
         ((1024, 2304), (1024, 64), "upsample --scale-factor 0.9 --mode bicubic"),
         ((1024, 2304), (1024, 64), "flatten"),

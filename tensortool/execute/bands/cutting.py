@@ -65,8 +65,12 @@ def choose_grid(
     in_order: bool,
     resources: Resources,
     nested_axes: tuple[int, ...] = (),
+    is_one_sweep: bool = False,
 ) -> BandGrid:
-    """Choose the bands of a reader's arrays, for sinks with these chunks that may need C order."""
+    """Choose the bands of a reader's arrays, for sinks with these chunks that may need C order.
+
+    In one sweep each band is asked for once, and not in the boxes that a later segment needs.
+    """
     shape, unit = reader.shape, shared_unit(reader, chunks)
 
     def fits(block: Shape) -> bool:
@@ -83,6 +87,10 @@ def choose_grid(
         # A pyramid's first level is a copy, so each band can be whole chunks at both ends.
         reader.reserve(unit)
         return BandGrid(unit, unit, nested_axes)
+    is_free = is_one_sweep and not (in_order or nested_axes)
+    if is_free and (block := _unshared_block(reader, unit, resources)):
+        reader.reserve((1,) * len(shape))
+        return BandGrid(block, block)
     slab = boxes.slab(unit, shape)
     is_whole = in_order or slab == unit or fits(slab)
     region = shape if is_whole else boxes.largest_block(shape, fits, unit)
@@ -93,6 +101,26 @@ def choose_grid(
         two_bands = boxes.block_of(region, 2 * math.prod(band))
         reader.reserve(tuple(map(max, two_bands, slab if is_whole else region)))
     return BandGrid(region, band, nested_axes)
+
+
+def _unshared_block(reader: Reader, unit: Shape, resources: Resources) -> Shape | None:
+    """Return a band that shares no chunk with its neighbours, as in a shrink by a whole factor.
+
+    Its chunks are used as soon as they are decoded, and need not be kept.
+    """
+    least, shape = reader.cost(unit).held, reader.shape
+    if not math.prod(shape) or unit == shape or 2 * least > resources.wide_band_bytes:
+        return None
+    most = least + resources.band_bytes // 2
+    block = boxes.largest_block(shape, lambda each: reader.cost(each).held <= most, unit)
+    # Steps treat each axis by itself, so the bands on a diagonal stand for all.
+    sides = [
+        [side for (side,) in boxes.cover((slice(0, n),), (k,))]
+        for n, k in zip(shape, block, strict=True)
+    ]
+    steps = range(max(map(len, sides)))
+    diagonal = (tuple(each[min(step, len(each) - 1)] for each in sides) for step in steps)
+    return block if all(map(reader.needs_whole_chunks, diagonal)) else None
 
 
 def block_to_write(

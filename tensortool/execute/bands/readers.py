@@ -90,6 +90,10 @@ class Reader(ABC):
     def reserve(self, block: Shape) -> None:  # noqa: B027
         """Make room to cache the input that a block of this shape needs."""
 
+    def needs_whole_chunks(self, box: Box) -> bool:
+        """Tell whether a box is made from whole chunks of a source, and parts of no others."""
+        return False
+
     @property
     def shape(self) -> Shape:
         return self.specs[0].shape
@@ -145,6 +149,9 @@ class StepReader(Reader):
 
     def reserve(self, block: Shape) -> None:
         self._reader.reserve(self._step.typical_input(covering_block(self._step, block)))
+
+    def needs_whole_chunks(self, box: Box) -> bool:
+        return self._reader.needs_whole_chunks(self._step.crop(self._step.covering(box))[0])
 
 
 class SideBySide(Reader):
@@ -283,6 +290,12 @@ class CachingReader(Reader):
 
     def reserve(self, block: Shape) -> None:
         self._capacity = min(self._chunks_met(block), self._max_memory // self.nbytes(self._chunks))
+
+    def needs_whole_chunks(self, box: Box) -> bool:
+        return all(
+            side.start % chunk == 0 and (side.stop % chunk == 0 or side.stop == length)
+            for side, chunk, length in zip(box, self._chunks, self.shape, strict=True)
+        )
 
     def _chunks_met(self, block: Shape) -> int:
         """Count the chunks under a block that lies as badly as it can."""

@@ -38,7 +38,7 @@ def write_bands(pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources,
     reader = builder.reader(pipeline)
     in_order = any(sink.in_order for sink in sinks)
     chunks = _cut_chunks(sinks, reader.shape)
-    runner = builder.runner(reader, chunks, in_order, sinks[0].nested_axes)
+    runner = builder.runner(reader, chunks, in_order, sinks[0].nested_axes, is_one_sweep=True)
     writers = [
         BlockAssembler(sink, spec, box, block, resources.max_memory).write
         if (block := block_to_write(runner.grid, sink, spec, resources))
@@ -114,10 +114,11 @@ class _Builder:
         chunks: Sequence[Shape] = (),
         in_order: bool = False,
         nested_axes: tuple[int, ...] = (),
+        is_one_sweep: bool = False,
     ) -> BandRunner:
         advance = functools.partial(self._advance, len(self._shares))
         self._shares.append(0)
-        grid = choose_grid(reader, chunks, in_order, self._resources, nested_axes)
+        grid = choose_grid(reader, chunks, in_order, self._resources, nested_axes, is_one_sweep)
         return BandRunner(reader, self._resources._replace(progress=advance), grid)
 
     def run(
