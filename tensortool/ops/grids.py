@@ -1,7 +1,7 @@
 """Sizes that go by coordinates, and how one array's grid of samples lies on another's."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -12,7 +12,7 @@ from tensortool.core.arguments import PerAxis, entries
 from tensortool.core.axes import MOST_AXES, SLICES, spatial_axes
 from tensortool.core.coordinates import PIXEL, SPACE, Coordinates, Placement, Ruler, ratio
 from tensortool.core.nodata import holds
-from tensortool.core.pipeline import Draft, Step, result_of
+from tensortool.core.pipeline import Step, result_of
 from tensortool.core.resources import Note
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import DTypeError, OptionError, ShapeError
@@ -27,9 +27,7 @@ from tensortool.steps.shape import Slice, Transpose, Wrap
 # NIfTI holds directions in float32, and a quaternion of those loses a little more.
 _DIRECTION_TOLERANCE = 1e-4
 # Grids that are nowhere further apart than this share of a sample count as one.
-_SAMPLE_TOLERANCE = 1e-3
-# A level that is coarser than the result by this share still serves: lengths are rounded.
-_STEP_TOLERANCE = 0.01
+SAMPLE_TOLERANCE = 1e-3
 # No filter reaches further than this many samples of the coarser grid.
 _WIDEST_FILTER = 4
 _CIRCLE = 360
@@ -75,7 +73,7 @@ def rulers_in_terms_of(ours: Coordinates, theirs: Coordinates) -> dict[str, Rule
 def placement_on(ruler: Ruler, other: Ruler, length: int) -> Placement:
     """Locate `length` samples of another ruler among ours. Rounding in files is forgiven."""
     step, shift = other.spacing / ruler.spacing, (other.edge - ruler.edge) / ruler.spacing
-    if abs(step - 1) * length < _SAMPLE_TOLERANCE:
+    if abs(step - 1) * length < SAMPLE_TOLERANCE:
         step = 1.0
     return Placement(step, round(shift) if abs(shift - round(shift)) < 1e-4 else shift)
 
@@ -95,7 +93,7 @@ def difference(first: ArraySpec, second: ArraySpec) -> str | None:
             if step != 1:
                 sizes = f"{abs(ruler.spacing):.9g} and {abs(other.spacing):.9g}"
                 return f"the spacings along {ruler.name} are {sizes} {ruler.unit or ''}".strip()
-            if not math.isclose(shift, 0, abs_tol=_SAMPLE_TOLERANCE):
+            if not math.isclose(shift, 0, abs_tol=SAMPLE_TOLERANCE):
                 return f"the origins are {abs(shift):.6g} samples apart along {ruler.name}"
     return None
 
@@ -300,47 +298,6 @@ def _default_axes(
     return None, count
 
 
-def coarsest_level(
-    spec: ArraySpec, targets: dict[int, Target], levels: Iterable[Draft], can_place: bool
-) -> tuple[Draft | None, Targets]:
-    """Choose the smallest level that is as fine as the targets, and give them in its samples.
-
-    Unless the resize `can_place` its samples anywhere, a level must span just what they do.
-    """
-    wanted = {
-        axis: to.placement
-        or Placement(1 / to.factor if to.factor else spec.shape[axis] / max(to.length, 1))
-        for axis, to in targets.items()
-    }
-    is_covered = all(
-        len(_inside(to._replace(placement=wanted[axis]), spec.shape[axis])) == to.length
-        for axis, to in targets.items()
-    )
-    for level in sorted(levels, key=lambda each: math.prod(each.shape)):
-        own = dict(enumerate(level.placements))
-        shrunk = [axis for axis in own if level.shape[axis] != spec.shape[axis]]
-        if not all(
-            axis in wanted and own[axis].step <= wanted[axis].step * (1 + _STEP_TOLERANCE)
-            for axis in shrunk
-        ):
-            continue
-        placed, spans_level = [], True
-        for axis, to in targets.items():
-            (step, shift), (own_step, own_shift) = wanted[axis], own.get(axis, Placement())
-            place = Placement(step / own_step, (shift - own_shift) / own_step)
-            length = level.shape[axis] if axis in shrunk else spec.shape[axis]
-            gaps = abs(place.shift), abs(place.shift + place.step * to.length - length)
-            spans_level &= max(gaps) < _SAMPLE_TOLERANCE and to.placement is None
-            # A level may end a little short of the input. Its edge then repeats.
-            covered = range(to.length) if is_covered else None
-            placed.append(to._replace(factor=None, placement=place, covered=covered))
-        if spans_level:
-            return level, tuple([Target(to.length) for to in placed])
-        if can_place:
-            return level, tuple(placed)
-    return None, ()
-
-
 def placing(axes: tuple[int, ...], targets: Targets, is_scaled: bool) -> Convention:
     """Return the convention that puts each output where its target says."""
     placements = tuple(target.placement or Placement() for target in targets)
@@ -364,7 +321,7 @@ def finishing_steps(
 ) -> tuple[Step, ...]:
     """Return the steps that give placed samples their rulers, and fill those beyond the input."""
     rulers = tuple(target.ruler for target in targets.values() if target.ruler)
-    inside = {axis: _inside(target, spec.shape[axis]) for axis, target in targets.items()}
+    inside = {axis: outputs_inside(target, spec.shape[axis]) for axis, target in targets.items()}
     if all(len(inside[axis]) == target.length for axis, target in targets.items()):
         return (FinishGrid(rulers),)
     masking: tuple[Step, ...] = ()
@@ -396,7 +353,7 @@ def finishing_steps(
     return *masking, FinishGrid(rulers, covered, beyond)
 
 
-def _inside(target: Target, in_length: int) -> range:
+def outputs_inside(target: Target, in_length: int) -> range:
     """Return the outputs whose centres lie on the input, or on its very edge.
 
     All count if the grids share one edge, and the other is missed by no more than the half sample
@@ -406,7 +363,7 @@ def _inside(target: Target, in_length: int) -> range:
         return target.covered
     step, shift = target.placement or Placement()
     near, far = sorted((abs(shift), abs(shift + step * target.length - in_length)))
-    if near < _SAMPLE_TOLERANCE and far < 0.5 + _SAMPLE_TOLERANCE:
+    if near < SAMPLE_TOLERANCE and far < 0.5 + SAMPLE_TOLERANCE:
         return range(target.length)
     first = math.ceil(-shift / step - 0.5 - 1e-6)
     last = math.floor((in_length - shift) / step - 0.5 + 1e-6)

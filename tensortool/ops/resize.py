@@ -21,7 +21,7 @@ from tensortool.errors import OptionError, OptionTypeError, ShapeError
 from tensortool.ops.axes import transformed_axes
 from tensortool.ops.modes import MODES, known_mode
 from tensortool.ops.operator import Bound, Context
-from tensortool.ops.sizes import Size, Target, Targets, jpeg_draft, one_size
+from tensortool.ops.sizes import Size, Target, Targets, one_size
 from tensortool.plan.conventions import convention_named
 from tensortool.plan.passes import Plan
 from tensortool.plan.resize import Convention, Filter, ResizedAxis, filters_for
@@ -267,24 +267,11 @@ class Resize(NamedTuple):
         self, spec: ArraySpec, axes: tuple[int, ...], targets: Targets, context: Context
     ) -> tuple[Draft | None, tuple[Step, ...], ArraySpec, Targets]:
         """Choose a draft. Return it with its first steps, their result, and the targets on that."""
+        from tensortool.ops.drafts import from_draft
+
+        can_place = self._is_torch and not (self.align_corners or "area" in entries(self.mode))
         by_axis = dict(zip(axes, targets, strict=True))
-        if context.levels is None:
-            draft = jpeg_draft(spec.shape, by_axis)
-            on_draft = tuple([Target(target.length) for target in targets])
-        else:
-            from tensortool.ops.grids import coarsest_level
-
-            can_place = self._is_torch and not (self.align_corners or "area" in entries(self.mode))
-            if self.recompute_scale_factor or not (can_place and is_located(spec.coordinates)):
-                by_axis = {axis: to._replace(factor=None) for axis, to in by_axis.items()}
-            draft, on_draft = coarsest_level(spec, by_axis, context.levels, can_place)
-        if draft is None:
-            return None, (), spec, targets
-        from tensortool.steps.shape import Stretch
-
-        # An expanded palette has added an axis.
-        stretch = Stretch(draft.shape + spec.shape[len(draft.shape) :], draft.placements)
-        return draft, (stretch,), stretch.result((spec,))[0], on_draft
+        return from_draft(spec, by_axis, context.levels, can_place, not self.recompute_scale_factor)
 
     def steps(
         self, spec: ArraySpec, axes: tuple[int, ...], targets: Targets, note: Note

@@ -12,7 +12,7 @@ from tensortool.core.arguments import PerAxis, check_at_least, entries, per_axis
 from tensortool.core.axes import choose_axes, spatial_axes
 from tensortool.core.boxes import Shape
 from tensortool.core.coordinates import Placement, Ruler
-from tensortool.core.pipeline import Draft, Step
+from tensortool.core.pipeline import Step
 from tensortool.core.resources import Note
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import OptionError, ShapeError
@@ -28,9 +28,6 @@ SIZE_KEYWORDS = (
 _NEAR_MISS = 0.005
 # Proportions within this share of each other are those of one scene.
 _SAME_PROPORTION = 0.05
-_JPEG_DIVISORS = (8, 4, 2)
-# A JPEG's draft is still shrunk by at least this much, so that the filter decides the look.
-_JPEG_MARGIN = 2
 
 
 class Target(NamedTuple):
@@ -441,14 +438,3 @@ def _swaps_proportions(before: Shape, after: Shape) -> bool:
     old, new = before[0] / before[1], after[0] / after[1]
     is_swapped = math.isclose(old, 1 / new, rel_tol=_SAME_PROPORTION)
     return is_swapped and not math.isclose(old, new, rel_tol=_SAME_PROPORTION)
-
-
-def jpeg_draft(shape: Shape, targets: dict[int, Target]) -> Draft | None:
-    """Choose how small to decode. The sides are rounded to the nearest, and halves upwards."""
-    new = {axis: target.length for axis, target in targets.items()}
-    room = min(old // max(_JPEG_MARGIN * new.get(n, old), 1) for n, old in enumerate(shape[:2]))
-    if not (divisor := next((each for each in _JPEG_DIVISORS if each <= room), 0)):
-        return None
-    height, width = ((length + divisor // 2) // divisor for length in shape[:2])
-    placements = Placement(shape[0] / height), Placement(shape[1] / width)
-    return Draft(divisor, (height, width), placements)

@@ -6,6 +6,7 @@ Times are of whole processes, the best of several turns, with the input in the p
 Each rival writes the chunks and the codec that we do, and must give the same values.
 """
 
+import compileall
 import os
 import shutil
 import subprocess
@@ -125,6 +126,7 @@ def compare(case, folder, turns):
 @click.option("--scale", default=1.0, help="Multiply the first axis by this.")
 @click.option("--turns", default=3, help="How often each contender runs.")
 def main(scale, turns):
+    compileall.compile_dir(tt.__path__[0], quiet=1)  # as installing does, and did for the rivals
     print("| Job | Ours, s (CPU) | Rival, s (CPU) | Lead |\n|---|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as path:
         folder, lz4 = Path(path), zarr.codecs.BloscCodec(cname="lz4", shuffle="shuffle")
