@@ -44,7 +44,7 @@ HOST_JOBS = {
     "tall": ((50_000, 50), "u1", 2, "lanczos"),
     "very tall": ((1_000_000, 10), "f4", 2, "bilinear"),
     "many planes": ((5000, 64, 64), "u1", 2, "bicubic"),
-    "wide planes": ((20, 30, 40_000), "f4", 2, "bicubic"),
+    "wide planes": ((10, 20, 40_000), "f4", 2, "bicubic"),
 }
 
 

@@ -1,4 +1,4 @@
-"""The steps of `resize` give the CPU's result on a GPU, or are refused there by name."""
+"""The steps of `resize` and `pyramid` give the CPU's result on a GPU, or are refused by name."""
 
 import functools
 
@@ -50,3 +50,14 @@ def test_the_command_gives_the_same_file(x, flags, cli):
     Image.fromarray(x).save("x.png")
     cpus, gpus = (cli(f"resize x.png --size 4,5 {flags} --device {d}") for d in ("cpu", "cuda"))
     assert (gpus.status, gpus.stdout) == (0, cpus.stdout)
+
+
+@pytest.mark.parametrize("labels", [False, True])
+def test_a_pyramid_has_the_same_levels(labels, tmp_path):
+    x = RGBA[..., 0] % 5
+    for device in ("cpu", "cuda"):
+        tt.pyramid(x, tmp_path / f"{device}.zarr", levels=3, labels=labels, device=device)
+    cpus, gpus = (tt.load(tmp_path / f"{device}.zarr", key="2") for device in ("cpu", "cuda"))
+    assert_same_bits(gpus.array, cpus.array)
+    with pytest.raises(DTypeError, match="host's memory"):
+        tt.pyramid(GpuArray(x), tmp_path / "refused.zarr", labels=labels)
