@@ -109,8 +109,9 @@ class Bench(NamedTuple):
         return Run(seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6)
 
     def race(self, arguments, *scripts, rounds=1, cores=(None,)):
-        """Return the best seconds of the command on so many cores, and then of each script."""
-        lines = [f"{on_cores(count)} {TENSORTOOL} {arguments} --quiet" for count in cores]
+        """Return the best seconds of each command on so many cores, and then of each script."""
+        commands = [arguments] if isinstance(arguments, str) else arguments
+        lines = [f"{on_cores(n)} {TENSORTOOL} {each} --quiet" for each in commands for n in cores]
         lines += [f"{PYTHON} -c {shlex.quote(script)}" for script in scripts]
         times = [[self.run(line).seconds for line in lines] for _ in range(1 + rounds * self.runs)]
         return np.min(times[1:], axis=0)
@@ -180,46 +181,51 @@ def thumbnails(bench):
     yield faster("100 JPEGs of 1800x1200 to short side 256", ours, "libvips", theirs, 1)
 
 
-def directory(bench, label, arguments, script, least, least_gain):
-    two, one, theirs = bench.race(f"upsample in -o out {arguments}", script, cores=(2, 1))
-    yield faster(label, two, "OpenCV on two processes", theirs, least)
-    yield faster(label, two, "on one core", one, least_gain)
-
-
 def jpegs(bench):
+    """The script does not antialias, so the second row is the one that does the same work."""
     count = bench.count(3000)
     bench.save_crops(count, "jpg", 280, 600)
     label = f"{count:,} JPEGs of 280 to 600 a side, to short side 256"
     size, quality = "(256 * w // min(h, w), 256 * h // min(h, w))", "[cv2.IMWRITE_JPEG_QUALITY, 85]"
-    arguments = "--short-side 256 --mode bilinear --antialias --quality 85"
-    yield from directory(bench, label, arguments, OPENCV_DIRECTORY.format(size, quality), 1, 1.7)
+    plain = "upsample in -o out --short-side 256 --mode bilinear --quality 85"
+    commands = f"{plain} --antialias", plain, "resize in -o out --short-side 256 --quality 85"
+    *ours, theirs = bench.race(commands, OPENCV_DIRECTORY.format(size, quality))
+    names = "antialiased", "not antialiased", "by `resize`, in Lanczos"
+    for name, seconds, least in zip(names, ours, (1.05, 1.05, 1), strict=True):
+        yield faster(f"{label}, {name}", seconds, "OpenCV on two processes", theirs, least)
 
 
 def pngs(bench):
     count = bench.count(10_000)
     bench.save_crops(count, "png", 32, 32)
     label, script = f"{count:,} PNGs of 32x32, to 64x64", OPENCV_DIRECTORY.format((64, 64), [])
-    yield from directory(bench, label, "--size 64 --mode bilinear", script, 0.8, 1.6)
+    arguments = "upsample in -o out --size 64 --mode bilinear"
+    two, one, theirs = bench.race(arguments, script, cores=(2, 1))
+    yield faster(label, two, "OpenCV on two processes", theirs, 1)
+    yield faster(label, two, "on one core", one, 1.6)
     bench.run(f"{PYTHON} -c {shlex.quote(TIMED)} upsample in -o out --size 64 --quiet")
     each = float((bench.folder / "cpu").read_text()) / count * 1e6
     yield label, f"{each:.0f} µs", "", "parent's CPU time a file", "under 40 µs", each < 40
 
 
-def draft(bench):
+def camera(bench):
+    """Both decode at a reduced size, finish with Lanczos, and write at quality 95."""
     (bench.folder / "in").mkdir()
     count, first = bench.count(100), bench.folder / "in/0.jpg"
     with Image.open(bench.photo) as image:
         image.convert("RGB").resize((4242, 2828)).save(first, quality=90)
     for number in range(1, count):
         shutil.copyfile(first, first.with_stem(str(number)))
-    arguments = "upsample in --short-side 256 --mode bilinear --antialias --draft -o out"
+    arguments = "resize in --short-side 256 -o out"
     ours, theirs = bench.race(arguments, VIPS_THUMBNAILS)
-    yield faster(f"{count} JPEGs of 12 megapixels to 256, `--draft`", ours, "libvips", theirs, 1.2)
+    yield faster(
+        f"{count} JPEGs of 12 megapixels to 256, by `resize`", ours, "libvips", theirs, 1.1
+    )
 
 
 def cold(bench):
-    """The README's first job. It compiles, unless this installation came with kernels."""
-    arguments = f"upsample {SAMPLE} --scale-factor 3 --mode bicubic -o out/y.png --quiet"
+    """A first job. It compiles, unless this installation came with kernels."""
+    arguments = f"resize {SAMPLE} --short-side 200 -o out/y.png --quiet"
     lines = f"env XDG_CACHE_HOME={bench.folder}/out {TENSORTOOL} {arguments}", IMPORT_TORCH
     times = [[bench.run(line).seconds for line in lines] for _ in range(1 + bench.runs)]
     ours, torch = np.min(times[1:], axis=0)
@@ -269,7 +275,7 @@ def tiny(bench):
 
 ROWS = {
     row.__name__: row
-    for row in (tiny, small, cold, precompiled, large, thumbnails, png, jpegs, pngs, draft)
+    for row in (tiny, small, cold, precompiled, large, thumbnails, png, jpegs, pngs, camera)
 }
 
 

@@ -97,22 +97,36 @@ def small_calls():
 def never_seen():
     """Time first calls on one thread. The slowest hundredth, which may compile, is left out."""
     random, rows = np.random.default_rng(0), []
-    pixels = random.integers(0, 256, 640 * 640 * 3, np.uint8)
-    for name, options in {
-        "bilinear": {},
-        "antialiased": {"antialias": True},
-        "`pillow` convention": {"antialias": True, "convention": "pillow"},
-    }.items():
+    pixels = random.integers(0, 256, (640, 640, 3), np.uint8)
+
+    def packed(shape):
+        return pixels.ravel()[: math.prod(shape)].reshape(shape)
+
+    def cropped(shape):
+        top, left = (random.integers(641 - length) for length in shape[:2])
+        return pixels[top : top + shape[0], left : left + shape[1]]
+
+    def drawn(**options):
+        return cases.never_seen(random, 1000, **options)
+
+    for name, jobs, source, rival in [
+        ("bilinear", drawn(), packed, "torch"),
+        ("antialiased", drawn(antialias=True), packed, "torch"),
+        ("`pillow` convention", drawn(antialias=True, convention="pillow"), packed, "torch"),
+        ("crops to 224", [job._replace(size=(224, 224)) for job in drawn()], cropped, "OpenCV"),
+    ]:
         times = []
-        for job in cases.never_seen(random, 500, **options):
-            x = pixels[: math.prod(job.shape)].reshape(job.shape)
-            ours, theirs = (make(job, x, threads=1) for make in (peers.tensortool, peers.pytorch))
-            times.append([timeit.timeit(run, number=1) for run in (ours, ours, theirs)])
-        first, again, torch = np.sort(times, axis=0)[:-5].mean(axis=0) * 1e6
-        rows.append(
-            [name, *(f"{t:.0f}" for t in (first, again, torch)), f"**{torch / first:.2f}x**"]
-        )
-    return page.table(["Case (µs)", "First call", "Second call", "torch", "Speed-up"], rows)
+        for job in jobs:
+            x = source(job.shape)
+            ours, theirs = (
+                make(job, x, threads=1) for make in (peers.tensortool, peers.PEERS[rival])
+            )
+            # Each finds the pixels in the cache, as after decoding, and not only the later ones.
+            times.append([timeit.timeit(run, x.max, number=1) for run in (ours, ours, theirs)])
+        first, again, other = np.sort(times, axis=0)[:-10].mean(axis=0) * 1e6
+        cells = f"{first:.0f}", f"{again:.0f}", f"{rival}, {other:.0f}", f"**{other / first:.2f}x**"
+        rows.append([name, *cells])
+    return page.table(["Case (µs)", "First call", "Second call", "Rival", "Speed-up"], rows)
 
 
 def thread_scaling():

@@ -62,7 +62,8 @@ def pytorch(job, x, *indices, threads=CORES):
     return lambda: F.interpolate(x.float(), job.size, **how).round_().to(x.dtype)
 
 
-def opencv(job, x, *_):
+def opencv(job, x, *_, threads=CORES):
+    cv2.setNumThreads(threads)
     flags = {
         "nearest": cv2.INTER_NEAREST,
         "bilinear": cv2.INTER_LINEAR,

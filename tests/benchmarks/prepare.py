@@ -1,48 +1,48 @@
-"""`prepare` beside what it replaces: a PyTorch DataLoader script, and Pillow with PyTorch.
+"""`prepare` in a running program, beside a PyTorch DataLoader, TurboLoader, and Pillow.
 
 Run `python -m tests.benchmarks.prepare`, with `--short` for a tenth of the files and one round.
+Imports and a first epoch are not timed.
 """
 
 import argparse
 import functools
-import subprocess
-import sys
+import tarfile
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
+import torch
+import turboloader
 from PIL import Image
+
+import tensortool as tt
+from tests.benchmarks.timing import best_times
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+MEANS, DEVIATIONS = (torch.tensor(each)[:, None, None] for each in (MEAN, STD))
 SAMPLE = Path(__file__).parents[2] / "samples" / "picture.png"
+BATCH, WORKERS = 64, 2
 
-# What torchvision's Resize(256), CenterCrop(224), ToTensor and Normalize do to a Pillow image.
-TRANSFORM = f"""
-import numpy as np, torch
-from PIL import Image
-MEAN, STD = torch.tensor({MEAN})[:, None, None], torch.tensor({STD})[:, None, None]
 
 def transform(image):
+    """Do what torchvision's Resize(256), CenterCrop(224), ToTensor and Normalize do."""
     width, height = (256 * side // min(image.size) for side in image.size)
     left, top = round((width - 224) / 2), round((height - 224) / 2)
     image = image.resize((width, height), Image.Resampling.BILINEAR)
     x = torch.from_numpy(np.array(image.crop((left, top, left + 224, top + 224))))
-    return x.permute(2, 0, 1).contiguous().float().div(255).sub_(MEAN).div_(STD)
-"""
-LOADER = f"""{TRANSFORM}
-import glob
+    return x.permute(2, 0, 1).contiguous().float().div(255).sub_(MEANS).div_(DEVIATIONS)
+
 
 class Pictures(torch.utils.data.Dataset):
-    paths = sorted(glob.glob("in/*.jpg"))
+    def __init__(self, paths):
+        self.paths = paths
+
     def __len__(self):
         return len(self.paths)
+
     def __getitem__(self, index):
         return transform(Image.open(self.paths[index]).convert("RGB"))
-
-loader = torch.utils.data.DataLoader(Pictures(), batch_size=64, num_workers=2)
-np.save("theirs.npy", torch.cat(list(loader)).numpy())
-"""
 
 
 def write_photographs(folder, count):
@@ -57,45 +57,61 @@ def write_photographs(folder, count):
         Image.fromarray(part).save(folder / f"{number:05}.jpg", quality=85)
 
 
-def time_command(arguments, folder, output):
-    (folder / output).unlink(missing_ok=True)
-    started = time.perf_counter()
-    subprocess.run([sys.executable, *arguments], cwd=folder, check=True)
-    return time.perf_counter() - started
+def batches(paths, **options):
+    for start in range(0, len(paths), BATCH):
+        yield tt.prepare(
+            paths[start : start + BATCH], mean=MEAN, std=STD, threads=WORKERS, **options
+        )
 
 
-def batch(count, rounds):
-    ours = (
-        "-m tensortool prepare in -q --short-side 256 --crop 224 --convention pillow --threads 2 "
-        f"--mean {','.join(map(str, MEAN))} --std {','.join(map(str, STD))} -o ours.npy"
-    ).split()
-    with tempfile.TemporaryDirectory() as name:
-        write_photographs((folder := Path(name)) / "in", count)
-        time_command(ours, folder, "ours.npy")  # fills the kernel cache
-        times = [
-            (
-                time_command(ours, folder, "ours.npy"),
-                time_command(["-c", LOADER], folder, "theirs.npy"),
-            )
-            for _ in range(rounds)
-        ]
-        results = (np.load(folder / f"{who}.npy", mmap_mode="r") for who in ("ours", "theirs"))
-        assert all(np.array_equal(*rows) for rows in zip(*results, strict=True))
-    show(f"{count:,} JPEGs to one batch", *np.min(times, axis=0), "s", target=4)
+def race(job, ours, rival, theirs, count, rounds, tolerance):
+    """Check that both make the same batches, on average to within `tolerance`, and time epochs."""
+    for mine, other in zip(ours(), theirs(), strict=True):
+        assert np.abs(mine - np.asarray(other)).mean() <= tolerance
+    epochs = {each: lambda each=each: sum(map(len, each())) for each in (ours, theirs)}
+    mine, other = (count / seconds for seconds in best_times(epochs, rounds).values())
+    print(f"{job}: {mine:,.0f} a second, against {other:,.0f} for {rival}, {mine / other:.2f}x")
+
+
+def loops(folder, count, rounds):
+    write_photographs(folder / "in", count)
+    paths = sorted((folder / "in").iterdir())
+    loader = torch.utils.data.DataLoader(
+        Pictures(paths), BATCH, num_workers=WORKERS, persistent_workers=True
+    )
+    ours = functools.partial(batches, paths, short_side=256, crop=224, convention="pillow")
+    race("JPEGs to 256, cropped to 224", ours, "a DataLoader", loader.__iter__, count, rounds, 0)
+
+    # It reads only an archive, and has no short side.
+    with tarfile.open(folder / "in.tar", "w") as archive:
+        for path in paths:
+            archive.add(path, path.name)
+    turbo = turboloader.DataLoader(
+        str(folder / "in.tar"),
+        BATCH,
+        WORKERS,
+        transform=turboloader.ImageNetNormalize(),
+        image_size=224,
+        output_format="numpy_chw",
+        antialias=True,
+    )
+
+    def theirs():
+        return (images for images, _ in turbo)
+
+    ours = functools.partial(batches, paths, size=(224, 224))
+    race("JPEGs to 224 x 224, antialiased", ours, "TurboLoader", theirs, count, rounds, 0.02)
 
 
 def one_picture(convention):
     """Time pictures of about 500 x 375, each of a shape that has not been seen."""
-    import tensortool as tt
-
-    exec(TRANSFORM, script := {})
-    script["torch"].set_num_threads(1)
     random = np.random.default_rng(0)
     options = {"short_side": 256, "crop": 224, "mean": MEAN, "std": STD, "threads": 1}
     arrays = [random.integers(0, 256, (375 + n, 500 - n, 3), np.uint8) for n in range(-40, 41)]
     ours = median_ms(functools.partial(tt.prepare, convention=convention, **options), arrays)
-    theirs = median_ms(script["transform"], map(Image.fromarray, arrays))
-    show(f"one decoded picture, {convention}", ours, theirs, "ms", target=2)
+    theirs = median_ms(transform, map(Image.fromarray, arrays))
+    times = f"{ours:.2f} ms, against {theirs:.2f} for Pillow"
+    print(f"One decoded picture, {convention}: {times}, {theirs / ours:.2f}x")
 
 
 def median_ms(function, pictures):
@@ -107,15 +123,13 @@ def median_ms(function, pictures):
     return 1000 * np.median(times)
 
 
-def show(job, ours, theirs, unit, target):
-    print(f"{job}: {ours:.2f} against {theirs:.2f} {unit}, {theirs / ours:.1f}x (target {target}x)")
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--short", action="store_true")
     parser.add_argument("--rounds", type=int, default=3)
     given = parser.parse_args()
+    torch.set_num_threads(1)
     for convention in ("torch", "pillow"):
         one_picture(convention)
-    batch(*((200, 1) if given.short else (2000, given.rounds)))
+    with tempfile.TemporaryDirectory() as name:
+        loops(Path(name), *((150, 1) if given.short else (1500, given.rounds)))
