@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensortool.api.functions import adaptive_max_pool, interpolate, max_unpool
+from tensortool.api.resize import resize
 from tensortool.backends import cpu
 from tensortool.backends.cpu import program
 from tensortool.backends.cpu.compile import cache, target
@@ -74,9 +75,12 @@ def _common_jobs() -> Iterator[_Call]:
     for dtype, layouts in zip(_COMMON_TYPES, (_PICTURES, _PLANES), strict=True):
         for shape, axes in layouts:
             yield from _resizes(shape, axes, dtype, _COMMON_FILTERS)
+    yield from _pictures(channels=3, labels=False)
 
 
 def _all_jobs() -> Iterator[_Call]:
+    for channels, labels in itertools.product((3, 4), (False, True)):
+        yield from _pictures(channels, labels)
     for (shape, axes), dtype in itertools.product((*_PICTURES, *_PLANES, *_OTHERS), _TYPES):
         yield from _resizes(shape, axes, dtype, _FILTERS)
         yield from _pools(shape, axes, dtype)
@@ -101,10 +105,18 @@ def _all_jobs() -> Iterator[_Call]:
 def _resizes(
     shape: Shape, axes: Shape, stored: str, filters: tuple[tuple[str, bool], ...], **options: Any
 ) -> Iterator[_Call]:
-    resize = functools.partial(interpolate, np.zeros(shape, stored), axes=axes, **options)
+    job = functools.partial(interpolate, np.zeros(shape, stored), axes=axes, **options)
     for (mode, antialias), factor in itertools.product(filters, _FACTORS):
         size = [max(int(shape[axis] * factor), 1) for axis in axes]
-        yield functools.partial(resize, size, mode=mode, antialias=antialias)
+        yield functools.partial(job, size, mode=mode, antialias=antialias)
+
+
+def _pictures(channels: int, labels: bool) -> Iterator[_Call]:
+    """Yield what `resize` does to a photograph, a picture with alpha or a mask in colours."""
+    for ((height, width, _), _), factor in itertools.product(_PICTURES, _FACTORS):
+        # One that is opaque, or all of one colour, would be spared some of the work.
+        pixels = np.arange(height * width * channels, dtype=np.uint8).reshape(height, width, -1)
+        yield functools.partial(resize, pixels, scale_factor=factor, labels=labels)
 
 
 def _resize_scan(
