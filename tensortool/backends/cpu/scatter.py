@@ -1,6 +1,7 @@
 """Running an unpool."""
 
 import array
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -27,47 +28,44 @@ def unpool(
     target = allocate(plan.out_shape, dtype, zeroed=True) if onto is None else onto
     if values.size == 0:
         return target
-    count = len(plan.axes)
-    together = range(plan.axes[-1] + 1 - count, plan.axes[-1] + 1)
+    together, lengths = _layout(plan)
     moved = target
     if together.start != plan.axes[0]:
         # The kernel takes planes whose axes are neighbours.
         values, indices, moved = (
             np.moveaxis(each, plan.axes, together) for each in (values, indices, target)
         )
-    values, indices = (
-        np.ascontiguousarray(values, dtype),
-        np.ascontiguousarray(indices, INDEX_DTYPE),
-    )
-    packed = np.ascontiguousarray(moved)
-
-    held = math.prod(packed.shape[together.start : together.stop])
-    whole = Scatter(
-        values=address_of(values),
-        indices=address_of(indices),
-        target=address_of(packed),
-        planes=math.prod(values.shape[: together.start]),
-        samples=math.prod(values.shape[together.start : together.stop]),
-        channels=math.prod(values.shape[together.stop :]),
-        plane_size=plan.plane_size,
-        first_held=plan.first_index,
-        held=held,
-        start=plan.first_index,
-        stop=plan.first_index + held,
-    )
+    values = np.ascontiguousarray(values, dtype)
+    indices, packed = np.ascontiguousarray(indices, INDEX_DTYPE), np.ascontiguousarray(moved)
+    whole = address_of(values), address_of(indices), address_of(packed), *lengths
     kernel = cache.function(1, "maximum.unpool", dtype.itemsize)
 
-    def run(part: Scatter, _alive: object = (values, indices, packed)) -> None:
+    def run(part: tuple[int, ...], _alive: object = (values, indices, packed)) -> None:
         record = array.array("q", part)
         if kernel(record.buffer_info()[0]):
             outside = (indices < 0) | (indices >= plan.plane_size)
             raise plan.bad_index(int(indices.flat[outside.argmax()]))
 
     workers = workers_for(values.nbytes + indices.nbytes + packed.nbytes, threads)
-    for_each(run, _parts(whole, dtype.itemsize, workers), workers)
+    if workers == 1:
+        run(whole)
+    else:
+        for_each(run, _parts(Scatter(*whole), dtype.itemsize, workers), workers)
     if packed is not moved:
         moved[...] = packed
     return target
+
+
+@functools.lru_cache
+def _layout(plan: UnpoolPlan) -> tuple[range, tuple[int, ...]]:
+    """Return where a plane's axes are moved to, and the fields of a `Scatter` from `planes` on."""
+    last, first = plan.axes[-1], plan.first_index
+    planes = math.prod(n for axis, n in enumerate(plan.in_shape[:last]) if axis not in plan.axes)
+    samples = math.prod(plan.in_shape[axis] for axis in plan.axes)
+    channels = math.prod(plan.in_shape[last + 1 :])
+    held = math.prod(plan.out_shape[axis] for axis in plan.axes)
+    lengths = planes, samples, channels, plan.plane_size, first, held, first, first + held
+    return range(last + 1 - len(plan.axes), last + 1), lengths
 
 
 def _parts(whole: Scatter, element_size: int, workers: int) -> Iterator[Scatter]:
@@ -77,7 +75,7 @@ def _parts(whole: Scatter, element_size: int, workers: int) -> Iterator[Scatter]
             yield whole._replace(start=whole.start + start, stop=whole.start + stop)
         return
     per_plane = whole.samples * whole.channels
-    for start, stop in _shares(whole.planes, 1 if workers == 1 else 4 * workers):
+    for start, stop in _shares(whole.planes, 4 * workers):
         yield whole._replace(
             values=whole.values + start * per_plane * element_size,
             indices=whole.indices + start * per_plane * INDEX_DTYPE.itemsize,
