@@ -53,9 +53,9 @@ def apply(
     if (
         out is None
         and nodata is None
-        and (tiny := _run_tiny(operator, x, context, device, threads))
+        and (plain := _run_plain(operator, x, context, device, threads))
     ):
-        return tiny
+        return plain
     array, spec = unwrap(x)
     if nodata is not None:
         from tensortool.steps.nodata import declaring
@@ -133,27 +133,34 @@ def _warn_of_palette(operator: Operator, x: Any, spec: ArraySpec) -> None:
         warn("a palette's indices are taken as values; convert the image to RGB for its colours")
 
 
-def _run_tiny(
+def _run_plain(
     operator: Operator, x: Any, context: Context, device: Device, threads: int | None
 ) -> Arrays | None:
-    """Call the kernel for a tiny NumPy array directly: the executor takes longer than the work."""
-    if type(x) is not np.ndarray or x.nbytes > cpu.TINY_BYTES or not x.flags.c_contiguous:
-        return None
+    """Give a NumPy array that needs only a plan straight to the CPU, as a small call must be."""
     has_threads = threads is None or (type(threads) is int and threads > 0)
-    is_plain = has_threads and device in ("auto", "cpu")
-    kernel = is_plain and _tiny_kernel(operator, x.shape, x.dtype, context)
-    return kernel(x) if kernel else None
+    if not (type(x) is np.ndarray and has_threads and device in ("auto", "cpu")):
+        return None
+    if x.nbytes <= cpu.TINY_BYTES and x.flags.c_contiguous:
+        kernel = _tiny_kernel(operator, x.shape, x.dtype, context)
+        return kernel(x) if kernel else None
+    plan = _only_plan(operator, x.shape, x.dtype, context)
+    return cpu.apply(plan, x, threads) if plan else None
+
+
+def _only_plan(operator: Operator, shape: Shape, dtype: DType, context: Context) -> Plan | None:
+    if not dtype.isnative:
+        return None
+    bound = bind(operator, ArraySpec(shape, dtype), context)
+    plan, *others = bound.steps
+    return plan if type(plan) is Plan and not (others or bound.notes) else None
 
 
 @functools.lru_cache(maxsize=128, typed=True)
 def _tiny_kernel(
     operator: Operator, shape: Shape, dtype: DType, context: Context
 ) -> Callable[[np.ndarray], Arrays] | None:
-    if not dtype.isnative:
-        return None
-    bound = bind(operator, ArraySpec(shape, dtype), context)
-    plan, *others = bound.steps
-    return cpu.bind(plan) if type(plan) is Plan and not (others or bound.notes) else None
+    plan = _only_plan(operator, shape, dtype, context)
+    return cpu.bind(plan) if plan else None
 
 
 def _apply_to_masked(

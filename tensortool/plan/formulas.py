@@ -16,6 +16,9 @@ import numpy as np
 from tensortool.core.coordinates import Placement
 from tensortool.plan.taps import Floats, Sampler, Taps
 
+# The most bits after the point that a fixed-point weight has.
+MOST_SHIFT = 22
+
 
 def triangle(distance: Floats) -> Floats:
     weight: Floats = np.maximum(1.0 - np.abs(distance), 0.0)
@@ -216,6 +219,14 @@ class Formulated(Sampler):
         if isinstance(self.formula, Antialiasing):
             weight = normalised(weight[:, : count.max()], count)
         return Taps(first.astype(np.int64), count, weight), peak
+
+
+def shift_for(largest: float, weight_size: int) -> int:
+    """Return the most bits after the point with which `largest` rounds to a signed integer."""
+    shift = MOST_SHIFT
+    while largest * (1 << shift) + 0.5 >= 1 << 8 * weight_size - 1:
+        shift -= 1
+    return shift
 
 
 def before_truncation(weight: Floats, shift: int) -> Floats:

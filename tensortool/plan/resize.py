@@ -14,7 +14,7 @@ from tensortool.core.boxes import Shape
 from tensortool.core.coordinates import Placement
 from tensortool.core.spec import DType
 from tensortool.errors import DTypeError, OptionError
-from tensortool.plan.formulas import BY_MODE, Formulated, before_truncation
+from tensortool.plan.formulas import BY_MODE, Formulated, before_truncation, shift_for
 from tensortool.plan.passes import Arithmetic, Pass, Plan
 from tensortool.plan.taps import Sampler, Taps, Weighted
 
@@ -23,9 +23,6 @@ MOST_FLOAT32_TAPS = 200
 # The most input that one row of outputs may need at once before the passes are reordered.
 MOST_HELD_BYTES = 64 << 20
 _UINT8 = np.dtype(np.uint8)
-
-# The most bits after the point that a fixed-point weight has.
-MOST_SHIFT = 22
 INT16, INT32 = np.dtype(np.int16), np.dtype(np.int32)
 
 
@@ -230,16 +227,9 @@ class FixedPoint(Sampler):
         if stop - start != self.out_length and self.dtype == INT16:
             largest = _largest_of_axis(self.exact)
         assert taps.weight is not None
-        shift = self.shift_for(largest)
+        shift = shift_for(largest, self.dtype.itemsize)
         weight = before_truncation(taps.weight, shift).astype(self.dtype)
         return Taps(taps.first, taps.count, weight, taps.step, shift)
-
-    def shift_for(self, largest: float) -> int:
-        """Return the bits after the point, given the largest weight or peak of the axis."""
-        bits = 8 * self.dtype.itemsize - 1
-        # The weight is below 2 ** exponent, but may be rounded up to that.
-        shift = min(bits - math.frexp(largest)[1], MOST_SHIFT)
-        return shift - (largest * (1 << shift) + 0.5 >= 1 << bits)
 
 
 def _with_largest(sampler: Sampler, start: int, stop: int) -> tuple[Taps, float]:

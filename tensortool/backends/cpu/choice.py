@@ -23,7 +23,8 @@ from tensortool.backends.cpu.records import (
     PERMUTED_ROWS,
     PIECE_BYTES,
     Group,
-    Table,
+    Groups,
+    Rearrangement,
 )
 from tensortool.backends.cpu.runtime import address_of, aligned
 from tensortool.backends.cpu.tiling import KernelChoice, TilePass, window_registers
@@ -144,7 +145,7 @@ def _transposing(tile_pass: TilePass) -> KernelChoice | None:
     if samples * column * tile_pass.source.element_size > MOST_STRIP_BYTES:
         return None
     sweep = _sweep(tile_pass, LANES)
-    return KernelChoice(sweep.kernel, outputs, (samples * column, outputs * column), sweep.table)
+    return KernelChoice(sweep.kernel, outputs, (samples * column, outputs * column), *sweep[3:])
 
 
 def _strip_extent(tile_pass: TilePass) -> tuple[int, int]:
@@ -179,9 +180,8 @@ def _sweep(tile_pass: TilePass, lanes: int) -> KernelChoice:
     kernel = cache.address("fixed.paired_sum", known_pairs, halves, register_bytes, lanes)
     if is_short:
         return KernelChoice(kernel)
-    return KernelChoice(
-        kernel, table=in_halves(table), rebuild=lambda other: in_halves(other.lowered.table)
-    )
+    how = Rearrangement(cache.address("tables.in_halves"))
+    return KernelChoice(kernel, table=in_halves(table), rearrangement=how)
 
 
 def _portable_sweep(tile_pass: TilePass, lanes: int) -> int:
@@ -267,25 +267,15 @@ def _permuting(tile_pass: TilePass) -> KernelChoice | None:
     if not (registers and _rows_hold(tile_pass, registers * register_bytes, register_bytes)):
         return None
     builder = cache.address("permuted.build_table", work.itemsize)
-    shape = register_bytes, table.most_taps, registers
+    sizes = FIELD_BYTES * len(Group._fields), table.most_taps * 2 * register_bytes
+    how = Rearrangement(0, builder, register_bytes, table.most_taps, registers, *sizes)
 
     down = (tile_pass.down or lowered).table
     is_known = table.fewest_taps == table.most_taps == down.fewest_taps == down.most_taps in (2, 4)
     types = source.dtype.name, work.name, result.dtype.name
     options = table.most_taps if is_known else 0, registers, tile_pass.down is not None
     kernel = cache.address("permuted.weighted_sum", *types, *options)
-    build = functools.partial(_places, builder, shape)
-    return KernelChoice(kernel, table=build(tile_pass), rebuild=build)
-
-
-def _places(builder: int, shape: tuple[int, int, int], tile_pass: TilePass) -> OwnTable | None:
-    """Build the table of `permuted`, unless the pass wants another window than that in `shape`."""
-    lowered, (register_bytes, taps, registers) = tile_pass.lowered, shape
-    if window_registers(lowered, tile_pass.run, tile_pass.work.itemsize) != registers:
-        return None
-    count, _ = _build(builder, tile_pass, lowered.table.record, shape, 0, 0)
-    sizes = count * len(Group._fields), count * taps * 2 * register_bytes
-    return _build(builder, tile_pass, lowered.table.record, shape, *sizes)[1]
+    return KernelChoice(kernel, table=_grouped(tile_pass, how), rearrangement=how)
 
 
 def _shuffling(tile_pass: TilePass) -> KernelChoice | None:
@@ -308,28 +298,18 @@ def _shuffling(tile_pass: TilePass) -> KernelChoice | None:
         return None
 
     builder = cache.address("shuffled.build_table", size, halves)
+    splitter = cache.address("tables.in_halves") if halves == 2 else 0
     for pieces in tries:
-        build = functools.partial(_masks, builder, halves, lanes, (register_bytes, slots, pieces))
-        if own := build(tile_pass):
+        start_bytes = slots * (pieces or 1) * register_bytes // PIECE_BYTES * FIELD_BYTES
+        sizes = start_bytes, slots * ((pieces or 2) + halves) * register_bytes
+        how = Rearrangement(splitter, builder, register_bytes, slots, pieces, *sizes)
+        if own := _grouped(tile_pass, how):
             if halves:
                 kernel = cache.address("shuffled.paired_sum", halves, register_bytes, not pieces)
             else:
                 kernel = cache.address("shuffled.copy", size, register_bytes)
-            return KernelChoice(kernel, table=own, rebuild=build)
+            return KernelChoice(kernel, table=own, rearrangement=how)
     return None
-
-
-def _masks(
-    builder: int, halves: int, lanes: int, shape: tuple[int, int, int], tile_pass: TilePass
-) -> OwnTable | None:
-    """Build the table of `shuffled`, unless the pieces in `shape` are too few."""
-    (_, axis, table, _, _), (register_bytes, slots, pieces) = tile_pass.lowered, shape
-    weights = in_halves(table) if halves == 2 else table
-    groups = table.out_length * tile_pass.run // lanes + tile_pass.target.cuts[axis].positions
-    starts = groups * slots * (pieces or 1) * register_bytes // PIECE_BYTES
-    slot_bytes = groups * slots * ((pieces or 2) + halves) * register_bytes
-    fits, own = _build(builder, tile_pass, weights.record, shape, starts, slot_bytes)
-    return own if fits else None
 
 
 def _rows_hold(tile_pass: TilePass, read: int, written: int) -> bool:
@@ -339,33 +319,24 @@ def _rows_hold(tile_pass: TilePass, read: int, written: int) -> bool:
     return source.cuts[axis].least * size >= read and result.cuts[axis].least * size >= written
 
 
-def _build(
-    builder: int,
-    tile_pass: TilePass,
-    table: Table,
-    shape: tuple[int, int, int],
-    start_count: int,
-    slot_bytes: int,
-) -> tuple[int, OwnTable]:
-    """Return what the builder does, and the table.
-
-    `shape` is a register's bytes, the slots and the pieces. Without `slot_bytes` it only counts.
-    """
-    axis, down = tile_pass.lowered.dimension, tile_pass.down
+def _grouped(tile_pass: TilePass, how: Rearrangement) -> OwnTable | None:
+    """Build the table of `permuted` or `shuffled`, unless its pieces are too few."""
+    (_, axis, table, *_), down = tile_pass.lowered, tile_pass.down
     samples, outputs = tile_pass.source.cuts[axis], tile_pass.target.cuts[axis]
-    first_count, (register_bytes, *each_group) = tile_pass.lowered.table.out_length + 1, shape
-    memory = np.empty(
-        first_count + start_count + (slot_bytes + CACHE_LINE) // FIELD_BYTES, np.int64
-    )
-    firsts = address_of(memory)
-    starts = firsts + FIELD_BYTES * first_count
-    slots = slot_bytes and aligned(starts + FIELD_BYTES * start_count)
-    fields = firsts, starts, slots, *each_group, bool(down), *(down.table.record if down else ())
-    groups = array.array("q", fields)
+    weights = in_halves(table) if how.in_halves else table
+    firsts = np.empty(table.out_length + 1, np.int64)
+    counting = Groups(address_of(firsts), 0, 0, how.slot_count, how.pieces, bool(down))
+    groups = array.array("q", (*counting, *(down.table.record if down else ())))
     address, tiles = groups.buffer_info()[0], (samples.address, outputs.address, outputs.positions)
-    grouping = array.array("q", (*table, address, *tiles, tile_pass.run, register_bytes))
-    result: int = _Kernel(builder)(grouping.buffer_info()[0])
-    return result, OwnTable(Table(*table[:-1], address), (groups, memory), memory.nbytes)
+    fields = *weights.record, address, *tiles, tile_pass.run, how.register_bytes
+    grouping, build = array.array("q", fields), _Kernel(how.build_groups)
+    count = build(grouping.buffer_info()[0])
+    memory = np.empty(count * (how.start_bytes + how.slot_bytes) + CACHE_LINE, np.uint8)
+    starts = address_of(memory)
+    groups[1:3] = array.array("q", (starts, aligned(starts + count * how.start_bytes)))
+    if not build(grouping.buffer_info()[0]):
+        return None
+    return OwnTable(table.record._replace(groups=address), (groups, firsts, memory), memory.nbytes)
 
 
 # The kernel that halves is compiled for each number of channels up to this.

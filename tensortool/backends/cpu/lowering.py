@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import repeat
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from tensortool.backends.cpu.records import FIELD_BYTES, LANES, Table
 from tensortool.backends.cpu.runtime import BoundedCache, address_of
 from tensortool.core.boxes import Shape
 from tensortool.core.spec import INDEX_DTYPE, DType
-from tensortool.plan.formulas import Formula, Formulated
+from tensortool.plan.formulas import Formula, Formulated, shift_for
 from tensortool.plan.passes import Arithmetic, Pass, Plan
 from tensortool.plan.resize import FixedPoint
 from tensortool.plan.taps import Cropped, Integers, Means, Sampler, Taps, picks, uncropped
@@ -126,19 +126,33 @@ def in_halves(table: KernelTable) -> OwnTable:
     return OwnTable(table.record._replace(weights=address), (halves,), halves.nbytes)
 
 
-def _compiled(sampler: Sampler, work: DType) -> KernelTable | None:
-    """Build the table in `kernels.tables`, if a formula gives it."""
+def formula_of(sampler: Sampler) -> tuple[Formula, Sampler, int, int] | None:
+    """Return the formula from which `kernels.tables` can build a table, and `uncropped`."""
     whole, in_start, out_start = uncropped(sampler)
     exact = whole.exact if type(whole) is FixedPoint else whole
-    outputs = sampler.out_length
-    # Lanczos needs a sine, which a kernel has no library to take from.
-    if (
-        type(exact) is not Formulated
-        or exact.formula.mode == "lanczos"
-        or outputs < OUTPUTS_AT_ONCE
-    ):
+    if type(exact) is not Formulated or sampler.out_length < OUTPUTS_AT_ONCE:
         return None
-    formula = exact.formula
+    if exact is whole:
+        # A kernel's sine is not NumPy's to the last bit, which only fixed point rounds away.
+        suits = exact.formula.mode != "lanczos"
+    else:
+        # The scale depends on all of the axis, which is too much work for each band of a long one.
+        suits = whole is sampler or whole.is_short
+    return (exact.formula, whole, in_start, out_start) if suits else None
+
+
+def fixed_point_kernels(formula: Formula, weight_size: int) -> tuple[int, int]:
+    """Return the kernels that evaluate a formula, and that round its weights."""
+    return (
+        cache.address("tables.evaluate", OUTPUTS_AT_ONCE, *formula.options),
+        cache.address("tables.in_pairs", weight_size, formula.mode == "lanczos"),
+    )
+
+
+def _compiled(sampler: Sampler, work: DType) -> KernelTable | None:
+    if (found := formula_of(sampler)) is None:
+        return None
+    (formula, whole, in_start, out_start), outputs = found, sampler.out_length
     if type(whole) is not FixedPoint:
         columns = np.empty((2, outputs), np.int64)
         weights = np.empty((formula.reach, outputs), formula.real)
@@ -146,9 +160,6 @@ def _compiled(sampler: Sampler, work: DType) -> KernelTable | None:
         most, _ = _evaluate(formula, out_start, outputs, in_start, *addresses)
         taps = Taps(columns[0], columns[1], weights[:most].T)
         return _kernel_table(taps, sampler.in_length, work)
-    # The scale depends on all of the axis, which is too much work for each band of a long one.
-    if whole is not sampler and not whole.is_short:
-        return None
     row_bytes = whole.out_length * FIELD_BYTES
     firsts, _alive = runtime.scratch((2 + formula.reach) * row_bytes, 1)
     most, largest = _evaluate(
@@ -156,7 +167,8 @@ def _compiled(sampler: Sampler, work: DType) -> KernelTable | None:
     )
     firsts += out_start * FIELD_BYTES
     rows = firsts, firsts + 2 * row_bytes, whole.out_length, most
-    return _in_pairs(sampler, rows, whole.shift_for(largest), whole.dtype)
+    shift = shift_for(largest, whole.dtype.itemsize)
+    return _in_pairs(sampler, rows, shift, whole.dtype, formula.mode == "lanczos")
 
 
 def _evaluate(
@@ -176,23 +188,27 @@ def _by_numpy(sampler: Sampler, work: DType) -> KernelTable:
     first = np.ascontiguousarray(first, np.int64)
     weights = np.multiply(weight.T, 2.0**-shift, dtype=np.float64, order="C")
     rows = address_of(first), address_of(weights), len(first), int(count.max())
-    return _in_pairs(sampler, rows, shift, weight.dtype)
+    return cast(KernelTable, _in_pairs(sampler, rows, shift, weight.dtype, False))
 
 
 def _in_pairs(
-    sampler: Sampler, exact: tuple[int, int, int, int], shift: int, dtype: DType
-) -> KernelTable:
+    sampler: Sampler,
+    exact: tuple[int, int, int, int],
+    shift: int,
+    dtype: DType,
+    is_approximate: bool,
+) -> KernelTable | None:
     """Give all outputs one even number of taps, so that the loop over them is predictable.
 
-    `exact` is the first four arguments of `kernels.tables.in_pairs`.
+    `exact` is the first four arguments of `kernels.tables.in_pairs`, whose doubt gives None.
     """
     in_length, outputs, width = sampler.in_length, sampler.out_length, exact[3] + exact[3] % 2
     first, count = np.empty(outputs, INDEX_DTYPE), np.empty(outputs, INDEX_DTYPE)
     weight = np.empty((outputs, width), dtype)
     addresses = address_of(first), address_of(count), address_of(weight)
-    cache.function(10, "tables.in_pairs", dtype.itemsize)(
-        *exact, outputs, in_length, shift, *addresses
-    )
+    kernel = cache.function(10, "tables.in_pairs", dtype.itemsize, is_approximate)
+    if kernel(*exact, outputs, in_length, shift, *addresses):
+        return None
     record = Table(*addresses, width, 1, 1, shift, 0, 0)
     taps, nbytes = Taps(first, count, weight, 1, shift), 2 * first.nbytes + weight.nbytes
     return KernelTable(taps, in_length, outputs, width, width, width <= in_length, record, nbytes)
@@ -271,7 +287,7 @@ class _WholeRows(Sampler):
 def lower(plan: Plan, source_strides: Shape, target_strides: Shape) -> LoweredPlan:
     """Simplify a plan for arrays with these strides, and build the table of each pass."""
     arithmetic, work = plan.arithmetic, plan.work_dtype
-    lengths, source, target, planned = _dimensions(plan, source_strides, target_strides)
+    lengths, source, target, planned = dimensions(plan, source_strides, target_strides)
     passes = []
     for dimension, (_, sampler, index_stride) in planned:
         passes.append(LoweredPass(arithmetic, dimension, table_of(sampler, work), index_stride))
@@ -297,7 +313,7 @@ def packed_strides(shape: Sequence[int]) -> Shape:
     return strides
 
 
-def _dimensions(
+def dimensions(
     plan: Plan, source_strides: Shape, target_strides: Shape
 ) -> tuple[Shape, Shape, Shape, Iterable[tuple[int, Pass]]]:
     """Return their lengths and both strides, and the passes in order, each with its dimension."""

@@ -6,16 +6,16 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Hashable
-from itertools import chain, repeat
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from itertools import repeat
+from typing import NamedTuple
 
 import numpy as np
 
-from tensortool.backends.cpu import runtime
+from tensortool.backends.cpu import kinds, runtime
 from tensortool.backends.cpu.choice import choose_all
 from tensortool.backends.cpu.compile import cache, target
-from tensortool.backends.cpu.lowering import LoweredPlan, is_worth_keeping, lower, packed_strides
+from tensortool.backends.cpu.lowering import is_worth_keeping, lower, packed_strides
 from tensortool.backends.cpu.records import LANES, Signal, Transposer
 from tensortool.backends.cpu.runtime import BoundedCache, address_of, aligned, allocate
 from tensortool.backends.cpu.scatter import unpool
@@ -56,7 +56,7 @@ class Program:
         self, plan: Plan, source_strides: Shape, target_strides: Shape, workers: int, is_tuned: bool
     ) -> None:
         lowered = lower(plan, source_strides, target_strides)
-        first, *inner, last = all_cuts = cut_tiles(lowered, lowered.work.itemsize, workers)
+        first, *inner, last = cut_tiles(lowered, workers, is_tuned)
         index = () if plan.index_origin is None else (INDEX_DTYPE, INDEX_DTYPE.itemsize)
         tiles = [
             Buffer(first, lowered.source_strides, plan.in_dtype),
@@ -65,19 +65,16 @@ class Program:
         ]
         positions = list(map(_POSITIONS, last))
         self.tile_count = math.prod(positions)
-        if is_tuned or self.tile_count > 1:
-            chosen = choose_kernels(lowered, tiles, is_tuned)
-        else:
-            chosen = choose_by_template(lowered, tiles)
+        passes = map(TilePass.of, lowered.passes, tiles, tiles[1:], repeat(lowered.work))
+        # The records hold bare addresses; this keeps what they point at alive.
+        self.chosen = choose_all(list(passes), is_tuned)
         self.runs, self.workers = 0, min(workers, self.tile_count)
         self.nbytes, self.scratch_bytes = _RECORD_BYTES, 0
-        # The records hold bare addresses; this list keeps what they point at alive.
-        self._alive: list[object] = [lowered.passes, all_cuts]
 
         # In the order that `records.Header` gives.
-        fields = [len(last), len(chosen), self.tile_count, *positions]
+        fields = [len(last), len(self.chosen), self.tile_count, *positions]
         fields += _side(tiles[0], CALLERS_ARRAY)
-        for tile_pass, choice in chosen:
+        for tile_pass, choice in self.chosen:
             tile = tile_pass.target
             if tile is tiles[-1]:
                 written, origin = CALLERS_ARRAY, plan.index_origin or 0
@@ -85,8 +82,8 @@ class Program:
                 written, origin = self._reserve(tile, tile.cuts[0].most * tile.strides[0]), 0
             fields += self._instruction(tile_pass, choice, origin)
             fields += _side(tile, written)
-        self._records = array.array("q", fields)
-        self._start = cache.address("tiles.runner"), self._records.buffer_info()[0]
+        self.records = array.array("q", fields)
+        self._start = cache.address("tiles.runner"), self.records.buffer_info()[0]
 
     def run(self, source: np.ndarray, targets: tuple[np.ndarray, ...]) -> None:
         self.runs += 1
@@ -102,7 +99,6 @@ class Program:
         self.nbytes += lowered.table.nbytes
         if own:
             table = own.record
-            self._alive.append(own.arrays)
             self.nbytes += own.nbytes
         if lowered.index_stride or origin:
             table = table._replace(index_stride=lowered.index_stride, index_origin=origin)
@@ -143,99 +139,14 @@ def _inner_tile(plan: Plan, work: DType, cuts: list[Cuts]) -> Buffer:
     return Buffer(cuts, strides, work, index, index.itemsize)
 
 
-Chosen = list[tuple[TilePass, KernelChoice]]
-
-
-class Template(NamedTuple):
-    """The choices for one instruction, which plans that differ only in long lengths can share."""
-
-    # The fields of its `TilePass` from `work` up to `down`.
-    layout: tuple[Any, ...]
-    # Whether it makes a pass down the rows first.
-    has_down: bool
-    choice: KernelChoice
-
-
-# From this length on, even a row of bytes fills the widest register.
-LONG = 64
-_TYPES = operator.attrgetter("dtype", "index_dtype")
-_templates: BoundedCache[list[Template]] = BoundedCache(capacity=4 << 20)
-_TEMPLATE_BYTES = 1024
-
-
-def choose_kernels(plan: LoweredPlan, tiles: list[Buffer], is_tuned: bool) -> Chosen:
-    """Choose a kernel for each pass over these tiles."""
-    passes = map(TilePass.of, plan.passes, tiles, tiles[1:], repeat(plan.work))
-    return choose_all(list(passes), is_tuned)
-
-
-def choose_by_template(plan: LoweredPlan, tiles: list[Buffer]) -> Chosen:
-    """Reuse the kernels of an earlier plan that differed only in long lengths, if there is one.
-
-    In a data set nearly every picture has a new shape, and choosing takes half as long as resizing.
-    The plan must run as one tile, and not be tuned.
-    """
-    if (kind := _kind(plan, tiles)) is None:
-        return choose_kernels(plan, tiles, False)
-    kept = _templates.slot(kind)
-    if kept and (chosen := _follow(kept[0], plan, tiles)):
-        return chosen
-    chosen = choose_kernels(plan, tiles, False)
-    if all(_holds_for_its_kind(choice) for _, choice in chosen):
-        settled = [
-            Template(tile_pass[3:-1], tile_pass.down is not None, choice._replace(table=None))
-            for tile_pass, choice in chosen
-        ]
-        _templates.keep(kept, settled, _TEMPLATE_BYTES)
-    return chosen
-
-
-def _kind(plan: LoweredPlan, tiles: list[Buffer]) -> Hashable:
-    """Return all that decides which kernels can run a plan whose passes are all long."""
-    source, result = packed_strides(plan.shapes[0]), packed_strides(plan.shapes[-1])
-    # The source's rows may lie apart, as those of a cropped picture do.
-    if plan.source_strides[1:] != source[1:] or plan.target_strides != result:
-        return None
-    kind: list[Hashable] = [plan.source_strides == source, *map(_TYPES, tiles)]
-    kind += map(min, chain(*plan.shapes), repeat(LONG))
-    for arithmetic, dimension, table, _, in_order in plan.passes:
-        (_, _, weight, _, _), in_length, out_length, fewest, most, is_inside, _, _ = table
-        if in_length < LONG or out_length < LONG:
-            return None
-        kind += arithmetic, dimension, in_order, in_length // out_length, fewest, most, is_inside
-        kind.append(0 if weight is None else weight.itemsize)
-    return plan.work, *kind
-
-
-def _holds_for_its_kind(choice: KernelChoice) -> bool:
-    """Tell whether a choice suits every plan of its kind, once its table is built again."""
-    return not choice.strip_outputs and (choice.table is None or choice.rebuild is not None)
-
-
-def _follow(settled: list[Template], plan: LoweredPlan, tiles: list[Buffer]) -> Chosen | None:
-    """Make the same choices for another plan of the kind, unless a table rules that out."""
-    chosen, first = [], 0
-    for layout, has_down, choice in settled:
-        last, down = first + has_down, plan.passes[first] if has_down else None
-        # Its `rows`, and a `run` that is long, stay the earlier plan's: only choosing reads them.
-        tile_pass = TilePass._make(
-            (plan.passes[last], tiles[first], tiles[last + 1], *layout, down)
-        )
-        if choice.rebuild:
-            if (table := choice.rebuild(tile_pass)) is None:
-                return None
-            choice = KernelChoice(choice.kernel, table=table)
-        chosen.append((tile_pass, choice))
-        first = last + 1
-    return chosen
-
-
 # Arrays that the kernels cannot use as they lie are copied in bands of this size.
 COPIED_BYTES = 4 << 20
 # Up to this size, finding a plan's program takes as long as running it.
 TINY_BYTES = 32 << 10
 # A program is tuned once its runs read and write this much in all, which repays the effort.
 TUNING_BYTES = 8 << 20
+# Below this, cutting a plan up for threads takes longer than they save in its first runs.
+LEAST_SHARED_BYTES = 2 << 20
 # A tuned program is worth cutting up so finely that a helper gets only this much.
 BYTES_PER_HELPER = 128 << 10
 # Cutting a plan pays only if what lies between its parts is this many times less than its input.
@@ -245,7 +156,7 @@ WINDOW_PIECES = 16
 
 
 class _Lowered(NamedTuple):
-    program: Program
+    program: Program | kinds.Instance
     # After this many runs it is lowered again, to be tuned.
     most_runs: float
     # If its tiles are too few or too large: the threads that its parts would have.
@@ -253,7 +164,7 @@ class _Lowered(NamedTuple):
 
 
 _programs: BoundedCache[_Lowered] = BoundedCache(capacity=32 << 20)
-_STRIDES = operator.attrgetter("strides")
+_STRIDES, _NBYTES = map(operator.attrgetter, ("strides", "nbytes"))
 
 
 def apply(plan: Plan, source: np.ndarray, threads: int | None, out: Arrays | None = None) -> Arrays:
@@ -297,35 +208,48 @@ def _fill(plan: Plan, source: np.ndarray, targets: Arrays, threads: int | None) 
     if lowered is None or lowered.program.runs >= lowered.most_runs:
         if not plan.passes:
             return _fill_unchanged(plan, source, targets, threads)
+        source_strides = _usable_strides(source) if source.dtype.isnative else None
+        target_strides = _usable_strides(targets[0])
+        work_bytes = source.nbytes + sum(map(_NBYTES, targets))
+        is_tuned = bool(kept) or work_bytes >= TUNING_BYTES
+        most_runs, member = math.inf if is_tuned else TUNING_BYTES / work_bytes, None
+        is_alone = threads == 1 or work_bytes < LEAST_SHARED_BYTES
+        if is_alone and not is_tuned and source_strides and target_strides:
+            member = kinds.member(plan, source_strides, target_strides)
+        if member and (instance := member.run_as_its_kind(source, targets)):
+            return _programs.keep(kept, _Lowered(instance, most_runs, 0), instance.nbytes)
+
         if fill_signals(plan, source, targets[0], threads):
             return None
         if (block := plan.block_for_tables(MOST_TABLE_BYTES)) != targets[0].shape:
             return _fill_blocks(plan, source, targets, threads, block)
-        source_strides = _usable_strides(source) if source.dtype.isnative else None
-        target_strides = _usable_strides(targets[0])
         are_alike = len(targets) == 1 or _usable_strides(targets[1]) == target_strides
         if source_strides is None or target_strides is None or not are_alike:
             return _fill_through_copies(plan, source, targets, threads)
-        lowered = _lower(plan, source_strides, target_strides, threads, bool(kept))
-        if is_worth_keeping((each.sampler for each in plan.passes), lowered.program.nbytes):
-            _programs.keep(kept, lowered, lowered.program.nbytes)
+        threads = 1 if member else threads
+        program, workers = _lower(plan, source_strides, target_strides, threads, is_tuned)
+        if member and program.tile_count == 1:
+            member.set_example(program.records, program.chosen)
+        lowered = _Lowered(program, most_runs, workers)
+        if is_worth_keeping((each.sampler for each in plan.passes), program.nbytes):
+            _programs.keep(kept, lowered, program.nbytes)
 
-    program, _, workers = lowered
+    workers = lowered.workers_for_parts
     if not (workers and _fill_in_parts(plan, source, targets, workers)):
-        program.run(source, targets)
+        lowered.program.run(source, targets)
 
 
 def _lower(
-    plan: Plan, source_strides: Shape, target_strides: Shape, threads: int | None, recurs: bool
-) -> _Lowered:
+    plan: Plan, source_strides: Shape, target_strides: Shape, threads: int | None, is_tuned: bool
+) -> tuple[Program, int]:
+    """Return the plan's program, and `workers_for_parts`."""
     work_bytes = plan.in_bytes + plan.out_bytes
-    is_tuned, workers = recurs or work_bytes >= TUNING_BYTES, workers_for(work_bytes, threads)
+    workers = workers_for(work_bytes, threads)
     sharing = workers_for(work_bytes, threads, BYTES_PER_HELPER) if is_tuned else workers
     program = Program(plan, source_strides, target_strides, sharing, is_tuned)
     is_coarse = workers > 1 and program.tile_count < TILES_PER_WORKER * workers
     is_bulky = program.scratch_bytes > 2 * MOST_SCRATCH_BYTES
-    most_runs = math.inf if is_tuned else TUNING_BYTES / work_bytes
-    return _Lowered(program, most_runs, workers if is_coarse or is_bulky else 0)
+    return program, workers if is_coarse or is_bulky else 0
 
 
 def _fill_unchanged(plan: Plan, source: np.ndarray, targets: Arrays, threads: int | None) -> None:

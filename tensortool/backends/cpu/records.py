@@ -192,6 +192,70 @@ class Job(NamedTuple):
     workers: int
 
 
+class Rearrangement(NamedTuple):
+    """How a kernel's own table is made from that of its pass. A kernel not needed is 0."""
+
+    in_halves: int = 0
+    # The kernel that takes a `Grouping`, and what it is to be told.
+    build_groups: int = 0
+    register_bytes: int = 0
+    slot_count: int = 0
+    pieces: int = 0
+    # What each group takes of `Groups.starts` and `Groups.slots`.
+    start_bytes: int = 0
+    slot_bytes: int = 0
+
+
+class PassKind(NamedTuple):
+    """What a pass has in common with that of every plan of its kind."""
+
+    dimension: int
+    most_taps: int
+    # The kernels that make a table in fixed point from a formula, or 0 if the table is given.
+    evaluate: int
+    in_pairs: int
+    weight_size: int
+    # Whether the next pass's kernel makes this one too.
+    is_fused: int
+    rearrangement: Rearrangement
+
+
+class PassLengths(NamedTuple):
+    """What a pass has of its own: the numbers of a formula, or else a table."""
+
+    outputs: int
+    # Where the formula's numbers begin among those of the call, after room for one more.
+    numbers: int
+    reach: int
+    # The outputs of the whole axis, and the numbers there of the first sample and output.
+    all_outputs: int
+    in_start: int
+    out_start: int
+    table: Table
+
+
+class Call(NamedTuple):
+    """A plan to be run as an earlier one of its kind was.
+
+    In memory there follow the source's length along each dimension, and each `PassLengths`.
+    """
+
+    runner: int
+    # The earlier plan's program, which is one tile, and each `PassKind`.
+    program: int
+    program_bytes: int
+    passes: int
+    pass_count: int
+    # As float64.
+    numbers: int
+    # The source's stride along the first dimension. It has no other gaps, and the target none.
+    outer_stride: int
+
+
+# What running a `Call` returns. Any greater number is bytes of scratch memory that it needs.
+DONE, UNSUITED = range(2)
+
+
 class Helper(NamedTuple):
     """A thread that waits in machine code, and the work that it is offered."""
 
@@ -270,8 +334,8 @@ def _bytes_of(record: type) -> int:
     return sum(FIELD_BYTES if kind is int else _bytes_of(kind) for kind in kinds)
 
 
-HEADER_BYTES, SIDE_BYTES, INSTRUCTION_BYTES, JOB_BYTES = map(
-    _bytes_of, (Header, Side, Instruction, Job)
+HEADER_BYTES, SIDE_BYTES, INSTRUCTION_BYTES, JOB_BYTES, TABLE_BYTES, CALL_BYTES = map(
+    _bytes_of, (Header, Side, Instruction, Job, Table, Call)
 )
 
 

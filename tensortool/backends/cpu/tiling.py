@@ -1,15 +1,22 @@
-"""Whether a float pass along rows can be made by `kernels.permuted`, and should."""
+"""Cutting a lowered plan into tiles, and describing each pass over a tile."""
 
 import functools
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from tensortool.backends.cpu.compile import target
 from tensortool.backends.cpu.lowering import LoweredPass, LoweredPlan, OwnTable
-from tensortool.backends.cpu.records import AXIS, LANES, LOOP, PERMUTED_ROWS, ROWS, RUN
+from tensortool.backends.cpu.records import (
+    AXIS,
+    LANES,
+    LOOP,
+    PERMUTED_ROWS,
+    ROWS,
+    RUN,
+    Rearrangement,
+)
 from tensortool.backends.cpu.runtime import address_of
 from tensortool.core.boxes import Shape
 from tensortool.core.spec import DType
@@ -73,11 +80,13 @@ def _uncut(length: int) -> Cuts:
     return Cuts(ranges, length, length, address_of(ranges), 1)
 
 
-def cut_tiles(plan: LoweredPlan, element_size: int, workers: int) -> list[list[Cuts]]:
+def cut_tiles(plan: LoweredPlan, workers: int, is_tuned: bool) -> list[list[Cuts]]:
     """Return the cuts of every dimension before each pass, and after the last."""
-    sizes = list(map(math.prod, plan.shapes))
+    sizes, element_size = list(map(math.prod, plan.shapes)), plan.work.itemsize
     largest, between = max(sizes) * element_size, sum(sizes[1:-1]) * element_size
-    if workers == 1 and largest <= ROW_TILE_BYTES and between <= LONE_SCRATCH_BYTES:
+    # Cutting costs more than one run gains from it, unless that holds a great deal.
+    most_between = LONE_SCRATCH_BYTES if is_tuned else MOST_SCRATCH_BYTES
+    if workers == 1 and largest <= ROW_TILE_BYTES and between <= most_between:
         return [list(map(_uncut, shape)) for shape in plan.shapes]
     share_bytes = TILE_BYTES if workers == 1 else largest // (TILES_PER_WORKER * workers) + 1
     extents = _tile_shape(plan, element_size, share_bytes)
@@ -173,7 +182,7 @@ def _in_whole_strips(
 class KernelChoice(NamedTuple):
     """The kernel for a pass, and the table or strips that it needs.
 
-    One with neither may be reused for other lengths: see `program.choose_by_template`.
+    It may be reused for other lengths, as `kinds` says, unless its table has no `rearrangement`.
     """
 
     kernel: int
@@ -181,8 +190,7 @@ class KernelChoice(NamedTuple):
     strip_outputs: int = 0
     strip_elements: tuple[int, int] = (0, 0)
     table: OwnTable | None = None
-    # Makes that table for another pass of the kind, or finds that it cannot.
-    rebuild: "Callable[[TilePass], OwnTable | None] | None" = None
+    rearrangement: Rearrangement | None = None
 
 
 class Buffer(NamedTuple):

@@ -1,5 +1,6 @@
 """PyTorch's resize, as its CPU kernels compute it for contiguous input (2.13)."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -110,6 +111,8 @@ def _stepping(axis: ResizedAxis, how: Filter, real: str) -> tuple[float, str, st
     return step, real, "float32"
 
 
+# In a data set lengths recur, even where shapes do not.
+@functools.lru_cache(maxsize=2048)
 def _fixed_point(axis: ResizedAxis, how: Filter) -> Sampler:
     exact = _blender(axis, how, "float64", is_merged=True)
     return FixedPoint(axis.in_length, axis.out_length, exact, INT16)

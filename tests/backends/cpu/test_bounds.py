@@ -9,7 +9,7 @@ from PIL import Image
 
 import tensortool as tt
 from tensortool.backends import cpu
-from tensortool.backends.cpu import choice, program, runtime, tiling
+from tensortool.backends.cpu import choice, kinds, program, runtime, tiling
 from tensortool.backends.cpu.runtime import BoundedCache
 from tensortool.ops.pool import Pool
 from tensortool.ops.resize import Resize
@@ -76,7 +76,7 @@ def check_beside_sweeps(plan, source, fences, monkeypatch, **settings):
         for name, value in settings.items():
             patch.setattr(choice, name, value)
         patch.setattr(program, "_programs", BoundedCache(0))
-        patch.setattr(program, "_templates", BoundedCache(0))
+        patch.setattr(kinds, "_templates", BoundedCache(0))
         oracle.assert_identical(chosen, cpu.apply(plan, source, 1)[0])
 
 

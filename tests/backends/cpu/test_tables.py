@@ -8,6 +8,7 @@ import pytest
 from tensortool.backends.cpu import lowering, runtime
 from tensortool.backends.cpu.runtime import BoundedCache
 from tensortool.ops.resize import Resize
+from tensortool.plan.taps import Means
 from tests.backends.cpu.fenced import Fenced
 
 
@@ -59,6 +60,28 @@ def test_a_compiled_table_is_that_of_numpy(mode, dtype, options, monkeypatch):
         assert (np.diff(table.taps.first) >= 0).all()
         inside = table.taps.first[0] >= 0 and table.taps.last[-1] < length
         assert table.is_inside == (inside and expected.step == 1)
+
+
+@pytest.mark.parametrize("convention", ["torch", "pillow"])
+def test_lanczos_in_fixed_point_is_that_of_numpy(convention):
+    compiled = 0
+    for sampler in samplers("uint8", mode="lanczos", convention=convention):
+        if table := lowering._compiled(sampler, np.dtype("uint8")):
+            expected, length = sampler.taps(0, sampler.out_length), sampler.in_length
+            assert table.taps.shift == expected.shift
+            assert np.array_equal(as_matrix(table.taps, length), as_matrix(expected, length))
+            compiled += 1
+    assert compiled > 80
+
+
+@pytest.mark.parametrize(
+    ("off_a_tie", "is_trusted"), [(1e-15, False), (-1e-15, False), (1e-9, True)]
+)
+def test_an_approximate_weight_near_a_tie_is_left_to_numpy(off_a_tie, is_trusted):
+    first, weight = np.zeros(1, np.int64), np.array([100.5 / 2**14 + off_a_tie])
+    exact = first.ctypes.data, weight.ctypes.data, 1, 1
+    table = lowering._in_pairs(Means(2, 1), exact, 14, np.dtype(np.int16), is_approximate=True)
+    assert (table is not None) == is_trusted
 
 
 def test_the_least_recent_entries_and_then_too_many_bytes_are_forgotten():

@@ -179,8 +179,9 @@ _places = local_memory(4 * 64)
 
 
 def build_table(size: int, halves: int) -> Kernel:
-    """Make the kernel that fills a `Groups`, and returns whether its `pieces` were enough.
+    """Make the kernel that fills a `Groups`, as `permuted.build_table` does.
 
+    It returns 0 if the `pieces` are too few. Without `Groups.slots` it may count a few too many.
     It serves picks of elements of `size` bytes, or uint8 with weights in one or two `halves`.
     """
     # Fixed point widens each sample to 16 bits, and puts two taps side by side.
@@ -191,6 +192,9 @@ def build_table(size: int, halves: int) -> Kernel:
         job, places = load_record(Grouping, address, 0), _places()
         table, groups, run = job.table, load_record(Groups, job.groups, 0), job.run
         lanes, register = job.register_bytes // (lane_size * taps), job.register_bytes
+        if not groups.slots:
+            most: int = tile_range(job.outputs, job.tiles - 1)[1] * run // lanes + job.tiles
+            return most
         masks_bytes = (groups.pieces or 2) * register
         slot_bytes = masks_bytes + halves * register
         starts_bytes = max(groups.pieces, 1) * register // PIECE_BYTES * FIELD_BYTES
@@ -223,7 +227,7 @@ def build_table(size: int, halves: int) -> Kernel:
                         return 0
                     slots, starts = slots + slot_bytes, starts + starts_bytes
                 number += 1
-        return 1
+        return number
 
     return kernel
 

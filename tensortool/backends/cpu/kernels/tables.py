@@ -30,6 +30,8 @@ from tensortool.backends.cpu.records import FIELD_BYTES
 from tensortool.plan.formulas import before_truncation
 
 _before_truncation: Callable[..., Any] = inline(before_truncation)
+# A generous bound on how far a weight moves when a series stands in for NumPy's sine.
+_MOST_ERROR = 1e-13
 
 
 @inline
@@ -100,11 +102,13 @@ def in_halves() -> Callable[..., int]:
     return kernel
 
 
-def in_pairs(weight_size: int) -> Callable[..., int]:
+def in_pairs(weight_size: int, is_approximate: bool) -> Callable[..., int]:
     """Make the kernel that rounds weights to fixed point, an even number of them to each output.
 
     `exact_weights` has `taps` rows of float64, `stride` apart, with zeros past each count. Where
     the even number would pass the end of the axis, an output starts earlier, with zeros.
+
+    It returns whether a weight that `is_approximate` is too near a tie to tell how NumPy's rounds.
     """
     doubles, integers = Vector("float64", 1), Vector(f"int{8 * weight_size}", 1)
 
@@ -121,7 +125,7 @@ def in_pairs(weight_size: int) -> Callable[..., int]:
         weights: int,
     ) -> int:
         exact, rounded = elements_at(doubles, exact_weights), elements_at(integers, weights)
-        width = taps + taps % 2
+        width, doubts, margin = taps + taps % 2, 0, _MOST_ERROR * (1 << shift)
         for output in range(outputs):
             given = load_integer(exact_firsts, output)
             first = max(min(given, length - width), 0)
@@ -130,7 +134,10 @@ def in_pairs(weight_size: int) -> Callable[..., int]:
             for slot in range(width):
                 tap = first + slot - given
                 weight = exact[tap * stride + output] if 0 <= tap < taps else 0.0
-                rounded[output * width + slot] = int(_before_truncation(weight, shift))
-        return 0
+                scaled = _before_truncation(weight, shift)
+                rounded[output * width + slot] = int(scaled)
+                if is_approximate:
+                    doubts |= int(scaled - margin) ^ int(scaled + margin)
+        return int(doubts != 0)
 
     return kernel

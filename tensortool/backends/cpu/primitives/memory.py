@@ -180,6 +180,19 @@ def load_record(builder: Any, record: Value, address: Value, position: Value) ->
     return builder.load(pointer(builder, address.llvm, layout, position.llvm))
 
 
+@primitive(nothing)
+def store_record(builder: Any, address: Value, record: Value) -> None:
+    builder.store(record.llvm, pointer(builder, address.llvm, record.llvm.type))
+
+
+@primitive(an_integer)
+def call_on(builder: Any, kernel: Value, integers: Value) -> Any:
+    """Call the kernel at an address with a tuple's integers as its arguments."""
+    arguments = cgutils.unpack_tuple(builder, integers.llvm)
+    signature = ir.FunctionType(I64, [I64] * len(arguments))
+    return builder.call(builder.inttoptr(kernel.llvm, signature.as_pointer()), arguments)
+
+
 @primitive(an_integer)
 def call(builder: Any, kernel: Value, record: Value) -> Any:
     """Call the kernel at an address with the address of a record."""

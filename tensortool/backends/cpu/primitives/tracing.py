@@ -1,8 +1,9 @@
 """Compiling the formulas of `plan.formulas`, by running them on lanes that emit code.
 
-The code rounds wherever NumPy would, so both give the same bits.
+The code rounds wherever NumPy would, so both give the same bits. Only a sine is not NumPy's.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -42,6 +43,8 @@ class _Lanes(np.lib.mixins.NDArrayOperatorsMixin):
         return _Lanes(self.builder, kind if result.type == kind.llvm else kind.of("bool"), result)
 
     def __array_function__(self, function: Any, _types: Any, operands: Any, _keywords: Any) -> Any:
+        if function is np.sinc:
+            return _sinc(self)
         assert function is np.where, f"{function.__name__} cannot be compiled"
         mask, *choices = operands
         if isinstance(mask, bool):
@@ -62,6 +65,16 @@ def _as_lanes(operand: Any, kind: Vector) -> Any:
     return kind.constant(float(operand))
 
 
+def _sinc(x: Any) -> Any:
+    """A kernel has no library to take a sine from, so sum its series about the nearest integer."""
+    whole = np.floor(x + 0.5)
+    angle, series = (x - whole) * math.pi, 0.0
+    for power in range(21, 0, -2):
+        series = 1 / math.factorial(power) - series * (angle * angle)
+    sign = 1 - 2 * (whole - 2 * np.floor(whole * 0.5))
+    return np.where(x == 0, 1, sign * angle * series / (x * math.pi))
+
+
 def _floor(builder: Any, kind: Vector, x: Any) -> Any:
     if target.current().has("sse4.1") or target.current().has("neon"):
         return call_intrinsic(builder, f"floor.{kind.suffix}", kind.llvm, x)
@@ -75,6 +88,7 @@ _OPERATIONS: dict[np.ufunc, Callable[..., Any]] = {
     np.add: lambda b, _, x, y: b.fadd(x, y),
     np.subtract: lambda b, _, x, y: b.fsub(x, y),
     np.multiply: lambda b, _, x, y: b.fmul(x, y),
+    np.divide: lambda b, _, x, y: b.fdiv(x, y),
     np.less: lambda b, _, x, y: b.fcmp_ordered("<", x, y),
     np.equal: lambda b, _, x, y: b.fcmp_ordered("==", x, y),
     np.minimum: lambda b, _, x, y: b.select(b.fcmp_ordered("<", x, y), x, y),

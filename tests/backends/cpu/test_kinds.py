@@ -1,0 +1,90 @@
+"""A new shape that takes an earlier one's kernels gets the bits of those chosen for itself."""
+
+import numpy as np
+import pytest
+
+from tensortool.backends import cpu
+from tensortool.backends.cpu import kinds, program, runtime
+from tensortool.backends.cpu.runtime import BoundedCache
+from tensortool.ops.resize import Resize
+from tests.support.cases import noise
+
+
+@pytest.fixture
+def followed(fences, monkeypatch):
+    """Give a template just the scratch memory that it asks for, and list whether it suited."""
+    answers, run = [], kinds.Instance.run
+
+    def fenced_scratch(size, _workers):
+        return fences[3].array((size,), np.uint8, len(answers) % 4).ctypes.data, None
+
+    def run_fenced(instance, source, targets):
+        instance._template.scratch_bytes = 0
+        with monkeypatch.context() as patch:
+            patch.setattr(runtime, "scratch", fenced_scratch)
+            answers.append(run(instance, source, targets))
+        return answers[-1]
+
+    monkeypatch.setattr(program, "_programs", BoundedCache(0))
+    monkeypatch.setattr(kinds, "_templates", BoundedCache(1 << 30))
+    monkeypatch.setattr(kinds, "GROWTH", 1)
+    monkeypatch.setattr(kinds.Instance, "run", run_fenced)
+    return answers
+
+
+def by_its_own_program(plan, source, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(kinds, "member", lambda *_: None)
+        return cpu.apply(plan, source, 1)[0]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "options"),
+    [
+        ("uint8", {"mode": "bilinear"}),
+        ("uint8", {"mode": "bicubic", "antialias": True}),
+        ("uint8", {"mode": "bilinear", "convention": "pillow"}),
+        ("uint8", {"mode": "area", "convention": "pillow"}),
+        ("uint8", {"mode": "lanczos"}),
+        ("uint8", {"mode": "nearest"}),
+        ("uint8", {"mode": "area"}),
+        ("float32", {"mode": "bilinear"}),
+        ("float32", {"mode": "bicubic", "antialias": True}),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize(("before", "after"), [((), (3,)), ((1, 2), ())])
+def test_shapes_of_one_kind(dtype, options, before, after, followed, fences, monkeypatch):
+    random, axes = np.random.default_rng(0), (len(before), len(before) + 1)
+    # Near the shortest lengths of a kind, growing, shrinking, and shrinking steeply.
+    regions = [(64, 64, 70, 70), (130, 130, 200, 200), (200, 200, 140, 140), (150, 400, 128, 64)]
+    for case in range(48):
+        height, width, *size = (regions[case % 4] + random.integers(0, 8 + case, 4)).tolist()
+        plan = Resize.of(size, **options).plan(
+            (*before, height, width, *after), np.dtype(dtype), axes
+        )
+        gap, at_end = 5 * (case % 3 == 2), case % 8 < 4
+        source = fences[0].holding(noise((*before, height, width + gap, *after), dtype), at_end)
+        source = source[(..., slice(gap, None), *[slice(None)] * len(after))]
+        if case > 36:
+            box = (
+                slice(3 * (axis in axes), n - (axis in axes))
+                for axis, n in enumerate(plan.out_shape)
+            )
+            inputs, plan = plan.crop(tuple(box))
+            source = source[inputs]
+        out = fences[1].array(plan.out_shape, dtype, at_end)
+        cpu.apply(plan, source, 1, (out,))
+        assert out.tobytes() == by_its_own_program(plan, source, monkeypatch).tobytes()
+    assert any(followed)
+
+
+def test_a_table_that_does_not_suit_its_kind_gets_a_program(followed, monkeypatch):
+    """At a step of just over 2, no output has a fifth tap, though the formula allows for it."""
+    source = noise((140, 301, 3), "uint8")
+    for step in (2.3, 2.0001):
+        resize = Resize.of(scale_factor=(0.95, 1 / step), mode="bilinear", antialias=True)
+        plan = resize.plan(source.shape, source.dtype, (0, 1))
+        (result,) = cpu.apply(plan, source, 1)
+        assert np.array_equal(result, by_its_own_program(plan, source, monkeypatch))
+    assert followed == [False]
