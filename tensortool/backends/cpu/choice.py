@@ -40,8 +40,6 @@ MANY_TAPS = 16
 LONG_RUN = 256
 # Gathering beats a scalar loop up to this step.
 WIDEST_GATHERED_STEP = 8
-# Bytes that two rows are mixed by at a time.
-MIXED_LANES = 64
 # What the two buffers of a transposed pass should take together, and what one may.
 STRIP_BYTES = 24 << 10
 MOST_STRIP_BYTES = 2 << 20
@@ -64,8 +62,6 @@ def _choose(tile_pass: TilePass, is_tuned: bool) -> KernelChoice:
     if run >= LANES:
         if arithmetic is Arithmetic.FLOAT:
             choice = _running(tile_pass)
-        elif arithmetic is Arithmetic.FIXED and is_tuned:
-            choice = _mixing(tile_pass)
         return choice or _sweep(tile_pass, LANES)
     if tile_pass.is_packed:
         is_pool = arithmetic is Arithmetic.MAX
@@ -84,22 +80,6 @@ def _running(tile_pass: TilePass) -> KernelChoice | None:
         return None
     types = source.dtype.name, work.name
     return KernelChoice(cache.address("blend.running_sum", *types, _most_lanes(tile_pass)))
-
-
-def _mixing(tile_pass: TilePass) -> KernelChoice | None:
-    table = tile_pass.lowered.table
-    _, _, weight, _, shift = table.taps
-    has_two_taps = table.most_taps == 2 and _suits_pairs(tile_pass.lowered) and shift <= 15
-    if not (has_two_taps and tile_pass.run >= MIXED_LANES and target.current().shuffles_bytes):
-        return None
-    assert weight is not None
-    if weight.min() < 0 or (weight.sum(axis=1) != 1 << shift).any():
-        return None
-    negated = -weight[:, 1] << 15 - shift
-    record = table.record._replace(weights=address_of(negated), weight_row_stride=1)
-    return KernelChoice(
-        cache.address("fixed.mix", MIXED_LANES), table=OwnTable(record, (negated,), negated.nbytes)
-    )
 
 
 def _scanning(tile_pass: TilePass) -> KernelChoice | None:

@@ -31,6 +31,7 @@ VECTOR = re.compile(r"\b(v\d+\.|q\d)|^\w+\.\d+[bhsd]\b")
 VECTOR_SPILL = re.compile(r"\bq\d.*Spill")
 # These build tables once for a shape, or move tiles, threads or single elements about.
 LEFT_OUT = (
+    "calls.entry",
     "permuted.build_table",
     "shuffled.build_table",
     "tables.",

@@ -119,7 +119,7 @@ def test_a_signal_gives_the_bits_of_its_table(dtype, start, length, fences, monk
             check_fenced(plan, source, fences, monkeypatch)
 
 
-ONLY_SWEEPS = dict.fromkeys(["fuse", "in_groups", "_mixing"], lambda *_: None)
+ONLY_SWEEPS = dict.fromkeys(["fuse", "in_groups"], lambda *_: None)
 
 
 def pictures(steps):

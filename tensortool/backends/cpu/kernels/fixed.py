@@ -86,20 +86,6 @@ def paired_sum(known_pairs: int, halves: int, register_bytes: int, lanes: int) -
     return sweeping(combine, levels.lanes)
 
 
-def mix(lanes: int) -> Kernel:
-    """Weigh two taps that sum to one, by the second's weight as `pairs.mix` takes it."""
-    levels, weights = Vector("uint8", lanes), Vector("int16", lanes // 2)
-
-    @inline
-    def combine(sweep: Sweep, window: Window, read: int, write: int) -> None:
-        first = load(levels, sweep.source.values, read + window.offset)
-        second = load(levels, sweep.source.values, read + window.offset + window.stride)
-        weight = load_one(weights, sweep.table.weights, window.weights)
-        store_in_order(sweep.target.values, write, pairs.mix(first, second, weight))
-
-    return sweeping(combine, lanes)
-
-
 def pixel_sum(channels: int) -> Kernel:
     """Make the AVX2 kernel for many taps along rows of colour pixels.
 

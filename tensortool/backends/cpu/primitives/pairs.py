@@ -1,6 +1,6 @@
 """Weighing bytes in fixed point two taps at a time, as one instruction of x86 does.
 
-`multiply_add_shorts`, `pack_in_order` and `mix` also serve NEON; the rest needs AVX2.
+`multiply_add_shorts` and `pack_in_order` also serve NEON; the rest needs AVX2.
 """
 
 from typing import Any
@@ -13,7 +13,6 @@ from tensortool.backends.cpu.primitives.core import (
     call_intrinsic,
     concatenate,
     interleave,
-    like_first,
     primitive,
     shuffle,
     split,
@@ -21,12 +20,6 @@ from tensortool.backends.cpu.primitives.core import (
 
 # One register of AVX2. A `register` is `WORDS`, or twice as many for AVX-512.
 BYTES, WORDS = Vector("uint8", 32), Vector("int32", 8)
-# `(a * b + 2**14) >> 15`, by the int16 lanes of a register.
-_FRACTION_PRODUCTS = {
-    8: "aarch64.neon.sqrdmulh.v8i16",
-    16: "x86.avx2.pmul.hr.sw",
-    32: "x86.avx512.pmul.hr.sw.512",
-}
 
 
 @primitive(lambda _first, _second, _weights, total: total)
@@ -84,30 +77,6 @@ def pack_in_order(builder: Any, total: Value, register: Vector) -> Any:
     ordered = (shuffle(builder, each, each, order) for each in packed)
     words = concatenate(builder, *(_kept_whole(builder, each, register) for each in ordered))
     return builder.bitcast(words, total.type.of("uint8").llvm)
-
-
-@primitive(like_first)
-def mix(builder: Any, first: Value, second: Value, weight: Value) -> Any:
-    """`first + (first - second) * weight`, rounded half up, for a weight in 32768ths from -1 to 0.
-
-    Even and odd bytes are each worked on where they lie in their 16 bits, so nothing is shuffled.
-    """
-    shorts, number = weight.type, weight.type.constant
-    both = [builder.bitcast(each.llvm, shorts.llvm) for each in (first, second)]
-    even = builder.sub(*(builder.and_(each, number(0xFF)) for each in both))
-    odd = builder.sub(*(builder.lshr(each, number(8)) for each in both))
-    even, odd = (_multiply_fractions(builder, each, weight) for each in (even, odd))
-    moves = builder.or_(builder.and_(even, number(0xFF)), builder.shl(odd, number(8)))
-    return builder.add(first.llvm, builder.bitcast(moves, first.type.llvm))
-
-
-def _multiply_fractions(builder: Any, shorts: Any, fractions: Value) -> Any:
-    register = Vector("int16", target.current().register_bytes // 2)
-    name, count = _FRACTION_PRODUCTS[register.lanes], fractions.type.lanes // register.lanes
-    factors = zip(split(builder, shorts, count), split(builder, fractions.llvm, count), strict=True)
-    return concatenate(
-        builder, *(call_intrinsic(builder, name, register.llvm, *f) for f in factors)
-    )
 
 
 def _kept_whole(builder: Any, words: Any, register: Vector) -> Any:
