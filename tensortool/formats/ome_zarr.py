@@ -17,6 +17,7 @@ from tensortool.core.spec import ArraySpec, Channel, DType, Storage
 from tensortool.errors import FormatError, ShapeError
 from tensortool.formats.format import Holds, ReadOptions
 from tensortool.formats.metadata import Along, Fates
+from tensortool.steps.color import entries
 
 FLAVOR = "ome-zarr"
 SUFFIX = ".ome.zarr"
@@ -209,7 +210,10 @@ def attributes_for(
         omero["channels"] = [_shown(each, n, stored.dtype, carried) for n, each in shown]
         ome["omero"] = omero
     labels: dict[str, Any] = {}
-    if stored.is_labels and stored.dtype.kind in "iu":
+    if holds_palette(stored):
+        colors = enumerate(entries(stored.palette or b"").tolist())
+        labels["colors"] = [{"label-value": value, "rgba": rgba} for value, rgba in colors]
+    if labels or (stored.is_labels and stored.dtype.kind in "iu"):
         ome["image-label"] = labels
     sections = {"ome": ome, "multiscales": image, "omero": omero, "image-label": labels}
     for name, text in carried.items():
@@ -221,6 +225,11 @@ def attributes_for(
         elif not name.startswith(_CHANNEL):
             sections[section][key] = json.loads(text)
     return attributes | versioned(ome, version)
+
+
+def holds_palette(spec: ArraySpec) -> bool:
+    """Tell whether it has a palette that can be written, as the colours of a label image."""
+    return spec.palette is not None and spec.dtype.kind in "iu"
 
 
 def versioned(ome: dict[str, Any], version: str) -> dict[str, Any]:

@@ -54,7 +54,8 @@ def create_levels(
         put_group(output, ome_zarr.versioned(listed, version), ome_zarr.LABELS, zarr_format)
     dataset = cf_zarr.dataset_for(spec, options, is_bare=True)
     held, tables = ome_zarr.HOLDS | cf_zarr.holds(spec), [ome_zarr.FATES, cf_zarr.FATES]
-    note_dropped(spec.leaving_out(*dataset.left_out), "OME-Zarr", note, held, tables=tables)
+    rest = spec._replace(palette=None) if ome_zarr.holds_palette(spec) else spec
+    note_dropped(rest.leaving_out(*dataset.left_out), "OME-Zarr", note, held, tables=tables)
     attributes = ome_zarr.attributes_for(spec, names, shapes, version)
     put_group(output, attributes, str(folder), zarr_format)
     chunks, shards = _cutting(spec, names, options)

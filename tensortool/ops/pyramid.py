@@ -88,7 +88,8 @@ class Pyramid(AutoResize):
         axes = tuple(axis for axis, name in enumerate(names) if name in (*SPATIAL_NAMES, SLICES))
         if given is not None:
             chosen = tuple(sorted(find_axis(axis, len(names), names) for axis in given))
-            if not set(chosen) <= set(axes):
+            # The pages of a plain TIFF may well be slices.
+            if any(axis not in axes and names[axis] != "N" for axis in chosen):
                 raise ShapeError(f"only spatial axes are halved; the axes are {spell_names(names)}")
             axes = chosen
         is_labels = self._kind(named, axes, notes.append) is Kind.LABELS

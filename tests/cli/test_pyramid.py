@@ -252,6 +252,8 @@ def test_a_colour_table_stays_and_its_classes_are_voted_on(cli):
     with rasterio.open("cog.tif", overview_level=0) as overview:
         assert (overview.read() == 9).all()
         assert overview.colormap(1)[9] == (0, 0, 255, 255)
+    assert "palette" not in succeed(cli("pyramid in.tif --chunks 16 -o out.zarr"))
+    assert ome("out.zarr")["image-label"]["colors"][9]["rgba"] == [0, 0, 255, 255]
 
 
 @pytest.mark.parametrize("output", ["out.zarr", "out.tif"])
