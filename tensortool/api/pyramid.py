@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import math
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -14,14 +15,16 @@ from tensortool.api.apply import warn_of
 from tensortool.api.arrays import is_lazy, masked_array_in, unwrap
 from tensortool.api.files import layout_names
 from tensortool.backends.devices import is_on_gpu
-from tensortool.core import arguments
+from tensortool.core import arguments, boxes
 from tensortool.core.axes import SLICES, SPATIAL_NAMES, Axis
+from tensortool.core.boxes import Shape
 from tensortool.core.nodata import NoData, as_nodata
-from tensortool.core.pipeline import ArraySource, Input, Pipeline, Step
-from tensortool.core.resources import DEFAULT_MAX_MEMORY, Device, Resources, check_memory
+from tensortool.core.pipeline import Access, ArraySource, Input, Pipeline, Step
+from tensortool.core.resources import DEFAULT_MAX_MEMORY, Device, Resources, check_memory, ignore
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import DTypeError, FileError, OptionError, naming_file_in_errors
 from tensortool.execute.bands.cascade import Cascade, Level
+from tensortool.execute.bands.segments import independent_block
 from tensortool.execute.pipelines import LOCAL, Execution, Executor
 from tensortool.formats.format import PyramidOptions, ReadOptions, WriteOptions
 from tensortool.formats.read import open_single
@@ -35,6 +38,8 @@ from tensortool.system.output import Output
 from tensortool.system.streams import location
 
 _PLANE = ("H", "W")
+# One is written while the next is filled, and the further levels hold up to one more.
+_SLABS_IN_MEMORY = 3
 
 
 class PyramidWriter:
@@ -54,6 +59,12 @@ class PyramidWriter:
         pipeline = pipeline.then(*finishing_steps(pipeline.specs[0], None, format, options, note))
         plan = format.load().plan_levels(path, pipeline.specs[0], options, note)
         self._pipeline = pipeline.then(*plan.steps)
+        is_free = plan.halves_slices and not (options.pyramid.chunks or options.pyramid.shards)
+        if is_free and (depth := _affordable_depth(self._pipeline, plan.chunks, resources)):
+            (stored,) = self._pipeline.specs
+            thin = stored._replace(shape=(*stored.shape[:-3], depth, *stored.shape[-2:]))
+            plan = format.load().plan_levels(path, thin, options, ignore)
+            self._options = options._replace(pyramid=options.pyramid._replace(chunks=plan.chunks))
         axes = halving.axes if plan.halves_slices else _PLANE
         if halving.is_chosen and set(axes) != set(halving.axes):
             raise OptionError(f"the levels of a {format.name.upper()} halve H and W, and no other")
@@ -106,6 +117,22 @@ class PyramidWriter:
                     pipeline, halving, output.path, self._format, options, resources
                 )
                 writer.start(output, executor).run()
+
+
+def _affordable_depth(pipeline: Pipeline, chunks: Shape, resources: Resources) -> int | None:
+    """Return how many slices a chunk may have, if it cannot have as many as these do.
+
+    An input that comes plane by plane completes no chunk before it has given all that one's planes.
+    """
+    (spec,), depth = pipeline.specs, chunks[-3] if len(chunks) > 2 else 1
+    unit = independent_block(pipeline, [], resources)
+    if depth == 1 or unit[-3] >= depth:
+        return None
+    is_forward = pipeline.inputs[0].source.access is Access.FORWARD
+    plane = spec.shape[-2:] if is_forward else boxes.rounded_up(unit[-2:], chunks[-2:])
+    slice_bytes = math.prod((*unit[:-3], *plane)) * spec.dtype.itemsize
+    most = max(resources.max_memory // _SLABS_IN_MEMORY // slice_bytes, unit[-3])
+    return 1 << (most.bit_length() - 1) if most < depth else None
 
 
 def with_label_images(options: WriteOptions, input: Input, axes: AxisOptions) -> WriteOptions:

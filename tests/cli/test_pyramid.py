@@ -166,6 +166,18 @@ def test_a_large_input_is_read_once_and_little_waits(cli, band_bytes, monkeypatc
     assert_means([each[...] for each in zarr_levels("out.zarr")], values)
 
 
+@pytest.mark.parametrize("source", ["in.zarr", "-"])
+def test_chunks_are_thin_where_whole_planes_would_not_fit(cli, source):
+    values = noise(40, 200, 200)
+    np.save("in.npy", values)
+    zarr.create_array("in.zarr", data=values, chunks=(1, 200, 200))
+    job = f"pyramid {source} --layout ZHW --no-labels --levels 3 --max-memory 1M -o out.zarr"
+    succeed(cli(job, stdin=Path("in.npy").read_bytes()))
+    levels = zarr_levels("out.zarr")
+    assert levels[0].chunks[0] == 4
+    assert_means([each[...] for each in levels], values)
+
+
 @pytest.mark.parametrize("version", ["0.4", "0.5"])
 def test_label_images_get_pyramids_by_majority(cli, version):
     labels = np.tile(np.array([[1, 9], [9, 9]], "uint8"), (16, 16))
