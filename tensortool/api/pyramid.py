@@ -129,7 +129,8 @@ def _affordable_depth(pipeline: Pipeline, chunks: Shape, resources: Resources) -
     if depth == 1 or unit[-3] >= depth:
         return None
     is_forward = pipeline.inputs[0].source.access is Access.FORWARD
-    plane = spec.shape[-2:] if is_forward else boxes.rounded_up(unit[-2:], chunks[-2:])
+    whole_chunks = map(min, boxes.rounded_up(unit[-2:], chunks[-2:]), spec.shape[-2:])
+    plane = spec.shape[-2:] if is_forward else whole_chunks
     slice_bytes = math.prod((*unit[:-3], *plane)) * spec.dtype.itemsize
     most = max(resources.max_memory // _SLABS_IN_MEMORY // slice_bytes, unit[-3])
     return 1 << (most.bit_length() - 1) if most < depth else None

@@ -216,11 +216,12 @@ def test_a_damaged_input_leaves_no_output(cli, band_bytes, output):
     assert [each.name for each in Path().iterdir()] == ["in.zarr"]
 
 
-def test_a_cog_has_true_overviews_behind_its_tags(cli, band_bytes):
+@pytest.mark.parametrize("flags", ["", "--compression 0"])
+def test_a_cog_has_true_overviews_behind_its_tags(cli, band_bytes, flags):
     band_bytes(64 << 10)
     bands = noise(3, 301, 203)
     write_raster("in.tif", bands)
-    succeed(cli("pyramid in.tif --chunks 64 -o cog.tif"))
+    succeed(cli(f"pyramid in.tif --chunks 64 -o cog.tif {flags}"))
     with rasterio.open("in.tif") as given, rasterio.open("cog.tif") as cog:
         assert cog.tags(ns="IMAGE_STRUCTURE")["LAYOUT"] == "COG"
         assert (cog.crs, cog.transform, cog.overviews(1)) == (given.crs, given.transform, [2, 4, 8])

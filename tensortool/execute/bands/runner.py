@@ -47,8 +47,9 @@ class BandRunner:
         bands: Iterable[Band],
         compute: Callable[[Box, Arrays, Worker], Result],
         write: Callable[[Box, Result], object],
+        in_order: bool = True,
     ) -> None:
-        """Pass each band's arrays to `compute` on any thread, and the results on in order."""
+        """Pass each band's arrays to `compute` on any thread, and the results on one at a time."""
 
         def read(band: Band, worker: Worker) -> Callable[[], Result]:
             arrays = self.reader.fetch(*band, worker)
@@ -59,7 +60,13 @@ class BandRunner:
             self._done += boxes.size(band[0])
             self.resources.progress(self._done, self.reader.specs[0].size)
 
-        run_in_turns(self.workers, bands, read, write_and_count, self.reader.in_order)
+        run_in_turns(self.workers, bands, read, write_and_count, self.reader.in_order, in_order)
+
+    def run_concurrently(self, bands: Iterable[Band], write: Callable[[Box, Arrays], None]) -> None:
+        """Pass each band's arrays to `write` on the thread that made them."""
+        # Other bands share chunks with their neighbours, which a worker must not leave behind.
+        is_free = self.grid.band == self.grid.region
+        self.run(bands, lambda band, arrays, _: write(band, arrays), ignore, in_order=not is_free)
 
     def fill(self, box: Box, out: Arrays) -> None:
         """Make a contiguous box for a later segment, which asks in C order."""
@@ -136,13 +143,14 @@ def run_in_turns(
     read: Callable[[Band, Worker], Callable[[], Result]],
     write: Callable[[Band, Result], object],
     reads_in_order: bool,
+    writes_in_order: bool = True,
 ) -> None:
-    """Read each band, call what that returns to compute it, and write the results in order.
+    """Read each band, call what that returns to compute it, and write the results in turn.
 
     A thread stays with its band from start to end, so the data stays in the cache. While one thread
     reads and another writes, the rest compute. The first error stops all, and is raised.
     """
-    turns, idle = _Turns(), list(workers)
+    turns, idle, writing = _Turns(), list(workers), threading.Lock()
 
     def work(numbered: tuple[int, Band]) -> None:
         number, band = numbered
@@ -151,7 +159,7 @@ def run_in_turns(
             with turns.take("read", number) if reads_in_order else contextlib.nullcontext():
                 compute = read(band, worker)
             result = compute()
-            with turns.take("write", number):
+            with turns.take("write", number) if writes_in_order else writing:
                 write(band, result)
         except _AbandonedError:
             pass

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from tensortool.core import boxes
 from tensortool.core.boxes import Box, Shape
 from tensortool.core.pipeline import Access, Pipeline, Sink, Source, Step, covering_block
-from tensortool.core.resources import Resources, ignore
+from tensortool.core.resources import Resources
 from tensortool.core.spec import Arrays
 from tensortool.execute.bands.cutting import (
     BlockAssembler,
@@ -129,7 +129,7 @@ class _Builder:
         is_concurrent: bool = False,
     ) -> None:
         if is_concurrent:
-            runner.run(runner.bands(box), lambda band, arrays, _: write(band, arrays), ignore)
+            runner.run_concurrently(runner.bands(box), write)
         else:
             runner.run(runner.bands(box), lambda band, arrays, _: arrays, write)
         self._resources.progress(self._total, self._total)

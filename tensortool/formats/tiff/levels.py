@@ -238,6 +238,9 @@ class _File:
             return common | of_mask | {"compression": _MASK_COMPRESSION.kind}
         settings = {key: value for key, value in self.pages.settings.items() if key != "ome"}
         settings |= self.compression.settings | {"dtype": self.pages.spec.dtype}
+        # tifffile takes empty tiles only as compressed ones. `_point_at_tiles` corrects that.
+        if settings["compression"] == COMPRESSION.NONE:
+            settings["compression"] = COMPRESSION.ADOBE_DEFLATE
         settings["shape"] = shape if shape[-1] > 1 else shape[:-1]
         if not directories.level:
             own = {"subifds": len(self.levels) - 1} if self._has_subifds else {"metadata": None}
@@ -264,3 +267,5 @@ class _File:
                 table = next(tables[(page.imagelength, page.imagewidth), page.is_mask])
                 page.tags["TileOffsets"].overwrite(table[:, 0].tolist(), dtype=kind)
                 page.tags["TileByteCounts"].overwrite(table[:, 1].tolist(), dtype=kind)
+                if not page.is_mask:
+                    page.tags["Compression"].overwrite(self.compression.kind)
