@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from tensortool.api.resize import resize
     from tensortool.plan.conventions.onnx import Onnx, OnnxRuntime
 
-__version__ = "1.1.0"
+__version__ = "2.0.0"
 __all__ = [
     "Named",
     "Onnx",

@@ -25,26 +25,17 @@ Example = tuple[str, str]
 FAILED = 1
 WRONG_USAGE = 2
 CLOSED_PIPE = 141
-# `--help` only names the options under these headings, and `--help-all` describes them.
+# Unless a command lists its everyday options, `--help` describes all but those of these groups.
 BRIEF_GROUPS = ("Reading", "Writing", "Drawing", "Many files", "Running")
 
-
 # For example, max-unpool is the function max_unpool in commands/max_unpool.py.
-COMMANDS = (
-    "resize",
-    "upsample",
-    "prepare",
-    "pyramid",
-    "unflatten",
-    "flatten",
-    "adaptive-maxpool",
-    "max-unpool",
-    "info",
-    "compare",
-    "identify",
-    "doctor",
-    "precompile",
-)
+PURPOSES = {
+    "Resize": ("resize", "upsample", "prepare", "pyramid"),
+    "Reshape and pool": ("unflatten", "flatten", "adaptive-maxpool", "max-unpool"),
+    "Inspect": ("info", "compare", "identify"),
+    "Set up": ("doctor", "precompile"),
+}
+COMMANDS = tuple(itertools.chain.from_iterable(PURPOSES.values()))
 
 
 class Option(click.Option):
@@ -93,10 +84,16 @@ class Command(click.Command):
     """Ends with status 2 on wrong usage, and with `failure_status` on any other error."""
 
     def __init__(
-        self, *args: Any, examples: Sequence[Example], failure_status: int = FAILED, **kwargs: Any
+        self,
+        *args: Any,
+        examples: Sequence[Example],
+        everyday: Sequence[str] = (),
+        failure_status: int = FAILED,
+        **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
         self.examples = examples
+        self.everyday = everyday
         self.failure_status = failure_status
         if any(getattr(parameter, "group", None) in BRIEF_GROUPS for parameter in self.params):
             click.help_option("--help-all", help="Describe every option.", callback=_help_all)(self)
@@ -127,15 +124,27 @@ class Command(click.Command):
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         groups = self.option_groups(ctx)
-        brief = [] if ctx.meta.get("help_all") else [h for h in groups if h in BRIEF_GROUPS]
-        for heading, records in groups.items():
-            if heading not in brief:
+        if ctx.meta.get("help_all"):
+            for heading, records in groups.items():
                 with formatter.section(heading):
-                    formatter.write_dl(records, col_max=26)
-        if brief:
-            with formatter.section("Shared options, which --help-all describes"):
-                for heading in brief:
-                    formatter.write(_flags_only(heading, groups[heading], formatter.width))
+                    formatter.write_dl(records, col_max=22)
+            return
+        described, named = [], []
+        for heading, records in groups.items():
+            others = [record for record in records if not self._is_everyday(heading, record[0])]
+            described += [record for record in records if record not in others]
+            if others:
+                named.append(_flags_only(heading, others, formatter.width))
+        with formatter.section("Everyday options" if named else "Options"):
+            formatter.write_dl(described, col_max=22)
+        if named:
+            with formatter.section("More options, which --help-all describes"):
+                formatter.write("".join(named))
+
+    def _is_everyday(self, heading: str, spelling: str) -> bool:
+        if not self.everyday:
+            return heading not in BRIEF_GROUPS
+        return spelling == "INPUT" or not set(self.everyday).isdisjoint(_flags(spelling))
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         # Written as they are, because a wrapped command cannot be pasted.
@@ -172,17 +181,27 @@ def _help_all(ctx: click.Context, _param: click.Parameter, is_given: bool) -> No
         ctx.exit()
 
 
+def _flags(spelling: str) -> list[str]:
+    return re.findall(r"--[\w-]+", spelling)
+
+
 def _flags_only(heading: str, records: list[tuple[str, str]], width: int) -> str:
-    flags = " ".join(re.findall(r"--[\w-]+", " ".join(spelling for spelling, _ in records)))
-    label = f"  {heading:12}"
+    flags = " ".join(flag for spelling, _ in records for flag in _flags(spelling))
+    label = f"  {heading:14}"
     lines = textwrap.wrap(flags, width - len(label), break_on_hyphens=False)
     return label + f"\n{' ' * len(label)}".join(lines) + "\n"
 
 
 def command(
-    name: str, *, examples: Sequence[Example], failure_status: int = FAILED
+    name: str,
+    *,
+    examples: Sequence[Example],
+    everyday: Sequence[str] = (),
+    failure_status: int = FAILED,
 ) -> Callable[[Callable[..., Any]], Command]:
-    return click.command(name, cls=Command, examples=examples, failure_status=failure_status)
+    return click.command(
+        name, cls=Command, examples=examples, everyday=everyday, failure_status=failure_status
+    )
 
 
 def check_piped_input() -> None:
@@ -211,7 +230,13 @@ class Program(Command, click.Group):
         return super().resolve_command(ctx, args)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        self.format_commands(ctx, formatter)
+        width = max(map(len, COMMANDS))
+        for purpose, names in PURPOSES.items():
+            commands = [cast(Command, self.get_command(ctx, name)) for name in names]
+            with formatter.section(purpose):
+                formatter.write_dl(
+                    [(f"{each.name:{width}}", each.get_short_help_str(80)) for each in commands]
+                )
         super().format_options(ctx, formatter)
 
 
@@ -224,7 +249,7 @@ class Program(Command, click.Group):
         (
             "Turn 196 attention weights into a heat map",
             "tensortool unflatten weights.npy --dim 0 --sizes 14,14 |\n"
-            "  tensortool upsample --size 224 --mode bicubic --colormap viridis -o heat.png",
+            "  tensortool resize --size 224 --colormap viridis -o heat.png",
         ),
         ("See a command's options", "tensortool resize --help"),
     ],
@@ -233,5 +258,6 @@ class Program(Command, click.Group):
 def program() -> None:
     """Resize, reshape and pool arrays and images.
 
-    Take resize for the result that the data calls for, and upsample to match a library's.
+    Take resize for the right result from just a size. Take upsample for exactly the values
+    of PyTorch or another library. Both shrink and enlarge.
     """

@@ -117,9 +117,9 @@ reading = stack(
         "--max-memory",
         type=parameters.memory,
         default=describe_size(DEFAULT_MAX_MEMORY),
-        show_default=True,
         metavar="SIZE",
-        help="The most data to hold in memory. A .npy, TIFF, Zarr or NIfTI file may be larger.",
+        help="The most data to hold in memory. A .npy, TIFF, Zarr or NIfTI file may be larger. "
+        f"By default {describe_size(DEFAULT_MAX_MEMORY)}.",
     ),
 )
 
@@ -181,7 +181,7 @@ drawing = stack(
         "--overlay",
         type=PATH,
         metavar="PHOTO",
-        help="Lay the heat map over this picture, whose size is then the default for upsample.",
+        help="Lay the heat map over this picture. Given no size, resize and upsample take its own.",
     ),
     _draw(
         "--opacity",
@@ -277,20 +277,24 @@ _count_limit = functools.partial(_limit, type=click.IntRange(1), metavar="N")
 _side = functools.partial(size_option, type=click.IntRange(1), metavar="N")
 
 
-def size(*spellings: str) -> Callable[[F], F]:
+NIFTI_ORDER = " For NIfTI the order is the file's own, x,y,z, so width first."
+
+
+def size(*spellings: str, takes_grids: bool = False) -> Callable[[F], F]:
     """The ways to give a size, with these spellings for the plain one."""
     return stack(
         size_option(
             *spellings,
             type=parameters.sizes,
             metavar="H,W",
-            help="The new lengths, height first. One number is for every axis; none keeps an axis.",
+            help="The new lengths, height first. One number is for every axis; none keeps an axis."
+            + (NIFTI_ORDER if takes_grids else ""),
         ),
         size_option(
             "--scale-factor",
             type=parameters.scale_factors,
             metavar="F[,F]",
-            help="Multiply the lengths, as by 2, 1/3 or 50%, and round down.",
+            help="Multiply the lengths, as by 2, 1/3 or 50%. PyTorch's rule rounds down.",
         ),
         size_option(
             "--fit",
@@ -304,7 +308,8 @@ def size(*spellings: str) -> Callable[[F], F]:
             "--size-from",
             type=PATH,
             metavar="FILE",
-            help="Take the lengths of this file.",
+            help="Take only the lengths of this file."
+            + (" To line up scans or maps, take --like." if takes_grids else ""),
         ),
         _limit("--shrink-only", is_flag=True, help="Leave what would grow as it is."),
         _count_limit("--multiple-of", help="Round each length to a multiple of this."),
@@ -319,35 +324,41 @@ def mode(default: str) -> Callable[[F], F]:
         type=parameters.modes,
         metavar="MODE",
         shell_complete=parameters.completing(MODES),
-        help=f"One of {', '.join(MODES)}, or one for each axis. By default {default}.",
+        help=f"One of {', '.join(MODES)}, or one for each axis. "
+        "Take nearest-exact to keep a mask on its picture; nearest, as in PyTorch, picks up to "
+        "half a sample early. Take average for the true mean of what an output covers; area, as "
+        f"in PyTorch, counts every sample that it touches in full. By default {default}.",
     )
 
 
-arithmetic = stack(
-    filter_option("--align-corners", is_flag=True, help="Line up the corner samples' centres."),
-    filter_option(
-        "--recompute-scale-factor",
-        is_flag=True,
-        help="Space the samples by the rounded size, not by the scale factor.",
-    ),
-    filter_option(
-        "--convention",
-        metavar="NAME",
-        shell_complete=parameters.completing(CONVENTION_NAMES),
-        help=f"Whose arithmetic to reproduce: {', '.join(CONVENTION_NAMES)}. By default torch.",
-    ),
-    filter_option(
-        "--attribute",
-        multiple=True,
-        metavar="NAME=VALUE",
-        help="An attribute of ONNX's Resize. May be repeated.",
-    ),
-    filter_option(
-        "--draft",
-        is_flag=True,
-        help="Start from a stored level, or let the JPEG decoder shrink: faster, and not exact.",
-    ),
-)
+def arithmetic(default_convention: str) -> Callable[[F], F]:
+    return stack(
+        filter_option("--align-corners", is_flag=True, help="Line up the corner samples' centres."),
+        filter_option(
+            "--recompute-scale-factor",
+            is_flag=True,
+            help="Space the samples by the rounded size, not by the scale factor.",
+        ),
+        filter_option(
+            "--convention",
+            metavar="NAME",
+            shell_complete=parameters.completing(CONVENTION_NAMES),
+            help=f"Whose arithmetic to reproduce: {', '.join(CONVENTION_NAMES)}. "
+            f"By default {default_convention}.",
+        ),
+        filter_option(
+            "--attribute",
+            multiple=True,
+            metavar="NAME=VALUE",
+            help="An attribute of ONNX's Resize. May be repeated.",
+        ),
+        filter_option(
+            "--draft",
+            is_flag=True,
+            help="Start from a pyramid's smaller level, or let the JPEG decoder shrink: "
+            "faster, but not exact.",
+        ),
+    )
 
 
 def with_reference(options: Options, name: str = "size_from") -> dict[str, Any]:

@@ -1,16 +1,16 @@
 """Write docs/commands.md from the commands themselves: `python -m tests.cli.reference`."""
 
 import inspect
+import itertools
 import re
 from pathlib import Path
 
 import click
 
-from tensortool.cli.main import BRIEF_GROUPS, COMMANDS, program
+from tensortool.cli.main import COMMANDS, program
 
 PAGE = Path(__file__).parents[2] / "docs" / "commands.md"
 MARK = "<!-- The rest is generated: python -m tests.cli.reference -->\n"
-SHARED = ("Files", "Axes", *BRIEF_GROUPS)
 
 
 def page():
@@ -20,14 +20,32 @@ def page():
         name: command.option_groups(click.Context(command, help_option_names=[]))
         for name, command in commands.items()
     }
-    shared = {heading: groups["upsample"][heading] for heading in SHARED}
+    shared = _shared(groups)
     parts = [PAGE.read_text().partition(MARK)[0] + MARK]
     for name, command in commands.items():
         parts += _command(name, command, groups[name], shared)
     parts.append("## Shared options\n")
     for heading, rows in shared.items():
-        parts += [f"### {heading}\n", _table(rows)]
+        parts += [f"### {heading}\n", _list(rows.items())]
     return "\n".join(parts)
+
+
+def _shared(groups):
+    """Return, by heading and spelling, the sentences with which commands begin an option's help."""
+    rows = [row for command in groups.values() for rows in command.values() for row in rows]
+    shared = {}
+    for heading, records in groups["upsample"].items():
+        for spelling, text in records:
+            first = _sentences(text)[0]
+            alike = [_sentences(t) for s, t in rows if (s, _sentences(t)[0]) == (spelling, first)]
+            if len(alike) > 1 and spelling != "--help-all":
+                agreed = itertools.takewhile(lambda s: len(set(s)) == 1, zip(*alike, strict=False))
+                shared.setdefault(heading, {})[spelling] = " ".join(each[0] for each in agreed)
+    return shared
+
+
+def _sentences(text):
+    return re.split(r"(?<=\.) +", text)
 
 
 def _command(name, command, groups, shared):
@@ -37,26 +55,29 @@ def _command(name, command, groups, shared):
     own, links = [], []
     for heading, rows in groups.items():
         link = f"(#{heading.lower().replace(' ', '-')})"
-        common = [row for row in rows if row in shared.get(heading, ())]
-        own += [row for row in rows if row not in common]
-        if common == shared.get(heading):
+        known, common = shared.get(heading, {}), []
+        for spelling, text in rows:
+            if spelling in known and text.startswith(known[spelling]):
+                common.append(spelling)
+                text = text.removeprefix(known[spelling])
+            if text and spelling != "--help-all":
+                own.append((spelling, text))
+        if common and len(common) == len(known):
             links.append(f"[{heading}]{link}")
-        else:
-            flags = (
-                flag for spelling, _ in common for flag in re.findall(r"--[\w-]+", spelling)[:1]
-            )
-            links += [f"[`{flag}`]{link}" for flag in flags if flag != "--help-all"]
+        elif common:
+            flags = (re.search(r"--[\w-]+|^[A-Z]+", spelling)[0] for spelling in common)
+            links.append(f"[{', '.join(f'`{flag}`' for flag in flags)}]{link}")
     if own:
-        yield _table(own)
-    if links:
+        yield _list(own)
+    if len(links) == len(shared) and "`" not in "".join(links):
+        yield "It takes all the [shared options](#shared-options).\n"
+    elif links:
         yield f"Shared options: {', '.join(links)}.\n"
     yield "```sh\n" + "\n".join(command.example_lines()) + "\n```\n"
 
 
-def _table(rows):
-    cells = ((f"`{spelling}`", _prose(" ".join(text.split()))) for spelling, text in rows)
-    lines = (" | ".join(cell.replace("|", r"\|") for cell in row) for row in cells)
-    return "| Option | Holds |\n|---|---|\n" + "".join(f"| {line} |\n" for line in lines)
+def _list(rows):
+    return "".join(f"- `{spelling}`: {_prose(' '.join(text.split()))}\n" for spelling, text in rows)
 
 
 def _prose(text):

@@ -1,6 +1,7 @@
 """Help, its examples, the reference that is made from it, and shell completion."""
 
 import itertools
+import re
 import shlex
 from typing import get_args
 
@@ -35,12 +36,26 @@ def test_help_has_groups_and_ends_with_examples_that_parse(cli, name):
                 program.get_command(None, words[0]).make_context(words[0], words[1:])
 
 
-def test_help_only_names_the_shared_options_and_help_all_describes_them(cli):
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_names_every_option_and_fits_80_columns(cli, name, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    command, text = program.get_command(None, name), cli(name, "--help").stdout.decode()
+    options = [each for each in command.params if isinstance(each, click.Option)]
+    flags = {flag for each in options if not each.hidden for flag in each.opts}
+    assert set(command.everyday) <= flags
+    assert {flag for flag in flags if flag.startswith("--")} <= set(re.findall(r"--[\w-]+", text))
+    assert max(map(len, text.splitlines())) <= 80
+
+
+def test_help_describes_the_everyday_options_first_and_help_all_the_rest(cli):
     brief, full = (cli("upsample", flag).stdout.decode() for flag in ("--help", "--help-all"))
-    for parameter in upsample.upsample.params:
-        assert isinstance(parameter, click.Argument) or parameter.opts[-1] in brief
-    assert brief.index("--size") < brief.index("--output ") < brief.index("--skip-existing")
+    assert brief.index("--size") < brief.index("--output ") < brief.index("--max-pixels")
     assert ("Keep finished outputs" in brief, "Keep finished outputs" in full) == (False, True)
+
+
+def test_help_groups_the_commands_by_purpose(cli):
+    text = cli("--help").stdout.decode()
+    assert re.search(r"Resize:\n  resize .*Inspect:\n  info ", text, re.DOTALL)
 
 
 def test_choices_that_are_listed_without_numpy_are_the_real_ones():

@@ -15,11 +15,11 @@ _pool = functools.partial(option, group="Pool")
     examples=[
         (
             "Pool a feature map, and keep where each maximum was",
-            "tensortool adaptive-maxpool features.npy --size 7,7 --indices where.npy -o pooled.npy",
+            "tensortool adaptive-maxpool x.npy --size 7 --indices where.npy -o pooled.npy",
         ),
         (
             "List the highest point of each tile of a raster",
-            "tensortool adaptive-maxpool raster.npy --size 8,8 --peaks peaks.csv -o pooled.npy",
+            "tensortool adaptive-maxpool dem.tif --size 8 --peaks peaks.csv -o pooled.tif",
         ),
     ],
 )
@@ -29,7 +29,8 @@ _pool = functools.partial(option, group="Pool")
     type=parameters.sizes,
     required=True,
     metavar="H,W",
-    help="The number of windows on each axis. One number is for every axis; none keeps an axis.",
+    help="The number of windows on each axis. One number is for every axis; none keeps an axis."
+    + shared.NIFTI_ORDER,
 )
 @_pool(
     "--indices",

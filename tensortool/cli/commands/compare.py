@@ -42,7 +42,8 @@ _tolerance = functools.partial(
         ("See where two pictures differ", "tensortool compare a.png b.png --diff where.png"),
         (
             "Check a result without saving it",
-            "tensortool upsample photo.png --size 224 --mode area | tensortool compare - small.png",
+            "tensortool upsample photo.png --size 224 --mode area |\n"
+            "  tensortool compare - small.png",
         ),
     ],
     failure_status=TROUBLE,

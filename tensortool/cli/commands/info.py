@@ -28,7 +28,7 @@ HEADINGS = ("file", "format", "shape", "axes", "type", "min", "max", "mean", "Na
         ("See what some files hold", "tensortool info weights.npy photo.jpg"),
         (
             "Look at the end of a pipeline",
-            "tensortool unflatten weights.npy --dim 0 --sizes 14,14 | tensortool info --preview",
+            "tensortool unflatten weights.npy --dim 0 --sizes 14,14 |\n  tensortool info --preview",
         ),
         (
             "List the files that hold NaN",

@@ -21,7 +21,7 @@ _window = functools.partial(_unpool, type=parameters.lengths)
         ),
         (
             "Undo a pool with 2 by 2 windows",
-            "tensortool max-unpool pooled.npy --indices where.npy --kernel-size 2 -o sparse.npy",
+            "tensortool max-unpool pooled.npy --indices where.npy --kernel-size 2 -o x.npy",
         ),
     ],
 )

@@ -25,6 +25,18 @@ def _fill(text: str) -> str | float | tuple[float, ...]:
 
 @command(
     "prepare",
+    everyday=(
+        "--config",
+        "--size",
+        "--short-side",
+        "--crop",
+        "--pad",
+        "--mean",
+        "--std",
+        "--labels",
+        "--output",
+        "--report",
+    ),
     examples=[
         (
             "Do as a model's own image processor does",
@@ -72,7 +84,7 @@ def _fill(text: str) -> str | float | tuple[float, ...]:
     is_flag=True,
     help="Do not round the resized picture to its own type, as in TensorFlow or after ToTensor.",
 )
-@shared.arithmetic
+@shared.arithmetic(default_convention="torch")
 @_frame("--crop", type=parameters.lengths, metavar="H,W", help="Keep this much of the centre.")
 @_frame(
     "--crop-rounding",
@@ -96,7 +108,8 @@ def _fill(text: str) -> str | float | tuple[float, ...]:
     "--fill",
     type=_fill,
     metavar="V[,V,V]|mean",
-    help="The border, in the picture's units, or mean for exactly 0 after --mean. By default 0.",
+    help="The colour of the border, in the picture's units, or mean for exactly 0 after --mean. "
+    "By default 0. The --fill of resize is another: the value beyond an input's edge.",
 )
 @_values(
     "--color",
@@ -112,8 +125,8 @@ def prepare(**options: Any) -> None:
     """Turn pictures into a model's input.
 
     Converts the colours, resizes, crops, pads, scales and orders the axes: by default to RGB in
-    float32 from 0 to 1, as C,H,W. Of several inputs, -o FILE.npy makes one batch, -o DIRECTORY/
-    a .npy file each, and standard output a stream.
+    float32 from 0 to 1, as C,H,W. Of several inputs, the output FILE.npy is one batch,
+    DIRECTORY/ gets a .npy file each, and standard output a stream.
     """
     from tensortool.batch.job import OutputKind
     from tensortool.batch.outputs import Paths

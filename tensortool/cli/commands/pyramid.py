@@ -63,7 +63,7 @@ _UNUSED = dict.fromkeys(("output_layout", "opacity"))
 @shared.overwrite
 @shared.running
 def pyramid(**options: Any) -> None:
-    """Write an image with ever smaller copies of it, for viewers.
+    """Write an image with ever smaller copies, for viewers.
 
     Each level halves the one before: by the mean, or for labels the majority. The output is
     OME-Zarr, OME-TIFF or a cloud-optimised GeoTIFF, and the input is read once.

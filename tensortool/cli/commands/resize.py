@@ -9,6 +9,17 @@ from tensortool.cli.main import command
 
 @command(
     "resize",
+    everyday=(
+        "--size",
+        "--scale-factor",
+        "--fit",
+        "--size-from",
+        "--spacing",
+        "--like",
+        "--labels",
+        "--output",
+        "--recursive",
+    ),
     examples=[
         ("Shrink a picture", "tensortool resize photo.jpg --fit 200,200 -o small.jpg"),
         (
@@ -24,13 +35,14 @@ from tensortool.cli.main import command
     shared.filter_option(
         "--antialias/--no-antialias",
         default=None,
-        help="Widen the filter when shrinking. On by default.",
+        help="Widen the filter when shrinking. On, unless --convention is given.",
     ),
     shared.filter_option(
         "--premultiply-alpha/--no-premultiply-alpha",
         default=None,
-        help="Weight colours by alpha, to avoid halos. On by default.",
+        help="Weight colours by alpha, to avoid halos. On, unless --convention is given.",
     ),
+    shared.arithmetic(default_convention="none; one gives just that library's result"),
     labels=label_option(
         "--labels/--no-labels",
         default=None,
@@ -39,10 +51,11 @@ from tensortool.cli.main import command
     ),
 )
 def resize(**options: Any) -> None:
-    """Resize as the data calls for, from just a size.
+    """Resize pictures, masks, scans and maps as each needs.
 
     Give one of the sizes. Pictures get Lanczos, labels a vote, and measurements the mean of what
-    each output covers, or linear interpolation where they grow. To match PyTorch, use upsample.
+    each output covers, or linear interpolation where they grow. To match PyTorch or another
+    library exactly, take upsample.
     """
     from tensortool.cli.job import run_job
     from tensortool.ops.auto import AutoResize

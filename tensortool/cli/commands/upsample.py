@@ -20,7 +20,7 @@ label_option = functools.partial(option, group="Labels")
 def resize_options(*filtering: Callable[[F], F], labels: Callable[[F], F]) -> Callable[[F], F]:
     """All the options of a resize, around those whose defaults differ between the commands."""
     return stack(
-        shared.size("--size", "--output-size"),
+        shared.size("--size", "--output-size", takes_grids=True),
         shared.size_option(
             "--spacing",
             type=parameters.spacings,
@@ -28,7 +28,11 @@ def resize_options(*filtering: Callable[[F], F], labels: Callable[[F], F]) -> Ca
             help="The new distance between samples, in the file's own unit; none keeps an axis.",
         ),
         shared.size_option(
-            "--like", type=shared.PATH, metavar="FILE", help="Resample onto the grid of this file."
+            "--like",
+            type=shared.PATH,
+            metavar="FILE",
+            help="Resample onto this file's grid, by the coordinates of both. "
+            "For plain pictures, take --size-from.",
         ),
         shared.size_option(
             "--undo",
@@ -40,10 +44,10 @@ def resize_options(*filtering: Callable[[F], F], labels: Callable[[F], F]) -> Ca
             "--fill",
             type=float,
             metavar="V",
-            help="The value where --like or --undo reaches beyond an input that has no no-data.",
+            help="The value where --like or --undo reaches beyond an input that has no no-data. "
+            "It fills no holes and adds no border: for a border, take prepare --pad.",
         ),
         *filtering,
-        shared.arithmetic,
         labels,
         label_option(
             "--argmax",
@@ -64,22 +68,29 @@ def resize_options(*filtering: Callable[[F], F], labels: Callable[[F], F]) -> Ca
 
 @command(
     "upsample",
+    everyday=(
+        "--size",
+        "--scale-factor",
+        "--mode",
+        "--antialias",
+        "--align-corners",
+        "--convention",
+        "--layout",
+        "--output",
+    ),
     examples=[
         (
             "Enlarge a picture",
             "tensortool upsample photo.jpg --scale-factor 2 --mode bicubic -o large.png",
         ),
         (
-            "Give a label mask the size of its photograph",
-            "tensortool upsample mask.png --size-from photo.jpg --mode nearest-exact -o full.png",
+            "Do as F.interpolate(x, (32, 32), mode='bilinear') does",
+            "tensortool upsample x.npy --size 32,32 --mode bilinear -o y.npy",
         ),
         (
-            "Give a CT voxels of 1 mm",
-            "tensortool upsample ct.nii.gz --spacing 1 --mode trilinear -o fine.nii.gz",
-        ),
-        (
-            "Resize a data set",
-            "tensortool upsample photos/ -r --short-side 256 --mode bilinear --antialias -o small/",
+            "Shrink a data set as Pillow does",
+            "tensortool upsample photos/ -r --short-side 256 --mode bicubic \\\n"
+            "  --convention pillow -o small/",
         ),
     ],
 )
@@ -89,6 +100,7 @@ def resize_options(*filtering: Callable[[F], F], labels: Callable[[F], F]) -> Ca
     shared.filter_option(
         "--premultiply-alpha", is_flag=True, help="Weight colours by alpha, to avoid halos."
     ),
+    shared.arithmetic(default_convention="torch"),
     labels=label_option(
         "--labels",
         is_flag=True,
@@ -96,10 +108,10 @@ def resize_options(*filtering: Callable[[F], F], labels: Callable[[F], F]) -> Ca
     ),
 )
 def upsample(**options: Any) -> None:
-    """Resize up or down, with a library's very values.
+    """Resize with PyTorch's exact values, or another library's.
 
-    Resizes one to three axes, as torch.nn.functional.interpolate does. Give one of the sizes.
-    To get the result that the data calls for, and not a library's, use resize.
+    Shrinks or enlarges one to three axes, as torch.nn.functional.interpolate does. Give one of
+    the sizes. If you need not match a library, take resize, which chooses the filter for you.
     """
     from tensortool.cli.job import run_job
 
