@@ -155,7 +155,7 @@ def _decode_floats(page: TiffPage, number: int, data: memoryview) -> Array:
         differences.reshape(rows, width * dtype.itemsize, samples), axis=1
     )
     segment = np.empty((rows, width * samples, dtype.itemsize), np.uint8)
-    for byte, plane in enumerate(np.split(planes.reshape(rows, -1), dtype.itemsize, axis=1)):
+    for byte, plane in enumerate(planes.reshape(rows, dtype.itemsize, -1).swapaxes(0, 1)):
         segment[..., ~byte] = plane
     return segment.view(dtype.newbyteorder("<")).reshape(1, rows, width, samples)
 

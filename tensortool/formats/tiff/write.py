@@ -42,6 +42,7 @@ from tensortool.formats.tiff.tags import RGB, usual_channels
 from tensortool.steps.color import entries
 from tensortool.steps.nodata import split, without_mask
 from tensortool.system.output import Output
+from tensortool.system.threads import workers_for
 
 _BANDS = Holds.CHANNEL_NAMES | Holds.BAND_ROLES | Holds.BAND_SCALES | Holds.BAND_ITEMS
 _PICTURE = _BANDS | Holds.NODATA | Holds.RESOLUTION
@@ -330,6 +331,7 @@ def _sink(
     """Hold a small file, or one for a pipe. Write any other as its parts arrive."""
     settings = settings | {"dtype": spec.dtype, "software": SOFTWARE}
     if not output.has_temporary or spec.nbytes <= min(_MOST_HELD_BYTES, options.max_memory // 4):
+        settings["maxworkers"] = workers_for(spec.nbytes, options.threads)
         return EncodedSink(spec, lambda pixels: _write_whole(output, pixels, settings, compression))
     # The name of a temporary file must not make it OME-TIFF.
     settings.setdefault("ome", False)
