@@ -139,11 +139,12 @@ assert int(driver.cuCtxGetCurrent()[1]) == int(first)
 def test_a_numba_cuda_that_lacks_what_kernels_need_leaves_auto_on_the_cpu():
     script = """
 import sys
-from tensortool.backends import devices
+from tensortool.backends.cuda import race
 
 sys.modules["tensortool.backends.cuda.kernels.compiled"] = None
-choice = devices._gpu_if_it_starts("")
-assert choice.device == "cpu" and "numba-cuda cannot be loaded" in choice.note
+choices = []
+assert race.start_race(choices.append) is None
+assert "numba-cuda cannot be loaded" in choices[0].note
 """
     python("-c", script)
 

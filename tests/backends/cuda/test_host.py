@@ -29,7 +29,7 @@ def uploads(monkeypatch, gpu_bytes):
 @pytest.mark.parametrize("dtype", [np.float32, np.uint8])
 @pytest.mark.parametrize(
     ("shape", "size", "mode"),
-    [((2, 30, 50), (7, 9), "nearest"), ((2, 6, 8), (11, 34), "linear"), ((70, 50), (1, 2), "area")],
+    [((3, 30, 50), (7, 9), "nearest"), ((7, 6, 8), (11, 34), "linear"), ((70, 50), (1, 2), "area")],
 )
 def test_bands_give_the_bits_of_the_whole(shape, size, mode, dtype, uploads, launches):
     assert_matches_cpu(tt.interpolate, noise(shape, dtype), size=size, mode=mode)
