@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import cast
 
 from tensortool.api.pyramid import PyramidWriter, with_label_images
+from tensortool.batch.resume import is_done
 from tensortool.batch.task import Task
 from tensortool.errors import FileError
 from tensortool.formats.format import WriteOptions
@@ -45,15 +46,16 @@ class PyramidTask(Task):
         return format, with_label_images(options, self.pipeline.inputs[0], self.job.axes)
 
     def _is_done_already(self) -> bool:
-        path, wanted = self.files.output, len(self._writer.levels)
-        if not super()._is_done_already():
+        (format, options), levels = self._output_format(), self._writer.levels
+        if not is_done(self.files, (levels[0][0],), 0, format, options):
             return False
-        if (found := self._output_format()[0].load().count_levels(path)) not in (0, wanted):
+        if not (found := format.load().count_levels(self.files.output)):
+            return False
+        if found != len(levels):
             raise FileError(
-                f"the number of levels in {path} is {found}, but this job writes {wanted}",
+                f"the number of levels in {self.files.output} is {found}, "
+                f"but this job writes {len(levels)}",
                 hint="pass --overwrite instead of --skip-existing to replace it",
             )
-        self._report.clear()
-        if found:
-            self._describe_levels()
-        return bool(found)
+        self._describe_levels()
+        return True

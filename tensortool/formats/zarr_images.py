@@ -8,11 +8,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import Any
 
+import numpy as np
+
 from tensortool.core import boxes
 from tensortool.core.boxes import Shape
 from tensortool.core.pipeline import Input
 from tensortool.core.resources import Note, check_memory, ignore
-from tensortool.core.spec import ArraySpec
+from tensortool.core.spec import ArraySpec, Channel
 from tensortool.errors import OptionError
 from tensortool.formats import cf_zarr, ome_zarr
 from tensortool.formats.format import LevelPlan, LevelSink, WriteOptions
@@ -29,6 +31,7 @@ from tensortool.system.output import write_errors
 from tensortool.system.store import StoreOutput, put
 
 METADATA = "zarr.json"
+_COLORS = {"red": "FF0000", "green": "00FF00", "blue": "0000FF"}
 
 
 def plan_levels(spec: ArraySpec, options: WriteOptions, note: Note) -> LevelPlan:
@@ -56,7 +59,8 @@ def create_levels(
     held, tables = ome_zarr.HOLDS | cf_zarr.holds(spec), [ome_zarr.FATES, cf_zarr.FATES]
     rest = spec._replace(palette=None) if ome_zarr.holds_palette(spec) else spec
     note_dropped(rest.leaving_out(*dataset.left_out), "OME-Zarr", note, held, tables=tables)
-    attributes = ome_zarr.attributes_for(spec, names, shapes, version)
+    shown = _in_own_colors(spec) if shapes[1:] else spec
+    attributes = ome_zarr.attributes_for(shown, names, shapes, version)
     put_group(output, attributes, str(folder), zarr_format)
     chunks, shards = _cutting(spec, names, options)
     sinks = []
@@ -69,6 +73,17 @@ def create_levels(
         sink = create_array(output, level, header, options, Layout(own, files, zarr_format))
         sinks.append(LevelSink(sink, functools.partial(_read_back, str(output.root / name), level)))
     return sinks
+
+
+def _in_own_colors(spec: ArraySpec) -> ArraySpec:
+    """Have a viewer show a picture's channels in red, green and blue, and not in its own choice."""
+    axis = spec.axis_named("C")
+    if axis is None or spec.shape[axis] != len(_COLORS) or spec.dtype != np.uint8 or spec.color:
+        return spec
+    if spec.channels is None and spec.storage.flavor is None:
+        spec = spec._replace(channels=tuple(map(Channel, _COLORS)))
+    colored = (c._replace(color=c.color or _COLORS.get(c.role or "")) for c in spec.channels or ())
+    return spec._replace(channels=tuple(colored) or None)
 
 
 def _cutting(

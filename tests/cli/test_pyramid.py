@@ -250,7 +250,8 @@ def test_holes_stay_holes_and_do_not_spread(cli, marked_by):
         assert level.mask[:, :width].all()
         assert (level.filled(0)[:, width:] == 100).all()
     for output in ("out.ome.tif", "out.zarr"):
-        succeed(cli(f"pyramid in.tif --no-labels --chunks 16 -o {output}"))
+        for _ in range(2):  # the second time finds it done
+            succeed(cli(f"pyramid in.tif --no-labels --chunks 16 --skip-existing -o {output}"))
         succeed(cli(f"resize {output} --key 1 --scale-factor 1 --no-labels -o back.tif"))
         with rasterio.open("back.tif") as back:
             level = back.read(1, masked=True)
@@ -303,6 +304,8 @@ def test_a_directory_resumes_and_tells_another_jobs_outputs(cli):
     job = "pyramid in -o out/ --chunks 16 --skip-existing"
     succeed(cli(job))
     assert sorted(each.name for each in Path("out").iterdir()) == ["a.tif", "b.ome.zarr"]
+    shown = ome("out/b.ome.zarr")["omero"]["channels"]
+    assert [each["color"] for each in shown] == ["FF0000", "00FF00", "0000FF"]
     assert "2 skipped" in succeed(cli(job))
     Path("out/b.ome.zarr/2/c/0/0/0").unlink()
     assert "1 file written" in succeed(cli(job))
