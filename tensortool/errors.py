@@ -1,13 +1,28 @@
 """Every error that tensortool raises on purpose, and how any other becomes one of them."""
 
+import re
+
 
 class TensorToolError(Exception):
-    """What was given and why it fails, with an optional hint at what to try instead."""
+    """What was given and why it fails, with an optional hint at what to try instead.
+
+    Both are written for the command, with flags. A caller in Python gets them with keywords.
+    """
 
     def __init__(self, message: str, hint: str | None = None) -> None:
-        super().__init__(message)
         self.message = message
         self.hint = hint
+        self.respell()
+
+    def respell(self) -> None:
+        """Spell the flags as keywords, if this thread serves a call from Python."""
+        if re.search(r"--|-o\b|or pipe", str(self)):
+            from tensortool.hints import current_call
+
+            if call := current_call():
+                self.message = call.message(self.message)
+                self.hint = self.hint and call.hint(self.hint)
+        self.args = (self.message,)
 
     def __str__(self) -> str:
         return f"{self.message}; {self.hint}" if self.hint else self.message
@@ -85,8 +100,10 @@ class naming_file_in_errors:  # a generator would take three times as long, for 
         # The failure outlives this file, and must not keep its arrays in memory.
         traceback.clear_frames(error.__traceback__)
         failure = as_failure(error)
-        message = f"{self._name}: {failure.message}"
-        raise type(failure)(message, failure.hint) from failure.__cause__
+        named = type(failure)(failure.message, failure.hint)
+        named.message = f"{self._name}: {named.message}"  # a name is never respelt
+        named.args = (named.message,)
+        raise named from failure.__cause__
 
 
 class LostPixelsError(ValueError):

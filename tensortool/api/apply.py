@@ -1,7 +1,6 @@
 """Applying an operator to an array from Python: bind it, run its steps, and warn of its notes."""
 
 import functools
-import re
 import sys
 import warnings
 from collections.abc import Callable, Iterable
@@ -27,7 +26,7 @@ from tensortool.core.nodata import as_nodata
 from tensortool.core.pipeline import Step
 from tensortool.core.resources import DEFAULT_MAX_MEMORY, Device, Note, Resources
 from tensortool.core.spec import Arrays, ArraySpec, DType
-from tensortool.errors import DTypeError, OptionError, ShapeError
+from tensortool.errors import DTypeError, OptionError, ShapeError, TensorToolError
 from tensortool.execute import pipelines
 from tensortool.ops.axes import AxisOptions
 from tensortool.ops.operator import Bound, Context, Operator, bind
@@ -98,10 +97,14 @@ def run(
         from tensortool.execute import dask
 
         return dask.run(steps, arrays, Resources(device, threads, note=warn))
-    # Steps may run on other threads, whose warnings could not point at the caller.
+    # Steps may run on other threads, which do not know the caller and its keywords.
     notes: list[str] = []
     resources = Resources(device, threads, DEFAULT_MAX_MEMORY, note or notes.append)
-    results = pipelines.run(steps, arrays, resources, out)
+    try:
+        results = pipelines.run(steps, arrays, resources, out)
+    except TensorToolError as error:
+        error.respell()
+        raise
     if notes:
         warn_of(notes)
     return results
@@ -115,12 +118,12 @@ def warn_of(notes: Iterable[str]) -> None:
 
 def warn(note: str) -> None:
     """Give a note as a warning at the caller's line, with its flags spelt as keywords."""
+    from tensortool.hints import Call, current_call
+
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("tensortool."):
         frame, level = frame.f_back, level + 1
-    text = re.sub(r"--no-([a-z-]+)", r"--\1=False", note)
-    text = re.sub(r"(?<!\S)--([a-z-]+(=False)?)", lambda m: f"`{m[1].replace('-', '_')}`", text)
-    warnings.warn(text, stacklevel=level)
+    warnings.warn((current_call() or Call()).message(note), stacklevel=level)
 
 
 def _warn_of_palette(operator: Operator, x: Any, spec: ArraySpec) -> None:

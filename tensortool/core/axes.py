@@ -56,7 +56,7 @@ def find_axis(axis: Axis, rank: int, names: Names | None = None) -> int:
         if names is None:
             raise ShapeError(
                 f"axis {axis!r} is given by name, but the array's axes have no names",
-                hint="name them with --layout, or with tensortool.Named in Python",
+                hint="name them with --layout",
             )
         if axis not in names:
             if (position := _find_by_alias(axis, names)) is not None:

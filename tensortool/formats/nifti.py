@@ -110,7 +110,7 @@ def _kind_of(start: bytes) -> Header | None:
 def _read_header(stream: Stream, note: Note) -> Header:
     kind = _kind_of(stream.peek(4))
     if kind is None:
-        raise FormatError("it is gzipped, but not NIfTI", hint="pipe it in through zcat")
+        raise FormatError("it is gzipped, but not NIfTI", hint="unpack it first, as with gunzip")
     if len(block := stream.read(kind.sizeof_hdr)) < kind.sizeof_hdr:
         raise FormatError("it is truncated: it ends inside the NIfTI header")
     header = kind(block, check=False)

@@ -338,7 +338,7 @@ def picture_names(spec: ArraySpec) -> Names:
             return tuple("NHWC" if shape[-1] <= MOST_CHANNELS else "NCHW")[-len(shape) :]
     raise ShapeError(
         f"it is not clear which axes of shape {shape} are the height, width and channels",
-        hint="name every axis with --layout, such as HWC, or with tensortool.Named in Python",
+        hint="name every axis with --layout, such as HWC",
     )
 
 

@@ -11,7 +11,7 @@ from tensortool.errors import OptionError
 # Keywords of `tensortool.prepare`.
 Options = dict[str, Any]
 
-_BY_HAND = "give prepare's flags instead of --config, or use the library itself"
+_BY_HAND = "give prepare's options instead of --config, or use the library itself"
 
 
 class Settings(dict[str, Any]):

@@ -91,8 +91,8 @@ class Unflatten(NamedTuple):
             return inferring
         label = self.dim if isinstance(self.dim, str) else axis
         return (
-            f"{extra} {'is' if extra == 1 else 'are'} left over; --slice {label}={extra}: skips "
-            "as many at the start, such as a class token"
+            f"{extra} {'is' if extra == 1 else 'are'} left over, such as a class token; "
+            f"--slice {label}={extra}: skips as many at the start"
             + (f"; or {inferring}" if inferring else "")
         )
 

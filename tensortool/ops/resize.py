@@ -320,7 +320,9 @@ class Resize(NamedTuple):
         size = self.size
         size.check(self._least_length)
         if self.fill is not None and (size.has_factors or not size.placed_by):
-            raise OptionError("--fill is for where --like or --undo reaches beyond the input")
+            raise OptionError(
+                "--fill is for where a grid reaches beyond the input", hint="give --like, or --undo"
+            )
         if self.recompute_scale_factor:
             if not size.has_factors:
                 raise OptionError("the scale factor cannot be recomputed when a size is given")

@@ -185,7 +185,7 @@ def for_blending(spec: ArraySpec, note: Note) -> tuple[Pointwise, ...]:
     if (axis := spec.axis_named("C")) is None:
         raise FormatError(
             "it holds Lab colours, but no axis named C says where a and b are",
-            hint="keep that name in the commands before, or give them --plain",
+            hint="keep that name in the steps before, or give them --plain",
         )
     note("Lab's signed a and b are offset by half their range, so that they can be blended")
     return (OffsetLab(axis, spec.shape[axis]),)

@@ -31,7 +31,7 @@ class Transpose(Step):
         if names is None or None in names:
             raise ShapeError(
                 f"the output layout {wanted} orders axes by name, but not every axis has one",
-                hint="name them with --layout, or with tensortool.Named in Python",
+                hint="name them with --layout",
             )
         if set(layout) != set(names):
             raise ShapeError(

@@ -120,12 +120,12 @@ def test_a_library_that_does_not_round_down(cli, convention):
         (
             1370,
             (37, 37),
-            "1 is left over; --slice 1=1: skips as many at the start, such as a class token",
+            "1 is left over, such as a class token",
         ),
         (
             201,
             (14, -1),
-            "5 are left over; --slice 1=5: skips as many at the start, such as a class token",
+            "5 are left over, such as a class token",
         ),
         (24, (2, 4), "write -1 for one size to have it inferred"),
         (7, (3, 3), None),

@@ -231,7 +231,7 @@ def test_a_list_gives_a_batch(tmp_path):
     images[0].save(tmp_path / "first.png")
     batch = tt.prepare([tmp_path / "first.png", *images[1:]], short_side=20, crop=20)
     assert np.array_equal(batch, [tt.prepare(each, short_side=20, crop=20) for each in images])
-    with pytest.raises(ValueError, match=r"picture 1: its result has shape .* --crop, --pad"):
+    with pytest.raises(ValueError, match=r"picture 1: its result has shape .* `crop`, `pad`"):
         tt.prepare(images, short_side=20)
 
 
