@@ -129,6 +129,12 @@ def check_raster():
     assert abs(heights - expected).max() <= 0.5
 
 
+def check_cog():
+    with rasterio.open("samples/dem.tif") as source, rasterio.open("cog.tif") as cog:
+        assert (cog.bounds, cog.overviews(1)) == (source.bounds, [2, 4])
+        assert np.array_equal(cog.read(), source.read())
+
+
 def check_spectrogram():
     mel = np.load("mel.npy")
     expected = oracle.interpolate(mel, (1,), 512, mode="linear", antialias=True)
@@ -166,7 +172,7 @@ def check_slices():
 
 
 CHECKS = {
-    "README.md": [check_tour, check_thumbnails, check_raster],
+    "README.md": [check_tour, check_thumbnails, check_raster, check_cog, check_batch],
     "docs/resize.md": [check_thumbnails],
     "docs/models.md": [
         *(check_photographs, check_batch, check_letterbox),
