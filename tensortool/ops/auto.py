@@ -243,7 +243,8 @@ def _weighting_alpha(resize: Resize, spec: ArraySpec, is_guessed: bool) -> Resiz
         may_have_alpha = spec.palette is not None or spec.axis_named("C") is not None
     elif is_guessed:
         # Two channels of a bare array may be a flow, and four of another type a raster's bands.
-        may_have_alpha = spec.dtype == np.uint8 and spec.shape[-1] == MOST_CHANNELS
+        has_four = spec.axis_named("C") is not None and spec.shape[-1] == MOST_CHANNELS
+        may_have_alpha = spec.dtype == np.uint8 and has_four
     else:
         is_data = is_located(spec.coordinates) or spec.storage.flavor or spec.dtype.kind != "u"
         may_have_alpha = spec.axis_named("C") is not None and not is_data

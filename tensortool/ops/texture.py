@@ -23,6 +23,8 @@ _PASSING, _FLAT = 0.2, 0.27
 # Among values in no order, a third of the pixels that pass through lie between their neighbours.
 _BY_CHANCE, _IN_ORDER = (0.27, 0.4), 0.45
 _FEW_VALUES = 32
+# In a gradient, over this share of the changes are by no more than so many levels.
+_CREEPING, _CREEP = 0.6, 2
 # Rows that are each of one value are stripes, or with more than this many values perhaps a ramp.
 _MOST_STRIPES = 8
 # A mask's alpha may be clear, opaque, and one value between.
@@ -119,7 +121,7 @@ class _Survey:
         # By brightness, since the edges of a screen's letters are tinted.
         rises = np.sign(np.diff(pixels.sum(axis=0, dtype=np.float64), axis=0))
         between = np.count_nonzero(passes & (rises[0] == rises[1])) / max(passed.sum(), 1)
-        if has_tints and has_many and between > _BY_CHANCE[1]:
+        if has_many and (_is_gradient(pixels) or (has_tints and between > _BY_CHANCE[1])):
             return Texture.TONES
         # The commonest value to pass through is left out, since it may be a mask's border.
         if passed.sum() - passed.max() < _PASSING * self.sampled:
@@ -157,6 +159,15 @@ def _has_soft_alpha(pixels: Array) -> bool:
         return False
     counts = np.bincount(pixels[-1].ravel(), minlength=256)
     return bool(counts[255] and np.count_nonzero(counts) > _MOST_ALPHAS)
+
+
+def _is_gradient(pixels: Array) -> bool:
+    """Tell whether colours creep, as in a clear sky. A mask's are chosen to be told apart."""
+    if pixels.dtype != np.uint8 or len(pixels) < 3:
+        return False
+    jumps = np.abs(pixels[:3, 1].astype(np.int16) - pixels[:3, 0])
+    # A mask may also count its instances in one channel, and their classes in another.
+    return bool(jumps.any(axis=1).all() and np.mean(jumps.max(axis=0) <= _CREEP) > _CREEPING)
 
 
 def _has_fractions(values: Array) -> bool:

@@ -314,3 +314,17 @@ def test_scores_are_interpolated_before_their_argmax():
     with warnings.catch_warnings(action="error"):
         labels = tt.resize(scores, (30, 30), argmax=0)
     assert np.array_equal(labels, tt.interpolate(scores, (30, 30), mode="linear", argmax=0))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_clear_sky_is_a_picture():
+    picture = Image.open(Path(__file__).parents[2] / "samples" / "picture.png").resize((640, 640))
+    for height, width in np.random.default_rng(0).integers(60, 640, (20, 2)):
+        sky = np.asarray(picture)[:height, :width]
+        expected = tt.resize(sky, (16, 16), mode="lanczos")
+        assert np.array_equal(tt.resize(sky, (16, 16)), expected)
+
+
+def test_a_short_last_axis_that_is_resized_is_not_alpha():
+    values = np.random.default_rng(0).integers(0, 255, (6, 8, 4), np.uint8)
+    assert tt.resize(values, (4, 5)).shape == (6, 4, 5)

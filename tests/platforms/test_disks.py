@@ -1,5 +1,6 @@
 """What disks and their temporary files do on Windows, and not on Linux."""
 
+import functools
 import io
 import os
 import subprocess
@@ -18,13 +19,13 @@ FOLD = "unflatten --dim 0 --sizes 2,-1"
 @pytest.fixture
 def unnumbered(monkeypatch):
     """A drive such as WebDAV, on which the number of every file is 0."""
-    real = os.stat
 
-    def stat(*arguments, **options):
-        mode, _, *rest = real(*arguments, **options)
-        return os.stat_result((mode, 0, *rest))
+    def without_number(real, *arguments, **options):
+        mode, _, *rest = status = real(*arguments, **options)
+        return os.stat_result((mode, 0, *rest), {"st_mtime_ns": status.st_mtime_ns})
 
-    monkeypatch.setattr(os, "stat", stat)
+    for name in ("stat", "fstat"):
+        monkeypatch.setattr(os, name, functools.partial(without_number, getattr(os, name)))
 
 
 def test_safetensors_are_read_from_a_pipe(cli):
