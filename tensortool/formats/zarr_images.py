@@ -80,10 +80,9 @@ def _in_own_colors(spec: ArraySpec) -> ArraySpec:
     axis = spec.axis_named("C")
     if axis is None or spec.shape[axis] != len(_COLORS) or spec.dtype != np.uint8 or spec.color:
         return spec
-    if spec.channels is None and spec.storage.flavor is None:
-        spec = spec._replace(channels=tuple(map(Channel, _COLORS)))
-    colored = (c._replace(color=c.color or _COLORS.get(c.role or "")) for c in spec.channels or ())
-    return spec._replace(channels=tuple(colored) or None)
+    channels = spec.channels or map(Channel, _COLORS)
+    colored = (each._replace(color=each.color or _COLORS.get(each.role or "")) for each in channels)
+    return spec._replace(channels=tuple(colored))
 
 
 def _cutting(

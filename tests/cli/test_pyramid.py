@@ -166,6 +166,18 @@ def test_a_large_input_is_read_once_and_little_waits(cli, band_bytes, monkeypatc
     assert_means([each[...] for each in zarr_levels("out.zarr")], values)
 
 
+def test_chunks_that_do_not_line_up_are_decoded_once(cli, band_bytes, monkeypatch):
+    band_bytes(32 << 10)
+    values, sizes, read = noise(50, 90, 90), [], ZarrSource.read
+    zarr.create_array("in.zarr", data=values, chunks=(20, 20, 20))
+    monkeypatch.setattr(
+        ZarrSource, "read", lambda *box: sizes.append(read(*box).size) or read(*box)
+    )
+    succeed(cli("pyramid in.zarr --layout ZHW --no-labels --chunks 16 -o out.zarr"))
+    assert sum(sizes) == values.size
+    assert_means([each[...] for each in zarr_levels("out.zarr")], values)
+
+
 @pytest.mark.parametrize("source", ["in.zarr", "-"])
 def test_chunks_are_thin_where_whole_planes_would_not_fit(cli, source):
     values = noise(40, 200, 200)

@@ -81,12 +81,9 @@ def choose_grid(
 
     if reader.in_order:
         nested_axes = ()
-    lengths = zip(unit, reader.unit(), shape, strict=True)
-    is_aligned = all(extent % own == 0 or extent == length for extent, own, length in lengths)
-    if nested_axes and is_aligned and reader.nbytes(unit) <= resources.wide_band_bytes:
-        # A pyramid's first level is a copy, so each band can be whole chunks at both ends.
-        reader.reserve(unit)
-        return BandGrid(unit, unit, nested_axes)
+    if nested_axes and (block := _block_of_input_chunks(reader, unit, nested_axes, resources)):
+        reader.reserve(block)
+        return BandGrid(block, block, nested_axes)
     is_free = is_one_sweep and not (in_order or nested_axes)
     if is_free and (block := _unshared_block(reader, unit, resources)):
         reader.reserve((1,) * len(shape))
@@ -101,6 +98,28 @@ def choose_grid(
         two_bands = boxes.block_of(region, 2 * math.prod(band))
         reader.reserve(tuple(map(max, two_bands, slab if is_whole else region)))
     return BandGrid(region, band, nested_axes)
+
+
+def _block_of_input_chunks(
+    reader: Reader, unit: Shape, nested_axes: tuple[int, ...], resources: Resources
+) -> Shape | None:
+    """Return the band that decodes each chunk of a pyramid's input once, if there is room for that.
+
+    Where the output's chunks have other edges, a layer of them waits to be completed.
+    """
+    shape = reader.shape
+    lengths = zip(unit, reader.unit(), shape, strict=True)
+    block = tuple(extent if extent == n else extent - extent % own for extent, own, n in lengths)
+    # The layer spans the other axes too, if it lies across one that is swept more slowly.
+    is_cut = any(block[axis] != unit[axis] for axis in range(len(shape)) if axis not in nested_axes)
+    swept = tuple(n if is_cut or a in nested_axes else unit[a] for a, n in enumerate(shape))
+    waiting = sum(
+        reader.nbytes((*swept[:axis], unit[axis], *swept[axis + 1 :]))
+        for axis in range(len(shape))
+        if block[axis] != unit[axis]
+    )
+    fits = reader.nbytes(unit) <= resources.wide_band_bytes and 2 * waiting <= resources.max_memory
+    return block if fits else None
 
 
 def _unshared_block(reader: Reader, unit: Shape, resources: Resources) -> Shape | None:
