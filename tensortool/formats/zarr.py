@@ -8,7 +8,7 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import zarr
@@ -121,12 +121,18 @@ def _input(
         raise ValueError(f"it declares the impossible shape {array.shape}")
     dtype = array.dtype if array.dtype.hasobject else array.dtype.newbyteorder("=")
     spec, member = ArraySpec(array.shape, dtype), _member(array)
-    groups, image = _groups_above(array, root), None
+    groups, image, labels = _groups_above(array, root), None, {}
     for group in groups:
         level = array.path.removeprefix(group.path).strip("/")
         if level in ome_zarr.levels(group.attrs):
             others = _members_in(group, path)
             spec = ome_zarr.describe(spec, group.attrs, level, others, options)
+            if ome_zarr.LABELS in others and (labels := _label_groups(group)):
+                found = _members_in(cast(zarr.Group, group[ome_zarr.LABELS]), path)
+                unlisted = set(found).difference(name.partition("/")[0] for name in labels)
+                spec = spec.leaving_out(
+                    *(f"its member {'labels/' + n!a}" for n in sorted(unlisted))
+                )
             # An image's fill value is its background, even if xarray has written it.
             spec, holes = cf_zarr.describe(spec, member._replace(version=3), options)
             image = group
@@ -152,7 +158,6 @@ def _input(
                     described = _input(level, root, path, options).spec
                     yield Draft.of_level(level.path, described, input.spec)
 
-    labels = _label_groups(image) if ome_zarr.LABELS in others else {}
     keys = tuple((name, each.path) for name, each in labels.items())
     return input._replace(levels=levels, label_images=keys)
 

@@ -203,6 +203,8 @@ def test_label_images_get_pyramids_by_majority(cli, version):
     first, *others = zarr_levels("out.zarr/labels/cells")
     np.testing.assert_array_equal(first, labels)
     assert [np.unique(each).tolist() for each in others] == [[9], [9]]
+    write_image("in.zarr/labels/unlisted", labels, "yx")
+    assert "'labels/unlisted'" in succeed(cli("pyramid in.zarr -o other.zarr"))
     assert "its label images" in succeed(cli("pyramid in.zarr -o out.ome.tif"))
 
 
