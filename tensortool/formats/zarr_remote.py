@@ -76,7 +76,9 @@ def members_of(group: zarr.Group) -> list[str]:
     if names is None and (listed := group.metadata.consolidated_metadata):
         return sorted(listed.metadata)
     if names is None and (levels := ome_zarr.levels(group.attrs)):
-        names = [*levels, "labels"]
+        names = [*levels, ome_zarr.LABELS]
+    if names is None:
+        names = ome_zarr.label_names(group.attrs) or None
     if names is None:
         raise FormatError(
             "it is a Zarr group whose arrays neither its server nor its metadata lists",
