@@ -298,6 +298,21 @@ def _default_axes(
     return None, count
 
 
+def area_targets(
+    spec: ArraySpec, axes: tuple[int, ...], targets: Targets, mode: PerAxis[str], note: Note
+) -> Targets:
+    """Return a spacing's targets for mode area, whose windows always span the whole input."""
+    note("mode area keeps the extent, and only nears the spacing; mode average meets it")
+    if mode == "area":
+        return tuple([Target(target.length) for target in targets])
+    return tuple(
+        Target(to.length, placement=Placement(spec.shape[axis] / to.length))
+        if each == "area"
+        else to
+        for axis, to, each in zip(axes, targets, entries(mode, len(axes)), strict=True)
+    )
+
+
 def placing(axes: tuple[int, ...], targets: Targets, is_scaled: bool) -> Convention:
     """Return the convention that puts each output where its target says."""
     placements = tuple(target.placement or Placement() for target in targets)

@@ -29,7 +29,6 @@ from tensortool.steps.values import conversion
 
 TORCH = convention_named("torch")
 
-# What JPEG's decoder can quickly divide a picture's sides by.
 # From the filter that changes values least to that which changes them most.
 _FILTERS = ("nearest-exact", "nearest", "area", "average", "linear", "cubic", "lanczos")
 # Those with negative weights.
@@ -246,17 +245,11 @@ class Resize(NamedTuple):
             return targets
         if self.recompute_scale_factor:
             return tuple([Target(target.length, is_kept=target.is_kept) for target in targets])
-        if "area" not in (modes := entries(self.mode, len(axes))):
+        if "area" not in entries(self.mode):
             return targets
-        note("mode area keeps the extent, and only nears the spacing; mode average meets it")
-        if self.mode == "area":
-            return tuple([Target(target.length) for target in targets])
-        return tuple(
-            Target(to.length, placement=Placement(spec.shape[axis] / to.length))
-            if mode == "area"
-            else to
-            for axis, to, mode in zip(axes, targets, modes, strict=True)
-        )
+        from tensortool.ops.grids import area_targets
+
+        return area_targets(spec, axes, targets, self.mode, note)
 
     def takes_drafts(self, spec: ArraySpec, context: Context) -> bool:
         """Tell whether a draft can stand in. One of labels that are not declared may be blended."""
