@@ -90,8 +90,11 @@ reading = stack(
     _read(
         "--slice",
         type=parameters.slices,
+        multiple=True,
+        callback=lambda _ctx, _param, given: sum(given, ()) or None,
         metavar="AXIS=A:B",
-        help="Read only this part, as in T=1:,head=2. A lone index drops its axis.",
+        help="Read only this part, as in T=1:,head=2. A lone index drops its axis. "
+        "May be repeated.",
     ),
     _read(
         "--frame",

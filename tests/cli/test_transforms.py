@@ -252,6 +252,13 @@ def test_a_failure_names_its_cause_and_changes_nothing(cli, line, status, cause)
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
+def test_a_repeated_slice_adds_to_the_first(cli):
+    np.save("x.npy", BATCH)
+    assert cli("flatten x.npy --slice 0=1 --slice 1=2 -o out.npy").status == 0
+    np.testing.assert_array_equal(np.load("out.npy"), BATCH[1, 2].ravel())
+    assert "twice" in cli("flatten x.npy --slice 0=1 --slice 0=0 -o out.npy").stderr
+
+
 def test_values_without_their_index_map(cli):
     result = cli("max-unpool --indices - --size 20,20", stdin=to_bytes(BATCH))
     assert result.status == 1
