@@ -149,12 +149,8 @@ class Command(click.Command):
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         # Written as they are, because a wrapped command cannot be pasted.
         with formatter.section("Examples"):
-            formatter.write("".join(f"  {line}\n" for line in self.example_lines()))
-
-    def example_lines(self) -> Iterator[str]:
-        return itertools.chain.from_iterable(
-            (f"# {purpose}", *line.splitlines()) for purpose, line in self.examples
-        )
+            for purpose, example in self.examples:
+                formatter.write(textwrap.indent(f"# {purpose}\n{example}\n", "  "))
 
     @contextlib.contextmanager
     def _exit_on_error(self, ctx: click.Context) -> Iterator[None]:

@@ -21,7 +21,10 @@ def page():
         for name, command in commands.items()
     }
     shared = _shared(groups)
-    parts = [PAGE.read_text().partition(MARK)[0] + MARK]
+    parts = [
+        PAGE.read_text().partition(MARK)[0] + MARK,
+        "Each command's `--help` ends with examples.\n",
+    ]
     for name, command in commands.items():
         parts += _command(name, command, groups[name], shared)
     parts.append("## Shared options\n")
@@ -73,7 +76,6 @@ def _command(name, command, groups, shared):
         yield "It takes all the [shared options](#shared-options).\n"
     elif links:
         yield f"Shared options: {', '.join(links)}.\n"
-    yield "```sh\n" + "\n".join(command.example_lines()) + "\n```\n"
 
 
 def _list(rows):
