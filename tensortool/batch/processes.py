@@ -319,7 +319,12 @@ class ProcessPool(Workers, contextlib.AbstractContextManager["ProcessPool"]):
 
     def _start(self, is_restarted: bool) -> None:
         """Start the workers now, because forks must come before a progress bar has a thread."""
-        context: Any = _context(self._resources.device == "cuda")
+        context = _context(self._resources.device == "cuda")
+        is_fork = context.get_start_method() == "fork"
+        with contextlib.nullcontext() if is_fork else native.spawning():
+            self._start_in(context, is_restarted)
+
+    def _start_in(self, context: Any, is_restarted: bool) -> None:
         budget = MemoryBudget.of(self._resources.max_memory, self._count, context)
         flags = (context.RawValue(ctypes.c_bool) for _ in range(2))
         self._shared = _Shared(budget, is_restarted, *flags)
@@ -337,8 +342,7 @@ class ProcessPool(Workers, contextlib.AbstractContextManager["ProcessPool"]):
         self._running.enter_context(interrupts.on_interrupt(end_workers))
         pipes = self._running.enter_context(contextlib.ExitStack())
         self._running.callback(end_workers)
-        is_fork = context.get_start_method() == "fork"
-        with lifeline, contextlib.nullcontext() if is_fork else native.spawning():
+        with lifeline:
             for _ in range(self._count):
                 pipe, theirs = map(pipes.enter_context, context.Pipe())
                 (worker := context.Process(target=_serve, args=(theirs, *given))).start()

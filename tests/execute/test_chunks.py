@@ -43,10 +43,12 @@ def test_no_chunk_is_decoded_again_and_again(shape, chunks, words, cli, decoding
     zarr.create_array("x.zarr", data=x, chunks=chunks, compressors=None)
     np.save("x.npy", x)
     decodings.clear()
-    assert cli(f"{words} x.zarr --max-memory 4M -o a.npy")[::2] == (0, "")
+    # Among threads the count depends on the scheduler: one that stalls loses its chunks.
+    assert cli(f"{words} x.zarr --max-memory 4M --threads 1 -o one.npy")[::2] == (0, "")
     assert 0 < max(decodings.values()) <= 2
+    assert cli(f"{words} x.zarr --max-memory 4M -o a.npy")[::2] == (0, "")
     assert cli(f"{words} x.npy -o b.npy").status == 0
-    assert Path("a.npy").read_bytes() == Path("b.npy").read_bytes()
+    assert Path("a.npy").read_bytes() == Path("b.npy").read_bytes() == Path("one.npy").read_bytes()
 
 
 def test_a_note_says_when_the_limit_forces_it(cli):
