@@ -21,6 +21,7 @@ from tensortool.errors import FileError, OptionError
 from tensortool.system import remote
 from tensortool.system.streams import location
 from tests.batch.dask_processes import LoopbackCluster
+from tests.cli.test_pyramid import add_labels, write_image
 from tests.support.posix import needs_posix
 from tests.support.server import REGION, Server
 
@@ -132,6 +133,14 @@ def test_a_thumbnail_of_an_image_takes_only_its_coarse_level(server, cli):
     job = "resize --size 16 --draft"
     assert cli(job, signed(server, "a.zarr")) == cli(job, "www/data/a.zarr")._replace(status=0)
     assert sum(server.sizes) < group["0"].nbytes / 10
+
+
+def test_a_remote_images_labels_are_found_by_their_list(server, cli):
+    write_image("www/data/image.zarr", VALUES, "yx")
+    add_labels("www/data/image.zarr", "cells", np.full(VALUES.shape, 9, "uint8"))
+    result = cli("pyramid --no-labels --levels 2 -o out.zarr", signed(server, "image.zarr"))
+    assert result.status == 0, result.stderr
+    assert (zarr.open_array("out.zarr/labels/cells/1")[...] == 9).all()
 
 
 @pytest.mark.parametrize(
