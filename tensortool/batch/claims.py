@@ -53,20 +53,23 @@ def claim_outputs(
         raise OptionError("--overwrite and --skip-existing contradict each other")
     # Allocated before the tables of `_Claims`, so that their memory can be returned afterwards.
     all_files, claims = with_sidecars(list(all_files)), _Claims()
-    pending, existing, is_directory = [], [], kind is OutputKind.DIRECTORY
+    pending, existing, is_directory = [], list[str](), kind is OutputKind.DIRECTORY
     if listing:
         claims.add_reader(listing, _SEVERAL)
     for files in list(filter(claims.claim, all_files)):
         written = files.written
         if STANDARD_STREAM in written:
             _check_standard_output(files)
-        found = [path for path in written if claims.may_exist(path) and is_stored(path)]
+        found = {
+            path: status
+            for path in written
+            if claims.may_exist(path) and (status := _stored_status(path))
+        }
         kept = len(written) - (is_directory and files.output == os.devnull)
         if replacing.skip_existing and len(found) == kept:
-            claims.check_not_input(files)
             files = files._replace(has_outputs=True)
-        for path in found:
-            claims.check_replaceable(path, files, replacing.overwrite)
+        for path, status in found.items():
+            claims.check_replaceable(path, status, files, replacing.overwrite)
         if files.old_sidecars:
             claims.check_sidecars(files, replacing)
         existing += found
@@ -146,14 +149,22 @@ class _Claims:
             else "give their pictures different names in the report",
         )
 
-    def check_replaceable(self, path: str, files: Files, overwrite: bool) -> None:
-        reader = self._readers.get(self._key(path), files.input)
-        if reader != files.input:
+    def check_replaceable(
+        self, path: str, status: os.stat_result, files: Files, overwrite: bool
+    ) -> None:
+        """Refuse an output that exists if it is an input, unless the user has asked for that."""
+        reader = self._readers.get(self._key(path))
+        if reader is not None and files.has_outputs and path == files.output:
+            raise FileError(
+                f"{path} is an input, so --skip-existing cannot tell whether it is done",
+                hint="write to another directory",
+            )
+        if reader not in (None, files.input):
             raise FileError(
                 f"{path} is an input, and would also be the output of {files.input}",
                 hint="write to another directory",
             )
-        is_input = any(is_same_file(path, read) for read in files.read)
+        is_input = any(_overlaps(path, status, read) for read in files.read)
         if is_input and path != files.output:
             raise FileError(f"{path} is an input, which only -o may replace", "name another file")
         self.replaces_inputs |= is_input
@@ -180,14 +191,6 @@ class _Claims:
                     f"{path} exists already, and would not be true of a new {files.output}",
                     hint="name another output, or pass --overwrite to replace it",
                 )
-
-    def check_not_input(self, files: Files) -> None:
-        """Refuse to skip an output that is an input: it exists whether or not it is done."""
-        if self._key(files.output) in self._readers:
-            raise FileError(
-                f"{files.output} is an input, so --skip-existing cannot tell whether it is done",
-                hint="write to another directory",
-            )
 
     def check_unused(self, path: str) -> None:
         check_local(path)
@@ -261,7 +264,7 @@ def _check_standard_output(files: Files) -> None:
     if status is None or not stat.S_ISREG(status.st_mode):
         return
     for path in files.read:
-        if _is_file(status, path):
+        if (other := _status(path)) and os.path.samestat(status, other):
             raise FileError(
                 f"{input_name(path)} is the file that standard output is redirected to",
                 hint="to replace an input, name it with -o and pass --overwrite",
@@ -270,13 +273,19 @@ def _check_standard_output(files: Files) -> None:
 
 def is_same_file(output: str, read: str) -> bool:
     """Tell whether replacing `output` would change `read`. Either may lie inside a store."""
-    if isinstance(output, Url) or not is_stored(output):
-        return False
-    status = os.stat(output)
+    status = _stored_status(output)
+    return status is not None and _overlaps(output, status, read)
+
+
+def _overlaps(output: str, status: os.stat_result, read: str) -> bool:
+    """Like `is_same_file`, for an output whose `_stored_status` is known."""
+    other = _status(read)
+    reads_store = other is not None and stat.S_ISDIR(other.st_mode) and is_store(read)
     # Some network and cloud drives give every file the number 0, so only paths can tell.
-    if read != STANDARD_STREAM and (is_store(output) or is_store(read) or not status.st_ino):
+    goes_by_path = reads_store or stat.S_ISDIR(status.st_mode) or not status.st_ino
+    if goes_by_path and read != STANDARD_STREAM:
         return _lies_in(output, read) or _lies_in(read, output)
-    return _is_file(status, read)
+    return other is not None and os.path.samestat(status, other)
 
 
 def _lies_in(path: str, store: str) -> bool:
@@ -285,11 +294,20 @@ def _lies_in(path: str, store: str) -> bool:
     return folded(start) == folded(store) and are_one(start, store)
 
 
-def _is_file(status: os.stat_result, read: str) -> bool:
-    if read != STANDARD_STREAM:
-        return os.path.exists(read) and os.path.samestat(status, os.stat(read))
-    piped_in = file_status(sys.stdin.buffer) if sys.stdin else None
-    return piped_in is not None and os.path.samestat(status, piped_in)
+def _stored_status(output: str) -> os.stat_result | None:
+    """Return the status of a local file or store, or None for anything else."""
+    status = None if output == STANDARD_STREAM or isinstance(output, Url) else _status(output)
+    return status if status and (stat.S_ISREG(status.st_mode) or is_store(output)) else None
+
+
+def _status(path: str) -> os.stat_result | None:
+    """Return the status of a path or of standard input, or None if it has none."""
+    if path == STANDARD_STREAM:
+        return file_status(sys.stdin.buffer) if sys.stdin else None
+    try:
+        return os.stat(path)
+    except (OSError, ValueError):  # as `os.path.exists` does
+        return None
 
 
 def folded(path: str) -> str:
