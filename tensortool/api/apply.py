@@ -28,8 +28,7 @@ from tensortool.core.resources import DEFAULT_MAX_MEMORY, Device, Note, Resource
 from tensortool.core.spec import Arrays, ArraySpec, DType
 from tensortool.errors import DTypeError, OptionError, ShapeError, TensorToolError
 from tensortool.execute import pipelines
-from tensortool.ops.axes import AxisOptions
-from tensortool.ops.operator import Bound, Context, Operator, bind
+from tensortool.ops.operator import AxisOptions, Bound, Context, Operator, bind
 from tensortool.plan.passes import Plan
 
 

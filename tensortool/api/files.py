@@ -23,7 +23,7 @@ from tensortool.formats.format import PaletteChoice, ReadOptions, WriteOptions
 from tensortool.formats.read import open_single
 from tensortool.formats.registry import Sidecar, output_format, sidecar_names, sidecars_of
 from tensortool.formats.write import write_array
-from tensortool.ops.axes import AxisOptions
+from tensortool.ops.operator import AxisOptions
 from tensortool.steps import nodata as masks
 from tensortool.steps.shape import index_of
 from tensortool.system.streams import location

@@ -30,8 +30,7 @@ from tensortool.formats.format import PyramidOptions, ReadOptions, WriteOptions
 from tensortool.formats.read import open_single
 from tensortool.formats.registry import FormatEntry, output_format
 from tensortool.formats.write import finishing_steps
-from tensortool.ops.axes import AxisOptions
-from tensortool.ops.operator import Context, bind
+from tensortool.ops.operator import AxisOptions, Context, bind
 from tensortool.ops.pyramid import BoundPyramid, Halving, Pyramid
 from tensortool.steps import nodata as masks
 from tensortool.system.output import Output

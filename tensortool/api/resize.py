@@ -15,8 +15,8 @@ from tensortool.core.resources import Device
 from tensortool.core.spec import CMYK, LAB, PREMULTIPLIED, Array, ArraySpec, DTypeLike
 from tensortool.errors import OptionError
 from tensortool.ops.auto import AutoResize
-from tensortool.ops.axes import AxisOptions
 from tensortool.ops.modes import Mode
+from tensortool.ops.operator import AxisOptions
 from tensortool.ops.resize import Resize
 from tensortool.plan.resize import Convention
 

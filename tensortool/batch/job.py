@@ -13,8 +13,7 @@ from tensortool.core.resources import MakeRoom
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import TensorToolError
 from tensortool.formats.format import ReadOptions, WriteOptions
-from tensortool.ops.axes import AxisOptions
-from tensortool.ops.operator import Operator
+from tensortool.ops.operator import AxisOptions, Operator
 from tensortool.system.streams import input_name
 
 if TYPE_CHECKING:

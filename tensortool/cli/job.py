@@ -21,8 +21,7 @@ from tensortool.cli.options import Options, collect
 from tensortool.core.resources import DeviceChoice, Progress, Resources, ignore
 from tensortool.errors import FileError, OptionError, TensorToolError
 from tensortool.formats.format import ReadOptions, WriteOptions
-from tensortool.ops.axes import AxisOptions
-from tensortool.ops.operator import Operator
+from tensortool.ops.operator import AxisOptions, Operator
 from tensortool.system.streams import DESCRIPTOR_PATHS, STANDARD_STREAM, may_exist
 
 

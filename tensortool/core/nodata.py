@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tensortool.core.spec import Array, ArraySpec, DType
+from tensortool.core.spec import Array, DType, holds, integer_range
 from tensortool.errors import OptionTypeError
 
 # What a user may say marks the holes: a value, or "none" to take every value as data.
@@ -21,26 +21,6 @@ def as_nodata(value: Any) -> NoData:
     if not isinstance(number, numbers.Real):
         raise OptionTypeError(f'nodata is a number or "none", not {value!r}')
     return int(number) if isinstance(number, numbers.Integral) else float(number)
-
-
-def holds(dtype: DType, value: float) -> bool:
-    """Tell whether a type has this value. A float type may round it, as -3.4e38 needs."""
-    if dtype.kind in "fc":
-        with np.errstate(over="ignore"):
-            return not math.isfinite(value) or bool(np.isfinite(dtype.type(value)))
-    if dtype.kind not in "biu":
-        return False
-    low, high = integer_range(dtype)
-    return low <= value <= high and value % 1 == 0
-
-
-def integer_range(dtype: DType) -> tuple[int, int]:
-    return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-
-
-def nodata_of(spec: ArraySpec) -> float | None:
-    """Return an array's no-data value, unless its file declares one that its type cannot hold."""
-    return spec.nodata if spec.nodata is not None and holds(spec.dtype, spec.nodata) else None
 
 
 def nodata_in(dtype: DType, nodata: float | None) -> float | None:

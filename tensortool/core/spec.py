@@ -259,3 +259,23 @@ class ArraySpec(NamedTuple):
 
 
 Specs = tuple[ArraySpec, ...]
+
+
+def holds(dtype: DType, value: float) -> bool:
+    """Tell whether a type has this value. A float type may round it, as -3.4e38 needs."""
+    if dtype.kind in "fc":
+        with np.errstate(over="ignore"):
+            return not math.isfinite(value) or bool(np.isfinite(dtype.type(value)))
+    if dtype.kind not in "biu":
+        return False
+    low, high = integer_range(dtype)
+    return low <= value <= high and value % 1 == 0
+
+
+def integer_range(dtype: DType) -> tuple[int, int]:
+    return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+
+
+def nodata_of(spec: ArraySpec) -> float | None:
+    """Return an array's no-data value, unless its file declares one that its type cannot hold."""
+    return spec.nodata if spec.nodata is not None and holds(spec.dtype, spec.nodata) else None

@@ -12,9 +12,9 @@ import numpy as np
 
 from tensortool.core.axes import SLICES
 from tensortool.core.coordinates import PIXEL, Placement, Ruler, unit_named
-from tensortool.core.nodata import holds, integer_range, is_valid
+from tensortool.core.nodata import is_valid
 from tensortool.core.resources import Note
-from tensortool.core.spec import Array, ArraySpec, Channel, DType
+from tensortool.core.spec import Array, ArraySpec, Channel, DType, holds, integer_range
 from tensortool.errors import FormatError
 from tensortool.steps.values import Pointwise
 

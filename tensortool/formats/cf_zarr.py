@@ -13,8 +13,7 @@ import numpy as np
 from tensortool.core.axes import Names
 from tensortool.core.boxes import Shape
 from tensortool.core.coordinates import PIXEL, Coordinates, Ruler
-from tensortool.core.nodata import nodata_of
-from tensortool.core.spec import Array, ArraySpec, Channel, DType, Field
+from tensortool.core.spec import Array, ArraySpec, Channel, DType, Field, nodata_of
 from tensortool.formats import cf
 from tensortool.formats.format import Holds, ReadOptions, WriteOptions
 from tensortool.formats.metadata import Along, Fate, Fates

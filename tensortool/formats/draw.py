@@ -3,10 +3,9 @@
 import numpy as np
 
 from tensortool.core.boxes import Box
-from tensortool.core.nodata import nodata_of
 from tensortool.core.pipeline import Access, Pipeline, Step, result_of
 from tensortool.core.resources import Note, Resources
-from tensortool.core.spec import Array, Arrays, ArraySpec
+from tensortool.core.spec import Array, Arrays, ArraySpec, nodata_of
 from tensortool.errors import ShapeError
 from tensortool.execute.pipelines import scan
 from tensortool.formats.fit import channel_axis

@@ -11,9 +11,8 @@ from tensortool.core import coordinates
 from tensortool.core.axes import SLICES
 from tensortool.core.boxes import Shape
 from tensortool.core.coordinates import PIXEL, Coordinates, Ruler
-from tensortool.core.nodata import integer_range
 from tensortool.core.resources import Note
-from tensortool.core.spec import ArraySpec, Channel, DType, Storage
+from tensortool.core.spec import ArraySpec, Channel, DType, Storage, integer_range
 from tensortool.errors import FormatError, ShapeError
 from tensortool.formats.format import Holds, ReadOptions
 from tensortool.formats.metadata import Along, Fates

@@ -14,10 +14,9 @@ from xml.etree import ElementTree
 import numpy as np
 
 from tensortool.core.coordinates import PIXEL, Ruler
-from tensortool.core.nodata import nodata_of
 from tensortool.core.pipeline import Input, Source
 from tensortool.core.resources import Note, ignore
-from tensortool.core.spec import ArraySpec, Channel
+from tensortool.core.spec import ArraySpec, Channel, nodata_of
 from tensortool.errors import FileError, FormatError, TensorToolError
 from tensortool.formats.fit import Arrangement
 from tensortool.formats.format import AS_STORED, ON_A_MAP, Holds, ReadOptions

@@ -8,10 +8,10 @@ import numpy as np
 
 from tensortool.core import boxes
 from tensortool.core.boxes import Box, Shape
-from tensortool.core.nodata import is_missing, nodata_of
+from tensortool.core.nodata import is_missing
 from tensortool.core.pipeline import Access, Input, Pipeline, view
 from tensortool.core.resources import Resources, check_memory
-from tensortool.core.spec import Array, Arrays, ArraySpec
+from tensortool.core.spec import Array, Arrays, ArraySpec, nodata_of
 from tensortool.errors import DTypeError
 from tensortool.execute.pipelines import read, scan
 from tensortool.formats.format import WriteOptions

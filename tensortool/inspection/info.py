@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tensortool.core.boxes import Box
-from tensortool.core.nodata import nodata_of
 from tensortool.core.pipeline import Input, Pipeline
 from tensortool.core.resources import Resources
-from tensortool.core.spec import Arrays, ArraySpec
+from tensortool.core.spec import Arrays, ArraySpec, nodata_of
 from tensortool.errors import naming_file_in_errors
 from tensortool.execute.pipelines import scan
 from tensortool.formats.format import ReadOptions
@@ -15,7 +14,7 @@ from tensortool.formats.read import open_input
 from tensortool.formats.registry import format_named
 from tensortool.inspection.pictures import Room, Thumbnail
 from tensortool.inspection.statistics import NUMERIC_KINDS, Statistics, blocks_of
-from tensortool.ops.axes import AxisOptions
+from tensortool.ops.operator import AxisOptions
 from tensortool.steps.nodata import without_mask
 from tensortool.system.streams import input_name
 

@@ -20,7 +20,7 @@ from tensortool.errors import (
 from tensortool.formats.format import ReadOptions
 from tensortool.formats.read import open_input
 from tensortool.formats.registry import stem
-from tensortool.ops.axes import AxisOptions
+from tensortool.ops.operator import AxisOptions
 from tensortool.steps.nodata import without_mask
 from tensortool.system.streams import STANDARD_STREAM, input_name
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from tensortool.core.axes import MOST_CHANNELS, Names
 from tensortool.core.boxes import Box, Shape
-from tensortool.core.nodata import is_missing, nodata_of
+from tensortool.core.nodata import is_missing
 from tensortool.core.resources import ignore
-from tensortool.core.spec import PREMULTIPLIED, Array, ArraySpec
+from tensortool.core.spec import PREMULTIPLIED, Array, ArraySpec, nodata_of
 from tensortool.steps import color
 from tensortool.steps.draw import Colormap, Normalize, has_nodata
 from tensortool.steps.nodata import without_mask

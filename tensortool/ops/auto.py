@@ -13,8 +13,7 @@ from tensortool.core.pipeline import Input, Step, result_of
 from tensortool.core.resources import MakeRoom, Note, ignore
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import DTypeError, OptionError
-from tensortool.ops.axes import AxisOptions
-from tensortool.ops.operator import Bound, Context
+from tensortool.ops.operator import AxisOptions, Bound, Context
 from tensortool.ops.resize import Resize
 from tensortool.ops.sizes import Target
 from tensortool.ops.texture import Texture, texture_of

@@ -11,10 +11,9 @@ from tensortool.core import arguments
 from tensortool.core.arguments import PerAxis, entries
 from tensortool.core.axes import MOST_AXES, SLICES, spatial_axes
 from tensortool.core.coordinates import PIXEL, SPACE, Coordinates, Placement, Ruler, ratio
-from tensortool.core.nodata import holds
 from tensortool.core.pipeline import Step, result_of
 from tensortool.core.resources import Note
-from tensortool.core.spec import ArraySpec
+from tensortool.core.spec import ArraySpec, holds
 from tensortool.errors import DTypeError, OptionError, ShapeError
 from tensortool.ops.operator import Context
 from tensortool.ops.sizes import Size, Target, Targets

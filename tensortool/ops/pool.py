@@ -5,13 +5,11 @@ from typing import Any, NamedTuple
 from tensortool.core import arguments
 from tensortool.core.arguments import Sizes
 from tensortool.core.boxes import Shape
-from tensortool.core.nodata import nodata_of
 from tensortool.core.pipeline import Step
 from tensortool.core.resources import ignore
-from tensortool.core.spec import ArraySpec, DType
+from tensortool.core.spec import ArraySpec, DType, nodata_of
 from tensortool.errors import OptionTypeError
-from tensortool.ops.axes import transformed_axes
-from tensortool.ops.operator import Bound, Context
+from tensortool.ops.operator import Bound, Context, transformed_axes
 from tensortool.ops.sizes import Lengths
 from tensortool.plan.passes import Plan, plan_pool
 from tensortool.steps.values import conversion

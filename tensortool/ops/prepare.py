@@ -11,13 +11,11 @@ from tensortool.core import arguments
 from tensortool.core.arguments import Sizes
 from tensortool.core.axes import MOST_CHANNELS, Names, parse_names
 from tensortool.core.boxes import Shape, box_shape
-from tensortool.core.nodata import holds
 from tensortool.core.pipeline import Step, result_of
 from tensortool.core.resources import Note
-from tensortool.core.spec import ArraySpec, DType
+from tensortool.core.spec import ArraySpec, DType, holds
 from tensortool.errors import DTypeError, OptionError, ShapeError
-from tensortool.ops.axes import AxisOptions
-from tensortool.ops.operator import Bound, Context
+from tensortool.ops.operator import AxisOptions, Bound, Context
 from tensortool.ops.resize import TORCH, Resize
 from tensortool.ops.size_rules import Ruled
 from tensortool.ops.sizes import SIZE_KEYWORDS, Lengths, Targets

@@ -11,8 +11,7 @@ from tensortool.core.resources import Note
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import ShapeError
 from tensortool.ops.auto import AutoResize, Kind
-from tensortool.ops.axes import AxisOptions, guess_image
-from tensortool.ops.operator import Bound, Context, bind
+from tensortool.ops.operator import AxisOptions, Bound, Context, bind, guess_image
 from tensortool.ops.resize import Resize
 
 # As OME-Zarr orders them.

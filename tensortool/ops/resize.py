@@ -13,14 +13,12 @@ from tensortool.core.arguments import PerAxis, Sizes, entries
 from tensortool.core.axes import Axis, find_axis
 from tensortool.core.boxes import Shape
 from tensortool.core.coordinates import Placement, is_located
-from tensortool.core.nodata import nodata_of
 from tensortool.core.pipeline import Draft, Step, result_of
 from tensortool.core.resources import Note, ignore
-from tensortool.core.spec import ArraySpec, DType
+from tensortool.core.spec import ArraySpec, DType, nodata_of
 from tensortool.errors import OptionError, OptionTypeError, ShapeError
-from tensortool.ops.axes import transformed_axes
 from tensortool.ops.modes import MODES, known_mode
-from tensortool.ops.operator import Bound, Context
+from tensortool.ops.operator import Bound, Context, transformed_axes
 from tensortool.ops.sizes import Size, Target, Targets, one_size
 from tensortool.plan.conventions import convention_named
 from tensortool.plan.passes import Plan

@@ -16,8 +16,7 @@ from tensortool.core.pipeline import Step
 from tensortool.core.resources import Note
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import OptionError, ShapeError
-from tensortool.ops.axes import guess_image
-from tensortool.ops.operator import Context
+from tensortool.ops.operator import Context, guess_image
 
 # The keywords of `Resize.of` that give a size, or change one.
 SIZE_KEYWORDS = (

@@ -11,8 +11,8 @@ from enum import Enum
 import numpy as np
 
 from tensortool.core.axes import MOST_CHANNELS
-from tensortool.core.nodata import is_missing, nodata_of
-from tensortool.core.spec import Array, ArraySpec
+from tensortool.core.nodata import is_missing
+from tensortool.core.spec import Array, ArraySpec, nodata_of
 from tensortool.steps.color import entries
 
 # The changes that are taken from a block, that can show tones, and that are enough for anything.

@@ -11,8 +11,7 @@ from tensortool.core.pipeline import Step
 from tensortool.core.resources import Note
 from tensortool.core.spec import ArraySpec, DType
 from tensortool.errors import DTypeError, OptionError, ShapeError
-from tensortool.ops.axes import transformed_axes
-from tensortool.ops.operator import Bound, Context
+from tensortool.ops.operator import Bound, Context, transformed_axes
 from tensortool.ops.sizes import Lengths, SizeOf, differing_axes
 from tensortool.plan.unpool import UnpoolPlan
 

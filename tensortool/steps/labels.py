@@ -11,10 +11,10 @@ from tensortool.backends.devices import dtype_of, gpu_steps
 from tensortool.core.arguments import check_not_empty, numeric
 from tensortool.core.axes import MOST_CHANNELS, Axis, find_axis
 from tensortool.core.boxes import Box, Shape
-from tensortool.core.nodata import holds, is_valid, nodata_in, nodata_of
+from tensortool.core.nodata import is_valid, nodata_in
 from tensortool.core.pipeline import Backend, Step, result_of
 from tensortool.core.resources import Note, Resources
-from tensortool.core.spec import Array, Arrays, ArraySpec, DType, Specs
+from tensortool.core.spec import Array, Arrays, ArraySpec, DType, Specs, holds, nodata_of
 from tensortool.errors import DTypeError, ShapeError
 from tensortool.plan.centres import plan_centres
 from tensortool.plan.passes import Arithmetic, Plan, Vote, plan_pool

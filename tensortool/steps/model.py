@@ -12,10 +12,19 @@ from tensortool.core.arguments import check_addressable
 from tensortool.core.axes import Names
 from tensortool.core.boxes import Box, Shape, box_shape
 from tensortool.core.coordinates import Placement
-from tensortool.core.nodata import holds, integer_range
 from tensortool.core.pipeline import Backend, Step, result_of
 from tensortool.core.resources import Note, Resources
-from tensortool.core.spec import CMYK, ITS_MASK, PREMULTIPLIED, Array, Arrays, ArraySpec, Specs
+from tensortool.core.spec import (
+    CMYK,
+    ITS_MASK,
+    PREMULTIPLIED,
+    Array,
+    Arrays,
+    ArraySpec,
+    Specs,
+    holds,
+    integer_range,
+)
 from tensortool.errors import ShapeError
 from tensortool.steps.shape import Reshape, Slice
 from tensortool.steps.values import AddChannels, Pixelwise, Recolor, white

@@ -14,18 +14,22 @@ import numpy as np
 
 from tensortool.backends.devices import dtype_of, gpu_steps
 from tensortool.core.boxes import Shape
-from tensortool.core.nodata import (
-    NoData,
-    holds,
-    integer_range,
-    is_valid,
-    neighbours,
-    nodata_of,
-    room_for_nodata,
-)
+from tensortool.core.nodata import NoData, is_valid, neighbours, room_for_nodata
 from tensortool.core.pipeline import Backend, Step
 from tensortool.core.resources import Note, Resources
-from tensortool.core.spec import ALPHA, ITS_MASK, Array, Arrays, ArraySpec, Channel, DType, Specs
+from tensortool.core.spec import (
+    ALPHA,
+    ITS_MASK,
+    Array,
+    Arrays,
+    ArraySpec,
+    Channel,
+    DType,
+    Specs,
+    holds,
+    integer_range,
+    nodata_of,
+)
 from tensortool.errors import DTypeError
 from tensortool.steps.values import NumPyStep, Pointwise, Recolor, convert, white
 

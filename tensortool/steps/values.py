@@ -9,10 +9,19 @@ import numpy as np
 
 from tensortool.backends.devices import gpu_dtype, is_on_gpu
 from tensortool.core.boxes import Box, Shape
-from tensortool.core.nodata import holds, integer_range, is_valid, mark_nodata, nodata_in, nodata_of
+from tensortool.core.nodata import is_valid, mark_nodata, nodata_in
 from tensortool.core.pipeline import Backend, Step
 from tensortool.core.resources import Note, Resources
-from tensortool.core.spec import Array, Arrays, ArraySpec, DType, Specs
+from tensortool.core.spec import (
+    Array,
+    Arrays,
+    ArraySpec,
+    DType,
+    Specs,
+    holds,
+    integer_range,
+    nodata_of,
+)
 from tensortool.errors import DTypeError
 from tensortool.plan.resize import plan_float
 

@@ -54,7 +54,7 @@ def adaptive_maxpool(output_size: int | tuple[int | None, ...], **options: Any) 
     Pools one to three axes to a chosen size, as torch.nn.AdaptiveMaxPool1d, 2d and 3d do.
     """
     from tensortool.cli.job import run_job
-    from tensortool.ops.axes import check_axes
+    from tensortool.ops.operator import check_axes
     from tensortool.ops.pool import Pool
 
     pool = Pool.of(output_size, options["indices_out"] or options["peaks"], dtype=options["dtype"])

@@ -110,7 +110,7 @@ def _compare_files(
     from tensortool.inspection.compare import Comparison, Tolerance, rearrangement
     from tensortool.inspection.operands import check_one_pipe, open_operand
     from tensortool.ops import grids
-    from tensortool.ops.axes import AxisOptions
+    from tensortool.ops.operator import AxisOptions
 
     check_one_pipe(path_a, path_b)
     reading = shared.collect(ReadOptions, options, copies_values=True, applies_mask=True)

@@ -54,7 +54,7 @@ def identify(input_path: str, output_path: str, as_json: bool, **options: Any) -
     from tensortool.execute.pipelines import read
     from tensortool.inspection.identify import identification
     from tensortool.inspection.operands import check_one_pipe, open_operand
-    from tensortool.ops.axes import AxisOptions
+    from tensortool.ops.operator import AxisOptions
 
     check_one_pipe(input_path, output_path)
     reporter = Reporter()

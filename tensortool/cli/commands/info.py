@@ -88,7 +88,7 @@ def _summaries(
     path: str, preview: bool, options: shared.Options, reporter: Reporter
 ) -> Iterator["Summary"]:
     from tensortool.inspection.info import summarise_input
-    from tensortool.ops.axes import AxisOptions
+    from tensortool.ops.operator import AxisOptions
 
     preview_size = None
     if preview:

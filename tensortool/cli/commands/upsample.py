@@ -120,7 +120,7 @@ def upsample(**options: Any) -> None:
 
 def resize_of(options: dict[str, Any]) -> tuple["Resize", dict[str, Any]]:
     """Return the resize that `resize_options` describe, and the options for its job."""
-    from tensortool.ops.axes import check_axes
+    from tensortool.ops.operator import check_axes
     from tensortool.ops.resize import Resize
 
     size, options = _other_size(options)

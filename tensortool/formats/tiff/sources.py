@@ -16,10 +16,9 @@ import numpy as np
 from tifffile import COMPRESSION, FILLORDER, PHOTOMETRIC, PREDICTOR, TIFF, TiffPage
 
 from tensortool.core.boxes import Box, Shape, box_shape, chunk_parts
-from tensortool.core.nodata import nodata_of
 from tensortool.core.pipeline import Access, Source, Step
 from tensortool.core.resources import Note
-from tensortool.core.spec import ITS_MASK, Array, ArraySpec
+from tensortool.core.spec import ITS_MASK, Array, ArraySpec, nodata_of
 from tensortool.errors import LostPixelsError
 from tensortool.formats import jpeg
 from tensortool.formats.format import ReadOptions

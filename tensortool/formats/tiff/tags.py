@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from tifffile import EXTRASAMPLE, PHOTOMETRIC, TIFF, TiffPage, TiffTag
 
-from tensortool.core.nodata import nodata_of
 from tensortool.core.pipeline import Step
 from tensortool.core.resources import Note
-from tensortool.core.spec import ALPHA, Array, ArraySpec, Channel, Metadata
+from tensortool.core.spec import ALPHA, Array, ArraySpec, Channel, Metadata, nodata_of
 from tensortool.formats import picture
 from tensortool.formats.format import ReadOptions
 from tensortool.formats.metadata import TEXT_TAGS, Fate

@@ -26,8 +26,7 @@ from tensortool.inspection.identify.search import (
 )
 from tensortool.inspection.identify.trial import Trial
 from tensortool.inspection.operands import Operand
-from tensortool.ops.axes import AxisOptions
-from tensortool.ops.operator import Context
+from tensortool.ops.operator import AxisOptions, Context
 from tensortool.ops.resize import Resize
 from tensortool.steps.color import ExpandPalette
 from tensortool.steps.shape import Index
