@@ -135,17 +135,21 @@ class AutoResize(NamedTuple):
         return spec.is_labels or spec.dtype.kind == "b" or is_implied or None
 
     def _named(self, spec: ArraySpec, context: Context) -> ArraySpec:
-        """Name the axes of a bare array that is plainly a picture with its channels last."""
+        """Name the axes of a bare array that is plainly a picture."""
         rank, axes = len(spec.shape), context.axis_options.axes
-        if any(spec.names or ()) or not looks_channels_last(spec.shape):
+        if any(spec.names or ()) or self.resize.convention_axes is not None:
             return spec
+        if not looks_channels_last(spec.shape):
+            # PyTorch would take three axes for a batch of signals, and resize only the last.
+            is_open = self._chooses_mode and axes is None and self.resize.axis_count is None
+            is_picture = rank == 3 and looks_channels_last(spec.shape[::-1])
+            return spec._replace(names=tuple("CHW")) if is_open and is_picture else spec
         if axes is None:
             # A command makes the same guess, and says so.
             is_plane = self.resize.axis_count in (None, 2) and not context.is_command
         else:
             is_plane = set(axes) in ({-3, -2}, {rank - 3, rank - 2})
-        is_free = self.resize.convention_axes is None
-        return spec._replace(names=tuple("NHWC"[-rank:])) if is_plane and is_free else spec
+        return spec._replace(names=tuple("NHWC"[-rank:])) if is_plane else spec
 
     def _chosen(
         self, spec: ArraySpec, axes: tuple[int, ...], context: Context, note: Note
@@ -242,7 +246,7 @@ def _weighting_alpha(resize: Resize, spec: ArraySpec, is_guessed: bool) -> Resiz
         may_have_alpha = spec.palette is not None or spec.axis_named("C") is not None
     elif is_guessed:
         # Two channels of a bare array may be a flow, and four of another type a raster's bands.
-        has_four = spec.axis_named("C") is not None and spec.shape[-1] == MOST_CHANNELS
+        has_four = spec.axis_named("C") == len(spec.shape) - 1 and spec.shape[-1] == MOST_CHANNELS
         may_have_alpha = spec.dtype == np.uint8 and has_four
     else:
         is_data = is_located(spec.coordinates) or spec.storage.flavor or spec.dtype.kind != "u"

@@ -328,3 +328,12 @@ def test_a_clear_sky_is_a_picture():
 def test_a_short_last_axis_that_is_resized_is_not_alpha():
     values = np.random.default_rng(0).integers(0, 255, (6, 8, 4), np.uint8)
     assert tt.resize(values, (4, 5)).shape == (6, 4, 5)
+
+
+@pytest.mark.parametrize(
+    ("shape", "result"), [((3, 40, 50), (3, 20, 20)), ((1, 2, 50), (1, 2, 20))]
+)
+def test_three_bare_axes_may_be_a_picture_or_signals(cli, shape, result):
+    np.save("x.npy", values := np.random.default_rng(0).random(shape))
+    cli("resize x.npy --size 20 -o y.npy")
+    assert np.load("y.npy").shape == tt.resize(values, 20).shape == result

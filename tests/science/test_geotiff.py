@@ -398,3 +398,11 @@ def test_jpeg_2000_keeps_its_place(cli, box, crs, transform, output):
     assert cli(f"upsample a.jp2 --scale-factor 2 -o {output}").stderr == ""
     with rasterio.open(output) as file:
         assert (file.crs, file.transform) == (crs, transform @ Affine.scale(0.5))
+
+
+def test_mode_area_keeps_the_extent_and_nears_the_spacing(cli):
+    dem = Path(__file__).parents[2] / "samples" / "dem.tif"
+    assert "only nears the spacing" in cli("upsample --spacing 70 --mode area -o y.tif", dem).stderr
+    with rasterio.open(dem) as fine, rasterio.open("y.tif") as coarse:
+        assert coarse.bounds == pytest.approx(fine.bounds)
+        assert coarse.shape == (77, 103)

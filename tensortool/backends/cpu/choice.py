@@ -1,4 +1,7 @@
-"""Choosing the kernel for a pass. Every choice gives the same bits; the limits were measured."""
+"""Choosing the kernel for a pass. Every choice gives the same bits; the limits were measured.
+
+A pass with too few rows for any other kernel takes the sweep, compiled for 8 lanes or 1.
+"""
 
 import array
 import ctypes

@@ -1,4 +1,7 @@
-"""What a program needs while it runs: memory, helper threads, and caches of bounded size."""
+"""What a program needs while it runs: memory, helper threads, and caches of bounded size.
+
+Helpers wait in machine code, and spin briefly before they sleep, so they start without the GIL.
+"""
 
 import array
 import ctypes
