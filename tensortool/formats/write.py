@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,9 +13,11 @@ from tensortool.execute.pipelines import LOCAL, Execution, Executor, hold, read
 from tensortool.formats.format import Abilities, Holds, WriteOptions
 from tensortool.formats.raw import RawSink, TransposedSink
 from tensortool.formats.registry import NPY, FormatEntry, index_map_format, output_format
-from tensortool.steps.shape import Rename, Reshape, Slice, Transpose
 from tensortool.steps.values import Pixelwise, Pointwise, output_conversion
 from tensortool.system.output import Output
+
+if TYPE_CHECKING:  # Few jobs need these steps, which take a fiftieth of a short command to import.
+    from tensortool.steps.shape import Transpose
 
 
 def start_writing(
@@ -124,6 +127,8 @@ def finishing_steps(
         steps = _conversion(spec, np.dtype(options.dtype)) if options.dtype else ()
     if options.layout is None:
         return steps
+    from tensortool.steps.shape import Transpose
+
     picture_axes = [name for name in ("H", "W", "C") if name in options.layout]
     if (
         not format.load().abilities.arrays
@@ -167,6 +172,8 @@ def _following_layout(indices: ArraySpec, options: WriteOptions) -> tuple[Step, 
     """Order an index map like its heat map, whose colours it may lack."""
     if options.layout is None:
         return ()
+    from tensortool.steps.shape import Transpose
+
     layout = tuple(name for name in options.layout if name in (indices.names or ()))
     return (Transpose.to_layout(layout, indices),)
 
@@ -188,14 +195,14 @@ def _in_stored_order(pipeline: Pipeline, sinks: Sequence[Sink]) -> tuple[Pipelin
     NIfTI's first axis is innermost. Transposing after reading and back before writing would take
     longer than most resizes, and would need all of a compressed file at once.
     """
-    match sinks, pipeline.inputs, pipeline.steps:
-        case [RawSink(in_order=False) as raw], _, [Reshape(), *later] if all(
-            map(_ignores_axes, later)
-        ):
+    match sinks, pipeline.inputs:
+        case [RawSink(in_order=False) as raw], _ if _only_reshapes(pipeline):
             # An input's chunk is no box of the flattened array, so bands could not follow it.
-            pipeline = Pipeline(pipeline.inputs, tuple(later))
+            pipeline = Pipeline(pipeline.inputs, pipeline.steps[1:])
             raw.reshape(pipeline.specs[0].shape)
-        case [TransposedSink() as transposed], [input], _:
+        case [TransposedSink() as transposed], [input]:
+            from tensortool.steps.shape import Transpose
+
             steps = _postponing_transposes(
                 (*input.steps, *pipeline.steps, Transpose(transposed.order))
             )
@@ -203,8 +210,20 @@ def _in_stored_order(pipeline: Pipeline, sinks: Sequence[Sink]) -> tuple[Pipelin
     return pipeline, sinks
 
 
+def _only_reshapes(pipeline: Pipeline) -> bool:
+    """Tell whether a pipeline starts with a reshape, after which the axes do not matter."""
+    if not pipeline.steps or pipeline.specs[0].size != pipeline.inputs[0].spec.size:
+        return False
+    from tensortool.steps.shape import Reshape
+
+    first, *later = pipeline.steps
+    return isinstance(first, Reshape) and all(map(_ignores_axes, later))
+
+
 def _postponing_transposes(steps: Iterable[Step]) -> tuple[Step, ...]:
     """Move each transposition past the steps that can do without it, and join those that meet."""
+    from tensortool.steps.shape import Transpose
+
     done: list[Step] = []
     for step in steps:
         earlier = done[-1] if done else None
@@ -219,8 +238,10 @@ def _ignores_axes(step: Step) -> bool:
     return isinstance(step, Pointwise) and not isinstance(step, Pixelwise)
 
 
-def _swapped(transpose: Transpose, step: Step) -> list[Step] | None:
+def _swapped(transpose: "Transpose", step: Step) -> list[Step] | None:
     """Return steps that do what these two do in turn, and that end with the transposition."""
+    from tensortool.steps.shape import Rename, Slice, Transpose
+
     order = transpose.order
     back = [order.index(axis) for axis in range(len(order))]
     match step:
