@@ -86,6 +86,7 @@ def decoding_errors(format_name: str) -> AbstractContextManager[None]:
     return _codec_call(f"the {format_name.upper()} file is damaged or unsupported")
 
 
+@functools.lru_cache(maxsize=16)
 def encoding_errors(format_name: str, shape: Shape) -> AbstractContextManager[None]:
     return _codec_call(f"cannot encode shape {shape} as {format_name.upper()}")
 

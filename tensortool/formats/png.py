@@ -344,7 +344,7 @@ def header(data: bytes, options: ReadOptions, note: Note) -> Header:
         spec = spec._replace(durations=durations, plays=file.plays)
     if file.depth == file.channels == 1 and file.palette is None:
         spec = with_one_bit(spec)
-    if file.has_separate_still:
+    if file.frames and file.has_separate_still:
         spec = spec.leaving_out(OTHER_PICTURES)
     picture = Header(
         spec, lambda: file.decode(chosen), rest=file.rest, frame_count=len(file.frames) or 1
@@ -393,8 +393,7 @@ class _File:
     @property
     def has_separate_still(self) -> bool:
         """Whether an animation has a picture of its own for programs that cannot play it."""
-        kinds = (kind for kind, _ in self.chunks if kind in (b"IDAT", b"fcTL"))
-        return bool(self.frames) and next(kinds) == b"IDAT"
+        return next(kind for kind, _ in self.chunks if kind in (b"IDAT", b"fcTL")) == b"IDAT"
 
     def rest(self) -> bytes:
         return self._data[self._end :] if self._has_end else b""

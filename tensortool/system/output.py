@@ -74,7 +74,7 @@ class Output:
     def __exit__(self, *exception: object) -> None:
         for sidecar in self._sidecars:
             sidecar.__exit__()
-        if self.path != STANDARD_STREAM:
+        if self.path != STANDARD_STREAM and not self._file.closed:
             with contextlib.suppress(OSError):  # it is unbuffered, so no write is left to fail
                 self._file.close()
         if self._spool is not None:

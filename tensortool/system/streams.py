@@ -100,7 +100,8 @@ class Stream:
         self.size = size  # None for a pipe
         self.path = path  # by which another process could open the same file
         self.status: os.stat_result | None = None  # of a regular file, when it was opened
-        self.position = 0 if size is None else file.tell()
+        # Only a file that was open already, such as standard input, may start further on.
+        self.position = 0 if size is None or path else file.tell()
         self._peeked = b""
 
     def __enter__(self) -> Self:
@@ -246,13 +247,13 @@ class Watch:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         # A change also explains a failure to decode, but not an interrupt or a closed pipe.
-        if isinstance(error, BrokenPipeError) or not isinstance(error, Exception | None):
+        if error and (isinstance(error, BrokenPipeError) or not isinstance(error, Exception)):
             return
         try:
-            is_unchanged = all(look() == expected for look, expected in self._watched)
+            for look, expected in self._watched:
+                if look() != expected:
+                    raise changed() from error
         except FileNotFoundError:
-            is_unchanged = False
-        if not is_unchanged:
             raise changed() from error
 
 
