@@ -28,6 +28,10 @@ from tensortool.cli.main import command
         ),
         ("Give a CT voxels of 1 mm", "tensortool resize ct.nii.gz --spacing 1 -o fine.nii.gz"),
         ("Resize a data set", "tensortool resize photos/ -r --short-side 256 -o small/"),
+        (
+            "Take a model's scores back to masks, by the --report of prepare",
+            "tensortool resize scores.npy --undo placed.jsonl --argmax C \\\n  --format png -o masks/",
+        ),
     ],
 )
 @resize_options(
