@@ -27,7 +27,6 @@ from tensortool.formats.format import TAGS, Abilities, Format, Holds, ReadOption
 from tensortool.formats.metadata import Fates, note_dropped
 from tensortool.formats.raw import RawSink, RawSource
 from tensortool.formats.registry import MAGIC
-from tensortool.steps.shape import Transpose
 from tensortool.system.output import Output
 from tensortool.system.streams import Stream
 
@@ -156,6 +155,8 @@ class NpySource(RawSource):
         self._declared = stored = header.spec
         self.steps: tuple[Step, ...] = ()
         if header.fortran_order and sum(length > 1 for length in stored.shape) > 1:
+            from tensortool.steps.shape import Transpose
+
             reverse = Transpose(tuple(reversed(range(len(stored.shape)))))
             (stored,) = reverse.result((stored,))
             self.steps = (reverse,)

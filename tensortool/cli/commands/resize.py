@@ -30,7 +30,8 @@ from tensortool.cli.main import command
         ("Resize a data set", "tensortool resize photos/ -r --short-side 256 -o small/"),
         (
             "Take a model's scores back to masks, by the --report of prepare",
-            "tensortool resize scores.npy --undo placed.jsonl --argmax C \\\n  --format png -o masks/",
+            "tensortool resize scores.npy --undo placed.jsonl --argmax C \\\n"
+            "  --format png -o masks/",
         ),
     ],
 )
