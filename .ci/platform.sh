@@ -16,7 +16,7 @@ prepare() { # WHEEL_PLATFORM SITE_PACKAGES
     (
         flock 9
         once set-up "$(declare -f set_up install_python)" start_afresh
-        once packages "$(<pyproject.toml)" install_packages "$@"
+        once packages "$(<pyproject.toml)$(declare -f install_packages)" install_packages "$@"
     ) 9>"$home.lock" </dev/null >&2 # the caller's streams are for Python
 }
 
@@ -41,5 +41,5 @@ install_python() { # CONDA_PLATFORM
 install_packages() {
     source .ci/uv.sh
     uv pip install --quiet --python-platform "$1" --target "$home/python/$2" --python-version 3.12 \
-        --only-binary :all: --requirements pyproject.toml --extra all pytest
+        --only-binary :all: --requirements pyproject.toml --extra all pytest safetensors
 }
