@@ -27,7 +27,7 @@ def kinds(x: np.ndarray[tuple[int], np.dtype[np.uint8]], lazy: dask.array.Array)
 
 
 def mistakes(x: Array) -> None:
-    tt.interpolate(x, 4, mode="bilnear")  # type: ignore[call-overload]
+    tt.interpolate(x, 4, mode="bilnear")  # type: ignore[arg-type]
     tt.interpolate(x, 4, device="gpu")  # type: ignore[call-overload]
     tt.interpolat(x, 4)  # type: ignore[attr-defined]
     tt.nn.Upsample(4, mode="bilnear")  # type: ignore[arg-type]
