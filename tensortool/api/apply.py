@@ -28,6 +28,7 @@ from tensortool.core.resources import DEFAULT_MAX_MEMORY, Device, Note, Resource
 from tensortool.core.spec import Arrays, ArraySpec, DType
 from tensortool.errors import DTypeError, OptionError, ShapeError, TensorToolError
 from tensortool.execute import pipelines
+from tensortool.ops.kinds import kind_of
 from tensortool.ops.operator import AxisOptions, Bound, Context, Operator, bind
 from tensortool.plan.passes import Plan
 
@@ -142,27 +143,24 @@ def _run_plain(
     has_threads = threads is None or (type(threads) is int and threads > 0)
     if not (type(x) is np.ndarray and has_threads and device in ("auto", "cpu")):
         return None
-    if x.nbytes <= cpu.TINY_BYTES and x.flags.c_contiguous:
-        kernel = _tiny_kernel(operator, x.shape, x.dtype, context)
-        return kernel(x) if kernel else None
-    plan = _only_plan(operator, x.shape, x.dtype, context)
-    return cpu.apply(plan, x, threads) if plan else None
-
-
-def _only_plan(operator: Operator, shape: Shape, dtype: DType, context: Context) -> Plan | None:
-    if not dtype.isnative:
-        return None
-    bound = bind(operator, ArraySpec(shape, dtype), context)
-    plan, *others = bound.steps
-    return plan if type(plan) is Plan and not (others or bound.notes) else None
+    kernel = _kernel(operator, x.shape, x.dtype, context)
+    return kernel(x, threads) if kernel else None
 
 
 @functools.lru_cache(maxsize=128, typed=True)
-def _tiny_kernel(
+def _kernel(
     operator: Operator, shape: Shape, dtype: DType, context: Context
-) -> Callable[[np.ndarray], Arrays] | None:
-    plan = _only_plan(operator, shape, dtype, context)
-    return cpu.bind(plan) if plan else None
+) -> Callable[[np.ndarray, int | None], Arrays] | None:
+    if not dtype.isnative:
+        return None
+    spec = ArraySpec(shape, dtype)
+    if found := kind_of(operator, spec, context):
+        example, new_shape = found[0].find(spec, found[1])
+        if example and example.replay:
+            return cpu.Relative(example.replay, shape, new_shape)
+    bound = bind(operator, spec, context)
+    plan, *others = bound.steps
+    return cpu.bind(plan) if type(plan) is Plan and not (others or bound.notes) else None
 
 
 def _apply_to_masked(

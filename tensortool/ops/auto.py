@@ -1,6 +1,7 @@
 """The operator of `resize`, which gives each input the `Resize` that its kind calls for."""
 
 import functools
+from collections.abc import Hashable
 from enum import Enum
 from typing import NamedTuple, Self
 
@@ -15,7 +16,7 @@ from tensortool.core.spec import ArraySpec
 from tensortool.errors import DTypeError, OptionError
 from tensortool.ops.operator import AxisOptions, Bound, Context
 from tensortool.ops.resize import Resize
-from tensortool.ops.sizes import Target
+from tensortool.ops.sizes import Size, Target
 from tensortool.ops.texture import Texture, texture_of
 from tensortool.steps.color import ExpandPalette, for_blending
 from tensortool.steps.values import Pixelwise, Pointwise
@@ -107,9 +108,13 @@ class AutoResize(NamedTuple):
         if len(start.shape) > len(spec.shape):
             context = context._replace(axis_options=context.axis_options._replace(axes=axes))
         bound = resize.bind(start, context)
-        steps, notes = first + bound.steps, [*notes, *bound.notes]
-        is_unasked = self.drafts and context.levels is None
-        return Bound(spec, steps, bound.axes, notes, bound.draft, bound.takes_drafts or is_unasked)
+        bound.spec, bound.steps, bound.notes = spec, first + bound.steps, [*notes, *bound.notes]
+        bound.takes_drafts |= self.drafts and context.levels is None
+        return bound
+
+    def size_and_kind(self) -> tuple[Size, Hashable]:
+        size, kind = self.resize.size_and_kind()
+        return size, (kind, self[1:])
 
     @property
     def _chooses_mode(self) -> bool:

@@ -25,6 +25,8 @@ from tensortool.core.pipeline import Draft, Step, result_of
 from tensortool.core.resources import Note
 from tensortool.core.spec import LAB, ArraySpec, DType, Specs
 from tensortool.errors import OptionError, ShapeError
+from tensortool.ops.kinds import kind_of
+from tensortool.plan.resize import Convention
 from tensortool.steps.values import output_conversion
 
 if TYPE_CHECKING:
@@ -174,6 +176,8 @@ class Bound:
     takes_drafts: bool = False
     # The steps that name and slice the input, and any index map beside it, before `steps`.
     reading: tuple[Step, ...] = ()
+    # Whose plan is among the steps, if no other choice went by more than each axis's step.
+    convention: Convention | None = None
     _results: Specs | None = None
 
     @property
@@ -218,7 +222,10 @@ class Bound:
 
 
 class Operator(Hashable, Protocol):
-    """The options of a resize, a pool or the like, apart from any input. It can be pickled."""
+    """The options of a resize, a pool or the like, apart from any input. It can be pickled.
+
+    One that has `size_and_kind`, as `Resize` does, is bound once for inputs of many shapes.
+    """
 
     @property
     def copies_values(self) -> bool:
@@ -235,8 +242,21 @@ class Operator(Hashable, Protocol):
 def bind(operator: Operator, stored: ArraySpec, context: Context) -> Bound:
     """Bind an operator to an input, with the steps that its context adds before and after.
 
-    Cached, because the files of a directory and the calls of a loop share a few specs.
+    Cached, because the files of a directory and the calls of a loop share a few specs or kinds.
     """
+    if (found := kind_of(operator, stored, context)) is None:
+        return _bind_anew(operator, stored, context)
+    kind, size = found
+    example, lengths = kind.find(stored, size)
+    if example is None:
+        kind.add(bound := _bind_anew(operator, stored, context), size)
+        return bound
+    like, steps = example.bound, example.steps(stored.shape, lengths)
+    spec = ArraySpec(stored.shape, *like.spec[1:])
+    return Bound(spec, steps, like.axes, takes_drafts=like.takes_drafts, reading=like.reading)
+
+
+def _bind_anew(operator: Operator, stored: ArraySpec, context: Context) -> Bound:
     operator.check()
     spec, may_draft = stored, context.may_draft
     if reading := context.axis_options.reading_steps(stored):

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple, Self, SupportsIndex
 
 import numpy as np
@@ -206,7 +206,13 @@ class Resize(NamedTuple):
         if takes_drafts:
             draft, first, start, targets = self.from_draft(spec, axes, targets, context)
         steps = first + resize.steps(start, axes, targets, notes.append)
-        return Bound(spec, steps, axes, notes, draft, takes_drafts)
+        is_plain = not (first or self.size.placed_by or resize.labels) and self.argmax is None
+        convention = self.convention if is_plain else None
+        return Bound(spec, steps, axes, notes, draft, takes_drafts, convention=convention)
+
+    def size_and_kind(self) -> tuple[Size, Hashable]:
+        """Return the size, and all that binding depends on but for the lengths in that."""
+        return self.size, (self.size.kind, self[1:])
 
     def choose_axes(
         self, spec: ArraySpec, context: Context, note: Note
@@ -357,8 +363,7 @@ class Resize(NamedTuple):
         if self.is_mode_default and self.mode == "nearest" and not (self.labels or spec.palette):
             has_colors = channels is not None and spec.shape[channels] in (3, 4)
             is_grey = spec.names == ("H", "W") and spec.dtype == "u1" and not spec.storage.flavor
-            before = math.prod([spec.shape[axis] for axis in axes])
-            shrinks = math.prod([target.length for target in targets]) < before
+            shrinks = any(to.length < spec.shape[a] for a, to in zip(axes, targets, strict=True))
             if (usual := self.convention.default_filter.mode) != self.mode:
                 note(
                     f"the default mode is nearest, though that of {self.convention.name} is "

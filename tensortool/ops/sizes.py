@@ -4,6 +4,7 @@ import functools
 import math
 import numbers
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self, cast
 
@@ -72,6 +73,11 @@ class Size(ABC):
         """The option that gives this size, if its targets have placements."""
         return None
 
+    @property
+    def kind(self) -> Hashable:
+        """What it shares with the sizes that differ only in the lengths which they ask for."""
+        return self
+
     def check(self, least: int) -> None:  # noqa: B027
         """Refuse what no input could make right. No length may be below `least`."""
 
@@ -106,6 +112,8 @@ class Lengths(Size):
     @property
     def axis_count(self) -> int | None:
         return len(self.lengths) if isinstance(self.lengths, tuple) else None
+
+    kind = axis_count
 
     def check(self, least: int) -> None:
         check_at_least(self.lengths, least, "a size")

@@ -1,12 +1,10 @@
 """The filters' weights, and the samplers whose taps follow from a formula.
 
 A formula is written once, for NumPy and for the CPU's compiler. So it treats each element alone,
-and all its arrays hold floats. It may branch on its `options`, which are text and flags, but only
-compute with its `numbers`.
+and all its arrays hold floats. It may branch on its options, but only compute with its `Stepping`.
 """
 
 import functools
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,10 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tensortool.core.coordinates import Placement
-from tensortool.plan.taps import Floats, Sampler, Taps
+from tensortool.plan.taps import Floats, Sampler, Taps, floored, picks
 
 # The most bits after the point that a fixed-point weight has.
 MOST_SHIFT = 22
+# How many of a formula's fields are options. The rest only go into its `Stepping`.
+OPTION_COUNT = 5
 
 
 def triangle(distance: Floats) -> Floats:
@@ -83,9 +83,35 @@ class Tap(NamedTuple):
     peak: Floats | float = 0.0
 
 
-def rounded(number: float, real: str) -> float:
-    """Round a number to the float type that `real` names."""
-    return float(np.float32(number)) if real == "float32" else number
+class Stepping(NamedTuple):
+    """The numbers that a formula takes from the lengths of an axis."""
+
+    # Before and after it is rounded to the type of the coordinates.
+    exact_step: float
+    step: float
+    # How far within a sample its position lies: 0.5, or 0 between aligned corners.
+    centre: float
+    length: float
+    # For antialiasing: the filter's radius in samples, the inverse of its stretch, and its taps.
+    support: float
+    narrowing: float
+    reach: float
+
+
+def stepping(
+    samples: int, outputs: int, step: float, aligns_corners: int, is_single: int, radius: int
+) -> Stepping:
+    """Work out a formula's numbers. Kernels run this too, so it calls no library."""
+    if aligns_corners:
+        step = (samples - 1) / (outputs - 1) if outputs > 1 else 0.0
+    elif step == 0:
+        step = samples / outputs
+    rounded = float(np.float32(step)) if is_single else step
+    stretch = max(rounded, 1.0)
+    support = float(np.float32(radius * stretch)) if is_single else radius * stretch
+    reach = min(2 * (int(support) + (int(support) < support)) + 1, samples)
+    centre = 0.0 if aligns_corners else 0.5
+    return Stepping(step, rounded, centre, float(samples), support, 1 / stretch, float(reach))
 
 
 def coordinates(output: Floats, step: float, before: float, after: float, real: str) -> Floats:
@@ -93,100 +119,66 @@ def coordinates(output: Floats, step: float, before: float, after: float, real: 
     return ((output + before) * step + after).astype(real)
 
 
-class Interpolation(NamedTuple):
-    """Linear or cubic interpolation without antialiasing. Past an edge, its sample repeats."""
+class Formula(NamedTuple):
+    """How PyTorch or Pillow finds the taps along an axis of any length."""
 
+    # A filter of `BY_MODE`, or a way to pick: `nearest` at each output's leading edge,
+    # `nearest-centre` under its centre, or `nearest-exact`, which rounds that differently.
     mode: str
+    # Whether the filter is stretched by the step. An edge cuts it off, so it is to be normalised.
+    antialias: bool = False
     # The type of coordinates and weights, and that in which a coordinate's sample is found.
-    real: str
-    floored: str
+    real: str = "float64"
+    floored: str = "float64"
     # Whether the taps that repeat an edge's sample are added up, so that none lies outside.
-    is_merged: bool
-    step: float
-    before: float
-    after: float
-    last: float
+    is_merged: bool = False
+    aligns_corners: bool = False
+    # 0 takes it from the lengths.
+    step: float = 0.0
 
     @property
-    def options(self) -> tuple[str | bool, ...]:
-        return "Interpolation", *self[:4]
+    def radius(self) -> int:
+        """That of the filter, before it is stretched. It is 0 for a pick."""
+        return BY_MODE[self.mode][0] if self.mode in BY_MODE else 0
 
-    @property
-    def numbers(self) -> tuple[float, ...]:
-        return self[4:]
-
-    @property
-    def reach(self) -> int:
-        return 2 if self.mode == "linear" else 4
-
-    def window(self, output: Floats) -> Window:
-        coordinate = coordinates(output, self.step, self.before, self.after, self.real)
-        if self.mode == "linear":
+    def window(self, at: Stepping, output: Floats) -> Window:
+        if self.antialias:
+            centre = coordinates(output, at.step, 0.5, 0.0, self.real)
+            first = np.maximum(_round(centre - at.support), 0)
+            end = np.minimum(_round(centre + at.support), at.length)
+            return Window(first, np.minimum(end, first + at.reach), centre)
+        if self.mode in ("nearest", "nearest-centre"):
+            coordinate = coordinates(output, at.step, 0.5 * (self.mode != "nearest"), 0, self.real)
+        else:
+            coordinate = coordinates(output, at.step, at.centre, -at.centre, self.real)
+        if self.mode in ("linear", "nearest-exact"):
             coordinate = np.maximum(coordinate, 0)
-        sample = np.minimum(np.floor(coordinate.astype(self.floored)), self.last)
-        first = sample - (self.reach // 2 - 1)
-        return Window(first, first + self.reach, _clip(coordinate - sample, 1))
+        if self.mode == "nearest-exact":
+            coordinate = coordinate + 0.5
+        sample = np.minimum(np.floor(coordinate.astype(self.floored)), at.length - 1)
+        first = sample - max(self.radius - 1, 0)
+        return Window(first, first + max(2 * self.radius, 1), _clip(coordinate - sample, 1))
 
-    def tap(self, output: Floats, tap: Floats) -> Tap:
-        first, end, fraction = self.window(output)
+    def tap(self, at: Stepping, output: Floats, tap: Floats) -> Tap:
+        first, end, position = self.window(at, output)
+        if self.antialias:
+            distance = ((first + tap).astype(self.real) - position + 0.5) * at.narrowing
+            return Tap(first, end, BY_MODE[self.mode][1](distance))
         if not self.is_merged:
-            return Tap(first, end, self._weigh(fraction, tap.astype(self.real)))
-        lowest = sample = _clip(first, self.last)
-        total = peak = self._weigh(fraction, 0)
+            return Tap(first, end, self._interpolating(position, tap.astype(self.real)))
+        lowest = sample = _clip(first, at.length - 1)
+        total = peak = self._interpolating(position, 0)
         weight = np.where(tap == 0, total, 0)
-        for number in range(1, self.reach):
-            previous, sample = sample, _clip(first + number, self.last)
-            total = np.where(sample == previous, total, 0) + self._weigh(fraction, number)
+        for number in range(1, 2 * self.radius):
+            previous, sample = sample, _clip(first + number, at.length - 1)
+            total = np.where(sample == previous, total, 0) + self._interpolating(position, number)
             weight, peak = np.where(lowest + tap == sample, total, weight), np.maximum(peak, total)
         return Tap(lowest, sample + 1, weight, peak)
 
-    def _weigh(self, fraction: Floats, tap: Floats | int) -> Floats:
-        if self.mode == "linear":
-            return np.where(tap == 0, 1 - fraction, fraction)
-        return cubic(tap - 1 - fraction, a=-0.75)
-
-
-class Antialiasing(NamedTuple):
-    """A filter stretched by the step. Its weights are to be normalised, as an edge cuts it off."""
-
-    mode: str
-    real: str
-    step: float
-    # The filter's radius in samples, and the inverse of its stretch.
-    support: float
-    narrowing: float
-    length: int
-    reach: int
-
-    @classmethod
-    def of(cls, mode: str, real: str, step: float, length: int) -> "Antialiasing":
-        (radius, _), stretch = BY_MODE[mode], max(step, 1)
-        support = rounded(radius * stretch, real)
-        reach = min(2 * math.ceil(support) + 1, length)
-        return cls(mode, real, step, support, 1 / stretch, length, reach)
-
-    @property
-    def options(self) -> tuple[str | bool, ...]:
-        return "Antialiasing", *self[:2]
-
-    @property
-    def numbers(self) -> tuple[float, ...]:
-        return self[2:]
-
-    def window(self, output: Floats) -> Window:
-        centre = coordinates(output, self.step, 0.5, 0.0, self.real)
-        first = np.maximum(_round(centre - self.support), 0)
-        end = np.minimum(_round(centre + self.support), self.length)
-        return Window(first, np.minimum(end, first + self.reach), centre)
-
-    def tap(self, output: Floats, tap: Floats) -> Tap:
-        first, end, centre = self.window(output)
-        distance = ((first + tap).astype(self.real) - centre + 0.5) * self.narrowing
-        _, weigh = BY_MODE[self.mode]
-        return Tap(first, end, weigh(distance))
-
-
-Formula = Interpolation | Antialiasing
+    def _interpolating(self, fraction: Floats, tap: Floats | int) -> Floats:
+        if self.mode == "cubic":
+            return cubic(tap - 1 - fraction, a=-0.75)
+        return np.where(tap == 0, 1 - fraction, fraction)
 
 
 @dataclass(frozen=True)
@@ -194,18 +186,33 @@ class Formulated(Sampler):
     """A sampler whose taps come from a formula."""
 
     formula: Formula
-    at: Placement
+
+    @functools.cached_property
+    def stepping(self) -> Stepping:
+        formula = self.formula
+        how = formula.step, formula.aligns_corners, formula.real == "float32", formula.radius
+        return stepping(self.in_length, self.out_length, *how)
 
     @property
     def reach(self) -> int:
-        return self.formula.reach
+        formula = self.formula
+        return int(self.stepping.reach) if formula.antialias else max(2 * formula.radius, 1)
 
     @property
     def placement(self) -> Placement:
-        return self.at
+        formula, step = self.formula, self.stepping.exact_step
+        # A lone output between aligned corners lies on the first sample.
+        is_centred = formula.aligns_corners and not (formula.antialias and step)
+        step = step or self.in_length / self.out_length
+        return Placement.centred(step, 0) if is_centred else Placement(step)
+
+    @property
+    def mean_placement(self) -> Placement:
+        leans = self.formula.mode == "nearest"
+        return floored(self, self.placement.step) if leans else self.placement
 
     def ends(self, start: int, stop: int) -> tuple[int, int]:
-        first, end, _ = self.formula.window(np.array([start, stop - 1], np.float64))
+        first, end, _ = self.formula.window(self.stepping, np.array([start, stop - 1], np.float64))
         return int(first.item(0)), int(end.item(1)) - 1
 
     def taps(self, start: int, stop: int) -> Taps:
@@ -214,9 +221,11 @@ class Formulated(Sampler):
     def taps_and_peak(self, start: int, stop: int) -> tuple[Taps, Floats | float]:
         # NumPy is fastest along the outputs, so they are innermost.
         output, tap = np.arange(float(start), stop), np.arange(float(self.reach))[:, None]
-        first, end, weight, peak = self.formula.tap(output, tap)
+        if not self.formula.radius:
+            return picks(self.formula.window(self.stepping, output).first.astype(np.int64)), 0.0
+        first, end, weight, peak = self.formula.tap(self.stepping, output, tap)
         count, weight = (end - first).astype(np.int64), weight.T
-        if isinstance(self.formula, Antialiasing):
+        if self.formula.antialias:
             weight = normalised(weight[:, : count.max()], count)
         return Taps(first.astype(np.int64), count, weight), peak
 

@@ -4,9 +4,9 @@ import contextlib
 import functools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,8 @@ from tensortool.plan.taps import Sampler, Taps, Weighted
 MOST_FLOAT32_TAPS = 200
 # The most input that one row of outputs may need at once before the passes are reordered.
 MOST_HELD_BYTES = 64 << 20
+# Below this step neither limit is met, so what plans a resize does not depend on them.
+STEEPEST_ALIKE = 8
 _UINT8 = np.dtype(np.uint8)
 INT16, INT32 = np.dtype(np.int16), np.dtype(np.int32)
 
@@ -88,6 +90,10 @@ class Convention(ABC):
     @abstractmethod
     def plan(self, how: Filter, shape: Shape, dtype: DType, axes: list[ResizedAxis]) -> Plan:
         """Plan a resize of `axes`, which are in the array's order."""
+
+    def case(self, old: Sequence[int], new: Sequence[int], axes: Sequence[int]) -> Hashable:
+        """Return what a plan of formulas takes from two shapes, besides which axes shrink."""
+        return None
 
     def plan_each(
         self, filters: Mapping[int, Filter], shape: Shape, dtype: DType, axes: list[ResizedAxis]
@@ -230,6 +236,23 @@ class FixedPoint(Sampler):
         shift = shift_for(largest, self.dtype.itemsize)
         weight = before_truncation(taps.weight, shift).astype(self.dtype)
         return Taps(taps.first, taps.count, weight, taps.step, shift)
+
+
+def is_formulated(plan: Plan) -> bool:
+    """Tell whether a plan has passes, and only their lengths tell it from others like it."""
+    samplers = [each.exact if type(each) is FixedPoint else each for _, each, _ in plan.passes]
+    return set(map(type, samplers)) == {Formulated}
+
+
+def with_lengths(plan: Plan, in_shape: Shape, out_shape: Shape) -> Plan:
+    """Return a plan that `is_formulated` for other lengths."""
+    passes = []
+    old: Any
+    for axis, old, _ in plan.passes:
+        lengths, is_fixed = (in_shape[axis], out_shape[axis]), type(old) is FixedPoint
+        new = Formulated(*lengths, (old.exact if is_fixed else old).formula)
+        passes.append(Pass(axis, FixedPoint(*lengths, new, old.dtype) if is_fixed else new))
+    return Plan(plan.arithmetic, in_shape, tuple(passes), *plan[3:])
 
 
 def _with_largest(sampler: Sampler, start: int, stop: int) -> tuple[Taps, float]:

@@ -2,38 +2,33 @@
 
 In a data set nearly every picture has a new shape, and making a program takes twice as long as
 running it. So the first plan of a kind leaves its program as a template, and `kernels.calls` fills
-that in for the others. Plans are of one kind if they differ only in long lengths.
+that in for the others. Plans are of one kind if they differ only in long lengths, at similar steps.
 """
 
 import array
 import ctypes
+import functools
+import operator
 from collections.abc import Hashable
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tensortool.backends.cpu import runtime
 from tensortool.backends.cpu.compile import cache
-from tensortool.backends.cpu.lowering import (
-    KernelTable,
-    dimensions,
-    fixed_point_kernels,
-    formula_of,
-    packed_strides,
-    table_of,
-)
+from tensortool.backends.cpu.lowering import evaluator, formula_of, table_of, usable_strides
 from tensortool.backends.cpu.records import (
     DONE,
     FIELD_BYTES,
     UNSUITED,
+    Call,
     PassKind,
     Rearrangement,
-    Table,
+    Rule,
     flatten,
 )
-from tensortool.backends.cpu.runtime import BoundedCache, address_of
+from tensortool.backends.cpu.runtime import address_of
 from tensortool.backends.cpu.tiling import MOST_SCRATCH_BYTES, KernelChoice, TilePass
-from tensortool.core.boxes import Shape
 from tensortool.core.spec import Arrays
 from tensortool.plan.formulas import Formula
 from tensortool.plan.passes import Arithmetic, Plan
@@ -48,79 +43,103 @@ LONGEST = 4096
 # Scratch memory that is found too small is made this many times what is needed so far.
 GROWTH = 1.5
 _MOST_BYTES = 2 * MOST_SCRATCH_BYTES
-# Roughly what a template or an instance takes, besides tables.
+# Roughly what a `Replay` takes, besides tables.
 _RECORD_BYTES = 2048
-_NO_TABLE = (0,) * len(Table._fields)
 
 # Not `cache.function`, which would compile for this processor while tracing for another.
-_Entry = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 5)
+_Entry = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 6)
 
 
 class _Template:
     """The program of the first plan of a kind. Its addresses of tables and ranges are not read."""
 
-    def __init__(self, program: "array.array[int]", passes: list[PassKind]) -> None:
-        kinds = array.array("q", flatten(tuple(passes)))
-        self._alive = program, kinds
+    def __init__(
+        self, program: "array.array[int]", passes: list[PassKind], dimensions: list[int]
+    ) -> None:
+        kinds, axes = array.array("q", flatten(tuple(passes))), array.array("q", dimensions)
+        self._alive = program, kinds, axes
         records = program.buffer_info()[0], FIELD_BYTES * len(program), kinds.buffer_info()[0]
-        # The first fields of a `Call`.
-        self.fields = cache.address("tiles.runner"), *records, len(passes)
+        runner = cache.address("tiles.runner")
+        self.call = Call(runner, *records, len(passes), axes.buffer_info()[0], len(axes))
         # Enough for every plan so far.
         self.scratch_bytes = 0
 
+    @functools.cached_property
+    def entry(self) -> Any:
+        """The kernel, which is not needed until there is a second plan of the kind."""
+        return _Entry(cache.address("calls.entry"))
 
-_templates: BoundedCache[_Template] = BoundedCache(capacity=4 << 20)
+
+@functools.lru_cache
+def _templates(*_all_but_lengths: Hashable) -> dict[Hashable, _Template]:
+    return {}
 
 
-class Instance:
-    """Runs as a `Program` does, but builds its tables each time."""
+class Replay:
+    """Runs a plan from the template of its kind, as a `Program` would, but builds its tables anew.
 
-    def __init__(self, template: _Template, member: "Member") -> None:
-        self._template, self._tables = template, member.tables
-        self._numbers = array.array("d", member.numbers)
-        self._call = array.array(
-            "q", (*template.fields, self._numbers.buffer_info()[0], *member.fields)
-        )
-        self.runs, self.nbytes = 0, member.nbytes
+    It takes the lengths from the arrays. So a plan of whole formulas runs at any other lengths too.
+    """
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.runs, self.nbytes = plan, 0, _RECORD_BYTES
+        # For each pass: its axis, and how many taps a unit of step adds.
+        self._passes: list[tuple[int, int]] = []
+        # For each pass: its formula and the size of a weight in fixed point, or else its table.
+        self._sources: list[tuple[Any, Any]] = []
+        kind: list[Hashable] = [plan.arithmetic, *plan[3:]]
+        self._own = array.array("q")
+        for axis, sampler, _ in plan.passes:
+            found, taps = formula_of(sampler), 2
+            if found and _is_in_work_type(formula := found[0].formula, plan):
+                _, whole, *starts = found
+                lengths = (0, 0) if whole is sampler else (whole.in_length, whole.out_length)
+                step = np.float64(formula.step).view(np.int64).item() if formula.step else 0
+                self._own.extend((*lengths, *starts, step, 0))
+                size = whole.dtype.itemsize if type(whole) is FixedPoint else 0
+                self._sources.append((formula, size))
+                kind += axis, formula[:-1], size
+                taps = 2 * formula.radius if formula.antialias else 2
+            else:
+                table = table_of(sampler, plan.work_dtype)
+                record, weight = array.array("q", table.record), table.taps.weight
+                self._own.extend((0, 0, 0, 0, 0, record.buffer_info()[0]))
+                self._sources.append((table, record))
+                kind += axis, table[3:6], weight is None or weight.itemsize
+                self.nbytes += table.nbytes
+            self._passes.append((axis, taps))
+        self._templates = _templates(*kind)
+
+    @property
+    def is_formulated(self) -> bool:
+        """Whether the kernel makes all of its tables."""
+        return all(type(source) is Formula for source, _ in self._sources)
 
     def run(self, source: np.ndarray, targets: Arrays) -> bool:
-        """Return whether the tables suit the template's kernels. If not, nothing is written."""
+        """Return whether there is a template that suits these arrays. If not, none is written."""
+        kind, strides = self._kind(source, targets[0])
+        if (template := self._templates.get(kind)) is None:
+            return False
         self.runs += 1
-        template, size = self._template, self._template.scratch_bytes
-        arguments = self._call.buffer_info()[0], address_of(source), address_of(targets[0])
-        entry = _Entry(cache.address("calls.entry"))
+        call = array.array("q", (*template.call, *source.shape, *strides, *targets[0].shape))
+        records = call.buffer_info()[0], self._own.buffer_info()[0]
+        arrays, size = (address_of(source), address_of(targets[0])), template.scratch_bytes
         while True:
             scratch, _alive = runtime.scratch(size, 1)
-            answer: int = entry(*arguments, scratch, size)
+            answer: int = template.entry(*records, *arrays, scratch, size)
             if answer <= UNSUITED or answer > _MOST_BYTES:
                 return answer == DONE
             template.scratch_bytes = size = min(runtime.aligned(int(answer * GROWTH)), _MOST_BYTES)
 
-
-class Member(NamedTuple):
-    """A plan, divided into its kind and what it has of its own."""
-
-    # Holds the template of its kind, if there is one.
-    slot: list[_Template]
-    # The fields of a `Call` from `outer_stride` on, and its numbers.
-    fields: list[int]
-    numbers: list[float]
-    # For each pass: a formula and the size of its weights, or else a table.
-    tables: list[tuple[Formula, int] | KernelTable]
-    nbytes: int
-
-    def run_as_its_kind(self, source: np.ndarray, targets: Arrays) -> Instance | None:
-        """Return what ran the plan, or None if its kind has no template that suits it."""
-        if not self.slot:
-            return None
-        instance = Instance(self.slot[0], self)
-        return instance if instance.run(source, targets) else None
-
-    def set_example(
-        self, program: "array.array[int]", chosen: list[tuple[TilePass, KernelChoice]]
+    def set_template(
+        self,
+        source: np.ndarray,
+        target: np.ndarray,
+        program: "array.array[int]",
+        chosen: list[tuple[TilePass, KernelChoice]],
     ) -> None:
         """Make the plan's own program, of one tile, the template of its kind, if it can be."""
-        lowered = []
+        (kind, strides), lowered = self._kind(source, target), []
         for tile_pass, choice in chosen:
             if choice.table and not choice.rearrangement:
                 return
@@ -128,49 +147,52 @@ class Member(NamedTuple):
                 lowered.append((tile_pass.down, True, Rearrangement()))
             lowered.append((tile_pass.lowered, False, choice.rearrangement or Rearrangement()))
         # Lowering may have added a pass that skips rows.
-        if len(lowered) != len(self.tables):
+        if kind is None or len(lowered) != len(self._sources):
             return
         passes = []
-        for (each, is_fused, how), table in zip(lowered, self.tables, strict=True):
-            making = 0, 0, 0
-            if not isinstance(table, KernelTable):
-                making = *fixed_point_kernels(*table), table[1]
-            passes.append(PassKind(each.dimension, each.table.most_taps, *making, is_fused, how))
-        _templates.keep(self.slot, _Template(program, passes), _RECORD_BYTES)
+        for ((_, dimension, table, *_), is_fused, how), (axis, _), made in zip(
+            lowered, self._passes, self._sources, strict=True
+        ):
+            rule = _rule(*made) if type(made[0]) is Formula else Rule()
+            # Fixed point gives all outputs as many taps, with zeros.
+            is_even = table.fewest_taps == table.most_taps and not rule.in_pairs
+            taps = table.most_taps * is_even, table.most_taps
+            passes.append(PassKind(axis, dimension, *taps, rule, is_fused, how))
+        outer = chosen[0][0].source.strides[:-1]
+        dimensions = [sum(each * source.itemsize > stride for each in outer) for stride in strides]
+        self._templates[kind] = _Template(program, passes, dimensions)
+
+    def _kind(self, source: np.ndarray, target: np.ndarray) -> tuple[Hashable, tuple[int, ...]]:
+        """Return what the choice of kernels depends on, or None, and the source's strides."""
+        shape, lengths, strides = source.shape, target.shape, source.strides
+        kind: list[Hashable] = [VERY_LONG if n >= VERY_LONG else min(n, LONG) for n in shape]
+        for axis, taps in self._passes:
+            old, new = shape[axis], lengths[axis]
+            # A whole ratio may have a simpler form, which `lower` looks for.
+            if not (LONG <= old <= LONGEST and LONG <= new <= LONGEST and old % new):
+                return None, ()
+            kind += new >= VERY_LONG, taps * old // new if old > new else -1 - 2 * old // new
+        if not source.flags.c_contiguous:
+            if not (elements := usable_strides(source)):
+                return None, ()
+            kind += map(operator.eq, elements, (*map(operator.mul, elements[1:], shape[1:]), 1))
+        return tuple(kind), strides
 
 
-def member(plan: Plan, source_strides: Shape, target_strides: Shape) -> Member | None:
-    """Find a plan's kind: all that decides which kernels can run it. It may have none."""
-    if plan.arithmetic is Arithmetic.MAX:
-        return None
-    lengths, source, target, passes = dimensions(plan, source_strides, target_strides)
-    packed, result = packed_strides(lengths), list(lengths)
-    kind: list[Hashable] = [plan.arithmetic, *plan[3:], source == packed]
-    fields, numbers, nbytes = [source[0], *lengths], list[float](), _RECORD_BYTES
-    tables: list[tuple[Formula, int] | KernelTable] = []
-    for dimension, (_, sampler, _) in passes:
-        samples, outputs = sampler.in_length, sampler.out_length
-        # A whole ratio may have a simpler form, which `lower` looks for.
-        if not (LONG <= samples <= LONGEST and LONG <= outputs <= LONGEST and samples % outputs):
+def replay_of(plan: Plan) -> Replay | None:
+    """Return a plan's `Replay`, unless its lengths already show that it has no kind."""
+    for _, sampler, _ in plan.passes:
+        if not (LONG <= sampler.in_length <= LONGEST and LONG <= sampler.out_length <= LONGEST):
             return None
-        result[dimension] = outputs
-        found = formula_of(sampler) if plan.arithmetic is Arithmetic.FIXED else None
-        if found and type(whole := found[1]) is FixedPoint and found[0].reach < samples:
-            formula, size = found[0], whole.dtype.itemsize
-            fields += outputs, len(numbers), formula.reach, whole.out_length, *found[2:], *_NO_TABLE
-            numbers += 0.0, *formula.numbers
-            kind += dimension, 2 * samples // outputs, formula.options, formula.reach, size
-            tables.append((formula, size))
-        else:
-            table = table_of(sampler, plan.work_dtype)
-            fields += outputs, 0, 0, 0, 0, 0, *table.record
-            size = 0 if table.taps.weight is None else table.taps.weight.itemsize
-            kind += dimension, 2 * samples // outputs, *table[3:6], size
-            tables.append(table)
-            nbytes += table.nbytes
-    # The source's rows may lie apart, as those of a cropped picture do.
-    if source[1:] != packed[1:] or target != packed_strides(result):
-        return None
-    for length in (*lengths, *result):
-        kind.append(VERY_LONG if length >= VERY_LONG else min(length, LONG))
-    return Member(_templates.slot(*kind), fields, numbers, tables, nbytes)
+    return None if plan.arithmetic is Arithmetic.MAX else Replay(plan)
+
+
+def _is_in_work_type(formula: Formula, plan: Plan) -> bool:
+    return plan.arithmetic is not Arithmetic.FLOAT or plan.work_dtype == formula.real
+
+
+def _rule(formula: Formula, weight_size: int) -> Rule:
+    stepping = formula.aligns_corners, formula.real == "float32", formula.radius
+    is_approximate = formula.mode == "lanczos"
+    in_pairs = weight_size and cache.address("tables.in_pairs", weight_size, is_approximate)
+    return Rule(*stepping, cache.address(*evaluator(formula)), in_pairs, weight_size)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import repeat
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from tensortool.backends.cpu.records import FIELD_BYTES, LANES, Table
 from tensortool.backends.cpu.runtime import BoundedCache, address_of
 from tensortool.core.boxes import Shape
 from tensortool.core.spec import INDEX_DTYPE, DType
-from tensortool.plan.formulas import Formula, Formulated, shift_for
+from tensortool.plan.formulas import OPTION_COUNT, Formula, Formulated, shift_for
 from tensortool.plan.passes import Arithmetic, Pass, Plan
 from tensortool.plan.resize import FixedPoint
 from tensortool.plan.taps import Cropped, Integers, Means, Sampler, Taps, picks, uncropped
@@ -126,8 +126,8 @@ def in_halves(table: KernelTable) -> OwnTable:
     return OwnTable(table.record._replace(weights=address), (halves,), halves.nbytes)
 
 
-def formula_of(sampler: Sampler) -> tuple[Formula, Sampler, int, int] | None:
-    """Return the formula from which `kernels.tables` can build a table, and `uncropped`."""
+def formula_of(sampler: Sampler) -> tuple[Formulated, Sampler, int, int] | None:
+    """Return what `kernels.tables` can build a sampler's table from, and `uncropped`."""
     whole, in_start, out_start = uncropped(sampler)
     exact = whole.exact if type(whole) is FixedPoint else whole
     if type(exact) is not Formulated or sampler.out_length < OUTPUTS_AT_ONCE:
@@ -138,46 +138,41 @@ def formula_of(sampler: Sampler) -> tuple[Formula, Sampler, int, int] | None:
     else:
         # The scale depends on all of the axis, which is too much work for each band of a long one.
         suits = whole is sampler or whole.is_short
-    return (exact.formula, whole, in_start, out_start) if suits else None
+    return (exact, whole, in_start, out_start) if suits else None
 
 
-def fixed_point_kernels(formula: Formula, weight_size: int) -> tuple[int, int]:
-    """Return the kernels that evaluate a formula, and that round its weights."""
-    return (
-        cache.address("tables.evaluate", OUTPUTS_AT_ONCE, *formula.options),
-        cache.address("tables.in_pairs", weight_size, formula.mode == "lanczos"),
-    )
+def evaluator(formula: Formula) -> tuple[Any, ...]:
+    """Name the kernel that evaluates a formula."""
+    return "tables.evaluate", OUTPUTS_AT_ONCE, *formula[:OPTION_COUNT]
 
 
 def _compiled(sampler: Sampler, work: DType) -> KernelTable | None:
     if (found := formula_of(sampler)) is None:
         return None
-    (formula, whole, in_start, out_start), outputs = found, sampler.out_length
+    (exact, whole, in_start, out_start), outputs = found, sampler.out_length
     if type(whole) is not FixedPoint:
         columns = np.empty((2, outputs), np.int64)
-        weights = np.empty((formula.reach, outputs), formula.real)
+        weights = np.empty((exact.reach, outputs), exact.formula.real)
         addresses = address_of(columns), address_of(weights)
-        most, _ = _evaluate(formula, out_start, outputs, in_start, *addresses)
-        taps = Taps(columns[0], columns[1], weights[:most].T)
+        most, _ = _evaluate(exact, out_start, outputs, in_start, *addresses)
+        taps = Taps(columns[0], columns[1], weights[:most].T if exact.formula.radius else None)
         return _kernel_table(taps, sampler.in_length, work)
     row_bytes = whole.out_length * FIELD_BYTES
-    firsts, _alive = runtime.scratch((2 + formula.reach) * row_bytes, 1)
-    most, largest = _evaluate(
-        formula, 0, whole.out_length, in_start, firsts, firsts + 2 * row_bytes
-    )
+    firsts, _alive = runtime.scratch((2 + exact.reach) * row_bytes, 1)
+    most, largest = _evaluate(exact, 0, whole.out_length, in_start, firsts, firsts + 2 * row_bytes)
     firsts += out_start * FIELD_BYTES
     rows = firsts, firsts + 2 * row_bytes, whole.out_length, most
     shift = shift_for(largest, whole.dtype.itemsize)
-    return _in_pairs(sampler, rows, shift, whole.dtype, formula.mode == "lanczos")
+    return _in_pairs(sampler, rows, shift, whole.dtype, exact.formula.mode == "lanczos")
 
 
 def _evaluate(
-    formula: Formula, start: int, outputs: int, origin: int, columns: int, weights: int
+    exact: Formulated, start: int, outputs: int, origin: int, columns: int, weights: int
 ) -> tuple[int, float]:
     """Run `kernels.tables.evaluate`, and return the largest count and the largest weight."""
-    numbers = array.array("d", (0, *formula.numbers))
-    kernel = cache.function(7, "tables.evaluate", OUTPUTS_AT_ONCE, *formula.options)
-    most = kernel(numbers.buffer_info()[0], start, outputs, formula.reach, origin, columns, weights)
+    numbers = array.array("d", (0, *exact.stepping))
+    kernel = cache.function(7, *evaluator(exact.formula))
+    most = kernel(numbers.buffer_info()[0], start, outputs, exact.reach, origin, columns, weights)
     return most, numbers[0]
 
 
@@ -311,6 +306,20 @@ def packed_strides(shape: Sequence[int]) -> Shape:
     for length in shape[:0:-1]:
         strides = (strides[0] * length, *strides)
     return strides
+
+
+def usable_strides(array: np.ndarray) -> Shape | None:
+    """Return strides in elements, if the array is in C order, with gaps only after long runs."""
+    if array.flags.c_contiguous:
+        return packed_strides(array.shape)
+    strides, extent = [], 1
+    for length, stride in zip(array.shape[::-1], array.strides[::-1], strict=True):
+        elements, rest = divmod(stride, array.itemsize) if length > 1 else (extent, 0)
+        if rest or elements < extent or (elements > extent and extent < LANES):
+            return None
+        strides.append(elements)
+        extent = elements * length
+    return tuple(strides[::-1])
 
 
 def dimensions(

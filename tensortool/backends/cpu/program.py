@@ -8,14 +8,14 @@ import math
 import operator
 from collections.abc import Callable
 from itertools import repeat
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensortool.backends.cpu import kinds, runtime
 from tensortool.backends.cpu.choice import choose_all
 from tensortool.backends.cpu.compile import cache, target
-from tensortool.backends.cpu.lowering import is_worth_keeping, lower, packed_strides
+from tensortool.backends.cpu.lowering import is_worth_keeping, lower, packed_strides, usable_strides
 from tensortool.backends.cpu.records import LANES, Signal, Transposer
 from tensortool.backends.cpu.runtime import BoundedCache, address_of, aligned, allocate
 from tensortool.backends.cpu.scatter import unpool
@@ -31,8 +31,9 @@ from tensortool.backends.cpu.tiling import (
 from tensortool.backends.cpu.voting import vote
 from tensortool.core.boxes import Box, Shape, cover, largest_block, whole
 from tensortool.core.spec import INDEX_DTYPE, Arrays, DType
-from tensortool.plan.formulas import Formulated, Interpolation
+from tensortool.plan.formulas import OPTION_COUNT, Formulated
 from tensortool.plan.passes import MOST_TABLE_BYTES, Arithmetic, Pass, Plan, run_chain
+from tensortool.plan.resize import with_lengths
 from tensortool.plan.taps import Means, uncropped
 from tensortool.system.threads import for_each, workers_for
 
@@ -156,7 +157,7 @@ WINDOW_PIECES = 16
 
 
 class _Lowered(NamedTuple):
-    program: Program | kinds.Instance
+    program: Program | kinds.Replay
     # After this many runs it is lowered again, to be tuned.
     most_runs: float
     # If its tiles are too few or too large: the threads that its parts would have.
@@ -178,19 +179,46 @@ def apply(plan: Plan, source: np.ndarray, threads: int | None, out: Arrays | Non
     return out
 
 
-def bind(plan: Plan) -> Callable[[np.ndarray], Arrays] | None:
-    """If the plan is tiny, return an `apply` for contiguous arrays that looks nothing up."""
+def bind(plan: Plan) -> Callable[[np.ndarray, int | None], Arrays]:
+    """Return a plan's `apply`. For a tiny, contiguous array it looks nothing up."""
     if not (plan.passes and plan.out_bytes and plan.in_bytes + plan.out_bytes <= TINY_BYTES):
-        return None
+        return functools.partial(apply, plan)
     shape, dtypes = plan.out_shape, plan.out_dtypes
     program = Program(plan, packed_strides(plan.in_shape), packed_strides(shape), 1, False)
 
-    def bound(source: np.ndarray) -> Arrays:
+    def bound(source: np.ndarray, threads: int | None) -> Arrays:
+        if not source.flags.c_contiguous:
+            return apply(plan, source, threads)
         out = tuple(map(np.empty, repeat(shape), dtypes))
         program.run(source, out)
         return out
 
     return bound
+
+
+class Relative:
+    """The `bind` of a plan of whole formulas at other lengths.
+
+    It makes no plan while a template of its kind serves, until its runs would repay tuning.
+    """
+
+    def __init__(self, replay: kinds.Replay, in_shape: Shape, out_shape: Shape) -> None:
+        self._replay, self._shapes, self._spent_bytes = replay, (in_shape, out_shape), 0
+
+    def __call__(self, source: np.ndarray, threads: int | None) -> Arrays:
+        if self._spent_bytes < TUNING_BYTES:
+            shape, dtype = self._shapes[1], self._replay.plan.out_dtype
+            work_bytes = source.nbytes + math.prod(shape) * dtype.itemsize
+            self._spent_bytes += work_bytes
+            if _is_lone(work_bytes, threads):
+                out = (np.empty(shape, dtype),)
+                if self._replay.run(source, out):
+                    return out
+        return self._bound(source, threads)
+
+    @functools.cached_property
+    def _bound(self) -> Callable[[np.ndarray, int | None], Arrays]:
+        return bind(with_lengths(self._replay.plan, *self._shapes))
 
 
 class _Cpu:
@@ -208,28 +236,27 @@ def _fill(plan: Plan, source: np.ndarray, targets: Arrays, threads: int | None) 
     if lowered is None or lowered.program.runs >= lowered.most_runs:
         if not plan.passes:
             return _fill_unchanged(plan, source, targets, threads)
-        source_strides = _usable_strides(source) if source.dtype.isnative else None
-        target_strides = _usable_strides(targets[0])
         work_bytes = source.nbytes + sum(map(_NBYTES, targets))
         is_tuned = bool(kept) or work_bytes >= TUNING_BYTES
-        most_runs, member = math.inf if is_tuned else TUNING_BYTES / work_bytes, None
-        is_alone = threads == 1 or work_bytes < LEAST_SHARED_BYTES
-        if is_alone and not is_tuned and source_strides and target_strides:
-            member = kinds.member(plan, source_strides, target_strides)
-        if member and (instance := member.run_as_its_kind(source, targets)):
-            return _programs.keep(kept, _Lowered(instance, most_runs, 0), instance.nbytes)
+        most_runs = math.inf if is_tuned else TUNING_BYTES / work_bytes
+        is_plain = source.dtype.isnative and targets[0].flags.c_contiguous and not is_tuned
+        replay = kinds.replay_of(plan) if is_plain and _is_lone(work_bytes, threads) else None
+        if replay and replay.run(source, targets):
+            return _programs.keep(kept, _Lowered(replay, most_runs, 0), replay.nbytes)
 
+        source_strides = usable_strides(source) if source.dtype.isnative else None
+        target_strides = usable_strides(targets[0])
         if fill_signals(plan, source, targets[0], threads):
             return None
         if (block := plan.block_for_tables(MOST_TABLE_BYTES)) != targets[0].shape:
             return _fill_blocks(plan, source, targets, threads, block)
-        are_alike = len(targets) == 1 or _usable_strides(targets[1]) == target_strides
+        are_alike = len(targets) == 1 or usable_strides(targets[1]) == target_strides
         if source_strides is None or target_strides is None or not are_alike:
             return _fill_through_copies(plan, source, targets, threads)
-        threads = 1 if member else threads
+        threads = 1 if replay else threads
         program, workers = _lower(plan, source_strides, target_strides, threads, is_tuned)
-        if member and program.tile_count == 1:
-            member.set_example(program.records, program.chosen)
+        if replay and program.tile_count == 1:
+            replay.set_template(source, targets[0], program.records, program.chosen)
         lowered = _Lowered(program, most_runs, workers)
         if is_worth_keeping((each.sampler for each in plan.passes), program.nbytes):
             _programs.keep(kept, lowered, program.nbytes)
@@ -237,6 +264,11 @@ def _fill(plan: Plan, source: np.ndarray, targets: Arrays, threads: int | None) 
     workers = lowered.workers_for_parts
     if not (workers and _fill_in_parts(plan, source, targets, workers)):
         lowered.program.run(source, targets)
+
+
+def _is_lone(work_bytes: int, threads: int | None) -> bool:
+    """Tell whether a plan's first runs are best made as one tile."""
+    return work_bytes < (TUNING_BYTES if threads == 1 else LEAST_SHARED_BYTES)
 
 
 def _lower(
@@ -258,20 +290,6 @@ def _fill_unchanged(plan: Plan, source: np.ndarray, targets: Arrays, threads: in
     # Rounding and saturating is the work of a pass, so run one that changes nothing else.
     length = plan.in_shape[0]
     _fill(plan._replace(passes=(Pass(0, Means(length, length)),)), source, targets, threads)
-
-
-def _usable_strides(array: np.ndarray) -> Shape | None:
-    """Return strides in elements, if the array is in C order, with gaps only after long runs."""
-    if array.flags.c_contiguous:
-        return packed_strides(array.shape)
-    strides, extent = [], 1
-    for length, stride in zip(array.shape[::-1], array.strides[::-1], strict=True):
-        elements, rest = divmod(stride, array.itemsize) if length > 1 else (extent, 0)
-        if rest or elements < extent or (elements > extent and extent < LANES):
-            return None
-        strides.append(elements)
-        extent = elements * length
-    return tuple(strides[::-1])
 
 
 def _fill_blocks(
@@ -354,15 +372,16 @@ def fill_signals(plan: Plan, source: np.ndarray, result: np.ndarray, threads: in
     if sampler.out_length < FEWEST_OUTPUTS:
         return False
     whole, in_start, out_start = uncropped(sampler)
-    formula = whole.formula if isinstance(whole, Formulated) else None
-    is_linear = isinstance(formula, Interpolation) and formula.mode == "linear"
-    if not (formula and is_linear and _suits(plan, source, result)):
+    if type(whole) is not Formulated or whole.formula[:2] != ("linear", False):
+        return False
+    if not _suits(plan, source, result):
         return False
     types = plan.in_dtype.name, plan.work_dtype.name, plan.out_dtype.name
     lanes = target.current().register_bytes // plan.work_dtype.itemsize
-    kernel = _Kernel(cache.address("blend.linear_signal", *types, lanes, *formula.options))
+    options: tuple[Any, ...] = whole.formula[:OPTION_COUNT]
+    kernel = _Kernel(cache.address("blend.linear_signal", *types, lanes, *options))
     channels = math.prod(plan.in_shape[axis + 1 :])
-    numbers = in_start, out_start, *formula.numbers
+    numbers = in_start, out_start, *whole.stepping
     rule, elements = array.array("d", numbers), sampler.out_length * channels
     count = max(elements // PIECE, 1)
 

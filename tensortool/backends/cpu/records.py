@@ -206,38 +206,51 @@ class Rearrangement(NamedTuple):
     slot_bytes: int = 0
 
 
+class Rule(NamedTuple):
+    """How to make the table of a `plan.formulas.Formula`. For a table that is given, all is 0."""
+
+    # For `stepping`.
+    aligns_corners: int = 0
+    is_single: int = 0
+    radius: int = 0
+    # The kernels that evaluate the formula, and that round its weights to fixed point.
+    evaluate: int = 0
+    in_pairs: int = 0
+    weight_size: int = 0
+
+
 class PassKind(NamedTuple):
     """What a pass has in common with that of every plan of its kind."""
 
+    axis: int
     dimension: int
+    # What its kernel allows of an output.
+    fewest_taps: int
     most_taps: int
-    # The kernels that make a table in fixed point from a formula, or 0 if the table is given.
-    evaluate: int
-    in_pairs: int
-    weight_size: int
+    rule: Rule
     # Whether the next pass's kernel makes this one too.
     is_fused: int
     rearrangement: Rearrangement
 
 
 class PassLengths(NamedTuple):
-    """What a pass has of its own: the numbers of a formula, or else a table."""
+    """What a pass has of its own."""
 
-    outputs: int
-    # Where the formula's numbers begin among those of the call, after room for one more.
-    numbers: int
-    reach: int
-    # The outputs of the whole axis, and the numbers there of the first sample and output.
+    # For a part of an axis: the whole's lengths, and where its first sample and output lie there.
+    all_samples: int
     all_outputs: int
     in_start: int
     out_start: int
-    table: Table
+    # The formula's, as the bits of a float64.
+    step: int
+    # The address of its `Table`, if it has no `Rule`.
+    table: int
 
 
 class Call(NamedTuple):
-    """A plan to be run as an earlier one of its kind was.
+    """A plan to be run as an earlier one of its kind was. Its target has no gaps.
 
-    In memory there follow the source's length along each dimension, and each `PassLengths`.
+    In memory there follow the source's shape, its strides in bytes, and the target's shape.
     """
 
     runner: int
@@ -246,10 +259,9 @@ class Call(NamedTuple):
     program_bytes: int
     passes: int
     pass_count: int
-    # As float64.
-    numbers: int
-    # The source's stride along the first dimension. It has no other gaps, and the target none.
-    outer_stride: int
+    # For each axis, the dimension that it is a part of.
+    dimensions: int
+    axis_count: int
 
 
 # What running a `Call` returns. Any greater number is bytes of scratch memory that it needs.
@@ -277,7 +289,7 @@ class Signal(NamedTuple):
     channels: int
     start: int
     stop: int
-    # As float64: the numbers of the first sample and output, and the formula's own.
+    # As float64: the numbers of the first sample and output, and the formula's `Stepping`.
     numbers: int
 
 

@@ -1,16 +1,15 @@
 """Pillow's `Image.resize`, in version 13 and as it was in 11."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from tensortool.core.boxes import Shape
-from tensortool.core.coordinates import Placement
 from tensortool.core.spec import DType
 from tensortool.plan import formulas
 from tensortool.plan.conventions import common
-from tensortool.plan.formulas import Antialiasing, Formulated
+from tensortool.plan.formulas import Formula, Formulated
 from tensortool.plan.passes import Pass, Plan
 from tensortool.plan.resize import (
     INT32,
@@ -60,7 +59,8 @@ class Pillow(Convention):
             return plan_picks(shape, dtype, passes)
         if dtype != np.uint8:
             return plan_float(shape, dtype, [Pass(a.axis, _blender(a, how)) for a in changed])
-        if len(changed) == 2 and not self.is_height_first(*changed):
+        lost = [axis.in_length - axis.out_length for axis in changed]
+        if len(lost) == 2 and not self.is_height_first(*lost):
             changed.reverse()
         return plan_fixed(
             shape,
@@ -70,15 +70,18 @@ class Pillow(Convention):
             ],
         )
 
-    def is_height_first(self, height: ResizedAxis, width: ResizedAxis) -> bool:
-        rows_lost = height.in_length - height.out_length
-        return rows_lost > max(0, 2 * (width.in_length - width.out_length))
+    def case(self, old: Sequence[int], new: Sequence[int], axes: Sequence[int]) -> bool:
+        lost = [old[axis] - new[axis] for axis in sorted(axes) if old[axis] != new[axis]]
+        return len(lost) == 2 and self.is_height_first(*lost)
+
+    def is_height_first(self, rows_lost: int, columns_lost: int) -> bool:
+        return rows_lost > max(0, 2 * columns_lost)
 
 
 class Pillow11(Pillow):
     name = "pillow-11"
 
-    def is_height_first(self, height: ResizedAxis, width: ResizedAxis) -> bool:
+    def is_height_first(self, rows_lost: int, columns_lost: int) -> bool:
         return False
 
 
@@ -86,9 +89,7 @@ def _blender(axis: ResizedAxis, how: Filter) -> Sampler:
     if how.mode == "area":
         return Box(axis.in_length, axis.out_length)
     # PyTorch took its antialiased filters from Pillow, which works in float64 throughout.
-    step = axis.in_length / axis.out_length
-    formula = Antialiasing.of(how.mode, "float64", step, axis.in_length)
-    return Formulated(axis.in_length, axis.out_length, formula, Placement(step))
+    return Formulated(axis.in_length, axis.out_length, Formula(how.mode, antialias=True))
 
 
 class MultipliedNearest(Picker):

@@ -1,17 +1,14 @@
 """PyTorch's resize, as its CPU kernels compute it for contiguous input (2.13)."""
 
-import functools
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
 from tensortool.core.boxes import Shape
-from tensortool.core.coordinates import Placement
 from tensortool.core.spec import DType
 from tensortool.errors import OptionError
 from tensortool.plan import formulas
-from tensortool.plan.formulas import Antialiasing, Formulated, Interpolation, coordinates, rounded
+from tensortool.plan.formulas import Formula, Formulated
 from tensortool.plan.passes import Pass, Plan
 from tensortool.plan.resize import (
     INT16,
@@ -24,7 +21,7 @@ from tensortool.plan.resize import (
     plan_float,
     plan_picks,
 )
-from tensortool.plan.taps import Floats, Means, Sampler, Taps, floored, picks
+from tensortool.plan.taps import Means, Sampler, Taps
 
 # Past this length float32 cannot tell a sample from its neighbour's edge.
 LONGEST_FLOAT32_AXIS = 1 << 23
@@ -68,14 +65,18 @@ class Torch(Convention):
         if how.mode == "lanczos" and how.align_corners:
             raise OptionError("mode lanczos cannot align corners", hint=_USE_A_FILTER)
 
+    def case(self, old: Sequence[int], new: Sequence[int], axes: Sequence[int]) -> Hashable:
+        is_small = len(axes) == 2 and new[axes[0]] + new[axes[1]] <= SMALL_OUTPUT
+        # Either has rules of its own, so only equal lengths are alike.
+        return (*old, *new) if is_small or max(*old, *new) > LONGEST_FLOAT32_AXIS else None
+
     def plan(self, how: Filter, shape: Shape, dtype: DType, axes: list[ResizedAxis]) -> Plan:
         changed = [axis for axis in axes if axis.in_length != axis.out_length]
         if how.mode.startswith("nearest"):
             small = len(axes) == 2 and sum(axis.out_length for axis in axes) <= SMALL_OUTPUT
             real = "float64" if dtype == np.float64 and not small else "float32"
-            kind = how.mode == "nearest-exact", small
             passes = [
-                Pass(a.axis, Nearest(a.in_length, a.out_length, *_stepping(a, how, real), *kind))
+                Pass(a.axis, _nearest(a, how, real, small))
                 for a in axes
                 if a in changed or not (a.kept or a.scale_factor in (None, 1))
             ]
@@ -88,93 +89,48 @@ class Torch(Convention):
 
             covered = [Pass(a.axis, Average(a.in_length, a.out_length)) for a in changed]
             return plan_float(shape, dtype, covered)
-        if how.mode == "lanczos":
-            how = how._replace(antialias=True)
         if dtype.char == "B" and len(axes) == 2:
             return plan_fixed(shape, [Pass(a.axis, _fixed_point(a, how)) for a in changed[::-1]])
         # Without antialias an axis of unchanged length is still filtered, which spreads NaN.
-        filtered = changed if how.antialias else [axis for axis in axes if not axis.kept]
+        filtered = (
+            changed
+            if how.antialias or how.mode == "lanczos"
+            else [axis for axis in axes if not axis.kept]
+        )
         real = float_for(dtype).type.__name__
         return plan_float(shape, dtype, [Pass(a.axis, _blender(a, how, real)) for a in filtered])
 
 
-def _stepping(axis: ResizedAxis, how: Filter, real: str) -> tuple[float, str, str]:
-    """Return the exact step, the type of coordinates, and that in which their samples are found."""
-    _, in_length, out_length, scale_factor, _ = axis
-    if how.align_corners:
-        step = (in_length - 1) / (out_length - 1) if out_length > 1 else 0.0
-    else:
-        step = in_length / out_length if scale_factor is None else 1 / scale_factor
-    if max(in_length, out_length) > LONGEST_FLOAT32_AXIS:
-        return step, "float64", "float64"
+def _formulated(axis: ResizedAxis, how: Filter, real: str, is_merged: bool = False) -> Sampler:
+    (_, in_length, out_length, factor, _), (mode, aligns_corners, antialias) = axis, how
     # To find a coordinate's sample, PyTorch rounds even a float64 one to float32 first.
-    return step, real, "float32"
+    types = real, "float32"
+    if in_length > LONGEST_FLOAT32_AXIS or out_length > LONGEST_FLOAT32_AXIS:
+        types = "float64", "float64"
+    step = 0.0 if aligns_corners or factor is None else 1 / factor
+    formula = Formula(
+        mode, antialias or mode == "lanczos", *types, is_merged, bool(aligns_corners), step
+    )
+    return Formulated(in_length, out_length, formula)
 
 
-# In a data set lengths recur, even where shapes do not.
-@functools.lru_cache(maxsize=2048)
+def _nearest(axis: ResizedAxis, how: Filter, real: str, is_small: bool) -> Sampler:
+    if is_small and how.mode == "nearest-exact":
+        how = Filter("nearest-centre")
+    elif is_small and axis.out_length / axis.in_length in (1, 2):
+        axis = axis._replace(scale_factor=None)
+    return _formulated(axis, how, real)
+
+
 def _fixed_point(axis: ResizedAxis, how: Filter) -> Sampler:
-    exact = _blender(axis, how, "float64", is_merged=True)
+    exact = _formulated(axis, how, "float64", is_merged=True)
     return FixedPoint(axis.in_length, axis.out_length, exact, INT16)
 
 
-def _blender(axis: ResizedAxis, how: Filter, real: str, is_merged: bool = False) -> Sampler:
-    in_length, out_length = axis.in_length, axis.out_length
-    exact_step, real, sample_type = _stepping(axis, how, real)
-    step, at = rounded(exact_step, real), Placement(exact_step or in_length / out_length)
-    if how.antialias:
-        # A lone output between aligned corners lies on the first sample.
-        at = at if exact_step else Placement.centred(at.step, 0)
-        return Formulated(
-            in_length, out_length, Antialiasing.of(how.mode, real, step, in_length), at
-        )
-    if how.mode == "linear" and in_length == out_length:
-        return Unmoved(in_length, out_length)
-    offsets = 0.5, -0.5
-    if how.align_corners:
-        offsets, at = (0.0, 0.0), Placement.centred(at.step, 0)
-    formula = Interpolation(how.mode, real, sample_type, is_merged, step, *offsets, in_length - 1)
-    return Formulated(in_length, out_length, formula, at)
-
-
-@dataclass(frozen=True)
-class Nearest(Sampler):
-    """The sample at each output's leading edge or, if `exact`, under its centre."""
-
-    step: float
-    real: str
-    floored: str
-    exact: bool
-    small: bool
-
-    @property
-    def reach(self) -> int:
-        return 1
-
-    @property
-    def placement(self) -> Placement:
-        return super().placement if self._ignores_step else Placement(self.step)
-
-    @property
-    def mean_placement(self) -> Placement:
-        return self.placement if self.exact else floored(self, self.placement.step)
-
-    @property
-    def _ignores_step(self) -> bool:
-        return self.small and not self.exact and self.out_length / self.in_length in (1, 2)
-
-    def taps(self, start: int, stop: int) -> Taps:
-        if self._ignores_step:
-            return picks(np.arange(start, stop) * self.in_length // self.out_length)
-        output, step = np.arange(float(start), stop), rounded(self.step, self.real)
-        coordinate: Floats
-        if self.exact and not self.small:
-            coordinate = np.maximum(coordinates(output, step, 0.5, -0.5, self.real), 0) + 0.5
-        else:
-            coordinate = coordinates(output, step, 0.5 * self.exact, 0.0, self.real)
-        return picks(
-            np.minimum(coordinate.astype(self.floored), self.in_length - 1).astype(np.int64)
-        )
+def _blender(axis: ResizedAxis, how: Filter, real: str) -> Sampler:
+    if how.mode == "linear" and axis.in_length == axis.out_length:
+        return Unmoved(axis.in_length, axis.out_length)
+    return _formulated(axis, how, real)
 
 
 class Unmoved(Sampler):

@@ -76,7 +76,7 @@ def check_beside_sweeps(plan, source, fences, monkeypatch, **settings):
         for name, value in settings.items():
             patch.setattr(choice, name, value)
         patch.setattr(program, "_programs", BoundedCache(0))
-        patch.setattr(kinds, "_templates", BoundedCache(0))
+        patch.setattr(kinds, "replay_of", lambda _: None)
         oracle.assert_identical(chosen, cpu.apply(plan, source, 1)[0])
 
 

@@ -1,5 +1,7 @@
 """A new shape that takes an earlier one's kernels gets the bits of those chosen for itself."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -13,28 +15,29 @@ from tests.support.cases import noise
 @pytest.fixture
 def followed(fences, monkeypatch):
     """Give a template just the scratch memory that it asks for, and list whether it suited."""
-    answers, run = [], kinds.Instance.run
+    answers, run = [], kinds.Replay.run
 
     def fenced_scratch(size, _workers):
         return fences[3].array((size,), np.uint8, len(answers) % 4).ctypes.data, None
 
-    def run_fenced(instance, source, targets):
-        instance._template.scratch_bytes = 0
+    def run_fenced(replay, source, targets):
+        for template in replay._templates.values():
+            template.scratch_bytes = 0
         with monkeypatch.context() as patch:
             patch.setattr(runtime, "scratch", fenced_scratch)
-            answers.append(run(instance, source, targets))
+            answers.append(run(replay, source, targets))
         return answers[-1]
 
     monkeypatch.setattr(program, "_programs", BoundedCache(0))
-    monkeypatch.setattr(kinds, "_templates", BoundedCache(1 << 30))
+    monkeypatch.setattr(kinds, "_templates", functools.cache(lambda *_: {}))
     monkeypatch.setattr(kinds, "GROWTH", 1)
-    monkeypatch.setattr(kinds.Instance, "run", run_fenced)
+    monkeypatch.setattr(kinds.Replay, "run", run_fenced)
     return answers
 
 
 def by_its_own_program(plan, source, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(kinds, "member", lambda *_: None)
+        patch.setattr(kinds, "replay_of", lambda _: None)
         return cpu.apply(plan, source, 1)[0]
 
 
@@ -48,7 +51,10 @@ def by_its_own_program(plan, source, monkeypatch):
         ("uint8", {"mode": "lanczos"}),
         ("uint8", {"mode": "nearest"}),
         ("uint8", {"mode": "area"}),
+        ("float32", {"mode": "nearest-exact"}),
         ("float32", {"mode": "bilinear"}),
+        ("float32", {"mode": "bicubic", "align_corners": True}),
+        ("float32", {"mode": "lanczos"}),
         ("float32", {"mode": "bicubic", "antialias": True}),
     ],
     ids=str,
@@ -79,12 +85,12 @@ def test_shapes_of_one_kind(dtype, options, before, after, followed, fences, mon
     assert any(followed)
 
 
-def test_a_table_that_does_not_suit_its_kind_gets_a_program(followed, monkeypatch):
+def test_a_table_with_more_taps_than_its_template_replaces_that(followed, monkeypatch):
     """At a step of just over 2, no output has a fifth tap, though the formula allows for it."""
     source = noise((140, 301, 3), "uint8")
-    for step in (2.3, 2.0001):
+    for step in (2.0001, 2.3, 2.0001):
         resize = Resize.of(scale_factor=(0.95, 1 / step), mode="bilinear", antialias=True)
         plan = resize.plan(source.shape, source.dtype, (0, 1))
         (result,) = cpu.apply(plan, source, 1)
         assert np.array_equal(result, by_its_own_program(plan, source, monkeypatch))
-    assert followed == [False]
+    assert followed == [False, False, True]

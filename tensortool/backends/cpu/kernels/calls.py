@@ -3,6 +3,7 @@
 It writes all of them into scratch memory, from `free` on, and stops before it would pass `end`.
 """
 
+import math
 from collections.abc import Callable
 
 from tensortool.backends.cpu.compile.compiler import inline
@@ -42,22 +43,25 @@ from tensortool.backends.cpu.records import (
     Table,
     Transposer,
 )
-from tensortool.plan.formulas import shift_for
+from tensortool.plan.formulas import Stepping, shift_for, stepping
 
-_shift_for = inline(shift_for)
+_shift_for, _stepping = inline(shift_for), inline(stepping)
 _RANGE_BYTES = 2 * FIELD_BYTES
 # NumPy's arrays have up to 64 dimensions.
 _lengths = local_memory(64 * FIELD_BYTES)
+_summary = local_memory((1 + len(Stepping._fields)) * FIELD_BYTES)
 # Stands for the end of the memory taken, where a table does not suit the kernel of its kind.
 _REFUSED = -1
 
 
 def entry() -> Callable[..., int]:
-    """Make the kernel that runs a `Call`."""
+    """Make the kernel that runs a `Call`, given that and the `PassLengths` of each pass."""
     return _run
 
 
-def _run(address: int, source: int, target: int, scratch: int, scratch_bytes: int) -> int:
+def _run(
+    address: int, owns: int, source: int, target: int, scratch: int, scratch_bytes: int
+) -> int:
     asked, lengths, end = load_record(Call, address, 0), _lengths(), scratch + scratch_bytes
     rank = load_record(Header, asked.program, 0).rank
     job = scratch + asked.program_bytes
@@ -67,20 +71,29 @@ def _run(address: int, source: int, target: int, scratch: int, scratch_bytes: in
         return free - scratch
     for field in range(asked.program_bytes // FIELD_BYTES):
         store_integer(scratch, field, load_integer(asked.program, field))
-    for dimension in range(rank):
-        store_integer(lengths, dimension, load_integer(address + CALL_BYTES, dimension))
     side = scratch + HEADER_BYTES + rank * FIELD_BYTES
-    _describe(side, rank, lengths, ranges)
-    store_integer(side + SIDE_BYTES, rank, asked.outer_stride)
+    _describe_source(asked, address + CALL_BYTES, side, rank, lengths, ranges)
 
-    down, has_down = Table(0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0), 0
+    down, has_down = _no_table(), 0
+    new_lengths = address + CALL_BYTES + 2 * asked.axis_count * FIELD_BYTES
     for number in range(asked.pass_count):
-        kind = load_record(PassKind, asked.passes, number)
-        own = load_record(PassLengths, address + CALL_BYTES + rank * FIELD_BYTES, number)
-        table, samples = own.table, load_integer(lengths, kind.dimension)
-        store_integer(lengths, kind.dimension, own.outputs)
-        if kind.evaluate:
-            table, free = _evaluated(kind, own, asked.numbers, samples, free, end)
+        kind, own = (
+            load_record(PassKind, asked.passes, number),
+            load_record(PassLengths, owns, number),
+        )
+        samples, outputs = (
+            load_integer(lengths, kind.dimension),
+            load_integer(new_lengths, kind.axis),
+        )
+        store_integer(lengths, kind.dimension, outputs)
+        if not own.all_samples:
+            own = PassLengths(samples, outputs, 0, 0, own.step, own.table)
+        if own.table:
+            table = load_record(Table, own.table, 0)
+        elif kind.rule.in_pairs:
+            table, free = _in_fixed_point(kind, own, samples, outputs, free, end)
+        else:
+            table, free = _in_floats(kind, own, outputs, free, end)
         if free == _REFUSED or free > end:
             break
         if kind.is_fused:
@@ -93,16 +106,16 @@ def _run(address: int, source: int, target: int, scratch: int, scratch_bytes: in
         for dimension in range(kind.dimension + 1, rank):
             run *= load_integer(lengths, dimension)
         if kind.rearrangement.in_halves:
-            table, free = _in_halves(kind.rearrangement, table, own.outputs, free, end)
+            table, free = _in_halves(kind.rearrangement, table, outputs, free, end)
         if kind.rearrangement.build_groups:
-            tile = read, ranges + kind.dimension * _RANGE_BYTES, own.outputs, run
+            tile = read, ranges + kind.dimension * _RANGE_BYTES, outputs, run
             table, free = _in_groups(kind.rearrangement, table, tile, down, has_down, free, end)
         if free == _REFUSED or free > end:
             break
         before, written = load_record(Side, side, 0), load_record(Side, after, 0)
         kernel, _, strip, to_columns, to_rows = load_record(Instruction, at, 0)
         if strip:
-            widest = _widest_strip(table, own.outputs, strip, kind.most_taps)
+            widest = _widest_strip(table, outputs, strip, kind.most_taps)
             to_columns = Transposer(to_columns.for_values, 0, free - scratch, 0)
             free = _aligned(free + widest * run * LANES * before.value_size)
             to_rows = Transposer(to_rows.for_values, 0, free - scratch, 0)
@@ -140,28 +153,81 @@ def _describe(side: int, rank: int, lengths: int, ranges: int) -> int:
 
 
 @inline
-def _evaluated(
-    kind: PassKind, own: PassLengths, numbers: int, samples: int, free: int, end: int
+def _describe_source(
+    asked: Call, shape: int, side: int, rank: int, lengths: int, ranges: int
+) -> None:
+    """Join the source's axes into dimensions, each with the stride of its innermost axis."""
+    for dimension in range(rank):
+        store_integer(lengths, dimension, 1)
+    for axis in range(asked.axis_count):
+        dimension, length = load_integer(asked.dimensions, axis), load_integer(shape, axis)
+        store_integer(lengths, dimension, length * load_integer(lengths, dimension))
+    _describe(side, rank, lengths, ranges)
+    size = load_record(Side, side, 0).value_size
+    for axis in range(asked.axis_count):
+        if load_integer(shape, axis) > 1:
+            stride = load_integer(shape, asked.axis_count + axis) // size
+            store_integer(side + SIDE_BYTES, rank + load_integer(asked.dimensions, axis), stride)
+
+
+@inline
+def _evaluate(kind: PassKind, own: PassLengths, start: int, outputs: int, columns: int) -> float:
+    """Write a formula's first taps, counts and weights. Return the largest weight.
+
+    That is NaN if an output has more or fewer taps than the kernel allows.
+    """
+    rule, summary = kind.rule, _summary()
+    store_integer(summary, 0, own.step)
+    how = load_real(summary, 0), rule.aligns_corners, rule.is_single, rule.radius
+    store_record(summary + FIELD_BYTES, _stepping(own.all_samples, own.all_outputs, *how))
+    counts, weights = columns + outputs * FIELD_BYTES, columns + 2 * outputs * FIELD_BYTES
+    formula = summary, start, outputs, kind.most_taps, own.in_start, columns, weights
+    suits = call_on(rule.evaluate, formula) <= kind.most_taps
+    for output in range(outputs if kind.fewest_taps else 0):
+        suits &= load_integer(counts, output) >= kind.fewest_taps
+    largest: float = load_real(summary, 0) if suits else math.nan
+    return largest
+
+
+@inline
+def _in_floats(
+    kind: PassKind, own: PassLengths, outputs: int, free: int, end: int
+) -> tuple[Table, int]:
+    """Build the table of a formula that picks, or that blends in its own type."""
+    row_bytes = outputs * FIELD_BYTES
+    table = Table(free, free + row_bytes, free + 2 * row_bytes, 1, outputs, 1, 0, 0, 0, 0, 0)
+    free = _aligned(free + (2 + kind.most_taps) * row_bytes)
+    if free <= end and math.isnan(_evaluate(kind, own, own.out_start, outputs, table.firsts)):
+        free = _REFUSED
+    return table, free
+
+
+@inline
+def _in_fixed_point(
+    kind: PassKind, own: PassLengths, samples: int, outputs: int, free: int, end: int
 ) -> tuple[Table, int]:
     """Build the table of a formula in fixed point. Its scale depends on the whole axis."""
     width, row_bytes = kind.most_taps, own.all_outputs * FIELD_BYTES
-    firsts, counts = free, free + own.outputs * FIELD_BYTES
-    weights = counts + own.outputs * FIELD_BYTES
-    free = _aligned(weights + own.outputs * width * kind.weight_size)
+    firsts, counts = free, free + outputs * FIELD_BYTES
+    weights = counts + outputs * FIELD_BYTES
+    free = _aligned(weights + outputs * width * kind.rule.weight_size)
     # The exact table is needed only here, so what comes next takes its place.
-    needed = free + (2 + own.reach) * row_bytes
+    needed = free + (2 + width) * row_bytes
     if needed > end:
-        return own.table, needed
-    summary, exact_weights = numbers + own.numbers * FIELD_BYTES, free + 2 * row_bytes
-    formula = summary, 0, own.all_outputs, own.reach, own.in_start, free, exact_weights
-    taps = call_on(kind.evaluate, formula)
-    shift = _shift_for(load_real(summary, 0), kind.weight_size)
-    skipped = own.out_start * FIELD_BYTES
-    exact = free + skipped, exact_weights + skipped, own.all_outputs, taps
-    rounded = own.outputs, samples, shift, firsts, counts, weights
-    if taps + taps % 2 != width or call_on(kind.in_pairs, exact + rounded):
-        return own.table, _REFUSED
+        return _no_table(), needed
+    largest = _evaluate(kind, own, 0, own.all_outputs, free)
+    if math.isnan(largest) or width > samples:
+        return _no_table(), _REFUSED
+    shift, start = _shift_for(largest, kind.rule.weight_size), own.out_start * FIELD_BYTES
+    exact = free + start, free + 2 * row_bytes + start, own.all_outputs, width
+    if call_on(kind.rule.in_pairs, (*exact, outputs, samples, shift, firsts, counts, weights)):
+        return _no_table(), _REFUSED
     return Table(firsts, counts, weights, width, 1, 1, shift, 0, 0, 0, 0), free
+
+
+@inline
+def _no_table() -> Table:
+    return Table(0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0)
 
 
 @inline

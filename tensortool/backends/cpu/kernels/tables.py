@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 from tensortool.backends.cpu.compile.compiler import inline
-from tensortool.backends.cpu.compile.target import Option
 from tensortool.backends.cpu.primitives.arithmetic import (
     add,
     divide_unless_zero,
@@ -39,14 +38,14 @@ def _larger(first: Any, second: Any) -> Any:
     return select(greater(first, second), first, second)
 
 
-def evaluate(lanes: int, name: str, mode: str, real: str, *options: Option) -> Callable[..., int]:
+def evaluate(lanes: int, *options: Any) -> Callable[..., int]:
     """Make the kernel that evaluates a formula for `lanes` or more outputs, from `start` on.
 
     It fills `columns` with each output's first tap, less `origin`, and then with their counts; and
-    `weights`, of type `real`, with `reach` rows of one tap each. It returns the largest count, and
-    stores the largest weight or peak as the float64 at `summary`, before the formula's numbers.
+    `weights`, of the formula's type, with `reach` rows of one tap each. It returns the largest
+    count, and stores the largest weight or peak as the float64 at `summary`, before the `Stepping`.
     """
-    tap_of, is_normalised = tap_formula(name, mode, real, *options), name == "Antialiasing"
+    tap_of, (_, is_normalised, real, *_) = tap_formula(*options), options
     doubles, reals, longs = (Vector(element, lanes) for element in ("float64", real, "int64"))
 
     def kernel(

@@ -12,7 +12,6 @@ from numba import types
 from numba.core import cgutils
 
 from tensortool.backends.cpu.compile import target
-from tensortool.backends.cpu.compile.target import Option
 from tensortool.backends.cpu.primitives.core import (
     I64,
     Value,
@@ -40,7 +39,9 @@ class _Lanes(np.lib.mixins.NDArrayOperatorsMixin):
     def __array_ufunc__(self, ufunc: np.ufunc, _method: str, *operands: Any) -> "_Lanes":
         kind, values = self._promoted(operands)
         result = _OPERATIONS[ufunc](self.builder, kind, *values)
-        return _Lanes(self.builder, kind if result.type == kind.llvm else kind.of("bool"), result)
+        is_weak = all(getattr(each, "is_weak", True) for each in operands)
+        kind = kind if result.type == kind.llvm else kind.of("bool")
+        return _Lanes(self.builder, kind, result, is_weak)
 
     def __array_function__(self, function: Any, _types: Any, operands: Any, _keywords: Any) -> Any:
         if function is np.sinc:
@@ -55,7 +56,7 @@ class _Lanes(np.lib.mixins.NDArrayOperatorsMixin):
     def _promoted(self, operands: Any) -> tuple[Vector, list[Any]]:
         """As in NumPy, Python's numbers take the type of the arrays that they meet."""
         arrays = [x.kind.element for x in operands if isinstance(x, _Lanes) and not x.is_weak]
-        kind = self.kind.of(np.result_type(*arrays).name)
+        kind = self.kind.of(np.result_type(*arrays, 1.0).name)
         return kind, [_as_lanes(x, kind) for x in operands]
 
 
@@ -89,6 +90,7 @@ _OPERATIONS: dict[np.ufunc, Callable[..., Any]] = {
     np.subtract: lambda b, _, x, y: b.fsub(x, y),
     np.multiply: lambda b, _, x, y: b.fmul(x, y),
     np.divide: lambda b, _, x, y: b.fdiv(x, y),
+    np.negative: lambda b, _, x: b.fneg(x),
     np.less: lambda b, _, x, y: b.fcmp_ordered("<", x, y),
     np.equal: lambda b, _, x, y: b.fcmp_ordered("==", x, y),
     np.minimum: lambda b, _, x, y: b.select(b.fcmp_ordered("<", x, y), x, y),
@@ -98,13 +100,11 @@ _OPERATIONS: dict[np.ufunc, Callable[..., Any]] = {
 }
 
 
-def tap_formula(*formula_options: Option) -> Callable[..., Any]:
+def tap_formula(*options: Any) -> Callable[..., Any]:
     """Make the primitive `(numbers, outputs, taps)` for the formula that has these options.
 
-    It takes the address of the formula's numbers and gives the fields of a `Tap`, all as float64.
+    It takes the address of a `Stepping` and gives the fields of a `Tap`, all as float64.
     """
-    name, *options = formula_options
-    formula = getattr(formulas, str(name))
 
     @primitive(lambda _numbers, outputs, _taps: types.UniTuple(outputs, len(formulas.Tap._fields)))
     def tap(builder: Any, numbers: Value, outputs: Value, taps: Value) -> Any:
@@ -116,8 +116,9 @@ def tap_formula(*formula_options: Option) -> Callable[..., Any]:
             loaded.set_metadata("invariant.load", builder.module.add_metadata([]))
             return _Lanes(builder, kind, broadcast(builder, loaded, kind.lanes), is_weak=True)
 
-        traced = formula(*options, *map(number, range(len(formula._fields) - len(options))))
-        fields = traced.tap(_Lanes(builder, kind, outputs.llvm), _Lanes(builder, kind, taps.llvm))
+        at: Any = formulas.Stepping._make(map(number, range(len(formulas.Stepping._fields))))
+        lanes: Any = (_Lanes(builder, kind, each.llvm) for each in (outputs, taps))
+        fields = formulas.Formula(*options).tap(at, *lanes)
         return cgutils.pack_array(builder, [_as_lanes(field, kind) for field in fields])
 
     return tap

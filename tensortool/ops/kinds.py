@@ -1,0 +1,107 @@
+"""Binding once for calls that differ only in long lengths, as those on a data set's pictures do.
+
+An operator treats such calls alike as long as the same axes shrink, grow or stay. So the `Bound` of
+the first is an example for the others, which take its steps and give its plan their own lengths.
+"""
+
+import functools
+import itertools
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from tensortool.backends import cpu
+from tensortool.core.axes import LEAST_IMAGE_SIDE
+from tensortool.core.boxes import Shape
+from tensortool.core.pipeline import Step
+from tensortool.core.spec import ArraySpec
+from tensortool.plan.passes import Plan
+from tensortool.plan.resize import STEEPEST_ALIKE, Convention, is_formulated, with_lengths
+from tensortool.steps.values import Pointwise
+
+if TYPE_CHECKING:
+    from tensortool.ops.operator import Bound, Context, Operator
+    from tensortool.ops.sizes import Size
+
+# No guess of what an axis is tells one length from another beyond this.
+_LONG = itertools.repeat(2 * LEAST_IMAGE_SIDE)
+
+
+@dataclass
+class Example:
+    """A `Bound` whose only step that depends on the lengths is a plan, or holds one."""
+
+    bound: "Bound"
+    position: int
+    plan: Plan
+
+    @functools.cached_property
+    def replay(self) -> cpu.Replay | None:
+        """What runs the steps at any lengths, if the plan is the only one."""
+        is_alone = len(self.bound.steps) == 1 and self.bound.steps[0] is self.plan
+        replay = cpu.replay_of(self.plan) if is_alone else None
+        return replay if replay and replay.is_formulated else None
+
+    def steps(self, shape: Shape, lengths: Shape) -> tuple[Step, ...]:
+        """Return the steps that take an input of this shape to those lengths."""
+        steps: list[Any] = list(self.bound.steps)
+        # An expanded palette has added an axis.
+        plan = with_lengths(self.plan, shape + self.plan.in_shape[len(shape) :], lengths)
+        step = steps[self.position]
+        steps[self.position] = plan if step is self.plan else replace(step, plan=plan)
+        return tuple(steps)
+
+
+class Kind:
+    """The examples of one operator, on inputs that differ only in long lengths."""
+
+    def __init__(self) -> None:
+        self._axes: tuple[int, ...] = ()
+        self._convention: Convention | None = None
+        self._examples: dict[Hashable, Example] = {}
+
+    def add(self, bound: "Bound", size: "Size") -> None:
+        """Keep a `Bound` as an example, if it can be one."""
+        steps = enumerate(getattr(step, "plan", step) for step in bound.steps)
+        match [(at, step) for at, step in steps if not isinstance(step, Pointwise)]:
+            case [(at, Plan() as plan)] if bound.convention and is_formulated(plan):
+                self._axes, self._convention = bound.axes, bound.convention
+                case, _ = self._case(bound.spec, size)
+                if case and not bound.notes:
+                    self._examples[case] = Example(bound, at, plan)
+
+    def find(self, spec: ArraySpec, size: "Size") -> tuple[Example | None, Shape]:
+        """Return the example for an input, if there is one, and the shape that it is to get."""
+        case, lengths = self._case(spec, size)
+        return self._examples.get(case), lengths
+
+    def _case(self, spec: ArraySpec, size: "Size") -> tuple[Hashable, Shape]:
+        """Return what binding has gone by, besides the kind, and the new shape."""
+        if self._convention is None:
+            return None, ()
+        notes: list[str] = []
+        shape, axes = spec.shape, self._axes
+        case: list[Hashable] = list(shape)
+        lengths = list(shape)
+        for axis, target in zip(axes, size.targets(spec, axes, notes.append), strict=True):
+            old, new = shape[axis], target[0]
+            if notes or not 0 < old < STEEPEST_ALIKE * new < STEEPEST_ALIKE**3 * old:
+                return None, ()
+            # Whether a JPEG is drafted, too, depends only on the whole part of the step.
+            case[axis], lengths[axis] = (old == new, old // new, target[1:3]), new
+        return (*case, self._convention.case(shape, lengths, axes)), tuple(lengths)
+
+
+_kinds = functools.lru_cache(maxsize=64)(lambda *_key: Kind())
+
+
+def kind_of(
+    operator: "Operator", spec: ArraySpec, context: "Context"
+) -> "tuple[Kind, Size] | None":
+    """Return the kind of a call and its size, if it resizes a whole input by that alone."""
+    if context.axis_options.slice or context.reference or context.levels:
+        return None
+    if not hasattr(operator, "size_and_kind"):
+        return None
+    size, options = operator.size_and_kind()
+    return _kinds(options, context, spec[1:], *map(min, spec.shape, _LONG)), size
