@@ -21,10 +21,7 @@ def page():
         for name, command in commands.items()
     }
     shared = _shared(groups)
-    parts = [
-        PAGE.read_text().partition(MARK)[0] + MARK,
-        "Each command's `--help` ends with examples.\n",
-    ]
+    parts = [PAGE.read_text().partition(MARK)[0] + MARK]
     for name, command in commands.items():
         parts += _command(name, command, groups[name], shared)
     parts.append("## Shared options\n")
