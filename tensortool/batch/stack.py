@@ -81,9 +81,11 @@ class Stacker:
     def _finished(self, job: Job, files: Sequence[Files]) -> list[Outcome] | None:
         """Return each input's outcome, if an earlier run has written the whole stack."""
         output = files[0].output
-        if not files[0].has_outputs or (found := whole_spec(output)) is None:
+        if not files[0].has_outputs:
             return None
-        if resume.is_outdated(output, {path for each in files for path in each.read}):
+        inputs = {path for each in files for path in each.read}
+        if (found := whole_spec(output)) is None or resume.is_outdated(output, inputs):
+            resume.check_own(output, NPY, lambda spec: False)  # a cut .npy file does not open
             return None
         outcomes = list(self._runner.map(job._replace(only_checks=True, fail_fast=False), files))
         format, stack = found

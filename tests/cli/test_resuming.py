@@ -67,6 +67,48 @@ def test_another_job_s_output_is_kept_and_fails(cli, other):
     assert Path("y").read_bytes() == before
 
 
+def with_trailer(path, size):
+    Image.new("L", size).save(path)
+    with open(path, "ab") as file:
+        file.write(b"the video of a motion photo")
+
+
+OTHER_FILES = {
+    "text.npy": lambda path: Path(path).write_text("my notes"),
+    "sparse.npy": lambda path: Path(path).write_bytes(bytes(4096) + b"data"),
+    "pickle.npy": lambda path: np.save(path, {"loss": 0.1}),
+    "cut-png.npy": lambda path: Path(path).write_bytes(b"\x89PNG\r\n\x1a\n"),
+    "several.npz": lambda path: np.savez(path, a=noise(4, 4), b=noise(4, 4)),
+    "motion.jpg": lambda path: with_trailer(path, (9, 9)),
+    "alike.png": lambda path: with_trailer(path, (4, 4)),
+}
+
+
+@pytest.mark.parametrize("is_old", [False, True])
+@pytest.mark.parametrize("name", OTHER_FILES)
+def test_an_unreadable_file_that_is_no_cut_output_is_kept(cli, name, is_old):
+    np.save("x.npy", noise(8, 8, dtype=np.uint8))
+    OTHER_FILES[name](name)
+    if is_old:
+        os.utime(name, LONG_AGO)
+    before = Path(name).read_bytes()
+    result = cli(f"upsample x.npy --size 4 -o {name} --skip-existing")
+    assert (result.status, "--overwrite" in result.stderr) == (1, True)
+    assert Path(name).read_bytes() == before
+
+
+@pytest.mark.parametrize("name", ["y.npy", "where.npy", "peaks.csv", "batch.npy"])
+def test_any_one_output_is_kept_if_it_is_text_and_redone_if_it_is_zeros(cli, pictures, name):
+    line = "adaptive-maxpool in/a.png --size 2 --indices where.npy --peaks peaks.csv -o y.npy"
+    if name == "batch.npy":
+        line = "prepare in --size 4 -o batch.npy"
+    Path(name).write_text("my notes")
+    assert (cli(line, "--skip-existing").status, Path(name).read_text()) == (1, "my notes")
+    Path(name).write_bytes(bytes(500))
+    assert cli(line, "--skip-existing").status == 0
+    assert Path(name).read_bytes()[0]
+
+
 @pytest.mark.parametrize("changed", ["x.npy", "size.npy", "colours.png"])
 def test_an_output_older_than_any_input_is_redone(cli, changed):
     np.save("x.npy", noise(8, 8, dtype=np.uint8))
