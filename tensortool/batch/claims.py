@@ -65,8 +65,7 @@ def claim_outputs(
             for path in written
             if claims.may_exist(path) and (status := _stored_status(path))
         }
-        kept = len(written) - (is_directory and files.output == os.devnull)
-        if replacing.skip_existing and len(found) == kept:
+        if replacing.skip_existing and found:
             files = files._replace(has_outputs=True)
         for path, status in found.items():
             claims.check_replaceable(path, status, files, replacing.overwrite)
