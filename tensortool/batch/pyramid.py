@@ -5,10 +5,13 @@ from collections.abc import Callable
 from typing import cast
 
 from tensortool.api.pyramid import PyramidWriter, with_label_images
-from tensortool.batch.resume import is_done
+from tensortool.batch.resume import REPLACE_HINT, is_done
 from tensortool.batch.task import Task
+from tensortool.core.pipeline import Input
 from tensortool.errors import FileError
-from tensortool.formats.format import WriteOptions
+from tensortool.formats import ome_zarr
+from tensortool.formats.format import AS_STORED, WriteOptions
+from tensortool.formats.read import first_specs
 from tensortool.formats.registry import FormatEntry
 from tensortool.ops.pyramid import BoundPyramid
 from tensortool.system.output import Output
@@ -34,6 +37,15 @@ class PyramidTask(Task):
         path, (format, options) = self.files.output, self._output_format()
         return PyramidWriter(self.pipeline, halving, path, format, options, self.resources)
 
+    def _bind(self, input: Input) -> None:
+        is_image_store = self._in_place and input.format == "zarr"
+        if is_image_store and input.levels and (input.label_images or list(input.levels())[1:]):
+            raise FileError(
+                "an OME-Zarr that has several levels, or label images, is not rewritten in place",
+                hint="name another output",
+            )
+        super()._bind(input)
+
     def _describe_levels(self) -> None:
         self._describe(self._writer.levels[0][0])
         self._report["facts"] = {"levels": [spec.shape for spec, _ in self._writer.levels]}
@@ -50,12 +62,15 @@ class PyramidTask(Task):
         if not is_done(self.files, (levels[0][0],), 0, format, options):
             return False
         if not (found := format.load().count_levels(self.files.output)):
-            return False
+            # An image that has lost a level or a chunk is written again, but a plain store is not.
+            (stored,) = first_specs(self.files.output, AS_STORED, 1)
+            if stored.storage.flavor == ome_zarr.FLAVOR:
+                return False
         if found != len(levels):
             raise FileError(
                 f"the number of levels in {self.files.output} is {found}, "
                 f"but this job writes {len(levels)}",
-                hint="pass --overwrite instead of --skip-existing to replace it",
+                REPLACE_HINT,
             )
         self._describe_levels()
         return True

@@ -358,3 +358,25 @@ def test_python_takes_an_array_or_a_path(tmp_path):
     assert_means([tifffile.imread(second, level=level) for level in (0, 1)], values)
     with pytest.raises(tt.TensorToolError, match="would replace it"):
         tt.pyramid(first, first)
+
+
+@pytest.mark.parametrize("has_labels", [False, True])
+def test_a_store_of_several_arrays_is_not_rewritten_in_place(cli, has_labels):
+    write_image("in.zarr", noise(32, 32), "yx")
+    job = "pyramid in.zarr --levels 3 -o in.zarr --overwrite"
+    if has_labels:
+        add_labels("in.zarr", "cells", noise(32, 32))
+    else:
+        succeed(cli(job))
+    before = sorted(Path().rglob("*"))
+    result = cli(job)
+    assert (result.status, sorted(Path().rglob("*"))) == (1, before)
+    assert "has several levels, or label images, is not rewritten in place" in result.stderr
+
+
+def test_a_resume_keeps_a_plain_store_of_the_same_shape(cli):
+    np.save("in.npy", noise(32, 32))
+    zarr.create_array("out.zarr", data=noise(32, 32)[::-1])
+    result = cli("pyramid in.npy --no-labels -o out.zarr --skip-existing")
+    assert (result.status, "--overwrite" in result.stderr) == (1, True)
+    np.testing.assert_array_equal(zarr.open_array("out.zarr"), noise(32, 32)[::-1])
