@@ -9,7 +9,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from tensortool.batch.inputs import Found
+from tensortool.batch.inputs import Filters, Found, Selection, is_folder
 from tensortool.batch.job import Files
 from tensortool.batch.outputs import Paths
 from tensortool.batch.task import Task
@@ -17,7 +17,7 @@ from tensortool.core.arguments import MOST_ELEMENTS
 from tensortool.core.axes import MOST_CHANNELS, find_axis
 from tensortool.core.boxes import Shape
 from tensortool.core.pipeline import Input
-from tensortool.core.resources import DEFAULT_MAX_MEMORY, Note
+from tensortool.core.resources import DEFAULT_MAX_MEMORY
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import FileError, FormatError, OptionError, naming_file_in_errors
 from tensortool.formats.format import ReadOptions
@@ -63,16 +63,39 @@ class Pairing:
         self._has_rows = self._is_alone and self._is_batch(path)
         self.paths = paths._replace(splits_batch=self._has_rows and len(self._lines) > 1)
 
-    def files(self, inputs: Sequence[Found], note: Note) -> list[Files]:
-        """Return the files of each prediction or, for a batch, of each row."""
+    def files(self, selection: Selection) -> list[Files]:
+        """Return the files of each prediction or, for a batch, of each row.
+
+        A picture that lacks its prediction is added to the selection's failures.
+        """
+        inputs = selection.inputs
         if self._has_rows and inputs:
-            return list(self._rows(inputs[0], note))
+            return list(self._rows(inputs[0]))
         lines = [self._line_of(found) for found in inputs]
-        left = {line.input for line in self._lines if line.frame} - {line.input for line in lines}
-        if left and not self._is_alone:
-            note(f"{len(left):,} of the report's pictures have no prediction, such as {min(left)}")
+        for picture in self._unpredicted(lines):
+            error = FileError(
+                f"{picture}: it is in the report, but has no prediction",
+                hint="to undo only some predictions, name their files instead of the directory",
+            )
+            selection.unreadable.append((picture, error))
         pairs = zip(self.paths.files(inputs), lines, strict=True)
         return [files._replace(frame=line.frame) for files, line in pairs]
+
+    def _unpredicted(self, paired: Sequence[Line]) -> list[str]:
+        """Name the pictures that a directory lacks. Whoever names files asks only for those."""
+        left = {line.input for line in self._lines if line.frame} - {line.input for line in paired}
+        if not (left and any(map(is_folder, self.paths.inputs))):
+            return []
+        # A prediction that the options leave out is not missing.
+        everything = Selection(Filters(recursive=True), filter(None, [self.paths.output]))
+        for path in self.paths.inputs:
+            everything.add_named(path)
+        return sorted(
+            left - {line.input for each in everything.inputs for line in self._find(each)}
+        )
+
+    def _find(self, found: Found) -> list[Line]:
+        return self._by_output.find(found) or self._by_input.find(found)
 
     def _is_batch(self, path: str) -> bool:
         """Tell whether a lone prediction has all of the report's rows. Refuse other numbers."""
@@ -104,7 +127,7 @@ class Pairing:
             "name any other prediction after its picture",
         )
 
-    def _rows(self, batch: Found, note: Note) -> Iterator[Files]:
+    def _rows(self, batch: Found) -> Iterator[Files]:
         rows: dict[int, Line] = {}
         for line in self._lines:
             if line.row is None:
@@ -117,18 +140,15 @@ class Pairing:
                 )
         if missing := set(range(len(rows))) - set(rows):
             raise FileError(f"{self._flag} has no line for row {min(missing)}", _WRONG_REPORT)
-        pictures = {line.input: line for line in reversed(rows.values())}
-        if len(pictures) < len(rows):
-            note("a picture has several rows, and only the first is written")
         suffix = batch.name[len(stem(batch.name)) :]
-        for line in sorted(pictures.values(), key=lambda line: line.row or 0):
+        for _, line in sorted(rows.items()):
             # A drive inside a path would start it anew on Windows.
             parts = [os.path.splitdrive(part)[1] for part in self._by_input.in_tree(line.input)]
             (files,) = self.paths.files([Found(batch.path, os.path.join(*parts) + suffix)])
             yield files._replace(frame=line.frame, input_row=line.row)
 
     def _line_of(self, found: Found) -> Line:
-        lines = self._by_output.find(found) or self._by_input.find(found)
+        lines = self._find(found)
         if self._is_alone and len(self._lines) == 1:
             lines = self._lines
         name, done = input_name(found.path), [line for line in lines if line.frame]

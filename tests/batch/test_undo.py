@@ -254,6 +254,21 @@ def test_another_batch_is_refused(run, refusal):
     assert "no line for row 0" in refusal("batch.npy")
     rewrite([first | {"input": "masks/tall.jpg"}, *others])
     assert "would both be written" in refusal("batch.npy")
+    rewrite([first | {"input": others[0]["input"]}, *others])
+    assert "would both be written" in refusal("batch.npy")
+
+
+def test_a_picture_that_a_directory_has_no_prediction_for_fails(cli, run):
+    run(f"prepare masks/ -r --labels {LETTERBOX} -o inputs/")
+    undo = "resize --undo placed.jsonl --overwrite -o back/"
+    for part in ("inputs/", "inputs/ -r --exclude tall.npy", "inputs/wide.npy inputs/tall.npy"):
+        assert "prediction" not in run(f"{undo} {part}").stderr
+    os.remove("inputs/tall.npy")
+    for whole in ("inputs/ -r", "inputs/ -r --include *.npy"):
+        result = cli(f"{undo} {whole} --report log")
+        assert (result.status, "2 files written" in result.stderr) == (1, True)
+        assert "tall.png: it is in the report, but has no prediction" in result.stderr
+        assert Path("log").read_text().count('"failed"') == 1
 
 
 @pytest.mark.parametrize(
