@@ -50,7 +50,7 @@ def run_job(operator: Operator, options: Options) -> None:
         files, replaces_inputs = claim_rows(paths, selection.inputs, replacing)
     else:
         inputs, logs = selection.inputs, filter(None, [paths.report])
-        wanted = pairing.files(inputs, reporter.note) if pairing else paths.files(inputs)
+        wanted = pairing.files(selection) if pairing else paths.files(inputs)
         files, replaces_inputs = claim_outputs(wanted, replacing, job.kind, logs, paths.files_from)
     job = job._replace(replaces_inputs=replaces_inputs)
     if paths.report:
