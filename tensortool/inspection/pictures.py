@@ -45,11 +45,11 @@ def picture_axes(shape: Shape, names: Names | None) -> PictureAxes:
 
 
 def project(array: Array, names: Names | None) -> Array:
-    """Return the greatest value behind each pixel, over channels and every other axis."""
+    """Return the greatest error behind each pixel, over channels and every other axis."""
     rows, columns, _ = picture_axes(array.shape, names)
     shown = [axis for axis in (rows, columns) if axis is not None]
     arranged = np.moveaxis(array, shown, range(len(shown)))
-    return np.atleast_2d(arranged.max(axis=tuple(range(len(shown), array.ndim))))
+    return np.atleast_2d(arranged.max(axis=tuple(range(len(shown), array.ndim)), initial=0))
 
 
 class Thumbnail:

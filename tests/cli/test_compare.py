@@ -124,6 +124,14 @@ def test_difference_as_an_array(compare):
     assert np.load("diff.npy").tolist() == [[2, INF], [0, 0]]
 
 
+def test_the_difference_of_empty_arrays_is_written_or_is_trouble(cli):
+    np.save("a.npy", np.zeros((0, 3)))
+    assert cli("compare a.npy a.npy --diff diff.npy").status == 0
+    assert np.load("diff.npy").shape == (0, 3)
+    result = cli("compare a.npy a.npy --diff diff.png")
+    assert (result.status, "bug" in result.stderr) == (2, False)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

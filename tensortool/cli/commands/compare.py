@@ -134,11 +134,11 @@ def _compare_files(
             explains = not (options["quiet"] or _Pair(a, b, comparison).is_same)
             if explains and (order := rearrangement(a.input, b.input, tolerance, resources)):
                 note(order)
-        if output is not None and comparison is not None and comparison.size:
+        if output is not None and comparison is not None:
             comparison.draw(output, resources)
             output.commit()
         elif output is not None:
-            note(f"{diff} is not written, because there are no pairs of values to draw")
+            note(f"{diff} is not written, because the shapes differ")
     return _Pair(a, b, comparison)
 
 
