@@ -44,28 +44,22 @@ _PARTS_PER_THREAD = 4
 
 
 @contextlib.contextmanager
-def connect(
-    address: str, readable: Iterable[str], writable: Iterable[str], resources: Resources
-) -> Iterator["Cluster"]:
-    """Connect, and make sure that the workers can read these files and write in these folders."""
-    with _without_logs(), _open_client(address) as client:
-        cluster = Cluster(client, resources)
-        cluster.check_installation()
-        for path in readable:
-            cluster.check_access(path, os.R_OK, f"read {path!r}")
-        for folder in writable:
-            # Only a file made just now tells a shared folder from another of the same name.
-            with Output(os.path.join(folder, f"probe-{client.id}")) as probe:
-                cluster.check_access(probe.share(), os.W_OK, f"write in {folder!r}")
-        yield cluster
-
-
-@contextlib.contextmanager
-def _without_logs() -> Iterator[None]:
-    """Silence Dask's logs, which would repeat each of our errors as a traceback."""
-    logging.disable()
+def connected(address: str, files: Sequence[Files], resources: Resources) -> Iterator["Cluster"]:
+    """Connect, and make sure that the workers see the files of the first input that exists."""
+    for paths in files:
+        if is_same_file(paths.output, paths.input):
+            raise FileError(
+                f"a cluster cannot replace the input {paths.input}, as it may run a file twice",
+                hint="write to another directory",
+            )
+    logging.disable()  # Dask's logs would repeat each of our errors as a traceback
     try:
-        yield
+        with _open_client(address) as client:
+            cluster = Cluster(client, resources)
+            cluster.check_installation()
+            if first := next((paths for paths in files if may_exist(paths.input)), None):
+                cluster.check_files(first)
+            yield cluster
     finally:
         logging.disable(logging.NOTSET)
 
@@ -126,7 +120,7 @@ class Cluster(Workers, Executor):
             return sum(self._client.nthreads().values())
 
     def check_installation(self) -> None:
-        """Refuse a cluster that lacks this version. It is asked with the standard library alone."""
+        """Refuse a cluster that lacks this version. The question needs no tensortool there."""
         try:
             self._client.wait_for_workers(1, timeout=PATIENCE_SECONDS)
         except TimeoutError as error:
@@ -147,7 +141,16 @@ class Cluster(Workers, Executor):
                     hint=f"install tensortool {tensortool.__version__} on the whole cluster",
                 )
 
-    def check_access(self, path: str, mode: int, action: str) -> None:
+    def check_files(self, files: Files) -> None:
+        """Refuse a cluster that cannot read an input's files, or write beside its outputs."""
+        for path in map(os.path.abspath, filter(os.path.exists, files.read)):
+            self._check_access(path, os.R_OK, f"read {path!r}")
+        for folder in (_existing_folder(path) for path in files.written if path != STANDARD_STREAM):
+            # Only a file made just now tells a shared folder from another of the same name.
+            with Output(os.path.join(folder, f"probe-{self._client.id}")) as probe:
+                self._check_access(probe.share(), os.W_OK, f"write in {folder!r}")
+
+    def _check_access(self, path: str, mode: int, action: str) -> None:
         for worker, has_access in self._ask_workers(os.access, path, mode).items():
             if has_access is not True:
                 raise FileError(
@@ -261,7 +264,7 @@ class _SharedExecution(Execution):
             resources.progress(done, spec.size)
 
     def _write_levels(self, levels: Sequence[Level]) -> None:
-        """Workers pass no boxes to each other, so each level is made from the stored one before."""
+        """Make each level from the stored one before, since workers pass no boxes to each other."""
         self._cluster.start(self.pipeline, [levels[0].sink], self.resources).run()
         for stored, level in itertools.pairwise(levels):
             assert stored.reopen is not None
@@ -271,6 +274,7 @@ class _SharedExecution(Execution):
 
 
 def _assign(pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources) -> _Assignment | None:
+    """Return what a worker needs, or None if it could not open every input and sink itself."""
     inputs = [(input.reopen, input.steps) for input in pipeline.inputs if input.reopen]
     if len(inputs) < len(pipeline.inputs):
         return None
@@ -298,27 +302,6 @@ def _run_task(assignment: _Assignment, box: Box) -> None:
         )
         sinks = [files.enter_context(share()) for share in assignment.sinks]
         write_bands(Pipeline(inputs, assignment.steps), sinks, assignment.resources, box)
-
-
-@contextlib.contextmanager
-def connected(address: str, files: Sequence[Files], resources: Resources) -> Iterator[Cluster]:
-    """Connect, having the workers prove that they see where the files are."""
-    for paths in files:
-        if is_same_file(paths.output, paths.input):
-            raise FileError(
-                f"a cluster cannot replace the input {paths.input}, as it may run a file twice",
-                hint="write to another directory",
-            )
-    sample = list(itertools.islice((paths for paths in files if may_exist(paths.input)), 1))
-    readable = [path for paths in sample for path in paths.read if os.path.exists(path)]
-    writable = [
-        _existing_folder(path)
-        for paths in sample
-        for path in paths.written
-        if path != STANDARD_STREAM
-    ]
-    with connect(address, list(map(os.path.abspath, readable)), writable, resources) as connection:
-        yield connection
 
 
 def _on_one_thread(resources: Resources) -> Resources:

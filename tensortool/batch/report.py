@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -11,15 +10,23 @@ import click
 from tensortool.batch.job import Outcome
 from tensortool.batch.outputs import make_folder
 from tensortool.errors import FileError
+from tensortool.system.output import write_errors
 from tensortool.system.streams import DESCRIPTOR_PATHS, STANDARD_STREAM
 
 _KEYS = {"input", "output", "status", "seconds"}  # of every line
 _LONGEST_LINE = 1 << 20
 
 
+def _is_own_file(path: str) -> bool:
+    """Tell a file that a report replaces from one that the shell has opened, and may log to."""
+    return (
+        path != STANDARD_STREAM and not path.startswith(DESCRIPTOR_PATHS) and os.path.isfile(path)
+    )
+
+
 def check_replaceable(path: str) -> None:
     """Refuse to write a report over any file but an empty one or an earlier report."""
-    if path == STANDARD_STREAM or path.startswith(DESCRIPTOR_PATHS) or not os.path.isfile(path):
+    if not _is_own_file(path):
         return
     with open(path, "rb") as file:
         first = file.readline(_LONGEST_LINE)
@@ -39,39 +46,28 @@ class Report:
     """
 
     def __init__(self, path: str) -> None:
-        self._path = path
-        # A file that the shell has opened may hold a log already.
-        self._is_old = os.path.isfile(path) and not path.startswith(DESCRIPTOR_PATHS)
-        self._is_old &= path != STANDARD_STREAM
+        self._write_errors, self._is_old = write_errors(path), _is_own_file(path)
         # It may be in an output directory that no file has been written to yet.
         make_folder(os.path.dirname(path))
-        with self._write_errors():
+        with self._write_errors:
             self._file = click.open_file(path, "a", encoding="ascii")
 
     def add(self, outcome: Outcome) -> None:
-        with self._write_errors():
+        with self._write_errors:
             self.drop_old()
             print(json.dumps(_record(outcome)), file=self._file, flush=True)
 
     def drop_old(self) -> None:
+        """Empty the file of an earlier report, once."""
         if self._is_old:
             self._is_old = False
-            with self._write_errors():
+            with self._write_errors:
                 self._file.truncate(0)
 
     def close(self) -> None:
         # Leaving the block closes a file, but not standard output.
-        with self._write_errors(), self._file:
+        with self._write_errors, self._file:
             pass
-
-    @contextlib.contextmanager
-    def _write_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except BrokenPipeError:
-            raise
-        except OSError as error:
-            raise FileError(f"cannot write the report {self._path}: {error.strerror}") from error
 
 
 def _record(outcome: Outcome) -> dict[str, Any]:

@@ -25,6 +25,7 @@ from tensortool.formats.registry import (
     is_stored,
     sidecars_of,
 )
+from tensortool.system.store import files_in
 from tensortool.system.streams import STANDARD_STREAM, Url
 
 REPLACE_HINT = "pass --overwrite instead of --skip-existing to replace it, or name another output"
@@ -86,7 +87,7 @@ def _is_cut(path: str, is_result: Callable[[ArraySpec], bool]) -> bool:
 
 def _start(path: str) -> bytes:
     """Return the first bytes of a file, and none for a store, a pipe or a missing file."""
-    if not os.path.isfile(path):
+    if path == STANDARD_STREAM or not os.path.isfile(path):
         return b""
     with open(path, "rb") as file:
         return file.read(MAGIC_LENGTH)
@@ -157,5 +158,4 @@ def _modified(path: str) -> float:
     status = os.stat(0 if path == STANDARD_STREAM else path)
     if not stat.S_ISDIR(status.st_mode):
         return status.st_mtime_ns if stat.S_ISREG(status.st_mode) else math.inf
-    files = (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
-    return max((os.stat(file).st_mtime_ns for file in files), default=0)
+    return max((entry.stat().st_mtime_ns for _, entry in files_in(path)), default=0)

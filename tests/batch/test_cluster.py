@@ -215,7 +215,7 @@ def test_dask_arrays_run_on_workers(processes):
 
 def test_many_items_are_few_tasks_taken_lazily(processes, submitted):
     items = iter(range(20_000))
-    with cluster.connect(processes.address, [], [], Resources()) as connection:
+    with cluster.connected(processes.address, [], Resources()) as connection:
         results = connection.map_items(lambda group: list(map(str, group)), items)
         first = next(results)
         assert 20_000 - operator.length_hint(items) < 10
@@ -225,7 +225,7 @@ def test_many_items_are_few_tasks_taken_lazily(processes, submitted):
 
 def test_tasks_can_be_kept_from_sharing_a_worker(processes):
     tasks = iter(range(5))
-    with cluster.connect(processes.address, [], [], Resources()) as connection:
+    with cluster.connected(processes.address, [], Resources()) as connection:
         results = connection.run(str, tasks, most_at_once=1)
         assert (next(results), next(tasks)) == ((0, "0"), 1)
 
@@ -277,7 +277,7 @@ def test_an_unreachable_scheduler(accepts, port, assert_refused, monkeypatch):
 def test_what_is_no_address(address, port):
     with (
         pytest.raises(OptionError, match="not a scheduler's address"),
-        cluster.connect(address.format(port.getsockname()[1]), [], [], Resources()),
+        cluster.connected(address.format(port.getsockname()[1]), [], Resources()),
     ):
         pass
 

@@ -39,7 +39,7 @@ def main(tasks):
         processes.add_workers(2)
         print("| Unit | Count | Elapsed ms | Scheduler CPU ms | Client CPU ms |")
         print("|---|--:|--:|--:|--:|", flush=True)
-        with cluster.connect(processes.address, [], [], Resources()) as connection:
+        with cluster.connected(processes.address, [], Resources()) as connection:
             for label, send, count in [
                 ("A task of `--scheduler` that does nothing", connection.run, tasks),
                 ("An item that does nothing, sent in groups", connection.map, 100 * tasks),
