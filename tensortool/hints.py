@@ -17,7 +17,7 @@ _SWITCHES = (
     *("ignore_orientation", "keep_metadata", "labels", "lenient", "premultiply_alpha"),
     *("recompute_scale_factor", "shrink_only"),
 )
-# What only reading can do, for a function that is given the array.
+# Keywords of `tensortool.load`, which a function that is given an array points to.
 _OF_LOAD = ("keep_metadata", "key", "lenient")
 _WORDS = r"keep|expand|none|mean|minmax|nearest|onnx|onnxruntime|bool|(?:u?int|float)\d+"
 _VALUE = rf"(?:\w+=[-\d:]+|[A-Z\d]+(?:,\w+)*|[a-z](?:,[a-z])+|{_WORDS})(?![\w-])"

@@ -59,7 +59,7 @@ def claim_rows(paths: Paths, inputs: Iterable[Found], replacing: Replacing) -> C
 
 
 class Stacker:
-    """The `Runner` of a stack. Another runs the tasks, and this one keeps their one output."""
+    """A `Runner` that has another run the tasks, and gathers their results in one output."""
 
     def __init__(self, runner: Runner) -> None:
         self._runner = runner

@@ -272,7 +272,7 @@ def _lengths(numbers: list[float]) -> Shape:
 def _possible_frames(
     before: Shape, after: Shape, scale: tuple[float, ...], offset: tuple[float, ...]
 ) -> Iterator[ModelFrame]:
-    """Give the readings of a line of version 1.1, which has only shapes; the likeliest first."""
+    """Give the frames that fit a line of version 1.1, which names no axes; likeliest first."""
     for source, model in itertools.product(_planes(before), _planes(after)):
         sizes = tuple(before[axis] for axis in source), tuple(after[axis] for axis in model)
         padding = tuple(map(_border, *sizes, scale, offset))
@@ -290,7 +290,7 @@ def _border(pixels: int, room: int, scale: float, start: float) -> Shape:
 
 
 def _planes(shape: Shape) -> list[tuple[int, ...]]:
-    """List the axes that may be a height and a width: long neighbours, in that order, last."""
+    """List the pairs of axes that may be H and W, preferring long, adjacent and late ones."""
     return sorted(
         itertools.permutations(range(len(shape)), 2),
         key=lambda axes: (
@@ -303,7 +303,7 @@ def _planes(shape: Shape) -> list[tuple[int, ...]]:
 
 
 def _distance_from_centre(frame: ModelFrame) -> int:
-    """Measure how unlikely a reading is: version 1.1 centred every picture, to within a pixel."""
+    """Measure how unlikely a frame is: version 1.1 centred every picture, to within a pixel."""
     sides = zip(frame.source_size, frame.model_size, frame.scale, frame.offset, strict=True)
     margins = (2 * start + pixels * scale - room for pixels, room, scale, start in sides)
     return sum(max(round(abs(margin)) - 1, 0) for margin in margins)
@@ -335,7 +335,7 @@ class UndoTask(Task):
             self.pipeline = self.pipeline.then(Transpose(tuple(order)))
 
     def _layout(self, spec: ArraySpec) -> tuple[str, ...]:
-        """Name a bare prediction's axes: H and W, C for the one beside them, and N before."""
+        """Name the axes of a prediction that has no names: H, W, C and any leading N."""
         frame, classes, rank = self.files.frame, self.job.classes, len(spec.shape)
         assert frame is not None
         rows = self.files.input_row is not None

@@ -81,7 +81,10 @@ def stack(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
 
 
 class Command(click.Command):
-    """Ends with status 2 on wrong usage, and with `failure_status` on any other error."""
+    """A command whose help has groups and examples, and whose errors become an exit status.
+
+    That is 2 for wrong usage, and `failure_status` for any other error.
+    """
 
     def __init__(
         self,
@@ -188,16 +191,9 @@ def _flags_only(heading: str, records: list[tuple[str, str]], width: int) -> str
     return label + f"\n{' ' * len(label)}".join(lines) + "\n"
 
 
-def command(
-    name: str,
-    *,
-    examples: Sequence[Example],
-    everyday: Sequence[str] = (),
-    failure_status: int = FAILED,
-) -> Callable[[Callable[..., Any]], Command]:
-    return click.command(
-        name, cls=Command, examples=examples, everyday=everyday, failure_status=failure_status
-    )
+def command(name: str, **settings: Any) -> Callable[[Callable[..., Any]], Command]:
+    """Like `click.command`, with the settings of `Command`."""
+    return click.command(name, cls=Command, **settings)
 
 
 def check_piped_input() -> None:
@@ -207,6 +203,8 @@ def check_piped_input() -> None:
 
 
 class Program(Command, click.Group):
+    """The group of all commands."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 

@@ -45,13 +45,16 @@ class Reporter:
         self.is_verbose = bool(context.params.get("verbose"))
         self._on_terminal = sys.stderr is not None and native.is_terminal(sys.stderr)
         self._colored = self._on_terminal and not os.environ.get("NO_COLOR")
+        self.errors: list[str] = []
         self._notes: set[str] = set()
         self._omissions: Omissions | None = None
         self._lock = threading.RLock()
         self._bar: Bar | None = None
 
     def error(self, error: TensorToolError) -> None:
+        """Print an error, and add it to `errors`."""
         with self._lock:
+            self.errors.append(str(error))
             self._say(error.message, "error", "red")
             if error.hint:
                 self._print(f"  {self._styled('hint:', 'cyan')} {printable(error.hint)}")

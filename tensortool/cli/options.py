@@ -8,6 +8,7 @@ import click
 
 from tensortool.cli import parameters
 from tensortool.cli.main import Argument, F, option, stack
+from tensortool.core.axes import parse_names
 from tensortool.core.resources import DEFAULT_MAX_MEMORY, describe_size
 from tensortool.errors import OptionError
 from tensortool.formats.registry import FORMAT_NAMES
@@ -66,7 +67,7 @@ json = option("--json", "as_json", is_flag=True, group="Result", help="Print JSO
 _axes = functools.partial(option, group="Axes")
 axis_names = _axes(
     "--layout",
-    type=parameters.layout,
+    type=parse_names,
     metavar="NAMES",
     help="Name the input's axes, as in HWC, NCDHW or batch,T,C. D, H, W and L are spatial.",
 )
@@ -156,7 +157,7 @@ writing = stack(
     dtype,
     _write(
         "--output-layout",
-        type=parameters.layout,
+        type=parse_names,
         metavar="NAMES",
         help="The order to give the result's axes, by name, as in CHW.",
     ),
@@ -184,7 +185,7 @@ drawing = stack(
         "--overlay",
         type=PATH,
         metavar="PHOTO",
-        help="Lay the heat map over this picture. Given no size, resize and upsample take its own.",
+        help="Lay the heat map over this picture. With no size, resize and upsample take its size.",
     ),
     _draw(
         "--opacity",
@@ -318,6 +319,16 @@ def size(*spellings: str, takes_grids: bool = False) -> Callable[[F], F]:
         _count_limit("--multiple-of", help="Round each length to a multiple of this."),
         _count_limit("--max-pixels", help="Shrink in proportion to at most this many pixels."),
         _count_limit("--min-pixels", help="Enlarge in proportion to at least this many pixels."),
+    )
+
+
+def labels(group: str) -> Callable[[F], F]:
+    return option(
+        "--labels/--no-labels",
+        default=None,
+        group=group,
+        help="Whether the values are labels, which are voted on. By default the file or its "
+        "values tell.",
     )
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Literal, TypeVar
 
-from tensortool.core.axes import parse_names, split_entries
+from tensortool.core.axes import split_entries
 from tensortool.ops.modes import MODES
 
 if TYPE_CHECKING:
@@ -83,10 +83,6 @@ def axes(text: str) -> tuple[int | str, ...]:
     return tuple(map(axis, split_entries(text)))
 
 
-def layout(text: str) -> tuple[str, ...]:
-    return parse_names(text)
-
-
 def slices(text: str) -> tuple[tuple[int | str, int | tuple[int | None, ...]], ...]:
     """Read `T=1:,head=2`: for any axes, an index or a slice as NumPy spells it."""
     return tuple(
@@ -147,23 +143,17 @@ def completing(names: Iterable[str]) -> Callable[[object, object, str], list[str
 
 def _per_axis(text: str, read: Callable[[str], T]) -> T | tuple[T, ...]:
     """Read `5` as one value for every axis, and `5,` or `5,7` as one for each."""
-    crossed = re.split("[xX\N{MULTIPLICATION SIGN}]", text)
-    if len(crossed) > 1 and all(crossed) and "," not in text:
-        values = tuple(read(entry.strip()) for entry in crossed)
-        if len(set(values)) > 1:
-            raise ValueError(_both_readings(text, [entry.strip() for entry in crossed]))
-        return values
-    values = tuple(map(read, split_entries(text)))
-    return values if "," in text else values[0]
-
-
-def _both_readings(text: str, entries: list[str]) -> str:
-    first, last = entries[0], entries[-1]
-    return (
-        f"{text} is ambiguous, because arrays put height first and image tools width. "
-        f"Write {','.join(entries[::-1])} if {first} is the width, "
-        f"or {','.join(entries)} if {last} is the width"
-    )
+    crossed = [entry.strip() for entry in re.split("[xX\N{MULTIPLICATION SIGN}]", text)]
+    if len(crossed) < 2 or not all(crossed) or "," in text:
+        values = tuple(map(read, split_entries(text)))
+        return values if "," in text else values[0]
+    if len(set(values := tuple(map(read, crossed)))) > 1:
+        raise ValueError(
+            f"{text} is ambiguous, because arrays put height first and image tools width. "
+            f"Write {','.join(crossed[::-1])} if {crossed[0]} is the width, "
+            f"or {','.join(crossed)} if {crossed[-1]} is the width"
+        )
+    return values
 
 
 def _whole(text: str, what: str = "a whole number") -> int:

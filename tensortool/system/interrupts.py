@@ -36,7 +36,7 @@ def exit_after(wait: Callable[[], object]) -> None:
 
 
 def stop_if_exiting() -> None:
-    """Never return if a signal is ending the process: it explains any failure just seen."""
+    """Block while a signal ends the process, so that the failures it causes are not reported."""
     with output.renaming:
         pass
 

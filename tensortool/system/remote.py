@@ -34,12 +34,11 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-# Seconds before each further try, and of silence after which a request is given up.
-PAUSES = (0.2, 0.6, 2.0)
-TIMEOUT = 15.0
+PAUSES = (0.2, 0.6, 2.0)  # seconds before each further try
+TIMEOUT = 15.0  # seconds of silence after which a request is given up
 
 _REQUESTS_AT_ONCE = 16
-# Of what one request asks for. A header is read in parts of the least size.
+# The limits of one request. A header is read in parts of the least size.
 _LEAST_BYTES, _MOST_BYTES = 32 << 10, 4 << 20
 # Ranges that lie this close are fetched as one.
 _GAP_BYTES = 1 << 10
@@ -49,7 +48,7 @@ _KEPT_BYTES = 16 << 20
 _AWS_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_", "AWS_CONTAINER_", "AWS_SKIP_SIGNATURE")
 _GOOGLE_KEYS = ("GOOGLE_APPLICATION_", "GOOGLE_SERVICE_", "GOOGLE_BEARER_", "GOOGLE_SKIP_")
 
-# Where requests began. The library's threads do not survive a fork.
+# The process that imported the library, whose threads do not survive a fork.
 _PROCESS = os.getpid()
 pool = ThreadPoolExecutor(_REQUESTS_AT_ONCE, "tensortool-fetch")
 
@@ -136,7 +135,7 @@ class Remote:
 
 
 _NO_RANGES = "its server does not send ranges of a file"
-# By what the library's error says.
+# From a pattern in the library's error to the reason that we give.
 _REASONS = {
     "status code: 416": "it is empty or truncated",
     r"status code: (\d{3}[\w ]*)": r"the server answers \1",
@@ -346,7 +345,7 @@ class _RemoteStream(Stream):
 
 
 class _Windows(io.RawIOBase):
-    """A file for a library's many small reads. It keeps the ranges that it has fetched last."""
+    """A seekable file that serves a library's many small reads from the ranges fetched last."""
 
     def __init__(self, read_at: Callable[[int, memoryview], int], start: Part) -> None:
         self._read_at, self._size, self._position = read_at, start.size, 0

@@ -1,6 +1,7 @@
 import pytest
 
 from tensortool.cli import parameters
+from tensortool.core.axes import parse_names
 
 
 @pytest.mark.parametrize(
@@ -20,9 +21,9 @@ from tensortool.cli import parameters
         (parameters.split_sizes, "2,-1", (2, -1)),
         (parameters.split_sizes, "B1=2, B2=-1", (("B1", 2), ("B2", -1))),
         (parameters.axes, "-2,W", (-2, "W")),
-        (parameters.layout, "HWC", ("H", "W", "C")),
-        (parameters.layout, "batch,T,C", ("batch", "T", "C")),
-        (parameters.layout, "time", ("time",)),
+        (parse_names, "HWC", ("H", "W", "C")),
+        (parse_names, "batch,T,C", ("batch", "T", "C")),
+        (parse_names, "time", ("time",)),
         (parameters.memory, "4 GiB", 4 << 30),
         (parameters.memory, "1.5m", 3 << 19),
         (parameters.memory, "100", 100),
@@ -47,8 +48,8 @@ def test_reads(read, text, value):
         (parameters.modes, "linear,sinc", "'sinc' is not one of"),
         (parameters.split_sizes, "A=2,3", "not NAME=VALUE"),
         (parameters.axes, "1.5", "number or name"),
-        (parameters.layout, "HHC", "two axes are named 'H'"),
-        (parameters.layout, "H W C", "cannot name an axis"),
+        (parse_names, "HHC", "two axes are named 'H'"),
+        (parse_names, "H W C", "cannot name an axis"),
         (parameters.memory, "0", "not an amount"),
         (parameters.memory, "lots", "not an amount"),
         (parameters.memory, "9" * 400, "not an amount"),

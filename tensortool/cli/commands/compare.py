@@ -85,15 +85,17 @@ def compare(path_a: str, path_b: str, diff: str | None, as_json: bool, **options
         if diff is not None:
             raise OptionError("--diff draws one pair, so it takes two files")
         click.get_current_context().exit(_compare_trees(path_a, path_b, as_json, options))
-    a, b, comparison = pair = _compare_files(path_a, path_b, diff, options, Reporter().note)
+    pair = _compare_files(path_a, path_b, diff, options, Reporter().note)
     if as_json:
-        results.print_json({"same": pair.is_same} | _as_document(a, b, comparison))
+        results.print_json(_as_document(pair))
     elif not options["quiet"]:
-        _print_report(a, b, comparison)
+        _print_report(pair)
     click.get_current_context().exit(0 if pair.is_same else DIFFERENT)
 
 
 class _Pair(NamedTuple):
+    """Two inputs, and how they differ."""
+
     a: "Operand"
     b: "Operand"
     # None if their shapes differ.
@@ -146,25 +148,23 @@ def _compare_trees(root_a: str, root_b: str, as_json: bool, options: shared.Opti
     """Compare the files of equal names in two directories, sum up, and return the exit status."""
     from tensortool.inspection.operands import list_tree, pair_trees
 
-    reporter, errors = Reporter(), list[str]()
-
-    def fail(error: TensorToolError) -> None:
-        reporter.error(error)
-        errors.append(str(error))
-
-    paired, only_a, only_b = pair_trees(
-        *(list_tree(root, options["recursive"], reporter.note, fail) for root in (root_a, root_b))
+    reporter = Reporter()
+    trees = (
+        list_tree(root, options["recursive"], reporter.note, reporter.error)
+        for root in (root_a, root_b)
     )
-    # Only words and figures are kept, since a comparison may hold its inputs.
+    paired, only_a, only_b = pair_trees(*trees)
+    # The pairs themselves are not kept, since they may hold their arrays.
     documents, rows = list[dict[str, Any]](), []
     for name, (path_a, path_b) in paired.items():
         try:
             pair = _compare_files(path_a, path_b, None, options, reporter.note)
         except TensorToolError as error:
-            fail(error)
+            reporter.error(error)
             continue
-        documents.append({"name": name, "same": pair.is_same} | _as_document(*pair))
+        documents.append({"name": name} | _as_document(pair))
         rows += [] if pair.is_same else [(name, _difference(pair))]
+    errors = reporter.errors
     counts = {
         "same": len(documents) - len(rows),
         "different": len(rows),
@@ -205,8 +205,9 @@ def _open_diff(path: str, *inputs: str) -> Output:
     return output_format(path, None).load().open_output(path)
 
 
-def _as_document(a: "Operand", b: "Operand", comparison: "Comparison | None") -> dict[str, Any]:
-    document: dict[str, Any] = {
+def _as_document(pair: _Pair) -> dict[str, Any]:
+    a, b, comparison = pair
+    document = {"same": pair.is_same} | {
         key: {"file": operand.name, "shape": operand.spec.shape, "dtype": str(operand.spec.dtype)}
         for key, operand in {"a": a, "b": b}.items()
     }
@@ -224,7 +225,8 @@ def _as_document(a: "Operand", b: "Operand", comparison: "Comparison | None") ->
     }
 
 
-def _print_report(a: "Operand", b: "Operand", comparison: "Comparison | None") -> None:
+def _print_report(pair: _Pair) -> None:
+    a, b, comparison = pair
     rows = [
         ("shape", _one_or_both(a.spec.shape, b.spec.shape)),
         ("type", _one_or_both(a.spec.dtype, b.spec.dtype)),

@@ -1,6 +1,5 @@
 """`tensortool info`."""
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -51,70 +50,55 @@ def info(paths: tuple[str, ...], preview: bool, as_json: bool, **options: Any) -
     Zarr group. --preview draws the middle of any further axes, and may clip a few outliers.
     """
     from tensortool.batch.inputs import is_folder
+    from tensortool.inspection.info import summarise_input
     from tensortool.inspection.operands import list_tree
+    from tensortool.ops.operator import AxisOptions
 
     if preview and as_json:
         raise OptionError("--preview draws in the terminal, so it cannot go with --json")
     if not paths:
         check_piped_input()
-    reporter = Reporter()
+    reporter, axes, room = Reporter(), shared.collect(AxisOptions, options), None
+    reading = shared.collect(ReadOptions, options, copies_values=True, every_member=True)
+    resources = shared.collect(Resources, options, note=reporter.note)
+    if preview:
+        from tensortool.cli.preview import most_pixels
+
+        room = most_pixels(results.console())
     summaries: list[Summary] = []
     show = _print_preview if preview else summaries.append
-    errors: list[TensorToolError] = []
-
-    def fail(error: TensorToolError) -> None:
-        reporter.error(error)
-        errors.append(error)
-
     for given in paths or [STANDARD_STREAM]:
-        is_tree = given != STANDARD_STREAM and is_folder(given)
-        tree = (
-            list_tree(given, options["recursive"], reporter.note, fail) if is_tree else {"": given}
-        )
-        for path in tree.values():
+        found = [given]
+        if given != STANDARD_STREAM and is_folder(given):
+            found = [
+                *list_tree(given, options["recursive"], reporter.note, reporter.error).values()
+            ]
+        for path in found:
             try:
-                for summary in _summaries(path, preview, options, reporter):
+                for summary in summarise_input(path, reading, axes, room, resources):
                     show(summary)
             except TensorToolError as error:
-                fail(error)
+                reporter.error(error)
     if as_json:
         results.print_json([_as_document(summary) for summary in summaries])
     elif summaries:
         _print_table(summaries)
-    click.get_current_context().exit(FAILED if errors else 0)
-
-
-def _summaries(
-    path: str, preview: bool, options: shared.Options, reporter: Reporter
-) -> Iterator["Summary"]:
-    from tensortool.inspection.info import summarise_input
-    from tensortool.ops.operator import AxisOptions
-
-    preview_size = None
-    if preview:
-        from tensortool.cli.preview import most_pixels
-
-        preview_size = most_pixels(results.console())
-    reading = shared.collect(ReadOptions, options, copies_values=True, every_member=True)
-    resources = shared.collect(Resources, options, note=reporter.note)
-    return summarise_input(
-        path, reading, shared.collect(AxisOptions, options), preview_size, resources
-    )
+    click.get_current_context().exit(FAILED if reporter.errors else 0)
 
 
 def _as_document(summary: "Summary") -> dict[str, Any]:
-    statistics = summary.statistics
+    statistics, spec = summary.statistics, summary.spec
     return {
         "file": summary.path,
         "key": summary.key,
         "format": summary.format,
-        "shape": summary.spec.shape,
-        "axes": summary.spec.names,
-        "dtype": str(summary.spec.dtype),
-        "spacing": summary.spec.spacing,
-        "origin": summary.spec.origin,
-        "unit": summary.spec.unit,
-        "nodata": summary.spec.nodata,
+        "shape": spec.shape,
+        "axes": spec.names,
+        "dtype": str(spec.dtype),
+        "spacing": spec.spacing,
+        "origin": spec.origin,
+        "unit": spec.unit,
+        "nodata": spec.nodata,
         "min": statistics.least,
         "max": statistics.greatest,
         "mean": statistics.mean,

@@ -64,7 +64,7 @@ def _fill(text: str) -> str | float | tuple[float, ...]:
     metavar="PATH",
     group="Files",
     help="Follow a Hugging Face preprocessor_config.json, a timm config.json, or the folder "
-    "with one. Other flags override it, and --verbose prints the equal flags.",
+    "with one. Other flags override it, and --verbose prints the flags that do the same.",
 )
 @shared.size("--size")
 @shared.size_option(
@@ -109,7 +109,7 @@ def _fill(text: str) -> str | float | tuple[float, ...]:
     type=_fill,
     metavar="V[,V,V]|mean",
     help="The colour of the border, in the picture's units, or mean for exactly 0 after --mean. "
-    "By default 0. The --fill of resize is another: the value beyond an input's edge.",
+    "By default 0. In resize, --fill means the value beyond an input's edge.",
 )
 @_values(
     "--color",

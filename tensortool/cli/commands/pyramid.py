@@ -43,12 +43,7 @@ _UNUSED = dict.fromkeys(("output_layout", "opacity"))
 @_level_option(
     "--ome-version", type=click.Choice(["0.4", "0.5"]), help="Of OME-Zarr. By default 0.5."
 )
-@_level_option(
-    "--labels/--no-labels",
-    default=None,
-    help="Whether the values are labels, which are voted on. By default the file or its values "
-    "tell.",
-)
+@shared.labels("Levels")
 @shared.axis_choice
 @shared.files("The .zarr, .ome.tif or .tif to write, or the directory for many inputs.")
 @shared.reading

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tensortool.cli import options as shared
-from tensortool.cli.commands.upsample import label_option, resize_of, resize_options
+from tensortool.cli.commands.upsample import resize_of, resize_options
 from tensortool.cli.main import command
 
 
@@ -48,12 +48,7 @@ from tensortool.cli.main import command
         help="Weight colours by alpha, to avoid halos. On, unless --convention is given.",
     ),
     shared.arithmetic(default_convention="none; one gives just that library's result"),
-    labels=label_option(
-        "--labels/--no-labels",
-        default=None,
-        help="Whether the values are labels, which are voted on. By default the file or its "
-        "values tell.",
-    ),
+    labels=shared.labels("Labels"),
 )
 def resize(**options: Any) -> None:
     """Resize pictures, masks, scans and maps as each needs.

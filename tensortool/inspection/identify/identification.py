@@ -185,10 +185,8 @@ def _options(spec: ArraySpec, trial: Trial, candidate: Candidate) -> list[str]:
 def _axis_words(choice: AxisOptions) -> list[str]:
     words = [] if choice.layout is None else ["--layout", spell_layout(choice.layout)]
     if choice.slice:
-        words += [
-            "--slice",
-            ",".join(f"{axis}={_spell_index(index)}" for axis, index in choice.slice),
-        ]
+        slices = (f"{axis}={_spell_index(index)}" for axis, index in choice.slice)
+        words += ["--slice", ",".join(slices)]
     return words
 
 

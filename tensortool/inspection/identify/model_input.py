@@ -261,11 +261,8 @@ class Pair(NamedTuple):
             frames = {name: length for name, length in before.items() if name not in _HWC}
             shape = (after.pop("H"), after.pop("W"), after.pop("C", 1))
             is_picture = min(shape[:2]) >= LEAST_SIDE and shape[2] in (1, 3)
-            if (
-                is_picture
-                and after in (frames, frames or {"N": 1})
-                and _fit_float32(source, target)
-            ):
+            has_same_frames = after in (frames, frames or {"N": 1})
+            if is_picture and has_same_frames and _fits_float32(source) and _fits_float32(target):
                 order = [layout.index(name) for name in (*_HWC, *after) if name in layout]
                 target = target.transpose(order).reshape(*shape, *frames.values())
                 return cls(source, spec, np.ascontiguousarray(target), layout, threads)
@@ -377,12 +374,10 @@ class FramedTrial(Trial):
         is_filled_with_mean = mean.any() and not fill.any()
         if self._is_scaled:
             fill = (fill * std + mean) * self._white
-        is_whole = self.dtype.kind != "f"
-        fill = (
-            fill.round().clip(0, self._white)
-            if is_whole
-            else fill.round(4 if self._white > 1 else 6)
-        )
+        if self.dtype.kind == "f":
+            fill = fill.round(4 if self._white > 1 else 6)
+        else:
+            fill = fill.round().clip(0, self._white)
         operator = Prepare(
             color=self.color,
             crop=framing.frame if framing.crops else None,
@@ -422,10 +417,10 @@ class FramedTrial(Trial):
         return error_of([(levels, values)])
 
 
-def _fit_float32(source: Array, target: Array) -> bool:
+def _fits_float32(values: Array) -> bool:
     """Tell whether all values are finite, and small enough for the float32 of `prepare`."""
     most = np.finfo(np.float32).max
-    return all(x.dtype.kind in "iu" or -most < x.min() <= x.max() < most for x in (source, target))
+    return bool(values.dtype.kind in "iu" or -most < values.min() <= values.max() < most)
 
 
 def _first(frames: Array) -> Array:

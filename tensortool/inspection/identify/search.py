@@ -165,7 +165,7 @@ def _tune(trial: Trial, best: Candidate, groups: list[list[int]], places: int) -
 
 
 def _simplest_factors(matches: list[Match]) -> list[Match]:
-    """Keep for each filter its best factors; of equally good ones, the first."""
+    """Keep each filter's best match. Of equal ones the first wins, whose factors are simplest."""
     kept: dict[Candidate, Match] = {}
     for match in sorted(matches, key=lambda match: match.error):
         kept.setdefault(match.candidate._replace(factors=None), match)
