@@ -135,6 +135,11 @@ def masked_array_in(x: Any) -> Any:
     return array if _is_masked(array) else None
 
 
+def computed(x: Any) -> Any:
+    """Return a Dask array's values, with any mask that they have, and anything else as it is."""
+    return x.compute() if is_lazy(x) else x
+
+
 def _is_masked(x: Any) -> bool:
     """Tell whether `x` is a masked array, or a Dask array of them. `numpy.ma` is slow to import."""
     if type(x) is np.ndarray or "numpy.ma" not in sys.modules:

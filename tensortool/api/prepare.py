@@ -9,7 +9,7 @@ from typing import Any, Literal, SupportsIndex, cast
 import numpy as np
 
 from tensortool.api import apply
-from tensortool.api.arrays import is_pillow_image, unwrap
+from tensortool.api.arrays import computed, is_pillow_image, masked_array_in, unwrap
 from tensortool.backends import cpu
 from tensortool.backends.devices import backend_for, dtype_of, empty, gpu_steps, is_on_gpu, paste
 from tensortool.core import arguments
@@ -229,8 +229,11 @@ def _prepared(
         name = name if isinstance(x, bytes) else os.fspath(x)
         with naming_file_in_errors(name), open_single(x, reading, resources.note) as input:
             return _run(read(input, resources), input.spec, operator, resources)
-    if isinstance(pixels := getattr(x, "array", x), np.ndarray) and hasattr(pixels, "mask"):
-        resources.note("the array's mask is ignored; its `filled` gives those pixels a value")
+    if (masked := masked_array_in(x)) is not None and np.ma.is_masked(computed(masked)):
+        raise DTypeError(
+            f"{name} has masked values, and a model's input cannot have holes",
+            hint="give them a value with the array's `filled`",
+        )
     array, spec = _pixels(x, operator, reading) if is_pillow_image(x) else unwrap(x)
     return _run(array, spec, operator, resources)
 

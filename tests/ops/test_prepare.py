@@ -7,11 +7,13 @@ import tarfile
 from pathlib import Path
 
 import cv2
+import dask.array
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
 import tensortool as tt
+from tensortool.errors import DTypeError
 from tests.support.vision import MEAN, STD, evaluate, picture
 
 NORMALIZE = "--mean .485,.456,.406 --std .229,.224,.225"
@@ -273,9 +275,15 @@ def test_options_that_do_not_suit_the_picture_get_a_note(cli, name, value, advic
         tt.prepare(picture("RGB"), **{name: value})
 
 
-def test_a_mask_is_not_ignored_in_silence():
-    with pytest.warns(UserWarning, match="mask is ignored"):
-        tt.prepare(np.ma.masked_less(picture("RGB"), 9))
+@pytest.mark.parametrize(
+    "kind", [np.asanyarray, dask.array.from_array, lambda x: tt.Named(x, "HWC")]
+)
+def test_masked_values_are_refused(kind):
+    pixels = np.asarray(picture("RGB"))
+    with pytest.raises(DTypeError, match="picture 1 has masked values"):
+        tt.prepare([pixels, kind(np.ma.masked_less(pixels, 99))])
+    unmasked = tt.prepare(kind(np.ma.MaskedArray(pixels, False)))
+    np.testing.assert_array_equal(unmasked, tt.prepare(pixels), strict=True)
 
 
 def test_an_iterator_makes_a_batch():
