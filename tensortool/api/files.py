@@ -65,26 +65,19 @@ def load(
         raise OptionTypeError(
             f"`slice` maps axes to indices, as in {{'T': 0}}; it is not {slice!r}"
         )
-    max_memory = arguments.integer(max_memory, "`max_memory`, in bytes,")
     indices = tuple((arguments.axis(axis), index_of(at)) for axis, at in (slice or {}).items())
     axes = AxisOptions(layout_names(layout), slice=indices)
-    options = ReadOptions(
-        key=key,
+    options = read_options(key, nodata, keep_metadata, max_memory)._replace(
         frame=arguments.optional_integer(frame, "the frame"),
         palette=palette,
-        copies_values=True,
-        applies_mask=True,
-        nodata=None if nodata is None else as_nodata(nodata),
         ignore_orientation=ignore_orientation,
         lenient=lenient,
-        keep_metadata=keep_metadata,
-        max_memory=max_memory,
     )
     notes: list[str] = []
     path = location(os.fsdecode(path))
     with naming_file_in_errors(path), open_single(path, options, notes.append) as stored:
         input = stored.then(*axes.reading_steps(stored.spec))
-        array = read(input, Resources(max_memory=max_memory, note=notes.append))
+        array = read(input, Resources(max_memory=options.max_memory, note=notes.append))
     warn_of(notes)
     spec = input.spec._replace(names=input.spec.names or (None,) * array.ndim)
     array = np.require(array, requirements=("C", "W"))
@@ -122,12 +115,7 @@ def save(
         palette: "keep" writes the indices where the format cannot hold a palette.
     """
     _check_palette(palette)
-    for name, value, allowed in (
-        ("quality", quality, range(1, 101)),
-        ("compression", compression, range(10)),
-    ):
-        if value is not None and value not in allowed:
-            raise OptionError(f"the {name} is from {allowed[0]} to {allowed[-1]}, not {value!r}")
+    check_settings(compression, quality)
     to = arguments.optional_dtype(dtype)
     options = WriteOptions(
         format=format,
@@ -186,6 +174,27 @@ def _is_one_mask(masked: Any, spec: ArraySpec) -> bool:
         return False
     mask = np.atleast_3d(np.ma.getmaskarray(masked))
     return bool((mask == mask[..., :1]).all())
+
+
+def read_options(
+    key: str | None, nodata: NoData | None, keep_metadata: bool, max_memory: int
+) -> ReadOptions:
+    """Check a caller's arguments, and return the options that read a file with its mask."""
+    return ReadOptions(
+        key=key,
+        copies_values=True,
+        applies_mask=True,
+        nodata=None if nodata is None else as_nodata(nodata),
+        keep_metadata=keep_metadata,
+        max_memory=arguments.integer(max_memory, "`max_memory`, in bytes,"),
+    )
+
+
+def check_settings(compression: int | None, quality: int | None = None) -> None:
+    if compression not in (None, *range(10)):
+        raise OptionError(f"the compression is from 0 to 9, not {compression!r}")
+    if quality not in (None, *range(1, 101)):
+        raise OptionError(f"the quality is from 1 to 100, not {quality!r}")
 
 
 def layout_names(layout: Iterable[str] | None) -> tuple[str, ...] | None:

@@ -13,12 +13,12 @@ import numpy as np
 
 from tensortool.api.apply import warn_of
 from tensortool.api.arrays import is_lazy, masked_array_in, unwrap
-from tensortool.api.files import layout_names
+from tensortool.api.files import check_settings, layout_names, read_options
 from tensortool.backends.devices import is_on_gpu
 from tensortool.core import arguments, boxes
 from tensortool.core.axes import SLICES, SPATIAL_NAMES, Axis
 from tensortool.core.boxes import Shape
-from tensortool.core.nodata import NoData, as_nodata
+from tensortool.core.nodata import NoData
 from tensortool.core.pipeline import Access, ArraySource, Input, Pipeline, Step
 from tensortool.core.resources import DEFAULT_MAX_MEMORY, Device, Resources, check_memory, ignore
 from tensortool.core.spec import ArraySpec
@@ -196,24 +196,14 @@ def pyramid(
         device: Where to compute: "auto", "cpu" or "cuda".
         threads: The most cores to use. By default all.
     """
-    if compression not in (None, *range(10)):
-        raise OptionError(f"the compression is from 0 to 9, not {compression!r}")
-    notes: list[str] = []
-    max_memory = arguments.integer(max_memory, "`max_memory`, in bytes,")
+    check_settings(compression)
+    reading = read_options(key, nodata, keep_metadata, max_memory)._replace(threads=threads)
+    max_memory, notes = reading.max_memory, list[str]()
     resources = Resources(device, threads, max_memory, notes.append)
     entry = output_format(os.fspath(path), format)
     shape = PyramidOptions.of(levels, chunks, shards, ome_version)
     options = WriteOptions(
         entry.name, compression=compression, threads=threads, max_memory=max_memory, pyramid=shape
-    )
-    reading = ReadOptions(
-        key=key,
-        copies_values=True,
-        applies_mask=True,
-        nodata=None if nodata is None else as_nodata(nodata),
-        keep_metadata=keep_metadata,
-        max_memory=max_memory,
-        threads=threads,
     )
     choice = AxisOptions(layout_names(layout), arguments.axis_list(axes))
     operator = Pyramid.of(labels, keeps_nan=nodata == "none")
