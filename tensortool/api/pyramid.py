@@ -22,7 +22,7 @@ from tensortool.core.nodata import NoData
 from tensortool.core.pipeline import Access, ArraySource, Input, Pipeline, Step
 from tensortool.core.resources import DEFAULT_MAX_MEMORY, Device, Resources, check_memory, ignore
 from tensortool.core.spec import ArraySpec
-from tensortool.errors import DTypeError, FileError, OptionError, naming_file_in_errors
+from tensortool.errors import DTypeError, FileError, OptionError, ShapeError, naming_file_in_errors
 from tensortool.execute.bands.cascade import Cascade, Level
 from tensortool.execute.bands.segments import independent_block
 from tensortool.execute.pipelines import LOCAL, Execution, Executor
@@ -79,8 +79,10 @@ class PyramidWriter:
         for level in itertools.islice(further, count - 1):
             # A label image must have as many levels as its image, however small it is.
             if level[0].shape == self.levels[-1][0].shape and not options.pyramid.label_name:
-                note(f"level {len(self.levels) - 1} is a single sample, and so is the last")
-                break
+                raise ShapeError(
+                    f"it cannot have {count} levels: level {len(self.levels) - 1} is one sample",
+                    hint=f"give --levels {len(self.levels)} or fewer",
+                )
             self.levels.append(level)
 
     def start(self, output: Output, executor: Executor) -> Execution:
@@ -211,7 +213,7 @@ def pyramid(
     with contextlib.ExitStack() as writing:
         with contextlib.ExitStack() as opened:
             if source is None:
-                input = _array_input(x, reading, resources)
+                input = _array_input(x, reading)
             else:
                 opened.enter_context(naming_file_in_errors(source))
                 _check_apart(source, os.fspath(path))
@@ -234,17 +236,17 @@ def _check_apart(source: str, path: str) -> None:
         raise FileError(f"{path} would replace it", hint="name another output")
 
 
-def _array_input(x: Any, reading: ReadOptions, resources: Resources) -> Input:
+def _array_input(x: Any, reading: ReadOptions) -> Input:
     (array, spec), masked = unwrap(x), masked_array_in(x)
     if is_on_gpu(array) or is_lazy(array):
         raise DTypeError(
             "a pyramid is made from a file, or from an array in the host's memory",
             hint="save this array first, and give its path",
         )
-    array = np.asarray(array, spec.dtype)
+    if reading.key is not None:
+        raise OptionError("`key` chooses among a file's arrays, but `x` is no path", "leave it out")
+    if reading.nodata is not None:
+        spec = masks.Declare(reading.nodata).describe(spec)
     if masked is not None:
         array, spec = masks.from_masked_array(masked, spec)
-    input = Input(ArraySource(array, spec))
-    if reading.nodata is None:
-        return input
-    return input.then(masks.declaring(reading.nodata, spec, True, resources.note))
+    return Input(ArraySource(np.asarray(array, spec.dtype), spec))

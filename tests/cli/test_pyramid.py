@@ -340,6 +340,7 @@ def test_a_directory_resumes_and_tells_another_jobs_outputs(cli):
         ("-o out.tif --chunks 20", "multiples of 16"),
         ("-o out.tif --shards 32", "--shards is for OME-Zarr"),
         ("-o out.tif --axes W", "halve H and W"),
+        ("-o out.zarr --levels 8", "give --levels 7 or fewer"),
     ],
 )
 def test_what_cannot_be_written_is_refused_by_name(cli, flags, cause):
@@ -358,3 +359,12 @@ def test_python_takes_an_array_or_a_path(tmp_path):
     assert_means([tifffile.imread(second, level=level) for level in (0, 1)], values)
     with pytest.raises(tt.TensorToolError, match="would replace it"):
         tt.pyramid(first, first)
+    with pytest.raises(tt.TensorToolError, match="is no path"):
+        tt.pyramid(values, first, key="0")
+
+
+def test_a_mask_and_a_nodata_value_both_mark_holes(tmp_path):
+    masked = np.ma.masked_equal(np.array([[1, 10, 0, 20]] * 4, "u1"), 1)
+    tt.pyramid(masked, tmp_path / "a.tif", levels=2, nodata=0, labels=False)
+    assert tt.load(tmp_path / "a.tif").array.tolist() == [[None, 10, None, 20]] * 4
+    assert tifffile.imread(tmp_path / "a.tif", level=1).tolist() == [[10, 20]] * 2
