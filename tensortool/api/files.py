@@ -10,16 +10,16 @@ from typing import Any, Literal
 import numpy as np
 
 from tensortool.api.apply import warn_of
-from tensortool.api.arrays import Named, is_lazy, masked_array_in, unwrap, wrap
+from tensortool.api.arrays import Named, computed, masked_array_in, unwrap, wrap
 from tensortool.backends.devices import is_on_gpu
 from tensortool.core import arguments
 from tensortool.core.axes import check_names, parse_names
 from tensortool.core.nodata import NoData, as_nodata
 from tensortool.core.resources import DEFAULT_MAX_MEMORY, Resources
-from tensortool.core.spec import ITS_MASK, ArraySpec, DTypeLike
+from tensortool.core.spec import ITS_MASK, Array, ArraySpec, DTypeLike
 from tensortool.errors import DTypeError, OptionError, OptionTypeError, naming_file_in_errors
 from tensortool.execute.pipelines import read
-from tensortool.formats.format import PaletteChoice, ReadOptions, WriteOptions
+from tensortool.formats.format import Abilities, PaletteChoice, ReadOptions, WriteOptions
 from tensortool.formats.read import open_single
 from tensortool.formats.registry import Sidecar, output_format, sidecar_names, sidecars_of
 from tensortool.formats.write import write_array
@@ -131,8 +131,8 @@ def save(
     (array, spec), masked = unwrap(x), masked_array_in(x)
     if is_on_gpu(array):
         raise DTypeError("an array on a GPU cannot be saved", hint="copy it to the host first")
-    if masked is not None and is_lazy(masked):
-        array = masked = masked.compute()
+    if masked is not None:
+        array = masked = computed(masked)
     array = np.asarray(array, spec.dtype)
     if spec.storage.is_bilevel:  # the caller may have written to it
         spec = spec.filled_with(*np.unique(array).tolist())
@@ -140,11 +140,7 @@ def save(
     notes: list[str] = []
     chosen = output_format(os.fspath(path), format)
     if masked is not None:
-        is_drawn = options.draws and spec.dtype.kind in "biuf"
-        if is_drawn or _is_one_mask(masked, spec):
-            array, spec = masks.from_masked_array(masked, spec)
-        else:
-            spec = spec._replace(left_out=(*spec.left_out, ITS_MASK))
+        array, spec = _with_holes(masked, spec, options, chosen.load().abilities)
     with chosen.load().open_output(path) as output:
         if not chosen.load().abilities.arrays and (spec.storage.sidecars or os.path.exists(path)):
             output.stale_sidecars = _stale_sidecars(output.path)
@@ -164,6 +160,23 @@ def _stale_sidecars(path: str) -> tuple[str, ...]:
     folder, kinds = os.path.dirname(path), sidecar_names(os.path.basename(path))
     own = own_sidecars(path, names)
     return tuple(os.path.join(folder, name) for name in own if kinds[name] is not Sidecar.UNKNOWN)
+
+
+def _with_holes(
+    masked: Any, spec: ArraySpec, options: WriteOptions, abilities: Abilities
+) -> tuple[Array, ArraySpec]:
+    """Turn an array's mask into holes that a format can mark, or else into zeros with a note."""
+    if (options.draws and spec.dtype.kind in "biuf") or _is_one_mask(masked, spec):
+        return masks.from_masked_array(masked, spec)
+    if not np.ma.is_masked(masked):
+        return np.asarray(masked, spec.dtype), spec
+    stays_float = spec.dtype.kind == "f" and options.dtype is None
+    if not (masks.has_room(spec.dtype) and (abilities.arrays or abilities.masks or stays_float)):
+        blank = np.zeros((), spec.dtype)
+        return np.asarray(masked.filled(blank), spec.dtype), spec.leaving_out(ITS_MASK)
+    array, spec = masks.from_masked_array(masked, spec)
+    # A TIFF's mask is one plane for all channels, so these holes need a no-data value.
+    return array, masks.MaskAsNodata(is_declared=True).describe(spec) if abilities.masks else spec
 
 
 def _is_one_mask(masked: Any, spec: ArraySpec) -> bool:

@@ -220,6 +220,26 @@ def test_masked_values_are_left_out_of_a_drawing(tmp_path, dtype):
     assert tt.load(tmp_path / "heat.png").array[0, :, 3].tolist() == [255, 255, 255, 0]
 
 
+@pytest.mark.parametrize("suffix", ["tif", "zarr"])
+@pytest.mark.parametrize("dtype", ["u1", "f4"])
+def test_a_masked_volume_is_saved_with_its_holes(tmp_path, dtype, suffix):
+    masked = np.ma.masked_equal(np.arange(60, dtype=dtype).reshape(5, 3, 4), 7)
+    tt.save(tmp_path / f"x.{suffix}", tt.Named(masked, "ZHW"))
+    saved = tt.load(tmp_path / f"x.{suffix}")
+    assert saved.array[~masked.mask].tolist() == masked.compressed().tolist()
+    means = tt.interpolate(saved, (1, 1), mode="area").array
+    np.testing.assert_allclose(means.ravel(), masked.mean(axis=(1, 2)), atol=0.5)
+    assert saved.array[masked.mask] != 7
+
+
+def test_masked_values_that_a_format_cannot_mark_are_not_written(tmp_path):
+    masked = np.ma.masked_equal(np.arange(1, 7, dtype="u1").reshape(1, 2, 3), 5)
+    for name in ("x.npy", "x.png"):
+        with pytest.warns(UserWarning, match="its mask"):
+            tt.save(tmp_path / name, tt.Named(masked, "HWC"))
+        assert tt.load(tmp_path / name).array.ravel().tolist() == [1, 2, 3, 4, 0, 6]
+
+
 def test_refusals():
     for dtype, nodata in [("u1", -1), ("i2", 0.5), ("i4", math.nan), ("f2", 1e9)]:
         with pytest.raises(DTypeError, match="cannot occur"):
