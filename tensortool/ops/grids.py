@@ -19,9 +19,9 @@ from tensortool.ops.operator import Context
 from tensortool.ops.sizes import Size, Target, Targets
 from tensortool.plan.placed import TorchOnGrid
 from tensortool.plan.resize import Convention
-from tensortool.steps.frame import FinishGrid, Reorient
+from tensortool.steps.frame import FinishGrid, Reorient, Wrap
 from tensortool.steps.nodata import MakeRoomForMask
-from tensortool.steps.shape import Slice, Transpose, Wrap
+from tensortool.steps.shape import Slice, Transpose
 
 # NIfTI holds directions in float32, and a quaternion of those loses a little more.
 _DIRECTION_TOLERANCE = 1e-4
@@ -42,7 +42,7 @@ def measured_axes(spec: ArraySpec) -> dict[int, Ruler]:
 
 
 def rulers_in_terms_of(ours: Coordinates, theirs: Coordinates) -> dict[str, Ruler]:
-    """Return their rulers in our units and directions, or refuse grids that cannot be compared."""
+    """Convert the rulers of `theirs` to the units and directions of `ours`, or raise."""
     if ours.system != theirs.system:
         raise ShapeError(
             f"the reference systems differ: {ours.system or 'none'} and {theirs.system or 'none'}",
@@ -245,7 +245,7 @@ def _turned(other: Ruler, count: int, ruler: Ruler, length: int) -> Ruler:
 
 
 def _swapping(spec: ArraySpec, theirs: Coordinates) -> tuple[Step, ...]:
-    """Return the steps that give an array their directions, if swapping its axes can do that."""
+    """Return the steps that swap an array's axes to run as `theirs` do, or none if none can."""
     ours = spec.coordinates
     assert ours is not None
     exact = np.linalg.solve(ours.rotation(), theirs.rotation())

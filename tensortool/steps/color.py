@@ -28,7 +28,7 @@ from tensortool.core.spec import (
 )
 from tensortool.errors import DTypeError, FormatError, ShapeError
 from tensortool.plan.passes import Plan
-from tensortool.steps.values import AddChannels, Pixelwise, Pointwise, convert
+from tensortool.steps.values import AddChannels, Annotate, Pixelwise, Pointwise, convert
 from tensortool.system.threads import for_each, workers_for
 
 # A strip stays in the second-level cache, and has a multiple of the rows that a kernel takes.
@@ -168,12 +168,9 @@ class OffsetLab(Pixelwise):
         return toggle_offset(values, self.axis)
 
 
-class _ForgetOneBit(Pointwise):
+class _ForgetOneBit(Annotate):
     def describe(self, spec: ArraySpec) -> ArraySpec:
         return spec._replace(storage=spec.storage._replace(is_bilevel=False))
-
-    def apply(self, values: Array, note: Note) -> Array:
-        return values
 
 
 def for_blending(spec: ArraySpec, note: Note) -> tuple[Pointwise, ...]:

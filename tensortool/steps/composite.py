@@ -1,4 +1,4 @@
-"""Steps that run other steps: tile by tile, or on each part of complex values."""
+"""Steps that run other steps: tile by tile, side by side, or on each part of complex values."""
 
 import functools
 import math
@@ -16,7 +16,7 @@ from tensortool.core.resources import Note, Resources
 from tensortool.core.spec import Array, Arrays, ArraySpec, Specs, nodata_of
 from tensortool.errors import DTypeError
 from tensortool.plan.passes import Plan
-from tensortool.steps.values import NumPyStep, Pointwise
+from tensortool.steps.values import NumPyStep, Pointwise, with_entry
 from tensortool.system.threads import for_each, thread_count
 
 # The most elements that a tile may put between its steps. Fewer would spend the time in Python.
@@ -143,7 +143,7 @@ def _tile(chain: Chain, shape: Shape, most_elements: int) -> Shape:
     tile = shape
     while chain.elements(tile) > most_elements:
         halves = [
-            (*tile[:axis], -(-extent // 2), *tile[axis + 1 :])
+            with_entry(tile, axis, -(-extent // 2))
             for axis, extent in enumerate(tile)
             if extent > 1 == least[axis]
         ]
@@ -151,6 +151,43 @@ def _tile(chain: Chain, shape: Shape, most_elements: int) -> Shape:
             break
         tile = min(halves, key=cost_per_output)
     return tile
+
+
+@dataclass(frozen=True)
+class Branches(Step):
+    """Applies several plans side by side. Each comes with the position of the array it reads."""
+
+    plans: tuple[tuple[int, Plan], ...]
+
+    def result(self, specs: Specs) -> Specs:
+        # While a chain is split, each of its steps is tried on the chain's own, single input.
+        return tuple(plan.result(specs[n:] or specs)[0] for n, plan in self.plans)
+
+    def run(
+        self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
+    ) -> Arrays:
+        return tuple(plan.run((arrays[n],), backend, resources)[0] for n, plan in self.plans)
+
+    def crop(self, box: Box) -> tuple[Box, Step]:
+        parts = tuple((number, plan.crop(box)[1]) for number, plan in self.plans)
+        return self.plans[0][1].crop(box)[0], Branches(parts)
+
+    def transposed(self, order: list[int]) -> Step:
+        return Branches(tuple((number, plan.transposed(order)) for number, plan in self.plans))
+
+    def typical_input(self, block: Shape) -> Shape:
+        return self.plans[0][1].typical_input(block)
+
+    def working_bytes(self, block: Shape) -> int:
+        return max(plan.working_bytes(block) for _, plan in self.plans)
+
+    def split(self, fits: Callable[[Step], bool]) -> tuple[Step, ...]:
+        if fits(self):
+            return (self,)
+        first, *later = zip(*(plan.split(lambda _: False) for _, plan in self.plans), strict=True)
+        numbers = (number for number, _ in self.plans)
+        head = Branches(tuple(zip(numbers, first, strict=True)))
+        return head, *(Branches(tuple(enumerate(plans))) for plans in later)
 
 
 def by_parts(

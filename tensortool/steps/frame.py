@@ -1,4 +1,4 @@
-"""Steps that change an array's frame: filling a grid and turning upright."""
+"""Steps that change an array's frame: fitting it to a grid, and turning it upright."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -6,18 +6,41 @@ from typing import Self
 import numpy as np
 
 from tensortool.backends.devices import as_gpu_array, gpu_steps, is_on_gpu, paste
-from tensortool.core.boxes import Box
-from tensortool.core.coordinates import INCH, Coordinates, Matrix, Ruler
+from tensortool.core.boxes import Box, Shape
+from tensortool.core.coordinates import INCH, Coordinates, Matrix, Placement, Ruler
 from tensortool.core.pipeline import Backend, Step
 from tensortool.core.resources import Note, Resources
 from tensortool.core.spec import Array, Arrays, ArraySpec, Specs
-from tensortool.steps.shape import Slice, Transpose
-from tensortool.steps.values import Pointwise
+from tensortool.steps.shape import Rearrange, Slice, Transpose
+from tensortool.steps.values import Pointwise, with_entry
 
 
 @dataclass(frozen=True)
-class Reorient(Step):
-    """Measures the same samples along other directions, after their axes were put in that order."""
+class Wrap(Rearrange):
+    """Takes positions along an axis that repeats after `period` samples, as longitude does."""
+
+    axis: int
+    positions: range
+    period: int
+
+    def describe(self, spec: ArraySpec) -> ArraySpec:
+        shape = with_entry(spec.shape, self.axis, len(self.positions))
+        return spec.moved({self.axis: Placement(1, self.positions.start)})._replace(shape=shape)
+
+    def apply(self, array: Array) -> Array:
+        return array.take([position % self.period for position in self.positions], self.axis)
+
+    def crop(self, box: Box) -> tuple[Box, Step]:
+        part = replace(self, positions=self.positions[box[self.axis]])
+        return with_entry(box, self.axis, slice(0, self.period)), part
+
+    def typical_input(self, block: Shape) -> Shape:
+        return with_entry(block, self.axis, self.period)
+
+
+@dataclass(frozen=True)
+class Reorient(Rearrange):
+    """Rewrites the coordinates and names of an array whose axes were swapped to match a grid."""
 
     # For each ruler of space: its name, its new name, and -1 if its readings are to be reversed.
     turns: tuple[tuple[str, str, int], ...]
@@ -25,8 +48,7 @@ class Reorient(Step):
     # Pairs of an axis's name and its new one.
     names: tuple[tuple[str | None, str | None], ...]
 
-    def result(self, specs: Specs) -> Specs:
-        (spec,) = specs
+    def describe(self, spec: ArraySpec) -> ArraySpec:
         turns, names = {old: (new, sign) for old, new, sign in self.turns}, dict(self.names)
 
         def turned(ruler: Ruler) -> Ruler:
@@ -37,12 +59,7 @@ class Reorient(Step):
             rulers = tuple(ruler and turned(ruler) for ruler in old.rulers)
             new = Coordinates(rulers, tuple(map(turned, old.dropped)), self.directions, *old[3:])
             spec = spec._replace(coordinates=new)
-        return (spec._replace(names=spec.names and tuple(names.get(n, n) for n in spec.names)),)
-
-    def run(
-        self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
-    ) -> Arrays:
-        return arrays
+        return spec._replace(names=spec.names and tuple(names.get(n, n) for n in spec.names))
 
     def transposed(self, order: list[int]) -> Self:
         return self

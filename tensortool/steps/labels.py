@@ -21,7 +21,7 @@ from tensortool.plan.passes import Arithmetic, Plan, Vote, plan_pool
 from tensortool.steps.composite import Chain
 from tensortool.steps.nodata import LowerNodata, lowest
 from tensortool.steps.shape import Slice
-from tensortool.steps.values import NumPyStep, Pointwise, conversion, convert
+from tensortool.steps.values import Annotate, NumPyStep, Pointwise, conversion, convert, with_entry
 
 T = TypeVar("T")
 
@@ -62,25 +62,19 @@ def label_steps(
 
 
 @dataclass(frozen=True)
-class ForgetDepth(Pointwise):
+class ForgetDepth(Annotate):
     """Drops a picture's bit depth from its spec, so that no output scales the labels."""
 
     def describe(self, spec: ArraySpec) -> ArraySpec:
         return spec._replace(bits=None)
 
-    def apply(self, values: Array, note: Note) -> Array:
-        return values
-
 
 @dataclass(frozen=True)
-class ForgetLabels(Pointwise):
-    """Drops a file's word that it holds labels, so that its values can be blended."""
+class ForgetLabels(Annotate):
+    """Overrules a file that declares labels, so that its values can be blended."""
 
     def describe(self, spec: ArraySpec) -> ArraySpec:
         return spec._replace(is_labels=False)
-
-    def apply(self, values: Array, note: Note) -> Array:
-        return values
 
 
 @dataclass(frozen=True)
@@ -163,7 +157,7 @@ class PixelVote(NumPyStep):
     ) -> "PixelVote":
         dtype = centres.in_dtype
         key = np.min_scalar_type((1 << 8 * dtype.itemsize * channels) - 1)
-        shape = tuple([1 if a == axis else length for a, length in enumerate(filter.in_shape)])
+        shape = filter.in_shape if axis is None else with_entry(filter.in_shape, axis, 1)
         filter = filter._replace(in_shape=shape, in_dtype=key, out_dtype=key)
         centres = centres._replace(in_shape=shape, in_dtype=key, work_dtype=key, out_dtype=key)
         hole = None if nodata is None else _joined(np.full(channels, nodata, dtype), 0, key).item()
@@ -208,7 +202,7 @@ class PixelVote(NumPyStep):
         return self.vote.working_bytes(block) + 2 * pixels * self.vote.filter.in_dtype.itemsize
 
     def _with(self, per_axis: tuple[T, ...], entry: T) -> tuple[T, ...]:
-        return tuple([entry if axis == self.axis else each for axis, each in enumerate(per_axis)])
+        return per_axis if self.axis is None else with_entry(per_axis, self.axis, entry)
 
 
 def _joined(values: Array, axis: int, key: DType) -> Array:

@@ -31,11 +31,11 @@ from tensortool.core.spec import (
     nodata_of,
 )
 from tensortool.errors import DTypeError
-from tensortool.steps.values import NumPyStep, Pointwise, Recolor, convert, white
+from tensortool.steps.values import Annotate, NumPyStep, Pointwise, Recolor, convert, white
 
 
 @dataclass(frozen=True)
-class Declare(Pointwise):
+class Declare(Annotate):
     """Sets the no-data value in the spec, and changes no value."""
 
     nodata: NoData
@@ -49,9 +49,6 @@ class Declare(Pointwise):
                 hint="give the value that marks the holes, or none",
             )
         return spec._replace(nodata=math.nan if math.isnan(self.nodata) else self.nodata)
-
-    def apply(self, values: Array, note: Note) -> Array:
-        return values
 
 
 def declaring(nodata: NoData, spec: ArraySpec, only_copied: bool, note: Note) -> Declare:
@@ -226,7 +223,7 @@ class ConvertMasked(Pointwise):
 
 
 @dataclass(frozen=True)
-class MaskAsNodata(Pointwise):
+class MaskAsNodata(Annotate):
     """Leaves a mask as the value that carries it. NaN marks holes even if it is not declared."""
 
     is_declared: bool
@@ -234,9 +231,6 @@ class MaskAsNodata(Pointwise):
     def describe(self, spec: ArraySpec) -> ArraySpec:
         nodata = spec.nodata if self.is_declared or spec.dtype.kind != "f" else None
         return _unmasked(spec, spec.dtype)._replace(nodata=nodata)
-
-    def apply(self, values: Array, note: Note) -> Array:
-        return values
 
 
 def unmasking_steps(spec: ArraySpec, own: ArraySpec, has_alpha: bool) -> tuple[Step, ...]:

@@ -1,13 +1,11 @@
 """Resizing by `sum(w * v) / sum(w)` over the valid taps, which keeps holes out of their edges."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from tensortool.backends.devices import gpu_steps
-from tensortool.core.boxes import Box, Shape
 from tensortool.core.nodata import is_valid, mark_nodata, neighbours
 from tensortool.core.pipeline import Backend, Step
 from tensortool.core.resources import Note, Resources, ignore
@@ -16,7 +14,7 @@ from tensortool.plan.centres import plan_centres, weighted_centres, with_sampler
 from tensortool.plan.passes import Arithmetic, Plan
 from tensortool.plan.resize import float_for
 from tensortool.steps.color import Premultiply, Unpremultiply, divide
-from tensortool.steps.composite import Chain
+from tensortool.steps.composite import Branches, Chain
 from tensortool.steps.labels import Planner
 from tensortool.steps.values import Convert, NumPyStep, Pixelwise, conversion, convert
 
@@ -134,42 +132,6 @@ class Weigh(NumPyStep):
         valid = is_valid(values, self.nodata).view(_VALIDITY)
         # As bits, NaN times 0 is 0. `where` would mispredict a branch at every edge of a hole.
         return (values.view(f"u{values.itemsize}") * valid).view(values.dtype), valid
-
-
-@dataclass(frozen=True)
-class Branches(Step):
-    """Applies several plans side by side. Each comes with the position of the array it reads."""
-
-    plans: tuple[tuple[int, Plan], ...]
-
-    def result(self, specs: Specs) -> Specs:
-        return tuple(plan.result(specs)[0] for _, plan in self.plans)
-
-    def run(
-        self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
-    ) -> Arrays:
-        return tuple(plan.run((arrays[n],), backend, resources)[0] for n, plan in self.plans)
-
-    def crop(self, box: Box) -> tuple[Box, Step]:
-        parts = tuple((number, plan.crop(box)[1]) for number, plan in self.plans)
-        return self.plans[0][1].crop(box)[0], Branches(parts)
-
-    def transposed(self, order: list[int]) -> Step:
-        return Branches(tuple((number, plan.transposed(order)) for number, plan in self.plans))
-
-    def typical_input(self, block: Shape) -> Shape:
-        return self.plans[0][1].typical_input(block)
-
-    def working_bytes(self, block: Shape) -> int:
-        return max(plan.working_bytes(block) for _, plan in self.plans)
-
-    def split(self, fits: Callable[[Step], bool]) -> tuple[Step, ...]:
-        if fits(self):
-            return (self,)
-        first, *later = zip(*(plan.split(lambda _: False) for _, plan in self.plans), strict=True)
-        numbers = (number for number, _ in self.plans)
-        head = Branches(tuple(zip(numbers, first, strict=True)))
-        return head, *(Branches(tuple(enumerate(plans))) for plans in later)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Steps that change an array's axes and no value: transposing, slicing, reshaping and renaming."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeVar
@@ -12,14 +13,34 @@ from tensortool.core.boxes import Box, Shape, box_shape
 from tensortool.core.coordinates import Placement
 from tensortool.core.pipeline import Backend, Reduction, Step
 from tensortool.core.resources import Resources
-from tensortool.core.spec import Arrays, ArraySpec, Specs
+from tensortool.core.spec import Array, Arrays, ArraySpec, Specs
 from tensortool.errors import DTypeError, OptionError, ShapeError
 
 T = TypeVar("T")
 
 
+class Rearrange(Step):
+    """A step that moves or describes values and computes none. An index map is treated alike."""
+
+    @abstractmethod
+    def describe(self, spec: ArraySpec) -> ArraySpec:
+        """Return the spec of one array's result."""
+
+    def apply(self, array: Array) -> Array:
+        """Return one array's result. By default only its spec changes."""
+        return array
+
+    def result(self, specs: Specs) -> Specs:
+        return tuple(map(self.describe, specs))
+
+    def run(
+        self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
+    ) -> Arrays:
+        return tuple(map(self.apply, arrays))
+
+
 @dataclass(frozen=True)
-class Transpose(Step):
+class Transpose(Rearrange):
     """Reorders the axes: axis `i` of the result is axis `order[i]` of the input."""
 
     order: tuple[int, ...]
@@ -44,18 +65,12 @@ class Transpose(Step):
     def changes_nothing(self) -> bool:
         return self.order == tuple(range(len(self.order)))
 
-    def result(self, specs: Specs) -> Specs:
-        return tuple(
-            spec.with_rulers_of(self.order)._replace(
-                shape=self._forwards(spec.shape), names=spec.names and self._forwards(spec.names)
-            )
-            for spec in specs
-        )
+    def describe(self, spec: ArraySpec) -> ArraySpec:
+        shape, names = self._forwards(spec.shape), spec.names and self._forwards(spec.names)
+        return spec.with_rulers_of(self.order)._replace(shape=shape, names=names)
 
-    def run(
-        self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
-    ) -> Arrays:
-        return tuple(array.transpose(self.order) for array in arrays)
+    def apply(self, array: Array) -> Array:
+        return array.transpose(self.order)
 
     def crop(self, box: Box) -> tuple[Box, Step]:
         return self._backwards(box), self
@@ -75,7 +90,7 @@ Index = int | tuple[int | None, int | None, int | None]
 
 
 @dataclass(frozen=True)
-class Slice(Step):
+class Slice(Rearrange):
     """Takes a range of positions along each axis, or one position, which drops the axis."""
 
     positions: tuple[range | int, ...]
@@ -91,14 +106,8 @@ class Slice(Step):
             chosen[axis] = _positions(label, index, spec.shape[axis])
         return cls(tuple(chosen.get(axis, range(n)) for axis, n in enumerate(spec.shape)))
 
-    def result(self, specs: Specs) -> Specs:
-        return tuple(map(self._part_of, specs))
-
-    def run(
-        self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
-    ) -> Arrays:
-        index = tuple(map(_as_index, self.positions))
-        return tuple(array[(*index, ...)] for array in arrays)
+    def apply(self, array: Array) -> Array:
+        return array[(*map(_as_index, self.positions), ...)]
 
     def crop(self, box: Box) -> tuple[Box, Step]:
         sides, inputs = iter(box), []
@@ -118,7 +127,7 @@ class Slice(Step):
             for each in self.positions
         )
 
-    def _part_of(self, spec: ArraySpec) -> ArraySpec:
+    def describe(self, spec: ArraySpec) -> ArraySpec:
         kept = {axis: each for axis, each in enumerate(self.positions) if isinstance(each, range)}
         names = spec.names and tuple(spec.names[axis] for axis in kept)
         # What is said of each plane or channel follows a slice, unlike any other move.
@@ -145,36 +154,6 @@ class Slice(Step):
                 # A colour model and a profile describe all of the channels, in their order.
                 part = part._replace(color=None, icc_profile=None)
         return part
-
-
-@dataclass(frozen=True)
-class Wrap(Step):
-    """Takes positions along an axis that repeats after `period` samples, as longitude does."""
-
-    axis: int
-    positions: range
-    period: int
-
-    def result(self, specs: Specs) -> Specs:
-        moved = {self.axis: Placement(1, self.positions.start)}
-        count = len(self.positions)
-        return tuple(s.moved(moved)._replace(shape=self._with(s.shape, count)) for s in specs)
-
-    def run(
-        self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
-    ) -> Arrays:
-        taken = [position % self.period for position in self.positions]
-        return tuple(array.take(taken, self.axis) for array in arrays)
-
-    def crop(self, box: Box) -> tuple[Box, Step]:
-        part = Wrap(self.axis, self.positions[box[self.axis]], self.period)
-        return self._with(box, slice(0, self.period)), part
-
-    def typical_input(self, block: Shape) -> Shape:
-        return self._with(block, self.period)
-
-    def _with(self, per_axis: tuple[T, ...], entry: T) -> tuple[T, ...]:
-        return (*per_axis[: self.axis], entry, *per_axis[self.axis + 1 :])
 
 
 def index_of(index: int | slice) -> Index:
@@ -216,53 +195,38 @@ def _as_index(positions: range | int) -> slice | int:
 
 
 @dataclass(frozen=True)
-class Rename(Step):
+class Rename(Rearrange):
     """Gives the axes names, and leaves the values as they are."""
 
     names: Names | None
 
-    def result(self, specs: Specs) -> Specs:
-        return tuple(spec._replace(names=self.names) for spec in specs)
-
-    def run(
-        self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
-    ) -> Arrays:
-        return arrays
+    def describe(self, spec: ArraySpec) -> ArraySpec:
+        return spec._replace(names=self.names)
 
 
 @dataclass(frozen=True)
-class Stretch(Step):
-    """Lays a draft over the whole input, whose spec it has so far. Only coordinates change."""
+class Stretch(Rearrange):
+    """Turns the spec of a whole input into that of its draft, with its own shape and rulers."""
 
     shape: Shape
     placements: tuple[Placement, ...]
 
-    def result(self, specs: Specs) -> Specs:
-        return (specs[0].moved(dict(enumerate(self.placements)))._replace(shape=self.shape),)
-
-    def run(
-        self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
-    ) -> Arrays:
-        return arrays
+    def describe(self, spec: ArraySpec) -> ArraySpec:
+        return spec.moved(dict(enumerate(self.placements)))._replace(shape=self.shape)
 
 
 @dataclass(frozen=True)
-class Describe(Step):
+class Describe(Rearrange):
     """Gives an array another spec, of the same shape and type."""
 
     spec: ArraySpec
 
-    def result(self, specs: Specs) -> Specs:
-        return (self.spec,)
-
-    def run(
-        self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
-    ) -> Arrays:
-        return arrays
+    def describe(self, spec: ArraySpec) -> ArraySpec:
+        return self.spec
 
 
 @dataclass(frozen=True)
-class Reshape(Step):
+class Reshape(Rearrange):
     """Replaces neighbouring axes, from `axis` on, with others of as many elements in all."""
 
     axis: int
@@ -282,13 +246,8 @@ class Reshape(Step):
             check_names(names)
         return cls(axes.start, spec.shape[axes.start : axes.stop], lengths, names)
 
-    def result(self, specs: Specs) -> Specs:
-        return tuple(map(self._describe, specs))
-
-    def run(
-        self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
-    ) -> Arrays:
-        return tuple(array.reshape(self._reshaped(tuple(array.shape))) for array in arrays)
+    def apply(self, array: Array) -> Array:
+        return array.reshape(self._reshaped(tuple(array.shape)))
 
     def covering(self, box: Box) -> Box:
         before, sides, after = self.parts(box)
@@ -316,7 +275,7 @@ class Reshape(Step):
         end = self.axis + len(self.new_lengths)
         return box[: self.axis], box[self.axis : end], box[end:]
 
-    def _describe(self, spec: ArraySpec) -> ArraySpec:
+    def describe(self, spec: ArraySpec) -> ArraySpec:
         """Describe a result. An axis keeps its ruler if only axes of length 1 join or leave it."""
         end = self.axis + len(self.old_lengths)
         old = {spec.shape[axis]: axis for axis in range(self.axis, end) if spec.shape[axis] > 1}

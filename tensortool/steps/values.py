@@ -76,6 +76,13 @@ class Pointwise(NumPyStep):
         return self.apply_on_gpu(arrays[0], backend), *arrays[1:]
 
 
+class Annotate(Pointwise):
+    """A change to what the spec says of the values, which themselves stay as they are."""
+
+    def apply(self, values: Array, note: Note) -> Array:
+        return values
+
+
 @dataclass(frozen=True)
 class Pixelwise(Pointwise):
     """A change that needs all `channels` of a pixel, which lie along `axis`."""
@@ -84,7 +91,7 @@ class Pixelwise(Pointwise):
     channels: int
 
     def covering(self, box: Box) -> Box:
-        return _with_entry(box, self.axis, slice(0, self.channels))
+        return with_entry(box, self.axis, slice(0, self.channels))
 
 
 @dataclass(frozen=True)
@@ -94,14 +101,14 @@ class Recolor(Pixelwise):
     in_channels: int
 
     def describe(self, spec: ArraySpec) -> ArraySpec:
-        shape = _with_entry(spec.shape, self.axis, self.channels)
+        shape = with_entry(spec.shape, self.axis, self.channels)
         return spec._replace(shape=shape, color=None, channels=None)
 
     def crop(self, box: Box) -> tuple[Box, Step]:
-        return _with_entry(box, self.axis, slice(0, self.in_channels)), self
+        return with_entry(box, self.axis, slice(0, self.in_channels)), self
 
     def typical_input(self, block: Shape) -> Shape:
-        return _with_entry(block, self.axis, self.in_channels)
+        return with_entry(block, self.axis, self.in_channels)
 
 
 class AddChannels(Pixelwise):
@@ -119,7 +126,8 @@ class AddChannels(Pixelwise):
         return block[:-1]
 
 
-def _with_entry(per_axis: tuple[T, ...], axis: int, entry: T) -> tuple[T, ...]:
+def with_entry(per_axis: tuple[T, ...], axis: int, entry: T) -> tuple[T, ...]:
+    """Return a shape or a box with its entry for one axis replaced."""
     return (*per_axis[:axis], entry, *per_axis[axis:][1:])
 
 

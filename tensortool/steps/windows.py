@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensortool.backends.devices import dtype_of
 from tensortool.core import boxes
 from tensortool.core.boxes import Box, Shape
 from tensortool.core.pipeline import Backend, Step
@@ -14,6 +13,7 @@ from tensortool.core.spec import Arrays, Specs
 from tensortool.plan.passes import Pass, Plan
 from tensortool.plan.resize import plan_picks
 from tensortool.plan.taps import Sampler, Taps, Windows, picks
+from tensortool.steps.composite import Branches
 
 
 def with_repeated_windows(pool: Plan) -> tuple[Step, ...]:
@@ -27,7 +27,8 @@ def with_repeated_windows(pool: Plan) -> tuple[Step, ...]:
     distinct = 2 * windows.in_length - 1
     pool = pool._replace(passes=(Pass(axis, Windows(windows.in_length, distinct), stride), *outer))
     repeating = Pass(axis, _Repeats(distinct, windows.out_length, windows))
-    return pool, _OnEach(plan_picks(pool.out_shape, pool.out_dtype, [repeating]))
+    plans = (plan_picks(pool.out_shape, dtype, [repeating]) for dtype in pool.out_dtypes)
+    return pool, Branches(tuple(enumerate(plans)))
 
 
 @dataclass(frozen=True)
@@ -43,35 +44,6 @@ class _Repeats(Sampler):
     def taps(self, start: int, stop: int) -> Taps:
         windows = self.windows.taps(start, stop)
         return picks(windows.first + windows.last)
-
-
-@dataclass(frozen=True)
-class _OnEach(Step):
-    """Picks the same samples of the values and of their index map."""
-
-    plan: Plan
-
-    def result(self, specs: Specs) -> Specs:
-        return tuple(self.plan.result((spec,))[0]._replace(dtype=spec.dtype) for spec in specs)
-
-    def run(
-        self, arrays: Arrays, backend: Backend, resources: Resources, out: Arrays | None = None
-    ) -> Arrays:
-        plans = (plan_picks(self.plan.in_shape, dtype_of(a), self.plan.passes) for a in arrays)
-        return tuple(
-            plan.run((array,), backend, resources)[0]
-            for plan, array in zip(plans, arrays, strict=True)
-        )
-
-    def crop(self, box: Box) -> tuple[Box, Step]:
-        inputs, plan = self.plan.crop(box)
-        return inputs, _OnEach(plan)
-
-    def typical_input(self, block: Shape) -> Shape:
-        return self.plan.typical_input(block)
-
-    def working_bytes(self, block: Shape) -> int:
-        return self.plan.working_bytes(block)
 
 
 # A wrong size misplaces most values, so a few of them tell.
