@@ -1,4 +1,4 @@
-"""Looking at the start of a source before its job runs, without reading anything twice in vain."""
+"""Looking at a source's first values before its job runs. What cannot be read again is kept."""
 
 import collections
 import functools
@@ -53,7 +53,7 @@ def _blocks(source: Source, wanted: Box, make_room: MakeRoom) -> Iterator[Array]
 class _Replay(Source):
     """A source that only goes forward, with the blocks that were read ahead given once more.
 
-    Those are kept compressed. A look goes far only through values that seldom change.
+    Those are kept compressed: many are read ahead only where the values seldom change.
     """
 
     access = Access.FORWARD

@@ -16,7 +16,7 @@ from tensortool.core.boxes import Box, Shape
 from tensortool.core.pipeline import Input, Sink, Step
 from tensortool.core.resources import Resources, check_memory
 from tensortool.core.spec import Array, ArraySpec
-from tensortool.execute.bands.cutting import BlockAssembler
+from tensortool.execute.bands.cutting import BlockAssembler, cut_axis
 
 # Small chunks are passed on in blocks of this share of a band, and large ones worked on in such.
 _BLOCKS_PER_BAND = 8
@@ -73,7 +73,7 @@ class Cascade(Sink):
 
 
 def _output_block(block: Shape, shape: Shape, following: Shape, window: Shape, most: int) -> Shape:
-    """Return the outputs that a block gives, or a part of it with at most that many values."""
+    """Return the block of the next level to make at once, from at most `most` values."""
     extents = list(block)
     while math.prod(extents) > most and max(extents) >= 2 * max(window):
         extents[extents.index(max(extents))] = -(-max(extents) // 2)
@@ -107,12 +107,9 @@ class _Feed:
         resources: Resources,
     ) -> None:
         self._steps, self._write, self._resources = steps, write, resources
-        self._backend, whole = backend_for(None, resources.device), boxes.whole(shape)
+        self._backend = backend_for(None, resources.device)
         # For each axis, the sides of the blocks, and those of their inputs.
-        self._sides = [
-            [side for (side,) in boxes.cover((whole[axis],), (extent,))]
-            for axis, extent in enumerate(block)
-        ]
+        self._sides = list(map(cut_axis, shape, block))
         first = tuple(sides[0] for sides in self._sides)
         self._needs = [
             [_crop(steps, (*first[:axis], side, *first[axis + 1 :]))[0][axis] for side in sides]
@@ -127,9 +124,8 @@ class _Feed:
             block = tuple(sides[n] for sides, n in zip(self._sides, index, strict=True))
             needed = tuple(needs[n] for needs, n in zip(self._needs, index, strict=True))
             shared = boxes.overlap(needed, box)
-            inputs: Array | None = values[boxes.relative(shared, box)]
-            if shared != needed:
-                inputs = self._gather(index, needed, shared, values[boxes.relative(shared, box)])
+            piece = values[boxes.relative(shared, box)]
+            inputs = piece if shared == needed else self._gather(index, needed, shared, piece)
             if inputs is not None:
                 for part, wanted in _crop(self._steps, block)[1]:
                     inputs = part.run((inputs,), self._backend, self._resources)[0][wanted]
@@ -153,6 +149,6 @@ class _Feed:
 
 
 def _meeting(sides: list[slice], side: slice) -> range:
-    """Return the positions of those of some ascending sides that overlap another."""
+    """Return the positions of those of the ascending `sides` that overlap `side`."""
     first = bisect.bisect_right(sides, side.start, key=lambda each: each.stop)
     return range(first, bisect.bisect_left(sides, side.stop, key=lambda each: each.start))

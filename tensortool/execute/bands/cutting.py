@@ -133,13 +133,15 @@ def _unshared_block(reader: Reader, unit: Shape, resources: Resources) -> Shape 
     most = least + resources.band_bytes // 2
     block = boxes.largest_block(shape, lambda each: reader.cost(each).held <= most, unit)
     # Steps treat each axis by itself, so the bands on a diagonal stand for all.
-    sides = [
-        [side for (side,) in boxes.cover((slice(0, n),), (k,))]
-        for n, k in zip(shape, block, strict=True)
-    ]
+    sides = list(map(cut_axis, shape, block))
     steps = range(max(map(len, sides)))
     diagonal = (tuple(each[min(step, len(each) - 1)] for each in sides) for step in steps)
     return block if all(map(reader.needs_whole_chunks, diagonal)) else None
+
+
+def cut_axis(length: int, extent: int) -> list[slice]:
+    """Return the sides of the blocks that cover one axis."""
+    return [slice(start, min(start + extent, length)) for start in range(0, length, extent)]
 
 
 def block_to_write(

@@ -49,24 +49,41 @@ class BandRunner:
         write: Callable[[Box, Result], object],
         in_order: bool = True,
     ) -> None:
-        """Pass each band's arrays to `compute` on any thread, and the results on one at a time."""
+        """Pass each band's arrays to `compute` on any thread, and the results on one at a time.
 
-        def read(band: Band, worker: Worker) -> Callable[[], Result]:
-            arrays = self.reader.fetch(*band, worker)
-            return lambda: compute(band[0], arrays(), worker)
+        A thread stays with its band from start to end, so the data stays in the cache. While one
+        thread reads and another writes, the rest compute. The first error stops all, and is raised.
+        """
+        reader, turns, idle, writing = self.reader, _Turns(), list(self.workers), threading.Lock()
 
-        def write_and_count(band: Band, result: Result) -> None:
-            write(band[0], result)
-            self._done += boxes.size(band[0])
-            self.resources.progress(self._done, self.reader.specs[0].size)
+        def work(numbered: tuple[int, Band]) -> None:
+            number, (band, later) = numbered
+            worker = idle.pop()
+            try:
+                with turns.take("read", number) if reader.in_order else contextlib.nullcontext():
+                    arrays = reader.fetch(band, later, worker)
+                result = compute(band, arrays(), worker)
+                with turns.take("write", number) if in_order else writing:
+                    write(band, result)
+                    self._done += boxes.size(band)
+                    self.resources.progress(self._done, reader.specs[0].size)
+            except _AbandonedError:
+                pass
+            except BaseException:
+                turns.abandon()
+                raise
+            finally:
+                idle.append(worker)
 
-        run_in_turns(self.workers, bands, read, write_and_count, self.reader.in_order, in_order)
+        for_each(work, enumerate(bands), len(self.workers))
 
-    def run_concurrently(self, bands: Iterable[Band], write: Callable[[Box, Arrays], None]) -> None:
-        """Pass each band's arrays to `write` on the thread that made them."""
-        # Other bands share chunks with their neighbours, which a worker must not leave behind.
-        is_free = self.grid.band == self.grid.region
-        self.run(bands, lambda band, arrays, _: write(band, arrays), ignore, in_order=not is_free)
+    def write(self, box: Box, write: Callable[[Box, Arrays], None], is_concurrent: bool) -> None:
+        """Pass each band of a box to `write`: in turn, or at once on the thread that made it."""
+        if not is_concurrent:
+            return self.run(self.bands(box), lambda band, arrays, _: arrays, write)
+        # A band that is less than a region shares chunks with its neighbours, so none may lag.
+        in_order = self.grid.band != self.grid.region
+        self.run(self.bands(box), lambda band, arrays, _: write(band, arrays), ignore, in_order)
 
     def fill(self, box: Box, out: Arrays) -> None:
         """Make a contiguous box for a later segment, which asks in C order."""
@@ -101,13 +118,10 @@ class Reducer:
                 pieces = [piece for piece, _ in self._runner.bands(inputs)]
                 self._survey = _Survey(inputs, pieces, len(box))
             pieces, after = self._survey.reaching(box), needed[number + 1 :] + later
-            self._runner.run(self._with_later(pieces, after), prepare, add)
+            in_order = self._runner.reader.in_order
+            bands = ((p, boxes.following(p, inputs) + after if in_order else []) for p in pieces)
+            self._runner.run(bands, prepare, add)
         reduction.finish(running, out, backend)
-
-    def _with_later(self, pieces: list[Box], after: list[Box]) -> Iterable[Band]:
-        for piece in pieces:
-            rest = boxes.following(piece, self._survey.inputs) + after
-            yield piece, rest if self._runner.reader.in_order else []
 
 
 class _Survey:
@@ -135,41 +149,6 @@ class _Survey:
 
 def _bounds(box: Box) -> tuple[Shape, Shape]:
     return boxes.corner(box), tuple(side.stop for side in box)
-
-
-def run_in_turns(
-    workers: list[Worker],
-    bands: Iterable[Band],
-    read: Callable[[Band, Worker], Callable[[], Result]],
-    write: Callable[[Band, Result], object],
-    reads_in_order: bool,
-    writes_in_order: bool = True,
-) -> None:
-    """Read each band, call what that returns to compute it, and write the results in turn.
-
-    A thread stays with its band from start to end, so the data stays in the cache. While one thread
-    reads and another writes, the rest compute. The first error stops all, and is raised.
-    """
-    turns, idle, writing = _Turns(), list(workers), threading.Lock()
-
-    def work(numbered: tuple[int, Band]) -> None:
-        number, band = numbered
-        worker = idle.pop()
-        try:
-            with turns.take("read", number) if reads_in_order else contextlib.nullcontext():
-                compute = read(band, worker)
-            result = compute()
-            with turns.take("write", number) if writes_in_order else writing:
-                write(band, result)
-        except _AbandonedError:
-            pass
-        except BaseException:
-            turns.abandon()
-            raise
-        finally:
-            idle.append(worker)
-
-    for_each(work, enumerate(bands), len(workers))
 
 
 class _AbandonedError(Exception):

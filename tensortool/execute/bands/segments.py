@@ -6,7 +6,7 @@ need too much input, a segment ends, and the next reads its results as it would 
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from tensortool.core import boxes
 from tensortool.core.boxes import Box, Shape
@@ -35,9 +35,10 @@ _EARLIER_SEGMENT = "the result of an earlier pass"
 def write_bands(pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources, box: Box) -> None:
     """Make a box of the results, of whole chunks of the sinks, and write it."""
     builder = _Builder(resources, pipeline.nbytes)
-    reader = builder.reader(pipeline)
+    reader = _chain(pipeline, resources, builder.add_step)
     in_order = any(sink.in_order for sink in sinks)
-    chunks = _cut_chunks(sinks, reader.shape)
+    # Bands follow the sinks' chunks. A sink of one chunk takes any order.
+    chunks = [s.chunks for s in sinks if s.chunks is not None and s.chunks != reader.shape]
     runner = builder.runner(reader, chunks, in_order, sinks[0].nested_axes, is_one_sweep=True)
     writers = [
         BlockAssembler(sink, spec, box, block, resources.max_memory).write
@@ -50,7 +51,8 @@ def write_bands(pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources,
         for writer, values in zip(writers, arrays, strict=True):
             writer(band, values)
 
-    builder.run(runner, box, write, all(sink.is_concurrent for sink in sinks))
+    runner.write(box, write, all(sink.is_concurrent for sink in sinks))
+    resources.progress(pipeline.nbytes, pipeline.nbytes)
 
 
 def scan_bands(
@@ -58,19 +60,15 @@ def scan_bands(
 ) -> None:
     """Show `look` every part of the results once, in whatever order reads them best."""
     builder = _Builder(resources, pipeline.nbytes)
-    reader = builder.reader(pipeline)
-    builder.run(builder.runner(reader), boxes.whole(reader.shape), look)
+    reader = _chain(pipeline, resources, builder.add_step)
+    builder.runner(reader).write(boxes.whole(reader.shape), look, is_concurrent=False)
+    resources.progress(pipeline.nbytes, pipeline.nbytes)
 
 
 def independent_block(pipeline: Pipeline, sinks: Sequence[Sink], resources: Resources) -> Shape:
     """Return the smallest block that a process can make without repeating another's work."""
     reader = _chain(pipeline, resources, StepReader)
     return shared_unit(reader, [sink.chunks for sink in sinks if sink.chunks is not None])
-
-
-def _cut_chunks(sinks: Iterable[Sink], shape: Shape) -> list[Shape]:
-    """Return the chunks that bands should follow. A sink of one chunk takes any order."""
-    return [sink.chunks for sink in sinks if sink.chunks is not None and sink.chunks != shape]
 
 
 def _chain(
@@ -105,9 +103,6 @@ class _Builder:
         self._resources, self._total = resources, total
         self._shares: list[float] = []
 
-    def reader(self, pipeline: Pipeline) -> Reader:
-        return _chain(pipeline, self._resources, self._add_step)
-
     def runner(
         self,
         reader: Reader,
@@ -121,25 +116,12 @@ class _Builder:
         grid = choose_grid(reader, chunks, in_order, self._resources, nested_axes, is_one_sweep)
         return BandRunner(reader, self._resources._replace(progress=advance), grid)
 
-    def run(
-        self,
-        runner: BandRunner,
-        box: Box,
-        write: Callable[[Box, Arrays], None],
-        is_concurrent: bool = False,
-    ) -> None:
-        if is_concurrent:
-            runner.run_concurrently(runner.bands(box), write)
-        else:
-            runner.run(runner.bands(box), lambda band, arrays, _: arrays, write)
-        self._resources.progress(self._total, self._total)
-
     def _advance(self, segment: int, done: int, total: int) -> None:
         self._shares[segment] = min(done / total, 1)
         share = sum(self._shares) / len(self._shares)
         self._resources.progress(int(share * self._total), self._total)
 
-    def _add_step(self, reader: Reader, step: Step) -> Reader:
+    def add_step(self, reader: Reader, step: Step) -> Reader:
         """Add a step to the current segment if it fits, and else split it or reduce in pieces."""
         fits = functools.partial(self._fits, reader)
         if reader.specs[0].size and fits(step):
@@ -147,9 +129,9 @@ class _Builder:
         head, *later = step.split(fits)
         shrinks = head.result(reader.specs)[0].size < reader.specs[0].size
         if later and (shrinks or any(part.reduction() for part in later)):
-            reader = self._add_step(reader, head)
+            reader = self.add_step(reader, head)
             for part in later:
-                reader = self._add_step(self._as_stream(reader), part)
+                reader = self.add_step(self._as_stream(reader), part)
             return reader
         if (reduction := step.reduction()) is None:
             return StepReader(reader, step)
