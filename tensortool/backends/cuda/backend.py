@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from tensortool.backends.cuda import resident
-from tensortool.backends.cuda.detection import LANES, is_on_gpu
-from tensortool.backends.cuda.queues import Lane, Queue, lanes_of, queue_of
+from tensortool.backends.cuda.detection import is_on_gpu
+from tensortool.backends.cuda.queues import LANES, Lane, Queue, lanes_of, queue_of
 from tensortool.backends.cuda.runtime import runtime
 from tensortool.backends.cuda.views import View
 from tensortool.core.boxes import Box, Shape, cover, whole

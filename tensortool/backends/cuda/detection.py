@@ -45,7 +45,3 @@ def gpu_dtype(array: Any) -> DType:
     if dtype.kind == "V":
         raise DTypeError(f"{array.dtype} is not supported", hint="convert the array to float32")
     return _known_dtypes.setdefault(array.dtype, dtype)
-
-
-# One to fill on the host, and one for each of the GPU's upload, kernels and download.
-LANES = 4

@@ -16,7 +16,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from tensortool.backends.cuda.detection import LANES, gpu_dtype
+from tensortool.backends.cuda.detection import gpu_dtype
 from tensortool.backends.cuda.runtime import runtime
 from tensortool.backends.cuda.views import (
     BYTE,
@@ -170,6 +170,8 @@ def _torch_dtype(dtype: DType) -> Any:
     return getattr(sys.modules["torch"], dtype.name)
 
 
+# One to fill on the host, and one for each of the GPU's upload, kernels and download.
+LANES = 4
 # A band's input and results together. Larger transfers are no faster.
 MOST_BAND_BYTES = 16 << 20
 # A lane's device memory also holds what lies between passes, such as uint8 values as float32.

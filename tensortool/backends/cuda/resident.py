@@ -19,7 +19,7 @@ from tensortool.backends.cuda.schedule import (
     choose_kernel,
     split_into_launches,
 )
-from tensortool.backends.cuda.views import Strides, View, dense_strides, extent
+from tensortool.backends.cuda.views import Strides, View, dense_strides, extent, offset_of
 from tensortool.core.boxes import Box, Shape, block_of, cover, whole
 from tensortool.core.spec import Array, DType
 from tensortool.plan.passes import Arithmetic, Plan, Vote
@@ -112,7 +112,7 @@ def _launches(part: Part, source: Strides, room: Room) -> Iterator[tuple[Launch,
     target, address = room
     for outputs in _launch_boxes(part.plan):
         inputs, plan = part.plan.crop(outputs)
-        read_at, write_at = _offset(inputs, source), _offset(outputs, target)
+        read_at, write_at = offset_of(inputs, source), offset_of(outputs, target)
         start = address + write_at * plan.out_dtype.itemsize
         kernel, geometry = choose_kernel(part._replace(plan=plan), source, target, start)
         yield Launch(kernel, geometry), read_at, write_at
@@ -123,10 +123,6 @@ def _launch_boxes(plan: Plan) -> Iterator[Box]:
     most_outputs = -(-MOST_ITEMS // WARP) if plan.arithmetic is Arithmetic.MAX else MOST_ITEMS
     block = block_of(plan.block_for_tables(MOST_TABLE_BYTES), most_outputs)
     return cover(whole(plan.out_shape), block)
-
-
-def _offset(box: Box, strides: Strides) -> int:
-    return sum(side.start * stride for side, stride in zip(box, strides, strict=True))
 
 
 class Folding(NamedTuple):

@@ -8,7 +8,6 @@ import numpy as np
 
 from tensortool.backends.cuda.backend import device_errors, queue_for
 from tensortool.backends.cuda.kernels import pointwise
-from tensortool.backends.cuda.kernels import pointwise as kernels
 from tensortool.backends.cuda.kernels.grid import MOST_ITEMS, Kernel
 from tensortool.backends.cuda.launch import Geometry, Views, launch
 from tensortool.backends.cuda.queues import OrderedQueue, Queue, lanes_of
@@ -24,8 +23,8 @@ from tensortool.plan.taps import Sampler, Taps, picks
 def weigh(values: Any, nodata: float) -> tuple[Any, ...]:
     with queue_for(values) as queue:
         view = View.of(values)
-        kernel = kernels.weigh(view.dtype, nodata)
-        return _run(queue, kernel, (view, view), (view.dtype, kernels.VALIDITY))
+        kernel = pointwise.weigh(view.dtype, nodata)
+        return _run(queue, kernel, (view, view), (view.dtype, pointwise.VALIDITY))
 
 
 def divide(
@@ -33,14 +32,14 @@ def divide(
 ) -> tuple[Any, ...]:
     with queue_for(sums[0]) as queue:
         views = [in_c_order(queue, View.of(array)) for array in sums]
-        kernel = kernels.divide(tuple(view.dtype for view in views), dtype, nodata, aside, least)
+        kernel = pointwise.divide(tuple(view.dtype for view in views), dtype, nodata, aside, least)
         return _run(queue, kernel, views, (dtype,))
 
 
 def move(values: Any, old: float, new: float, last: float, step: int) -> Any:
     with queue_for(values) as queue:
         view = View.of(values)
-        kernel = kernels.move(view.dtype, old, new, last, step)
+        kernel = pointwise.move(view.dtype, old, new, last, step)
         return _run(queue, kernel, (view, view), (view.dtype,))[0]
 
 
@@ -48,7 +47,7 @@ def argmax(scores: Any, axis: int, labels: DType, nodata: float | None) -> tuple
     with queue_for(scores) as queue:
         view = View.of(scores)
         view = view.transposed((*(a for a in range(len(view.shape)) if a != axis), axis))
-        kernel, constants = kernels.argmax(view.dtype, labels, nodata), view.shape[-1:]
+        kernel, constants = pointwise.argmax(view.dtype, labels, nodata), view.shape[-1:]
         return _run(queue, kernel, (view,), (labels,), constants + view.strides[-1:])
 
 
@@ -65,9 +64,8 @@ def filled(like: Any, shape: Shape, axis: int, fill: tuple[float, ...]) -> Any:
     """Return a new array that holds one value, or one for each channel along `axis`."""
     with queue_for(like) as queue:
         target = queue.empty(shape, View.of(like).dtype)
-        _per_channel(
-            queue, pointwise.fill(target.dtype), (), target, axis, np.resize(fill, (shape[axis], 1))
-        )
+        numbers = np.resize(fill, (shape[axis], 1))
+        _per_channel(queue, pointwise.fill(target.dtype), (), target, axis, numbers)
         return target.owner
 
 
@@ -96,12 +94,7 @@ class _Numbers(Sampler):
 
 
 def _per_channel(
-    queue: Queue,
-    kernel: Kernel,
-    sources: Views,
-    target: View,
-    axis: int,
-    numbers: Array,
+    queue: Queue, kernel: Kernel, sources: Views, target: View, axis: int, numbers: Array
 ) -> None:
     for box in cover(whole(target.shape), block_of(target.shape, MOST_ITEMS)):
         shape, strides = box_shape(box), (sources or (target,))[0].strides

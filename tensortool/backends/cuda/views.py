@@ -48,8 +48,7 @@ class View(NamedTuple):
         return math.prod(self.shape)
 
     def crop(self, box: Box) -> "View":
-        offset = sum(side.start * stride for side, stride in zip(box, self.strides, strict=True))
-        address = self.address + offset * self.dtype.itemsize
+        address = self.address + offset_of(box, self.strides) * self.dtype.itemsize
         return self._replace(address=address, shape=box_shape(box))
 
     def transposed(self, order: tuple[int, ...]) -> "View":
@@ -143,6 +142,10 @@ def aligned(size: int) -> int:
 def as_bytes(array: NDArray[Any]) -> Bytes:
     """View an array that is in C order."""
     return np.asarray(array).reshape(-1).view(BYTE)
+
+
+def offset_of(box: Box, strides: Strides) -> int:
+    return sum(side.start * stride for side, stride in zip(box, strides, strict=True))
 
 
 def extent(shape: Shape, strides: Strides) -> range:

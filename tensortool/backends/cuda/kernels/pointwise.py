@@ -148,5 +148,4 @@ def fill(dtype: DType) -> Kernel:
     def work(table: Pointer, axes: Axes, place: Place, inputs: Pointers, outputs: Pointers) -> None:
         outputs[0][place.target] = inputs[0][along(axes[0].weight_at, place.rows[0], 1)]
 
-    stored = np.dtype(np.uint8) if dtype.kind == "b" else dtype
-    return Kernel(each_output(work), (stored,), (stored,))
+    return Kernel(each_output(work), (_stored(dtype),), (_stored(dtype),))
