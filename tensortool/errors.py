@@ -1,6 +1,7 @@
 """Every error that tensortool raises on purpose, and how any other becomes one of them."""
 
 import re
+from contextlib import AbstractContextManager
 
 
 class TensorToolError(Exception):
@@ -64,6 +65,10 @@ class DeviceError(TensorToolError, OSError):
     """A device that is missing or has failed."""
 
 
+class LostPixelsError(ValueError):
+    """Damage to part of a picture. With --lenient, the rest can be read."""
+
+
 def as_failure(error: Exception) -> TensorToolError:
     """Turn any exception into one of ours, with a message for the user."""
     if isinstance(error, TensorToolError):
@@ -83,14 +88,12 @@ def as_failure(error: Exception) -> TensorToolError:
     return failure
 
 
-class naming_file_in_errors:  # a generator would take three times as long, for each file
+# These two are classes because a generator would take three times as long, for each file.
+class naming_file_in_errors(AbstractContextManager[None]):
     """Puts `name` before the message of any error from its block."""
 
     def __init__(self, name: str) -> None:
         self._name = name
-
-    def __enter__(self) -> None:
-        pass
 
     def __exit__(self, kind: object, error: BaseException | None, frames: object) -> None:
         if not isinstance(error, Exception) or isinstance(error, BrokenPipeError):
@@ -106,18 +109,11 @@ class naming_file_in_errors:  # a generator would take three times as long, for 
         raise named from failure.__cause__
 
 
-class LostPixelsError(ValueError):
-    """Damage to part of a picture. With --lenient, the rest can be read."""
-
-
-class library_errors:  # a generator would take three times as long, several times for each file
+class library_errors(AbstractContextManager[None]):
     """Turns any error of a codec into a `FormatError`. On bad data, they raise every class."""
 
     def __init__(self, failure: str) -> None:
         self._failure = failure
-
-    def __enter__(self) -> None:
-        pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if not isinstance(error, Exception) or isinstance(error, TensorToolError | BrokenPipeError):

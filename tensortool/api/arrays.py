@@ -120,13 +120,12 @@ def unwrap(x: Any) -> tuple[Any, ArraySpec]:
     """Return the array in `x`, and its spec, whose type is in native byte order."""
     if type(x) is np.ndarray and x.dtype.isnative:
         return x, ArraySpec(x.shape, x.dtype)
-    is_named = isinstance(x, Named)
-    array = as_array(x.array if is_named else x)
+    array = as_array(x.array if isinstance(x, Named) else x)
     shape, dtype = tuple(array.shape), dtype_of(array)
     dtype = dtype if dtype.isnative else dtype.newbyteorder("=")
-    return array, x._spec._replace(shape=shape, dtype=dtype) if is_named else ArraySpec(
-        shape, dtype
-    )
+    if isinstance(x, Named):
+        return array, x._spec._replace(shape=shape, dtype=dtype)
+    return array, ArraySpec(shape, dtype)
 
 
 def masked_array_in(x: Any) -> Any:

@@ -29,6 +29,8 @@ from tensortool.system.threads import for_each, thread_count
 
 # Pillow's modes whose arrays we take as they are. It converts the others itself.
 _PLAIN_MODES = ("L", "LA", "RGB", "RGBA", "CMYK", "F", "I", "I;16", "I;16L", "I;16B", "I;16N")
+# The parameters of `prepare` that it uses itself. All others are for `Prepare.of`.
+_OWN = {"x", "config", "frame", "ignore_orientation", "return_placement", "device", "threads"}
 
 
 def prepare(
@@ -114,37 +116,8 @@ def prepare(
         device: Where to resize: "cpu", "cuda", or "auto" for where `x` lives.
         threads: The most CPU threads to use. The result does not depend on it.
     """
-    options: dict[str, Any] = {
-        "size": size,
-        "scale_factor": scale_factor,
-        "short_side": short_side,
-        "long_side": long_side,
-        "fit": fit,
-        "shrink_only": shrink_only or None,
-        "multiple_of": multiple_of,
-        "max_pixels": max_pixels,
-        "min_pixels": min_pixels,
-        "size_rule": size_rule,
-        "mode": mode,
-        "antialias": antialias,
-        "align_corners": align_corners,
-        "recompute_scale_factor": recompute_scale_factor,
-        "resize_in_float": resize_in_float,
-        "convention": convention,
-        "color": color,
-        "crop": crop,
-        "crop_rounding": crop_rounding,
-        "pad": pad,
-        "pad_to_multiple": pad_to_multiple,
-        "pad_at": pad_at,
-        "fill": fill,
-        "mean": mean,
-        "std": std,
-        "labels": labels,
-        "dtype": dtype,
-        "output_layout": output_layout,
-    }
-    options = {name: value for name, value in options.items() if value is not None}
+    given = {**locals(), "shrink_only": shrink_only or None}
+    options = {name: given[name] for name in given if name not in _OWN and given[name] is not None}
     if config is not None:
         from tensortool.ops.configs import read_config
 

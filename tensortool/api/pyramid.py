@@ -42,7 +42,7 @@ _SLABS_IN_MEMORY = 3
 
 
 class PyramidWriter:
-    """The levels of one image, as a format will store them. The pipeline gives the first."""
+    """Plans the levels of one image for a format, and writes them. The pipeline gives level 0."""
 
     def __init__(
         self,
@@ -121,9 +121,9 @@ class PyramidWriter:
 
 
 def _affordable_depth(pipeline: Pipeline, chunks: Shape, resources: Resources) -> int | None:
-    """Return how many slices a chunk may have, if it cannot have as many as these do.
+    """Return the most slices that a chunk may have within memory, or None if `chunks` fit.
 
-    An input that comes plane by plane completes no chunk before it has given all that one's planes.
+    If the input comes plane by plane, a whole layer of chunks is held until its last plane comes.
     """
     (spec,), depth = pipeline.specs, chunks[-3] if len(chunks) > 2 else 1
     unit = independent_block(pipeline, [], resources)
@@ -138,7 +138,7 @@ def _affordable_depth(pipeline: Pipeline, chunks: Shape, resources: Resources) -
 
 
 def with_label_images(options: WriteOptions, input: Input, axes: AxisOptions) -> WriteOptions:
-    """Have an input's label images written too, if they can be, and would still lie on it."""
+    """Add the input's label images to a Zarr output, unless --slice or --layout moves the image."""
     if options.format != "zarr" or axes.layout or axes.slice:
         return options
     return options._replace(pyramid=options.pyramid._replace(label_images=input.label_images))

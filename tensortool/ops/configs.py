@@ -22,7 +22,7 @@ _MOST_BYTES = 1 << 24
 
 
 class Config(NamedTuple):
-    """What a config comes down to."""
+    """A model's config, as options of `prepare`."""
 
     # To add to those that the caller gave.
     options: Options

@@ -26,7 +26,7 @@ class ModelFrame:
     padding: tuple[Shape, ...] = ((0, 0), (0, 0))
 
     def plane_of(self, spec: ArraySpec, classes: Axis | None, note: Note) -> tuple[int, int]:
-        """Return the axes of a prediction's height and width, which those of `classes` is not."""
+        """Return the axes of a prediction's height and width. `classes` is the axis of --argmax."""
         height, width, rank = spec.axis_named("H"), spec.axis_named("W"), len(spec.shape)
         if height is not None and width is not None:
             return height, width

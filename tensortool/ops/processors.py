@@ -148,7 +148,7 @@ def _donut_size(settings: Settings) -> Options:
 
 
 def _plain_border(settings: Settings) -> Options:
-    """With no size of its own, a border is for a batch, whose size --pad may give."""
+    """Pad to `pad_size`. Without one the library pads to a batch's largest, which --pad gives."""
     has_size = settings.is_on("do_pad") and settings.get("pad_size") is not None
     size = {"pad": settings.plane("pad_size")} if has_size else {}
     return size | {"pad_at": "top-left", "fill": "mean"} if settings.is_on("do_pad") else {}
