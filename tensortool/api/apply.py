@@ -28,8 +28,8 @@ from tensortool.core.resources import DEFAULT_MAX_MEMORY, Device, Note, Resource
 from tensortool.core.spec import Arrays, ArraySpec, DType
 from tensortool.errors import DTypeError, OptionError, ShapeError, TensorToolError
 from tensortool.execute import pipelines
-from tensortool.ops.kinds import kind_of
-from tensortool.ops.operator import AxisOptions, Bound, Context, Operator, bind
+from tensortool.ops.binding import bind, kind_of
+from tensortool.ops.operator import AxisOptions, Bound, Context, Operator
 from tensortool.plan.passes import Plan
 
 

@@ -10,16 +10,16 @@ from typing import Any, Literal
 import numpy as np
 
 from tensortool.api.apply import warn_of
-from tensortool.api.arrays import Named, is_lazy, masked_array_in, unwrap, wrap
+from tensortool.api.arrays import Named, computed, masked_array_in, unwrap, wrap
 from tensortool.backends.devices import is_on_gpu
 from tensortool.core import arguments
 from tensortool.core.axes import check_names, parse_names
 from tensortool.core.nodata import NoData, as_nodata
 from tensortool.core.resources import DEFAULT_MAX_MEMORY, Resources
-from tensortool.core.spec import ITS_MASK, ArraySpec, DTypeLike
+from tensortool.core.spec import ITS_MASK, Array, ArraySpec, DTypeLike
 from tensortool.errors import DTypeError, OptionError, OptionTypeError, naming_file_in_errors
 from tensortool.execute.pipelines import read
-from tensortool.formats.format import PaletteChoice, ReadOptions, WriteOptions
+from tensortool.formats.format import Abilities, PaletteChoice, ReadOptions, WriteOptions
 from tensortool.formats.read import open_single
 from tensortool.formats.registry import Sidecar, output_format, sidecar_names, sidecars_of
 from tensortool.formats.write import write_array
@@ -65,26 +65,19 @@ def load(
         raise OptionTypeError(
             f"`slice` maps axes to indices, as in {{'T': 0}}; it is not {slice!r}"
         )
-    max_memory = arguments.integer(max_memory, "`max_memory`, in bytes,")
     indices = tuple((arguments.axis(axis), index_of(at)) for axis, at in (slice or {}).items())
     axes = AxisOptions(layout_names(layout), slice=indices)
-    options = ReadOptions(
-        key=key,
+    options = read_options(key, nodata, keep_metadata, max_memory)._replace(
         frame=arguments.optional_integer(frame, "the frame"),
         palette=palette,
-        copies_values=True,
-        applies_mask=True,
-        nodata=None if nodata is None else as_nodata(nodata),
         ignore_orientation=ignore_orientation,
         lenient=lenient,
-        keep_metadata=keep_metadata,
-        max_memory=max_memory,
     )
     notes: list[str] = []
     path = location(os.fsdecode(path))
     with naming_file_in_errors(path), open_single(path, options, notes.append) as stored:
         input = stored.then(*axes.reading_steps(stored.spec))
-        array = read(input, Resources(max_memory=max_memory, note=notes.append))
+        array = read(input, Resources(max_memory=options.max_memory, note=notes.append))
     warn_of(notes)
     spec = input.spec._replace(names=input.spec.names or (None,) * array.ndim)
     array = np.require(array, requirements=("C", "W"))
@@ -122,12 +115,7 @@ def save(
         palette: "keep" writes the indices where the format cannot hold a palette.
     """
     _check_palette(palette)
-    for name, value, allowed in (
-        ("quality", quality, range(1, 101)),
-        ("compression", compression, range(10)),
-    ):
-        if value is not None and value not in allowed:
-            raise OptionError(f"the {name} is from {allowed[0]} to {allowed[-1]}, not {value!r}")
+    check_settings(compression, quality)
     to = arguments.optional_dtype(dtype)
     options = WriteOptions(
         format=format,
@@ -143,8 +131,8 @@ def save(
     (array, spec), masked = unwrap(x), masked_array_in(x)
     if is_on_gpu(array):
         raise DTypeError("an array on a GPU cannot be saved", hint="copy it to the host first")
-    if masked is not None and is_lazy(masked):
-        array = masked = masked.compute()
+    if masked is not None:
+        array = masked = computed(masked)
     array = np.asarray(array, spec.dtype)
     if spec.storage.is_bilevel:  # the caller may have written to it
         spec = spec.filled_with(*np.unique(array).tolist())
@@ -152,11 +140,7 @@ def save(
     notes: list[str] = []
     chosen = output_format(os.fspath(path), format)
     if masked is not None:
-        is_drawn = options.draws and spec.dtype.kind in "biuf"
-        if is_drawn or _is_one_mask(masked, spec):
-            array, spec = masks.from_masked_array(masked, spec)
-        else:
-            spec = spec._replace(left_out=(*spec.left_out, ITS_MASK))
+        array, spec = _with_holes(masked, spec, options, chosen.load().abilities)
     with chosen.load().open_output(path) as output:
         if not chosen.load().abilities.arrays and (spec.storage.sidecars or os.path.exists(path)):
             output.stale_sidecars = _stale_sidecars(output.path)
@@ -178,6 +162,23 @@ def _stale_sidecars(path: str) -> tuple[str, ...]:
     return tuple(os.path.join(folder, name) for name in own if kinds[name] is not Sidecar.UNKNOWN)
 
 
+def _with_holes(
+    masked: Any, spec: ArraySpec, options: WriteOptions, abilities: Abilities
+) -> tuple[Array, ArraySpec]:
+    """Turn an array's mask into holes that a format can mark, or else into zeros with a note."""
+    if (options.draws and spec.dtype.kind in "biuf") or _is_one_mask(masked, spec):
+        return masks.from_masked_array(masked, spec)
+    if not np.ma.is_masked(masked):
+        return np.asarray(masked, spec.dtype), spec
+    stays_float = spec.dtype.kind == "f" and options.dtype is None
+    if not (masks.has_room(spec.dtype) and (abilities.arrays or abilities.masks or stays_float)):
+        blank = np.zeros((), spec.dtype)
+        return np.asarray(masked.filled(blank), spec.dtype), spec.leaving_out(ITS_MASK)
+    array, spec = masks.from_masked_array(masked, spec)
+    # A TIFF's mask is one plane for all channels, so these holes need a no-data value.
+    return array, masks.MaskAsNodata(is_declared=True).describe(spec) if abilities.masks else spec
+
+
 def _is_one_mask(masked: Any, spec: ArraySpec) -> bool:
     """Tell whether an array's mask is the same for all channels, as that of a file must be."""
     is_picture = len(spec.shape) == 2 or spec.names == ("H", "W", "C")
@@ -186,6 +187,27 @@ def _is_one_mask(masked: Any, spec: ArraySpec) -> bool:
         return False
     mask = np.atleast_3d(np.ma.getmaskarray(masked))
     return bool((mask == mask[..., :1]).all())
+
+
+def read_options(
+    key: str | None, nodata: NoData | None, keep_metadata: bool, max_memory: int
+) -> ReadOptions:
+    """Check a caller's arguments, and return the options that read a file with its mask."""
+    return ReadOptions(
+        key=key,
+        copies_values=True,
+        applies_mask=True,
+        nodata=None if nodata is None else as_nodata(nodata),
+        keep_metadata=keep_metadata,
+        max_memory=arguments.integer(max_memory, "`max_memory`, in bytes,"),
+    )
+
+
+def check_settings(compression: int | None, quality: int | None = None) -> None:
+    if compression not in (None, *range(10)):
+        raise OptionError(f"the compression is from 0 to 9, not {compression!r}")
+    if quality not in (None, *range(1, 101)):
+        raise OptionError(f"the quality is from 1 to 100, not {quality!r}")
 
 
 def layout_names(layout: Iterable[str] | None) -> tuple[str, ...] | None:

@@ -23,8 +23,9 @@ from tensortool.core.nodata import NoData
 from tensortool.core.resources import Device
 from tensortool.core.spec import Array, DTypeLike
 from tensortool.errors import DTypeError, OptionError, OptionTypeError, ShapeError
+from tensortool.ops.binding import bind
 from tensortool.ops.modes import Mode
-from tensortool.ops.operator import Operator, bind
+from tensortool.ops.operator import Operator
 from tensortool.ops.pool import Pool
 from tensortool.ops.reshape import Flatten, Unflatten
 from tensortool.ops.resize import Resize

@@ -9,7 +9,7 @@ from typing import Any, Literal, SupportsIndex, cast
 import numpy as np
 
 from tensortool.api import apply
-from tensortool.api.arrays import is_pillow_image, unwrap
+from tensortool.api.arrays import computed, is_pillow_image, masked_array_in, unwrap
 from tensortool.backends import cpu
 from tensortool.backends.devices import backend_for, dtype_of, empty, gpu_steps, is_on_gpu, paste
 from tensortool.core import arguments
@@ -20,8 +20,9 @@ from tensortool.errors import DTypeError, OptionError, naming_file_in_errors
 from tensortool.execute.pipelines import read
 from tensortool.formats.format import ReadOptions
 from tensortool.formats.read import open_single
+from tensortool.ops.binding import bind
 from tensortool.ops.modes import Mode
-from tensortool.ops.operator import Bound, bind
+from tensortool.ops.operator import Bound
 from tensortool.ops.prepare import PerChannel, Prepare, check_same_row
 from tensortool.plan.resize import Convention
 from tensortool.steps.color import ExpandPalette
@@ -29,6 +30,8 @@ from tensortool.system.threads import for_each, thread_count
 
 # Pillow's modes whose arrays we take as they are. It converts the others itself.
 _PLAIN_MODES = ("L", "LA", "RGB", "RGBA", "CMYK", "F", "I", "I;16", "I;16L", "I;16B", "I;16N")
+# The parameters of `prepare` that it uses itself. All others are for `Prepare.of`.
+_OWN = {"x", "config", "frame", "ignore_orientation", "return_placement", "device", "threads"}
 
 
 def prepare(
@@ -114,37 +117,8 @@ def prepare(
         device: Where to resize: "cpu", "cuda", or "auto" for where `x` lives.
         threads: The most CPU threads to use. The result does not depend on it.
     """
-    options: dict[str, Any] = {
-        "size": size,
-        "scale_factor": scale_factor,
-        "short_side": short_side,
-        "long_side": long_side,
-        "fit": fit,
-        "shrink_only": shrink_only or None,
-        "multiple_of": multiple_of,
-        "max_pixels": max_pixels,
-        "min_pixels": min_pixels,
-        "size_rule": size_rule,
-        "mode": mode,
-        "antialias": antialias,
-        "align_corners": align_corners,
-        "recompute_scale_factor": recompute_scale_factor,
-        "resize_in_float": resize_in_float,
-        "convention": convention,
-        "color": color,
-        "crop": crop,
-        "crop_rounding": crop_rounding,
-        "pad": pad,
-        "pad_to_multiple": pad_to_multiple,
-        "pad_at": pad_at,
-        "fill": fill,
-        "mean": mean,
-        "std": std,
-        "labels": labels,
-        "dtype": dtype,
-        "output_layout": output_layout,
-    }
-    options = {name: value for name, value in options.items() if value is not None}
+    given = {**locals(), "shrink_only": shrink_only or None}
+    options = {name: given[name] for name in given if name not in _OWN and given[name] is not None}
     if config is not None:
         from tensortool.ops.configs import read_config
 
@@ -229,8 +203,11 @@ def _prepared(
         name = name if isinstance(x, bytes) else os.fspath(x)
         with naming_file_in_errors(name), open_single(x, reading, resources.note) as input:
             return _run(read(input, resources), input.spec, operator, resources)
-    if isinstance(pixels := getattr(x, "array", x), np.ndarray) and hasattr(pixels, "mask"):
-        resources.note("the array's mask is ignored; its `filled` gives those pixels a value")
+    if (masked := masked_array_in(x)) is not None and np.ma.is_masked(computed(masked)):
+        raise DTypeError(
+            f"{name} has masked values, and a model's input cannot have holes",
+            hint="give them a value with the array's `filled`",
+        )
     array, spec = _pixels(x, operator, reading) if is_pillow_image(x) else unwrap(x)
     return _run(array, spec, operator, resources)
 

@@ -13,16 +13,16 @@ import numpy as np
 
 from tensortool.api.apply import warn_of
 from tensortool.api.arrays import is_lazy, masked_array_in, unwrap
-from tensortool.api.files import layout_names
+from tensortool.api.files import check_settings, layout_names, read_options
 from tensortool.backends.devices import is_on_gpu
 from tensortool.core import arguments, boxes
 from tensortool.core.axes import SLICES, SPATIAL_NAMES, Axis
 from tensortool.core.boxes import Shape
-from tensortool.core.nodata import NoData, as_nodata
+from tensortool.core.nodata import NoData
 from tensortool.core.pipeline import Access, ArraySource, Input, Pipeline, Step
 from tensortool.core.resources import DEFAULT_MAX_MEMORY, Device, Resources, check_memory, ignore
 from tensortool.core.spec import ArraySpec
-from tensortool.errors import DTypeError, FileError, OptionError, naming_file_in_errors
+from tensortool.errors import DTypeError, FileError, OptionError, ShapeError, naming_file_in_errors
 from tensortool.execute.bands.cascade import Cascade, Level
 from tensortool.execute.bands.segments import independent_block
 from tensortool.execute.pipelines import LOCAL, Execution, Executor
@@ -30,7 +30,8 @@ from tensortool.formats.format import PyramidOptions, ReadOptions, WriteOptions
 from tensortool.formats.read import open_single
 from tensortool.formats.registry import FormatEntry, output_format
 from tensortool.formats.write import finishing_steps
-from tensortool.ops.operator import AxisOptions, Context, bind
+from tensortool.ops.binding import bind
+from tensortool.ops.operator import AxisOptions, Context
 from tensortool.ops.pyramid import BoundPyramid, Halving, Pyramid
 from tensortool.steps import nodata as masks
 from tensortool.system.output import Output
@@ -42,7 +43,7 @@ _SLABS_IN_MEMORY = 3
 
 
 class PyramidWriter:
-    """The levels of one image, as a format will store them. The pipeline gives the first."""
+    """Plans the levels of one image for a format, and writes them. The pipeline gives level 0."""
 
     def __init__(
         self,
@@ -79,8 +80,10 @@ class PyramidWriter:
         for level in itertools.islice(further, count - 1):
             # A label image must have as many levels as its image, however small it is.
             if level[0].shape == self.levels[-1][0].shape and not options.pyramid.label_name:
-                note(f"level {len(self.levels) - 1} is a single sample, and so is the last")
-                break
+                raise ShapeError(
+                    f"it cannot have {count} levels: level {len(self.levels) - 1} is one sample",
+                    hint=f"give --levels {len(self.levels)} or fewer",
+                )
             self.levels.append(level)
 
     def start(self, output: Output, executor: Executor) -> Execution:
@@ -119,9 +122,9 @@ class PyramidWriter:
 
 
 def _affordable_depth(pipeline: Pipeline, chunks: Shape, resources: Resources) -> int | None:
-    """Return how many slices a chunk may have, if it cannot have as many as these do.
+    """Return the most slices that a chunk may have within memory, or None if `chunks` fit.
 
-    An input that comes plane by plane completes no chunk before it has given all that one's planes.
+    If the input comes plane by plane, a whole layer of chunks is held until its last plane comes.
     """
     (spec,), depth = pipeline.specs, chunks[-3] if len(chunks) > 2 else 1
     unit = independent_block(pipeline, [], resources)
@@ -136,7 +139,7 @@ def _affordable_depth(pipeline: Pipeline, chunks: Shape, resources: Resources) -
 
 
 def with_label_images(options: WriteOptions, input: Input, axes: AxisOptions) -> WriteOptions:
-    """Have an input's label images written too, if they can be, and would still lie on it."""
+    """Add the input's label images to a Zarr output, unless --slice or --layout moves the image."""
     if options.format != "zarr" or axes.layout or axes.slice:
         return options
     return options._replace(pyramid=options.pyramid._replace(label_images=input.label_images))
@@ -196,24 +199,14 @@ def pyramid(
         device: Where to compute: "auto", "cpu" or "cuda".
         threads: The most cores to use. By default all.
     """
-    if compression not in (None, *range(10)):
-        raise OptionError(f"the compression is from 0 to 9, not {compression!r}")
-    notes: list[str] = []
-    max_memory = arguments.integer(max_memory, "`max_memory`, in bytes,")
+    check_settings(compression)
+    reading = read_options(key, nodata, keep_metadata, max_memory)._replace(threads=threads)
+    max_memory, notes = reading.max_memory, list[str]()
     resources = Resources(device, threads, max_memory, notes.append)
     entry = output_format(os.fspath(path), format)
     shape = PyramidOptions.of(levels, chunks, shards, ome_version)
     options = WriteOptions(
         entry.name, compression=compression, threads=threads, max_memory=max_memory, pyramid=shape
-    )
-    reading = ReadOptions(
-        key=key,
-        copies_values=True,
-        applies_mask=True,
-        nodata=None if nodata is None else as_nodata(nodata),
-        keep_metadata=keep_metadata,
-        max_memory=max_memory,
-        threads=threads,
     )
     choice = AxisOptions(layout_names(layout), arguments.axis_list(axes))
     operator = Pyramid.of(labels, keeps_nan=nodata == "none")
@@ -221,7 +214,7 @@ def pyramid(
     with contextlib.ExitStack() as writing:
         with contextlib.ExitStack() as opened:
             if source is None:
-                input = _array_input(x, reading, resources)
+                input = _array_input(x, reading)
             else:
                 opened.enter_context(naming_file_in_errors(source))
                 _check_apart(source, os.fspath(path))
@@ -244,17 +237,17 @@ def _check_apart(source: str, path: str) -> None:
         raise FileError(f"{path} would replace it", hint="name another output")
 
 
-def _array_input(x: Any, reading: ReadOptions, resources: Resources) -> Input:
+def _array_input(x: Any, reading: ReadOptions) -> Input:
     (array, spec), masked = unwrap(x), masked_array_in(x)
     if is_on_gpu(array) or is_lazy(array):
         raise DTypeError(
             "a pyramid is made from a file, or from an array in the host's memory",
             hint="save this array first, and give its path",
         )
-    array = np.asarray(array, spec.dtype)
+    if reading.key is not None:
+        raise OptionError("`key` chooses among a file's arrays, but `x` is no path", "leave it out")
+    if reading.nodata is not None:
+        spec = masks.Declare(reading.nodata).describe(spec)
     if masked is not None:
         array, spec = masks.from_masked_array(masked, spec)
-    input = Input(ArraySource(array, spec))
-    if reading.nodata is None:
-        return input
-    return input.then(masks.declaring(reading.nodata, spec, True, resources.note))
+    return Input(ArraySource(np.asarray(array, spec.dtype), spec))

@@ -23,7 +23,8 @@ from tensortool.formats.fit import named_plane
 from tensortool.formats.format import ReadOptions
 from tensortool.formats.read import first_specs, open_single
 from tensortool.formats.registry import is_stored
-from tensortool.ops.operator import Context, bind
+from tensortool.ops.binding import bind
+from tensortool.ops.operator import Context
 from tensortool.ops.prepare import Prepare, picture_names
 from tensortool.ops.resize import Resize
 from tensortool.steps.draw import Overlay

@@ -88,7 +88,7 @@ class Files(NamedTuple):
     overlay: str | None = None
     palette_from: str | None = None
     configs: tuple[str, ...] = ()
-    # Whether all of its outputs exist, so that --skip-existing may find it done.
+    # Whether any of its outputs exists, so that --skip-existing may find it done.
     has_outputs: bool = False
     # Its place among the inputs, where their results share one output.
     row: int = 0

@@ -25,7 +25,8 @@ from tensortool.formats.registry import (
     output_format,
 )
 from tensortool.formats.write import start_writing, written_specs
-from tensortool.ops.operator import Bound, Context, bind
+from tensortool.ops.binding import bind
+from tensortool.ops.operator import Bound, Context
 from tensortool.system.output import Output
 
 PHASES = ("open", "create", "read", "compute", "write", "commit")

@@ -1,1 +1,1 @@
-"""The operators: records of options, which `operator.bind` turns into steps for an input."""
+"""The operators: records of options, which `binding.bind` turns into steps for an input."""

@@ -1,9 +1,5 @@
-"""Binding: turning an operator's options into the steps for one input, on the axes chosen.
+"""What every operator is given and gives back, and how it chooses the axes to transform."""
 
-The commands and the Python functions all call `bind`, so they give the same values and notes.
-"""
-
-import functools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -23,11 +19,9 @@ from tensortool.core.boxes import Shape
 from tensortool.core.coordinates import INCH, Coordinates, Ruler
 from tensortool.core.pipeline import Draft, Step, result_of
 from tensortool.core.resources import Note
-from tensortool.core.spec import LAB, ArraySpec, DType, Specs
+from tensortool.core.spec import ArraySpec, DType, Specs
 from tensortool.errors import OptionError, ShapeError
-from tensortool.ops.kinds import kind_of
 from tensortool.plan.resize import Convention
-from tensortool.steps.values import output_conversion
 
 if TYPE_CHECKING:
     from tensortool.ops.model_frame import ModelFrame
@@ -236,56 +230,3 @@ class Operator(Hashable, Protocol):
 
     def bind(self, spec: ArraySpec, context: Context) -> Bound:
         """Work out the steps for an input, or refuse options that do not fit it."""
-
-
-@functools.lru_cache(maxsize=256, typed=True)
-def bind(operator: Operator, stored: ArraySpec, context: Context) -> Bound:
-    """Bind an operator to an input, with the steps that its context adds before and after.
-
-    Cached, because the files of a directory and the calls of a loop share a few specs or kinds.
-    """
-    if (found := kind_of(operator, stored, context)) is None:
-        return _bind_anew(operator, stored, context)
-    kind, size = found
-    example, lengths = kind.find(stored, size)
-    if example is None:
-        kind.add(bound := _bind_anew(operator, stored, context), size)
-        return bound
-    like, steps = example.bound, example.steps(stored.shape, lengths)
-    spec = ArraySpec(stored.shape, *like.spec[1:])
-    return Bound(spec, steps, like.axes, takes_drafts=like.takes_drafts, reading=like.reading)
-
-
-def _bind_anew(operator: Operator, stored: ArraySpec, context: Context) -> Bound:
-    operator.check()
-    spec, may_draft = stored, context.may_draft
-    if reading := context.axis_options.reading_steps(stored):
-        (spec,), context = result_of(reading, (stored,)), context._replace(may_draft=False)
-    if (spec.color == LAB or spec.storage.is_bilevel) and not operator.copies_values:
-        bound = _bind_for_blending(operator, spec, context)
-    else:
-        bound = operator.bind(spec, context)
-    if bound.spec.names != spec.names:
-        from tensortool.steps.shape import Rename
-
-        reading += (Rename(bound.spec.names),)
-    if reading:
-        bound.reading = reading
-        bound.notes = *context.axis_options.layout_notes(stored.names), *bound.notes
-    if may_draft and not bound.takes_drafts:
-        note = "--draft has no effect here: it is for a plain resize of a whole input"
-        bound.notes = *bound.notes, note
-    if context.dtype is not None:
-        bound.steps += output_conversion(result_of(bound.steps, (bound.spec,))[0], context.dtype)
-    return bound
-
-
-def _bind_for_blending(operator: Operator, spec: ArraySpec, context: Context) -> Bound:
-    from tensortool.steps.color import for_blending
-
-    notes: list[str] = []
-    first = for_blending(spec, notes.append)
-    bound = operator.bind(result_of(first, (spec,))[0], context)
-    bound.spec = bound.spec._replace(color=spec.color, storage=spec.storage)
-    bound.steps, bound.notes = (*first, *bound.steps), (*notes, *bound.notes)
-    return bound

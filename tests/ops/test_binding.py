@@ -9,7 +9,7 @@ import tensortool as tt
 from tensortool.backends import cpu
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import OptionError
-from tensortool.ops import operator
+from tensortool.ops import binding
 from tensortool.ops.auto import AutoResize
 from tensortool.ops.operator import AxisOptions, Context
 from tensortool.ops.resize import Resize
@@ -45,8 +45,8 @@ def described(bound):
 @pytest.mark.parametrize("options", FILTERS, ids=str)
 @pytest.mark.parametrize(("dtype", "channels"), [("u1", 3), ("u1", 4), ("f4", 1)])
 def test_steps_are_those_of_binding_anew(options, dtype, channels, monkeypatch):
-    anew, bound_anew, calls = operator._bind_anew, [], 0
-    monkeypatch.setattr(operator, "_bind_anew", lambda *a: bound_anew.append(a) or anew(*a))
+    anew, bound_anew, calls = binding._bind_anew, [], 0
+    monkeypatch.setattr(binding, "_bind_anew", lambda *a: bound_anew.append(a) or anew(*a))
     for plane, size in drawn(300):
         resize = Resize.of(**size, **options)
         spec = ArraySpec((*plane, channels), np.dtype(dtype), ("H", "W", "C"))
@@ -54,7 +54,7 @@ def test_steps_are_those_of_binding_anew(options, dtype, channels, monkeypatch):
             context = Context(
                 AxisOptions(), resize.dtype, is_command=True, may_draft=each != resize
             )
-            ours = operator.bind(each, spec, context)
+            ours = binding.bind(each, spec, context)
             assert described(ours) == described(anew(each, spec, context))
             calls += 1
     assert len(bound_anew) < 0.95 * calls

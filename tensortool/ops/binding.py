@@ -1,27 +1,28 @@
-"""Binding once for calls that differ only in long lengths, as those on a data set's pictures do.
+"""Binding: turning an operator's options into the steps for one input.
 
-An operator treats such calls alike as long as the same axes shrink, grow or stay. So the `Bound` of
-the first is an example for the others, which take its steps and give its plan their own lengths.
+The commands and the Python functions all call `bind`, so they give the same values and notes.
+
+In a data set nearly every picture has a new shape, but a resize treats them alike as long as the
+same axes shrink, grow or stay. So the `Bound` of the first is an example for the others of its
+kind, which take its steps and give its plan their own lengths.
 """
 
 import functools
 import itertools
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tensortool.backends import cpu
 from tensortool.core.axes import LEAST_IMAGE_SIDE
 from tensortool.core.boxes import Shape
-from tensortool.core.pipeline import Step
-from tensortool.core.spec import ArraySpec
+from tensortool.core.pipeline import Step, result_of
+from tensortool.core.spec import LAB, ArraySpec
+from tensortool.ops.operator import Bound, Context, Operator
+from tensortool.ops.sizes import Size
 from tensortool.plan.passes import Plan
 from tensortool.plan.resize import STEEPEST_ALIKE, Convention, is_formulated, with_lengths
-from tensortool.steps.values import Pointwise
-
-if TYPE_CHECKING:
-    from tensortool.ops.operator import Bound, Context, Operator
-    from tensortool.ops.sizes import Size
+from tensortool.steps.values import Pointwise, output_conversion
 
 # No guess of what an axis is tells one length from another beyond this.
 _LONG = itertools.repeat(2 * LEAST_IMAGE_SIDE)
@@ -31,7 +32,7 @@ _LONG = itertools.repeat(2 * LEAST_IMAGE_SIDE)
 class Example:
     """A `Bound` whose only step that depends on the lengths is a plan, or holds one."""
 
-    bound: "Bound"
+    bound: Bound
     position: int
     plan: Plan
 
@@ -60,7 +61,7 @@ class Kind:
         self._convention: Convention | None = None
         self._examples: dict[Hashable, Example] = {}
 
-    def add(self, bound: "Bound", size: "Size") -> None:
+    def add(self, bound: Bound, size: Size) -> None:
         """Keep a `Bound` as an example, if it can be one."""
         steps = enumerate(getattr(step, "plan", step) for step in bound.steps)
         match [(at, step) for at, step in steps if not isinstance(step, Pointwise)]:
@@ -70,12 +71,12 @@ class Kind:
                 if case and not bound.notes:
                     self._examples[case] = Example(bound, at, plan)
 
-    def find(self, spec: ArraySpec, size: "Size") -> tuple[Example | None, Shape]:
+    def find(self, spec: ArraySpec, size: Size) -> tuple[Example | None, Shape]:
         """Return the example for an input, if there is one, and the shape that it is to get."""
         case, lengths = self._case(spec, size)
         return self._examples.get(case), lengths
 
-    def _case(self, spec: ArraySpec, size: "Size") -> tuple[Hashable, Shape]:
+    def _case(self, spec: ArraySpec, size: Size) -> tuple[Hashable, Shape]:
         """Return what binding has gone by, besides the kind, and the new shape."""
         if self._convention is None:
             return None, ()
@@ -95,9 +96,7 @@ class Kind:
 _kinds = functools.lru_cache(maxsize=64)(lambda *_key: Kind())
 
 
-def kind_of(
-    operator: "Operator", spec: ArraySpec, context: "Context"
-) -> "tuple[Kind, Size] | None":
+def kind_of(operator: Operator, spec: ArraySpec, context: Context) -> tuple[Kind, Size] | None:
     """Return the kind of a call and its size, if it resizes a whole input by that alone."""
     if context.axis_options.slice or context.reference or context.levels:
         return None
@@ -105,3 +104,56 @@ def kind_of(
         return None
     size, options = operator.size_and_kind()
     return _kinds(options, context, spec[1:], *map(min, spec.shape, _LONG)), size
+
+
+@functools.lru_cache(maxsize=256, typed=True)
+def bind(operator: Operator, stored: ArraySpec, context: Context) -> Bound:
+    """Bind an operator to an input, with the steps that its context adds before and after.
+
+    Cached, because the files of a directory and the calls of a loop share a few specs or kinds.
+    """
+    if (found := kind_of(operator, stored, context)) is None:
+        return _bind_anew(operator, stored, context)
+    kind, size = found
+    example, lengths = kind.find(stored, size)
+    if example is None:
+        kind.add(bound := _bind_anew(operator, stored, context), size)
+        return bound
+    like, steps = example.bound, example.steps(stored.shape, lengths)
+    spec = ArraySpec(stored.shape, *like.spec[1:])
+    return Bound(spec, steps, like.axes, takes_drafts=like.takes_drafts, reading=like.reading)
+
+
+def _bind_anew(operator: Operator, stored: ArraySpec, context: Context) -> Bound:
+    operator.check()
+    spec, may_draft = stored, context.may_draft
+    if reading := context.axis_options.reading_steps(stored):
+        (spec,), context = result_of(reading, (stored,)), context._replace(may_draft=False)
+    if (spec.color == LAB or spec.storage.is_bilevel) and not operator.copies_values:
+        bound = _bind_for_blending(operator, spec, context)
+    else:
+        bound = operator.bind(spec, context)
+    if bound.spec.names != spec.names:
+        from tensortool.steps.shape import Rename
+
+        reading += (Rename(bound.spec.names),)
+    if reading:
+        bound.reading = reading
+        bound.notes = *context.axis_options.layout_notes(stored.names), *bound.notes
+    if may_draft and not bound.takes_drafts:
+        note = "--draft has no effect here: it is for a plain resize of a whole input"
+        bound.notes = *bound.notes, note
+    if context.dtype is not None:
+        bound.steps += output_conversion(result_of(bound.steps, (bound.spec,))[0], context.dtype)
+    return bound
+
+
+def _bind_for_blending(operator: Operator, spec: ArraySpec, context: Context) -> Bound:
+    from tensortool.steps.color import for_blending
+
+    notes: list[str] = []
+    first = for_blending(spec, notes.append)
+    bound = operator.bind(result_of(first, (spec,))[0], context)
+    bound.spec = bound.spec._replace(color=spec.color, storage=spec.storage)
+    bound.steps, bound.notes = (*first, *bound.steps), (*notes, *bound.notes)
+    return bound
