@@ -13,7 +13,7 @@ from tensortool.formats import png
 from tests.formats.files import assert_same, gradient, load, named, noise, pillow_bytes, piped, save
 from tests.formats.pictures import DATA, exr
 
-WRITTEN = ["png", "jpg", "bmp", "webp", "gif", "avif", "jp2", "j2k", "exr"]
+WRITTEN = ["png", "jpg", "bmp", "webp", "gif", "avif", "jp2", "j2k", "exr", "tif"]
 JPEG = pillow_bytes(gradient(), "jpeg")
 MPO = pillow_bytes(gradient(), "mpo", append_images=[Image.fromarray(noise((8, 8, 3)))])
 

@@ -312,3 +312,59 @@ def test_a_scanned_map_does_not_become_its_negative(cli):
     cli("upsample a.tif --scale-factor 1 -o b.tif")
     with Image.open("a.tif") as before, Image.open("b.tif") as after:
         np.testing.assert_array_equal(after, before)
+
+
+def as_cog(path):
+    grid = {"crs": "EPSG:32633", "transform": rasterio.Affine(30, 0, 0, 0, -30, 0)}
+    size = {"height": 300, "width": 300, "count": 1, "dtype": "uint8", "blocksize": 128}
+    with rasterio.open(path, "w", "COG", **size, **grid) as file:
+        file.write(noise((1, 300, 300)))
+
+
+def as_stack(**settings):
+    return lambda path: tifffile.imwrite(path, noise((5, 33, 35)), **settings)
+
+
+def by_libtiff(path):
+    first, *others = map(Image.fromarray, noise((3, 9, 7)))
+    first.save(path, append_images=others, compression="tiff_lzw", dpi=(300, 300))
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        *(as_cog, by_libtiff, as_stack(), as_stack(rowsperstrip=4, iccprofile=b"odd" * 111)),
+        *(as_stack(imagej=True, truncate=True), as_stack(truncate=True), as_stack(ome=True)),
+        *(as_stack(bigtiff=True, compression="zlib"), as_stack(imagej=True)),
+    ],
+)
+def test_bytes_after_the_end_are_named_and_padding_is_not(write, path):
+    write(path)
+    data = path.read_bytes()
+    for trailer, is_lost in (
+        (b"", False),
+        (bytes(99), False),
+        (b"!", True),
+        (bytes(9) + b"!", True),
+    ):
+        path.write_bytes(data + trailer)
+        assert ("the bytes after its end" in load(path)[1].left_out) == is_lost
+
+
+def test_bytes_after_the_end_are_never_lost_in_place(cli, path):
+    tifffile.imwrite(path, noise((8, 8)))
+    path.write_bytes(data := path.read_bytes() + b"a signature")
+    result = cli("resize a.tif --size 4,4 --overwrite -o a.tif")
+    assert (result.status != 0, "after its end" in result.stderr) == (True, True)
+    assert path.read_bytes() == data
+
+
+def test_exif_behind_the_pixels_is_no_trailer(path):
+    tifffile.imwrite(path, noise((8, 8)), extratags=[(34664, "I", 1, 0)])
+    data = path.read_bytes()
+    entry, pointer = (
+        struct.pack("<HHII", *each) for each in [(34664, 4, 1, 0), (34665, 4, 1, len(data))]
+    )
+    exif = struct.pack("<HHHI4sI", 1, 36864, 7, 4, b"0221", 0)
+    path.write_bytes(data.replace(entry, pointer) + exif)
+    assert load(path)[1].left_out == ("a TIFF's EXIF",)

@@ -6,8 +6,8 @@ import math
 import operator
 import re
 import struct
-from collections.abc import Callable, Iterator
-from typing import BinaryIO, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TIFF, TiffFile, TiffPage, TiffPageSeries
@@ -17,11 +17,12 @@ from tensortool.core.spec import CMYK, LAB, OFFSET_LAB, PREMULTIPLIED, Array, Ar
 from tensortool.errors import FormatError, LostPixelsError
 from tensortool.formats.fit import UINT8
 from tensortool.formats.format import ReadOptions
-from tensortool.formats.picture import partial_bits, picture_spec
+from tensortool.formats.picture import PADDING, partial_bits, picture_spec
 from tensortool.formats.tiff.geo import has_damaged_keys
 from tensortool.formats.tiff.sources import needs_libtiff
 from tensortool.formats.tiff.tags import parse_items
 from tensortool.steps.color import pack
+from tensortool.system.streams import CHUNK
 
 SOFTWARE = "tensortool"  # as our outputs name their maker
 # The tags that say what the samples are: TIFF's own, the ICC profile, GeoTIFF's, GDAL's, ImageJ's
@@ -31,7 +32,10 @@ _ESSENTIAL = {
     *(322, 323, 324, 325, 330, 338, 339, 347, 529, 530, 532, 34675),
     *(33550, 33922, 34264, 34735, 34736, 34737, 50844, 42112, 42113, 50838, 50839, 33628, 33629),
 }
-_GEO_KEYS, _IMAGEJ = 34735, 50839
+_COLOR_MAP, _GEO_KEYS, _IMAGEJ = 320, 34735, 50839
+# Tags that only point at a record, such as EXIF. They are named as left out, with all of that.
+_RECORDS = set(TIFF.TAG_READERS) - {_COLOR_MAP, _IMAGEJ}
+_COG_TRAILER_BYTES = 4  # GDAL repeats the end of each tile
 _TIFF_MAGIC = rb"II[*+]\0|MM\0[*+]"
 _OTHER_MAGIC = rb"\0*(\x89PNG\r\n|\xff\xd8\xff[\xdb\xe0\xe1]|\x93NUMPY|GIF8[79]a|RIFF)"
 
@@ -77,20 +81,15 @@ def check_chain(file: BinaryIO) -> None:
 
 
 def check_last_directory(handle: BinaryIO) -> None:
-    """Refuse an output of ours that is cut in its last directory, which may follow its pixels.
-
-    Each such directory ends with a copy of the values that do not fit in its tags. Nothing points
-    at that copy, so reading does not miss it.
-    """
+    """Refuse an output of ours that is cut in its last directory, which may follow its pixels."""
     handle.seek(0)
     with TiffFile(handle, name="output") as file:
-        last, link_size = file.pages[-1].aspage(), file.tiff.offsetsize
-        if file.pages.first.software == SOFTWARE and last.offset > last.dataoffsets[0]:
-            sizes = (tag.valuebytecount for tag in last.tags.values())
-            copied = sum(size for size in sizes if size > link_size)
-            end = (file.pages.next_page_offset or 0) + link_size + copied
-            if end > file.filehandle.size or len(last.tags) < len(tag_codes(last)):
-                raise ValueError("it is truncated")
+        last = file.pages[-1].aspage()
+        is_cut = _directory_end(last) > file.filehandle.size or len(last.tags) < len(
+            tag_codes(last)
+        )
+        if is_cut and file.pages.first.software == SOFTWARE:
+            raise ValueError("it is truncated")
 
 
 def tag_codes(page: TiffPage) -> list[int]:
@@ -120,14 +119,48 @@ def damaged_tags(page: TiffPage) -> Iterator[str]:
 
 def check_alone(file: TiffFile, data: bytes) -> None:
     """Refuse a pipe in which another file follows this one."""
-    end = 0
-    for page in (each.aspage() for each in file.pages):
-        ends = [tag.valueoffset + tag.valuebytecount for tag in page.tags.values()]
-        ends += map(sum, zip(page.dataoffsets, page.databytecounts, strict=False))
-        end = max(end, *ends)
+    end, _ = _end_of(file)
     starts = (match.start() for match in re.compile(_TIFF_MAGIC).finditer(data, end))
     if re.compile(_OTHER_MAGIC).match(data, end) or any(_is_tiff(data, at) for at in starts):
         raise FormatError("it holds several pictures", hint="give each as a file of its own")
+
+
+def has_trailer(file: TiffFile) -> bool:
+    """Tell whether more than padding follows all that the file refers to."""
+    handle, (end, is_known) = file.filehandle, _end_of(file)
+    if not is_known or end >= handle.size:
+        return False
+    handle.seek(end + _COG_TRAILER_BYTES * bool(file.gdal_structural_metadata))
+    return any(chunk.strip(PADDING) for chunk in iter(lambda: handle.read(CHUNK), b""))
+
+
+def _end_of(file: TiffFile) -> tuple[int, bool]:
+    """Return where the pages end, and False if a record of unknown length goes on from there."""
+    ends: list[tuple[int, bool]] = []
+    for page in _with_subifds(reversed(file.pages)):
+        pixels = max(map(operator.add, page.dataoffsets, page.databytecounts), default=0)
+        ends += [(pixels, True), (_directory_end(page), True)]
+        ends += [(t.valueoffset + t.valuebytecount, t.code not in _RECORDS) for t in page.tags]
+        ends = [max(ends)]
+        if ends[0][0] >= file.filehandle.size:  # in most files, the last page settles it
+            return ends[0]
+    if file.is_imagej or file.is_shaped or file.is_stk:
+        # The later frames of such a stack may follow the first, with no pages of their own.
+        stacks = (each for each in file.series if each.is_truncated)
+        ends += [(each.keyframe.dataoffsets[0] + each.nbytes, True) for each in stacks]
+    return max(ends)
+
+
+def _directory_end(page: TiffPage) -> int:
+    """Return where a page's directory ends.
+
+    Those that tifffile puts behind the pixels of a stack each end with a copy of the values that do
+    not fit in the tags. Nothing points at that copy, so reading does not miss it.
+    """
+    layout, sizes = page.parent.tiff, (tag.valuebytecount for tag in page.tags)
+    end = page.offset + layout.tagnosize + len(tag_codes(page)) * layout.tagsize + layout.offsetsize
+    has_copy = page.index and page.is_final and page.offset > page.dataoffsets[0]
+    return end + sum(size for size in sizes if size > layout.offsetsize) if has_copy else end
 
 
 def _is_tiff(data: bytes, start: int) -> bool:
@@ -371,8 +404,12 @@ def _is_photograph(page: TiffPage) -> bool:
 
 def all_pages(file: TiffFile) -> list[TiffPage]:
     """Return the file's pages, each followed by those in its SubIFDs."""
-    pages = (page.aspage() for page in file.pages)
-    return [each.aspage() for page in pages for each in (page, *(page.pages or ()))]
+    return list(_with_subifds(file.pages))
+
+
+def _with_subifds(pages: Iterable[Any]) -> Iterator[TiffPage]:
+    for page in (each.aspage() for each in pages):
+        yield from (each.aspage() for each in (page, *(page.pages or ())))
 
 
 def is_smaller_copy(page: TiffPage, full: TiffPage) -> bool:

@@ -22,6 +22,7 @@ from tensortool.formats.fit import UINT8
 from tensortool.formats.format import ReadOptions
 from tensortool.formats.metadata import UNITS_PER_INCH, Fate
 from tensortool.formats.picture import (
+    TRAILER,
     chosen_frames,
     decoding_errors,
     viewing_steps,
@@ -42,6 +43,7 @@ from tensortool.formats.tiff.pages import (
     damaged_tags,
     describe,
     full_pages,
+    has_trailer,
     is_slide,
     is_smaller_copy,
     level_keys,
@@ -70,7 +72,7 @@ _TEXT = {*fates.TEXT_TAGS, TIFF.TAGS["PageName"], TIFF.TAGS["GDAL_METADATA"]}
 
 
 def _accounted(spec: ArraySpec, pages: list[TiffPage], options: ReadOptions) -> ArraySpec:
-    """Account for the tags of these pages, for their description, and for any other pages."""
+    """Account for the tags of these pages, for their description, and for the rest of the file."""
     first, file = pages[0], pages[0].parent
     found: dict[str, Any] = {}
     codes = set(tag_codes(first)).union(*(page.tags.keys() for page in pages[1:]))
@@ -96,7 +98,7 @@ def _accounted(spec: ArraySpec, pages: list[TiffPage], options: ReadOptions) -> 
     has_more = len(pages) < len(file.pages) or _SUBIFDS in codes
     if has_more and not is_picked and _has_other_pages(pages, options):
         spec = spec.leaving_out("its other pages")
-    return spec
+    return spec.leaving_out(TRAILER) if has_trailer(file) else spec
 
 
 def _has_own_text(page: TiffPage, first: TiffPage, code: int) -> bool:
