@@ -33,7 +33,8 @@ def header(data: bytes, options: ReadOptions, note: Note) -> Header:
     end = iso_boxes.end_of_file(data)
     if end > len(data):  # libheif would drop the metadata there without a word
         tolerate("it is truncated", "HEIC", options, note)
-    file = _open(data[:end], thread_count(options.threads))
+    shown = iso_boxes.unturned(data[:end]) if options.ignore_orientation else data[:end]
+    file = _open(shown, thread_count(options.threads))
     chosen_frames(len(file), options.frame)
     image = file[file.primary_index if options.frame is None else options.frame]
     info, (width, height), bands = image.info, image.size, image.mode.partition(";")[0]
@@ -52,13 +53,8 @@ def header(data: bytes, options: ReadOptions, note: Note) -> Header:
     }
     spec = iso_boxes.account(spec, data[:end], options)
     spec = spec.leaving_out(*(part for part, is_there in attachments.items() if is_there))
-    if options.ignore_orientation:
-        note("--ignore-orientation has no effect on HEIC, whose decoder turns the picture")
-
-    def decode() -> Array:
-        return np.asarray(image)
-
-    picture = tagged(Header(spec, decode), Metadata(info["exif"], info.get("xmp")), options)
+    metadata = Metadata(info["exif"], info.get("xmp"))
+    picture = tagged(Header(spec, lambda: np.asarray(image)), metadata, options)
     # libheif applies the container's rotation, which the EXIF only repeats.
     return picture._replace(orientation=1, rest=lambda: data[end:], frame_count=len(file))
 

@@ -1,5 +1,6 @@
 """The nested boxes of which AVIF, HEIC and JP2 files are made (ISO/IEC 14496-12 and 23008-12)."""
 
+import re
 import struct
 from collections.abc import Iterator
 
@@ -47,9 +48,10 @@ def end_of_file(data: bytes) -> int:
     return position
 
 
-def has_brand(data: bytes, brand: bytes) -> bool:
-    """Tell whether an AVIF or HEIC file lists this among the kinds that it is."""
-    return brand in data[8 : int.from_bytes(data[:4])]
+def unturned(data: bytes) -> bytes:
+    """Return a HEIC file with a rotation of 0 in place of every rotation and mirroring."""
+    meta = bytes(_meta(data))
+    return data.replace(meta, re.sub(rb"(?s)(?<=\0\0\0\x09)(irot|imir).", b"irot\0", meta), 1)
 
 
 def account(spec: ArraySpec, data: bytes, options: ReadOptions) -> ArraySpec:
@@ -57,7 +59,7 @@ def account(spec: ArraySpec, data: bytes, options: ReadOptions) -> ArraySpec:
     found = dict(boxes(memoryview(data))) | Items(data).primary_properties()
     if (aspect := found.get(b"pasp")) and aspect[:4] == aspect[4:]:
         del found[b"pasp"]
-    if has_brand(data, b"tmap"):
+    if b"tmap" in data[8 : int.from_bytes(data[:4])]:  # among its brands
         spec = spec.leaving_out(GAIN_MAP)
     return FATES.account(spec, {kind.decode("latin1"): None for kind in found}, options)
 
@@ -66,8 +68,7 @@ class Items:
     """The pictures and other items of an AVIF or HEIC file, as its `meta` box lists them."""
 
     def __init__(self, data: bytes) -> None:
-        meta = next((box for kind, box in boxes(memoryview(data)) if kind == b"meta"), _EMPTY)
-        self._meta = dict(boxes(meta[4:]))
+        self._meta = dict(boxes(_meta(data)[4:]))
         self._primary = int.from_bytes(self._meta.get(b"pitm", _EMPTY)[4:])
 
     def primary_properties(self) -> dict[bytes, memoryview]:
@@ -102,6 +103,10 @@ class Items:
             elif kind == b"dimg":
                 pictures -= set(_integers(link[id_size + 2 :], id_size))
         return len(pictures - {self._primary})
+
+
+def _meta(data: bytes) -> memoryview:
+    return next((box for kind, box in boxes(memoryview(data)) if kind == b"meta"), _EMPTY)
 
 
 def _integers(data: memoryview, size: int) -> list[int]:

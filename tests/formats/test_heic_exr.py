@@ -32,6 +32,15 @@ def test_heic_is_turned_once():
     assert b"Someone" in spec.metadata.exif
 
 
+@pytest.mark.parametrize("change", [b"irot\3", b"imir\1"])
+def test_a_heic_s_orientation_can_be_ignored(change, stored):
+    data, notes = (DATA / "turned.heic").read_bytes(), []
+    assert data.count(b"irot\3") == 1
+    pixels, _ = load(stored(data.replace(b"irot\3", change)), notes, ignore_orientation=True)
+    assert np.abs(pixels - gradient(22, 34).astype(int)).mean() < 2
+    assert notes == []
+
+
 def test_deep_heic_keeps_its_bits_and_cicp():
     pixels, spec = load(DATA / "deep.heic")
     assert np.abs(pixels / 4 - gradient(22, 34)).mean() < 2
