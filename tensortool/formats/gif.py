@@ -201,8 +201,39 @@ def _still(file: _File, options: ReadOptions, note: Note) -> Header:
 
 
 def _animation(file: _File, chosen: range, options: ReadOptions, note: Note) -> Header:
-    if options.palette == "keep":
-        note("the frames of an animated GIF need not share a palette, so they are read as colour")
+    first = file.frames[0]
+    if options.palette == "keep" and not first.is_grey:
+        if picture := _as_indices(file, chosen, options, note):
+            return picture
+        note("the frames of this animated GIF do not share a palette, so they are read as colour")
+    picture = _played(file, file.frames, chosen, options, note)
+    if first.transparent is not None or not animation.is_opaque(picture):
+        return picture
+    pixels = picture.decode()
+    is_grey = first.is_grey and (pixels[..., 1:3] == pixels[..., :1]).all()
+    return animation.with_channels(picture, 1 if is_grey else 3)
+
+
+def _as_indices(file: _File, chosen: range, options: ReadOptions, note: Note) -> Header | None:
+    """Return an animation as indices, or None if no one palette serves all its frames."""
+    first, keys = file.frames[0], {each.transparent for each in file.frames}
+    if any(each.colors != first.colors for each in file.frames):
+        return None
+    greys = [each._replace(colors=_GREYS) for each in file.frames]
+    picture = _played(file, greys, chosen, options, note)
+    if first.transparent is not None and len(keys) == 1:
+        pixels = picture.decode()
+        pixels[pixels[..., -1] == 0] = first.transparent
+    elif first.transparent is not None or not animation.is_opaque(picture):
+        return None
+    picture = animation.with_channels(picture, 1)
+    return picture._replace(spec=picture.spec._replace(palette=first.palette))
+
+
+def _played(
+    file: _File, stored: list[_Stored], chosen: range, options: ReadOptions, note: Note
+) -> Header:
+    """Draw the frames over each other, in RGBA."""
     check_memory("a frame", 4 * file.height * file.width, options.max_memory)
     frames = [
         animation.Frame(
@@ -210,19 +241,12 @@ def _animation(file: _File, chosen: range, options: ReadOptions, note: Note) -> 
             blends=number > 0 and each.transparent is not None,
             decode=functools.partial(each.in_color, options, note),
         )
-        for number, each in enumerate(file.frames)
+        for number, each in enumerate(stored)
     ]
     canvas = np.zeros((file.height, file.width, 4), np.uint8)
-    shown = zip(
-        animation.play(frames, canvas, options), (frame.duration for frame in frames), strict=True
-    )
+    shown = zip(animation.play(frames, canvas, options), (f.duration for f in frames), strict=True)
     spec = picture_spec(len(chosen), *canvas.shape)._replace(plays=file.plays)
-    picture, first = animation.stacked(shown, chosen, spec, options), file.frames[0]
-    if first.transparent is not None or not animation.is_opaque(picture):
-        return picture
-    pixels = picture.decode()
-    is_grey = first.is_grey and (pixels[..., 1:3] == pixels[..., :1]).all()
-    return animation.with_channels(picture, 1 if is_grey else 3)
+    return animation.stacked(shown, chosen, spec, options)
 
 
 def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) -> Encoded:
@@ -247,14 +271,11 @@ def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) ->
 def _description(spec: ArraySpec) -> dict[str, Any]:
     text = spec.metadata.text if spec.metadata else ()
     comment = "\n".join(words if key == "Comment" else f"{key}: {words}" for key, words in text)
-    return {"comment": comment.encode(errors="surrogateescape"), **_looping(spec)}
-
-
-def _looping(spec: ArraySpec) -> dict[str, int]:
-    """Return the loop count. GIF counts the repeats after the first play, and 0 is for ever."""
-    if spec.durations is None or spec.plays == 1:
-        return {}
-    return {"loop": min(max(spec.plays - 1, 0), _MAX_COUNT)}
+    settings: dict[str, Any] = {"comment": comment.encode(errors="surrogateescape")}
+    if spec.durations is not None and spec.plays != 1:
+        # GIF counts the repeats after the first play, and 0 is for ever.
+        settings["loop"] = min(max(spec.plays - 1, 0), _MAX_COUNT)
+    return settings
 
 
 def _index(frame: Array, note: Note) -> tuple[Array, bytes]:

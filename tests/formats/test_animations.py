@@ -117,3 +117,17 @@ def test_a_frame_that_reaches_beyond_the_screen_is_cut_off(stored):
     parts += GifImagePlugin.getdata(large, offset=(2, 0), include_color_table=True)
     pixels, _ = load(stored(b"".join(parts) + b";"))
     assert np.atleast_3d(pixels[1])[..., 0].tolist() == [[50, 50, 200, 200]] * 3
+
+
+@pytest.mark.parametrize("alpha", [b"\xff\xff\xff\xff", b"\xff\xff\0\xff"])
+def test_a_gif_whose_frames_share_a_palette_gives_its_indices(alpha, tmp_path):
+    colors = np.column_stack([noise((4, 3)), np.frombuffer(alpha, np.uint8)]).tobytes()
+    path, indices, notes = tmp_path / "a.gif", noise((3, 8, 10)) % 4, []
+    save(path, indices, named("NHW", palette=colors, durations=(50,) * 3))
+    found, spec = load(path, notes, palette="keep")
+    assert_same(found, indices)
+    assert (spec.palette[:16], spec.durations, notes) == (colors, (50,) * 3, [])
+    assert_same(load(path, palette="keep", frame=2)[0], indices[2])
+    save(path, frames := noise((3, 8, 10, 3)), named("NHWC", durations=(50,) * 3))
+    assert_same(load(path, notes, palette="keep")[0], frames)
+    assert "do not share a palette" in notes[0]
