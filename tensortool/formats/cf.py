@@ -57,12 +57,12 @@ class Variable(NamedTuple):
 
 @dataclass(frozen=True)
 class MarkHoles(Pointwise):
-    """Gives the one no-data value to every sample that is missing in any of CF's ways."""
+    """Gives the one no-data value to every sample that has another marker, or is out of range."""
 
     nodata: float
     others: tuple[float, ...]
-    low: float
-    high: float
+    low: float = -math.inf
+    high: float = math.inf
 
     @property
     def changes_nothing(self) -> bool:

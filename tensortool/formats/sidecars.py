@@ -85,9 +85,8 @@ def with_sidecars(
             spec = _with_bands(spec, root, options)
             system = _checked_system(root.findtext("SRS", "")) or system
             # Of a PNG file alone, GDAL prefers the world file.
-            if (text := root.findtext("GeoTransform")) and (
-                affine is None or input.format != "png"
-            ):
+            text = root.findtext("GeoTransform")
+            if text and (affine is None or input.format != "png"):
                 affine = _matrix(np.reshape(_numbers(text), (2, 3))[:, (1, 2, 0)])
     if affine is not None or system:
         spec = _placed(spec, inner if affine is None else affine, system)
@@ -100,7 +99,8 @@ def with_sidecars(
         source.spec = spec._replace(storage=spec.storage._replace(sidecars=had))
     if Sidecar.MASK in paths:
         with _naming(paths[Sidecar.MASK]):
-            source = masked(source, _read_mask(paths[Sidecar.MASK], input), options, note)
+            mask = _read_mask(paths[Sidecar.MASK], input)
+        source = masked(source, mask, options, note)
     steps = tags.nodata_steps(source.spec) + input.steps
     if is_told or Sidecar.MASK in paths:
         input = input._replace(draft=None, levels=None)
@@ -154,7 +154,7 @@ def _matrix(rows: np.ndarray) -> np.ndarray:
 
 
 def _read_world(text: str) -> np.ndarray:
-    """A world file lists its matrix by columns, and locates the first pixel's centre."""
+    """Parse a world file, which lists its matrix by columns, for the first pixel's centre."""
     matrix = _matrix(np.reshape(_numbers(text), (3, 2)).T)
     matrix[:2, 2] -= matrix[:2, :2] @ (0.5, 0.5)
     return matrix
@@ -255,9 +255,7 @@ def own_sidecars(path: str, names: Sequence[str]) -> tuple[str, ...]:
         for spelt in (other, other.upper())
         if other != suffix.lower() and os.path.isfile(os.path.join(folder, stem + spelt))
     )
-    shared = {
-        sidecar for other in others if _may_have_sidecars(other) for sidecar in sidecar_names(other)
-    }
+    shared = set().union(*map(sidecar_names, filter(_may_have_sidecars, others)))
     return tuple(name for name in names if name not in shared)
 
 
@@ -277,7 +275,7 @@ def are_written(path: str, spec: ArraySpec, format: FormatEntry, found: Iterable
 def _planned(
     path: str, spec: ArraySpec, format: FormatEntry
 ) -> tuple[ArraySpec, dict[Sidecar, str]]:
-    """Share a picture's description out: return its own part, and the text of each sidecar."""
+    """Return the spec of what the picture itself must hold, and the text of each sidecar."""
     kinds = set(sidecar_names(os.path.basename(path)).values())
     if not kinds or format.load().abilities.arrays:
         return spec, {}
@@ -311,9 +309,8 @@ def _planned(
     root.extend(_band_elements(channels, count, nodata_of(spec)))
     spec = spec._replace(nodata=None)
     if channels:
-        spec = spec._replace(
-            channels=tuple(Channel(c.role, color=c.color, window=c.window) for c in channels)
-        )
+        shown = tuple(Channel(c.role, color=c.color, window=c.window) for c in channels)
+        spec = spec._replace(channels=shown)
     if len(root):
         ElementTree.indent(root)
         texts[Sidecar.AUX] = ElementTree.tostring(root, "unicode") + "\n"

@@ -212,12 +212,16 @@ def test_a_mask_adds_to_the_holes_of_a_no_data_value(cli):
         assert file.read(1, masked=True).compressed().tolist() == [0, *range(34, 192, 17)]
 
 
-def test_a_mask_that_cannot_be_applied_is_noted(cli):
+def test_a_mask_that_cannot_be_applied_is_noted_and_never_blended(cli):
     bands = np.ones((1, 12, 16), "u1")
     with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True), create("a.tif", bands) as file:
         file.write_colormap(1, {1: (9, 8, 7, 255)})
         file.write_mask(np.eye(12, 16, dtype=bool))
     assert "masked pixels count as data" in cli("info a.tif").stderr
+    blend = "upsample a.tif --size 6,8 --mode bilinear --palette expand -o b.tif"
+    result = cli(blend)
+    assert (result.status != 0, "would be blended in" in result.stderr) == (True, True)
+    assert cli(f"{blend} --nodata none").status == 0
 
 
 def test_a_mask_reaches_every_format_that_can_mark_holes(cli):

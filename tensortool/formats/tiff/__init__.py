@@ -1,21 +1,19 @@
 """TIFF pictures and stacks of any size and depth, through tifffile.
 
 `pages` finds the pages to read and refuses damaged ones, `read` works out the array that they make
-up, and `sources` decodes it. `write` chooses the kind and the layout of an output, and `sinks`
-fills it, or `levels` for a pyramid.
-`fates` lists what becomes of each tag, and `tags`, `geo`, `systems`, `imagej` and
-`microscopy` translate them in both directions.
+up, `sources` reads boxes of it, and `segments` decodes their strips and tiles. `write` chooses the
+kind and the layout of an output, and `sinks` fills it, or `levels` for a pyramid. `fates` lists
+what becomes of each tag, and `tags`, `geo`, `systems`, `imagej` and `microscopy` translate them.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from tensortool.core.boxes import Shape
 from tensortool.core.pipeline import Input, Sink
 from tensortool.core.resources import Note
 from tensortool.core.spec import ArraySpec
 from tensortool.errors import FormatError
 from tensortool.formats.fit import has_same_planes
-from tensortool.formats.format import Format, LevelPlan, LevelSink, ReadOptions, WriteOptions
+from tensortool.formats.format import Format, ReadOptions, WriteOptions
 from tensortool.formats.picture import decoding_errors
 from tensortool.formats.tiff import levels
 from tensortool.formats.tiff.pages import check_last_directory
@@ -27,6 +25,9 @@ from tensortool.system.streams import Stream
 
 class _Tiff(Format):
     abilities = ABILITIES
+    plan_levels = staticmethod(levels.plan_levels)
+    create_levels = staticmethod(levels.create_levels)
+    count_levels = staticmethod(levels.count_levels)
 
     def open(self, stream: Stream, options: ReadOptions, note: Note) -> Iterator[Input]:
         # DICOM begins with 128 free bytes, which may be the header of a TIFF, whole or not.
@@ -46,24 +47,6 @@ class _Tiff(Format):
         if options.is_index_map:
             return index_map_sink(output, spec, options)
         return picture_sink(output, spec, options, note)
-
-    def plan_levels(
-        self, path: str, spec: ArraySpec, options: WriteOptions, note: Note
-    ) -> LevelPlan:
-        return levels.plan_levels(path, spec, options)
-
-    def create_levels(
-        self,
-        output: Output,
-        spec: ArraySpec,
-        shapes: Sequence[Shape],
-        options: WriteOptions,
-        note: Note,
-    ) -> list[LevelSink]:
-        return list(map(LevelSink, levels.create_levels(output, spec, shapes, options, note)))
-
-    def count_levels(self, path: str) -> int:
-        return levels.count_levels(path)
 
     def whole_spec(self, stream: Stream) -> ArraySpec:
         spec = super().whole_spec(stream)

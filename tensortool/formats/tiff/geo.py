@@ -56,7 +56,7 @@ def on_map(affine: np.ndarray | None, keys: GeoKeys, **tags: Any) -> Coordinates
 
 
 def affine_of(coordinates: Coordinates, rows: Ruler, columns: Ruler) -> np.ndarray | None:
-    """Undo `on_map`."""
+    """Return the matrix from a column and a row to a pixel's corner, if the map has one."""
     if columns.unit == PIXEL:
         return None
     affine = np.diag([0.0, 0, 1])
@@ -116,7 +116,7 @@ def read_coordinates(page: TiffPage) -> Coordinates:
 
 
 def with_camera(plane: Coordinates, rpc: list[float]) -> Coordinates:
-    """Add an RPC model that gives lines and samples, as one that gives the rulers' readings."""
+    """Add an RPC model, converted from lines and samples to the rulers' readings."""
     for ruler in filter(None, plane.rulers):
         offset, scale, _ = _RPC_PARTS[ruler.name]
         rpc[offset] = ruler.origin + ruler.spacing * rpc[offset]
@@ -141,9 +141,8 @@ def tags_for(coordinates: Coordinates, rows: Ruler, columns: Ruler) -> list[Tag]
             height_scale, height = coordinates.tag("heights", (0, 0))
             doubles |= {_SCALE: (across, -down, height_scale), _TIE_POINTS: (0, 0, 0, x, y, height)}
         else:
-            doubles[_TRANSFORMATION] = (
-                np.insert(np.insert(affine, 2, 0, 0), 2, 0, 1).ravel().tolist()
-            )
+            with_heights = np.insert(np.insert(affine, 2, 0, 0), 2, 0, 1)
+            doubles[_TRANSFORMATION] = with_heights.ravel().tolist()
     tags: list[Tag] = [(tag, "d", len(each), each, False) for tag, each in doubles.items() if each]
     if directory:
         tags.append((_KEYS, "H", len(directory), directory, False))
@@ -159,7 +158,7 @@ def read_embedded(data: bytes) -> Coordinates | None:
 
 
 def embedded(coordinates: Coordinates, rows: Ruler, columns: Ruler) -> bytes:
-    """Undo `read_embedded`."""
+    """Return a GeoTIFF of one pixel, for a file of another format to hold its coordinates in."""
     file, tags = io.BytesIO(), tags_for(coordinates, rows, columns)
     tifffile.imwrite(file, np.zeros((1, 1), np.uint8), metadata=None, extratags=tags)
     return file.getvalue()
@@ -206,13 +205,12 @@ def _affine(page: TiffPage, points: np.ndarray) -> np.ndarray | None:
 
 
 def camera_of(coordinates: Coordinates, rows: Ruler, columns: Ruler) -> list[float]:
-    """Undo `with_camera`."""
+    """Return the numbers of the RPC tag, which give lines and samples; none without a model."""
     if (readings := coordinates.tag("rpc")) is None:
         return []
     rpc = list(readings)
-    for (offset, scale, polynomials), ruler in zip(
-        _RPC_PARTS.values(), (rows, columns), strict=True
-    ):
+    for name, ruler in (("y", rows), ("x", columns)):
+        offset, scale, polynomials = _RPC_PARTS[name]
         own_offset, own_scale, own_polynomials = _RPC_PARTS[ruler.name]
         rpc[offset] = (readings[own_offset] - ruler.origin) / ruler.spacing
         rpc[scale] = readings[own_scale] / ruler.spacing

@@ -1,7 +1,6 @@
 """Writing a pyramid: as a cloud-optimised GeoTIFF, or with each page's levels in its SubIFDs.
 
-All the tags come first, and then the tiles from the smallest level on. As their sizes are not
-known before, the tiles wait in a nameless file beside the output.
+All the tags come first, and then the tiles from the smallest level on.
 """
 
 import functools
@@ -9,30 +8,32 @@ import io
 import itertools
 import math
 import struct
-import threading
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 import tifffile
 from tifffile import COMPRESSION
 
-from tensortool.core import boxes
-from tensortool.core.boxes import Box, Shape
-from tensortool.core.pipeline import Sink
+from tensortool.core.boxes import Shape
 from tensortool.core.resources import Note, ignore
 from tensortool.core.spec import Array, ArraySpec
 from tensortool.errors import OptionError, library_errors
-from tensortool.formats.format import LevelPlan, WriteOptions
+from tensortool.formats.format import LevelPlan, LevelSink, WriteOptions
 from tensortool.formats.picture import encoding_errors
 from tensortool.formats.raw import BEST_DEFLATE_RATIO
 from tensortool.formats.tiff import fates
 from tensortool.formats.tiff.pages import SOFTWARE, all_pages
-from tensortool.formats.tiff.sinks import Compression, PagesSink, Settings, needs_bigtiff
+from tensortool.formats.tiff.sinks import (
+    Compression,
+    PagesSink,
+    SegmentSink,
+    Settings,
+    Spool,
+    needs_bigtiff,
+)
 from tensortool.formats.tiff.write import Flavor, Pages, flavor_for, pages_for
 from tensortool.steps.nodata import MaskAsNodata, split, without_mask
-from tensortool.system.output import Output, write_errors
-from tensortool.system.threads import for_each, workers_for
+from tensortool.system.output import Output
 
 _TILE_SIDES = (512, 256, 128)  # the first is GDAL's default for a COG
 _MOST_TILE_BYTES = 4 << 20
@@ -50,7 +51,7 @@ _LEADER = struct.Struct("<I")
 _COPY_BYTES = 4 << 20
 
 
-def plan_levels(path: str, spec: ArraySpec, options: WriteOptions) -> LevelPlan:
+def plan_levels(path: str, spec: ArraySpec, options: WriteOptions, note: Note) -> LevelPlan:
     for flag in ("shards", "ome_version"):
         if getattr(options.pyramid, flag) is not None:
             raise OptionError(f"--{flag.replace('_', '-')} is for OME-Zarr, and not for TIFF")
@@ -81,7 +82,7 @@ def _tile(spec: ArraySpec, options: WriteOptions) -> Shape:
 
 def create_levels(
     output: Output, spec: ArraySpec, shapes: Sequence[Shape], options: WriteOptions, note: Note
-) -> list[Sink]:
+) -> list[LevelSink]:
     """Return a sink for each level. The last to finish writes the file."""
     if not output.has_temporary:
         raise OptionError("a pyramid cannot go to a pipe or a device", hint="name a file with -o")
@@ -94,12 +95,15 @@ def create_levels(
     )
     pages = pages_for(spec._replace(storage=storage), flavor, options, note)
     output.check_room(pages.spec.nbytes // BEST_DEFLATE_RATIO)
-    file = _File(output, pages, _tile(spec, options), _has_subifds(spec, flavor), options.threads)
+    file = _File(output, pages, _tile(spec, options), _has_subifds(spec, flavor))
     to_pixels = functools.partial(pages.fitting.pixels, note=note)
-    sinks: list[Sink] = []
+    sinks = []
     for shape in shapes:
-        level = file.add_level((*arrangement.forwards(shape, 1)[:-1], pages.spec.shape[-1]))
-        sinks.append(PagesSink(level, spec._replace(shape=shape), arrangement, to_pixels))
+        stored = (*arrangement.forwards(shape, 1)[:-1], pages.spec.shape[-1])
+        file.levels.append(level := _Level(file, stored, options.threads))
+        sinks.append(
+            LevelSink(PagesSink(level, spec._replace(shape=shape), arrangement, to_pixels))
+        )
     return sinks
 
 
@@ -111,81 +115,42 @@ def count_levels(path: str) -> int:
         return 1 + sum(page.is_reduced and not page.is_mask for page in all_pages(file))
 
 
-class _Level(Sink):
-    """Compresses the tiles of one level's frames, H, W and C."""
+class _Level(SegmentSink):
+    """Compresses the tiles of one level."""
 
-    chunks: Shape
     is_concurrent = True
 
-    def __init__(self, file: "_File", shape: Shape) -> None:
-        self.shape, self._file = shape, file
-        self.chunks = (*(1,) * len(shape[:-3]), *file.tile, shape[-1])
-        grid = [-(-length // chunk) for length, chunk in zip(shape, self.chunks, strict=True)]
-        # For each tile, and any mask's beside it: where in the spool it starts, and its size.
-        self.extents = np.zeros((*grid, 1 + (file.pages.mask_value is not None), 2), np.int64)
+    def __init__(self, file: "_File", shape: Shape, threads: int | None) -> None:
+        super().__init__(shape, file.tile, is_tiled=True, threads=threads)
+        self.shape, self._file, self.padding = shape, file, file.pages.mask_value or 0
+        # Of each tile in the spool, and of any mask's beside it.
+        self.extents = np.zeros((self.count, 1 + file.has_mask, 2), np.int64)
 
-    def write(self, box: Box, values: Array) -> None:
-        def compress(chunk: Box) -> None:
-            place = tuple(side.start // n for side, n in zip(chunk, self.chunks, strict=True))
-            part = values[boxes.relative(chunk, box)]
-            encoded = self._encode(part.reshape(part.shape[-3:]))
-            self.extents[place] = [self._file.hold(data) for data in encoded]
-
-        workers = workers_for(values.nbytes, self._file.threads)
-        for_each(compress, boxes.cover(box, self.chunks), workers)
+    def store(self, number: int, pixels: Array) -> None:
+        file, masks = self._file, []
+        if file.has_mask:
+            pixels, mask = split(pixels, self.padding, file.pages.spec.dtype)
+            masks.append(_MASK_COMPRESSION.encode(mask[..., None]))
+        encoded = file.compression.encode(pixels), *masks
+        self.extents[number] = [file.spool.hold(data) for data in encoded]
 
     def finish(self) -> None:
         if self is self._file.levels[-1]:
             self._file.finish()
 
-    def _encode(self, pixels: Array) -> Iterator[bytes]:
-        pages = self._file.pages
-        if pages.mask_value is None:
-            yield self._file.compression.encode(self._padded(pixels))
-        else:
-            values, mask = split(pixels, pages.mask_value, pages.spec.dtype)
-            yield self._file.compression.encode(self._padded(values))
-            yield _MASK_COMPRESSION.encode(self._padded(mask[..., None]))
-
-    def _padded(self, pixels: Array) -> Array:
-        missing = [(0, side - n) for side, n in zip(self._file.tile, pixels.shape, strict=False)]
-        is_whole = pixels.shape[:2] == self._file.tile
-        return np.ascontiguousarray(pixels if is_whole else np.pad(pixels, [*missing, (0, 0)]))
-
-
-class _Directories(NamedTuple):
-    """The pages of one level, or their mask."""
-
-    level: int
-    is_mask: bool
-
 
 class _File:
     """Holds the tiles of all levels, and in the end writes them behind their tags."""
 
-    def __init__(
-        self, output: Output, pages: Pages, tile: Shape, has_subifds: bool, threads: int | None
-    ) -> None:
-        self.pages, self.tile, self.threads = pages, tile, threads
+    def __init__(self, output: Output, pages: Pages, tile: Shape, has_subifds: bool) -> None:
+        self.pages, self.tile, self.has_mask = pages, tile, pages.mask_value is not None
         self.compression = pages.compression or Compression(COMPRESSION.NONE)
         self.levels: list[_Level] = []
-        self._output, self._has_subifds = output, has_subifds
-        self._spool, self._lock = output.spool(), threading.Lock()
-
-    def add_level(self, shape: Shape) -> Sink:
-        self.levels.append(_Level(self, shape))
-        return self.levels[-1]
-
-    def hold(self, data: bytes) -> tuple[int, int]:
-        """Put a tile in the spool, as it will lie in the file. Return its place and its size."""
-        with self._lock, write_errors(self._output.path):
-            start = self._spool.tell()
-            self._spool.writelines((_LEADER.pack(len(data)), data, data[-_LEADER.size :]))
-        return start, len(data)
+        self.spool, self._output, self._has_subifds = Spool(output), output, has_subifds
 
     def finish(self) -> None:
-        extents = [level.extents.reshape(-1, 2) for level in reversed(self.levels)]
-        starts, sizes = np.concatenate(extents).T
+        extents = np.concatenate([level.extents.reshape(-1, 2) for level in reversed(self.levels)])
+        sizes = extents[:, 1]
         lengths = sizes + 2 * _LEADER.size
         many = self.pages.spec._replace(shape=(len(self.levels), *self.pages.spec.shape))
         with encoding_errors("tiff", self.pages.spec.shape):
@@ -194,46 +159,36 @@ class _File:
             for _ in range(2):
                 first = header.seek(0, io.SEEK_END) + _LEADER.size
                 self._point_at_tiles(header, first + lengths.cumsum() - lengths, sizes)
-        self._output.reserve(header.getbuffer().nbytes + int(lengths.sum()))
-        self._output.write(header.getbuffer())
-        buffer = bytearray()
-        for start, length in zip(starts.tolist(), lengths.tolist(), strict=True):
-            with write_errors(self._output.path):
-                self._spool.seek(start)
-                buffer += self._spool.read(length)
+        buffer = bytearray(header.getbuffer())
+        self._output.reserve(len(buffer) + int(lengths.sum()))
+        for data in self.spool.read(extents):
+            buffer += _LEADER.pack(len(data)) + data + data[-_LEADER.size :]
             if len(buffer) > _COPY_BYTES:
                 self._output.write(buffer)
                 buffer.clear()
         self._output.write(buffer)
-        self._spool.close()
-
-    def _directories(self) -> list[_Directories]:
-        """List the file's directories in GDAL's order, where the first mask follows its page."""
-        pages = [_Directories(level, False) for level in range(len(self.levels))]
-        if self.pages.mask_value is None:
-            return pages
-        masks = [each._replace(is_mask=True) for each in pages]
-        return [pages[0], masks[0], *pages[1:], *masks[1:]]
 
     def _header(self, bigtiff: bool) -> io.BytesIO:
         """Have tifffile write all the directories, with empty tiles."""
         header, is_ome = io.BytesIO(), "ome" in self.pages.settings
         with tifffile.TiffWriter(header, bigtiff=bigtiff, byteorder="<", ome=is_ome) as writer:
             if not self._has_subifds:
-                promises = _COG_PROMISES + _COG_MASK_PROMISE * (self.pages.mask_value is not None)
+                promises = _COG_PROMISES + _COG_MASK_PROMISE * self.has_mask
                 size = f"GDAL_STRUCTURAL_METADATA_SIZE={len(promises):06} bytes\n"
                 writer.filehandle.write((size + promises).encode())
-            for each in self._directories():
-                count = math.prod(self.levels[each.level].extents.shape[:-2])
-                writer.write(itertools.repeat(b"", count), tile=self.tile, **self._settings(each))
+            # GDAL's order is the page, its mask, the other levels, and then their masks.
+            directories = itertools.product(range(1 + self.has_mask), self.levels)
+            for is_mask, level in sorted(directories, key=lambda d: d[1] is not self.levels[0]):
+                settings = self._settings(level, bool(is_mask))
+                writer.write(itertools.repeat(b"", level.count), tile=self.tile, **settings)
         self.compression.declare(header)
         return header
 
-    def _settings(self, directories: _Directories) -> Settings:
-        shape = self.levels[directories.level].shape
-        flags = _REDUCED * bool(directories.level) | _MASK * directories.is_mask
+    def _settings(self, level: _Level, is_mask: bool) -> Settings:
+        shape, is_reduced = level.shape, level is not self.levels[0]
+        flags = _REDUCED * is_reduced | _MASK * is_mask
         common = {"subfiletype": flags, "software": False, "metadata": None}
-        if directories.is_mask:
+        if is_mask:
             of_mask = {"shape": shape[-3:-1], "dtype": bool, "photometric": "mask"}
             return common | of_mask | {"compression": _MASK_COMPRESSION.kind}
         settings = {key: value for key, value in self.pages.settings.items() if key != "ome"}
@@ -242,7 +197,7 @@ class _File:
         if settings["compression"] == COMPRESSION.NONE:
             settings["compression"] = COMPRESSION.ADOBE_DEFLATE
         settings["shape"] = shape if shape[-1] > 1 else shape[:-1]
-        if not directories.level:
+        if not is_reduced:
             own = {"subifds": len(self.levels) - 1} if self._has_subifds else {"metadata": None}
             return settings | own | {"software": SOFTWARE}
         settings["extratags"] = [tag for tag in settings["extratags"] if tag[0] == _NODATA_TAG]

@@ -19,7 +19,7 @@ from tensortool.formats.fit import UINT8
 from tensortool.formats.format import ReadOptions
 from tensortool.formats.picture import PADDING, partial_bits, picture_spec
 from tensortool.formats.tiff.geo import has_damaged_keys
-from tensortool.formats.tiff.sources import needs_libtiff
+from tensortool.formats.tiff.segments import needs_libtiff
 from tensortool.formats.tiff.tags import parse_items
 from tensortool.steps.color import pack
 from tensortool.system.streams import CHUNK
@@ -224,11 +224,8 @@ def check_readable(pages: list[TiffPage], lenient: bool = False) -> None:
     ):
         raise ValueError(f"its colours are {getattr(first.photometric, 'name', 'unknown')}")
     has_only_alpha = first.samplesperpixel == 2 and first.bitspersample == 8
-    if (
-        first.photometric == PHOTOMETRIC.PALETTE
-        and first.samplesperpixel > 1
-        and not has_only_alpha
-    ):
+    is_indexed = first.photometric == PHOTOMETRIC.PALETTE
+    if is_indexed and first.samplesperpixel > 1 and not has_only_alpha:
         raise ValueError("it has both a palette and further channels")
     if min(first.shaped) < 1:
         raise ValueError("it has no pixels")
@@ -291,14 +288,9 @@ def choose(file: TiffFile, pages: list[TiffPage], options: ReadOptions, note: No
             raise FormatError(f"it has no level {key!r}", hint=_ONE_PAGE)
         return ChosenPages(planes[_checked(int(key), len(planes))], planes[0][0])
     pages = _without_thumbnails(pages, note)
-    if (
-        options.key
-        and options.key.isdigit()
-        and len(pages) == 1
-        and (others := _overviews(pages[0]))
-    ):
-        level = _checked(int(options.key), len(others) + 1)
-        return ChosenPages([[*pages, *others][level]], pages[0])
+    if (key := options.key or "").isdigit() and len(pages) == 1 and _overviews(pages[0]):
+        overviews = [*pages, *_overviews(pages[0])]
+        return ChosenPages([overviews[_checked(int(key), len(overviews))]], pages[0])
     return ChosenPages(pages, pages[0], declared[0] if declared else None)
 
 

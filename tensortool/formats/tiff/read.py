@@ -16,7 +16,7 @@ from tensortool.core.axes import check_names, looks_channels_last
 from tensortool.core.coordinates import Coordinates, Placement
 from tensortool.core.pipeline import DecodedSource, Draft, Input, Source, Step, result_of
 from tensortool.core.resources import Loss, Note, ignore
-from tensortool.core.spec import Array, ArraySpec
+from tensortool.core.spec import ArraySpec
 from tensortool.errors import FormatError, LostPixelsError
 from tensortool.formats.fit import UINT8
 from tensortool.formats.format import ReadOptions
@@ -50,19 +50,9 @@ from tensortool.formats.tiff.pages import (
     orientation,
     tag_codes,
 )
+from tensortool.formats.tiff.segments import decode_with_libtiff, needs_libtiff
 from tensortool.formats.tiff.sinks import storage_of
-from tensortool.formats.tiff.sources import (
-    ExpandBesideAlpha,
-    decode_with_libtiff,
-    intensity_steps,
-    mask_of,
-    masked,
-    needs_libtiff,
-    pages_source,
-    raw_source,
-    seekable,
-)
-from tensortool.formats.tiff.tags import with_metadata
+from tensortool.formats.tiff.sources import mask_of, masked, pages_source, raw_source, seekable
 from tensortool.formats.tiff.write import EXACT_AXES
 from tensortool.steps.shape import Reshape, Transpose
 from tensortool.system.streams import Stream
@@ -83,7 +73,7 @@ def _accounted(spec: ArraySpec, pages: list[TiffPage], options: ReadOptions) -> 
         elif tag is None or not isinstance(tag.value, str | bytes | int | tuple):
             spec = spec.leaving_out(fates.TAGS.title(name))
         elif name != "BitsPerSample" or spec.bits:
-            found[name] = tags.carried_value(tag)
+            found[name] = int(tag.dtype), tag.count, tag.value
     if first.photometric == PHOTOMETRIC.MINISWHITE and geo.keys_of(spec.coordinates) is not None:
         found["MinIsWhite"] = True
     spec = fates.TAGS.account(spec, found, options)
@@ -133,7 +123,7 @@ def _with_tags(
         coordinates=_resolution(tagged, names),
         storage=storage_of(page),
     )
-    spec = with_metadata(spec, tagged, options)
+    spec = tags.with_metadata(spec, tagged, options)
     if is_geotiff(tagged):
         spec = _with_color_table(geo.placed(geo.read_coordinates(tagged), spec), page, options)
     elif kind == "ome" or (kind == "shaped" and file.is_ome):
@@ -146,10 +136,8 @@ def _with_tags(
         spec = microscopy.describe_metamorph(spec, file)
     elif set(names[: names.index("H")]) & set("TZC"):
         spec = spec._replace(storage=spec.storage._replace(flavor=microscopy.NAMED_STACK))
-    if is_geotiff(tagged) or kind != "imagej":
-        spec = spec.leaving_out(
-            *["its colour table"] * ("ColorMap" in page.tags and not spec.palette)
-        )
+    if "ColorMap" in page.tags and not spec.palette and (is_geotiff(tagged) or kind != "imagej"):
+        spec = spec.leaving_out("its colour table")
     if is_geotiff(tagged) and (file.is_ome or file.is_imagej):
         spec = spec.leaving_out("its description as a stack")
     steps = tagged.imagelength / page.imagelength, tagged.imagewidth / page.imagewidth
@@ -243,7 +231,8 @@ def _open_chosen(
         spec = with_straight_alpha(spec, options)
 
     if needs_libtiff(first):
-        source: Source = DecodedSource(spec, functools.partial(_decode_whole, pages, spec))
+        decode = functools.partial(decode_with_libtiff, pages, spec.shape)
+        source: Source = DecodedSource(spec, decode)
         steps: tuple[Step, ...] = ()
     else:
         stored, steps = _as_stored(spec, first, len(frames))
@@ -252,11 +241,9 @@ def _open_chosen(
         else:
             source = raw_source(stream, first, stored, skipped=frames.start)
     # In a GeoTIFF, values are data and not greys.
-    recoloring = intensity_steps(first, spec)
-    if recoloring and is_geotiff(found.base):
-        recoloring = ()
+    recoloring = () if is_geotiff(found.base) else tags.intensity_steps(first, spec)
     if spec.palette is not None and first.samplesperpixel > 1:
-        recoloring = (ExpandBesideAlpha(axis=-1, channels=4, in_channels=2, palette=spec.palette),)
+        recoloring = (tags.ExpandBesideAlpha(-1, channels=4, in_channels=2, palette=spec.palette),)
         (spec,) = result_of(recoloring, (spec,))
     if may_have_mask and (mask := mask_of(first)) is not None:
         plane = pages_source(stream, [mask], ArraySpec(mask.shape, UINT8))
@@ -266,11 +253,6 @@ def _open_chosen(
         options = options._replace(palette="keep")
     viewing = viewing_steps(spec, orientation(first), options, note)
     return Input(source, steps + recoloring + viewing, "tiff")
-
-
-def _decode_whole(pages: list[TiffPage], spec: ArraySpec) -> Array:
-    with decoding_errors("tiff"):
-        return decode_with_libtiff(pages).reshape(spec.shape)
 
 
 def _index_map(

@@ -8,6 +8,7 @@ import itertools
 import math
 import os
 import threading
+from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO, NamedTuple
 
@@ -162,60 +163,84 @@ def _emptied(path: str) -> BinaryIO:
     return file
 
 
-class _SegmentSink(Sink):
-    """Cuts boxes into strips or tiles, which are numbered in the order of the file."""
+class SegmentSink(Sink):
+    """Cuts boxes of frames, H, W and C into strips or tiles. Only a strip may be short."""
 
     chunks: boxes.Shape
+    # What a tile holds beyond the picture.
+    padding: float = 0
 
     def __init__(
-        self, output: Output, spec: ArraySpec, segment: tuple[int, int], settings: Settings
+        self, shape: boxes.Shape, segment: boxes.Shape, is_tiled: bool, threads: int | None
     ) -> None:
-        *frames, _, _, channels = spec.shape
-        self.chunks = (*(1,) * len(frames), *segment, channels)
-        self._output, self._spec, self._settings = output, spec, settings
-        self._grid = [-(-n // chunk) for n, chunk in zip(spec.shape, self.chunks, strict=True)]
-        self._count = math.prod(self._grid)
+        self.chunks = (*(1,) * len(shape[:-3]), *segment, shape[-1])
+        self.grid = tuple(-(-n // chunk) for n, chunk in zip(shape, self.chunks, strict=True))
+        self.count, self._is_tiled, self._threads = math.prod(self.grid), is_tiled, threads
 
-    def _segment(self, chunk: Box, box: Box, values: Array) -> tuple[int, Array]:
-        """Return the number and the pixels of the segment that is one chunk of a box."""
-        place = [side.start // length for side, length in zip(chunk, self.chunks, strict=True)]
-        part = values[boxes.relative(chunk, box)]
-        if "tile" in self._settings and part.shape != self.chunks:  # only a strip may be short
-            padded = np.zeros(self.chunks, self._spec.dtype)
-            padded[boxes.whole(part.shape)] = part
-            part = padded
-        pixels = np.ascontiguousarray(part, self._spec.dtype).reshape(part.shape[-3:])
-        return int(np.ravel_multi_index(place, self._grid)), pixels
+    @abstractmethod
+    def store(self, number: int, pixels: Array) -> None:
+        """Take the contiguous rows, columns and samples of a segment, from any thread."""
+
+    def write(self, box: Box, values: Array) -> None:
+        dtype = values.dtype.newbyteorder("=")
+
+        def cut(part: boxes.ChunkPart) -> None:
+            pixels = values[part.in_box]
+            if self._is_tiled and pixels.shape != self.chunks:
+                pixels = np.full(self.chunks, self.padding, dtype)
+                pixels[part.in_chunk] = values[part.in_box]
+            pixels = np.ascontiguousarray(pixels, dtype).reshape(pixels.shape[-3:])
+            self.store(int(np.ravel_multi_index(part.position, self.grid)), pixels)
+
+        workers = workers_for(values.nbytes, self._threads)
+        for_each(cut, boxes.chunk_parts(box, self.chunks), workers)
 
 
-class TiledSink(_SegmentSink):
+class Spool:
+    """A nameless file beside the output, in which compressed segments wait until the last has come.
+
+    A segment's place in the output depends on the sizes of all those before it.
+    """
+
+    def __init__(self, output: Output) -> None:
+        self._file, self._path, self._lock = output.spool(), output.path, threading.Lock()
+
+    def hold(self, data: bytes) -> tuple[int, int]:
+        """Return the segment's extent: where it starts, and its size."""
+        with self._lock, write_errors(self._path):
+            return self._file.tell(), self._file.write(data)
+
+    def read(self, extents: Array) -> Iterator[bytes]:
+        """Give back the segments in this order."""
+        with write_errors(self._path):
+            for start, size in extents:
+                self._file.seek(start)
+                yield self._file.read(size)
+
+
+class TiledSink(SegmentSink):
     """Uncompressed tiles. They are all of one size, so each one's place is known from the start."""
 
-    def __init__(
-        self, output: Output, spec: ArraySpec, segment: tuple[int, int], settings: Settings
-    ) -> None:
-        super().__init__(output, spec, segment, settings)
-        self._tile_bytes = math.prod(self.chunks) * spec.dtype.itemsize
-        size = self._count * self._tile_bytes
+    def __init__(self, output: Output, spec: ArraySpec, settings: Settings) -> None:
+        super().__init__(spec.shape, settings["tile"], is_tiled=True, threads=1)
+        self._output, self._tile_bytes = output, math.prod(self.chunks) * spec.dtype.itemsize
+        size = self.count * self._tile_bytes
         output.reserve(size)
-        header = self._make_header(needs_bigtiff(spec, size, self._count))
+        header = self._make_header(settings, needs_bigtiff(spec, size, self.count))
         self._start = len(header)
         output.write(header)
 
-    def write(self, box: Box, values: Array) -> None:
-        for chunk in boxes.cover(box, self.chunks):
-            number, pixels = self._segment(chunk, box, values)
-            data = pixels.reshape(-1).view(np.uint8).data
-            self._output.write_at(self._start + number * self._tile_bytes, data)
+    def store(self, number: int, pixels: Array) -> None:
+        data = pixels.reshape(-1).view(np.uint8).data
+        self._output.write_at(self._start + number * self._tile_bytes, data)
 
-    def _make_header(self, bigtiff: bool) -> bytes:
+    def _make_header(self, settings: Settings, bigtiff: bool) -> bytes:
         """Have tifffile write a file of empty tiles, and point those at what will follow it."""
         header = io.BytesIO()
-        empty_tiles = itertools.repeat(b"", self._count)
-        tifffile.imwrite(header, empty_tiles, bigtiff=bigtiff, **self._settings)
+        tifffile.imwrite(header, itertools.repeat(b"", self.count), bigtiff=bigtiff, **settings)
         header.write(bytes(-header.seek(0, os.SEEK_END) % _ALIGNMENT))
         offsets = itertools.count(header.tell(), self._tile_bytes)
-        per_page = math.prod(self._grid[-3:])
+        per_page = math.prod(self.grid[-3:])
         header.seek(0)
         with tifffile.TiffFile(header) as file:
             for page in file.pages:
@@ -225,53 +250,35 @@ class TiledSink(_SegmentSink):
         return header.getvalue()
 
 
-class CompressedSink(_SegmentSink):
-    """Compressed strips or tiles.
-
-    A segment's place depends on the sizes of all those before it. So they wait in a nameless file
-    beside the output, until the last has come.
-    """
+class CompressedSink(SegmentSink):
+    """Compressed strips or tiles, as `settings` has them."""
 
     def __init__(
         self,
         output: Output,
         spec: ArraySpec,
-        segment: tuple[int, int],
         settings: Settings,
         compression: Compression,
         threads: int | None,
     ) -> None:
-        super().__init__(output, spec, segment, settings)
-        self._compression, self._threads = compression, threads
+        segment = settings.get("tile") or (settings["rowsperstrip"], spec.shape[-2])
+        super().__init__(spec.shape, segment, "tile" in settings, threads)
+        self._output, self._spec, self._compression = output, spec, compression
+        self._settings = settings | compression.settings
         output.reserve(spec.nbytes // BEST_DEFLATE_RATIO)  # to refuse a hopeless result at once
-        self._path = output.share()
-        self._spool = output.spool()
-        self._spool_lock = threading.Lock()
-        # Where in the spool each segment starts, and its size.
-        self._extents = np.zeros((self._count, 2), np.int64)
+        self._path, self._spool = output.share(), Spool(output)
+        self._extents = np.zeros((self.count, 2), np.int64)
 
-    def write(self, box: Box, values: Array) -> None:
-        def compress(chunk: Box) -> None:
-            number, pixels = self._segment(chunk, box, values)
-            data = self._compression.encode(pixels)
-            with self._spool_lock, write_errors(self._output.path):
-                self._extents[number] = self._spool.tell(), len(data)
-                self._spool.write(data)
-
-        for_each(compress, boxes.cover(box, self.chunks), workers_for(values.nbytes, self._threads))
+    def store(self, number: int, pixels: Array) -> None:
+        self._extents[number] = self._spool.hold(self._compression.encode(pixels))
 
     def finish(self) -> None:
+        bigtiff = needs_bigtiff(self._spec, int(self._extents[:, 1].sum()), self.count)
         with write_errors(self._output.path), _emptied(self._path) as file:
-            bigtiff = needs_bigtiff(self._spec, self._spool.tell(), self._count)
-            settings = self._settings | self._compression.settings
-            tifffile.imwrite(file, self._spooled(), bigtiff=bigtiff, **settings)
+            tifffile.imwrite(
+                file, self._spool.read(self._extents), bigtiff=bigtiff, **self._settings
+            )
             self._compression.declare(file)
-        self._spool.close()
-
-    def _spooled(self) -> Iterator[bytes]:
-        for start, size in self._extents:
-            self._spool.seek(start)
-            yield self._spool.read(size)
 
 
 def needs_bigtiff(spec: ArraySpec, data_bytes: int, segment_count: int) -> bool:

@@ -1,4 +1,4 @@
-"""What a TIFF's tags and GDAL's items say of its bands, its no-data value and its origin."""
+"""What a TIFF's tags and GDAL's items say of its samples, its bands and its authorship."""
 
 import math
 import re
@@ -7,17 +7,19 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from tifffile import EXTRASAMPLE, PHOTOMETRIC, TIFF, TiffPage, TiffTag
+from tifffile import EXTRASAMPLE, PHOTOMETRIC, TIFF, TiffPage
 
 from tensortool.core.pipeline import Step
 from tensortool.core.resources import Note
 from tensortool.core.spec import ALPHA, Array, ArraySpec, Channel, Metadata, nodata_of
 from tensortool.formats import picture
+from tensortool.formats.cf import MarkHoles
 from tensortool.formats.format import ReadOptions
 from tensortool.formats.metadata import TEXT_TAGS, Fate
 from tensortool.formats.tiff import fates
 from tensortool.formats.tiff.geo import Tag, is_geotiff
-from tensortool.steps.values import Pointwise
+from tensortool.steps import color
+from tensortool.steps.values import Pixelwise, Pointwise, Recolor
 
 RGB = ("red", "green", "blue")
 
@@ -74,16 +76,62 @@ def nodata_steps(spec: ArraySpec) -> tuple[Step, ...]:
         return ()
     extreme = np.finfo(spec.dtype).max
     is_rounded = _NEARLY * extreme < abs(spec.dtype.type(nodata)) < extreme
-    return (_Replace(math.copysign(extreme, nodata), nodata),) if is_rounded else ()
+    return (MarkHoles(nodata, (math.copysign(extreme, nodata),)),) if is_rounded else ()
 
 
 @dataclass(frozen=True)
-class _Replace(Pointwise):
-    old: float
-    new: float
+class ExpandBesideAlpha(Recolor):
+    """Replaces pixels of an index and alpha with red, green, blue and alpha."""
+
+    palette: bytes
+
+    def describe(self, spec: ArraySpec) -> ArraySpec:
+        return super().describe(spec)._replace(palette=None)
 
     def apply(self, values: Array, note: Note) -> Array:
-        return np.where(values == self.old, values.dtype.type(self.new), values)
+        return np.concatenate([color.expand(values[..., 0], self.palette), values[..., 1:]], -1)
+
+
+def intensity_steps(page: TiffPage, spec: ArraySpec) -> tuple[Step, ...]:
+    """Return the steps for a picture of such pages. Signed and float samples are left alone."""
+    is_intensity = spec.dtype.kind == "u" and page.photometric != PHOTOMETRIC.PALETTE
+    if not is_intensity or not isinstance(page.bitspersample, int):
+        return ()
+    maximum = (1 << page.bitspersample) - 1
+    stretching = (_Stretch(maximum),) if maximum < 255 else ()
+    if page.photometric != PHOTOMETRIC.MINISWHITE:
+        return stretching
+    if page.samplesperpixel == 1:
+        return _Invert(maximum), *stretching
+    return _InvertFirstChannel(len(spec.shape) - 1, page.samplesperpixel, maximum), *stretching
+
+
+@dataclass(frozen=True)
+class _Invert(Pointwise):
+    maximum: int
+
+    def apply(self, values: Array, note: Note) -> Array:
+        return self.maximum - values
+
+
+@dataclass(frozen=True)
+class _InvertFirstChannel(Pixelwise):
+    """Inverts grey, but not alpha or the other channels that follow it."""
+
+    maximum: int
+
+    def apply(self, values: Array, note: Note) -> Array:
+        inverted = values.copy()
+        np.subtract(self.maximum, values[..., 0], out=inverted[..., 0])
+        return inverted
+
+
+@dataclass(frozen=True)
+class _Stretch(Pointwise):
+    maximum: int
+
+    def apply(self, values: Array, note: Note) -> Array:
+        return picture.scale_to_uint8(values, self.maximum)
 
 
 def read_channels(page: TiffPage) -> tuple[Channel, ...] | None:
@@ -216,11 +264,6 @@ def with_metadata(spec: ArraySpec, page: TiffPage, options: ReadOptions) -> Arra
     metadata = Metadata(None, xmp if isinstance(xmp, bytes) else None, text)
     spec = picture.with_metadata(spec, metadata, options)
     return with_items(spec, parse_items(page) or (), page.samplesperpixel, options)
-
-
-def carried_value(tag: TiffTag) -> tuple[int, int, Any]:
-    """Return a tag's type, count and value, which `tags_for` writes again."""
-    return int(tag.dtype), tag.count, tag.value
 
 
 def tags_for(spec: ArraySpec) -> list[Tag]:

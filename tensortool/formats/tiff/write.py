@@ -220,12 +220,17 @@ def pages_for(spec: ArraySpec, flavor: Flavor, options: WriteOptions, note: Note
 def picture_sink(output: Output, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
     flavor = flavor_for(spec, output.path, note)
     pages, settings, compression, fitting, mask_value = pages_for(spec, flavor, options, note)
-    if mask_value is not None:
-        write = functools.partial(_write_masked, output, pages, mask_value, settings, compression)
-        sink: Sink = EncodedSink(pages, write)
-    else:
-        with encoding_errors("tiff", spec.shape):
+
+    def write_masked(pixels: Array) -> None:
+        values, mask = split(pixels, mask_value or 0, pages.dtype)
+        bare = settings | {"metadata": None, "software": SOFTWARE}
+        _write_whole(output, values, bare, compression, mask)
+
+    with encoding_errors("tiff", spec.shape):
+        if mask_value is None:
             sink = _sink(output, pages, settings, compression, options)
+        else:
+            sink = EncodedSink(pages, write_masked)
     if fitting.expands_palette and sink.chunks == pages.shape:
         check_memory("the expanded result", pages.nbytes, options.max_memory)
     return PagesSink(sink, spec, flavor.arrangement, functools.partial(fitting.pixels, note=note))
@@ -248,11 +253,10 @@ def _with_matching_channels(spec: ArraySpec) -> ArraySpec:
     first = spec.channels[0]
     measure = Channel(scale=first.scale, offset=first.offset, unit=first.unit)
     is_shared = len({(c.scale, c.offset, c.unit) for c in spec.channels}) == 1
+    is_shared &= measure != Channel()
     if any(channel._replace(role=measure.role) != measure for channel in spec.channels):
         spec = spec.leaving_out("what it says of each channel")
-    return spec._replace(
-        channels=(measure,) * count if is_shared and measure != Channel() else None
-    )
+    return spec._replace(channels=(measure,) * count if is_shared else None)
 
 
 def _with_each_band_described(pages: ArraySpec) -> ArraySpec:
@@ -341,15 +345,14 @@ def _sink(
     side = next((side for side in _TILE_SIDES if side * side <= pixels), _TILE_SIDES[-1])
     # Tiles on a small or a narrow page would be mostly padding, and ImageJ reads none.
     if height * width > pixels and min(height, width) >= side and "imagej" not in settings:
-        segment = settings["tile"] = (side, side)
+        settings["tile"] = (side, side)
         if compression is None:
-            return TiledSink(output, spec, segment, settings)
+            return TiledSink(output, spec, settings)
     elif compression:
-        settings["rowsperstrip"] = rows = min(math.ceil((pixels or 1) / width), height)
-        segment = (rows, width)
+        settings["rowsperstrip"] = min(math.ceil((pixels or 1) / width), height)
     else:
         return contiguous_sink(output, spec, settings)
-    return CompressedSink(output, spec, segment, settings, compression, options.threads)
+    return CompressedSink(output, spec, settings, compression, options.threads)
 
 
 def _write_whole(
@@ -377,17 +380,3 @@ def _write_whole(
         file.seek(0)
         tifffile.imwrite(file, mask, **_MASK_SETTINGS)
     output.write_whole([file.getbuffer()])
-
-
-def _write_masked(
-    output: Output,
-    spec: ArraySpec,
-    nodata: float,
-    settings: Settings,
-    compression: Compression | None,
-    pixels: Array,
-) -> None:
-    values, mask = split(pixels, nodata, spec.dtype)
-    _write_whole(
-        output, values, settings | {"metadata": None, "software": SOFTWARE}, compression, mask
-    )
