@@ -74,9 +74,8 @@ def stacked(
     check_memory(f"an input of shape {spec.shape}", spec.nbytes, options.max_memory)
     pixels, durations = np.empty(spec.shape, spec.dtype), []
     targets = pixels if len(chosen) > 1 else [pixels]
-    for target, (frame, duration) in zip(
-        targets, islice(shown, chosen.start, chosen.stop), strict=True
-    ):
+    wanted = islice(shown, chosen.start, chosen.stop)
+    for target, (frame, duration) in zip(targets, wanted, strict=True):
         target[...] = frame.reshape(target.shape)
         durations.append(duration)
     return Header(spec._replace(durations=tuple(durations)), lambda: pixels)

@@ -54,9 +54,8 @@ def header(data: bytes, options: ReadOptions, note: Note) -> Header:
     chosen, items = chosen_frames(count, options.frame), iso_boxes.Items(data)
     properties, shape = items.primary_properties(), (height, width, len(mode))
     rows, columns = _crop(properties.get(b"clap"), height, width)
-    spec = picture_spec(
-        len(chosen), rows.stop - rows.start, columns.stop - columns.start, len(mode)
-    )
+    sides = rows.stop - rows.start, columns.stop - columns.start
+    spec = picture_spec(len(chosen), *sides, len(mode))
 
     def decode_frame(number: int) -> tuple[Array, float]:
         samples, rate, _, ticks = decoder.get_frame(number)

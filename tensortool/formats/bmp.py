@@ -47,11 +47,8 @@ def header(data: bytes, options: ReadOptions, note: Note) -> Header:
         spec = with_one_bit(spec)
     start, is_raw = image.tile[0].offset, image.tile[0].codec_name == "raw"
     row_bits = image.width * depth
-    size = (
-        (row_bits + 31) // 32 * 4 * image.height
-        if is_raw
-        else int.from_bytes(data[34:38], "little")
-    )
+    raw_size = (row_bits + 31) // 32 * 4 * image.height
+    size = raw_size if is_raw else int.from_bytes(data[34:38], "little")
 
     def decode() -> Array:
         # A program may have told Pillow to take truncated files. The last row needs no padding.

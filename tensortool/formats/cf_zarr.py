@@ -13,10 +13,10 @@ import numpy as np
 from tensortool.core.axes import Names
 from tensortool.core.boxes import Shape
 from tensortool.core.coordinates import PIXEL, Coordinates, Ruler
-from tensortool.core.spec import Array, ArraySpec, Channel, DType, Field, nodata_of
+from tensortool.core.spec import Array, ArraySpec, Channel, DType, nodata_of
 from tensortool.formats import cf
 from tensortool.formats.format import Holds, ReadOptions, WriteOptions
-from tensortool.formats.metadata import Along, Fate, Fates
+from tensortool.formats.metadata import Along, Fate, Fates, field_of
 from tensortool.formats.zarr_chunks import Header
 
 DIMENSIONS = "_ARRAY_DIMENSIONS"  # xarray's attribute for the names, in version 2
@@ -144,7 +144,7 @@ def with_group(
     if not is_variable(member):
         return spec.leaving_out(*["the attributes of its group"] * bool(group.attributes))
     spec = _account(spec, {_OF_GROUP + n: v for n, v in group.attributes.items()}, options)
-    variables = {}
+    variables, mappings = {}, cf.referenced(member.attributes, ("grid_mapping",))
     for each, other in coordinates_of(name, member, group).items():
         if math.prod(other.shape) * other.dtype.itemsize > options.max_memory // _SHARE_OF_MEMORY:
             spec = spec.leaving_out(f"{VARIABLES.title(each)}, which needs more --max-memory")
@@ -152,14 +152,12 @@ def with_group(
             spec = spec.leaving_out(VARIABLES.title(each))
         else:
             attributes = {n: v for n, v in _decoded(other).items() if n != DIMENSIONS}
-            # A grid mapping's parameters are too many to list.
-            is_mapping = each in cf.referenced(member.attributes, ("grid_mapping",))
-            fates = [Fate.PRIVATE] * (not options.keep_metadata) + [Fate.UNKNOWN] * (not is_mapping)
-            for hidden in [
-                n for n in attributes if FATES.fate(n) in fates and not options.in_place
-            ]:
-                del attributes[hidden]
-                spec = spec.leaving_out(FATES.title(hidden))
+            # A grid mapping's parameters are too many to list, so its unknown attributes stay.
+            dropped = {Fate.PRIVATE: not options.keep_metadata, Fate.UNKNOWN: each not in mappings}
+            for key in list(attributes):
+                if dropped.get(FATES.fate(key)) and not options.in_place:
+                    del attributes[key]
+                    spec = spec.leaving_out(FATES.title(key))
             variables[each] = cf.Variable(other.dimensions or (), other.read(), attributes)
     lengths = dict(zip(member.dimensions or (), spec.shape, strict=True))
     for each, variable in variables.items():
@@ -167,7 +165,7 @@ def with_group(
         if any(lengths.get(str(dimension), length) != length for dimension, length in sides):
             raise ValueError(f"the coordinate {each!r} does not have the lengths of {name!r}")
     spec = _with_fields(spec, {n: _dumped(v) for n, v in variables.items()}, "its coordinates")
-    mapping = next(map(variables.get, cf.referenced(member.attributes, ("grid_mapping",))), None)
+    mapping = next(map(variables.get, mappings), None)
     rulers = _rulers(list(map(str, lengths)), variables)
     if rulers:
         system = cf.reference_system(mapping.attributes) if mapping else None
@@ -224,11 +222,10 @@ def encoded(attributes: cf.Attributes, dtype: DType) -> dict[str, Any]:
     written = {name: value for name, value in attributes.items() if name != cf.MISSING}
     if cf.MISSING in attributes:
         missing = np.asarray(attributes[cf.MISSING])
-        written |= (
-            {cf.MISSING: missing.real.tolist()}
-            if missing.dtype.kind not in "fc" or np.isfinite(missing).all()
-            else {cf.FILL: missing.item(0)}
-        )
+        if missing.dtype.kind not in "fc" or np.isfinite(missing).all():
+            written[cf.MISSING] = missing.real.tolist()
+        else:  # JSON has no such number
+            written[cf.FILL] = missing.item(0)
     if cf.FILL in written and dtype.kind in "biufc":
         fill = dtype.type(written[cf.FILL])
         parts = [base64.b64encode(struct.pack("<d", n)).decode() for n in (fill.real, fill.imag)]
@@ -270,12 +267,7 @@ def _account(spec: ArraySpec, attributes: cf.Attributes, options: ReadOptions) -
 
 def _with_fields(spec: ArraySpec, values: Mapping[str, Any], title: str = "") -> ArraySpec:
     """Keep these for a Zarr output. With no title they only tell the layout, and are no loss."""
-    fields = (
-        Field(
-            VARIABLES.family, name, title, *(value[::-1] if isinstance(value, Along) else [value])
-        )
-        for name, value in values.items()
-    )
+    fields = (field_of(VARIABLES.family, name, title, value) for name, value in values.items())
     return spec._replace(fields=(*spec.fields, *fields))
 
 

@@ -73,7 +73,7 @@ FATES = Fates(
 )
 
 
-class ExrFile:
+class _File:
     """The first part of a file, and the headers of all."""
 
     def __init__(self, data: bytes) -> None:
@@ -129,10 +129,7 @@ class ExrFile:
 
     def with_records(self, records: bytes) -> Encoded:
         """Return a file of one part with more attributes, which move all its chunks."""
-        offsets, view = (
-            [offset + len(records) for offset in self._offsets()],
-            memoryview(self._data),
-        )
+        offsets, view = [at + len(records) for at in self._offsets()], memoryview(self._data)
         table = struct.pack(f"<{len(offsets)}Q", *offsets)
         return [view[: self._table - 1], records + b"\0", table, view[self._table + len(table) :]]
 
@@ -146,9 +143,8 @@ class ExrFile:
         for start, value in self._attributes.values():
             if data[start : value - 4].endswith(b"\0string\0"):
                 text = data[value : value + self._number(value - 4)]
-                if (
-                    valid := text.decode(errors="surrogateescape").encode(errors="replace")
-                ) != text:
+                valid = text.decode(errors="surrogateescape").encode(errors="replace")
+                if valid != text:
                     data = data[:value] + valid + data[value + len(text) :]
         return data
 
@@ -178,7 +174,7 @@ class ExrFile:
         return offsets
 
     def _end_of(self, chunk: int) -> int:
-        """A chunk holds its part's number, its place, its size and then its data."""
+        """Return where a chunk ends. Its data follows its part's number, its place and its size."""
         if not 0 < chunk < len(self._data):
             return len(self._data) + 1
         header = self.headers[self._number(chunk) if self._is_multipart else 0]
@@ -213,7 +209,7 @@ def _read_planes(data: bytes) -> dict[str, Array]:
 
 
 def _check_dtype(spec: ArraySpec) -> None:
-    """float64 is only what holds both the floats and the ids of an EXR input."""
+    """Refuse float64, unless it only stands for an EXR input's mix of floats and integers."""
     if np.float64 in _stored_dtypes(spec).values():
         raise FormatError(
             "EXR cannot hold float64", "round with --dtype float32, or write .tif or .npy"
@@ -221,7 +217,7 @@ def _check_dtype(spec: ArraySpec) -> None:
 
 
 def header(data: bytes, options: ReadOptions, note: Note) -> Header:
-    file = ExrFile(data)
+    file = _File(data)
     header, *others = file.headers
     if file.has_lost_letters and options.keep_metadata:
         note(Loss("letters of its text that are not UTF-8 become ?"))
@@ -291,7 +287,7 @@ def encode(frames: Array, spec: ArraySpec, options: WriteOptions, note: Note) ->
     file = io.BytesIO()
     OpenEXR.File(header, planes).write(file)
     if records := b"".join(FATES.carried(spec).values()):
-        return ExrFile(file.getvalue()).with_records(records)
+        return _File(file.getvalue()).with_records(records)
     return [file.getbuffer()]
 
 

@@ -173,7 +173,7 @@ ON_A_MAP = Holds.SPACING | Holds.POSITION | Holds.ORIENTATION | Holds.REFERENCE_
 
 
 class FateTable(Protocol):
-    """A `metadata.Fates`."""
+    """A `metadata.Fates`, which this module may not import."""
 
     family: str
 
@@ -232,7 +232,7 @@ class Format(Protocol):
     def plan_levels(
         self, path: str, spec: "ArraySpec", options: WriteOptions, note: Note
     ) -> LevelPlan:
-        """Say how a pyramid of this image is stored. A format that can has the next three too."""
+        """Say how a pyramid of this image is stored. The next three methods go with this one."""
         raise OptionError(
             f"{str(options.format).upper()} cannot hold a pyramid",
             hint="give -o a name that ends in .ome.zarr, .ome.tif or, for a COG, .tif",

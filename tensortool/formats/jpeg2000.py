@@ -95,9 +95,8 @@ def header(data: bytes, options: ReadOptions, note: Note) -> Header:
     spec = spec._replace(color=color, bits=used, icc_profile=profile)
     attached = {bytes(box[:16]): bytes(box[16:]) for kind, box in top if kind == b"uuid"}
     metadata = Metadata(attached.get(_EXIF_UUID), attached.get(_XMP_UUID))
-    names = [_name_of(*box) for box in top] + [
-        k.decode("latin1") for k in boxes if k not in dict(top)
-    ]
+    names = [_name_of(*box) for box in top]
+    names += [kind.decode("latin1") for kind in boxes if kind not in dict(top)]
     spec = FATES.account(spec, dict.fromkeys(names), options)
     if not all(map(_OF_AN_ENCODER.match, _walk(bytes(boxes[b"jp2c"]))[1])):
         spec = spec.leaving_out("its comments")

@@ -68,6 +68,12 @@ class Along(NamedTuple):
     entries: tuple[Any, ...]
 
 
+def field_of(family: str, name: str, title: str, value: Any) -> Field:
+    if isinstance(value, Along):
+        return Field(family, name, title, value.entries, value.axes)
+    return Field(family, name, title, value)
+
+
 class Fates:
     """A format's table of what becomes of each item. An item that it does not list is unknown.
 
@@ -110,15 +116,12 @@ class Fates:
         for name, value in found.items():
             if (fate := self.fate(name)) in (Fate.CHANGED, Fate.STALE):
                 continue
-            field = Field(self.family, name, self.title(name))
+            is_hidden = fate is Fate.PRIVATE and not (options.keep_metadata or options.in_place)
             if fate is Fate.UNKNOWN and not (options.in_place and self._keeps_unknown):
-                left_out.append(field.title)
-            elif fate is Fate.PRIVATE and not (options.keep_metadata or options.in_place):
-                fields.append(field)
-            elif isinstance(value, Along):
-                fields.append(field._replace(value=value.entries, axes=value.axes))
+                left_out.append(self.title(name))
             else:
-                fields.append(field._replace(value=value))
+                kept = None if is_hidden else value
+                fields.append(field_of(self.family, name, self.title(name), kept))
         if fields:
             spec = spec._replace(fields=(*spec.fields, *fields))
         return spec.leaving_out(*left_out)
@@ -347,7 +350,8 @@ class Exif:
         data = bytearray(self._data)
         for start in (self._start, int(self._number(self._main, _PHOTO_DIRECTORY))):
             if entries := self._directory(start):
-                kept = [self._data[at : at + _ENTRY_SIZE] for at in self._fresh(entries)]
+                fresh = (at for tag, at in entries.items() if tag not in _STALE)
+                kept = [self._data[at : at + _ENTRY_SIZE] for at in fresh]
                 table = struct.pack(self._order + "H", len(kept)) + b"".join(kept)
                 # The zeros also cut the link to the next directory, which is the thumbnail's.
                 room = len(data[start : self._end_of(start) + 4])
@@ -359,10 +363,6 @@ class Exif:
                 is_last = start + length >= len(data)
                 data[start : start + length] = b"" if is_last else bytes(length)
         return bytes(data)
-
-    @staticmethod
-    def _fresh(entries: dict[int, int]) -> list[int]:
-        return [position for tag, position in entries.items() if tag not in _STALE]
 
     def _directory(self, start: int) -> dict[int, int]:
         """Return the position of each tag's entry."""

@@ -92,10 +92,8 @@ def describe(
     level = image["datasets"][levels(attributes).index(path)]
     changes = [*level.get(_CHANGES, ()), *image.get(_CHANGES, ())]
     rulers = []
-    for axis, (name, scale, origin) in enumerate(
-        zip(names, *_combined(changes, rank), strict=True)
-    ):
-        unit = coordinates.unit_named(axes[axis].get("unit"))
+    for axis, name, scale, origin in zip(axes, names, *_combined(changes, rank), strict=True):
+        unit = coordinates.unit_named(axis.get("unit"))
         is_measured = changes and name in ("T", SLICES, "H", "W")
         is_default = name == "T" and (scale, origin, unit) == (1, 0, None)
         ruler = Ruler.centred(_THEIRS.get(name, name), scale, origin, unit)
@@ -310,10 +308,8 @@ def _names(axes: list[Attributes]) -> tuple[str, ...]:
     spare = [name for name in (SLICES, "H", "W") if name not in names]
     for position, axis in reversed(list(enumerate(axes))):
         if names[position] is None:
-            kind, own = axis.get("type"), str(axis["name"])
-            by_kind = (
-                spare.pop() if kind == "space" else {"time": "T", "channel": "C"}.get(str(kind))
-            )
+            kind, own = str(axis.get("type")), str(axis["name"])
+            by_kind = spare.pop() if kind == "space" else {"time": "T", "channel": "C"}.get(kind)
             names[position] = by_kind or (own if own.isidentifier() else f"axis{position}")
     if len(set(names)) < len(names):
         raise FormatError("its OME metadata lists an axis twice")
@@ -327,11 +323,8 @@ def _combined(changes: list[Attributes], rank: int) -> tuple[list[float], list[f
         if (kind := change["type"]) == "identity":
             continue
         numbers = list(map(float, change[kind])) if kind in ("scale", "translation") else []
-        if (
-            len(numbers) != rank
-            or not math.isfinite(sum(numbers))
-            or (kind == "scale" and 0 in numbers)
-        ):
+        is_flat = kind == "scale" and 0 in numbers
+        if len(numbers) != rank or is_flat or not math.isfinite(sum(numbers)):
             raise FormatError(f"its OME metadata has a {kind!r} that does not fit its {rank} axes")
         if kind == "scale":
             scales = [scale * number for scale, number in zip(scales, numbers, strict=True)]

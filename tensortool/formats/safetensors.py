@@ -42,7 +42,7 @@ class _Tensor(NamedTuple):
     offset: int
 
 
-class WidenBfloat16(Pointwise):
+class _WidenBfloat16(Pointwise):
     """A bfloat16 is the upper half of a float32."""
 
     def describe(self, spec: ArraySpec) -> ArraySpec:
@@ -77,16 +77,14 @@ def _read_header(stream: Stream, size: int) -> tuple[dict[str, _Tensor], dict[st
     return tensors, metadata
 
 
-def _open(stream: Stream, tensor: _Tensor, note: Note) -> Input | None:
-    if tensor.dtype not in _TYPES:
-        return None
+def _open(stream: Stream, tensor: _Tensor, note: Note) -> Input:
     stored = np.dtype(f"<{_TYPES[tensor.dtype]}")
     spec = ArraySpec(tensor.shape, stored.newbyteorder("="))
     input = Input(RawSource(stream, tensor.offset, spec, stored))
     if tensor.dtype != "BF16":
         return input
     note("bfloat16 is widened to float32, which holds every value exactly")
-    return input.then(WidenBfloat16())
+    return input.then(_WidenBfloat16())
 
 
 def _bits(dtype: str) -> int:
@@ -102,8 +100,7 @@ class _Safetensors(Format):
         if stream.size is None:
             # Tensors are read in the order of their names, and a pipe cannot go back.
             with tempfile.TemporaryFile() as copy:
-                while chunk := stream.read(CHUNK):
-                    copy.write(chunk)
+                copy.writelines(iter(lambda: stream.read(CHUNK), b""))
                 size = copy.tell()
                 copy.seek(0)
                 yield from self.open(Stream(cast(BinaryIO, copy), size), options, note)
@@ -113,20 +110,17 @@ class _Safetensors(Format):
         if not tensors:
             raise FormatError("it holds no tensor")
         for key in choose_members(sorted(tensors), options.key, options.every_member):
-            if (input := _open(stream, tensors[key], note)) is not None:
+            if (kind := tensors[key].dtype) in _TYPES:
+                input = _open(stream, tensors[key], note)
                 spec = FATES.account(input.source.spec, metadata, options)
                 rest = ["the checkpoint's names and other tensors"] if options.in_place else []
                 input.source.spec = spec.leaving_out(*rest)
                 yield input._replace(key=key)
             elif options.key is None and len(tensors) > 1:
-                note(
-                    Loss(
-                        f"tensors of type {tensors[key].dtype} are left out, because NumPy has none"
-                    )
-                )
+                note(Loss(f"tensors of type {kind} are left out, because NumPy has none"))
             else:
                 raise FormatError(
-                    f"tensor {key!r} is {tensors[key].dtype}, a type that NumPy does not have",
+                    f"tensor {key!r} is {kind}, a type that NumPy does not have",
                     hint="convert it with PyTorch first",
                 )
 

@@ -63,10 +63,10 @@ def header(data: bytes, options: ReadOptions, note: Note) -> Header:
 
         def decode() -> Array:
             decoder.reset()
-            image = Image.frombytes(
-                mode[:channels], (width, height), decoder.get_next()[0], "raw", mode
+            pixels, _ = decoder.get_next()
+            return np.asarray(
+                Image.frombytes(mode[:channels], (width, height), pixels, "raw", mode)
             )
-            return np.asarray(image)
 
         picture = Header(picture_spec(1, height, width, channels), decode)
     spec = picture.spec._replace(icc_profile=decoder.get_chunk("ICCP"))

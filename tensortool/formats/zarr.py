@@ -8,7 +8,7 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import zarr
@@ -38,16 +38,16 @@ from tensortool.formats.format import (
     choose_members,
 )
 from tensortool.formats.metadata import note_dropped
-from tensortool.formats.raw import TransposedSink
 from tensortool.formats.registry import format_of_store, is_input_file, is_store
 from tensortool.formats.zarr_chunks import (
     Header,
+    Node,
+    ZarrArray,
     ZarrSource,
     create_array,
     has_lost_chunks,
     open_root,
 )
-from tensortool.steps.shape import Transpose
 from tensortool.system.output import Output
 from tensortool.system.store import StoreOutput, files_in
 from tensortool.system.streams import Stream, Url
@@ -70,7 +70,7 @@ def _non_members(group: str) -> list[str]:
         return sorted(each.name for each in entries if is_input_file(each) or is_plain_folder(each))
 
 
-def _choose_arrays(group: zarr.Group, root: str, options: ReadOptions) -> "list[zarr.Array[Any]]":
+def _choose_arrays(group: zarr.Group, root: str, options: ReadOptions) -> list[ZarrArray]:
     key = options.key and options.key.strip("/")
     # Listing a large group is slow, so look for the key first.
     member = group.get(key) if key else group
@@ -90,21 +90,19 @@ def _choose_arrays(group: zarr.Group, root: str, options: ReadOptions) -> "list[
     return [arrays[each] for each in choose_members(sorted(arrays), key, options.every_member)]
 
 
-def _data_variables(group: zarr.Group, arrays: "dict[str, zarr.Array[Any]]") -> list[str]:
+def _data_variables(group: zarr.Group, arrays: dict[str, ZarrArray]) -> list[str]:
     """Return the paths of those arrays that are no other one's coordinates."""
-    members = {
-        array.basename: _member(array) for array in arrays.values() if _lies_in(array, group)
-    }
+    members = {each.basename: _member(each) for each in arrays.values() if _lies_in(each, group)}
     around = cf_zarr.Group(group.attrs, members.get)
     used = set().union(*(cf_zarr.coordinates_of(*each, around) for each in members.items()))
     return [path for path, a in arrays.items() if not (_lies_in(a, group) and a.basename in used)]
 
 
-def _lies_in(array: "zarr.Array[Any]", group: zarr.Group) -> bool:
+def _lies_in(array: ZarrArray, group: zarr.Group) -> bool:
     return array.path.rpartition("/")[0] == group.path
 
 
-def _arrays_under(group: zarr.Group, root: str) -> "Iterator[zarr.Array[Any]]":
+def _arrays_under(group: zarr.Group, root: str) -> Iterator[ZarrArray]:
     """Like `Group.members`, which warns of every stray file."""
     for member in map(group.get, _members_in(group, root)):
         if isinstance(member, zarr.Group):
@@ -113,9 +111,7 @@ def _arrays_under(group: zarr.Group, root: str) -> "Iterator[zarr.Array[Any]]":
             yield member
 
 
-def _input(
-    array: "zarr.Array[Any]", root: "zarr.Group | zarr.Array[Any]", path: str, options: ReadOptions
-) -> Input:
+def _input(array: ZarrArray, root: Node, path: str, options: ReadOptions) -> Input:
     """Describe an array, and account for all that its store holds besides."""
     if max(array.shape, default=0) > sys.maxsize:
         raise ValueError(f"it declares the impossible shape {array.shape}")
@@ -129,10 +125,8 @@ def _input(
             spec = ome_zarr.describe(spec, group.attrs, level, others, options)
             if ome_zarr.LABELS in others and (labels := _label_groups(group)):
                 found = _members_in(cast(zarr.Group, group[ome_zarr.LABELS]), path)
-                unlisted = set(found).difference(name.partition("/")[0] for name in labels)
-                spec = spec.leaving_out(
-                    *(f"its member {'labels/' + n!a}" for n in sorted(unlisted))
-                )
+                unlisted = sorted(set(found).difference(name.partition("/")[0] for name in labels))
+                spec = spec.leaving_out(*(f"its member {'labels/' + n!a}" for n in unlisted))
             # An image's fill value is its background, even if xarray has written it.
             spec, holes = cf_zarr.describe(spec, member._replace(version=3), options)
             image = group
@@ -162,9 +156,7 @@ def _input(
     return input._replace(levels=levels, label_images=keys)
 
 
-def _groups_above(
-    array: "zarr.Array[Any]", root: "zarr.Group | zarr.Array[Any]"
-) -> list[zarr.Group]:
+def _groups_above(array: ZarrArray, root: Node) -> list[zarr.Group]:
     """Return the groups that an array lies in, the nearest first."""
     if not isinstance(root, zarr.Group):
         return []
@@ -181,7 +173,7 @@ def _members_in(group: zarr.Group, root: str) -> list[str]:
     return sorted(each.name for each in folder.iterdir() if format_of_store(str(each)))
 
 
-def _member(array: "zarr.Array[Any]") -> cf_zarr.Member:
+def _member(array: ZarrArray) -> cf_zarr.Member:
     return cf_zarr.Member(
         _dimension_names(array),
         dict(array.attrs),
@@ -224,7 +216,7 @@ def _with_names(spec: ArraySpec, own: Names | None) -> ArraySpec:
     return spec._replace(names=names, storage=Storage(axis_names=renamed))
 
 
-def _dimension_names(array: "zarr.Array[Any]") -> Names | None:
+def _dimension_names(array: ZarrArray) -> Names | None:
     """Return the names that version 3, or else xarray, records."""
     stored = getattr(array.metadata, "dimension_names", None) or array.attrs.get(cf_zarr.DIMENSIONS)
     if not isinstance(stored, list | tuple) or len(stored) != array.ndim or not any(stored):
@@ -241,22 +233,22 @@ def _axis_names(own: Names) -> Names:
         try:
             check_names((*names, name))
         except TensorToolError:
-            name = next(
-                f"axis{n}" for n in itertools.count(axis) if f"axis{n}" not in (*own, *names)
-            )
+            stand_ins = (f"axis{n}" for n in itertools.count(axis))
+            name = next(each for each in stand_ins if each not in (*own, *names))
         names.append(name)
     return tuple(names)
 
 
 def _other_content(path: str, label_names: list[str] | None = None) -> str | None:
-    """Name something in a store that is no part of one array, one level or one CF variable.
+    """Name something in a store that an output would not replace, and so would lose.
 
-    A pyramid, which has `label_names`, also takes the place of all levels, and those of its labels.
+    An output replaces one array, one level, or one CF variable. With `label_names` it is a pyramid,
+    and replaces all levels of the image and of those label images.
     """
     root, arrays, groups = None, [], [""]
     with contextlib.suppress(FormatError), library_errors(_UNREADABLE):
         root = open_root(path)
-        arrays = _own_arrays(root, path) if isinstance(root, zarr.Group) else [root]
+        arrays = _own_arrays(root, path)
         if label_names is not None and isinstance(root, zarr.Group) and _levels(root):
             labels = [each for name, each in _label_groups(root).items() if name in label_names]
             arrays = [array for image in (root, *labels) for array in _levels(image)]
@@ -271,7 +263,7 @@ def _other_content(path: str, label_names: list[str] | None = None) -> str | Non
     return None
 
 
-def _levels(image: zarr.Group) -> "list[zarr.Array[Any]]":
+def _levels(image: zarr.Group) -> list[ZarrArray]:
     found = map(image.get, ome_zarr.levels(image.attrs))
     return [each for each in found if isinstance(each, zarr.Array)]
 
@@ -288,8 +280,10 @@ def _label_groups(image: zarr.Group) -> dict[str, zarr.Group]:
     }
 
 
-def _own_arrays(group: zarr.Group, path: str) -> "list[zarr.Array[Any]]":
-    """Return an image's first level, or else a group's only variable and its coordinates."""
+def _own_arrays(group: Node, path: str) -> list[ZarrArray]:
+    """Return a bare array, an image's first level, or a group's only variable with coordinates."""
+    if not isinstance(group, zarr.Group):
+        return [group]
     names = ome_zarr.levels(group.attrs)[:1]
     if not names:
         arrays = {array.path: array for array in _arrays_under(group, path)}
@@ -300,20 +294,13 @@ def _own_arrays(group: zarr.Group, path: str) -> "list[zarr.Array[Any]]":
     return [array for array in map(group.get, names) if isinstance(array, zarr.Array)]
 
 
-def _owns(array: "zarr.Array[Any]", key: str) -> bool:
+def _owns(array: ZarrArray, key: str) -> bool:
     """Tell whether a file of a store holds an array's metadata, or one of its chunks."""
     prefix = f"{array.path}/" if array.path else ""
     name = key.removeprefix(prefix)
     index = tuple(map(int, re.findall("[0-9]+", name)))[: array.ndim]
     is_chunk = len(index) == array.ndim and name == array.metadata.encode_chunk_key(index)
     return key.startswith(prefix) and (is_chunk or name in _METADATA_FILES)
-
-
-def _create_image(output: StoreOutput, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
-    transpose = Transpose(ome_zarr.arrange(spec, note)[0])
-    (stored,) = transpose.result((spec,))
-    sink = zarr_images.create_levels(output, stored, [stored.shape], options, note)[0].sink
-    return sink if transpose.changes_nothing else TransposedSink(sink, spec, transpose.order)
 
 
 def _create_dataset(
@@ -380,7 +367,7 @@ class _Zarr(Format):
         is_named_ome = output.path.rstrip("/").lower().endswith(ome_zarr.SUFFIX)
         if is_named_ome or spec.storage.flavor == ome_zarr.FLAVOR:
             try:
-                return _create_image(output, spec, options, note)
+                return zarr_images.create_image(output, spec, options, note)
             except ShapeError:
                 if is_named_ome:
                     raise
@@ -389,9 +376,7 @@ class _Zarr(Format):
     def whole_spec(self, stream: Stream) -> ArraySpec:
         assert stream.path is not None
         with library_errors(_UNREADABLE):
-            root = open_root(stream.path)
-            arrays = _own_arrays(root, stream.path) if isinstance(root, zarr.Group) else [root]
-            if any(map(has_lost_chunks, arrays)):
+            if any(map(has_lost_chunks, _own_arrays(open_root(stream.path), stream.path))):
                 raise FormatError("it has lost chunks")
         return super().whole_spec(stream)
 

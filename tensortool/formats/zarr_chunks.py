@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import zarr
@@ -33,6 +33,9 @@ from tensortool.system.output import write_errors
 from tensortool.system.store import StoreOutput, put
 from tensortool.system.streams import Url, changed
 from tensortool.system.threads import for_each, workers_for
+
+ZarrArray: TypeAlias = "zarr.Array[Any]"
+Node: TypeAlias = "zarr.Group | ZarrArray"
 
 _CHUNK_BYTES = 2 << 20
 # A band is read by one thread, since the others have bands of their own.
@@ -120,7 +123,7 @@ def _quickest(codec: Any, dtype: DType) -> Any:
 class _Codecs:
     """Turns a chunk of an array into the bytes of its file, and back."""
 
-    def __init__(self, array: "zarr.Array[Any]") -> None:
+    def __init__(self, array: ZarrArray) -> None:
         metadata, self._pipeline = array.metadata, array.async_array.codec_pipeline
         self._spec = spec = ChunkSpec(
             array.chunks, metadata.dtype, metadata.fill_value, array.config, _BUFFERS
@@ -192,7 +195,7 @@ class ZarrSource(Source):
 
     access = Access.CHUNKED
 
-    def __init__(self, array: "zarr.Array[Any]", spec: ArraySpec, threads: int | None) -> None:
+    def __init__(self, array: ZarrArray, spec: ArraySpec, threads: int | None) -> None:
         if array.dtype.hasobject:
             raise FormatError(
                 "it holds Python objects or strings of varying length, which are never loaded",
@@ -200,7 +203,7 @@ class ZarrSource(Source):
             )
         self.spec, self.chunks = spec, array.chunks
         self._array, self._threads, self._codecs = array, threads, _Codecs(array)
-        self._key_of, self._fill = _keys(array), _fill_value(array)
+        self._fill = _fill_value(array)
 
     def read(self, box: Box, out: Array | None = None) -> Array:
         with library_errors("a chunk of the Zarr store is damaged or unsupported"):
@@ -215,7 +218,7 @@ class ZarrSource(Source):
                     own = tuple(slice(a.start + b.start, a.start + b.stop) for a, b in sides)
                     values[part.in_box] = self._array[own]
                 else:
-                    chunk = self._chunk(self._key_of(part.position))
+                    chunk = self._chunk(_key(self._array, part.position))
                     values[part.in_box] = self._fill if chunk is None else chunk[part.in_chunk]
 
             parts = list(boxes.chunk_parts(box, self.chunks))
@@ -239,18 +242,17 @@ class ZarrSource(Source):
         return None if data is None else self._codecs.decode(data)
 
 
-def _keys(array: "zarr.Array[Any]") -> Callable[[Shape], str]:
-    """Return the function that names the file of the chunk at an index."""
-    prefix, encode = f"{array.path}/" if array.path else "", array.metadata.encode_chunk_key
-    return lambda index: prefix + encode(index)
+def _key(array: ZarrArray, index: Shape) -> str:
+    """Name the file of a chunk."""
+    return f"{array.path}/{array.metadata.encode_chunk_key(index)}".removeprefix("/")
 
 
-def _fill_value(array: "zarr.Array[Any]") -> Any:
-    """Version 2 may declare none."""
+def _fill_value(array: ZarrArray) -> Any:
+    """Return what a missing chunk holds: zero, if an array of version 2 does not say."""
     return np.zeros((), array.dtype) if array.fill_value is None else array.fill_value
 
 
-def open_root(path: str) -> "zarr.Group | zarr.Array[Any]":
+def open_root(path: str) -> Node:
     """Open the store in a folder or at a URL."""
     if isinstance(path, Url):
         from tensortool.formats.zarr_remote import RemoteStore
@@ -259,7 +261,7 @@ def open_root(path: str) -> "zarr.Group | zarr.Array[Any]":
     return zarr.open(_InputStore(path, read_only=True), mode="r")
 
 
-def has_lost_chunks(array: "zarr.Array[Any]") -> bool:
+def has_lost_chunks(array: ZarrArray) -> bool:
     """Tell whether an output lacks a chunk. Only ours, which end in a checksum, must have all."""
     outer = array.compressors[-1:]
     is_ours = outer in ((GzipCodec(level=0),), (Crc32cCodec(),)) and not array.shards
@@ -275,14 +277,12 @@ class ZarrSink(Sink):
     chunks: Shape
     is_concurrent = True
 
-    def __init__(
-        self, array: "zarr.Array[Any]", root: Path, path: str, threads: int | None
-    ) -> None:
+    def __init__(self, array: ZarrArray, root: Path, path: str, threads: int | None) -> None:
         self.chunks = array.shards or array.chunks
         # Looking for chunks of nothing but the fill value takes as long as writing them.
         self._array = array.with_config({"write_empty_chunks": True})
         self._root, self._path, self._threads = root, path, threads
-        self._codecs, self._key_of = _Codecs(self._array), _keys(array)
+        self._codecs = _Codecs(self._array)
 
     def write(self, box: Box, values: Array) -> None:
         def store(part: ChunkPart) -> None:
@@ -291,7 +291,7 @@ class ZarrSink(Sink):
                 padded = np.full(self.chunks, _fill_value(self._array), chunk.dtype)
                 padded[part.in_chunk] = chunk
                 chunk = padded
-            put(self._root, self._key_of(part.position), self._codecs.encode(chunk))
+            put(self._root, _key(self._array, part.position), self._codecs.encode(chunk))
 
         with write_errors(self._path):
             if self._array.shards or self._array.dtype.hasobject:

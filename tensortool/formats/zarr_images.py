@@ -12,13 +12,14 @@ import numpy as np
 
 from tensortool.core import boxes
 from tensortool.core.boxes import Shape
-from tensortool.core.pipeline import Input
+from tensortool.core.pipeline import Input, Sink
 from tensortool.core.resources import Note, check_memory, ignore
 from tensortool.core.spec import ArraySpec, Channel
 from tensortool.errors import OptionError
 from tensortool.formats import cf_zarr, ome_zarr
 from tensortool.formats.format import LevelPlan, LevelSink, WriteOptions
 from tensortool.formats.metadata import note_dropped
+from tensortool.formats.raw import TransposedSink
 from tensortool.formats.zarr_chunks import (
     Layout,
     ZarrSource,
@@ -39,6 +40,14 @@ def plan_levels(spec: ArraySpec, options: WriteOptions, note: Note) -> LevelPlan
     transpose = Transpose(order)
     chunks, _ = _cutting(transpose.result((spec,))[0], names, options)
     return LevelPlan(() if transpose.changes_nothing else (transpose,), chunks, halves_slices=True)
+
+
+def create_image(output: StoreOutput, spec: ArraySpec, options: WriteOptions, note: Note) -> Sink:
+    """Begin an image of one level, whose axes may be in any order."""
+    transpose = Transpose(ome_zarr.arrange(spec, note)[0])
+    (stored,) = transpose.result((spec,))
+    sink = create_levels(output, stored, [stored.shape], options, note)[0].sink
+    return sink if transpose.changes_nothing else TransposedSink(sink, spec, transpose.order)
 
 
 def create_levels(
