@@ -136,14 +136,15 @@ def has_trailer(file: TiffFile) -> bool:
 
 def _end_of(file: TiffFile) -> tuple[int, bool]:
     """Return where the pages end, and False if a record of unknown length goes on from there."""
-    ends: list[tuple[int, bool]] = []
-    for page in _with_subifds(reversed(file.pages)):
+    ends, size = [], file.filehandle.size
+    for page in _with_subifds(reversed(file.pages)):  # in most files the last page settles it
         pixels = max(map(operator.add, page.dataoffsets, page.databytecounts), default=0)
-        ends += [(pixels, True), (_directory_end(page), True)]
-        ends += [(t.valueoffset + t.valuebytecount, t.code not in _RECORDS) for t in page.tags]
-        ends = [max(ends)]
-        if ends[0][0] >= file.filehandle.size:  # in most files, the last page settles it
-            return ends[0]
+        if pixels >= size or (directory := _directory_end(page)) >= size:
+            return size, True
+        values = ((t.valueoffset + t.valuebytecount, t.code not in _RECORDS) for t in page.tags)
+        ends.append(max((pixels, True), (directory, True), *values))
+        if ends[-1][0] >= size:
+            return size, True
     if file.is_imagej or file.is_shaped or file.is_stk:
         # The later frames of such a stack may follow the first, with no pages of their own.
         stacks = (each for each in file.series if each.is_truncated)

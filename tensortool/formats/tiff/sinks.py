@@ -12,6 +12,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO, NamedTuple
 
+import imagecodecs
 import numpy as np
 import tifffile
 from tifffile import COMPRESSION, PREDICTOR, TIFF, TiffPage
@@ -110,8 +111,8 @@ def _packed(rows: Array, bits: int) -> Array:
     """Keep the low `bits` of each sample, highest first. Each row begins a new byte."""
     if bits == 1:
         return np.packbits(rows, axis=-1)
-    digits = np.unpackbits(rows.astype(">u2")[..., None].view(np.uint8), axis=-1)
-    return np.packbits(digits[..., -bits:].reshape(len(rows), -1), axis=-1)
+    packed = imagecodecs.packints_encode(rows, bits, runlen=rows.shape[-1])
+    return np.frombuffer(packed, np.uint8).reshape(len(rows), -1)
 
 
 class PagesSink(Sink):
