@@ -29,7 +29,7 @@ from tensortool.ops.binding import bind
 from tensortool.ops.operator import Bound, Context
 from tensortool.system.output import Output
 
-PHASES = ("open", "create", "read", "compute", "write", "commit")
+PHASES = ("open", "create", "compute", "write", "commit")
 
 
 class Task:
@@ -91,10 +91,8 @@ class Task:
         )
         self._describe(written)
 
-    def read(self) -> None:
-        self._execution.read()
-
     def compute(self) -> None:
+        """Read the input and work on it at once, while the processor's cache still holds it."""
         self._execution.compute()
 
     def write(self) -> None:

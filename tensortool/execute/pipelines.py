@@ -37,7 +37,7 @@ def run(
 
 
 class Execution:
-    """A pipeline on its way into its sinks: call `read`, `compute` and `write` in turn, or `run`.
+    """A pipeline on its way into its sinks: call `compute` and `write` in turn, or `run`.
 
     A large one goes band by band, and so does all of its work in `write`.
     """
@@ -51,13 +51,10 @@ class Execution:
         self._in_bands = needs_bands(pipeline, sinks, resources)
         self._arrays: Arrays = ()
 
-    def read(self) -> None:
-        if not self._in_bands:
-            self._arrays = _read_all(self.pipeline, self.resources)
-
     def compute(self) -> None:
         if not self._in_bands:
-            self._arrays = run(self.pipeline.steps, self._arrays, self.resources)
+            arrays = _read_all(self.pipeline, self.resources)
+            self._arrays = run(self.pipeline.steps, arrays, self.resources)
 
     def write(self) -> None:
         if self._in_bands:
@@ -79,7 +76,6 @@ class Execution:
         write_bands(self.pipeline, self.sinks, self.resources, box)
 
     def run(self) -> None:
-        self.read()
         self.compute()
         self.write()
 

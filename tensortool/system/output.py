@@ -28,8 +28,8 @@ _PREFIX, _SUFFIX = ".tensortool-", ".partial"
 _STEM_LENGTH = len(f"{_PREFIX}01234567-")
 _NEW_FILE = os.O_RDWR | os.O_CREAT | os.O_EXCL
 _COPY_SIZE = 1 << 20
-# A folder's listing is reused for a few hundred times as long as it takes to make.
-_SECONDS_PER_ENTRY = 200e-6
+# A folder's listing is reused for a thousand times as long as it takes to make.
+_SECONDS_PER_ENTRY = 1e-3
 _MOST_LISTINGS = 1024
 
 # This process's temporaries, by path.

@@ -348,15 +348,17 @@ def fuse(first: TilePass, second: TilePass, is_tuned: bool) -> tuple[TilePass, K
 
 def _halving(both: TilePass, down: LoweredPass) -> KernelChoice | None:
     (arithmetic, _, table, *_), dtype = both.lowered, both.source.dtype
-    is_small = dtype == both.target.dtype and dtype.char in "BHh"
+    # Floats that are wider than their work would round in between.
+    has_type = dtype.char in "BHh" or dtype == both.work
     if not (
-        is_small
+        has_type
+        and dtype == both.target.dtype
         and both.run <= MOST_HALVED_CHANNELS
         and _averages_pairs(table)
         and _averages_pairs(down.table)
     ):
         return None
-    kernel = cache.address("fixed.halve", dtype.name, both.run, arithmetic is Arithmetic.FIXED)
+    kernel = cache.address("halving.halve", dtype.name, both.run, arithmetic is Arithmetic.FIXED)
     # It reads no table, but suits only this one.
     return KernelChoice(kernel, table=OwnTable(table.record))
 

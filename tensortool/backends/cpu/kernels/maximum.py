@@ -18,10 +18,12 @@ from tensortool.backends.cpu.primitives.conversion import convert
 from tensortool.backends.cpu.primitives.core import Vector
 from tensortool.backends.cpu.primitives.memory import (
     load,
+    load_in_order,
     load_integer,
     load_one,
     load_record,
     store,
+    store_in_order,
 )
 from tensortool.backends.cpu.records import Scatter, Sweep
 
@@ -45,7 +47,7 @@ def across(
         index = splat(indices, share)
         if inherits:
             index = add(index, load(indices, sweep.source.indices, offset))
-        return load(values, sweep.source.values, offset), index
+        return load_in_order(values, sweep.source.values, offset), index
 
     @inline
     def combine(sweep: Sweep, window: Window, read: int, write: int) -> None:
@@ -62,10 +64,10 @@ def across(
                 wins = beats_in_any_order(value, index, best, best_index)
             best, best_index = select(wins, value, best), select(wins, index, best_index)
             offset += window.stride
-        store(sweep.target.values, write, best)
+        store_in_order(sweep.target.values, write, best)
         if indexed:
             flat = add(convert(best_index, written), splat(written, sweep.table.index_origin))
-            store(sweep.target.indices, write, flat)
+            store_in_order(sweep.target.indices, write, flat)
 
     return sweeping(combine, lanes)
 
@@ -83,7 +85,7 @@ def along(element: str, written_index: str | None, lanes: int) -> Kernel:
         while done < end:
             # Seeing some samples twice changes no winner.
             sample = min(done, end - lanes)
-            candidates = load(values, source, read + sample)
+            candidates = load_in_order(values, source, read + sample)
             if lane_bits(beats(candidates, best)):
                 winner = sample + winning_lane(candidates)
                 best = load_one(values, source, read + winner)

@@ -1,6 +1,5 @@
 """Arithmetic, comparisons and rounded means, lane by lane."""
 
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -15,7 +14,6 @@ from tensortool.backends.cpu.primitives.core import (
     call_intrinsic,
     like_first,
     primitive,
-    shuffle,
 )
 
 
@@ -212,16 +210,12 @@ def mean_of_four(builder: Any, a: Value, b: Value, c: Value, d: Value) -> Any:
     return builder.add(high, builder.sext(builder.icmp_signed(">", excess, number(2)), high.type))
 
 
-def even_pixels(channels: int) -> Callable[..., Any]:
-    """Make the primitive that keeps every other pixel. Lanes past the last whole pair are junk."""
-
-    @primitive(lambda vector: Vector(vector.element.name, vector.lanes // 2))
-    def keep(builder: Any, vector: Value) -> Any:
-        lanes = vector.type.lanes
-        places = [min(n + n // channels * channels, lanes - 1) for n in range(lanes // 2)]
-        return shuffle(builder, vector.llvm, vector.llvm, places)
-
-    return keep
+@primitive(like_first)
+def halves_added(builder: Any, first: Value, second: Value) -> Any:
+    """The mean of two vectors of floats, rounded as a sum of two taps is."""
+    kind = first.type
+    operands = second.llvm, kind.constant(0.5), builder.fmul(first.llvm, kind.constant(0.5))
+    return call_intrinsic(builder, f"fmuladd.{kind.suffix}", kind.llvm, *operands)
 
 
 def _mean_of_means(builder: Any, kind: Vector, a: Any, b: Any, c: Any, d: Any) -> Any:

@@ -78,6 +78,18 @@ def _with_neon(builder: Any, words: list[Any], places: Value) -> Any:
     return call_intrinsic(builder, name, piece.llvm, *operands)
 
 
+def alternate_pixels(channels: int, first: int) -> Callable[..., Any]:
+    """Make the primitive that keeps every other pixel. Lanes past the last whole pair are junk."""
+
+    @primitive(lambda vector: Vector(vector.element.name, vector.lanes // 2))
+    def keep(builder: Any, vector: Value) -> Any:
+        lanes = vector.type.lanes
+        places = [n + (n // channels + first) * channels for n in range(lanes // 2)]
+        return shuffle(builder, vector.llvm, vector.llvm, [min(n, lanes - 1) for n in places])
+
+    return keep
+
+
 _PIECE = Vector("uint8", PIECE_BYTES)
 _SHUFFLES = {16: "aarch64.neon.tbl1.v16i8", 32: "x86.avx2.pshuf.b", 64: "x86.avx512.pshuf.b.512"}
 
