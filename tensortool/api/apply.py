@@ -49,12 +49,9 @@ def apply(
     nodata: Any = None,
 ) -> tuple[Any, ...]:
     """Return an operator's results for any kind of array, as arrays of that kind."""
-    if (
-        out is None
-        and nodata is None
-        and (plain := _run_plain(operator, x, context, device, threads))
-    ):
-        return plain
+    is_bare = out is None and nodata is None and is_plain(x, device, threads)
+    if is_bare and (kernel := _kernel(operator, x.shape, x.dtype, context)):
+        return kernel(x, threads)
     array, spec = unwrap(x)
     if nodata is not None:
         from tensortool.steps.nodata import declaring
@@ -136,21 +133,17 @@ def _warn_of_palette(operator: Operator, x: Any, spec: ArraySpec) -> None:
         warn("a palette's indices are taken as values; convert the image to RGB for its colours")
 
 
-def _run_plain(
-    operator: Operator, x: Any, context: Context, device: Device, threads: int | None
-) -> Arrays | None:
-    """Give a NumPy array that needs only a plan straight to the CPU, as a small call must be."""
+def is_plain(x: Any, device: Device, threads: int | None) -> bool:
+    """Tell whether an array can go straight to the CPU's kernels, as that of a small call must."""
     has_threads = threads is None or (type(threads) is int and threads > 0)
-    if not (type(x) is np.ndarray and has_threads and device in ("auto", "cpu")):
-        return None
-    kernel = _kernel(operator, x.shape, x.dtype, context)
-    return kernel(x, threads) if kernel else None
+    return type(x) is np.ndarray and has_threads and device in ("auto", "cpu")
 
 
 @functools.lru_cache(maxsize=128, typed=True)
 def _kernel(
     operator: Operator, shape: Shape, dtype: DType, context: Context
 ) -> Callable[[np.ndarray, int | None], Arrays] | None:
+    """Return what runs the operator, if that needs only a plan and has no notes."""
     if not dtype.isnative:
         return None
     spec = ArraySpec(shape, dtype)

@@ -6,7 +6,7 @@ from typing import Any, Literal, SupportsIndex, TypedDict, Unpack, cast, overloa
 
 import numpy as np
 
-from tensortool.api.apply import apply, bind_and_warn, context_of, run
+from tensortool.api.apply import apply, bind_and_warn, context_of, is_plain, run
 from tensortool.api.arrays import (
     HostArray,
     Kind,
@@ -16,6 +16,7 @@ from tensortool.api.arrays import (
     unwrap,
     wrap,
 )
+from tensortool.backends import cpu
 from tensortool.backends.devices import is_on_gpu
 from tensortool.core import arguments
 from tensortool.core.arguments import Axes, Sizes
@@ -142,9 +143,9 @@ def interpolate(
         axes: The axes to resize, by number or name. By default those named D, H, W or L,
             or else the last ones.
         convention: Whose arithmetic to reproduce: "torch", "torch-float", "pillow", "pillow-11",
-            "opencv", "onnx", "onnxruntime", "tensorflow", "tensorflow-1", "scipy" or "skimage".
-            Or an `Onnx` or `OnnxRuntime` object that holds the attributes of a Resize node.
-            If that has a mode, it is the default.
+            "opencv", "onnx", "onnxruntime", "tensorflow", "tensorflow-1", "scipy", "skimage" or
+            "matlab". Or an `Onnx` or `OnnxRuntime` object that holds the attributes of a Resize
+            node. If that has a mode, it is the default.
         device: "cpu", "cuda", or "auto" for where `x` lives.
         threads: The most CPU threads to use. The result does not depend on it.
         out: An array of the result's shape and type to write into.
@@ -341,6 +342,8 @@ def max_unpool(
     check_index_map(spec, index_spec)
     if axes is None and not any(spec.names or ()):
         _check_whole_shape(unpool, cast(UnpoolPlan, bound.steps[0]), indices)
+    if is_plain(x, device, threads) and type(indices) is np.ndarray and dtype is None:
+        return cpu.unpool(cast(UnpoolPlan, bound.steps[0]), x, indices, threads)
     if is_on_gpu(values) != is_on_gpu(indices):
         raise DTypeError("the values and the index map must be on the same device")
     return wrap(run(bound.steps, (values, indices), device, threads)[0], bound.results[0])

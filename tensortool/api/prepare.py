@@ -133,6 +133,7 @@ def prepare(
         palette="keep",
         copies_values=labels,
         ignore_orientation=bool(ignore_orientation),
+        values_only=True,
     )
     notes: list[str] = []
     resources = Resources(device, threads, note=notes.append)

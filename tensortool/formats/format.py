@@ -36,6 +36,7 @@ class ReadOptions(NamedTuple):
     max_memory: int = DEFAULT_MAX_MEMORY
     threads: int | None = None  # the most that a decoder may use
     sidecars: tuple[str, ...] | None = None  # the names of a picture's, or None to look for them
+    values_only: bool = False  # no output follows, so look only for sidecars that bear on values
 
 
 class PyramidOptions(NamedTuple):

@@ -23,6 +23,7 @@ from tensortool.formats.registry import (
     format_of_content,
     format_of_store,
     format_of_suffix,
+    may_have_value_sidecars,
     sidecars_of,
 )
 from tensortool.system.streams import (
@@ -200,12 +201,10 @@ def _inputs(
     for position, found in enumerate(format.open(stream, options, note)):
         if found.format is None:
             found = found._replace(format=entry.name)
-        if path and not format.abilities.arrays:
-            names = sidecars_of(path) if options.sidecars is None else options.sidecars
-            if names:
-                from tensortool.formats.sidecars import with_sidecars
+        if path and not format.abilities.arrays and (names := _sidecars(path, found.spec, options)):
+            from tensortool.formats.sidecars import with_sidecars
 
-                found = with_sidecars(found, path, names, options, note)
+            found = with_sidecars(found, path, names, options, note)
         if path and position == 0 and _is_read_in_any_parts(found.source):
             reopen = functools.partial(_open_first, absolute(path), options, stream.version)
             found = found._replace(reopen=reopen)
@@ -221,6 +220,14 @@ def _inputs(
         if found.levels:
             found = found._replace(draft=functools.partial(_level, entry, stream, options, found))
         yield found
+
+
+def _sidecars(path: str, spec: ArraySpec, options: ReadOptions) -> tuple[str, ...]:
+    if options.sidecars is not None:
+        return options.sidecars
+    has_alpha = spec.palette is not None or spec.shape[-1] in (2, 4)
+    is_needed = not options.values_only or may_have_value_sidecars(path, has_alpha)
+    return sidecars_of(path) if is_needed else ()
 
 
 def _level(entry: FormatEntry, stream: Stream, options: ReadOptions, of: Input, key: str) -> Input:

@@ -332,6 +332,15 @@ def sidecar_names(name: str) -> dict[str, Sidecar]:
     }
 
 
+def may_have_value_sidecars(path: str, has_alpha: bool) -> bool:
+    """Tell whether a sidecar may bear on a picture's values, with few of the slow look-ups.
+
+    Alpha marks holes in a picture that any sidecar puts on a map.
+    """
+    endings = (each for end in (".aux.xml", ".msk") for each in (end, end.upper()))
+    return has_alpha or any(os.access(path + ending, os.F_OK) for ending in endings)
+
+
 def sidecars_of(path: str, listed: set[str] | None = None) -> tuple[str, ...]:
     """Return the names of a picture's sidecars, from those `listed` in its folder if given."""
     name = os.path.basename(path)

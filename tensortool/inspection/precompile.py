@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensortool.api.functions import adaptive_max_pool, interpolate, max_unpool
+from tensortool.api.prepare import prepare
 from tensortool.api.resize import resize
 from tensortool.backends import cpu
 from tensortool.backends.cpu import program
@@ -117,6 +118,7 @@ def _pictures(channels: int, labels: bool) -> Iterator[_Call]:
         # One that is opaque, or all of one colour, would be spared some of the work.
         pixels = np.arange(height * width * channels, dtype=np.uint8).reshape(height, width, -1)
         yield functools.partial(resize, pixels, scale_factor=factor, labels=labels)
+    yield functools.partial(prepare, pixels)
 
 
 def _resize_scan(

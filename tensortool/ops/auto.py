@@ -12,7 +12,7 @@ from tensortool.core.axes import MOST_CHANNELS, SLICES, looks_channels_last
 from tensortool.core.coordinates import is_located
 from tensortool.core.pipeline import Input, Step, result_of
 from tensortool.core.resources import MakeRoom, Note, ignore
-from tensortool.core.spec import ArraySpec
+from tensortool.core.spec import ITS_MASK, ArraySpec
 from tensortool.errors import DTypeError, OptionError
 from tensortool.ops.operator import AxisOptions, Bound, Context
 from tensortool.ops.resize import Resize
@@ -99,7 +99,24 @@ class AutoResize(NamedTuple):
         notes: list[str] = []
         is_bare = not any(spec.names or ())
         spec, axes = self.resize.choose_axes(self._named(spec, context), context, notes.append)
+        is_guess = context.axis_options.axes is None and self.resize.axis_count is None
+        if (
+            is_bare
+            and is_guess
+            and (len(spec.shape), len(axes)) == (3, 1)
+            and not context.is_command
+        ):
+            notes.append(
+                "three unnamed axes are read as N,C,L, so only the last is resized; "
+                "give a size for each axis, or --axes"
+            )
         resize = self._chosen(spec, axes, context, notes.append)
+        is_unmarked = ITS_MASK in spec.left_out and spec.nodata is None and not self.keeps_nan
+        if is_unmarked and not resize.copies_values:
+            raise OptionError(
+                "its mask cannot be applied, so masked pixels would be blended in",
+                hint="--nodata none takes them as data, and --mode nearest blends nothing",
+            )
         if self._weights_alpha and spec.dtype.kind != "c":
             resize = _weighting_alpha(resize, spec, is_bare)
         resize.check()

@@ -16,7 +16,7 @@ from typing import Any
 from tensortool.backends import cpu
 from tensortool.core.axes import LEAST_IMAGE_SIDE
 from tensortool.core.boxes import Shape
-from tensortool.core.pipeline import Step, result_of
+from tensortool.core.pipeline import result_of
 from tensortool.core.spec import LAB, ArraySpec
 from tensortool.ops.operator import Bound, Context, Operator
 from tensortool.ops.sizes import Size
@@ -39,18 +39,21 @@ class Example:
     @functools.cached_property
     def replay(self) -> cpu.Replay | None:
         """What runs the steps at any lengths, if the plan is the only one."""
-        is_alone = len(self.bound.steps) == 1 and self.bound.steps[0] is self.plan
+        is_alone = self.bound.steps == (self.plan,) and not self.bound.framing
         replay = cpu.replay_of(self.plan) if is_alone else None
         return replay if replay and replay.is_formulated else None
 
-    def steps(self, shape: Shape, lengths: Shape) -> tuple[Step, ...]:
-        """Return the steps that take an input of this shape to those lengths."""
-        steps: list[Any] = list(self.bound.steps)
-        # An expanded palette has added an axis.
-        plan = with_lengths(self.plan, shape + self.plan.in_shape[len(shape) :], lengths)
-        step = steps[self.position]
+    def bound_to(self, shape: Shape, lengths: Shape) -> Bound:
+        """Return the `Bound` that takes an input of this shape to those lengths."""
+        like, in_shape = self.bound, list(self.plan.in_shape)
+        for axis in like.axes:
+            in_shape[axis] = shape[axis]
+        steps: list[Any] = list(like.steps)
+        step, plan = steps[self.position], with_lengths(self.plan, tuple(in_shape), lengths)
         steps[self.position] = plan if step is self.plan else replace(step, plan=plan)
-        return tuple(steps)
+        spec = ArraySpec(shape, *like.spec[1:])
+        alike = like.takes_drafts, like.reading, like.framing
+        return Bound(spec, tuple(steps), like.axes, (), None, *alike)
 
 
 class Kind:
@@ -100,9 +103,9 @@ def kind_of(operator: Operator, spec: ArraySpec, context: Context) -> tuple[Kind
     """Return the kind of a call and its size, if it resizes a whole input by that alone."""
     if context.axis_options.slice or context.reference or context.levels:
         return None
-    if not hasattr(operator, "size_and_kind"):
+    size, options = operator.size_and_kind() if hasattr(operator, "size_and_kind") else (None, None)
+    if size is None:
         return None
-    size, options = operator.size_and_kind()
     return _kinds(options, context, spec[1:], *map(min, spec.shape, _LONG)), size
 
 
@@ -112,16 +115,19 @@ def bind(operator: Operator, stored: ArraySpec, context: Context) -> Bound:
 
     Cached, because the files of a directory and the calls of a loop share a few specs or kinds.
     """
+    bound = _bind_as_its_kind(operator, stored, context)
+    return bound if bound.framing is None else bound.framing(bound)
+
+
+def _bind_as_its_kind(operator: Operator, stored: ArraySpec, context: Context) -> Bound:
     if (found := kind_of(operator, stored, context)) is None:
         return _bind_anew(operator, stored, context)
     kind, size = found
     example, lengths = kind.find(stored, size)
-    if example is None:
-        kind.add(bound := _bind_anew(operator, stored, context), size)
-        return bound
-    like, steps = example.bound, example.steps(stored.shape, lengths)
-    spec = ArraySpec(stored.shape, *like.spec[1:])
-    return Bound(spec, steps, like.axes, takes_drafts=like.takes_drafts, reading=like.reading)
+    if example:
+        return example.bound_to(stored.shape, lengths)
+    kind.add(bound := _bind_anew(operator, stored, context), size)
+    return bound
 
 
 def _bind_anew(operator: Operator, stored: ArraySpec, context: Context) -> Bound:

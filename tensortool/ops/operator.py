@@ -1,6 +1,6 @@
 """What every operator is given and gives back, and how it chooses the axes to transform."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -170,6 +170,8 @@ class Bound:
     takes_drafts: bool = False
     # The steps that name and slice the input, and any index map beside it, before `steps`.
     reading: tuple[Step, ...] = ()
+    # Adds the steps that depend on the resized lengths, such as a crop. `bind` calls it last.
+    framing: Callable[["Bound"], "Bound"] | None = None
     # Whose plan is among the steps, if no other choice went by more than each axis's step.
     convention: Convention | None = None
     _results: Specs | None = None

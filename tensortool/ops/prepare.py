@@ -2,7 +2,8 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple, Self, SupportsIndex
 
 import numpy as np
@@ -18,7 +19,7 @@ from tensortool.errors import DTypeError, OptionError, ShapeError
 from tensortool.ops.operator import AxisOptions, Bound, Context
 from tensortool.ops.resize import TORCH, Resize
 from tensortool.ops.size_rules import Ruled
-from tensortool.ops.sizes import SIZE_KEYWORDS, Lengths, Targets
+from tensortool.ops.sizes import SIZE_KEYWORDS, Lengths, Size, Targets
 from tensortool.steps.color import alpha_axis
 from tensortool.steps.model import (
     CHANNELS,
@@ -33,7 +34,7 @@ from tensortool.steps.model import (
     only_for,
     own_order,
 )
-from tensortool.steps.shape import Slice, Transpose
+from tensortool.steps.shape import Slice, Stretch, Transpose
 from tensortool.steps.values import ChangeDepth, conversion, white
 
 PerChannel = float | Sequence[float]
@@ -147,7 +148,16 @@ class Prepare(NamedTuple):
             if takes_drafts := context.may_draft and self.resize.takes_drafts(spec, context):
                 draft, first, start, targets = self.resize.from_draft(spec, axes, targets, context)
         steps = first + self._steps(start, targets, notes.append)
-        return Bound(spec, steps, axes, notes, draft, takes_drafts)
+        is_plain = not (first or self.copies_values)
+        convention = self.resize.convention if self.resize and is_plain else None
+        return Bound(spec, steps, axes, notes, draft, takes_drafts, (), self._framed, convention)
+
+    def size_and_kind(self) -> tuple[Size | None, Hashable]:
+        # Only its lengths tell whether Donut's processor resizes twice.
+        if self.resize is None or getattr(self.resize.size, "name", None) == "donut":
+            return None, None
+        size, kind = self.resize.size_and_kind()
+        return size, (kind, self[1:])
 
     def _steps(self, spec: ArraySpec, targets: Targets, note: Note) -> tuple[Step, ...]:
         steps, top = self._color_steps(spec), white(spec.dtype, spec.bits)
@@ -161,12 +171,22 @@ class Prepare(NamedTuple):
             if spec.bits and spec.dtype.kind == "u":
                 resizing += (ChangeDepth(top, spec.bits),)  # to saturate, as a whole type does
             steps, (spec,) = steps + resizing, result_of(resizing, (spec,))
+        return steps
+
+    def _framed(self, resizing: Bound) -> Bound:
+        """Crop what is resized, and add all later steps."""
+        steps, (spec,) = resizing.steps, resizing.results
         if self.crop is not None:
-            sizes = dict(zip(plane, self.crop, strict=True))
+            sizes = dict(zip(_axes(spec, PLANE), self.crop, strict=True))
             if isinstance(self.fill, tuple):
                 sizes = {axis: min(size, spec.shape[axis]) for axis, size in sizes.items()}
             box = centre_box(spec.shape, sizes, self.crop_rounding != "even")
-            steps, spec = only_for(box, steps), spec._replace(shape=box_shape(box))
+            # A draft is read whole, and its first step says where its samples lie.
+            own = next((at + 1 for at, step in enumerate(steps) if type(step) is Stretch), 0)
+            steps, spec = (
+                steps[:own] + only_for(box, steps[own:]),
+                spec._replace(shape=box_shape(box)),
+            )
         if self.copies_values and self.dtype is not None and self.dtype != spec.dtype:
             from tensortool.steps.labels import CheckLabels
 
@@ -174,7 +194,9 @@ class Prepare(NamedTuple):
             steps += (CheckLabels.of(spec, self.dtype),)
             steps += conversion(spec.dtype, self.dtype, spec.nodata)
             spec = spec._replace(dtype=self.dtype)
-        return steps + _finishing_steps(self, spec.shape, spec.dtype, spec.names, top)
+        top = white(resizing.spec.dtype, resizing.spec.bits)
+        steps += _finishing_steps(self, spec.shape, spec.dtype, spec.names, top)
+        return replace(resizing, steps=steps, framing=None, _results=None)
 
     def _second_targets(self, targets: Targets) -> Targets:
         size = self.resize and self.resize.size

@@ -40,7 +40,7 @@ class Unpool(NamedTuple):
         return cls(
             None if kernel_size is None else per_axis(kernel_size, integer, "a kernel size"),
             None if stride is None else per_axis(stride, integer, "a stride"),
-            per_axis(padding, integer, "padding"),
+            padding if type(padding) is int else per_axis(padding, integer, "padding"),
             None if output_size is None else Lengths.of(output_size, "an output size"),
         )
 

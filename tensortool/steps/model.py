@@ -1,11 +1,13 @@
 """Steps that give a picture the channels, frame, axes and floats that a model expects."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from tensortool.backends import cpu
 from tensortool.backends.devices import gpu_steps, is_on_gpu, paste
 from tensortool.core import boxes
 from tensortool.core.arguments import check_addressable
@@ -144,7 +146,7 @@ def centre_box(shape: Shape, sizes: dict[int, int], rounds_down: bool) -> Box:
                 f"the crop, {_spell(sizes)}, is larger than the picture, "
                 f"which is {_spell(sizes, shape)} at that point",
                 hint=f"give --short-side {max(sizes.values())} or more, a smaller --crop, "
-                "--pad instead, or --fill for what lies beyond it",
+                "--pad instead, or a number as --fill for what lies beyond it",
             )
         spare = shape[axis] - size
         start = spare // 2 if rounds_down else round(spare / 2)
@@ -297,17 +299,23 @@ class Standardize(Pixelwise):
         return spec._replace(dtype=FLOAT32, bits=None, icc_profile=None, nodata=None)
 
     def apply(self, values: Array, note: Note) -> Array:
+        if self.axis == 0 and (result := cpu.standardize(values, self._numbers)) is not None:
+            return result
         # Reordering the narrow type, and then widening it, is a third faster than both at once.
         result = np.ascontiguousarray(values).astype(FLOAT32)
-        per_channel = (-1, *(1,) * (values.ndim - self.axis - 1))
+        _, mean, std = self._numbers.T.reshape(3, -1, *(1,) * (values.ndim - self.axis - 1))
         result /= self.white
         if self.mean is not None:
-            result -= np.array(self.mean, FLOAT32).reshape(per_channel)
+            result -= mean
         if self.std is not None:
-            result /= np.array(self.std, FLOAT32).reshape(per_channel)
+            result /= std
         return result
 
     def apply_on_gpu(self, values: Any, backend: Backend) -> Any:
-        numbers = np.empty((self.channels, 3))
+        return gpu_steps().standardize(values, self.axis, self._numbers.astype(np.float64))
+
+    @functools.cached_property
+    def _numbers(self) -> Array:
+        numbers = np.empty((self.channels, 3), FLOAT32)
         numbers[:, 0], numbers[:, 1], numbers[:, 2] = self.white, self.mean or 0, self.std or 1
-        return gpu_steps().standardize(values, self.axis, numbers)
+        return numbers

@@ -40,7 +40,7 @@ def dpi_of(path):
 @pytest.mark.parametrize("target", ["jpeg", "png", "bmp", "jp2", "tiff"])
 def test_resolution_follows_a_resize(source, target, cli):
     photograph("in", source, dpi=(204, 98))
-    assert cli(f"upsample in --scale-factor 2,0.5 -o out.{target}").stderr == ""
+    assert cli(f"upsample in --scale-factor 2,0.5 --mode nearest -o out.{target}").stderr == ""
     assert dpi_of(f"out.{target}") == (102, 196)
     assert cli(f"{COPY} out.{target} -o again.png").status == 0
     assert dpi_of("again.png") == (102, 196)

@@ -12,6 +12,7 @@ from tensortool.errors import OptionError
 from tensortool.ops import binding
 from tensortool.ops.auto import AutoResize
 from tensortool.ops.operator import AxisOptions, Context
+from tensortool.ops.prepare import Prepare
 from tensortool.ops.resize import Resize
 from tests.support.cases import noise
 
@@ -58,6 +59,25 @@ def test_steps_are_those_of_binding_anew(options, dtype, channels, monkeypatch):
             assert described(ours) == described(anew(each, spec, context))
             calls += 1
     assert len(bound_anew) < 0.95 * calls
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"crop": 20, "convention": "pillow"},
+        {"color": "gray", "pad": 2000},
+        {"resize_in_float": True},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("channels", [(), (3,)])
+def test_a_model_s_steps_are_those_of_binding_anew(options, channels):
+    for plane, size in drawn(200):
+        prepare = Prepare.of(**size, **options)
+        spec = ArraySpec((*plane, *channels), np.dtype("u1"))
+        if min(plane) > 30 and max(plane) < 20 * min(plane):
+            anew = prepare.bind(spec, Context())
+            assert binding.bind(prepare, spec, Context()).steps == anew.framing(anew).steps
 
 
 @pytest.mark.parametrize("options", FILTERS[1:], ids=str)

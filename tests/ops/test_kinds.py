@@ -337,3 +337,9 @@ def test_three_bare_axes_may_be_a_picture_or_signals(cli, shape, result):
     np.save("x.npy", values := np.random.default_rng(0).random(shape))
     cli("resize x.npy --size 20 -o y.npy")
     assert np.load("y.npy").shape == tt.resize(values, 20).shape == result
+
+
+def test_a_bare_volume_with_one_size_is_warned_of():
+    volume = np.zeros((10, 48, 64), np.float32)
+    with pytest.warns(UserWarning, match="only the last is resized; .* or `axes`"):
+        assert tt.resize(volume, 8).shape == (10, 48, 8)

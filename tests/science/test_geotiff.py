@@ -222,6 +222,9 @@ def test_a_mask_that_cannot_be_applied_is_noted_and_never_blended(cli):
     result = cli(blend)
     assert (result.status != 0, "would be blended in" in result.stderr) == (True, True)
     assert cli(f"{blend} --nodata none").status == 0
+    blend = "resize a.tif --size 6,8 --no-labels -o c.tif"
+    assert "would be blended in" in cli(blend).stderr
+    assert cli(f"{blend} --nodata none").status == cli("resize a.tif --size 6 -o d.tif").status == 0
 
 
 def test_a_mask_reaches_every_format_that_can_mark_holes(cli):

@@ -229,3 +229,17 @@ def test_the_prj_of_a_geotiff_survives_in_place(cli):
     cli(f"{HALVE} a.tif -o a.tif --overwrite")
     assert (place("a.tif"), Path("a.prj").read_text()) == ((HALVED, "EPSG:27700"), wkt)
     assert np.loadtxt("a.tfw")[0] == 60
+
+
+def test_prepare_obeys_a_sidecar_in_python_as_the_command_does(cli):
+    pixels = np.full((12, 16), 200, np.uint8)
+    pixels[:, ::3] = 7
+    Image.fromarray(pixels).save("a.png")
+    plain = tt.prepare("a.png", size=6)
+    band = '<PAMRasterBand band="1"><NoDataValue>7</NoDataValue></PAMRasterBand>'
+    Path("a.png.aux.xml").write_text(f"<PAMDataset>{band}</PAMDataset>")
+    with pytest.warns(UserWarning, match="no-data"):
+        marked = tt.prepare("a.png", size=6)
+    assert cli("prepare a.png --size 6 -o b.npy").status == 0
+    assert np.array_equal(marked, np.load("b.npy"))
+    assert not np.array_equal(marked, plain)

@@ -15,6 +15,7 @@ import numpy as np
 
 from tensortool.backends.cpu.compile import cache
 from tensortool.backends.cpu.records import CACHE_LINE, COUNTER_SPACING, Helper
+from tensortool.core.axes import MOST_CHANNELS
 from tensortool.core.boxes import Shape
 from tensortool.core.spec import DType
 from tensortool.errors import TooLargeError
@@ -59,6 +60,25 @@ def scale_by_alpha(pixels: np.ndarray, divides: bool, out: np.ndarray | None = N
     channels, result = pixels.shape[-1], np.empty(pixels.shape, np.uint8) if out is None else out
     kernel = cache.function(3, "alpha.scale_by_alpha", channels, divides)
     kernel(address_of(pixels), address_of(result), pixels.size // channels)
+    return result
+
+
+def standardize(planes: np.ndarray, numbers: np.ndarray) -> np.ndarray | None:
+    """Scale each uint8 plane by its row of float32 `numbers`: full intensity, mean and deviation.
+
+    Return None unless the planes are the channels of whole rows of pixels, or have no gaps.
+    """
+    if not (planes.ndim == 3 and planes.dtype == np.uint8 and planes.size):
+        return None
+    (count, height, width), (stride, row_stride, step) = planes.shape, planes.strides
+    if not (1 <= step <= MOST_CHANNELS and row_stride == width * step):
+        return None
+    result, kernel = (
+        np.empty(planes.shape, np.float32),
+        cache.function(6, "standardize.planes", step),
+    )
+    arguments = stride, count, height * width, address_of(numbers), address_of(result)
+    kernel(address_of(planes), *arguments)
     return result
 
 

@@ -19,6 +19,7 @@ from tensortool.inspection.identify import search
 from tensortool.inspection.identify.candidates import Candidate, spell_layout, spell_numbers
 from tensortool.inspection.identify.search import Ranking
 from tensortool.inspection.identify.trial import Error, Pairs, Trial, error_of, tolerance_of
+from tensortool.ops.binding import bind
 from tensortool.ops.operator import Context
 from tensortool.ops.prepare import Prepare, picture_names, resize_of
 from tensortool.ops.sizes import Fit, Sides
@@ -255,7 +256,7 @@ class Pair(NamedTuple):
         with contextlib.suppress(ShapeError, DTypeError, OptionError):
             spec = spec._replace(names=picture_names(spec))
             layout = picture_names(ArraySpec(target.shape, target.dtype, names))
-            Prepare().bind(spec, Context())
+            bind(Prepare(), spec, Context())
             before = dict(zip(spec.names or (), source.shape, strict=True))
             after = dict(zip(layout, target.shape, strict=True))
             frames = {name: length for name, length in before.items() if name not in _HWC}
@@ -275,7 +276,7 @@ class Pair(NamedTuple):
     def run(self, operator: Prepare) -> Array:
         """Return what `prepare` makes of the picture, with its axes in the target's order."""
         frames = [name for name in self.spec.names or () if name not in _HWC]
-        steps = operator._replace(layout=(*_HWC, *frames)).bind(self.spec, Context()).steps
+        steps = bind(operator._replace(layout=(*_HWC, *frames)), self.spec, Context()).steps
         result: Array = pipelines.run(steps, (self.source,), Resources(threads=self.threads))[0]
         return result
 

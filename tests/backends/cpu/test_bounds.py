@@ -1,5 +1,6 @@
 """No kernel touches a byte outside its arrays: each lies against a page that faults."""
 
+import functools
 import itertools
 import math
 
@@ -205,6 +206,28 @@ def test_halving_stays_inside_and_gives_the_bits_of_two_passes(
             check_fenced(plan, source, fences, patch)
             expected = halved(source, is_fixed=(mode, dtype) == ("bilinear", "uint8"))
             oracle.assert_identical(cpu.apply(plan, source, 1)[0], expected)
+
+
+@pytest.mark.parametrize(("dtype", "channels"), [("float32", 1), ("float32", 3), ("float64", 4)])
+def test_halving_floats_gives_the_bits_of_the_tables(dtype, channels, fences, monkeypatch):
+    for width in range(2, 90):
+        source = noise((2, 6, width, channels), dtype, awkward=width % 2 == 0)
+        plan = Resize.of(None, 0.5, "bilinear").plan(source.shape, source.dtype, (1, 2))
+        check_beside_sweeps(plan, source, fences, monkeypatch, MOST_HALVED_CHANNELS=0)
+
+
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+def test_standardizing_stays_inside_and_gives_the_bits_of_numpy(channels, fences, monkeypatch):
+    numbers = np.float32([[255, 0.1 * n, 0.3 + 0.07 * n] for n in range(channels)])
+    white, mean, std = numbers.T[:, :, None, None]
+    for width, at_end, order in itertools.product(range(1, 50), (False, True), (1, -1)):
+        pixels = fences[0].holding(noise((2, width, channels), "uint8"), at_end)
+        planes = pixels.transpose(2, 0, 1)[::order]
+        with monkeypatch.context() as patch:
+            patch.setattr(np, "empty", functools.partial(fences[1].array, at_end=at_end))
+            result = cpu.standardize(planes, numbers)
+        oracle.assert_identical(result, (planes / white - mean) / std)
+    assert cpu.standardize(planes[..., 1:], numbers) is None
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int16"])

@@ -18,7 +18,7 @@ from tensortool.backends.cpu.primitives.memory import (
     store,
     store_in_order,
 )
-from tensortool.backends.cpu.primitives.shuffles import alternate_pixels
+from tensortool.backends.cpu.primitives.shuffles import every
 from tensortool.backends.cpu.records import CACHE_LINE, Sweep
 
 
@@ -33,7 +33,7 @@ def halve(element: str, channels: int, is_fixed: bool) -> Kernel:
     mean = _mean_of_floats if is_float else mean_of_means if is_fixed else mean_of_four
     lanes = max(processor.current().register_bytes, 32) // size
     window, made = Vector(element, 2 * lanes), lanes // channels * channels
-    even, odd = alternate_pixels(channels, 0), alternate_pixels(channels, 1)
+    even, odd = every(2, channels), every(2, channels, first=1)
 
     @inline
     def register_at(upper: int, lower: int, offset: int) -> Any:

@@ -78,13 +78,13 @@ def _with_neon(builder: Any, words: list[Any], places: Value) -> Any:
     return call_intrinsic(builder, name, piece.llvm, *operands)
 
 
-def alternate_pixels(channels: int, first: int) -> Callable[..., Any]:
-    """Make the primitive that keeps every other pixel. Lanes past the last whole pair are junk."""
+def every(step: int, channels: int = 1, first: int = 0) -> Callable[..., Any]:
+    """Make the primitive that keeps one pixel in `step`. Lanes past the last whole one are junk."""
 
-    @primitive(lambda vector: Vector(vector.element.name, vector.lanes // 2))
+    @primitive(lambda vector: Vector(vector.element.name, vector.lanes // step))
     def keep(builder: Any, vector: Value) -> Any:
         lanes = vector.type.lanes
-        places = [n + (n // channels + first) * channels for n in range(lanes // 2)]
+        places = (n + (n // channels * (step - 1) + first) * channels for n in range(lanes // step))
         return shuffle(builder, vector.llvm, vector.llvm, [min(n, lanes - 1) for n in places])
 
     return keep
