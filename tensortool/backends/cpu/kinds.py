@@ -166,6 +166,7 @@ class Replay:
         """Return what the choice of kernels depends on, or None, and the source's strides."""
         shape, lengths, strides = source.shape, target.shape, source.strides
         kind: list[Hashable] = [VERY_LONG if n >= VERY_LONG else min(n, LONG) for n in shape]
+        kind.append(None)  # so that no other rank has the same entries
         for axis, taps in self._passes:
             old, new = shape[axis], lengths[axis]
             # A whole ratio may have a simpler form, which `lower` looks for.

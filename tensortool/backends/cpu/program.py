@@ -262,7 +262,12 @@ def _fill(plan: Plan, source: np.ndarray, targets: Arrays, threads: int | None) 
             _programs.keep(kept, lowered, program.nbytes)
 
     workers = lowered.workers_for_parts
-    if not (workers and _fill_in_parts(plan, source, targets, workers)):
+    if isinstance(lowered.program, kinds.Replay):
+        # Another plan's template may have replaced the one that suited.
+        if not lowered.program.run(source, targets):
+            kept.clear()
+            _fill(plan, source, targets, threads)
+    elif not (workers and _fill_in_parts(plan, source, targets, workers)):
         lowered.program.run(source, targets)
 
 

@@ -94,3 +94,16 @@ def test_a_table_with_more_taps_than_its_template_replaces_that(followed, monkey
         (result,) = cpu.apply(plan, source, 1)
         assert np.array_equal(result, by_its_own_program(plan, source, monkeypatch))
     assert followed == [False, False, True]
+
+
+def test_a_plan_whose_template_has_gone_still_fills_its_result(followed, monkeypatch):
+    monkeypatch.setattr(program, "_programs", BoundedCache(1 << 30))
+    resize = Resize.of((100, 100), mode="bilinear")
+    for width in (140, 141):
+        source = noise((130, width, 3), "uint8")
+        plan = resize.plan(source.shape, source.dtype, (0, 1))
+        (expected,) = cpu.apply(plan, source, 1)
+    kinds.Replay(plan)._templates.clear()
+    (result,) = cpu.apply(plan, source, 1, (np.zeros_like(expected),))
+    assert followed[:3] == [False, True, False]
+    assert np.array_equal(result, expected)
