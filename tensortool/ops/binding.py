@@ -9,6 +9,7 @@ kind, which take its steps and give its plan their own lengths.
 
 import functools
 import itertools
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -21,11 +22,20 @@ from tensortool.core.spec import LAB, ArraySpec
 from tensortool.ops.operator import Bound, Context, Operator
 from tensortool.ops.sizes import Size
 from tensortool.plan.passes import Plan
-from tensortool.plan.resize import STEEPEST_ALIKE, Convention, is_formulated, with_lengths
+from tensortool.plan.resize import (
+    LONGEST_ALIKE_ROW,
+    STEEPEST_ALIKE,
+    Convention,
+    is_formulated,
+    with_lengths,
+)
 from tensortool.steps.values import Pointwise, output_conversion
 
 # No guess of what an axis is tells one length from another beyond this.
-_LONG = itertools.repeat(2 * LEAST_IMAGE_SIDE)
+_LONG = 2 * LEAST_IMAGE_SIDE
+# The most that an axis may grow by, which keeps a result's size far from any limit.
+_MOST_GROWTH = 64
+_MOST_EXAMPLES = 256
 
 
 @dataclass
@@ -52,8 +62,9 @@ class Example:
         step, plan = steps[self.position], with_lengths(self.plan, tuple(in_shape), lengths)
         steps[self.position] = plan if step is self.plan else replace(step, plan=plan)
         spec = ArraySpec(shape, *like.spec[1:])
-        alike = like.takes_drafts, like.reading, like.framing
-        return Bound(spec, tuple(steps), like.axes, (), None, *alike)
+        bound = Bound(spec, tuple(steps), like.axes, reading=like.reading, framing=like.framing)
+        bound.takes_drafts = like.takes_drafts
+        return bound
 
 
 class Kind:
@@ -71,6 +82,8 @@ class Kind:
             case [(at, Plan() as plan)] if bound.convention and is_formulated(plan):
                 self._axes, self._convention = bound.axes, bound.convention
                 case, _ = self._case(bound.spec, size)
+                if len(self._examples) >= _MOST_EXAMPLES:
+                    self._examples.clear()
                 if case and not bound.notes:
                     self._examples[case] = Example(bound, at, plan)
 
@@ -81,18 +94,18 @@ class Kind:
 
     def _case(self, spec: ArraySpec, size: Size) -> tuple[Hashable, Shape]:
         """Return what binding has gone by, besides the kind, and the new shape."""
-        if self._convention is None:
+        shape, axes = spec.shape, self._axes
+        if self._convention is None or math.prod(shape[min(axes) + 1 :]) > LONGEST_ALIKE_ROW:
             return None, ()
         notes: list[str] = []
-        shape, axes = spec.shape, self._axes
         case: list[Hashable] = list(shape)
         lengths = list(shape)
         for axis, target in zip(axes, size.targets(spec, axes, notes.append), strict=True):
-            old, new = shape[axis], target[0]
-            if notes or not 0 < old < STEEPEST_ALIKE * new < STEEPEST_ALIKE**3 * old:
+            old, new = shape[axis], target.length
+            if notes or not (0 < old < STEEPEST_ALIKE * new and new < _MOST_GROWTH * old):
                 return None, ()
             # Whether a JPEG is drafted, too, depends only on the whole part of the step.
-            case[axis], lengths[axis] = (old == new, old // new, target[1:3]), new
+            case[axis], lengths[axis] = (old == new, old // new, target.factor, target.is_kept), new
         return (*case, self._convention.case(shape, lengths, axes)), tuple(lengths)
 
 
@@ -106,7 +119,7 @@ def kind_of(operator: Operator, spec: ArraySpec, context: Context) -> tuple[Kind
     size, options = operator.size_and_kind() if hasattr(operator, "size_and_kind") else (None, None)
     if size is None:
         return None
-    return _kinds(options, context, spec[1:], *map(min, spec.shape, _LONG)), size
+    return _kinds(options, context, spec[1:], *map(min, spec.shape, itertools.repeat(_LONG))), size
 
 
 @functools.lru_cache(maxsize=256, typed=True)

@@ -172,7 +172,8 @@ class Bound:
     reading: tuple[Step, ...] = ()
     # Adds the steps that depend on the resized lengths, such as a crop. `bind` calls it last.
     framing: Callable[["Bound"], "Bound"] | None = None
-    # Whose plan is among the steps, if no other choice went by more than each axis's step.
+    # Set only if the steps suit other long lengths too, at the same whole steps: whose plan they
+    # hold, with one filter.
     convention: Convention | None = None
     _results: Specs | None = None
 

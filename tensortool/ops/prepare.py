@@ -149,8 +149,10 @@ class Prepare(NamedTuple):
                 draft, first, start, targets = self.resize.from_draft(spec, axes, targets, context)
         steps = first + self._steps(start, targets, notes.append)
         is_plain = not (first or self.copies_values)
-        convention = self.resize.convention if self.resize and is_plain else None
-        return Bound(spec, steps, axes, notes, draft, takes_drafts, (), self._framed, convention)
+        bound = Bound(spec, steps, axes, notes, draft, takes_drafts, framing=self._framed)
+        if self.resize and is_plain and isinstance(self.resize.mode, str):
+            bound.convention = self.resize.convention
+        return bound
 
     def size_and_kind(self) -> tuple[Size | None, Hashable]:
         # Only its lengths tell whether Donut's processor resizes twice.

@@ -207,7 +207,7 @@ class Resize(NamedTuple):
             draft, first, start, targets = self.from_draft(spec, axes, targets, context)
         steps = first + resize.steps(start, axes, targets, notes.append)
         is_plain = not (first or self.size.placed_by or resize.labels) and self.argmax is None
-        convention = self.convention if is_plain else None
+        convention = self.convention if is_plain and isinstance(resize.mode, str) else None
         return Bound(spec, steps, axes, notes, draft, takes_drafts, convention=convention)
 
     def size_and_kind(self) -> tuple[Size, Hashable]:

@@ -22,8 +22,10 @@ from tensortool.plan.taps import Sampler, Taps, Weighted
 MOST_FLOAT32_TAPS = 200
 # The most input that one row of outputs may need at once before the passes are reordered.
 MOST_HELD_BYTES = 64 << 20
-# Below this step neither limit is met, so what plans a resize does not depend on them.
+# Neither limit is met below this step, and with up to this many elements after the first axis that
+# is resized, even once they are four channels of float64. Such resizes are planned alike.
 STEEPEST_ALIKE = 8
+LONGEST_ALIKE_ROW = MOST_HELD_BYTES // (32 * (6 * STEEPEST_ALIKE + 1))
 _UINT8 = np.dtype(np.uint8)
 INT16, INT32 = np.dtype(np.int16), np.dtype(np.int32)
 

@@ -104,3 +104,30 @@ def test_a_bad_size_or_a_note_is_not_skipped_after_good_calls():
         tt.interpolate(np.zeros((1, 1, 102, 90)), (-70, 80))
     with pytest.warns(UserWarning, match="falls just short"):
         tt.interpolate(np.zeros((1, 1, 102, 91)), scale_factor=0.3333)
+
+
+@pytest.mark.parametrize(
+    ("mode", "calls"),
+    [
+        # The second volume's planes are so large that its passes go in another order.
+        ("lanczos", [((70, 70, 70), (10, 50, 50)), ((70, 640, 640), (10, 500, 500))]),
+        # Two of three axes share a mode, and only the first call's are a small output.
+        (
+            ("nearest-exact", "nearest", "nearest"),
+            [((40, 50, 50), (41, 60, 60)), ((40, 42, 42), (41, 69, 69))],
+        ),
+        ("nearest-exact", [((50, 50), (60, 60)), ((42, 42), (69, 69)), ((45, 45), (61, 62))]),
+    ],
+)
+def test_a_limit_between_two_calls_is_heeded(mode, calls):
+    for shape, size in calls:
+        resize, spec = Resize.of(size, mode=mode), ArraySpec(shape, np.dtype("f4"))
+        context = Context(AxisOptions(axes=tuple(range(len(shape)))))
+        assert binding.bind(resize, spec, context).steps == resize.bind(spec, context).steps
+
+
+def test_a_kind_keeps_only_so_many_examples():
+    resize = Resize.of((70, 80), mode="bilinear")
+    for count in range(40, 400):
+        binding.bind(resize, spec := ArraySpec((count, 1, 90, 90), np.dtype("f4")), Context())
+    assert 0 < len(binding.kind_of(resize, spec, Context())[0]._examples) <= 256

@@ -30,7 +30,7 @@ from tensortool.backends.cpu.records import (
 from tensortool.backends.cpu.runtime import address_of
 from tensortool.backends.cpu.tiling import MOST_SCRATCH_BYTES, KernelChoice, TilePass
 from tensortool.core.spec import Arrays
-from tensortool.plan.formulas import Formula
+from tensortool.plan.formulas import OPTION_COUNT, Formula
 from tensortool.plan.passes import Arithmetic, Plan
 from tensortool.plan.resize import FixedPoint
 
@@ -43,6 +43,7 @@ LONGEST = 4096
 # Scratch memory that is found too small is made this many times what is needed so far.
 GROWTH = 1.5
 _MOST_BYTES = 2 * MOST_SCRATCH_BYTES
+_MOST_TEMPLATES = 512
 # Roughly what a `Replay` takes, besides tables.
 _RECORD_BYTES = 2048
 
@@ -70,7 +71,7 @@ class _Template:
         return _Entry(cache.address("calls.entry"))
 
 
-@functools.lru_cache
+@functools.lru_cache(maxsize=64)
 def _templates(*_all_but_lengths: Hashable) -> dict[Hashable, _Template]:
     return {}
 
@@ -87,7 +88,7 @@ class Replay:
         self._passes: list[tuple[int, int]] = []
         # For each pass: its formula and the size of a weight in fixed point, or else its table.
         self._sources: list[tuple[Any, Any]] = []
-        kind: list[Hashable] = [plan.arithmetic, *plan[3:]]
+        kind: list[Hashable] = [plan.arithmetic, plan.in_dtype, plan.work_dtype, plan.out_dtype]
         self._own = array.array("q")
         for axis, sampler, _ in plan.passes:
             found, taps = formula_of(sampler), 2
@@ -98,14 +99,15 @@ class Replay:
                 self._own.extend((*lengths, *starts, step, 0))
                 size = whole.dtype.itemsize if type(whole) is FixedPoint else 0
                 self._sources.append((formula, size))
-                kind += axis, formula[:-1], size
+                kind += axis, formula[:OPTION_COUNT], formula.aligns_corners, size
                 taps = 2 * formula.radius if formula.antialias else 2
             else:
                 table = table_of(sampler, plan.work_dtype)
                 record, weight = array.array("q", table.record), table.taps.weight
                 self._own.extend((0, 0, 0, 0, 0, record.buffer_info()[0]))
                 self._sources.append((table, record))
-                kind += axis, table[3:6], weight is None or weight.itemsize
+                kind += axis, table.fewest_taps, table.most_taps, table.is_inside
+                kind.append(weight is None or weight.itemsize)
                 self.nbytes += table.nbytes
             self._passes.append((axis, taps))
         self._templates = _templates(*kind)
@@ -160,6 +162,8 @@ class Replay:
             passes.append(PassKind(axis, dimension, *taps, rule, is_fused, how))
         outer = chosen[0][0].source.strides[:-1]
         dimensions = [sum(each * source.itemsize > stride for each in outer) for stride in strides]
+        if len(self._templates) >= _MOST_TEMPLATES:
+            self._templates.clear()
         self._templates[kind] = _Template(program, passes, dimensions)
 
     def _kind(self, source: np.ndarray, target: np.ndarray) -> tuple[Hashable, tuple[int, ...]]:

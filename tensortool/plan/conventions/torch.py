@@ -67,8 +67,10 @@ class Torch(Convention):
 
     def case(self, old: Sequence[int], new: Sequence[int], axes: Sequence[int]) -> Hashable:
         is_small = len(axes) == 2 and new[axes[0]] + new[axes[1]] <= SMALL_OUTPUT
-        # Either has rules of its own, so only equal lengths are alike.
-        return (*old, *new) if is_small or max(*old, *new) > LONGEST_FLOAT32_AXIS else None
+        if not (is_small or max(*old, *new) > LONGEST_FLOAT32_AXIS):
+            return None
+        longest = [max(old[axis], new[axis]) > LONGEST_FLOAT32_AXIS for axis in axes]
+        return is_small, *longest, *[new[axis] == 2 * old[axis] for axis in axes]
 
     def plan(self, how: Filter, shape: Shape, dtype: DType, axes: list[ResizedAxis]) -> Plan:
         changed = [axis for axis in axes if axis.in_length != axis.out_length]

@@ -107,3 +107,13 @@ def test_a_plan_whose_template_has_gone_still_fills_its_result(followed, monkeyp
     (result,) = cpu.apply(plan, source, 1, (np.zeros_like(expected),))
     assert followed[:3] == [False, True, False]
     assert np.array_equal(result, expected)
+
+
+def test_shapes_that_take_turns_with_one_template(followed, monkeypatch):
+    monkeypatch.setattr(program, "_programs", BoundedCache(1 << 30))
+    resize = Resize.of((224, 224), mode="bicubic", antialias=True)
+    for seed, plane in enumerate([(336, 350), (336, 360), (350, 336), (336, 360)]):
+        source = noise((*plane, 3), "uint8") + np.uint8(seed)
+        plan = resize.plan(source.shape, source.dtype, (0, 1))
+        (result,) = cpu.apply(plan, source, 1)
+        assert np.array_equal(result, cpu.apply(plan, np.asfortranarray(source), 1)[0])
