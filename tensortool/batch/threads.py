@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from tensortool.batch.job import Files, Job, Outcome, OutputKind
 from tensortool.batch.task import PHASES, Task, advance
 from tensortool.core.pipeline import Pipeline, Sink
-from tensortool.core.resources import DEFAULT_MAX_MEMORY, Resources
+from tensortool.core.resources import DEFAULT_MAX_MEMORY, Resources, ignore
 from tensortool.execute.pipelines import Execution, Executor, memory_needed
 from tensortool.system import native
 from tensortool.system.threads import thread_count
@@ -138,6 +138,8 @@ class ThreadRunner:
 
     def map(self, job: Job, files: Sequence[Files]) -> Iterator[Outcome]:
         count, resources = share_threads(self._resources, len(files))
+        if len(files) > 1:  # As from other processes, their notes come in their outcomes.
+            resources = resources._replace(note=ignore)
         budget, has_failed = MemoryBudget.of(resources.max_memory, count), False
 
         def run(paths: Files) -> list[Outcome]:

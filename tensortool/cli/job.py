@@ -315,7 +315,7 @@ class Tally:
     def record(self, outcome: Outcome) -> None:
         self._counts[outcome.status] += 1
         for note in outcome.notes:
-            self._reporter.note(note)
+            self._reporter.note(note, outcome.files.label)
         if outcome.error:
             self._reporter.error(outcome.error)
         elif self._reporter.is_verbose:

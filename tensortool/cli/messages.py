@@ -68,8 +68,8 @@ class Reporter:
                 ).splitlines():
                     self._print(printable(line))
 
-    def note(self, text: str) -> None:
-        """Say something that the user may not expect, once however often it happens."""
+    def note(self, text: str, input: str | None = None) -> None:
+        """Say something that the user may not expect, once however many inputs it is true of."""
         with self._lock:
             if self._quiet or text in self._notes:
                 return
@@ -77,7 +77,7 @@ class Reporter:
             if self._omissions is not None and hasattr(text, "omissions"):
                 self._omissions = self._omissions.joined(text.omissions)
             else:
-                self._say(text, "note", "yellow")
+                self._say(f"{text} (first for {input})" if input else text, "note", "yellow")
 
     @contextlib.contextmanager
     def joining_omissions(self) -> Iterator[None]:

@@ -258,6 +258,10 @@ class Fitting:
     def _fit_dtype(self) -> None:
         if self.spec.dtype.kind == "b" and "uint8" in self._can.dtypes:
             self._add(_BlackAndWhite())
+        dtype, dtypes = self.spec.dtype, self._can.dtypes
+        is_wide = dtype.kind in "iu" and dtype.itemsize > 2 and self._options.dtype is None
+        if is_wide and dtypes[0] == "uint8" and dtype not in dtypes:
+            self._add(_AsBytes(self._name))
         dtype = self.spec.dtype
         is_deep = dtype == UINT16 and self.spec.bits in self._can.bits
         if is_deep or dtype in self._can.dtypes:
@@ -343,6 +347,25 @@ class _BlackAndWhite(Pointwise):
 
     def apply(self, values: Array, note: Note) -> Array:
         return values * np.uint8(255)
+
+
+@dataclass(frozen=True)
+class _AsBytes(Pointwise):
+    """Stores wide integers, such as a model's labels, in 8 bits. Refuses any that would change."""
+
+    format_name: str
+
+    def describe(self, spec: ArraySpec) -> ArraySpec:
+        return spec._replace(dtype=UINT8)
+
+    def apply(self, values: Array, note: Note) -> Array:
+        narrow = values.astype(UINT8)
+        if not np.array_equal(narrow, values):
+            raise FormatError(
+                f"{self.format_name} cannot hold {values.dtype} beyond 0 to 255",
+                hint="write .tif or .npy, round and clip with --dtype, or scale with --normalize",
+            )
+        return narrow
 
 
 class _DropAlpha(_Fit):

@@ -12,7 +12,7 @@ from tensortool.core import arguments
 from tensortool.core.arguments import PerAxis, check_at_least, entries, per_axis
 from tensortool.core.axes import choose_axes, spatial_axes
 from tensortool.core.boxes import Shape
-from tensortool.core.coordinates import Placement, Ruler
+from tensortool.core.coordinates import Placement, Ruler, is_located
 from tensortool.core.pipeline import Step
 from tensortool.core.resources import Note
 from tensortool.core.spec import ArraySpec
@@ -272,6 +272,8 @@ class SizeOf(Size):
                 "--size-from swaps the proportions of height and width; if an EXIF tag turns only "
                 "one of the two files, --ignore-orientation takes both as they are stored"
             )
+        if self.spec and is_located(self.spec.coordinates) and not is_located(spec.coordinates):
+            note("the result gets only the other file's size, and none of its coordinates")
         return tuple(map(Target, lengths))
 
     def lengths(self, spec: ArraySpec, axes: tuple[int, ...], note: Note) -> Shape:

@@ -31,11 +31,14 @@ _MOST_STRIPES = 8
 _MOST_ALPHAS = 3
 # Ink and paper in 8 bits.
 _INK, _PAPER = 64, 224
-# A stroke takes little of a page's width. The usual gap is a few strokes wide, and much less than
+# Where there is text, over this share of the changes are to one of those.
+_TEXT = 0.75
+# A stroke takes little of a page's length. The usual gap is a few strokes wide, and much less than
 # the mean one, since letters bunch into words and lines. A mask's lines do not.
 _WIDEST_STROKE, _WIDEST_GAP, _BUNCHING = 1 / 50, 8, 2
 # Of the pixels in which ink is counted. A prime, so that it meets every column.
 _INK_STEP = 61
+_TURNED_PIXELS = 4 << 20
 _PRIME = 0x100000001B3
 
 
@@ -70,8 +73,11 @@ class _Survey:
     Pixels are held with their channels first, since NumPy is slow along a short last axis.
     """
 
-    def __init__(self, spec: ArraySpec) -> None:
+    def __init__(self, spec: ArraySpec, may_turn: bool = True) -> None:
         self.sampled = 0
+        # The first rows of what may be a page, in grey, to look along its columns too.
+        self._rows: list[Array] = []
+        self._room = _TURNED_PIXELS if may_turn and spec.dtype == np.uint8 else 0
         self._spec, self._nodata = spec, nodata_of(spec)
         is_short = spec.shape[-1] <= MOST_CHANNELS
         self._has_channels = len(spec.shape) > 2 and (is_short or (spec.names or ())[-1:] == ("C",))
@@ -102,6 +108,10 @@ class _Survey:
         self._changes += len(changes) // min(channels, 3)
         reds = self._shown(pixels[::_INK_STEP].T)[0]
         self._inked += _INK_STEP * int(np.count_nonzero(reds < _INK))
+        is_alike = block.ndim > 1 and all(rows.shape[1] == width for rows in self._rows[:1])
+        if self._room > 0 and self.sampled and is_alike and 3 * self._inked <= self._pixels:
+            self._rows.append(self._shown(pixels.T[:1])[0].reshape(-1, width).copy())
+            self._room -= len(pixels)
 
     def texture(self) -> Texture:
         if not self.sampled:
@@ -141,13 +151,25 @@ class _Survey:
         return np.asarray(entries(self._spec.palette).T.take(pixels[0], axis=1, mode="clip"))
 
     def _is_print(self, pixels: Array) -> bool:
-        """Tell whether they are black and white, and bunch as letters do."""
+        """Tell whether most are black and white, and bunch as letters do."""
         colors = pixels[: 3 if len(pixels) > 2 else 1, 1]
         is_ink, is_paper = (colors < _INK).all(axis=0), (colors > _PAPER).all(axis=0)
-        is_bilevel = is_ink.any() and is_paper.any() and (is_ink | is_paper).all()
-        if pixels.dtype != np.uint8 or not is_bilevel or 3 * self._inked > self._pixels:
+        # The rest may be the frames and bars of a screenshot.
+        is_text = is_ink.any() and is_paper.any() and np.mean(is_ink | is_paper) > _TEXT
+        if pixels.dtype != np.uint8 or not is_text or 3 * self._inked > self._pixels:
             return False
-        runs, width = np.concatenate(self._runs), self._spec.shape[-1 - self._has_channels]
+        return self._is_bunched(is_ink, is_paper) or self._is_print_on_its_side()
+
+    def _is_print_on_its_side(self) -> bool:
+        if not self._rows:
+            return False
+        turned = np.concatenate(self._rows).T.copy()
+        survey = _Survey(ArraySpec(turned.shape, turned.dtype), may_turn=False)
+        survey.add(turned)
+        return survey.texture() is Texture.PRINT
+
+    def _is_bunched(self, is_ink: Array, is_paper: Array) -> bool:
+        runs, width = np.concatenate(self._runs), max(self._spec.shape[-2 - self._has_channels :])
         stroke, gap = np.median(runs[is_ink]), np.median(runs[is_paper])
         period = 2 * self._pixels / max(self._changes, 1)
         is_bunched = gap <= _WIDEST_GAP * stroke and _BUNCHING * (stroke + gap) < period

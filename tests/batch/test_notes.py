@@ -22,3 +22,11 @@ def test_discarded_values_lose_nothing(cli):
     assert "resolution" in cli(f"{line} out.npy")[2]
     status, _, said = cli(f"{line} /dev/null")
     assert (status, "resolution" in said) == (0, False)
+
+
+def test_a_note_names_the_first_file_that_it_is_true_of(cli):
+    Path("in").mkdir()
+    for name, mode in (("a", "RGB"), ("b", "RGBA")):
+        Image.new(mode, (8, 8), "red").save(f"in/{name}.png")
+    said = cli("upsample in --size 16 --format jpg -o out").stderr
+    assert f"is dropped (first for {Path('in/b.png')})" in said

@@ -271,3 +271,16 @@ def test_a_png_near_the_memory_limit_is_compressed_in_bands(dtype, cli, monkeypa
     np.save("in.npy", pixels)
     assert cli("upsample in.npy --layout HWC --scale-factor 1 --max-memory 2M -o a.png").status == 0
     assert_same(load("a.png")[0], pixels)
+
+
+def test_wide_integers_become_bytes_only_if_none_changes(cli):
+    labels = np.arange(256).reshape(16, 16)
+    line = "upsample in.npy --size 16,16 -o out.png"
+    np.save("in.npy", labels)
+    assert cli(line).status == 0
+    assert np.array_equal(Image.open("out.png"), labels)
+    assert "cannot hold int64" in cli(f"{line} --dtype int64").stderr
+    for shift in (-1, 1):
+        np.save("in.npy", labels + shift)
+        assert "beyond 0 to 255" in cli(line).stderr
+        assert np.array_equal(Image.open("out.png"), labels)

@@ -43,6 +43,14 @@ def page(mode):
     return image
 
 
+def window():
+    """Text with no smoothing, between a title bar and a side bar."""
+    image = Image.new("RGB", (700, 240), "steelblue")
+    image.paste("lightgrey", (0, 30, 100, 240))
+    image.paste(page("1"), (100, 30))
+    return image
+
+
 def chart():
     """Bars with hard edges, under a short antialiased title."""
     image = Image.new("RGB", (600, 400), "white")
@@ -87,6 +95,8 @@ PICTURES = {
     "screenshot": lambda: page("RGB"),
     "chart": chart,
     "scanned page": lambda: page("1"),
+    "page on its side": lambda: page("1").transpose(Image.ROTATE_90),
+    "old screenshot": window,
 }
 MASKS = {
     "palette": lambda: with_palette(regions(12)),

@@ -219,3 +219,10 @@ def test_colour_voxels_stay_colour_voxels(cli, band_bytes, shape, colours, suffi
     for axis in range(min(len(shape), 3)):
         voxels = voxels.repeat(2, axis)
     np.testing.assert_array_equal(nibabel.load(f"out{suffix}").dataobj[...], voxels, strict=True)
+
+
+def test_a_size_from_a_scan_says_that_it_brings_no_coordinates(cli):
+    nibabel.save(nibabel.Nifti1Image(np.ones((4, 5, 6), "f4"), 3 * np.eye(4)), "ct.nii")
+    np.save("a.npy", np.ones((8, 10, 12), "f4"))
+    said = cli("resize a.npy --layout WHD --size-from ct.nii -o b.nii").stderr
+    assert "none of its coordinates" in said

@@ -13,6 +13,7 @@ from tensortool.cli.main import command
         "--size",
         "--scale-factor",
         "--fit",
+        "--shrink-only",
         "--size-from",
         "--spacing",
         "--like",
