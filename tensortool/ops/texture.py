@@ -158,7 +158,8 @@ class _Survey:
         is_text = is_ink.any() and is_paper.any() and np.mean(is_ink | is_paper) > _TEXT
         if pixels.dtype != np.uint8 or not is_text or 3 * self._inked > self._pixels:
             return False
-        return self._is_bunched(is_ink, is_paper) or self._is_print_on_its_side()
+        runs = np.concatenate(self._runs)
+        return self._is_bunched(runs[is_ink], runs[is_paper]) or self._is_print_on_its_side()
 
     def _is_print_on_its_side(self) -> bool:
         if not self._rows:
@@ -168,12 +169,12 @@ class _Survey:
         survey.add(turned)
         return survey.texture() is Texture.PRINT
 
-    def _is_bunched(self, is_ink: Array, is_paper: Array) -> bool:
-        runs, width = np.concatenate(self._runs), max(self._spec.shape[-2 - self._has_channels :])
-        stroke, gap = np.median(runs[is_ink]), np.median(runs[is_paper])
+    def _is_bunched(self, strokes: Array, gaps: Array) -> bool:
+        stroke, gap = np.median(strokes), np.median(gaps)
+        length = max(self._spec.shape[-2 - self._has_channels :])
         period = 2 * self._pixels / max(self._changes, 1)
         is_bunched = gap <= _WIDEST_GAP * stroke and _BUNCHING * (stroke + gap) < period
-        return bool(stroke < _WIDEST_STROKE * width and is_bunched)
+        return bool(stroke < _WIDEST_STROKE * length and is_bunched)
 
 
 def _has_soft_alpha(pixels: Array) -> bool:

@@ -9,7 +9,7 @@ import nibabel
 import numpy as np
 import pytest
 import tifffile
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 
 import tensortool as tt
 from tensortool.core.pipeline import DecodedSource
@@ -95,7 +95,9 @@ PICTURES = {
     "screenshot": lambda: page("RGB"),
     "chart": chart,
     "scanned page": lambda: page("1"),
-    "page on its side": lambda: page("1").transpose(Image.ROTATE_90),
+    "page on its side": lambda: ImageOps.expand(
+        page("1").transpose(Image.ROTATE_90), (300, 0), 255
+    ),
     "old screenshot": window,
 }
 MASKS = {

@@ -26,7 +26,7 @@ from tensortool.backends.cpu.records import CACHE_LINE
 
 # Processors do not prefetch far enough by themselves. Measured: reading rows side by side gains
 # 15%, and an enlargement that has to write to main memory up to 45%.
-READ_AHEAD_BYTES, WRITE_AHEAD_BYTES = 512, 768
+READ_AHEAD_BYTES, WRITE_AHEAD_BYTES = 512, 3072
 # As LLVM numbers them.
 _L1, _L2 = 3, 2
 
