@@ -96,7 +96,7 @@ PICTURES = {
     "chart": chart,
     "scanned page": lambda: page("1"),
     "page on its side": lambda: ImageOps.expand(
-        page("1").transpose(Image.ROTATE_90), (300, 0), 255
+        page("1").transpose(Image.ROTATE_90), (400, 0), 255
     ),
     "old screenshot": window,
 }
