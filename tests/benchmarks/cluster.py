@@ -42,7 +42,7 @@ def main(tasks):
         with cluster.connected(processes.address, [], Resources()) as connection:
             for label, send, count in [
                 ("A task of `--scheduler` that does nothing", connection.run, tasks),
-                ("An item that does nothing, sent in groups", connection.map, 100 * tasks),
+                ("An item that does nothing, sent in groups", connection.map_items, 100 * tasks),
             ]:
                 print_row(label, count, processes, lambda: list(send(copy.copy, range(count))))  # noqa: B023
 
