@@ -340,10 +340,11 @@ def max_unpool(
     context = context_of(arguments.axis_list(axes), arguments.optional_dtype(dtype))
     bound = bind_and_warn(unpool, x, spec, context)
     check_index_map(spec, index_spec)
+    plan = cast(UnpoolPlan, bound.steps[0])
     if axes is None and not any(spec.names or ()):
-        _check_whole_shape(unpool, cast(UnpoolPlan, bound.steps[0]), indices)
+        _check_whole_shape(unpool, plan, indices)
     if is_plain(x, device, threads) and type(indices) is np.ndarray and dtype is None:
-        return cpu.unpool(cast(UnpoolPlan, bound.steps[0]), x, indices, threads)
+        return cpu.unpool(plan, x, indices, threads)
     if is_on_gpu(values) != is_on_gpu(indices):
         raise DTypeError("the values and the index map must be on the same device")
     return wrap(run(bound.steps, (values, indices), device, threads)[0], bound.results[0])

@@ -8,8 +8,9 @@ import bisect
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+T = TypeVar("T")
 Shape = tuple[int, ...]
 Box = tuple[slice, ...]
 
@@ -28,6 +29,11 @@ def corner(box: Box) -> Shape:
 
 def size(box: Box) -> int:
     return math.prod(box_shape(box))
+
+
+def with_entry(per_axis: tuple[T, ...], axis: int, entry: T) -> tuple[T, ...]:
+    """Return a shape or a box with its entry for one axis replaced."""
+    return (*per_axis[:axis], entry, *per_axis[axis:][1:])
 
 
 def relative(box: Box, outer: Box) -> Box:

@@ -332,7 +332,7 @@ def image_of(step: Step, chunk: Shape, shape: Shape) -> Shape:
     available = tuple(map(max, chunk, step.typical_input(least)))
 
     def needs_more(axis: int, extent: int) -> bool:
-        block = (*least[:axis], extent, *least[axis + 1 :])
+        block = boxes.with_entry(least, axis, extent)
         return any(map(operator.gt, step.typical_input(block), available))
 
     extents = (

@@ -178,7 +178,7 @@ def _add_step(step: Step, arrays: LazyArrays, resources: Resources) -> LazyArray
         outer, *inner = reduction.axes
         if any(len(chunks[axis]) > 1 for axis in inner):
             chunks = arrays[0].rechunk({outer: "auto"} | dict.fromkeys(inner, -1)).chunks
-        least = (*least[:outer], 1, *least[outer + 1 :])
+        least = boxes.with_entry(least, outer, 1)
     layer = _Layer(step, tuple(array.rechunk(chunks) for array in arrays), results, resources)
     made = ArraySpec(with_input_axes(result.shape), result.dtype)
     out_chunks = output_chunks(chunks, specs[0], made, least)

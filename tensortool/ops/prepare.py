@@ -185,10 +185,8 @@ class Prepare(NamedTuple):
             box = centre_box(spec.shape, sizes, self.crop_rounding != "even")
             # A draft is read whole, and its first step says where its samples lie.
             own = next((at + 1 for at, step in enumerate(steps) if type(step) is Stretch), 0)
-            steps, spec = (
-                steps[:own] + only_for(box, steps[own:]),
-                spec._replace(shape=box_shape(box)),
-            )
+            steps = steps[:own] + only_for(box, steps[own:])
+            spec = spec._replace(shape=box_shape(box))
         if self.copies_values and self.dtype is not None and self.dtype != spec.dtype:
             from tensortool.steps.labels import CheckLabels
 

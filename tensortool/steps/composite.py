@@ -9,14 +9,14 @@ import numpy as np
 
 from tensortool.backends.devices import dtype_of, empty, gpu_steps, paste
 from tensortool.core import boxes
-from tensortool.core.boxes import Box, Shape
+from tensortool.core.boxes import Box, Shape, with_entry
 from tensortool.core.nodata import is_valid, neighbours
 from tensortool.core.pipeline import Backend, Step, covering_block, result_of
 from tensortool.core.resources import Note, Resources
 from tensortool.core.spec import Array, Arrays, ArraySpec, Specs, nodata_of
 from tensortool.errors import DTypeError
 from tensortool.plan.passes import Plan
-from tensortool.steps.values import NumPyStep, Pointwise, with_entry
+from tensortool.steps.values import NumPyStep, Pointwise
 from tensortool.system.threads import for_each, thread_count
 
 # The most elements that a tile may put between its steps. Fewer would spend the time in Python.

@@ -6,13 +6,13 @@ from typing import Self
 import numpy as np
 
 from tensortool.backends.devices import as_gpu_array, gpu_steps, is_on_gpu, paste
-from tensortool.core.boxes import Box, Shape
+from tensortool.core.boxes import Box, Shape, with_entry
 from tensortool.core.coordinates import INCH, Coordinates, Matrix, Placement, Ruler
 from tensortool.core.pipeline import Backend, Step
 from tensortool.core.resources import Note, Resources
 from tensortool.core.spec import Array, Arrays, ArraySpec, Specs
 from tensortool.steps.shape import Rearrange, Slice, Transpose
-from tensortool.steps.values import Pointwise, with_entry
+from tensortool.steps.values import Pointwise
 
 
 @dataclass(frozen=True)

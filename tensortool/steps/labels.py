@@ -10,7 +10,7 @@ import numpy as np
 from tensortool.backends.devices import dtype_of, gpu_steps
 from tensortool.core.arguments import check_not_empty, numeric
 from tensortool.core.axes import MOST_CHANNELS, Axis, find_axis
-from tensortool.core.boxes import Box, Shape
+from tensortool.core.boxes import Box, Shape, with_entry
 from tensortool.core.nodata import is_valid, nodata_in
 from tensortool.core.pipeline import Backend, Step, result_of
 from tensortool.core.resources import Note, Resources
@@ -21,7 +21,7 @@ from tensortool.plan.passes import Arithmetic, Plan, Vote, plan_pool
 from tensortool.steps.composite import Chain
 from tensortool.steps.nodata import LowerNodata, lowest
 from tensortool.steps.shape import Slice
-from tensortool.steps.values import Annotate, NumPyStep, Pointwise, conversion, convert, with_entry
+from tensortool.steps.values import Annotate, NumPyStep, Pointwise, conversion, convert
 
 T = TypeVar("T")
 

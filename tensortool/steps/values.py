@@ -3,12 +3,12 @@
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from tensortool.backends.devices import gpu_dtype, is_on_gpu
-from tensortool.core.boxes import Box, Shape
+from tensortool.core.boxes import Box, Shape, with_entry
 from tensortool.core.nodata import is_valid, mark_nodata, nodata_in
 from tensortool.core.pipeline import Backend, Step
 from tensortool.core.resources import Note, Resources
@@ -24,8 +24,6 @@ from tensortool.core.spec import (
 )
 from tensortool.errors import DTypeError
 from tensortool.plan.resize import plan_float
-
-T = TypeVar("T")
 
 
 class NumPyStep(Step):
@@ -124,11 +122,6 @@ class AddChannels(Pixelwise):
 
     def typical_input(self, block: Shape) -> Shape:
         return block[:-1]
-
-
-def with_entry(per_axis: tuple[T, ...], axis: int, entry: T) -> tuple[T, ...]:
-    """Return a shape or a box with its entry for one axis replaced."""
-    return (*per_axis[:axis], entry, *per_axis[axis:][1:])
 
 
 def white(dtype: DType, bits: int | None = None) -> int:

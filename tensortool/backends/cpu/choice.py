@@ -348,7 +348,7 @@ def fuse(first: TilePass, second: TilePass, is_tuned: bool) -> tuple[TilePass, K
 
 def _halving(both: TilePass, down: LoweredPass) -> KernelChoice | None:
     (arithmetic, _, table, *_), dtype = both.lowered, both.source.dtype
-    # Floats that are wider than their work would round in between.
+    # The kernel computes floats in their own type, so that must be the type of the work.
     has_type = dtype.char in "BHh" or dtype == both.work
     if not (
         has_type

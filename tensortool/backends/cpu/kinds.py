@@ -119,11 +119,10 @@ class Replay:
 
     def run(self, source: np.ndarray, targets: Arrays) -> bool:
         """Return whether there is a template that suits these arrays. If not, none is written."""
-        kind, strides = self._kind(source, targets[0])
-        if (template := self._templates.get(kind)) is None:
+        if (template := self._templates.get(self._kind(source, targets[0]))) is None:
             return False
         self.runs += 1
-        call = array.array("q", (*template.call, *source.shape, *strides, *targets[0].shape))
+        call = array.array("q", (*template.call, *source.shape, *source.strides, *targets[0].shape))
         records = call.buffer_info()[0], self._own.buffer_info()[0]
         arrays, size = (address_of(source), address_of(targets[0])), template.scratch_bytes
         while True:
@@ -141,7 +140,7 @@ class Replay:
         chosen: list[tuple[TilePass, KernelChoice]],
     ) -> None:
         """Make the plan's own program, of one tile, the template of its kind, if it can be."""
-        (kind, strides), lowered = self._kind(source, target), []
+        kind, lowered = self._kind(source, target), []
         for tile_pass, choice in chosen:
             if choice.table and not choice.rearrangement:
                 return
@@ -161,27 +160,29 @@ class Replay:
             taps = table.most_taps * is_even, table.most_taps
             passes.append(PassKind(axis, dimension, *taps, rule, is_fused, how))
         outer = chosen[0][0].source.strides[:-1]
-        dimensions = [sum(each * source.itemsize > stride for each in outer) for stride in strides]
+        dimensions = [
+            sum(each * source.itemsize > stride for each in outer) for stride in source.strides
+        ]
         if len(self._templates) >= _MOST_TEMPLATES:
             self._templates.clear()
         self._templates[kind] = _Template(program, passes, dimensions)
 
-    def _kind(self, source: np.ndarray, target: np.ndarray) -> tuple[Hashable, tuple[int, ...]]:
-        """Return what the choice of kernels depends on, or None, and the source's strides."""
-        shape, lengths, strides = source.shape, target.shape, source.strides
+    def _kind(self, source: np.ndarray, target: np.ndarray) -> Hashable:
+        """Return what the choice of kernels depends on, or None if no template can serve."""
+        shape, lengths = source.shape, target.shape
         kind: list[Hashable] = [VERY_LONG if n >= VERY_LONG else min(n, LONG) for n in shape]
         kind.append(None)  # so that no other rank has the same entries
         for axis, taps in self._passes:
             old, new = shape[axis], lengths[axis]
             # A whole ratio may have a simpler form, which `lower` looks for.
             if not (LONG <= old <= LONGEST and LONG <= new <= LONGEST and old % new):
-                return None, ()
+                return None
             kind += new >= VERY_LONG, taps * old // new if old > new else -1 - 2 * old // new
         if not source.flags.c_contiguous:
             if not (elements := usable_strides(source)):
-                return None, ()
+                return None
             kind += map(operator.eq, elements, (*map(operator.mul, elements[1:], shape[1:]), 1))
-        return tuple(kind), strides
+        return tuple(kind)
 
 
 def replay_of(plan: Plan) -> Replay | None:

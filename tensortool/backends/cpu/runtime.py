@@ -73,10 +73,8 @@ def standardize(planes: np.ndarray, numbers: np.ndarray) -> np.ndarray | None:
     (count, height, width), (stride, row_stride, step) = planes.shape, planes.strides
     if not (1 <= step <= MOST_CHANNELS and row_stride == width * step):
         return None
-    result, kernel = (
-        np.empty(planes.shape, np.float32),
-        cache.function(6, "standardize.planes", step),
-    )
+    result = np.empty(planes.shape, np.float32)
+    kernel = cache.function(6, "standardize.planes", step)
     arguments = stride, count, height * width, address_of(numbers), address_of(result)
     kernel(address_of(planes), *arguments)
     return result

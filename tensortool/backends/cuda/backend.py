@@ -13,7 +13,7 @@ from tensortool.backends.cuda.detection import is_on_gpu
 from tensortool.backends.cuda.queues import LANES, Lane, Queue, lanes_of, queue_of
 from tensortool.backends.cuda.runtime import runtime
 from tensortool.backends.cuda.views import View
-from tensortool.core.boxes import Box, Shape, cover, whole
+from tensortool.core.boxes import Box, Shape, cover, whole, with_entry
 from tensortool.core.spec import Array, Arrays
 from tensortool.errors import DeviceError, TensorToolError
 from tensortool.plan.passes import Plan, Vote, reduce_in_memory, run_chain
@@ -174,6 +174,6 @@ def _band_shape(plan: Plan, most_bytes: int) -> Shape:
         return (nbytes(block) + _RUN_BYTES * runs) / math.prod(block)
 
     while nbytes(block) > most_bytes and math.prod(block) > 1:
-        halves = [(*block[:a], -(-n // 2), *block[a + 1 :]) for a, n in enumerate(block) if n > 1]
+        halves = [with_entry(block, a, -(-n // 2)) for a, n in enumerate(block) if n > 1]
         block = min(halves, key=cost_per_output)
     return block

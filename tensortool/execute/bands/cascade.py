@@ -112,7 +112,7 @@ class _Feed:
         self._sides = list(map(cut_axis, shape, block))
         first = tuple(sides[0] for sides in self._sides)
         self._needs = [
-            [_crop(steps, (*first[:axis], side, *first[axis + 1 :]))[0][axis] for side in sides]
+            [_crop(steps, boxes.with_entry(first, axis, side))[0][axis] for side in sides]
             for axis, sides in enumerate(self._sides)
         ]
         self._waiting: dict[Shape, list[tuple[Box, Array]]] = {}

@@ -56,7 +56,7 @@ def _nested(box: Box, block: Shape, axes: tuple[int, ...]) -> Iterator[Box]:
     axis = next(outer, halvings.index(max(halvings)))
     cut = box[axis].start + (block[axis] << (halvings[axis] - 1))
     for side in (slice(box[axis].start, cut), slice(cut, box[axis].stop)):
-        yield from _nested((*box[:axis], side, *box[axis + 1 :]), block, axes)
+        yield from _nested(boxes.with_entry(box, axis, side), block, axes)
 
 
 def choose_grid(
@@ -114,7 +114,7 @@ def _block_of_input_chunks(
     is_cut = any(block[axis] != unit[axis] for axis in range(len(shape)) if axis not in nested_axes)
     swept = tuple(n if is_cut or a in nested_axes else unit[a] for a, n in enumerate(shape))
     waiting = sum(
-        reader.nbytes((*swept[:axis], unit[axis], *swept[axis + 1 :]))
+        reader.nbytes(boxes.with_entry(swept, axis, unit[axis]))
         for axis in range(len(shape))
         if block[axis] != unit[axis]
     )
